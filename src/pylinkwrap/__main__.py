@@ -1,0 +1,5 @@
+"""`python -m pylinkwrap`."""
+
+from pylinkwrap.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What outlives a link. It may be damaged or missing: that costs time, never the link."""

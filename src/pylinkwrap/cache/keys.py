@@ -1,0 +1,41 @@
+"""Cache keys. Every field is tagged and delimited, so different inputs cannot spell the same key."""
+
+from __future__ import annotations
+
+import os
+from _blake2 import blake2b  # hashlib's own, without the time hashlib takes to load OpenSSL
+
+from pylinkwrap import __version__
+from pylinkwrap.formats.binary import Extent, encode
+
+KEY_VERSION = 1
+DIGEST_SIZE = 20
+
+
+def new_hash() -> blake2b:
+    return blake2b(digest_size=DIGEST_SIZE)
+
+
+def make_key(purpose: str, fields: list[tuple[str, str]]) -> str:
+    state = new_hash()
+    for tag, value in [("version", f"{KEY_VERSION} {__version__}"), ("purpose", purpose), *fields]:
+        data = encode(value)
+        state.update(b"%s %d %s\n" % (tag.encode(), len(data), data))
+    return state.hexdigest()
+
+
+def digest(*parts: Extent) -> str:
+    state = new_hash()
+    for part in parts:
+        for chunk in part.chunks():
+            state.update(chunk)
+    return state.hexdigest()
+
+
+def file_identity(path: str) -> str:
+    """Changes whenever the file or folder does; empty if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

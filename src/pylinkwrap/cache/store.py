@@ -1,0 +1,168 @@
+"""The cache folder.
+
+    results/KEY   what a device tool produced
+    notes/KEY     what was learned about this machine: toolchains, compiled registration code, digests
+    thinlto/      ld.lld's own cache (`thinlto.py`)
+    counters/     one file per counter; its size is the count
+
+An entry is "PLWC" 01, a 20-byte checksum of the key and all that follows, u32 size of a marshalled value,
+the value, then any payload. It is written under another name and renamed into place.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import time
+from _thread import get_ident
+
+from pylinkwrap.cache.keys import DIGEST_SIZE, digest, file_identity, make_key, new_hash
+from pylinkwrap.formats.binary import CHUNK, Extent
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+RESULTS, NOTES, THINLTO, COUNTERS = AREAS = ("results", "notes", "thinlto", "counters")
+DEFAULT_SIZE_LIMIT = 5 << 30
+MAX_ENTRIES = 10_000  # in each area, so that listing one stays cheap
+
+_MAGIC = b"PLWC\1"
+_HEAD_SIZE = len(_MAGIC) + DIGEST_SIZE + 4
+_SETTLED_NS = 2 * 10**9  # a file this fresh may change again within one tick of its clock
+_ABANDONED_NS = 3600 * 10**9
+
+
+class Cache(Record):
+    root: str
+    reuses_results: bool = True
+    size_limit: int = DEFAULT_SIZE_LIMIT
+
+    def area(self, name: str) -> str:
+        """The folder of an area, created if need be. Raises OSError."""
+        folder = os.path.join(self.root, name)
+        if not os.path.isdir(folder):
+            os.makedirs(self.root, mode=0o700, exist_ok=True)
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def recall(self, key: str) -> Any:
+        """The value remembered under `key`, or None."""
+        found = self._read(NOTES, key, "")
+        return found and found[0]
+
+    def remember(self, key: str, value: Any) -> None:
+        self._write(NOTES, key, value, Extent.of_bytes(b""))
+
+    def fetch(self, key: str, destination: str) -> str | None:
+        """Copy a result to `destination` and return what its tool printed; None on a miss."""
+        found = self._read(RESULTS, key, destination)
+        self.tally("misses" if found is None else "hits")
+        if found is None:
+            return None
+        try:
+            os.utime(os.path.join(self.root, RESULTS, key))
+        except OSError:
+            pass
+        return str(found[0])
+
+    def store(self, key: str, result: Extent, printed: str) -> None:
+        if result.size < self.size_limit:
+            self._write(RESULTS, key, printed, result)
+        for area in (RESULTS, NOTES):
+            self._evict(area)
+
+    def file_digest(self, path: str) -> str:
+        """The digest of a file's content, computed once for as long as the file stays as it is."""
+        identity, key = file_identity(path), make_key("digest", [("path", os.path.abspath(path))])
+        known = self.recall(key)
+        if known and known[0] == identity:
+            return str(known[1])
+        settled = time.time_ns() - os.stat(path).st_ctime_ns > _SETTLED_NS
+        value = digest(Extent.of_file(path))
+        if settled:
+            self.remember(key, (identity, value))
+        return value
+
+    def tally(self, counter: str) -> None:
+        try:
+            with open(os.path.join(self.area(COUNTERS), counter), "ab", buffering=0) as file:
+                file.write(b".")
+        except OSError:
+            pass
+
+    def _read(self, area: str, key: str, destination: str) -> tuple[Any] | None:
+        state = new_hash()
+        try:
+            with open(os.path.join(self.root, area, key), "rb") as file:
+                head = file.read(_HEAD_SIZE)
+                size = int.from_bytes(head[-4:], "little")
+                if not head.startswith(_MAGIC) or size > os.fstat(file.fileno()).st_size:
+                    return None
+                value = file.read(size)
+                state.update(key.encode() + head[-4:] + value)
+                if destination:
+                    with open(destination, "wb") as copy:
+                        while chunk := file.read(CHUNK):
+                            state.update(chunk)
+                            copy.write(chunk)
+            return (marshal.loads(value),) if state.digest() == head[len(_MAGIC) : -4] else None
+        except (OSError, ValueError, EOFError):
+            return None
+
+    def _write(self, area: str, key: str, value: Any, payload: Extent) -> None:
+        path = os.path.join(self.root, area, key)
+        draft = f"{path}.{os.getpid()}.{get_ident()}.draft"
+        packed = marshal.dumps(value, 4)
+        packed = len(packed).to_bytes(4, "little") + packed
+        state = new_hash()
+        state.update(key.encode() + packed)
+        try:
+            self.area(area)
+            with open(draft, "xb") as file:
+                file.write(_MAGIC + bytes(DIGEST_SIZE) + packed)
+                for chunk in payload.chunks():
+                    state.update(chunk)
+                    file.write(chunk)
+                file.seek(len(_MAGIC))
+                file.write(state.digest())
+            os.replace(draft, path)
+        except BaseException as error:
+            remove_quietly(draft)
+            if not isinstance(error, OSError):
+                raise
+
+    def entries(self, area: str) -> list[tuple[int, int, str]]:
+        """(last use, size, path) of the files in an area."""
+        found = []
+        try:
+            for entry in os.scandir(os.path.join(self.root, area)):
+                try:
+                    status = entry.stat()
+                except OSError:
+                    continue  # another link evicted it
+                found.append((status.st_mtime_ns, status.st_size, entry.path))
+        except OSError:
+            pass
+        return found
+
+    def _evict(self, area: str) -> None:
+        kept = total = 0
+        for used, size, path in sorted(self.entries(area), reverse=True):
+            if path.endswith(".draft"):
+                if time.time_ns() - used > _ABANDONED_NS:
+                    remove_quietly(path)
+                continue
+            kept, total = kept + 1, total + size
+            if kept > MAX_ENTRIES or (area == RESULTS and total > self.size_limit):
+                remove_quietly(path)
+                if area == RESULTS:
+                    self.tally("evictions")
+
+
+def remove_quietly(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        pass

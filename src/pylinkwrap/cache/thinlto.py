@@ -1,0 +1,50 @@
+"""ld.lld's ThinLTO cache. lld checksums nothing there, so we keep only files that a link of ours vouched for."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cache.keys import digest, file_identity, make_key
+from pylinkwrap.cache.store import THINLTO, Cache, remove_quietly
+from pylinkwrap.formats.binary import Extent
+
+_SHARE_OF_LIMIT = 10  # for each target
+
+
+def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
+    """A cache folder with only sound files in it, and the options that name it; no options if unusable."""
+    try:
+        folder = os.path.join(cache.area(THINLTO), make_key("thinlto", [("target", target)])[:16])
+        os.makedirs(folder, exist_ok=True)
+        vouched = cache.recall(_manifest_key(folder)) or {}
+        for name, record in _survey(folder, vouched).items():
+            if name not in vouched or vouched[name][1] != record[1]:
+                remove_quietly(os.path.join(folder, name))
+    except OSError:
+        return "", []
+    policy = f"cache_size_bytes={max(cache.size_limit // _SHARE_OF_LIMIT, 1)}:prune_interval=0s"
+    return folder, [f"--thinlto-cache-dir={folder}", f"--thinlto-cache-policy={policy}"]
+
+
+def vouch(cache: Cache, folder: str) -> None:
+    key = _manifest_key(folder)
+    try:
+        cache.remember(key, _survey(folder, cache.recall(key) or {}))
+    except OSError:
+        pass
+
+
+def _manifest_key(folder: str) -> str:
+    return make_key("thinlto manifest", [("folder", os.path.basename(folder))])
+
+
+def _survey(folder: str, known: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """(identity, digest) of each entry, reading only those that changed since `known`."""
+    survey = {}
+    for name in os.listdir(folder):
+        if name.startswith("llvmcache-"):
+            path = os.path.join(folder, name)
+            identity = file_identity(path)
+            unchanged = name in known and known[name][0] == identity
+            survey[name] = known[name] if unchanged else (identity, digest(Extent.of_file(path)))
+    return survey

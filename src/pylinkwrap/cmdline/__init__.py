@@ -1,0 +1,1 @@
+"""From a command line to an Invocation: our options, the dialects, response files."""

@@ -1,0 +1,189 @@
+"""Our own options, LLVM's wrapper's among them, and taking them off a link line."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.response import Argument
+from pylinkwrap.errors import LinkError
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Options(Record):
+    linker_path: str = ""
+    link_style: str = ""
+    toolchain: str = ""
+    host_triple: str = ""
+    cuda_path: str = ""
+    device_compiler: tuple[str, ...] = ()  # each is [TRIPLE=]ARGUMENT
+    device_linker: tuple[str, ...] = ()
+    device_inputs: tuple[str, ...] = ()
+    bitcode_libraries: tuple[str, ...] = ()
+    override_images: tuple[str, ...] = ()
+    llvm_options: tuple[str, ...] = ()
+    ptxas_options: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    missing_kernels: str = ""
+    device_leaks: str = "warn"
+    jobs: str = ""
+    compression_level: str = ""
+    reproduce: str = ""
+    time_trace: str = ""
+    time_trace_granularity: str = "0"
+    compress: bool = False
+    embed_bitcode: bool = False
+    clang_backend: bool = False
+    fatbin_only: bool = False
+    prepare_only: bool = False
+    dry_run: bool = False
+    verbose: bool = False
+    save_temps: bool = False
+    explain: bool = False
+    help: bool = False
+    spelled: tuple[str, ...] = ()  # all of the above, one word each
+
+
+class Option(Record):
+    field: str  # of Options; empty if the option is accepted and needs nothing done
+    value: str  # its placeholder, or its choices as a|b; empty for a flag
+    help: str
+    stored: str = "{}"  # how the value is spelled in the field
+
+
+OPTIONS = {
+    "--linker-path": Option("linker_path", "PATH", "The real linker or compiler driver."),
+    "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc or link."),
+    "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
+    "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
+    "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel; create it if need be."),
+    "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries without a device symbol."),
+    "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
+    "--explain": Option("explain", "", "Say where device code came from and how names were bound."),
+    "--dry-run": Option("dry_run", "", "Print the commands instead of running them."),
+    "--wrapper-verbose": Option("verbose", "", "Print each command."),
+    "--save-temps": Option("save_temps", "", "Keep intermediate files in OUTPUT.temps."),
+    "--wrapper-prepare": Option("prepare_only", "", "Fill OUTPUT.temps and stop before the host link."),
+    "--wrapper-reproduce": Option("reproduce", "FILE.tar", "Archive the link's inputs and command."),
+    "--wrapper-jobs": Option("jobs", "N", "Link at most N targets at once; also 'jobserver'."),
+    "--wrapper-time-trace": Option("time_trace", "FILE", "Write the tools' times as a Chrome trace."),
+    "--wrapper-time-trace-granularity": Option("time_trace_granularity", "N", "Omit events under N microseconds."),
+    "--device-compiler": Option("device_compiler", "[TRIPLE=]ARG", "A compiler option for the device link."),
+    "--device-linker": Option("device_linker", "[TRIPLE=]ARG", "A linker option for the device link."),
+    "--compiler-arg": Option("device_compiler", "ARG", "As --device-compiler, for every target."),
+    "--linker-arg": Option("device_linker", "ARG", "As --device-linker, for every target."),
+    "--offload-opt": Option("llvm_options", "ARG", "An LLVM option for device LTO; -mllvm ARG is the same."),
+    "--opt-level": Option("device_compiler", "O0|O1|O2|O3", "The level of device LTO.", "-{}"),
+    "--device-debug": Option("device_compiler", "", "As --device-compiler=-g.", "-g"),
+    "--pass-remarks": Option("device_compiler", "REGEX", "As --device-compiler=-Rpass=.", "-Rpass={}"),
+    "--pass-remarks-missed": Option("device_compiler", "REGEX", "Likewise -Rpass-missed=.", "-Rpass-missed={}"),
+    "--pass-remarks-analysis": Option("device_compiler", "REGEX", "Likewise -Rpass-analysis=.", "-Rpass-analysis={}"),
+    "--ptxas-arg": Option("ptxas_options", "ARG", "An option for ptxas."),
+    "--cuda-path": Option("cuda_path", "DIR", "The CUDA installation."),
+    "--bitcode-library": Option("bitcode_libraries", "KIND-TRIPLE-ARCH=FILE", "Device bitcode, used as needed."),
+    "--builtin-bitcode": Option("bitcode_libraries", "TRIPLE=FILE", "The same for every processor."),
+    "--override-image": Option("override_images", "KIND=FILE", "Register FILE instead of the linked image."),
+    "--embed-bitcode": Option("embed_bitcode", "", "Register linked bitcode, for the OpenMP JIT."),
+    "--clang-backend": Option("clang_backend", "", "Let clang drive the device links."),
+    "--compress": Option("compress", "", "Compress HIP and CUDA fat binaries."),
+    "--compression-level": Option("compression_level", "N", "The level for HIP's."),
+    "--emit-fatbin-only": Option("fatbin_only", "", "Write the fat binary as the output; no host link."),
+    "--host-triple": Option("host_triple", "TRIPLE", "The host's target."),
+    "--should-extract": Option("", "ARCH", "Accepted. Device code follows the host's archive members anyway."),
+    "--whole-program": Option("", "", "Accepted. A device link always sees all of its code."),
+    "--help-hidden": Option("help", "", "Show this text."),
+}
+REFUSED = {
+    "--arch": "each input names its own processor; for plain files use --device-input=TRIPLE:ARCH=FILE",
+    "--triple": "each input names its own target; for plain files use --device-input=TRIPLE[:ARCH]=FILE",
+    "--print-wrapped-module": "registration is not made from LLVM IR; see --save-temps or `pylinkwrap inspect`",
+}
+
+
+def take_options(
+    arguments: list[Argument], takes_value: Callable[[str], bool], *, owns_mllvm: bool
+) -> tuple[Options, list[Argument]]:
+    """Our options, and the arguments that remain. `takes_value` tells which of those own the next word."""
+    words = [word for argument in arguments for word in argument.words]
+    found: list[tuple[str, str | None]] = []
+    kept = _sieve(words, takes_value, owns_mllvm, found)
+    remaining, start = [], 0
+    for argument in arguments:
+        survivors = kept[start : start + len(argument.words)]
+        start += len(argument.words)
+        if survivors == argument.words:
+            remaining.append(argument)
+        elif left := [word for word in survivors if word is not None]:
+            remaining.append(Argument(argument.given, left, False))
+    return _collect(found), remaining
+
+
+def _sieve(
+    words: list[str], takes_value: Callable[[str], bool], owns_mllvm: bool, found: list[tuple[str, str | None]]
+) -> list[str | None]:
+    """The words, with None in place of those that moved to `found`."""
+    kept: list[str | None] = list(words)
+    at = 0
+    while at < len(words):
+        word, start = words[at], at
+        at += 1
+        if not word.startswith("-"):
+            continue
+        if word == "-Xlinker" and _is_ours("".join(words[at : at + 1])):
+            word = words[at]
+            at += 1
+        name, equals, value = word.partition("=")
+        if owns_mllvm and name in ("-mllvm", "--mllvm"):
+            name = "--offload-opt"
+        if _is_ours(name):
+            if not equals and name in OPTIONS and OPTIONS[name].value and at < len(words):
+                at += words[at] == "-Xlinker" and at + 1 < len(words)
+                equals, value, at = "=", words[at], at + 1
+            found.append((name, value if equals else None))
+            kept[start:at] = [None] * (at - start)
+        elif word.startswith("-Wl,"):
+            parts = [part for part in _sieve(word.split(",")[1:], takes_value, False, found) if part is not None]
+            kept[start] = ",".join(["-Wl", *parts]) if parts else None
+        elif word in ("--", "--v"):  # LLVM's wrapper's separator, and its short form of --version
+            kept[start] = None if word == "--" else "--version"
+        elif takes_value(word):
+            at += 1
+    return kept
+
+
+def _is_ours(word: str) -> bool:
+    name = word.partition("=")[0]
+    return name in OPTIONS or name in REFUSED
+
+
+def _collect(found: list[tuple[str, str | None]]) -> Options:
+    values: dict[str, str | bool | tuple[str, ...]] = {}
+    lists: dict[str, list[str]] = {}
+    defaults = Options()
+    for name, value in found:
+        if name in REFUSED:
+            raise LinkError(f"{name} is not supported: {REFUSED[name]}")
+        option = OPTIONS[name]
+        _check(name, option, value)
+        if isinstance(getattr(defaults, option.field, None), tuple):
+            lists.setdefault(option.field, []).append(option.stored.format(value))
+        elif option.field:
+            values[option.field] = True if value is None else value
+    values.update({field: tuple(items) for field, items in lists.items()})
+    values["spelled"] = tuple(name if value is None else f"{name}={value}" for name, value in found)
+    return defaults._replace(**values)  # type: ignore[arg-type]
+
+
+def _check(name: str, option: Option, value: str | None) -> None:
+    if not option.value:
+        if value is not None:
+            raise LinkError(f"{name} takes no value")
+    elif value is None:
+        raise LinkError(f"{name} needs a value: {name}={option.value}")
+    elif "|" in option.value and value not in option.value.split("|"):
+        raise LinkError(f"{name}={value}: the value must be one of {option.value.replace('|', ', ')}")
+    elif option.field == "jobs" and value != "jobserver" and not (value.isdecimal() and int(value) > 0):
+        raise LinkError(f"{name}={value}: the value must be a positive number or 'jobserver'")
+    elif option.value == "N" and option.field != "jobs" and not value.removeprefix("-").isdecimal():
+        raise LinkError(f"{name}={value}: the value must be a number")

@@ -1,0 +1,90 @@
+"""Finding the linker that would have run without us."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.line import CC, LD, LINK
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.system.places import listed_folders, program_in, program_name
+from pylinkwrap.toolchain.resolved import load_toolchain
+from pylinkwrap.toolchain.shims import is_ours
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pylinkwrap.cache.store import Cache
+
+_TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
+_FLAVORS = {"gnu": "ld.lld", "link": "lld-link"}
+
+
+def find_real_linker(wanted: str, style: str, words: list[str], toolchain: str, cache: Cache) -> str:
+    """`wanted` is a path, a name, or empty for the style's usual linker."""
+    if os.path.dirname(wanted):
+        found = program_in(*os.path.split(wanted))
+        if not found:
+            raise LinkError(f"the linker {wanted} does not exist or is not executable", 127)
+        return found
+    names = _names(wanted, style, words)
+    for name in names:
+        for folder in _folders():
+            found = program_in(folder, name)
+            # coreutils has a `link` too
+            if found and not is_ours(found) and (name != "link" or program_in(folder, "lib")):
+                return found
+        if name in _TOOLCHAIN_ROLES and (found := load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")):
+            return found
+    raise LinkError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
+
+
+def _names(wanted: str, style: str, words: list[str]) -> list[str]:
+    if words[:1] == ["-flavor"] and not wanted:
+        return [_FLAVORS.get("".join(words[1:2]), "lld")]
+    if style == CC:
+        return [wanted] if wanted else ["cc", "gcc", "clang"]
+    if style == LINK and wanted in ("", "ld", "link"):
+        return ["link", "lld-link"] if os.name == "nt" else ["lld-link"]
+    if style == LD and wanted in ("", "ld", "ld.bfd", "ld.gold"):
+        # A driver takes our `ld` even where it would have taken TRIPLE-ld.
+        name, prefix = wanted or "ld", _cross_prefix(words)
+        return [prefix + name] * bool(prefix) + [name] + ["ld.lld"] * (name == "ld")
+    return [wanted, "mold"] if wanted == "ld.mold" else [wanted]
+
+
+def _cross_prefix(words: list[str]) -> str:
+    emulations = [word.value for word in ld.split_words(words) if word.name == "m" and word.value in ld.EMULATIONS]
+    if not emulations:
+        return ""
+    machine, container = ld.EMULATIONS[emulations[-1]]
+    if container == COFF:
+        return machine.replace("i386", "i686") + "-w64-mingw32-"
+    native = os.uname().machine if hasattr(os, "uname") else ""
+    if machine == native or (machine, native) == ("i386", "x86_64"):
+        return ""
+    return "arm-linux-gnueabihf-" if machine == "arm" else f"{machine}-linux-gnu-"
+
+
+def _folders() -> Iterator[str]:
+    """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
+    yield from _calling_clang_folders()
+    yield from listed_folders("COMPILER_PATH")
+    yield from listed_folders("PATH")
+
+
+def _calling_clang_folders() -> list[str]:
+    try:
+        caller = os.readlink(f"/proc/{os.getppid()}/exe")
+        if not program_name(caller).startswith(("clang", "flang", "collect2")):
+            return []
+        with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
+            words = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return []
+    if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
+        return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
+    prefixes = [word[2:] or after for word, after in zip(words, words[1:], strict=False) if word.startswith("-B")]
+    return [*filter(None, prefixes), *listed_folders("COMPILER_PATH"), os.path.dirname(caller)]

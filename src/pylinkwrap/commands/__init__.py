@@ -1,0 +1,1 @@
+"""The subcommands. Only these import lief, plumbum and pydantic freely."""

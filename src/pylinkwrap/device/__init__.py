@@ -1,0 +1,1 @@
+"""From device code to one linked image per target."""

@@ -1,0 +1,1 @@
+"""Bytes in, values out, and back. Nothing here starts a tool."""

@@ -1,0 +1,65 @@
+"""What an AMDGPU code object says about itself.
+
+    e_flags, low byte   the processor
+    note "AMDGPU", 32   MessagePack: {"amdhsa.target": ..., "amdhsa.kernels": [{".name", ".symbol", ...}]}
+    NAME.kd             64 bytes: u32 LDS, u32 scratch, u32 argument size, 4 B, i64 offset to the code, ...
+
+A linked image has one note for each object that went in.
+"""
+
+from __future__ import annotations
+
+import msgpack
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.record import Record
+
+DESCRIPTOR_SUFFIX = ".kd"
+DESCRIPTOR_SIZE = 64
+_NOTE = (b"AMDGPU", 32)
+
+_PROCESSORS = {
+    0x20: "600", 0x21: "601", 0x22: "700", 0x23: "701", 0x24: "702", 0x25: "703", 0x26: "704", 0x28: "801",
+    0x29: "802", 0x2A: "803", 0x2B: "810", 0x2C: "900", 0x2D: "902", 0x2E: "904", 0x2F: "906", 0x30: "908",
+    0x31: "909", 0x32: "90c", 0x33: "1010", 0x34: "1011", 0x35: "1012", 0x36: "1030", 0x37: "1031", 0x38: "1032",
+    0x39: "1033", 0x3A: "602", 0x3B: "705", 0x3C: "805", 0x3D: "1035", 0x3E: "1034", 0x3F: "90a", 0x41: "1100",
+    0x42: "1013", 0x43: "1150", 0x44: "1103", 0x45: "1036", 0x46: "1101", 0x47: "1102", 0x48: "1200", 0x49: "1250",
+    0x4A: "1151", 0x4C: "942", 0x4E: "1201", 0x4F: "950", 0x51: "9-generic", 0x52: "10-1-generic",
+    0x53: "10-3-generic", 0x54: "11-generic", 0x55: "1152", 0x58: "1153", 0x59: "12-generic", 0x5A: "1251",
+    0x5F: "9-4-generic",
+}  # fmt: skip
+
+
+class KernelNote(Record):
+    name: str
+    descriptor: str
+    vgprs: int
+    sgprs: int
+    lds: int
+    scratch: int
+
+
+class Metadata(Record):
+    processor: str  # by the header: "none" if it names none, empty if it names one we do not know
+    target_ids: list[str]  # by the notes, such as gfx90a:xnack+
+    kernels: list[KernelNote]
+
+
+def read_metadata(image: ElfFile) -> Metadata:
+    target_ids, kernels = [], []
+    for owner, kind, content in image.notes():
+        if (owner, kind) != _NOTE:
+            continue
+        try:
+            note = msgpack.unpackb(content, unicode_errors="surrogateescape")
+            if "amdhsa.target" in note:
+                target_ids.append(note["amdhsa.target"].split("-", 4)[4])
+            for kernel in note.get("amdhsa.kernels", ()):
+                keys = (".vgpr_count", ".sgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
+                kernels.append(KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), *(int(kernel[k]) for k in keys)))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException):
+            raise FormatError("the AMDGPU metadata note is damaged") from None
+    number = image.flags & 0xFF
+    processor = "gfx" + _PROCESSORS[number] if number in _PROCESSORS else "" if number else "none"
+    return Metadata(processor, target_ids, kernels)

@@ -1,0 +1,138 @@
+"""Bounds-checked access to the bytes of files, without reading more than is needed."""
+
+from __future__ import annotations
+
+import mmap
+import os
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from struct import Struct
+    from typing import Any
+
+CHUNK = 1 << 20
+SMALL = 1 << 16  # up to this size, copying beats mapping
+MAX_DECOMPRESSED = 1 << 32
+
+
+def read_file(path: str) -> memoryview:
+    """A file's bytes. A mapping holds a descriptor, so keep an `Extent` rather than this view."""
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= SMALL:
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def forget_pages(view: memoryview) -> None:
+    """Let go of the mapped pages touched so far; they are read again on demand."""
+    if isinstance(view.obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        view.obj.madvise(mmap.MADV_DONTNEED)
+
+
+def cut(view: memoryview, offset: int, size: int, what: str) -> memoryview:
+    if offset < 0 or size < 0 or offset + size > len(view):
+        raise FormatError(f"{what} ({size} bytes at offset {offset}) does not fit in {len(view)} bytes")
+    return view[offset : offset + size]
+
+
+def unpack(layout: Struct, view: memoryview, offset: int, what: str) -> tuple[Any, ...]:
+    if offset < 0 or offset + layout.size > len(view):
+        raise FormatError(f"{what} is cut short")
+    return layout.unpack_from(view, offset)
+
+
+def decode(raw: bytes | memoryview) -> str:
+    """Names are bytes; those that are not UTF-8 survive the round trip through `encode`."""
+    return str(raw, "utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def table_string(table: bytes, offset: int) -> str:
+    end = table.find(b"\0", offset) if 0 <= offset < len(table) else -1
+    if end < 0:
+        raise FormatError(f"a name at offset {offset} lies outside its string table")
+    return table[offset:end].decode("utf-8", "surrogateescape")
+
+
+def c_string(view: memoryview, offset: int) -> str:
+    """The NUL-ended string at `offset` of a view that may be too large to copy."""
+    window = 256
+    while offset >= 0:
+        text, ended, _ = bytes(view[offset : offset + window]).partition(b"\0")
+        if ended:
+            return decode(text)
+        if offset + window >= len(view):
+            break
+        window *= 8
+    raise FormatError(f"the string at offset {offset} has no end")
+
+
+def align(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+class Extent(Record):
+    """A run of bytes: held in `data` when small or computed, else left in the file at `path`."""
+
+    path: str
+    offset: int
+    size: int
+    data: bytes | None = None
+
+    @staticmethod
+    def of_bytes(data: bytes) -> Extent:
+        return Extent("", 0, len(data), data)
+
+    @staticmethod
+    def of_file(path: str) -> Extent:
+        return Extent(path, 0, os.path.getsize(path), None)
+
+    def part(self, offset: int, content: memoryview) -> Extent:
+        """The extent of `content`, which lies at `offset` in this one."""
+        if len(content) <= SMALL or self.data is not None:
+            return Extent.of_bytes(bytes(content))
+        return Extent(self.path, self.offset + offset, len(content), None)
+
+    def view(self) -> memoryview:
+        if self.data is not None:
+            return memoryview(self.data)
+        return cut(read_file(self.path), self.offset, self.size, self.path)
+
+    def chunks(self) -> Iterator[bytes]:
+        if self.data is not None:
+            yield self.data
+            return
+        with open(self.path, "rb", buffering=0) as file:
+            file.seek(self.offset)
+            left = self.size
+            while left:
+                chunk = file.read(min(left, CHUNK))
+                if not chunk:
+                    raise FormatError(f"{self.path}: the file shrank during the link")
+                left -= len(chunk)
+                yield chunk
+
+
+def padding(offset: int, alignment: int) -> Extent:
+    return Extent.of_bytes(bytes(-offset % alignment))
+
+
+def total_size(parts: Iterable[Extent]) -> int:
+    return sum(part.size for part in parts)
+
+
+def write_extents(path: str, parts: Iterable[Extent]) -> None:
+    try:
+        with open(path, "wb") as file:
+            for part in parts:
+                file.writelines(part.chunks())
+    except OSError as error:
+        error.filename = error.filename or path
+        raise

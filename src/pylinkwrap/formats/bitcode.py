@@ -1,0 +1,226 @@
+"""LLVM bitcode modules, as far as their globals go. `bitstream.py` has the container.
+
+    wrapper (optional)  u32 0B17C0DE, version, offset, size
+    module (block 8)    triple (2), section names (5), variables (7), functions (8), aliases (14),
+                        attribute groups (block 10), constants (block 11), summary (block 20)
+    strings (block 23)  one blob; each global's record starts with its name's offset and size
+    symbols (block 25)  one blob; u32 pairs at 60 and 68 locate COFF directives and dependent libraries
+
+Values are numbered in order: globals first, then the module's constants.
+
+    variable  name, name size, type, flags, initializer + 1, linkage, alignment, section + 1, visibility
+    function  name, name size, type, calling convention, is declaration, linkage
+    alias     name, name size, type, address space, aliasee, linkage
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import entries
+from pylinkwrap.formats.binary import cut, decode, unpack
+from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
+from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pylinkwrap.formats.bitstream import Abbreviation
+
+_MODULE, _ATTRIBUTES, _CONSTANTS, _THIN_SUMMARY, _STRINGS, _SYMBOLS = 8, 10, 11, 20, 23, 25
+_TRIPLE, _SECTION_NAME, _VARIABLE, _FUNCTION, _ALIAS, _IFUNC = 2, 5, 7, 8, 14, 15
+_SET_TYPE, _INTEGER, _AGGREGATE, _STRING, _C_STRING, _CAST = 1, 4, 7, 8, 9, 11
+_LOCAL_LINKAGES = (3, 9, 13, 14)
+_WEAK_LINKAGES = (1, 4, 7, 8, 10, 11, 16, 17, 18, 19)
+_AVAILABLE_EXTERNALLY = 12
+_KERNEL_CONVENTIONS = (71, 91)  # ptx_kernel, amdgpu_kernel
+_PAIR = Struct("<II")
+_NOTHING = Row(0, [], b"")
+
+
+class _Module(Record):
+    triple: str
+    sections: list[str]
+    globals: list[Row]
+    blocks: list[Block]
+    shared: dict[int, list[Abbreviation]]
+
+    def rows(self, kind: int) -> Iterator[Row]:
+        for block in self.blocks:
+            if block.kind == kind:
+                yield from (item for item in read_block(block, self.shared) if isinstance(item, Row))
+
+    def variables(self) -> Iterator[tuple[str, int]]:
+        """(section, initializer) of the variables that have both."""
+        for row in self.globals:
+            if row.code == _VARIABLE and len(row.values) > 7 and 0 < row.values[7] <= len(self.sections):
+                yield self.sections[row.values[7] - 1], row.values[4] - 1
+
+
+def _read_module(block: Block) -> _Module:
+    module, triple = _Module("", [], [], [], {}), ""
+    for item in read_block(block, module.shared):
+        if isinstance(item, Block):
+            module.blocks.append(item)
+        elif item.code == _TRIPLE:
+            triple = decode(item.text())
+        elif item.code == _SECTION_NAME:
+            module.sections.append(decode(item.text()))
+        elif item.code in (_VARIABLE, _FUNCTION, _ALIAS, _IFUNC):
+            if len(item.values) < 6:
+                raise FormatError("a global in the bitcode is cut short")
+            module.globals.append(item)
+    return module._replace(triple=triple)
+
+
+class _Values:
+    """A module's globals and constants, by number."""
+
+    def __init__(self, module: _Module) -> None:
+        self._rows = module.globals + [row for row in module.rows(_CONSTANTS) if row.code != _SET_TYPE]
+        self._global_count = len(module.globals)
+
+    def constant(self, number: int) -> Row:
+        return self._rows[number] if self._global_count <= number < len(self._rows) else _NOTHING
+
+    def integer(self, number: int) -> int:
+        row = self.constant(number)
+        return row.values[0] >> 1 if row.code == _INTEGER and row.values else 0
+
+    def data(self, number: int) -> bytes | None:
+        """The bytes of a string, or of a packed struct around one as rustc writes it."""
+        row = self.constant(number)
+        if row.code == _AGGREGATE and len(row.values) == 1:
+            row = self.constant(row.values[0])
+        if row.code not in (_STRING, _C_STRING):
+            return None
+        return row.text() + (b"\0" if row.code == _C_STRING else b"")
+
+    def pointed_string(self, number: int) -> str | None:
+        cast = self.constant(number)
+        if cast.code == _CAST and len(cast.values) == 3:
+            number = cast.values[2]
+        if number >= self._global_count or self._rows[number].code != _VARIABLE:
+            return None
+        data = self.data(self._rows[number].values[4] - 1)
+        return None if data is None else decode(data.partition(b"\0")[0])
+
+
+class Bitcode(ObjectFile):
+    is_bitcode = True
+
+    def __init__(self, view: memoryview) -> None:
+        if view[:2] != b"BC":
+            offset, size = unpack(_PAIR, view, 8, "the bitcode wrapper")
+            view = cut(view, offset, size, "the wrapped bitcode")
+        self._blocks = list(top_level_blocks(view))
+        self._strings = self._blob(_STRINGS)
+        self._parsed: list[_Module] | None = None
+        self._parsed_values: list[_Values] | None = None
+
+    def _blob(self, kind: int) -> bytes:
+        blocks = [block for block in self._blocks if block.kind == kind]
+        return b"".join(item.data for block in blocks[:1] for item in read_block(block, {}) if isinstance(item, Row))
+
+    @property
+    def _modules(self) -> list[_Module]:
+        if self._parsed is None:
+            self._parsed = [_read_module(block) for block in self._blocks if block.kind == _MODULE]
+        if not self._parsed:
+            raise FormatError("the bitcode holds no module")
+        return self._parsed
+
+    def _variables(self) -> Iterator[tuple[str, int, _Values]]:
+        if self._parsed_values is None:
+            self._parsed_values = [_Values(module) for module in self._modules]
+        for module, values in zip(self._modules, self._parsed_values, strict=True):
+            for section, initializer in module.variables():
+                yield section, initializer, values
+
+    @property
+    def triple(self) -> str:
+        return self._modules[0].triple
+
+    @property
+    def container(self) -> str:
+        return COFF if "windows" in self.triple else ELF
+
+    @property
+    def machine(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def is_thin(self) -> bool:
+        return any(block.kind == _THIN_SUMMARY for block in self._modules[0].blocks)
+
+    def mentions(self, text: bytes) -> bool:
+        if any(block.kind == _SYMBOLS for block in self._blocks):
+            return text in self._strings  # the symbol table puts section names there
+        return any(decode(text) in name for name in self.section_names())
+
+    def may_name(self, text: bytes) -> bool:
+        return text in self._strings
+
+    def section_names(self) -> list[str]:
+        return [name for module in self._modules for name in module.sections]
+
+    def embedded(self, section: str) -> list[Embedded]:
+        found = []
+        for name, initializer, values in self._variables():
+            if name == section:
+                data = values.data(initializer)
+                if data is None:
+                    raise FormatError(f"the content of {section} in the bitcode is not a string of bytes")
+                found.append(Embedded(None, memoryview(data)))
+        return found
+
+    def entries(self) -> list[entries.Entry]:
+        found = []
+        for section, initializer, values in self._variables():
+            section = section.partition("$")[0]
+            fields = values.constant(initializer).values
+            if section not in entries.SECTIONS or len(fields) not in (5, 9):
+                continue
+            legacy = len(fields) == 5
+            name_at, size_at = (1, 2) if legacy else (5, 6)
+            name = values.pointed_string(fields[name_at])
+            if name is not None:
+                kind = entries.kind_of(section, values.integer(fields[2]))
+                size, flags = values.integer(fields[size_at]), values.integer(fields[3])
+                found.append(entries.Entry(name, kind, size, flags, section, legacy))
+        return found
+
+    def _name(self, row: Row) -> str:
+        return decode(self._strings[row.values[0] : row.values[0] + row.values[1]]).removeprefix("\1")
+
+    def symbols(self) -> list[Symbol]:
+        found = []
+        for row in (row for module in self._modules for row in module.globals):
+            linkage, name = row.values[5], self._name(row)
+            if linkage not in _LOCAL_LINKAGES:
+                declared = {_VARIABLE: not row.values[4], _FUNCTION: bool(row.values[4])}.get(row.code, False)
+                defined = not declared and linkage != _AVAILABLE_EXTERNALLY
+                found.append(Symbol(name, defined, linkage in _WEAK_LINKAGES, row.code != _VARIABLE))
+        return found
+
+    def kernels(self) -> list[str]:
+        rows = (row for module in self._modules for row in module.globals if row.code == _FUNCTION)
+        return [self._name(row) for row in rows if row.values[3] in _KERNEL_CONVENTIONS and not row.values[4]]
+
+    def attribute_values(self, key: str) -> set[str]:
+        """Every value that a string attribute such as `target-cpu` has in the module."""
+        marker = b"\4" + key.encode() + b"\0"
+        groups = (row.text(2) for module in self._modules for row in module.rows(_ATTRIBUTES))
+        return {decode(group.partition(marker)[2].partition(b"\0")[0]) for group in groups if marker in group}
+
+    def linker_requests(self) -> bytes:
+        table = memoryview(self._blob(_SYMBOLS))
+        if len(table) < 76:
+            return b""
+        offset, size = _PAIR.unpack_from(table, 60)
+        start, count = _PAIR.unpack_from(table, 68)
+        libraries = _PAIR.iter_unpack(cut(table, start, count * _PAIR.size, "the dependent libraries"))
+        return self._strings[offset : offset + size] or b"\0".join(self._strings[a : a + n] for a, n in libraries)

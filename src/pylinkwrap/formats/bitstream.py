@@ -1,0 +1,167 @@
+"""LLVM's bitstream container: nested blocks of records, packed from the low bit up.
+
+Each item starts with an id of the block's own width:
+
+    0  end of block, then padding to 32 bits
+    1  block: vbr8 kind, vbr4 id width, padding to 32 bits, u32 length in words
+    2  abbreviation: vbr5 count, then operands (literal, fixed, vbr, array, char6, blob)
+    3  record: vbr6 code, vbr6 count, vbr6 values
+    4+ record in the shape of an abbreviation
+
+vbrN is a number in N-bit groups whose top bit means "more". Block 0 defines abbreviations for others.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import cut
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    Abbreviation = list[tuple[int, int]]
+
+_LITERAL, _FIXED, _VBR, _ARRAY, _CHAR6, _BLOB = range(6)
+_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
+_BLOCK_INFO, _SET_BLOCK = 0, 1
+
+
+class Block(Record):
+    kind: int
+    width: int
+    content: memoryview
+
+
+class Row(Record):
+    """A record. A closing blob, or array of 8-bit values, is in `data` rather than `values`."""
+
+    code: int
+    values: list[int]
+    data: bytes | memoryview
+
+    def text(self, skip: int = 0) -> bytes:
+        return bytes(value & 0xFF for value in self.values[skip:]) + self.data
+
+
+class _Cursor:
+    def __init__(self, view: memoryview) -> None:
+        self.view, self.bit, self.end = view, 0, 8 * len(view)
+
+    def fixed(self, width: int) -> int:
+        start = self.bit
+        self.bit = end = start + width
+        if end > self.end:
+            raise FormatError("the bitcode is cut short")
+        return int.from_bytes(self.view[start >> 3 : end + 7 >> 3], "little") >> (start & 7) & (1 << width) - 1
+
+    def vbr(self, width: int) -> int:
+        more, value, shift = 1 << width - 1, 0, 0
+        while shift < 70:
+            group = self.fixed(width)
+            value |= (group & more - 1) << shift
+            if group < more:
+                return value
+            shift += width - 1
+        raise FormatError("a number in the bitcode is too long")
+
+    def count(self, width: int) -> int:
+        count = self.vbr(width)
+        if count > self.end - self.bit:
+            raise FormatError("a count in the bitcode exceeds its block")
+        return count
+
+    def aligned(self, size: int) -> memoryview:
+        start = (self.bit + 31 >> 5) * 4
+        self.bit = (start + size + 3 >> 2) * 32
+        return cut(self.view, start, size, "a part of the bitcode")
+
+    def shifted(self, size: int) -> bytes:
+        """`size` bytes from any bit position, in pieces that keep the big integers small."""
+        sizes = [min(1 << 16, size - done) for done in range(0, size, 1 << 16)]
+        return b"".join([self.fixed(8 * piece).to_bytes(piece, "little") for piece in sizes])
+
+    def scalar(self, encoding: int, value: int) -> int:
+        if encoding == _LITERAL:
+            return value
+        if encoding == _FIXED:
+            return self.fixed(value)
+        if encoding == _VBR:
+            return self.vbr(value)
+        if encoding == _CHAR6:
+            return _CHARACTERS[self.fixed(6)]
+        raise FormatError("an abbreviation in the bitcode is damaged")
+
+    def abbreviation(self) -> Abbreviation:
+        operands = []
+        for _ in range(self.count(5)):
+            if self.fixed(1):
+                operands.append((_LITERAL, self.vbr(8)))
+                continue
+            encoding = self.fixed(3)
+            width = self.vbr(5) if encoding in (_FIXED, _VBR) else 1
+            if width > 64 or (encoding == _VBR and width == 1) or not _FIXED <= encoding <= _BLOB:
+                raise FormatError("an abbreviation in the bitcode is damaged")
+            operands.append((encoding, width) if width else (_LITERAL, 0))
+        if len(operands) > 256:
+            raise FormatError("an abbreviation in the bitcode is too long")
+        return operands
+
+    def row(self, shape: Abbreviation) -> Row:
+        values: list[int] = []
+        data: bytes | memoryview = b""
+        for position, (encoding, value) in enumerate(shape):
+            if encoding == _BLOB:
+                data = self.aligned(self.count(6))
+            elif encoding != _ARRAY:
+                values.append(self.scalar(encoding, value))
+            elif position + 2 != len(shape) or shape[-1][0] == _LITERAL:
+                raise FormatError("an array in the bitcode is damaged")
+            elif shape[-1] == (_FIXED, 8):
+                data = self.shifted(self.count(6))
+                break
+            else:
+                values += [self.scalar(*shape[-1]) for _ in range(self.count(6))]
+                break
+        if not values:
+            raise FormatError("a record in the bitcode has no code")
+        return Row(values[0], values[1:], data)
+
+
+def top_level_blocks(stream: memoryview) -> Iterator[Block]:
+    """The blocks after the magic number."""
+    cursor = _Cursor(stream[4:])
+    while cursor.end - cursor.bit >= 64 and cursor.fixed(2) == 1:
+        yield _enter(cursor)
+
+
+def _enter(cursor: _Cursor) -> Block:
+    kind, width = cursor.vbr(8), cursor.vbr(4)
+    if not 2 <= width <= 32:
+        raise FormatError("a block header in the bitcode is damaged")
+    return Block(kind, width, cursor.aligned(4 * int.from_bytes(cursor.aligned(4), "little")))
+
+
+def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[Row | Block]:
+    """The records and unread sub-blocks of a block. `shared` collects what block 0 defines."""
+    cursor, shapes = _Cursor(block.content), list(shared.get(block.kind, ()))
+    defining = shapes
+    while identifier := cursor.fixed(block.width):
+        if identifier == 1:
+            inner = _enter(cursor)
+            if inner.kind != _BLOCK_INFO:
+                yield inner
+            elif block.kind != _BLOCK_INFO:
+                list(read_block(inner, shared))
+        elif identifier == 2:
+            defining.append(cursor.abbreviation())
+        elif identifier == 3:
+            row = Row(cursor.vbr(6), [cursor.vbr(6) for _ in range(cursor.count(6))], b"")
+            if block.kind == _BLOCK_INFO and row.code == _SET_BLOCK and row.values:
+                defining = shared.setdefault(row.values[0], [])
+            yield row
+        elif identifier - 4 < len(shapes):
+            yield cursor.row(shapes[identifier - 4])
+        else:
+            raise FormatError("a record in the bitcode uses an unknown abbreviation")

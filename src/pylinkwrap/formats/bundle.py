@@ -1,0 +1,91 @@
+"""Clang's offload bundle, the fat binary of HIP.
+
+    "__CLANG_OFFLOAD_BUNDLE__", u64 count, then for each: u64 offset, u64 size, u64 id size, id
+
+An id is KIND-ARCH-VENDOR-OS-ENVIRONMENT-PROCESSOR, such as `hip-amdgcn-amd-amdhsa--gfx90a:xnack+`.
+A compressed bundle wraps all that:
+
+    "CCOB", u16 version, u16 method (0 zlib, 1 zstd), total size, plain size, u64 hash, data
+
+The sizes are u32 in version 2 and u64 in version 3; version 1 has no total size.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import offload
+from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, padding, total_size, unpack
+from pylinkwrap.formats.entries import HIP
+
+MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+COMPRESSED_MAGIC = b"CCOB"
+ALIGNMENT = 4096
+HOST_ID = "host-x86_64-unknown-linux-gnu-"  # a placeholder that every bundle has, whatever the host
+
+_HEADER = Struct("<24sQ")
+_ENTRY = Struct("<QQQ")
+_COMPRESSED = Struct("<4sHH")
+_SIZES = {1: Struct("<I8x"), 2: Struct("<II8x"), 3: Struct("<QQ8x")}
+
+
+def bundle_id(arch: str) -> str:
+    return f"hip-amdgcn-amd-amdhsa--{arch}"
+
+
+def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
+    """A bundle of (processor, image) pairs."""
+    entries = [(encode(HOST_ID), Extent.of_bytes(b""))] + [(encode(bundle_id(a)), image) for a, image in images]
+    head = _HEADER.pack(MAGIC, len(entries))
+    start = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in entries)
+    parts: list[Extent] = []
+    for name, image in entries:
+        offset = start + total_size(parts)
+        head += _ENTRY.pack(align(offset, ALIGNMENT), image.size, len(name)) + name
+        parts += [padding(offset, ALIGNMENT), image]
+    return [Extent.of_bytes(head), *parts]
+
+
+def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
+    """The device images of each bundle in a section."""
+    bundles = []
+    start = offload.skip_zeros(section, 0)
+    while start < len(section):
+        if section[start : start + 4] == COMPRESSED_MAGIC:
+            plain, size = _decompress(section[start:])
+            images, _ = _read_bundle(memoryview(plain))
+        else:
+            images, size = _read_bundle(section[start:])
+        bundles.append(images)
+        start = offload.skip_zeros(section, start + size)
+    return bundles
+
+
+def _read_bundle(view: memoryview) -> tuple[list[offload.OffloadImage], int]:
+    magic, count = unpack(_HEADER, view, 0, "the offload bundle")
+    if magic != MAGIC:
+        raise FormatError("the offload bundle has a wrong magic number")
+    images, at, end = [], _HEADER.size, 0
+    for _ in range(count):
+        offset, size, length = unpack(_ENTRY, view, at, "the offload bundle")
+        kind, *words = decode(cut(view, at + _ENTRY.size, length, "a bundle's id")).split("-")
+        at += _ENTRY.size + length
+        if kind != "host":
+            arch = "-".join(words[3:] if "".join(words[3:4]).startswith("gfx") else words[4:])
+            content = cut(view, offset, size, "a bundled image")
+            images.append(offload.OffloadImage(HIP, offload.OBJECT, "-".join(words[:3]), arch, offset, content))
+            end = max(end, offset + size)
+    return images, max(at, end)
+
+
+def _decompress(view: memoryview) -> tuple[bytes, int]:
+    from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
+
+    _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
+    if version not in _SIZES or method > 1:
+        raise FormatError(f"compressed bundle version {version} with method {method} is not known")
+    *stated, plain_size = unpack(_SIZES[version], view, _COMPRESSED.size, "the compressed bundle")
+    total, start = stated[0] if stated else len(view), _COMPRESSED.size + _SIZES[version].size
+    data = cut(view, start, total - start, "the compressed bundle")
+    return decompress((ZLIB, ZSTD)[method], data, plain_size), total

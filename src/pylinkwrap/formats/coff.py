@@ -1,0 +1,151 @@
+"""COFF objects, plain and bigobj.
+
+    header   u16 machine, u16 sections, u32 time, u32 symbol offset, u32 symbols, u16 optional size, u16 flags
+    bigobj   u16 0, u16 FFFF, u16 2, u16 machine, u32 time, 16 B class, 16 B unused,
+             u32 sections, u32 symbol offset, u32 symbols
+    section  8 B name, u32 virtual size, address, size, offset, relocation offset, line offset,
+             u16 relocations, u16 lines, u32 flags
+    symbol   8 B name, u32 value, u16 section (bigobj: i32), u16 type, u8 class, u8 auxiliary records
+    reloc    u32 offset, u32 symbol, u16 type; the addend is in the section
+
+The string table follows the symbols. A section names a long string as "/DECIMAL" or "//BASE64",
+a symbol as four zero bytes and an offset.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import entries
+from pylinkwrap.formats.binary import c_string, cut, decode, table_string, unpack
+from pylinkwrap.formats.object_file import COFF, Embedded, ObjectFile, Symbol
+from pylinkwrap.record import Record
+
+HEADER = Struct("<HHIIIHH")
+SECTION = Struct("<8sIIIIIIHHI")
+SYMBOL = Struct("<8sIHHBB")
+RELOCATION = Struct("<IIH")
+_BIG_HEADER = Struct("<6xH36xIII")
+_BIG_SYMBOL = Struct("<8sIiHBB")
+_POINTER = Struct("<Q")
+
+MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i386"}
+EXTERNAL, STATIC, _WEAK_EXTERNAL = 2, 3, 105
+MANY_RELOCATIONS = 0x01000000
+_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+
+
+class Section(Record):
+    name: str
+    offset: int
+    size: int
+    relocation_offset: int
+    relocation_count: int
+    flags: int
+
+
+class CoffFile(ObjectFile):
+    def __init__(self, view: memoryview) -> None:
+        self.view = view
+        if view[:2] == b"\0\0":
+            self._machine, count, table, symbols = unpack(_BIG_HEADER, view, 0, "the COFF header")
+            start, self._layout = _BIG_HEADER.size, _BIG_SYMBOL
+        else:
+            self._machine, count, _, table, symbols, optional, _ = unpack(HEADER, view, 0, "the COFF header")
+            start, self._layout = HEADER.size + optional, SYMBOL
+        self._headers = cut(view, start, count * SECTION.size, "the section table")
+        self._symbols = cut(view, table, symbols * self._layout.size, "the symbol table")
+        end = table + len(self._symbols)
+        size = int.from_bytes(view[end : end + 4], "little") if table else 0
+        self._strings = bytes(cut(view, end, size, "the string table"))
+        self._sections: list[Section] | None = None
+
+    @property
+    def container(self) -> str:
+        return COFF
+
+    @property
+    def machine(self) -> str:
+        return MACHINES.get(self._machine, f"COFF machine {self._machine:#x}")
+
+    @property
+    def sections(self) -> list[Section]:
+        if self._sections is None:
+            self._sections = [
+                Section(self._section_name(name.rstrip(b"\0")), offset, size if offset else 0, table, count, flags)
+                for name, _, _, size, offset, table, _, count, _, flags in SECTION.iter_unpack(self._headers)
+            ]
+        return self._sections
+
+    def _section_name(self, name: bytes) -> str:
+        if name.startswith(b"//"):
+            digits = reversed([_BASE64.find(digit) for digit in name[2:]])
+            return table_string(self._strings, sum(digit * 64**place for place, digit in enumerate(digits)))
+        if name.startswith(b"/") and name[1:].isdigit():
+            return table_string(self._strings, int(name[1:]))
+        return decode(name)
+
+    def content(self, section: Section) -> memoryview:
+        return cut(self.view, section.offset, section.size, f"section {section.name}")
+
+    def mentions(self, text: bytes) -> bool:
+        return text in self._strings
+
+    def may_name(self, text: bytes) -> bool:
+        return text in self._strings or (len(text) <= 8 and text in bytes(self._symbols))
+
+    def section_names(self) -> list[str]:
+        return [section.name for section in self.sections]
+
+    def embedded(self, section: str) -> list[Embedded]:
+        return [Embedded(each.offset, self.content(each)) for each in self.sections if each.name == section]
+
+    def linker_requests(self) -> bytes:
+        rows = (row for row in SECTION.iter_unpack(self._headers) if row[0] == b".drectve")
+        return b" ".join(cut(self.view, row[4], row[3], "section .drectve") for row in rows)
+
+    def symbols(self) -> list[Symbol]:
+        found, skip = [], 0
+        for raw, value, section, kind, storage, auxiliary in self._layout.iter_unpack(self._symbols):
+            if skip:
+                skip -= 1
+                continue
+            skip = auxiliary
+            if storage in (EXTERNAL, _WEAK_EXTERNAL):
+                long = raw.startswith(bytes(4))
+                name = table_string(self._strings, int.from_bytes(raw[4:], "little")) if long else decode(raw)
+                weak = storage == _WEAK_EXTERNAL  # always has a fallback, so it never stays undefined
+                found.append(Symbol(name.rstrip("\0"), bool(section or value or weak), weak, kind == 0x20))
+        return found
+
+    def entries(self) -> list[entries.Entry]:
+        found = []
+        for section in self.sections:
+            name, _, order = section.name.partition("$")
+            if name in entries.SECTIONS and section.size and order not in ("OA", "OZ"):
+                found += self._entries_in(name, section)
+        return found
+
+    def _entries_in(self, name: str, section: Section) -> list[entries.Entry]:
+        start, count = section.relocation_offset, section.relocation_count
+        if section.flags & MANY_RELOCATIONS:
+            count = unpack(RELOCATION, self.view, start, "the relocation count")[0] - 1
+            start += RELOCATION.size
+        rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
+        pointers = {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
+        content = self.content(section)
+
+        def name_at(offset: int) -> str | None:
+            if offset not in pointers:
+                return None
+            at = pointers[offset] * self._layout.size
+            _, value, home, _, _, _ = unpack(self._layout, self._symbols, at, "the symbol table")
+            if home == 0:
+                return None
+            if not 0 < home <= len(self.sections):
+                raise FormatError(f"there is no section {home}")
+            addend = _POINTER.unpack_from(content, offset)[0]
+            return c_string(self.content(self.sections[home - 1]), value + addend)
+
+        return entries.read_entries(name, content, name_at)

@@ -1,0 +1,53 @@
+"""Writes a data object as COFF: header, section table, each section with its relocations, symbols, strings.
+
+`coff.py` has the layouts.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats import coff
+from pylinkwrap.formats.binary import Extent, encode, padding, total_size
+from pylinkwrap.formats.data_object import LOCAL, DataSection, external_symbols
+
+MACHINES = {"x86_64": (0x8664, 1), "aarch64": (0xAA64, 14)}  # number, 64-bit address relocation
+_READABLE_DATA, _WRITABLE = 0x40000040, 0x80000000
+_MAX_SIZE = 2**32 - 2**24
+
+
+def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
+    machine, pointer_relocation = MACHINES[machine_name]
+    if sum(section.size for section in sections) > _MAX_SIZE:
+        raise LinkError("the device images exceed the 4 GiB that a COFF object can hold")
+    strings = bytearray()
+
+    def string(text: str) -> int:
+        offset = 4 + len(strings)
+        strings.extend(encode(text) + b"\0")
+        return offset
+
+    names = [encode(each.name) if len(each.name) <= 8 else b"/%d" % string(each.name) for each in sections]
+    places = [(label.name, label.offset, home, coff.STATIC if label.scope == LOCAL else coff.EXTERNAL)
+              for home, section in enumerate(sections, 1) for label in section.labels]  # fmt: skip
+    places += [(name, 0, 0, coff.EXTERNAL) for name in external_symbols(sections)]
+    numbers = {place[0]: number for number, place in enumerate(places)}
+    symbols = b"".join(coff.SYMBOL.pack((string(name) << 32).to_bytes(8, "little"), value, home, 0, storage, 0)
+                       for name, value, home, storage in places)  # fmt: skip
+
+    start = coff.HEADER.size + coff.SECTION.size * len(sections)
+    parts: list[Extent] = []
+    headers = b""
+    for name, section in zip(names, sections, strict=True):
+        parts.append(padding(start + total_size(parts), 16))
+        offset = start + total_size(parts)
+        rows = [coff.RELOCATION.pack(at, numbers[symbol], pointer_relocation) for at, symbol, _ in section.pointers]
+        flags = _READABLE_DATA | _WRITABLE * section.writable | section.alignment.bit_length() << 20
+        if len(rows) >= 0xFFFF:
+            rows.insert(0, coff.RELOCATION.pack(len(rows) + 1, 0, 0))
+            flags |= coff.MANY_RELOCATIONS
+        table = offset + section.size if rows else 0
+        headers += coff.SECTION.pack(name, 0, 0, section.size, offset, table, 0, min(len(rows), 0xFFFF), 0, flags)
+        parts += [*section.parts, Extent.of_bytes(b"".join(rows))]
+    header = coff.HEADER.pack(machine, len(sections), 0, start + total_size(parts), len(places), 0, 0)
+    tail = symbols + (4 + len(strings)).to_bytes(4, "little") + strings
+    return [Extent.of_bytes(header + headers), *parts, Extent.of_bytes(tail)]

@@ -1,0 +1,56 @@
+"""An object file that holds only data, before it is written as ELF or COFF.
+
+It is sections of bytes, symbols in them, and 64-bit pointers to symbols. A symbol that is pointed at
+and not defined is external.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import Extent, total_size
+from pylinkwrap.record import Record
+
+LOCAL, HIDDEN, EXPORTED = "local", "hidden", "exported"
+
+
+class Label(Record):
+    name: str
+    offset: int
+    scope: str = LOCAL
+
+
+class Pointer(Record):
+    offset: int
+    symbol: str
+    addend: int = 0
+
+
+class DataSection:
+    def __init__(self, name: str, alignment: int = 8, *, writable: bool = False) -> None:
+        self.name, self.alignment, self.writable = name, alignment, writable
+        self.parts: list[Extent] = []
+        self.labels: list[Label] = []
+        self.pointers: list[Pointer] = []
+        self.size = 0
+
+    def label(self, name: str, scope: str = LOCAL) -> None:
+        self.labels.append(Label(name, self.size, scope))
+
+    def add(self, data: bytes) -> None:
+        self.add_extents([Extent.of_bytes(data)])
+
+    def add_extents(self, parts: list[Extent]) -> None:
+        self.parts += parts
+        self.size += total_size(parts)
+
+    def add_pointer(self, symbol: str, addend: int = 0) -> None:
+        """The addend is also stored in place, where COFF wants it and ELF ignores it."""
+        self.pointers.append(Pointer(self.size, symbol, addend))
+        self.add(addend.to_bytes(8, "little"))
+
+    def add_words(self, *values: int) -> None:
+        self.add(b"".join(value.to_bytes(8, "little") for value in values))
+
+
+def external_symbols(sections: list[DataSection]) -> list[str]:
+    defined = {label.name for section in sections for label in section.labels}
+    return sorted({pointer.symbol for section in sections for pointer in section.pointers} - defined)

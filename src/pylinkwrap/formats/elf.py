@@ -1,0 +1,257 @@
+"""ELF, 64-bit and little-endian.
+
+    header   16 B ident, u16 type, u16 machine, u32 version, u64 entry, u64 phoff, u64 shoff, u32 flags,
+             u16 ehsize, phentsize, phnum, shentsize, shnum, shstrndx
+    section  u32 name, u32 type, u64 flags, addr, offset, size, u32 link, info, u64 align, entsize
+    symbol   u32 name, u8 info, u8 other, u16 section, u64 value, size
+    rela     u64 offset, u32 type, u32 symbol, i64 addend
+    note     u32 name size, u32 content size, u32 type, then both, each padded to 4
+
+From 65,280 sections on, section 0 holds shnum and shstrndx, and SHT_SYMTAB_SHNDX the symbols' sections.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import entries
+from pylinkwrap.formats.binary import align, c_string, cut, table_string, unpack
+from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+HEADER = Struct("<16sHHIQQQIHHHHHH")
+SECTION = Struct("<IIQQQQIIQQ")
+SYMBOL = Struct("<IBBHQQ")
+RELA = Struct("<QIIq")
+_NOTE = Struct("<III")
+_WORD = Struct("<I")
+_DYNAMIC = Struct("<qQ")
+
+ET_REL = 1
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 4, 7, 8, 11
+_SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
+_SHT_DYNAMIC, _DT_SONAME = 6, 14
+SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
+STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
+STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
+_SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
+
+MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 190: "nvptx64", 224: "amdgcn",
+            243: "riscv64", 258: "loongarch64"}  # fmt: skip
+
+
+def machine_of(head: bytes) -> str:
+    number = int.from_bytes(head[18:20], "little")
+    return MACHINES.get(number, f"ELF machine {number}")
+
+
+class UnsupportedElf(FormatError):
+    """A 32-bit or big-endian file."""
+
+
+class Section(Record):
+    number: int
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+class ElfSymbol(Record):
+    name: str
+    binding: int
+    type: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+
+class ElfFile(ObjectFile):
+    def __init__(self, view: memoryview) -> None:
+        fields = unpack(HEADER, view, 0, "the ELF header")
+        if fields[0][:6] != b"\x7fELF\2\1":
+            raise UnsupportedElf("only 64-bit little-endian ELF is supported")
+        self.view = view
+        self.type: int = fields[1]
+        self.flags: int = fields[7]
+        self.table_offset: int = fields[6]
+        self._sections: list[Section] | None = None
+        self._headers, self._names = view[:0], b"\0"
+        if self.table_offset:
+            count, names = fields[12], fields[13]
+            if count == 0 or names == _SHN_XINDEX:
+                first = unpack(SECTION, view, self.table_offset, "the section table")
+                count, names = count or first[5], first[6] if names == _SHN_XINDEX else names
+            self._headers = cut(view, self.table_offset, count * SECTION.size, "the section table")
+            header = unpack(SECTION, self._headers, names * SECTION.size, "the section table")
+            self._names = bytes(cut(view, header[4], header[5], "the table of section names"))
+
+    @property
+    def container(self) -> str:
+        return ELF
+
+    @property
+    def machine(self) -> str:
+        return machine_of(bytes(self.view[:20]))
+
+    @property
+    def sections(self) -> list[Section]:
+        if self._sections is None:
+            names = self._names
+            self._sections = [
+                Section(number, table_string(names, name), kind, flags, address, offset, size, link, info)
+                for number, (name, kind, flags, address, offset, size, link, info, _, _) in enumerate(
+                    SECTION.iter_unpack(self._headers)
+                )
+            ]
+        return self._sections
+
+    def section_at(self, number: int) -> Section:
+        if not 0 < number < len(self.sections):
+            raise FormatError(f"there is no section {number}")
+        return self.sections[number]
+
+    def content(self, section: Section) -> memoryview:
+        size = 0 if section.type == SHT_NOBITS else section.size
+        return cut(self.view, section.offset, size, f"section {section.name}")
+
+    def _rows(self, section: Section, layout: Struct) -> memoryview:
+        content = self.content(section)
+        return content[: len(content) - len(content) % layout.size]
+
+    def mentions(self, text: bytes) -> bool:
+        return text in self._names
+
+    def section_names(self) -> list[str]:
+        return [section.name for section in self.sections]
+
+    def embedded(self, section: str) -> list[Embedded]:
+        return [Embedded(each.offset, self.content(each)) for each in self.sections if each.name == section]
+
+    def linker_requests(self) -> bytes:
+        if b".deplibs" not in self._names:
+            return b""
+        return b"".join(self.content(each) for each in self.sections if each.type == _SHT_DEPENDENT_LIBRARIES)
+
+    def _symbol_section(self, kind: int | None) -> Section | None:
+        kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
+        return next((section for section in self.sections if section.type == kind), None)
+
+    def _symbol_names(self, table: Section) -> bytes:
+        return bytes(self.content(self.section_at(table.link)))
+
+    def may_name(self, text: bytes) -> bool:
+        table = self._symbol_section(None)
+        return table is not None and text in self._symbol_names(table)
+
+    def symbol_table(self, kind: int | None = None) -> list[ElfSymbol]:
+        """Every symbol, by index: of the table the linker reads, unless `kind` names another."""
+        table = self._symbol_section(kind)
+        if table is None:
+            return []
+        names = self._symbol_names(table)
+        return [
+            ElfSymbol(table_string(names, name), info >> 4, info & 15, other,
+                      section if section < _SHN_LORESERVE else self._far_section(section, index), value, size)
+            for index, (name, info, other, section, value, size) in enumerate(
+                SYMBOL.iter_unpack(self._rows(table, SYMBOL))
+            )
+        ]  # fmt: skip
+
+    def _far_section(self, reserved: int, symbol: int) -> int:
+        """The section of a symbol whose own field is a reserved value; -1 for absolute and common."""
+        if reserved != _SHN_XINDEX:
+            return -1
+        if not hasattr(self, "_far_sections"):
+            table = self._symbol_section(_SHT_SYMTAB_SHNDX)
+            self._far_sections = self.content(table) if table else self.view[:0]
+        return int(unpack(_WORD, self._far_sections, 4 * symbol, "the extended section index")[0])
+
+    def symbols(self) -> list[Symbol]:
+        return [
+            Symbol(each.name, each.section != 0, each.binding == STB_WEAK, each.type == STT_FUNC)
+            for each in self.symbol_table()
+            if each.binding != STB_LOCAL
+        ]
+
+    def strong_imports(self) -> dict[int, str]:
+        """The undefined dynamic symbols that are not weak, by index."""
+        table = self._symbol_section(SHT_DYNSYM)
+        if table is None:
+            return {}
+        names = self._symbol_names(table)
+        return {
+            index: table_string(names, row[0])
+            for index, row in enumerate(SYMBOL.iter_unpack(self._rows(table, SYMBOL)))
+            if row[3] == 0 and row[1] >> 4 == STB_GLOBAL
+        }
+
+    def has_soname(self) -> bool:
+        tables = (each for each in self.sections if each.type == _SHT_DYNAMIC)
+        return any(tag == _DT_SONAME for each in tables for tag, _ in _DYNAMIC.iter_unpack(self._rows(each, _DYNAMIC)))
+
+    def dynamically_relocated(self) -> set[int]:
+        """The dynamic symbols that the loader has to resolve."""
+        tables = [each for each in self.sections if each.type == SHT_RELA and each.flags & SHF_ALLOC]
+        return {row[2] for table in tables for row in RELA.iter_unpack(self._rows(table, RELA))}
+
+    def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
+        """(offset, type, symbol, addend) of each relocation that applies to `target`."""
+        if not hasattr(self, "_relocation_tables"):
+            self._relocation_tables = {s.info: s for s in self.sections if s.type in (SHT_RELA, _SHT_CREL)}
+        table = self._relocation_tables.get(target.number)
+        if table is None:
+            return iter(())
+        if table.type == _SHT_CREL:
+            from pylinkwrap.formats.crel import read_crel
+
+            return read_crel(self.content(table))
+        return RELA.iter_unpack(self._rows(table, RELA))
+
+    def entries(self) -> list[entries.Entry]:
+        found = []
+        for section in self.sections:
+            if section.name in entries.SECTIONS and section.size:
+                found += self._entries_in(section)
+        return found
+
+    def _entries_in(self, section: Section) -> list[entries.Entry]:
+        pointers = {offset: (symbol, addend) for offset, _, symbol, addend in self.relocations(section)}
+        table = self._symbol_section(SHT_SYMTAB)
+        symbols = self.content(table) if table else self.view[:0]
+
+        def name_at(offset: int) -> str | None:
+            if offset not in pointers:
+                return None
+            index, addend = pointers[offset]
+            _, _, _, home, value, _ = unpack(SYMBOL, symbols, index * SYMBOL.size, "the symbol table")
+            if home == 0:
+                return None  # the name is in another object; the runtime will see it, we cannot
+            if home >= _SHN_LORESERVE:
+                home = self._far_section(home, index)
+            return c_string(self.content(self.section_at(home)), value + addend)
+
+        return entries.read_entries(section.name, self.content(section), name_at)
+
+    def notes(self) -> Iterator[tuple[bytes, int, memoryview]]:
+        """(owner, type, content) of each note."""
+        for section in self.sections:
+            if section.type != SHT_NOTE:
+                continue
+            data, offset = self.content(section), 0
+            while offset + _NOTE.size <= len(data):
+                name_size, size, kind = _NOTE.unpack_from(data, offset)
+                owner = bytes(cut(data, offset + _NOTE.size, name_size, "a note's owner")).rstrip(b"\0")
+                offset = align(offset + _NOTE.size + name_size, 4)
+                yield owner, kind, cut(data, offset, size, "a note")
+                offset = align(offset + size, 4)

@@ -1,0 +1,86 @@
+"""Writes a data object as ELF: header, sections, relocations, symbols, strings, section table.
+
+`elf.py` has the layouts. The object has no code, so it asks for no executable stack and agrees with
+every control-flow protection, which linkers grant only if all objects do.
+"""
+
+from __future__ import annotations
+
+from struct import pack
+
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent, encode, padding, total_size
+from pylinkwrap.formats.data_object import EXPORTED, LOCAL, DataSection, external_symbols
+from pylinkwrap.record import Record
+
+
+class _Machine(Record):
+    number: int
+    pointer_relocation: int
+    feature_property: int
+    features: int
+
+
+MACHINES = {"x86_64": _Machine(62, 1, 0xC0000002, 3), "aarch64": _Machine(183, 257, 0xC0000000, 7)}
+_SHT_LLVM_OFFLOADING = 0x6FFF4C0B
+_STT_FILE, _SHN_ABS, _STV_HIDDEN, _SHF_INFO_LINK = 4, 0xFFF1, 2, 0x40
+
+
+def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
+    machine = MACHINES[machine_name]
+    strings = bytearray(b"\0")
+
+    def string(text: str) -> int:
+        strings.extend(encode(text) + b"\0")
+        return len(strings) - len(encode(text)) - 1
+
+    symbols = [bytes(elf.SYMBOL.size), elf.SYMBOL.pack(string("pylinkwrap"), _STT_FILE, 0, _SHN_ABS, 0, 0)]
+    numbers = {}
+    labels = [(label, home) for home, section in enumerate(sections, 1) for label in section.labels]
+    for label, home in sorted(labels, key=lambda pair: pair[0].scope != LOCAL):
+        numbers[label.name] = len(symbols)
+        info = (elf.STB_LOCAL if label.scope == LOCAL else elf.STB_GLOBAL) << 4 | elf.STT_OBJECT
+        other = 0 if label.scope in (LOCAL, EXPORTED) else _STV_HIDDEN
+        symbols.append(elf.SYMBOL.pack(string(label.name), info, other, home, label.offset, label.scope == EXPORTED))
+    for name in external_symbols(sections):
+        numbers[name] = len(symbols)
+        # Hidden, or a shared library would register the program's entries instead of its own.
+        other = _STV_HIDDEN if name.startswith(("__start_", "__stop_")) else 0
+        symbols.append(elf.SYMBOL.pack(string(name), elf.STB_GLOBAL << 4, other, 0, 0, 0))
+
+    parts: list[Extent] = []
+    headers = [bytes(elf.SECTION.size)]
+
+    def emit(name: int, kind: int, content: list[Extent], *, flags: int = 0, link: int = 0, info: int = 0,
+             alignment: int = 8, row: int = 0) -> None:  # fmt: skip
+        parts.append(padding(elf.HEADER.size + total_size(parts), max(alignment, 8)))
+        offset = elf.HEADER.size + total_size(parts)
+        headers.append(elf.SECTION.pack(name, kind, flags, 0, offset, total_size(content), link, info, alignment, row))
+        parts.extend(content)
+
+    for section in sections:
+        kind = _SHT_LLVM_OFFLOADING if section.name.startswith(".llvm.offloading") else elf.SHT_PROGBITS
+        if section.name.endswith(".relocatable"):
+            kind = elf.SHT_PROGBITS  # by its type, LLVM's wrapper would take the images for device input
+        flags = elf.SHF_ALLOC | elf.SHF_WRITE * section.writable
+        emit(string(section.name), kind, section.parts, flags=flags, alignment=section.alignment)
+    symbol_table = len(headers)
+    local_count = 2 + sum(label.scope == LOCAL for label, _ in labels)
+    relocated = [(home, section) for home, section in enumerate(sections, 1) if section.pointers]
+    string_table = symbol_table + len(relocated) + 3
+    emit(string(".symtab"), elf.SHT_SYMTAB, [Extent.of_bytes(b"".join(symbols))], link=string_table,
+         info=local_count, row=elf.SYMBOL.size)  # fmt: skip
+    for home, section in relocated:
+        rows = b"".join(elf.RELA.pack(at, machine.pointer_relocation, numbers[symbol], addend)
+                        for at, symbol, addend in section.pointers)  # fmt: skip
+        emit(string(".rela" + section.name), elf.SHT_RELA, [Extent.of_bytes(rows)], flags=_SHF_INFO_LINK,
+             link=symbol_table, info=home, row=elf.RELA.size)  # fmt: skip
+    note = pack("<III4sIII4x", 4, 16, 5, b"GNU", machine.feature_property, 4, machine.features)
+    emit(string(".note.gnu.property"), elf.SHT_NOTE, [Extent.of_bytes(note)], flags=elf.SHF_ALLOC)
+    emit(string(".note.GNU-stack"), elf.SHT_PROGBITS, [], alignment=1)
+    emit(string(".strtab"), elf.SHT_STRTAB, [Extent.of_bytes(bytes(strings))], alignment=1)
+
+    parts.append(padding(total_size(parts), 8))
+    header = elf.HEADER.pack(b"\x7fELF\2\1\1", elf.ET_REL, machine.number, 1, 0, 0, elf.HEADER.size + total_size(parts),
+                             0, elf.HEADER.size, 0, 0, elf.SECTION.size, len(headers), string_table)  # fmt: skip
+    return [Extent.of_bytes(header), *parts, Extent.of_bytes(b"".join(headers))]

@@ -1,0 +1,51 @@
+"""Telling files apart by their first bytes, as linkers do.
+
+    7F "ELF"                 ELF
+    "!<arch>\\n" "!<thin>\\n"  archive
+    "BC" C0 DE, DE C0 17 0B  LLVM bitcode, bare or wrapped
+    10 FF 10 AD              offload binary
+    u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
+    "MZ"                     PE image
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.elf import ElfFile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.object_file import ObjectFile
+
+OBJECT, ARCHIVE, SHARED, OFFLOAD_BINARY, OTHER = "object", "archive", "shared", "offload binary", "other"
+HEAD_SIZE = 64
+
+_BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_COFF = (b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff\2\0")
+
+
+def identify(head: bytes) -> str:
+    if head.startswith(b"\x7fELF"):
+        return OBJECT if head[16:18] in (b"\1\0", b"\0\1") else SHARED
+    if head.startswith((b"!<arch>\n", b"!<thin>\n")):
+        return ARCHIVE
+    if head.startswith(_BITCODE + _COFF):
+        return OBJECT
+    if head.startswith(b"\x10\xff\x10\xad"):
+        return OFFLOAD_BINARY
+    return SHARED if head.startswith(b"MZ") and b"\0" in head else OTHER
+
+
+def open_object(view: memoryview) -> ObjectFile | None:
+    """The reader for these bytes, or None if they are no object. Most links need only ELF's."""
+    head = bytes(view[:6])
+    if head.startswith(b"\x7fELF"):
+        return ElfFile(view)
+    if head.startswith(_BITCODE):
+        from pylinkwrap.formats.bitcode import Bitcode
+
+        return Bitcode(view)
+    if head.startswith(_COFF):
+        from pylinkwrap.formats.coff import CoffFile
+
+        return CoffFile(view)
+    return None

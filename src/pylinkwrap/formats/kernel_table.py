@@ -1,0 +1,101 @@
+"""Our table of kernels, in the section `.pylinkwrap` (`.plwrap` in COFF). Format version 1.
+
+    header  "PYLWRAP\\0", u32 version, u32 size of the table, u32 image count, u32 0
+    image   u32 kind, triple, arch (strings), u32 flags, u32 offset of its rows, u32 row count
+    row     u32 host name, device name, descriptor symbol (strings), u32 flags
+
+Little-endian, 8-aligned and free of pointers. Offsets count from the header; a string is the offset of
+NUL-ended UTF-8. An image's rows are sorted by the host name's bytes. A section holds one table for each
+registration that was linked in.
+
+Image flag 1: some row renames or excludes its entry.
+Row flag 1: a kernel, else a global. Row flag 2: another object registers this entry.
+An empty device name means that the image lacks the symbol. `registration/registration.h` reads this too.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import cut, encode, table_string, unpack
+from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.formats.offload import skip_zeros
+from pylinkwrap.record import Record
+
+SECTION_NAMES = {ELF: ".pylinkwrap", COFF: ".plwrap"}
+MAGIC = b"PYLWRAP\0"
+VERSION = 1
+
+_HEADER = Struct("<8sIIII")
+_IMAGE = Struct("<IIIIII")
+_ROW = Struct("<IIII")
+_KERNEL, _FOREIGN = 1, 2
+
+
+class Row(Record):
+    host: str
+    device: str
+    descriptor: str
+    is_kernel: bool
+    is_foreign: bool = False
+
+
+class ImageRows(Record):
+    kind: str
+    triple: str
+    arch: str
+    rows: tuple[Row, ...]
+
+    @property
+    def changes_entries(self) -> bool:
+        return any(row.is_foreign or row.device not in ("", row.host) for row in self.rows)
+
+
+def write_kernel_table(images: list[ImageRows]) -> bytes:
+    rows_start = _HEADER.size + _IMAGE.size * len(images)
+    strings_start = rows_start + _ROW.size * sum(len(image.rows) for image in images)
+    strings, offsets = bytearray(), dict[str, int]()
+
+    def string(text: str) -> int:
+        if text not in offsets:
+            offsets[text] = strings_start + len(strings)
+            strings.extend(encode(text) + b"\0")
+        return offsets[text]
+
+    heads, rows = bytearray(), bytearray()
+    for image in images:
+        names = string(image.kind), string(image.triple), string(image.arch)
+        heads += _IMAGE.pack(*names, image.changes_entries, rows_start + len(rows), len(image.rows))
+        for host, device, descriptor, is_kernel, is_foreign in sorted(image.rows, key=lambda r: encode(r.host)):
+            flags = _KERNEL * is_kernel | _FOREIGN * is_foreign
+            rows += _ROW.pack(string(host), string(device), string(descriptor), flags)
+    body = heads + rows + strings + bytes(-len(strings) % 8)
+    return _HEADER.pack(MAGIC, VERSION, _HEADER.size + len(body), len(images), 0) + body
+
+
+def read_kernel_tables(section: memoryview) -> list[list[ImageRows]]:
+    tables = []
+    start = skip_zeros(section, 0)
+    while start < len(section):
+        magic, version, size, count, _ = unpack(_HEADER, section, start, "the kernel table")
+        if magic != MAGIC or size < _HEADER.size:
+            raise FormatError("the kernel table is damaged")
+        if version != VERSION:
+            raise FormatError(f"the kernel table has version {version}; a newer pylinkwrap reads it")
+        tables.append(_read_table(cut(section, start, size, "the kernel table"), count))
+        start = skip_zeros(section, start + size)
+    return tables
+
+
+def _read_table(view: memoryview, count: int) -> list[ImageRows]:
+    table, images = bytes(view), []
+    for *names, _, start, row_count in _IMAGE.iter_unpack(cut(view, _HEADER.size, count * _IMAGE.size, "images")):
+        rows = tuple(
+            Row(table_string(table, host), table_string(table, device), table_string(table, descriptor),
+                bool(flags & _KERNEL), bool(flags & _FOREIGN))
+            for host, device, descriptor, flags in _ROW.iter_unpack(cut(view, start, row_count * _ROW.size, "rows"))
+        )  # fmt: skip
+        kind, triple, arch = (table_string(table, name) for name in names)
+        images.append(ImageRows(kind, triple, arch, rows))
+    return images

@@ -1,0 +1,96 @@
+"""LLVM's offload binary: device code with its target, as embedded in `.llvm.offloading`.
+
+    header  10 FF 10 AD, u32 version, u64 size, u64 entry offset, u64 entry size (version 2: entry count)
+    entry   u16 image kind, u16 offload kind, u32 flags, u64 string offset, string count,
+            image offset, image size
+    string  u64 key offset, u64 value offset (version 2 adds u64 value size)
+
+Little-endian and 8-aligned; offsets count from the header. A section holds any number of them.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import CHUNK, Extent, align, c_string, cut, decode, encode, padding, unpack
+from pylinkwrap.formats.entries import KIND_NUMBERS, KINDS
+from pylinkwrap.record import Record
+
+MAGIC = b"\x10\xff\x10\xad"
+OBJECT, BITCODE, CUBIN, FATBINARY, PTX, SPIRV = range(1, 7)
+
+_HEADER = Struct("<4sIQQQ")
+_ENTRY = Struct("<HHIQQQQ")
+_STRINGS = {1: Struct("<QQ"), 2: Struct("<QQQ")}
+_NO_IMAGE = 1
+_MAX_STRINGS = 1024
+
+
+class OffloadImage(Record):
+    kind: str  # empty if the producer gave none
+    image_kind: int
+    triple: str
+    arch: str
+    offset: int  # in the section
+    content: memoryview
+
+
+def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
+    images: list[OffloadImage] = []
+    start = skip_zeros(section, 0)
+    while start < len(section):
+        magic, version, size, table, count = unpack(_HEADER, section, start, "an offload binary's header")
+        if magic != MAGIC:
+            raise FormatError(f"no offload binary starts at offset {start} (wrong magic number)")
+        if version not in _STRINGS:
+            raise FormatError(f"offload binary version {version} is not known (only 1 and 2 are)")
+        if size < _HEADER.size:
+            raise FormatError(f"an offload binary claims to have {size} bytes")
+        binary = cut(section, start, size, "an offload binary")
+        rows = cut(binary, table, _ENTRY.size * (count if version == 2 else 1), "the offload entry")
+        for image_kind, kind, flags, strings, string_count, offset, length in _ENTRY.iter_unpack(rows):
+            if version == 2 and flags & _NO_IMAGE:
+                continue
+            if kind and kind not in KINDS:
+                raise FormatError(f"offload kind {kind} is not known")
+            keys = _read_strings(binary, _STRINGS[version], strings, string_count)
+            if not keys.get("triple"):
+                raise FormatError("an offload binary names no target triple")
+            content = cut(binary, offset, length, "the device image")
+            triple, arch = keys["triple"], keys.get("arch", "")
+            images.append(OffloadImage(KINDS.get(kind, ""), image_kind, triple, arch, start + offset, content))
+        start = skip_zeros(section, start + size)
+    return images
+
+
+def skip_zeros(view: memoryview, offset: int) -> int:
+    """The next offset past the padding that linkers put between concatenated sections."""
+    while offset < len(view) and not view[offset]:
+        window = bytes(view[offset : offset + CHUNK // 256])
+        offset += len(window) - len(window.lstrip(b"\0"))
+    return offset
+
+
+def _read_strings(binary: memoryview, layout: Struct, offset: int, count: int) -> dict[str, str]:
+    if count > _MAX_STRINGS:
+        raise FormatError(f"an offload binary claims {count} strings; the limit is {_MAX_STRINGS}")
+    strings = {}
+    for key, value, *size in layout.iter_unpack(cut(binary, offset, count * layout.size, "the string table")):
+        text = decode(cut(binary, value, size[0], "a string")) if size else c_string(binary, value)
+        strings[c_string(binary, key)] = text.partition("\0")[0]
+    return strings
+
+
+def write_offload_binary(kind: str, image_kind: int, triple: str, arch: str, image: Extent) -> list[Extent]:
+    """Version 1, as (everything before the image, the image, padding)."""
+    words = [b"triple\0", encode(triple) + b"\0", b"arch\0", encode(arch) + b"\0"]
+    table = _HEADER.size + _ENTRY.size
+    offsets = [table + 2 * _STRINGS[1].size]
+    for word in words:
+        offsets.append(offsets[-1] + len(word))
+    start = align(offsets[-1], 16)
+    head = _HEADER.pack(MAGIC, 1, align(start + image.size, 16), _HEADER.size, _ENTRY.size)
+    head += _ENTRY.pack(image_kind, KIND_NUMBERS[kind], 0, table, 2, start, image.size)
+    head += _STRINGS[1].pack(*offsets[:2]) + _STRINGS[1].pack(*offsets[2:4]) + b"".join(words)
+    return [Extent.of_bytes(head.ljust(start, b"\0")), image, padding(image.size, 16)]

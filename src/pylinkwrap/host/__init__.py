@@ -1,0 +1,1 @@
+"""The real link, and the checks of its output."""

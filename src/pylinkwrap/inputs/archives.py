@@ -1,0 +1,99 @@
+"""The members of archives, thin and nested ones included, as places to read from."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.errors import FormatError, LinkError
+from pylinkwrap.formats import archive, identify
+from pylinkwrap.formats.binary import Extent, forget_pages, read_file
+from pylinkwrap.formats.elf import machine_of
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+MAX_THIN_DEPTH = 16
+MAX_THIN_MEMBERS = 1_000_000
+_RESIDENT_BYTES = 16 << 20
+
+
+class Place(Record):
+    """Where an object is. `path` is the file that holds its bytes."""
+
+    path: str
+    offset: int
+    size: int
+    archive: str = ""
+    member: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.archive}({self.member})" if self.archive else self.path
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.path, self.offset, self.size, None)
+
+
+def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
+    """The members of an archive; any other file is its own only member. Raises FormatError."""
+    view = read_file(path)
+    if identify.identify(bytes(view[:8])) != identify.ARCHIVE:
+        yield Place(path, 0, len(view)), view
+        return
+    for count, found in enumerate(_members(path, view, (path,))):
+        if count == MAX_THIN_MEMBERS:
+            raise LinkError(f"{path}: archives are limited to {MAX_THIN_MEMBERS} members")
+        yield found
+
+
+def _members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tuple[Place, memoryview]]:
+    if archive.is_thin(view):
+        yield from _thin_members(path, view, chain)
+        return
+    resident_from = 0
+    for name, offset, size in archive.read_members(view):
+        yield Place(path, offset, size, chain[0], name), view[offset : offset + size]
+        if offset - resident_from > _RESIDENT_BYTES:
+            forget_pages(view)
+            resident_from = offset
+
+
+def _thin_members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tuple[Place, memoryview]]:
+    expanded = set()
+    for member in archive.read_members(view):
+        target = os.path.join(os.path.dirname(path), member.name)
+        if not os.path.isfile(target):
+            continue  # only a fault if the linker wants it
+        content = read_file(target)
+        if identify.identify(bytes(content[:8])) != identify.ARCHIVE:
+            yield Place(target, 0, len(content), chain[0], member.name), content
+        elif target not in expanded:  # a nested archive is listed once for each of its members
+            expanded.add(target)
+            if os.path.realpath(target) in map(os.path.realpath, chain):
+                raise LinkError(f"{target}: the thin archive includes itself ({' -> '.join((*chain, target))})")
+            if len(chain) >= MAX_THIN_DEPTH:
+                raise LinkError(f"{target}: thin archives are limited to {MAX_THIN_DEPTH} levels of nesting")
+            yield from _members(target, content, (*chain, target))
+
+
+def thin_member_paths(path: str, kind: str) -> list[str]:
+    """The other files that a linker reads through this one."""
+    if kind != identify.ARCHIVE or not archive.is_thin(read_file(path)):
+        return []
+    try:
+        return list(dict.fromkeys(place.path for place, _ in objects_in(path)))
+    except FormatError:
+        return []
+
+
+def file_machine(path: str, kind: str, head: bytes) -> str:
+    """The machine of an ELF file, or of an archive's first member; empty if that does not tell."""
+    if kind == identify.ARCHIVE:
+        try:
+            head = next((bytes(view[:20]) for _, view in objects_in(path)), b"")
+        except FormatError:
+            return ""
+    return machine_of(head) if head.startswith(b"\x7fELF") else ""

@@ -1,0 +1,167 @@
+"""From names on the line to files, as the real linker would find them.
+
+What we cannot find or read is left for that linker to judge.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from pylinkwrap.cmdline import line
+from pylinkwrap.cmdline.line import HostLine, Request
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats import identify, script
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+MAX_SCRIPT_DEPTH = 64
+MAX_SCRIPTS = 10_000
+MAX_SCRIPT_BYTES = 64 << 20
+SCRIPT = "script"
+
+_ELF_NAMES = (("lib{}.so", False), ("lib{}.a", True))  # (pattern, whether a static link takes it)
+_MINGW_NAMES = (("lib{}.dll.a", False), ("{}.dll.a", False), ("lib{}.a", True), ("{}.lib", True),
+                ("lib{}.lib", True), ("lib{}.dll", False), ("{}.dll", False))  # fmt: skip
+_NEVER_SCRIPTS = (".def", ".res", ".c", ".cc", ".cpp", ".cxx", ".s", ".S")
+
+
+class InputFile(Record):
+    path: str
+    kind: str  # one of `identify`'s, or SCRIPT
+    identity: tuple[int, int]
+    whole: bool = False
+    lazy: bool = False
+    searched: bool = False  # found through -l
+
+
+class LinkerHabits(Record):
+    """Where linkers differ. These are functions because asking may start the linker."""
+
+    builtin_dirs: Callable[[], list[str]] = list
+    is_lld: Callable[[], bool] = lambda: True
+    is_mold: Callable[[], bool] = lambda: False
+
+
+class Search:
+    """Follows requests in order, since a script can add folders for the requests after it."""
+
+    def __init__(self, host: HostLine, habits: LinkerHabits) -> None:
+        self._host, self._habits = host, habits
+        self.dirs = [self._in_sysroot(folder) for folder in host.search_dirs]
+        self.files: list[InputFile] = []
+        self.missing: list[str] = []
+        self.script_output = ""
+        self._scripts_left = MAX_SCRIPTS
+        self._script_dirs: list[str] = []
+
+    def follow(self, request: Request, scripts: tuple[str, ...] = ()) -> None:
+        for path in self._candidates(request, scripts):
+            found = _open_head(path)
+            if found is None:
+                continue
+            head, identity = found
+            kind = identify.identify(head)
+            searched = request.how == line.LIBRARY
+            if searched and self._is_for_another_machine(path, kind, head):
+                continue
+            is_text = kind == identify.OTHER and head and b"\0" not in head and not path.endswith(_NEVER_SCRIPTS)
+            kind = SCRIPT if is_text and self._host.syntax == line.LD else kind
+            self.files.append(InputFile(path, kind, identity, request.whole, request.lazy, searched))
+            if kind == SCRIPT:
+                self._follow_script(path, request, scripts)
+            return
+        if request.how != line.DEFAULT_LIBRARY:
+            self.missing.append("-l" + request.name if request.how == line.LIBRARY else request.name)
+
+    def _in_sysroot(self, path: str) -> str:
+        for prefix in ("=", "$SYSROOT"):
+            if path.startswith(prefix) and self._host.syntax == line.LD:
+                return self._host.sysroot.rstrip("/") + "/" + path.removeprefix(prefix).lstrip("/")
+        return path
+
+    def _all_dirs(self) -> Iterator[str]:
+        yield from self.dirs
+        yield from map(self._in_sysroot, self._habits.builtin_dirs())
+        yield from self._script_dirs
+
+    def _candidates(self, request: Request, scripts: tuple[str, ...]) -> Iterator[str]:
+        name = request.name
+        if self._host.syntax == line.LINK:
+            yield from self._link_exe_candidates(name)
+        elif request.how == line.LIBRARY:
+            patterns = _MINGW_NAMES if self._host.container == COFF else _ELF_NAMES
+            names = [pattern.format(name) for pattern, static in patterns if static or not request.static]
+            for folder in self._all_dirs():
+                for each in [name[1:]] if name.startswith(":") else names:
+                    path = os.path.join(folder, each.lstrip("/"))
+                    if each != f"lib{name}.lib" or (os.path.exists(path) and not self._habits.is_lld()):
+                        yield path
+        elif not scripts and request.how == line.FILE:
+            yield from dict.fromkeys((name, self._in_sysroot(name)))
+        elif name.startswith(("=", "$SYSROOT")):
+            yield self._in_sysroot(name)
+        elif os.path.isabs(name):
+            yield self._in_sysroot("=" + name) if scripts and self._is_in_sysroot(scripts[-1]) else name
+        else:
+            if scripts and request.how == line.FILE:
+                beside = os.path.join(os.path.dirname(scripts[-1]), name)
+                if os.path.exists(beside) and not (os.path.exists(name) and self._habits.is_mold()):
+                    yield beside
+            yield name
+            yield from (os.path.join(folder, name) for folder in self._all_dirs())
+
+    def _link_exe_candidates(self, name: str) -> Iterator[str]:
+        for folder in ["", *self.dirs]:
+            path = os.path.join(folder, name)
+            yield path
+            if "." not in name:
+                yield path + ".obj"
+
+    def _is_in_sysroot(self, path: str) -> bool:
+        root = self._host.sysroot
+        return bool(root) and os.path.realpath(path).startswith(os.path.join(os.path.realpath(root), ""))
+
+    def _is_for_another_machine(self, path: str, kind: str, head: bytes) -> bool:
+        """All but lld pass over such a library and search on."""
+        machine = file_machine(path, kind, head) if self._host.machine else ""
+        return machine not in ("", self._host.machine) and not self._habits.is_lld()
+
+    def _follow_script(self, path: str, request: Request, scripts: tuple[str, ...]) -> None:
+        if os.path.realpath(path) in map(os.path.realpath, scripts):
+            raise LinkError(f"{path}: the linker script includes itself ({' -> '.join((*scripts, path))})")
+        self._scripts_left -= 1
+        if len(scripts) >= MAX_SCRIPT_DEPTH or self._scripts_left < 0 or os.path.getsize(path) > MAX_SCRIPT_BYTES:
+            limits = f"{MAX_SCRIPT_DEPTH} levels of nesting, {MAX_SCRIPTS} files and {MAX_SCRIPT_BYTES >> 20} MiB each"
+            raise LinkError(f"{path}: linker scripts are limited to {limits}")
+        with open(path, "rb") as file:
+            commands = script.read_script(file.read().decode("utf-8", "surrogateescape"))
+        for action, name in commands:
+            if action == script.SEARCH_DIR:
+                (self.dirs if request.how == line.SCRIPT else self._script_dirs).append(self._in_sysroot(name))
+            elif action == script.OUTPUT:
+                self.script_output = name
+            elif action == script.INPUT and name.startswith("-l"):
+                self.follow(request._replace(name=name[2:], how=line.LIBRARY), (*scripts, path))
+            else:
+                how = line.SCRIPT if action == script.INCLUDE else line.FILE
+                self.follow(request._replace(name=name, how=how), (*scripts, path))
+
+
+def _open_head(path: str) -> tuple[bytes, tuple[int, int]] | None:
+    """A file's first bytes and identity. Pipes and devices are left unread: their bytes are the linker's."""
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return b"", (status.st_dev, status.st_ino)
+        with open(path, "rb", buffering=0) as file:
+            return file.read(identify.HEAD_SIZE), (status.st_dev, status.st_ino)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""Host entries against device images: binding, checks and leaks."""

@@ -1,0 +1,116 @@
+"""What a kernel does, in a form that is equal wherever in an object the kernel lies.
+
+A fingerprint is "FORM DIGEST"; only those of one form can be compared.
+"""
+
+from __future__ import annotations
+
+import bisect
+import re
+
+from pylinkwrap.cache.keys import digest
+from pylinkwrap.device.code import DeviceCode
+from pylinkwrap.device.job import Extracted, Job, Output, run_job
+from pylinkwrap.errors import DeviceLinkFailed, FormatError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.system.workspace import Workspace
+    from pylinkwrap.toolchain.resolved import Toolchain
+
+_IR_BODY = re.compile(rb"^define .*?^}", re.MULTILINE | re.DOTALL)
+_IR_CONSTANT = re.compile(rb"^@\S+ = .*? constant (.*)", re.MULTILINE)
+_IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|(?<=@)\d+|\.\d+\b(?![.e])(?=[,( )])", re.MULTILINE)
+_X86_RELATIVE = (2, 4)
+
+
+def fingerprints(code: DeviceCode, position: int, names: list[str], toolchain: Toolchain, workspace: Workspace) -> dict[str, str]:
+    view = code.content.view()
+    try:
+        if view[:4] == b"\x7fELF":
+            closure = _ElfClosure(elf.ElfFile(view))
+            return {name: "elf " + digest(Extent.of_bytes(closure.of(name))) for name in names}
+        if view[:2] == b"BC" and "extract" in toolchain.tools:
+            return {name: "ir " + _of_bitcode(code, position, name, toolchain, workspace) for name in names}
+    except (FormatError, DeviceLinkFailed):
+        pass  # the device link has accepted this code, and a warning is not worth failing for
+    return {}
+
+
+def _of_bitcode(code: DeviceCode, position: int, name: str, toolchain: Toolchain, workspace: Workspace) -> str:
+    source = Extracted(f"compare{position}.bc", code.content, code.label)
+    arguments = (f"--rfunc=^{re.escape(name)}", "--recursive", "-S", source, "-o", Output())
+    job = Job(toolchain.tool("extract"), arguments, "compare.ll", f"reading {code.label}")
+    text = bytes(run_job(job, toolchain, workspace).content.view())
+    return digest(Extent.of_bytes(b"".join(sorted(_IR_NUMBERING.sub(b"", body) for body in _IR_BODY.findall(text)))))
+
+
+class _ElfClosure:
+    """A kernel's bytes with those of the local functions and data it reaches, less their positions."""
+
+    def __init__(self, file: elf.ElfFile) -> None:
+        self._file, self._symbols = file, file.symbol_table()
+        sized = [each for each in self._symbols if each.section > 0 and each.size and each.type != elf.STT_SECTION]
+        self._by_name = {each.name: each for each in sized}
+        self._by_place = {(each.section, each.value): each for each in sized}
+        self._relocations: dict[int, list[tuple[int, int, int, int]]] = {}
+
+    def of(self, name: str) -> bytes:
+        reached, pieces = [self._by_name[name]] if name in self._by_name else [], []
+        for symbol in reached:  # grows
+            piece, targets = self._piece(symbol)
+            pieces.append(piece)
+            reached += [each for each in dict.fromkeys(targets) if each not in reached]
+        return b"".join(pieces)
+
+    def _piece(self, symbol: elf.ElfSymbol) -> tuple[bytes, list[elf.ElfSymbol]]:
+        section = self._file.section_at(symbol.section)
+        body = bytearray(self._file.content(section)[symbol.value : symbol.value + symbol.size])
+        targets = self._take_out_calls(symbol, body) if symbol.type == elf.STT_FUNC else []
+        if section.number not in self._relocations:
+            self._relocations[section.number] = sorted(self._file.relocations(section))
+        rows = self._relocations[section.number]
+        start, end = (bisect.bisect_left(rows, (symbol.value + offset,)) for offset in (0, symbol.size))
+        for _, kind, index, addend in rows[start:end]:
+            if not 0 <= index < len(self._symbols):
+                raise FormatError("a relocation names no symbol")
+            target = self._symbols[index]
+            if target.binding != elf.STB_LOCAL:
+                body += encode(f"{target.name}{addend:+}")
+            elif target.size and target.type != elf.STT_SECTION:
+                targets.append(target)
+            elif target.section > 0:
+                at = target.value + (addend if target.type == elf.STT_SECTION else 0)
+                at += 4 * (self._file.machine == "x86_64" and kind in _X86_RELATIVE and target.type == elf.STT_SECTION)
+                if (target.section, at) in self._by_place:
+                    targets.append(self._by_place[target.section, at])
+                else:
+                    body += self._literal(self._file.section_at(target.section), at)
+        return bytes(body), targets
+
+    def _literal(self, section: elf.Section, offset: int) -> bytes:
+        """A constant without a symbol; its section's name tells how long it is."""
+        data = bytes(self._file.content(section)[max(offset, 0) : offset + 4096])
+        if section.name.startswith(".rodata.str"):
+            return data.partition(b"\0")[0]
+        size = section.name.removeprefix(".rodata.cst")
+        return data[: int(size)] if size.isdecimal() else b""
+
+    def _take_out_calls(self, symbol: elf.ElfSymbol, body: bytearray) -> list[elf.ElfSymbol]:
+        """Within a section the assembler resolves references itself. Blank those, and return their targets."""
+        targets, is_x86 = [], self._file.machine == "x86_64"
+        for at in range(0, len(body) - 3, 1 if is_x86 else 4):
+            word = int.from_bytes(body[at : at + 4], "little", signed=True)
+            if is_x86:
+                is_reference = at and word and (body[at - 1] in (0xE8, 0xE9) or body[at - 1] & 0xC7 == 5)
+                distance = word + 4
+            else:  # AArch64's B and BL
+                is_reference = word >> 26 & 0x1F == 5 and word & 0x3FFFFFF
+                distance = ((word & 0x3FFFFFF ^ 0x2000000) - 0x2000000) * 4
+            target = self._by_place.get((symbol.section, symbol.value + at + distance)) if is_reference else None
+            if target is not None:
+                body[at : at + 4] = bytes(4)
+                targets.append(target)
+        return targets

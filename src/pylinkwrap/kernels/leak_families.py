@@ -1,0 +1,54 @@
+"""The symbols that exist only on a device. A profile adds families under `[[device_symbols]]`.
+
+A pattern is a whole name, or a beginning followed by `*`. Profiles may also use `?`, `[...]` and `*` anywhere.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.record import Record
+
+
+class Family(Record):
+    name: str
+    functions: tuple[str, ...]
+    variables: tuple[str, ...] = ()
+
+
+_OPENCL = ("13get_global_idj", "12get_local_idj", "12get_group_idj", "15get_global_sizej", "14get_local_sizej",
+           "14get_num_groupsj", "17get_global_offsetj", "12get_work_dimv", "7barrierj", "9mem_fencej",
+           "18work_group_barrierj")  # fmt: skip
+
+FAMILIES = (
+    Family("Julia's GPU runtime", ("julia.gpu.*", "gpu_report_exception", "gpu_signal_exception")),
+    Family("LLVM's GPU intrinsics", tuple(f"llvm.{gpu}.*" for gpu in ("nvvm", "amdgcn", "r600", "spv", "air", "genx"))),
+    Family("CUDA's libdevice", ("__nv_*",)),
+    Family(
+        "the OpenMP device runtime",
+        tuple(f"__kmpc_{name}" for name in ("target_init", "target_deinit", "parallel_51", "parallel_60", "alloc_shared")),
+    ),
+    Family("ROCm's device libraries", ("__ocml_*", "__ockl_*"), ("__oclc_*",)),
+    Family("SPIR-V's built-ins", (), ("__spirv_BuiltIn*",)),
+    Family("OpenCL's built-ins", tuple("_Z" + name for name in _OPENCL)),
+)
+
+
+class Families:
+    def __init__(self, extra: list[tuple[str, list[str], list[str]]]) -> None:
+        families = [*FAMILIES, *(Family(name, tuple(functions), tuple(data)) for name, functions, data in extra)]
+        self._patterns = [(pattern, each.name, pattern in each.functions)
+                          for each in families for pattern in each.functions + each.variables]  # fmt: skip
+        self.beginnings = tuple(_fixed_beginning(pattern) for pattern, _, _ in self._patterns)
+
+    def find(self, symbol: str) -> tuple[str, bool] | None:
+        """The symbol's family, and whether it is a function."""
+        if symbol.startswith(self.beginnings):
+            from fnmatch import fnmatchcase
+
+            for pattern, family, is_function in self._patterns:
+                if fnmatchcase(symbol, pattern):
+                    return family, is_function
+        return None
+
+
+def _fixed_beginning(pattern: str) -> str:
+    return pattern.partition("*")[0].partition("?")[0].partition("[")[0]

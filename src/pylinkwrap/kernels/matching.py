@@ -1,0 +1,46 @@
+"""The rules that lead from a host name to device symbols. The first rule with candidates decides."""
+
+from __future__ import annotations
+
+from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+BY_OPTION, EXACT, BY_PATH, BY_LAST_SEGMENT = "--kernel", "exact name", "same path", "last path segment"
+
+
+class Match(Record):
+    rule: str
+    candidates: list[str]
+
+
+class SymbolIndex:
+    """Demangles nothing until a name fails to match exactly."""
+
+    def __init__(self, symbols: Collection[str]) -> None:
+        self.symbols = symbols
+        self._tables: tuple[dict[str, list[str]], ...] = ()
+
+    def match(self, entry: HostEntry) -> Match:
+        name = entry.wanted or entry.name
+        found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry.is_kernel)
+        return Match(BY_OPTION, found.candidates) if entry.wanted else found
+
+    def _match_demangled(self, name: str, is_kernel: bool) -> Match:
+        from pylinkwrap.formats.mangling import demangle, parse_name
+
+        if not self._tables:
+            self._tables = ({}, {}, {})
+            for symbol in sorted(self.symbols):
+                for table, key in zip(self._tables, parse_name(symbol), strict=True):
+                    table.setdefault(key, []).append(symbol)
+        by_signature, by_path, by_last = self._tables
+        wanted, is_mangled = parse_name(name), demangle(name) != name
+        if is_mangled or wanted.signature != wanted.last:
+            # A mangled C++ name has parameters, and another overload is not the same function.
+            loosely = [] if is_mangled else by_path.get(wanted.signature, [])
+            return Match(BY_PATH, by_signature.get(wanted.signature) or loosely)
+        return Match(BY_LAST_SEGMENT, by_last.get(name, []) if is_kernel else [])

@@ -1,0 +1,79 @@
+"""The messages about entries that cannot be bound. Each names the entry, its object, and a way out."""
+
+from __future__ import annotations
+
+import difflib
+
+from pylinkwrap.device.images import Image
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.mangling import demangle, describe, is_legacy_rust, parse_name
+from pylinkwrap.kernels.host_entries import HostEntry
+
+_USE_V0 = "legacy Rust names do not tell generic instances apart: compile both sides with -Csymbol-mangling-version=v0"
+_MOST_COMPARED = 2000
+
+
+def _subject(entry: HostEntry) -> str:
+    wanted = f", bound by --kernel to {entry.wanted}," if entry.wanted else ""
+    return f"{entry.label}: {'kernel' if entry.is_kernel else 'global'} {describe(entry.name)}{wanted}"
+
+
+def _listed(symbols: list[str]) -> str:
+    return "".join(f"\n  {describe(symbol)}" for symbol in symbols[:20])
+
+
+def ambiguous(entry: HostEntry, image: Image, candidates: list[str]) -> str:
+    is_generic = len({demangle(each) for each in candidates}) < len(candidates) and any(map(is_legacy_rust, candidates))
+    way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME" + f"; {_USE_V0}" * is_generic
+    return f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{way_out}"
+
+
+def indistinguishable(entry: HostEntry, rivals: list[str]) -> str:
+    return f"{_subject(entry)} is ambiguous; these host entries lead to one device kernel:{_listed(rivals)}\n{_USE_V0}"
+
+
+def named_differently(entry: HostEntry, names: list[str]) -> str:
+    reason = f"the {entry.kind.upper()} runtime takes one name for all images; mangle it alike for every GPU"
+    return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
+
+
+def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
+    if not lacking:
+        return (
+            f"{_subject(entry)} has a host entry, but there is no {entry.kind} device code at all. The object's"
+            " .llvm.offloading section may have been stripped; plain device code is given with --device-input="
+        )
+    targets = ", ".join(str(image.target) for image in lacking)
+    if not everywhere:
+        return f"{_subject(entry)} is missing from the image for {targets}, so it cannot be used there"
+    cause = _cause(entry, lacking[0]) or "compile its device code for that target, or name it with --kernel=HOST=DEVICE"
+    return f"{_subject(entry)} has a host entry but is missing from every device image ({targets}); {cause}" + _nearest(entry, lacking[0])
+
+
+def _cause(entry: HostEntry, image: Image) -> str:
+    name = entry.wanted or entry.name
+    path = parse_name(name).path
+    if any(other == name or path in parse_name(other)[1:] for other in image.contents.not_kernels):
+        return "the function of that name is not a kernel, and has no descriptor"
+    view = image.content.view()
+    if view[:4] == b"\x7fELF" and any(each.name == name and each.section for each in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)):
+        return "the image defines that name, but does not export it as such: it is hidden, local or of another type"
+    for kernel in image.contents.kernels:
+        if parse_name(kernel).path.partition("<")[0] == path.partition("<")[0]:
+            if is_legacy_rust(kernel) or is_legacy_rust(name):
+                return _USE_V0
+    return ""
+
+
+def _nearest(entry: HostEntry, image: Image) -> str:
+    symbols = sorted(image.contents.kernels if entry.is_kernel else image.contents.variables)
+    wanted = parse_name(entry.wanted or entry.name).path
+
+    def likeness(symbol: str) -> float:
+        path = parse_name(symbol).path
+        spellings = (path, path.partition("<")[0].rpartition("::")[2])
+        return max(difflib.SequenceMatcher(None, wanted[:200], each[:200]).ratio() for each in spellings)
+
+    compared = [symbol for symbol in symbols if not symbol.startswith(".offloading.")][:_MOST_COMPARED]
+    nearest = sorted(compared, key=likeness, reverse=True)[:3]
+    return f"\nthe nearest names are:{_listed(nearest)}" if nearest else ""

@@ -1,0 +1,46 @@
+"""`Record`: `typing.NamedTuple` to the type checker, and the same at run time for less.
+
+Importing `typing` or `dataclasses` takes longer than all our own work on a plain link.
+For the same reason modules spell `TYPE_CHECKING = False` instead of importing it.
+"""
+
+from __future__ import annotations
+
+__all__ = ["Record"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NamedTuple as Record
+else:
+    from _operator import itemgetter
+
+    class _Fields(tuple):
+        __slots__ = ()
+
+        def __new__(cls, *values, **named):
+            if named or len(values) != len(cls._fields):
+                rest = cls._fields[len(values) :]
+                if len(values) > len(cls._fields) or not named.keys() <= set(rest):
+                    raise TypeError(f"{cls.__name__} has the fields {cls._fields}")
+                values += tuple([named[name] if name in named else cls._defaults[name] for name in rest])
+            return tuple.__new__(cls, values)
+
+        def _replace(self, **changes):
+            return type(self)(**dict(zip(self._fields, self, strict=True), **changes))
+
+        def __repr__(self):
+            pairs = (f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))
+            return f"{type(self).__name__}({', '.join(pairs)})"
+
+    class _RecordType(type):
+        def __new__(cls, name, bases, namespace):
+            if not bases:
+                return super().__new__(cls, name, bases, namespace)
+            fields = tuple(namespace["__annotations__"])
+            defaults = {field: namespace[field] for field in fields if field in namespace}
+            namespace.update({field: property(itemgetter(at)) for at, field in enumerate(fields)})
+            namespace.update(__slots__=(), _fields=fields, _defaults=defaults)
+            return type(name, (_Fields,), namespace)
+
+    class Record(metaclass=_RecordType):
+        """Base of frozen values with named, annotated fields."""

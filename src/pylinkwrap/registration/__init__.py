@@ -1,0 +1,1 @@
+"""The objects that hand device images to their runtime at start-up."""

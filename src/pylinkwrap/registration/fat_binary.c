@@ -1,0 +1,63 @@
+/* Registers a fat binary and its entries with the HIP runtime, or with CUDA's if FOR_CUDA is defined. */
+#include "registration.h"
+
+#ifdef FOR_CUDA
+#define RUNTIME(name) __cuda##name
+#define PLAN __pylinkwrap_cuda
+#define KIND 2
+#else
+#define RUNTIME(name) __hip##name
+#define PLAN __pylinkwrap_hip
+#define KIND 4
+#endif
+
+typedef const char *string;
+void **RUNTIME(RegisterFatBinary)(void *wrapper);
+void RUNTIME(RegisterFatBinaryEnd)(void **);
+void RUNTIME(UnregisterFatBinary)(void **);
+int RUNTIME(RegisterFunction)(void **, void *, string, string, int limit, void *, void *, void *, void *, void *);
+void RUNTIME(RegisterVar)(void **, void *, string, string, int external, u64 size, int constant, int global);
+void RUNTIME(RegisterManagedVar)(void **, void *pointer, void *initial, string, u64 size, u32 alignment);
+void RUNTIME(RegisterSurface)(void **, void *, string, string, int type, int external);
+void RUNTIME(RegisterTexture)(void **, void *, string, string, int type, int normalized, int external);
+
+enum { VARIABLE, MANAGED, SURFACE, TEXTURE, TYPE_MASK = 7, EXTERNAL = 8, CONSTANT = 16, NORMALIZED = 32 };
+
+extern const struct plan PLAN HIDDEN;
+static void **handle;
+
+static void register_entry(const struct entry *entry, string name) {
+  int type = entry->flags & TYPE_MASK, external = !!(entry->flags & EXTERNAL);
+  if (entry->size == 0)
+    RUNTIME(RegisterFunction)(handle, entry->address, name, name, -1, 0, 0, 0, 0, 0);
+  else if (type == VARIABLE)
+    RUNTIME(RegisterVar)(handle, entry->address, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
+#ifndef LEGACY_ENTRIES /* they do not say where a managed variable's pointer is */
+  else if (type == MANAGED)
+    RUNTIME(RegisterManagedVar)(handle, entry->aux, entry->address, name, entry->size, (u32)entry->data);
+#endif
+#ifndef FOR_CUDA /* CUDA 12 removed surface and texture references */
+  else if (type == SURFACE)
+    RUNTIME(RegisterSurface)(handle, entry->address, name, name, (int)entry->data, external);
+  else if (type == TEXTURE)
+    RUNTIME(RegisterTexture)(handle, entry->address, name, name, (int)entry->data,
+                             !!(entry->flags & NORMALIZED), external);
+#endif
+}
+
+static void unregister_binary(void) { RUNTIME(UnregisterFatBinary)(handle); }
+
+static void register_binary(void) {
+  handle = RUNTIME(RegisterFatBinary)(PLAN.payload);
+  for (const struct entry *each = PLAN.begin; each < PLAN.end; each++) {
+    string name = IS_OF_KIND(each, KIND) ? device_name(&PLAN, 0, each->name) : 0;
+    if (name)
+      register_entry(each, name);
+  }
+#ifdef FOR_CUDA
+  RUNTIME(RegisterFatBinaryEnd)(handle);
+#endif
+  AT_EXIT(unregister_binary);
+}
+
+AT_START(register_binary);

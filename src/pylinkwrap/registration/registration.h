@@ -1,0 +1,94 @@
+/* What the registration code shares. It is freestanding, so it compiles for any host without a sysroot,
+   and it is the same for every link: all that varies is in a `struct plan`, which `data.py` writes. */
+
+typedef __UINT16_TYPE__ u16;
+typedef __UINT32_TYPE__ u32;
+typedef __UINT64_TYPE__ u64;
+
+/* formats/entries.py */
+#ifdef LEGACY_ENTRIES
+struct entry {
+  void *address;
+  const char *name;
+  u64 size;
+  u32 flags, data;
+};
+#define IS_OF_KIND(entry, number) 1
+#else
+struct entry {
+  u64 reserved;
+  u16 version, kind;
+  u32 flags;
+  void *address;
+  const char *name;
+  u64 size, data;
+  void *aux;
+};
+#define IS_OF_KIND(entry, number) ((entry)->kind == (number))
+#endif
+
+/* formats/kernel_table.py */
+struct row {
+  u32 host, device, descriptor, flags;
+};
+struct table {
+  char magic[8];
+  u32 version, size, image_count, reserved;
+  struct {
+    u32 kind, triple, arch, flags, rows, row_count;
+  } images[];
+};
+enum { IMAGE_CHANGES_ENTRIES = 1, ROW_IS_FOREIGN = 2 };
+
+struct plan {
+  struct entry *begin, *end;
+  const struct table *table;
+  u64 first_image, image_count; /* in the table */
+  void *payload;                /* OpenMP: the device images. HIP, CUDA: the fat binary's wrapper. */
+  struct entry *copies;         /* room for `capacity` entries per image, or null if none is needed */
+  u64 capacity;
+};
+
+#ifdef _WIN32
+#define HIDDEN
+int atexit(void (*)(void));
+#define AT_EXIT(function) atexit(function)
+/* The C runtime calls .CRT$XC* in order; users' constructors start at .CRT$XCA00101. */
+#define AT_START(function) \
+  __attribute__((section(".CRT$XCA00100"), used)) static void (*const at_start)(void) = function
+#else
+#define HIDDEN __attribute__((visibility("hidden")))
+/* What atexit does, without its object from libc, which may lack the control-flow notes. */
+extern void *__dso_handle HIDDEN __attribute__((weak));
+int __cxa_atexit(void (*)(void), void *, void *);
+#define AT_EXIT(function) __cxa_atexit(function, 0, &__dso_handle)
+#define AT_START(function) \
+  __attribute__((constructor(101))) static void at_start(void) { function(); }
+#endif
+
+static int compare(const char *left, const char *right) {
+  while (*left && *left == *right)
+    left++, right++;
+  return (unsigned char)*left - (unsigned char)*right;
+}
+
+/* The name by which an image knows a host entry; null if the entry is another object's to register. */
+static const char *device_name(const struct plan *plan, u64 image, const char *host) {
+  const char *base = (const char *)plan->table;
+  image += plan->first_image;
+  if (!host || !(plan->table->images[image].flags & IMAGE_CHANGES_ENTRIES))
+    return host;
+  const struct row *rows = (const struct row *)(base + plan->table->images[image].rows);
+  for (u32 low = 0, high = plan->table->images[image].row_count; low < high;) {
+    u32 middle = low + (high - low) / 2;
+    const struct row *row = &rows[middle];
+    int order = compare(host, base + row->host);
+    if (order == 0)
+      return row->flags & ROW_IS_FOREIGN ? 0 : base[row->device] ? base + row->device : host;
+    if (order < 0)
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return host;
+}

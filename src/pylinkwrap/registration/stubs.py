@@ -1,0 +1,44 @@
+"""`--device-leaks=stub`: hidden definitions of leaked functions, which say what they are and abort."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.registration.platform import Platform, compile_c
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.system.workspace import Workspace
+    from pylinkwrap.toolchain.resolved import Toolchain
+
+_PRELUDE = """\
+#ifdef _WIN32
+#define HIDDEN
+int write(int, const void *, unsigned) __asm__("_write");
+#else
+#define HIDDEN __attribute__((visibility("hidden")))
+long write(int, const void *, unsigned long);
+#endif
+_Noreturn void abort(void);
+#define STUB(number, name, message)        \\
+  HIDDEN void stub##number(void) __asm__(name); \\
+  void stub##number(void) {                \\
+    write(2, message, sizeof message - 1); \\
+    abort();                               \\
+  }
+"""
+
+
+def c_string(text: str) -> str:
+    """A C literal in which nothing is code: all but letters and digits is escaped."""
+    return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
+
+
+def stub_object(symbols: list[str], platform: Platform, toolchain: Toolchain, workspace: Workspace) -> str:
+    lines = [_PRELUDE]
+    for number, symbol in enumerate(symbols):
+        message = f"{symbol} exists only on a device, and host code called it\n"
+        # \1 keeps LLVM from taking a name such as llvm.nvvm.barrier0 for its own intrinsic.
+        lines.append(f"STUB({number}, {c_string(chr(1) * symbol.startswith('llvm.') + symbol)}, {c_string(message)})\n")
+    source, output = workspace.write("stubs.c", [Extent.of_bytes("".join(lines).encode())]), workspace.path("stubs.o")
+    compile_c(toolchain.tool("clang"), platform.compile_flags, source, output, workspace)
+    return output

@@ -1,0 +1,1 @@
+"""What a link can tell about itself when asked."""

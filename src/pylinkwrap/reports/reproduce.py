@@ -1,0 +1,148 @@
+"""`--wrapper-reproduce`: a tar of everything a link reads, which replays on another machine. Format version 1.
+
+    NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker
+    NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
+    NAME/command.txt    the format version, ours, and the command as it was given
+    NAME/root/...       the files, each under its absolute path
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import tarfile
+
+from pylinkwrap import __version__
+from pylinkwrap.cache.store import Cache, remove_quietly
+from pylinkwrap.cmdline import flavor, ld, linkexe, response
+from pylinkwrap.cmdline.invocation import Invocation
+from pylinkwrap.cmdline.line import FILE, LD, LINK
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.inputs.archives import thin_member_paths
+from pylinkwrap.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.system import console
+
+FORMAT = 1
+_LINKERS = {flavor.BFD: "ld.bfd", flavor.GOLD: "ld.gold", flavor.LLD: "ld.lld", flavor.MOLD: "ld.mold"}
+_OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
+_WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
+
+
+class _Mirror:
+    """Collects files, and respells their paths as they are seen from the mirrored working directory."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self.home = self.inside(os.getcwd())
+
+    @staticmethod
+    def inside(path: str) -> str:
+        drive, rest = os.path.splitdrive(os.path.abspath(path))
+        return "root/" + (drive.strip(":\\/") + rest).replace(os.sep, "/").lstrip("/")
+
+    def respell(self, path: str) -> str:
+        if os.path.isfile(path):
+            self.files[self.inside(path)] = path
+        return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
+
+
+def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
+    path = invocation.options.reproduce
+    try:
+        inputs = collect_inputs(invocation, cache)
+    except Exception:  # the fault to report may lie in that very step
+        named = [request.name for request in invocation.line.requests if request.how == FILE]
+        inputs, paths = Inputs([], [], invocation.line.search_dirs, [], invocation.output, False), named
+    else:
+        paths = [each for file in inputs.files for each in (file.path, *thin_member_paths(file.path, file.kind))]
+    mirror = _Mirror()
+    for each in paths:
+        mirror.respell(each)
+    if os.path.exists(path) and any(os.path.samefile(path, each) for each in mirror.files.values()):
+        raise LinkError(f"--wrapper-reproduce={path}: that file is an input of the link")
+    is_link_exe = invocation.line.syntax == LINK
+    words = (_link_exe_words if is_link_exe else _ld_words)(invocation, inputs, mirror)
+    words += [_own_option(each, mirror) for each in invocation.options.spelled if not each.startswith(_OF_THIS_MACHINE)]
+    linker = "lld-link" if is_link_exe else _LINKERS.get(flavor.linker_flavor(invocation, cache), "ld")
+    arguments = os.path.relpath("arguments.rsp", mirror.home).replace(os.sep, "/")
+    command = [f"--linker-path={linker}", f"--link-style={LINK if is_link_exe else LD}", f"@{arguments}"]
+    script = (
+        f'#!/bin/sh\ncd "$(dirname "$0")"/{console.posix_quote(mirror.home)} || exit\n'
+        f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(console.posix_quote, command))} "$@"\n'
+    )
+    record = f"format {FORMAT}\npylinkwrap {__version__}\n{console.shell_line(invocation.argv)}\n"
+    syntax = response.WINDOWS if is_link_exe else response.GNU
+    texts = {"replay.sh": encode(script), "arguments.rsp": response.render(words, syntax), "command.txt": encode(record)}
+    _write_tar(path, texts, mirror)
+
+
+def _ld_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[str]:
+    given, words = invocation.line.words, []
+    left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
+    if any("lto_plugin" in word for word in given):  # gcc's works only under gcc
+        left_out += ["plugin", "plugin-opt"]
+    for name, value, start, end in ld.split_words(given):
+        if not name and value:
+            words.append(mirror.respell(value))
+        elif name in ld.READS_FILE and os.path.isfile(value):
+            words.append(f"--{name}={mirror.respell(value)}")
+        elif name in _WRITES_FILE:
+            words.append(f"--{name}={os.path.basename(value)}")
+        elif name not in left_out and not given[start].startswith(("-flto", "-fno-lto")):
+            words += given[start:end]
+    folders = inputs.search_dirs + [os.path.dirname(file.path) for file in inputs.files if file.searched]
+    # With the mirror as the sysroot, the absolute paths in scripts such as libc.so lead into it.
+    return [f"--sysroot={mirror.respell(invocation.line.sysroot or os.sep)}", *words,
+            *("-L" + mirror.respell(folder) for folder in dict.fromkeys(folders))]  # fmt: skip
+
+
+def _link_exe_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[str]:
+    words = []
+    for name, value in linkexe.split_options(invocation.line.words):
+        if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
+            value = mirror.respell(value)
+        elif name in _WRITES_FILE:
+            value = os.path.basename(value)
+        if name != "libpath":
+            words.append(f"/{name}" + f":{value}" * bool(value) if name else value)
+    return words + [f"/libpath:{mirror.respell(folder)}" for folder in inputs.search_dirs]
+
+
+def _own_option(word: str, mirror: _Mirror) -> str:
+    """A path in one of our options is whatever follows an = and names a file."""
+    for at, character in enumerate(word):
+        rest = word[at + 1 :]
+        if character == "=" and os.path.isfile(rest):
+            for member in thin_member_paths(rest, "archive"):
+                mirror.respell(member)
+            return word[: at + 1] + mirror.respell(rest)
+        if character == "=" and rest.startswith("-L") and os.path.isdir(rest[2:]):
+            for name in os.listdir(rest[2:]):
+                if name.startswith("lib") and name.endswith(".a"):
+                    mirror.respell(os.path.join(rest[2:], name))
+            return word[: at + 1] + "-L" + mirror.respell(rest[2:])
+    return word
+
+
+def _write_tar(path: str, texts: dict[str, bytes], mirror: _Mirror) -> None:
+    top, draft = os.path.splitext(os.path.basename(path))[0].strip(".") or "link", f"{path}.{os.getpid()}.draft"
+
+    def member(name: str, size: int, mode: int = 0o644, kind: bytes = tarfile.REGTYPE) -> tarfile.TarInfo:
+        info = tarfile.TarInfo(f"{top}/{name}")
+        info.size, info.mode, info.type = size, mode, kind
+        return info
+
+    try:
+        with tarfile.open(draft, "w") as archive:
+            for name, text in texts.items():
+                archive.addfile(member(name, len(text), 0o755 if name.endswith(".sh") else 0o644), io.BytesIO(text))
+            archive.addfile(member(mirror.home, 0, 0o755, tarfile.DIRTYPE))
+            for name, source in sorted(mirror.files.items()):
+                with open(source, "rb") as file:
+                    archive.addfile(member(name, os.path.getsize(source)), file)
+        os.replace(draft, path)
+    except OSError as error:
+        raise LinkError(f"{path}: cannot write the reproduce archive: {error.strerror}") from None
+    finally:
+        remove_quietly(draft)

@@ -1,0 +1,16 @@
+"""`--wrapper-time-trace`: the tools that ran, in Chrome's trace event format."""
+
+from __future__ import annotations
+
+import json
+
+
+def write_time_trace(path: str, timings: list[tuple[str, int, float, float]], granularity: int) -> None:
+    origin = min((start for _, _, start, _ in timings), default=0)
+    events = [
+        {"name": tool, "ph": "X", "pid": 1, "tid": thread, "ts": round((start - origin) * 1e6), "dur": duration}
+        for tool, thread, start, end in timings
+        if (duration := round((end - start) * 1e6)) >= granularity
+    ]
+    with open(path, "w", encoding="utf-8") as file:
+        json.dump({"traceEvents": events}, file, indent=1)

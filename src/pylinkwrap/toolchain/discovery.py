@@ -1,0 +1,104 @@
+"""Turning a profile into a `Toolchain` by looking at this machine."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+
+from plumbum import local
+
+from pylinkwrap.record import Record
+from pylinkwrap.system.places import listed_folders, program_in
+from pylinkwrap.system.process import NESTED
+from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
+from pylinkwrap.toolchain.resolved import LEGACY_LLVM, TOOLS, Toolchain, profile_folders
+from pylinkwrap.toolchain.shims import is_ours
+
+DEFAULT_PROFILE = "default"
+
+
+class Discovered(Record):
+    toolchain: Toolchain
+    evidence: list[str]  # files and folders whose change could change the answer
+
+
+def discover(choice: str, legacy: bool) -> Discovered:
+    profiles = available_profiles()
+    if choice or DEFAULT_PROFILE in profiles:
+        candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
+    else:
+        ours = os.listdir(profile_folders()[-1])
+        candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in ours]
+
+    def merit(candidate: Discovered) -> tuple[bool, bool, bool, int, int]:
+        toolchain = candidate.toolchain
+        complete = "lld" in toolchain.tools and "clang" in toolchain.tools
+        usable, fits = toolchain.llvm >= LEGACY_LLVM, (toolchain.llvm == LEGACY_LLVM) == legacy
+        return complete and usable, usable, fits, toolchain.llvm, len(toolchain.name)
+
+    evidence = profile_folders() + listed_folders("PATH") + [path for each in candidates for path in each.evidence]
+    return Discovered(max(candidates, key=merit).toolchain, sorted(set(evidence)))
+
+
+def resolve_profile(path: str) -> Discovered:
+    profile, files = load_profile(path)
+    tools: dict[str, str] = {}
+    for role in TOOLS:
+        # The tools of one LLVM live together, also when only some are linked into PATH.
+        beside = [os.path.dirname(os.path.realpath(tool)) for tool in tools.values()]
+        if found := _find_tool(profile, role, beside):
+            tools[role] = found
+    version = tool_version(tools["lld"]) if "lld" in tools else ""
+    llvm = profile.llvm or _major(version)
+    homes = [os.path.realpath(tools[role]) for role in ("clang", "lld") if role in tools]
+    folders = profile.tools.dirs + [os.path.dirname(home) for home in homes]
+    own_libs = list(dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(f)), "lib") for f in folders))
+    patterns = [os.path.join(glob.escape(folder), f"libLLVM*.so.{llvm}*") for folder in own_libs]
+    llvm_library = next((found for pattern in patterns for found in sorted(glob.glob(pattern))), "")
+    resources = [os.path.join(folder, "clang", str(llvm), "lib") for folder in own_libs]
+    toolchain = Toolchain(
+        name=os.path.splitext(os.path.basename(path))[0],
+        profile=path,
+        llvm=llvm,
+        version=version,
+        tools=tools,
+        llvm_library=llvm_library,
+        runtime_dirs=profile.libraries.runtime_dirs + own_libs,
+        device_dirs=profile.libraries.device_dirs + own_libs + resources,
+        cuda_path=profile.cuda.path or "",
+        cuda_tools=profile.cuda.model_dump(exclude={"path"}, exclude_none=True),
+        device_symbols=[(each.family, each.functions, each.variables) for each in profile.device_symbols],
+    )
+    named = profile.tools.model_dump(exclude={"dirs"}, exclude_none=True).values()
+    return Discovered(toolchain, [*files, *folders, *named, *tools.values(), llvm_library])
+
+
+def _find_tool(profile: Profile, role: str, beside: list[str]) -> str:
+    named: str | None = getattr(profile.tools, role)
+    if named:
+        return program_in(*os.path.split(named))
+    program, search_path = TOOLS[role].program, listed_folders("PATH")
+    certain = [program_in(folder, program) for folder in profile.tools.dirs]
+    certain += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path if profile.llvm]
+    for path in certain:
+        if path and not is_ours(path):
+            return path
+    for path in (program_in(folder, program) for folder in beside + search_path):
+        if path and not is_ours(path) and profile.llvm in (None, _major(tool_version(path))):
+            return path
+    return ""
+
+
+def tool_version(path: str) -> str:
+    """The line of `--version` that has the number, or the empty string."""
+    try:
+        _, out, _ = local[path]["--version"].with_env(**{NESTED: "1"}).run(retcode=None)
+    except OSError:
+        return ""
+    return next((line.strip() for line in str(out).splitlines() if re.search(r"\d+\.\d+", line)), "")
+
+
+def _major(version: str) -> int:
+    found = re.search(r"(\d+)\.\d+", version)
+    return int(found[1]) if found else 0

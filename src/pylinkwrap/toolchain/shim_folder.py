@@ -1,0 +1,79 @@
+"""The folder that compilers are given with -B: this installation under every name they look for."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pylinkwrap.cache.keys import digest
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.system.console import posix_quote
+from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
+from pylinkwrap.toolchain.shims import MARKER
+
+_NAMES = ("clang-linker-wrapper", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ld.wild", "ld.pylinkwrap", "lld-link")
+_MAX_SHEBANG = 127
+
+
+def install_shims(folder: str = "") -> str:
+    """Create or refresh the folder. Its default path depends only on where we are installed."""
+    installation = digest(Extent.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
+    folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
+    suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
+    names = [name + suffix for name in sorted({*_NAMES, *_installed_linkers()})]
+    try:
+        os.makedirs(folder, exist_ok=True)
+        present = os.listdir(folder)
+        if present and not os.path.exists(os.path.join(folder, MARKER)):
+            raise LinkError(f"{folder}: shims need a folder of their own, and this one is not empty")
+        if not present:
+            open(os.path.join(folder, MARKER), "ab").close()
+        for name in names:
+            _write_program(os.path.join(folder, name), content)
+    except OSError as error:
+        raise LinkError(f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR") from None
+    return folder
+
+
+def _installed_linkers() -> list[str]:
+    """Such as ld.lld-22, which -fuse-ld=lld-22 asks for."""
+    names = (name for folder in filter(os.path.isdir, listed_folders("PATH")) for name in os.listdir(folder))
+    return [name.removesuffix(".exe") for name in names if name.startswith(("ld.", "lld-link-")) and name != "ld.so"]
+
+
+def _script() -> bytes:
+    """Python without `site` starts faster, so the script carries the search path that `site` gave us."""
+    own_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
+    folders = [each for each in sys.path[0 if sys.flags.safe_path else 1 :] if os.path.isabs(each) and each != own_folder]
+    path = list(dict.fromkeys([*folders, os.path.dirname(PACKAGE)]))
+    start = f"#!{sys.executable} -IS\n"
+    if len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
+        # To sh the second line is a command; to Python it is the start of a string.
+        start = f'#!/bin/sh\n""":"; exec {posix_quote(sys.executable)} -IS "$0" "$@"\n"""\n'
+    return os.fsencode(f"{start}import sys\nsys.path[:] = {path!a}\nfrom pylinkwrap.main import main\nmain()\n")
+
+
+def _windows_launcher() -> bytes:
+    """The program that pip made for us runs our entry point under whatever name it is copied to."""
+    import sysconfig
+
+    folders = [os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "nt_user")]
+    for path in (os.path.join(folder, "pylinkwrap.exe") for folder in folders if os.path.isabs(folder)):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read()
+    raise LinkError("pylinkwrap.exe was not found; on Windows, shims need an installation made by pip")
+
+
+def _write_program(path: str, content: bytes) -> None:
+    """Builds call `pylinkwrap shims` in parallel, while other links run these files."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.read() == content:
+                return
+    draft = f"{path}.{os.getpid()}.draft"
+    with open(draft, "wb") as file:
+        file.write(content)
+    os.chmod(draft, 0o755)
+    os.replace(draft, path)
