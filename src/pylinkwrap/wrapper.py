@@ -27,7 +27,9 @@ def run_as_linker(argv: list[str]) -> None:
         return print(usage())
     keeps = options.save_temps or options.dry_run or options.prepare_only
     kept_in = _temps_folder(invocation.output) if keeps else ""
-    with Workspace(cache, kept_in=kept_in, verbose=options.verbose or options.save_temps, dry_run=options.dry_run) as workspace:
+    with Workspace(
+        cache, kept_in=kept_in, verbose=options.verbose or options.save_temps, dry_run=options.dry_run
+    ) as workspace:
         if invocation.line.only_asks or os.environ.get(process.NESTED):
             return pass_through(invocation, workspace)
         try:
@@ -68,7 +70,9 @@ def _link_offloading(invocation: Invocation, inputs: Inputs, workspace: Workspac
     from pylinkwrap.link import link  # a plain link does not pay for importing the pipeline
 
     if workspace.dry_run:
-        workspace.show(_preparation(invocation), f"extracts the device code and writes the registration in {workspace.kept_in}")
+        workspace.show(
+            _preparation(invocation), f"extracts the device code and writes the registration in {workspace.kept_in}"
+        )
     try:
         link(invocation, inputs, workspace)
     except DeviceLinkFailed as failure:
@@ -86,7 +90,9 @@ def _temps_folder(output: str) -> str:
 
 def _preparation(invocation: Invocation) -> list[str]:
     """The command that does what no other tool's command could."""
-    ours = [word for word in invocation.options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")]
+    ours = [
+        word for word in invocation.options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")
+    ]
     given = [word for each in invocation.arguments for word in ([each.given] if each.reusable else each.words)]
     return [invocation.argv[0], *given, *ours, "--wrapper-prepare"]
 
@@ -96,7 +102,13 @@ def _let_clang_call_us(invocation: Invocation, workspace: Workspace) -> None:
     from pylinkwrap.toolchain.shim_folder import install_shims
 
     ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
-    words = ["-B" + install_shims(), *all_words(invocation.arguments), *(w for each in ours for w in ("-Xlinker", each))]
-    argv = invocation._replace(arguments=[Argument("", words, False)]).command(Additions(), lambda: workspace.scratch("cc.rsp"))
+    words = [
+        "-B" + install_shims(),
+        *all_words(invocation.arguments),
+        *(w for each in ours for w in ("-Xlinker", each)),
+    ]
+    argv = invocation._replace(arguments=[Argument("", words, False)]).command(
+        Additions(), lambda: workspace.scratch("cc.rsp")
+    )
     if status := process.run(argv, capture=False, variables={process.NESTED: ""}).exit_status:
         raise ToolFailed("", status)

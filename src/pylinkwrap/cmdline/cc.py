@@ -62,7 +62,7 @@ def read(driver: str, words: list[str]) -> HostLine:
         chosen = [word.removeprefix("-fuse-ld=") for word in linker_words if word.startswith("-fuse-ld=")]
         linker = f"ld.{chosen[-1]}" if chosen else ""
     is_link_exe = any(word.startswith("-out:") for word in command)
-    host = (linkexe if is_link_exe else ld).read(linker, linker_words)
+    host = (linkexe.read if is_link_exe else ld.read)(linker, linker_words)
     if "mingw" in command[0]:
         host = host._replace(container=COFF)
     return host

@@ -43,7 +43,9 @@ def builtin_search_dirs(invocation: Invocation, cache: Cache) -> list[str]:
         emulation = [word for pair in zip(line.words, line.words[1:], strict=False) if pair[0] == "-m" for word in pair]
         commands = script.read_script(_ask(invocation, [*emulation, "--verbose"], cache).partition("=====")[2])
         return [command.name for command in commands if command.action == script.SEARCH_DIR]
-    attempts = _ask(invocation, ["--verbose", "-l" + _NO_SUCH_LIBRARY, "-o", os.devnull], cache).split("Attempt to open ")
+    attempts = _ask(invocation, ["--verbose", "-l" + _NO_SUCH_LIBRARY, "-o", os.devnull], cache).split(
+        "Attempt to open "
+    )
     ending = f"/lib{_NO_SUCH_LIBRARY}.a failed"
     return ["=" + text.partition(ending)[0][1:] for text in attempts if ending in text and text.startswith("//")]
 

@@ -36,7 +36,9 @@ def find_real_linker(wanted: str, style: str, words: list[str], toolchain: str, 
             # coreutils has a `link` too
             if found and not is_ours(found) and (name != "link" or program_in(folder, "lib")):
                 return found
-        if name in _TOOLCHAIN_ROLES and (found := load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")):
+        if name in _TOOLCHAIN_ROLES and (
+            found := load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")
+        ):
             return found
     raise LinkError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
 

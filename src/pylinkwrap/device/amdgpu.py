@@ -12,6 +12,7 @@ from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, cut
 from pylinkwrap.formats.entries import HIP, OPENMP
+from pylinkwrap.formats.identify import is_elf
 
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = b"{ global: *.kd; };\n"
@@ -27,7 +28,9 @@ def link_image(link: DeviceLink) -> Outcome:
     linker = linker_flags(link, device_search_dirs(link), static=True)
     arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
     if linker.has_version_script:
-        script = Extracted(f"{link.name}-descriptors.map", Extent.of_bytes(_EXPORT_DESCRIPTORS), "descriptors", "--version-script=")
+        script = Extracted(
+            f"{link.name}-descriptors.map", Extent.of_bytes(_EXPORT_DESCRIPTORS), "descriptors", "--version-script="
+        )
         arguments += [script, "--undefined-version"]
     if any(file.searched for file in linker.libraries):
         arguments.append("-Bstatic")
@@ -37,7 +40,7 @@ def link_image(link: DeviceLink) -> Outcome:
 def read_image(image: memoryview, target: Target) -> Contents:
     file = elf.ElfFile(image)
     metadata = read_metadata(file)
-    exported = [each for each in file.symbol_table(elf.SHT_DYNSYM) if each.section]
+    exported = [each for each in file.symbol_table() if each.section and each.binding != elf.STB_LOCAL]
     functions = {each.name: each for each in exported if each.type == elf.STT_FUNC}
     objects = {each.name: each for each in exported if each.type != elf.STT_FUNC}
     kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in objects}
@@ -49,19 +52,19 @@ def read_image(image: memoryview, target: Target) -> Contents:
                 f"kernel {_describe(note.name)} has no exported descriptor {note.descriptor}; the kernel is probably"
                 " hidden or local, or a version script hides the descriptor by name"
             )
-        elif not _points_at_code(file, objects[note.descriptor], functions.get(note.name)):
+        elif file.type != elf.ET_REL and not _points_at_code(file, objects[note.descriptor], functions.get(note.name)):
             faults.append(f"the descriptor {note.descriptor} is damaged: it does not lead to its kernel's code")
     for name, symbol in objects.items():
         if name.endswith(DESCRIPTOR_SUFFIX) and name not in described and symbol.size == DESCRIPTOR_SIZE:
             faults.append(f"the descriptor {name} is not listed in the metadata note, so its kernel cannot be launched")
-    kernel_at = {functions[name].value: name for name in kernels if name in functions}
+    kernel_at = {(functions[name].section, functions[name].value): name for name in kernels if name in functions}
     noted = {note.name for note in metadata.kernels}
     for name, symbol in functions.items():
-        if name not in noted and symbol.value in kernel_at:
+        if name not in noted and (symbol.section, symbol.value) in kernel_at:
             faults.append(
                 f"kernel {_describe(name)} has no descriptor {name}{DESCRIPTOR_SUFFIX}: it is only an alias of"
-                f" {_describe(kernel_at[symbol.value])}. Identical kernels were probably merged; with rustc, pass"
-                " -Zmerge-functions=disabled"
+                f" {_describe(kernel_at[symbol.section, symbol.value])}. Identical kernels were probably merged;"
+                " with rustc, pass -Zmerge-functions=disabled"
             )
     variables, others = frozenset(objects.keys() - descriptors), frozenset(functions.keys() - kernels.keys())
     return Contents(kernels, variables, others, tuple(faults), tuple(metadata.kernels))
@@ -91,7 +94,7 @@ def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfS
 
 def processor_of(content: Extent) -> str:
     view = content.view()
-    if view[:4] == b"\x7fELF":
+    if is_elf(view):
         metadata = read_metadata(elf.ElfFile(view))
         return next(iter(metadata.target_ids), metadata.processor.replace("none", ""))
     from pylinkwrap.formats.bitcode import Bitcode

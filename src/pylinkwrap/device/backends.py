@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.identify import is_bitcode
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -30,12 +31,13 @@ class Contents(Record):
     not_kernels: frozenset[str] = frozenset()  # functions that cannot be launched
     faults: tuple[str, ...] = ()
     notes: tuple[KernelNote, ...] = ()
+    marks_kernels: bool = True  # false where any function can be launched
 
 
 class Backend(Record):
     kinds: tuple[str, ...]  # the offload kinds that can run it
     link: Callable[[DeviceLink], Outcome]
-    read: Callable[[memoryview, Target], Contents]
+    read: Callable[[memoryview, Target], Contents]  # of an image, or of an object that is not linked yet
     processor_of: Callable[[Extent], str]  # of plain code that came without one
 
 
@@ -49,11 +51,13 @@ def backend_for(target: Target, label: str = "") -> Backend:
 
 
 def read_contents(image: memoryview, target: Target) -> Contents:
-    if image[:2] != b"BC":
+    if not is_bitcode(image):
         return backend_for(target).read(image, target)
     from pylinkwrap.formats.bitcode import Bitcode
 
     module = Bitcode(image)
     defined = [symbol for symbol in module.symbols() if symbol.defined]
-    kernels = module.kernels() or [symbol.name for symbol in defined if symbol.function]
-    return Contents(dict.fromkeys(kernels, ""), frozenset(symbol.name for symbol in defined if not symbol.function))
+    marked = module.kernels()
+    kernels = dict.fromkeys(marked or [symbol.name for symbol in defined if symbol.function], "")
+    variables = frozenset(symbol.name for symbol in defined if not symbol.function)
+    return Contents(kernels, variables, marks_kernels=bool(marked))

@@ -14,7 +14,7 @@ from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.device.backends import Backend, Contents
 from pylinkwrap.device.flags import compiler_flags, files_read, linker_flags
 from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Located, Outcome
-from pylinkwrap.device.lld import code_arguments, run_lld
+from pylinkwrap.device.lld import code_arguments, on_offer, run_lld
 from pylinkwrap.device.target import Target
 from pylinkwrap.device.undefined import undefined_names
 from pylinkwrap.errors import DeviceLinkFailed, FormatError
@@ -61,7 +61,9 @@ def _attempt(link: DeviceLink, files: list[InputFile], extra: list[Argument]) ->
         name = os.path.basename(file.path)
         tied = file.path if file.kind == identify.SHARED and not _has_soname(file.path) else ""
         arguments.append("-l:" + name if file in by_name and tied else Located(_as_operand(file.path), tied))
-    folders = dict.fromkeys(os.path.dirname(file.path) for file in by_name if "-l:" + os.path.basename(file.path) in arguments)
+    folders = dict.fromkeys(
+        os.path.dirname(file.path) for file in by_name if "-l:" + os.path.basename(file.path) in arguments
+    )
     arguments += [*(Located("-L" + folder) for folder in folders), *extra, *map(Located, end)]
     linker = linker_flags(link, link.inputs.search_dirs + link.toolchain.runtime_dirs, static=False)
     compiler = compiler_flags(link)
@@ -107,7 +109,7 @@ def is_offloading_library(path: str) -> bool:
         library = elf.ElfFile(read_file(path))
     except FormatError:
         return True
-    return library.mentions(b".llvm.offloading") or library.mentions(b"_entries\0") and library.mentions(b"offload")
+    return library.mentions(b".llvm.offloading") or (library.mentions(b"_entries\0") and library.mentions(b"offload"))
 
 
 def _has_soname(path: str) -> bool:
@@ -123,7 +125,7 @@ def _host_only_members(link: DeviceLink) -> list[Argument]:
     mixed = [file for file in _host_files(link) if file.path in {place.archive for place in fat}]
     places = [place for _, place, _ in readable_objects(mixed) if place not in fat]
     members = [Extracted(f"{link.name}-host{at}.o", place.extent, place.label) for at, place in enumerate(places)]
-    return ["--start-lib", *members, "--end-lib"] if members else []
+    return on_offer(members)
 
 
 def _system_files(link: DeviceLink) -> list[InputFile]:
@@ -149,10 +151,15 @@ def _system_files(link: DeviceLink) -> list[InputFile]:
 
 def read_image(image: memoryview, target: Target) -> Contents:
     file = elf.ElfFile(image)
-    exported = [each for each in file.symbol_table(elf.SHT_DYNSYM) if each.section and each.binding != elf.STB_LOCAL]
+    exported = [each for each in file.symbol_table() if each.section and each.binding != elf.STB_LOCAL]
     kernels = {each.name: "" for each in exported if each.type != elf.STT_OBJECT}
     faults = (f"the image is code for {file.machine}",) * (file.machine != target.machine)
-    return Contents(kernels, frozenset(each.name for each in exported if each.type != elf.STT_FUNC), faults=faults)
+    return Contents(
+        kernels,
+        frozenset(each.name for each in exported if each.type != elf.STT_FUNC),
+        faults=faults,
+        marks_kernels=False,
+    )
 
 
 BACKEND = Backend((OPENMP,), link_image, read_image, lambda content: "")

@@ -38,7 +38,9 @@ class Image(Record):
 def link_images(
     plans: list[Plan], invocation: Invocation, inputs: Inputs, toolchain: Toolchain, workspace: Workspace
 ) -> list[Image]:
-    links = [DeviceLink(plan, _file_name(plan.target, plans), invocation, inputs, toolchain, workspace) for plan in plans]
+    links = [
+        DeviceLink(plan, _file_name(plan.target, plans), invocation, inputs, toolchain, workspace) for plan in plans
+    ]
     pending = [plan.target.arch or plan.target.triple for plan in plans]
 
     def task(link: DeviceLink) -> Callable[[], Outcome]:
@@ -110,7 +112,9 @@ def _link_one(link: DeviceLink) -> Outcome:
 def _image(link: DeviceLink, outcome: Outcome) -> Image:
     plan, workspace = link.plan, link.workspace
     try:
-        contents = Contents({}, frozenset()) if workspace.dry_run else read_contents(outcome.content.view(), plan.target)
+        contents = (
+            Contents({}, frozenset()) if workspace.dry_run else read_contents(outcome.content.view(), plan.target)
+        )
     except FormatError as error:
         raise LinkError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
     return Image(plan.target, plan.kinds, outcome.content, contents, outcome.cached, link.name + ".img")

@@ -9,6 +9,7 @@ from pylinkwrap.device.flags import CompilerFlags, LinkerFlags
 from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Job, Located, Outcome, Output, run_job
 from pylinkwrap.errors import DeviceLinkFailed
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.identify import is_bitcode
 
 
 def device_search_dirs(link: DeviceLink) -> list[str]:
@@ -21,7 +22,11 @@ def device_search_dirs(link: DeviceLink) -> list[str]:
 
 def code_arguments(link: DeviceLink) -> list[Argument]:
     lazy = link.extracted(link.plan.lazy, "lazy")
-    return [*link.extracted(link.plan.taken), *(["--start-lib", *lazy, "--end-lib"] if lazy else [])]
+    return [*link.extracted(link.plan.taken), *on_offer(lazy)]
+
+
+def on_offer(objects: list[Extracted]) -> list[Argument]:
+    return ["--start-lib", *objects, "--end-lib"] if objects else []
 
 
 def run_lld(
@@ -36,7 +41,9 @@ def run_lld(
     target = link.plan.target
     arguments = [*arguments, *_from_host(link), *["--lto-emit-llvm"] * link.invocation.options.embed_bitcode]
     if compiler.needs_clang:
-        return run_job(_clang_job(link, compiler, [*arguments, *linker.arguments], clang_options), link.toolchain, link.workspace)
+        return run_job(
+            _clang_job(link, compiler, [*arguments, *linker.arguments], clang_options), link.toolchain, link.workspace
+        )
     lto = [f"-plugin-opt=mcpu={target.processor}"] * bool(target.processor)
     if target.features:
         lto.append("-plugin-opt=-mattr=" + ",".join(feature[-1] + feature[:-1] for feature in target.features))
@@ -72,7 +79,7 @@ def _clang_job(link: DeviceLink, compiler: CompilerFlags, arguments: list[Argume
 
 def _has_thin_lto(link: DeviceLink) -> bool:
     first = link.plan.taken[0].content.view()
-    if first[:2] != b"BC":
+    if not is_bitcode(first):
         return False
     from pylinkwrap.formats.bitcode import Bitcode
 

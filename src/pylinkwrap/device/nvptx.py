@@ -16,6 +16,7 @@ from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.entries import CUDA, OPENMP
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import ptx_kernels, ptx_symbols
 from pylinkwrap.inputs.archives import file_machine
 from pylinkwrap.toolchain.cuda import find_cuda_tool
@@ -97,16 +98,21 @@ def _resolve(code: list[DeviceCode]) -> list[DeviceCode]:
 
 
 def _split_options(options: list[str]) -> tuple[list[str], list[str]]:
-    for_lto, for_nvlink = [], []
+    for_lto: list[str] = []
+    for_nvlink: list[str] = []
     for previous, option in zip(["", *options], options, strict=False):
         if "whole-archive" not in option:
             (for_lto if option.startswith(_LTO_OPTIONS) or previous == "-mllvm" else for_nvlink).append(option)
     return for_lto, for_nvlink
 
 
-def _run_lto(link: DeviceLink, compiler: CompilerFlags, bitcode: list[Extracted], cubins: list[Extracted], options: list[str]) -> Outcome:
+def _run_lto(
+    link: DeviceLink, compiler: CompilerFlags, bitcode: list[Extracted], cubins: list[Extracted], options: list[str]
+) -> Outcome:
     """The cubins only tell LTO which symbols have to stay."""
-    features = ",".join(value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features"))
+    features = ",".join(
+        value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features")
+    )
     version = max(map(int, re.findall(r"\+ptx(\d+)", features)), default=0)
     emit = "--lto-emit-llvm" if link.invocation.options.embed_bitcode else "--lto-emit-asm"
     arguments: list[Argument] = ["-arch", link.plan.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
@@ -119,7 +125,11 @@ def _run_lto(link: DeviceLink, compiler: CompilerFlags, bitcode: list[Extracted]
 
 
 def _run_ptxas(link: DeviceLink, compiler: CompilerFlags, ptx: Extracted) -> Outcome:
-    level = ["-g"] if compiler.debug and compiler.level == "0" else [f"-O{compiler.level or 3}", *["-lineinfo"] * compiler.debug]
+    level = (
+        ["-g"]
+        if compiler.debug and compiler.level == "0"
+        else [f"-O{compiler.level or 3}", *["-lineinfo"] * compiler.debug]
+    )
     arguments: list[Argument] = ["-m64", "-c", "-arch", link.plan.target.processor, *level, *compiler.for_ptxas]
     job = link.job(_tool("ptxas", link, compiler), [*arguments, ptx, "-o", Output()])
     return run_job(job._replace(output=ptx.name + _CUBIN), link.toolchain, link.workspace)
@@ -136,7 +146,7 @@ def _through_clang(link: DeviceLink, compiler: CompilerFlags, code: list[Extract
 
 
 def read_image(image: memoryview, target: Target) -> Contents:
-    if image[:4] != b"\x7fELF":
+    if not is_elf(image):
         variables = frozenset(each.name for each in ptx_symbols(image) if each.defined and not each.function)
         return Contents(dict.fromkeys(ptx_kernels(image), ""), variables)
     defined = [each for each in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if each.section]

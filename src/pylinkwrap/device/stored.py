@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.device.backends import BACKENDS, Contents, read_contents
-from pylinkwrap.device.code import DeviceCode
 from pylinkwrap.device.images import Image
 from pylinkwrap.device.target import parse_target
 from pylinkwrap.formats import bundle, fatbin, offload
@@ -28,31 +27,5 @@ def stored_images(sections_named: Callable[[str], list[memoryview]]) -> list[lis
 
 def _image(stored: offload.OffloadImage) -> Image:
     target, content = parse_target(stored.triple, stored.arch), Extent.of_bytes(bytes(stored.content))
-    if target.machine not in BACKENDS:
-        contents = Contents({}, frozenset())
-    elif is_relocatable(content):
-        contents = _unlinked_contents(DeviceCode("the device object", target, "", content, False))
-    else:
-        contents = read_contents(stored.content, target)
+    contents = read_contents(stored.content, target) if target.machine in BACKENDS else Contents({}, frozenset())
     return Image(target, (stored.kind or OPENMP,), content, contents)
-
-
-def is_relocatable(content: Extent) -> bool:
-    head = bytes(content.view()[:18])
-    return head.startswith(b"\x7fELF") and head[16:] == b"\1\0"
-
-
-def _unlinked_contents(code: DeviceCode) -> Contents:
-    if code.target.machine == "nvptx64":
-        return read_contents(code.content.view(), code.target)
-    defined = [symbol for symbol in code.symbols() if symbol.defined]
-    variables = frozenset(symbol.name for symbol in defined if not symbol.function)
-    kernels = {symbol.name: "" for symbol in defined if symbol.function}
-    if code.target.machine != "amdgcn":
-        return Contents(kernels, variables)
-    from pylinkwrap.formats.amdgpu_metadata import read_metadata
-    from pylinkwrap.formats.elf import ElfFile
-
-    notes = tuple(read_metadata(ElfFile(code.content.view())).kernels)
-    kernels = {note.name: note.descriptor for note in notes}
-    return Contents(kernels, variables - set(kernels.values()), notes=notes)

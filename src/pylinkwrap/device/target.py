@@ -66,4 +66,8 @@ def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
 
 def _is_triple(text: str) -> bool:
     named = parse_target(text)
-    return not text or named.machine in _GPU_TRIPLES or (text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1))
+    return (
+        not text
+        or named.machine in _GPU_TRIPLES
+        or (text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1))
+    )

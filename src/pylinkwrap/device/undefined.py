@@ -35,9 +35,9 @@ def explain_undefined(output: str, link: DeviceLink) -> list[str]:
             if not symbol.defined and (symbol.name in names or demangle(symbol.name) in names):
                 users.setdefault(symbol.name, []).append(code.label)
     notes = []
-    for symbol, labels in users.items():
+    for name, labels in users.items():
         who = ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
-        notes.append(f"{demangle(symbol)} is used by the device code of {who}; {_way_out(symbol, link)}")
+        notes.append(f"{demangle(name)} is used by the device code of {who}; {_way_out(name, link)}")
     return notes
 
 
@@ -48,7 +48,7 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
         for file in link.inputs.files:
             library = identify.open_object(read_file(file.path)) if file.kind == identify.SHARED else None
             if library and library.defines(symbol):
-                return f"{file.path} has only its host copy. Device code cannot call into a shared library: link it statically"
+                return f"{file.path} has only its host copy, and device code is not shared: link it statically"
         for _, place, reader in readable_objects(link.inputs.files):
             if reader.defines(symbol):
                 return f"{place.label} defines it only for the host. Compile it for {link.plan.target} too"

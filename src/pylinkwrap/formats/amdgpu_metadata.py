@@ -57,7 +57,9 @@ def read_metadata(image: ElfFile) -> Metadata:
                 target_ids.append(note["amdhsa.target"].split("-", 4)[4])
             for kernel in note.get("amdhsa.kernels", ()):
                 keys = (".vgpr_count", ".sgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
-                kernels.append(KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), *(int(kernel[k]) for k in keys)))
+                kernels.append(
+                    KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), *(int(kernel[k]) for k in keys))
+                )
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException):
             raise FormatError("the AMDGPU metadata note is damaged") from None
     number = image.flags & 0xFF

@@ -29,7 +29,7 @@ class Member(Record):
 
 
 def is_thin(view: memoryview) -> bool:
-    return view[:8] == b"!<thin>\n"
+    return bytes(view[:8]) == b"!<thin>\n"
 
 
 def read_members(view: memoryview) -> Iterator[Member]:

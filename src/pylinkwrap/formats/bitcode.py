@@ -21,6 +21,7 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import cut, decode, unpack
 from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
 
@@ -113,7 +114,7 @@ class Bitcode(ObjectFile):
     is_bitcode = True
 
     def __init__(self, view: memoryview) -> None:
-        if view[:2] != b"BC":
+        if bytes(view[:2]) != b"BC":
             offset, size = unpack(_PAIR, view, 8, "the bitcode wrapper")
             view = cut(view, offset, size, "the wrapped bitcode")
         self._blocks = list(top_level_blocks(view))
@@ -177,7 +178,7 @@ class Bitcode(ObjectFile):
                 found.append(Embedded(None, memoryview(data)))
         return found
 
-    def entries(self) -> list[entries.Entry]:
+    def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
         for section, initializer, values in self._variables():
             section = section.partition("$")[0]
@@ -190,7 +191,7 @@ class Bitcode(ObjectFile):
             if name is not None:
                 kind = entries.kind_of(section, values.integer(fields[2]))
                 size, flags = values.integer(fields[size_at]), values.integer(fields[3])
-                found.append(entries.Entry(name, kind, size, flags, section, legacy))
+                found.append(Entry(name, kind, size, flags, section, legacy))
         return found
 
     def _name(self, row: Row) -> str:

@@ -52,7 +52,7 @@ def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     bundles = []
     start = offload.skip_zeros(section, 0)
     while start < len(section):
-        if section[start : start + 4] == COMPRESSED_MAGIC:
+        if bytes(section[start : start + 4]) == COMPRESSED_MAGIC:
             plain, size = _decompress(section[start:])
             images, _ = _read_bundle(memoryview(plain))
         else:

@@ -19,6 +19,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import c_string, cut, decode, table_string, unpack
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
 
@@ -48,7 +49,7 @@ class Section(Record):
 class CoffFile(ObjectFile):
     def __init__(self, view: memoryview) -> None:
         self.view = view
-        if view[:2] == b"\0\0":
+        if bytes(view[:2]) == b"\0\0":
             self._machine, count, table, symbols = unpack(_BIG_HEADER, view, 0, "the COFF header")
             start, self._layout = _BIG_HEADER.size, _BIG_SYMBOL
         else:
@@ -119,7 +120,7 @@ class CoffFile(ObjectFile):
                 found.append(Symbol(name.rstrip("\0"), bool(section or value or weak), weak, kind == 0x20))
         return found
 
-    def entries(self) -> list[entries.Entry]:
+    def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
         for section in self.sections:
             name, _, order = section.name.partition("$")
@@ -127,7 +128,7 @@ class CoffFile(ObjectFile):
                 found += self._entries_in(name, section)
         return found
 
-    def _entries_in(self, name: str, section: Section) -> list[entries.Entry]:
+    def _entries_in(self, name: str, section: Section) -> list[Entry]:
         start, count = section.relocation_offset, section.relocation_count
         if section.flags & MANY_RELOCATIONS:
             count = unpack(RELOCATION, self.view, start, "the relocation count")[0] - 1

@@ -1,8 +1,8 @@
 """ELF's compact relocations (`clang -Wa,--crel`), a stream of LEB128 numbers.
 
-    header  count * 8 + (has addends) * 4 + shift of the offsets
-    each    offset delta above 3 flag bits (2 without addends), then for each flag that is set
-            the signed change of the symbol, the type, the addend
+header  count * 8 + (has addends) * 4 + shift of the offsets
+each    offset delta above 3 flag bits (2 without addends), then for each flag that is set
+        the signed change of the symbol, the type, the addend
 """
 
 from __future__ import annotations

@@ -17,6 +17,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import align, c_string, cut, table_string, unpack
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
 
@@ -218,14 +219,14 @@ class ElfFile(ObjectFile):
             return read_crel(self.content(table))
         return RELA.iter_unpack(self._rows(table, RELA))
 
-    def entries(self) -> list[entries.Entry]:
+    def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
         for section in self.sections:
-            if section.name in entries.SECTIONS and section.size:
+            if section.size and (section.name in entries.SECTIONS or (sealed and entries.holds_entries(section.name))):
                 found += self._entries_in(section)
         return found
 
-    def _entries_in(self, section: Section) -> list[entries.Entry]:
+    def _entries_in(self, section: Section) -> list[Entry]:
         pointers = {offset: (symbol, addend) for offset, _, symbol, addend in self.relocations(section)}
         table = self._symbol_section(SHT_SYMTAB)
         symbols = self.content(table) if table else self.view[:0]

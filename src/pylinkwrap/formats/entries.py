@@ -53,6 +53,10 @@ class Entry(Record):
         return not self.flags & (_OPENMP_REQUIRES if self.kind == OPENMP else _GPU_EXTERN)
 
 
+def holds_entries(section: str) -> bool:
+    return section.startswith(tuple(SECTIONS))
+
+
 def kind_of(section: str, number: int) -> str:
     """An entry's kind; a relocatable link adds a suffix to the section's name."""
     for name, kind in KIND_SECTIONS.items():

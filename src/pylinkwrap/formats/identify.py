@@ -1,11 +1,11 @@
 """Telling files apart by their first bytes, as linkers do.
 
-    7F "ELF"                 ELF
-    "!<arch>\\n" "!<thin>\\n"  archive
-    "BC" C0 DE, DE C0 17 0B  LLVM bitcode, bare or wrapped
-    10 FF 10 AD              offload binary
-    u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
-    "MZ"                     PE image
+7F "ELF"                 ELF
+"!<arch>\\n" "!<thin>\\n"  archive
+"BC" C0 DE, DE C0 17 0B  LLVM bitcode, bare or wrapped
+10 FF 10 AD              offload binary
+u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
+"MZ"                     PE image
 """
 
 from __future__ import annotations
@@ -35,16 +35,23 @@ def identify(head: bytes) -> str:
     return SHARED if head.startswith(b"MZ") and b"\0" in head else OTHER
 
 
+def is_elf(view: memoryview) -> bool:
+    return bytes(view[:4]) == b"\x7fELF"
+
+
+def is_bitcode(view: memoryview) -> bool:
+    return bytes(view[:4]) in _BITCODE
+
+
 def open_object(view: memoryview) -> ObjectFile | None:
     """The reader for these bytes, or None if they are no object. Most links need only ELF's."""
-    head = bytes(view[:6])
-    if head.startswith(b"\x7fELF"):
+    if is_elf(view):
         return ElfFile(view)
-    if head.startswith(_BITCODE):
+    if is_bitcode(view):
         from pylinkwrap.formats.bitcode import Bitcode
 
         return Bitcode(view)
-    if head.startswith(_COFF):
+    if bytes(view[:6]).startswith(_COFF):
         from pylinkwrap.formats.coff import CoffFile
 
         return CoffFile(view)

@@ -1,9 +1,9 @@
 """Mangled names, read with LLVM's demanglers. A link whose names all match never imports this.
 
-    _Z...              Itanium C++
-    _ZN...17hHASHE     Rust, legacy: the path and a hash; generic arguments are only in the hash
-    _R...              Rust, v0: the path with its generic arguments
-    ?...               Microsoft C++
+_Z...              Itanium C++
+_ZN...17hHASHE     Rust, legacy: the path and a hash; generic arguments are only in the hash
+_R...              Rust, v0: the path with its generic arguments
+?...               Microsoft C++
 """
 
 from __future__ import annotations
@@ -36,7 +36,9 @@ def is_legacy_rust(symbol: str) -> bool:
 def demangle(symbol: str) -> str:
     """Without hashes and disambiguators. A name that is not mangled comes back as it is."""
     try:
-        text = pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R", "?")) and len(symbol) < _MAX_LENGTH else None
+        text = (
+            pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R", "?")) and len(symbol) < _MAX_LENGTH else None
+        )
     except ValueError:
         text = None
     if text is None:

@@ -51,7 +51,8 @@ class ObjectFile:
     def embedded(self, section: str) -> list[Embedded]:
         raise NotImplementedError
 
-    def entries(self) -> list[Entry]:
+    def entries(self, *, sealed: bool = False) -> list[Entry]:
+        """`sealed` adds those that a relocatable link moved to a section of their own."""
         raise NotImplementedError
 
     def symbols(self) -> list[Symbol]:

@@ -1,6 +1,6 @@
 """PTX text, as far as its symbols go.
 
-    [.visible | .weak | .extern] .entry NAME | .func [(RESULT)] NAME | .global or .const [.ATTRIBUTES] NAME
+[.visible | .weak | .extern] .entry NAME | .func [(RESULT)] NAME | .global or .const [.ATTRIBUTES] NAME
 """
 
 from __future__ import annotations

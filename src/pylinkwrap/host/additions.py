@@ -31,9 +31,12 @@ def host_additions(
         kinds |= {kind for each in taken for kind in each.registers}
     if host.output_kind == line.RELOCATABLE:
         return Additions(registration.objects, dropped=share.dropped)
-    options, advice = [], []
+    options: list[str] = []
+    advice: list[str] = []
     if kinds:
-        options, advice = runtime_options(kinds, host_platform(invocation, inputs).machine, invocation, inputs, toolchain)
+        options, advice = runtime_options(
+            kinds, host_platform(invocation, inputs).machine, invocation, inputs, toolchain
+        )
     if registration.objects or any(each.claims_entries for each in taken):
         keep = _keep_coff_entries if any(each.container == COFF for each in taken) else _keep_elf_entries
         options += keep(taken, invocation, cache)
@@ -60,7 +63,9 @@ def _keep_coff_entries(taken: list[HostObject], invocation: Invocation, cache: C
         if each.entries and (each.is_bitcode or (flavor == BFD and invocation.line.collects_garbage)):
             reader = identify.open_object(each.place.extent.view())
             prefixes = _ENTRY_SYMBOLS if each.is_bitcode else tuple(".weak." + name for name in _ENTRY_SYMBOLS)
-            symbols += [symbol.name for symbol in reader.symbols() if symbol.name.startswith(prefixes)] if reader else []
+            symbols += (
+                [symbol.name for symbol in reader.symbols() if symbol.name.startswith(prefixes)] if reader else []
+            )
     options = [("/include:" if is_link_exe else "--undefined=") + symbol for symbol in dict.fromkeys(symbols)]
     names = [entry.name for each in taken for entry in each.entries]
     if is_link_exe and flavor == LLD and len(set(names)) < len(names):

@@ -1,7 +1,7 @@
 """`--dependency-file`: Ninja would relink for ever if it listed our temporary objects.
 
-    OUTPUT: INPUT INPUT ...     on one line (mold), or continued with backslashes
-    INPUT:                      an empty rule for each
+OUTPUT: INPUT INPUT ...     on one line (mold), or continued with backslashes
+INPUT:                      an empty rule for each
 """
 
 from __future__ import annotations
@@ -25,13 +25,20 @@ def correct_dependency_file(invocation: Invocation, additions: Additions) -> Non
     with open(path, "rb") as file:
         text = os.fsdecode(file.read())
     for each in ours:
-        for spelling in dict.fromkeys(form for name in (each, os.path.normpath(each)) for form in (name, _escape(name))):
+        for spelling in dict.fromkeys(
+            form for name in (each, os.path.normpath(each)) for form in (name, _escape(name))
+        ):
             text = re.sub(rf"\n\n?{re.escape(spelling)}:(?=\n)", "", text)
             text = re.sub(rf"( \\\n)? +{re.escape(spelling)}(?=\s)", "", text)
     first_rule = re.search(r"(?<!\\)\n|\Z", text)
     assert first_rule is not None
     added = "".join(f" \\\n {_escape(each)}" for each in plain)
-    text = text[: first_rule.start()] + added + text[first_rule.start() :] + "".join(f"\n{_escape(each)}:\n" for each in plain)
+    text = (
+        text[: first_rule.start()]
+        + added
+        + text[first_rule.start() :]
+        + "".join(f"\n{_escape(each)}:\n" for each in plain)
+    )
     with open(path, "wb") as file:
         file.write(os.fsencode(text))
 

@@ -63,5 +63,7 @@ def discard_output(invocation: Invocation, cache: Cache) -> None:
         status = os.lstat(output)
     except OSError:
         return
-    if stat.S_ISREG(status.st_mode) and not any(os.path.exists(p) and os.path.samestat(status, os.stat(p)) for p in read):
+    if stat.S_ISREG(status.st_mode) and not any(
+        os.path.exists(p) and os.path.samestat(status, os.stat(p)) for p in read
+    ):
         remove_quietly(output)

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from pylinkwrap.toolchain.resolved import Toolchain
 
 
-def seal_relocatable(output: str, registration: Registration, selection: Selection, toolchain: Toolchain, workspace: Workspace) -> None:
+def seal_relocatable(
+    output: str, registration: Registration, selection: Selection, toolchain: Toolchain, workspace: Workspace
+) -> None:
     draft = output if workspace.dry_run else f"{output}.{os.getpid()}.draft"
     try:
         if not workspace.dry_run:
@@ -51,7 +53,11 @@ def seal_relocatable(output: str, registration: Registration, selection: Selecti
 def _retain(path: str, names: set[str]) -> None:
     """The next link may collect garbage without us. objcopy cannot set this flag."""
     file = elf.ElfFile(read_file(path))
-    places = [(file.table_offset + each.number * elf.SECTION.size + 8, each.flags) for each in file.sections if each.name in names]
+    places = [
+        (file.table_offset + each.number * elf.SECTION.size + 8, each.flags)
+        for each in file.sections
+        if each.name in names
+    ]
     del file
     with open(path, "r+b") as stream:
         for offset, flags in places:

@@ -8,10 +8,10 @@ from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.errors import LinkError, ToolFailed
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.host.output import open_output
-from pylinkwrap.kernels.leak_families import Families
+from pylinkwrap.kernels.leak_families import load_families
 from pylinkwrap.kernels.leaks import Leak, leaks_in_inputs, leaks_in_output
 from pylinkwrap.system import console, process
-from pylinkwrap.toolchain.resolved import load_toolchain, profile_folders
+from pylinkwrap.toolchain.resolved import load_toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,18 +66,10 @@ def _raise_if_failed(finished: process.Finished, invocation: Invocation, explana
         raise ToolFailed("\npylinkwrap: error: ".join(explanations), finished.status)
 
 
-def _families(invocation: Invocation, workspace: Workspace) -> Families:
-    """A plain link needs no toolchain, unless the user's profile may add families."""
-    choice = invocation.options.toolchain
-    if choice or os.path.isdir(profile_folders()[0]):
-        return Families(load_toolchain(choice, workspace.cache).device_symbols)
-    return Families([])
-
-
 def _find_leaks(
     finished: process.Finished, invocation: Invocation, inputs: Inputs, additions: Additions, workspace: Workspace
 ) -> list[Leak]:
-    families = _families(invocation, workspace)
+    families = load_families(invocation.options.toolchain, workspace.cache)
     if finished.status == 0:
         output = open_output(inputs.output)
         return leaks_in_output(output, inputs.files, families) if output else []

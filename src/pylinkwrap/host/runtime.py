@@ -40,7 +40,9 @@ class RuntimeOptions(Record):
     advice: list[str]  # for a link that fails
 
 
-def runtime_options(kinds: set[str], machine: str, invocation: Invocation, inputs: Inputs, toolchain: Toolchain) -> RuntimeOptions:
+def runtime_options(
+    kinds: set[str], machine: str, invocation: Invocation, inputs: Inputs, toolchain: Toolchain
+) -> RuntimeOptions:
     options, advice = [], []
     for kind in sorted(kinds & RUNTIMES.keys()):
         runtime = RUNTIMES[kind]
@@ -57,7 +59,9 @@ def runtime_options(kinds: set[str], machine: str, invocation: Invocation, input
             options.append(("/defaultlib:" if invocation.line.syntax == LINK else "") + library)
         else:
             folder = os.path.dirname(os.path.abspath(library))
-            companion = runtime.companion and find_library(runtime.companion, folders, invocation.line.container, machine)
+            companion = runtime.companion and find_library(
+                runtime.companion, folders, invocation.line.container, machine
+            )
             options += ["--push-state", "-Bdynamic", "--as-needed", library, *filter(None, [companion]), "--pop-state"]
             options += ["-L" + folder] * any(f"-l{name}" in inputs.missing for name in runtime[::2])
             options += [f"-rpath={folder}"] * _is_native(machine)

@@ -56,7 +56,11 @@ def taken_places(wanted: list[Place], invocation: Invocation, inputs: Inputs, wo
 def defined_symbols(place: Place) -> list[str]:
     try:
         reader = identify.open_object(place.extent.view())
-        return [each.name for each in reader.symbols() if each.defined and not each.name.startswith("llvm.")] if reader else []
+        return (
+            [each.name for each in reader.symbols() if each.defined and not each.name.startswith("llvm.")]
+            if reader
+            else []
+        )
     except FormatError:
         return [_STOP]  # the linker may still find it through the archive's index
 

@@ -63,7 +63,9 @@ def _scan(place: Place, reader: ObjectFile, lazy: bool, names: list[str]) -> Hos
     claims = bool(registers) and _claims_entries(reader, names)
     if entries.OPENMP in registers:
         # rustc's host code registers an empty descriptor, and may embed plain input beside it.
-        own = [each for each in code if is_linked_image(each.content) or (claims and each.image_kind == offload.BITCODE)]
+        own = [
+            each for each in code if is_linked_image(each.content) or (claims and each.image_kind == offload.BITCODE)
+        ]
         code = [each for each in code if each not in own]
         if not own and not claims and f"{OFFLOAD_SECTION}.relocatable" not in names:
             registers.remove(entries.OPENMP)
@@ -93,7 +95,9 @@ def read_code(place: Place, offset: int | None, section: memoryview) -> list[Emb
             image.image_kind,
             image.triple,
             image.arch,
-            Extent.of_bytes(bytes(image.content)) if offset is None else place.extent.part(offset + image.offset, image.content),
+            Extent.of_bytes(bytes(image.content))
+            if offset is None
+            else place.extent.part(offset + image.offset, image.content),
         )
         for image in images
     ]

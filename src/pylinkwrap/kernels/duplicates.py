@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from pylinkwrap.toolchain.resolved import Toolchain
 
 
-def check_duplicates(selection: Selection, plans: list[Plan], toolchain: Toolchain, workspace: Workspace) -> list[Finding]:
+def check_duplicates(
+    selection: Selection, plans: list[Plan], toolchain: Toolchain, workspace: Workspace
+) -> list[Finding]:
     seen: set[str] = set()
     repeated: set[str] = set()
     for host in selection.taken:
@@ -53,4 +55,6 @@ def _may_differ(name: str) -> bool:
         return True
     if function.startswith("_ZL") or "_GLOBAL__N_" in function or "?A0x" in function:
         return True
-    return function.startswith("_ZN") and any(a == "L" and b.isdigit() for a, b in zip(function, function[1:], strict=False))
+    return function.startswith("_ZN") and any(
+        a == "L" and b.isdigit() for a, b in zip(function, function[1:], strict=False)
+    )

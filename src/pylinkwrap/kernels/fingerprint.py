@@ -14,6 +14,7 @@ from pylinkwrap.device.job import Extracted, Job, Output, run_job
 from pylinkwrap.errors import DeviceLinkFailed, FormatError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.identify import is_bitcode, is_elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,13 +27,15 @@ _IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|(?<=@)\d+|\.\d+
 _X86_RELATIVE = (2, 4)
 
 
-def fingerprints(code: DeviceCode, position: int, names: list[str], toolchain: Toolchain, workspace: Workspace) -> dict[str, str]:
+def fingerprints(
+    code: DeviceCode, position: int, names: list[str], toolchain: Toolchain, workspace: Workspace
+) -> dict[str, str]:
     view = code.content.view()
     try:
-        if view[:4] == b"\x7fELF":
+        if is_elf(view):
             closure = _ElfClosure(elf.ElfFile(view))
             return {name: "elf " + digest(Extent.of_bytes(closure.of(name))) for name in names}
-        if view[:2] == b"BC" and "extract" in toolchain.tools:
+        if is_bitcode(view) and "extract" in toolchain.tools:
             return {name: "ir " + _of_bitcode(code, position, name, toolchain, workspace) for name in names}
     except (FormatError, DeviceLinkFailed):
         pass  # the device link has accepted this code, and a warning is not worth failing for
@@ -104,10 +107,10 @@ class _ElfClosure:
         for at in range(0, len(body) - 3, 1 if is_x86 else 4):
             word = int.from_bytes(body[at : at + 4], "little", signed=True)
             if is_x86:
-                is_reference = at and word and (body[at - 1] in (0xE8, 0xE9) or body[at - 1] & 0xC7 == 5)
+                is_reference = at > 0 and word != 0 and (body[at - 1] in (0xE8, 0xE9) or body[at - 1] & 0xC7 == 5)
                 distance = word + 4
             else:  # AArch64's B and BL
-                is_reference = word >> 26 & 0x1F == 5 and word & 0x3FFFFFF
+                is_reference = word >> 26 & 0x1F == 5 and word & 0x3FFFFFF != 0
                 distance = ((word & 0x3FFFFFF ^ 0x2000000) - 0x2000000) * 4
             target = self._by_place.get((symbol.section, symbol.value + at + distance)) if is_reference else None
             if target is not None:

@@ -5,7 +5,11 @@ A pattern is a whole name, or a beginning followed by `*`. Profiles may also use
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.cache.store import Cache
 from pylinkwrap.record import Record
+from pylinkwrap.toolchain.resolved import load_toolchain, profile_folders
 
 
 class Family(Record):
@@ -24,7 +28,9 @@ FAMILIES = (
     Family("CUDA's libdevice", ("__nv_*",)),
     Family(
         "the OpenMP device runtime",
-        tuple(f"__kmpc_{name}" for name in ("target_init", "target_deinit", "parallel_51", "parallel_60", "alloc_shared")),
+        tuple(
+            f"__kmpc_{name}" for name in ("target_init", "target_deinit", "parallel_51", "parallel_60", "alloc_shared")
+        ),
     ),
     Family("ROCm's device libraries", ("__ocml_*", "__ockl_*"), ("__oclc_*",)),
     Family("SPIR-V's built-ins", (), ("__spirv_BuiltIn*",)),
@@ -48,6 +54,12 @@ class Families:
                 if fnmatchcase(symbol, pattern):
                     return family, is_function
         return None
+
+
+def load_families(choice: str, cache: Cache) -> Families:
+    """A plain link needs no toolchain, unless a profile of the user's may add families."""
+    is_custom = choice or os.path.isdir(profile_folders()[0])
+    return Families(load_toolchain(choice, cache).device_symbols if is_custom else [])
 
 
 def _fixed_beginning(pattern: str) -> str:

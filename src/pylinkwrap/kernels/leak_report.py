@@ -43,7 +43,7 @@ def describe_leaks(
         found = [each for each in found if survivors and each[0] in survivors] or found
         lines = [f"  used by {demangle(name)} in {label}" if name else f"  used in {label}" for name, label in found]
         more = [f"  and by {len(lines) - _MOST_USERS} more"] * (len(lines) > _MOST_USERS)
-        head = f"{output}: host code refers to {demangle(leak.symbol)}, which belongs to {leak.family} and exists only on a device"
+        head = f"{output}: host code refers to the device-only symbol {demangle(leak.symbol)}, of {leak.family}"
         messages.append("\n".join([head, *lines[:_MOST_USERS], *more]))
     return [*messages[:-1], messages[-1] + "\n" + _WAY_OUT]
 

@@ -6,6 +6,7 @@ import difflib
 
 from pylinkwrap.device.images import Image
 from pylinkwrap.formats import elf
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.mangling import demangle, describe, is_legacy_rust, parse_name
 from pylinkwrap.kernels.host_entries import HostEntry
 
@@ -25,7 +26,9 @@ def _listed(symbols: list[str]) -> str:
 def ambiguous(entry: HostEntry, image: Image, candidates: list[str]) -> str:
     is_generic = len({demangle(each) for each in candidates}) < len(candidates) and any(map(is_legacy_rust, candidates))
     way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME" + f"; {_USE_V0}" * is_generic
-    return f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{way_out}"
+    return (
+        f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{way_out}"
+    )
 
 
 def indistinguishable(entry: HostEntry, rivals: list[str]) -> str:
@@ -47,7 +50,9 @@ def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
     if not everywhere:
         return f"{_subject(entry)} is missing from the image for {targets}, so it cannot be used there"
     cause = _cause(entry, lacking[0]) or "compile its device code for that target, or name it with --kernel=HOST=DEVICE"
-    return f"{_subject(entry)} has a host entry but is missing from every device image ({targets}); {cause}" + _nearest(entry, lacking[0])
+    return f"{_subject(entry)} has a host entry but is missing from every device image ({targets}); {cause}" + _nearest(
+        entry, lacking[0]
+    )
 
 
 def _cause(entry: HostEntry, image: Image) -> str:
@@ -56,12 +61,14 @@ def _cause(entry: HostEntry, image: Image) -> str:
     if any(other == name or path in parse_name(other)[1:] for other in image.contents.not_kernels):
         return "the function of that name is not a kernel, and has no descriptor"
     view = image.content.view()
-    if view[:4] == b"\x7fELF" and any(each.name == name and each.section for each in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)):
+    if is_elf(view) and any(
+        each.name == name and each.section for each in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)
+    ):
         return "the image defines that name, but does not export it as such: it is hidden, local or of another type"
     for kernel in image.contents.kernels:
-        if parse_name(kernel).path.partition("<")[0] == path.partition("<")[0]:
-            if is_legacy_rust(kernel) or is_legacy_rust(name):
-                return _USE_V0
+        same_item = parse_name(kernel).path.partition("<")[0] == path.partition("<")[0]
+        if same_item and (is_legacy_rust(kernel) or is_legacy_rust(name)):
+            return _USE_V0
     return ""
 
 

@@ -27,7 +27,12 @@ class Registration(Record):
 
 
 def build_registration(
-    bound: list[BoundImage], share: Share, invocation: Invocation, inputs: Inputs, toolchain: Toolchain, workspace: Workspace
+    bound: list[BoundImage],
+    share: Share,
+    invocation: Invocation,
+    inputs: Inputs,
+    toolchain: Toolchain,
+    workspace: Workspace,
 ) -> Registration:
     created = [entry for entry in share.entries if entry.is_created]
     if not bound and not created:
@@ -36,7 +41,9 @@ def build_registration(
     objects = [code_object(kind, share.selection.legacy, platform, toolchain, workspace) for kind in kinds]
     data = RegistrationData(platform.container, share.selection, relocatable=invocation.line.output_kind == RELOCATABLE)
     for entry in created:
-        in_host = any(not place.archive and each.defines(entry.name) for _, place, each in readable_objects(inputs.files))
+        in_host = any(
+            not place.archive and each.defines(entry.name) for _, place, each in readable_objects(inputs.files)
+        )
         data.add_entry(entry, defines_handle=not in_host)
     for kind in kinds:
         own, parts = [each for each in bound if each.kind == kind], []

@@ -8,6 +8,7 @@ from pylinkwrap.formats import entries, kernel_table, offload
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataSection
 from pylinkwrap.formats.entries import CUDA, HIP, OPENMP
+from pylinkwrap.formats.identify import is_bitcode
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION
 from pylinkwrap.inputs.selection import Selection
 from pylinkwrap.kernels.binding import BoundImage
@@ -115,7 +116,7 @@ class RegistrationData:
         store.label("pylinkwrap.images")
         self._data.label(label)
         for image in (each.image for each in bound):
-            form = offload.BITCODE if image.content.view()[:2] == b"BC" else offload.OBJECT
+            form = offload.BITCODE if is_bitcode(image.content.view()) else offload.OBJECT
             parts = offload.write_offload_binary(OPENMP, form, image.target.triple, image.target.arch, image.content)
             start = store.size + parts[0].size
             store.add_extents(parts)

@@ -50,7 +50,9 @@ def _is_from_llvm_wrapper(host: HostObject) -> bool:
     if host.place.archive or host.entries or not host.claims_entries:
         return False
     reader = identify.open_object(host.place.extent.view())
-    return ".image.wrapper" in os.path.basename(host.place.path) or bool(reader and reader.may_name(b"offload.wrapper.module"))
+    return ".image.wrapper" in os.path.basename(host.place.path) or bool(
+        reader and reader.may_name(b"offload.wrapper.module")
+    )
 
 
 def _without_code(host: HostObject, kinds: tuple[str, ...]) -> HostObject:

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from pylinkwrap.toolchain.resolved import Toolchain
 
 
-def fat_binary(kind: str, images: list[Image], options: Options, toolchain: Toolchain, workspace: Workspace) -> list[Extent]:
+def fat_binary(
+    kind: str, images: list[Image], options: Options, toolchain: Toolchain, workspace: Workspace
+) -> list[Extent]:
     if kind == HIP and not options.compress:
         return bundle.write_bundle([(image.target.arch, image.content) for image in images])
     job = (_compress_bundle if kind == HIP else _fatbinary)(images, options, toolchain)
@@ -28,7 +30,9 @@ def fat_binary(kind: str, images: list[Image], options: Options, toolchain: Tool
     return [outcome.content]
 
 
-def emit_fat_binary(images: list[Image], output: str, options: Options, toolchain: Toolchain, workspace: Workspace) -> None:
+def emit_fat_binary(
+    images: list[Image], output: str, options: Options, toolchain: Toolchain, workspace: Workspace
+) -> None:
     """What clang asks for while it compiles HIP without -fgpu-rdc."""
     kinds = {kind for image in images for kind in image.kinds}
     if kinds not in ({HIP}, {CUDA}):
@@ -52,7 +56,9 @@ def _compress_bundle(images: list[Image], options: Options, toolchain: Toolchain
 
 
 def _fatbinary(images: list[Image], options: Options, toolchain: Toolchain) -> Job:
-    named = [flag for flag in arguments_for(images[0].target, options.device_compiler) if flag.startswith("--cuda-path=")]
+    named = [
+        flag for flag in arguments_for(images[0].target, options.device_compiler) if flag.startswith("--cuda-path=")
+    ]
     tool = find_cuda_tool("fatbinary", toolchain, options.cuda_path or "".join(named[-1:]).partition("=")[2])
     arguments: list[Argument] = ["-64", *["--compress-all"] * options.compress, "--create", Output()]
     for image in images:

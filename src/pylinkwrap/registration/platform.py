@@ -28,7 +28,15 @@ class Platform(Record):
 
     @property
     def compile_flags(self) -> list[str]:
-        flags = ["--no-default-config", f"--target={self.triple}", "-c", "-O1", "-ffreestanding", "-nostdinc", "-fno-ident"]
+        flags = [
+            "--no-default-config",
+            f"--target={self.triple}",
+            "-c",
+            "-O1",
+            "-ffreestanding",
+            "-nostdinc",
+            "-fno-ident",
+        ]
         if self.container == COFF:
             return [*flags, "-fno-stack-protector", "-mno-incremental-linker-compatible"]
         return [*flags, "-fno-stack-protector", "-fPIC", _PROTECTIONS[self.machine]]
@@ -43,7 +51,9 @@ def host_platform(invocation: Invocation, inputs: Inputs) -> Platform:
     machine = parse_target(machine).machine
     if machine not in _PROTECTIONS:
         raise LinkError(f"{inputs.output}: offloading from a {machine} host is not supported (only x86_64 and aarch64)")
-    system = "unknown-linux-gnu" if container != COFF else "pc-windows-msvc" if line.syntax == LINK else "w64-windows-gnu"
+    system = (
+        "unknown-linux-gnu" if container != COFF else "pc-windows-msvc" if line.syntax == LINK else "w64-windows-gnu"
+    )
     return Platform(container, machine, f"{machine}-{system}")
 
 

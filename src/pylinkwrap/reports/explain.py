@@ -41,7 +41,11 @@ def _explain_members(selection: Selection, inputs: Inputs) -> None:
     for each in selection.taken:
         if each.lazy:
             needed = next((name for name in defined_symbols(each.place) if name in users), "")
-            reason = f"it defines {describe(needed)}, which {users[needed]} needs" if needed else "the host linker asked for it"
+            reason = (
+                f"it defines {describe(needed)}, which {users[needed]} needs"
+                if needed
+                else "the host linker asked for it"
+            )
             console.tell(f"{each.label} was taken: {reason}")
         elif each.place.archive:
             console.tell(f"{each.label} was taken: the whole archive is linked")
@@ -67,7 +71,10 @@ def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImag
 
     for plan, image in zip(plans, images, strict=True):
         cache = "cache hit" if image.cached else "cache miss" if uses_cache else "cache off"
-        console.tell(f"image for {image.target}: {len(plan.taken)} inputs, {len(plan.lazy)} on offer, {image.content.size} bytes, {cache}")
+        console.tell(
+            f"image for {image.target}: {len(plan.taken)} inputs, {len(plan.lazy)} on offer,"
+            f" {image.content.size} bytes, {cache}"
+        )
         for binding in (binding for each in bound if each.image is image for binding in each.bindings):
             found = f"{describe(binding.device)}, by {binding.match.rule}" if binding.device else "nothing"
             console.tell(f"  {binding.entry.name} is bound to {found}")

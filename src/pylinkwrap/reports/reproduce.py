@@ -1,9 +1,9 @@
 """`--wrapper-reproduce`: a tar of everything a link reads, which replays on another machine. Format version 1.
 
-    NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker
-    NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
-    NAME/command.txt    the format version, ours, and the command as it was given
-    NAME/root/...       the files, each under its absolute path
+NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker
+NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
+NAME/command.txt    the format version, ours, and the command as it was given
+NAME/root/...       the files, each under its absolute path
 """
 
 from __future__ import annotations
@@ -73,7 +73,11 @@ def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
     )
     record = f"format {FORMAT}\npylinkwrap {__version__}\n{console.shell_line(invocation.argv)}\n"
     syntax = response.WINDOWS if is_link_exe else response.GNU
-    texts = {"replay.sh": encode(script), "arguments.rsp": response.render(words, syntax), "command.txt": encode(record)}
+    texts = {
+        "replay.sh": encode(script),
+        "arguments.rsp": response.render(words, syntax),
+        "command.txt": encode(record),
+    }
     _write_tar(path, texts, mirror)
 
 

@@ -12,7 +12,17 @@ from pylinkwrap.system.console import posix_quote
 from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
 from pylinkwrap.toolchain.shims import MARKER
 
-_NAMES = ("clang-linker-wrapper", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ld.wild", "ld.pylinkwrap", "lld-link")
+_NAMES = (
+    "clang-linker-wrapper",
+    "ld",
+    "ld.bfd",
+    "ld.gold",
+    "ld.lld",
+    "ld.mold",
+    "ld.wild",
+    "ld.pylinkwrap",
+    "lld-link",
+)
 _MAX_SHEBANG = 127
 
 
@@ -32,7 +42,9 @@ def install_shims(folder: str = "") -> str:
         for name in names:
             _write_program(os.path.join(folder, name), content)
     except OSError as error:
-        raise LinkError(f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR") from None
+        raise LinkError(
+            f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR"
+        ) from None
     return folder
 
 
@@ -45,7 +57,9 @@ def _installed_linkers() -> list[str]:
 def _script() -> bytes:
     """Python without `site` starts faster, so the script carries the search path that `site` gave us."""
     own_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
-    folders = [each for each in sys.path[0 if sys.flags.safe_path else 1 :] if os.path.isabs(each) and each != own_folder]
+    folders = [
+        each for each in sys.path[0 if sys.flags.safe_path else 1 :] if os.path.isabs(each) and each != own_folder
+    ]
     path = list(dict.fromkeys([*folders, os.path.dirname(PACKAGE)]))
     start = f"#!{sys.executable} -IS\n"
     if len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:

@@ -1,0 +1,55 @@
+"""`pylinkwrap cache stats|clear`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from plumbum import cli
+
+from pylinkwrap.cache.store import AREAS, COUNTERS, RESULTS, THINLTO, Cache
+from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.schema import CacheReport
+from pylinkwrap.errors import LinkError
+from pylinkwrap.system.places import user_cache
+
+
+class CacheCommand(Command):
+    """Show what the cache holds (stats), or empty it (clear)."""
+
+    DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap cache stats\n"
+    json = cli.Flag("--json", help="Print the statistics as JSON")
+
+    def main(self, action: str = "stats") -> int:
+        cache = user_cache()
+        if action == "clear":
+            for folder in filter(os.path.isdir, (os.path.join(cache.root, area) for area in AREAS)):
+                shutil.rmtree(folder)
+        elif action != "stats":
+            raise LinkError(f"cache {action}: the action must be stats or clear", 2)
+        elif self.json:
+            print(_statistics(cache).as_json())
+        else:
+            for name, value in _statistics(cache).model_dump(exclude={"schema_version"}).items():
+                print(f"{name.replace('_', ' '):<15}{value}")
+        return 0
+
+
+def _statistics(cache: Cache) -> CacheReport:
+    results = cache.entries(RESULTS)
+    counts = {os.path.basename(path): size for _, size, path in cache.entries(COUNTERS)}
+    thinlto = [each for _, _, folder in cache.entries(THINLTO) for each in cache.entries(folder)]
+    return CacheReport(
+        folder=cache.root,
+        enabled=cache.reuses_results,
+        entries=len(results),
+        bytes=sum(size for _, size, _ in results),
+        limit_bytes=cache.size_limit,
+        thinlto_bytes=sum(size for _, size, _ in thinlto),
+        hits=counts.get("hits", 0),
+        misses=counts.get("misses", 0),
+        evictions=counts.get("evictions", 0),
+    )
+
+
+COMMAND = CacheCommand

@@ -1,0 +1,124 @@
+"""`pylinkwrap doctor`."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from plumbum import cli, local
+
+from pylinkwrap import __version__
+from pylinkwrap.commands.base import Command, paint, print_table
+from pylinkwrap.commands.schema import Check, DoctorReport
+from pylinkwrap.device.target import parse_target
+from pylinkwrap.errors import LinkError
+from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.host.runtime import RUNTIMES, find_library, runtime_folders
+from pylinkwrap.system.places import user_cache
+from pylinkwrap.toolchain.cuda import find_cuda_tool
+from pylinkwrap.toolchain.discovery import tool_version
+from pylinkwrap.toolchain.resolved import TOOLS, Toolchain, load_toolchain
+
+_CUDA_TOOLS = ("ptxas", "nvlink", "fatbinary")
+_TARGETS = {
+    "CPU device": ("ld.lld", "clang"),
+    "AMDGPU": ("ld.lld", "clang"),
+    "NVPTX": ("clang", *_CUDA_TOOLS),
+    "Windows hosts": ("lld-link", "clang"),
+}
+_TRIAL = """\
+int main(void) {
+  int answer = 0;
+#pragma omp target map(tofrom : answer)
+  answer = 42;
+  return answer != 42;
+}
+"""
+
+
+class Doctor(Command):
+    """Show the tools and runtimes that were found and what can be linked, then link and run a kernel."""
+
+    DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap doctor --toolchain llvm-19\n"
+    json = cli.Flag("--json", help="Print JSON")
+    choice = cli.SwitchAttr("--toolchain", str, default="", argname="NAME", help="A profile's name or file")
+
+    def main(self) -> int:
+        toolchain = load_toolchain(self.choice or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), user_cache())
+        machine = parse_target(platform.machine()).machine
+        tools = list(_tools(toolchain))
+        trial = _trial(toolchain, machine)
+        checks = [*tools, *_runtimes(toolchain, machine), *_targets(tools), trial]
+        report = DoctorReport(
+            ok=trial.ok, version=__version__, toolchain=toolchain.name, profile=toolchain.profile, checks=checks
+        )
+        if self.json:
+            print(report.as_json())
+        else:
+            print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile})\n")
+            print_table(
+                ["", "NAME", "WORKS", "DETAIL"], [(c.group, c.name, "yes" if c.ok else "NO", c.detail) for c in checks]
+            )
+            print(
+                "\n"
+                + (paint("The toolchain works.", "green") if trial.ok else paint("The toolchain does not work.", "red"))
+            )
+        return 0 if trial.ok else 1
+
+
+def _tools(toolchain: Toolchain) -> Iterator[Check]:
+    for role in (*TOOLS, *_CUDA_TOOLS):
+        name = TOOLS[role].program if role in TOOLS else role
+        try:
+            path = toolchain.tool(role) if role in TOOLS else find_cuda_tool(role, toolchain, "")
+        except LinkError as error:
+            yield Check(group="tool", name=name, ok=False, detail=str(error).partition("; ")[2])
+        else:
+            yield Check(group="tool", name=name, ok=True, detail=f"{path}  {tool_version(path)}".rstrip())
+
+
+def _runtimes(toolchain: Toolchain, machine: str) -> Iterator[Check]:
+    for kind, runtime in RUNTIMES.items():
+        folders = [*runtime_folders(kind, toolchain, ""), f"/usr/lib/{machine}-linux-gnu"]
+        path = find_library(runtime.library, folders, COFF if os.name == "nt" else ELF, machine)
+        yield Check(
+            group="runtime", name=runtime.library, ok=bool(path), detail=path or f"install it ({runtime.package})"
+        )
+
+
+def _targets(tools: list[Check]) -> Iterator[Check]:
+    found = {each.name for each in tools if each.ok}
+    for target, needed in _TARGETS.items():
+        lacking = [name for name in needed if name not in found]
+        detail = f"needs {', '.join(lacking)}" if lacking else "can be linked"
+        yield Check(group="target", name=target, ok=not lacking, detail=detail)
+
+
+def _trial(toolchain: Toolchain, machine: str) -> Check:
+    def outcome(ok: bool, detail: str) -> Check:
+        return Check(group="trial", name="OpenMP kernel", ok=ok, detail=detail)
+
+    if "clang" not in toolchain.tools:
+        return outcome(False, "not tried: there is no clang")
+    with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as folder:
+        source, compiled, program = (os.path.join(folder, name) for name in ("trial.c", "trial.o", "trial"))
+        with open(source, "w", encoding="ascii") as file:
+            file.write(_TRIAL)
+        clang, triple = toolchain.tools["clang"], f"{machine}-{'pc' if machine == 'x86_64' else 'unknown'}-linux-gnu"
+        ours = [f"--toolchain={toolchain.profile}", f"--linker-path={clang}", "--link-style=cc"]
+        steps = {
+            "compiling": [clang, "-fopenmp", f"-fopenmp-targets={triple}", "-fPIC", "-c", source, "-o", compiled],
+            "linking": [sys.executable, "-P", "-m", "pylinkwrap", *ours, compiled, "-o", program],
+            "running": [program],
+        }
+        for step, (tool, *arguments) in steps.items():
+            status, _, said = local[tool][arguments].with_env(OMP_TARGET_OFFLOAD="MANDATORY").run(retcode=None)
+            if status:
+                return outcome(False, f"{step} failed with status {status}: {' '.join(str(said).split())[:400]}")
+    return outcome(True, "linked, and ran on the CPU device")
+
+
+COMMAND = Doctor

@@ -1,0 +1,109 @@
+"""What `--json` prints. Within a schema version, fields are only ever added."""
+
+from __future__ import annotations
+
+import json
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Report(BaseModel):
+    schema_version: Literal[1] = 1
+
+    def as_json(self) -> str:
+        # Not pydantic's writer, which refuses the surrogates that stand for bytes that are not UTF-8.
+        return json.dumps(self.model_dump(), indent=2)
+
+
+class KernelInfo(BaseModel):
+    host_name: str | None  # None if no host entry names it
+    device_name: str | None  # None if the image lacks it
+    demangled: str
+    descriptor: str | None = None
+    vgprs: int | None = None
+    sgprs: int | None = None
+    lds_bytes: int | None = None
+    scratch_bytes: int | None = None
+
+
+class GlobalInfo(BaseModel):
+    host_name: str
+    device_name: str | None
+    demangled: str
+    size: int | None
+
+
+class ImageInfo(BaseModel):
+    kind: str
+    triple: str
+    arch: str
+    format: Literal["elf", "bitcode", "ptx"]
+    size: int
+    linked: bool
+    kernels: list[KernelInfo]
+    globals: list[GlobalInfo]
+
+
+class EntryInfo(BaseModel):
+    name: str
+    kind: str
+    size: int
+
+
+class FileInfo(BaseModel):
+    path: str  # ARCHIVE(MEMBER) for a member
+    type: Literal["object", "binary"]
+    images: list[ImageInfo]
+    entries: list[EntryInfo]
+
+
+class InspectReport(Report):
+    files: list[FileInfo]
+
+
+class Problem(BaseModel):
+    severity: Literal["error", "warning"]
+    message: str
+
+
+class Verdict(BaseModel):
+    path: str
+    ok: bool
+    problems: list[Problem]
+
+
+class VerifyReport(Report):
+    ok: bool
+    files: list[Verdict]
+
+
+class ExtractReport(Report):
+    written: list[str]
+
+
+class Check(BaseModel):
+    group: Literal["tool", "runtime", "target", "trial"]
+    name: str
+    ok: bool
+    detail: str
+
+
+class DoctorReport(Report):
+    ok: bool
+    version: str
+    toolchain: str
+    profile: str
+    checks: list[Check]
+
+
+class CacheReport(Report):
+    folder: str
+    enabled: bool
+    entries: int
+    bytes: int
+    limit_bytes: int
+    thinlto_bytes: int
+    hits: int
+    misses: int
+    evictions: int
