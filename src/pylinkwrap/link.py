@@ -16,7 +16,7 @@ from pylinkwrap.inputs.selection import select_objects
 from pylinkwrap.kernels.binding import bind_entries
 from pylinkwrap.kernels.checks import check_bindings, report
 from pylinkwrap.kernels.duplicates import check_duplicates
-from pylinkwrap.kernels.roots import take_wanted_members
+from pylinkwrap.kernels.roots import take_wanted_code
 from pylinkwrap.registration.build import build_registration
 from pylinkwrap.registration.existing import our_share
 from pylinkwrap.registration.fat_binaries import emit_fat_binary
@@ -31,7 +31,7 @@ def link(invocation: Invocation, inputs: Inputs, workspace: Workspace) -> None:
     share = our_share(selection, options)
     toolchain = load_toolchain(options.toolchain, workspace.cache, legacy=selection.legacy)
 
-    code = take_wanted_members(gather_device_code(share.selection, options), share.entries)
+    code = take_wanted_code(gather_device_code(share.selection, options), share.entries)
     if options.explain:
         explain_inputs(share, code, inputs)
     plans = plan_images(code, {entry.kind for entry in share.entries})

@@ -1,5 +1,3 @@
-// clang-22 -B"$(pylinkwrap shims)" -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu saxpy.c -o saxpy
-// OMP_TARGET_OFFLOAD=MANDATORY ./saxpy
 #include <omp.h>
 #include <stdio.h>
 

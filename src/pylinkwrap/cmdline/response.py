@@ -19,6 +19,7 @@ MAX_DEPTH = 64
 MAX_FILES = 10_000
 MAX_BYTES = 128 << 20
 
+_SPACE_TO_NUL = bytes.maketrans(b" \t\r\n\f\v", bytes(6))
 _GNU_WORD = rb"""(?s)(?:[^\s'"\\]++|\\.?|'(?:[^'\\]++|\\.?)*+'?|"(?:[^"\\]++|\\.?)*+"?)++"""
 _GNU_PIECE = rb"""(?s)\\(.?)|'((?:[^'\\]++|\\.?)*+)'?|"((?:[^"\\]++|\\.?)*+)"?"""
 _WINDOWS_PIECE = rb'(\\*+)"|\s++|[^\s"\\]++|\\++'
@@ -33,8 +34,11 @@ class Argument(Record):
 
 
 def split_gnu(data: bytes) -> list[bytes]:
-    if not any(special in data for special in (b"'", b'"', b"\\")):
-        return data.split()
+    if not any(special in data for special in (b"'", b"\\", b'""', b"\0")) and data.count(b'"') % 2 == 0:
+        # As drivers and build tools write it. This spares importing `re`.
+        parts = data.split(b'"')
+        parts[::2] = [part.translate(_SPACE_TO_NUL) for part in parts[::2]]
+        return list(filter(None, b"".join(parts).split(b"\0")))
     import re
 
     def unquote(piece: re.Match[bytes]) -> bytes:

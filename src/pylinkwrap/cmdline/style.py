@@ -23,7 +23,7 @@ _CC_ONLY = ("-Wl,", "-Xlinker", "-fuse-ld=", "-fopenmp", "-fPIC", "-fpic", "-flt
             "-nodefaultlibs", "-nostartfiles", "-pthread", "-rdynamic", "-static-", "--target=")  # fmt: skip
 _LD_ONLY = frozenset({"dynamic-linker", "eh-frame-hdr", "hash-style", "whole-archive", "start-group", "start-lib",
                       "Bstatic", "Bdynamic", "as-needed", "gc-sections", "soname", "build-id", "version-script",
-                      "push-state", "flavor", "relocatable", "no-undefined", "library-path", "plugin"})  # fmt: skip
+                      "push-state", "flavor", "relocatable", "no-undefined", "plugin"})  # fmt: skip
 
 
 def dialect_of(style: str) -> Dialect:

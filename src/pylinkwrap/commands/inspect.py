@@ -88,7 +88,7 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding]) -> ImageI
         arch=image.target.arch,
         format="elf" if head == b"\x7fE" else "bitcode" if head == b"BC" else "ptx",
         size=image.content.size,
-        linked=unit.is_binary or is_linked_image(image.content),
+        linked=is_linked_image(image.content) or (unit.is_binary and head != b"\x7fE"),
         kernels=kernels,
         globals=[
             GlobalInfo(

@@ -16,6 +16,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.inputs.archives import objects_in
+from pylinkwrap.inputs.scan import is_linked_image
 from pylinkwrap.kernels.binding import BoundImage, bind_as_registered, bind_entries
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.record import Record
@@ -117,11 +118,22 @@ def pair_entries(unit: Unit) -> list[Pairing]:
     rest = [
         HostEntry(each.name, each.kind, each.is_kernel, unit.label) for key, each in needed.items() if key not in listed
     ]
-    images = _one_per_target(unclaimed)
+    images = _one_per_target([image for image in unclaimed if not unit.is_binary or not _is_leftover(image, unit)])
     if not unit.is_binary:  # a link has yet to bind these
         return [*pairings, Pairing(rest, bind_entries(rest, images))]
     bound = [bind_as_registered([e for e in rest if e.kind in each.kinds], each, each.kinds[0], {}) for each in images]
     return [*pairings, Pairing(rest, bound)]
+
+
+def _is_leftover(image: Image, unit: Unit) -> bool:
+    """Input that sat in an allocated section stays in the binary, unregistered. So may bitcode beside our images."""
+    view = image.content.view()
+    return not is_linked_image(image.content) if identify.is_elf(view) else identify.is_bitcode(view) and bool(unit.tables)
+
+
+def registered_images(unit: Unit) -> list[Image]:
+    claimed = {id(each.image) for pairing in pair_entries(unit)[:-1] for each in pairing.bound}
+    return [image for image in unit.images if id(image) in claimed or not _is_leftover(image, unit)]
 
 
 def _claim(images: list[Image], rows: ImageRows) -> Image | None:
@@ -131,8 +143,12 @@ def _claim(images: list[Image], rows: ImageRows) -> Image | None:
     if not fitting:
         return None
     return images.pop(
-        max(fitting, key=lambda at: len(names & {*images[at].contents.kernels, *images[at].contents.variables}))
+        max(fitting, key=lambda at: _fit(images[at], names))
     )
+
+
+def _fit(image: Image, names: set[str]) -> tuple[int, bool]:
+    return len(names & {*image.contents.kernels, *image.contents.variables}), is_linked_image(image.content)
 
 
 def _one_per_target(images: list[Image]) -> list[Image]:

@@ -9,7 +9,7 @@ from plumbum import cli
 
 from pylinkwrap.commands.base import Command, paint, printable
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
-from pylinkwrap.commands.units import Unit, pair_entries, read_units
+from pylinkwrap.commands.units import Unit, pair_entries, read_units, registered_images
 from pylinkwrap.device.serving import is_served, parse_gpu
 from pylinkwrap.device.target import Target
 from pylinkwrap.errors import LinkError
@@ -88,9 +88,9 @@ def _check_unit(unit: Unit) -> list[Finding]:
 def _check_registered_once(unit: Unit) -> list[Finding]:
     """Each table of entries has one image per target; a `-r` object brings a table of its own."""
     tables = Counter((kind, name) for kind, name, _ in {(each.kind, each.name, each.section) for each in unit.entries})
-    renamed = {row.device: row.host for table in unit.tables for image in table for row in image.rows if row.device}
-    copies = Counter((image.kinds[0], renamed.get(name, name), image.target.key)
-                     for image in unit.images for name in image.contents.kernels)  # fmt: skip
+    copies = Counter(
+        (image.kinds[0], name, image.target.key) for image in registered_images(unit) for name in image.contents.kernels
+    )
     for (kind, name, _), count in copies.items():
         if count > tables.get((kind, name), count):
             message = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"

@@ -14,6 +14,7 @@ from pylinkwrap.cmdline import response
 from pylinkwrap.cmdline.invocation import MAX_COMMAND
 from pylinkwrap.errors import DeviceLinkFailed
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.identify import is_bitcode
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -80,6 +81,11 @@ class DeviceLink(Record):
     inputs: Inputs
     toolchain: Toolchain
     workspace: Workspace
+
+    @property
+    def keeps_bitcode(self) -> bool:
+        """For the OpenMP JIT. Code that is already compiled cannot go back."""
+        return self.invocation.options.embed_bitcode and all(is_bitcode(each.content.view()) for each in self.plan.taken)
 
     def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
         return [Extracted(f"{self.name}-{group}{at}{suffix}", each.content, each.label) for at, each in enumerate(code)]

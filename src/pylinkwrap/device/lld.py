@@ -39,7 +39,7 @@ def run_lld(
 ) -> Outcome:
     """`arguments` are the backend's own for ld.lld; `clang_options` apply if clang has to drive."""
     target = link.plan.target
-    arguments = [*arguments, *_from_host(link), *["--lto-emit-llvm"] * link.invocation.options.embed_bitcode]
+    arguments = [*arguments, *_from_host(link), *["--lto-emit-llvm"] * link.keeps_bitcode]
     if compiler.needs_clang:
         return run_job(
             _clang_job(link, compiler, [*arguments, *linker.arguments], clang_options), link.toolchain, link.workspace

@@ -43,7 +43,7 @@ def link_image(link: DeviceLink) -> Outcome:
         return _through_clang(link, compiler, [*bitcode, *ptx, *cubins], linker.options + for_nvlink)
     if bitcode:
         steps.append(_run_lto(link, compiler, bitcode, cubins, lto_options))
-        if link.invocation.options.embed_bitcode:
+        if link.keeps_bitcode:
             return steps[0]
         ptx.append(Extracted(link.name + "-lto.ptx", steps[0].content, "(the code after LTO)"))
     for each in ptx:
@@ -114,7 +114,7 @@ def _run_lto(
         value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features")
     )
     version = max(map(int, re.findall(r"\+ptx(\d+)", features)), default=0)
-    emit = "--lto-emit-llvm" if link.invocation.options.embed_bitcode else "--lto-emit-asm"
+    emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
     arguments: list[Argument] = ["-arch", link.plan.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
     arguments += [f"--plugin-opt=-mattr=+ptx{version}"] * bool(version)
     for option in compiler.for_lld + options:

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from pylinkwrap.toolchain.resolved import Toolchain
 
 _IR_BODY = re.compile(rb"^define .*?^}", re.MULTILINE | re.DOTALL)
-_IR_CONSTANT = re.compile(rb"^@\S+ = .*? constant (.*)", re.MULTILINE)
-_IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|(?<=@)\d+|\.\d+\b(?![.e])(?=[,( )])", re.MULTILINE)
+# Metadata, attribute groups and unnamed constants are numbered by what else the module holds.
+_IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|@(\d+|anon\.[\w.]+|\.str[\d.]*)", re.MULTILINE)
 _X86_RELATIVE = (2, 4)
 
 

@@ -1,21 +1,63 @@
-"""A plain device archive has no host half to follow. Its members are taken for the entries they can serve."""
+"""Plain device code has no host half to follow, so the host's entries decide what is needed of it."""
 
 from __future__ import annotations
 
 from pylinkwrap.device.code import DeviceCode
+from pylinkwrap.device.target import Target
+from pylinkwrap.errors import FormatError, LinkError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import SymbolIndex
 
+_DESCRIPTOR = ".kd"
 
-def take_wanted_members(code: list[DeviceCode], entries: list[HostEntry]) -> list[DeviceCode]:
-    wanted = set()
-    for target in {each.target for each in code if each.plain and each.lazy}:
-        definers: dict[str, int] = {}
+
+def take_wanted_code(code: list[DeviceCode], entries: list[HostEntry]) -> list[DeviceCode]:
+    """Export the kernels that the compiler kept to itself, and take the archive members that have kernels."""
+    code = list(code)
+    for target in sorted({each.target for each in code if each.plain}):
         serving = [at for at, each in enumerate(code) if each.target.serves(target) and (each.plain or not each.lazy)]
-        for at in sorted(serving, key=lambda at: code[at].lazy):
-            for symbol in code[at].symbols():
-                if symbol.defined:
-                    definers.setdefault(symbol.name, at)
+        index = SymbolIndex(_definers(code, serving))
+        unserved = [entry for entry in entries if not index.match(entry).candidates]
+        for at in serving:
+            code[at] = _with_kernels_exported(code[at], target, unserved) if code[at].plain else code[at]
+        if not any(code[at].lazy for at in serving):
+            continue
+        definers = _definers(code, serving)
         index = SymbolIndex(definers)
-        wanted |= {definers[name] for entry in entries for name in index.match(entry).candidates}
-    return [each._replace(lazy=False) if at in wanted else each for at, each in enumerate(code)]
+        wanted = {definers[name] for entry in entries for name in index.match(entry).candidates}
+        if not wanted and all(code[at].lazy for at in serving):
+            wanted = set(serving)  # the user asked for an image, and its names will explain what did not match
+        for at in wanted:
+            code[at] = code[at]._replace(lazy=False)
+    return code
+
+
+def _definers(code: list[DeviceCode], serving: list[int]) -> dict[str, int]:
+    definers: dict[str, int] = {}
+    for at in sorted(serving, key=lambda at: code[at].lazy):
+        for symbol in code[at].symbols():
+            if symbol.defined:
+                definers.setdefault(symbol.name, at)
+    return definers
+
+
+def _with_kernels_exported(code: DeviceCode, target: Target, unserved: list[HostEntry]) -> DeviceCode:
+    """rustc makes a kernel local if only a private static refers to it, and no runtime would find it."""
+    view = code.content.view()
+    if not is_elf(view) or target.machine == "nvptx64":
+        return code
+    from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
+
+    try:
+        file = elf.ElfFile(view)
+        private = {each.name for each in unexported_symbols(file)} if file.type == elf.ET_REL else set()
+        descriptors = {name for name in private if name.endswith(_DESCRIPTOR)}
+        names = descriptors | {name.removesuffix(_DESCRIPTOR) for name in descriptors}
+        index = SymbolIndex(private)
+        names.update(name for entry in unserved for name in index.match(entry).candidates)
+        return code._replace(content=Extent.of_bytes(with_exported(file, names))) if names else code
+    except FormatError as error:
+        raise LinkError(f"{code.label}: {error}") from None

@@ -1,0 +1,3 @@
+#include "tiny_cuda.h"
+
+__device__ int square(int value) { return value * value; }

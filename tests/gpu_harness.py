@@ -1,0 +1,54 @@
+"""Compiling HIP and CUDA without their SDKs' headers, and asking the vendors' tools about the result."""
+
+import sysconfig
+from pathlib import Path
+
+from harness import LLVM, SUPPORT, need
+
+AMDGPU = "amdgcn-amd-amdhsa"
+CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
+NEW_DRIVER = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "gpu.h")
+# Debian 12's comgr reads code objects up to version 4.
+OLD_CODE_OBJECTS = "-mcode-object-version=4"
+
+CALLER = """
+extern __device__ int twice(int);
+__device__ int plain = 21;
+__constant__ int constant[2] = {3, 4};
+extern "C" __global__ void first(int *out) { *out = twice(plain) + constant[*out]; }
+int main() {}
+"""
+CALLEE = """
+__device__ int twice(int value) { return 2 * value; }
+__global__ void second(int *out) { *out = 7; }
+"""
+
+
+def hip(project, name, source, *flags, arch="gfx90a", clang="clang-22"):
+    return project.compile(name, source, *NEW_DRIVER, f"--offload-arch={arch}", "-O2", *flags, suffix=".hip", clang=clang)
+
+
+def cuda(project, name, source, *flags, arch="sm_80", clang="clang-22"):
+    need(CUDA / "bin/ptxas")
+    own = (f"--offload-arch={arch}", f"--cuda-path={CUDA}", "-O2", "-Wno-unknown-cuda-version")
+    return project.compile(name, source, *NEW_DRIVER, *own, *flags, suffix=".cu", clang=clang)
+
+
+def recorder(project):
+    project.run("gcc", "-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
+    return "-L.", "-lrecorder"
+
+
+def images(project, name="app"):
+    """The bytes of each image in a file."""
+    return [(project / path).read_bytes() for path in project.run("pylinkwrap", "extract", name, "-o", "out").out.split()]
+
+
+def section(project, name, file="app"):
+    project.run(LLVM / "llvm-objcopy", f"--dump-section={name}=section.bin", file, "/dev/null")
+    return "section.bin"
+
+
+def comgr(project, file, *arguments):
+    """The image's target, if comgr finds every symbol named."""
+    return project.run("python", SUPPORT / "comgr.py", file, *arguments).out.strip()

@@ -1,0 +1,101 @@
+"""What would fail at launch fails at link time, in the user's own names."""
+
+import pytest
+from harness import LLVM, OFFLOAD, PRELUDE
+
+SHARED_KERNEL = PRELUDE + """
+static int helper(int value) { return value * FACTOR; }
+static int launch(void) {
+  int result = 0;
+#pragma omp target teams num_teams(1) map(tofrom : result)
+  result = on_device(helper(3));
+  return result;
+}
+int NAME(void) { return launch(); }
+"""  # fmt: skip
+
+
+def strip_device_code(project, name):
+    project.run(LLVM / "llvm-objcopy", "--remove-section=.llvm.offloading", name)
+    return name
+
+
+def test_a_kernel_without_device_code(project):
+    main, a, b = project.two_kernels()
+    inputs = main, a, project.archive("libb.a", strip_device_code(project, b))
+    message = project.link_error(*inputs)
+    assert "error: libb.a(b.o): kernel __omp_offloading_" in message and "target region in b, line" in message
+    assert "warning: libb.a(b.o)" in project.run(*project.clang(*inputs, "-Wl,--missing-kernels=warn")).err
+    project.link(*inputs, "-Wl,--missing-kernels=ignore")
+
+
+@pytest.mark.parametrize("flags", [(), ("-flto",)])
+def test_a_global_without_device_code(project, flags):
+    variable = project.device_function("g", "int counter = 1;", *flags)
+    host_only = project.compile("h", (project / "g.c").read_text(), *OFFLOAD, "--offload-host-only", *flags)
+    assert project.inspect(variable)["entries"] == [{"name": "counter", "kind": "openmp", "size": 4}]
+    assert "h.o: global counter has a host entry" in project.link_error(*project.two_kernels(), host_only, "-fuse-ld=lld")
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O2", "-O2 -foffload-lto", "-O0 -g -foffload-lto"])
+def test_different_kernels_under_one_name(project, flags):
+    project.write("k.c", SHARED_KERNEL)
+    for name, factor in (("a", 1), ("b", 2), ("c", 1)):
+        padding = project.write("pad.h", "#pragma omp declare target\nint pad(void) { return 5; }\n#pragma omp end declare target\n")
+        more = ("-include", padding) if name == "c" else ()
+        project.run("clang-22", *OFFLOAD, *flags.split(), *more, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o")
+    warning = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o")).err
+    assert "warning: a.o and b.o have different kernels under one name" in warning
+    project.link(project.main("a", "c"), "a.o", "c.o")  # the same kernel at another place
+    assert project.output() == "6"
+
+
+def test_a_template_kernel_in_two_objects_is_fine(project):
+    project.write("t.h", PRELUDE + "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = on_device(N);\nreturn r; }")
+    objects = [
+        project.compile(name, f'#include "t.h"\nextern "C" int {name}() {{ return t<7>(); }}', *OFFLOAD, level, suffix=".cpp")
+        for name, level in (("a", "-O0"), ("b", "-O2"))
+    ]
+    project.link(project.main("a", "b"), *objects, "-lstdc++")
+    assert project.output() == "14"
+
+
+def test_objects_from_llvm_19_and_22(project):
+    message = project.link_error(project.main("a", "b"), project.kernel("a", 1), project.kernel("b", 2, clang="clang-19"))
+    assert "a.o is from LLVM 22" in message and "b.o from LLVM 19" in message
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto", "-O2")])
+def test_device_link_errors_name_the_member_and_the_target(project, flags):
+    library = project.archive("libk.a", project.kernel("a", "f()", "int f(void);", *flags))
+    project.write("app", "stale")
+    message = project.fails("pylinkwrap", project.main("a"), library, project.compile("f", "int f(void) { return 7; }"), "-o", "app")
+    assert "device link for x86_64-pc-linux-gnu failed" in message
+    assert "f is used by the device code of libk.a(a.o); f.o defines it only for the host" in message
+    assert str(project.temp) not in message and not (project / "app").exists()
+
+
+def test_a_kernel_never_calls_the_host_copy_in_another_library(project):
+    project.link("-shared", project.device_function("f", "int f(void) { return on_device(7); }"), output="libf.so")
+    message = project.link_error(project.main("a"), project.kernel("a", "f()", "int f(void);"), "-L.", "-lf")
+    assert "libf.so has only its host copy" in message
+
+
+def test_the_linkers_exit_status_is_passed_on(project):
+    project.write("failing-ld", "#!/bin/sh\necho half >app\nexit 42\n", executable=True)
+    result = project.attempt("pylinkwrap", "--linker-path=./failing-ld", project.kernel("a", 1), "-o", "app")
+    assert (result.status, result.err) == (42, "")
+    assert not (project / "app").exists()
+
+
+def test_a_failed_link_does_not_remove_an_input(project):
+    project.fails("pylinkwrap", project.kernel("a", "f()", "int f(void);"), "-o", "a.o")
+    assert (project / "a.o").exists()
+
+
+def test_entries_that_we_could_not_see_are_reported(project):
+    project.kernel("a", 1)
+    line = " ".join(project.raw_line("-shared", "-o", "app", "-lc"))
+    project.write("sly-ld", '#!/bin/sh\nexec ld "$@" a.o\n', executable=True)
+    result = project.run("sh", "-c", f"pylinkwrap --linker-path=./sly-ld {line}")
+    assert "their kernels are not registered" in result.err

@@ -1,0 +1,53 @@
+"""Windows objects and a recording runtime, linked here and run under Wine."""
+
+import re
+
+from harness import CPU, LLVM, SUPPORT, need
+
+MSVC, MINGW = "x86_64-pc-windows-msvc", "x86_64-w64-mingw32"
+MINGW_GCC = "x86_64-w64-mingw32-gcc"
+MINGW_LIB = "/usr/x86_64-w64-mingw32/lib"
+
+
+def kernel(project, name, *flags, target=MSVC, body="0", declarations="", prefix="", suffix=".c"):
+    source = f"""#pragma omp begin declare target
+    {declarations}
+    #pragma omp end declare target
+    {prefix} int {name}(void) {{ int r = 0;
+    #pragma omp target map(tofrom : r)
+    r = {body};
+    return r; }}"""
+    return compile_for_windows(project, name, source, "-fopenmp", f"-fopenmp-targets={CPU}", *flags, target=target, suffix=suffix)
+
+
+def compile_for_windows(project, name, source, *flags, target=MSVC, suffix=".c"):
+    project.run("clang-22", f"--target={target}", "-c", project.write(name + suffix, source), "-o", f"{name}.obj", *flags)
+    return f"{name}.obj"
+
+
+def main_calling(project, *names, target=MSVC, flags=()):
+    source = "void say(const char *);" + "".join(f"int {name}(void);" for name in names)
+    source += '__attribute__((constructor(101))) static void early(void) { say("constructor"); }'
+    source += f"int main(void) {{ return {' + '.join([*(f'{name}()' for name in names), '0'])}; }}"
+    return compile_for_windows(project, "main", source, *flags, target=target)
+
+
+def build_runtime(project):
+    """recorder.dll with an import library for each style, and the MSVC-style start-up objects."""
+    need(MINGW_GCC, "wine")
+    line = ("-shared", SUPPORT / "recorder.c", "-o", "recorder.dll", "-Wl,--out-implib=librecorder.dll.a,--output-def=r.def")
+    project.run(MINGW_GCC, *line)
+    project.run(LLVM / "llvm-dlltool", "-m", "i386:x86-64", "-d", "r.def", "-D", "recorder.dll", "-l", "recorder.lib")
+    for name, flags in (("start", ()), ("dllstart", ("-DDLL",))):
+        compile_for_windows(project, name, (SUPPORT / "windows_start.c").read_text(), *flags)
+
+
+def events(project, program="app.exe"):
+    """What the runtime saw, with each OpenMP kernel under its function's name."""
+    lines = project.run("wine", f"./{program}").out.splitlines()
+    assert not [line for line in lines if "ABSENT" in line]
+    return [re.sub(r"entry (?:__omp_offloading_\w+?_\w+?_(.+)_l\d+|(\S+)) present", r"\1\2", line) for line in lines]
+
+
+def image_kernels(project, program="app.exe"):
+    return sorted(each["demangled"].rpartition(", ")[0] for image in project.inspect(program)["images"] for each in image["kernels"])
