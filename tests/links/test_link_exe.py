@@ -36,7 +36,7 @@ def assert_registered(project, *names, program="app.exe"):
         ("-Out:app.exe /LibPath:libs k.lib /OPT:REF /debug", {}),
         ("/out:app.exe /libpath:libs /DEFAULTLIB:k", {}),
         ("/out:app.exe k.lib", {"LIB": "nowhere;libs"}),
-        ("k.lib", {"LINK": '/out:wrong.exe "/libpath:libs"', "_LINK_": "/out:app.exe"}),
+        ("k.lib", {"LINK": '/nologo "/libpath:libs"', "_LINK_": "/out:app.exe"}),
         ("/out:app.exe {folder}/libs/k.lib", {}),
         ("/out:app.exe /start-lib unused.obj b.obj /end-lib", {}),
     ],
@@ -56,6 +56,7 @@ def test_the_style_is_recognised_and_the_first_object_names_the_output(windows, 
 @pytest.mark.parametrize("offload", [(), ("-fopenmp", f"-fopenmp-targets={CPU}")])
 def test_through_the_clang_shim(windows, offload):
     inputs = usual_inputs(windows)
+    library(windows, "libs/libomp.lib", compile_for_windows(windows, "omp", "int omp;"))  # -fopenmp asks for it
     windows.run("clang-22", f"--target={MSVC}", f"-B{windows.shims}", "-fuse-ld=lld", "-nostdlib", *offload, *inputs, "-Llibs", "-lk", "-o", "app.exe")
     assert_registered(windows, "a", "b")
 
@@ -117,7 +118,7 @@ def test_host_bitcode(windows, lto):
 
 
 def test_bigobj(windows):
-    filler = "".join(f".section .d{number},\\\"dw\\\"\\n.byte 0\\n" for number in range(66000))
+    filler = "".join(f".section .data${number},\\\"dw\\\"\\n.byte 0\\n" for number in range(66000))
     big = kernel(windows, "a", prefix=f'__asm__("{filler}.text");')
     assert (windows / big).read_bytes().startswith(b"\0\0\xff\xff")
     windows.run("pylinkwrap-link", main_calling(windows, "a"), big, *BASE, "/out:app.exe")
@@ -125,11 +126,11 @@ def test_bigobj(windows):
 
 
 def test_a_template_kernel_in_two_objects(windows):
-    windows.write("t.h", "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = N;\nreturn r; }")
-    flags = ("-fopenmp", f"-fopenmp-targets={CPU}", "-fno-exceptions")
-    objects = [compile_for_windows(windows, name, f'#include "t.h"\nextern "C" int {name}() {{ return t<0>(); }}', *flags, suffix=".cpp") for name in "ab"]
-    assert windows.run("pylinkwrap-link", main_calling(windows, "a", "b"), *objects, *BASE, "/out:app.exe").err == ""
-    assert len(set(events(windows)[1:-2])) == len(image_kernels(windows)) == 1
+    template = "template <int N> __global__ void t() {}\n"
+    flags = (*NEW_DRIVER, "--offload-arch=gfx90a", "-O2", "-fno-stack-protector")
+    objects = [compile_for_windows(windows, name, f"{template}auto {name} = t<0>;", *flags, suffix=".hip") for name in "ab"]
+    assert windows.run("pylinkwrap-link", main_calling(windows), *objects, *BASE, "/out:app.exe").err == ""
+    assert "hip function _Z1tILi0EEvv _Z1tILi0EEvv -1 1" in events(windows)
 
 
 def test_a_program_and_its_dll_each_register_their_own_table(windows):

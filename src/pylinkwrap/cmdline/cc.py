@@ -11,9 +11,7 @@ import os
 from pylinkwrap.cmdline import ld, line, linkexe
 from pylinkwrap.cmdline.line import Additions, Dialect, HostLine
 from pylinkwrap.cmdline.response import GNU, ResponseFiles, split
-from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.system import process
-from pylinkwrap.system.places import program_name
 
 _MARKER = "--pylinkwrap-inputs"
 _TAKES_VALUE = frozenset(
@@ -58,14 +56,8 @@ def read(driver: str, words: list[str]) -> HostLine:
         return ld.read("", [word for word in own if not word.startswith("-m")] + passed)
     linker, at = command[0], command.index(_MARKER)
     linker_words = command[1:at] + passed + command[at + 1 :]
-    if program_name(linker) == "collect2":
-        chosen = [word.removeprefix("-fuse-ld=") for word in linker_words if word.startswith("-fuse-ld=")]
-        linker = f"ld.{chosen[-1]}" if chosen else ""
     is_link_exe = any(word.startswith("-out:") for word in command)
-    host = (linkexe.read if is_link_exe else ld.read)(linker, linker_words)
-    if "mingw" in command[0]:
-        host = host._replace(container=COFF)
-    return host
+    return (linkexe.read if is_link_exe else ld.read)(linker, linker_words)
 
 
 def _link_command(printed: str) -> list[str]:

@@ -53,12 +53,16 @@ def builtin_search_dirs(invocation: Invocation, cache: Cache) -> list[str]:
 def _ask(invocation: Invocation, question: list[str], cache: Cache) -> str:
     argv = [invocation.linker, *question]
     if invocation.dialect.name == CC:
-        choices = [word for word in all_words(invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
-        name = process.run([invocation.linker, *choices, "-print-prog-name=ld"], capture=True).stdout.strip()
-        argv = [_behind_driver(invocation.line.linker or name), *question]
+        name = invocation.line.linker
+        if program_name(name) in ("", "collect2"):
+            choices = [word for word in all_words(invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
+            name = process.run([invocation.linker, *choices, "-print-prog-name=ld"], capture=True).stdout.strip()
+        argv = [_behind_driver(name), *question]
     key = make_key("linker", [("identity", file_identity(argv[0])), *(("word", word) for word in argv)])
     answer = cache.recall(key)
     if answer is None:
+        if not os.path.isfile(argv[0]):
+            return ""  # the link itself will say that it is missing
         finished = process.run(argv, capture=True, variables={"LC_ALL": "C"})
         answer = finished.stdout + finished.stderr
         cache.remember(key, answer)

@@ -123,7 +123,7 @@ def read(linker: str, words: list[str]) -> HostLine:
     state = {"static": False, "whole": False, "lazy": False}
     saved: list[dict[str, bool]] = []
     last: dict[str, str] = {}
-    kind, (machine, container) = line.EXECUTABLE, ("", COFF if "mingw" in os.path.basename(linker) else ELF)
+    kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
     for name, value, _, _ in split_words(words):
         if name in ("", "library", "script", "dT", "default-script"):
             how = {"": line.FILE, "library": line.LIBRARY}.get(name, line.SCRIPT)
@@ -145,6 +145,8 @@ def read(linker: str, words: list[str]) -> HostLine:
             last["gc"] = name
         else:
             last[name] = value
+    if os.path.basename(linker) == "collect2":  # gcc's front for the linker
+        linker = f"ld.{last['fuse-ld']}" if "fuse-ld" in last else linker
     if kind == line.RELOCATABLE:
         requests = [request._replace(static=True) for request in requests]
     return HostLine(

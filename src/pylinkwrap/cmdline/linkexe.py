@@ -52,7 +52,10 @@ def library_file(name: str) -> str:
 
 
 def read(linker: str, given: list[str]) -> HostLine:
-    before, after = (split(os.fsencode(os.environ.get(name, "")), WINDOWS) for name in ("LINK", "_LINK_"))
+    variables = {} if ("lldignoreenv", "") in split_options(given) else os.environ
+    before, after = (split(os.fsencode(variables.get(name, "")), WINDOWS) for name in ("LINK", "_LINK_"))
+    if "lld" in os.path.basename(linker):  # it puts both in front
+        before, after = after + before, []
     flavor = given[:2] if given[:1] == ["-flavor"] else []
     words = flavor + before + given[len(flavor) :] + after
     options = list(split_options(words))
@@ -67,8 +70,7 @@ def read(linker: str, given: list[str]) -> HostLine:
         elif name == "defaultlib":
             requests.append(Request(library_file(value), line.DEFAULT_LIBRARY, True))
     dirs = [value for name, value in options if name == "libpath"]
-    if "lldignoreenv" not in last:
-        dirs += [folder for folder in os.environ.get("LIB", "").split(";") if folder]
+    dirs += [folder for folder in variables.get("LIB", "").split(";") if folder]
     first = next((request.name for request in requests if request.how == line.FILE), "")
     stem = os.path.splitext(os.path.basename(first))[0]
     extension = ".dll" if "dll" in last else ".sys" if "driver" in last else ".exe"

@@ -15,7 +15,7 @@ _ALIASES = {"gnu": LD, "elf": LD, "mingw": LD, "gcc": CC, "msvc": LINK, "coff": 
 
 _DRIVERS = frozenset({"cc", "c++", "gcc", "g++", "clang", "clang++", "c89", "c99", "gfortran", "flang", "hipcc",
                       "amdclang", "amdclang++", "icx", "icpx", "mpicc", "mpicxx", "mpic++"})  # fmt: skip
-_LINKERS = frozenset({"ld", "lld", "mold", "gold", "wild"})
+_LINKERS = frozenset({"ld", "lld", "mold", "gold", "wild", "collect2"})
 _LINK_OPTIONS = ("out:", "libpath:", "defaultlib:", "nodefaultlib:", "subsystem:", "machine:", "entry:", "implib:",
                  "wholearchive:", "include:", "opt:", "def:", "pdb:", "debug:")  # fmt: skip
 _LINK_FLAGS = ("/nologo", "-nologo", "/dll", "/nodefaultlib", "/wholearchive", "/start-lib", "/debug", "/noentry")

@@ -13,6 +13,7 @@ from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import c_string, decode
 from pylinkwrap.formats.kernel_table import SECTION_NAMES
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
+from pylinkwrap.formats.offload import find_offload_binaries
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders
 
@@ -44,7 +45,10 @@ class FinishedFile(Record):
     libraries: list[str]  # the needed ones that this machine has
 
     def named(self, name: str) -> list[memoryview]:
-        return [section.content for section in self.sections if section.name == name]
+        found = [section.content for section in self.sections if section.name == name]
+        if name == OFFLOAD_SECTION:  # lld-link merges every .llvm.* section into one
+            found += [each for section in self.sections if section.name == ".llvm" for each in find_offload_binaries(section.content)]
+        return found
 
     def read_entries(self) -> list[entries.Entry]:
         found = []

@@ -64,6 +64,17 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
     return images
 
 
+def find_offload_binaries(mixed: memoryview) -> list[memoryview]:
+    """The offload binaries among other data."""
+    data, found = bytes(mixed), []
+    start = data.find(MAGIC)
+    while start >= 0:
+        size = max(unpack(_HEADER, mixed, start, "an offload binary's header")[2], _HEADER.size)
+        found.append(cut(mixed, start, size, "an offload binary"))
+        start = data.find(MAGIC, start + size)
+    return found
+
+
 def skip_zeros(view: memoryview, offset: int) -> int:
     """The next offset past the padding that linkers put between concatenated sections."""
     while offset < len(view) and not view[offset]:

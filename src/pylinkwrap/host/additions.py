@@ -66,7 +66,8 @@ def _keep_coff_entries(taken: list[HostObject], invocation: Invocation, cache: C
             symbols += (
                 [symbol.name for symbol in reader.symbols() if symbol.name.startswith(prefixes)] if reader else []
             )
-    options = [("/include:" if is_link_exe else "--undefined=") + symbol for symbol in dict.fromkeys(symbols)]
+    option = "/include:" if is_link_exe else "--require-defined=" if flavor == LLD else "--undefined="
+    options = [option + symbol for symbol in dict.fromkeys(symbols)]
     names = [entry.name for each in taken for entry in each.entries]
     if is_link_exe and flavor == LLD and len(set(names)) < len(names):
         options.append("/lld-allow-duplicate-weak")  # a template's kernel has an entry in each object that uses it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 
@@ -32,13 +33,11 @@ def install_shims(folder: str = "") -> str:
     folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
     suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
     names = [name + suffix for name in sorted({*_NAMES, *_installed_linkers()})]
+    names += _fixed_linker_gccs()
     try:
         os.makedirs(folder, exist_ok=True)
-        present = os.listdir(folder)
-        if present and not os.path.exists(os.path.join(folder, MARKER)):
+        if os.listdir(folder) and not os.path.exists(os.path.join(folder, MARKER)):
             raise LinkError(f"{folder}: shims need a folder of their own, and this one is not empty")
-        if not present:
-            open(os.path.join(folder, MARKER), "ab").close()
         for name in names:
             _write_program(os.path.join(folder, name), content)
     except OSError as error:
@@ -52,6 +51,12 @@ def _installed_linkers() -> list[str]:
     """Such as ld.lld-22, which -fuse-ld=lld-22 asks for."""
     names = (name for folder in filter(os.path.isdir, listed_folders("PATH")) for name in os.listdir(folder))
     return [name.removesuffix(".exe") for name in names if name.startswith(("ld.", "lld-link-")) and name != "ld.so"]
+
+
+def _fixed_linker_gccs() -> list[str]:
+    """Debian's MinGW gcc takes no `ld` from -B, but it does take the `collect2` in front of it."""
+    found = glob.glob("/usr/lib/gcc/*-mingw32*/*/collect2")
+    return [os.path.relpath(path, "/usr/lib/gcc") for path in found]
 
 
 def _script() -> bytes:
@@ -86,6 +91,9 @@ def _write_program(path: str, content: bytes) -> None:
         with open(path, "rb") as file:
             if file.read() == content:
                 return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if not os.path.exists(marker := os.path.join(os.path.dirname(path), MARKER)):
+        open(marker, "ab").close()
     draft = f"{path}.{os.getpid()}.draft"
     with open(draft, "wb") as file:
         file.write(content)
