@@ -25,6 +25,8 @@ else:
                 values += tuple([named[name] if name in named else cls._defaults[name] for name in rest])
             return tuple.__new__(cls, values)
 
+        _make = classmethod(tuple.__new__)  # from all the values in order; the quickest way
+
         def _replace(self, **changes):
             return type(self)(**dict(zip(self._fields, self, strict=True), **changes))
 

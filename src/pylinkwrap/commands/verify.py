@@ -122,7 +122,7 @@ def _check_leaks(path: str, units: list[Unit], families: Families) -> list[Findi
         return []
     from pylinkwrap.kernels.leak_report import describe_leaks
 
-    readers = ((place, reader) for _, place, reader in readable_objects(objects))
+    readers = readable_objects(objects)
     return [Finding(ERROR, message) for message in describe_leaks(leaks, path, readers)]
 
 

@@ -116,3 +116,24 @@ def _bitcode_library(value: str) -> list[DeviceCode]:
     if target.machine not in BACKENDS or not path:
         raise LinkError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
     return [each._replace(lazy=True, plain=False) for each in plain_code(path, target)]
+
+
+def needed_code(code: list[DeviceCode]) -> list[DeviceCode]:
+    """The code that is not lazy, and the lazy code that it reaches, as an archive's members are taken."""
+    if not any(each.lazy for each in code):
+        return code
+    taken = {at for at, each in enumerate(code) if not each.lazy}
+    symbols = {at: code[at].symbols() for at in taken}
+    providers = {symbol.name: at for at in taken for symbol in symbols[at] if symbol.defined}
+    if any(symbol.name not in providers for each in symbols.values() for symbol in each):
+        for at in (at for at in range(len(code)) if at not in taken):
+            symbols[at] = code[at].symbols()
+            providers.update({each.name: at for each in symbols[at] if each.defined and each.name not in providers})
+    pending = list(taken)
+    while pending:
+        for symbol in symbols[pending.pop()]:
+            provider = None if symbol.defined or symbol.weak else providers.get(symbol.name)
+            if provider is not None and provider not in taken:
+                taken.add(provider)
+                pending.append(provider)
+    return [code[at] for at in sorted(taken)]

@@ -12,15 +12,17 @@ from pylinkwrap.cache.keys import file_identity, make_key
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.device.backends import Backend, Contents
+from pylinkwrap.device.code import needed_code
 from pylinkwrap.device.flags import compiler_flags, files_read, linker_flags
 from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Located, Outcome
 from pylinkwrap.device.lld import code_arguments, on_offer, run_lld
 from pylinkwrap.device.target import Target
 from pylinkwrap.device.undefined import undefined_names
-from pylinkwrap.errors import DeviceLinkFailed, FormatError
+from pylinkwrap.errors import DeviceLinkFailed, FormatError, LinkError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.entries import OPENMP
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import readable_objects
 from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
@@ -35,7 +37,7 @@ def link_image(link: DeviceLink) -> Outcome:
     host = _host_files(link)
     is_complete = any(_is_start_file(file) for file in host)
     try:
-        return _attempt(link, host if is_complete else host + _system_files(link), [])
+        return _attempt(_without_unreached_code(link), host if is_complete else host + _system_files(link), [])
     except DeviceLinkFailed as failure:
         if not undefined_names(failure.output):
             raise
@@ -47,6 +49,17 @@ def link_image(link: DeviceLink) -> Outcome:
         if not names or not all(name.startswith(_SANITIZER_SYMBOLS) for name in names):
             raise
     return _attempt(link, files, [*extra, "-z", "undefs"])
+
+
+def _without_unreached_code(link: DeviceLink) -> DeviceLink:
+    """Writing out every unused member costs more than reading its symbols, and ties the cache key to it."""
+    code = link.plan.taken + link.plan.lazy
+    if not link.plan.lazy or link.invocation.options.device_linker or not all(is_elf(each.content.view()) for each in code):
+        return link
+    try:
+        return link._replace(plan=link.plan._replace(lazy=[each for each in needed_code(code) if each.lazy]))
+    except LinkError:
+        return link  # damage matters only in a member that is needed
 
 
 def _attempt(link: DeviceLink, files: list[InputFile], extra: list[Argument]) -> Outcome:
@@ -123,7 +136,7 @@ def _host_only_members(link: DeviceLink) -> list[Argument]:
     """The plain members of archives that also have fat ones."""
     fat = {each.place for each in link.inputs.objects}
     mixed = [file for file in _host_files(link) if file.path in {place.archive for place in fat}]
-    places = [place for _, place, _ in readable_objects(mixed) if place not in fat]
+    places = [place for place, _ in readable_objects(mixed) if place not in fat]
     members = [Extracted(f"{link.name}-host{at}.o", place.extent, place.label) for at, place in enumerate(places)]
     return on_offer(members)
 

@@ -6,7 +6,7 @@ import os
 import re
 
 from pylinkwrap.device.backends import Backend, Contents
-from pylinkwrap.device.code import DeviceCode, plain_code
+from pylinkwrap.device.code import DeviceCode, needed_code, plain_code
 from pylinkwrap.device.flags import CompilerFlags, LinkerFlags, compiler_flags, linker_flags
 from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Located, Outcome, Output, run_job
 from pylinkwrap.device.lld import device_search_dirs
@@ -32,7 +32,7 @@ def link_image(link: DeviceLink) -> Outcome:
         raise LinkError(f"{link.plan.taken[0].label}: its code for {target.triple} names no processor such as sm_80")
     compiler, linker = compiler_flags(link), linker_flags(link, device_search_dirs(link), static=True)
     libraries, for_nvlink = _libraries(linker, target)
-    code = _resolve([*link.plan.taken, *link.plan.lazy, *libraries])
+    code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
     bitcode, ptx, cubins = (
         link.extracted([each for each in code if _form(each.content) == form], suffix=form)
         for form in (_BITCODE, _PTX, _CUBIN)
@@ -74,27 +74,6 @@ def _libraries(linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], l
         else:
             others.append(file.path)
     return code, others
-
-
-def _resolve(code: list[DeviceCode]) -> list[DeviceCode]:
-    """nvlink has no lazy objects, so take the ones that are needed here, as an archive's members are."""
-    if not any(each.lazy for each in code):
-        return code
-    symbols = [each.symbols() for each in code]
-    taken = {at for at, each in enumerate(code) if not each.lazy}
-    providers: dict[str, int] = {}
-    for at in sorted(range(len(code)), key=lambda at: at not in taken):
-        for symbol in symbols[at]:
-            if symbol.defined:
-                providers.setdefault(symbol.name, at)
-    pending = list(taken)
-    while pending:
-        for symbol in symbols[pending.pop()]:
-            provider = None if symbol.defined or symbol.weak else providers.get(symbol.name)
-            if provider is not None and provider not in taken:
-                taken.add(provider)
-                pending.append(provider)
-    return [code[at] for at in sorted(taken)]
 
 
 def _split_options(options: list[str]) -> tuple[list[str], list[str]]:

@@ -49,7 +49,7 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
             library = identify.open_object(read_file(file.path)) if file.kind == identify.SHARED else None
             if library and library.defines(symbol):
                 return f"{file.path} has only its host copy, and device code is not shared: link it statically"
-        for _, place, reader in readable_objects(link.inputs.files):
+        for place, reader in readable_objects(link.inputs.files):
             if reader.defines(symbol):
                 return f"{place.label} defines it only for the host. Compile it for {link.plan.target} too"
     except FormatError:

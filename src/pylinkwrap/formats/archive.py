@@ -11,20 +11,23 @@ offset M of the archive with that path.
 
 from __future__ import annotations
 
+from struct import Struct
+
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import cut, decode
+from pylinkwrap.formats.binary import cut
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-HEADER_SIZE = 60
+_HEADER = Struct("16s32x10s2s")
+MAX_NAME = 1 << 13
 
 
 class Member(Record):
     name: str
-    offset: int  # of the content; in a thin archive, of the header in the nested archive, else 0
+    offset: int  # of the content; meaningless in a thin archive
     size: int
 
 
@@ -33,43 +36,40 @@ def is_thin(view: memoryview) -> bool:
 
 
 def read_members(view: memoryview) -> Iterator[Member]:
-    thin, long_names, offset = is_thin(view), b"", 8
-    while offset + HEADER_SIZE <= len(view):
-        header = bytes(view[offset : offset + HEADER_SIZE])
-        name, digits = header[:16].rstrip(), header[48:58].strip()
-        if header[58:] != b"`\n" or not digits.isdigit():
+    thin, long_names, ending, offset, end = is_thin(view), b"", b"/\n", 8, len(view)
+    while offset + _HEADER.size <= end:
+        name, digits, mark = _HEADER.unpack_from(view, offset)
+        name, digits = name.rstrip(), digits.strip()
+        if mark != b"`\n" or not digits.isdigit():
             raise FormatError(f"the member header at offset {offset} is damaged")
-        start, size = offset + HEADER_SIZE, int(digits)
-        special = name.startswith(b"/") and not name[1:2].isdigit()
-        stored = size if special or not thin else 0
-        if start + stored > len(view):
+        start, size = offset + _HEADER.size, int(digits)
+        is_indirect = name[:1] == b"/"
+        is_special = is_indirect and not name[1:2].isdigit()
+        stored = size if is_special or not thin else 0
+        if start + stored > end:
             raise FormatError(f"the member at offset {offset} is cut short")
         offset = start + stored + stored % 2
-        if special:
+        if is_special:
             if name == b"//":
                 long_names = bytes(view[start : start + size])
+                ending = b"/\n" if b"/\n" in long_names else b"\0"  # Microsoft's names end in NUL
             continue
-        origin = b"0"
-        if name.startswith(b"/"):
-            at, _, nested = name[1:].rstrip(b"/ ").partition(b":")
-            name, origin = _long_name(long_names, _number(at)), nested or origin
-        elif name.startswith(b"#1/") and name != b"#1/":
+        if is_indirect:
+            at = _number(name[1:].rstrip(b"/ ").partition(b":")[0])
+            stop = long_names.find(ending, at, at + MAX_NAME)
+            if stop < 0:
+                raise FormatError(f"there is no long member name at offset {at}")
+            name = long_names[at:stop]
+        elif name[:3] == b"#1/" and name != b"#1/":
             length = _number(name[3:])
             name = bytes(cut(view[start : start + size], 0, length, "a member's name")).rstrip(b"\0")
             start, size = start + length, size - length
         else:
             name = name.removesuffix(b"/")
-        yield Member(decode(name), _number(origin) if thin else start, size)
+        yield Member._make((name.partition(b"\0")[0].decode("utf-8", "surrogateescape"), start, size))
 
 
 def _number(digits: bytes) -> int:
     if not digits.isdigit():
         raise FormatError("a member's name is damaged")
     return int(digits)
-
-
-def _long_name(table: bytes, start: int) -> bytes:
-    end = table.find(b"\0" if table.rstrip(b"\n").endswith(b"\0") else b"/\n", start)
-    if end < 0 or b"\0" in table[start:end]:
-        raise FormatError(f"there is no long member name at offset {start}")
-    return table[start:end]

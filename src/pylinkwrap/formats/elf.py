@@ -12,7 +12,7 @@ From 65,280 sections on, section 0 holds shnum and shstrndx, and SHT_SYMTAB_SHND
 
 from __future__ import annotations
 
-from struct import Struct
+from struct import Struct, error
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
@@ -29,6 +29,7 @@ HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
 SYMBOL = Struct("<IBBHQQ")
 RELA = Struct("<QIIq")
+_PEEK, _PEEK_SECTION = Struct("<6s34xQ14xH"), Struct("<24xQQ")
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
@@ -49,6 +50,16 @@ MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64
 def machine_of(head: bytes) -> str:
     number = int.from_bytes(head[18:20], "little")
     return MACHINES.get(number, f"ELF machine {number}")
+
+
+def peek_section_names(view: memoryview) -> bytes | None:
+    """The table of section names at the least cost, for sifting many objects; None if that takes more."""
+    try:
+        magic, table, names = _PEEK.unpack_from(view)
+        offset, size = _PEEK_SECTION.unpack_from(view, table + names * SECTION.size)
+    except (error, OverflowError):
+        return None
+    return bytes(view[offset : offset + size]) if magic == b"\x7fELF\2\1" and names != _SHN_XINDEX else None
 
 
 class UnsupportedElf(FormatError):
@@ -110,7 +121,7 @@ class ElfFile(ObjectFile):
         if self._sections is None:
             names = self._names
             self._sections = [
-                Section(number, table_string(names, name), kind, flags, address, offset, size, link, info)
+                Section._make((number, table_string(names, name), kind, flags, address, offset, size, link, info))
                 for number, (name, kind, flags, address, offset, size, link, info, _, _) in enumerate(
                     SECTION.iter_unpack(self._headers)
                 )

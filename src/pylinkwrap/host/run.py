@@ -100,5 +100,5 @@ def _describe(leaks: list[Leak], inputs: Inputs, finished: process.Finished) -> 
 
     output = None if finished.status else open_output(inputs.output)
     survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} if output else None
-    objects = ((place, reader) for _, place, reader in readable_objects(inputs.files))
+    objects = readable_objects(inputs.files)
     return describe_leaks(leaks, inputs.output, objects, survivors)

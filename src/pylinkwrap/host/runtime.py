@@ -103,7 +103,7 @@ def _is_supplied(kind: str, inputs: Inputs) -> bool:
         shared = (identify.open_object(read_file(file.path)) for file in inputs.files if file.kind == identify.SHARED)
         if any(reader and reader.defines(function) for reader in shared):
             return True
-        if any(reader.defines(function) for _, _, reader in readable_objects(inputs.files)):
+        if any(reader.defines(function) for _, reader in readable_objects(inputs.files)):
             return True
     except FormatError:
         pass

@@ -55,7 +55,7 @@ def _members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tu
         return
     resident_from = 0
     for name, offset, size in archive.read_members(view):
-        yield Place(path, offset, size, chain[0], name), view[offset : offset + size]
+        yield Place._make((path, offset, size, chain[0], name)), view[offset : offset + size]
         if offset - resident_from > _RESIDENT_BYTES:
             forget_pages(view)
             resident_from = offset

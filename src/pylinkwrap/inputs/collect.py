@@ -7,7 +7,7 @@ from pylinkwrap.cmdline.line import Request
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import decode
-from pylinkwrap.formats.elf import UnsupportedElf
+from pylinkwrap.formats.elf import UnsupportedElf, peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.inputs.archives import Place, objects_in
 from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
@@ -28,7 +28,8 @@ class Inputs(Record):
     search_dirs: list[str]
     missing: list[str]
     output: str
-    has_lto: bool
+    has_lto: bool = False
+    has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
 
 
 def collect_inputs(invocation: Invocation, cache: Cache) -> Inputs:
@@ -40,26 +41,52 @@ def collect_inputs(invocation: Invocation, cache: Cache) -> Inputs:
     objects: list[HostObject] = []
     seen: dict[tuple[int, int], InputFile] = {}
     asked: set[bytes] = {b""}
-    has_lto = False
+    has_lto, has_twins = False, set()
     named = _merge_mentions(search.files)
     for file in search.files:  # grows while objects ask for libraries
         if file.identity in seen:
             continue
         file = seen[file.identity] = named.get(file.identity, file)
-        for place, reader, damage in _read_objects(file):
-            lazy = not file.whole if place.archive else file.lazy
-            if reader is None or reader.mentions(b"offload") or reader.mentions(b"OFFLOAD_BUNDLE"):
-                from pylinkwrap.inputs.scan import HostObject, scan_object  # a plain link never gets here
-
-                found = scan_object(place, reader, lazy) if reader else HostObject(place, lazy, damage=damage)
-                objects += [found] if found else []
-            if reader is not None:
-                has_lto = has_lto or reader.is_bitcode or reader.mentions(b".gnu.lto_")
-                if (requests := _linker_requests(reader)) not in asked:
-                    asked.add(requests)
-                    _follow_requests(requests, invocation, search, habits)
+        members = []
+        for place, view in _contents(file):
+            members.append(place.member)
+            if _is_plain_elf(view):
+                continue
+            reader, found = _scan(place, view, not file.whole if place.archive else file.lazy)
+            objects += [found] if found else []
+            has_lto = has_lto or bool(reader and (reader.is_bitcode or reader.mentions(b".gnu.lto_")))
+            if reader and (requests := _linker_requests(reader)) not in asked:
+                asked.add(requests)
+                _follow_requests(requests, invocation, search, habits)
+        if len(set(members)) < len(members):
+            has_twins.add(file.path)
     output = invocation.line.output or search.script_output or invocation.output
-    return Inputs(list(seen.values()), objects, search.dirs, search.missing, output, has_lto)
+    return Inputs(list(seen.values()), objects, search.dirs, search.missing, output, has_lto, frozenset(has_twins))
+
+
+def _is_plain_elf(view: memoryview) -> bool:
+    """True for nearly every object of nearly every link, so it has to be quick."""
+    names = peek_section_names(view)
+    if names is None:
+        return False
+    return not (b"offload" in names or b"OFFLOAD" in names or b".gnu.lto_" in names or b".deplibs" in names)
+
+
+def _scan(place: Place, view: memoryview, lazy: bool) -> tuple[ObjectFile | None, HostObject | None]:
+    reader, damage = None, ""
+    try:
+        reader = identify.open_object(view)
+        if not (reader and (reader.mentions(b"offload") or reader.mentions(b"OFFLOAD_BUNDLE"))):
+            return reader, None
+    except UnsupportedElf as error:
+        reader, damage = None, f"it has device code, but for that {error}"
+        if OFFLOAD_SECTION.encode() not in bytes(view[-(1 << 20) :]):
+            return None, None
+    except FormatError:
+        return None, None
+    from pylinkwrap.inputs.scan import HostObject, scan_object  # a plain link never gets here
+
+    return reader, scan_object(place, reader, lazy) if reader else HostObject(place, lazy, damage=damage)
 
 
 def _habits(invocation: Invocation, cache: Cache) -> LinkerHabits:
@@ -86,27 +113,24 @@ def _merge_mentions(files: list[InputFile]) -> dict[tuple[int, int], InputFile]:
     return merged
 
 
-def _read_objects(file: InputFile) -> Iterator[tuple[Place, ObjectFile | None, str]]:
-    """Each object with its reader, or with the reason why its device code cannot be read."""
-    if file.kind not in (identify.OBJECT, identify.ARCHIVE):
-        return
+def _contents(file: InputFile) -> Iterator[tuple[Place, memoryview]]:
+    """As much as can be read. The rest is for the linker to judge."""
     try:
-        for place, view in objects_in(file.path):
-            try:
-                if reader := identify.open_object(view):
-                    reader.mentions(b"")  # meets any damage here, where it is tolerated
-                    yield place, reader, ""
-            except UnsupportedElf as error:
-                if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
-                    yield place, None, f"it has device code, but for that {error}"
-            except FormatError:
-                continue
+        if file.kind in (identify.OBJECT, identify.ARCHIVE):
+            yield from objects_in(file.path)
     except (FormatError, OSError):
         return
 
 
-def readable_objects(files: list[InputFile]) -> Iterator[tuple[InputFile, Place, ObjectFile]]:
-    return ((file, place, reader) for file in files for place, reader, _ in _read_objects(file) if reader)
+def readable_objects(files: list[InputFile]) -> Iterator[tuple[Place, ObjectFile]]:
+    for file in files:
+        for place, view in _contents(file):
+            try:
+                reader = identify.open_object(view)
+            except FormatError:
+                continue
+            if reader:
+                yield place, reader
 
 
 def _linker_requests(reader: ObjectFile) -> bytes:

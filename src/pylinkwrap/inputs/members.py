@@ -35,7 +35,7 @@ def taken_places(wanted: list[Place], invocation: Invocation, inputs: Inputs, wo
     if not any(map(defined_symbols, wanted)):
         return set()  # nothing could ask for them, as with LLVM's device runtime
     flavor = flavors.linker_flavor(invocation, workspace.cache)
-    twins = _same_named_members(wanted)
+    twins = _same_named_members(inputs.has_twins & {place.archive for place in wanted})
     if invocation.line.container == COFF and flavor != flavors.BFD:
         options = ["/verbose", "/demangle:no"] if invocation.line.syntax == LINK else ["--verbose", "--no-demangle"]
         options = options[:1] if flavor == flavors.MSVC else options
@@ -65,10 +65,10 @@ def defined_symbols(place: Place) -> list[str]:
         return [_STOP]  # the linker may still find it through the archive's index
 
 
-def _same_named_members(wanted: list[Place]) -> dict[Place, list[Place]]:
+def _same_named_members(archives: frozenset[str]) -> dict[Place, list[Place]]:
     """For each member that shares its name, all members of that name in its archive, in order."""
     twins = {}
-    for archive in {place.archive for place in wanted if place.archive}:
+    for archive in archives:
         by_name: dict[str, list[Place]] = {}
         try:
             for place, _ in objects_in(archive):

@@ -83,7 +83,7 @@ def _refuse_old_bundles(taken: list[HostObject], inputs: Inputs) -> None:
     if not bundled:
         return
     names = ("__hip_fatbin", ".omp_offloading.descriptor")
-    for _, _, reader in readable_objects(inputs.files):
+    for _, reader in readable_objects(inputs.files):
         if any(reader.may_name(name.encode()) for name in names) and any(
             symbol.defined and symbol.name.startswith(names) for symbol in reader.symbols()
         ):

@@ -34,7 +34,7 @@ def leaks_in_output(output: ElfFile, files: list[InputFile], families: Families)
 
 def leaks_in_inputs(files: list[InputFile], families: Families) -> list[Leak]:
     """What could have made a link fail. It may include members that were never taken."""
-    names = [name for _, _, reader in readable_objects(files) for name in device_references(reader, families)]
+    names = [name for _, reader in readable_objects(files) for name in device_references(reader, families)]
     return _undefined(names, files, families)
 
 
@@ -53,7 +53,7 @@ def _undefined(names: list[str], files: list[InputFile], families: Families) -> 
     if leaks:
         for reader in _shared_libraries(files):
             _remove_defined(leaks, reader)
-        for _, _, reader in readable_objects(files):
+        for _, reader in readable_objects(files):
             _remove_defined(leaks, reader)
     return list(leaks.values())
 

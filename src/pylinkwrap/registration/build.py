@@ -42,7 +42,7 @@ def build_registration(
     data = RegistrationData(platform.container, share.selection, relocatable=invocation.line.output_kind == RELOCATABLE)
     for entry in created:
         in_host = any(
-            not place.archive and each.defines(entry.name) for _, place, each in readable_objects(inputs.files)
+            not place.archive and each.defines(entry.name) for place, each in readable_objects(inputs.files)
         )
         data.add_entry(entry, defines_handle=not in_host)
     for kind in kinds:

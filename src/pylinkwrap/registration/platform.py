@@ -46,7 +46,7 @@ def host_platform(invocation: Invocation, inputs: Inputs) -> Platform:
     line = invocation.line
     said = line.machine or parse_target(invocation.options.host_triple).machine
     found = next(((each.container, each.machine) for each in inputs.objects if each.machine), None)
-    found = found or next(((reader.container, reader.machine) for _, _, reader in readable_objects(inputs.files)), None)
+    found = found or next(((reader.container, reader.machine) for _, reader in readable_objects(inputs.files)), None)
     container, machine = found or (line.container, said or "x86_64")
     machine = parse_target(machine).machine
     if machine not in _PROTECTIONS:

@@ -56,7 +56,7 @@ def _explain_members(selection: Selection, inputs: Inputs) -> None:
 def _first_users(inputs: Inputs, left: set[Place]) -> dict[str, str]:
     """For each undefined symbol, an object that refers to it; one outside archives if there is one."""
     users: dict[str, str] = {}
-    for _, place, reader in readable_objects(sorted(inputs.files, key=lambda file: file.kind == "archive")):
+    for place, reader in readable_objects(sorted(inputs.files, key=lambda file: file.kind == "archive")):
         try:
             for symbol in reader.symbols() if place not in left else ():
                 if not symbol.defined:

@@ -53,7 +53,7 @@ def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
         inputs = collect_inputs(invocation, cache)
     except Exception:  # the fault to report may lie in that very step
         named = [request.name for request in invocation.line.requests if request.how == FILE]
-        inputs, paths = Inputs([], [], invocation.line.search_dirs, [], invocation.output, False), named
+        inputs, paths = Inputs([], [], invocation.line.search_dirs, [], invocation.output), named
     else:
         paths = [each for file in inputs.files for each in (file.path, *thin_member_paths(file.path, file.kind))]
     mirror = _Mirror()

@@ -1,0 +1,89 @@
+"""Generated inputs for the benchmark. Each function returns clang's link arguments."""
+
+import os
+from pathlib import Path
+
+from plumbum import local
+
+OFFLOAD = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
+HIP = ["--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-O3", "--offload-arch=gfx908,gfx90a,gfx1030,gfx1100"]
+SUPPORT = Path(__file__).resolve().parent.parent / "support"
+KERNEL = "int NAME(void) { int r = 0;\n#pragma omp target map(tofrom : r)\nr = 1;\nreturn r; }\n"
+
+clang, ar = local["clang-22"], local["llvm-ar-22"]
+
+
+def compile_text(name, text, *flags):
+    Path(name).write_text(text)
+    clang("-fPIC", "-c", name, "-o", f"{Path(name).stem}.o", *flags)
+    return f"{Path(name).stem}.o"
+
+
+def main_calling(names, constant=0):
+    declared = "".join(f"int {name}(void);" for name in names)
+    return compile_text("main.c", f"{declared}\nint main(void) {{ return {constant}{''.join(f'+{n}()' for n in names)}; }}")
+
+
+def clones(prefix, count, text, *flags):
+    """Objects that differ only in a name. Editing bytes is far quicker than compiling each."""
+    model = f"{prefix}00000"
+    content = Path(compile_text(f"{model}.c", text.replace("NAME", model), *flags)).read_bytes()
+    names = [f"{prefix}{number:05}" for number in range(count)]
+    for name in names:
+        Path(f"{name}.o").write_bytes(content.replace(model.encode(), name.encode()))
+    return names
+
+
+def archive(name, members):
+    Path("members.rsp").write_text("\n".join(f"{member}.o" for member in members))
+    ar("rcs", name, "@members.rsp")
+    return name
+
+
+def no_device_code():
+    return [*OFFLOAD, main_calling([])]
+
+
+def fat_objects(count):
+    names = clones("k", count, KERNEL, *OFFLOAD)
+    return [*OFFLOAD, main_calling(names[:1]), *(f"{name}.o" for name in names)]
+
+
+def fat_archive(members):
+    """A tenth of the members are fat, and a tenth of those are used."""
+    fat, plain = clones("k", members // 10, KERNEL, *OFFLOAD), clones("p", members - members // 10, "int NAME(void) { return 1; }")
+    direct = clones("d", 1, KERNEL, *OFFLOAD)[0]  # without it, LLVM's wrapper would link no device code at all
+    return [*OFFLOAD, main_calling(fat[::10]), f"{direct}.o", archive("libk.a", sorted(fat + plain, key=lambda name: name[1:]))]
+
+
+def many_kernels(count):
+    names = clones("k", count // 500, "".join(KERNEL.replace("NAME", f"NAME_{n}") for n in range(500)), *OFFLOAD)
+    return [*OFFLOAD, main_calling([]), *(f"{name}.o" for name in names)]
+
+
+def hip_for_four_gpus():
+    objects = []
+    for file in range(6):
+        text = f"extern __device__ float mix{(file + 1) % 6}(float);\n"
+        text += f"__device__ float mix{file}(float x) {{ return x * {file}.5f + 1 / (x + 3); }}\n"
+        for kernel in range(6):
+            text += f"""__global__ void k{file}_{kernel}(float *p, int n) {{ float sum = 0;
+            #pragma unroll
+            for (int i = 0; i < 24; i++) sum += p[i * n] > sum ? mix{(file + 1) % 6}(p[i + {kernel}]) : sum / p[n - i];
+            *p = sum; }}\n"""
+        objects.append(compile_text(f"h{file}.hip", text, *HIP, "-include", SUPPORT / "gpu.h"))
+    clang("-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
+    return ["--hip-link", "-no-hip-rt", *HIP, main_calling([]), *objects, "-L.", "-lrecorder"]
+
+
+def with_huge_host_archive():
+    names = clones("big", 2000, "const char NAME[500000] = {1};")
+    library = archive("libbig.a", names)
+    for name in names:
+        os.unlink(f"{name}.o")
+    return [*fat_objects(1), library]
+
+
+def with_huge_image():
+    blob = compile_text("blob.s", '.section .rodata\n.globl blob\nblob: .fill 500000000, 1, 1\n.section .note.GNU-stack,""\n')
+    return [*fat_objects(1), f"-Wl,--device-input=x86_64-pc-linux-gnu={blob}"]
