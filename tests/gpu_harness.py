@@ -25,7 +25,9 @@ __global__ void second(int *out) { *out = 7; }
 
 
 def hip(project, name, source, *flags, arch="gfx90a", clang="clang-22"):
-    return project.compile(name, source, *NEW_DRIVER, f"--offload-arch={arch}", "-O2", *flags, suffix=".hip", clang=clang)
+    return project.compile(
+        name, source, *NEW_DRIVER, f"--offload-arch={arch}", "-O2", *flags, suffix=".hip", clang=clang
+    )
 
 
 def cuda(project, name, source, *flags, arch="sm_80", clang="clang-22"):
@@ -41,7 +43,9 @@ def recorder(project):
 
 def images(project, name="app"):
     """The bytes of each image in a file."""
-    return [(project / path).read_bytes() for path in project.run("pylinkwrap", "extract", name, "-o", "out").out.split()]
+    return [
+        (project / path).read_bytes() for path in project.run("pylinkwrap", "extract", name, "-o", "out").out.split()
+    ]
 
 
 def section(project, name, file="app"):

@@ -161,3 +161,10 @@ class Project:
         import shlex
 
         return shlex.split(self.run("clang-22", "-###", *arguments).err.splitlines()[-1])[1:]
+
+    @staticmethod
+    def is_running(pid):
+        try:
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        except OSError:
+            return False

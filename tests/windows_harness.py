@@ -17,11 +17,15 @@ def kernel(project, name, *flags, target=MSVC, body="0", declarations="", prefix
     #pragma omp target map(tofrom : r)
     r = {body};
     return r; }}"""
-    return compile_for_windows(project, name, source, "-fopenmp", f"-fopenmp-targets={CPU}", *flags, target=target, suffix=suffix)
+    return compile_for_windows(
+        project, name, source, "-fopenmp", f"-fopenmp-targets={CPU}", *flags, target=target, suffix=suffix
+    )
 
 
 def compile_for_windows(project, name, source, *flags, target=MSVC, suffix=".c"):
-    project.run("clang-22", f"--target={target}", "-c", project.write(name + suffix, source), "-o", f"{name}.obj", *flags)
+    project.run(
+        "clang-22", f"--target={target}", "-c", project.write(name + suffix, source), "-o", f"{name}.obj", *flags
+    )
     return f"{name}.obj"
 
 
@@ -35,7 +39,13 @@ def main_calling(project, *names, target=MSVC, flags=()):
 def build_runtime(project):
     """recorder.dll with an import library for each style, and the MSVC-style start-up objects."""
     need(MINGW_GCC, "wine")
-    line = ("-shared", SUPPORT / "recorder.c", "-o", "recorder.dll", "-Wl,--out-implib=librecorder.dll.a,--output-def=r.def")
+    line = (
+        "-shared",
+        SUPPORT / "recorder.c",
+        "-o",
+        "recorder.dll",
+        "-Wl,--out-implib=librecorder.dll.a,--output-def=r.def",
+    )
     project.run(MINGW_GCC, *line)
     project.run(LLVM / "llvm-dlltool", "-m", "i386:x86-64", "-d", "r.def", "-D", "recorder.dll", "-l", "recorder.lib")
     for name, flags in (("start", ()), ("dllstart", ("-DDLL",))):
@@ -50,4 +60,8 @@ def events(project, program="app.exe"):
 
 
 def image_kernels(project, program="app.exe"):
-    return sorted(each["demangled"].rpartition(", ")[0] for image in project.inspect(program)["images"] for each in image["kernels"])
+    return sorted(
+        each["demangled"].rpartition(", ")[0]
+        for image in project.inspect(program)["images"]
+        for each in image["kernels"]
+    )

@@ -69,7 +69,12 @@ def speed(rounds, only):
         ("One small fat object, relinked", lambda: workloads.fat_objects(1), CACHE_ON, 0.8),
         ("500 fat objects, cache off", lambda: workloads.fat_objects(500), CACHE_OFF, 1.0),
         ("HIP for 4 GPUs, cache off", workloads.hip_for_four_gpus, CACHE_OFF, 0.65),
-        ("HIP for 4 GPUs, cache off, `-flto-partitions=1`", lambda: [*workloads.hip_for_four_gpus(), "-flto-partitions=1"], CACHE_OFF, 0.65),
+        (
+            "HIP for 4 GPUs, cache off, `-flto-partitions=1`",
+            lambda: [*workloads.hip_for_four_gpus(), "-flto-partitions=1"],
+            CACHE_OFF,
+            0.65,
+        ),
         ("HIP for 4 GPUs, host-only change", workloads.hip_for_four_gpus, CACHE_ON, 0.05),
         ("Archive of 2,000 members, cache off", lambda: workloads.fat_archive(2000), CACHE_OFF, 1.0),
     ]
@@ -81,25 +86,49 @@ def speed(rounds, only):
             if name == "HIP for 4 GPUs, cache off":
                 commands["The same, against `--wrapper-jobs=2`"] = [*theirs, "--wrapper-jobs=2"]
             change = (lambda number: workloads.main_calling([], number)) if "change" in name else lambda number: None
-            mine, *others = medians([[ours, *theirs[1:]], *commands.values()], variables, max(rounds // 6, 3) if "HIP" in name else rounds, change)
+            mine, *others = medians(
+                [[ours, *theirs[1:]], *commands.values()],
+                variables,
+                max(rounds // 6, 3) if "HIP" in name else rounds,
+                change,
+            )
             for label, other in zip(commands, others, strict=True):
-                print(f"| {label} | {mine * 1000:.0f} | {other * 1000:.0f} | {mine / other:.2f} | {goal if label == name else ''} |", flush=True)
+                print(
+                    f"| {label} | {mine * 1000:.0f} | {other * 1000:.0f} | {mine / other:.2f} | {goal if label == name else ''} |",
+                    flush=True,
+                )
 
 
 def cargo(rounds, _only):
     with fresh_folder():
-        Path("Cargo.toml").write_text('[package]\nname = "p"\nversion = "0.1.0"\nedition = "2024"\n[[bin]]\nname = "p"\npath = "p.rs"')
+        Path("Cargo.toml").write_text(
+            '[package]\nname = "p"\nversion = "0.1.0"\nedition = "2024"\n[[bin]]\nname = "p"\npath = "p.rs"'
+        )
         linkers = {"cc": "cc", "ours": PYLINKWRAP}
-        builds = [["cargo", "build", "-q", f"--target-dir={name}", f"--config=target.'cfg(all())'.linker='{path}'"] for name, path in linkers.items()]
-        plain, ours = medians(builds, {}, rounds, lambda number: Path("p.rs").write_text(f'fn main() {{ println!("{number}") }}'))
-        print(f"\ncargo build after an edit: {plain * 1000:.0f} ms with cc, {ours * 1000:.0f} ms with us: {(ours - plain) * 1000:+.0f} ms")
+        builds = [
+            ["cargo", "build", "-q", f"--target-dir={name}", f"--config=target.'cfg(all())'.linker='{path}'"]
+            for name, path in linkers.items()
+        ]
+        plain, ours = medians(
+            builds, {}, rounds, lambda number: Path("p.rs").write_text(f'fn main() {{ println!("{number}") }}')
+        )
+        print(
+            f"\ncargo build after an edit: {plain * 1000:.0f} ms with cc, {ours * 1000:.0f} ms with us: {(ours - plain) * 1000:+.0f} ms"
+        )
 
 
 def growth(_rounds, only):
-    sizes = [("objects", workloads.fat_objects, 500), ("archive members", workloads.fat_archive, 2000), ("kernels", workloads.many_kernels, 5000)]
+    sizes = [
+        ("objects", workloads.fat_objects, 500),
+        ("archive members", workloads.fat_archive, 2000),
+        ("kernels", workloads.many_kernels, 5000),
+    ]
     cases = [("One small fat object", workloads.fat_objects, (1,))]
     cases += [(f"{count:,} {name}", make, (count,)) for name, make, base in sizes for count in (base, 10 * base)]
-    cases += [("One small fat object and a 1 GB host archive", workloads.with_huge_host_archive, ()), ("A 500 MB image", workloads.with_huge_image, ())]
+    cases += [
+        ("One small fat object and a 1 GB host archive", workloads.with_huge_host_archive, ()),
+        ("A 500 MB image", workloads.with_huge_image, ()),
+    ]
     print("\n| Link | Our CPU time, ms | Our peak resident memory, MB |\n|---|---|---|")
     for name, make, arguments in (case for case in cases if only in case[0]):
         with fresh_folder():

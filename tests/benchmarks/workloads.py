@@ -6,7 +6,14 @@ from pathlib import Path
 from plumbum import local
 
 OFFLOAD = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
-HIP = ["--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-O3", "--offload-arch=gfx908,gfx90a,gfx1030,gfx1100"]
+HIP = [
+    "--offload-new-driver",
+    "-fgpu-rdc",
+    "-nogpuinc",
+    "-nogpulib",
+    "-O3",
+    "--offload-arch=gfx908,gfx90a,gfx1030,gfx1100",
+]
 SUPPORT = Path(__file__).resolve().parent.parent / "support"
 KERNEL = "int NAME(void) { int r = 0;\n#pragma omp target map(tofrom : r)\nr = 1;\nreturn r; }\n"
 
@@ -21,7 +28,9 @@ def compile_text(name, text, *flags):
 
 def main_calling(names, constant=0):
     declared = "".join(f"int {name}(void);" for name in names)
-    return compile_text("main.c", f"{declared}\nint main(void) {{ return {constant}{''.join(f'+{n}()' for n in names)}; }}")
+    return compile_text(
+        "main.c", f"{declared}\nint main(void) {{ return {constant}{''.join(f'+{n}()' for n in names)}; }}"
+    )
 
 
 def clones(prefix, count, text, *flags):
@@ -51,9 +60,17 @@ def fat_objects(count):
 
 def fat_archive(members):
     """A tenth of the members are fat, and a tenth of those are used."""
-    fat, plain = clones("k", members // 10, KERNEL, *OFFLOAD), clones("p", members - members // 10, "int NAME(void) { return 1; }")
+    fat, plain = (
+        clones("k", members // 10, KERNEL, *OFFLOAD),
+        clones("p", members - members // 10, "int NAME(void) { return 1; }"),
+    )
     direct = clones("d", 1, KERNEL, *OFFLOAD)[0]  # without it, LLVM's wrapper would link no device code at all
-    return [*OFFLOAD, main_calling(fat[::10]), f"{direct}.o", archive("libk.a", sorted(fat + plain, key=lambda name: name[1:]))]
+    return [
+        *OFFLOAD,
+        main_calling(fat[::10]),
+        f"{direct}.o",
+        archive("libk.a", sorted(fat + plain, key=lambda name: name[1:])),
+    ]
 
 
 def many_kernels(count):
@@ -85,5 +102,7 @@ def with_huge_host_archive():
 
 
 def with_huge_image():
-    blob = compile_text("blob.s", '.section .rodata\n.globl blob\nblob: .fill 500000000, 1, 1\n.section .note.GNU-stack,""\n')
+    blob = compile_text(
+        "blob.s", '.section .rodata\n.globl blob\nblob: .fill 500000000, 1, 1\n.section .note.GNU-stack,""\n'
+    )
     return [*fat_objects(1), f"-Wl,--device-input=x86_64-pc-linux-gnu={blob}"]

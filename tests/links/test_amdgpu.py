@@ -8,7 +8,9 @@ OPENCL = "kernel void wanted(global int *out) { *out = 1; }\nkernel void other(g
 
 
 def plain_device_object(project, source=OPENCL, *flags, arch="gfx90a"):
-    return project.compile("dev", source, f"--target={AMDGPU}", f"-mcpu={arch}", "-nogpulib", "-O2", OLD_CODE_OBJECTS, *flags, suffix=".cl")
+    return project.compile(
+        "dev", source, f"--target={AMDGPU}", f"-mcpu={arch}", "-nogpulib", "-O2", OLD_CODE_OBJECTS, *flags, suffix=".cl"
+    )
 
 
 def link_plain(file, *arguments, arch=":gfx90a"):
@@ -20,7 +22,15 @@ def archs(project):
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "-O0 -g", "-O3", "-Os -Xoffload-linker --gc-sections", "-O2 -foffload-lto=thin", "-O2 -Wl,--device-compiler=-mcumode"]
+    "flags",
+    [
+        "",
+        "-O0 -g",
+        "-O3",
+        "-Os -Xoffload-linker --gc-sections",
+        "-O2 -foffload-lto=thin",
+        "-O2 -Wl,--device-compiler=-mcumode",
+    ],
 )
 def test_images_equal_those_of_llvms_wrapper(project, flags):
     arch = "gfx90a:xnack+,gfx1100"
@@ -34,7 +44,10 @@ def test_images_equal_those_of_llvms_wrapper(project, flags):
 
 
 def test_the_bundle_equals_the_bundlers_and_comgr_reads_it(project):
-    objects = [hip(project, name, source, OLD_CODE_OBJECTS, arch="gfx90a,gfx1030") for name, source in (("a", CALLER), ("b", CALLEE))]
+    objects = [
+        hip(project, name, source, OLD_CODE_OBJECTS, arch="gfx90a,gfx1030")
+        for name, source in (("a", CALLER), ("b", CALLEE))
+    ]
     project.run("pylinkwrap", "-shared", *objects, "-o", "app")
     bundle = section(project, ".hip_fatbin")
     for arch in ("gfx90a", "gfx1030"):
@@ -42,13 +55,26 @@ def test_the_bundle_equals_the_bundlers_and_comgr_reads_it(project):
         assert comgr(project, bundle, "--isa", f"{AMDGPU}--{arch}", *symbols) == f"{AMDGPU}--{arch}"
     inputs = [f"-input={path}" for path in project.run("pylinkwrap", "extract", "app").out.split()]
     targets = f"-targets=host-x86_64-unknown-linux-gnu,hip-{AMDGPU}--gfx1030,hip-{AMDGPU}--gfx90a"
-    project.run(LLVM / "clang-offload-bundler", "-type=o", "-bundle-align=4096", targets, "-input=/dev/null", *inputs, "-output=theirs")
+    project.run(
+        LLVM / "clang-offload-bundler",
+        "-type=o",
+        "-bundle-align=4096",
+        targets,
+        "-input=/dev/null",
+        *inputs,
+        "-output=theirs",
+    )
     assert (project / bundle).read_bytes() == (project / "theirs").read_bytes()
 
 
 @pytest.mark.parametrize("form", [(), ("-emit-llvm",)], ids=["elf", "bitcode"])
 @pytest.mark.parametrize(
-    "script", ["{ global: wanted; local: *; };", "V1 { global: wanted; wanted.kd; local: *; };", "{ global: wanted; local: w*; o*; };"]
+    "script",
+    [
+        "{ global: wanted; local: *; };",
+        "V1 { global: wanted; wanted.kd; local: *; };",
+        "{ global: wanted; local: w*; o*; };",
+    ],
 )
 def test_descriptors_stay_exported_under_a_version_script(project, form, script):
     options = (f"--device-linker=--version-script={project.write('v.map', script)}", "--device-linker=--gc-sections")
@@ -68,7 +94,9 @@ def test_a_kernel_merged_into_an_alias_is_an_error(project):
     module = f"""target triple = "{AMDGPU}"
     define amdgpu_kernel void @kept() {{ ret void }}
     @merged = alias void (), ptr @kept"""
-    project.run("clang-22", f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-c", project.write("m.ll", module), "-o", "m.o")
+    project.run(
+        "clang-22", f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-c", project.write("m.ll", module), "-o", "m.o"
+    )
     message = project.fails(*link_plain("m.o", "--kernel=merged"))
     assert "merged has no descriptor merged.kd" in message and "-Zmerge-functions=disabled" in message
 
@@ -109,8 +137,16 @@ def test_a_kernel_missing_from_some_images_is_a_warning(project):
 
 
 def test_device_libraries_are_found_where_clang_looks(project):
-    library = project.compile("twice", "int twice(int x) { return 2 * x; }", f"--target={AMDGPU}", "-nogpulib", "-flto", "-O2", suffix=".cpp")
-    line = ("pylinkwrap", "-shared", hip(project, "a", CALLER), f"--device-linker={AMDGPU}=-lompdevice", f"--device-linker={CPU}=-lnone")
+    library = project.compile(
+        "twice", "int twice(int x) { return 2 * x; }", f"--target={AMDGPU}", "-nogpulib", "-flto", "-O2", suffix=".cpp"
+    )
+    line = (
+        "pylinkwrap",
+        "-shared",
+        hip(project, "a", CALLER),
+        f"--device-linker={AMDGPU}=-lompdevice",
+        f"--device-linker={CPU}=-lnone",
+    )
     assert "-lompdevice" in (message := project.fails(*line)) and "-nogpulib" in message
     project.archive(f"llvm/lib/{AMDGPU}/libompdevice.a", library)
     profile = project.write("own.toml", "format = 1\nextends = 'llvm-22'\ntools.dirs = ['llvm/bin']")
@@ -127,9 +163,21 @@ def test_openmp_on_the_cpu_and_hip_in_one_program(project):
 
 
 def test_llvm_objdump_lists_our_openmp_images(project):
-    flags = ("-fopenmp", f"-fopenmp-targets={CPU},{AMDGPU}", f"-Xopenmp-target={AMDGPU}", "-march=gfx90a", "-nogpulib", "-O2")
+    flags = (
+        "-fopenmp",
+        f"-fopenmp-targets={CPU},{AMDGPU}",
+        f"-Xopenmp-target={AMDGPU}",
+        "-march=gfx90a",
+        "-nogpulib",
+        "-O2",
+    )
     source = "#pragma omp declare target\nint shared = 1;\n#pragma omp end declare target"
-    project.link("-shared", project.compile("both", source, *flags), project.compile("k", kernel_source("k", 1), *OFFLOAD), "-Wl,--missing-kernels=ignore")
+    project.link(
+        "-shared",
+        project.compile("both", source, *flags),
+        project.compile("k", kernel_source("k", 1), *OFFLOAD),
+        "-Wl,--missing-kernels=ignore",
+    )
     listing = project.run(LLVM / "llvm-objdump", "--offloading", "app").out.split()
     assert [listing[at + 1] for at, word in enumerate(listing) if word == "triple"] == [AMDGPU, CPU]
     assert "gfx90a" in listing

@@ -9,7 +9,9 @@ from harness import LINKERS, OFFLOAD, kernel_source
 
 
 def kernels_of(project):
-    return {kernel["demangled"].partition(",")[0] for image in project.inspect()["images"] for kernel in image["kernels"]}
+    return {
+        kernel["demangled"].partition(",")[0] for image in project.inspect()["images"] for kernel in image["kernels"]
+    }
 
 
 @pytest.mark.parametrize("linker", LINKERS)
@@ -17,7 +19,9 @@ def kernels_of(project):
 def test_only_taken_members_are_linked(project, linker, mode):
     main, a, b = project.two_kernels()
     broken, forced = project.kernel("broken", "nowhere()", "int nowhere(void);"), project.kernel("forced", 0)
-    project.link(f"-fuse-ld={linker}", main, project.archive("l (1)/libk.a", broken, a, forced, b, mode=mode), "-u", "forced")
+    project.link(
+        f"-fuse-ld={linker}", main, project.archive("l (1)/libk.a", broken, a, forced, b, mode=mode), "-u", "forced"
+    )
     assert project.output() == "21"
     assert kernels_of(project) == {"a", "b", "forced"}
 
@@ -43,8 +47,12 @@ def test_objects_between_start_lib_and_end_lib(project, linker):
 
 
 def test_a_device_only_reference_pulls_a_member_that_the_host_leaves(project):
-    only_on_device = "\n#pragma omp begin declare variant match(device={kind(nohost)})\n{}\n#pragma omp end declare variant"
-    declarations = "int f(void); static int g(void) { return 0; }" + only_on_device.replace("{}", "static int g(void) { return f(); }")
+    only_on_device = (
+        "\n#pragma omp begin declare variant match(device={kind(nohost)})\n{}\n#pragma omp end declare variant"
+    )
+    declarations = "int f(void); static int g(void) { return 0; }" + only_on_device.replace(
+        "{}", "static int g(void) { return f(); }"
+    )
     members = project.device_function("f", "int f(void) { return on_device(7); }"), project.kernel("unused", 0)
     project.link(project.main("a"), project.kernel("a", "g()", declarations), project.archive("libf.a", *members))
     assert project.output() == "7"

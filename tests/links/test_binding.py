@@ -105,7 +105,9 @@ def test_rust_generics_need_v0(project):
 
 @pytest.mark.parametrize("form", ["--emit=link", "--emit=llvm-bc"])
 def test_an_rlib_or_bitcode_as_device_input(project, form):
-    project.run(*link(host_with_entry(project, "demo::a::same"), device=rust_object(project, "libdemo.rlib", "v0", form)))
+    project.run(
+        *link(host_with_entry(project, "demo::a::same"), device=rust_object(project, "libdemo.rlib", "v0", form))
+    )
     assert project.output() == "15"
 
 
@@ -122,21 +124,42 @@ def test_only_wanted_members_of_a_device_archive_are_linked(project):
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_created_entry_survives_garbage_collection(project, linker):
     project.compile("dev", CPP, suffix=".cpp")
-    project.run(*link(project.compile("host", HOST), f"-B{LLVM}", f"-fuse-ld={linker}", "-Wl,--gc-sections,--kernel=triple=only,--dependency-file=app.d"))
+    project.run(
+        *link(
+            project.compile("host", HOST),
+            f"-B{LLVM}",
+            f"-fuse-ld={linker}",
+            "-Wl,--gc-sections,--kernel=triple=only,--dependency-file=app.d",
+        )
+    )
     assert project.output() == "16"
     assert "dev.o" in (project / "app.d").read_text()
 
 
 def test_images_may_mangle_a_kernel_differently(project):
-    gpu = project.compile("gpu", 'kernel void k(void) __asm__("_ZN3gpu4onlyEv"); kernel void k(void) {}', f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", suffix=".cl")
+    gpu = project.compile(
+        "gpu",
+        'kernel void k(void) __asm__("_ZN3gpu4onlyEv"); kernel void k(void) {}',
+        f"--target={AMDGPU}",
+        "-mcpu=gfx90a",
+        "-nogpulib",
+        suffix=".cl",
+    )
     project.compile("dev", CPP, suffix=".cpp")
     line = link(host_with_entry(project, "only"), f"--device-input={AMDGPU}:gfx90a={gpu}")
     project.run(*line)
     assert project.output() == "16"
-    table = [(k["host_name"], k["device_name"], k["descriptor"]) for image in project.inspect()["images"] for k in image["kernels"]]
+    table = [
+        (k["host_name"], k["device_name"], k["descriptor"])
+        for image in project.inspect()["images"]
+        for k in image["kernels"]
+    ]
     assert table == [("only", "_ZN3gpu4onlyEv", "_ZN3gpu4onlyEv.kd"), ("only", "_ZN1a4onlyEPvPi", None)]
     project.run(*line, *recorder(project))
-    assert project.attempt("./app", env={"LD_LIBRARY_PATH": "."}).out.splitlines()[1:3] == ["entry _ZN3gpu4onlyEv present", "entry _ZN1a4onlyEPvPi present"]
+    assert project.attempt("./app", env={"LD_LIBRARY_PATH": "."}).out.splitlines()[1:3] == [
+        "entry _ZN3gpu4onlyEv present",
+        "entry _ZN1a4onlyEPvPi present",
+    ]
 
 
 def test_hip_gets_the_device_name(project):
@@ -147,8 +170,15 @@ def test_hip_gets_the_device_name(project):
 
 def test_device_code_in_an_allocated_section(project):
     """As Rust's #[link_section] makes it."""
-    project.run(LLVM / "llvm-offload-binary", "-o", "dev.bin", f"--image=file={project.compile('dev', CPP, suffix='.cpp')},triple={CPU},kind=openmp")
-    holder = project.compile("holder", '.section .llvm.offloading,"a"\n.balign 8\n.incbin "dev.bin"\n.section .note.GNU-stack', suffix=".s")
+    project.run(
+        LLVM / "llvm-offload-binary",
+        "-o",
+        "dev.bin",
+        f"--image=file={project.compile('dev', CPP, suffix='.cpp')},triple={CPU},kind=openmp",
+    )
+    holder = project.compile(
+        "holder", '.section .llvm.offloading,"a"\n.balign 8\n.incbin "dev.bin"\n.section .note.GNU-stack', suffix=".s"
+    )
     project.run("pylinkwrap", host_with_entry(project, "only"), holder, "-o", "app")
     assert project.output() == "16"
     project.run("pylinkwrap", "verify", "app")
@@ -161,7 +191,13 @@ def test_an_object_that_registers_its_own_image(project, linker):
     project.run("clang-22", "-fopenmp", "--offload-link", "-shared", a, "-o", "theirs.so", "-Wl,--save-temps")
     project.run(LLVM / "llvm-objcopy", "--remove-section=.llvm.offloading", a)
     project.run(LLVM / "ld.lld", "-r", a, *project.folder.glob("*.image.wrapper.o"), "-o", "own.o")
-    line = (f"-fuse-ld={linker}", "own.o", project.compile("m", (project / "main.c").read_text().replace("+b()", "")), "-L/usr/lib/llvm-22/lib", "-lomptarget")
+    line = (
+        f"-fuse-ld={linker}",
+        "own.o",
+        project.compile("m", (project / "main.c").read_text().replace("+b()", "")),
+        "-L/usr/lib/llvm-22/lib",
+        "-lomptarget",
+    )
     project.run("gcc", "-B/usr/lib/llvm-22/bin", *line, "-o", "plain")
     project.run("pylinkwrap", "-B/usr/lib/llvm-22/bin", *line, "-o", "app")
     assert (project / "app").read_bytes() == (project / "plain").read_bytes()

@@ -17,14 +17,16 @@ def cargo(project, *arguments):
     project.write(".cargo/config.toml", CONFIG)
     # Nightly shows what a linker prints; with this a stable rustc does too.
     flags = {"RUSTFLAGS": "-Dlinker-messages", "RUSTC_BOOTSTRAP": "1"}
-    result = project.run("cargo", arguments[0], "--quiet", "--offline", "--manifest-path=top/Cargo.toml", *arguments[1:], env=flags)
+    result = project.run(
+        "cargo", arguments[0], "--quiet", "--offline", "--manifest-path=top/Cargo.toml", *arguments[1:], env=flags
+    )
     assert result.err == ""
     return result.out
 
 
 @pytest.mark.parametrize("profile", ["dev", "release"])
 def test_ordinary_crates_are_unaffected(project, profile):
-    macro = "#[proc_macro] pub fn seven(_: proc_macro::TokenStream) -> proc_macro::TokenStream { \"7\".parse().unwrap() }"
+    macro = '#[proc_macro] pub fn seven(_: proc_macro::TokenStream) -> proc_macro::TokenStream { "7".parse().unwrap() }'
     crate(project, "macros", "[lib]\nproc-macro = true", lib=macro)
     crate(
         project,
@@ -46,7 +48,12 @@ def test_a_fat_c_library_from_a_build_script(project, modifier):
     project.archive("native/libk.a", a, b, project.kernel("unused", "nowhere()", "int nowhere(void);"))
     script = f'fn main() {{ println!("cargo::rustc-link-search={project / "native"}\\ncargo::rustc-link-lib=static:{modifier}=k"); }}'
     crate(project, "sys", build=script, lib='unsafe extern "C" { pub safe fn a() -> i32; pub safe fn b() -> i32; }')
-    crate(project, "top", '[dependencies]\nsys = { path = "../sys" }', main='fn main() { println!("{}", sys::a() + sys::b()); }')
+    crate(
+        project,
+        "top",
+        '[dependencies]\nsys = { path = "../sys" }',
+        main='fn main() { println!("{}", sys::a() + sys::b()); }',
+    )
     assert cargo(project, "run") == "21\n"
 
 
@@ -55,5 +62,16 @@ def test_rustcs_response_file(project):
     project.archive("a dir/libk.a", project.kernel("a", 21))
     source = project.write("m.rs", 'unsafe extern "C" { safe fn a() -> i32; }\nfn main() { println!("{}", a()); }')
     padding = "\n".join(f"-Clink-arg=-Wl,--defsym=s{number}_{'x' * 1000}=1" for number in range(3000))
-    project.run("rustc", "--edition=2024", source, "-Clinker=pylinkwrap", "-L", "a dir", "-lstatic=k", "@" + project.write("args", padding), "-o", "app")
+    project.run(
+        "rustc",
+        "--edition=2024",
+        source,
+        "-Clinker=pylinkwrap",
+        "-L",
+        "a dir",
+        "-lstatic=k",
+        "@" + project.write("args", padding),
+        "-o",
+        "app",
+    )
     assert project.output() == "21"

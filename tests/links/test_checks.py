@@ -34,16 +34,32 @@ def test_a_global_without_device_code(project, flags):
     variable = project.device_function("g", "int counter = 1;", *flags)
     host_only = project.compile("h", (project / "g.c").read_text(), *OFFLOAD, "--offload-host-only", *flags)
     assert project.inspect(variable)["entries"] == [{"name": "counter", "kind": "openmp", "size": 4}]
-    assert "h.o: global counter has a host entry" in project.link_error(*project.two_kernels(), host_only, "-fuse-ld=lld")
+    assert "h.o: global counter has a host entry" in project.link_error(
+        *project.two_kernels(), host_only, "-fuse-ld=lld"
+    )
 
 
 @pytest.mark.parametrize("flags", ["-O0", "-O2", "-O2 -foffload-lto", "-O0 -g -foffload-lto"])
 def test_different_kernels_under_one_name(project, flags):
     project.write("k.c", SHARED_KERNEL)
     for name, factor in (("a", 1), ("b", 2), ("c", 1)):
-        padding = project.write("pad.h", "#pragma omp declare target\nint pad(void) { return 5; }\n#pragma omp end declare target\n")
+        padding = project.write(
+            "pad.h", "#pragma omp declare target\nint pad(void) { return 5; }\n#pragma omp end declare target\n"
+        )
         more = ("-include", padding) if name == "c" else ()
-        project.run("clang-22", *OFFLOAD, *flags.split(), *more, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o")
+        project.run(
+            "clang-22",
+            *OFFLOAD,
+            *flags.split(),
+            *more,
+            "-fPIC",
+            "-c",
+            "k.c",
+            f"-DNAME={name}",
+            f"-DFACTOR={factor}",
+            "-o",
+            f"{name}.o",
+        )
     warning = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o")).err
     assert "warning: a.o and b.o have different kernels under one name" in warning
     project.link(project.main("a", "c"), "a.o", "c.o")  # the same kernel at another place
@@ -51,9 +67,15 @@ def test_different_kernels_under_one_name(project, flags):
 
 
 def test_a_template_kernel_in_two_objects_is_fine(project):
-    project.write("t.h", PRELUDE + "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = on_device(N);\nreturn r; }")
+    project.write(
+        "t.h",
+        PRELUDE
+        + "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = on_device(N);\nreturn r; }",
+    )
     objects = [
-        project.compile(name, f'#include "t.h"\nextern "C" int {name}() {{ return t<7>(); }}', *OFFLOAD, level, suffix=".cpp")
+        project.compile(
+            name, f'#include "t.h"\nextern "C" int {name}() {{ return t<7>(); }}', *OFFLOAD, level, suffix=".cpp"
+        )
         for name, level in (("a", "-O0"), ("b", "-O2"))
     ]
     project.link(project.main("a", "b"), *objects, "-lstdc++")
@@ -61,7 +83,9 @@ def test_a_template_kernel_in_two_objects_is_fine(project):
 
 
 def test_objects_from_llvm_19_and_22(project):
-    message = project.link_error(project.main("a", "b"), project.kernel("a", 1), project.kernel("b", 2, clang="clang-19"))
+    message = project.link_error(
+        project.main("a", "b"), project.kernel("a", 1), project.kernel("b", 2, clang="clang-19")
+    )
     assert "a.o is from LLVM 22" in message and "b.o from LLVM 19" in message
 
 
@@ -69,7 +93,9 @@ def test_objects_from_llvm_19_and_22(project):
 def test_device_link_errors_name_the_member_and_the_target(project, flags):
     library = project.archive("libk.a", project.kernel("a", "f()", "int f(void);", *flags))
     project.write("app", "stale")
-    message = project.fails("pylinkwrap", project.main("a"), library, project.compile("f", "int f(void) { return 7; }"), "-o", "app")
+    message = project.fails(
+        "pylinkwrap", project.main("a"), library, project.compile("f", "int f(void) { return 7; }"), "-o", "app"
+    )
     assert "device link for x86_64-pc-linux-gnu failed" in message
     assert "f is used by the device code of libk.a(a.o); f.o defines it only for the host" in message
     assert str(project.temp) not in message and not (project / "app").exists()

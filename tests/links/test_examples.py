@@ -42,7 +42,11 @@ def test_comgr_finds_the_rust_kernels_that_entries_were_bound_to(project):
     run_example(project, "gpu-kernel")
     (image,) = project.inspect("examples/gpu-kernel/libgpu.so")["images"]
     bound = {kernel["host_name"]: kernel["demangled"] for kernel in image["kernels"]}
-    assert bound == {"answer": "kernels::answer", "store_f32": "kernels::store::<f32>", "store_i64": "kernels::store::<i64>"}
+    assert bound == {
+        "answer": "kernels::answer",
+        "store_f32": "kernels::store::<f32>",
+        "store_i64": "kernels::store::<i64>",
+    }
     symbols = [kernel[field] for kernel in image["kernels"] for field in ("device_name", "descriptor")]
     assert all(symbol.startswith("_R") for symbol in symbols)
     path = project.run("pylinkwrap", "extract", "examples/gpu-kernel/libgpu.so").out.strip()

@@ -24,7 +24,10 @@ def both_wrappers(project, version, *arguments):
 
 @pytest.mark.parametrize("version", [22, 19])
 def test_hip_makes_llvms_calls(project, version):
-    objects = [hip(project, name, source, clang=f"clang-{version}") for name, source in (("a", CALLER), ("b", CALLEE + HIP_ONLY))]
+    objects = [
+        hip(project, name, source, clang=f"clang-{version}")
+        for name, source in (("a", CALLER), ("b", CALLEE + HIP_ONLY))
+    ]
     theirs, ours = both_wrappers(project, version, *objects)
     assert ours == theirs
     assert {"function", "variable", "surface", "texture", *["managed"] * (version == 22)} <= set(ours.split())
@@ -32,7 +35,9 @@ def test_hip_makes_llvms_calls(project, version):
 
 @pytest.mark.parametrize("flags", [(), ("-foffload-lto",)], ids=["cubin", "bitcode"])
 def test_cuda_makes_llvms_calls_and_cuobjdump_lists_the_kernels(project, flags):
-    objects = [cuda(project, name, source, *flags, arch="sm_80,sm_90") for name, source in (("a", CALLER), ("b", CALLEE))]
+    objects = [
+        cuda(project, name, source, *flags, arch="sm_80,sm_90") for name, source in (("a", CALLER), ("b", CALLEE))
+    ]
     theirs, ours = both_wrappers(project, 22, *objects)
     assert ours == theirs and "cuda variable constant constant 0 8 1 0" in ours and "cuda end 1" in ours
     listing = project.run(CUDA / "bin/cuobjdump", "-symbols", "app").out
@@ -41,7 +46,10 @@ def test_cuda_makes_llvms_calls_and_cuobjdump_lists_the_kernels(project, flags):
 
 def test_cuda_from_llvm_19(project):
     """LLVM 19's wrapper cannot drive CUDA 13's fatbinary, so the calls are spelled out."""
-    objects = [cuda(project, name, source, "-foffload-lto", clang="clang-19") for name, source in (("a", CALLER), ("b", CALLEE))]
+    objects = [
+        cuda(project, name, source, "-foffload-lto", clang="clang-19")
+        for name, source in (("a", CALLER), ("b", CALLEE))
+    ]
     project.run("pylinkwrap", f"--cuda-path={CUDA}", *objects, *recorder(project), "-o", "app")
     assert project.output().splitlines() == [
         "cuda binary 466243b1 1 ba55ed50 1",
@@ -56,9 +64,18 @@ def test_cuda_from_llvm_19(project):
 
 def test_cubins_ptx_and_bitcode_in_one_image_with_an_archive(project):
     source = "extern __device__ int from_ptx(int);\n__device__ int twice(int x) { return from_ptx(x); }"
-    library = project.archive("libk.a", cuda(project, "b", source, "-foffload-lto"), cuda(project, "c", CALLEE.replace("twice", "unused")))
+    library = project.archive(
+        "libk.a", cuda(project, "b", source, "-foffload-lto"), cuda(project, "c", CALLEE.replace("twice", "unused"))
+    )
     ptx = cuda(project, "p", "__device__ int from_ptx(int x) { return x; }", "--offload-device-only", "-S")
-    line = ("pylinkwrap", "-shared", cuda(project, "a", CALLER), library, f"--device-input=nvptx64-nvidia-cuda={ptx}", f"--cuda-path={CUDA}")
+    line = (
+        "pylinkwrap",
+        "-shared",
+        cuda(project, "a", CALLER),
+        library,
+        f"--device-input=nvptx64-nvidia-cuda={ptx}",
+        f"--cuda-path={CUDA}",
+    )
     for output in ("app", "again"):
         project.run(*line, "-o", output, env={"PYLINKWRAP_CACHE": "0"})
     assert [kernel["device_name"] for kernel in project.inspect()["images"][0]["kernels"]] == ["first"]
@@ -68,13 +85,25 @@ def test_cubins_ptx_and_bitcode_in_one_image_with_an_archive(project):
 
 
 def test_nvlink_errors_name_the_object(project):
-    message = project.fails("pylinkwrap", "-shared", "-Wl,--whole-archive", project.archive("libk.a", cuda(project, "a", CALLER)), "-Wl,--no-whole-archive")
+    message = project.fails(
+        "pylinkwrap",
+        "-shared",
+        "-Wl,--whole-archive",
+        project.archive("libk.a", cuda(project, "a", CALLER)),
+        "-Wl,--no-whole-archive",
+    )
     assert "sm_80 failed" in message and "twice(int) is used by the device code of libk.a(a.o)" in message
 
 
 def test_nvidias_tools_are_found_in_their_wheels(project):
     objects = cuda(project, "b", CALLEE)
-    printed = project.run("pylinkwrap", "-shared", objects, "--wrapper-verbose", env={"PATH": project.env["PATH"].split(":")[0] + ":/usr/bin"}).err
+    printed = project.run(
+        "pylinkwrap",
+        "-shared",
+        objects,
+        "--wrapper-verbose",
+        env={"PATH": project.env["PATH"].split(":")[0] + ":/usr/bin"},
+    ).err
     assert f"{CUDA}/bin/nvlink" in printed or "/usr/bin/nvlink" in printed
 
 
@@ -97,7 +126,9 @@ def test_compression(project, build, name, magic):
 @pytest.mark.parametrize("build", [hip, cuda])
 def test_relocatable_links(project, build):
     for name in ("a", "b"):
-        project.run("pylinkwrap", "-r", build(project, name, f'extern "C" __global__ void {name}() {{}}'), "-o", f"r{name}.o")
+        project.run(
+            "pylinkwrap", "-r", build(project, name, f'extern "C" __global__ void {name}() {{}}'), "-o", f"r{name}.o"
+        )
     main = project.compile("main", "int main(void) {}")
     project.run("clang-22", "-fuse-ld=lld", "-Wl,--gc-sections", main, "ra.o", "rb.o", *recorder(project), "-o", "app")
     calls = [line.split()[1:3] for line in project.output().splitlines() if " binary" in line or " function" in line]
@@ -105,7 +136,16 @@ def test_relocatable_links(project, build):
 
 
 def test_hip_without_rdc_calls_us_while_compiling(project):
-    flags = ("--offload-new-driver", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "gpu.h", "--offload-arch=gfx90a,gfx1100", "-O2", "-cuid=1")
+    flags = (
+        "--offload-new-driver",
+        "-nogpuinc",
+        "-nogpulib",
+        "-include",
+        SUPPORT / "gpu.h",
+        "--offload-arch=gfx90a,gfx1100",
+        "-O2",
+        "-cuid=1",
+    )
     project.compile("theirs", CALLEE + "int main() {}", *flags, suffix=".hip")
     project.run("clang-22", f"-B{project.shims}", *flags, "-fPIC", "-c", "theirs.hip", "-o", "ours.o")
     assert sorted(images(project, "ours.o")) == sorted(images(project, "theirs.o"))
@@ -125,11 +165,25 @@ def test_old_style_bundles(project):
     old = ("--no-offload-new-driver", *NEW_DRIVER[1:], "--offload-arch=gfx90a")
     bundled = project.compile("old", CALLEE + "int main() {}", *old, suffix=".hip")
     assert "--offload-new-driver" in (message := project.fails("pylinkwrap", bundled)) and "old.o" in message
-    project.run("clang-22", f"-B{project.shims}", "--hip-link", "-no-hip-rt", *old[:4], old[-1], bundled, *recorder(project), "-o", "app")
+    project.run(
+        "clang-22",
+        f"-B{project.shims}",
+        "--hip-link",
+        "-no-hip-rt",
+        *old[:4],
+        old[-1],
+        bundled,
+        *recorder(project),
+        "-o",
+        "app",
+    )
     assert "hip function _Z6secondPi" in project.output()
 
 
-@pytest.mark.parametrize(("image", "word"), [("triple=spirv64-unknown-unknown,kind=sycl", "SYCL"), ("triple=spirv64-intel,kind=openmp", "SPIR-V")])
+@pytest.mark.parametrize(
+    ("image", "word"),
+    [("triple=spirv64-unknown-unknown,kind=sycl", "SYCL"), ("triple=spirv64-intel,kind=openmp", "SPIR-V")],
+)
 def test_sycl_and_spirv_are_refused(project, image, word):
     project.run(LLVM / "llvm-offload-binary", "-o", "x.bin", f"--image=file={project.write('x.bc', 'code')},{image}")
     host = project.compile("host", "int host;", "-Xclang", "-fembed-offload-object=x.bin")
@@ -142,10 +196,24 @@ def test_an_openmp_reduction_for_two_vendors_with_llvm_19s_device_runtime(projec
     #pragma omp target teams distribute parallel for reduction(+ : sum)
     for (int i = 0; i < 100; i++) sum += i;
     return sum != 4950; }"""
-    flags = ("-fopenmp", "--offload-arch=gfx90a,sm_80", "-nogpulib", "-nogpuinc", "-foffload-lto", "-O2", f"--cuda-path={CUDA}", "-w")
+    flags = (
+        "-fopenmp",
+        "--offload-arch=gfx90a,sm_80",
+        "-nogpulib",
+        "-nogpuinc",
+        "-foffload-lto",
+        "-O2",
+        f"--cuda-path={CUDA}",
+        "-w",
+    )
     compiled = project.compile("sum", source, *flags, clang="clang-19")
-    result = project.run("clang-19", f"-B{project.shims}", *flags, compiled, f"-L{LLVM_19_LIB}", "-lomptarget.devicertl", "-o", "app")
+    result = project.run(
+        "clang-19", f"-B{project.shims}", *flags, compiled, f"-L{LLVM_19_LIB}", "-lomptarget.devicertl", "-o", "app"
+    )
     assert "pylinkwrap" not in result.err
-    found = {image["arch"]: [kernel["demangled"] for kernel in image["kernels"] if kernel["host_name"]] for image in project.inspect()["images"]}
+    found = {
+        image["arch"]: [kernel["demangled"] for kernel in image["kernels"] if kernel["host_name"]]
+        for image in project.inspect()["images"]
+    }
     assert found == {"gfx90a": ["main, line 2"], "sm_80": ["main, line 2"]}
     project.run("pylinkwrap", "verify", "--arch=gfx90a", "--arch=sm_86", "app")

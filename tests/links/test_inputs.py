@@ -23,7 +23,15 @@ def test_host_bitcode(project, lto, linker):
     assert project.output() == "21"
 
 
-@pytest.mark.parametrize("flags", [("-foffload-lto",), ("-foffload-lto=thin",), ("-Wa,--crel,--allow-experimental-crel",), ("-flto", "-ffat-lto-objects")])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("-foffload-lto",),
+        ("-foffload-lto=thin",),
+        ("-Wa,--crel,--allow-experimental-crel",),
+        ("-flto", "-ffat-lto-objects"),
+    ],
+)
 def test_other_forms_of_object(project, flags):
     project.link("-fuse-ld=lld", *project.two_kernels("-O2", "-Wno-unused-command-line-argument", *flags))
     assert project.output() == "21"
@@ -38,7 +46,7 @@ def test_objects_merged_by_a_plain_linker(project, linker):
 
 
 def test_more_sections_than_sixteen_bits_can_count(project):
-    filler = "".join(f".section .data.s{number},\\\"aw\\\"\\n.byte 0\\n" for number in range(66000))
+    filler = "".join(f'.section .data.s{number},\\"aw\\"\\n.byte 0\\n' for number in range(66000))
     big = project.compile("a", f'__asm__("{filler}.text");\n' + kernel_source("a", 21), *OFFLOAD)
     project.link("-fuse-ld=lld", project.main("a"), big)
     assert project.output() == "21"
@@ -80,7 +88,9 @@ def test_search_dir_and_include_in_scripts(project, linker):
     assert project.output() == "21"
 
 
-@pytest.mark.parametrize(("linker", "arguments"), [("bfd", ["-L=/usr/local/lib"]), ("lld", ["-L=/usr/local/lib"]), ("bfd", [])])
+@pytest.mark.parametrize(
+    ("linker", "arguments"), [("bfd", ["-L=/usr/local/lib"]), ("lld", ["-L=/usr/local/lib"]), ("bfd", [])]
+)
 def test_sysroot_and_the_linkers_own_folders(project, linker, arguments):
     main, a, b = project.two_kernels()
     project.archive("root/usr/local/lib/libb.a", b)

@@ -25,7 +25,9 @@ def usual_inputs(project, *flags):
 
 def assert_registered(project, *names, program="app.exe"):
     seen = events(project, program)
-    assert seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
+    assert (
+        seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
+    )
     assert image_kernels(project, program) == sorted(names)
 
 
@@ -42,12 +44,19 @@ def assert_registered(project, *names, program="app.exe"):
     ],
 )
 def test_spellings(windows, arguments, env):
-    assert windows.run("pylinkwrap-link", *usual_inputs(windows), *arguments.format(folder=windows.folder).split(), env=env).err == ""
+    assert (
+        windows.run(
+            "pylinkwrap-link", *usual_inputs(windows), *arguments.format(folder=windows.folder).split(), env=env
+        ).err
+        == ""
+    )
     assert_registered(windows, "a", "b")
     windows.run("pylinkwrap", "verify", "app.exe")
 
 
-@pytest.mark.parametrize("start", [("pylinkwrap", "/nologo"), ("pylinkwrap", "-flavor", "link"), ("pylinkwrap", "--link-style=link")])
+@pytest.mark.parametrize(
+    "start", [("pylinkwrap", "/nologo"), ("pylinkwrap", "-flavor", "link"), ("pylinkwrap", "--link-style=link")]
+)
 def test_the_style_is_recognised_and_the_first_object_names_the_output(windows, start):
     windows.run(*start, *usual_inputs(windows), "libs/k.lib")
     assert_registered(windows, "a", "b", program="main.exe")
@@ -57,13 +66,35 @@ def test_the_style_is_recognised_and_the_first_object_names_the_output(windows, 
 def test_through_the_clang_shim(windows, offload):
     inputs = usual_inputs(windows)
     library(windows, "libs/libomp.lib", compile_for_windows(windows, "omp", "int omp;"))  # -fopenmp asks for it
-    windows.run("clang-22", f"--target={MSVC}", f"-B{windows.shims}", "-fuse-ld=lld", "-nostdlib", *offload, *inputs, "-Llibs", "-lk", "-o", "app.exe")
+    windows.run(
+        "clang-22",
+        f"--target={MSVC}",
+        f"-B{windows.shims}",
+        "-fuse-ld=lld",
+        "-nostdlib",
+        *offload,
+        *inputs,
+        "-Llibs",
+        "-lk",
+        "-o",
+        "app.exe",
+    )
     assert_registered(windows, "a", "b")
 
 
 def test_through_the_clang_cl_shim(windows):
     inputs = usual_inputs(windows)
-    windows.run(LLVM / "clang-cl", f"/clang:-B{windows.shims}", "-fuse-ld=lld", "/Feapp.exe", *inputs, "/link", "/libpath:libs", "k.lib", "/nodefaultlib")
+    windows.run(
+        LLVM / "clang-cl",
+        f"/clang:-B{windows.shims}",
+        "-fuse-ld=lld",
+        "/Feapp.exe",
+        *inputs,
+        "/link",
+        "/libpath:libs",
+        "k.lib",
+        "/nodefaultlib",
+    )
     assert_registered(windows, "a", "b")
 
 
@@ -73,7 +104,9 @@ def test_default_libraries_from_directives(windows):
     windows.run("pylinkwrap-link", *inputs, asks, "/libpath:libs", "/out:app.exe")
     assert_registered(windows, "a", "b")
     for option in ("/nodefaultlib", "/NODEFAULTLIB:k.lib"):
-        windows.run("pylinkwrap-link", main_calling(windows, "a"), *inputs[1:], asks, "/libpath:libs", "/out:app.exe", option)
+        windows.run(
+            "pylinkwrap-link", main_calling(windows, "a"), *inputs[1:], asks, "/libpath:libs", "/out:app.exe", option
+        )
         assert_registered(windows, "a")
 
 
@@ -86,7 +119,12 @@ def test_members_that_nothing_calls(windows, options):
 
 def test_thin_libraries_and_members_that_share_a_name(windows):
     inputs = usual_inputs(windows)
-    windows.run("pylinkwrap-link", *inputs, library(windows, "libs/thin.lib", "unused.obj", "b.obj", flags=["/llvmlibthin"]), "/out:app.exe")
+    windows.run(
+        "pylinkwrap-link",
+        *inputs,
+        library(windows, "libs/thin.lib", "unused.obj", "b.obj", flags=["/llvmlibthin"]),
+        "/out:app.exe",
+    )
     assert_registered(windows, "a", "b")
     for name in ("unused", "b"):
         (windows / name).mkdir()
@@ -118,7 +156,7 @@ def test_host_bitcode(windows, lto):
 
 
 def test_bigobj(windows):
-    filler = "".join(f".section .data${number},\\\"dw\\\"\\n.byte 0\\n" for number in range(66000))
+    filler = "".join(f'.section .data${number},\\"dw\\"\\n.byte 0\\n' for number in range(66000))
     big = kernel(windows, "a", prefix=f'__asm__("{filler}.text");')
     assert (windows / big).read_bytes().startswith(b"\0\0\xff\xff")
     windows.run("pylinkwrap-link", main_calling(windows, "a"), big, *BASE, "/out:app.exe")
@@ -128,20 +166,31 @@ def test_bigobj(windows):
 def test_a_template_kernel_in_two_objects(windows):
     template = "template <int N> __global__ void t() {}\n"
     flags = (*NEW_DRIVER, "--offload-arch=gfx90a", "-O2", "-fno-stack-protector")
-    objects = [compile_for_windows(windows, name, f"{template}auto {name} = t<0>;", *flags, suffix=".hip") for name in "ab"]
+    objects = [
+        compile_for_windows(windows, name, f"{template}auto {name} = t<0>;", *flags, suffix=".hip") for name in "ab"
+    ]
     assert windows.run("pylinkwrap-link", main_calling(windows), *objects, *BASE, "/out:app.exe").err == ""
     assert "hip function _Z1tILi0EEvv _Z1tILi0EEvv -1 1" in events(windows)
 
 
 def test_a_program_and_its_dll_each_register_their_own_table(windows):
     windows.run("pylinkwrap-link", "/DLL", kernel(windows, "b"), "dllstart.obj", "recorder.lib", "/export:b")
-    windows.run("pylinkwrap-link", main_calling(windows, "a", "b"), kernel(windows, "a"), *BASE, "b.lib", "/out:app.exe")
+    windows.run(
+        "pylinkwrap-link", main_calling(windows, "a", "b"), kernel(windows, "a"), *BASE, "b.lib", "/out:app.exe"
+    )
     assert events(windows)[:5] == ["register 1", "b", "register 1", "a", "constructor"]
 
 
 def test_checks_and_name_binding(windows):
     device = windows.compile("dev", "namespace n { void named(void *) {} }", suffix=".cpp")
-    line = ("pylinkwrap-link", main_calling(windows, "a"), kernel(windows, "a"), *BASE, "/out:app.exe", f"--device-input={CPU}={device}")
+    line = (
+        "pylinkwrap-link",
+        main_calling(windows, "a"),
+        kernel(windows, "a"),
+        *BASE,
+        "/out:app.exe",
+        f"--device-input={CPU}={device}",
+    )
     windows.run(*line, "--kernel=named")
     assert sorted(events(windows)[1:3]) == ["_ZN1n5namedEPv", "a"]
     assert "kernel absent has a host entry" in windows.fails(*line, "--kernel=absent")
@@ -152,7 +201,9 @@ def test_checks_and_name_binding(windows):
 def test_hip_and_cuda(windows, kind):
     source = '__device__ int variable;\nextern "C" __global__ void k() { variable = 1; }'
     flags = ("--offload-arch=gfx90a",) if kind == "hip" else ("--offload-arch=sm_80", f"--cuda-path={CUDA}", "-w")
-    gpu = compile_for_windows(windows, "k", source, *NEW_DRIVER, *flags, "-O2", "-fno-stack-protector", suffix=f".{kind}")
+    gpu = compile_for_windows(
+        windows, "k", source, *NEW_DRIVER, *flags, "-O2", "-fno-stack-protector", suffix=f".{kind}"
+    )
     windows.run("pylinkwrap-link", main_calling(windows), gpu, *BASE, "/out:app.exe", f"--cuda-path={CUDA}")
     assert [line.split()[1] for line in events(windows)[:3]] == ["binary", "function", "variable"]
     assert windows.inspect("app.exe")["images"][0]["kernels"][0]["host_name"] == "k"

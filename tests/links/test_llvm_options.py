@@ -54,11 +54,15 @@ def test_embed_bitcode_registers_bitcode(project):
 
 def test_time_trace_lists_the_tools(project):
     project.link(*project.two_kernels(), "-Wl,--wrapper-time-trace=trace.json", env={"PYLINKWRAP_CACHE": "0"})
-    assert {"ld.lld", "ld"} <= {event["name"] for event in json.loads((project / "trace.json").read_text())["traceEvents"]}
+    assert {"ld.lld", "ld"} <= {
+        event["name"] for event in json.loads((project / "trace.json").read_text())["traceEvents"]
+    }
 
 
 def test_an_untranslatable_compiler_option_goes_to_clang(project):
     flags = "-Wl,--wrapper-verbose,--device-compiler=-march=x86-64-v2"
-    assert re.search("/clang .*-march=x86-64-v2", project.run(*project.clang(*project.two_kernels(), flags, "-oapp")).err)
+    assert re.search(
+        "/clang .*-march=x86-64-v2", project.run(*project.clang(*project.two_kernels(), flags, "-oapp")).err
+    )
     assert project.output() == "21"
     assert "-fno-such-thing" in project.link_error("main.o", "a.o", "b.o", "-Wl,--device-compiler=-fno-such-thing")

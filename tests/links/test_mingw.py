@@ -18,13 +18,17 @@ def usual_inputs(project, *flags):
 
 def assert_registered(project, *names):
     seen = events(project)
-    assert seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
+    assert (
+        seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
+    )
     assert image_kernels(project) == sorted(names)
     project.run("pylinkwrap", "verify", "app.exe")
 
 
 @pytest.mark.parametrize("gc", [(), ("-Wl,--gc-sections",)])
-@pytest.mark.parametrize("driver", [(MINGW_GCC,), CLANG, (*CLANG, "-fuse-ld=lld")], ids=["gcc", "clang", "clang with lld"])
+@pytest.mark.parametrize(
+    "driver", [(MINGW_GCC,), CLANG, (*CLANG, "-fuse-ld=lld")], ids=["gcc", "clang", "clang with lld"]
+)
 def test_through_a_driver(windows, driver, gc):
     inputs = (*usual_inputs(windows), *gc)
     assert windows.run(*driver, f"-B{windows.shims}", *inputs).err == ""
@@ -62,9 +66,21 @@ def test_host_bitcode(windows):
 
 @pytest.mark.parametrize("linker", ["-fuse-ld=ld", "-fuse-ld=lld"])
 def test_a_template_kernel_in_two_objects(windows, linker):
-    windows.write("t.h", "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = N;\nreturn r; }")
+    windows.write(
+        "t.h", "template <int N> int t() { int r = 0;\n#pragma omp target map(tofrom : r)\nr = N;\nreturn r; }"
+    )
     flags = ("-fopenmp", f"-fopenmp-targets={CPU}", "-fno-exceptions")
     sources = {name: f'#include "t.h"\nextern "C" int {name}() {{ return t<0>(); }}' for name in "ab"}
     objects = [compile_for_windows(windows, *pair, *flags, target=MINGW, suffix=".cpp") for pair in sources.items()]
-    windows.run(*CLANG, f"-B{windows.shims}", linker, main_calling(windows, "a", "b", target=MINGW), *objects, "-L.", "-lrecorder", "-o", "app.exe")
+    windows.run(
+        *CLANG,
+        f"-B{windows.shims}",
+        linker,
+        main_calling(windows, "a", "b", target=MINGW),
+        *objects,
+        "-L.",
+        "-lrecorder",
+        "-o",
+        "app.exe",
+    )
     assert len(set(events(windows)[1:-2])) == 1

@@ -96,7 +96,12 @@ def test_control_flow_protection_survives(project, linker):
 @pytest.mark.parametrize("linker", LINKERS)
 def test_the_dependency_file_lists_only_files_that_exist(project, linker):
     (project / "t mp").mkdir()
-    project.link(f"-fuse-ld={linker}", "-Wl,--dependency-file=app.d", *project.two_kernels(), env={"TMPDIR": str(project / "t mp")})
+    project.link(
+        f"-fuse-ld={linker}",
+        "-Wl,--dependency-file=app.d",
+        *project.two_kernels(),
+        env={"TMPDIR": str(project / "t mp")},
+    )
     names = {word.removesuffix(":") for word in (project / "app.d").read_text().split()} - {"\\"}
     assert {"app", "a.o", "b.o"} <= names
     assert [name for name in names if not (project / name).exists()] == []
@@ -108,7 +113,9 @@ def test_the_image_needs_only_the_libraries_it_uses(project):
     kernel = project.kernel("a", "helper() + (int)cbrt(x)", "int helper(void); double cbrt(double); double x = 64;")
     project.link(project.main("a"), kernel, "-L.", "-lunused", "-lhelper", "-lm")
     assert project.output() == "9"
-    needed = re.findall(r"NEEDED.*\[(.*)\]", project.run("readelf", "-d", project.run("pylinkwrap", "extract", "app").out.strip()).out)
+    needed = re.findall(
+        r"NEEDED.*\[(.*)\]", project.run("readelf", "-d", project.run("pylinkwrap", "extract", "app").out.strip()).out
+    )
     assert set(needed) - {"libc.so.6"} == {"libhelper.so", "libm.so.6"}
 
 
@@ -121,13 +128,23 @@ def test_a_kernel_may_call_a_plain_member_of_a_fat_archive(project):
 @pytest.mark.parametrize("sanitizer", ["address", "undefined"])
 def test_sanitized_kernels_use_the_programs_runtime(project, sanitizer):
     flag = f"-fsanitize={sanitizer}"
-    project.link(flag, project.main("a"), project.kernel("a", "table[at] + at", "int table[2] = {0, 20}, at = 1;", flag))
-    assert project.run("setarch", "-R", "./app", env={"ASAN_OPTIONS": "detect_leaks=0:detect_odr_violation=0"}).out == "21\n"
+    project.link(
+        flag, project.main("a"), project.kernel("a", "table[at] + at", "int table[2] = {0, 20}, at = 1;", flag)
+    )
+    assert (
+        project.run("setarch", "-R", "./app", env={"ASAN_OPTIONS": "detect_leaks=0:detect_odr_violation=0"}).out
+        == "21\n"
+    )
 
 
 def test_device_objects_with_destructors(project):
     declarations = "struct Counter { int n; Counter() : n(21) {} ~Counter() { n = 0; } }; Counter counter;"
-    kernel = project.compile("a", kernel_source("a", "counter.n", declarations).replace("int a(", 'extern "C" int a('), *OFFLOAD, suffix=".cpp")
+    kernel = project.compile(
+        "a",
+        kernel_source("a", "counter.n", declarations).replace("int a(", 'extern "C" int a('),
+        *OFFLOAD,
+        suffix=".cpp",
+    )
     project.link(project.main("a"), kernel, "-lstdc++")
     assert project.output() == "21"
 
@@ -139,8 +156,15 @@ def test_aarch64_under_qemu(project, link_flags):
     target = ("--target=aarch64-linux-gnu", "-mbranch-protection=standard")
     offload = (*target, "-fopenmp", "-fopenmp-targets=aarch64-unknown-linux-gnu")
     a, b = (project.compile(name, kernel_source(name, value), *offload) for name, value in (("a", 1), ("b", 20)))
-    folders = [root / "usr/lib/llvm-22/lib", root / "usr/lib/llvm-19/lib", root / "usr/lib/aarch64-linux-gnu", root / "lib/aarch64-linux-gnu"]
-    profile = project.write("arm.toml", f"format = 1\nextends = 'llvm-22'\n[libraries]\nruntime_dirs = {list(map(str, folders))}")
+    folders = [
+        root / "usr/lib/llvm-22/lib",
+        root / "usr/lib/llvm-19/lib",
+        root / "usr/lib/aarch64-linux-gnu",
+        root / "lib/aarch64-linux-gnu",
+    ]
+    profile = project.write(
+        "arm.toml", f"format = 1\nextends = 'llvm-22'\n[libraries]\nruntime_dirs = {list(map(str, folders))}"
+    )
     inputs = project.main("a", "b", flags=target), a, project.archive("libb.a", b)
     flags = (f"-B{project.shims}", f"-Wl,--toolchain={profile},--allow-shlib-undefined", *link_flags)
     project.run("clang-22", target[0], *flags, *inputs, "-o", "app")
@@ -153,11 +177,28 @@ def test_aarch64_under_qemu(project, link_flags):
 @pytest.mark.parametrize("way", ["drop-in", "by hand"])
 def test_an_llvm_19_program_runs_on_its_own_runtime(project, way):
     need(LLVM_19_LIB, "clang-19")
-    inputs = project.main("a", "b"), project.kernel("a", 1, clang="clang-19"), project.archive("libb.a", project.kernel("b", "g", "int g = 20;", clang="clang-19"))
+    inputs = (
+        project.main("a", "b"),
+        project.kernel("a", 1, clang="clang-19"),
+        project.archive("libb.a", project.kernel("b", "g", "int g = 20;", clang="clang-19")),
+    )
     if way == "drop-in":
-        project.run("clang-19", f"-B{project.shims}", *OFFLOAD, "-O2", "-g", *inputs, f"-L{LLVM_19_LIB}", f"-Wl,-rpath,{LLVM_19_LIB}", "-o", "app")
+        project.run(
+            "clang-19",
+            f"-B{project.shims}",
+            *OFFLOAD,
+            "-O2",
+            "-g",
+            *inputs,
+            f"-L{LLVM_19_LIB}",
+            f"-Wl,-rpath,{LLVM_19_LIB}",
+            "-o",
+            "app",
+        )
     else:
-        profile = project.write("old.toml", f"format = 1\nextends = 'llvm-19'\nlibraries.runtime_dirs = ['{LLVM_19_LIB}']")
+        profile = project.write(
+            "old.toml", f"format = 1\nextends = 'llvm-19'\nlibraries.runtime_dirs = ['{LLVM_19_LIB}']"
+        )
         project.run("pylinkwrap", *inputs, "-o", "app", env={"PYLINKWRAP_TOOLCHAIN": profile})
     assert "libomptarget.so.19" in project.run("readelf", "-d", "app").out
     assert project.output() == "21"

@@ -83,7 +83,9 @@ def test_by_hand_in_cc_style(project, extra):
     assert_runs_registered_once(project)
 
 
-@pytest.mark.parametrize(("extra", "env"), [((), {}), ((f"--linker-path={LLVM}/ld.lld", "--"), {}), ((), {"PYLINKWRAP_LINKER": "ld.gold"})])
+@pytest.mark.parametrize(
+    ("extra", "env"), [((), {}), ((f"--linker-path={LLVM}/ld.lld", "--"), {}), ((), {"PYLINKWRAP_LINKER": "ld.gold"})]
+)
 def test_by_hand_in_ld_style(project, extra, env):
     project.run("pylinkwrap", *extra, *project.raw_line(*project.two_kernels(), "-o", "app"), env=env)
     assert_runs_registered_once(project)
@@ -135,7 +137,9 @@ def test_build_systems_take_the_shims_as_ldflags(project, system):
         "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nadd_library(k STATIC k.c)\n"
         "add_executable(app main.c)\ntarget_link_libraries(app k)\n",
     )
-    project.write("meson.build", "project('p', 'c')\nexecutable('app', 'main.c', link_with: static_library('k', 'k.c'))\n")
+    project.write(
+        "meson.build", "project('p', 'c')\nexecutable('app', 'main.c', link_with: static_library('k', 'k.c'))\n"
+    )
     project.env |= {"CC": "clang-22", "CFLAGS": " ".join(OFFLOAD), "LDFLAGS": f"-B{project.shims}"}
     project.run(*{"cmake": ("cmake", "-GNinja", "-Bbuild"), "meson": ("meson", "setup", "build")}[system])
     project.run("ninja", "-Cbuild")

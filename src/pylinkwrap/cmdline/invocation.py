@@ -85,6 +85,8 @@ def read_invocation(argv: list[str], cache: Cache) -> Invocation:
     wanted = _wanted_linker(called_as, options.linker_path)
     linker = find_real_linker(wanted, dialect.name, words, options.toolchain, cache)
     host = dialect.read(linker, words)
+    if host.only_asks and options.device_inputs and dialect.name == CC:
+        host = dialect.read(linker, [*words, "-lc"])  # our objects are the only inputs, and it needs to see one
     if "windows" in options.host_triple or "mingw" in options.host_triple:
         host = host._replace(container=COFF)
     return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper)

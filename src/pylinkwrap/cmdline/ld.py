@@ -88,7 +88,9 @@ def _option(word: str) -> tuple[str, str | None]:
     name, equals, value = word[1 + two_dashes :].partition("=")
     if two_dashes and name not in _KNOWN and len(name) > 2:  # GNU ld accepts any unambiguous beginning
         longer = [known for known in _KNOWN if known.startswith(name)]
-        name = longer[0] if len(longer) == 1 else name
+        # Whole words, such as --rosegment before -gap, are more likely a flag of their own.
+        if len(longer) == 1 and not (longer[0] in TAKES_VALUE and longer[0][len(name)] == "-"):
+            name = longer[0]
     if two_dashes or (name in _KNOWN and name not in ("output", "omagic", "oformat")):
         return name, value if equals else None
     if word[1] in _SHORT:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import CC, LD, LINK
@@ -72,12 +73,13 @@ def _cross_prefix(words: list[str]) -> str:
 
 def _folders() -> Iterator[str]:
     """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
-    yield from _calling_clang_folders()
+    if sys.platform == "linux":
+        yield from _calling_driver_folders()
     yield from listed_folders("COMPILER_PATH")
     yield from listed_folders("PATH")
 
 
-def _calling_clang_folders() -> list[str]:
+def _calling_driver_folders() -> list[str]:
     try:
         caller = os.readlink(f"/proc/{os.getppid()}/exe")
         if not program_name(caller).startswith(("clang", "flang", "collect2")):

@@ -108,6 +108,7 @@ class ResponseFiles:
 
     def __init__(self) -> None:
         self._read: dict[str, tuple[bytes, bool] | None] = {}
+        self._real_paths: dict[str, str] = {}
 
     def expand(self, arguments: list[str], syntax: str) -> list[Argument]:
         self._files_left, self._bytes_left = MAX_FILES, MAX_BYTES
@@ -119,7 +120,7 @@ class ResponseFiles:
         if content is None:
             return Argument(given, [given], True)  # as in GNU tools, an unreadable @FILE is a plain argument
         data, reusable = content
-        if os.path.realpath(path) in map(os.path.realpath, parents):
+        if self._real_paths[path] in map(self._real_paths.get, parents):
             raise LinkError(f"{path}: the response file includes itself ({' -> '.join((*parents, path))})")
         self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - len(data)
         if len(parents) >= MAX_DEPTH or self._files_left < 0 or self._bytes_left < 0:
@@ -147,7 +148,7 @@ class ResponseFiles:
             except OSError:
                 self._read[path] = None
             else:
-                plain = self._to_bytes(path, data)
+                plain, self._real_paths[path] = self._to_bytes(path, data), os.path.realpath(path)
                 # GNU ld would take a byte order mark for part of the first argument.
                 self._read[path] = plain, regular and plain == data
         return self._read[path]

@@ -47,7 +47,12 @@ class FinishedFile(Record):
     def named(self, name: str) -> list[memoryview]:
         found = [section.content for section in self.sections if section.name == name]
         if name == OFFLOAD_SECTION:  # lld-link merges every .llvm.* section into one
-            found += [each for section in self.sections if section.name == ".llvm" for each in find_offload_binaries(section.content)]
+            found += [
+                each
+                for section in self.sections
+                if section.name == ".llvm"
+                for each in find_offload_binaries(section.content)
+            ]
         return found
 
     def read_entries(self) -> list[entries.Entry]:

@@ -128,7 +128,9 @@ def pair_entries(unit: Unit) -> list[Pairing]:
 def _is_leftover(image: Image, unit: Unit) -> bool:
     """Input that sat in an allocated section stays in the binary, unregistered. So may bitcode beside our images."""
     view = image.content.view()
-    return not is_linked_image(image.content) if identify.is_elf(view) else identify.is_bitcode(view) and bool(unit.tables)
+    return (
+        not is_linked_image(image.content) if identify.is_elf(view) else identify.is_bitcode(view) and bool(unit.tables)
+    )
 
 
 def registered_images(unit: Unit) -> list[Image]:
@@ -142,9 +144,7 @@ def _claim(images: list[Image], rows: ImageRows) -> Image | None:
     fitting = [at for at, image in enumerate(images) if image.kinds == (rows.kind,) and image.target.key == wanted]
     if not fitting:
         return None
-    return images.pop(
-        max(fitting, key=lambda at: _fit(images[at], names))
-    )
+    return images.pop(max(fitting, key=lambda at: _fit(images[at], names)))
 
 
 def _fit(image: Image, names: set[str]) -> tuple[int, bool]:

@@ -54,7 +54,11 @@ def link_image(link: DeviceLink) -> Outcome:
 def _without_unreached_code(link: DeviceLink) -> DeviceLink:
     """Writing out every unused member costs more than reading its symbols, and ties the cache key to it."""
     code = link.plan.taken + link.plan.lazy
-    if not link.plan.lazy or link.invocation.options.device_linker or not all(is_elf(each.content.view()) for each in code):
+    if (
+        not link.plan.lazy
+        or link.invocation.options.device_linker
+        or not all(is_elf(each.content.view()) for each in code)
+    ):
         return link
     try:
         return link._replace(plan=link.plan._replace(lazy=[each for each in needed_code(code) if each.lazy]))

@@ -85,7 +85,9 @@ class DeviceLink(Record):
     @property
     def keeps_bitcode(self) -> bool:
         """For the OpenMP JIT. Code that is already compiled cannot go back."""
-        return self.invocation.options.embed_bitcode and all(is_bitcode(each.content.view()) for each in self.plan.taken)
+        return self.invocation.options.embed_bitcode and all(
+            is_bitcode(each.content.view()) for each in self.plan.taken
+        )
 
     def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
         return [Extracted(f"{self.name}-{group}{at}{suffix}", each.content, each.label) for at, each in enumerate(code)]

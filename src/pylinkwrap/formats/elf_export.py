@@ -24,7 +24,9 @@ def unexported_symbols(file: elf.ElfFile) -> list[elf.ElfSymbol]:
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
-    rows = [list(row) for row in elf.SYMBOL.iter_unpack(file.content(table)[: len(file.symbol_table()) * elf.SYMBOL.size])]
+    rows = [
+        list(row) for row in elf.SYMBOL.iter_unpack(file.content(table)[: len(file.symbol_table()) * elf.SYMBOL.size])
+    ]
     wanted = {each for each in unexported_symbols(file) if each.name in names}
     for row, symbol in zip(list(rows), file.symbol_table(), strict=True):
         if symbol in wanted:

@@ -56,7 +56,7 @@ def _unescape(found: re.Match[str]) -> str:
 
 def parse_name(symbol: str) -> Name:
     """Of a mangled name, or of one that is already spelled as a path."""
-    text = demangle(symbol).replace(_ANONYMOUS, "{anonymous}")
+    text = demangle(symbol).replace(_ANONYMOUS, "{anonymous}").replace(" ::", "::").replace(":: ", "::")
     depth = start = segment = 0
     end = len(text)
     for at, character in enumerate(text):
@@ -69,7 +69,7 @@ def parse_name(symbol: str) -> Name:
         elif depth == 0 and character == ":":
             segment = at + 1
     path = _squeeze(text[start:end])
-    return Name(_squeeze(text[start:]), path, "" if "<" in path else text[segment:end])
+    return Name(_squeeze(text[start:]), path, "" if "<" in path[1:] else text[segment:end])
 
 
 def _squeeze(text: str) -> str:

@@ -43,15 +43,17 @@ def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
     if identify.identify(bytes(view[:8])) != identify.ARCHIVE:
         yield Place(path, 0, len(view)), view
         return
-    for count, found in enumerate(_members(path, view, (path,))):
+    for count, found in enumerate(_members(path, view, (path,), set())):
         if count == MAX_THIN_MEMBERS:
             raise LinkError(f"{path}: archives are limited to {MAX_THIN_MEMBERS} members")
         yield found
 
 
-def _members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tuple[Place, memoryview]]:
+def _members(
+    path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
+) -> Iterator[tuple[Place, memoryview]]:
     if archive.is_thin(view):
-        yield from _thin_members(path, view, chain)
+        yield from _thin_members(path, view, chain, opened)
         return
     resident_from = 0
     for name, offset, size in archive.read_members(view):
@@ -61,8 +63,9 @@ def _members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tu
             resident_from = offset
 
 
-def _thin_members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterator[tuple[Place, memoryview]]:
-    expanded = set()
+def _thin_members(
+    path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
+) -> Iterator[tuple[Place, memoryview]]:
     for member in archive.read_members(view):
         target = os.path.join(os.path.dirname(path), member.name)
         if not os.path.isfile(target):
@@ -70,13 +73,15 @@ def _thin_members(path: str, view: memoryview, chain: tuple[str, ...]) -> Iterat
         content = read_file(target)
         if identify.identify(bytes(content[:8])) != identify.ARCHIVE:
             yield Place(target, 0, len(content), chain[0], member.name), content
-        elif target not in expanded:  # a nested archive is listed once for each of its members
-            expanded.add(target)
-            if os.path.realpath(target) in map(os.path.realpath, chain):
-                raise LinkError(f"{target}: the thin archive includes itself ({' -> '.join((*chain, target))})")
-            if len(chain) >= MAX_THIN_DEPTH:
-                raise LinkError(f"{target}: thin archives are limited to {MAX_THIN_DEPTH} levels of nesting")
-            yield from _members(target, content, (*chain, target))
+            continue
+        real = os.path.realpath(target)
+        if real in map(os.path.realpath, chain):
+            raise LinkError(f"{target}: the thin archive includes itself ({' -> '.join((*chain, target))})")
+        if len(chain) >= MAX_THIN_DEPTH:
+            raise LinkError(f"{target}: thin archives are limited to {MAX_THIN_DEPTH} levels of nesting")
+        if real not in opened:  # a nested archive is listed once for each of its members
+            opened.add(real)
+            yield from _members(target, content, (*chain, target), opened)
 
 
 def thin_member_paths(path: str, kind: str) -> list[str]:

@@ -59,6 +59,8 @@ class Search:
         self.script_output = ""
         self._scripts_left = MAX_SCRIPTS
         self._script_dirs: list[str] = []
+        self._builtin_dirs: list[str] | None = None
+        self._real_paths: dict[str, str] = {}
 
     def follow(self, request: Request, scripts: tuple[str, ...] = ()) -> None:
         for path in self._candidates(request, scripts):
@@ -87,7 +89,9 @@ class Search:
 
     def _all_dirs(self) -> Iterator[str]:
         yield from self.dirs
-        yield from map(self._in_sysroot, self._habits.builtin_dirs())
+        if self._builtin_dirs is None:
+            self._builtin_dirs = [self._in_sysroot(folder) for folder in self._habits.builtin_dirs()]
+        yield from self._builtin_dirs
         yield from self._script_dirs
 
     def _candidates(self, request: Request, scripts: tuple[str, ...]) -> Iterator[str]:
@@ -133,7 +137,9 @@ class Search:
         return machine not in ("", self._host.machine) and not self._habits.is_lld()
 
     def _follow_script(self, path: str, request: Request, scripts: tuple[str, ...]) -> None:
-        if os.path.realpath(path) in map(os.path.realpath, scripts):
+        if path not in self._real_paths:
+            self._real_paths[path] = os.path.realpath(path)
+        if self._real_paths[path] in map(self._real_paths.get, scripts):
             raise LinkError(f"{path}: the linker script includes itself ({' -> '.join((*scripts, path))})")
         self._scripts_left -= 1
         if len(scripts) >= MAX_SCRIPT_DEPTH or self._scripts_left < 0 or os.path.getsize(path) > MAX_SCRIPT_BYTES:

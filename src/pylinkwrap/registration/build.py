@@ -41,9 +41,7 @@ def build_registration(
     objects = [code_object(kind, share.selection.legacy, platform, toolchain, workspace) for kind in kinds]
     data = RegistrationData(platform.container, share.selection, relocatable=invocation.line.output_kind == RELOCATABLE)
     for entry in created:
-        in_host = any(
-            not place.archive and each.defines(entry.name) for place, each in readable_objects(inputs.files)
-        )
+        in_host = any(not place.archive and each.defines(entry.name) for place, each in readable_objects(inputs.files))
         data.add_entry(entry, defines_handle=not in_host)
     for kind in kinds:
         own, parts = [each for each in bound if each.kind == kind], []

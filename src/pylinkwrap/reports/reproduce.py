@@ -19,6 +19,7 @@ from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import FILE, LD, LINK
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.system import console
@@ -96,6 +97,11 @@ def _ld_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[s
         elif name not in left_out and not given[start].startswith(("-flto", "-fno-lto")):
             words += given[start:end]
     folders = inputs.search_dirs + [os.path.dirname(file.path) for file in inputs.files if file.searched]
+    if invocation.line.container != COFF:  # what shared libraries need in turn is not in the archive
+        words += [
+            "--allow-shlib-undefined",
+            *(f"-rpath-link={each}" for each in dict.fromkeys(folders) if os.path.isabs(each)),
+        ]
     # With the mirror as the sysroot, the absolute paths in scripts such as libc.so lead into it.
     return [f"--sysroot={mirror.respell(invocation.line.sysroot or os.sep)}", *words,
             *("-L" + mirror.respell(folder) for folder in dict.fromkeys(folders))]  # fmt: skip

@@ -59,10 +59,9 @@ def listed_folders(variable: str) -> list[str]:
 def program_in(folder: str, name: str) -> str:
     """The path of an executable in `folder`, or the empty string."""
     path = os.path.join(folder, name)
-    for candidate in (path + ".exe", path) if os.name == "nt" else (path,):
-        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
-            return candidate
-    return ""
+    if os.name == "nt" and not name.lower().endswith((".exe", ".bat", ".cmd")):
+        path += ".exe"
+    return path if os.path.isfile(path) and os.access(path, os.X_OK) else ""
 
 
 def program_name(path: str) -> str:

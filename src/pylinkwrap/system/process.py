@@ -162,7 +162,7 @@ def _send(pids: set[int], number: int) -> None:
 def _parents() -> dict[int, int]:
     """The parent of every live process, where /proc tells."""
     parents = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc/self") else ():
+    for name in os.listdir("/proc") if sys.platform == "linux" and os.path.isdir("/proc/self") else ():
         if name.isdigit():
             try:
                 with open(f"/proc/{name}/stat", "rb") as file:

@@ -70,7 +70,7 @@ class Workspace:
 
     def show(self, argv: list[str], remark: str = "") -> None:
         if self.verbose:
-            console.write((f"# {remark}\n" if remark else "") + console.shell_line(argv) + "\n")
+            console.write("".join(f"# {line}\n" for line in remark.splitlines()) + console.shell_line(argv) + "\n")
 
     def run(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> process.Finished:
         """Run a tool, unless this is a dry run."""

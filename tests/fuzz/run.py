@@ -1,0 +1,65 @@
+"""Coverage-guided fuzzing of our parsers: run.py [SECONDS PER PARSER] [PARSER...]
+
+A crashing input is left in the working directory as crash-PARSER-*.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+with atheris.instrument_imports(include=["pylinkwrap"]):
+    from parsers import PARSERS
+
+    from pylinkwrap.device import amdgpu, cpu, nvptx  # noqa: F401
+    from pylinkwrap.errors import LinkError
+    from pylinkwrap.formats import bitcode, coff, compression, crel  # noqa: F401
+
+
+def fuzz_one(name, arguments):
+    def feed(data):
+        with contextlib.suppress(LinkError):
+            PARSERS[name](memoryview(data))
+
+    atheris.Setup([name, *arguments], feed)
+    atheris.Fuzz()
+
+
+def fuzz_all(seconds="60", *names):
+    from harness import BIN, Project
+    from specimens import make_specimens
+
+    failed = []
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder), {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}, "")
+        for name, seeds in make_specimens(project).items():
+            if names and name not in names:
+                continue
+            for number, seed in enumerate(seeds):
+                project.write(f"corpus-{name}/{number}", seed)
+            limits = [
+                f"-max_total_time={seconds}",
+                "-timeout=10",
+                "-rss_limit_mb=1024",
+                f"-artifact_prefix=crash-{name}-",
+            ]
+            result = subprocess.run(
+                [sys.executable, __file__, "--one", name, f"{folder}/corpus-{name}", *limits], capture_output=True
+            )
+            lines = (
+                (result.stdout[-1500:] + result.stderr[-500:]) if result.returncode else result.stderr.splitlines()[-1]
+            )
+            print(f"{name}: {lines.decode(errors='replace')}", flush=True)
+            failed += [name] * bool(result.returncode)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+
+if sys.argv[1:2] == ["--one"]:
+    fuzz_one(sys.argv[2], sys.argv[3:])
+else:
+    fuzz_all(*sys.argv[1:])

@@ -1,0 +1,85 @@
+"""--explain, --wrapper-reproduce and progress."""
+
+import os
+import pty
+import shutil
+
+import pytest
+from harness import CPU, LLVM
+from windows_harness import events, kernel, main_calling
+
+
+def test_explain(project):
+    main, a, b = project.two_kernels()
+    device = project.compile("dev", "namespace n { void k(void *) {} }", suffix=".cpp")
+    line = (
+        "pylinkwrap",
+        main,
+        a,
+        project.archive("libk.a", b, project.kernel("c", 0)),
+        f"--device-input={CPU}={device}",
+        "--kernel=k",
+        "--explain",
+    )
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    said = project.run(*line).err
+    for part in (f"a.o brings openmp code for {CPU}", "libk.a(b.o) was taken: it defines b, which main.o needs", "libk.a(c.o) was left",
+                 "k is bound to n::k(void*) (_ZN1n1kEPv), by last path segment", "cache miss"):  # fmt: skip
+        assert part in said
+    assert "cache hit" in project.run(*line).err
+
+
+@pytest.mark.parametrize("driver", ["clang-22", "gcc", "pylinkwrap"])
+def test_a_reproduce_archive_replays_elsewhere(project, driver):
+    main, a, b = project.two_kernels()
+    device = project.compile("dev", "void k(void *c) {}")
+    project.archive("my libs/libb.a", b, mode="rcsT")
+    project.write("v.map", "{ local: *; };")
+    options = (
+        f"-Wl,--version-script=v.map,--device-input={CPU}={project / device},--kernel=k,--wrapper-reproduce=bug.tar"
+    )
+    project.run(
+        driver,
+        *[f"-B{project.shims}"] * (driver != "pylinkwrap"),
+        main,
+        project / a,
+        "-Lmy libs",
+        "-lb",
+        options,
+        "-o",
+        "app",
+    )
+    for name in (main, a, b, device, "v.map", "app"):
+        (project / name).unlink()
+    shutil.rmtree(project / "my libs")
+    (project / "elsewhere").mkdir()
+    project.run("tar", "-xf", "bug.tar", "-C", "elsewhere")
+    trace = project.run("elsewhere/bug/replay.sh", "--trace").out
+    assert "libc.so.6" in trace and "\n/lib/x86_64-linux-gnu/libc.so.6" not in trace
+    assert project.output(f"elsewhere/bug/root{project.folder}/app") == "21"
+
+
+def test_a_failing_link_is_reproduced(project):
+    project.fails("pylinkwrap", project.kernel("a", "f()", "int f(void);"), "--wrapper-reproduce=bug.tar")
+    project.run("tar", "-xf", "bug.tar")
+    assert "undefined symbol: f" in project.fails("bug/replay.sh")
+
+
+def test_a_windows_link_is_reproduced(windows):
+    inputs = main_calling(windows, "a"), kernel(windows, "a"), "start.obj", f"/libpath:{windows.folder}", "recorder.lib"
+    windows.run("pylinkwrap-link", *inputs, "/out:app.exe", "--wrapper-reproduce=bug.tar")
+    windows.run("sh", "-c", "rm *.obj *.lib app.exe && tar -xf bug.tar && bug/replay.sh")
+    assert events(windows, f"bug/root{windows.folder}/app.exe")[1] == "a"
+
+
+def test_a_long_device_link_shows_progress_only_on_a_terminal(project):
+    project.write(
+        "slow-lld", f'#!/bin/sh\ncase "$*" in *-shared*) sleep 1.5;; esac\nexec {LLVM}/ld.lld "$@"\n', executable=True
+    )
+    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'slow-lld'")
+    line, env = ("pylinkwrap", *project.two_kernels(), f"--toolchain={profile}"), {"PYLINKWRAP_CACHE": "0"}
+    assert project.run(*line, env=env).err == ""
+    screen, terminal = pty.openpty()
+    assert project.start(*line, env=env, stderr=terminal).wait() == 0
+    shown = os.read(screen, 1 << 16)
+    assert b"linking device code, 0/1 done" in shown and shown.endswith(b"\r\033[K")

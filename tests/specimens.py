@@ -1,0 +1,38 @@
+"""Real files for each parser in `parsers.py`, made with the real tools."""
+
+from gpu_harness import CALLEE, CALLER, cuda, hip, images, section
+from windows_harness import kernel
+
+
+def make_specimens(project):
+    def content(name):
+        return (project / name).read_bytes()
+
+    objects = [
+        project.kernel("elf", "g", "int g;"),
+        project.kernel("bitcode", "g", "int g;", "-flto=thin"),
+        project.kernel("crel", 1, "", "-Wa,--crel,--allow-experimental-crel"),
+        project.kernel("legacy", 1, clang="clang-19"),
+        kernel(project, "coff"),
+    ]
+    gpu = hip(project, "amd", CALLER + CALLEE), cuda(project, "nvidia", "__global__ void nvidia() {}")
+    project.run("pylinkwrap", "-shared", objects[0], *gpu, "-o", "app")
+    project.run("pylinkwrap", "-shared", *gpu, "--compress", "-o", "packed")
+    long_name = project.write("a_member_with_a_long_name.o", "text")
+    return {
+        "object": [content(name) for name in objects],
+        "image": images(project) + images(project, gpu[0]),
+        "archive": [content(project.archive(f"{mode}.a", long_name, "elf.o", mode=mode)) for mode in ("rcs", "rcsT")],
+        "offload": [content(section(project, ".llvm.offloading", "elf.o"))],
+        "bundle": [content(section(project, ".hip_fatbin", name)) for name in ("app", "packed")],
+        "fatbin": [content(section(project, ".nv_fatbin", name)) for name in ("app", "packed")],
+        "table": [content(section(project, ".pylinkwrap"))],
+        "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
+        "script": [
+            b'/* c */ GROUP ( /lib/libc.so.6 AS_NEEDED ( "a b.so", -lm ) ) # d\nSEARCH_DIR("=/x"); INCLUDE more.ld'
+        ],
+        "arguments": [
+            b'-o \'a b\' -lm --push-state -Wl,--kernel=a=b,-x --wrapper-jobs=2 "c\\"d" /OUT:x.exe -mllvm y @z'
+        ],
+        "name": [b"_RINvCs1_4demo4fillfEB2_", b"_ZN4demo4fill17h52cfb5c911519013E", b"?f@@YAHXZ", b"_ZN1a1bIiEEvPT_"],
+    }
