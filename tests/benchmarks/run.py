@@ -93,10 +93,8 @@ def speed(rounds, only):
                 change,
             )
             for label, other in zip(commands, others, strict=True):
-                print(
-                    f"| {label} | {mine * 1000:.0f} | {other * 1000:.0f} | {mine / other:.2f} | {goal if label == name else ''} |",
-                    flush=True,
-                )
+                times = f"{mine * 1000:.0f} | {other * 1000:.0f} | {mine / other:.2f}"
+                print(f"| {label} | {times} | {goal if label == name else ''} |", flush=True)
 
 
 def cargo(rounds, _only):
@@ -112,9 +110,7 @@ def cargo(rounds, _only):
         plain, ours = medians(
             builds, {}, rounds, lambda number: Path("p.rs").write_text(f'fn main() {{ println!("{number}") }}')
         )
-        print(
-            f"\ncargo build after an edit: {plain * 1000:.0f} ms with cc, {ours * 1000:.0f} ms with us: {(ours - plain) * 1000:+.0f} ms"
-        )
+        print(f"\ncargo build after an edit: {plain * 1000:.0f} ms with cc, {ours * 1000:.0f} ms with us")
 
 
 def growth(_rounds, only):

@@ -42,7 +42,8 @@ def test_stripped_binaries(project, wrapper, flags):
 
 
 def test_amdgpu_resources_in_an_aligned_table(project):
-    source = "__attribute__((shared)) int tile[64];\n__global__ void tiled(int *p) { tile[*p] = 1; *p = ((volatile int *)tile)[p[1]]; }"
+    source = """__attribute__((shared)) int tile[64];
+    __global__ void tiled(int *p) { tile[*p] = 1; *p = ((volatile int *)tile)[p[1]]; }"""
     project.run("pylinkwrap", "-shared", hip(project, "a", source), "-o", "app")
     (kernel,) = project.inspect()["images"][0]["kernels"]
     assert (kernel["demangled"], kernel["descriptor"], kernel["lds_bytes"], kernel["scratch_bytes"]) == (

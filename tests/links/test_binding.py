@@ -6,8 +6,9 @@ from harness import CPU, EXAMPLES, LINKERS, LLVM, need
 
 HOST = (EXAMPLES / "manual-link/host.c").read_text()  # launches the handle `triple` on 14 and prints the result
 ENTRY = """
-struct { unsigned long zero; unsigned short version, kind; unsigned flags; const void *address, *name; unsigned long rest[3]; }
-  static entry __attribute__((section("llvm_offload_entries"), used, aligned(8))) = {0, 1, 1, 0, &triple, "NAME"};
+struct { unsigned long zero; unsigned short version, kind; unsigned flags; const void *address, *name;
+  unsigned long rest[3]; } static entry __attribute__((section("llvm_offload_entries"), used, aligned(8)))
+  = {0, 1, 1, 0, &triple, "NAME"};
 const char triple = 0;
 """
 CPP = """

@@ -31,9 +31,11 @@ def test_ordinary_crates_are_unaffected(project, profile):
     crate(
         project,
         "top",
-        '[lib]\ncrate-type = ["cdylib", "rlib"]\n[dependencies]\nmacros = { path = "../macros" }\n[profile.release]\nlto = true',
+        '[lib]\ncrate-type = ["cdylib", "rlib"]\n'
+        '[dependencies]\nmacros = { path = "../macros" }\n[profile.release]\nlto = true',
         build='fn main() { println!("cargo::rustc-env=BUILT=yes"); }',
-        lib='#[unsafe(no_mangle)] pub extern "C" fn exported() -> i32 { macros::seven!() }\n#[test] fn works() { assert_eq!(exported(), 7) }',
+        lib='#[unsafe(no_mangle)] pub extern "C" fn exported() -> i32 { macros::seven!() }\n'
+        "#[test] fn works() { assert_eq!(exported(), 7) }",
         main='fn main() { println!("{} {}", top::exported(), env!("BUILT")); }',
     )
     assert cargo(project, "run", f"--profile={profile}") == "7 yes\n"
@@ -46,7 +48,8 @@ def test_ordinary_crates_are_unaffected(project, profile):
 def test_a_fat_c_library_from_a_build_script(project, modifier):
     _, a, b = project.two_kernels()
     project.archive("native/libk.a", a, b, project.kernel("unused", "nowhere()", "int nowhere(void);"))
-    script = f'fn main() {{ println!("cargo::rustc-link-search={project / "native"}\\ncargo::rustc-link-lib=static:{modifier}=k"); }}'
+    script = f"""fn main() {{ println!("cargo::rustc-link-search={project / "native"}");
+    println!("cargo::rustc-link-lib=static:{modifier}=k"); }}"""
     crate(project, "sys", build=script, lib='unsafe extern "C" { pub safe fn a() -> i32; pub safe fn b() -> i32; }')
     crate(
         project,

@@ -43,7 +43,8 @@ def test_dlopen_and_dlclose(project):
       int result = ((int (*)(void))dlsym(library, name))();
       return dlclose(library), result;
     }
-    int main(void) { int sum = call("./liba.so", "a"); sum += call("./libb.so", "b"); printf("%d", sum + call("./liba.so", "a")); }"""
+    int main(void) { int sum = call("./liba.so", "a"); sum += call("./libb.so", "b");
+      printf("%d", sum + call("./liba.so", "a")); }"""
     project.run("clang-22", "-fopenmp", project.write("loader.c", source), "-o", "app")
     assert project.output() == "22"
 

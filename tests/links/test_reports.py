@@ -36,7 +36,8 @@ def test_a_reproduce_archive_replays_elsewhere(project, driver):
     project.archive("my libs/libb.a", b, mode="rcsT")
     project.write("v.map", "{ local: *; };")
     options = (
-        f"-Wl,--version-script=v.map,--device-input={CPU}={project / device},--kernel=k,--wrapper-reproduce=bug.tar"
+        f"-Wl,--version-script=v.map,--device-input={CPU}={project / device}"
+    options += ",--kernel=k,--wrapper-reproduce=bug.tar"
     )
     project.run(
         driver,

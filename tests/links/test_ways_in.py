@@ -151,7 +151,8 @@ def test_the_cmake_snippet(project):
     project.write(
         "CMakeLists.txt",
         f"cmake_minimum_required(VERSION 3.20)\nproject(p C)\ninclude({ROOT}/toolchains/pylinkwrap.cmake)\n"
-        f"add_executable(app {EXAMPLES}/openmp/saxpy.c)\ntarget_compile_options(app PRIVATE -fopenmp -fopenmp-targets={CPU})\n",
+        f"add_executable(app {EXAMPLES}/openmp/saxpy.c)\n"
+        f"target_compile_options(app PRIVATE -fopenmp -fopenmp-targets={CPU})\n",
     )
     project.run("cmake", "-GNinja", "-Bbuild", env={"CC": "clang-22"})
     project.run("ninja", "-Cbuild")

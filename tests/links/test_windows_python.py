@@ -8,7 +8,8 @@ from windows_harness import MINGW_GCC, MSVC, events, kernel, main_calling
 
 # Wine 8 lacks this DLL, which pydantic's Rust core imports.
 RANDOM_DLL = """int __stdcall SystemFunction036(void *, unsigned long);
-__declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) { return SystemFunction036(buffer, size); }"""
+__declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) {
+  return SystemFunction036(buffer, size); }"""
 
 
 def install(windows):
