@@ -156,8 +156,8 @@ def test_device_libraries_are_found_where_clang_looks(project):
 
 def test_openmp_on_the_cpu_and_hip_in_one_program(project):
     gpu = hip(project, "gpu", CALLEE)
-    project.run("gcc", "-shared", "-fPIC", "-D__tgt_register_lib=x", "-D__tgt_unregister_lib=y", "-D__tgt_target_kernel=z",
-                SUPPORT / "recorder.c", "-o", "librecorder.so")  # fmt: skip
+    real_openmp = [f"-D__tgt_{name}=no_{name}" for name in ("register_lib", "unregister_lib", "target_kernel")]
+    project.run("gcc", "-shared", "-fPIC", *real_openmp, SUPPORT / "recorder.c", "-o", "librecorder.so")
     project.link(*project.two_kernels(), gpu, "-L.", "-lrecorder")
     assert project.output().splitlines()[1:] == ["hip function _Z6secondPi _Z6secondPi -1 1", "21", "hip unregister 1"]
 

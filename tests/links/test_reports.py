@@ -23,9 +23,9 @@ def test_explain(project):
     )
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     said = project.run(*line).err
-    for part in (f"a.o brings openmp code for {CPU}", "libk.a(b.o) was taken: it defines b, which main.o needs", "libk.a(c.o) was left",
-                 "k is bound to n::k(void*) (_ZN1n1kEPv), by last path segment", "cache miss"):  # fmt: skip
-        assert part in said
+    assert f"a.o brings openmp code for {CPU}" in said and "cache miss" in said
+    assert "libk.a(b.o) was taken: it defines b, which main.o needs" in said and "libk.a(c.o) was left" in said
+    assert "k is bound to n::k(void*) (_ZN1n1kEPv), by last path segment" in said
     assert "cache hit" in project.run(*line).err
 
 
@@ -35,10 +35,8 @@ def test_a_reproduce_archive_replays_elsewhere(project, driver):
     device = project.compile("dev", "void k(void *c) {}")
     project.archive("my libs/libb.a", b, mode="rcsT")
     project.write("v.map", "{ local: *; };")
-    options = (
-        f"-Wl,--version-script=v.map,--device-input={CPU}={project / device}"
+    options = f"-Wl,--version-script=v.map,--device-input={CPU}={project / device}"
     options += ",--kernel=k,--wrapper-reproduce=bug.tar"
-    )
     project.run(
         driver,
         *[f"-B{project.shims}"] * (driver != "pylinkwrap"),
