@@ -59,8 +59,8 @@ def wine(tmp_path_factory, environment, shims):
     build_runtime(project)
     (project / "prefix").mkdir()
     # Wine's services inherit the streams of the first program, and would keep a pipe open for ever.
-    project.run("sh", "-c", "exec >/dev/null 2>&1 </dev/null; wineserver -p && wineboot -i")
-    yield project.folder, {**variables, "TMPDIR": str(project.temp)}
+    project.run("sh", "-c", "exec >/dev/null 2>&1 </dev/null; unset TMPDIR; wineserver -p && wineboot -i")
+    yield project.folder, variables
     project.attempt("wineserver", "-k")
 
 

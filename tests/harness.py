@@ -91,6 +91,8 @@ class Project:
 
     def start(self, tool, *arguments, env=None, **options):
         variables = {**self.env, **(env or {})}
+        if tool in ("wine", "wineserver"):  # Debian's Wine 10 aborts if TMPDIR is set
+            tool, arguments = "env", ("-u", "TMPDIR", tool, *arguments)
         path = self.folder / tool if "/" in str(tool) else shutil.which(tool, path=variables["PATH"])
         if path is None:
             need(tool)

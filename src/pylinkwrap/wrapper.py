@@ -30,7 +30,8 @@ def run_as_linker(argv: list[str]) -> None:
     with Workspace(
         cache, kept_in=kept_in, verbose=options.verbose or options.save_temps, dry_run=options.dry_run
     ) as workspace:
-        if invocation.line.only_asks or os.environ.get(process.NESTED):
+        has_inputs = invocation.line.requests or options.device_inputs or options.fatbin_only
+        if invocation.line.only_asks or not has_inputs or os.environ.get(process.NESTED):
             return pass_through(invocation, workspace)
         try:
             _run(invocation, workspace)

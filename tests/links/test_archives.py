@@ -67,6 +67,18 @@ def test_the_first_definition_wins_on_both_sides(project):
         assert project.output() == "7"
 
 
+@pytest.mark.parametrize("linker", LINKERS)
+def test_an_object_that_thin_archives_name_too(project, linker):
+    main, a, f = (
+        project.main("a"),
+        project.kernel("a", "f()", "int f(void);"),
+        project.device_function("f", "int f(void) { return 7; }"),
+    )
+    thin = [project.archive(name, a, f, mode="rcsT") for name in ("one.a", "two.a")]
+    project.link(f"-fuse-ld={linker}", main, f, *thin)
+    assert project.output() == "7"
+
+
 def test_the_linker_is_not_asked_when_no_archive_has_device_code(project):
     project.write("counting-ld", '#!/bin/sh\necho >>calls\nexec ld "$@"\n', executable=True)
     plain = project.archive("libplain.a", project.compile("plain", "int plain;"))

@@ -63,6 +63,15 @@ def test_what_can_change_the_image_changes_the_key(project):
     assert link_and_run(script) == ("22", 6)
 
 
+def test_editing_a_library_that_no_kernel_uses_keeps_the_image(project):
+    inputs = project.two_kernels()
+    for value in (1, 2):
+        member = project.compile("member", f"int edited = {value};")
+        project.run("gcc", "-shared", member, "-o", "libshared.so")
+        project.link(*inputs, project.archive("libstatic.a", member), "-L.", "-lshared")
+    assert counters(project) == (1, 1)
+
+
 def test_a_replaced_tool_changes_the_key(project):
     line = (
         "pylinkwrap",

@@ -107,6 +107,12 @@ def test_a_kernel_never_calls_the_host_copy_in_another_library(project):
     assert "libf.so has only its host copy" in message
 
 
+def test_nor_the_host_copy_in_an_archived_relocatable_object(project):
+    project.link("-r", project.device_function("f", "int f(void) { return on_device(7); }"), output="sealed.o")
+    inputs = project.main("a"), project.kernel("a", "f()", "int f(void);"), project.archive("libf.a", "sealed.o")
+    assert "libf.a(sealed.o) defines it only for the host" in project.link_error(*inputs)
+
+
 def test_the_linkers_exit_status_is_passed_on(project):
     project.write("failing-ld", "#!/bin/sh\necho half >app\nexit 42\n", executable=True)
     result = project.attempt("pylinkwrap", "--linker-path=./failing-ld", project.kernel("a", 1), "-o", "app")

@@ -41,7 +41,7 @@ def test_cuda_makes_llvms_calls_and_cuobjdump_lists_the_kernels(project, flags):
     theirs, ours = both_wrappers(project, 22, *objects)
     assert ours == theirs and "cuda variable constant constant 0 8 1 0" in ours and "cuda end 1" in ours
     listing = project.run(CUDA / "bin/cuobjdump", "-symbols", "app").out
-    assert listing.count("STO_ENTRY") == 4 and "arch = sm_80" in listing and "arch = sm_90" in listing
+    assert listing.count("ENTRY ") == 4 and "arch = sm_80" in listing and "arch = sm_90" in listing
 
 
 def test_cuda_from_llvm_19(project):
@@ -82,6 +82,42 @@ def test_cubins_ptx_and_bitcode_in_one_image_with_an_archive(project):
     assert (project / "app").read_bytes() == (project / "again").read_bytes()
     project.run(*line, "--device-compiler=-fno-strict-aliasing", "-o", "through-clang")
     assert len(images(project, "through-clang")) == 1
+
+
+VARIETY = """
+static __device__ int file_local = 1;
+__device__ int never_used;
+inline __device__ int in_header = 2;
+template <class T> __device__ T of_type = 3;
+constexpr int host_constant = 4;
+namespace { __global__ void anonymous(int *out) { *out = file_local + in_header + of_type<char> + host_constant; } }
+static __global__ void only_here() {}
+template <int N> __global__ void instance() {}
+void keep(void **all) {
+  all[0] = (void *)anonymous, all[1] = (void *)only_here, all[2] = (void *)instance<1>;
+  all[3] = &in_header, all[4] = &of_type<char>;
+}
+"""
+
+
+@pytest.mark.parametrize("clang", ["clang-22", "clang-19"])
+@pytest.mark.parametrize(("build", "flags"), [(hip, "-O0"), (hip, "-O2"), (cuda, "-O0 -g"), (cuda, "-foffload-lto")])
+def test_every_kind_of_linkage_links_in_silence(project, build, flags, clang):
+    if (build, clang) == (cuda, "clang-19"):
+        flags += " -foffload-lto"  # clang 19 does not take CUDA 13's ptxas for one
+    objects = [
+        build(project, name, VARIETY.replace("keep", name).replace("never", name), *flags.split(), clang=clang)
+        for name in "ab"
+    ]
+    assert project.run("pylinkwrap", "-shared", *objects, "-o", "app").err == ""
+
+
+def test_nvidias_tools_in_an_odd_temporary_folder(project):
+    folder = project / "a, b=é"
+    folder.mkdir()
+    objects = cuda(project, "a", CALLER), cuda(project, "b", CALLEE, "-foffload-lto")
+    project.run("pylinkwrap", "-shared", *objects, "-o", "app", env={"TMPDIR": str(folder), "PYLINKWRAP_CACHE": "0"})
+    assert len(images(project)) == 1
 
 
 def test_nvlink_errors_name_the_object(project):

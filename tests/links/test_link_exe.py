@@ -4,7 +4,7 @@ import os
 
 import pytest
 from gpu_harness import CUDA, NEW_DRIVER
-from harness import CPU, LLVM
+from harness import CPU, LLVM, need
 from windows_harness import MSVC, compile_for_windows, events, image_kernels, kernel, main_calling
 
 BASE = ("start.obj", "recorder.lib")
@@ -207,6 +207,22 @@ def test_hip_and_cuda(windows, kind):
     windows.run("pylinkwrap-link", main_calling(windows), gpu, *BASE, "/out:app.exe", f"--cuda-path={CUDA}")
     assert [line.split()[1] for line in events(windows)[:3]] == ["binary", "function", "variable"]
     assert windows.inspect("app.exe")["images"][0]["kernels"][0]["host_name"] == "k"
+
+
+def test_as_rustcs_linker(windows):
+    need("rustc")
+    source = """#![feature(no_core, lang_items)] #![allow(internal_features)] #![no_core] #![no_main]
+    #[lang = "pointee_sized"] trait PointeeSized {}
+    #[lang = "meta_sized"] trait MetaSized: PointeeSized {}
+    #[lang = "sized"] trait Sized: MetaSized {}
+    #[lang = "copy"] trait Copy {}
+    unsafe extern "C" { safe fn b() -> i32; }
+    #[unsafe(no_mangle)] extern "C" fn main() -> i32 { b() }"""
+    usual_inputs(windows)
+    options = [f"-Clink-arg={each}" for each in (*BASE, "/subsystem:console")]
+    line = ("rustc", "--edition=2024", f"--target={MSVC}", "-Cpanic=abort", "-Clinker=pylinkwrap", "-Llibs", "-lk")
+    windows.run(*line, *options, windows.write("app.rs", source), env={"RUSTC_BOOTSTRAP": "1"})
+    assert events(windows) == ["register 1", "b", "unregister 1"]
 
 
 def test_arm64_is_linked_and_inspected(windows):

@@ -138,6 +138,25 @@ def test_sanitized_kernels_use_the_programs_runtime(project, sanitizer):
     )
 
 
+@pytest.mark.parametrize("requires", ["", "#pragma omp requires unified_shared_memory"])
+@pytest.mark.parametrize("flags", [(), ("-flto", "-fvisibility=hidden")])
+def test_every_kind_of_openmp_entry(project, requires, flags):
+    declarations = """int plain = 1; static int local = 2; const int constant = 4;
+    #pragma omp end declare target
+    int linked = 8;
+    #pragma omp declare target link(linked)
+    int indirect(void) { return 6; }
+    #pragma omp declare target to(indirect) indirect
+    #pragma omp begin declare target"""
+    source = kernel_source("a", "plain + local + constant + linked + indirect()", declarations)
+    source = requires + "\n" + source.replace("map(tofrom : result)", "map(tofrom : result, linked)")
+    project.link(
+        "-fuse-ld=lld", project.main("a"), project.compile("a", source, *OFFLOAD, "-fopenmp-version=51", *flags)
+    )
+    project.run("pylinkwrap", "verify", "app")
+    assert project.output() == "21"
+
+
 def test_device_objects_with_destructors(project):
     declarations = "struct Counter { int n; Counter() : n(21) {} ~Counter() { n = 0; } }; Counter counter;"
     kernel = project.compile(

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from pylinkwrap.cache.store import Cache
 
 WRAPPER = "clang-linker-wrapper"
-# Well under what the system allows, which also has to hold the environment.
-MAX_COMMAND = 30_000 if os.name == "nt" else 120_000
 
 
 class Invocation(Record):
@@ -54,13 +52,21 @@ class Invocation(Record):
         if "lld" not in program_name(self.linker) and self.dialect.name == LINK:
             flavor = []  # rustc says it to any linker whose name it does not know
         command = [self.linker, *flavor, *before, *given, *after]
-        if sum(len(word) + 9 for word in command) <= MAX_COMMAND:
+        if response.command_size(command) <= _longest_command(self.argv):
             return command
         quoting = [word for word in words if word.startswith("--rsp-quoting=")]
         if write:
             content = response.render([*before, *words, *after], _response_syntax(self.dialect, self.linker, words))
             write_extents(response_path(), [Extent.of_bytes(content)])
         return [self.linker, *flavor, *quoting, "@" + response_path()]
+
+
+def _longest_command(argv: list[str]) -> int:
+    """What reached us without a response file should go on without one, if the system has room."""
+    if not hasattr(os, "sysconf"):
+        return response.MAX_COMMAND
+    room = os.sysconf("SC_ARG_MAX") - response.command_size([*os.environ, *os.environ.values()]) - 8192
+    return min(room, response.command_size(argv) + response.MAX_COMMAND)
 
 
 def read_invocation(argv: list[str], cache: Cache) -> Invocation:

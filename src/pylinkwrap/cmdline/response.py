@@ -15,6 +15,7 @@ from pylinkwrap.errors import LinkError
 from pylinkwrap.record import Record
 
 GNU, WINDOWS = "gnu", "windows"
+MAX_COMMAND = 30_000 if os.name == "nt" else 120_000  # what every system takes without a response file
 MAX_DEPTH = 64
 MAX_FILES = 10_000
 MAX_BYTES = 128 << 20
@@ -31,6 +32,11 @@ class Argument(Record):
     given: str
     words: list[str]
     reusable: bool = True  # false if it names a pipe, which the real linker could not read again
+
+
+def command_size(words: list[str]) -> int:
+    """With a pointer and a NUL for each word."""
+    return len(os.fsencode("".join(words))) + 9 * len(words)
 
 
 def split_gnu(data: bytes) -> list[bytes]:

@@ -23,15 +23,16 @@ class Extract(Command):
     folder = cli.SwitchAttr(["-o", "--output", "--output-dir"], str, default=".", argname="DIR", help="The folder")
     json = cli.Flag("--json", help="Print JSON")
 
-    def main(self, file: str) -> int:
+    def main(self, file: str, folder: str = "") -> int:
+        folder = folder or self.folder
         images = [(unit.label, image) for unit in read_units(file) for image in unit.images]
         if not images:
             raise LinkError(f"{file}: it has no device images")
-        os.makedirs(self.folder, exist_ok=True)
+        os.makedirs(folder, exist_ok=True)
         written = []
         for number, (label, image) in enumerate(images):
             source = os.path.basename(file) + label.removeprefix(file)
-            path = os.path.join(self.folder, _file_name(source, number, image))
+            path = os.path.join(folder, _file_name(source, number, image))
             if os.path.lexists(path):
                 os.unlink(path)  # it may be a link that leads out of the folder
             write_extents(path, [image.content])

@@ -11,7 +11,6 @@ import os
 
 from pylinkwrap.cache.keys import digest, make_key
 from pylinkwrap.cmdline import response
-from pylinkwrap.cmdline.invocation import MAX_COMMAND
 from pylinkwrap.errors import DeviceLinkFailed
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_bitcode
@@ -36,6 +35,7 @@ class Extracted(Record):
     content: Extent
     label: str
     prefix: str = ""
+    suffix: str = ""
 
 
 class Located(Record):
@@ -110,7 +110,7 @@ def run_job(job: Job, toolchain: Toolchain, workspace: Workspace) -> Outcome:
     for argument in job.arguments:
         if isinstance(argument, Extracted) and argument.content.path != workspace.path(argument.name):
             workspace.write(argument.name, [argument.content])
-    if sum(len(word) + 9 for word in argv) > MAX_COMMAND:
+    if response.command_size(argv) > response.MAX_COMMAND:
         syntax = response.WINDOWS if os.name == "nt" else response.GNU
         path = workspace.write(job.output + ".rsp", [Extent.of_bytes(response.render(argv[1:], syntax))])
         argv = [job.tool, *job.response_option, path if job.response_option else "@" + path]
@@ -135,7 +135,9 @@ def _spell(argument: Argument, output: str, workspace: Workspace) -> str:
         return argument
     if isinstance(argument, Located):
         return argument.text
-    return argument.prefix + (output if isinstance(argument, Output) else workspace.path(argument.name))
+    if isinstance(argument, Output):
+        return argument.prefix + output
+    return argument.prefix + workspace.path(argument.name) + argument.suffix
 
 
 def _key(job: Job, toolchain: Toolchain, workspace: Workspace) -> str:

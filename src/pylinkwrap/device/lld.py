@@ -7,8 +7,7 @@ import os
 from pylinkwrap.cmdline import ld
 from pylinkwrap.device.flags import CompilerFlags, LinkerFlags
 from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Job, Located, Outcome, Output, run_job
-from pylinkwrap.errors import DeviceLinkFailed
-from pylinkwrap.formats import identify
+from pylinkwrap.errors import DeviceLinkFailed, FormatError
 from pylinkwrap.formats.identify import is_bitcode
 
 
@@ -78,12 +77,16 @@ def _clang_job(link: DeviceLink, compiler: CompilerFlags, arguments: list[Argume
 
 
 def _has_thin_lto(link: DeviceLink) -> bool:
-    first = link.plan.taken[0].content.view()
-    if not is_bitcode(first):
+    """Judged by the first bitcode, since reading each would slow every relink."""
+    first = next(filter(is_bitcode, (each.content.view() for each in link.plan.taken)), None)
+    if first is None:
         return False
     from pylinkwrap.formats.bitcode import Bitcode
 
-    return isinstance(reader := identify.open_object(first), Bitcode) and reader.is_thin
+    try:
+        return Bitcode(first).is_thin
+    except FormatError:
+        return False
 
 
 def _run_with_thinlto_cache(job: Job, link: DeviceLink) -> Outcome:

@@ -104,11 +104,11 @@ def _run_lto(
 
 
 def _run_ptxas(link: DeviceLink, compiler: CompilerFlags, ptx: Extracted) -> Outcome:
-    level = (
-        ["-g"]
-        if compiler.debug and compiler.level == "0"
-        else [f"-O{compiler.level or 3}", *["-lineinfo"] * compiler.debug]
-    )
+    head = bytes(ptx.content.view()[:4096]) if ptx.content.size else b""  # a dry run has none
+    if re.search(rb"^\.target.*\bdebug\b", head, re.MULTILINE):
+        level = ["-g"]  # ptxas refuses to optimise such code
+    else:
+        level = [f"-O{compiler.level or 3}", *["-lineinfo"] * compiler.debug]
     arguments: list[Argument] = ["-m64", "-c", "-arch", link.plan.target.processor, *level, *compiler.for_ptxas]
     job = link.job(_tool("ptxas", link, compiler), [*arguments, ptx, "-o", Output()])
     return run_job(job._replace(output=ptx.name + _CUBIN), link.toolchain, link.workspace)

@@ -69,6 +69,17 @@ def read_members(view: memoryview) -> Iterator[Member]:
         yield Member._make((name.partition(b"\0")[0].decode("utf-8", "surrogateescape"), start, size))
 
 
+def indexed_symbols(view: memoryview) -> list[bytes] | None:
+    """The names in a GNU index (big-endian u32 count, as many offsets, the names); None if there is none."""
+    if len(view) < 8 + _HEADER.size:
+        return None
+    name, digits, _ = _HEADER.unpack_from(view, 8)
+    if name.rstrip() != b"/" or not digits.strip().isdigit():
+        return None
+    index = cut(view, 8 + _HEADER.size, int(digits), "the archive's index")
+    return bytes(index[4 + 4 * int.from_bytes(index[:4], "big") :]).split(b"\0")
+
+
 def _number(digits: bytes) -> int:
     if not digits.isdigit():
         raise FormatError("a member's name is damaged")

@@ -7,12 +7,14 @@ import os
 from pylinkwrap.cmdline.line import LINK
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.archive import indexed_symbols
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import machine_of
 from pylinkwrap.formats.entries import CUDA, HIP, OPENMP
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.collect import readable_objects
 from pylinkwrap.inputs.scan import REGISTER_FUNCTIONS
+from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -99,14 +101,17 @@ def _is_supplied(kind: str, inputs: Inputs) -> bool:
     for file in inputs.files:
         if os.path.basename(file.path).removeprefix("lib").partition(".")[0] in (name, name + "_static"):
             return True
+    return any(_defines(file, function) for file in inputs.files)
+
+
+def _defines(file: InputFile, function: str) -> bool:
     try:
-        shared = (identify.open_object(read_file(file.path)) for file in inputs.files if file.kind == identify.SHARED)
-        if any(reader and reader.defines(function) for reader in shared):
-            return True
-        if any(reader.defines(function) for _, reader in readable_objects(inputs.files)):
-            return True
+        if file.kind == identify.ARCHIVE and (indexed := indexed_symbols(read_file(file.path))) is not None:
+            return function.encode() in indexed  # also right for import libraries, whose members are no objects
+        if file.kind == identify.SHARED:
+            library = identify.open_object(read_file(file.path))
+            # A DLL that is linked directly has the name in its export table.
+            return library.defines(function) if library else f"{function}\0".encode() in bytes(read_file(file.path))
+        return any(reader.defines(function) for _, reader in readable_objects([file]))
     except FormatError:
-        pass
-    # A short import member is no object, but the archive's index at its start lists the symbol.
-    archives = (file.path for file in inputs.files if file.kind == identify.ARCHIVE)
-    return any(f"__imp_{function}\0".encode() in bytes(read_file(path)[: 1 << 20]) for path in archives)
+        return False

@@ -56,11 +56,9 @@ def taken_places(wanted: list[Place], invocation: Invocation, inputs: Inputs, wo
 def defined_symbols(place: Place) -> list[str]:
     try:
         reader = identify.open_object(place.extent.view())
-        return (
-            [each.name for each in reader.symbols() if each.defined and not each.name.startswith("llvm.")]
-            if reader
-            else []
-        )
+        defined = [each for each in (reader.symbols() if reader else ()) if each.defined]
+        defined.sort(key=lambda each: ("@" in each.name, each.weak))  # the surest marks first
+        return [each.name for each in defined if not each.name.startswith("llvm.")]
     except FormatError:
         return [_STOP]  # the linker may still find it through the archive's index
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import entries, identify
@@ -37,7 +39,7 @@ def select_objects(invocation: Invocation, inputs: Inputs, workspace: Workspace)
         from pylinkwrap.inputs.members import taken_places
 
         wanted = taken_places(lazy, invocation, inputs, workspace)
-    taken = [each for each in inputs.objects if not each.lazy or each.place in wanted]
+    taken = _each_once([each for each in inputs.objects if not each.lazy or each.place in wanted])
     for each in taken:
         if each.damage:
             raise LinkError(f"{each.label}: {each.damage}")
@@ -45,6 +47,16 @@ def select_objects(invocation: Invocation, inputs: Inputs, workspace: Workspace)
         _refuse_old_bundles(taken, inputs)
     left = [each for each in inputs.objects if each.lazy and each.place not in wanted and not each.damage]
     return Selection(taken, left, *_entry_layout(taken))
+
+
+def _each_once(objects: list[HostObject]) -> list[HostObject]:
+    """A thin archive's member is a file, which the line or another thin archive may name too."""
+    if not any(each.place.archive and not each.place.offset for each in objects):
+        return objects
+    first: dict[tuple[str, int], HostObject] = {}
+    for each in objects:
+        first.setdefault((os.path.realpath(each.place.path), each.place.offset), each)
+    return list(first.values())
 
 
 def _bare_offload_binaries(inputs: Inputs) -> list[HostObject]:

@@ -24,7 +24,10 @@ def fat_binary(
 ) -> list[Extent]:
     if kind == HIP and not options.compress:
         return bundle.write_bundle([(image.target.arch, image.content) for image in images])
-    job = (_compress_bundle if kind == HIP else _fatbinary)(images, options, toolchain)
+    if kind == HIP:
+        job = _compress_bundle(images, options, toolchain)
+    else:
+        job = _fatbinary(images, options, toolchain, '"' if "," in workspace.path() else "")
     outcome = run_job(job, toolchain, workspace)
     console.write(outcome.printed)
     return [outcome.content]
@@ -42,8 +45,8 @@ def emit_fat_binary(
         write_extents(output, parts)
 
 
-def _operand(image: Image, prefix: str) -> Extracted:
-    return Extracted(image.file_name, image.content, str(image.target), prefix)
+def _operand(image: Image, prefix: str, suffix: str = "") -> Extracted:
+    return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
 
 
 def _compress_bundle(images: list[Image], options: Options, toolchain: Toolchain) -> Job:
@@ -55,12 +58,13 @@ def _compress_bundle(images: list[Image], options: Options, toolchain: Toolchain
     return Job(toolchain.tool("bundler"), [*arguments, Output("-output=")], "hip.fatbin", "bundling the HIP images")
 
 
-def _fatbinary(images: list[Image], options: Options, toolchain: Toolchain) -> Job:
+def _fatbinary(images: list[Image], options: Options, toolchain: Toolchain, quote: str) -> Job:
+    """Commas separate the parts of --image3, so a path with one needs quotes."""
     named = [
         flag for flag in arguments_for(images[0].target, options.device_compiler) if flag.startswith("--cuda-path=")
     ]
     tool = find_cuda_tool("fatbinary", toolchain, options.cuda_path or "".join(named[-1:]).partition("=")[2])
     arguments: list[Argument] = ["-64", *["--compress-all"] * options.compress, "--create", Output()]
     for image in images:
-        arguments.append(_operand(image, f"--image3=kind=elf,sm={image.target.processor[3:]},file="))
+        arguments.append(_operand(image, f"--image3=kind=elf,sm={image.target.processor[3:]},file={quote}", quote))
     return Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images")
