@@ -11,9 +11,17 @@ pub unsafe extern "gpu-kernel" fn store<T: language::Copy>(out: *mut T, value: T
     unsafe { *out = value }
 }
 
-/// Without a caller, a kernel or a generic instance is emitted only if something keeps its address.
-#[used]
-static KEEP: language::Addresses = language::Addresses(answer as _, store::<f32> as _, store::<i64> as _);
+type Kernels = (
+    unsafe extern "gpu-kernel" fn(*mut i32),
+    unsafe extern "gpu-kernel" fn(*mut f32, f32),
+    unsafe extern "gpu-kernel" fn(*mut i64, i64),
+);
+
+/// Without a caller, a kernel or a generic instance is emitted only if something takes its address.
+#[unsafe(no_mangle)]
+pub fn keep() -> Kernels {
+    (answer, store, store)
+}
 
 #[allow(dead_code)]
 mod language {
@@ -30,18 +38,11 @@ mod language {
     }
     #[lang = "copy"]
     pub trait Copy {}
-    #[lang = "sync"]
-    pub unsafe trait Sync {}
     #[lang = "freeze"]
     unsafe trait Freeze {}
-    #[lang = "drop_in_place"]
-    unsafe fn drop_in_place<T: PointeeSized>(_: *mut T) {}
 
     impl Copy for i32 {}
     impl Copy for i64 {}
     impl Copy for f32 {}
     impl<T> Copy for *mut T {}
-
-    pub struct Addresses(pub *const (), pub *const (), pub *const ());
-    unsafe impl Sync for Addresses {}
 }

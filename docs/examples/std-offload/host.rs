@@ -1,4 +1,4 @@
-//! The host half, with the `offload` intrinsic of Rust 1.95 and 1.96.
+//! The host half, with the `offload` intrinsic of Rust 1.95 to 1.97.
 #![feature(core_intrinsics)]
 #![allow(internal_features)]
 
