@@ -92,6 +92,14 @@ def test_by_hand_in_ld_style(project, extra, env):
     assert (b"gold" in (project / "app").read_bytes()) == bool(env)
 
 
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_runtime_that_is_named_without_its_folder(project, linker):
+    main, a, b = project.two_kernels()
+    inputs = main, project.archive("libk.a", a, b), "-lomptarget"
+    project.run("gcc", f"-B{project.shims}", f"-fuse-ld={linker}", *inputs, "-o", "app")
+    assert_runs_registered_once(project)
+
+
 def test_arguments_reach_the_linker_token_for_token(project):
     project.write("spy", '#!/bin/sh\nprintf "%s\\n" "$@" >seen\n', executable=True)
     project.write("more.rsp", "-z now")

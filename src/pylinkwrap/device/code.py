@@ -65,10 +65,6 @@ def _refuse_unsupported(label: str, kind: str, image_kind: int, target: Target) 
         raise LinkError(f"{label}: {kind} code for {target} is not supported")
 
 
-def device_input_file(value: str) -> str:
-    return value.partition("=")[2]
-
-
 def _device_input(value: str) -> list[DeviceCode]:
     spelled, _, path = value.partition("=")
     triple, _, arch = spelled.partition(":")

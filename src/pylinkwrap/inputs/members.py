@@ -20,6 +20,7 @@ from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import Place, objects_in
 from pylinkwrap.system import process
+from pylinkwrap.toolchain.resolved import load_toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +48,9 @@ def taken_places(wanted: list[Place], invocation: Invocation, inputs: Inputs, wo
     marks = {place: _marks(place, twins.get(place, []), flavor) for place in by_symbol}
     options = ["--trace", "--trace", "--no-demangle"]
     options += [f"--trace-symbol={symbol}" for symbol in sorted({s for each in marks.values() for s in each})]
+    if not {"-lomp", "-lomptarget"}.isdisjoint(inputs.missing):  # the real link will be told where they are
+        toolchain = load_toolchain(invocation.options.toolchain, workspace.cache)
+        options += ["-L" + folder for folder in toolchain.runtime_dirs]
     stop_objects, stop_options = _early_stop(flavor, inputs, workspace)
     text = _trial_link(invocation, workspace, options + stop_options, stop_objects)
     trace = _Trace(text, wanted)
