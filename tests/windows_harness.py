@@ -65,3 +65,11 @@ def image_kernels(project, program="app.exe"):
         for image in project.inspect(program)["images"]
         for each in image["kernels"]
     )
+
+
+def assert_registered(project, *names, program="app.exe"):
+    seen = events(project, program)
+    assert (
+        seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
+    )
+    assert image_kernels(project, program) == sorted(names)

@@ -5,7 +5,7 @@ import os
 import pytest
 from gpu_harness import CUDA, NEW_DRIVER
 from harness import CPU, LLVM, need
-from windows_harness import MSVC, compile_for_windows, events, image_kernels, kernel, main_calling
+from windows_harness import MSVC, assert_registered, compile_for_windows, events, image_kernels, kernel, main_calling
 
 BASE = ("start.obj", "recorder.lib")
 
@@ -21,14 +21,6 @@ def usual_inputs(project, *flags):
     unused = kernel(project, "unused", *flags, body="nowhere()", declarations="int nowhere(void);")
     library(project, "libs/k.lib", unused, kernel(project, "b", *flags))
     return main_calling(project, "a", "b", flags=flags), kernel(project, "a", *flags), *BASE
-
-
-def assert_registered(project, *names, program="app.exe"):
-    seen = events(project, program)
-    assert (
-        seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
-    )
-    assert image_kernels(project, program) == sorted(names)
 
 
 @pytest.mark.parametrize(

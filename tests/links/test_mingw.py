@@ -4,7 +4,15 @@ import shlex
 
 import pytest
 from harness import CPU, LLVM
-from windows_harness import MINGW, MINGW_GCC, compile_for_windows, events, image_kernels, kernel, main_calling
+from windows_harness import (
+    MINGW,
+    MINGW_GCC,
+    assert_registered,
+    compile_for_windows,
+    events,
+    kernel,
+    main_calling,
+)
 
 CLANG = ("clang-22", f"--target={MINGW}")
 
@@ -16,12 +24,8 @@ def usual_inputs(project, *flags):
     return *objects, "-Llibs", "-lk", "-L.", "-lrecorder", "-o", "app.exe"
 
 
-def assert_registered(project, *names):
-    seen = events(project)
-    assert (
-        seen[0] == "register 1" and sorted(seen[1:-2]) == sorted(names) and seen[-2:] == ["constructor", "unregister 1"]
-    )
-    assert image_kernels(project) == sorted(names)
+def assert_registered_and_verified(project, *names):
+    assert_registered(project, *names)
     project.run("pylinkwrap", "verify", "app.exe")
 
 
@@ -32,17 +36,17 @@ def assert_registered(project, *names):
 def test_through_a_driver(windows, driver, gc):
     inputs = (*usual_inputs(windows), *gc)
     assert windows.run(*driver, f"-B{windows.shims}", *inputs).err == ""
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
     (windows / "app.exe").unlink()
     windows.run("pylinkwrap", f"--linker-path={driver[0]}", *driver[1:], *inputs)
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
 
 
 @pytest.mark.parametrize("linker", [(), (f"--linker-path={LLVM}/ld.lld",)], ids=["GNU ld", "lld"])
 def test_a_raw_line(windows, linker):
     line = shlex.split(windows.run(*CLANG, "-###", *usual_inputs(windows)).err.splitlines()[-1])[1:]
     windows.run("pylinkwrap", *linker, "@" + windows.write("line.rsp", shlex.join(line)))
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
 
 
 @pytest.mark.parametrize("linker", ["-fuse-ld=ld", "-fuse-ld=lld"])
@@ -51,17 +55,17 @@ def test_library_search_order(windows, linker):
     line = (*CLANG, f"-B{windows.shims}", linker)
     (windows / "libs/libk.a").rename(windows / "libs/k.lib")
     windows.run(*line, *inputs)
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
     windows.run(*line, "-shared", "b.obj", "-L.", "-lrecorder", "-o", "k.dll", "-Wl,--out-implib=libs/libk.dll.a")
     windows.run(*line, *inputs)
     assert events(windows)[:5] == ["register 1", "b", "register 1", "a", "constructor"]
     windows.run(*line, *inputs[:2], "-Llibs", "-Wl,-Bstatic", "-lk", "-Wl,-Bdynamic", *inputs[4:])
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
 
 
 def test_host_bitcode(windows):
     windows.run(*CLANG, f"-B{windows.shims}", "-fuse-ld=lld", "-flto", *usual_inputs(windows, "-O2", "-flto"))
-    assert_registered(windows, "a", "b")
+    assert_registered_and_verified(windows, "a", "b")
 
 
 @pytest.mark.parametrize("linker", ["-fuse-ld=ld", "-fuse-ld=lld"])

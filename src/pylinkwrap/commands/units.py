@@ -133,8 +133,8 @@ def _is_leftover(image: Image, unit: Unit) -> bool:
     )
 
 
-def registered_images(unit: Unit) -> list[Image]:
-    claimed = {id(each.image) for pairing in pair_entries(unit)[:-1] for each in pairing.bound}
+def registered_images(unit: Unit, pairings: list[Pairing]) -> list[Image]:
+    claimed = {id(each.image) for pairing in pairings[:-1] for each in pairing.bound}
     return [image for image in unit.images if id(image) in claimed or not _is_leftover(image, unit)]
 
 

@@ -10,6 +10,7 @@ from plumbum import cli
 from pylinkwrap.commands.base import Command, paint, printable
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.commands.units import Unit, pair_entries, read_units, registered_images
+from pylinkwrap.device.images import Image
 from pylinkwrap.device.serving import is_served, parse_gpu
 from pylinkwrap.device.target import Target
 from pylinkwrap.errors import LinkError
@@ -79,18 +80,15 @@ def _check_unit(unit: Unit) -> list[Finding]:
             Finding(ERROR, f"{unit.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap")
         ]
     # What a link only warns about, because it may never run there, is a reason here.
-    findings = [
-        each for pairing in pair_entries(unit) for each in check_bindings(pairing.entries, pairing.bound, ERROR)
-    ]
-    return findings + (_check_registered_once(unit) if unit.is_binary else [])
+    pairings = pair_entries(unit)
+    findings = [each for pairing in pairings for each in check_bindings(pairing.entries, pairing.bound, ERROR)]
+    return findings + (_check_registered_once(unit, registered_images(unit, pairings)) if unit.is_binary else [])
 
 
-def _check_registered_once(unit: Unit) -> list[Finding]:
+def _check_registered_once(unit: Unit, images: list[Image]) -> list[Finding]:
     """Each table of entries has one image per target; a `-r` object brings a table of its own."""
     tables = Counter((kind, name) for kind, name, _ in {(each.kind, each.name, each.section) for each in unit.entries})
-    copies = Counter(
-        (image.kinds[0], name, image.target.key) for image in registered_images(unit) for name in image.contents.kernels
-    )
+    copies = Counter((image.kinds[0], name, image.target.key) for image in images for name in image.contents.kernels)
     for (kind, name, _), count in copies.items():
         if count > tables.get((kind, name), count):
             message = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device import cpu_libraries
 from pylinkwrap.device.backends import Backend, Contents
 from pylinkwrap.device.code import needed_code
-from pylinkwrap.device.flags import compiler_flags, files_read, linker_flags
+from pylinkwrap.device.flags import compiler_flags, linker_flags
 from pylinkwrap.device.job import Argument, DeviceLink, Located, Outcome
 from pylinkwrap.device.lld import code_arguments, on_offer, run_lld
 from pylinkwrap.device.target import Target
@@ -14,7 +14,7 @@ from pylinkwrap.errors import DeviceLinkFailed, LinkError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.entries import OPENMP
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.inputs.search import InputFile, files_read
 
 # A process has one sanitizer runtime. The image must find the program's when it is loaded.
 _SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "__ubsan_", "__sanitizer_", "__sancov_")

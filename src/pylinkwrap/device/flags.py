@@ -10,8 +10,7 @@ from pylinkwrap.cmdline.response import GNU, ResponseFiles
 from pylinkwrap.device.job import DeviceLink, Located
 from pylinkwrap.device.target import arguments_for
 from pylinkwrap.errors import LinkError
-from pylinkwrap.inputs.archives import thin_member_paths
-from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
+from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search, files_read
 from pylinkwrap.record import Record
 
 _LEVELS = {"": "1", "0": "0", "1": "1", "2": "2", "3": "3", "g": "1", "s": "2", "z": "2", "fast": "3"}
@@ -112,7 +111,3 @@ def linker_flags(link: DeviceLink, search_dirs: list[str], *, static: bool) -> L
     has_side_effects = names & {"t", "M"} or any(mark in word for word in plain for mark in _SIDE_EFFECTS)
     cacheable = not search.missing and not has_side_effects
     return LinkerFlags(arguments, tuple(reads), cacheable, search.files, plain, "version-script" in names)
-
-
-def files_read(files: list[InputFile]) -> list[str]:
-    return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.kind))]

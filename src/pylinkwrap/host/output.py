@@ -11,8 +11,8 @@ from pylinkwrap.errors import FormatError, LinkError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import collect_inputs
+from pylinkwrap.inputs.search import files_read
 from pylinkwrap.system import console
 
 TYPE_CHECKING = False
@@ -56,7 +56,7 @@ def discard_output(invocation: Invocation, cache: Cache) -> None:
     try:
         inputs = collect_inputs(invocation, cache)
         output = inputs.output
-        read += [path for file in inputs.files for path in (file.path, *thin_member_paths(file.path, file.kind))]
+        read += files_read(inputs.files)
     except (LinkError, OSError):
         pass
     try:

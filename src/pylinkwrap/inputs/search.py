@@ -13,7 +13,7 @@ from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify, script
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.inputs.archives import file_machine, thin_member_paths
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -157,6 +157,11 @@ class Search:
             else:
                 how = line.SCRIPT if action == script.INCLUDE else line.FILE
                 self.follow(request._replace(name=name, how=how), (*scripts, path))
+
+
+def files_read(files: list[InputFile]) -> list[str]:
+    """Their paths, with those of thin archives' members."""
+    return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.kind))]
 
 
 def _open_head(path: str) -> tuple[bytes, tuple[int, int]] | None:

@@ -22,6 +22,7 @@ from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.inputs.search import files_read
 from pylinkwrap.system import console
 
 FORMAT = 1
@@ -56,7 +57,7 @@ def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
         named = [request.name for request in invocation.line.requests if request.how == FILE]
         inputs, paths = Inputs([], [], invocation.line.search_dirs, [], invocation.output), named
     else:
-        paths = [each for file in inputs.files for each in (file.path, *thin_member_paths(file.path, file.kind))]
+        paths = files_read(inputs.files)
     mirror = _Mirror()
     for each in paths:
         mirror.respell(each)
