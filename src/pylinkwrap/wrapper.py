@@ -14,10 +14,12 @@ from pylinkwrap.host.run import link_host, pass_through
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.system import console, process
 from pylinkwrap.system.places import program_name, user_cache
+from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
 
 
 def run_as_linker(argv: list[str]) -> None:
+    refuse_endless_nesting()
     cache = user_cache()
     invocation = read_invocation(argv, cache)
     options = invocation.options
@@ -31,7 +33,7 @@ def run_as_linker(argv: list[str]) -> None:
         cache, kept_in=kept_in, verbose=options.verbose or options.save_temps, dry_run=options.dry_run
     ) as workspace:
         has_inputs = invocation.line.requests or options.device_inputs or options.fatbin_only
-        if invocation.line.only_asks or not has_inputs or os.environ.get(process.NESTED):
+        if invocation.line.only_asks or not has_inputs or os.environ.get(NESTED):
             return pass_through(invocation, workspace)
         try:
             _run(invocation, workspace)
@@ -111,5 +113,5 @@ def _let_clang_call_us(invocation: Invocation, workspace: Workspace) -> None:
     argv = invocation._replace(arguments=[Argument("", words, False)]).command(
         Additions(), lambda: workspace.scratch("cc.rsp")
     )
-    if status := process.run(argv, capture=False, variables={process.NESTED: ""}).exit_status:
+    if status := process.run(argv, capture=False, variables={NESTED: ""}).exit_status:
         raise ToolFailed("", status)

@@ -13,8 +13,8 @@ from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.formats.binary import Extent, write_extents
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.record import Record
-from pylinkwrap.system import process
 from pylinkwrap.system.places import program_name
+from pylinkwrap.system.recursion import NESTED
 from pylinkwrap.toolchain.shims import OUR_NAMES, is_ours
 
 TYPE_CHECKING = False
@@ -105,7 +105,7 @@ def _wanted_linker(called_as: str, linker_path: str) -> str:
     stand_in = program_name(linker_path) or called_as
     if stand_in in (*OUR_NAMES, WRAPPER) or not style_of_program(stand_in):
         stand_in = ""
-    named = "" if os.environ.get(process.NESTED) else os.environ.get("PYLINKWRAP_LINKER", "")
+    named = "" if os.environ.get(NESTED) else os.environ.get("PYLINKWRAP_LINKER", "")
     if stand_in not in ("", "ld") or not named or program_name(named) in OUR_NAMES:
         return stand_in
     if style_of_program(named) == CC and (linker_path or called_as not in ("pylinkwrap", "__main__.py")):

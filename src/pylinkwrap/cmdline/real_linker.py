@@ -10,8 +10,9 @@ from pylinkwrap.cmdline.line import CC, LD, LINK
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.system.places import listed_folders, program_in, program_name
+from pylinkwrap.system.recursion import leads_back, loop_error
 from pylinkwrap.toolchain.resolved import load_toolchain
-from pylinkwrap.toolchain.shims import is_ours
+from pylinkwrap.toolchain.shims import is_real_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,18 +30,20 @@ def find_real_linker(wanted: str, style: str, words: list[str], toolchain: str, 
         found = program_in(*os.path.split(wanted))
         if not found:
             raise LinkError(f"the linker {wanted} does not exist or is not executable", 127)
+        if leads_back(found):
+            raise loop_error(found)
         return found
     names = _names(wanted, style, words)
     for name in names:
         for folder in _folders():
             found = program_in(folder, name)
             # coreutils has a `link` too
-            if found and not is_ours(found) and (name != "link" or program_in(folder, "lib")):
+            if is_real_tool(found) and (name != "link" or program_in(folder, "lib")):
                 return found
-        if name in _TOOLCHAIN_ROLES and (
-            found := load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")
-        ):
-            return found
+        if name in _TOOLCHAIN_ROLES:
+            found = load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")
+            if is_real_tool(found):
+                return found
     raise LinkError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
 
 

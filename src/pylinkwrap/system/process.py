@@ -14,8 +14,8 @@ from _thread import allocate_lock
 from pylinkwrap.errors import Interrupted, LinkError
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.record import Record
+from pylinkwrap.system.recursion import tool_marks
 
-NESTED = "PYLINKWRAP_NESTED"  # set for our tools, so that one that re-enters a shim is passed through
 _STOP_SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(_signal, name)]
 _GRACE_SECONDS = 1.0
 
@@ -42,7 +42,7 @@ class Finished(Record):
 
 
 def run(argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
-    environment = {**os.environ, NESTED: "1", **(variables or {})}
+    environment = {**os.environ, **tool_marks(argv), **(variables or {})}
     try:
         return _run(argv, capture, environment)
     except (OSError, ValueError) as error:

@@ -10,10 +10,10 @@ from plumbum import local
 
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders, program_in
-from pylinkwrap.system.process import NESTED
+from pylinkwrap.system.recursion import tool_marks
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
 from pylinkwrap.toolchain.resolved import LEGACY_LLVM, TOOLS, Toolchain, profile_folders
-from pylinkwrap.toolchain.shims import is_ours
+from pylinkwrap.toolchain.shims import is_real_tool
 
 DEFAULT_PROFILE = "default"
 
@@ -82,10 +82,10 @@ def _find_tool(profile: Profile, role: str, beside: list[str]) -> str:
     certain = [program_in(folder, program) for folder in profile.tools.dirs]
     certain += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path if profile.llvm]
     for path in certain:
-        if path and not is_ours(path):
+        if is_real_tool(path):
             return path
     for path in (program_in(folder, program) for folder in beside + search_path):
-        if path and not is_ours(path) and profile.llvm in (None, _major(tool_version(path))):
+        if is_real_tool(path) and profile.llvm in (None, _major(tool_version(path))):
             return path
     return ""
 
@@ -93,7 +93,7 @@ def _find_tool(profile: Profile, role: str, beside: list[str]) -> str:
 def tool_version(path: str) -> str:
     """The line of `--version` that has the number, or the empty string."""
     try:
-        _, out, _ = local[path]["--version"].with_env(**{NESTED: "1"}).run(retcode=None)
+        _, out, _ = local[path]["--version"].with_env(**tool_marks([path])).run(retcode=None)
     except OSError:
         return ""
     return next((line.strip() for line in str(out).splitlines() if re.search(r"\d+\.\d+", line)), "")

@@ -11,7 +11,7 @@ from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.system.console import posix_quote
 from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
-from pylinkwrap.toolchain.shims import MARKER
+from pylinkwrap.toolchain.shims import ENTRY_POINT, MARKER
 
 _NAMES = (
     "clang-linker-wrapper",
@@ -70,7 +70,7 @@ def _script() -> bytes:
     if len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
         # To sh the second line is a command; to Python it is the start of a string.
         start = f'#!/bin/sh\n""":"; exec {posix_quote(sys.executable)} -IS "$0" "$@"\n"""\n'
-    return os.fsencode(f"{start}import sys\nsys.path[:] = {path!a}\nfrom pylinkwrap.main import main\nmain()\n")
+    return os.fsencode(f"{start}import sys\nsys.path[:] = {path!a}\n{ENTRY_POINT}\nmain()\n")
 
 
 def _windows_launcher() -> bytes:

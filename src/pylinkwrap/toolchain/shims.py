@@ -5,13 +5,29 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.system.places import program_name
+from pylinkwrap.system.recursion import leads_back
 
 MARKER = ".pylinkwrap-shims"
 OUR_NAMES = ("pylinkwrap", "ld.pylinkwrap", "pylinkwrap-link")
+ENTRY_POINT = "from pylinkwrap.main import main"  # in every shim, and in the scripts and launchers that pip makes
+_LARGEST_LAUNCHER = 1 << 18
 
 
 def is_ours(path: str) -> bool:
-    return any(
-        program_name(spelling) in OUR_NAMES or os.path.exists(os.path.join(os.path.dirname(spelling), MARKER))
-        for spelling in (path, os.path.realpath(path))
-    )
+    """True for any installation's program, under any name and in any folder."""
+    for spelling in (path, os.path.realpath(path)):
+        if program_name(spelling) in OUR_NAMES or os.path.exists(os.path.join(os.path.dirname(spelling), MARKER)):
+            return True
+    return _starts_us(path)
+
+
+def is_real_tool(path: str) -> bool:
+    return bool(path) and not is_ours(path) and not leads_back(path)
+
+
+def _starts_us(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(2) in (b"#!", b"MZ") and ENTRY_POINT.encode() in file.read(_LARGEST_LAUNCHER)
+    except OSError:
+        return False
