@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from emulator_harness import Emulator
 from harness import BIN, Project
 from hypothesis import HealthCheck, settings
 from plumbum import local
@@ -40,6 +41,11 @@ def project(tmp_path, environment, shims):
 def shared_project(tmp_path_factory, environment, shims):
     """For inputs that are slow to make and that a module's tests only read."""
     return Project(tmp_path_factory.mktemp("shared"), environment, shims)
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    return Emulator(tmp_path_factory.mktemp)
 
 
 @pytest.hookimpl(wrapper=True)

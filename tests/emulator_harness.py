@@ -1,0 +1,45 @@
+"""Running AMDGPU programs on the emulator, under AMD's real runtimes."""
+
+from emulator.machine import install_gpu
+from harness import SUPPORT, UNPACKED, need
+
+ROCM = UNPACKED / "rocm"
+ARCHS = ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1200")
+HIP_FLAGS = ("--offload-new-driver", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "hip.h")
+# conda's libraries want its own libstdc++, which the linker does not look for.
+HIP_RUNTIME = (f"-L{ROCM}/lib", "-lamdhip64", "-Wl,--allow-shlib-undefined")
+
+
+def hip_object(project, name, source, *flags, arch="gfx90a", rdc=True, clang="clang-22"):
+    need(ROCM)
+    own = ("-fgpu-rdc" if rdc else "-fno-gpu-rdc", f"--offload-arch={arch}", "-O2")
+    return project.compile(name, source, *HIP_FLAGS, *own, *flags, suffix=".hip", clang=clang)
+
+
+def link_hip(project, *arguments, output="app", env=None):
+    assert project.run("pylinkwrap", *arguments, *HIP_RUNTIME, "-o", output, env=env).err == ""
+    return output
+
+
+class Emulator:
+    """Each GPU is set up once, when a test first asks for it."""
+
+    def __init__(self, new_folder):
+        self._new_folder, self._installed = new_folder, {}
+
+    def variables(self, arch="gfx90a"):
+        need(ROCM)
+        if arch not in self._installed:
+            self._installed[arch] = install_gpu(self._new_folder(arch), arch, ROCM)
+        return self._installed[arch]
+
+    def attempt(self, project, program="./app", *arguments, arch="gfx90a", env=None):
+        variables = self.variables(arch)
+        libraries = {"LD_LIBRARY_PATH": f"{project.folder}:{variables['LD_LIBRARY_PATH']}"}
+        command = "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", program, *arguments
+        return project.attempt(*command, env=variables | libraries | (env or {}))
+
+    def output(self, project, *command, **options):
+        result = self.attempt(project, *command, **options)
+        assert (result.status, result.err) == (0, ""), result
+        return result.out.strip()
