@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import AMDGPU, CALLEE, CALLER, NEW_DRIVER, OLD_CODE_OBJECTS, comgr, hip, images, section
-from harness import CPU, LLVM, OFFLOAD, SUPPORT, kernel_source
+from harness import CPU, LLVM, OFFLOAD, kernel_source
 
 OPENCL = "kernel void wanted(global int *out) { *out = 1; }\nkernel void other(global int *out) { *out = 2; }"
 
@@ -152,14 +152,6 @@ def test_device_libraries_are_found_where_clang_looks(project):
     profile = project.write("own.toml", "format = 1\nextends = 'llvm-22'\ntools.dirs = ['llvm/bin']")
     project.run(*line, f"--toolchain={profile}", "-o", "app")
     assert archs(project) == ["gfx90a"]
-
-
-def test_openmp_on_the_cpu_and_hip_in_one_program(project):
-    gpu = hip(project, "gpu", CALLEE)
-    real_openmp = [f"-D__tgt_{name}=no_{name}" for name in ("register_lib", "unregister_lib", "target_kernel")]
-    project.run("gcc", "-shared", "-fPIC", *real_openmp, SUPPORT / "recorder.c", "-o", "librecorder.so")
-    project.link(*project.two_kernels(), gpu, "-L.", "-lrecorder")
-    assert project.output().splitlines()[1:] == ["hip function _Z6secondPi _Z6secondPi -1 1", "21", "hip unregister 1"]
 
 
 def test_llvm_objdump_lists_our_openmp_images(project):

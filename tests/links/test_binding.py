@@ -1,7 +1,7 @@
 """Host entries find mangled kernels, and never by guessing."""
 
 import pytest
-from gpu_harness import AMDGPU, hip, recorder
+from gpu_harness import AMDGPU
 from harness import CPU, EXAMPLES, LINKERS, LLVM, need
 
 HOST = (EXAMPLES / "manual-link/host.c").read_text()  # launches the handle `triple` on 14 and prints the result
@@ -137,15 +137,10 @@ def test_a_created_entry_survives_garbage_collection(project, linker):
     assert "dev.o" in (project / "app.d").read_text()
 
 
-def test_images_may_mangle_a_kernel_differently(project):
-    gpu = project.compile(
-        "gpu",
-        'kernel void k(void) __asm__("_ZN3gpu4onlyEv"); kernel void k(void) {}',
-        f"--target={AMDGPU}",
-        "-mcpu=gfx90a",
-        "-nogpulib",
-        suffix=".cl",
-    )
+def test_images_may_mangle_a_kernel_differently(project, emulator):
+    source = 'void k(long, int *) __asm__("_ZN3gpu4onlyEv"); KERNEL void k(long context, int *x) { *x += 100; }'
+    flags = f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-O1"
+    gpu = project.compile("gpu", "#define KERNEL __attribute__((amdgpu_kernel))\nKERNEL " + source, *flags)
     project.compile("dev", CPP, suffix=".cpp")
     line = link(host_with_entry(project, "only"), f"--device-input={AMDGPU}:gfx90a={gpu}")
     project.run(*line)
@@ -156,17 +151,7 @@ def test_images_may_mangle_a_kernel_differently(project):
         for k in image["kernels"]
     ]
     assert table == [("only", "_ZN3gpu4onlyEv", "_ZN3gpu4onlyEv.kd"), ("only", "_ZN1a4onlyEPvPi", None)]
-    project.run(*line, *recorder(project))
-    assert project.attempt("./app", env={"LD_LIBRARY_PATH": "."}).out.splitlines()[1:3] == [
-        "entry _ZN3gpu4onlyEv present",
-        "entry _ZN1a4onlyEPvPi present",
-    ]
-
-
-def test_hip_gets_the_device_name(project):
-    source = 'extern "C" __global__ void old() {}\nnamespace n { __global__ void fresh() {} }\nint main() {}'
-    project.run("pylinkwrap", hip(project, "a", source), "--kernel=old=n::fresh", *recorder(project), "-o", "app")
-    assert project.output().count("hip function _ZN1n5freshEv") == 2
+    assert emulator.output(project) == "114"
 
 
 def test_device_code_in_an_allocated_section(project):

@@ -3,32 +3,42 @@
 import shutil
 
 import pytest
+from emulator_harness import ROCM
 from gpu_harness import AMDGPU, CUDA, comgr
-from harness import EXAMPLES, need
+from harness import EXAMPLES, SUPPORT, need
 
 EXPECTED = {
     "openmp": "sum = 1000000, computed on the device",
     "manual-link": "42",
-    "hip": "libscale.so: ok",
+    "hip": ("no GPU: the kernel was registered, but not run", "all 32 results are right"),
     "cuda": ("no GPU: the kernel was registered, but not run", "all 32 results are right"),
     "cargo-stable": "[1, 2] [7.0, 7.0] [7, 7]",
     "std-offload": "42",
-    "gpu-kernel": "0",
+    "gpu-kernel": ("no GPU: the kernels were registered, but not run", "are right"),
 }
 
 
-def run_example(project, name):
+def run_example(project, name, *runner):
     if not (project / "examples").exists():
         shutil.copytree(EXAMPLES, project / "examples", ignore=shutil.ignore_patterns("target"))
-    result = project.run("sh", "-c", f"cd examples/{name} && ./run.sh", env={"CUDA_PATH": str(CUDA)})
+    places = {"CUDA_PATH": str(CUDA), "ROCM_PATH": str(ROCM)}
+    result = project.run(*runner, "sh", "-c", f"cd examples/{name} && ./run.sh", env=places)
     assert result.err == ""
     return result.out
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in EXAMPLES.glob("*/run.sh")))
 def test_example(project, name):
-    need(CUDA, "cargo")
+    need(CUDA, "cargo", ROCM if name == "hip" else ".")
     assert run_example(project, name).rstrip().endswith(EXPECTED[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("hip", "all 32 results are right\n"), ("gpu-kernel", "42, 2.5 and -5000000000 are right\n")]
+)
+def test_example_on_the_emulator(project, name, ending):
+    need(ROCM, "rustc")
+    assert run_example(project, name, SUPPORT / "on-emulator", "gfx90a").endswith(ending)
 
 
 def test_editing_a_rust_kernel_relinks(project):
@@ -40,7 +50,7 @@ def test_editing_a_rust_kernel_relinks(project):
 
 def test_comgr_finds_the_rust_kernels_that_entries_were_bound_to(project):
     run_example(project, "gpu-kernel")
-    (image,) = project.inspect("examples/gpu-kernel/libgpu.so")["images"]
+    (image,) = project.inspect("examples/gpu-kernel/kernels")["images"]
     bound = {kernel["host_name"]: kernel["demangled"] for kernel in image["kernels"]}
     assert bound == {
         "answer": "kernels::answer",
@@ -49,5 +59,5 @@ def test_comgr_finds_the_rust_kernels_that_entries_were_bound_to(project):
     }
     symbols = [kernel[field] for kernel in image["kernels"] for field in ("device_name", "descriptor")]
     assert all(symbol.startswith("_R") for symbol in symbols)
-    path = project.run("pylinkwrap", "extract", "examples/gpu-kernel/libgpu.so").out.strip()
+    path = project.run("pylinkwrap", "extract", "examples/gpu-kernel/kernels").out.strip()
     assert comgr(project, path, *symbols) == f"{AMDGPU}--gfx90a"

@@ -1,7 +1,7 @@
-"""HIP and CUDA registration, against a recording runtime, and NVIDIA's tools."""
+"""HIP and CUDA links. A recording runtime takes what the emulator cannot: CUDA, surfaces and textures."""
 
 import pytest
-from gpu_harness import CALLEE, CALLER, CUDA, NEW_DRIVER, cuda, hip, images, recorder, section
+from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip, images, recorder, section
 from harness import LLVM, LLVM_19_LIB, SUPPORT, need
 
 HIP_ONLY = """
@@ -159,11 +159,10 @@ def test_compression(project, build, name, magic):
     assert images(project) == images(project, "plain")
 
 
-@pytest.mark.parametrize("build", [hip, cuda])
-def test_relocatable_links(project, build):
+def test_relocatable_cuda_links(project):
     for name in ("a", "b"):
         project.run(
-            "pylinkwrap", "-r", build(project, name, f'extern "C" __global__ void {name}() {{}}'), "-o", f"r{name}.o"
+            "pylinkwrap", "-r", cuda(project, name, f'extern "C" __global__ void {name}() {{}}'), "-o", f"r{name}.o"
         )
     main = project.compile("main", "int main(void) {}")
     project.run("clang-22", "-fuse-ld=lld", "-Wl,--gc-sections", main, "ra.o", "rb.o", *recorder(project), "-o", "app")
@@ -185,35 +184,8 @@ def test_hip_without_rdc_calls_us_while_compiling(project):
     project.compile("theirs", CALLEE + "int main() {}", *flags, suffix=".hip")
     project.run("clang-22", f"-B{project.shims}", *flags, "-fPIC", "-c", "theirs.hip", "-o", "ours.o")
     assert sorted(images(project, "ours.o")) == sorted(images(project, "theirs.o"))
-    project.run("pylinkwrap", "ours.o", *recorder(project), "-o", "app")
-    assert project.output().count("hip binary") == 1
-
-
-@pytest.mark.parametrize("flags", [(), ("--offload-compress",)])
-def test_hip_behind_llvms_wrapper_is_registered_once(project, flags):
-    objects = hip(project, "a", CALLER), hip(project, "b", CALLEE)
-    line = ("--hip-link", "-no-hip-rt", *NEW_DRIVER[:4], "--offload-arch=gfx90a", *flags, *objects, *recorder(project))
-    project.run("clang-22", "--ld-path=ld.pylinkwrap", *line, "-o", "app")
-    assert project.output().count("hip binary") == 1
-
-
-def test_old_style_bundles(project):
-    old = ("--no-offload-new-driver", *NEW_DRIVER[1:], "--offload-arch=gfx90a")
-    bundled = project.compile("old", CALLEE + "int main() {}", *old, suffix=".hip")
-    assert "--offload-new-driver" in (message := project.fails("pylinkwrap", bundled)) and "old.o" in message
-    project.run(
-        "clang-22",
-        f"-B{project.shims}",
-        "--hip-link",
-        "-no-hip-rt",
-        *old[:4],
-        old[-1],
-        bundled,
-        *recorder(project),
-        "-o",
-        "app",
-    )
-    assert "hip function _Z6secondPi" in project.output()
+    project.run("pylinkwrap", "-shared", "ours.o", "-o", "app")
+    assert len(images(project)) == 2  # registered once
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,21 @@
 #![allow(internal_features, improper_gpu_kernel_arg, missing_gpu_kernel_export_name)]
 #![no_core]
 
-pub unsafe extern "gpu-kernel" fn answer(out: *mut i32) {
+/// libomptarget passes this to every kernel, before the kernel's own arguments.
+type Context = *mut u8;
+
+pub unsafe extern "gpu-kernel" fn answer(_: Context, out: *mut i32) {
     unsafe { *out = 42 }
 }
 
-pub unsafe extern "gpu-kernel" fn store<T: language::Copy>(out: *mut T, value: T) {
+pub unsafe extern "gpu-kernel" fn store<T: language::Copy>(_: Context, out: *mut T, value: T) {
     unsafe { *out = value }
 }
 
 type Kernels = (
-    unsafe extern "gpu-kernel" fn(*mut i32),
-    unsafe extern "gpu-kernel" fn(*mut f32, f32),
-    unsafe extern "gpu-kernel" fn(*mut i64, i64),
+    unsafe extern "gpu-kernel" fn(Context, *mut i32),
+    unsafe extern "gpu-kernel" fn(Context, *mut f32, f32),
+    unsafe extern "gpu-kernel" fn(Context, *mut i64, i64),
 );
 
 /// Without a caller, a kernel or a generic instance is emitted only if something takes its address.

@@ -1,8 +1,12 @@
 #!/bin/sh
-# A library that registers Rust kernels for gfx90a, and exports a launch handle for each.
+# Rust kernels for an AMD GPU, launched from C. GPU names the processor, by default gfx90a.
+# Without a GPU: ../../../tests/support/on-emulator gfx90a ./run.sh
 set -e
-RUSTC_BOOTSTRAP=1 rustc --edition=2024 --target=amdgcn-amd-amdhsa -Ctarget-cpu=gfx90a --crate-type=lib -O \
+gpu=${GPU:-gfx90a}
+RUSTC_BOOTSTRAP=1 rustc --edition=2024 --target=amdgcn-amd-amdhsa -Ctarget-cpu="$gpu" --crate-type=lib -O \
   -Zmerge-functions=disabled kernels.rs
-pylinkwrap --linker-path=ld -shared -o libgpu.so --device-input=amdgcn-amd-amdhsa:gfx90a=libkernels.rlib \
+cc -c host.c
+pylinkwrap host.o -o kernels --device-input="amdgcn-amd-amdhsa:$gpu=libkernels.rlib" \
   --kernel=answer '--kernel=store_f32=kernels::store::<f32>' '--kernel=store_i64=kernels::store::<i64>'
-pylinkwrap inspect libgpu.so
+pylinkwrap inspect kernels
+./kernels

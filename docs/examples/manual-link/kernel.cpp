@@ -1,4 +1,4 @@
-// Plain device code: no pragmas, no packager. On the CPU device a kernel gets one extra pointer first.
+// Plain device code: no pragmas, no packager. libomptarget passes every kernel a context pointer first.
 namespace math {
 void triple(void *, int *value) { *value *= 3; }
 } // namespace math
