@@ -148,8 +148,9 @@ def test_thinlto_has_a_cache_that_is_checked(project):
     first = set((project / "cache/thinlto").glob("*/llvmcache-*"))
     project.link(main, a, project.kernel("b", 30, "", "-O2", "-foffload-lto=thin"))
     assert len(first) == 2 and len(set((project / "cache/thinlto").glob("*/llvmcache-*")) - first) == 1
-    for path in first:
-        path.write_bytes(path.read_bytes().replace(b"\xc7\x06\x01", b"\xc7\x06\x02"))  # mov $1 becomes mov $2
+    store_one, store_two = b"\xc7\x06\x01\0\0\0", b"\xc7\x06\x02\0\0\0"  # movl $1, (%rsi)
+    (victim,) = [path for path in first if store_one in path.read_bytes()]
+    victim.write_bytes(victim.read_bytes().replace(store_one, store_two))
     project.link(main, a, project.kernel("b", 40, "", "-O2", "-foffload-lto=thin"))
     assert project.output() == "41"
 

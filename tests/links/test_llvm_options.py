@@ -4,31 +4,101 @@ import json
 import re
 
 import pytest
+from gpu_harness import AMDGPU, CALLEE, CALLER, CUDA, cuda, hip
 from harness import CPU
 
-VALUES = {
-    "--compression-level": "3", "--wrapper-jobs": "2", "--wrapper-time-trace-granularity": "1", "--opt-level": "O2",
-    "--host-triple": CPU, "--linker-path": "./spy", "--device-compiler": "-O2", "--compiler-arg": "-O2",
-    "--device-linker": "-O1", "--linker-arg": "-O1", "--offload-opt": "-inline-threshold=9",
-    "--bitcode-library": f"openmp-{CPU}-=lib.bc", "--builtin-bitcode": f"{CPU}=lib.bc",
-    "--override-image": "hip=lib.bc",
+# Each option as it is given, and what that changes in the commands that the link prints.
+IN_THE_COMMANDS = {
+    "--compiler-arg=-O3": "ld.lld .*--lto-CGO3",
+    "--device-compiler=-O1": "ld.lld .*--lto-CGO1",
+    "--opt-level=O0": "ptxas .*-O0",
+    "--device-debug": "ptxas .*-lineinfo",
+    "--device-linker=amdgcn-amd-amdhsa=--gc-sections": "ld.lld .*--gc-sections",
+    "--linker-arg=-v": "nvlink .* -v ",
+    "--offload-opt=-inline-threshold=9": "ld.lld .*-mllvm -inline-threshold=9",
+    "--pass-remarks=one": "-pass-remarks=one",
+    "--pass-remarks-missed=two": "-pass-remarks-missed=two",
+    "--pass-remarks-analysis=three": "-pass-remarks-analysis=three",
+    "--ptxas-arg=-maxrregcount=32": "ptxas .*-maxrregcount=32",
+    f"--bitcode-library=hip-{AMDGPU}-gfx90a=lib.bc": "ld.lld .*--start-lib",
+    f"--builtin-bitcode={AMDGPU}=lib.bc": "ld.lld .*--start-lib",
+    "--clang-backend": "/clang .*--target=amdgcn",
+    "--compress": "bundler .*-compress",
+    "--compression-level=3 --compress": "-compression-level=3",
+    "--cuda-path=cuda": "^cuda/bin/ptxas",
+    "--embed-bitcode --dry-run": "--lto-emit-llvm",
+    "--dry-run": "--wrapper-prepare",
+    "--save-temps": "out.temps/",
+    "--linker-path=./other-spy": "^./other-spy",
+}
+WITH_A_TEST_OF_THEIR_OWN = {
+    "--emit-fatbin-only", "--help-hidden", "--host-triple", "--override-image", "--wrapper-jobs",
+    "--wrapper-time-trace", "--wrapper-time-trace-granularity", "--wrapper-verbose",
 }  # fmt: skip
+WITHOUT_EFFECT_BY_DESIGN = {"--should-extract=gfx90a", "--whole-program"}
+REFUSED = {"--arch=gfx90a", f"--triple={AMDGPU}", "--print-wrapped-module"}
 OF_THE_LINKER = {"--help", "--version", "--v", "--library", "--library-path", "--output", "--relocatable", "--sysroot"}
 
 
-@pytest.mark.parametrize("version", [19, 22])
-def test_each_option_works_or_is_refused(project, version):
-    listing = project.run(f"clang-linker-wrapper-{version}", "--help-hidden").out
-    options = dict(re.findall(r"^  (--[\w-]+)(=?)", listing, re.MULTILINE))
-    assert len(options) > 25
-    project.write("spy", '#!/bin/sh\necho "$@" >seen\n', executable=True)
-    project.run("clang-22", "-c", "-emit-llvm", project.write("lib.c", "int unused;"), "-o", "lib.bc")
-    line = ["--linker-path=./spy", project.kernel("a", 1), "-shared", "-o", "out"]
-    for name in options.keys() - OF_THE_LINKER:
+def name_of(given):
+    return given.split()[0].partition("=")[0]
+
+
+@pytest.fixture(scope="module")
+def link_with(shared_project):
+    project = shared_project
+    for spy in ("spy", "other-spy"):
+        project.write(spy, '#!/bin/sh\necho "$@" >seen\n', executable=True)
+    (project / "cuda").symlink_to(CUDA)
+    library = project.write("lib.c", "int unused;")
+    project.run("clang-22", f"--target={AMDGPU}", "-nogpulib", "-c", "-emit-llvm", library, "-o", "lib.bc")
+    objects = hip(project, "a", CALLER + CALLEE), cuda(project, "b", "__global__ void b() {}", "-foffload-lto")
+
+    def link(given):
         project.write("seen", "")
-        result = project.attempt("pylinkwrap", f"{name}={VALUES.get(name, 'x')}" if options[name] else name, *line)
-        assert name not in (project / "seen").read_text()
-        assert result.status == 0 or re.search(f"error: .*{name}.{{20}}", result.err), (name, result.err)
+        line = "--linker-path=./spy", "--wrapper-verbose", *objects, "-shared", "-o", "out"
+        result = project.attempt("pylinkwrap", *line, *given.split())
+        assert not given or name_of(given) not in (project / "seen").read_text()
+        return result
+
+    return link
+
+
+@pytest.mark.parametrize("version", [19, 22])
+def test_every_option_is_covered_here(project, version):
+    listing = project.run(f"clang-linker-wrapper-{version}", "--help-hidden").out
+    options = set(re.findall(r"^  (--[\w-]+)", listing, re.MULTILINE))
+    covered = {*IN_THE_COMMANDS, *WITH_A_TEST_OF_THEIR_OWN, *WITHOUT_EFFECT_BY_DESIGN, *REFUSED, *OF_THE_LINKER}
+    assert len(options) > 25 and options - set(map(name_of, covered)) == set()
+
+
+@pytest.mark.parametrize("given", IN_THE_COMMANDS)
+def test_an_option_changes_the_commands(link_with, given):
+    result, effect = link_with(given), re.compile(IN_THE_COMMANDS[given], re.MULTILINE)
+    assert result.status == 0 and effect.search(result.err), result.err
+    assert not effect.search(link_with("").err)
+
+
+@pytest.mark.parametrize("given", sorted(WITHOUT_EFFECT_BY_DESIGN))
+def test_an_option_is_accepted(link_with, given):
+    assert link_with(given).status == 0
+
+
+@pytest.mark.parametrize("given", sorted(REFUSED))
+def test_an_option_is_refused_with_a_reason(link_with, given):
+    result = link_with(given)
+    assert result.status == 1 and re.search(f"error: {name_of(given)} is not supported: .{{20}}", result.err)
+
+
+def test_help_hidden_shows_our_options(link_with):
+    assert "--device-input" in link_with("--help-hidden").out
+
+
+def test_the_host_triple_decides_where_no_input_does(project):
+    project.write("spy", "#!/bin/sh\n", executable=True)
+    device = f"--device-input={CPU}={project.compile('k', 'void k(void *context) {}')}"
+    line = "--linker-path=./spy", "--link-style=ld", "--host-triple=aarch64-linux-gnu", device, "--kernel=k"
+    assert "--target=aarch64" in project.run("pylinkwrap", *line, "-o", "out", "--save-temps").err
 
 
 def test_mllvm_is_for_the_device_in_a_wrappers_place_and_for_the_host_in_a_linkers(project):
@@ -66,3 +136,9 @@ def test_an_untranslatable_compiler_option_goes_to_clang(project):
     )
     assert project.output() == "21"
     assert "-fno-such-thing" in project.link_error("main.o", "a.o", "b.o", "-Wl,--device-compiler=-fno-such-thing")
+
+
+def test_time_trace_granularity_leaves_out_short_events(project):
+    options = "-Wl,--wrapper-time-trace=trace.json,--wrapper-time-trace-granularity=3600000000"
+    project.link(*project.two_kernels(), options)
+    assert json.loads((project / "trace.json").read_text())["traceEvents"] == []

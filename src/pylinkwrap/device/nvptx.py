@@ -85,14 +85,18 @@ def _split_options(options: list[str]) -> tuple[list[str], list[str]]:
     return for_lto, for_nvlink
 
 
+def _ptx_version(bitcode: list[Extracted]) -> int:
+    features = ",".join(
+        value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features")
+    )
+    return max(map(int, re.findall(r"\+ptx(\d+)", features)), default=0)
+
+
 def _run_lto(
     link: DeviceLink, compiler: CompilerFlags, bitcode: list[Extracted], cubins: list[Extracted], options: list[str]
 ) -> Outcome:
     """The cubins only tell LTO which symbols have to stay."""
-    features = ",".join(
-        value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features")
-    )
-    version = max(map(int, re.findall(r"\+ptx(\d+)", features)), default=0)
+    version = _ptx_version(bitcode)
     emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
     arguments: list[Argument] = ["-arch", link.plan.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
     arguments += [f"--plugin-opt=-mattr=+ptx{version}"] * bool(version)
@@ -115,9 +119,11 @@ def _run_ptxas(link: DeviceLink, compiler: CompilerFlags, ptx: Extracted) -> Out
 
 
 def _through_clang(link: DeviceLink, compiler: CompilerFlags, code: list[Extracted], options: list[str]) -> Outcome:
-    cuda = os.path.dirname(os.path.dirname(_tool("nvlink", link, compiler)))
+    cuda = os.path.dirname(os.path.dirname(os.path.realpath(_tool("nvlink", link, compiler))))
     head = ["--no-default-config", f"--target={link.plan.target.triple}", f"-march={link.plan.target.processor}"]
     head += [f"--cuda-path={cuda}", "-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument", "-flto"]
+    if version := _ptx_version([each for each in code if each.name.endswith(_BITCODE)]):
+        head.append(f"--cuda-feature=+ptx{version}")
     inputs = [each._replace(name=each.name + (".s" if each.name.endswith(_PTX) else ".o")) for each in code]
     passed = [word for option in options for word in ("-Xlinker", option)]
     job = link.job(link.toolchain.tool("clang"), [*head, *inputs, *passed, *compiler.given, "-o", Output()])
