@@ -1,8 +1,8 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
 from pylinkwrap.cmdline import ld, linkexe, options, response
-from pylinkwrap.device.backends import read_contents
-from pylinkwrap.device.target import parse_target
+from pylinkwrap.devices.backends import read_contents
+from pylinkwrap.devices.target import parse_target
 from pylinkwrap.formats import archive, bundle, fatbin, identify, kernel_table, mangling, offload, ptx, script
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.device.code import gather_device_code
-from pylinkwrap.device.images import link_images
-from pylinkwrap.device.plan import plan_images
+from pylinkwrap.devices.code import gather_device_code
+from pylinkwrap.devices.images import link_images
+from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.host.additions import host_additions
 from pylinkwrap.host.output import check_output
 from pylinkwrap.host.relocatable import seal_relocatable

@@ -60,7 +60,7 @@ def _dispatch(argv: list[str]) -> int:
             from pylinkwrap.commands.base import run_command
 
             return run_command(argv[1], argv[2:])
-    from pylinkwrap.wrapper import run_as_linker
+    from pylinkwrap.commands.linker import run_as_linker
 
     run_as_linker(argv)
     return 0

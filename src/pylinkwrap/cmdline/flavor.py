@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import file_identity, make_key
 from pylinkwrap.cmdline.line import CC, LINK, all_words
 from pylinkwrap.formats import script
 from pylinkwrap.system import process
+from pylinkwrap.system.digests import file_identity, make_key
 from pylinkwrap.system.places import listed_folders, program_in, program_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cache.store import Cache
     from pylinkwrap.cmdline.invocation import Invocation
+    from pylinkwrap.jobs.cache import Cache
 
 BFD, GOLD, LLD, MOLD, MSVC, UNKNOWN = "bfd", "gold", "lld", "mold", "link.exe", "unknown"
 _BANNERS = (("mold", MOLD), ("LLD", LLD), ("GNU gold", GOLD), ("GNU ld", BFD))

@@ -7,11 +7,11 @@ import os
 from pylinkwrap.cmdline import ld, response
 from pylinkwrap.cmdline.line import CC, LD, LINK, Additions, Dialect, HostLine, all_words
 from pylinkwrap.cmdline.options import Options, take_options
-from pylinkwrap.cmdline.real_linker import find_real_linker
 from pylinkwrap.cmdline.response import Argument, ResponseFiles
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.formats.binary import Extent, write_extents
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.linkers.finding import find_real_linker
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import program_name
 from pylinkwrap.system.recursion import NESTED
@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pylinkwrap.cache.store import Cache
+    from pylinkwrap.jobs.cache import Cache
 
 WRAPPER = "clang-linker-wrapper"
 

@@ -1,1 +1,1 @@
-"""The subcommands. Only these import lief, plumbum and pydantic freely."""
+"""Being called as a linker, and the subcommands. Only these, and `main`, use the terminal and signals."""

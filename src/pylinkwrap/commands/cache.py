@@ -7,10 +7,10 @@ import shutil
 
 from plumbum import cli
 
-from pylinkwrap.cache.store import AREAS, COUNTERS, RESULTS, THINLTO, Cache
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.schema import CacheReport
 from pylinkwrap.errors import LinkError
+from pylinkwrap.jobs.cache import AREAS, COUNTERS, RESULTS, THINLTO, Cache
 from pylinkwrap.system.places import user_cache
 
 

@@ -13,7 +13,7 @@ from plumbum import cli, local
 from pylinkwrap import __version__
 from pylinkwrap.commands.base import Command, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
-from pylinkwrap.device.target import parse_target
+from pylinkwrap.devices.target import parse_target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.host.runtime import RUNTIMES, find_library, runtime_folders

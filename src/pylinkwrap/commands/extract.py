@@ -7,10 +7,10 @@ import re
 
 from plumbum import cli
 
+from pylinkwrap.binaries.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
-from pylinkwrap.commands.units import read_units
-from pylinkwrap.device.images import Image
+from pylinkwrap.devices.images import Image
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.inputs.scan import is_linked_image

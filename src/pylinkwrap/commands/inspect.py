@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from plumbum import cli
 
+from pylinkwrap.binaries.units import Pairing, Unit, pair_entries, read_units
 from pylinkwrap.commands.base import Command, paint, print_table, printable
 from pylinkwrap.commands.schema import EntryInfo, FileInfo, GlobalInfo, ImageInfo, InspectReport, KernelInfo
-from pylinkwrap.commands.units import Pairing, Unit, pair_entries, read_units
-from pylinkwrap.device.images import Image
+from pylinkwrap.devices.images import Image
 from pylinkwrap.formats.mangling import demangle, openmp_region
 from pylinkwrap.inputs.scan import is_linked_image
 from pylinkwrap.kernels.binding import Binding

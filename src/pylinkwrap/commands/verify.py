@@ -7,12 +7,12 @@ from collections import Counter
 
 from plumbum import cli
 
+from pylinkwrap.binaries.units import Unit, pair_entries, read_units, registered_images
 from pylinkwrap.commands.base import Command, paint, printable
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
-from pylinkwrap.commands.units import Unit, pair_entries, read_units, registered_images
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.serving import is_served, parse_gpu
-from pylinkwrap.device.target import Target
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.serving import is_served, parse_gpu
+from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.entries import OPENMP

@@ -11,10 +11,10 @@ from pylinkwrap.registration.platform import host_platform
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cache.store import Cache
     from pylinkwrap.cmdline.invocation import Invocation
     from pylinkwrap.inputs.collect import Inputs
     from pylinkwrap.inputs.scan import HostObject
+    from pylinkwrap.jobs.cache import Cache
     from pylinkwrap.registration.build import Registration
     from pylinkwrap.registration.existing import Share
     from pylinkwrap.toolchain.resolved import Toolchain

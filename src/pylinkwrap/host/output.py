@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import stat
 
-from pylinkwrap.cache.store import remove_quietly
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.errors import FormatError, LinkError
 from pylinkwrap.formats import entries
@@ -13,14 +12,15 @@ from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.collect import collect_inputs
 from pylinkwrap.inputs.search import files_read
+from pylinkwrap.jobs.cache import remove_quietly
 from pylinkwrap.system import console
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cache.store import Cache
     from pylinkwrap.cmdline.invocation import Invocation
     from pylinkwrap.inputs.collect import Inputs
     from pylinkwrap.inputs.scan import HostObject
+    from pylinkwrap.jobs.cache import Cache
 
 
 def open_output(path: str) -> ElfFile | None:

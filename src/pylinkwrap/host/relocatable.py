@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import digest
-from pylinkwrap.cache.store import remove_quietly
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, read_file
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
+from pylinkwrap.jobs.cache import remove_quietly
 from pylinkwrap.registration.data import plan_symbol
+from pylinkwrap.system.digests import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from pylinkwrap.cache.store import Cache
     from pylinkwrap.cmdline.invocation import Invocation
     from pylinkwrap.inputs.scan import HostObject
+    from pylinkwrap.jobs.cache import Cache
 
 
 class Inputs(Record):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.images import Image
+from pylinkwrap.devices.images import Image
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import EXACT, Match, SymbolIndex
 from pylinkwrap.record import Record

@@ -6,7 +6,7 @@ different macros, gives two kernels of one name. Templates and inline functions 
 
 from __future__ import annotations
 
-from pylinkwrap.device.plan import Plan
+from pylinkwrap.devices.plan import Plan
 from pylinkwrap.kernels.checks import WARN, Finding
 
 TYPE_CHECKING = False

@@ -8,13 +8,13 @@ from __future__ import annotations
 import bisect
 import re
 
-from pylinkwrap.cache.keys import digest
-from pylinkwrap.device.code import DeviceCode
-from pylinkwrap.device.job import Extracted, Job, Output, run_job
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.job import Extracted, Job, Output, run_job
 from pylinkwrap.errors import DeviceLinkFailed, FormatError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.identify import is_bitcode, is_elf
+from pylinkwrap.system.digests import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.store import Cache
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.resolved import load_toolchain, profile_folders
 

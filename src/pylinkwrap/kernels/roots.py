@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.code import DeviceCode
-from pylinkwrap.device.target import Target
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import FormatError, LinkError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent

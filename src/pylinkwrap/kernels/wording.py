@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 
-from pylinkwrap.device.images import Image
+from pylinkwrap.devices.images import Image
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.mangling import demangle, describe, is_legacy_rust, parse_name

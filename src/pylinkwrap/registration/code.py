@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import digest, file_identity, make_key
 from pylinkwrap.formats.binary import Extent, read_file
 from pylinkwrap.formats.entries import CUDA, HIP, OPENMP
 from pylinkwrap.registration.platform import Platform, compile_c
+from pylinkwrap.system.digests import digest, file_identity, make_key
+from pylinkwrap.system.places import PACKAGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.system.workspace import Workspace
     from pylinkwrap.toolchain.resolved import Toolchain
 
-_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_FOLDER = os.path.join(PACKAGE, "runtimes")
 _SOURCES = {OPENMP: ("openmp.c",), HIP: ("fat_binary.c",), CUDA: ("fat_binary.c", "-DFOR_CUDA")}
 
 

@@ -60,7 +60,7 @@ def _without_code(host: HostObject, kinds: tuple[str, ...]) -> HostObject:
 
 
 def _served_names(host: HostObject) -> set[str]:
-    from pylinkwrap.device.stored import stored_images
+    from pylinkwrap.devices.stored import stored_images
 
     try:
         reader = identify.open_object(host.place.extent.view())

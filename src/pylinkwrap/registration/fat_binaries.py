@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.job import Argument, Extracted, Job, Output, run_job
-from pylinkwrap.device.target import arguments_for
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.job import Argument, Extracted, Job, Output, run_job
+from pylinkwrap.devices.target import arguments_for
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent, write_extents

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import LINK
-from pylinkwrap.device.target import parse_target
+from pylinkwrap.devices.target import parse_target
 from pylinkwrap.errors import LinkError, ToolFailed
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.collect import readable_objects

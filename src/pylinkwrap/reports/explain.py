@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.code import DeviceCode
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.plan import Plan
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.plan import Plan
 from pylinkwrap.errors import FormatError
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs, readable_objects

@@ -13,7 +13,6 @@ import os
 import tarfile
 
 from pylinkwrap import __version__
-from pylinkwrap.cache.store import Cache, remove_quietly
 from pylinkwrap.cmdline import flavor, ld, linkexe, response
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import FILE, LD, LINK
@@ -23,6 +22,7 @@ from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.search import files_read
+from pylinkwrap.jobs.cache import Cache, remove_quietly
 from pylinkwrap.system import console
 
 FORMAT = 1

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.store import DEFAULT_SIZE_LIMIT, Cache
 from pylinkwrap.errors import LinkError
+from pylinkwrap.jobs.cache import DEFAULT_SIZE_LIMIT, Cache
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import sys
 
-from pylinkwrap.cache.keys import make_key
 from pylinkwrap.errors import LinkError
+from pylinkwrap.system.digests import make_key
 
 NESTED = "PYLINKWRAP_NESTED"  # set for our tools, so that one that re-enters a shim is passed through
 _TRAIL = "PYLINKWRAP_TRAIL"

@@ -13,7 +13,7 @@ from pylinkwrap.system.places import listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cache.store import Cache
+    from pylinkwrap.jobs.cache import Cache
 
 
 class Workspace:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import file_identity, make_key
 from pylinkwrap.errors import LinkError
 from pylinkwrap.record import Record
+from pylinkwrap.system.digests import file_identity, make_key
 from pylinkwrap.system.places import PACKAGE, config_folder, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cache.store import Cache
+    from pylinkwrap.jobs.cache import Cache
 
 
 class Tool(Record):

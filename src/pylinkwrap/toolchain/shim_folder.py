@@ -6,10 +6,10 @@ import glob
 import os
 import sys
 
-from pylinkwrap.cache.keys import digest
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.system.console import posix_quote
+from pylinkwrap.system.digests import digest
 from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
 from pylinkwrap.toolchain.shims import ENTRY_POINT, MARKER
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from pylinkwrap.cache.store import Cache
 from pylinkwrap.errors import LinkError
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.toolchain.resolved import load_toolchain
 
 # Every key of format 1. Such a file must load in every later release.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.target import Target, parse_target
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.target import Target, parse_target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.identify import is_elf
 

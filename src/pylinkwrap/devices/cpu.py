@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device import cpu_libraries
-from pylinkwrap.device.backends import Backend, Contents
-from pylinkwrap.device.code import needed_code
-from pylinkwrap.device.flags import compiler_flags, linker_flags
-from pylinkwrap.device.job import Argument, DeviceLink, Located, Outcome
-from pylinkwrap.device.lld import code_arguments, on_offer, run_lld
-from pylinkwrap.device.target import Target
-from pylinkwrap.device.undefined import undefined_names
+from pylinkwrap.devices import cpu_libraries
+from pylinkwrap.devices.backends import Backend, Contents
+from pylinkwrap.devices.code import needed_code
+from pylinkwrap.devices.flags import compiler_flags, linker_flags
+from pylinkwrap.devices.job import Argument, DeviceLink, Located, Outcome
+from pylinkwrap.devices.lld import code_arguments, on_offer, run_lld
+from pylinkwrap.devices.target import Target
+from pylinkwrap.devices.undefined import undefined_names
 from pylinkwrap.errors import DeviceLinkFailed, LinkError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.entries import OPENMP

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from pylinkwrap.device.code import DeviceCode
-from pylinkwrap.device.plan import plan_images
-from pylinkwrap.device.target import arguments_for, parse_target
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.plan import plan_images
+from pylinkwrap.devices.target import arguments_for, parse_target
 from pylinkwrap.formats.binary import Extent
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from pylinkwrap.device.backends import Backend, Contents
-from pylinkwrap.device.code import DeviceCode, needed_code, plain_code
-from pylinkwrap.device.flags import CompilerFlags, LinkerFlags, compiler_flags, linker_flags
-from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Located, Outcome, Output, run_job
-from pylinkwrap.device.lld import device_search_dirs
-from pylinkwrap.device.target import Target
+from pylinkwrap.devices.backends import Backend, Contents
+from pylinkwrap.devices.code import DeviceCode, needed_code, plain_code
+from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags, compiler_flags, linker_flags
+from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Located, Outcome, Output, run_job
+from pylinkwrap.devices.lld import device_search_dirs
+from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent, decode

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import digest, file_identity, make_key
-from pylinkwrap.cache.store import THINLTO, Cache, remove_quietly
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.jobs.cache import THINLTO, Cache, remove_quietly
+from pylinkwrap.system.digests import digest, file_identity, make_key
 
 _SHARE_OF_LIMIT = 10  # for each target
 

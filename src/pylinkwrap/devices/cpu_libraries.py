@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import file_identity, make_key
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
-from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Located
+from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Located
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, identify
 from pylinkwrap.formats.binary import decode, encode, read_file
@@ -19,6 +18,7 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import readable_objects
 from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
+from pylinkwrap.system.digests import file_identity, make_key
 
 _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuzzer"})
 # The compiler emits calls to these by itself, also during LTO.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 
-from pylinkwrap.device.backends import Contents
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.stored import stored_images
-from pylinkwrap.device.target import parse_target
+from pylinkwrap.devices.backends import Contents
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.stored import stored_images
+from pylinkwrap.devices.target import parse_target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import bundle, fatbin, identify, kernel_table
 from pylinkwrap.formats.binary import read_file
@@ -61,7 +61,7 @@ def read_units(path: str) -> Iterator[Unit]:
         view = read_file(path)
         kind = identify.identify(bytes(view[: identify.HEAD_SIZE]))
         if kind == identify.SHARED:
-            from pylinkwrap.commands.finished import read_finished  # imports lief
+            from pylinkwrap.binaries.finished import read_finished  # imports lief
 
             file = read_finished(path, view)
             yield Unit(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.target import Target
+from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_bitcode
@@ -12,14 +12,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pylinkwrap.device.job import DeviceLink, Outcome
+    from pylinkwrap.devices.job import DeviceLink, Outcome
     from pylinkwrap.formats.amdgpu_metadata import KernelNote
 
 BACKENDS = {
-    "x86_64": "pylinkwrap.device.cpu",
-    "aarch64": "pylinkwrap.device.cpu",
-    "amdgcn": "pylinkwrap.device.amdgpu",
-    "nvptx64": "pylinkwrap.device.nvptx",
+    "x86_64": "pylinkwrap.devices.cpu",
+    "aarch64": "pylinkwrap.devices.cpu",
+    "amdgcn": "pylinkwrap.devices.amdgpu",
+    "nvptx64": "pylinkwrap.devices.nvptx",
 }
 
 

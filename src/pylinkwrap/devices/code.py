@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.backends import BACKENDS, backend_for
-from pylinkwrap.device.target import Target, parse_target
+from pylinkwrap.devices.backends import BACKENDS, backend_for
+from pylinkwrap.devices.target import Target, parse_target
 from pylinkwrap.errors import FormatError, LinkError
 from pylinkwrap.formats import entries, identify, offload
 from pylinkwrap.formats.binary import Extent

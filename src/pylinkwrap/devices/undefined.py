@@ -8,7 +8,7 @@ from pylinkwrap.formats.binary import read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.device.job import DeviceLink
+    from pylinkwrap.devices.job import DeviceLink
 
 _MARKS = ("undefined symbol: ", "undefined hidden symbol: ", "undefined protected symbol: ")
 _NVLINK_MARK = "Undefined reference to '"

@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from pylinkwrap.cache.store import Cache
+    from pylinkwrap.jobs.cache import Cache
 
 _TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
 _FLAVORS = {"gnu": "ld.lld", "link": "lld-link"}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.backends import backend_for
-from pylinkwrap.device.code import DeviceCode
-from pylinkwrap.device.target import Target
+from pylinkwrap.devices.backends import backend_for
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.target import Target
 from pylinkwrap.formats.entries import OPENMP
 from pylinkwrap.record import Record
 

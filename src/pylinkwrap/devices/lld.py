@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.device.flags import CompilerFlags, LinkerFlags
-from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Job, Located, Outcome, Output, run_job
+from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags
+from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Job, Located, Outcome, Output, run_job
 from pylinkwrap.errors import DeviceLinkFailed, FormatError
 from pylinkwrap.formats.identify import is_bitcode
 
@@ -90,7 +90,7 @@ def _has_thin_lto(link: DeviceLink) -> bool:
 
 
 def _run_with_thinlto_cache(job: Job, link: DeviceLink) -> Outcome:
-    from pylinkwrap.cache import thinlto
+    from pylinkwrap.jobs import thinlto
 
     folder, options = thinlto.prepare(link.workspace.cache, str(link.plan.target))
     try:

@@ -16,9 +16,9 @@ import os
 import time
 from _thread import get_ident
 
-from pylinkwrap.cache.keys import DIGEST_SIZE, digest, file_identity, make_key, new_hash
 from pylinkwrap.formats.binary import CHUNK, Extent
 from pylinkwrap.record import Record
+from pylinkwrap.system.digests import DIGEST_SIZE, digest, file_identity, make_key, new_hash
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

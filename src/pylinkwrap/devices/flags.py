@@ -7,8 +7,8 @@ import os
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import all_words
 from pylinkwrap.cmdline.response import GNU, ResponseFiles
-from pylinkwrap.device.job import DeviceLink, Located
-from pylinkwrap.device.target import arguments_for
+from pylinkwrap.devices.job import DeviceLink, Located
+from pylinkwrap.devices.target import arguments_for
 from pylinkwrap.errors import LinkError
 from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search, files_read
 from pylinkwrap.record import Record

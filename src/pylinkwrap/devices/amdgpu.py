@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.backends import Backend, Contents
-from pylinkwrap.device.flags import compiler_flags, linker_flags
-from pylinkwrap.device.job import Argument, DeviceLink, Extracted, Outcome
-from pylinkwrap.device.lld import code_arguments, device_search_dirs, run_lld
-from pylinkwrap.device.target import Target, parse_target
+from pylinkwrap.devices.backends import Backend, Contents
+from pylinkwrap.devices.flags import compiler_flags, linker_flags
+from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Outcome
+from pylinkwrap.devices.lld import code_arguments, device_search_dirs, run_lld
+from pylinkwrap.devices.target import Target, parse_target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata

@@ -9,20 +9,20 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cache.keys import digest, make_key
 from pylinkwrap.cmdline import response
 from pylinkwrap.errors import DeviceLinkFailed
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_bitcode
 from pylinkwrap.record import Record
+from pylinkwrap.system.digests import digest, make_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from pylinkwrap.cmdline.invocation import Invocation
-    from pylinkwrap.device.code import DeviceCode
-    from pylinkwrap.device.plan import Plan
+    from pylinkwrap.devices.code import DeviceCode
+    from pylinkwrap.devices.plan import Plan
     from pylinkwrap.inputs.collect import Inputs
     from pylinkwrap.system.workspace import Workspace
     from pylinkwrap.toolchain.resolved import Toolchain

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device.backends import BACKENDS, Contents, read_contents
-from pylinkwrap.device.images import Image
-from pylinkwrap.device.target import parse_target
+from pylinkwrap.devices.backends import BACKENDS, Contents, read_contents
+from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.target import parse_target
 from pylinkwrap.formats import bundle, fatbin, offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import OPENMP

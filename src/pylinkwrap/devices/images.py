@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.device.backends import Contents, backend_for, read_contents
-from pylinkwrap.device.job import DeviceLink, Outcome
-from pylinkwrap.device.plan import Plan
-from pylinkwrap.device.target import Target
-from pylinkwrap.device.undefined import explain_undefined
+from pylinkwrap.devices.backends import Contents, backend_for, read_contents
+from pylinkwrap.devices.job import DeviceLink, Outcome
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.target import Target
+from pylinkwrap.devices.undefined import explain_undefined
 from pylinkwrap.errors import DeviceLinkFailed, FormatError, LinkError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import KIND_NUMBERS

@@ -1,1 +1,0 @@
-"""What outlives a link. It may be damaged or missing: that costs time, never the link."""

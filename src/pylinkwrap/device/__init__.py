@@ -1,1 +1,0 @@
-"""From device code to one linked image per target."""
