@@ -1,12 +1,13 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
-from pylinkwrap.cmdline import ld, linkexe, options, response
-from pylinkwrap.devices.backends import read_contents
-from pylinkwrap.devices.target import parse_target
-from pylinkwrap.formats import archive, bundle, fatbin, identify, kernel_table, mangling, offload, ptx, script
+from pylinkwrap.binaries.finished import read_finished
+from pylinkwrap.cmdline import ld, linkexe, options, response_files
+from pylinkwrap.devices.table import parse_target, read_contents
+from pylinkwrap.formats import archive, bundle, fatbin, identify, kernel_table, mangling, offload, ptx, response, script
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
+from pylinkwrap.runtimes.stored import stored_images
 
 
 def read_object(view):
@@ -19,7 +20,7 @@ def read_object(view):
         for section in reader.embedded(".llvm.offloading"):
             offload.read_offload_binaries(section.content)
         if isinstance(reader, ElfFile) and reader.type == 1 and (private := unexported_symbols(reader)):
-            with_exported(reader, {each.name for each in private})
+            with_exported(reader, {symbol.name for symbol in private})
 
 
 def read_image(view):
@@ -27,25 +28,34 @@ def read_image(view):
         read_contents(view, parse_target(triple, "gfx90a"))
     if identify.is_elf(view):
         file = ElfFile(view)
-        file.strong_imports(), file.dynamically_relocated(), file.has_soname()
+        file.strong_imports(), list(file.dynamic_relocations()), file.has_soname(), file.defined_among({"first"})
+
+
+def read_finished_file(view):
+    file = read_finished(view)
+    file.entries()
+    stored_images(file.sections_named)
 
 
 def read_arguments(view):
     for syntax, dialect in ((response.GNU, ld), (response.WINDOWS, linkexe)):
         words = response.split(bytes(view).replace(b"\0", b" "), syntax)
         dialect.read("ld", words)
-        options.take_options([response.Argument(word, [word]) for word in words], dialect.takes_value, owns_mllvm=True)
+        options.take_options(
+            [response_files.Argument(word, [word]) for word in words], dialect.takes_value, owns_mllvm=True
+        )
 
 
 PARSERS = {
     "object": read_object,
     "image": read_image,
+    "finished": read_finished_file,
     "archive": lambda view: list(archive.read_members(view)),
     "offload": offload.read_offload_binaries,
     "bundle": bundle.read_bundles,
     "fatbin": fatbin.read_fatbins,
     "table": kernel_table.read_kernel_tables,
-    "ptx": ptx.ptx_symbols,
+    "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target),
     "script": lambda view: script.read_script(decode(view)),
     "arguments": read_arguments,
     "name": lambda view: mangling.parse_name(decode(view)),

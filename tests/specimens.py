@@ -18,10 +18,12 @@ def make_specimens(project):
     gpu = hip(project, "amd", CALLER + CALLEE), cuda(project, "nvidia", "__global__ void nvidia() {}")
     project.run("pylinkwrap", "-shared", objects[0], *gpu, "-o", "app")
     project.run("pylinkwrap", "-shared", *gpu, "--compress", "-o", "packed")
+    project.attempt("pylinkwrap-link", objects[-1], "/dll", "/noentry", "/force:unresolved", "/out:app.dll")
     long_name = project.write("a_member_with_a_long_name.o", "text")
     return {
         "object": [content(name) for name in objects],
         "image": images(project) + images(project, gpu[0]),
+        "finished": [content("app"), content("app.dll")],
         "archive": [content(project.archive(f"{mode}.a", long_name, "elf.o", mode=mode)) for mode in ("rcs", "rcsT")],
         "offload": [content(section(project, ".llvm.offloading", "elf.o"))],
         "bundle": [content(section(project, ".hip_fatbin", name)) for name in ("app", "packed")],

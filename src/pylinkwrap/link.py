@@ -1,54 +1,57 @@
-"""One offloading link, from its inputs to the checked output. Links without device code never get here."""
+"""One link, from its inputs to the checked output."""
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.invocation import Invocation
-from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.devices.code import gather_device_code
-from pylinkwrap.devices.images import link_images
-from pylinkwrap.devices.plan import plan_images
-from pylinkwrap.host.additions import host_additions
+from pylinkwrap.cmdline.line import Additions
+from pylinkwrap.context import Context
+from pylinkwrap.errors import Undefined
+from pylinkwrap.host.dependency_file import correct_dependency_file
+from pylinkwrap.host.leak_check import find_leaks, judge_host_link, relink_with_stubs
 from pylinkwrap.host.output import check_output
-from pylinkwrap.host.relocatable import seal_relocatable
 from pylinkwrap.host.run import link_host
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.selection import select_objects
-from pylinkwrap.kernels.binding import bind_entries
-from pylinkwrap.kernels.checks import check_bindings, report
-from pylinkwrap.kernels.duplicates import check_duplicates
-from pylinkwrap.kernels.roots import take_wanted_code
-from pylinkwrap.registration.build import build_registration
-from pylinkwrap.registration.existing import our_share
-from pylinkwrap.registration.fat_binaries import emit_fat_binary
-from pylinkwrap.reports.explain import explain_images, explain_inputs
-from pylinkwrap.system.workspace import Workspace
-from pylinkwrap.toolchain.resolved import load_toolchain
+from pylinkwrap.inputs.collect import collect_inputs
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.table import has_device_work, scanner
 
 
-def link(invocation: Invocation, inputs: Inputs, workspace: Workspace) -> None:
-    options = invocation.options
-    selection = select_objects(invocation, inputs, workspace)
-    share = our_share(selection, options)
-    toolchain = load_toolchain(options.toolchain, workspace.cache, legacy=selection.legacy)
+def link(linker: RealLinker, context: Context) -> str:
+    """Returns the output's path."""
+    inputs = collect_inputs(linker.line, linker, scanner())
+    additions, registration, taken = Additions(), None, []
 
-    code = take_wanted_code(gather_device_code(share.selection, options), share.entries)
-    if options.explain:
-        explain_inputs(share, code, inputs)
-    plans = plan_images(code, {entry.kind for entry in share.entries})
-    images = link_images(plans, invocation, inputs, toolchain, workspace)
-    if options.fatbin_only:
-        return emit_fat_binary(images, inputs.output, options, toolchain, workspace)
+    if has_device_work(inputs, context.options):
+        from pylinkwrap import steps  # a plain link does not pay for importing these
 
-    bound = bind_entries(share.entries, images)
-    if options.explain:
-        explain_images(plans, images, bound, workspace.cache.reuses_results)
-    if not options.dry_run:
-        report(check_duplicates(selection, plans, toolchain, workspace))
-        report(check_bindings(share.entries, bound, options.missing_kernels))
+        selection = steps.select_objects(inputs, linker, context)
+        context, taken = context.following(selection.layout.llvm), selection.taken
+        share = steps.our_share(selection, context.options)
+        code = steps.gather_device_code(share.selection, inputs, context.options)
+        code = steps.take_wanted_code(code, share.entries)
+        steps.explain_inputs(share, code, inputs, context)
+        plans = steps.assign_runtimes(steps.plan_images(code), share.kinds, context.options)
+        try:
+            images = steps.link_images(plans, inputs, context)
+        except Undefined as failure:
+            steps.leave_for_the_final_link(failure, inputs, linker, context)
+        else:
+            if context.options.fatbin_only:
+                steps.emit_fat_binary(images, inputs.output, context)
+                return inputs.output
+            bound = steps.bind_entries(share.entries, images)
+            steps.explain_images(plans, images, bound, context)
+            steps.check_kernels(share, plans, bound, context)
+            registration = steps.build_registration(bound, share, inputs, context)
+            additions = steps.host_additions(registration, inputs, linker, context)
+    elif context.options.explain:
+        context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
 
-    registration = build_registration(bound, share, invocation, inputs, toolchain, workspace)
-    additions = host_additions(registration, share, invocation, inputs, toolchain, workspace.cache)
-    link_host(invocation, inputs, additions, workspace)
-    if invocation.line.output_kind == RELOCATABLE and registration.kinds and not options.prepare_only:
-        seal_relocatable(inputs.output, registration, selection, toolchain, workspace)
-    check_output(invocation, inputs, selection.taken)
+    host = link_host(linker, additions, context.options)
+    if host is not None:  # else it was only shown or prepared
+        leaks = find_leaks(host, inputs, linker, context)
+        host, leaks = relink_with_stubs(host, leaks, inputs, linker, context)
+        judge_host_link(host, leaks, inputs, context)
+        correct_dependency_file(inputs.line, host.additions, context.options)
+        check_output(inputs, taken, context)
+    if registration is not None:
+        steps.seal_relocatable(registration, inputs, context)
+    return inputs.output

@@ -6,74 +6,88 @@ import gc
 import os
 import sys
 
+from pylinkwrap.cmdline.invocation import BY_HAND
+from pylinkwrap.cmdline.usage import usage
+from pylinkwrap.commands.linker import run_as_linker
 from pylinkwrap.errors import Interrupted, LinkError
-from pylinkwrap.system import console, process
+from pylinkwrap.system import signals
+from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import program_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 COMMANDS = ("inspect", "verify", "extract", "doctor", "shims", "cache")
 INTERNAL_ERROR = 70
+TERMINAL = Diagnostics(output=1, errors=2)
 
 
 def main() -> None:
+    run_and_exit(lambda: _dispatch(sys.argv))
+
+
+def run_and_exit(work: Callable[[], int], report: Callable[[LinkError], None] | None = None) -> None:
+    """`report` gets a failure instead of the terminal."""
     gc.disable()  # the process is short and makes few cycles
-    process.raise_on_signals()
+    signals.raise_on_signals()
     try:
-        status = _run(sys.argv)
-        process.ignore_signals()
+        try:
+            status = _flushing(work)
+        except BrokenPipeError:
+            status = 141
+        except Exception as error:
+            failure = _as_link_error(error)
+            (report or _print)(failure)
+            status = failure.status
+        signals.ignore_signals()
     except Interrupted as interruption:
-        process.stop_children()
-        status = process.die_by_signal(interruption.signal_number)
+        status = signals.die_by_signal(interruption.signal_number)
     os._exit(status)  # tearing the interpreter down would only take time
 
 
-def _run(argv: list[str]) -> int:
-    try:
-        try:
-            return _dispatch(argv)
-        finally:
-            if sys.stdout:
-                sys.stdout.flush()
-    except LinkError as error:
-        if str(error):
-            console.tell(f"error: {error}")
-        return error.status
-    except BrokenPipeError:
-        return 141
-    except OSError as error:
-        console.tell(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
-    except MemoryError:
-        console.tell("error: out of memory")
-    except Exception as error:
-        _report_internal_error(error)
-        return INTERNAL_ERROR
-    return 1
-
-
 def _dispatch(argv: list[str]) -> int:
-    if program_name(argv[0]) in ("pylinkwrap", "__main__.py"):
-        if argv[1:] in ([], ["--help"], ["-h"]):
-            from pylinkwrap.cmdline.usage import usage
-
+    program, *arguments = argv
+    if program_name(program) in BY_HAND:
+        if arguments in ([], ["--help"], ["-h"]):
             print(usage())
-            return 0 if argv[1:] else 2
-        if argv[1] in COMMANDS:
-            from pylinkwrap.commands.base import run_command
+            return 0 if arguments else 2
+        if arguments[0] in COMMANDS:
+            from pylinkwrap.commands.base import run_command  # imports plumbum
 
-            return run_command(argv[1], argv[2:])
-    from pylinkwrap.commands.linker import run_as_linker
-
-    run_as_linker(argv)
+            return run_command(arguments[0], arguments[1:])
+    run_as_linker(argv, TERMINAL)
     return 0
 
 
-def _report_internal_error(error: Exception) -> None:
-    import traceback
+def _flushing(work: Callable[[], int]) -> int:
+    try:
+        return work()
+    finally:
+        if sys.stdout:
+            sys.stdout.flush()
+
+
+def _print(failure: LinkError) -> None:
+    if failure.message:
+        TERMINAL.tell(failure.message if failure.status == INTERNAL_ERROR else f"error: {failure.message}")
+
+
+def _as_link_error(error: Exception) -> LinkError:
+    if isinstance(error, LinkError):
+        return error
+    if isinstance(error, OSError):
+        return LinkError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    if isinstance(error, MemoryError):
+        return LinkError("out of memory")
+    import traceback  # only for a bug of ours
 
     place = traceback.extract_tb(error.__traceback__)[-1]
     if os.environ.get("PYLINKWRAP_TRACEBACK"):
         traceback.print_exception(error)
-    console.tell(
+    return LinkError(
         f"internal error: {error!r} at {os.path.basename(place.filename)}:{place.lineno}\n"
         "This is a bug in pylinkwrap, not in your program. Please link again with --wrapper-reproduce=link.tar"
-        " (through a compiler: -Wl,--wrapper-reproduce=link.tar) and attach that archive to a bug report."
+        " (through a compiler: -Wl,--wrapper-reproduce=link.tar) and attach that archive to a bug report.",
+        INTERNAL_ERROR,
     )

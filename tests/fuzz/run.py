@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["pylinkwrap"]):
 
     from pylinkwrap.devices import amdgpu, cpu, nvptx  # noqa: F401
     from pylinkwrap.errors import LinkError
-    from pylinkwrap.formats import bitcode, coff, compression, crel  # noqa: F401
+    from pylinkwrap.formats import bitcode, coff, compression, crel, pe  # noqa: F401
 
 
 def fuzz_one(name, arguments):

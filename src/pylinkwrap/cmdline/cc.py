@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld, line, linkexe
-from pylinkwrap.cmdline.line import Additions, Dialect, HostLine
-from pylinkwrap.cmdline.response import GNU, ResponseFiles, split
-from pylinkwrap.system import process
+from pylinkwrap.cmdline.line import Additions, Dialect, HostLine, for_linker
+from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
+from pylinkwrap.formats.response import GNU, split
+from pylinkwrap.system.process import Children
 
 _MARKER = "--pylinkwrap-inputs"
 _TAKES_VALUE = frozenset(
@@ -45,12 +46,12 @@ def _sort_words(words: list[str]) -> tuple[list[str], list[str]]:
     return own, passed
 
 
-def read(driver: str, words: list[str]) -> HostLine:
+def read(driver: str, words: list[str], children: Children) -> HostLine:
     own, passed = _sort_words(words)
     if not passed or any(word in _NO_LINK or word.startswith("-print-") for word in own):
         return HostLine(words, [], [], only_asks=True)
-    passed = line.all_words(ResponseFiles().expand(passed, GNU))
-    answer = process.run([driver, *own, "-###", "-Xlinker", _MARKER], capture=True, variables={"LC_ALL": "C"})
+    passed = all_words(ResponseFiles().expand(passed, GNU))
+    answer = children.ask([driver, *own, "-###", "-Xlinker", _MARKER])
     command = _link_command(answer.stderr)
     if not command:  # a driver that does not tell, or a mistake that it will report itself
         return ld.read("", [word for word in own if not word.startswith("-m")] + passed)
@@ -75,11 +76,7 @@ def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]
         before, after = ld.surround(host, additions)
     # The driver is told too, or a failure would make it delete the real output.
     output = ["-o", additions.output] if additions.output else []
-    return _for_linker(before), output + _for_linker(after)
-
-
-def _for_linker(words: list[str]) -> list[str]:
-    return [each for word in words for each in ("-Xlinker", word)]
+    return for_linker(before), output + for_linker(after)
 
 
 DIALECT = Dialect(line.CC, GNU, takes_value, read, surround)

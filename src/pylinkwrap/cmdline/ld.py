@@ -6,8 +6,8 @@ import os
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import Additions, Dialect, HostLine, Request
-from pylinkwrap.cmdline.response import GNU
 from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.formats.response import GNU
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -85,7 +85,7 @@ class Word(Record):
 def _option(word: str) -> tuple[str, str | None]:
     """An option's name, and its value if that is in the same word."""
     two_dashes = word.startswith("--")
-    name, equals, value = word[1 + two_dashes :].partition("=")
+    name, equals, value = word[2 if two_dashes else 1 :].partition("=")
     if two_dashes and name not in _KNOWN and len(name) > 2:  # GNU ld accepts any unambiguous beginning
         longer = [known for known in _KNOWN if known.startswith(name)]
         # Whole words, such as --rosegment before -gap, are more likely a flag of their own.
@@ -134,7 +134,8 @@ def read(linker: str, words: list[str]) -> HostLine:
         elif name == "library-path":
             dirs.append(value)
         elif name in _STATE:
-            state[_STATE[name][0]] = _STATE[name][1]
+            switch, is_on = _STATE[name]
+            state[switch] = is_on
         elif name == "push-state":
             saved.append(dict(state))
         elif name == "pop-state" and saved:
@@ -145,6 +146,8 @@ def read(linker: str, words: list[str]) -> HostLine:
             machine, container = EMULATIONS.get(value, (machine, container))
         elif name in ("gc-sections", "no-gc-sections"):
             last["gc"] = name
+        elif name == "z":
+            last[f"z {value}"] = ""
         else:
             last[name] = value
     if os.path.basename(linker) == "collect2":  # gcc's front for the linker
@@ -165,6 +168,7 @@ def read(linker: str, words: list[str]) -> HostLine:
         dependency_file=last.get("dependency-file", ""),
         only_asks=any(question in last for question in _QUESTIONS),
         linker=linker,
+        allows_duplicates="allow-multiple-definition" in last or "z muldefs" in last,
     )
 
 
@@ -172,7 +176,7 @@ def closing_options(host: HostLine, additions: Additions) -> list[str]:
     """Our options go last, so first undo any state that the user's line leaves switched on."""
     left_open = {"--end-lib": False, "--no-whole-archive": False}
     if additions.options:
-        for name, _, _, _ in split_words(host.words):
+        for name in (word.name for word in split_words(host.words)):
             if name in ("start-lib", "end-lib"):
                 left_open["--end-lib"] = name == "start-lib"
             elif name in ("whole-archive", "no-whole-archive"):
@@ -186,4 +190,4 @@ def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]
     return list(additions.objects), closing_options(host, additions) + output
 
 
-DIALECT = Dialect(line.LD, GNU, takes_value, read, surround)
+DIALECT = Dialect(line.LD, GNU, takes_value, lambda linker, words, _children: read(linker, words), surround)

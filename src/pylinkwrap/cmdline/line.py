@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.object_file import ELF
+import os
+
+from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.record import Record
+from pylinkwrap.system.process import Children
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from pylinkwrap.cmdline.response import Argument
 
 EXECUTABLE, SHARED_LIBRARY, RELOCATABLE = "executable", "shared library", "relocatable object"
 FILE, LIBRARY, SCRIPT, DEFAULT_LIBRARY = "file", "library", "script", "default library"
@@ -42,6 +43,11 @@ class HostLine(Record):
     dependency_file: str = ""
     only_asks: bool = False  # for the version or help, or a driver that will not link
     linker: str = ""  # behind a compiler driver: the linker's path or name
+    allows_duplicates: bool = False
+
+    @property
+    def default_output(self) -> str:
+        return "a.exe" if self.container == COFF else "a.out"
 
 
 class Additions(Record):
@@ -58,9 +64,15 @@ class Dialect(Record):
     name: str
     response_syntax: str
     takes_value: Callable[[str], bool]
-    read: Callable[[str, list[str]], HostLine]  # (real linker, words)
+    read: Callable[[str, list[str], Children], HostLine]  # of the real linker, which it may ask, and the words
     surround: Callable[[HostLine, Additions], tuple[list[str], list[str]]]  # words before and after the user's
 
 
-def all_words(arguments: list[Argument]) -> list[str]:
-    return [word for argument in arguments for word in argument.words]
+def is_llvms(linker: str) -> bool:
+    """By its name. LLVM's linkers read a few corners of each dialect in their own way."""
+    return "lld" in os.path.basename(linker)
+
+
+def for_linker(words: list[str]) -> list[str]:
+    """As a compiler driver takes them."""
+    return [part for word in words for part in ("-Xlinker", word)]

@@ -10,8 +10,8 @@ import os
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import Additions, Dialect, HostLine, Request
-from pylinkwrap.cmdline.response import WINDOWS, split
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.formats.response import WINDOWS, split
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def library_file(name: str) -> str:
 def read(linker: str, given: list[str]) -> HostLine:
     variables = {} if ("lldignoreenv", "") in split_options(given) else os.environ
     before, after = (split(os.fsencode(variables.get(name, "")), WINDOWS) for name in ("LINK", "_LINK_"))
-    if "lld" in os.path.basename(linker):  # it puts both in front
+    if line.is_llvms(linker):  # it puts both in front
         before, after = after + before, []
     flavor = given[:2] if given[:1] == ["-flavor"] else []
     words = flavor + before + given[len(flavor) :] + after
@@ -83,9 +83,12 @@ def read(linker: str, given: list[str]) -> HostLine:
         container=COFF,
         syntax=line.LINK,
         machine=_MACHINES.get(last.get("machine", "").lower(), ""),
-        excluded_libraries=tuple(v and library_file(v).lower() for n, v in options if n == "nodefaultlib"),
+        excluded_libraries=tuple(
+            value and library_file(value).lower() for name, value in options if name == "nodefaultlib"
+        ),
         only_asks=not last.keys().isdisjoint(("?", "help", "-help", "-version", "lib")),
         linker=linker,
+        allows_duplicates=any(name == "force" and value.lower() in ("", "multiple") for name, value in options),
     )
 
 
@@ -97,4 +100,4 @@ def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]
     return [], [*closing, *additions.objects, *additions.options, *output]
 
 
-DIALECT = Dialect(line.LINK, WINDOWS, takes_value, read, surround)
+DIALECT = Dialect(line.LINK, WINDOWS, takes_value, lambda linker, words, _children: read(linker, words), surround)

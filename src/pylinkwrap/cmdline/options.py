@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.response import Argument
-from pylinkwrap.errors import LinkError
+from pylinkwrap.cmdline.response_files import Argument
+from pylinkwrap.errors import UsageError
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -44,6 +44,20 @@ class Options(Record):
     help: bool = False
     spelled: tuple[str, ...] = ()  # all of the above, one word each
 
+    @property
+    def ask_for_device_work(self) -> bool:
+        """Whether there is some even if no object holds device code."""
+        return bool(self.device_inputs or self.kernels or self.fatbin_only)
+
+    @property
+    def device_input_paths(self) -> list[str]:
+        return [value.partition("=")[2] for value in self.device_inputs]
+
+    @property
+    def job_limit(self) -> int:
+        """0 if the cores and the jobserver decide."""
+        return int(self.jobs) if self.jobs.isdecimal() else 0
+
 
 class Option(Record):
     field: str  # of Options; empty if the option is accepted and needs nothing done
@@ -66,7 +80,7 @@ OPTIONS = {
     "--save-temps": Option("save_temps", "", "Keep intermediate files in OUTPUT.temps."),
     "--wrapper-prepare": Option("prepare_only", "", "Fill OUTPUT.temps and stop before the host link."),
     "--wrapper-reproduce": Option("reproduce", "FILE.tar", "Archive the link's inputs and command."),
-    "--wrapper-jobs": Option("jobs", "N", "Link at most N targets at once; also 'jobserver'."),
+    "--wrapper-jobs": Option("jobs", "N", "Run at most N device jobs at once; also 'jobserver'."),
     "--wrapper-time-trace": Option("time_trace", "FILE", "Write the tools' times as a Chrome trace."),
     "--wrapper-time-trace-granularity": Option("time_trace_granularity", "N", "Omit events under N microseconds."),
     "--device-compiler": Option("device_compiler", "[TRIPLE=]ARG", "A compiler option for the device link."),
@@ -138,7 +152,8 @@ def _sieve(
             name = "--offload-opt"
         if _is_ours(name):
             if not equals and name in OPTIONS and OPTIONS[name].value and at < len(words):
-                at += words[at] == "-Xlinker" and at + 1 < len(words)
+                if words[at] == "-Xlinker" and at + 1 < len(words):
+                    at += 1
                 equals, value, at = "=", words[at], at + 1
             found.append((name, value if equals else None))
             kept[start:at] = [None] * (at - start)
@@ -163,7 +178,7 @@ def _collect(found: list[tuple[str, str | None]]) -> Options:
     defaults = Options()
     for name, value in found:
         if name in REFUSED:
-            raise LinkError(f"{name} is not supported: {REFUSED[name]}")
+            raise UsageError(f"{name} is not supported: {REFUSED[name]}")
         option = OPTIONS[name]
         _check(name, option, value)
         if isinstance(getattr(defaults, option.field, None), tuple):
@@ -178,12 +193,12 @@ def _collect(found: list[tuple[str, str | None]]) -> Options:
 def _check(name: str, option: Option, value: str | None) -> None:
     if not option.value:
         if value is not None:
-            raise LinkError(f"{name} takes no value")
+            raise UsageError(f"{name} takes no value")
     elif value is None:
-        raise LinkError(f"{name} needs a value: {name}={option.value}")
+        raise UsageError(f"{name} needs a value: {name}={option.value}")
     elif "|" in option.value and value not in option.value.split("|"):
-        raise LinkError(f"{name}={value}: the value must be one of {option.value.replace('|', ', ')}")
+        raise UsageError(f"{name}={value}: the value must be one of {option.value.replace('|', ', ')}")
     elif option.field == "jobs" and value != "jobserver" and not (value.isdecimal() and int(value) > 0):
-        raise LinkError(f"{name}={value}: the value must be a positive number or 'jobserver'")
+        raise UsageError(f"{name}={value}: the value must be a positive number or 'jobserver'")
     elif option.value == "N" and option.field != "jobs" and not value.removeprefix("-").isdecimal():
-        raise LinkError(f"{name}={value}: the value must be a number")
+        raise UsageError(f"{name}={value}: the value must be a number")

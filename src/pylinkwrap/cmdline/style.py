@@ -6,8 +6,9 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import CC, LD, LINK, Dialect
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import UsageError
 from pylinkwrap.system.places import program_name
+from pylinkwrap.tables import load
 
 # The module of each dialect; only the one in use is imported.
 DIALECTS = {LD: "pylinkwrap.cmdline.ld", CC: "pylinkwrap.cmdline.cc", LINK: "pylinkwrap.cmdline.linkexe"}
@@ -29,8 +30,8 @@ _LD_ONLY = frozenset({"dynamic-linker", "eh-frame-hdr", "hash-style", "whole-arc
 def dialect_of(style: str) -> Dialect:
     name = _ALIASES.get(style, style)
     if name not in DIALECTS:
-        raise LinkError(f"--link-style={style}: the value must be one of {', '.join(DIALECTS)}")
-    dialect: Dialect = __import__(DIALECTS[name], fromlist=["DIALECT"]).DIALECT
+        raise UsageError(f"--link-style={style}: the value must be one of {', '.join(DIALECTS)}")
+    dialect: Dialect = load(DIALECTS[name], "DIALECT")
     return dialect
 
 

@@ -22,7 +22,8 @@ def run_command(name: str, arguments: list[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     command: type[Command] = importlib.import_module(f"pylinkwrap.commands.{name}").COMMAND
     command.PROGNAME = f"pylinkwrap {name}"
-    return int(command.run([command.PROGNAME, *arguments], exit=False)[1] or 0)
+    _, status = command.run([command.PROGNAME, *arguments], exit=False)
+    return int(status or 0)
 
 
 def paint(text: str, style: str) -> str:
@@ -43,5 +44,11 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], inden
     cells = [["" if value is None else printable(str(value)) for value in row] for row in rows]
     widths = {at: max(len(heading), *(len(row[at]) for row in cells))
               for at, heading in enumerate(headings) if any(row[at] for row in cells)}  # fmt: skip
-    for style, row in [("bold", list(headings))] * bool(cells) + [("", row) for row in cells]:
-        print(indent + paint("  ".join(row[at].ljust(width) for at, width in widths.items()).rstrip(), style))
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join(row[at].ljust(width) for at, width in widths.items()).rstrip()
+
+    if cells:
+        print(indent + paint(line(headings), "bold"))
+    for row in cells:
+        print(indent + line(row))

@@ -9,9 +9,8 @@ from plumbum import cli
 
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.schema import CacheReport
-from pylinkwrap.errors import LinkError
-from pylinkwrap.jobs.cache import AREAS, COUNTERS, RESULTS, THINLTO, Cache
-from pylinkwrap.system.places import user_cache
+from pylinkwrap.errors import UsageError
+from pylinkwrap.jobs.cache import AREAS, COUNTERS, RESULTS, THINLTO, Cache, user_cache
 
 
 class CacheCommand(Command):
@@ -26,7 +25,7 @@ class CacheCommand(Command):
             for folder in filter(os.path.isdir, (os.path.join(cache.root, area) for area in AREAS)):
                 shutil.rmtree(folder)
         elif action != "stats":
-            raise LinkError(f"cache {action}: the action must be stats or clear", 2)
+            raise UsageError(f"cache {action}: the action must be stats or clear", 2)
         elif self.json:
             print(_statistics(cache).as_json())
         else:
@@ -37,15 +36,15 @@ class CacheCommand(Command):
 
 def _statistics(cache: Cache) -> CacheReport:
     results = cache.entries(RESULTS)
-    counts = {os.path.basename(path): size for _, size, path in cache.entries(COUNTERS)}
-    thinlto = [each for _, _, folder in cache.entries(THINLTO) for each in cache.entries(folder)]
+    counts = {os.path.basename(file.path): file.size for file in cache.entries(COUNTERS)}
+    thinlto = [file for folder in cache.entries(THINLTO) for file in cache.entries(folder.path)]
     return CacheReport(
         folder=cache.root,
         enabled=cache.reuses_results,
         entries=len(results),
-        bytes=sum(size for _, size, _ in results),
+        bytes=sum(file.size for file in results),
         limit_bytes=cache.size_limit,
-        thinlto_bytes=sum(size for _, size, _ in thinlto),
+        thinlto_bytes=sum(file.size for file in thinlto),
         hits=counts.get("hits", 0),
         misses=counts.get("misses", 0),
         evictions=counts.get("evictions", 0),

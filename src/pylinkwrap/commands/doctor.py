@@ -11,24 +11,21 @@ from collections.abc import Iterator
 from plumbum import cli, local
 
 from pylinkwrap import __version__
+from pylinkwrap.cmdline.options import Options
 from pylinkwrap.commands.base import Command, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
-from pylinkwrap.devices.target import parse_target
-from pylinkwrap.errors import LinkError
+from pylinkwrap.devices.table import DEVICES, device_named
+from pylinkwrap.devices.target import machine_named
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF, ELF
-from pylinkwrap.host.runtime import RUNTIMES, find_library, runtime_folders
-from pylinkwrap.system.places import user_cache
-from pylinkwrap.toolchain.cuda import find_cuda_tool
+from pylinkwrap.jobs.cache import user_cache
+from pylinkwrap.runtimes.libraries import find_library
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.discovery import tool_version
-from pylinkwrap.toolchain.resolved import TOOLS, Toolchain, load_toolchain
+from pylinkwrap.toolchain.resolved import Toolchains
+from pylinkwrap.toolchain.toolchain import TOOLS, Toolchain
 
-_CUDA_TOOLS = ("ptxas", "nvlink", "fatbinary")
-_TARGETS = {
-    "CPU device": ("ld.lld", "clang"),
-    "AMDGPU": ("ld.lld", "clang"),
-    "NVPTX": ("clang", *_CUDA_TOOLS),
-    "Windows hosts": ("lld-link", "clang"),
-}
 _TRIAL = """\
 int main(void) {
   int answer = 0;
@@ -47,8 +44,8 @@ class Doctor(Command):
     choice = cli.SwitchAttr("--toolchain", str, default="", argname="NAME", help="A profile's name or file")
 
     def main(self) -> int:
-        toolchain = load_toolchain(self.choice or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), user_cache())
-        machine = parse_target(platform.machine()).machine
+        toolchain = Toolchains(user_cache()).get(self.choice or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""))
+        machine = machine_named(platform.machine())
         tools = list(_tools(toolchain))
         trial = _trial(toolchain, machine)
         checks = [*tools, *_runtimes(toolchain, machine), *_targets(tools), trial]
@@ -59,39 +56,36 @@ class Doctor(Command):
             print(report.as_json())
         else:
             print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile})\n")
-            print_table(
-                ["", "NAME", "WORKS", "DETAIL"], [(c.group, c.name, "yes" if c.ok else "NO", c.detail) for c in checks]
-            )
-            print(
-                "\n"
-                + (paint("The toolchain works.", "green") if trial.ok else paint("The toolchain does not work.", "red"))
-            )
+            rows = [(check.group, check.name, "yes" if check.ok else "NO", check.detail) for check in checks]
+            print_table(["", "NAME", "WORKS", "DETAIL"], rows)
+            print()
+            print(paint("The toolchain works.", "green") if trial.ok else paint("The toolchain does not work.", "red"))
         return 0 if trial.ok else 1
 
 
 def _tools(toolchain: Toolchain) -> Iterator[Check]:
-    for role in (*TOOLS, *_CUDA_TOOLS):
+    for role in (*TOOLS, *CUDA_TOOLS):
         name = TOOLS[role].program if role in TOOLS else role
         try:
             path = toolchain.tool(role) if role in TOOLS else find_cuda_tool(role, toolchain, "")
-        except LinkError as error:
+        except ToolchainError as error:
             yield Check(group="tool", name=name, ok=False, detail=str(error).partition("; ")[2])
         else:
             yield Check(group="tool", name=name, ok=True, detail=f"{path}  {tool_version(path)}".rstrip())
 
 
 def _runtimes(toolchain: Toolchain, machine: str) -> Iterator[Check]:
-    for kind, runtime in RUNTIMES.items():
-        folders = [*runtime_folders(kind, toolchain, ""), f"/usr/lib/{machine}-linux-gnu"]
-        path = find_library(runtime.library, folders, COFF if os.name == "nt" else ELF, machine)
-        yield Check(
-            group="runtime", name=runtime.library, ok=bool(path), detail=path or f"install it ({runtime.package})"
-        )
+    for runtime in map(runtime_for, RUNTIMES):
+        folders = [*runtime.library_dirs(toolchain, Options()), f"/usr/lib/{machine}-linux-gnu"]
+        for name in runtime.libraries[:1]:
+            path = find_library(name, folders, COFF if os.name == "nt" else ELF, machine)
+            yield Check(group="runtime", name=name, ok=bool(path), detail=path or f"install it ({runtime.package})")
 
 
 def _targets(tools: list[Check]) -> Iterator[Check]:
-    found = {each.name for each in tools if each.ok}
-    for target, needed in _TARGETS.items():
+    found = {tool.name for tool in tools if tool.ok}
+    programs = {device.title: device.programs for device in map(device_named, DEVICES)}
+    for target, needed in (programs | {"Windows hosts": ("lld-link", "clang")}).items():
         lacking = [name for name in needed if name not in found]
         detail = f"needs {', '.join(lacking)}" if lacking else "can be linked"
         yield Check(group="target", name=target, ok=not lacking, detail=detail)

@@ -10,10 +10,12 @@ from plumbum import cli
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
-from pylinkwrap.devices.images import Image
-from pylinkwrap.errors import LinkError
+from pylinkwrap.devices.base import Device
+from pylinkwrap.devices.image import BITCODE, ELF, Image
+from pylinkwrap.devices.table import device_for, device_name
+from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_extents
-from pylinkwrap.inputs.scan import is_linked_image
+from pylinkwrap.formats.identify import is_linked_elf
 
 
 class Extract(Command):
@@ -27,7 +29,7 @@ class Extract(Command):
         folder = folder or self.folder
         images = [(unit.label, image) for unit in read_units(file) for image in unit.images]
         if not images:
-            raise LinkError(f"{file}: it has no device images")
+            raise InputError(f"{file}: it has no device images")
         os.makedirs(folder, exist_ok=True)
         written = []
         for number, (label, image) in enumerate(images):
@@ -43,13 +45,20 @@ class Extract(Command):
 
 def _file_name(source: str, number: int, image: Image) -> str:
     """Member and target names come from the file, so they keep only harmless characters."""
-    head = bytes(image.content.view()[:2])
-    elf = ".cubin" if image.target.machine == "nvptx64" else ".so" if is_linked_image(image.content) else ".o"
-    parts = (source, str(number), image.kinds[0], image.target.triple, image.target.arch)
-    stem = ".".join(
-        re.sub(r"[^A-Za-z0-9_+-]+", "_", part).strip("_-" if part is source else "_")[:60] for part in parts if part
-    )
-    return stem.lstrip(".") + (elf if head == b"\x7fE" else ".bc" if head == b"BC" else ".ptx")
+    target = image.target
+    parts = [_harmless(source).strip("-"), str(number), *map(_harmless, (*image.kinds, target.triple, target.arch))]
+    return ".".join(filter(None, parts)) + _extension(image)
+
+
+def _harmless(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_+-]+", "_", text).strip("_")[:60]
+
+
+def _extension(image: Image) -> str:
+    if image.form != ELF:
+        return ".bc" if image.form == BITCODE else ".ptx"
+    device = device_for(image.target) if device_name(image.target) else Device()
+    return device.elf_extension(is_linked_elf(image.content.view()))
 
 
 COMMAND = Extract

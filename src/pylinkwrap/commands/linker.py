@@ -1,117 +1,124 @@
-"""Being called as a linker: decide which kind of link this is, and leave nothing behind if it fails."""
+"""Being called as a linker: set up the link's world, run it, and leave nothing behind if it fails."""
 
 from __future__ import annotations
 
 import os
 
 from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
-from pylinkwrap.cmdline.line import CC, RELOCATABLE, Additions, all_words
-from pylinkwrap.cmdline.response import Argument
-from pylinkwrap.errors import DeviceLinkFailed, ToolFailed
-from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.host.output import check_output, discard_output
-from pylinkwrap.host.run import link_host, pass_through
-from pylinkwrap.inputs.collect import Inputs, collect_inputs
-from pylinkwrap.system import console, process
-from pylinkwrap.system.places import program_name, user_cache
+from pylinkwrap.cmdline.line import CC, Additions, for_linker
+from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
+from pylinkwrap.cmdline.usage import usage
+from pylinkwrap.context import Context
+from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
+from pylinkwrap.host.output import discard_output
+from pylinkwrap.jobs.cache import Cache, user_cache
+from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.link import link
+from pylinkwrap.linkers.finding import find_real_linker
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.system import signals
+from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.places import program_name
+from pylinkwrap.system.process import Children
 from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
+from pylinkwrap.toolchain.resolved import Toolchains
 
 
-def run_as_linker(argv: list[str]) -> None:
+def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
+    """Returns the output's path, or the empty string if the line asks for no link."""
     refuse_endless_nesting()
-    cache = user_cache()
-    invocation = read_invocation(argv, cache)
-    options = invocation.options
-    if options.help:
-        from pylinkwrap.cmdline.usage import usage
-
-        return print(usage())
-    keeps = options.save_temps or options.dry_run or options.prepare_only
-    kept_in = _temps_folder(invocation.output) if keeps else ""
-    with Workspace(
-        cache, kept_in=kept_in, verbose=options.verbose or options.save_temps, dry_run=options.dry_run
-    ) as workspace:
-        has_inputs = invocation.line.requests or options.device_inputs or options.fatbin_only
-        if invocation.line.only_asks or not has_inputs or os.environ.get(NESTED):
-            return pass_through(invocation, workspace)
+    cache, children = user_cache(), Children(dict(os.environ))
+    toolchains = Toolchains(cache)
+    try:
+        invocation = read_invocation(argv, lambda wanted: find_real_linker(wanted, toolchains), children)
+    except Interrupted:
+        children.stop()
+        raise
+    if invocation.options.help:
+        print(usage())
+        return ""
+    with Workspace(children.environment, _kept_folder(invocation)) as workspace:
+        runner = _runner(invocation, workspace, cache, children, diagnostics)
+        context = Context(invocation.options, cache, children, runner, diagnostics, toolchains)
+        linker = RealLinker(invocation, context)
+        is_a_link = _is_a_link(invocation, children.environment)
         try:
-            _run(invocation, workspace)
+            return _link(linker, context) if is_a_link else _pass_through(linker)
         except BaseException as error:
-            process.ignore_signals()
-            if not isinstance(error, Exception):
-                process.stop_children()  # before the output goes, or the linker could write it again
-                process.allow_children()
-            discard_output(invocation, cache)
+            signals.ignore_signals()
+            if not isinstance(error, LinkError):
+                children.stop()  # before the output goes, or the linker could write it again
+            children.resume()
+            if is_a_link:
+                discard_output(linker, context)
             raise
 
 
-def _run(invocation: Invocation, workspace: Workspace) -> None:
-    options = invocation.options
-    if invocation.dialect.name == CC and program_name(invocation.line.linker) == WRAPPER:
-        return _let_clang_call_us(invocation, workspace)
+def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
+    options, line = invocation.options, invocation.line
+    has_inputs = bool(line.requests or options.device_inputs or options.fatbin_only)
+    return has_inputs and not line.only_asks and not environment.get(NESTED)
+
+
+def _link(linker: RealLinker, context: Context) -> str:
+    options, invocation = context.options, linker.invocation
+    if invocation.dialect.name == CC and program_name(linker.line.linker) == WRAPPER:
+        return _let_clang_call_us(invocation, context)
     if options.reproduce:
         from pylinkwrap.reports.reproduce import write_reproduce_archive
 
-        write_reproduce_archive(invocation, workspace.cache)
-    inputs = collect_inputs(invocation, workspace.cache)
-    is_coff_partial = invocation.line.output_kind == RELOCATABLE and invocation.line.container == COFF
-    if (inputs.objects and not is_coff_partial) or options.device_inputs or options.kernels or options.fatbin_only:
-        _link_offloading(invocation, inputs, workspace)
-    else:
-        if options.explain:
-            console.tell("there is no device code to link; the line goes to the real linker as it is")
-        link_host(invocation, inputs, Additions(), workspace)
-        check_output(invocation, inputs, [])
+        write_reproduce_archive(linker, options.reproduce)
+    output = link(linker, context)
     if options.time_trace:
         from pylinkwrap.reports.time_trace import write_time_trace
 
-        write_time_trace(options.time_trace, workspace.timings, int(options.time_trace_granularity))
+        write_time_trace(options.time_trace, context.runner.timings, int(options.time_trace_granularity))
+    return output
 
 
-def _link_offloading(invocation: Invocation, inputs: Inputs, workspace: Workspace) -> None:
-    from pylinkwrap.link import link  # a plain link does not pay for importing the pipeline
-
-    if workspace.dry_run:
-        workspace.show(
-            _preparation(invocation), f"extracts the device code and writes the registration in {workspace.kept_in}"
-        )
-    try:
-        link(invocation, inputs, workspace)
-    except DeviceLinkFailed as failure:
-        if invocation.is_wrapper or invocation.line.output_kind != RELOCATABLE or "ndefined" not in str(failure):
-            raise
-        # In a plain linker's place we must accept what it accepts: a part may refer to other parts.
-        console.warn(f"{inputs.output}: its device code has undefined symbols, and stays embedded for the final link")
-        link_host(invocation, inputs, Additions(), workspace)
+def _pass_through(linker: RealLinker) -> str:
+    """The user's line, with nothing added and nothing checked."""
+    finished = linker.run(Additions(), capture=False)
+    if finished and finished.status:
+        raise ToolFailed("", finished.status)
+    return "" if linker.line.only_asks else linker.line.output
 
 
-def _temps_folder(output: str) -> str:
-    is_special = os.path.exists(output) and not os.path.isfile(output)
-    return os.path.abspath((os.path.basename(output) if is_special else output) + ".temps")
-
-
-def _preparation(invocation: Invocation) -> list[str]:
-    """The command that does what no other tool's command could."""
-    ours = [
-        word for word in invocation.options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")
-    ]
-    given = [word for each in invocation.arguments for word in ([each.given] if each.reusable else each.words)]
-    return [invocation.argv[0], *given, *ours, "--wrapper-prepare"]
-
-
-def _let_clang_call_us(invocation: Invocation, workspace: Workspace) -> None:
+def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
     """With offload flags clang runs a wrapper itself, and tells it the device options. It has to be ours."""
     from pylinkwrap.toolchain.shim_folder import install_shims
 
     ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
-    words = [
-        "-B" + install_shims(),
-        *all_words(invocation.arguments),
-        *(w for each in ours for w in ("-Xlinker", each)),
-    ]
+    words = ["-B" + install_shims(), *all_words(invocation.arguments), *for_linker(ours)]
     argv = invocation._replace(arguments=[Argument("", words, False)]).command(
-        Additions(), lambda: workspace.scratch("cc.rsp")
+        Additions(), lambda text: context.runner.workspace.write_scratch("cc.rsp", text)
     )
-    if status := process.run(argv, capture=False, variables={NESTED: ""}).exit_status:
+    if status := context.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:
         raise ToolFailed("", status)
+    return invocation.line.output or invocation.line.default_output
+
+
+def _kept_folder(invocation: Invocation) -> str:
+    options, output = invocation.options, invocation.line.output or invocation.line.default_output
+    if not (options.save_temps or options.dry_run or options.prepare_only):
+        return ""
+    is_special = os.path.exists(output) and not os.path.isfile(output)
+    return os.path.abspath((os.path.basename(output) if is_special else output) + ".temps")
+
+
+def _runner(
+    invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
+) -> Runner:
+    options = invocation.options
+    echo = diagnostics if options.verbose or options.save_temps or options.dry_run else None
+    if not (options.dry_run or options.prepare_only):
+        return Runner(workspace, cache, children, echo)
+    from pylinkwrap.jobs.partial import DryRunner, PreparingRunner
+
+    if not options.dry_run:
+        return PreparingRunner(workspace, cache, children, echo)
+    runner = DryRunner(workspace, cache, children, echo)
+    ours = [word for word in options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")]
+    runner.preparation = [invocation.argv[0], *as_given(invocation.arguments), *ours, "--wrapper-prepare"]
+    return runner

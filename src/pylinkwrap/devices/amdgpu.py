@@ -2,87 +2,128 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.backends import Backend, Contents
-from pylinkwrap.devices.flags import compiler_flags, linker_flags
-from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Outcome
-from pylinkwrap.devices.lld import code_arguments, device_search_dirs, run_lld
-from pylinkwrap.devices.target import Target, parse_target
-from pylinkwrap.errors import LinkError
-from pylinkwrap.formats import elf
+from pylinkwrap.devices.base import Device, DeviceLink
+from pylinkwrap.devices.flags import device_search_dirs, linker_flags
+from pylinkwrap.devices.image import Contents, Image, Resources
+from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
+from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
-from pylinkwrap.formats.binary import Extent, cut
-from pylinkwrap.formats.entries import HIP, OPENMP
-from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.formats.binary import Extent, cut, pattern
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.jobs.job import Argument, Extracted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+_MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
-_EXPORT_DESCRIPTORS = b"{ global: *.kd; };\n"
+_EXPORT_DESCRIPTORS = Extent.of_bytes(b"{ global: *.kd; };\n")
+_GENERIC_FAMILIES = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9(4[0-2]|50)",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11[05].",
+    "gfx12-generic": "gfx120.",
+}
 
 
-def link_image(link: DeviceLink) -> Outcome:
-    target = link.plan.target
-    if not target.processor:
-        raise LinkError(
-            f"{link.plan.taken[0].label}: its code for {target.triple} names no processor, and no other input does;"
-            " compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
-        )
-    linker = linker_flags(link, device_search_dirs(link), static=True)
-    arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
-    if linker.has_version_script:
-        script = Extracted(
-            f"{link.name}-descriptors.map", Extent.of_bytes(_EXPORT_DESCRIPTORS), "descriptors", "--version-script="
-        )
-        arguments += [script, "--undefined-version"]
-    if any(file.searched for file in linker.libraries):
-        arguments.append("-Bstatic")
-    return run_lld(link, compiler_flags(link), linker, arguments, [f"-mcpu={target.arch}", "-flto"])
+class Amdgpu(Device):
+    title = "AMDGPU"
+    programs = ("ld.lld", "clang")
+    gpu_examples = "gfx90a, gfx90a:xnack+"
 
+    def canonical(self, target: Target) -> Target:
+        if target.machine.startswith("amdgpu"):  # LLVM after 22 puts the processor here: amdgpu9.08
+            major, _, minor = target.machine.removeprefix("amdgpu").partition(".")
+            processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else "")
+            target = target._replace(machine=_MACHINE, processor=processor)
+        return target._replace(system="", triple=_TRIPLE) if target.system in ("", "amdhsa") else target
 
-def read_image(image: memoryview, target: Target) -> Contents:
-    file = elf.ElfFile(image)
-    metadata = read_metadata(file)
-    exported = [each for each in file.symbol_table() if each.section and each.binding != elf.STB_LOCAL]
-    functions = {each.name: each for each in exported if each.type == elf.STT_FUNC}
-    objects = {each.name: each for each in exported if each.type != elf.STT_FUNC}
-    kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in objects}
-    descriptors, described = set(kernels.values()), {note.descriptor for note in metadata.kernels}
-    faults = _processor_faults(metadata, target)
-    for note in metadata.kernels:
-        if note.name not in kernels:
-            faults.append(
-                f"kernel {_describe(note.name)} has no exported descriptor {note.descriptor}; the kernel is probably"
-                " hidden or local, or a version script hides the descriptor by name"
+    def link(self, link: DeviceLink) -> Recipe:
+        if not link.target.processor:
+            raise InputError(
+                f"{link.plan.taken[0].label}: its code for {link.target.triple} names no processor, and no other input"
+                " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
-        elif file.type != elf.ET_REL and not _points_at_code(file, objects[note.descriptor], functions.get(note.name)):
-            faults.append(f"the descriptor {note.descriptor} is damaged: it does not lead to its kernel's code")
-    for name, symbol in objects.items():
-        if name.endswith(DESCRIPTOR_SUFFIX) and name not in described and symbol.size == DESCRIPTOR_SIZE:
-            faults.append(f"the descriptor {name} is not listed in the metadata note, so its kernel cannot be launched")
-    kernel_at = {(functions[name].section, functions[name].value): name for name in kernels if name in functions}
-    noted = {note.name for note in metadata.kernels}
-    for name, symbol in functions.items():
-        if name not in noted and (symbol.section, symbol.value) in kernel_at:
-            faults.append(
-                f"kernel {_describe(name)} has no descriptor {name}{DESCRIPTOR_SUFFIX}: it is only an alias of"
-                f" {_describe(kernel_at[symbol.section, symbol.value])}. Identical kernels were probably merged;"
-                " with rustc, pass -Zmerge-functions=disabled"
-            )
-    variables, others = frozenset(objects.keys() - descriptors), frozenset(functions.keys() - kernels.keys())
-    return Contents(kernels, variables, others, tuple(faults), tuple(metadata.kernels))
+        linker = linker_flags(link, device_search_dirs(link), static=True)
+        arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
+        if linker.has_version_script:
+            script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
+            arguments += [script, "--undefined-version"]
+        if any(file.searched for file in linker.libraries):
+            arguments.append("-Bstatic")
+        return link_with_lld(link, LldLink(arguments, linker, for_clang=[f"-mcpu={link.target.arch}", "-flto"]))
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        file = elf.ElfFile(image)
+        metadata, exported = read_metadata(file), _Exported(file)
+        kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in exported.objects}
+        faults = _processor_faults(metadata, target) + _descriptor_faults(file, metadata, exported)
+        return Contents(
+            kernels,
+            variables=frozenset(exported.objects.keys() - kernels.values()),
+            not_kernels=frozenset(exported.functions.keys() - kernels.keys()),
+            faults=tuple(faults + _alias_faults(metadata, exported, kernels)),
+            resources=tuple(
+                Resources(note.name, note.vgprs, note.sgprs, note.lds, note.scratch) for note in metadata.kernels
+            ),
+        )
+
+    def processor_of(self, code: Extent) -> str:
+        reader = identify.open_object(code.view())
+        if isinstance(reader, elf.ElfFile):
+            metadata = read_metadata(reader)
+            return next(iter(metadata.target_ids), metadata.processor.replace("none", ""))
+        return min(reader.attribute_values("target-cpu"), default="") if reader else ""
+
+    def kernels_among(self, private_symbols: set[str]) -> set[str]:
+        descriptors = {name for name in private_symbols if name.endswith(DESCRIPTOR_SUFFIX)}
+        return descriptors | {name.removesuffix(DESCRIPTOR_SUFFIX) for name in descriptors}
+
+    def gpu_named(self, arch: str) -> Target | None:
+        return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith("gfx") else None
+
+    def runs_on(self, image: Image, gpu: Target) -> bool:
+        family = _GENERIC_FAMILIES.get(image.target.processor)
+        return super().runs_on(image, gpu) or bool(family and pattern(family).fullmatch(gpu.processor))
 
 
-def _describe(symbol: str) -> str:
-    from pylinkwrap.formats.mangling import describe
-
-    return describe(symbol)
+class _Exported:
+    def __init__(self, file: elf.ElfFile) -> None:
+        symbols = [symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
+        self.functions = {symbol.name: symbol for symbol in symbols if symbol.type == elf.STT_FUNC}
+        self.objects = {symbol.name: symbol for symbol in symbols if symbol.type != elf.STT_FUNC}
 
 
 def _processor_faults(metadata: Metadata, target: Target) -> list[str]:
     if metadata.processor == "none":
         return ["the image names no processor, so no GPU will load it; it was linked without an mcpu"]
-    built_for = [parse_target(target.triple, each) for each in (metadata.processor, *metadata.target_ids) if each]
-    contrary = {feature[:-1] + "+-"[feature[-1] == "+"] for feature in target.features}
-    wrong = {each.arch for each in built_for if each.processor != target.processor or contrary & set(each.features)}
+    built_for = [split_target(target.triple, arch) for arch in (metadata.processor, *metadata.target_ids) if arch]
+    contrary = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in target.features}
+    wrong = {built.arch for built in built_for if built.processor != target.processor or contrary & set(built.features)}
     return [f"the image is code for {', '.join(sorted(wrong))}"] if wrong and target.processor else []
+
+
+def _descriptor_faults(file: elf.ElfFile, metadata: Metadata, exported: _Exported) -> list[str]:
+    faults = []
+    for note in metadata.kernels:
+        descriptor = exported.objects.get(note.descriptor)
+        if descriptor is None:
+            faults.append(
+                f"kernel {describe(note.name)} has no exported descriptor {note.descriptor}; the kernel is probably"
+                " hidden or local, or a version script hides the descriptor by name"
+            )
+        elif file.type != elf.ET_REL and not _points_at_code(file, descriptor, exported.functions.get(note.name)):
+            faults.append(f"the descriptor {note.descriptor} is damaged: it does not lead to its kernel's code")
+    described = {note.descriptor for note in metadata.kernels}
+    for name, symbol in exported.objects.items():
+        if name.endswith(DESCRIPTOR_SUFFIX) and name not in described and symbol.size == DESCRIPTOR_SIZE:
+            faults.append(f"the descriptor {name} is not listed in the metadata note, so its kernel cannot be launched")
+    return faults
 
 
 def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfSymbol | None) -> bool:
@@ -92,14 +133,16 @@ def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfS
     return code is None or code.value <= entry <= code.value + code.size
 
 
-def processor_of(content: Extent) -> str:
-    view = content.view()
-    if is_elf(view):
-        metadata = read_metadata(elf.ElfFile(view))
-        return next(iter(metadata.target_ids), metadata.processor.replace("none", ""))
-    from pylinkwrap.formats.bitcode import Bitcode
+def _alias_faults(metadata: Metadata, exported: _Exported, kernels: dict[str, str]) -> list[str]:
+    functions, noted = exported.functions, {note.name for note in metadata.kernels}
+    kernel_at = {(functions[name].section, functions[name].value): name for name in kernels if name in functions}
+    return [
+        f"kernel {describe(name)} has no descriptor {name}{DESCRIPTOR_SUFFIX}: it is only an alias of"
+        f" {describe(kernel_at[symbol.section, symbol.value])}. Identical kernels were probably merged;"
+        " with rustc, pass -Zmerge-functions=disabled"
+        for name, symbol in functions.items()
+        if name not in noted and (symbol.section, symbol.value) in kernel_at
+    ]
 
-    return min(Bitcode(view).attribute_values("target-cpu"), default="")
 
-
-BACKEND = Backend((OPENMP, HIP), link_image, read_image, processor_of)
+DEVICE = Amdgpu()

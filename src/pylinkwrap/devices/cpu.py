@@ -3,75 +3,77 @@
 from __future__ import annotations
 
 from pylinkwrap.devices import cpu_libraries
-from pylinkwrap.devices.backends import Backend, Contents
+from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.flags import compiler_flags, linker_flags
-from pylinkwrap.devices.job import Argument, DeviceLink, Located, Outcome
-from pylinkwrap.devices.lld import code_arguments, on_offer, run_lld
+from pylinkwrap.devices.flags import linker_flags
+from pylinkwrap.devices.image import ELF, Contents, form_of
+from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld, on_offer
 from pylinkwrap.devices.target import Target
-from pylinkwrap.devices.undefined import undefined_names
-from pylinkwrap.errors import DeviceLinkFailed, LinkError
+from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.entries import OPENMP
-from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.inputs.search import InputFile, files_read
+from pylinkwrap.jobs.job import Argument, Located
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
 
 # A process has one sanitizer runtime. The image must find the program's when it is loaded.
 _SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "__ubsan_", "__sanitizer_", "__sancov_")
 
 
-def link_image(link: DeviceLink) -> Outcome:
-    """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""
-    files = cpu_libraries.host_files(link)
-    if not cpu_libraries.start_files(files)[0]:
-        files = files + cpu_libraries.system_files(link)
-    narrow, libraries = _narrowed(link, cpu_libraries.usable_libraries(files, link))
-    try:
-        return _attempt(narrow, files, libraries, [])
-    except DeviceLinkFailed as failure:
-        if not undefined_names(failure.output):
-            raise
-    libraries = cpu_libraries.usable_libraries(files + cpu_libraries.system_files(link), link)
-    members = on_offer(cpu_libraries.host_only_members(link))
-    try:
-        return _attempt(link, files, libraries, [*members, "--error-limit=0"])
-    except DeviceLinkFailed as failure:
-        names = undefined_names(failure.output)
-        if not names or not all(name.startswith(_SANITIZER_SYMBOLS) for name in names):
-            raise
-    return _attempt(link, files, libraries, [*members, "-z", "undefs"])
+class Cpu(Device):
+    title = "CPU device"
+    programs = ("ld.lld", "clang")
+
+    def link(self, link: DeviceLink) -> Recipe:
+        """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""
+        files = cpu_libraries.host_files(link)
+        if not cpu_libraries.start_files(files).begin:
+            files = files + cpu_libraries.system_files(link)
+        narrow, libraries = _narrowed(link, cpu_libraries.usable_libraries(files, link))
+        try:
+            return (yield from _attempt(narrow, files, libraries, []))
+        except Undefined:
+            libraries = cpu_libraries.usable_libraries(files + cpu_libraries.system_files(link), link)
+        members = on_offer(cpu_libraries.host_only_members(link))
+        try:
+            return (yield from _attempt(link, files, libraries, [*members, "--error-limit=0"]))
+        except Undefined as failure:
+            if not all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols):
+                raise
+        return (yield from _attempt(link, files, libraries, [*members, "-z", "undefs"]))
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        file = elf.ElfFile(image)
+        exported = [symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
+        kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
+        variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
+        faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
+        return Contents(kernels, variables, faults=faults, marks_kernels=False)
 
 
 def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:
     """Without the lazy code and the libraries that the kernels do not reach."""
-    code = link.plan.taken + link.plan.lazy
-    narrow = link
+    if link.linker_arguments:  # they may ask for anything
+        return link, libraries
+    code, narrow = link.plan.taken + link.plan.lazy, link
     try:
-        is_cheap_to_read = link.plan.lazy and all(is_elf(each.content.view()) for each in code)
-        if is_cheap_to_read and not link.invocation.options.device_linker:
-            narrow = link._replace(plan=link.plan._replace(lazy=[each for each in needed_code(code) if each.lazy]))
+        if link.plan.lazy and all(form_of(piece.content) == ELF for piece in code):  # bitcode is slow to read
+            narrow = link._replace(plan=link.plan._replace(lazy=[piece for piece in needed_code(code) if piece.lazy]))
         return narrow, cpu_libraries.without_unused(libraries, narrow)
-    except LinkError:
+    except InputError:
         return link, libraries  # damage matters only in what is needed, and ld.lld will tell
 
 
-def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Outcome:
-    begin, end = cpu_libraries.start_files(files)
+def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
+    start = cpu_libraries.start_files(files)
     arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr"]
-    arguments += [*map(Located, begin), *code_arguments(link)]
-    arguments += ["--as-needed", *cpu_libraries.library_arguments(libraries), *extra, *map(Located, end)]
-    linker = linker_flags(link, link.inputs.search_dirs + link.toolchain.runtime_dirs, static=False)
-    reads = (*begin, *files_read(libraries), *end)
-    return run_lld(link, compiler_flags(link), linker, arguments, ["-shared", "-nostdlib", "-flto"], reads)
+    arguments += [*map(Located, start.begin), *code_arguments(link)]
+    arguments += ["--as-needed", *cpu_libraries.library_arguments(libraries), *extra, *map(Located, start.end)]
+    linker = linker_flags(link, link.inputs.search_dirs + link.context.toolchain.runtime_dirs, static=False)
+    reads = (*start.begin, *files_read(libraries), *start.end)
+    return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads))
 
 
-def read_image(image: memoryview, target: Target) -> Contents:
-    file = elf.ElfFile(image)
-    exported = [each for each in file.symbol_table() if each.section and each.binding != elf.STB_LOCAL]
-    kernels = {each.name: "" for each in exported if each.type != elf.STT_OBJECT}
-    variables = frozenset(each.name for each in exported if each.type != elf.STT_FUNC)
-    faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
-    return Contents(kernels, variables, faults=faults, marks_kernels=False)
-
-
-BACKEND = Backend((OPENMP,), link_image, read_image, lambda content: "")
+DEVICE = Cpu()

@@ -10,14 +10,14 @@ import os
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
-from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Located
-from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import archive, identify
-from pylinkwrap.formats.binary import decode, encode, read_file
-from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.cmdline.style import dialect_of
+from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.object_file import ELF
-from pylinkwrap.inputs.collect import readable_objects
-from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
+from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
+from pylinkwrap.jobs.job import Argument, Extracted, Located
+from pylinkwrap.record import Record
 from pylinkwrap.system.digests import file_identity, make_key
 
 _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuzzer"})
@@ -25,6 +25,14 @@ _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuz
 _OF_THE_COMPILER = frozenset(
     {"c", "m", "mvec", "gcc", "builtins", "omp", "omptarget", "pthread", "dl", "rt", "util", "ld"}
 )
+_OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
+
+
+class StartFiles(Record):
+    """They run the image's destructors when it is unloaded, rather than at exit when its code is gone."""
+
+    begin: tuple[str, ...] = ()
+    end: tuple[str, ...] = ()
 
 
 def _family(file: InputFile) -> str:
@@ -35,30 +43,31 @@ def _family(file: InputFile) -> str:
 
 def host_files(link: DeviceLink) -> list[InputFile]:
     """The host link's files, if they are for the device's kind of machine."""
-    machines = {each.machine for each in link.inputs.objects if each.machine} or {link.invocation.line.machine}
-    is_like_host = link.invocation.line.container == ELF and machines <= {link.plan.target.machine, ""}
-    return link.inputs.files if is_like_host else []
+    inputs = link.inputs
+    machines = {host.machine for host in inputs.objects if host.machine} or {inputs.line.machine}
+    return inputs.files if inputs.line.container == ELF and machines <= {link.target.machine, ""} else []
 
 
 def system_files(link: DeviceLink) -> list[InputFile]:
     """What clang would give a shared OpenMP library for this target."""
-    clang, cache, sysroot = link.toolchain.tool("clang"), link.workspace.cache, link.invocation.line.sysroot
-    sysroot = sysroot if host_files(link) else ""
-    question = [f"--target={link.plan.target.triple}", "-shared", "-lomp", "-lm"]
+    context, sysroot = link.context, link.inputs.line.sysroot if host_files(link) else ""
+    clang, question = context.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
     if sysroot.strip("/"):
         question.append(f"--sysroot={sysroot}")
     key = make_key("system libraries", [("clang", file_identity(clang)), *(("word", word) for word in question)])
-    answer = cache.recall(key)
-    if not answer or not all(map(os.path.exists, answer[0])):
-        from pylinkwrap.cmdline import cc
-
-        said = cc.read(clang, question)
-        objects = [each.name for each in said.requests if each.how == line.FILE and os.path.isabs(each.name)]
-        answer = (objects, [each.name for each in said.requests if each.how == line.LIBRARY], said.search_dirs)
-        cache.remember(key, answer)
-    objects, libraries, folders = answer
-    host = HostLine([], [], link.toolchain.runtime_dirs + folders, machine=link.plan.target.machine, sysroot=sysroot)
-    search = Search(host, LinkerHabits(is_lld=lambda: False))
+    objects, libraries, folders = context.cache.recall(key) or ([], [], [])
+    if not libraries or not all(map(os.path.exists, objects)):
+        said = dialect_of(line.CC).read(clang, question, context.children)
+        objects = [
+            request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)
+        ]
+        libraries, folders = (
+            [request.name for request in said.requests if request.how == line.LIBRARY],
+            said.search_dirs,
+        )
+        context.cache.remember(key, (objects, libraries, folders))
+    host = HostLine([], [], context.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
+    search = Search(host, SearchingLinker(Habits()))
     for name in objects:
         search.follow(Request(name, line.FILE))
     for name in libraries:
@@ -66,60 +75,41 @@ def system_files(link: DeviceLink) -> list[InputFile]:
     return search.files
 
 
-def start_files(files: list[InputFile]) -> tuple[list[str], list[str]]:
-    """They run the image's destructors when it is unloaded, rather than at exit when its code is gone."""
+def start_files(files: list[InputFile]) -> StartFiles:
     for file in files:
         folder, name = os.path.split(file.path)
         if file.kind == identify.OBJECT and name.startswith(("crtbegin", "clang_rt.crtbegin")):
             name = name if name.startswith("clang_rt") else "crtbeginS.o"
             begin, end = os.path.join(folder, name), os.path.join(folder, name.replace("begin", "end"))
             if os.path.exists(begin) and os.path.exists(end):
-                return [begin], [end]
-    return [], []
+                return StartFiles((begin,), (end,))
+    return StartFiles()
 
 
 def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile]:
-    fat_archives = {each.place.archive for each in link.inputs.objects}
+    fat_archives = {host.place.archive for host in link.inputs.objects}
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
         if file.kind == identify.ARCHIVE:
             is_usable = file.path not in fat_archives and _family(file) not in _SANITIZERS
         else:
-            is_usable = file.kind == identify.SHARED and not _offloads(file.path)
+            library = open_elf(file.path) if file.kind == identify.SHARED else None
+            is_usable = library is not None and not any(map(library.mentions, _OFFLOADING_SECTIONS))
         if is_usable:
             usable.setdefault(file.identity, file)
     return list(usable.values())
 
 
-def _offloads(path: str) -> bool:
-    """Also true for what we cannot read, which we then do not pass on."""
-    try:
-        library = ElfFile(read_file(path))
-    except FormatError:
-        return True
-    return any(map(library.mentions, (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")))
-
-
 def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFile]:
     """Leave out the program's libraries if no kernel calls one, so that editing them keeps the image cached."""
     own = [file for file in libraries if _family(file) not in _OF_THE_COMPILER]
-    if not own or link.invocation.options.device_linker:
+    if not own:
         return libraries
     symbols = [symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols()]
-    wanted = {encode(each.name) for each in symbols if not each.defined}
-    wanted -= {encode(each.name) for each in symbols if each.defined}
-    if any(_may_define(file, wanted) for file in own):
+    wanted = {symbol.name for symbol in symbols} - {symbol.name for symbol in symbols if symbol.defined}
+    if link.inputs.symbols.defined(wanted, own):
         return libraries
     return [file for file in libraries if _family(file) in _OF_THE_COMPILER]
-
-
-def _may_define(file: InputFile, names: set[bytes]) -> bool:
-    view = read_file(file.path)
-    if file.kind == identify.SHARED:
-        library = ElfFile(view)
-        return any(library.may_name(name) and library.defines(decode(name)) for name in names)
-    indexed = archive.indexed_symbols(view)
-    return indexed is None or not names.isdisjoint(indexed)
 
 
 def library_arguments(libraries: list[InputFile]) -> list[Argument]:
@@ -128,7 +118,8 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
     for file in libraries:
         folder, name = os.path.split(file.path)
         path = os.path.join(".", file.path) if file.path.startswith(("-", "@")) else file.path
-        if file.kind != identify.SHARED or ElfFile(read_file(file.path)).has_soname():
+        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        if library is None or library.has_soname():
             arguments.append(Located(path))
         elif file.searched:
             arguments += [Located("-L" + folder), "-l:" + name]
@@ -139,8 +130,8 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
 
 def host_only_members(link: DeviceLink) -> list[Extracted]:
     """The plain members of archives that also have fat ones."""
-    fat = {each.place for each in link.inputs.objects}
+    fat = {host.place for host in link.inputs.objects}
     archives = {place.archive for place in fat}
     mixed = [file for file in host_files(link) if file.path in archives]
-    places = [place for place, _ in readable_objects(mixed) if place not in fat]
+    places = [place for place, _ in link.inputs.symbols.objects(mixed) if place not in fat]
     return [Extracted(f"{link.name}-host{at}.o", place.extent, place.label) for at, place in enumerate(places)]

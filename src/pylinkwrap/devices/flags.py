@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import all_words
-from pylinkwrap.cmdline.response import GNU, ResponseFiles
-from pylinkwrap.devices.job import DeviceLink, Located
-from pylinkwrap.devices.target import arguments_for
-from pylinkwrap.errors import LinkError
-from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search, files_read
+from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
+from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.formats.response import GNU
+from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
+from pylinkwrap.jobs.job import Located
 from pylinkwrap.record import Record
 
 _LEVELS = {"": "1", "0": "0", "1": "1", "2": "2", "3": "3", "g": "1", "s": "2", "z": "2", "fast": "3"}
@@ -33,10 +33,10 @@ _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogp
 # Linker options that write other files, or read files that we cannot list.
 _SIDE_EFFECTS = ("-Map", "-print-", "save-temps", "-why-", "-reproduce", "-dependency-file", "remarks-file", "-trace",
                  "obj-path", "thinlto-cache", "thinlto-index", "-remap-inputs", "-verbose")  # fmt: skip
+_DEVICE_LINKER = SearchingLinker(Habits(passes_over_other_machines=False))
 
 
 class CompilerFlags(Record):
-    given: list[str]
     level: str  # empty if none was asked for
     debug: bool
     cuda_path: str
@@ -55,11 +55,10 @@ class LinkerFlags(Record):
 
 
 def compiler_flags(link: DeviceLink) -> CompilerFlags:
-    options = link.invocation.options
-    given = arguments_for(link.plan.target, options.device_compiler)
+    options = link.context.options
     level, debug, cuda_path, needs_clang = "", False, options.cuda_path, options.clang_backend
     for_lld, for_ptxas = [], list(options.ptxas_options)
-    pending = iter(given)
+    pending = iter(link.compiler_arguments)
     for flag in pending:
         name, equals, value = flag.partition("=")
         if flag.startswith("-O") and flag[2:] in _LEVELS:
@@ -72,28 +71,36 @@ def compiler_flags(link: DeviceLink) -> CompilerFlags:
             for_lld.append(_FOR_LLD.get(flag, "") or _FOR_LLD[name + equals].format(value))
         elif flag in _COMPILE_TIME or name + equals in _COMPILE_TIME:
             debug = flag != "-g0" if flag.startswith("-g") else debug
-            cuda_path = cuda_path or value * (name == "--cuda-path")
+            if name == "--cuda-path" and not cuda_path:
+                cuda_path = value
         else:
             needs_clang = True
-    return CompilerFlags(given, level, debug, cuda_path, for_lld, for_ptxas, needs_clang)
+    return CompilerFlags(level, debug, cuda_path, for_lld, for_ptxas, needs_clang)
+
+
+def device_search_dirs(link: DeviceLink) -> list[str]:
+    """Where clang looks for a GPU's libraries, then the host's own folders."""
+    roots = link.context.toolchain.device_dirs
+    per_target = [os.path.join(root, link.target.triple) for root in roots]
+    from_environment = filter(None, link.context.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    return list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
 
 
 def linker_flags(link: DeviceLink, search_dirs: list[str], *, static: bool) -> LinkerFlags:
     """The user's device linker arguments, with the files they make the linker read."""
-    options, target = link.invocation.options, link.plan.target
-    words = all_words(ResponseFiles().expand(arguments_for(target, options.device_linker), GNU))
+    options, target = link.context.options, link.target
+    words = all_words(ResponseFiles().expand(link.linker_arguments, GNU))
     words += [word for option in options.llvm_options for word in ("-mllvm", option)]
     line = ld.read("", words)
-    search = Search(line._replace(search_dirs=line.search_dirs + search_dirs), LinkerHabits())
+    search = Search(line._replace(search_dirs=line.search_dirs + search_dirs), _DEVICE_LINKER)
     for request in line.requests:
         search.follow(request._replace(static=static or request.static))
     for name in search.missing:
         if name.startswith("-l"):
-            way_out = "; this LLVM has no OpenMP device runtime for it, and -nogpulib links without one"
-            raise LinkError(
-                f"the device library {name} for {target} was not found in: {', '.join(search.dirs)}"
-                + way_out * (name == "-lompdevice")
-            )
+            message = f"the device library {name} for {target} was not found in: {', '.join(search.dirs)}"
+            if name == "-lompdevice":
+                message += "; this LLVM has no OpenMP device runtime for it, and -nogpulib links without one"
+            raise ToolchainError(message)
 
     arguments: list[str | Located] = []
     reads, plain, names = files_read(search.files), [], set()

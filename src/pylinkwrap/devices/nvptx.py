@@ -3,153 +3,216 @@
 from __future__ import annotations
 
 import os
-import re
 
-from pylinkwrap.devices.backends import Backend, Contents
-from pylinkwrap.devices.code import DeviceCode, needed_code, plain_code
-from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags, compiler_flags, linker_flags
-from pylinkwrap.devices.job import Argument, DeviceLink, Extracted, Located, Outcome, Output, run_job
-from pylinkwrap.devices.lld import device_search_dirs
-from pylinkwrap.devices.target import Target
-from pylinkwrap.errors import LinkError
-from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Extent, decode
+from pylinkwrap.devices.base import Device, DeviceLink
+from pylinkwrap.devices.code import DeviceCode, needed_code
+from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags, compiler_flags, device_search_dirs, linker_flags
+from pylinkwrap.devices.image import BITCODE, ELF, PTX, Contents, Image, form_of
+from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent, pattern
 from pylinkwrap.formats.bitcode import Bitcode
-from pylinkwrap.formats.entries import CUDA, OPENMP
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.formats.ptx import ptx_kernels, ptx_symbols
+from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
-from pylinkwrap.toolchain.cuda import find_cuda_tool
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
+from pylinkwrap.record import Record
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
 
 _KERNEL = 0x10  # in a symbol's `other`
-_BITCODE, _CUBIN, _PTX = ".bc", ".cubin", ".ptx"
+_EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
 _LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
 
 
-def link_image(link: DeviceLink) -> Outcome:
-    target = link.plan.target
-    if not target.processor:
-        raise LinkError(f"{link.plan.taken[0].label}: its code for {target.triple} names no processor such as sm_80")
-    compiler, linker = compiler_flags(link), linker_flags(link, device_search_dirs(link), static=True)
-    libraries, for_nvlink = _libraries(linker, target)
-    code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
-    bitcode, ptx, cubins = (
-        link.extracted([each for each in code if _form(each.content) == form], suffix=form)
-        for form in (_BITCODE, _PTX, _CUBIN)
-    )
-    lto_options, nvlink_options = _split_options(linker.options)
-    steps = []
-    if compiler.needs_clang:
-        return _through_clang(link, compiler, [*bitcode, *ptx, *cubins], linker.options + for_nvlink)
-    if bitcode:
-        steps.append(_run_lto(link, compiler, bitcode, cubins, lto_options))
-        if link.keeps_bitcode:
-            return steps[0]
-        ptx.append(Extracted(link.name + "-lto.ptx", steps[0].content, "(the code after LTO)"))
-    for each in ptx:
-        steps.append(_run_ptxas(link, compiler, each))
-        cubins.append(Extracted(each.name + _CUBIN, steps[-1].content, each.label))
-    arguments: list[Argument] = ["-arch", target.processor, *["-g"] * compiler.debug, *nvlink_options, *cubins]
-    job = link.job(_tool("nvlink", link, compiler), [*arguments, *map(Located, for_nvlink), "-o", Output()])
-    job = job._replace(reads=linker.reads, cacheable=linker.cacheable, response_option=("--options-file",))
-    return run_job(job, link.toolchain, link.workspace).after(*steps)
+class _Processor(Record):
+    major: int
+    minor: int
+    suffix: str  # "a" for this processor only, "f" for its family
 
 
-def _tool(name: str, link: DeviceLink, compiler: CompilerFlags) -> str:
-    return find_cuda_tool(name, link.toolchain, compiler.cuda_path)
+class Nvptx(Device):
+    title = "NVPTX"
+    programs = ("clang", *CUDA_TOOLS)
+    gpu_examples = "sm_80"
+    can_export_symbols = False
+
+    def canonical(self, target: Target) -> Target:
+        return target._replace(system="", triple=TRIPLE) if target.system in ("", "cuda") else target
+
+    def link(self, link: DeviceLink) -> Recipe:
+        if not link.target.processor:
+            label = link.plan.taken[0].label
+            raise InputError(f"{label}: its code for {link.target.triple} names no processor such as sm_80")
+        linker = linker_flags(link, device_search_dirs(link), static=True)
+        libraries, host_files = self._libraries(linker, link.target)
+        code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
+        return _Steps(link, linker, code, host_files).recipe()
+
+    def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
+        """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
+        code, others = [], []
+        for file in linker.libraries:
+            head = bytes(Extent.of_file(file.path).view()[:20])
+            if file_machine(file.path, file.kind, head) in ("", target.machine):
+                pieces = self.code_in(file.path, target)
+                code += [piece._replace(lazy=piece.lazy and not file.whole) for piece in pieces]
+            else:
+                others.append(file.path)
+        return code, others
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        if not is_elf(image):
+            text = Ptx(image)
+            variables = frozenset(symbol.name for symbol in text.symbols() if symbol.defined and not symbol.function)
+            return Contents(dict.fromkeys(text.kernels(), ""), variables)
+        defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
+        functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
+        return Contents(
+            kernels={symbol.name: "" for symbol in functions if symbol.other & _KERNEL},
+            variables=frozenset(
+                symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
+            ),
+            not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & _KERNEL),
+        )
+
+    def processor_of(self, code: Extent) -> str:
+        view, form = code.view(), form_of(code)
+        if form == BITCODE:
+            return min(Bitcode(view).attribute_values("target-cpu"), default="")
+        if form == ELF:
+            flags = elf.ElfFile(view).flags
+            return f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
+        return next((word for word in Ptx(view).target if word.startswith("sm_")), "")
+
+    def gpu_named(self, arch: str) -> Target | None:
+        return self.canonical(split_target(TRIPLE, arch)) if _parse_processor(arch) else None
+
+    def runs_on(self, image: Image, gpu: Target) -> bool:
+        built, asked = _parse_processor(image.target.processor), _parse_processor(gpu.processor)
+        if not built or not asked:
+            return super().runs_on(image, gpu)
+        if built.suffix == "a":
+            return (built.major, built.minor) == (asked.major, asked.minor)
+        if image.form != ELF and not built.suffix:  # the driver compiles it for any later GPU
+            return (built.major, built.minor) <= (asked.major, asked.minor)
+        return built.major == asked.major and built.minor <= asked.minor
+
+    def elf_extension(self, is_linked: bool) -> str:
+        return _EXTENSIONS[ELF]
 
 
-def _form(content: Extent) -> str:
-    head = bytes(content.view()[:4])
-    return _CUBIN if head == b"\x7fELF" else _BITCODE if identify.identify(head) == identify.OBJECT else _PTX
+def _parse_processor(name: str) -> _Processor | None:
+    found = pattern(r"sm_(\d+)(\d)([af]?)").fullmatch(name)
+    return _Processor(int(found[1]), int(found[2]), found[3]) if found else None
 
 
-def _libraries(linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
-    """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
-    code, others = [], []
-    for file in linker.libraries:
-        head = bytes(Extent.of_file(file.path).view()[:20])
-        if file_machine(file.path, file.kind, head) in ("", target.machine):
-            code += [each._replace(lazy=each.lazy and not file.whole) for each in plain_code(file.path, target)]
+class _Steps:
+    """The jobs of one image."""
+
+    def __init__(self, link: DeviceLink, linker: LinkerFlags, code: list[DeviceCode], host_files: list[str]) -> None:
+        self._link, self._linker, self._host_files = link, linker, host_files
+        self._compiler: CompilerFlags = compiler_flags(link)
+        self._bitcode, self._ptx, self._cubins = (
+            link.extracted([piece for piece in code if form_of(piece.content) == form], suffix=_EXTENSIONS[form])
+            for form in (BITCODE, PTX, ELF)
+        )
+        self._for_lto: list[str] = []
+        self._for_nvlink: list[str] = []
+        for previous, option in zip(["", *linker.options], linker.options, strict=False):
+            if option.startswith(_LTO_OPTIONS) or previous == "-mllvm":
+                self._for_lto.append(option)
+            elif "whole-archive" not in option:
+                self._for_nvlink.append(option)
+
+    def recipe(self) -> Recipe:
+        if self._compiler.needs_clang:
+            return (yield from just(self._clang_job()))
+        earlier: list[Outcome] = []
+        ptx = list(self._ptx)
+        if self._bitcode:
+            (optimised,) = yield [self._lto_job()]
+            if self._link.keeps_bitcode:
+                return optimised
+            earlier.append(optimised)
+            ptx.append(Extracted(self._link.name + "-lto.ptx", optimised.content, "(the code after LTO)"))
+        jobs = list(map(self._ptxas_job, ptx))
+        assembled = yield jobs
+        cubins = [
+            Extracted(job.output, outcome.content, source.label)
+            for source, job, outcome in zip(ptx, jobs, assembled, strict=True)
+        ]
+        (linked,) = yield [self._nvlink_job(self._cubins + cubins)]
+        return linked.after(earlier + assembled)
+
+    def _program(self, name: str) -> Program:
+        return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path))
+
+    def _ptx_version(self) -> int:
+        """The newest that any module asks for; 0 if none does."""
+        modules = (Bitcode(file.content.view()) for file in self._bitcode)
+        features = (
+            part
+            for module in modules
+            for value in module.attribute_values("target-features")
+            for part in value.split(",")
+        )
+        versions = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
+        return max((int(version) for version in versions if version.isdecimal()), default=0)
+
+    def _lto_job(self) -> Job:
+        """The cubins only tell LTO which symbols have to stay."""
+        link, compiler = self._link, self._compiler
+        emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
+        arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
+        if version := self._ptx_version():
+            arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
+        for option in compiler.for_lld + self._for_lto:
+            if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
+                arguments.append("-" + option if option.startswith("-plugin-opt") else option)
+        arguments += [*self._bitcode, *self._cubins, "-o", Output()]
+        return link.job(link.context.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
+
+    def _ptxas_job(self, ptx: Extracted) -> Job:
+        compiler = self._compiler
+        arguments: list[Argument] = ["-m64", "-c", "-arch", self._link.target.processor]
+        if "debug" in Ptx(ptx.content.view()).target:
+            arguments.append("-g")  # ptxas refuses to optimise such code
         else:
-            others.append(file.path)
-    return code, others
+            arguments.append(f"-O{compiler.level or 3}")
+            if compiler.debug:
+                arguments.append("-lineinfo")
+        job = self._link.job(self._program("ptxas"), [*arguments, *compiler.for_ptxas, ptx, "-o", Output()])
+        return job._replace(output=ptx.name + _EXTENSIONS[ELF])
+
+    def _nvlink_job(self, cubins: list[Extracted]) -> Job:
+        arguments: list[Argument] = ["-arch", self._link.target.processor]
+        if self._compiler.debug:
+            arguments.append("-g")
+        arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
+        job = self._link.job(self._program("nvlink"), arguments)
+        return job._replace(
+            reads=self._linker.reads, cacheable=self._linker.cacheable, response_option=("--options-file",)
+        )
+
+    def _clang_job(self) -> Job:
+        link = self._link
+        cuda = os.path.dirname(os.path.dirname(os.path.realpath(self._program("nvlink").path)))
+        arguments: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
+        arguments += [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
+        arguments += ["-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument"]
+        if version := self._ptx_version():
+            arguments.append(f"--cuda-feature=+ptx{version}")
+        for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
+            arguments += [file._replace(name=file.name + extension) for file in files]
+        for option in self._linker.options + self._host_files:
+            arguments += ["-Xlinker", option]
+        job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
+        return job._replace(cacheable=False)
 
 
-def _split_options(options: list[str]) -> tuple[list[str], list[str]]:
-    for_lto: list[str] = []
-    for_nvlink: list[str] = []
-    for previous, option in zip(["", *options], options, strict=False):
-        if "whole-archive" not in option:
-            (for_lto if option.startswith(_LTO_OPTIONS) or previous == "-mllvm" else for_nvlink).append(option)
-    return for_lto, for_nvlink
-
-
-def _ptx_version(bitcode: list[Extracted]) -> int:
-    features = ",".join(
-        value for each in bitcode for value in Bitcode(each.content.view()).attribute_values("target-features")
-    )
-    return max(map(int, re.findall(r"\+ptx(\d+)", features)), default=0)
-
-
-def _run_lto(
-    link: DeviceLink, compiler: CompilerFlags, bitcode: list[Extracted], cubins: list[Extracted], options: list[str]
-) -> Outcome:
-    """The cubins only tell LTO which symbols have to stay."""
-    version = _ptx_version(bitcode)
-    emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
-    arguments: list[Argument] = ["-arch", link.plan.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
-    arguments += [f"--plugin-opt=-mattr=+ptx{version}"] * bool(version)
-    for option in compiler.for_lld + options:
-        if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
-            arguments.append("-" + option if option.startswith("-plugin-opt") else option)
-    job = link.job(link.toolchain.tool("nvptx_lto"), [*arguments, *bitcode, *cubins, "-o", Output()], "-lto.ptx")
-    return run_job(job, link.toolchain, link.workspace)
-
-
-def _run_ptxas(link: DeviceLink, compiler: CompilerFlags, ptx: Extracted) -> Outcome:
-    head = bytes(ptx.content.view()[:4096]) if ptx.content.size else b""  # a dry run has none
-    if re.search(rb"^\.target.*\bdebug\b", head, re.MULTILINE):
-        level = ["-g"]  # ptxas refuses to optimise such code
-    else:
-        level = [f"-O{compiler.level or 3}", *["-lineinfo"] * compiler.debug]
-    arguments: list[Argument] = ["-m64", "-c", "-arch", link.plan.target.processor, *level, *compiler.for_ptxas]
-    job = link.job(_tool("ptxas", link, compiler), [*arguments, ptx, "-o", Output()])
-    return run_job(job._replace(output=ptx.name + _CUBIN), link.toolchain, link.workspace)
-
-
-def _through_clang(link: DeviceLink, compiler: CompilerFlags, code: list[Extracted], options: list[str]) -> Outcome:
-    cuda = os.path.dirname(os.path.dirname(os.path.realpath(_tool("nvlink", link, compiler))))
-    head = ["--no-default-config", f"--target={link.plan.target.triple}", f"-march={link.plan.target.processor}"]
-    head += [f"--cuda-path={cuda}", "-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument", "-flto"]
-    if version := _ptx_version([each for each in code if each.name.endswith(_BITCODE)]):
-        head.append(f"--cuda-feature=+ptx{version}")
-    inputs = [each._replace(name=each.name + (".s" if each.name.endswith(_PTX) else ".o")) for each in code]
-    passed = [word for option in options for word in ("-Xlinker", option)]
-    job = link.job(link.toolchain.tool("clang"), [*head, *inputs, *passed, *compiler.given, "-o", Output()])
-    return run_job(job._replace(cacheable=False), link.toolchain, link.workspace)
-
-
-def read_image(image: memoryview, target: Target) -> Contents:
-    if not is_elf(image):
-        variables = frozenset(each.name for each in ptx_symbols(image) if each.defined and not each.function)
-        return Contents(dict.fromkeys(ptx_kernels(image), ""), variables)
-    defined = [each for each in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if each.section]
-    kernels = {each.name: "" for each in defined if each.type == elf.STT_FUNC and each.other & _KERNEL}
-    functions = frozenset(each.name for each in defined if each.type == elf.STT_FUNC)
-    variables = frozenset(each.name for each in defined if each.type not in (elf.STT_FUNC, elf.STT_SECTION))
-    return Contents(kernels, variables, functions - kernels.keys())
-
-
-def processor_of(content: Extent) -> str:
-    view, form = content.view(), _form(content)
-    if form == _BITCODE:
-        return min(Bitcode(view).attribute_values("target-cpu"), default="")
-    if form == _CUBIN:
-        flags = elf.ElfFile(view).flags
-        return f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
-    found = re.search(rb"\.target\s+(sm_\w+)", view)
-    return decode(found[1]) if found else ""
-
-
-BACKEND = Backend((OPENMP, CUDA), link_image, read_image, processor_of)
+DEVICE = Nvptx()

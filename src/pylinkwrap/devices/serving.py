@@ -1,51 +1,32 @@
-"""Whether images can run on a given GPU. This is wider than which code may be linked together."""
+"""Whether images can run on a given GPU."""
 
 from __future__ import annotations
 
 import itertools
-import re
 
-from pylinkwrap.devices.images import Image
-from pylinkwrap.devices.target import Target, parse_target
-from pylinkwrap.errors import LinkError
-from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.devices.image import Image
+from pylinkwrap.devices.table import DEVICES, device_for, device_named
+from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import UsageError
 
-_GENERIC_FAMILIES = {
-    "gfx9-generic": "gfx90[02469c]",
-    "gfx9-4-generic": "gfx9(4[0-2]|50)",
-    "gfx10-1-generic": "gfx101.",
-    "gfx10-3-generic": "gfx103.",
-    "gfx11-generic": "gfx11[05].",
-    "gfx12-generic": "gfx120.",
-}
-_SM = re.compile(r"sm_(\d+)(\d)([af]?)")
+_MOST_OPEN_FEATURES = 8
 
 
 def parse_gpu(arch: str) -> Target:
-    if not arch.startswith("gfx") and not _SM.fullmatch(arch):
-        raise LinkError(f"--arch={arch}: name a GPU such as gfx90a, gfx90a:xnack+ or sm_80", 2)
-    return parse_target("amdgcn" if arch.startswith("gfx") else "nvptx64", arch)
+    devices = list(map(device_named, DEVICES))
+    for device in devices:
+        if gpu := device.gpu_named(arch):
+            return gpu
+    examples = " or ".join(device.gpu_examples for device in devices if device.gpu_examples)
+    raise UsageError(f"--arch={arch}: name a GPU such as {examples}", 2)
 
 
 def is_served(gpu: Target, images: list[Image]) -> bool:
     """A feature that the question leaves open must be served both ways."""
-    own = [image for image in images if image.target.machine == gpu.machine and _runs_on(image, gpu)]
-    open_features = {each[:-1] for image in own for each in image.target.features} - {
-        each[:-1] for each in gpu.features
-    }
-    modes = itertools.product(*((name + "+", name + "-") for name in sorted(open_features)[:8]))
-    return all(any(set(image.target.features) <= {*gpu.features, *mode} for image in own) for mode in modes)
-
-
-def _runs_on(image: Image, gpu: Target) -> bool:
-    processor = image.target.processor
-    built, asked = _SM.fullmatch(processor), _SM.fullmatch(gpu.processor)
-    if not (built and asked):
-        return processor in ("", gpu.processor) or bool(
-            re.fullmatch(_GENERIC_FAMILIES.get(processor, "-"), gpu.processor)
-        )
-    old, new = (int(built[1]), int(built[2])), (int(asked[1]), int(asked[2]))
-    if built[3] == "a":
-        return old == new
-    is_ptx = not is_elf(image.content.view())  # the driver compiles it for any later GPU
-    return old <= new and (old[0] == new[0] or (is_ptx and not built[3]))
+    fitting = [
+        image.target for image in images if image.target.machine == gpu.machine and device_for(gpu).runs_on(image, gpu)
+    ]
+    named = {feature[:-1] for target in fitting for feature in target.features}
+    left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
+    modes = itertools.product(*((name + "+", name + "-") for name in left_open))
+    return all(any(set(target.features) <= {*gpu.features, *mode} for target in fitting) for mode in modes)

@@ -71,7 +71,7 @@ def read_members(view: memoryview) -> Iterator[Member]:
 
 def indexed_symbols(view: memoryview) -> list[bytes] | None:
     """The names in a GNU index (big-endian u32 count, as many offsets, the names); None if there is none."""
-    if len(view) < 8 + _HEADER.size:
+    if bytes(view[:2]) != b"!<" or len(view) < 8 + _HEADER.size:
         return None
     name, digits, _ = _HEADER.unpack_from(view, 8)
     if name.rstrip() != b"/" or not digits.strip().isdigit():

@@ -11,8 +11,9 @@ from pylinkwrap.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+    from re import Pattern
     from struct import Struct
-    from typing import Any
+    from typing import Any, AnyStr
 
 CHUNK = 1 << 20
 SMALL = 1 << 16  # up to this size, copying beats mapping
@@ -72,6 +73,13 @@ def c_string(view: memoryview, offset: int) -> str:
             break
         window *= 8
     raise FormatError(f"the string at offset {offset} has no end")
+
+
+def pattern(expression: AnyStr) -> Pattern[AnyStr]:
+    """A regular expression, compiled when first used. Importing `re` would add a tenth to a small link."""
+    import re
+
+    return re.compile(expression)
 
 
 def align(offset: int, alignment: int) -> int:

@@ -39,6 +39,7 @@ _WEAK_LINKAGES = (1, 4, 7, 8, 10, 11, 16, 17, 18, 19)
 _AVAILABLE_EXTERNALLY = 12
 _KERNEL_CONVENTIONS = (71, 91)  # ptx_kernel, amdgpu_kernel
 _PAIR = Struct("<II")
+_CONVENTION, _INITIALIZER, _IS_DECLARATION, _LINKAGE, _SECTION = 3, 4, 4, 5, 7  # places in a global's record
 _NOTHING = Row(0, [], b"")
 
 
@@ -57,8 +58,8 @@ class _Module(Record):
     def variables(self) -> Iterator[tuple[str, int]]:
         """(section, initializer) of the variables that have both."""
         for row in self.globals:
-            if row.code == _VARIABLE and len(row.values) > 7 and 0 < row.values[7] <= len(self.sections):
-                yield self.sections[row.values[7] - 1], row.values[4] - 1
+            if row.code == _VARIABLE and len(row.values) > _SECTION and 0 < row.values[_SECTION] <= len(self.sections):
+                yield self.sections[row.values[_SECTION] - 1], row.values[_INITIALIZER] - 1
 
 
 def _read_module(block: Block) -> _Module:
@@ -71,7 +72,7 @@ def _read_module(block: Block) -> _Module:
         elif item.code == _SECTION_NAME:
             module.sections.append(decode(item.text()))
         elif item.code in (_VARIABLE, _FUNCTION, _ALIAS, _IFUNC):
-            if len(item.values) < 6:
+            if len(item.values) <= _LINKAGE:
                 raise FormatError("a global in the bitcode is cut short")
             module.globals.append(item)
     return module._replace(triple=triple)
@@ -106,7 +107,7 @@ class _Values:
             number = cast.values[2]
         if number >= self._global_count or self._rows[number].code != _VARIABLE:
             return None
-        data = self.data(self._rows[number].values[4] - 1)
+        data = self.data(self._rows[number].values[_INITIALIZER] - 1)
         return None if data is None else decode(data.partition(b"\0")[0])
 
 
@@ -183,36 +184,43 @@ class Bitcode(ObjectFile):
         for section, initializer, values in self._variables():
             section = section.partition("$")[0]
             fields = values.constant(initializer).values
-            if section not in entries.SECTIONS or len(fields) not in (5, 9):
+            if not entries.is_entry_section(section) or len(fields) not in (5, 9):
                 continue
-            legacy = len(fields) == 5
-            name_at, size_at = (1, 2) if legacy else (5, 6)
-            name = values.pointed_string(fields[name_at])
+            if len(fields) == 9:
+                _, _, kind, flags, _, pointer, size, _, _ = fields
+            else:
+                kind, (_, pointer, size, flags, _) = -1, fields
+            name, layout = values.pointed_string(pointer), entries.layout_of(section, is_wide=len(fields) == 9)
             if name is not None:
-                kind = entries.kind_of(section, values.integer(fields[2]))
-                size, flags = values.integer(fields[size_at]), values.integer(fields[3])
-                found.append(Entry(name, kind, size, flags, section, legacy))
+                numbers = values.integer(kind), values.integer(size), values.integer(flags)
+                found.append(Entry(name, *numbers, section, layout))
         return found
 
     def _name(self, row: Row) -> str:
-        return decode(self._strings[row.values[0] : row.values[0] + row.values[1]]).removeprefix("\1")
+        offset, size, *_ = row.values
+        return decode(self._strings[offset : offset + size]).removeprefix("\1")
 
     def symbols(self) -> list[Symbol]:
         found = []
         for row in (row for module in self._modules for row in module.globals):
-            linkage, name = row.values[5], self._name(row)
+            linkage, name = row.values[_LINKAGE], self._name(row)
             if linkage not in _LOCAL_LINKAGES:
-                declared = {_VARIABLE: not row.values[4], _FUNCTION: bool(row.values[4])}.get(row.code, False)
+                declared = {_VARIABLE: not row.values[_INITIALIZER], _FUNCTION: bool(row.values[_IS_DECLARATION])}.get(
+                    row.code, False
+                )
                 defined = not declared and linkage != _AVAILABLE_EXTERNALLY
                 found.append(Symbol(name, defined, linkage in _WEAK_LINKAGES, row.code != _VARIABLE))
         return found
 
     def kernels(self) -> list[str]:
         rows = (row for module in self._modules for row in module.globals if row.code == _FUNCTION)
-        return [self._name(row) for row in rows if row.values[3] in _KERNEL_CONVENTIONS and not row.values[4]]
+        return [
+            self._name(row)
+            for row in rows
+            if row.values[_CONVENTION] in _KERNEL_CONVENTIONS and not row.values[_IS_DECLARATION]
+        ]
 
     def attribute_values(self, key: str) -> set[str]:
-        """Every value that a string attribute such as `target-cpu` has in the module."""
         marker = b"\4" + key.encode() + b"\0"
         groups = (row.text(2) for module in self._modules for row in module.rows(_ATTRIBUTES))
         return {decode(group.partition(marker)[2].partition(b"\0")[0]) for group in groups if marker in group}

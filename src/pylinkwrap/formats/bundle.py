@@ -17,7 +17,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, padding, total_size, unpack
-from pylinkwrap.formats.entries import HIP
+from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
@@ -30,13 +30,9 @@ _COMPRESSED = Struct("<4sHH")
 _SIZES = {1: Struct("<I8x"), 2: Struct("<II8x"), 3: Struct("<QQ8x")}
 
 
-def bundle_id(arch: str) -> str:
-    return f"hip-amdgcn-amd-amdhsa--{arch}"
-
-
 def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
-    """A bundle of (processor, image) pairs."""
-    entries = [(encode(HOST_ID), Extent.of_bytes(b""))] + [(encode(bundle_id(a)), image) for a, image in images]
+    """A bundle of (id, image) pairs."""
+    entries = [(encode(HOST_ID), Extent.of_bytes(b""))] + [(encode(name), image) for name, image in images]
     head = _HEADER.pack(MAGIC, len(entries))
     start = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in entries)
     parts: list[Extent] = []
@@ -74,14 +70,12 @@ def _read_bundle(view: memoryview) -> tuple[list[offload.OffloadImage], int]:
         if kind != "host":
             arch = "-".join(words[3:] if "".join(words[3:4]).startswith("gfx") else words[4:])
             content = cut(view, offset, size, "a bundled image")
-            images.append(offload.OffloadImage(HIP, offload.OBJECT, "-".join(words[:3]), arch, offset, content))
+            images.append(offload.OffloadImage(0, offload.OBJECT, "-".join(words[:3]), arch, offset, content))
             end = max(end, offset + size)
     return images, max(at, end)
 
 
 def _decompress(view: memoryview) -> tuple[bytes, int]:
-    from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
-
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
     if version not in _SIZES or method > 1:
         raise FormatError(f"compressed bundle version {version} with method {method} is not known")

@@ -100,11 +100,14 @@ class CoffFile(ObjectFile):
         return [section.name for section in self.sections]
 
     def embedded(self, section: str) -> list[Embedded]:
-        return [Embedded(each.offset, self.content(each)) for each in self.sections if each.name == section]
+        return [Embedded(found.offset, self.content(found)) for found in self.sections if found.name == section]
 
     def linker_requests(self) -> bytes:
-        rows = (row for row in SECTION.iter_unpack(self._headers) if row[0] == b".drectve")
-        return b" ".join(cut(self.view, row[4], row[3], "section .drectve") for row in rows)
+        return b" ".join(
+            cut(self.view, offset, size, "section .drectve")
+            for name, _, _, size, offset, *_ in SECTION.iter_unpack(self._headers)
+            if name == b".drectve"
+        )
 
     def symbols(self) -> list[Symbol]:
         found, skip = [], 0
@@ -124,15 +127,15 @@ class CoffFile(ObjectFile):
         found = []
         for section in self.sections:
             name, _, order = section.name.partition("$")
-            if name in entries.SECTIONS and section.size and order not in ("OA", "OZ"):
+            if entries.is_entry_section(name) and section.size and order not in ("OA", "OZ"):
                 found += self._entries_in(name, section)
         return found
 
     def _entries_in(self, name: str, section: Section) -> list[Entry]:
         start, count = section.relocation_offset, section.relocation_count
         if section.flags & MANY_RELOCATIONS:
-            count = unpack(RELOCATION, self.view, start, "the relocation count")[0] - 1
-            start += RELOCATION.size
+            count_with_itself, _, _ = unpack(RELOCATION, self.view, start, "the relocation count")
+            start, count = start + RELOCATION.size, count_with_itself - 1
         rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
         pointers = {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
         content = self.content(section)
@@ -146,7 +149,7 @@ class CoffFile(ObjectFile):
                 return None
             if not 0 < home <= len(self.sections):
                 raise FormatError(f"there is no section {home}")
-            addend = _POINTER.unpack_from(content, offset)[0]
+            (addend,) = _POINTER.unpack_from(content, offset)
             return c_string(self.content(self.sections[home - 1]), value + addend)
 
         return entries.read_entries(name, content, name_at)

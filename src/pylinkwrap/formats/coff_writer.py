@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import coff
 from pylinkwrap.formats.binary import Extent, encode, padding, total_size
 from pylinkwrap.formats.data_object import LOCAL, DataSection, external_symbols
@@ -18,7 +18,7 @@ _MAX_SIZE = 2**32 - 2**24
 def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     machine, pointer_relocation = MACHINES[machine_name]
     if sum(section.size for section in sections) > _MAX_SIZE:
-        raise LinkError("the device images exceed the 4 GiB that a COFF object can hold")
+        raise Unsupported("the device images exceed the 4 GiB that a COFF object can hold")
     strings = bytearray()
 
     def string(text: str) -> int:
@@ -26,11 +26,11 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         strings.extend(encode(text) + b"\0")
         return offset
 
-    names = [encode(each.name) if len(each.name) <= 8 else b"/%d" % string(each.name) for each in sections]
+    names = [encode(section.name) if len(section.name) <= 8 else b"/%d" % string(section.name) for section in sections]
     places = [(label.name, label.offset, home, coff.STATIC if label.scope == LOCAL else coff.EXTERNAL)
               for home, section in enumerate(sections, 1) for label in section.labels]  # fmt: skip
     places += [(name, 0, 0, coff.EXTERNAL) for name in external_symbols(sections)]
-    numbers = {place[0]: number for number, place in enumerate(places)}
+    numbers = {name: number for number, (name, *_) in enumerate(places)}
     symbols = b"".join(coff.SYMBOL.pack((string(name) << 32).to_bytes(8, "little"), value, home, 0, storage, 0)
                        for name, value, home, storage in places)  # fmt: skip
 
@@ -41,7 +41,7 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         parts.append(padding(start + total_size(parts), 16))
         offset = start + total_size(parts)
         rows = [coff.RELOCATION.pack(at, numbers[symbol], pointer_relocation) for at, symbol, _ in section.pointers]
-        flags = _READABLE_DATA | _WRITABLE * section.writable | section.alignment.bit_length() << 20
+        flags = _READABLE_DATA | (_WRITABLE if section.writable else 0) | section.alignment.bit_length() << 20
         if len(rows) >= 0xFFFF:
             rows.insert(0, coff.RELOCATION.pack(len(rows) + 1, 0, 0))
             flags |= coff.MANY_RELOCATIONS

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
-
-import lz4.block
-import zstandard
-
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import CHUNK, MAX_DECOMPRESSED
 
@@ -15,6 +10,11 @@ _LZ4_BEST_RATIO = 255
 
 
 def decompress(method: str, data: memoryview, size: int) -> bytes:
+    import zlib  # late, because a link only ever writes containers
+
+    import lz4.block
+    import zstandard
+
     if size > MAX_DECOMPRESSED:
         raise FormatError(f"compressed device code claims {size} bytes; the limit is {MAX_DECOMPRESSED}")
     try:

@@ -7,6 +7,7 @@ and not defined is external.
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Extent, total_size
+from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.record import Record
 
 LOCAL, HIDDEN, EXPORTED = "local", "hidden", "exported"
@@ -49,6 +50,19 @@ class DataSection:
 
     def add_words(self, *values: int) -> None:
         self.add(b"".join(value.to_bytes(8, "little") for value in values))
+
+
+class DataObject:
+    def __init__(self, container: str) -> None:
+        self.container = container
+        self.sections: dict[str, DataSection] = {}
+        self.variables = self.section(".data", writable=True)
+        self.constants = self.section(".rdata" if container == COFF else ".rodata")
+
+    def section(self, name: str, alignment: int = 8, *, writable: bool = False) -> DataSection:
+        if name not in self.sections:
+            self.sections[name] = DataSection(name, alignment, writable=writable)
+        return self.sections[name]
 
 
 def external_symbols(sections: list[DataSection]) -> list[str]:

@@ -15,8 +15,8 @@ from __future__ import annotations
 from struct import Struct, error
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import entries
-from pylinkwrap.formats.binary import align, c_string, cut, table_string, unpack
+from pylinkwrap.formats import entries, gnu_hash
+from pylinkwrap.formats.binary import align, c_string, cut, encode, table_string, unpack
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
@@ -37,7 +37,7 @@ _DYNAMIC = Struct("<qQ")
 ET_REL = 1
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 4, 7, 8, 11
 _SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
-_SHT_DYNAMIC, _DT_SONAME = 6, 14
+_SHT_DYNAMIC, _SHT_GNU_HASH, _DT_SONAME = 6, 0x6FFFFFF6, 14
 SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
@@ -62,8 +62,9 @@ def peek_section_names(view: memoryview) -> bytes | None:
     return bytes(view[offset : offset + size]) if magic == b"\x7fELF\2\1" and names != _SHN_XINDEX else None
 
 
-class UnsupportedElf(FormatError):
-    """A 32-bit or big-endian file."""
+def is_unsupported_elf(view: memoryview) -> bool:
+    """Whether it is a 32-bit or big-endian file."""
+    return bytes(view[:4]) == b"\x7fELF" and len(view) >= HEADER.size and bytes(view[4:6]) != b"\2\1"
 
 
 class Section(Record):
@@ -90,23 +91,22 @@ class ElfSymbol(Record):
 
 class ElfFile(ObjectFile):
     def __init__(self, view: memoryview) -> None:
-        fields = unpack(HEADER, view, 0, "the ELF header")
-        if fields[0][:6] != b"\x7fELF\2\1":
-            raise UnsupportedElf("only 64-bit little-endian ELF is supported")
+        ident, kind, _, _, _, _, table, flags, _, _, _, _, count, names = unpack(HEADER, view, 0, "the ELF header")
+        if not ident.startswith(b"\x7fELF\2\1"):
+            raise FormatError("only 64-bit little-endian ELF is supported")
         self.view = view
-        self.type: int = fields[1]
-        self.flags: int = fields[7]
-        self.table_offset: int = fields[6]
+        self.type: int = kind
+        self.flags: int = flags
+        self.table_offset: int = table
         self._sections: list[Section] | None = None
         self._headers, self._names = view[:0], b"\0"
         if self.table_offset:
-            count, names = fields[12], fields[13]
             if count == 0 or names == _SHN_XINDEX:
-                first = unpack(SECTION, view, self.table_offset, "the section table")
-                count, names = count or first[5], first[6] if names == _SHN_XINDEX else names
+                *_, size, link, _, _, _ = unpack(SECTION, view, self.table_offset, "the section table")
+                count, names = count or size, link if names == _SHN_XINDEX else names
             self._headers = cut(view, self.table_offset, count * SECTION.size, "the section table")
-            header = unpack(SECTION, self._headers, names * SECTION.size, "the section table")
-            self._names = bytes(cut(view, header[4], header[5], "the table of section names"))
+            offset, size = unpack(_PEEK_SECTION, self._headers, names * SECTION.size, "the section table")
+            self._names = bytes(cut(view, offset, size, "the table of section names"))
 
     @property
     def container(self) -> str:
@@ -148,12 +148,12 @@ class ElfFile(ObjectFile):
         return [section.name for section in self.sections]
 
     def embedded(self, section: str) -> list[Embedded]:
-        return [Embedded(each.offset, self.content(each)) for each in self.sections if each.name == section]
+        return [Embedded(found.offset, self.content(found)) for found in self.sections if found.name == section]
 
     def linker_requests(self) -> bytes:
         if b".deplibs" not in self._names:
             return b""
-        return b"".join(self.content(each) for each in self.sections if each.type == _SHT_DEPENDENT_LIBRARIES)
+        return b"".join(self.content(section) for section in self.sections if section.type == _SHT_DEPENDENT_LIBRARIES)
 
     def _symbol_section(self, kind: int | None) -> Section | None:
         kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
@@ -187,14 +187,29 @@ class ElfFile(ObjectFile):
         if not hasattr(self, "_far_sections"):
             table = self._symbol_section(_SHT_SYMTAB_SHNDX)
             self._far_sections = self.content(table) if table else self.view[:0]
-        return int(unpack(_WORD, self._far_sections, 4 * symbol, "the extended section index")[0])
+        (number,) = unpack(_WORD, self._far_sections, 4 * symbol, "the extended section index")
+        return int(number)
 
     def symbols(self) -> list[Symbol]:
         return [
-            Symbol(each.name, each.section != 0, each.binding == STB_WEAK, each.type == STT_FUNC)
-            for each in self.symbol_table()
-            if each.binding != STB_LOCAL
+            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type == STT_FUNC)
+            for symbol in self.symbol_table()
+            if symbol.binding != STB_LOCAL
         ]
+
+    def defined_among(self, names: set[str]) -> set[str]:
+        """A shared library is asked as the loader asks it, because listing all its symbols can take long."""
+        table, hashes = self._symbol_section(SHT_DYNSYM), self._symbol_section(_SHT_GNU_HASH)
+        if self.type == ET_REL or table is None or hashes is None:
+            return super().defined_among(names)
+        symbols, strings = self.content(table), self.content(self.section_at(table.link))
+        found = set()
+        for name in names:
+            for index in gnu_hash.candidates(self.content(hashes), encode(name)):
+                offset, _, _, section, _, _ = unpack(SYMBOL, symbols, index * SYMBOL.size, "the symbol table")
+                if section and c_string(strings, offset) == name:
+                    found.add(name)
+        return found
 
     def strong_imports(self) -> dict[int, str]:
         """The undefined dynamic symbols that are not weak, by index."""
@@ -203,19 +218,20 @@ class ElfFile(ObjectFile):
             return {}
         names = self._symbol_names(table)
         return {
-            index: table_string(names, row[0])
-            for index, row in enumerate(SYMBOL.iter_unpack(self._rows(table, SYMBOL)))
-            if row[3] == 0 and row[1] >> 4 == STB_GLOBAL
+            index: table_string(names, name)
+            for index, (name, info, _, section, _, _) in enumerate(SYMBOL.iter_unpack(self._rows(table, SYMBOL)))
+            if section == 0 and info >> 4 == STB_GLOBAL
         }
 
     def has_soname(self) -> bool:
-        tables = (each for each in self.sections if each.type == _SHT_DYNAMIC)
-        return any(tag == _DT_SONAME for each in tables for tag, _ in _DYNAMIC.iter_unpack(self._rows(each, _DYNAMIC)))
+        tables = (self._rows(section, _DYNAMIC) for section in self.sections if section.type == _SHT_DYNAMIC)
+        return any(tag == _DT_SONAME for table in tables for tag, _ in _DYNAMIC.iter_unpack(table))
 
-    def dynamically_relocated(self) -> set[int]:
-        """The dynamic symbols that the loader has to resolve."""
-        tables = [each for each in self.sections if each.type == SHT_RELA and each.flags & SHF_ALLOC]
-        return {row[2] for table in tables for row in RELA.iter_unpack(self._rows(table, RELA))}
+    def dynamic_relocations(self) -> Iterator[tuple[int, int, int, int]]:
+        """(address, type, symbol, addend) of what the loader has to fill in."""
+        for section in self.sections:
+            if section.type == SHT_RELA and section.flags & SHF_ALLOC:
+                yield from RELA.iter_unpack(self._rows(section, RELA))
 
     def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
         """(offset, type, symbol, addend) of each relocation that applies to `target`."""
@@ -225,7 +241,7 @@ class ElfFile(ObjectFile):
         if table is None:
             return iter(())
         if table.type == _SHT_CREL:
-            from pylinkwrap.formats.crel import read_crel
+            from pylinkwrap.formats.crel import read_crel  # few compilers write it
 
             return read_crel(self.content(table))
         return RELA.iter_unpack(self._rows(table, RELA))
@@ -233,7 +249,9 @@ class ElfFile(ObjectFile):
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
         for section in self.sections:
-            if section.size and (section.name in entries.SECTIONS or (sealed and entries.holds_entries(section.name))):
+            if section.size and (
+                entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
+            ):
                 found += self._entries_in(section)
         return found
 

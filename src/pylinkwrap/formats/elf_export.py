@@ -14,28 +14,27 @@ _VISIBILITY, _HIDDEN = 3, (1, 2)
 
 def unexported_symbols(file: elf.ElfFile) -> list[elf.ElfSymbol]:
     return [
-        each
-        for each in file.symbol_table()
-        if 0 < each.section < 0xFF00
-        and each.type in (elf.STT_FUNC, elf.STT_OBJECT)
-        and (each.binding == elf.STB_LOCAL or each.other & _VISIBILITY in _HIDDEN)
+        symbol
+        for symbol in file.symbol_table()
+        if 0 < symbol.section < 0xFF00
+        and symbol.type in (elf.STT_FUNC, elf.STT_OBJECT)
+        and (symbol.binding == elf.STB_LOCAL or symbol.other & _VISIBILITY in _HIDDEN)
     ]
 
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
-    rows = [
-        list(row) for row in elf.SYMBOL.iter_unpack(file.content(table)[: len(file.symbol_table()) * elf.SYMBOL.size])
-    ]
-    wanted = {each for each in unexported_symbols(file) if each.name in names}
-    for row, symbol in zip(list(rows), file.symbol_table(), strict=True):
+    symbols, wanted = file.symbol_table(), {symbol for symbol in unexported_symbols(file) if symbol.name in names}
+    stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
+    rows, twins = [], []
+    for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
         if symbol in wanted:
-            row[2] &= ~_VISIBILITY
+            other &= ~_VISIBILITY
             if symbol.binding == elf.STB_LOCAL:
-                rows.append([row[0], elf.STB_GLOBAL << 4 | symbol.type, *row[2:]])
-    result = bytearray(file.view).ljust(align(len(file.view), 8), b"\0")
-    header_at = file.table_offset + table.number * elf.SECTION.size
-    header = list(elf.SECTION.unpack_from(result, header_at))
-    header[4:6] = len(result), len(rows) * elf.SYMBOL.size
-    elf.SECTION.pack_into(result, header_at, *header)
-    return bytes(result) + b"".join(elf.SYMBOL.pack(*row) for row in rows)
+                twins.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
+        rows.append(elf.SYMBOL.pack(name, info, other, *place))
+    result, longer = bytearray(file.view).ljust(align(len(file.view), 8), b"\0"), b"".join(rows + twins)
+    header = file.table_offset + table.number * elf.SECTION.size
+    name, kind, flags, address, _, _, *rest = elf.SECTION.unpack_from(result, header)
+    elf.SECTION.pack_into(result, header, name, kind, flags, address, len(result), len(longer), *rest)
+    return bytes(result) + longer

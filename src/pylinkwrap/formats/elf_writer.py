@@ -37,7 +37,8 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     symbols = [bytes(elf.SYMBOL.size), elf.SYMBOL.pack(string("pylinkwrap"), _STT_FILE, 0, _SHN_ABS, 0, 0)]
     numbers = {}
     labels = [(label, home) for home, section in enumerate(sections, 1) for label in section.labels]
-    for label, home in sorted(labels, key=lambda pair: pair[0].scope != LOCAL):
+    local_labels = [(label, home) for label, home in labels if label.scope == LOCAL]
+    for label, home in local_labels + [(label, home) for label, home in labels if label.scope != LOCAL]:
         numbers[label.name] = len(symbols)
         info = (elf.STB_LOCAL if label.scope == LOCAL else elf.STB_GLOBAL) << 4 | elf.STT_OBJECT
         other = 0 if label.scope in (LOCAL, EXPORTED) else _STV_HIDDEN
@@ -62,10 +63,10 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         kind = _SHT_LLVM_OFFLOADING if section.name.startswith(".llvm.offloading") else elf.SHT_PROGBITS
         if section.name.endswith(".relocatable"):
             kind = elf.SHT_PROGBITS  # by its type, LLVM's wrapper would take the images for device input
-        flags = elf.SHF_ALLOC | elf.SHF_WRITE * section.writable
+        flags = elf.SHF_ALLOC | (elf.SHF_WRITE if section.writable else 0)
         emit(string(section.name), kind, section.parts, flags=flags, alignment=section.alignment)
     symbol_table = len(headers)
-    local_count = 2 + sum(label.scope == LOCAL for label, _ in labels)
+    local_count = 2 + len(local_labels)
     relocated = [(home, section) for home, section in enumerate(sections, 1) if section.pointers]
     string_table = symbol_table + len(relocated) + 3
     emit(string(".symtab"), elf.SHT_SYMTAB, [Extent.of_bytes(b"".join(symbols))], link=string_table,

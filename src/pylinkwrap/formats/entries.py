@@ -1,14 +1,15 @@
 """Host entries: one for each kernel and global that the host can name on the device.
 
-LLVM 20 and later, and rustc (56 bytes; section `llvm_offload_entries` from LLVM 21):
+LLVM 20 and later, and rustc (56 bytes):
 
     u64 0, u16 version, u16 kind, u32 flags, ptr address, ptr name, u64 size, u64 data, ptr aux
 
-LLVM 19, called legacy here (32 bytes; one section per kind):
+LLVM 19 (32 bytes):
 
     ptr address, ptr name, u64 size, i32 flags, i32 data
 
-Size 0 is a kernel. COFF adds `$OE` to the section's name.
+From LLVM 21 all are in the section `llvm_offload_entries`; before, each kind has `NAME_offloading_entries`.
+Size 0 is a kernel. COFF adds `$OE` to the section's name, and a relocatable link of ours a suffix.
 """
 
 from __future__ import annotations
@@ -22,64 +23,75 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-OPENMP, CUDA, HIP, SYCL = "openmp", "cuda", "hip", "sycl"
-KIND_NUMBERS = {OPENMP: 1, CUDA: 2, HIP: 4, SYCL: 8}
-KINDS = {1: OPENMP, 2: CUDA, 3: HIP, 4: HIP, 8: SYCL}  # LLVM 19 numbers HIP 3
+SHARED_SECTION = "llvm_offload_entries"
+_KIND_SECTION_ENDING = "_offloading_entries"
+_WIDE, _NARROW = Struct("<QHHI16xQ16x"), Struct("<16xQI4x")
+_WIDE_START = bytes(8) + b"\1\0"
 
-SECTION = "llvm_offload_entries"
-KIND_SECTIONS = {"omp_offloading_entries": OPENMP, "cuda_offloading_entries": CUDA, "hip_offloading_entries": HIP}
-SECTIONS = frozenset({SECTION, *KIND_SECTIONS})
 
-LAYOUT = Struct("<QHHIQQQQQ")
-LEGACY_LAYOUT = Struct("<QQQII")
-_OPENMP_REQUIRES = 16
-_GPU_EXTERN = 8
+class Layout(Record):
+    writers: str  # for messages
+    llvm: int  # the one version that writes it, or 0 if several do
+    size: int
+    address_offset: int  # the name's pointer follows it
+    has_shared_section: bool = False
+
+    @property
+    def has_kind(self) -> bool:
+        return self.address_offset > 0
+
+    def head(self, kind_number: int) -> bytes:
+        """What comes before the address."""
+        return (_WIDE_START + kind_number.to_bytes(2, "little") + bytes(4))[: self.address_offset]
+
+
+LLVM_19 = Layout("LLVM 19 or older", 19, 32, 0)
+LLVM_20 = Layout("LLVM 20", 20, 56, 16)
+CURRENT = Layout("LLVM 22 or 21", 0, 56, 16, has_shared_section=True)
 
 
 class Entry(Record):
     name: str
-    kind: str
+    kind_number: int  # 0 where only the section tells
     size: int
     flags: int
     section: str
-    legacy: bool
+    layout: Layout
 
     @property
     def is_kernel(self) -> bool:
         return self.size == 0
 
-    @property
-    def needs_device_symbol(self) -> bool:
-        return not self.flags & (_OPENMP_REQUIRES if self.kind == OPENMP else _GPU_EXTERN)
+
+def is_entry_section(name: str) -> bool:
+    return name == SHARED_SECTION or (name.endswith(_KIND_SECTION_ENDING) and name.isidentifier())
 
 
-def holds_entries(section: str) -> bool:
-    return section.startswith(tuple(SECTIONS))
+def is_sealed_section(name: str) -> bool:
+    """One that a relocatable link renamed, so that no other registration claims it."""
+    return (name.startswith(SHARED_SECTION + "_") or _KIND_SECTION_ENDING + "_" in name) and name.isidentifier()
 
 
-def kind_of(section: str, number: int) -> str:
-    """An entry's kind; a relocatable link adds a suffix to the section's name."""
-    for name, kind in KIND_SECTIONS.items():
-        if section.startswith(name):
-            return kind
-    return KINDS.get(number, f"kind {number}")
+def layout_of(section: str, is_wide: bool) -> Layout:
+    return CURRENT if section.startswith(SHARED_SECTION) else LLVM_20 if is_wide else LLVM_19
 
 
 def read_entries(section: str, data: memoryview, name_at: Callable[[int], str | None]) -> list[Entry]:
     """`name_at(offset)` follows the pointer at that offset of the section; None if it is null."""
-    legacy = not section.startswith(SECTION) and bytes(data[:10]) != bytes(8) + b"\1\0"
-    layout = LEGACY_LAYOUT if legacy else LAYOUT
+    first_two = bytes(data[:10]), bytes(data[_WIDE.size :][:10])  # a PE file's first is a marker of zeros
+    layout = layout_of(section, is_wide=_WIDE_START in first_two)
     if len(data) % layout.size:
         raise FormatError(f"{section} has {len(data)} bytes, not a multiple of the entry size {layout.size}")
     entries = []
-    for index, fields in enumerate(layout.iter_unpack(data)):
-        name = name_at(index * layout.size + (8 if legacy else 24))
+    for offset in range(0, len(data), layout.size):
+        name = name_at(offset + layout.address_offset + 8)
         if name is None:
             continue
-        if legacy:
-            entries.append(Entry(name, kind_of(section, 0), fields[2], fields[3], section, True))
-        elif fields[1] == 1:
-            entries.append(Entry(name, kind_of(section, fields[2]), fields[6], fields[3], section, False))
+        if layout is LLVM_19:
+            version, kind_number, (size, flags) = 1, 0, _NARROW.unpack_from(data, offset)
         else:
-            raise FormatError(f"the entry for {name} has version {fields[1]}; only version 1 is known")
+            _, version, kind_number, flags, size = _WIDE.unpack_from(data, offset)
+        if version != 1:
+            raise FormatError(f"the entry for {name} has version {version}; only version 1 is known")
+        entries.append(Entry._make((name, kind_number, size, flags, section, layout)))
     return entries

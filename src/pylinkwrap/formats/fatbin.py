@@ -14,7 +14,8 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import cut, unpack
-from pylinkwrap.formats.entries import CUDA
+from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
+from pylinkwrap.formats.ptx import TRIPLE
 
 MAGIC = b"\x50\xed\x55\xba"
 _HEADER = Struct("<4sHHQ")
@@ -47,9 +48,7 @@ def _read_entries(view: memoryview) -> list[offload.OffloadImage]:
         if kind not in _IMAGE_KINDS:
             continue
         if flags & (_LZ4 | _ZSTD):
-            from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
-
             content = memoryview(decompress(LZ4 if flags & _LZ4 else ZSTD, content[:packed], plain))
         arch = f"sm_{number}" + ("a" if flags & _SPECIFIC else "f" if flags & _FAMILY else "")
-        images.append(offload.OffloadImage(CUDA, _IMAGE_KINDS[kind], "nvptx64-nvidia-cuda", arch, 0, content))
+        images.append(offload.OffloadImage(0, _IMAGE_KINDS[kind], TRIPLE, arch, 0, content))
     return images

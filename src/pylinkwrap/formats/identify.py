@@ -11,13 +11,12 @@ u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
 from __future__ import annotations
 
 from pylinkwrap.formats.elf import ElfFile
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.tables import load
 
 OBJECT, ARCHIVE, SHARED, OFFLOAD_BINARY, OTHER = "object", "archive", "shared", "offload binary", "other"
 HEAD_SIZE = 64
+_PTX_HEAD_SIZE = 4096
 
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _COFF = (b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff\2\0")
@@ -43,16 +42,28 @@ def is_bitcode(view: memoryview) -> bool:
     return bytes(view[:4]) in _BITCODE
 
 
+def is_linked_elf(view: memoryview) -> bool:
+    return is_elf(view) and bytes(view[16:18]) in (b"\2\0", b"\3\0")
+
+
 def open_object(view: memoryview) -> ObjectFile | None:
     """The reader for these bytes, or None if they are no object. Most links need only ELF's."""
     if is_elf(view):
         return ElfFile(view)
     if is_bitcode(view):
-        from pylinkwrap.formats.bitcode import Bitcode
-
-        return Bitcode(view)
+        return _reader("pylinkwrap.formats.bitcode", "Bitcode", view)
     if bytes(view[:6]).startswith(_COFF):
-        from pylinkwrap.formats.coff import CoffFile
-
-        return CoffFile(view)
+        return _reader("pylinkwrap.formats.coff", "CoffFile", view)
     return None
+
+
+def open_device_code(view: memoryview) -> ObjectFile | None:
+    """As `open_object`, and PTX too."""
+    if reader := open_object(view):
+        return reader
+    return _reader("pylinkwrap.formats.ptx", "Ptx", view) if b".version" in bytes(view[:_PTX_HEAD_SIZE]) else None
+
+
+def _reader(module: str, name: str, view: memoryview) -> ObjectFile:
+    reader: ObjectFile = load(module, name)(view)
+    return reader

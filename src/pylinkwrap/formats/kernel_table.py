@@ -10,7 +10,7 @@ registration that was linked in.
 
 Image flag 1: some row renames or excludes its entry.
 Row flag 1: a kernel, else a global. Row flag 2: another object registers this entry.
-An empty device name means that the image lacks the symbol. `registration/registration.h` reads this too.
+An empty device name means that the image lacks the symbol. `runtimes/registration.h` reads this too.
 """
 
 from __future__ import annotations
@@ -67,8 +67,8 @@ def write_kernel_table(images: list[ImageRows]) -> bytes:
     for image in images:
         names = string(image.kind), string(image.triple), string(image.arch)
         heads += _IMAGE.pack(*names, image.changes_entries, rows_start + len(rows), len(image.rows))
-        for host, device, descriptor, is_kernel, is_foreign in sorted(image.rows, key=lambda r: encode(r.host)):
-            flags = _KERNEL * is_kernel | _FOREIGN * is_foreign
+        for host, device, descriptor, is_kernel, is_foreign in sorted(image.rows, key=lambda row: encode(row.host)):
+            flags = (_KERNEL if is_kernel else 0) | (_FOREIGN if is_foreign else 0)
             rows += _ROW.pack(string(host), string(device), string(descriptor), flags)
     body = heads + rows + strings + bytes(-len(strings) % 8)
     return _HEADER.pack(MAGIC, VERSION, _HEADER.size + len(body), len(images), 0) + body

@@ -1,4 +1,4 @@
-"""Mangled names, read with LLVM's demanglers. A link whose names all match never imports this.
+"""Mangled names, read with LLVM's demanglers. A link whose names all match never loads those.
 
 _Z...              Itanium C++
 _ZN...17hHASHE     Rust, legacy: the path and a hash; generic arguments are only in the hash
@@ -8,15 +8,16 @@ _R...              Rust, v0: the path with its generic arguments
 
 from __future__ import annotations
 
-import re
-
-import pycxxfilt
-
+from pylinkwrap.formats.binary import pattern
 from pylinkwrap.record import Record
 
-_LEGACY_RUST = re.compile(r"_ZN.*17h[0-9a-f]{16}E(\..*)?", re.DOTALL)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from re import Match
+
+_LEGACY_RUST = r"(?s)_ZN.*17h[0-9a-f]{16}E(\..*)?"
 _LEGACY_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
-_OPENMP_KERNEL = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l(\d+)(_\d+)?", re.DOTALL)
+_OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l(\d+)(_\d+)?"
 _ANONYMOUS = "(anonymous namespace)"
 _MAX_LENGTH = 1 << 14
 
@@ -29,28 +30,38 @@ class Name(Record):
     last: str  # the last segment of the path; empty for a generic item
 
 
+class Region(Record):
+    """Where an OpenMP kernel was written."""
+
+    function: str
+    line: str
+
+
 def is_legacy_rust(symbol: str) -> bool:
-    return _LEGACY_RUST.fullmatch(symbol) is not None
+    return pattern(_LEGACY_RUST).fullmatch(symbol) is not None
 
 
 def demangle(symbol: str) -> str:
     """Without hashes and disambiguators. A name that is not mangled comes back as it is."""
+    if not symbol.startswith(("_Z", "_R", "?")) or len(symbol) >= _MAX_LENGTH:
+        return symbol
+    import pycxxfilt
+
     try:
-        text = (
-            pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R", "?")) and len(symbol) < _MAX_LENGTH else None
-        )
+        text = pycxxfilt.demangle(symbol)
     except ValueError:
         text = None
     if text is None:
         return symbol
-    text = re.sub(r" \(\.[^()]*\)$", "", text)  # a suffix from LTO
+    text = pattern(r" \(\.[^()]*\)$").sub("", text)  # a suffix from LTO
     if not is_legacy_rust(symbol):
         return text
-    text = re.sub(r"(^|::)_\$", r"\1$", re.sub(r"::h[0-9a-f]{16}$", "", text)).replace("..", "::")
-    return re.sub(r"\$([A-Z]{1,2}|u[0-9a-f]{2,4})\$", _unescape, text)
+    text = pattern(r"::h[0-9a-f]{16}$").sub("", text)
+    text = pattern(r"(^|::)_\$").sub(r"\1$", text).replace("..", "::")
+    return pattern(r"\$([A-Z]{1,2}|u[0-9a-f]{2,4})\$").sub(_unescape, text)
 
 
-def _unescape(found: re.Match[str]) -> str:
+def _unescape(found: Match[str]) -> str:
     return chr(int(found[1][1:], 16)) if found[1].startswith("u") else _LEGACY_ESCAPES.get(found[1], found[0])
 
 
@@ -76,15 +87,14 @@ def _squeeze(text: str) -> str:
     return text.replace(" ", "").replace("::<", "<")
 
 
-def openmp_region(symbol: str) -> tuple[str, str] | None:
-    """The enclosing function and the line of an OpenMP kernel."""
-    found = _OPENMP_KERNEL.fullmatch(symbol)
-    return (found[1], found[2]) if found else None
+def openmp_region(symbol: str) -> Region | None:
+    found = pattern(_OPENMP_KERNEL).fullmatch(symbol)
+    return Region(found[1], found[2]) if found else None
 
 
 def describe(symbol: str) -> str:
     """The symbol, and what it means if that differs."""
     if region := openmp_region(symbol):
-        return f"{symbol} (the target region in {demangle(region[0])}, line {region[1]})"
+        return f"{symbol} (the target region in {demangle(region.function)}, line {region.line})"
     readable = demangle(symbol)
     return symbol if readable == symbol else f"{readable} ({symbol})"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.formats.entries import Entry
 
 ELF, COFF = "elf", "coff"
 OFFLOAD_SECTION = ".llvm.offloading"
+SEALED_OFFLOAD_SECTION = ".llvm.offloading.relocatable"
+_FEW_NAMES = 64  # up to here, searching the string table for each beats listing the symbols
 
 
 class Symbol(Record):
@@ -32,6 +32,11 @@ class ObjectFile:
     is_bitcode = False
 
     @property
+    def is_thin(self) -> bool:
+        """Whether it is bitcode for ThinLTO."""
+        return False
+
+    @property
     def container(self) -> str:
         """ELF or COFF: what the object is, or what it compiles to."""
         raise NotImplementedError
@@ -51,12 +56,23 @@ class ObjectFile:
     def embedded(self, section: str) -> list[Embedded]:
         raise NotImplementedError
 
+    def sections_named(self, name: str) -> list[memoryview]:
+        return [section.content for section in self.embedded(name)]
+
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         """`sealed` adds those that a relocatable link moved to a section of their own."""
         raise NotImplementedError
 
     def symbols(self) -> list[Symbol]:
         raise NotImplementedError
+
+    def kernels(self) -> list[str]:
+        """Those that the code itself marks. Only bitcode and PTX do so in a way that needs no knowledge of a device."""
+        return []
+
+    def attribute_values(self, key: str) -> set[str]:
+        """Every value that a function attribute such as `target-cpu` has in bitcode."""
+        return set()
 
     def may_name(self, text: bytes) -> bool:
         """Cheap test: false when no symbol's name contains `text`."""
@@ -66,7 +82,7 @@ class ObjectFile:
         """COFF's directives, or ELF's dependent libraries separated by NULs."""
         raise NotImplementedError
 
-    def defines(self, name: str) -> bool:
-        return self.may_name(name.encode("utf-8", "surrogateescape")) and any(
-            symbol.defined and symbol.name == name for symbol in self.symbols()
-        )
+    def defined_among(self, names: set[str]) -> set[str]:
+        if len(names) <= _FEW_NAMES and not any(self.may_name(encode(name)) for name in names):
+            return set()
+        return {symbol.name for symbol in self.symbols() if symbol.defined} & names

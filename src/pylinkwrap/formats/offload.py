@@ -14,7 +14,6 @@ from struct import Struct
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import CHUNK, Extent, align, c_string, cut, decode, encode, padding, unpack
-from pylinkwrap.formats.entries import KIND_NUMBERS, KINDS
 from pylinkwrap.record import Record
 
 MAGIC = b"\x10\xff\x10\xad"
@@ -28,7 +27,7 @@ _MAX_STRINGS = 1024
 
 
 class OffloadImage(Record):
-    kind: str  # empty if the producer gave none
+    kind_number: int  # 0 if the producer gave none
     image_kind: int
     triple: str
     arch: str
@@ -52,14 +51,12 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
         for image_kind, kind, flags, strings, string_count, offset, length in _ENTRY.iter_unpack(rows):
             if version == 2 and flags & _NO_IMAGE:
                 continue
-            if kind and kind not in KINDS:
-                raise FormatError(f"offload kind {kind} is not known")
             keys = _read_strings(binary, _STRINGS[version], strings, string_count)
             if not keys.get("triple"):
                 raise FormatError("an offload binary names no target triple")
             content = cut(binary, offset, length, "the device image")
             triple, arch = keys["triple"], keys.get("arch", "")
-            images.append(OffloadImage(KINDS.get(kind, ""), image_kind, triple, arch, start + offset, content))
+            images.append(OffloadImage(kind, image_kind, triple, arch, start + offset, content))
         start = skip_zeros(section, start + size)
     return images
 
@@ -69,7 +66,8 @@ def find_offload_binaries(mixed: memoryview) -> list[memoryview]:
     data, found = bytes(mixed), []
     start = data.find(MAGIC)
     while start >= 0:
-        size = max(unpack(_HEADER, mixed, start, "an offload binary's header")[2], _HEADER.size)
+        _, _, size, _, _ = unpack(_HEADER, mixed, start, "an offload binary's header")
+        size = max(size, _HEADER.size)
         found.append(cut(mixed, start, size, "an offload binary"))
         start = data.find(MAGIC, start + size)
     return found
@@ -93,7 +91,7 @@ def _read_strings(binary: memoryview, layout: Struct, offset: int, count: int) -
     return strings
 
 
-def write_offload_binary(kind: str, image_kind: int, triple: str, arch: str, image: Extent) -> list[Extent]:
+def write_offload_binary(kind_number: int, image_kind: int, triple: str, arch: str, image: Extent) -> list[Extent]:
     """Version 1, as (everything before the image, the image, padding)."""
     words = [b"triple\0", encode(triple) + b"\0", b"arch\0", encode(arch) + b"\0"]
     table = _HEADER.size + _ENTRY.size
@@ -102,6 +100,6 @@ def write_offload_binary(kind: str, image_kind: int, triple: str, arch: str, ima
         offsets.append(offsets[-1] + len(word))
     start = align(offsets[-1], 16)
     head = _HEADER.pack(MAGIC, 1, align(start + image.size, 16), _HEADER.size, _ENTRY.size)
-    head += _ENTRY.pack(image_kind, KIND_NUMBERS[kind], 0, table, 2, start, image.size)
+    head += _ENTRY.pack(image_kind, kind_number, 0, table, 2, start, image.size)
     head += _STRINGS[1].pack(*offsets[:2]) + _STRINGS[1].pack(*offsets[2:4]) + b"".join(words)
     return [Extent.of_bytes(head.ljust(start, b"\0")), image, padding(image.size, 16)]

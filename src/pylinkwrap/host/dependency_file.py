@@ -7,40 +7,36 @@ INPUT:                      an empty rule for each
 from __future__ import annotations
 
 import os
-import re
 
-from pylinkwrap.cmdline.line import Additions
+from pylinkwrap.cmdline.line import Additions, HostLine
+from pylinkwrap.cmdline.options import Options
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.cmdline.invocation import Invocation
+_CONTINUED = " \\\n"
 
 
-def correct_dependency_file(invocation: Invocation, additions: Additions) -> None:
-    path = invocation.line.dependency_file
-    ours = [*additions.objects, *(word for word in invocation.line.words if ".image.wrapper" in word)]
-    plain = [value.partition("=")[2] for value in invocation.options.device_inputs]
-    if not (ours or plain) or not os.path.isfile(path):
+def correct_dependency_file(line: HostLine, additions: Additions, options: Options) -> None:
+    if not line.dependency_file or not os.path.isfile(line.dependency_file):
         return
-    with open(path, "rb") as file:
-        text = os.fsdecode(file.read())
-    for each in ours:
-        for spelling in dict.fromkeys(
-            form for name in (each, os.path.normpath(each)) for form in (name, _escape(name))
-        ):
-            text = re.sub(rf"\n\n?{re.escape(spelling)}:(?=\n)", "", text)
-            text = re.sub(rf"( \\\n)? +{re.escape(spelling)}(?=\s)", "", text)
-    first_rule = re.search(r"(?<!\\)\n|\Z", text)
-    assert first_rule is not None
-    added = "".join(f" \\\n {_escape(each)}" for each in plain)
-    text = (
-        text[: first_rule.start()]
-        + added
-        + text[first_rule.start() :]
-        + "".join(f"\n{_escape(each)}:\n" for each in plain)
-    )
-    with open(path, "wb") as file:
-        file.write(os.fsencode(text))
+    temporary = [*additions.objects, *(word for word in line.words if ".image.wrapper" in word)]
+    if temporary or options.device_inputs:
+        with open(line.dependency_file, "rb") as file:
+            text = os.fsdecode(file.read())
+        with open(line.dependency_file, "wb") as file:
+            file.write(os.fsencode(corrected(text, temporary, options.device_input_paths)))
+
+
+def corrected(text: str, removed: list[str], added: list[str]) -> str:
+    for path in removed:
+        for spelling in {form for name in (path, os.path.normpath(path)) for form in (name, _escape(name))}:
+            for before in ("\n\n", "\n"):
+                text = text.replace(f"{before}{spelling}:\n", "\n")
+            for before in (_CONTINUED + "  ", _CONTINUED + " ", " "):
+                for after in (" ", "\n"):
+                    text = text.replace(before + spelling + after, after)
+    first_rule_length = len(text.replace(_CONTINUED, "   ").partition("\n")[0])
+    prerequisites = "".join(f"{_CONTINUED} {_escape(path)}" for path in added)
+    empty_rules = "".join(f"\n{_escape(path)}:\n" for path in added)
+    return text[:first_rule_length] + prerequisites + text[first_rule_length:] + empty_rules
 
 
 def _escape(path: str) -> str:

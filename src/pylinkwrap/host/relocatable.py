@@ -8,58 +8,60 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import ToolFailed
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed, Undefined
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, read_file
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
-from pylinkwrap.jobs.cache import remove_quietly
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.registration.build import Registration
 from pylinkwrap.registration.data import plan_symbol
+from pylinkwrap.runtimes.table import entry_section
 from pylinkwrap.system.digests import digest
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.inputs.selection import Selection
-    from pylinkwrap.registration.build import Registration
-    from pylinkwrap.system.workspace import Workspace
-    from pylinkwrap.toolchain.resolved import Toolchain
+_FLAGS_IN_HEADER = 8
 
 
-def seal_relocatable(
-    output: str, registration: Registration, selection: Selection, toolchain: Toolchain, workspace: Workspace
-) -> None:
-    draft = output if workspace.dry_run else f"{output}.{os.getpid()}.draft"
-    try:
-        if not workspace.dry_run:
-            os.replace(output, draft)  # until it is sealed it must not look finished
-        suffix = "_" + digest(Extent.of_bytes(b"") if workspace.dry_run else Extent.of_file(draft))[:16]
-        names = sorted({selection.section_of(kind) for kind in registration.kinds})
-        argv = [toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
-        argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in registration.kinds]
-        for name in names:
-            argv.append(f"--rename-section={name}={name}{suffix}")
-            argv += [f"--redefine-sym=__{end}_{name}=__{end}_{name}{suffix}" for end in ("start", "stop")]
-        workspace.show([*argv, os.path.join(".", output)])
-        finished = workspace.run([*argv, os.path.join(".", draft)], capture=True)
-        if finished.status:
-            raise ToolFailed(f"{output}: llvm-objcopy {finished.ending}", finished.exit_status, finished.stderr)
-        if not workspace.dry_run:
-            _retain(draft, {name + suffix for name in names})
-            os.replace(draft, output)
-    finally:
-        if not workspace.dry_run:
-            remove_quietly(draft)
+def leave_for_the_final_link(failure: Undefined, inputs: Inputs, linker: RealLinker, context: Context) -> None:
+    """In a plain linker's place we must accept what it accepts: a part may refer to other parts."""
+    if linker.invocation.is_wrapper or inputs.line.output_kind != RELOCATABLE:
+        raise failure
+    context.diagnostics.warn(
+        f"{inputs.output}: its device code has undefined symbols, and stays embedded for the final link"
+    )
+
+
+def seal_relocatable(registration: Registration, inputs: Inputs, context: Context) -> None:
+    if inputs.line.output_kind != RELOCATABLE or not registration.kinds:
+        return
+    output, layout = os.path.join(".", inputs.output), registration.share.selection.layout
+    suffix = "_" + digest(Extent.of_file(output) if os.path.isfile(output) else Extent.of_bytes(b""))[:16]
+    sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
+    argv = [context.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
+    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in registration.kinds]
+    for name in sections:
+        argv.append(f"--rename-section={name}={name}{suffix}")
+        argv += [f"--redefine-sym=__{end}_{name}=__{end}_{name}{suffix}" for end in ("start", "stop")]
+
+    def edit(path: str) -> None:
+        finished = context.runner.run_for_output([*argv, path], capture=True)
+        if finished and finished.status:
+            message = f"{inputs.output}: llvm-objcopy {finished.ending}\n{finished.stderr}"
+            raise ToolFailed(message.rstrip(), finished.exit_status)
+        if finished:
+            _retain(path, {name + suffix for name in sections})
+
+    context.runner.edit_output(output, edit)
 
 
 def _retain(path: str, names: set[str]) -> None:
     """The next link may collect garbage without us. objcopy cannot set this flag."""
     file = elf.ElfFile(read_file(path))
-    places = [
-        (file.table_offset + each.number * elf.SECTION.size + 8, each.flags)
-        for each in file.sections
-        if each.name in names
-    ]
-    del file
+    table, sections = file.table_offset, [section for section in file.sections if section.name in names]
+    del file  # Windows would not let us write to a mapped file
     with open(path, "r+b") as stream:
-        for offset, flags in places:
-            stream.seek(offset)
-            stream.write((flags | elf.SHF_GNU_RETAIN).to_bytes(8, "little"))
+        for section in sections:
+            stream.seek(table + section.number * elf.SECTION.size + _FLAGS_IN_HEADER)
+            stream.write((section.flags | elf.SHF_GNU_RETAIN).to_bytes(8, "little"))

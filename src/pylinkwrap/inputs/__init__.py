@@ -1,1 +1,1 @@
-"""Which files a link reads, what they hold, and which archive members it takes."""
+"""Which files a link reads, what they hold, and who among them defines what."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import FormatError, LinkError
+from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import archive, identify
 from pylinkwrap.formats.binary import Extent, forget_pages, read_file
 from pylinkwrap.formats.elf import machine_of
@@ -45,7 +45,7 @@ def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
         return
     for count, found in enumerate(_members(path, view, (path,), set())):
         if count == MAX_THIN_MEMBERS:
-            raise LinkError(f"{path}: archives are limited to {MAX_THIN_MEMBERS} members")
+            raise InputError(f"{path}: archives are limited to {MAX_THIN_MEMBERS} members")
         yield found
 
 
@@ -76,9 +76,9 @@ def _thin_members(
             continue
         real = os.path.realpath(target)
         if real in map(os.path.realpath, chain):
-            raise LinkError(f"{target}: the thin archive includes itself ({' -> '.join((*chain, target))})")
+            raise InputError(f"{target}: the thin archive includes itself ({' -> '.join((*chain, target))})")
         if len(chain) >= MAX_THIN_DEPTH:
-            raise LinkError(f"{target}: thin archives are limited to {MAX_THIN_DEPTH} levels of nesting")
+            raise InputError(f"{target}: thin archives are limited to {MAX_THIN_DEPTH} levels of nesting")
         if real not in opened:  # a nested archive is listed once for each of its members
             opened.add(real)
             yield from _members(target, content, (*chain, target), opened)

@@ -1,106 +1,113 @@
-"""Every file of the link, and the objects among them that have to do with offloading."""
+"""Every file of the link, each scanned once for the objects that have to do with offloading."""
 
 from __future__ import annotations
 
 from pylinkwrap.cmdline import line
-from pylinkwrap.cmdline.line import Request
-from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import identify
+from pylinkwrap.cmdline.line import HostLine, Request
+from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import decode
-from pylinkwrap.formats.elf import UnsupportedElf, peek_section_names
+from pylinkwrap.formats.elf import is_unsupported_elf, peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, ObjectFile
-from pylinkwrap.inputs.archives import Place, objects_in
-from pylinkwrap.inputs.search import InputFile, LinkerHabits, Search
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.index import Index, contents_of, reader_of, unless_damaged
+from pylinkwrap.inputs.objects import HostObject, Scanner
+from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
 from pylinkwrap.record import Record
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from pylinkwrap.cmdline.invocation import Invocation
-    from pylinkwrap.inputs.scan import HostObject
-    from pylinkwrap.jobs.cache import Cache
+_GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
 
 
 class Inputs(Record):
+    line: HostLine
     files: list[InputFile]  # each once, in the order of first mention
     objects: list[HostObject]
     search_dirs: list[str]
     missing: list[str]
     output: str
+    symbols: Index
     has_lto: bool = False
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
 
 
-def collect_inputs(invocation: Invocation, cache: Cache) -> Inputs:
-    habits = _habits(invocation, cache)
-    search = Search(invocation.line, habits)
-    for request in invocation.line.requests:
-        if not _is_excluded(request, invocation.line.excluded_libraries):
-            search.follow(request)
-    objects: list[HostObject] = []
-    seen: dict[tuple[int, int], InputFile] = {}
-    asked: set[bytes] = {b""}
-    has_lto, has_twins = False, set()
-    named = _merge_mentions(search.files)
-    for file in search.files:  # grows while objects ask for libraries
-        if file.identity in seen:
-            continue
-        file = seen[file.identity] = named.get(file.identity, file)
-        members = []
-        for place, view in _contents(file):
+def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner) -> Inputs:
+    return _Collector(host, linker, scanner).collect()
+
+
+class _Collector:
+    def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner) -> None:
+        self._host, self._linker, self._scanner = host, linker, scanner
+        self._search = Search(host, linker)
+        self._objects: list[HostObject] = []
+        self._requests_followed = {b""}
+        self._has_lto = False
+        self._has_twins: set[str] = set()
+
+    def collect(self) -> Inputs:
+        host, search = self._host, self._search
+        for request in host.requests:
+            if not _is_excluded(request, host):
+                search.follow(request)
+        merged = _merge_mentions(search.files)
+        seen: dict[tuple[int, int], InputFile] = {}
+        for file in search.files:  # grows while objects ask for libraries
+            if file.identity not in seen:
+                seen[file.identity] = merged.get(file.identity, file)
+                self._scan_file(seen[file.identity])
+        files, output = list(seen.values()), host.output or search.script_output or host.default_output
+        found = files, self._objects, search.dirs, search.missing
+        return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins))
+
+    def _scan_file(self, file: InputFile) -> None:
+        signs, members = (*self._scanner.signs, _GCC_LTO, _DEPENDENT_LIBRARIES), []
+        for place, view in contents_of(file):
             members.append(place.member)
-            if _is_plain_elf(view):
-                continue
-            reader, found = _scan(place, view, not file.whole if place.archive else file.lazy)
-            objects += [found] if found else []
-            has_lto = has_lto or bool(reader and (reader.is_bitcode or reader.mentions(b".gnu.lto_")))
-            if reader and (requests := _linker_requests(reader)) not in asked:
-                asked.add(requests)
-                _follow_requests(requests, invocation, search, habits)
+            if not _is_plain_elf(view, signs):
+                self._scan_object(place, view, lazy=not file.whole if place.archive else file.lazy)
         if len(set(members)) < len(members):
-            has_twins.add(file.path)
-    output = invocation.line.output or search.script_output or invocation.output
-    return Inputs(list(seen.values()), objects, search.dirs, search.missing, output, has_lto, frozenset(has_twins))
+            self._has_twins.add(file.path)
+
+    def _scan_object(self, place: Place, view: memoryview, *, lazy: bool) -> None:
+        if is_unsupported_elf(view):
+            if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
+                damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
+                self._objects.append(HostObject(place, lazy, damage=damage))
+        elif reader := reader_of(view):
+            if found := self._scanner.scan(place, reader, lazy):
+                self._objects.append(found)
+            self._has_lto = self._has_lto or reader.is_bitcode or reader.mentions(_GCC_LTO)
+            self._follow_requests(reader)
+
+    def _follow_requests(self, reader: ObjectFile) -> None:
+        """Libraries that an object names. For an untaken member that is one too many, and none of it is taken."""
+        requests = unless_damaged(reader.linker_requests, b"")
+        if requests in self._requests_followed:
+            return
+        self._requests_followed.add(requests)
+        if self._host.container == COFF:
+            self._follow_directives(requests)
+        elif self._linker.habits.reads_dependent_libraries and "--no-dependent-libraries" not in self._host.words:
+            for name in filter(None, decode(requests).split("\0")):
+                self._search.follow(Request(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
+
+    def _follow_directives(self, directives: bytes) -> None:
+        from pylinkwrap.cmdline import linkexe  # only Windows objects speak this dialect
+
+        words = response.split(directives.replace(b"\0", b" ").removeprefix(b"\xef\xbb\xbf"), response.WINDOWS)
+        for name, value in linkexe.split_options(words):
+            request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
+            if name == "defaultlib" and not _is_excluded(request, self._host):
+                self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
 
 
-def _is_plain_elf(view: memoryview) -> bool:
+def _is_plain_elf(view: memoryview, signs: tuple[bytes, ...]) -> bool:
     """True for nearly every object of nearly every link, so it has to be quick."""
     names = peek_section_names(view)
     if names is None:
         return False
-    return not (b"offload" in names or b"OFFLOAD" in names or b".gnu.lto_" in names or b".deplibs" in names)
-
-
-def _scan(place: Place, view: memoryview, lazy: bool) -> tuple[ObjectFile | None, HostObject | None]:
-    reader, damage = None, ""
-    try:
-        reader = identify.open_object(view)
-        if not (reader and (reader.mentions(b"offload") or reader.mentions(b"OFFLOAD_BUNDLE"))):
-            return reader, None
-    except UnsupportedElf as error:
-        reader, damage = None, f"it has device code, but for that {error}"
-        if OFFLOAD_SECTION.encode() not in bytes(view[-(1 << 20) :]):
-            return None, None
-    except FormatError:
-        return None, None
-    from pylinkwrap.inputs.scan import HostObject, scan_object  # a plain link never gets here
-
-    return reader, scan_object(place, reader, lazy) if reader else HostObject(place, lazy, damage=damage)
-
-
-def _habits(invocation: Invocation, cache: Cache) -> LinkerHabits:
-    def is_flavor(name: str) -> bool:
-        from pylinkwrap.cmdline.flavor import linker_flavor
-
-        return linker_flavor(invocation, cache) == name
-
-    def builtin_dirs() -> list[str]:
-        from pylinkwrap.cmdline.flavor import builtin_search_dirs
-
-        return builtin_search_dirs(invocation, cache)
-
-    return LinkerHabits(builtin_dirs, lambda: is_flavor("lld"), lambda: is_flavor("mold"))
+    for sign in signs:  # noqa: SIM110  a generator would double the cost
+        if sign in names:
+            return False
+    return True
 
 
 def _merge_mentions(files: list[InputFile]) -> dict[tuple[int, int], InputFile]:
@@ -113,47 +120,6 @@ def _merge_mentions(files: list[InputFile]) -> dict[tuple[int, int], InputFile]:
     return merged
 
 
-def _contents(file: InputFile) -> Iterator[tuple[Place, memoryview]]:
-    """As much as can be read. The rest is for the linker to judge."""
-    try:
-        if file.kind in (identify.OBJECT, identify.ARCHIVE):
-            yield from objects_in(file.path)
-    except (FormatError, OSError):
-        return
-
-
-def readable_objects(files: list[InputFile]) -> Iterator[tuple[Place, ObjectFile]]:
-    for file in files:
-        for place, view in _contents(file):
-            try:
-                reader = identify.open_object(view)
-            except FormatError:
-                continue
-            if reader:
-                yield place, reader
-
-
-def _linker_requests(reader: ObjectFile) -> bytes:
-    try:
-        return reader.linker_requests()
-    except FormatError:
-        return b""
-
-
-def _follow_requests(requests: bytes, invocation: Invocation, search: Search, habits: LinkerHabits) -> None:
-    """Libraries that an object names. For an untaken member that is one too many, and none of it is taken."""
-    if invocation.line.container == COFF:
-        from pylinkwrap.cmdline import linkexe, response
-
-        words = response.split(requests.replace(b"\0", b" ").removeprefix(b"\xef\xbb\xbf"), response.WINDOWS)
-        for name, value in linkexe.split_options(words):
-            request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
-            if name == "defaultlib" and not _is_excluded(request, invocation.line.excluded_libraries):
-                search.follow(request if invocation.line.syntax == line.LINK else Request(value, line.LIBRARY))
-    elif habits.is_lld() and "--no-dependent-libraries" not in invocation.line.words:
-        for name in filter(None, decode(requests).split("\0")):
-            search.follow(Request(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
-
-
-def _is_excluded(request: Request, excluded: tuple[str, ...]) -> bool:
+def _is_excluded(request: Request, host: HostLine) -> bool:
+    excluded = host.excluded_libraries
     return request.how == line.DEFAULT_LIBRARY and ("" in excluded or request.name.lower() in excluded)

@@ -10,7 +10,7 @@ import stat
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify, script
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import file_machine, thin_member_paths
@@ -18,7 +18,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
 MAX_SCRIPT_DEPTH = 64
 MAX_SCRIPTS = 10_000
@@ -34,25 +34,40 @@ _NEVER_SCRIPTS = (".def", ".res", ".c", ".cc", ".cpp", ".cxx", ".s", ".S")
 class InputFile(Record):
     path: str
     kind: str  # one of `identify`'s, or SCRIPT
-    identity: tuple[int, int]
+    identity: tuple[int, int] = (0, 0)
     whole: bool = False
     lazy: bool = False
     searched: bool = False  # found through -l
 
 
-class LinkerHabits(Record):
-    """Where linkers differ. These are functions because asking may start the linker."""
+class Habits(Record):
+    """Where linkers differ in their search. The defaults are GNU ld's."""
 
-    builtin_dirs: Callable[[], list[str]] = list
-    is_lld: Callable[[], bool] = lambda: True
-    is_mold: Callable[[], bool] = lambda: False
+    passes_over_other_machines: bool = True
+    looks_beside_scripts_first: bool = True  # before the working directory
+    knows_prefixed_lib_files: bool = True  # libNAME.lib, for MinGW
+    reads_dependent_libraries: bool = False
+
+
+class SearchingLinker:
+    """The linker whose search we follow. It is asked only when the answer matters, as that may start it."""
+
+    def __init__(self, habits: Habits) -> None:
+        self._habits = habits
+
+    @property
+    def habits(self) -> Habits:
+        return self._habits
+
+    def builtin_dirs(self) -> list[str]:
+        return []
 
 
 class Search:
     """Follows requests in order, since a script can add folders for the requests after it."""
 
-    def __init__(self, host: HostLine, habits: LinkerHabits) -> None:
-        self._host, self._habits = host, habits
+    def __init__(self, host: HostLine, linker: SearchingLinker) -> None:
+        self._host, self._linker = host, linker
         self.dirs = [self._in_sysroot(folder) for folder in host.search_dirs]
         self.files: list[InputFile] = []
         self.missing: list[str] = []
@@ -90,7 +105,7 @@ class Search:
     def _all_dirs(self) -> Iterator[str]:
         yield from self.dirs
         if self._builtin_dirs is None:
-            self._builtin_dirs = [self._in_sysroot(folder) for folder in self._habits.builtin_dirs()]
+            self._builtin_dirs = [self._in_sysroot(folder) for folder in self._linker.builtin_dirs()]
         yield from self._builtin_dirs
         yield from self._script_dirs
 
@@ -102,9 +117,11 @@ class Search:
             patterns = _MINGW_NAMES if self._host.container == COFF else _ELF_NAMES
             names = [pattern.format(name) for pattern, static in patterns if static or not request.static]
             for folder in self._all_dirs():
-                for each in [name[1:]] if name.startswith(":") else names:
-                    path = os.path.join(folder, each.lstrip("/"))
-                    if each != f"lib{name}.lib" or (os.path.exists(path) and not self._habits.is_lld()):
+                for file in [name[1:]] if name.startswith(":") else names:
+                    path = os.path.join(folder, file.lstrip("/"))
+                    if file != f"lib{name}.lib" or (
+                        os.path.exists(path) and self._linker.habits.knows_prefixed_lib_files
+                    ):
                         yield path
         elif not scripts and request.how == line.FILE:
             yield from dict.fromkeys((name, self._in_sysroot(name)))
@@ -115,7 +132,9 @@ class Search:
         else:
             if scripts and request.how == line.FILE:
                 beside = os.path.join(os.path.dirname(scripts[-1]), name)
-                if os.path.exists(beside) and not (os.path.exists(name) and self._habits.is_mold()):
+                if os.path.exists(beside) and (
+                    not os.path.exists(name) or self._linker.habits.looks_beside_scripts_first
+                ):
                     yield beside
             yield name
             yield from (os.path.join(folder, name) for folder in self._all_dirs())
@@ -132,19 +151,18 @@ class Search:
         return bool(root) and os.path.realpath(path).startswith(os.path.join(os.path.realpath(root), ""))
 
     def _is_for_another_machine(self, path: str, kind: str, head: bytes) -> bool:
-        """All but lld pass over such a library and search on."""
         machine = file_machine(path, kind, head) if self._host.machine else ""
-        return machine not in ("", self._host.machine) and not self._habits.is_lld()
+        return machine not in ("", self._host.machine) and self._linker.habits.passes_over_other_machines
 
     def _follow_script(self, path: str, request: Request, scripts: tuple[str, ...]) -> None:
         if path not in self._real_paths:
             self._real_paths[path] = os.path.realpath(path)
         if self._real_paths[path] in map(self._real_paths.get, scripts):
-            raise LinkError(f"{path}: the linker script includes itself ({' -> '.join((*scripts, path))})")
+            raise InputError(f"{path}: the linker script includes itself ({' -> '.join((*scripts, path))})")
         self._scripts_left -= 1
         if len(scripts) >= MAX_SCRIPT_DEPTH or self._scripts_left < 0 or os.path.getsize(path) > MAX_SCRIPT_BYTES:
             limits = f"{MAX_SCRIPT_DEPTH} levels of nesting, {MAX_SCRIPTS} files and {MAX_SCRIPT_BYTES >> 20} MiB each"
-            raise LinkError(f"{path}: linker scripts are limited to {limits}")
+            raise InputError(f"{path}: linker scripts are limited to {limits}")
         with open(path, "rb") as file:
             commands = script.read_script(file.read().decode("utf-8", "surrogateescape"))
         for action, name in commands:

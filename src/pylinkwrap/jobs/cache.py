@@ -1,4 +1,4 @@
-"""The cache folder.
+"""The cache folder. It may be damaged or missing: that costs time, never the link.
 
     results/KEY   what a device tool produced
     notes/KEY     what was learned about this machine: toolchains, compiled registration code, digests
@@ -16,9 +16,12 @@ import os
 import time
 from _thread import get_ident
 
+from pylinkwrap.errors import UsageError
 from pylinkwrap.formats.binary import CHUNK, Extent
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import DIGEST_SIZE, digest, file_identity, make_key, new_hash
+from pylinkwrap.system.places import cache_folder
+from pylinkwrap.system.workspace import remove_quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,10 +31,17 @@ RESULTS, NOTES, THINLTO, COUNTERS = AREAS = ("results", "notes", "thinlto", "cou
 DEFAULT_SIZE_LIMIT = 5 << 30
 MAX_ENTRIES = 10_000  # in each area, so that listing one stays cheap
 
+_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _MAGIC = b"PLWC\1"
 _HEAD_SIZE = len(_MAGIC) + DIGEST_SIZE + 4
 _SETTLED_NS = 2 * 10**9  # a file this fresh may change again within one tick of its clock
 _ABANDONED_NS = 3600 * 10**9
+
+
+class StoredFile(Record):
+    last_use: int
+    size: int
+    path: str
 
 
 class Cache(Record):
@@ -49,8 +59,7 @@ class Cache(Record):
 
     def recall(self, key: str) -> Any:
         """The value remembered under `key`, or None."""
-        found = self._read(NOTES, key, "")
-        return found and found[0]
+        return self._read(NOTES, key, "")
 
     def remember(self, key: str, value: Any) -> None:
         self._write(NOTES, key, value, Extent.of_bytes(b""))
@@ -65,7 +74,7 @@ class Cache(Record):
             os.utime(os.path.join(self.root, RESULTS, key))
         except OSError:
             pass
-        return str(found[0])
+        return str(found)
 
     def store(self, key: str, result: Extent, printed: str) -> None:
         if result.size < self.size_limit:
@@ -76,9 +85,9 @@ class Cache(Record):
     def file_digest(self, path: str) -> str:
         """The digest of a file's content, computed once for as long as the file stays as it is."""
         identity, key = file_identity(path), make_key("digest", [("path", os.path.abspath(path))])
-        known = self.recall(key)
-        if known and known[0] == identity:
-            return str(known[1])
+        known_identity, known_digest = self.recall(key) or ("", "")
+        if known_digest and known_identity == identity:
+            return str(known_digest)
         settled = time.time_ns() - os.stat(path).st_ctime_ns > _SETTLED_NS
         value = digest(Extent.of_file(path))
         if settled:
@@ -92,7 +101,7 @@ class Cache(Record):
         except OSError:
             pass
 
-    def _read(self, area: str, key: str, destination: str) -> tuple[Any] | None:
+    def _read(self, area: str, key: str, destination: str) -> Any:
         state = new_hash()
         try:
             with open(os.path.join(self.root, area, key), "rb") as file:
@@ -107,7 +116,7 @@ class Cache(Record):
                         while chunk := file.read(CHUNK):
                             state.update(chunk)
                             copy.write(chunk)
-            return (marshal.loads(value),) if state.digest() == head[len(_MAGIC) : -4] else None
+            return marshal.loads(value) if state.digest() == head[len(_MAGIC) : -4] else None
         except (OSError, ValueError, EOFError):
             return None
 
@@ -133,8 +142,7 @@ class Cache(Record):
             if not isinstance(error, OSError):
                 raise
 
-    def entries(self, area: str) -> list[tuple[int, int, str]]:
-        """(last use, size, path) of the files in an area."""
+    def entries(self, area: str) -> list[StoredFile]:
         found = []
         try:
             for entry in os.scandir(os.path.join(self.root, area)):
@@ -142,7 +150,7 @@ class Cache(Record):
                     status = entry.stat()
                 except OSError:
                     continue  # another link evicted it
-                found.append((status.st_mtime_ns, status.st_size, entry.path))
+                found.append(StoredFile(status.st_mtime_ns, status.st_size, entry.path))
         except OSError:
             pass
         return found
@@ -161,8 +169,21 @@ class Cache(Record):
                     self.tally("evictions")
 
 
-def remove_quietly(path: str) -> None:
+def user_cache() -> Cache:
+    """The cache as the environment configures it."""
+    root = os.environ.get("PYLINKWRAP_CACHE_DIR") or cache_folder()
+    enabled = os.environ.get("PYLINKWRAP_CACHE", "").lower() not in ("0", "off", "no", "false")
+    limit = os.environ.get("PYLINKWRAP_CACHE_SIZE", "")
+    return Cache(os.path.abspath(root), enabled, _parse_size(limit) if limit else DEFAULT_SIZE_LIMIT)
+
+
+def _parse_size(text: str) -> int:
+    number = text.upper().removesuffix("B").removesuffix("I")
+    unit = _UNITS.get(number[-1:], 1)
     try:
-        os.unlink(path)
-    except OSError:
-        pass
+        size = int(float(number.rstrip("KMGT")) * unit)
+    except (ValueError, OverflowError):
+        size = -1
+    if size < 0:
+        raise UsageError(f"PYLINKWRAP_CACHE_SIZE={text} is not a size; write it like 500M or 5G")
+    return size

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.jobs.cache import THINLTO, Cache, remove_quietly
+from pylinkwrap.jobs.cache import THINLTO, Cache
 from pylinkwrap.system.digests import digest, file_identity, make_key
+from pylinkwrap.system.workspace import remove_quietly
 
 _SHARE_OF_LIMIT = 10  # for each target
+_UNKNOWN = ("", "")
 
 
 def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
@@ -17,8 +19,9 @@ def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
         folder = os.path.join(cache.area(THINLTO), make_key("thinlto", [("target", target)])[:16])
         os.makedirs(folder, exist_ok=True)
         vouched = cache.recall(_manifest_key(folder)) or {}
-        for name, record in _survey(folder, vouched).items():
-            if name not in vouched or vouched[name][1] != record[1]:
+        for name, (_, content) in _survey(folder, vouched).items():
+            _, vouched_content = vouched.get(name, _UNKNOWN)
+            if content != vouched_content:
                 remove_quietly(os.path.join(folder, name))
     except OSError:
         return "", []
@@ -45,6 +48,6 @@ def _survey(folder: str, known: dict[str, tuple[str, str]]) -> dict[str, tuple[s
         if name.startswith("llvmcache-"):
             path = os.path.join(folder, name)
             identity = file_identity(path)
-            unchanged = name in known and known[name][0] == identity
-            survey[name] = known[name] if unchanged else (identity, digest(Extent.of_file(path)))
+            known_identity, content = known.get(name, _UNKNOWN)
+            survey[name] = identity, content if identity == known_identity else digest(Extent.of_file(path))
     return survey

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.image import Image
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import EXACT, Match, SymbolIndex
 from pylinkwrap.record import Record
@@ -41,5 +41,5 @@ def bind_as_registered(entries: list[HostEntry], image: Image, kind: str, rename
     for entry in entries:
         name = renames.get(entry.name) or entry.name
         present = name in (image.contents.kernels if entry.is_kernel else image.contents.variables)
-        bindings.append(Binding(entry, Match(EXACT, [name] * present)))
+        bindings.append(Binding(entry, Match(EXACT, [name] if present else [])))
     return BoundImage(image, kind, bindings)

@@ -6,46 +6,43 @@ different macros, gives two kernels of one name. Templates and inline functions 
 
 from __future__ import annotations
 
+from pylinkwrap.context import Context
 from pylinkwrap.devices.plan import Plan
-from pylinkwrap.kernels.checks import WARN, Finding
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.inputs.selection import Selection
-    from pylinkwrap.system.workspace import Workspace
-    from pylinkwrap.toolchain.resolved import Toolchain
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.kernels.findings import WARN, Finding
+from pylinkwrap.producers.selection import Selection
+from pylinkwrap.runtimes.table import EntryKinds
 
 
-def check_duplicates(
-    selection: Selection, plans: list[Plan], toolchain: Toolchain, workspace: Workspace
-) -> list[Finding]:
-    seen: set[str] = set()
-    repeated: set[str] = set()
-    for host in selection.taken:
-        for entry in host.entries:
-            if entry.size == 0 and entry.needs_device_symbol:
-                (repeated if entry.name in seen else seen).add(entry.name)
-    suspects = sorted(filter(_may_differ, repeated))
+def check_duplicates(selection: Selection, plans: list[Plan], context: Context) -> list[Finding]:
+    suspects = sorted(filter(_may_differ, _repeated_kernels(selection)))
     if not suspects or not plans:
         return []
-    from pylinkwrap.formats.mangling import describe
-    from pylinkwrap.kernels.fingerprint import fingerprints
+    from pylinkwrap.kernels.fingerprint import fingerprints  # few links have a suspect
 
-    variants: dict[str, dict[str, str]] = {}
-    for position, code in enumerate(plans[0].taken):
+    variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
+    for code in plans[0].taken:
         defined = {symbol.name for symbol in code.symbols() if symbol.defined}
-        names = [name for name in suspects if name in defined]
-        for name, fingerprint in fingerprints(code, position, names, toolchain, workspace).items():
-            variants.setdefault(name + "\0" + fingerprint.partition(" ")[0], {}).setdefault(fingerprint, code.label)
-    return [
-        Finding(
-            WARN,
-            f"{' and '.join(list(labels.values())[:2])} have different kernels under one name,"
-            f" {describe(key.partition(chr(0))[0])}; both will run the first. Give the functions different names",
-        )
-        for key, labels in variants.items()
-        if len(labels) > 1
-    ]
+        for name, fingerprint in fingerprints(code, [name for name in suspects if name in defined], context).items():
+            variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
+    findings = []
+    for (name, _), labels in variants.items():
+        if len(labels) > 1:
+            first, second, *_ = labels.values()
+            problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
+            findings.append(Finding(WARN, f"{problem}; both will run the first. Give the functions different names"))
+    return findings
+
+
+def _repeated_kernels(selection: Selection) -> set[str]:
+    seen, repeated, kinds = set(), set(), EntryKinds()
+    for host in selection.taken:
+        for entry in host.entries:
+            if entry.name not in seen:
+                seen.add(entry.name)
+            elif entry.is_kernel and kinds.kind_if_bound(entry):
+                repeated.add(entry.name)
+    return repeated
 
 
 def _may_differ(name: str) -> bool:
@@ -55,6 +52,4 @@ def _may_differ(name: str) -> bool:
         return True
     if function.startswith("_ZL") or "_GLOBAL__N_" in function or "?A0x" in function:
         return True
-    return function.startswith("_ZN") and any(
-        a == "L" and b.isdigit() for a, b in zip(function, function[1:], strict=False)
-    )
+    return function.startswith("_ZN") and any(part[:1].isdigit() for part in function.split("L")[1:])

@@ -1,25 +1,19 @@
-"""What a kernel does, in a form that is equal wherever in an object the kernel lies.
-
-A fingerprint is "FORM DIGEST"; only those of one form can be compared.
-"""
+"""What a kernel does, in a form that is equal wherever in an object the kernel lies."""
 
 from __future__ import annotations
 
 import bisect
 import re
 
+from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.job import Extracted, Job, Output, run_job
-from pylinkwrap.errors import DeviceLinkFailed, FormatError
+from pylinkwrap.devices.image import BITCODE, ELF, form_of
+from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.formats.identify import is_bitcode, is_elf
+from pylinkwrap.jobs.job import Extracted, Job, Output
+from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.system.workspace import Workspace
-    from pylinkwrap.toolchain.resolved import Toolchain
 
 _IR_BODY = re.compile(rb"^define .*?^}", re.MULTILINE | re.DOTALL)
 # Metadata, attribute groups and unnamed constants are numbered by what else the module holds.
@@ -27,27 +21,30 @@ _IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|@(\d+|anon\.[\w
 _X86_RELATIVE = (2, 4)
 
 
-def fingerprints(
-    code: DeviceCode, position: int, names: list[str], toolchain: Toolchain, workspace: Workspace
-) -> dict[str, str]:
-    view = code.content.view()
+class Fingerprint(Record):
+    form: str  # only those of one form can be compared
+    digest: str
+
+
+def fingerprints(code: DeviceCode, names: list[str], context: Context) -> dict[str, Fingerprint]:
+    form, bodies = form_of(code.content), {}
     try:
-        if is_elf(view):
-            closure = _ElfClosure(elf.ElfFile(view))
-            return {name: "elf " + digest(Extent.of_bytes(closure.of(name))) for name in names}
-        if is_bitcode(view) and "extract" in toolchain.tools:
-            return {name: "ir " + _of_bitcode(code, position, name, toolchain, workspace) for name in names}
-    except (FormatError, DeviceLinkFailed):
+        if names and form == ELF:
+            closure = _ElfClosure(elf.ElfFile(code.content.view()))
+            bodies = {name: closure.of(name) for name in names}
+        elif form == BITCODE and "extract" in context.toolchain.tools:
+            bodies = {name: _bitcode_closure(code, name, context) for name in names}
+    except (FormatError, JobFailed):
         pass  # the device link has accepted this code, and a warning is not worth failing for
-    return {}
+    return {name: Fingerprint(form, digest(Extent.of_bytes(body))) for name, body in bodies.items()}
 
 
-def _of_bitcode(code: DeviceCode, position: int, name: str, toolchain: Toolchain, workspace: Workspace) -> str:
-    source = Extracted(f"compare{position}.bc", code.content, code.label)
+def _bitcode_closure(code: DeviceCode, name: str, context: Context) -> bytes:
+    source = Extracted("compare.bc", code.content, code.label)
     arguments = (f"--rfunc=^{re.escape(name)}", "--recursive", "-S", source, "-o", Output())
-    job = Job(toolchain.tool("extract"), arguments, "compare.ll", f"reading {code.label}")
-    text = bytes(run_job(job, toolchain, workspace).content.view())
-    return digest(Extent.of_bytes(b"".join(sorted(_IR_NUMBERING.sub(b"", body) for body in _IR_BODY.findall(text)))))
+    job = Job(context.toolchain.program("extract"), arguments, "compare.ll", f"reading {code.label}")
+    text = bytes(context.runner.perform(job).content.view())
+    return b"".join(sorted(_IR_NUMBERING.sub(b"", body) for body in _IR_BODY.findall(text)))
 
 
 class _ElfClosure:
@@ -55,9 +52,11 @@ class _ElfClosure:
 
     def __init__(self, file: elf.ElfFile) -> None:
         self._file, self._symbols = file, file.symbol_table()
-        sized = [each for each in self._symbols if each.section > 0 and each.size and each.type != elf.STT_SECTION]
-        self._by_name = {each.name: each for each in sized}
-        self._by_place = {(each.section, each.value): each for each in sized}
+        sized = [
+            symbol for symbol in self._symbols if symbol.section > 0 and symbol.size and symbol.type != elf.STT_SECTION
+        ]
+        self._by_name = {symbol.name: symbol for symbol in sized}
+        self._by_place = {(symbol.section, symbol.value): symbol for symbol in sized}
         self._relocations: dict[int, list[tuple[int, int, int, int]]] = {}
 
     def of(self, name: str) -> bytes:
@@ -65,7 +64,7 @@ class _ElfClosure:
         for symbol in reached:  # grows
             piece, targets = self._piece(symbol)
             pieces.append(piece)
-            reached += [each for each in dict.fromkeys(targets) if each not in reached]
+            reached += [target for target in dict.fromkeys(targets) if target not in reached]
         return b"".join(pieces)
 
     def _piece(self, symbol: elf.ElfSymbol) -> tuple[bytes, list[elf.ElfSymbol]]:
@@ -86,7 +85,8 @@ class _ElfClosure:
                 targets.append(target)
             elif target.section > 0:
                 at = target.value + (addend if target.type == elf.STT_SECTION else 0)
-                at += 4 * (self._file.machine == "x86_64" and kind in _X86_RELATIVE and target.type == elf.STT_SECTION)
+                if self._file.machine == "x86_64" and kind in _X86_RELATIVE and target.type == elf.STT_SECTION:
+                    at += 4  # the addend counts from the end of the field
                 if (target.section, at) in self._by_place:
                     targets.append(self._by_place[target.section, at])
                 else:

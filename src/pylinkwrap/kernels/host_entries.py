@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pylinkwrap.errors import LinkError
-from pylinkwrap.formats.entries import OPENMP
+from pylinkwrap.errors import UsageError
+from pylinkwrap.formats.mangling import describe, parse_name
+from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.inputs.selection import Selection
+from pylinkwrap.runtimes.table import EntryKinds, preferred_kind
 
 COMMAND_LINE = "the command line"
 
@@ -27,16 +25,19 @@ class HostEntry(Record):
 
 def host_entries(selection: Selection, kernel_options: tuple[str, ...]) -> list[HostEntry]:
     found: dict[tuple[str, str], HostEntry] = {}
+    kind_if_bound = EntryKinds().kind_if_bound
     for host in selection.taken:
+        label = host.label
         for entry in host.entries:
-            if entry.needs_device_symbol and (entry.kind, entry.name) not in found:
-                found[entry.kind, entry.name] = HostEntry(entry.name, entry.kind, entry.is_kernel, host.label, "")
+            kind, name = kind_if_bound(entry), entry.name
+            if kind and (kind, name) not in found:
+                found[kind, name] = HostEntry._make((name, kind, entry.is_kernel, label, ""))
     kinds = {code.kind for host in selection.taken for code in host.code} | {kind for kind, _ in found}
-    created_kind = OPENMP if OPENMP in kinds else min(kinds - {""}, default=OPENMP)
+    created_kind = preferred_kind(kinds)
     for option in kernel_options:
         name, equals, device = option.partition("=")
         if not name or (equals and not device):
-            raise LinkError(f"--kernel={option}: write it as --kernel=HOST=DEVICE or --kernel=NAME")
+            raise UsageError(f"--kernel={option}: write it as --kernel=HOST=DEVICE or --kernel=NAME")
         keys = [(kind, name) for kind in kinds if (kind, name) in found] or _by_path(name, found)
         for key in keys:
             found[key] = found[key]._replace(wanted=device)
@@ -50,11 +51,10 @@ def _by_path(path: str, entries: dict[tuple[str, str], HostEntry]) -> list[tuple
     """The entries whose mangled name reads as `path`."""
     if path.isidentifier():
         return []
-    from pylinkwrap.formats.mangling import describe, parse_name
-
     spelled = parse_name(path).signature
-    keys = [key for key in entries if spelled in parse_name(key[1])[:2]]
+    parsed = {(kind, name): parse_name(name) for kind, name in entries}
+    keys = [key for key, name in parsed.items() if spelled in (name.signature, name.path)]
     if len({name for _, name in keys}) > 1:
         names = ", ".join(describe(name) for _, name in keys)
-        raise LinkError(f"--kernel={path}: several host entries have that path; name one of: {names}")
+        raise UsageError(f"--kernel={path}: several host entries have that path; name one of: {names}")
     return keys

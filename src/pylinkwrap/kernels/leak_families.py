@@ -7,9 +7,15 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
-from pylinkwrap.toolchain.resolved import load_toolchain, profile_folders
+from pylinkwrap.toolchain.resolved import Toolchains
+from pylinkwrap.toolchain.toolchain import profile_folders
+
+
+class Leak(Record):
+    symbol: str
+    family: str
+    is_function: bool
 
 
 class Family(Record):
@@ -41,25 +47,25 @@ FAMILIES = (
 class Families:
     def __init__(self, extra: list[tuple[str, list[str], list[str]]]) -> None:
         families = [*FAMILIES, *(Family(name, tuple(functions), tuple(data)) for name, functions, data in extra)]
-        self._patterns = [(pattern, each.name, pattern in each.functions)
-                          for each in families for pattern in each.functions + each.variables]  # fmt: skip
+        self._patterns = [(pattern, family.name, pattern in family.functions)
+                          for family in families for pattern in family.functions + family.variables]  # fmt: skip
         self.beginnings = tuple(_fixed_beginning(pattern) for pattern, _, _ in self._patterns)
 
-    def find(self, symbol: str) -> tuple[str, bool] | None:
-        """The symbol's family, and whether it is a function."""
+    def find(self, symbol: str) -> Leak | None:
         if symbol.startswith(self.beginnings):
-            from fnmatch import fnmatchcase
+            from fnmatch import fnmatchcase  # imports `re`
 
             for pattern, family, is_function in self._patterns:
                 if fnmatchcase(symbol, pattern):
-                    return family, is_function
+                    return Leak(symbol, family, is_function)
         return None
 
 
-def load_families(choice: str, cache: Cache) -> Families:
+def load_families(choice: str, toolchains: Toolchains) -> Families:
     """A plain link needs no toolchain, unless a profile of the user's may add families."""
-    is_custom = choice or os.path.isdir(profile_folders()[0])
-    return Families(load_toolchain(choice, cache).device_symbols if is_custom else [])
+    users_profiles, _ = profile_folders()
+    is_custom = choice or os.path.isdir(users_profiles)
+    return Families(toolchains.get(choice).device_symbols if is_custom else [])
 
 
 def _fixed_beginning(pattern: str) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import lief
 
-from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import decode, encode
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.inputs.archives import Place
-from pylinkwrap.kernels.leaks import Leak
+from pylinkwrap.inputs.index import Index
+from pylinkwrap.kernels.leak_families import Leak
+from pylinkwrap.record import Record
 
 _MOST_USERS = 8
 _WAY_OUT = (
@@ -21,31 +22,35 @@ _WAY_OUT = (
 )
 
 
-def describe_leaks(
-    leaks: list[Leak], output: str, objects: Iterable[tuple[Place, ObjectFile]], survivors: set[str] | None = None
-) -> list[str]:
+class _User(Record):
+    function: str  # empty if it cannot be told
+    label: str
+
+
+def describe_leaks(leaks: list[Leak], output: str, index: Index, survivors: set[str]) -> list[str]:
     """`survivors` are the output's symbols, if it has any: collected code is not worth naming."""
-    users: dict[str, list[tuple[str, str]]] = {leak.symbol: [] for leak in leaks}
-    for place, reader in objects:
-        try:
-            if not any(reader.may_name(encode(name)) for name in users):
-                continue
-            used = {each.name.removeprefix("__imp_") for each in reader.symbols() if not each.defined} & users.keys()
-        except FormatError:
-            continue
+    users = _users({leak.symbol for leak in leaks}, index)
+    messages = []
+    for leak in leaks:
+        found = [user for user in users[leak.symbol] if user.function in survivors] or users[leak.symbol]
+        lines = [f"{output}: host code refers to the device-only symbol {demangle(leak.symbol)}, of {leak.family}"]
+        for function, label in found[:_MOST_USERS]:
+            lines.append(f"  used by {demangle(function)} in {label}" if function else f"  used in {label}")
+        if len(found) > _MOST_USERS:
+            lines.append(f"  and by {len(found) - _MOST_USERS} more")
+        messages.append("\n".join(lines))
+    return [*messages[:-1], messages[-1] + "\n" + _WAY_OUT]
+
+
+def _users(names: set[str], index: Index) -> dict[str, list[_User]]:
+    users: dict[str, list[_User]] = {name: [] for name in names}
+    for place, reader, undefined in index.references(tuple(names)):
+        used = {symbol.name for symbol in undefined} & names
         pairs = set(_references(place, reader, used)) if used and not reader.is_bitcode else set()
         for name in sorted(used):
             functions = sorted(function for symbol, function in pairs if symbol == name)
-            users[name] += [(function, place.label) for function in functions or [""]]
-    messages = []
-    for leak in leaks:
-        found = users[leak.symbol]
-        found = [each for each in found if survivors and each[0] in survivors] or found
-        lines = [f"  used by {demangle(name)} in {label}" if name else f"  used in {label}" for name, label in found]
-        more = [f"  and by {len(lines) - _MOST_USERS} more"] * (len(lines) > _MOST_USERS)
-        head = f"{output}: host code refers to the device-only symbol {demangle(leak.symbol)}, of {leak.family}"
-        messages.append("\n".join([head, *lines[:_MOST_USERS], *more]))
-    return [*messages[:-1], messages[-1] + "\n" + _WAY_OUT]
+            users[name] += [_User(function, place.label) for function in functions or [""]]
+    return users
 
 
 def _text(name: str | bytes) -> str:
@@ -61,8 +66,9 @@ def _references(place: Place, reader: ObjectFile, names: set[str]) -> Iterator[t
     owners.sort()
     for name, section, offset in references:
         at = bisect.bisect_right(owners, (section, offset, "\U0010ffff")) - 1
-        if at >= 0 and owners[at][0] == section:
-            yield name, owners[at][2]
+        owner_section, _, owner = owners[at] if at >= 0 else (None, 0, "")
+        if owner_section == section:
+            yield name, owner
 
 
 Places = tuple[list[tuple[int, int, str]], list[tuple[str, int, int]]]
@@ -76,9 +82,9 @@ def _elf_places(content: bytes, names: set[str]) -> Places:
     kinds = (lief.ELF.Symbol.TYPE.FUNC, lief.ELF.Symbol.TYPE.OBJECT)
     owners = [(s.section.offset, s.value, _text(s.name)) for s in binary.symbols if s.type in kinds and s.section]
     references = [
-        (_text(each.symbol.name), each.section.offset, each.address)
-        for each in binary.relocations
-        if each.symbol is not None and each.section is not None and _text(each.symbol.name) in names
+        (_text(relocation.symbol.name), relocation.section.offset, relocation.address)
+        for relocation in binary.relocations
+        if relocation.symbol is not None and relocation.section is not None and _text(relocation.symbol.name) in names
     ]
     return owners, references
 
@@ -87,11 +93,12 @@ def _coff_places(content: bytes, names: set[str]) -> Places:
     binary = lief.COFF.parse(content)
     if binary is None:
         return [], []
-    symbols = [(each.section_idx, each.value, _text(each.name)) for each in binary.symbols]
-    owners = [each for each in symbols if each[0] > 0 and not each[2].startswith((".", "$"))]
+    symbols = [(symbol.section_idx, symbol.value, _text(symbol.name)) for symbol in binary.symbols]
+    owners = [(home, value, name) for home, value, name in symbols if home > 0 and not name.startswith((".", "$"))]
     references = []
     for number, section in enumerate(binary.sections, 1):
-        for each in section.relocations:
-            name = _text(each.symbol.name).removeprefix("__imp_") if each.symbol is not None else ""
-            references += [(name, number, each.address)] * (name in names)
+        for relocation in section.relocations:
+            name = _text(relocation.symbol.name).removeprefix("__imp_") if relocation.symbol is not None else ""
+            if name in names:
+                references.append((name, number, relocation.address))
     return owners, references

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.mangling import demangle, parse_name
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.record import Record
 
@@ -30,8 +31,6 @@ class SymbolIndex:
         return Match(BY_OPTION, found.candidates) if entry.wanted else found
 
     def _match_demangled(self, name: str, is_kernel: bool) -> Match:
-        from pylinkwrap.formats.mangling import demangle, parse_name
-
         if not self._tables:
             self._tables = ({}, {}, {})
             for symbol in sorted(self.symbols):

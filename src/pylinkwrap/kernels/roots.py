@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.table import device_for
 from pylinkwrap.devices.target import Target
-from pylinkwrap.errors import FormatError, LinkError
+from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import SymbolIndex
-
-_DESCRIPTOR = ".kd"
 
 
 def take_wanted_code(code: list[DeviceCode], entries: list[HostEntry]) -> list[DeviceCode]:
     """Export the kernels that the compiler kept to itself, and take the archive members that have kernels."""
     code = list(code)
-    for target in sorted({each.target for each in code if each.plain}):
-        serving = [at for at, each in enumerate(code) if each.target.serves(target) and (each.plain or not each.lazy)]
+    for target in sorted({piece.target for piece in code if piece.plain}):
+        serving = [
+            at for at, piece in enumerate(code) if piece.target.serves(target) and (piece.plain or not piece.lazy)
+        ]
         index = SymbolIndex(_definers(code, serving))
         unserved = [entry for entry in entries if not index.match(entry).candidates]
         for at in serving:
@@ -46,18 +48,14 @@ def _definers(code: list[DeviceCode], serving: list[int]) -> dict[str, int]:
 
 def _with_kernels_exported(code: DeviceCode, target: Target, unserved: list[HostEntry]) -> DeviceCode:
     """rustc makes a kernel local if only a private static refers to it, and no runtime would find it."""
-    view = code.content.view()
-    if not is_elf(view) or target.machine == "nvptx64":
+    view, device = code.content.view(), device_for(target)
+    if not is_elf(view) or not device.can_export_symbols:
         return code
-    from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
-
     try:
         file = elf.ElfFile(view)
-        private = {each.name for each in unexported_symbols(file)} if file.type == elf.ET_REL else set()
-        descriptors = {name for name in private if name.endswith(_DESCRIPTOR)}
-        names = descriptors | {name.removesuffix(_DESCRIPTOR) for name in descriptors}
-        index = SymbolIndex(private)
+        private = {symbol.name for symbol in unexported_symbols(file)} if file.type == elf.ET_REL else set()
+        names, index = device.kernels_among(private), SymbolIndex(private)
         names.update(name for entry in unserved for name in index.match(entry).candidates)
         return code._replace(content=Extent.of_bytes(with_exported(file, names))) if names else code
     except FormatError as error:
-        raise LinkError(f"{code.label}: {error}") from None
+        raise InputError(f"{code.label}: {error}") from None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
-
-from pylinkwrap.devices.images import Image
+from pylinkwrap.devices.image import Image
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.mangling import demangle, describe, is_legacy_rust, parse_name
 from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.runtimes.table import RUNTIMES
 
 _USE_V0 = "legacy Rust names do not tell generic instances apart: compile both sides with -Csymbol-mangling-version=v0"
 _MOST_COMPARED = 2000
@@ -24,8 +23,10 @@ def _listed(symbols: list[str]) -> str:
 
 
 def ambiguous(entry: HostEntry, image: Image, candidates: list[str]) -> str:
-    is_generic = len({demangle(each) for each in candidates}) < len(candidates) and any(map(is_legacy_rust, candidates))
-    way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME" + f"; {_USE_V0}" * is_generic
+    is_generic = len(set(map(demangle, candidates))) < len(candidates) and any(map(is_legacy_rust, candidates))
+    way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME"
+    if is_generic:
+        way_out += f"; {_USE_V0}"
     return (
         f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{way_out}"
     )
@@ -36,7 +37,7 @@ def indistinguishable(entry: HostEntry, rivals: list[str]) -> str:
 
 
 def named_differently(entry: HostEntry, names: list[str]) -> str:
-    reason = f"the {entry.kind.upper()} runtime takes one name for all images; mangle it alike for every GPU"
+    reason = f"the {RUNTIMES[entry.kind].title} runtime takes one name for all images; mangle it alike for every GPU"
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
@@ -58,11 +59,12 @@ def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
 def _cause(entry: HostEntry, image: Image) -> str:
     name = entry.wanted or entry.name
     path = parse_name(name).path
-    if any(other == name or path in parse_name(other)[1:] for other in image.contents.not_kernels):
+    functions = image.contents.not_kernels
+    if name in functions or any(path in (other.path, other.last) for other in map(parse_name, functions)):
         return "the function of that name is not a kernel, and has no descriptor"
     view = image.content.view()
     if is_elf(view) and any(
-        each.name == name and each.section for each in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)
+        symbol.name == name and symbol.section for symbol in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)
     ):
         return "the image defines that name, but does not export it as such: it is hidden, local or of another type"
     for kernel in image.contents.kernels:
@@ -73,13 +75,15 @@ def _cause(entry: HostEntry, image: Image) -> str:
 
 
 def _nearest(entry: HostEntry, image: Image) -> str:
+    import difflib  # only a failing link gets here
+
     symbols = sorted(image.contents.kernels if entry.is_kernel else image.contents.variables)
     wanted = parse_name(entry.wanted or entry.name).path
 
     def likeness(symbol: str) -> float:
         path = parse_name(symbol).path
         spellings = (path, path.partition("<")[0].rpartition("::")[2])
-        return max(difflib.SequenceMatcher(None, wanted[:200], each[:200]).ratio() for each in spellings)
+        return max(difflib.SequenceMatcher(None, wanted[:200], spelling[:200]).ratio() for spelling in spellings)
 
     compared = [symbol for symbol in symbols if not symbol.startswith(".offloading.")][:_MOST_COMPARED]
     nearest = sorted(compared, key=likeness, reverse=True)[:3]

@@ -6,34 +6,32 @@ import os
 import sys
 
 from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.invocation import Wanted
 from pylinkwrap.cmdline.line import CC, LD, LINK
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.system.places import listed_folders, program_in, program_name
 from pylinkwrap.system.recursion import leads_back, loop_error
-from pylinkwrap.toolchain.resolved import load_toolchain
+from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.shims import is_real_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from pylinkwrap.jobs.cache import Cache
-
 _TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
 _FLAVORS = {"gnu": "ld.lld", "link": "lld-link"}
 
 
-def find_real_linker(wanted: str, style: str, words: list[str], toolchain: str, cache: Cache) -> str:
-    """`wanted` is a path, a name, or empty for the style's usual linker."""
-    if os.path.dirname(wanted):
-        found = program_in(*os.path.split(wanted))
+def find_real_linker(wanted: Wanted, toolchains: Toolchains) -> str:
+    if os.path.dirname(wanted.linker):
+        found = program_in(*os.path.split(wanted.linker))
         if not found:
-            raise LinkError(f"the linker {wanted} does not exist or is not executable", 127)
+            raise ToolchainError(f"the linker {wanted.linker} does not exist or is not executable", 127)
         if leads_back(found):
             raise loop_error(found)
         return found
-    names = _names(wanted, style, words)
+    names = _names(wanted.linker, wanted.style, wanted.words)
     for name in names:
         for folder in _folders():
             found = program_in(folder, name)
@@ -41,10 +39,10 @@ def find_real_linker(wanted: str, style: str, words: list[str], toolchain: str, 
             if is_real_tool(found) and (name != "link" or program_in(folder, "lib")):
                 return found
         if name in _TOOLCHAIN_ROLES:
-            found = load_toolchain(toolchain, cache).tools.get(_TOOLCHAIN_ROLES[name], "")
+            found = toolchains.get(wanted.toolchain).tools.get(_TOOLCHAIN_ROLES[name], "")
             if is_real_tool(found):
                 return found
-    raise LinkError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
+    raise ToolchainError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
 
 
 def _names(wanted: str, style: str, words: list[str]) -> list[str]:
@@ -57,7 +55,8 @@ def _names(wanted: str, style: str, words: list[str]) -> list[str]:
     if style == LD and wanted in ("", "ld", "ld.bfd", "ld.gold"):
         # A driver takes our `ld` even where it would have taken TRIPLE-ld.
         name, prefix = wanted or "ld", _cross_prefix(words)
-        return [prefix + name] * bool(prefix) + [name] + ["ld.lld"] * (name == "ld")
+        names = [prefix + name, name] if prefix else [name]
+        return [*names, "ld.lld"] if name == "ld" else names
     return [wanted, "mold"] if wanted == "ld.mold" else [wanted]
 
 

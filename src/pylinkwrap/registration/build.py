@@ -2,57 +2,59 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.formats.entries import OPENMP
-from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.inputs.collect import readable_objects
-from pylinkwrap.record import Record
-from pylinkwrap.registration.code import code_object
-from pylinkwrap.registration.data import RegistrationData
-from pylinkwrap.registration.platform import host_platform
+import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.cmdline.invocation import Invocation
-    from pylinkwrap.inputs.collect import Inputs
-    from pylinkwrap.kernels.binding import BoundImage
-    from pylinkwrap.registration.existing import Share
-    from pylinkwrap.system.workspace import Workspace
-    from pylinkwrap.toolchain.resolved import Toolchain
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import Layout
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.kernels.binding import BoundImage
+from pylinkwrap.kernels.share import Share
+from pylinkwrap.record import Record
+from pylinkwrap.registration.data import RegistrationData
+from pylinkwrap.registration.platform import Platform, compile_c, host_platform
+from pylinkwrap.runtimes.base import SOURCES
+from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.system.digests import digest, file_identity, make_key
 
 
 class Registration(Record):
+    share: Share
     objects: tuple[str, ...] = ()  # the data object is last
     kinds: tuple[str, ...] = ()
 
 
-def build_registration(
-    bound: list[BoundImage],
-    share: Share,
-    invocation: Invocation,
-    inputs: Inputs,
-    toolchain: Toolchain,
-    workspace: Workspace,
-) -> Registration:
+def build_registration(bound: list[BoundImage], share: Share, inputs: Inputs, context: Context) -> Registration:
     created = [entry for entry in share.entries if entry.is_created]
     if not bound and not created:
-        return Registration()
-    platform, kinds = host_platform(invocation, inputs), tuple(sorted({each.kind for each in bound}))
-    objects = [code_object(kind, share.selection.legacy, platform, toolchain, workspace) for kind in kinds]
-    data = RegistrationData(platform.container, share.selection, relocatable=invocation.line.output_kind == RELOCATABLE)
+        return Registration(share)
+    platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
+    objects = [_code_object(kind, share.selection.layout, platform, context) for kind in kinds]
+    data = RegistrationData(platform.container, share, is_relocatable=inputs.line.output_kind == RELOCATABLE)
+    loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
+    handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
     for entry in created:
-        in_host = any(not place.archive and each.defines(entry.name) for place, each in readable_objects(inputs.files))
-        data.add_entry(entry, defines_handle=not in_host)
+        data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
     for kind in kinds:
-        own, parts = [each for each in bound if each.kind == kind], []
-        if kind != OPENMP:
-            from pylinkwrap.registration.fat_binaries import fat_binary
+        data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
+    objects.append(context.runner.write("registration.o", platform.data_object(data.sections())))
+    return Registration(share, tuple(objects), tuple(kinds))
 
-            parts = fat_binary(kind, [each.image for each in own], invocation.options, toolchain, workspace)
-        if not workspace.dry_run:
-            data.add_runtime(kind, own, [entry.name for entry in share.foreign if entry.kind == kind], parts)
-    if platform.container == COFF:
-        from pylinkwrap.formats.coff_writer import write_coff as write
-    else:
-        from pylinkwrap.formats.elf_writer import write_elf as write
-    return Registration((*objects, workspace.write("registration.o", write(platform.machine, data.sections()))), kinds)
+
+def _code_object(kind: str, layout: Layout, platform: Platform, context: Context) -> str:
+    """It is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
+    runtime, runner, name = runtime_for(kind), context.runner, f"register-{kind}.o"
+    flags = [*platform.compile_flags, *runtime.defines]
+    if not layout.has_kind:
+        flags.append("-DNARROW_ENTRIES")
+    text = digest(Extent.of_file(runtime.source), Extent.of_file(os.path.join(SOURCES, "registration.h")))
+    clang = file_identity(context.toolchain.tool("clang"))
+    key = make_key("registration code", [("clang", clang), ("source", text), ("flags", " ".join(flags))])
+    if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):
+        return runner.write(name, [Extent.of_bytes(compiled)])
+    outcome = compile_c(runtime.source, [*flags, "-I", SOURCES], name, context)
+    if outcome.is_real:
+        context.cache.remember(key, bytes(outcome.content.view()))
+    return runner.workspace.path(name)

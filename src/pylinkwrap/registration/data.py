@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-from struct import pack
-
-from pylinkwrap.formats import entries, kernel_table, offload
-from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataSection
-from pylinkwrap.formats.entries import CUDA, HIP, OPENMP
-from pylinkwrap.formats.identify import is_bitcode
-from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION
-from pylinkwrap.inputs.selection import Selection
+from pylinkwrap.context import Context
+from pylinkwrap.formats import kernel_table
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
+from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.host_entries import HostEntry
-from pylinkwrap.record import Record
+from pylinkwrap.kernels.share import Share
+from pylinkwrap.runtimes.base import Payload
+from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
 _TABLE = "pylinkwrap.table"
-
-
-class FatBinaryFormat(Record):
-    magic: int
-    section: str
-    alignment: int
-    wrapper_section: str
-
-
-FAT_BINARIES = {
-    HIP: FatBinaryFormat(0x48495046, ".hip_fatbin", 4096, ".hipFatBinSegment"),
-    CUDA: FatBinaryFormat(0x466243B1, ".nv_fatbin", 8, ".nvFatBinSegment"),
-}
 
 
 def plan_symbol(kind: str) -> str:
@@ -38,109 +23,80 @@ def plan_symbol(kind: str) -> str:
 class RegistrationData:
     """Collects the sections of the data object."""
 
-    def __init__(self, container: str, selection: Selection, *, relocatable: bool) -> None:
-        self._container, self._selection, self._relocatable = container, selection, relocatable
-        self._sections: dict[str, DataSection] = {}
+    def __init__(self, container: str, share: Share, *, is_relocatable: bool) -> None:
+        self._object, self._share, self._is_relocatable = DataObject(container), share, is_relocatable
+        self._layout = share.selection.layout
         self._images: list[kernel_table.ImageRows] = []
-        self._data = self._section(".data", writable=True)
-        self._constants = self._section(".rdata" if container == COFF else ".rodata")
-
-    def _section(self, name: str, alignment: int = 8, *, writable: bool = False) -> DataSection:
-        if name not in self._sections:
-            self._sections[name] = DataSection(name, alignment, writable=writable)
-        return self._sections[name]
-
-    def _entry_section(self, kind: str, order: str = "E") -> DataSection:
-        name = self._selection.section_of(kind)
-        return self._section(f"{name}$O{order}") if self._container == COFF else self._section(name, writable=True)
-
-    @property
-    def _entry_size(self) -> int:
-        return (entries.LEGACY_LAYOUT if self._selection.legacy else entries.LAYOUT).size
 
     def add_entry(self, entry: HostEntry, *, defines_handle: bool) -> None:
         """An entry for `--kernel=NAME`. Only the handle's address matters."""
-        name = f"pylinkwrap.name.{len(self._constants.labels)}"
+        constants, layout = self._object.constants, self._layout
+        name = f"pylinkwrap.name.{len(constants.labels)}"
         if defines_handle:
-            self._constants.label(entry.name, EXPORTED)
-        self._constants.label(name)
-        self._constants.add(encode(entry.name) + b"\0")
+            constants.label(entry.name, EXPORTED)
+        constants.label(name)
+        constants.add(encode(entry.name) + b"\0")
         table = self._entry_section(entry.kind)
-        if not self._selection.legacy:
-            table.add(pack("<QHHI", 0, 1, entries.KIND_NUMBERS[entry.kind], 0))
+        table.add(layout.head(RUNTIMES[entry.kind].number))
         table.add_pointer(entry.name)
         table.add_pointer(name)
-        table.add(bytes(16 if self._selection.legacy else 24))
+        table.add(bytes(layout.size - layout.address_offset - 16))
 
-    def add_runtime(self, kind: str, bound: list[BoundImage], foreign: list[str], fat_binary: list[Extent]) -> None:
-        """`foreign` are the entries of this kind that another object registers."""
-        rows = [_image_rows(each, foreign) for each in bound]
-        payload, copies = f"pylinkwrap.{kind}.payload", f"pylinkwrap.{kind}.copies"
-        if kind == OPENMP:
-            self._add_openmp_images(payload, bound)
-        else:
-            self._add_fat_binary(payload, FAT_BINARIES[kind], fat_binary)
-        capacity = 0
-        if kind == OPENMP and any(each.changes_entries for each in rows):
-            capacity = sum(len(host.entries) for host in self._selection.taken) + len(bound[0].bindings)
-            self._data.label(copies)
-            self._data.add(bytes(capacity * self._entry_size * len(bound)))
-        self._data.label(plan_symbol(kind), HIDDEN)
+    def add_runtime(self, kind: str, bound: list[BoundImage], context: Context) -> None:
+        runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables
+        foreign = [entry.name for entry in self._share.foreign if entry.kind == kind]
+        rows = [_image_rows(image, foreign) for image in bound]
+        payload = Payload(
+            self._object, f"pylinkwrap.{kind}.payload", row.number, row.image_section, self._is_relocatable
+        )
+        runtime.add_images([bound_image.image for bound_image in bound], payload, context)
+        copies, capacity = f"pylinkwrap.{kind}.copies", 0
+        if runtime.has_entries_per_image and any(image.changes_entries for image in rows):
+            capacity = sum(len(host.entries) for host in self._share.selection.taken) + len(bound[0].bindings)
+            variables.label(copies)
+            variables.add(bytes(capacity * self._layout.size * len(bound)))
+        variables.label(plan_symbol(kind), HIDDEN)
         self._add_entry_bounds(kind)
-        self._data.add_pointer(_TABLE)
-        self._data.add_words(len(self._images), len(rows))
-        self._data.add_pointer(payload)
+        variables.add_pointer(_TABLE)
+        variables.add_words(len(self._images), len(rows))
+        variables.add_pointer(payload.label)
         if capacity:
-            self._data.add_pointer(copies)
-        self._data.add_words(*(capacity,) if capacity else (0, 0))
+            variables.add_pointer(copies)
+        else:
+            variables.add_words(0)
+        variables.add_words(capacity)
         self._images += rows
 
+    def sections(self) -> list[DataSection]:
+        table = DataSection(kernel_table.SECTION_NAMES[self._object.container])
+        table.label(_TABLE)
+        table.add(kernel_table.write_kernel_table(self._images))
+        return [*self._object.sections.values(), table]
+
+    def _entry_section(self, kind: str, order: str = "E") -> DataSection:
+        name = entry_section(kind, self._layout)
+        if self._object.container == COFF:
+            return self._object.section(f"{name}$O{order}")
+        return self._object.section(name, writable=True)
+
     def _add_entry_bounds(self, kind: str) -> None:
-        name = self._selection.section_of(kind)
-        if self._container != COFF:
+        name, variables = entry_section(kind, self._layout), self._object.variables
+        if self._object.container != COFF:
             self._entry_section(kind)  # linkers define the bounds only of a section that exists
-            self._data.add_pointer(f"__start_{name}")
-            self._data.add_pointer(f"__stop_{name}")
+            variables.add_pointer(f"__start_{name}")
+            variables.add_pointer(f"__stop_{name}")
             return
         # COFF linkers sort by what follows the $. An empty marker could be dropped, so each is a null entry.
-        for order, skipped in (("A", self._entry_size), ("Z", 0)):
+        for order, skipped in (("A", self._layout.size), ("Z", 0)):
             marker = self._entry_section(kind, order)
             if not marker.size:
                 marker.label(f"pylinkwrap.{name}.{order}")
-                marker.add(bytes(self._entry_size))
-            self._data.add_pointer(f"pylinkwrap.{name}.{order}", skipped)
-
-    def _add_openmp_images(self, label: str, bound: list[BoundImage]) -> None:
-        """Whole offload binaries, so that tools can tell the targets; the runtime gets the images inside."""
-        store = self._section(OFFLOAD_SECTION + ".relocatable" * self._relocatable, 16)
-        store.label("pylinkwrap.images")
-        self._data.label(label)
-        for image in (each.image for each in bound):
-            form = offload.BITCODE if is_bitcode(image.content.view()) else offload.OBJECT
-            parts = offload.write_offload_binary(OPENMP, form, image.target.triple, image.target.arch, image.content)
-            start = store.size + parts[0].size
-            store.add_extents(parts)
-            self._data.add_pointer("pylinkwrap.images", start)
-            self._data.add_pointer("pylinkwrap.images", start + image.content.size)
-            self._data.add_words(0, 0)
-
-    def _add_fat_binary(self, label: str, form: FatBinaryFormat, parts: list[Extent]) -> None:
-        store, wrapper = self._section(form.section, form.alignment), self._section(form.wrapper_section, writable=True)
-        store.label(f"{label}.content")
-        store.add_extents(parts)
-        wrapper.label(label)
-        wrapper.add(pack("<II", form.magic, 1))
-        wrapper.add_pointer(f"{label}.content")
-        wrapper.add_words(0)
-
-    def sections(self) -> list[DataSection]:
-        table = DataSection(kernel_table.SECTION_NAMES[self._container])
-        table.label(_TABLE)
-        table.add(kernel_table.write_kernel_table(self._images))
-        return [*self._sections.values(), table]
+                marker.add(bytes(self._layout.size))
+            variables.add_pointer(f"pylinkwrap.{name}.{order}", skipped)
 
 
 def _image_rows(bound: BoundImage, foreign: list[str]) -> kernel_table.ImageRows:
+    """`foreign` are the entries that another object registers."""
     descriptors = bound.image.contents.kernels
     rows = [kernel_table.Row(name, "", "", False, True) for name in foreign]
     for binding in bound.bindings:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import LINK
-from pylinkwrap.devices.target import parse_target
-from pylinkwrap.errors import LinkError, ToolFailed
+from pylinkwrap.context import Context
+from pylinkwrap.devices.target import machine_named
+from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import DataSection
+from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.inputs.collect import readable_objects
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.jobs.job import Job, Outcome, Output
 from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.cmdline.invocation import Invocation
-    from pylinkwrap.inputs.collect import Inputs
-    from pylinkwrap.system.workspace import Workspace
 
 # Linkers keep a protection only if every object has it.
 _PROTECTIONS = {"x86_64": "-fcf-protection=full", "aarch64": "-mbranch-protection=standard"}
+_FREESTANDING = ("-c", "-O1", "-ffreestanding", "-nostdinc", "-fno-ident", "-fno-stack-protector")
 
 
 class Platform(Record):
@@ -28,39 +28,35 @@ class Platform(Record):
 
     @property
     def compile_flags(self) -> list[str]:
-        flags = [
-            "--no-default-config",
-            f"--target={self.triple}",
-            "-c",
-            "-O1",
-            "-ffreestanding",
-            "-nostdinc",
-            "-fno-ident",
-        ]
+        flags = ["--no-default-config", f"--target={self.triple}", *_FREESTANDING]
         if self.container == COFF:
-            return [*flags, "-fno-stack-protector", "-mno-incremental-linker-compatible"]
-        return [*flags, "-fno-stack-protector", "-fPIC", _PROTECTIONS[self.machine]]
+            return [*flags, "-mno-incremental-linker-compatible"]
+        return [*flags, "-fPIC", _PROTECTIONS[self.machine]]
+
+    def data_object(self, sections: list[DataSection]) -> list[Extent]:
+        if self.container != COFF:
+            return write_elf(self.machine, sections)
+        from pylinkwrap.formats.coff_writer import write_coff  # only for Windows
+
+        return write_coff(self.machine, sections)
 
 
-def host_platform(invocation: Invocation, inputs: Inputs) -> Platform:
-    line = invocation.line
-    said = line.machine or parse_target(invocation.options.host_triple).machine
-    found = next(((each.container, each.machine) for each in inputs.objects if each.machine), None)
-    found = found or next(((reader.container, reader.machine) for _, reader in readable_objects(inputs.files)), None)
-    container, machine = found or (line.container, said or "x86_64")
-    machine = parse_target(machine).machine
+def host_platform(inputs: Inputs, host_triple: str) -> Platform:
+    line = inputs.line
+    found = next(((host.container, host.machine) for host in inputs.objects if host.machine), None)
+    found = found or next(((reader.container, reader.machine) for _, reader in inputs.symbols.objects()), None)
+    container, machine = found or (line.container, line.machine or host_triple or "x86_64")
+    machine = machine_named(machine)
     if machine not in _PROTECTIONS:
-        raise LinkError(f"{inputs.output}: offloading from a {machine} host is not supported (only x86_64 and aarch64)")
-    system = (
-        "unknown-linux-gnu" if container != COFF else "pc-windows-msvc" if line.syntax == LINK else "w64-windows-gnu"
-    )
-    return Platform(container, machine, f"{machine}-{system}")
+        raise Unsupported(
+            f"{inputs.output}: offloading from a {machine} host is not supported (only x86_64 and aarch64)"
+        )
+    if container != COFF:
+        return Platform(container, machine, f"{machine}-unknown-linux-gnu")
+    return Platform(container, machine, f"{machine}-{'pc-windows-msvc' if line.syntax == LINK else 'w64-windows-gnu'}")
 
 
-def compile_c(clang: str, flags: list[str], source: str, output: str, workspace: Workspace) -> None:
-    argv = [clang, *flags, source, "-o", output]
-    workspace.show(argv)
-    finished = workspace.run(argv, capture=True, variables=workspace.tool_variables())
-    if finished.status:
-        message = f"compiling {os.path.basename(source)} failed: {clang} {finished.ending}"
-        raise ToolFailed(message, finished.exit_status, finished.stderr)
+def compile_c(source: str, flags: list[str], output: str, context: Context) -> Outcome:
+    """`output` is a name in the workspace."""
+    clang, subject = context.toolchain.program("clang"), f"compiling {os.path.basename(source)}"
+    return context.runner.perform(Job(clang, [*flags, source, "-o", Output()], output, subject, cacheable=False))

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
+from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.registration.platform import Platform, compile_c
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.system.workspace import Workspace
-    from pylinkwrap.toolchain.resolved import Toolchain
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.registration.platform import compile_c, host_platform
 
 _PRELUDE = """\
 #ifdef _WIN32
@@ -33,12 +30,13 @@ def c_string(text: str) -> str:
     return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
 
 
-def stub_object(symbols: list[str], platform: Platform, toolchain: Toolchain, workspace: Workspace) -> str:
+def stub_object(symbols: list[str], inputs: Inputs, context: Context) -> str:
     lines = [_PRELUDE]
     for number, symbol in enumerate(symbols):
         message = f"{symbol} exists only on a device, and host code called it\n"
         # \1 keeps LLVM from taking a name such as llvm.nvvm.barrier0 for its own intrinsic.
-        lines.append(f"STUB({number}, {c_string(chr(1) * symbol.startswith('llvm.') + symbol)}, {c_string(message)})\n")
-    source, output = workspace.write("stubs.c", [Extent.of_bytes("".join(lines).encode())]), workspace.path("stubs.o")
-    compile_c(toolchain.tool("clang"), platform.compile_flags, source, output, workspace)
-    return output
+        name = "\1" + symbol if symbol.startswith("llvm.") else symbol
+        lines.append(f"STUB({number}, {c_string(name)}, {c_string(message)})\n")
+    source = context.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
+    compile_c(source, host_platform(inputs, context.options.host_triple).compile_flags, "stubs.o", context)
+    return context.runner.workspace.path("stubs.o")

@@ -13,20 +13,22 @@ import os
 import tarfile
 
 from pylinkwrap import __version__
-from pylinkwrap.cmdline import flavor, ld, linkexe, response
-from pylinkwrap.cmdline.invocation import Invocation
+from pylinkwrap.cmdline import ld, linkexe
 from pylinkwrap.cmdline.line import FILE, LD, LINK
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import LinkError, UsageError
+from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import files_read
-from pylinkwrap.jobs.cache import Cache, remove_quietly
-from pylinkwrap.system import console
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.table import scanner
+from pylinkwrap.system.quoting import posix_quote, shell_line
+from pylinkwrap.system.workspace import remove_quietly
 
 FORMAT = 1
-_LINKERS = {flavor.BFD: "ld.bfd", flavor.GOLD: "ld.gold", flavor.LLD: "ld.lld", flavor.MOLD: "ld.mold"}
 _OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
 _WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
 
@@ -49,31 +51,34 @@ class _Mirror:
         return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
 
 
-def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
-    path = invocation.options.reproduce
+def write_reproduce_archive(linker: RealLinker, path: str) -> None:
+    invocation, line = linker.invocation, linker.line
     try:
-        inputs = collect_inputs(invocation, cache)
+        inputs = collect_inputs(line, linker, scanner())
     except Exception:  # the fault to report may lie in that very step
-        named = [request.name for request in invocation.line.requests if request.how == FILE]
-        inputs, paths = Inputs([], [], invocation.line.search_dirs, [], invocation.output), named
+        named = [request.name for request in line.requests if request.how == FILE]
+        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([])), named
     else:
         paths = files_read(inputs.files)
     mirror = _Mirror()
-    for each in paths:
-        mirror.respell(each)
-    if os.path.exists(path) and any(os.path.samefile(path, each) for each in mirror.files.values()):
-        raise LinkError(f"--wrapper-reproduce={path}: that file is an input of the link")
-    is_link_exe = invocation.line.syntax == LINK
-    words = (_link_exe_words if is_link_exe else _ld_words)(invocation, inputs, mirror)
-    words += [_own_option(each, mirror) for each in invocation.options.spelled if not each.startswith(_OF_THIS_MACHINE)]
-    linker = "lld-link" if is_link_exe else _LINKERS.get(flavor.linker_flavor(invocation, cache), "ld")
+    for file in paths:
+        mirror.respell(file)
+    if os.path.exists(path) and any(os.path.samefile(path, file) for file in mirror.files.values()):
+        raise UsageError(f"--wrapper-reproduce={path}: that file is an input of the link")
+    is_link_exe = line.syntax == LINK
+    words = (_link_exe_words if is_link_exe else _ld_words)(inputs, mirror)
+    words += [_own_option(word, mirror) for word in invocation.options.spelled if not word.startswith(_OF_THIS_MACHINE)]
     arguments = os.path.relpath("arguments.rsp", mirror.home).replace(os.sep, "/")
-    command = [f"--linker-path={linker}", f"--link-style={LINK if is_link_exe else LD}", f"@{arguments}"]
+    command = [
+        f"--linker-path={linker.kind.program(line)}",
+        f"--link-style={LINK if is_link_exe else LD}",
+        f"@{arguments}",
+    ]
     script = (
-        f'#!/bin/sh\ncd "$(dirname "$0")"/{console.posix_quote(mirror.home)} || exit\n'
-        f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(console.posix_quote, command))} "$@"\n'
+        f'#!/bin/sh\ncd "$(dirname "$0")"/{posix_quote(mirror.home)} || exit\n'
+        f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
     )
-    record = f"format {FORMAT}\npylinkwrap {__version__}\n{console.shell_line(invocation.argv)}\n"
+    record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
     syntax = response.WINDOWS if is_link_exe else response.GNU
     texts = {
         "replay.sh": encode(script),
@@ -83,8 +88,8 @@ def write_reproduce_archive(invocation: Invocation, cache: Cache) -> None:
     _write_tar(path, texts, mirror)
 
 
-def _ld_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[str]:
-    given, words = invocation.line.words, []
+def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
+    given, words = inputs.line.words, []
     left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
     if any("lto_plugin" in word for word in given):  # gcc's works only under gcc
         left_out += ["plugin", "plugin-opt"]
@@ -98,25 +103,27 @@ def _ld_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[s
         elif name not in left_out and not given[start].startswith(("-flto", "-fno-lto")):
             words += given[start:end]
     folders = inputs.search_dirs + [os.path.dirname(file.path) for file in inputs.files if file.searched]
-    if invocation.line.container != COFF:  # what shared libraries need in turn is not in the archive
+    if inputs.line.container != COFF:  # what shared libraries need in turn is not in the archive
         words += [
             "--allow-shlib-undefined",
-            *(f"-rpath-link={each}" for each in dict.fromkeys(folders) if os.path.isabs(each)),
+            *(f"-rpath-link={folder}" for folder in dict.fromkeys(folders) if os.path.isabs(folder)),
         ]
     # With the mirror as the sysroot, the absolute paths in scripts such as libc.so lead into it.
-    return [f"--sysroot={mirror.respell(invocation.line.sysroot or os.sep)}", *words,
+    return [f"--sysroot={mirror.respell(inputs.line.sysroot or os.sep)}", *words,
             *("-L" + mirror.respell(folder) for folder in dict.fromkeys(folders))]  # fmt: skip
 
 
-def _link_exe_words(invocation: Invocation, inputs: Inputs, mirror: _Mirror) -> list[str]:
+def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
     words = []
-    for name, value in linkexe.split_options(invocation.line.words):
+    for name, value in linkexe.split_options(inputs.line.words):
         if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
             value = mirror.respell(value)
         elif name in _WRITES_FILE:
             value = os.path.basename(value)
-        if name != "libpath":
-            words.append(f"/{name}" + f":{value}" * bool(value) if name else value)
+        if not name:
+            words.append(value)
+        elif name != "libpath":
+            words.append(f"/{name}:{value}" if value else f"/{name}")
     return words + [f"/libpath:{mirror.respell(folder)}" for folder in inputs.search_dirs]
 
 
@@ -125,7 +132,7 @@ def _own_option(word: str, mirror: _Mirror) -> str:
     for at, character in enumerate(word):
         rest = word[at + 1 :]
         if character == "=" and os.path.isfile(rest):
-            for member in thin_member_paths(rest, "archive"):
+            for member in thin_member_paths(rest, identify.ARCHIVE):
                 mirror.respell(member)
             return word[: at + 1] + mirror.respell(rest)
         if character == "=" and rest.startswith("-L") and os.path.isdir(rest[2:]):

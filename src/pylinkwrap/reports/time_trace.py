@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 
+from pylinkwrap.jobs.runner import Timing
 
-def write_time_trace(path: str, timings: list[tuple[str, int, float, float]], granularity: int) -> None:
-    origin = min((start for _, _, start, _ in timings), default=0)
+
+def write_time_trace(path: str, timings: list[Timing], granularity: int) -> None:
+    origin = min((timing.start for timing in timings), default=0)
     events = [
         {"name": tool, "ph": "X", "pid": 1, "tid": thread, "ts": round((start - origin) * 1e6), "dur": duration}
         for tool, thread, start, end in timings

@@ -32,7 +32,7 @@ static void register_entry(const struct entry *entry, string name) {
     RUNTIME(RegisterFunction)(handle, entry->address, name, name, -1, 0, 0, 0, 0, 0);
   else if (type == VARIABLE)
     RUNTIME(RegisterVar)(handle, entry->address, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
-#ifndef LEGACY_ENTRIES /* they do not say where a managed variable's pointer is */
+#ifndef NARROW_ENTRIES /* they do not say where a managed variable's pointer is */
   else if (type == MANAGED)
     RUNTIME(RegisterManagedVar)(handle, entry->aux, entry->address, name, entry->size, (u32)entry->data);
 #endif

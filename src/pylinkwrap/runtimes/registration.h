@@ -1,12 +1,12 @@
 /* What the registration code shares. It is freestanding, so it compiles for any host without a sysroot,
-   and it is the same for every link: all that varies is in a `struct plan`, which `data.py` writes. */
+   and it is the same for every link: all that varies is in a `struct plan`, which registration/data.py writes. */
 
 typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;
 typedef __UINT64_TYPE__ u64;
 
 /* formats/entries.py */
-#ifdef LEGACY_ENTRIES
+#ifdef NARROW_ENTRIES
 struct entry {
   void *address;
   const char *name;

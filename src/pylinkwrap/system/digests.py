@@ -1,4 +1,4 @@
-"""Cache keys. Every field is tagged and delimited, so different inputs cannot spell the same key."""
+"""Digests of content, and keys. Every field is tagged and delimited, so different inputs cannot spell the same key."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from _blake2 import blake2b  # hashlib's own, without the time hashlib takes to 
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import Extent, encode
 
-KEY_VERSION = 1
+KEY_VERSION = 2
 DIGEST_SIZE = 20
 
 

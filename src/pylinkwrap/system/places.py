@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import LinkError
-from pylinkwrap.jobs.cache import DEFAULT_SIZE_LIMIT, Cache
-
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def _user_folder(variable: str, below_home: str, on_windows: str) -> str:
@@ -30,24 +26,8 @@ def config_folder() -> str:
     return _user_folder("XDG_CONFIG_HOME", ".config", "config")
 
 
-def user_cache() -> Cache:
-    """The cache as the environment configures it."""
-    root = os.environ.get("PYLINKWRAP_CACHE_DIR") or _user_folder("XDG_CACHE_HOME", ".cache", "cache")
-    enabled = os.environ.get("PYLINKWRAP_CACHE", "").lower() not in ("0", "off", "no", "false")
-    limit = os.environ.get("PYLINKWRAP_CACHE_SIZE", "")
-    return Cache(os.path.abspath(root), enabled, _parse_size(limit) if limit else DEFAULT_SIZE_LIMIT)
-
-
-def _parse_size(text: str) -> int:
-    number = text.upper().removesuffix("B").removesuffix("I")
-    unit = _UNITS.get(number[-1:], 1)
-    try:
-        size = int(float(number.rstrip("KMGT")) * unit)
-    except (ValueError, OverflowError):
-        size = -1
-    if size < 0:
-        raise LinkError(f"PYLINKWRAP_CACHE_SIZE={text} is not a size; write it like 500M or 5G")
-    return size
+def cache_folder() -> str:
+    return _user_folder("XDG_CACHE_HOME", ".cache", "cache")
 
 
 def listed_folders(variable: str) -> list[str]:

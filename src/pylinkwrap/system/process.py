@@ -1,4 +1,4 @@
-"""Starting tools, and making sure that none outlives us.
+"""Starting tools, and making sure that none outlives the link.
 
 POSIX uses `posix_spawn` directly, because importing `subprocess` takes as long as a small link.
 """
@@ -11,24 +11,28 @@ import sys
 import time
 from _thread import allocate_lock
 
-from pylinkwrap.errors import Interrupted, LinkError
+from pylinkwrap.errors import LinkError, ToolchainError
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.record import Record
 from pylinkwrap.system.recursion import tool_marks
 
-_STOP_SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(_signal, name)]
-_GRACE_SECONDS = 1.0
+if sys.platform == "win32":
+    import subprocess
+else:
+    import select
 
-# Children and signals belong to the process as a whole, and so does this record of them.
-_children: set[int] = set()
-_starting = allocate_lock()
-_stopping = allocate_lock()
+ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
+_GRACE_SECONDS = 1.0
 
 
 class Finished(Record):
     status: int  # negative: killed by that signal
     stdout: str = ""
     stderr: str = ""
+
+    @property
+    def printed(self) -> str:
+        return self.stdout + self.stderr
 
     @property
     def exit_status(self) -> int:
@@ -41,114 +45,89 @@ class Finished(Record):
         return f"was killed by signal {-self.status} ({_signal.strsignal(-self.status)})"
 
 
-def run(argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
-    environment = {**os.environ, **tool_marks(argv), **(variables or {})}
-    try:
-        return _run(argv, capture, environment)
-    except (OSError, ValueError) as error:
-        missing = isinstance(error, FileNotFoundError)
-        reason = getattr(error, "strerror", None) or error
-        raise LinkError(f"cannot run {argv[0]}: {reason}", 127 if missing else 126) from None
+class Children:
+    """The tools that one link has started, and the environment that they get."""
 
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment = environment
+        self._running: set[int] = set()
+        self._starting = allocate_lock()
+        self._stopping = False
 
-if sys.platform == "win32":
-
-    def _run(argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
-        import subprocess
-
-        pipe = subprocess.PIPE if capture else None
-        with _starting:
-            _refuse_if_stopping()
-            child = subprocess.Popen(argv, stdout=pipe, stderr=pipe, env=environment)
-            _children.add(child.pid)
-        streams = child.communicate()
-        _children.discard(child.pid)
-        return Finished(child.returncode, *(decode(data or b"").replace("\r\n", "\n") for data in streams))
-
-else:
-
-    def _run(argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
-        pipes = [os.pipe(), os.pipe()] if capture else []
-        actions = [(os.POSIX_SPAWN_DUP2, writer, stream) for stream, (_, writer) in enumerate(pipes, 1)]
-        ignored_by_python = (_signal.SIGPIPE, _signal.SIGXFSZ)
+    def run(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         try:
-            with _starting:
-                _refuse_if_stopping()
-                pid = os.posix_spawn(argv[0], argv, environment, file_actions=actions, setsigdef=ignored_by_python)
-                _children.add(pid)
-        finally:
-            for _, writer in pipes:
-                os.close(writer)
-        streams = _drain([reader for reader, _ in pipes]) if capture else []
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        _children.discard(pid)
-        return Finished(status, *streams)
+            return self._run(argv, capture, {**self.environment, **tool_marks(argv), **(variables or {})})
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+            raise ToolchainError(f"cannot run {argv[0]}: {reason}", status) from None
 
-    def _drain(readers: list[int]) -> list[str]:
-        import select
+    def ask(self, argv: list[str]) -> Finished:
+        return self.run(argv, capture=True, variables=ENGLISH)
 
-        received, waiting, poll = {reader: bytearray() for reader in readers}, len(readers), select.poll()
-        for reader in readers:
-            poll.register(reader, select.POLLIN)
-        while waiting:
-            for reader, _ in poll.poll():
-                data = os.read(reader, 1 << 16)
-                received[reader] += data
-                if not data:
-                    poll.unregister(reader)
-                    os.close(reader)
-                    waiting -= 1
-        return [decode(bytes(received[reader])) for reader in readers]
+    def stop(self) -> None:
+        """End every tool and all that they started: politely, then by force. None starts until `resume`."""
+        with self._starting:
+            self._stopping = True
+        doomed = _descendants(self._running)
+        _send(doomed, _signal.SIGTERM)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while doomed & _parents().keys() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if sys.platform != "win32":
+            _send(_descendants(doomed & _parents().keys()), _signal.SIGKILL)
 
+    def resume(self) -> None:
+        self._stopping = False
 
-def _refuse_if_stopping() -> None:
-    if _stopping.locked():
-        raise LinkError("the link is being stopped")
+    def _refuse_if_stopping(self) -> None:
+        if self._stopping:
+            raise LinkError("the link is being stopped")
 
+    if sys.platform == "win32":
 
-def raise_on_signals() -> None:
-    """From now on, the first request to stop raises `Interrupted`."""
+        def _run(self, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
+            pipe = subprocess.PIPE if capture else None
+            with self._starting:
+                self._refuse_if_stopping()
+                child = subprocess.Popen(argv, stdout=pipe, stderr=pipe, env=environment)
+                self._running.add(child.pid)
+            streams = child.communicate()
+            self._running.discard(child.pid)
+            return Finished(child.returncode, *(decode(data or b"").replace("\r\n", "\n") for data in streams))
 
-    def interrupt(number: int, _frame: object) -> None:
-        ignore_signals()
-        raise Interrupted(number)
+    else:
 
-    for number in _STOP_SIGNALS:
-        if _signal.getsignal(number) != _signal.SIG_IGN:
-            _signal.signal(number, interrupt)
+        def _run(self, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
+            pipes = [os.pipe(), os.pipe()] if capture else []
+            actions = [(os.POSIX_SPAWN_DUP2, writer, stream) for stream, (_, writer) in enumerate(pipes, 1)]
+            ignored_by_python = (_signal.SIGPIPE, _signal.SIGXFSZ)
+            try:
+                with self._starting:
+                    self._refuse_if_stopping()
+                    pid = os.posix_spawn(argv[0], argv, environment, file_actions=actions, setsigdef=ignored_by_python)
+                    self._running.add(pid)
+            finally:
+                for _, writer in pipes:
+                    os.close(writer)
+            streams = self._drain([reader for reader, _ in pipes])
+            _, status = os.waitpid(pid, 0)
+            self._running.discard(pid)
+            return Finished(os.waitstatus_to_exitcode(status), *streams)
 
-
-def ignore_signals() -> None:
-    """Cleaning up is quick and must finish."""
-    for number in _STOP_SIGNALS:
-        _signal.signal(number, lambda _number, _frame: None)
-
-
-def die_by_signal(number: int) -> int:
-    """End as the signal would have ended us, so that shells and make stop too. Windows gets a status."""
-    if sys.platform != "win32":
-        _signal.signal(number, _signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-    return 128 + number
-
-
-def stop_children() -> None:
-    """End every tool we started and all that they started: politely, then by force."""
-    with _starting:
-        _stopping.acquire(blocking=False)
-    doomed = _descendants()
-    _send(doomed, _signal.SIGTERM)
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while doomed & _parents().keys() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    if sys.platform != "win32":
-        _send(_descendants(doomed & _parents().keys()), _signal.SIGKILL)
-
-
-def allow_children() -> None:
-    """Undo `stop_children`, once nothing that it stopped can start another tool."""
-    if _stopping.locked():
-        _stopping.release()
+        def _drain(self, readers: list[int]) -> list[str]:
+            received, waiting, poll = {reader: bytearray() for reader in readers}, len(readers), select.poll()
+            for reader in readers:
+                poll.register(reader, select.POLLIN)
+            while waiting:
+                for reader, _ in poll.poll():
+                    data = os.read(reader, 1 << 16)
+                    received[reader] += data
+                    if not data:
+                        poll.unregister(reader)
+                        os.close(reader)
+                        waiting -= 1
+            return [decode(bytes(received[reader])) for reader in readers]
 
 
 def _send(pids: set[int], number: int) -> None:
@@ -156,7 +135,7 @@ def _send(pids: set[int], number: int) -> None:
         try:
             os.kill(pid, number)
         except OSError:
-            pass
+            pass  # it has ended by itself
 
 
 def _parents() -> dict[int, int]:
@@ -166,7 +145,7 @@ def _parents() -> dict[int, int]:
         if name.isdigit():
             try:
                 with open(f"/proc/{name}/stat", "rb") as file:
-                    state, parent = file.read().rpartition(b")")[2].split()[:2]
+                    state, parent, *_ = file.read().rpartition(b")")[2].split()
             except (OSError, ValueError):
                 continue
             if state != b"Z":
@@ -174,8 +153,9 @@ def _parents() -> dict[int, int]:
     return parents
 
 
-def _descendants(orphans: set[int] | None = None) -> set[int]:
-    parents, found = _parents(), {os.getpid(), *_children, *(orphans or ())}
+def _descendants(known: set[int]) -> set[int]:
+    """A link has its process to itself, and a signal may have come between starting a tool and noting it."""
+    parents, found = _parents(), {os.getpid(), *known}
     while more := {pid for pid, parent in parents.items() if parent in found} - found:
         found |= more
     return found - {os.getpid()}

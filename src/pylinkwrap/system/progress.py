@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
+from _thread import allocate_lock, start_new_thread
 
-from pylinkwrap.system import console
+from pylinkwrap.system.diagnostics import PREFIX, Diagnostics
 
 _QUIET_SECONDS = 1.0
+_REFRESH_SECONDS = 0.25
 _CLEAR_LINE = "\r\033[K"
 
 
 class Progress:
-    """Shows the names still in `pending`, which the caller shrinks."""
+    """Shows the names that are not yet done. Without a width it shows nothing."""
 
-    def __init__(self, pending: list[str]) -> None:
-        self._pending, self._total = pending, len(pending)
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._show, daemon=True)
+    def __init__(self, names: list[str], diagnostics: Diagnostics, width: int) -> None:
+        self._pending, self._total = dict(enumerate(names)), len(names)
+        self._diagnostics, self._width = diagnostics, width
+        self._working, self._showing = allocate_lock(), allocate_lock()
 
-    def __enter__(self) -> None:
-        self._thread.start()
+    def __enter__(self) -> Progress:
+        self._working.acquire()
+        if self._width:
+            self._showing.acquire()
+            start_new_thread(self._show, ())
+        return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self._working.release()
+        self._showing.acquire()
+
+    def finish(self, position: int) -> None:
+        del self._pending[position]
 
     def _show(self) -> None:
         start = time.monotonic()
-        if self._done.wait(_QUIET_SECONDS):
-            return
-        width = os.get_terminal_size(2).columns or 80
-        while True:
-            done, seconds = self._total - len(self._pending), time.monotonic() - start
-            line = f"pylinkwrap: linking device code, {done}/{self._total} done, {seconds:.0f} s: "
-            console.write(_CLEAR_LINE + (line + ", ".join(self._pending))[: width - 1])
-            if self._done.wait(0.25):
-                break
-        console.write(_CLEAR_LINE)
+        try:
+            if self._working.acquire(timeout=_QUIET_SECONDS):
+                return
+            while True:
+                pending, seconds = list(self._pending.values()), time.monotonic() - start
+                line = (
+                    f"{PREFIX}linking device code, {self._total - len(pending)}/{self._total} done, {seconds:.0f} s: "
+                )
+                self._diagnostics.write(_CLEAR_LINE + (line + ", ".join(pending))[: self._width - 1])
+                if self._working.acquire(timeout=_REFRESH_SECONDS):
+                    break
+            self._diagnostics.write(_CLEAR_LINE)
+        finally:
+            self._showing.release()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.system.digests import make_key
 
 NESTED = "PYLINKWRAP_NESTED"  # set for our tools, so that one that re-enters a shim is passed through
@@ -30,15 +30,15 @@ def leads_back(program: str) -> bool:
     return bool(trail) and _entry(program, sys.argv) in trail
 
 
-def loop_error(program: str) -> LinkError:
-    return LinkError(f"{program} is not a real linker: it calls pylinkwrap again; {_WAY_OUT}")
+def loop_error(program: str) -> ToolchainError:
+    return ToolchainError(f"{program} is not a real linker: it calls pylinkwrap again; {_WAY_OUT}")
 
 
 def refuse_endless_nesting() -> None:
     """The last defence, against a script that changes the output's name or clears the environment."""
     trail = _trail()
     if len(trail) >= _LONGEST_TRAIL or (not trail and _own_ancestors() >= _MOST_OWN_ANCESTORS):
-        raise LinkError(f"{sys.argv[0]}: the program taken for the real linker calls pylinkwrap again; {_WAY_OUT}")
+        raise ToolchainError(f"{sys.argv[0]}: the program taken for the real linker calls pylinkwrap again; {_WAY_OUT}")
 
 
 def _trail() -> list[str]:
@@ -56,7 +56,9 @@ def _short_digest(text: str) -> str:
 
 def _own_ancestors() -> int:
     """How many processes above us run the very program that we are, where /proc tells."""
-    own_command = [os.fsencode(word) for word in sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]]
+    arguments = sys.argv[1:]
+    is_as_started = arguments and sys.orig_argv[-len(arguments) :] == arguments
+    own_command = list(map(os.fsencode, sys.orig_argv[: -len(arguments)] if is_as_started else sys.orig_argv))
     count, pid = 0, os.getppid()
     try:
         while pid > 1:

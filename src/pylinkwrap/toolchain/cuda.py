@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import sys
 
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.system.places import listed_folders, program_in
+from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from pylinkwrap.toolchain.resolved import Toolchain
+CUDA_TOOLS = ("ptxas", "nvlink", "fatbinary")
 
 
 def cuda_tool_folders(toolchain: Toolchain, cuda_path: str) -> Iterator[str]:
@@ -33,12 +34,12 @@ def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
     for folder in cuda_tool_folders(toolchain, cuda_path):
         if found := program_in(folder, name):
             return found
-    raise LinkError(
+    raise ToolchainError(
         f"{name} was not found, and NVIDIA targets need it; install it (pip install nvidia-cuda-nvcc, or"
         " Debian's nvidia-cuda-toolkit), or name the CUDA installation with --cuda-path="
     )
 
 
 def cuda_library_folders(toolchain: Toolchain, cuda_path: str) -> list[str]:
-    roots = [os.path.dirname(each) for each in cuda_tool_folders(toolchain, cuda_path) if program_in(each, "nvlink")]
+    roots = [os.path.dirname(tools) for tools in cuda_tool_folders(toolchain, cuda_path) if program_in(tools, "nvlink")]
     return [os.path.join(root, folder) for root in roots for folder in ("lib64", "lib", os.path.join("lib", "x64"))]

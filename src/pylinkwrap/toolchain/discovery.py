@@ -12,8 +12,8 @@ from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.system.recursion import tool_marks
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
-from pylinkwrap.toolchain.resolved import LEGACY_LLVM, TOOLS, Toolchain, profile_folders
 from pylinkwrap.toolchain.shims import is_real_tool
+from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
 
 DEFAULT_PROFILE = "default"
 
@@ -23,7 +23,7 @@ class Discovered(Record):
     evidence: list[str]  # files and folders whose change could change the answer
 
 
-def discover(choice: str, legacy: bool) -> Discovered:
+def discover(choice: str, llvm: int) -> Discovered:
     profiles = available_profiles()
     if choice or DEFAULT_PROFILE in profiles:
         candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
@@ -34,10 +34,10 @@ def discover(choice: str, legacy: bool) -> Discovered:
     def merit(candidate: Discovered) -> tuple[bool, bool, bool, int, int]:
         toolchain = candidate.toolchain
         complete = "lld" in toolchain.tools and "clang" in toolchain.tools
-        usable, fits = toolchain.llvm >= LEGACY_LLVM, (toolchain.llvm == LEGACY_LLVM) == legacy
+        usable, fits = toolchain.llvm >= OLDEST_LLVM, toolchain.llvm == llvm
         return complete and usable, usable, fits, toolchain.llvm, len(toolchain.name)
 
-    evidence = profile_folders() + listed_folders("PATH") + [path for each in candidates for path in each.evidence]
+    evidence = profile_folders() + listed_folders("PATH") + [path for found in candidates for path in found.evidence]
     return Discovered(max(candidates, key=merit).toolchain, sorted(set(evidence)))
 
 
@@ -53,7 +53,7 @@ def resolve_profile(path: str) -> Discovered:
     llvm = profile.llvm or _major(version)
     homes = [os.path.realpath(tools[role]) for role in ("clang", "lld") if role in tools]
     folders = profile.tools.dirs + [os.path.dirname(home) for home in homes]
-    own_libs = list(dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(f)), "lib") for f in folders))
+    own_libs = list(dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(folder)), "lib") for folder in folders))
     patterns = [os.path.join(glob.escape(folder), f"libLLVM*.so.{llvm}*") for folder in own_libs]
     llvm_library = next((found for pattern in patterns for found in sorted(glob.glob(pattern))), "")
     resources = [os.path.join(folder, "clang", str(llvm), "lib") for folder in own_libs]
@@ -68,7 +68,7 @@ def resolve_profile(path: str) -> Discovered:
         device_dirs=profile.libraries.device_dirs + own_libs + resources,
         cuda_path=profile.cuda.path or "",
         cuda_tools=profile.cuda.model_dump(exclude={"path"}, exclude_none=True),
-        device_symbols=[(each.family, each.functions, each.variables) for each in profile.device_symbols],
+        device_symbols=[(table.family, table.functions, table.variables) for table in profile.device_symbols],
     )
     named = profile.tools.model_dump(exclude={"dirs"}, exclude_none=True).values()
     return Discovered(toolchain, [*files, *folders, *named, *tools.values(), llvm_library])

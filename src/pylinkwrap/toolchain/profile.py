@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
 
-from pylinkwrap.errors import LinkError
-from pylinkwrap.toolchain.resolved import names_a_file, profile_folders
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.toolchain.toolchain import names_a_file, profile_folders
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20
@@ -93,13 +93,13 @@ def locate_profile(choice: str, extended_by: str = "") -> str:
             return path
     where = f"{extended_by}: " if extended_by else ""
     known = ", ".join(sorted(available_profiles()))
-    raise LinkError(f"{where}there is no toolchain '{choice}'; name a .toml file, or one of: {known}")
+    raise ToolchainError(f"{where}there is no toolchain '{choice}'; name a .toml file, or one of: {known}")
 
 
 def load_profile(path: str, extenders: tuple[str, ...] = ()) -> tuple[Profile, list[str]]:
     """The profile with what it extends merged in, and the files it came from."""
     if os.path.realpath(path) in map(os.path.realpath, extenders) or len(extenders) > _MAX_EXTENDS:
-        raise LinkError(f"{path}: the profile extends itself, or others more than {_MAX_EXTENDS} deep")
+        raise ToolchainError(f"{path}: the profile extends itself, or others more than {_MAX_EXTENDS} deep")
     profile = _validate(path, _read(path))
     if profile.extends is None:
         return profile, [path]
@@ -122,30 +122,31 @@ def _read(path: str) -> dict[str, Any]:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
-            raise LinkError(f"{path}: a profile may have at most {_MAX_BYTES} bytes")
+            raise ToolchainError(f"{path}: a profile may have at most {_MAX_BYTES} bytes")
         return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except OSError as error:
-        raise LinkError(f"{path}: cannot read the toolchain profile: {error.strerror}") from None
+        raise ToolchainError(f"{path}: cannot read the toolchain profile: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise LinkError(f"{path}: not valid TOML: {error}") from None
+        raise ToolchainError(f"{path}: not valid TOML: {error}") from None
 
 
 def _validate(path: str, content: dict[str, Any]) -> Profile:
     version = content.get("format")
     if isinstance(version, int) and version != FORMAT:
-        raise LinkError(f"{path}: profile format {version} is not known; this pylinkwrap reads format {FORMAT}")
+        raise ToolchainError(f"{path}: profile format {version} is not known; this pylinkwrap reads format {FORMAT}")
     try:
         return Profile.model_validate(content, context=os.path.dirname(os.path.abspath(path)))
     except ValidationError as failure:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
-        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        error = min(failure.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     place = error["loc"]
     key = ".".join(map(str, place))
     if error["type"] == "missing":
-        raise LinkError(f"{path}: the key '{key}' is missing" + (f"; add format = {FORMAT}" * (key == "format")))
+        way_out = f"; add format = {FORMAT}" if key == "format" else ""
+        raise ToolchainError(f"{path}: the key '{key}' is missing{way_out}")
     if error["type"] != "extra_forbidden":
-        raise LinkError(f"{path}: key '{key}': {error['msg']}")
+        raise ToolchainError(f"{path}: key '{key}': {error['msg']}")
     siblings = (_TABLES[place[0]] if len(place) > 1 else Profile).model_fields
     elsewhere = [f"{name}.{field}" for name, table in _TABLES.items() for field in table.model_fields if field == key]
     nearest = elsewhere or difflib.get_close_matches(str(place[-1]), siblings, 1, 0)
-    raise LinkError(f"{path}: unknown key '{key}'; the nearest valid one is '{nearest[0]}'")
+    raise ToolchainError(f"{path}: unknown key '{key}'; the nearest valid one is '{nearest[0]}'")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import glob
 import os
 import sys
+import sysconfig
 
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.system.console import posix_quote
 from pylinkwrap.system.digests import digest
 from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
+from pylinkwrap.system.quoting import posix_quote
 from pylinkwrap.toolchain.shims import ENTRY_POINT, MARKER
 
 _NAMES = (
@@ -62,9 +63,8 @@ def _fixed_linker_gccs() -> list[str]:
 def _script() -> bytes:
     """Python without `site` starts faster, so the script carries the search path that `site` gave us."""
     own_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
-    folders = [
-        each for each in sys.path[0 if sys.flags.safe_path else 1 :] if os.path.isabs(each) and each != own_folder
-    ]
+    searched = sys.path if sys.flags.safe_path else sys.path[1:]
+    folders = [folder for folder in searched if os.path.isabs(folder) and folder != own_folder]
     path = list(dict.fromkeys([*folders, os.path.dirname(PACKAGE)]))
     start = f"#!{sys.executable} -IS\n"
     if len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
@@ -75,8 +75,6 @@ def _script() -> bytes:
 
 def _windows_launcher() -> bytes:
     """The program that pip made for us runs our entry point under whatever name it is copied to."""
-    import sysconfig
-
     folders = [os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "nt_user")]
     for path in (os.path.join(folder, "pylinkwrap.exe") for folder in folders if os.path.isabs(folder)):
         if os.path.isfile(path):

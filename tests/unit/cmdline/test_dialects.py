@@ -6,9 +6,8 @@ import pytest
 from harness import LLVM
 
 from pylinkwrap.cmdline import ld, linkexe
-from pylinkwrap.cmdline.line import all_words
 from pylinkwrap.cmdline.options import take_options
-from pylinkwrap.cmdline.response import Argument
+from pylinkwrap.cmdline.response_files import Argument, all_words
 from pylinkwrap.cmdline.style import detect_style
 from pylinkwrap.errors import LinkError
 

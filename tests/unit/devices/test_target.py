@@ -4,7 +4,7 @@ import pytest
 
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.plan import plan_images
-from pylinkwrap.devices.target import arguments_for, parse_target
+from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.formats.binary import Extent
 
 
@@ -29,7 +29,7 @@ def test_plans_do_not_depend_on_the_order_of_the_code():
             DeviceCode(arch, parse_target("amdgcn-amd-amdhsa", arch), "hip", Extent.of_bytes(b""), False)
             for arch in order
         ]
-        assert [(plan.target.arch, {each.label for each in plan.taken}) for plan in plan_images(code, set())] == [
+        assert [(plan.target.arch, {each.label for each in plan.taken}) for plan in plan_images(code)] == [
             ("gfx9-generic", {"generic", "gfx9-generic"}),
             ("gfx908", {"generic", "gfx908"}),
             ("gfx90a:xnack+", {"generic", "gfx90a", "gfx90a:xnack+"}),

@@ -18,17 +18,17 @@ def joined(parts):
 
 def summary(data):
     return [
-        (each.kind, each.triple, each.arch, bytes(each.content))
+        (each.kind_number, each.triple, each.arch, bytes(each.content))
         for each in offload.read_offload_binaries(memoryview(data))
     ]
 
 
 def test_concatenated_offload_binaries_with_padding():
     one = joined(
-        offload.write_offload_binary("hip", offload.OBJECT, "amdgcn-amd-amdhsa", "gfx90a", Extent.of_bytes(b"one"))
+        offload.write_offload_binary(4, offload.OBJECT, "amdgcn-amd-amdhsa", "gfx90a", Extent.of_bytes(b"one"))
     )
     from_llvm_19 = one[:34] + b"\3" + one[35:]
-    assert summary(one + bytes(24) + from_llvm_19) == [("hip", "amdgcn-amd-amdhsa", "gfx90a", b"one")] * 2
+    assert summary(one + bytes(24) + from_llvm_19) == [(kind, "amdgcn-amd-amdhsa", "gfx90a", b"one") for kind in (4, 3)]
 
 
 def test_offload_binary_version_2():
@@ -39,8 +39,8 @@ def test_offload_binary_version_2():
         data += struct.pack("<HHIQQQQ", 1, 1, flags, strings, count, text + at, 1)
     data += struct.pack("<6Q", text, text + 12, 21, text + 7, text + 33, 6) + words
     assert summary(data) == [
-        ("openmp", "amdgpu9.08-amd-amdhsa", "gfx908", b"A"),
-        ("openmp", "amdgpu9.08-amd-amdhsa", "", b"B"),
+        (1, "amdgpu9.08-amd-amdhsa", "gfx908", b"A"),
+        (1, "amdgpu9.08-amd-amdhsa", "", b"B"),
     ]
 
 

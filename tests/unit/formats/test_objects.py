@@ -10,6 +10,7 @@ from pylinkwrap.formats.binary import read_file, write_extents
 from pylinkwrap.formats.coff_writer import write_coff
 from pylinkwrap.formats.data_object import EXPORTED, DataSection
 from pylinkwrap.formats.elf_writer import write_elf
+from pylinkwrap.formats.entries import CURRENT, LLVM_19
 from pylinkwrap.formats.identify import open_object
 
 DECLARATIONS = (
@@ -52,11 +53,12 @@ def test_bitcode_says_what_the_compiled_object_says(project, flag, clang):
         reader = ours(project, project.kernel("k", "counter + soft() + elsewhere()", DECLARATIONS, *flags, clang=clang))
         (image,) = offload.read_offload_binaries(reader.embedded(".llvm.offloading")[0].content)
         symbols = {(s.name, s.defined, s.weak) for s in reader.symbols() if not s.name.startswith(("llvm.", "_GLOBAL"))}
-        return reader.entries(), symbols, (image.kind, image.triple), reader.machine
+        return reader.entries(), symbols, (image.kind_number, image.triple), reader.machine
 
+    layout = LLVM_19 if clang == "clang-19" else CURRENT
     entries, *_ = compiled = summary()
     assert summary(flag) == compiled
-    assert sorted((each.size, each.legacy) for each in entries) == [(0, clang == "clang-19"), (8, clang == "clang-19")]
+    assert sorted((each.size, each.layout) for each in entries) == [(0, layout), (8, layout)]
 
 
 def test_compact_relocations_equal_plain_ones(project):

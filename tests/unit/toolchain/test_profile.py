@@ -4,7 +4,7 @@ import pytest
 
 from pylinkwrap.errors import LinkError
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.toolchain.resolved import load_toolchain
+from pylinkwrap.toolchain.resolved import Toolchains
 
 # Every key of format 1. Such a file must load in every later release.
 FORMAT_1 = """\
@@ -47,8 +47,8 @@ def load(tmp_path, monkeypatch):
     def load(content=None, choice=None, **options):
         if content is not None:
             (tmp_path / "p.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_toolchain(
-            str(tmp_path / "p.toml") if choice is None else choice, Cache(str(tmp_path / "cache")), **options
+        return Toolchains(Cache(str(tmp_path / "cache"))).get(
+            str(tmp_path / "p.toml") if choice is None else choice, **options
         )
 
     return load
@@ -90,7 +90,7 @@ def test_mistakes_name_the_file_and_the_cause(load, content, message):
 
 
 def test_the_default_suits_the_objects_unless_the_user_has_one(load, tmp_path):
-    assert (load(choice="").name, load(choice="", legacy=True).name) == ("llvm-22", "llvm-19")
+    assert (load(choice="").name, load(choice="", llvm=19).name) == ("llvm-22", "llvm-19")
     os.makedirs(tmp_path / "config/pylinkwrap/toolchains")
     (tmp_path / "config/pylinkwrap/toolchains/default.toml").write_text("format = 1\nextends = 'llvm-19'")
     assert (load(choice="").name, load(choice="").llvm) == ("default", 19)

@@ -1,0 +1,61 @@
+"""Will a unit load, and launch its kernels?"""
+
+from __future__ import annotations
+
+from pylinkwrap.binaries.pairing import pair_entries
+from pylinkwrap.binaries.units import Unit
+from pylinkwrap.devices.image import Image
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.kernels.checks import check_bindings
+from pylinkwrap.kernels.findings import ERROR, Finding
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+
+
+def check_unit(unit: Unit) -> list[Finding]:
+    if unit.is_binary and (problem := _entries_without_images(unit) or _launches_without_entries(unit)):
+        return [Finding(ERROR, problem)]
+    pairings = pair_entries(unit)
+    # What a link only warns about, because it may never run there, is a reason here.
+    findings = [
+        finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
+    ]
+    if unit.is_binary and (problem := _registered_twice(unit, pairings.registered)):
+        findings.append(Finding(ERROR, problem))
+    return findings
+
+
+def _entries_without_images(unit: Unit) -> str:
+    kinds = {kind for image in unit.images for kind in image.kinds}
+    orphans = [entry for entry in unit.entries if entry.kind not in kinds]
+    if not orphans:
+        return ""
+    return (
+        f"{unit.label} has {len(orphans)} {orphans[0].kind} entries, such as {describe(orphans[0].name)}, and no"
+        " device image: its fat objects were linked without any linker wrapper. Link it with pylinkwrap"
+    )
+
+
+def _launches_without_entries(unit: Unit) -> str:
+    for kind in RUNTIMES.keys() - {entry.kind for entry in unit.entries}:
+        if runtime_for(kind).launch_function in unit.imports - {""}:
+            has_images = any(kind in image.kinds for image in unit.images)
+            cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
+            problem = f"{unit.label} launches {RUNTIMES[kind].title} kernels but has no entries"
+            return f"{problem}: {cause}. Link it with pylinkwrap"
+    return ""
+
+
+def _registered_twice(unit: Unit, images: list[Image]) -> str:
+    """Each table of entries has one image per target; a `-r` object brings a table of its own."""
+    tables: dict[tuple[str, str], set[str]] = {}
+    for entry in unit.entries:
+        tables.setdefault((entry.kind, entry.name), set()).add(entry.section)
+    copies: dict[tuple[str, str, object], int] = {}
+    for image in images:
+        for key in ((kind, name, image.target.key) for kind in image.kinds for name in image.contents.kernels):
+            copies[key] = copies.get(key, 0) + 1
+    for (kind, name, _), count in copies.items():
+        if (kind, name) in tables and count > len(tables[kind, name]):
+            problem = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"
+            return problem + ". Two wrappers ran; link with only one"
+    return ""

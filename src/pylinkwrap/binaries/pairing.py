@@ -1,0 +1,95 @@
+"""Which images must serve which entries of a unit, as the runtime will pair them."""
+
+from __future__ import annotations
+
+from pylinkwrap.binaries.units import Unit
+from pylinkwrap.devices.image import BITCODE, ELF, Contents, Image
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.formats.kernel_table import ImageRows
+from pylinkwrap.kernels.binding import BoundImage, bind_as_registered, bind_entries
+from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.record import Record
+
+
+class Pairing(Record):
+    entries: list[HostEntry]
+    bound: list[BoundImage]
+
+
+class Pairings(Record):
+    listed: list[Pairing]  # one for each of our tables
+    rest: Pairing  # all that no table lists
+    registered: list[Image]  # without the input that a finished binary merely still holds
+
+    @property
+    def all(self) -> list[Pairing]:
+        return [*self.listed, self.rest]
+
+
+def pair_entries(unit: Unit) -> Pairings:
+    unclaimed = unit.images
+    listed = [_pair_table(table, unclaimed, unit.label) for table in unit.tables]
+    known = {(entry.kind, entry.name) for pairing in listed for entry in pairing.entries}
+    unknown = {(entry.kind, entry.name): entry for entry in unit.entries if (entry.kind, entry.name) not in known}
+    entries = [entry.as_host_entry(unit.label) for entry in unknown.values()]
+    if unit.is_binary:
+        unclaimed = [image for image in unclaimed if not _is_leftover(image, unit)]
+        bound = [
+            bind_as_registered([entry for entry in entries if entry.kind == kind], image, kind, {})
+            for image in _one_per_target(unclaimed)
+            for kind in image.kinds
+        ]
+    else:  # a link has yet to bind these
+        bound = bind_entries(entries, _one_per_target(unclaimed))
+    claimed = [bound_image.image for pairing in listed for bound_image in pairing.bound]
+    return Pairings(listed, Pairing(entries, bound), claimed + unclaimed)
+
+
+def _pair_table(table: list[ImageRows], unclaimed: list[Image], label: str) -> Pairing:
+    entries: dict[tuple[str, str], HostEntry] = {}
+    bound = []
+    for rows in table:
+        own = [HostEntry(row.host, rows.kind, row.is_kernel, label, "") for row in rows.rows if not row.is_foreign]
+        entries.update({(entry.kind, entry.name): entry for entry in own})
+        if image := _claim(unclaimed, rows):
+            bound.append(bind_as_registered(own, image, rows.kind, {row.host: row.device for row in rows.rows}))
+    return Pairing(list(entries.values()), bound)
+
+
+def _is_leftover(image: Image, unit: Unit) -> bool:
+    """Input that sat in an allocated section stays in the binary, unregistered. So may bitcode beside our images."""
+    if image.form == ELF:
+        return not is_linked_elf(image.content.view())
+    return image.form == BITCODE and bool(unit.tables)
+
+
+def _claim(images: list[Image], rows: ImageRows) -> Image | None:
+    """Take the image that these rows describe out of the list."""
+    wanted, names = parse_target(rows.triple, rows.arch).key, {row.device for row in rows.rows}
+
+    def fit(at: int) -> tuple[int, bool]:
+        return len(names & images[at].contents.names), is_linked_elf(images[at].content.view())
+
+    fitting = [at for at, image in enumerate(images) if image.kinds == (rows.kind,) and image.target.key == wanted]
+    return images.pop(max(fitting, key=fit)) if fitting else None
+
+
+def _one_per_target(images: list[Image]) -> list[Image]:
+    """Separately registered parts, or the parts of a merged object, together serve a target."""
+    merged: dict[object, Image] = {}
+    for image in images:
+        first = merged.setdefault((image.kinds, image.target.key), image)
+        if first is not image:
+            merged[image.kinds, image.target.key] = first._replace(contents=_together(first.contents, image.contents))
+    return list(merged.values())
+
+
+def _together(one: Contents, other: Contents) -> Contents:
+    return one._replace(
+        kernels=one.kernels | other.kernels,
+        variables=one.variables | other.variables,
+        not_kernels=one.not_kernels | other.not_kernels,
+        faults=one.faults + other.faults,
+        resources=one.resources + other.resources,
+    )

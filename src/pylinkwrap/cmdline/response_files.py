@@ -1,0 +1,94 @@
+"""`@FILE` stands for the arguments in FILE, which may be UTF-16 or UTF-8, with or without a byte order mark."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats.response import split
+from pylinkwrap.record import Record
+
+MAX_DEPTH = 64
+MAX_FILES = 10_000
+MAX_BYTES = 128 << 20
+
+
+class Argument(Record):
+    """One argument as it was given, and what it stands for."""
+
+    given: str
+    words: list[str]
+    reusable: bool = True  # false if it names a pipe, which the real linker could not read again
+
+
+def all_words(arguments: list[Argument]) -> list[str]:
+    return [word for argument in arguments for word in argument.words]
+
+
+def as_given(arguments: list[Argument]) -> list[str]:
+    """With the response files that another program can read again left unexpanded."""
+    return [word for argument in arguments for word in ([argument.given] if argument.reusable else argument.words)]
+
+
+def _is_utf16(data: bytes) -> bool:
+    return data[:2] in (b"\xff\xfe", b"\xfe\xff") or data[1:2] == b"\0"
+
+
+class ResponseFiles:
+    """Reads each file once, because a line may be expanded again in another syntax."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, tuple[bytes, bool] | None] = {}
+        self._real_paths: dict[str, str] = {}
+
+    def expand(self, arguments: list[str], syntax: str) -> list[Argument]:
+        self._files_left, self._bytes_left = MAX_FILES, MAX_BYTES
+        return [self._expand(argument, syntax, ()) for argument in arguments]
+
+    def _expand(self, given: str, syntax: str, parents: tuple[str, ...]) -> Argument:
+        path = given[1:]
+        content = self._content(path) if given.startswith("@") else None
+        if content is None:
+            return Argument(given, [given], True)  # as in GNU tools, an unreadable @FILE is a plain argument
+        data, reusable = content
+        if self._real_paths[path] in map(self._real_paths.get, parents):
+            raise InputError(f"{path}: the response file includes itself ({' -> '.join((*parents, path))})")
+        self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - len(data)
+        if len(parents) >= MAX_DEPTH or self._files_left < 0 or self._bytes_left < 0:
+            limits = f"{MAX_DEPTH} levels of nesting, {MAX_FILES} files and {MAX_BYTES >> 20} MiB"
+            raise InputError(f"{path}: response files are limited to {limits}")
+        if b"\0" in data:
+            raise InputError(f"{path}: a response file must be text, and this one holds a NUL byte")
+        words = []
+        for word in split(data, syntax):
+            if word.startswith("@"):
+                inner = self._expand(word, syntax, (*parents, path))
+                words += inner.words
+                reusable = reusable and inner.reusable
+            else:
+                words.append(word)
+        return Argument(given, words, reusable)
+
+    def _content(self, path: str) -> tuple[bytes, bool] | None:
+        if path not in self._read:
+            try:
+                with open(path, "rb") as file:
+                    status = os.fstat(file.fileno())
+                    regular = stat.S_ISREG(status.st_mode)
+                    data = file.read(min(status.st_size, MAX_BYTES) + 1 if regular else MAX_BYTES + 1)
+            except OSError:
+                self._read[path] = None
+            else:
+                plain, self._real_paths[path] = self._to_bytes(path, data), os.path.realpath(path)
+                # GNU ld would take a byte order mark for part of the first argument.
+                self._read[path] = plain, regular and plain == data
+        return self._read[path]
+
+    def _to_bytes(self, path: str, data: bytes) -> bytes:
+        if len(data) > MAX_BYTES or not _is_utf16(data):
+            return data.removeprefix(b"\xef\xbb\xbf")
+        try:
+            return os.fsencode(data.decode("utf-16"))
+        except UnicodeError as error:
+            raise InputError(f"{path}: the response file is not valid UTF-16: {error}") from None

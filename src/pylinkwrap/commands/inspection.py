@@ -1,0 +1,95 @@
+"""The report of `inspect`, for the command and the library."""
+
+from __future__ import annotations
+
+from pylinkwrap.binaries.pairing import Pairings, pair_entries
+from pylinkwrap.binaries.units import Unit, read_units
+from pylinkwrap.commands.schema import EntryInfo, FileInfo, GlobalInfo, ImageInfo, InspectReport, KernelInfo
+from pylinkwrap.devices.image import ELF, Image
+from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.formats.mangling import demangle, openmp_region
+from pylinkwrap.kernels.binding import Binding
+
+
+def inspect_files(paths: list[str]) -> InspectReport:
+    return InspectReport(files=[info for path in dict.fromkeys(paths) for info in _describe_file(path)])
+
+
+def _describe_file(path: str) -> list[FileInfo]:
+    """Of an archive, only the members that have something to show."""
+    shown = [unit for unit in read_units(path) if unit.images or unit.entries or unit.label == path]
+    return list(map(_describe_unit, shown)) or [FileInfo(path=path, type="object", images=[], entries=[])]
+
+
+def _describe_unit(unit: Unit) -> FileInfo:
+    pairings = pair_entries(unit)
+    return FileInfo(
+        path=unit.label,
+        type="binary" if unit.is_binary else "object",
+        images=[_describe_image(image, unit, _bindings(image, pairings)) for image in unit.images],
+        entries=[EntryInfo(name=entry.name, kind=entry.kind, size=entry.size) for entry in unit.entries],
+    )
+
+
+def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
+    for bound in (bound for pairing in pairings.all for bound in pairing.bound):
+        if bound.image is image:
+            return bound.bindings
+    # One part of a merged image: it has some of the entries, and the other parts have the rest.
+    own, identity = image.contents.names, (image.kinds, image.target.key)
+    merged = [bound for bound in pairings.rest.bound if (bound.image.kinds, bound.image.target.key) == identity]
+    return [binding for bound in merged for binding in bound.bindings if binding.device in own]
+
+
+def _describe_image(image: Image, unit: Unit, bindings: list[Binding]) -> ImageInfo:
+    sizes = {entry.name: entry.size for entry in unit.entries}
+    variables = [
+        GlobalInfo(
+            host_name=binding.entry.name,
+            device_name=binding.device or None,
+            demangled=demangle(binding.entry.name),
+            size=sizes.get(binding.entry.name),
+        )
+        for binding in bindings
+        if not binding.entry.is_kernel
+    ]
+    return ImageInfo.model_validate(
+        {
+            "kind": image.kinds[0],
+            "triple": image.target.triple,
+            "arch": image.target.arch,
+            "format": image.form,
+            "size": image.content.size,
+            "linked": is_linked_elf(image.content.view()) or (unit.is_binary and image.form != ELF),
+            "kernels": _describe_kernels(image, bindings),
+            "globals": variables,
+        }
+    )
+
+
+def _describe_kernels(image: Image, bindings: list[Binding]) -> list[KernelInfo]:
+    contents = image.contents
+    names: list[tuple[str | None, str]] = [
+        (binding.entry.name, binding.device) for binding in bindings if binding.entry.is_kernel
+    ]
+    unbound = sorted(contents.kernels.keys() - {device for _, device in names})
+    names += [(None, name) for name in unbound if contents.marks_kernels or openmp_region(name)]
+    resources = {needs.kernel: needs for needs in contents.resources}
+    kernels = []
+    for host, device in names:
+        kernel = KernelInfo(
+            host_name=host,
+            device_name=device or None,
+            demangled=_readable(device or host or ""),
+            descriptor=contents.kernels.get(device) or None,
+        )
+        if needs := resources.get(device):
+            kernel.vgprs, kernel.sgprs = needs.vgprs, needs.sgprs
+            kernel.lds_bytes, kernel.scratch_bytes = needs.lds, needs.scratch
+        kernels.append(kernel)
+    return kernels
+
+
+def _readable(symbol: str) -> str:
+    region = openmp_region(symbol)
+    return f"{demangle(region.function)}, line {region.line}" if region else demangle(symbol)

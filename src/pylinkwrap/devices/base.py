@@ -1,0 +1,86 @@
+"""What we need to know of a kind of device."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode, code_in_file
+from pylinkwrap.devices.image import BITCODE, Contents, Image, form_of
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Program
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from pylinkwrap.jobs.job import Recipe
+
+
+class DeviceLink(Record):
+    """What a device needs to link one image."""
+
+    plan: Plan
+    name: str  # starts the names of its files
+    compiler_arguments: list[str]  # the user's, as far as they are meant for this target
+    linker_arguments: list[str]
+    inputs: Inputs
+    context: Context
+
+    @property
+    def target(self) -> Target:
+        return self.plan.target
+
+    @property
+    def keeps_bitcode(self) -> bool:
+        """For the OpenMP JIT. Code that is already compiled cannot go back."""
+        return self.context.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
+
+    def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
+        return [
+            Extracted(f"{self.name}-{group}{at}{suffix}", piece.content, piece.label) for at, piece in enumerate(code)
+        ]
+
+    def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:
+        return Job(program, arguments, self.name + suffix, f"the device link for {self.target}")
+
+
+class Device:
+    title: str
+    programs: tuple[str, ...]  # that a link for it needs
+    gpu_examples = ""  # how its GPUs are named; empty if it is no GPU
+    can_export_symbols = True  # whether a symbol of a plain ELF object may be made global afterwards
+
+    def canonical(self, target: Target) -> Target:
+        """With the one spelling that stands for all the device's spellings of it."""
+        return target
+
+    def link(self, link: DeviceLink) -> Recipe:
+        raise NotImplementedError
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        """Of an image, or of an object that is not linked yet. Never of bitcode."""
+        raise NotImplementedError
+
+    def processor_of(self, code: Extent) -> str:
+        """Of plain code that came without one."""
+        return ""
+
+    def kernels_among(self, private_symbols: set[str]) -> set[str]:
+        """The symbols of kernels that the compiler kept local, where their names tell."""
+        return set()
+
+    def gpu_named(self, arch: str) -> Target | None:
+        return None
+
+    def runs_on(self, image: Image, gpu: Target) -> bool:
+        """Features aside. This is wider than which code may be linked together."""
+        return image.target.processor in ("", gpu.processor)
+
+    def elf_extension(self, is_linked: bool) -> str:
+        return ".so" if is_linked else ".o"
+
+    def code_in(self, path: str, target: Target) -> list[DeviceCode]:
+        return code_in_file(path, target, lambda name: self.canonical(split_target(name)).machine == target.machine)

@@ -1,0 +1,85 @@
+"""The kinds of device. To add one, write a module that has a `DEVICE`, and add its row."""
+
+from __future__ import annotations
+
+from pylinkwrap.devices.base import Device
+from pylinkwrap.devices.image import NOTHING, Contents
+from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats import identify
+from pylinkwrap.record import Record
+from pylinkwrap.tables import load
+
+
+class Row(Record):
+    module: str
+    machines: tuple[str, ...]  # the first part of its triples; a version may follow, as in amdgpu9.0a
+
+
+DEVICES = {
+    "cpu": Row("pylinkwrap.devices.cpu", ("x86_64", "aarch64")),
+    "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
+    "nvptx": Row("pylinkwrap.devices.nvptx", ("nvptx64",)),
+}
+
+
+def device_name(target: Target) -> str:
+    """Empty if the target is none of ours."""
+    for name, row in DEVICES.items():
+        for machine in row.machines:
+            version = target.machine[len(machine) :]
+            if target.machine.startswith(machine) and (not version or version[0].isdigit()):
+                return name
+    return ""
+
+
+def device_named(name: str) -> Device:
+    device: Device = load(DEVICES[name].module, "DEVICE")
+    return device
+
+
+def device_for(target: Target, label: str = "") -> Device:
+    if name := device_name(target):
+        return device_named(name)
+    what = "SPIR-V" if target.machine.startswith("spir") else f"the target {target.triple}"
+    known = ", ".join(machine for row in DEVICES.values() for machine in row.machines)
+    problem = f"{what} is not supported (only {known}); link it with LLVM's clang-linker-wrapper"
+    raise Unsupported(f"{label}: {problem}" if label else problem)
+
+
+def parse_target(triple: str, arch: str = "") -> Target:
+    target = split_target(triple, arch)
+    return device_for(target).canonical(target) if device_name(target) else target
+
+
+def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
+    """Of arguments written [TRIPLE=]ARGUMENT, those meant for this target."""
+    chosen = []
+    for argument in arguments:
+        triple, equals, value = argument.partition("=")
+        if not (equals and _is_triple(triple)):
+            chosen.append(argument)
+        elif not triple or parse_target(triple).same_triple(target):
+            chosen.append(value)
+    return list(filter(None, chosen))
+
+
+def _is_triple(text: str) -> bool:
+    if not text:
+        return True
+    named = split_target(text)
+    if device_name(named) and device_for(named).gpu_examples:
+        return True
+    return text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1)
+
+
+def read_contents(image: memoryview, target: Target) -> Contents:
+    if not device_name(target):
+        return NOTHING
+    module = identify.open_object(image) if identify.is_bitcode(image) else None
+    if module is None:
+        return device_for(target).read(image, target)
+    defined, marked = [symbol for symbol in module.symbols() if symbol.defined], module.kernels()
+    kernels = dict.fromkeys(marked or [symbol.name for symbol in defined if symbol.function], "")
+    variables = frozenset(symbol.name for symbol in defined if not symbol.function)
+    return Contents(kernels, variables, marks_kernels=bool(marked))

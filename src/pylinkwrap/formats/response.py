@@ -1,0 +1,93 @@
+"""The text of response files.
+
+GNU syntax      whitespace separates, ' and " quote, a backslash escapes any character
+Windows syntax  whitespace separates, " quotes, backslashes are literal except before a "
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.formats.binary import pattern
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from re import Match
+
+GNU, WINDOWS = "gnu", "windows"
+NATIVE = WINDOWS if os.name == "nt" else GNU
+MAX_COMMAND = 30_000 if os.name == "nt" else 120_000  # what every system takes without a response file
+
+_SPACE_TO_NUL = bytes.maketrans(b" \t\r\n\f\v", bytes(6))
+_GNU_WORD = rb"""(?s)(?:[^\s'"\\]++|\\.?|'(?:[^'\\]++|\\.?)*+'?|"(?:[^"\\]++|\\.?)*+"?)++"""
+_GNU_PIECE = rb"""(?s)\\(.?)|'((?:[^'\\]++|\\.?)*+)'?|"((?:[^"\\]++|\\.?)*+)"?"""
+_WINDOWS_PIECE = rb'(\\*+)"|\s++|[^\s"\\]++|\\++'
+
+
+def command_size(words: list[str]) -> int:
+    """With a pointer and a NUL for each word."""
+    return len(os.fsencode("".join(words))) + 9 * len(words)
+
+
+def split_gnu(data: bytes) -> list[bytes]:
+    if not any(special in data for special in (b"'", b"\\", b'""', b"\0")) and data.count(b'"') % 2 == 0:
+        # As drivers and build tools write it. This spares importing `re`.
+        parts = data.split(b'"')
+        parts[::2] = [part.translate(_SPACE_TO_NUL) for part in parts[::2]]
+        return list(filter(None, b"".join(parts).split(b"\0")))
+
+    def unquote(piece: Match[bytes]) -> bytes:
+        if piece[1] is not None:
+            return piece[1]
+        quoted = piece[2] or piece[3] or b""
+        return pattern(rb"(?s)\\(.?)").sub(rb"\1", quoted) if b"\\" in quoted else quoted
+
+    pieces = pattern(_GNU_PIECE)
+    return [pieces.sub(unquote, word) for word in pattern(_GNU_WORD).findall(data)]
+
+
+def split_windows(data: bytes) -> list[bytes]:
+    if b'"' not in data:
+        return data.split()
+
+    words: list[bytes] = []
+    word: list[bytes] = []
+    quoted, closed_at = False, -1
+    for piece in pattern(_WINDOWS_PIECE).finditer(data):
+        if piece[1] is not None:
+            pairs, escaped = divmod(len(piece[1]), 2)
+            doubled = piece.start() == closed_at and not piece[1]  # "" inside quotes is a quote
+            word.append(b"\\" * pairs + (b'"' if escaped or doubled else b""))
+            if not escaped:
+                quoted = not quoted
+                closed_at = -1 if quoted else piece.end()
+        elif quoted or not piece[0].isspace():
+            word.append(piece[0])
+        elif word:
+            words.append(b"".join(word))
+            word = []
+    return [*words, b"".join(word)] if word else words
+
+
+def split(data: bytes, syntax: str) -> list[str]:
+    words = (split_gnu if syntax == GNU else split_windows)(data)
+    try:
+        return [os.fsdecode(word) for word in words]
+    except UnicodeDecodeError:  # only on Windows, where such a file is in the ANSI code page
+        return [word.decode("mbcs", "replace") for word in words]
+
+
+def render(words: list[str], syntax: str) -> bytes:
+    if syntax == GNU:
+        quoted = ['"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words]
+        return os.fsencode("".join(quoted))
+    text = "".join(_quote_windows(word) + "\n" for word in words)
+    try:
+        return b"\xff\xfe" + text.encode("utf-16-le")  # the only Unicode that link.exe reads
+    except UnicodeEncodeError:
+        return os.fsencode(text)
+
+
+def _quote_windows(word: str) -> str:
+    pieces = [piece + piece[len(piece.rstrip("\\")) :] for piece in word.split('"')]
+    return '"' + '\\"'.join(pieces) + '"'

@@ -1,0 +1,59 @@
+"""What a host object holds for offloading, whichever producer made it."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class EmbeddedCode(Record):
+    kind: str  # its runtime; empty if the producer named none
+    triple: str
+    arch: str
+    content: Extent
+    unsupported: str = ""  # what it is, if we cannot link that
+
+
+class Holdings(Record):
+    code: tuple[EmbeddedCode, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    registers: tuple[str, ...] = ()  # the runtimes that it hands images to by itself
+    claims_entries: bool = False  # with the whole link's entries, rather than a table of its own
+
+    def merged(self, other: Holdings) -> Holdings:
+        claims_entries = self.claims_entries or other.claims_entries
+        return Holdings(
+            self.code + other.code, self.entries + other.entries, self.registers + other.registers, claims_entries
+        )
+
+
+class HostObject(Record):
+    place: Place
+    lazy: bool  # the linker takes it only if it is needed
+    producers: tuple[str, ...] = ()
+    container: str = ""
+    machine: str = ""
+    is_bitcode: bool = False
+    code: tuple[EmbeddedCode, ...] = ()  # this and the next three are its `Holdings`
+    entries: tuple[Entry, ...] = ()
+    registers: tuple[str, ...] = ()
+    claims_entries: bool = False
+    damage: str = ""  # matters only if the object is taken
+
+    @property
+    def label(self) -> str:
+        return self.place.label
+
+
+class Scanner(Record):
+    """How the inputs are sifted for offloading objects."""
+
+    signs: tuple[bytes, ...]  # an object whose section names hold none of these is plain
+    scan: Callable[[Place, ObjectFile, bool], HostObject | None]  # the flag is `lazy`

@@ -1,0 +1,62 @@
+"""What a linker's complaints mean. Nothing else reads their text.
+
+lld, mold     TOOL: error: undefined [hidden |protected ]symbol: NAME         duplicate symbol: NAME
+GNU ld, gold  PLACE: [error: ]undefined reference to `NAME'                   multiple definition of `NAME'
+nvlink        nvlink error : Undefined reference to 'NAME' in 'FILE'          Multiple definition of 'NAME'
+link.exe      FILE : error LNK2019: unresolved external symbol NAME referenced in ...
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import Duplicate, JobFailed, Undefined
+from pylinkwrap.record import Record
+
+
+class _Phrase(Record):
+    start: str  # the symbol follows this
+    end: str = "\n"
+
+
+_UNDEFINED = (
+    *(_Phrase(f"error: undefined {visibility}symbol: ") for visibility in ("", "hidden ", "protected ")),
+    _Phrase(": undefined reference to `", "'"),
+    _Phrase(": undefined reference to '", "'"),
+    _Phrase(": Undefined reference to '", "'"),
+    _Phrase(": unresolved external symbol ", " referenced in "),
+)
+_DUPLICATE = (
+    _Phrase("error: duplicate symbol: "),
+    _Phrase(": multiple definition of `", "'"),
+    _Phrase(": multiple definition of '", "'"),
+    _Phrase(": Multiple definition of '", "'"),
+)
+
+
+class Complaints(Record):
+    undefined: tuple[str, ...]
+    duplicate: tuple[str, ...]
+
+
+def read_complaints(printed: str) -> Complaints:
+    lines = [line for line in printed.splitlines() if not line.startswith(">>> ")]  # those only name files
+    undefined = (name.removeprefix("__declspec(dllimport) ") for name in _symbols(lines, _UNDEFINED))
+    return Complaints(tuple(undefined), tuple(_symbols(lines, _DUPLICATE)))
+
+
+def typed_failure(headline: str, status: int, printed: str) -> JobFailed:
+    message, complaints = f"{headline}\n{printed}".rstrip(), read_complaints(printed)
+    failure = JobFailed(message, status)
+    if complaints.duplicate or complaints.undefined:
+        failure = Duplicate(message, status) if complaints.duplicate else Undefined(message, status)
+        failure.symbols = complaints.duplicate or complaints.undefined
+    return failure
+
+
+def _symbols(lines: list[str], phrases: tuple[_Phrase, ...]) -> list[str]:
+    found = []
+    for line in lines:
+        for phrase in phrases:
+            _, said, rest = line.partition(phrase.start)
+            if said:
+                found.append(rest.partition(phrase.end)[0])
+    return list(dict.fromkeys(found))

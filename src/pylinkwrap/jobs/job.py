@@ -1,0 +1,101 @@
+"""One run of a tool, described fully enough to be cached.
+
+An argument is text, which is part of the key; `Extracted` bytes, keyed by content and written to a file
+only on a miss; or a `Located` word that holds a path and is left out of the key. The files behind
+located words are listed in `reads` and keyed by content. No file's name or position in the link is keyed.
+
+Work of several jobs is a recipe: a generator that yields the jobs that may run side by side, and is sent
+their outcomes. If one fails, its `JobFailed` is raised at the `yield`.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.record import Record
+from pylinkwrap.system.digests import digest, make_key
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Generator, Sequence
+
+    Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
+
+
+class Program(Record):
+    path: str
+    version: str = ""
+    parts: tuple[str, ...] = ()  # other files that hold its code
+
+
+class Extracted(Record):
+    name: str  # in the workspace
+    content: Extent
+    label: str  # what messages call it
+    prefix: str = ""
+    suffix: str = ""
+
+
+class Located(Record):
+    text: str
+    role: str = ""  # keyed in the text's place
+
+
+class Output(Record):
+    prefix: str = ""
+
+
+Argument = str | Extracted | Located | Output
+
+
+class Job(Record):
+    program: Program
+    arguments: Sequence[Argument]
+    output: str  # a name in the workspace
+    subject: str  # for messages
+    reads: tuple[str, ...] = ()
+    cacheable: bool = True
+    unkeyed: tuple[str, ...] = ()  # options that cannot change the result
+    response_option: tuple[str, ...] = ()  # how to name a response file, if not with @
+
+    @property
+    def inputs(self) -> list[Extracted]:
+        return [argument for argument in self.arguments if isinstance(argument, Extracted)]
+
+    def key(self, cache: Cache) -> str:
+        program = self.program
+        fields = [("version", program.version)]
+        fields += [("program", cache.file_digest(path)) for path in (program.path, *program.parts)]
+        fields += map(_key_field, self.arguments)
+        fields += [("read", f"{os.path.basename(path)} {cache.file_digest(path)}") for path in self.reads]
+        return make_key("job", fields)
+
+
+class Outcome(Record):
+    content: Extent
+    printed: str = ""
+    cached: bool = False
+    is_real: bool = True  # false if the job was only shown, and there is nothing to read
+
+    def after(self, earlier: list[Outcome]) -> Outcome:
+        """This outcome as the last of several steps."""
+        steps = [*earlier, self]
+        return self._replace(printed="".join(step.printed for step in steps), cached=all(step.cached for step in steps))
+
+
+def just(job: Job) -> Recipe:
+    (outcome,) = yield [job]
+    return outcome
+
+
+def _key_field(argument: Argument) -> tuple[str, str]:
+    if isinstance(argument, Extracted):
+        extension = argument.name.rpartition(".")[2]  # tools may go by it
+        return "input", f"{argument.prefix} {extension} {digest(argument.content)} {argument.suffix}"
+    if isinstance(argument, Located):
+        return "path", argument.role
+    if isinstance(argument, Output):
+        return "output", argument.prefix
+    return "text", argument

@@ -1,0 +1,137 @@
+"""Runners carry out everything that makes a file. This one does it on this machine; `partial.py` has the others."""
+
+from __future__ import annotations
+
+import os
+import time
+from _thread import get_ident
+
+from pylinkwrap.formats import response
+from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.failures import typed_failure
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output
+from pylinkwrap.jobs.messages import with_labels, without_paths
+from pylinkwrap.record import Record
+from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.places import listed_folders
+from pylinkwrap.system.process import ENGLISH, Children, Finished
+from pylinkwrap.system.quoting import shell_line
+from pylinkwrap.system.workspace import Workspace, remove_quietly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Timing(Record):
+    tool: str
+    thread: int
+    start: float
+    end: float
+
+
+class Runner:
+    def __init__(self, workspace: Workspace, cache: Cache, children: Children, echo: Diagnostics | None = None) -> None:
+        """Each command is printed to `echo`."""
+        self.workspace, self.children = workspace, children
+        self.timings: list[Timing] = []
+        self._cache, self._echo = cache, echo
+
+    @property
+    def is_verbose(self) -> bool:
+        return self._echo is not None
+
+    @property
+    def uses_cache(self) -> bool:
+        """Kept files should be those that the tools really wrote."""
+        return self._cache.reuses_results and not self.workspace.kept_in
+
+    def write(self, name: str, parts: list[Extent]) -> str:
+        """An intermediate file."""
+        path = self._prepared_path(name)
+        write_extents(path, parts)
+        return path
+
+    def perform(self, job: Job) -> Outcome:
+        output, argv = self._prepared_path(job.output), self.command_of(job)
+        key = job.key(self._cache) if job.cacheable and self.uses_cache else ""
+        remembered = self._cache.fetch(key, output) if key else None
+        if remembered is not None:
+            self.show(argv, "the result of this command came from the cache")
+            return Outcome(Extent.of_file(output), with_labels(remembered, job), cached=True)
+        self.show(argv)
+        for file in job.inputs:
+            if file.content.path != self.workspace.path(file.name):
+                self.write(file.name, [file.content])
+        remove_quietly(output)
+        finished = self._timed(self._within_limits(argv, job), capture=True, variables=self._tool_variables())
+        printed = without_paths(finished.printed, job, [self.workspace.path(), self.workspace.scratch()])
+        if finished.status or not os.path.exists(output):
+            ending = finished.ending if finished.status else "wrote no output"
+            headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
+            raise typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
+        content = Extent.of_file(output)
+        if key and not any(path in printed for path in job.reads):  # such a message would be wrong elsewhere
+            self._cache.store(key, content, printed)
+        return Outcome(content, with_labels(printed, job))
+
+    def run_for_output(
+        self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None
+    ) -> Finished | None:
+        """A command that writes the user's own files. None if this runner leaves those alone."""
+        self.show(argv)
+        return self._timed(argv, capture=capture, variables=variables)
+
+    def write_output(self, path: str, parts: list[Extent]) -> None:
+        write_extents(path, parts)
+
+    def edit_output(self, path: str, edit: Callable[[str], None]) -> None:
+        """Under another name, so that it does not look finished before it is."""
+        draft = f"{path}.{os.getpid()}.draft"
+        try:
+            os.replace(path, draft)
+            edit(draft)
+            os.replace(draft, path)
+        finally:
+            remove_quietly(draft)
+
+    def remove_output(self, path: str) -> None:
+        remove_quietly(path)
+
+    def command_of(self, job: Job) -> list[str]:
+        return [job.program.path, *(self._spell(argument, job) for argument in job.arguments), *job.unkeyed]
+
+    def show(self, argv: list[str], remark: str = "") -> None:
+        if self._echo:
+            self._echo.write("".join(f"# {line}\n" for line in remark.splitlines()) + shell_line(argv) + "\n")
+
+    def _prepared_path(self, name: str) -> str:
+        if self.workspace.kept_in:
+            os.makedirs(self.workspace.kept_in, exist_ok=True)
+        return self.workspace.path(name)
+
+    def _spell(self, argument: Argument, job: Job) -> str:
+        if isinstance(argument, Extracted):
+            return argument.prefix + self.workspace.path(argument.name) + argument.suffix
+        if isinstance(argument, Output):
+            return argument.prefix + self.workspace.path(job.output)
+        return argument.text if isinstance(argument, Located) else argument
+
+    def _within_limits(self, argv: list[str], job: Job) -> list[str]:
+        if response.command_size(argv) <= response.MAX_COMMAND:
+            return argv
+        program, *words = argv
+        path = self.write(job.output + ".rsp", [Extent.of_bytes(response.render(words, response.NATIVE))])
+        return [program, *job.response_option, path] if job.response_option else [program, "@" + path]
+
+    def _tool_variables(self) -> dict[str, str]:
+        """Their temporary files go where we clean up, and they start nothing from the working directory."""
+        path = os.pathsep.join(listed_folders("PATH"))
+        return {**ENGLISH, "TMPDIR": os.path.dirname(self.workspace.scratch()), "PATH": path}
+
+    def _timed(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None) -> Finished:
+        start = time.time()
+        finished = self.children.run(argv, capture=capture, variables=variables)
+        self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time()))
+        return finished

@@ -1,0 +1,154 @@
+"""Running recipes: any jobs that are ready run side by side, within the cores, the user's limit and the jobserver."""
+
+from __future__ import annotations
+
+import os
+import time
+from _queue import Empty, SimpleQueue  # `queue` and `threading` would add to every link's start-up
+from _thread import start_new_thread
+
+from pylinkwrap.jobs import jobserver
+from pylinkwrap.jobs.job import Job, Outcome
+from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pylinkwrap.jobs.job import Recipe
+
+_SAME_FAULT_SECONDS = 1.0
+_POLL_SECONDS = 0.02  # for tokens, and because Windows delivers no Ctrl-C during an endless wait
+
+
+class _Turn(Record):
+    recipe: int
+    place: int  # among the jobs that the recipe yielded together
+    job: Job
+
+
+def run_recipes(
+    recipes: list[Recipe], runner: Runner, limit: int = 0, on_finish: Callable[[int], None] | None = None
+) -> list[Outcome]:
+    """Their outcomes, in order. The first to fail stops the rest. A limit of 0 means the cores."""
+    if runner.is_verbose:
+        limit = 1  # printed commands must come in a usable order
+    return _Schedule(recipes, runner, limit or _cores(), on_finish).run()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Schedule:
+    """Recipes advance on the calling thread. Only jobs run on others."""
+
+    def __init__(
+        self, recipes: list[Recipe], runner: Runner, limit: int, on_finish: Callable[[int], None] | None
+    ) -> None:
+        self._recipes, self._runner, self._limit, self._on_finish = recipes, runner, limit, on_finish
+        self._ready: list[_Turn] = []
+        self._awaited = [0] * len(recipes)
+        self._answers: list[dict[int, Outcome | Exception]] = [{} for _ in recipes]
+        self._outcomes: dict[int, Outcome] = {}
+        self._failures: dict[int, Exception] = {}
+        self._running = 0
+        self._finished: SimpleQueue[tuple[_Turn, Outcome | Exception]] = SimpleQueue()
+        self._tokens = jobserver.Tokens(runner.children.environment)
+
+    def run(self) -> list[Outcome]:
+        try:
+            for position in range(len(self._recipes)):
+                self._advance(position, None)
+            while len(self._outcomes) < len(self._recipes) and not self._failures:
+                self._step()
+            if self._failures:
+                self._await_earlier_failures()
+                raise self._failures[min(self._failures)]
+        finally:
+            self._stop_the_rest()
+        return [self._outcomes[position] for position in range(len(self._recipes))]
+
+    def _step(self) -> None:
+        if not self._running and (len(self._ready) == 1 or self._limit == 1):
+            turn = self._ready.pop(0)
+            self._record(turn, self._attempt(turn.job))
+            return
+        while self._ready and self._running < self._limit and self._tokens.cover(self._running + 1):
+            start_new_thread(self._work, (self._ready.pop(0),))
+            self._running += 1
+        self._tokens.release_beyond(self._running)
+        self._collect()
+
+    def _work(self, turn: _Turn) -> None:
+        self._finished.put((turn, self._attempt(turn.job)))
+
+    def _attempt(self, job: Job) -> Outcome | Exception:
+        try:
+            return self._runner.perform(job)
+        except Exception as error:
+            return error
+
+    def _collect(self) -> None:
+        try:
+            turn, answer = self._finished.get(timeout=_POLL_SECONDS)
+        except Empty:
+            return
+        self._running -= 1
+        self._record(turn, answer)
+
+    def _record(self, turn: _Turn, answer: Outcome | Exception) -> None:
+        position, answers = turn.recipe, self._answers[turn.recipe]
+        answers[turn.place] = answer
+        if isinstance(answer, Exception):
+            others = [waiting for waiting in self._ready if waiting.recipe != position]
+            self._awaited[position] -= len(self._ready) - len(others)
+            self._ready = others
+        if len(answers) == self._awaited[position]:
+            self._advance(position, [answers.pop(place) for place in sorted(answers)])
+
+    def _advance(self, position: int, answers: list[Outcome | Exception] | None) -> None:
+        try:
+            jobs = _resume(self._recipes[position], answers)
+            while not jobs:
+                jobs = self._recipes[position].send([])
+        except StopIteration as end:
+            self._outcomes[position] = end.value
+            if self._on_finish:
+                self._on_finish(position)
+        except Exception as error:
+            self._failures[position] = error
+        else:
+            self._awaited[position] = len(jobs)
+            self._ready += [_Turn(position, place, job) for place, job in enumerate(jobs)]
+            self._ready.sort(key=lambda turn: turn.recipe)
+
+    def _await_earlier_failures(self) -> None:
+        """An earlier recipe often has the same fault, and which one is reported should not be a race."""
+        deadline = time.monotonic() + _SAME_FAULT_SECONDS
+        while self._running and time.monotonic() < deadline:
+            if all(position in self._outcomes for position in range(min(self._failures))):
+                return
+            self._collect()
+
+    def _stop_the_rest(self) -> None:
+        if self._running:
+            self._runner.children.stop()
+            deadline = time.monotonic() + _SAME_FAULT_SECONDS
+            while self._finished.qsize() < self._running and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            if self._finished.qsize() >= self._running:
+                self._runner.children.resume()
+        self._tokens.release_beyond(0)
+
+
+def _resume(recipe: Recipe, answers: list[Outcome | Exception] | None) -> list[Job]:
+    if answers is None:
+        return next(recipe)
+    outcomes = []
+    for answer in answers:
+        if isinstance(answer, Exception):
+            return recipe.throw(answer)
+        outcomes.append(answer)
+    return recipe.send(outcomes)

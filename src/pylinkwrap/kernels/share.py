@@ -1,0 +1,71 @@
+"""Objects that register images themselves, and what that leaves for us.
+
+LLVM's wrapper may have run in front of us. Its registration stays if it serves every entry, because only
+it saw the device options. If not, it is dropped and we link the device code again.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import identify
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.kernels.host_entries import HostEntry, host_entries
+from pylinkwrap.producers.selection import Selection
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.stored import stored_images
+
+
+class Share(Record):
+    selection: Selection  # less the device code that is already linked
+    entries: list[HostEntry]  # ours to bind
+    foreign: list[HostEntry]
+    dropped: tuple[str, ...] = ()
+
+    @property
+    def kinds(self) -> set[str]:
+        return {entry.kind for entry in self.entries}
+
+
+def our_share(selection: Selection, options: Options) -> Share:
+    entries, foreign, dropped = host_entries(selection, options.kernels), [], []
+    for host in selection.taken:
+        if not host.registers or not (host.claims_entries or host.entries):
+            continue
+        served = {entry.name for entry in host.entries}
+        if host.claims_entries:
+            served |= _names_in_images(host)
+        own = [entry for entry in entries if entry.kind in host.registers]
+        if _is_from_llvm_wrapper(host):
+            if options.device_inputs or any(entry.name not in served or entry.wanted for entry in own):
+                dropped.append(host.place.path)
+                continue
+            selection = selection._replace(taken=[_without_code(other, host.registers) for other in selection.taken])
+        foreign += [entry for entry in own if entry.name in served]
+        entries = [entry for entry in entries if entry.kind not in host.registers or entry.name not in served]
+    return Share(selection, entries, foreign, tuple(dropped))
+
+
+def _is_from_llvm_wrapper(host: HostObject) -> bool:
+    if host.place.archive or host.entries or not host.claims_entries:
+        return False
+    if ".image.wrapper" in os.path.basename(host.place.path):
+        return True
+    reader = identify.open_object(host.place.extent.view())
+    return reader is not None and reader.may_name(b"offload.wrapper.module")
+
+
+def _without_code(host: HostObject, kinds: tuple[str, ...]) -> HostObject:
+    return host._replace(code=tuple(code for code in host.code if code.kind not in kinds))
+
+
+def _names_in_images(host: HostObject) -> set[str]:
+    try:
+        reader = identify.open_object(host.place.extent.view())
+        groups = stored_images(reader.sections_named) if reader else []
+    except FormatError as error:
+        raise InputError(f"{host.label}: {error}") from None
+    images = (image for group in groups for image in group if set(image.kinds) <= set(host.registers))
+    return {name for image in images for name in image.contents.names}

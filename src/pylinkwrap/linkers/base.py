@@ -1,0 +1,58 @@
+"""What we need to know of a real linker."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.line import Additions, HostLine
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.search import Habits
+from pylinkwrap.record import Record
+from pylinkwrap.system.process import Finished
+from pylinkwrap.system.workspace import Workspace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Ask = Callable[[list[str]], str]  # what the linker prints for those arguments alone
+
+
+class Trial(Record):
+    """A link into a scratch file, to learn which of the `wanted` lazy objects the linker takes."""
+
+    wanted: list[Place]
+    inputs: Inputs
+    workspace: Workspace
+    run: Callable[[Additions], Finished]
+
+
+class Library(Record):
+    """A runtime's files, to be added to a line."""
+
+    paths: list[str]
+    search_dir: str = ""  # for a line that names it without its folder
+    rpath: str = ""
+
+
+class Linker:
+    name = "ld"
+    habits = Habits()
+
+    def program(self, line: HostLine) -> str:
+        """What would take that line on another machine."""
+        return self.name
+
+    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+        """Where it looks for libraries without being told."""
+        return []
+
+    def taken_members(self, trial: Trial) -> set[Place]:
+        raise NotImplementedError
+
+    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+        """The options without which it would drop the objects' entries."""
+        raise NotImplementedError
+
+    def add_library(self, line: HostLine, library: Library) -> list[str]:
+        raise NotImplementedError

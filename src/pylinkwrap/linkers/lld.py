@@ -1,0 +1,35 @@
+"""ld.lld, for ELF."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.line import Additions, HostLine
+from pylinkwrap.formats.binary import write_extents
+from pylinkwrap.formats.data_object import HIDDEN, DataSection
+from pylinkwrap.formats.elf_writer import MACHINES, write_elf
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.search import Habits
+from pylinkwrap.linkers.base import Trial
+from pylinkwrap.linkers.elf_linker import KEEP_BOUNDED_SECTIONS, ElfLinker
+from pylinkwrap.linkers.trace import STOP
+
+
+class Lld(ElfLinker):
+    name = "ld.lld"
+    habits = Habits(passes_over_other_machines=False, reads_dependent_libraries=True)
+
+    def early_stop(self, trial: Trial) -> Additions:
+        """A duplicate definition."""
+        machine = next((host.machine for host in trial.inputs.objects if host.machine), "")
+        if machine not in MACHINES:
+            return Additions()
+        section, path = DataSection(".rodata"), trial.workspace.scratch(STOP + ".o")
+        section.label(STOP, HIDDEN)
+        write_extents(path, write_elf(machine, [section]))
+        return Additions(objects=(path, path))
+
+    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+        """By default, a section's bounds do not keep it."""
+        return KEEP_BOUNDED_SECTIONS
+
+
+LINKER = Lld()

@@ -1,0 +1,103 @@
+"""The real linker of one link. Which one it is gets asked only when the answer matters."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.invocation import Invocation
+from pylinkwrap.cmdline.line import CC, Additions
+from pylinkwrap.cmdline.response_files import all_words
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.search import Habits, SearchingLinker
+from pylinkwrap.linkers.base import Library, Linker, Trial
+from pylinkwrap.linkers.table import any_linker, identify_linker
+from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.places import listed_folders, program_in, program_name
+from pylinkwrap.system.process import ENGLISH, Finished
+
+_CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
+
+
+class RealLinker(SearchingLinker):
+    def __init__(self, invocation: Invocation, context: Context) -> None:
+        self.invocation, self.line, self._context = invocation, invocation.line, context
+        self._kind: Linker | None = None
+        self._program = ""
+
+    @property
+    def kind(self) -> Linker:
+        if self._kind is None:
+            path = self.line.linker
+            name = program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
+            self._kind = identify_linker(self.line.container, name, lambda: self._ask(["--version"]))
+        return self._kind
+
+    @property
+    def habits(self) -> Habits:
+        return self.kind.habits
+
+    def builtin_dirs(self) -> list[str]:
+        return self.kind.builtin_dirs(self.line, self._ask) if self.line.uses_builtin_dirs else []
+
+    def keep_entries(self, objects: list[HostObject]) -> list[str]:
+        may_drop_them = self.line.collects_garbage or self.line.container == COFF
+        return self.kind.keep_entries(self.line, objects) if may_drop_them else []
+
+    def add_library(self, library: Library) -> list[str]:
+        return any_linker(self.line.container).add_library(self.line, library)
+
+    def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished | None:
+        """The link itself. None if this link's runner only shows or prepares it."""
+        runner = self._context.runner
+        argv = self.invocation.command(additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)]))
+        return self._unless_killed(runner.run_for_output(argv, capture=capture, variables=variables))
+
+    def taken_members(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> set[Place]:
+        """`search_dirs` are those that the line needs from us to link at all."""
+        options = [f"-L{folder}" for folder in search_dirs]
+        workspace = self._context.runner.workspace
+
+        def run_trial(additions: Additions) -> Finished:
+            additions = additions._replace(
+                options=(*options, *additions.options), output=workspace.scratch("trial.exe")
+            )
+            argv = self.invocation.command(additions, lambda text: workspace.write_scratch("trial.rsp", text))
+            variables = {"TMPDIR": workspace.scratch()}
+            finished = self._context.children.run(argv, capture=True, variables=ENGLISH | variables)
+            self._unless_killed(finished)
+            return finished
+
+        return self.kind.taken_members(Trial(wanted, inputs, workspace, run_trial))
+
+    def _unless_killed(self, finished: Finished | None) -> Finished | None:
+        if finished and finished.status < 0:
+            raise ToolFailed(f"{self.invocation.linker} {finished.ending}", finished.exit_status)
+        return finished
+
+    def _ask(self, question: list[str]) -> str:
+        self._program = self._program or self._program_behind_driver()
+        argv, cache = [self._program, *question], self._context.cache
+        key = make_key("linker", [("identity", file_identity(self._program)), *(("word", word) for word in argv)])
+        answer = cache.recall(key)
+        if answer is None:
+            if not os.path.isfile(self._program):
+                return ""  # the link itself will say that it is missing
+            answer = self._context.children.ask(argv).printed
+            cache.remember(key, answer)
+        return str(answer)
+
+    def _program_behind_driver(self) -> str:
+        if self.invocation.dialect.name != CC:
+            return self.invocation.linker
+        name = self.line.linker
+        if program_name(name) in ("", "collect2"):
+            choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
+            name = self._context.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
+        on_path = (program_in(folder, name) for folder in listed_folders("PATH"))
+        return name if os.path.dirname(name) else next(filter(None, on_path), name)

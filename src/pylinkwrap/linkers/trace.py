@@ -1,0 +1,83 @@
+"""What a linker of the GNU family prints under `--trace` and `--trace-symbol`.
+
+GNU ld     (ARCHIVE)MEMBER, or a thin member's path
+gold, lld  ARCHIVE(MEMBER)
+all        [PROGRAM: ]OBJECT: [common ]definition of SYMBOL
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.errors import ToolFailed
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.system.process import Finished
+
+STOP = "pylinkwrap-stop-here"  # names whatever we add to end a trial early
+_DEFINITIONS = (": definition of ", ": common definition of ")
+_LONGEST_LABEL = 1 << 13
+
+
+def trial_log(finished: Finished, progress: tuple[str, ...] = _DEFINITIONS) -> str:
+    """What a trial link printed. If the linker gave up before it resolved any symbol, that is the link's error."""
+    said = [line for line in finished.stderr.splitlines() if STOP not in line]
+    is_only_errors = all(": " in line and not any(sign in line for sign in progress) for line in said)
+    if finished.status and said and not finished.stdout and is_only_errors:
+        complaints = read_complaints("\n".join(said))
+        if not complaints.undefined and not complaints.duplicate:
+            raise ToolFailed("\n".join(said), finished.exit_status)
+    return finished.stdout + "\n" + finished.stderr
+
+
+class Trace:
+    def __init__(self, text: str, wanted: list[Place]) -> None:
+        names = {part for place in wanted for part in place.label.split("/") if "\n" in part}
+        for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
+            text = text.replace(part, part.replace("\n", "\0"))
+        self._real_paths: dict[str, str] = {}
+        self._loaded: set[tuple[str, str]] = set()
+        self._definers: dict[str, list[str]] = {}
+        for line in text.split("\n"):
+            line = line.replace("\0", "\n")
+            separator = next((phrase for phrase in _DEFINITIONS if phrase in line), None)
+            if separator:
+                definer, _, symbol = line.rpartition(separator)
+                self._definers.setdefault(symbol, []).append(definer)
+            elif len(line) < _LONGEST_LABEL:
+                self._loaded.update(self._readings(line))
+
+    def loaded(self, place: Place) -> bool:
+        return not self._spellings(place).isdisjoint(self._loaded)
+
+    def took_definition(self, place: Place, marks: list[str]) -> bool:
+        spellings = self._spellings(place) | {(self._real(place.archive), "")}  # gold names bitcode by its archive
+        for definer in (definer for mark in marks for definer in self._definers.get(mark, ())):
+            labels = (definer, definer.partition(": ")[2])  # after the program's name
+            if f"{place.member} (symbol from plugin)" in labels:
+                return True
+            if any(not spellings.isdisjoint(self._readings(label)) for label in labels):
+                return True
+        return False
+
+    def _real(self, path: str) -> str:
+        if path not in self._real_paths:
+            self._real_paths[path] = os.path.realpath(path) if os.path.isfile(path) else ""
+        return self._real_paths[path]
+
+    def _readings(self, label: str) -> set[tuple[str, str]]:
+        """The (file, member) pairs that a label can mean; parentheses may be part of either name."""
+        pairs = [(label, "")]
+        if label.endswith(")"):
+            pairs += [(label[:at], label[at + 1 : -1]) for at, character in enumerate(label) if character == "("]
+        if label.startswith("("):
+            pairs += [(label[1:at], label[at + 1 :]) for at, character in enumerate(label) if character == ")"]
+        readings = {(self._real(path), member) for path, member in pairs if self._real(path)}
+        # gold and mold give a thin member by its path from the working directory
+        return readings | {(self._real(member), "") for _, member in readings if member and self._real(member)}
+
+    def _spellings(self, place: Place) -> set[tuple[str, str]]:
+        spellings = {(self._real(place.path), place.member if place.offset else "")}
+        if place.archive:
+            spellings.add((self._real(place.archive), place.member))
+        return spellings

@@ -1,0 +1,92 @@
+"""Objects from clang's new offloading driver, flang and rustc: offload binaries in a section, and entries."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import entries, identify, offload
+from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.producers.base import Producer
+from pylinkwrap.producers.gathering import embedded_code
+from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered
+
+_UNSUPPORTED = {offload.SPIRV: "SPIR-V", offload.FATBINARY: "a nested fat binary"}
+
+
+class LlvmOffload(Producer):
+    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+        names = [name for name in reader.section_names() if "offload" in name]
+        if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
+            return None
+        sections = reader.embedded(OFFLOAD_SECTION)
+        code = [piece for section in sections for piece in _read_code(place, section.offset, section.content)]
+        registers = [kind for kind, row in RUNTIMES.items() if _calls(reader, row.register_function)]
+        claims = bool(registers) and _claims_entries(reader, names)
+        sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
+        if sharing_our_section:
+            own_images = [piece for piece in code if _is_finished(piece.content.view(), claims)]
+            code = [piece for piece in code if piece not in own_images]
+            # rustc's host code registers an empty descriptor, and may embed plain input beside it.
+            if not own_images and not claims and SEALED_OFFLOAD_SECTION not in names:
+                registers = [kind for kind in registers if kind not in sharing_our_section]
+        return Holdings(tuple(code), tuple(reader.entries()), tuple(registers), claims)
+
+    def loose_code(self, inputs: Inputs, options: Options) -> list[DeviceCode]:
+        """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
+        holders = []
+        for file in inputs.files:
+            if file.kind == identify.OFFLOAD_BINARY:
+                view = read_file(file.path)
+                place = Place(file.path, 0, len(view))
+                try:
+                    holders.append(HostObject(place, False, code=tuple(_read_code(place, 0, view))))
+                except FormatError as error:
+                    raise InputError(f"{file.path}: {error}") from None
+        return embedded_code(holders, lazy=False)
+
+
+def _holds_entries(section: str) -> bool:
+    name = section.partition("$")[0]
+    return entries.is_entry_section(name) or entries.is_sealed_section(name)
+
+
+def _read_code(place: Place, offset: int | None, section: memoryview) -> list[EmbeddedCode]:
+    """`offset` is the section's in the object, if it is stored there byte for byte."""
+    try:
+        images = offload.read_offload_binaries(section)
+    except FormatError as error:
+        raise FormatError(f"damaged {OFFLOAD_SECTION}: {error}") from None
+    code = []
+    for image in images:
+        if offset is None:
+            content = Extent.of_bytes(bytes(image.content))
+        else:
+            content = place.extent.part(offset + image.offset, image.content)
+        kind = kind_numbered(image.kind_number) if image.kind_number else ""
+        code.append(EmbeddedCode(kind, image.triple, image.arch, content, _UNSUPPORTED.get(image.image_kind, "")))
+    return code
+
+
+def _is_finished(image: memoryview, is_from_a_wrapper: bool) -> bool:
+    return identify.is_linked_elf(image) or (is_from_a_wrapper and identify.is_bitcode(image))
+
+
+def _calls(reader: ObjectFile, function: str) -> bool:
+    if not reader.may_name(function.encode()):
+        return False
+    return any(symbol.name.removeprefix("__imp_") == function and not symbol.defined for symbol in reader.symbols())
+
+
+def _claims_entries(reader: ObjectFile, names: list[str]) -> bool:
+    if any(name.endswith("$OA") for name in names):
+        return True
+    starts = (symbol.name for symbol in reader.symbols() if symbol.name.startswith("__start_"))
+    return any(entries.is_entry_section(name.removeprefix("__start_")) for name in starts)
+
+
+PRODUCER = LlvmOffload()

@@ -1,0 +1,52 @@
+"""Device code in files of its own, named by `--device-input=` or as a bitcode library."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.table import device_for, device_name, parse_target
+from pylinkwrap.errors import FormatError, InputError, UsageError
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.producers.base import Producer
+from pylinkwrap.runtimes.table import RUNTIMES
+
+
+class Plain(Producer):
+    def loose_code(self, inputs: Inputs, options: Options) -> list[DeviceCode]:
+        code = [piece for value in options.device_inputs for piece in _device_input(value)]
+        return code + [piece for value in options.bitcode_libraries for piece in _bitcode_library(value)]
+
+
+def _device_input(value: str) -> list[DeviceCode]:
+    spelled, _, path = value.partition("=")
+    triple, _, arch = spelled.partition(":")
+    if not triple or not path:
+        raise UsageError(f"--device-input={value}: write it as --device-input=TRIPLE[:ARCH]=FILE")
+    target = parse_target(triple, arch)
+    device = device_for(target, path)
+    code = device.code_in(path, target)
+    if not code:
+        raise InputError(f"{path}: it holds no object, bitcode or PTX, so it cannot be device code")
+    if target.processor:
+        return code
+    try:
+        return [piece._replace(target=parse_target(triple, device.processor_of(piece.content))) for piece in code]
+    except FormatError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _bitcode_library(value: str) -> list[DeviceCode]:
+    """LLVM 19's KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE. A GPU's triple has three parts."""
+    spelled, _, path = value.partition("=")
+    first, *rest = spelled.split("-")
+    words = rest if first in RUNTIMES else [first, *rest]
+    triple, arch = "-".join(words[:3]), "-".join(words[3:])
+    target = parse_target(triple)
+    if not device_name(target) or not path:
+        raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
+    device = device_for(target)
+    code = device.code_in(path, parse_target(triple, arch) if device.gpu_examples else target)
+    return [piece._replace(lazy=True, plain=False) for piece in code]
+
+
+PRODUCER = Plain()

@@ -1,0 +1,80 @@
+"""The offloading objects of a link, split into those the host link takes and those it leaves."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import entries
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.linkers.members import defined_symbols
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.gathering import embedded_code
+from pylinkwrap.producers.table import PRODUCERS, producer_named, producers_asked_for
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.libraries import folders_the_line_lacks
+
+
+class Selection(Record):
+    taken: list[HostObject]
+    left: list[HostObject]
+    layout: entries.Layout = entries.CURRENT
+
+
+def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Selection:
+    if context.options.fatbin_only:
+        return Selection(inputs.objects, [])
+    wanted = _wanted_members(inputs, linker, context)
+    taken = _each_once([host for host in inputs.objects if not host.lazy or host.place in wanted])
+    for host in taken:
+        if host.damage:
+            raise InputError(f"{host.label}: {host.damage}")
+    for name in PRODUCERS:
+        if own := [host for host in taken if name in host.producers]:
+            producer_named(name).check(own, inputs)
+    left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
+    return Selection(taken, left, _entry_layout(taken))
+
+
+def gather_device_code(selection: Selection, inputs: Inputs, options: Options) -> list[DeviceCode]:
+    """That of the objects that the host leaves is lazy: other device code may still need it."""
+    code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
+    return code + [piece for producer in producers_asked_for(options) for piece in producer.loose_code(inputs, options)]
+
+
+def _wanted_members(inputs: Inputs, linker: RealLinker, context: Context) -> set[Place]:
+    lazy = [host for host in inputs.objects if host.lazy]
+    if not any(host.damage or defined_symbols(host.place) for host in lazy):
+        return set()  # nothing could ask for them, as with LLVM's device runtime
+    folders = folders_the_line_lacks(inputs, context)
+    return linker.taken_members([host.place for host in lazy], inputs, folders)
+
+
+def _each_once(objects: list[HostObject]) -> list[HostObject]:
+    """A thin archive's member is a file, which the line or another thin archive may name too."""
+    if not any(host.place.archive and not host.place.offset for host in objects):
+        return objects
+    first: dict[tuple[str, int], HostObject] = {}
+    for host in objects:
+        first.setdefault((os.path.realpath(host.place.path), host.place.offset), host)
+    return list(first.values())
+
+
+def _entry_layout(taken: list[HostObject]) -> entries.Layout:
+    """One runtime reads one layout, so all entries must agree."""
+    examples: dict[entries.Layout, str] = {}
+    for host in taken:
+        for entry in host.entries[:1] + host.entries[-1:]:
+            examples.setdefault(entry.layout, host.label)
+    if len(examples) > 1:
+        (one, first), (other, second), *_ = examples.items()
+        raise InputError(
+            f"{first} is from {one.writers} and {second} from {other.writers}; their offload entries are laid out"
+            " differently, and no runtime reads both. Compile them with the same compiler"
+        )
+    return next(iter(examples), entries.CURRENT)

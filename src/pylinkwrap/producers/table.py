@@ -1,0 +1,71 @@
+"""The producers. To add one, write a module that has a `PRODUCER`, and add its row."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.object_file import COFF, ObjectFile
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import unless_damaged
+from pylinkwrap.inputs.objects import HostObject, Scanner
+from pylinkwrap.record import Record
+from pylinkwrap.tables import load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.producers.base import Producer
+
+
+class Row(Record):
+    module: str
+    signs: tuple[bytes, ...] = ()  # parts of the section names of its objects
+    options: tuple[str, ...] = ()  # the fields of `Options` that name its code
+
+
+PRODUCERS = {
+    "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
+    "hip bundles": Row("pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",)),
+    "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
+}
+
+
+def producer_named(name: str) -> Producer:
+    producer: Producer = load(PRODUCERS[name].module, "PRODUCER")
+    return producer
+
+
+def producers_asked_for(options: Options) -> list[Producer]:
+    rows = PRODUCERS.items()
+    return [producer_named(name) for name, row in rows if any(getattr(options, field) for field in row.options)]
+
+
+def has_device_work(inputs: Inputs, options: Options) -> bool:
+    """A partial link for Windows leaves the device code embedded for the final link."""
+    is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
+    return options.ask_for_device_work or (bool(inputs.objects) and not is_coff_part)
+
+
+def scanner() -> Scanner:
+    return Scanner(tuple(sign for row in PRODUCERS.values() for sign in row.signs), _scan)
+
+
+def _scan(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | None:
+    """A plain linker's `-r` can merge the objects of several producers into one."""
+    names, held = [], None
+    for name in unless_damaged(lambda: _signed_by(reader), list[str]()):
+        try:
+            holdings = producer_named(name).scan(place, reader)
+        except FormatError as error:
+            return HostObject(place, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
+        if holdings is not None:
+            names.append(name)
+            held = holdings if held is None else held.merged(holdings)
+    if held is None:
+        return None
+    return HostObject(place, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *held, "")
+
+
+def _signed_by(reader: ObjectFile) -> list[str]:
+    return [name for name, row in PRODUCERS.items() if any(map(reader.mentions, row.signs))]

@@ -1,0 +1,53 @@
+"""Which runtimes get each image."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.table import device_for, device_name
+from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import Unsupported, UsageError
+from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
+
+
+def refuse_unsupported(label: str, kind: str, target: Target) -> None:
+    if kind and kind not in RUNTIMES:
+        what = f"offload {kind}" if " " in kind else kind.upper()
+        raise Unsupported(f"{label}: {what} is not supported; link it with LLVM's clang-linker-wrapper")
+    device_for(target, label)
+    if kind and not _can_run(kind, target):
+        raise Unsupported(f"{label}: {kind} code for {target} is not supported")
+
+
+def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) -> list[Plan]:
+    """Embedded code names its runtime. Plain code goes to those that have entries and can run it."""
+    for override in options.override_images:
+        kind, _, path = override.partition("=")
+        if kind not in RUNTIMES or not os.path.isfile(path):
+            spellings = " or ".join(f"{kind}=FILE" for kind in RUNTIMES)
+            raise UsageError(f"--override-image={override}: write it as {spellings}")
+    assigned = []
+    for plan in plans:
+        kinds = {code.kind for code in plan.taken}
+        if "" in kinds:
+            kinds.remove("")
+            kinds.update(kind for kind in entry_kinds if kind in RUNTIMES and _can_run(kind, plan.target))
+        assigned.append(plan._replace(kinds=tuple(sorted(kinds)) or (preferred_kind(set()),)))
+    return assigned
+
+
+def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:
+    """What clang asks for while it compiles HIP without -fgpu-rdc."""
+    kinds = {kind for image in images for kind in image.kinds}
+    parts = runtime_for(kinds.pop()).fat_binary(images, context) if len(kinds) == 1 else None
+    if parts is None:
+        raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")
+    context.runner.write_output(output, parts)
+
+
+def _can_run(kind: str, target: Target) -> bool:
+    return device_name(target) in runtime_for(kind).devices

@@ -1,0 +1,51 @@
+"""What we need to know of a runtime."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import DataObject
+from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.record import Record
+from pylinkwrap.toolchain.toolchain import Toolchain
+
+SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
+
+
+class Payload(Record):
+    """Where a runtime puts its images. `struct plan` in registration.h points at `label`."""
+
+    data: DataObject
+    label: str
+    kind_number: int
+    image_section: str
+    is_relocatable: bool
+
+
+class Runtime:
+    devices: tuple[str, ...]  # the rows of `devices/table.py` that it can run
+    source: str  # the C file that registers
+    defines: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # the one that registers, then those that the same host code calls
+    package: str = ""  # where to get them
+    symbolless_flags = 0  # an entry with one of these flags has no device symbol
+    launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
+    has_entries_per_image = False  # so that each image can know a kernel by another name
+
+    def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
+        return toolchain.runtime_dirs
+
+    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+        raise NotImplementedError
+
+    def fat_binary(self, images: list[Image], context: Context) -> list[Extent] | None:
+        """All images in the one container that the runtime takes, if it has one."""
+        return None
+
+    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
+        """Those of each fat binary in the row's `image_section`."""
+        raise NotImplementedError

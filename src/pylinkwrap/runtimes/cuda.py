@@ -1,0 +1,52 @@
+"""NVIDIA's CUDA runtime. Its fat binary is made by NVIDIA's `fatbinary`."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.devices.table import arguments_for
+from pylinkwrap.formats import fatbin
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.jobs.job import Argument, Job, Output, Program
+from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
+from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
+from pylinkwrap.toolchain.toolchain import Toolchain
+
+
+class Cuda(FatBinaryRuntime):
+    devices = ("nvptx",)
+    defines = ("-DFOR_CUDA",)
+    libraries = ("cudart",)
+    package = "the CUDA toolkit"
+    wrapper_magic = 0x466243B1
+    wrapper_section = ".nvFatBinSegment"
+    alignment = 8
+
+    def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
+        return toolchain.runtime_dirs + cuda_library_folders(toolchain, options.cuda_path)
+
+    def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
+        arguments: list[Argument] = ["-64"]
+        if context.options.compress:
+            arguments.append("--compress-all")
+        arguments += ["--create", Output()]
+        quote = '"' if "," in context.runner.workspace.path() else ""  # commas separate the parts of --image3
+        for image in images:
+            number = image.target.processor.removeprefix("sm_")
+            arguments.append(operand(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
+        tool = Program(find_cuda_tool("fatbinary", context.toolchain, _cuda_path(images[0], context)))
+        return made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), context)
+
+    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
+        return fatbin.read_fatbins(section)
+
+
+def _cuda_path(image: Image, context: Context) -> str:
+    for_compiler = reversed(arguments_for(image.target, context.options.device_compiler))
+    named = (flag.removeprefix("--cuda-path=") for flag in for_compiler if flag.startswith("--cuda-path="))
+    return context.options.cuda_path or next(named, "")
+
+
+RUNTIME = Cuda()

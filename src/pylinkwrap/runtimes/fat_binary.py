@@ -1,0 +1,45 @@
+"""What HIP and CUDA share: all images in one container, behind a wrapper.
+
+wrapper  u32 magic, u32 1, ptr container, ptr 0
+"""
+
+from __future__ import annotations
+
+import os
+from struct import pack
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.jobs.job import Extracted, Job
+from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
+
+_EXTERN = 8
+
+
+class FatBinaryRuntime(Runtime):
+    source = os.path.join(SOURCES, "fat_binary.c")
+    symbolless_flags = _EXTERN
+    wrapper_magic: int
+    wrapper_section: str
+    alignment: int
+
+    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+        store = payload.data.section(payload.image_section, self.alignment)
+        wrapper = payload.data.section(self.wrapper_section, writable=True)
+        store.label(f"{payload.label}.content")
+        store.add_extents(self.fat_binary(images, context) or [])
+        wrapper.label(payload.label)
+        wrapper.add(pack("<II", self.wrapper_magic, 1))
+        wrapper.add_pointer(f"{payload.label}.content")
+        wrapper.add_words(0)
+
+
+def operand(image: Image, prefix: str, suffix: str = "") -> Extracted:
+    return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
+
+
+def made_by(job: Job, context: Context) -> list[Extent]:
+    outcome = context.runner.perform(job)
+    context.diagnostics.write(outcome.printed)
+    return [outcome.content]

@@ -1,0 +1,45 @@
+"""AMD's HIP runtime. Its fat binary is clang's offload bundle."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.formats import bundle
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
+from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
+
+
+class Hip(FatBinaryRuntime):
+    devices = ("amdgpu",)
+    libraries = ("amdhip64",)
+    package = "ROCm; Debian: libamdhip64-dev"
+    wrapper_magic = 0x48495046
+    wrapper_section = ".hipFatBinSegment"
+    alignment = bundle.ALIGNMENT
+
+    def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
+        if context.options.compress:
+            return made_by(_compressing_job(images, context), context)
+        return bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
+
+    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
+        return bundle.read_bundles(section)
+
+
+def _bundle_id(image: Image) -> str:
+    return f"hip-{image.target.triple}--{image.target.arch}"
+
+
+def _compressing_job(images: list[Image], context: Context) -> Job:
+    targets = ",".join([bundle.HOST_ID, *map(_bundle_id, images)])
+    arguments: list[Argument] = ["-type=o", f"-bundle-align={bundle.ALIGNMENT}", "-compress", f"-targets={targets}"]
+    if level := context.options.compression_level:
+        arguments.append(f"-compression-level={level}")
+    arguments.append(Extracted("host.empty", Extent.of_bytes(b""), "the host", "-input="))
+    arguments += [*(operand(image, "-input=") for image in images), Output("-output=")]
+    return Job(context.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
+
+
+RUNTIME = Hip()

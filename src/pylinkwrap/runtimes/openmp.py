@@ -1,0 +1,43 @@
+"""LLVM's OpenMP runtime, libomptarget. It takes an array of images, each with its own entries."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import BITCODE, Image
+from pylinkwrap.formats import offload
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
+
+_REQUIRES = 16
+
+
+class OpenMp(Runtime):
+    devices = ("cpu", "amdgpu", "nvptx")
+    source = os.path.join(SOURCES, "openmp.c")
+    libraries = ("omptarget", "omp")
+    package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
+    symbolless_flags = _REQUIRES
+    launch_function = "__tgt_target_kernel"
+    has_entries_per_image = True
+
+    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+        """Whole offload binaries, so that tools can tell the targets; the runtime gets the images inside."""
+        store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
+        store_label, array = "pylinkwrap.images", payload.data.variables
+        store.label(store_label)
+        array.label(payload.label)
+        for image in images:
+            form, target = offload.BITCODE if image.form == BITCODE else offload.OBJECT, image.target
+            head, *rest = offload.write_offload_binary(
+                payload.kind_number, form, target.triple, target.arch, image.content
+            )
+            start = store.size + head.size
+            store.add_extents([head, *rest])
+            array.add_pointer(store_label, start)
+            array.add_pointer(store_label, start + image.content.size)
+            array.add_words(0, 0)  # the bounds of its entries, which openmp.c fills in
+
+
+RUNTIME = OpenMp()

@@ -1,0 +1,42 @@
+"""Where a link's messages go."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.formats.binary import encode
+
+PREFIX = "pylinkwrap: "
+
+
+class Diagnostics:
+    """Writes bytes to descriptors, so that any path prints as it is."""
+
+    def __init__(self, output: int, errors: int) -> None:
+        self._output, self._errors = output, errors
+
+    @property
+    def terminal_width(self) -> int:
+        """0 unless messages go to a terminal."""
+        return (os.get_terminal_size(self._errors).columns or 80) if os.isatty(self._errors) else 0
+
+    def write(self, text: str) -> None:
+        _write_all(self._errors, text)
+
+    def write_output(self, text: str) -> None:
+        _write_all(self._output, text)
+
+    def tell(self, message: str) -> None:
+        self.write(f"{PREFIX}{message}\n")
+
+    def warn(self, message: str) -> None:
+        self.tell(f"warning: {message}")
+
+
+def _write_all(descriptor: int, text: str) -> None:
+    data = encode(text)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError:
+        pass  # a closed stream must not fail a link

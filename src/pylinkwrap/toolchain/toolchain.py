@@ -1,0 +1,64 @@
+"""The toolchain as links use it: plain values."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.jobs.job import Program
+from pylinkwrap.record import Record
+from pylinkwrap.system.places import PACKAGE, config_folder
+
+
+class Tool(Record):
+    program: str
+    debian_package: str
+
+
+TOOLS = {
+    "lld": Tool("ld.lld", "lld"),
+    "lld_link": Tool("lld-link", "lld"),
+    "clang": Tool("clang", "clang"),
+    "objcopy": Tool("llvm-objcopy", "llvm"),
+    "extract": Tool("llvm-extract", "llvm"),
+    "bundler": Tool("clang-offload-bundler", "clang-tools"),
+    "nvptx_lto": Tool("clang-nvlink-wrapper", "clang-tools"),
+}
+OLDEST_LLVM = 19
+
+
+class Toolchain(Record):
+    name: str
+    profile: str  # the file
+    llvm: int  # major version; 0 if unknown
+    version: str  # as ld.lld tells it
+    tools: dict[str, str]
+    llvm_library: str  # the tools are small programs around this file; may be empty
+    runtime_dirs: list[str]
+    device_dirs: list[str]
+    cuda_path: str
+    cuda_tools: dict[str, str]
+    device_symbols: list[tuple[str, list[str], list[str]]]  # family, functions, variables
+
+    def tool(self, role: str) -> str:
+        if role not in self.tools:
+            program, package = TOOLS[role]
+            raise ToolchainError(
+                f"{program} was not found (toolchain {self.name}, {self.profile}); install it"
+                f" (Debian: {package}-{self.llvm or 22}) or choose another toolchain with --toolchain="
+            )
+        return self.tools[role]
+
+    def program(self, role: str) -> Program:
+        return Program(self.tool(role), self.version, (self.llvm_library,) if self.llvm_library else ())
+
+
+def profile_folders() -> list[str]:
+    """The user's profiles, then ours: inside the installed package, or at the top of a checkout."""
+    installed = os.path.join(PACKAGE, "toolchain", "profiles")
+    checkout = os.path.join(os.path.dirname(os.path.dirname(PACKAGE)), "toolchains")
+    return [os.path.join(config_folder(), "toolchains"), installed if os.path.isdir(installed) else checkout]
+
+
+def names_a_file(choice: str) -> bool:
+    return choice.endswith(".toml") or os.sep in choice or "/" in choice
