@@ -16,7 +16,7 @@ from pylinkwrap.producers.table import has_device_work, scanner
 
 def link(linker: RealLinker, context: Context) -> str:
     """Returns the output's path."""
-    inputs = collect_inputs(linker.line, linker, scanner())
+    inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
     additions, registration, taken = Additions(), None, []
 
     if has_device_work(inputs, context.options):

@@ -6,13 +6,11 @@ import gc
 import os
 import sys
 
-from pylinkwrap.cmdline.invocation import BY_HAND
-from pylinkwrap.cmdline.usage import usage
-from pylinkwrap.commands.linker import run_as_linker
 from pylinkwrap.errors import Interrupted, LinkError
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.places import program_name
+from pylinkwrap.system.places import BY_HAND, program_name
+from pylinkwrap.system.startup import CompiledModules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +29,8 @@ def run_and_exit(work: Callable[[], int], report: Callable[[LinkError], None] | 
     """`report` gets a failure instead of the terminal."""
     gc.disable()  # the process is short and makes few cycles
     signals.raise_on_signals()
+    modules = CompiledModules()
+    sys.meta_path.insert(0, modules)
     try:
         try:
             status = _flushing(work)
@@ -41,6 +41,7 @@ def run_and_exit(work: Callable[[], int], report: Callable[[LinkError], None] | 
             (report or _print)(failure)
             status = failure.status
         signals.ignore_signals()
+        modules.save()
     except Interrupted as interruption:
         status = signals.die_by_signal(interruption.signal_number)
     os._exit(status)  # tearing the interpreter down would only take time
@@ -48,14 +49,16 @@ def run_and_exit(work: Callable[[], int], report: Callable[[LinkError], None] | 
 
 def _dispatch(argv: list[str]) -> int:
     program, *arguments = argv
-    if program_name(program) in BY_HAND:
-        if arguments in ([], ["--help"], ["-h"]):
-            print(usage())
-            return 0 if arguments else 2
-        if arguments[0] in COMMANDS:
-            from pylinkwrap.commands.base import run_command  # imports plumbum
+    is_by_hand = program_name(program) in BY_HAND
+    if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
+        from pylinkwrap.commands.base import run_command
 
-            return run_command(arguments[0], arguments[1:])
+        return run_command(arguments[0], arguments[1:])
+    from pylinkwrap.commands.linker import run_as_linker, show_usage
+
+    if is_by_hand and arguments in ([], ["--help"], ["-h"]):
+        show_usage()
+        return 0 if arguments else 2
     run_as_linker(argv, TERMINAL)
     return 0
 

@@ -6,7 +6,6 @@ import marshal
 import os
 import sys
 
-from pylinkwrap.commands.linker import run_as_linker
 from pylinkwrap.errors import JobFailed, LinkError
 from pylinkwrap.main import TERMINAL, run_and_exit
 
@@ -20,6 +19,8 @@ def serve(letter: str) -> None:
             file.write(marshal.dumps(content))
 
     def work() -> int:
+        from pylinkwrap.commands.linker import run_as_linker
+
         answer({"output": os.fsencode(run_as_linker(sys.argv, TERMINAL))})
         return 0
 

@@ -12,7 +12,7 @@ from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.formats import response
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.record import Record
-from pylinkwrap.system.places import program_name
+from pylinkwrap.system.places import BY_HAND, program_name
 from pylinkwrap.system.process import Children
 from pylinkwrap.system.recursion import NESTED
 from pylinkwrap.toolchain.shims import OUR_NAMES, is_ours
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 WRAPPER = "clang-linker-wrapper"
-BY_HAND = ("pylinkwrap", "__main__.py")
 
 
 class Wanted(Record):

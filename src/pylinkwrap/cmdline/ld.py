@@ -62,7 +62,8 @@ _OUTPUT_KINDS = {
 _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
-                    "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie"})  # fmt: skip
+                    "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
+                    "as-needed", "no-as-needed", "start-group", "end-group"})  # fmt: skip
 _KNOWN = TAKES_VALUE | _FLAGS
 
 EMULATIONS = {

@@ -11,6 +11,7 @@ from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.schema import CacheReport
 from pylinkwrap.errors import UsageError
 from pylinkwrap.jobs.cache import AREAS, COUNTERS, RESULTS, THINLTO, Cache, user_cache
+from pylinkwrap.system import startup
 
 
 class CacheCommand(Command):
@@ -22,7 +23,7 @@ class CacheCommand(Command):
     def main(self, action: str = "stats") -> int:
         cache = user_cache()
         if action == "clear":
-            for folder in filter(os.path.isdir, (os.path.join(cache.root, area) for area in AREAS)):
+            for folder in filter(os.path.isdir, (os.path.join(cache.root, area) for area in (*AREAS, startup.AREA))):
                 shutil.rmtree(folder)
         elif action != "stats":
             raise UsageError(f"cache {action}: the action must be stats or clear", 2)

@@ -7,7 +7,6 @@ import os
 from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.cmdline.line import CC, Additions, for_linker
 from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
-from pylinkwrap.cmdline.usage import usage
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
 from pylinkwrap.host.output import discard_output
@@ -36,7 +35,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         children.stop()
         raise
     if invocation.options.help:
-        print(usage())
+        show_usage()
         return ""
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
         runner = _runner(invocation, workspace, cache, children, diagnostics)
@@ -55,6 +54,12 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
             raise
 
 
+def show_usage() -> None:
+    from pylinkwrap.cmdline.usage import usage
+
+    print(usage())
+
+
 def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
     options, line = invocation.options, invocation.line
     has_inputs = bool(line.requests or options.device_inputs or options.fatbin_only)
@@ -68,7 +73,7 @@ def _link(linker: RealLinker, context: Context) -> str:
     if options.reproduce:
         from pylinkwrap.reports.reproduce import write_reproduce_archive
 
-        write_reproduce_archive(linker, options.reproduce)
+        write_reproduce_archive(linker, options.reproduce, context.cache)
     output = link(linker, context)
     if options.time_trace:
         from pylinkwrap.reports.time_trace import write_time_trace

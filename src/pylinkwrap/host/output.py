@@ -44,7 +44,7 @@ def discard_output(linker: RealLinker, context: Context) -> None:
     output = line.output or line.default_output
     read = [request.name for request in line.requests] + context.options.device_input_paths
     try:
-        inputs = collect_inputs(line, linker, scanner())
+        inputs = collect_inputs(line, linker, scanner(), context.cache)
         output = inputs.output
         read += files_read(inputs.files)
     except (LinkError, OSError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
-from pylinkwrap.formats import response
+from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import is_unsupported_elf, peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, ObjectFile
@@ -12,9 +12,11 @@ from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.index import Index, contents_of, reader_of, unless_damaged
 from pylinkwrap.inputs.objects import HostObject, Scanner
 from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 
 _GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
+_MANY_MEMBERS = 16
 
 
 class Inputs(Record):
@@ -29,13 +31,14 @@ class Inputs(Record):
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
 
 
-def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner) -> Inputs:
-    return _Collector(host, linker, scanner).collect()
+def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
+    return _Collector(host, linker, scanner, cache).collect()
 
 
 class _Collector:
-    def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner) -> None:
-        self._host, self._linker, self._scanner = host, linker, scanner
+    def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> None:
+        self._host, self._linker, self._scanner, self._cache = host, linker, scanner, cache
+        self._signs = (*scanner.signs, _GCC_LTO, _DEPENDENT_LIBRARIES)
         self._search = Search(host, linker)
         self._objects: list[HostObject] = []
         self._requests_followed = {b""}
@@ -58,13 +61,23 @@ class _Collector:
         return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins))
 
     def _scan_file(self, file: InputFile) -> None:
-        signs, members = (*self._scanner.signs, _GCC_LTO, _DEPENDENT_LIBRARIES), []
+        is_plain = None
+        if file.kind == identify.ARCHIVE and self._cache.reuses_results:
+            is_plain = self._cache.fact_about(file.path, f"holds only ELF without {self._signs}")
+            if is_plain.value:
+                return
+        members, is_worth_remembering = [], True
         for place, view in contents_of(file):
             members.append(place.member)
-            if not _is_plain_elf(view, signs):
+            if place.path != file.path:  # a thin archive's members change without it
+                is_worth_remembering = False
+            if not _is_plain_elf(view, self._signs):
+                is_worth_remembering = False
                 self._scan_object(place, view, lazy=not file.whole if place.archive else file.lazy)
         if len(set(members)) < len(members):
             self._has_twins.add(file.path)
+        if is_plain and is_worth_remembering and len(members) >= _MANY_MEMBERS:
+            is_plain.learn(True)
 
     def _scan_object(self, place: Place, view: memoryview, *, lazy: bool) -> None:
         if is_unsupported_elf(view):

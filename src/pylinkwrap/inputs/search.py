@@ -73,11 +73,14 @@ class Search:
         self.missing: list[str] = []
         self.script_output = ""
         self._scripts_left = MAX_SCRIPTS
+        self._found: set[Request] = set()
         self._script_dirs: list[str] = []
         self._builtin_dirs: list[str] | None = None
         self._real_paths: dict[str, str] = {}
 
     def follow(self, request: Request, scripts: tuple[str, ...] = ()) -> None:
+        if not scripts and request in self._found:  # drivers name their libraries several times
+            return
         for path in self._candidates(request, scripts):
             found = _open_head(path)
             if found is None:
@@ -92,6 +95,8 @@ class Search:
             self.files.append(InputFile(path, kind, identity, request.whole, request.lazy, searched))
             if kind == SCRIPT:
                 self._follow_script(path, request, scripts)
+            if not scripts:
+                self._found.add(request)
             return
         if request.how != line.DEFAULT_LIBRARY:
             self.missing.append("-l" + request.name if request.how == line.LIBRARY else request.name)

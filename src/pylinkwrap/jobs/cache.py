@@ -1,7 +1,7 @@
 """The cache folder. It may be damaged or missing: that costs time, never the link.
 
     results/KEY   what a device tool produced
-    notes/KEY     what was learned about this machine: toolchains, compiled registration code, digests
+    notes/KEY     what was learned about this machine: toolchains, compiled registration code, facts about files
     thinlto/      ld.lld's own cache (`thinlto.py`)
     counters/     one file per counter; its size is the count
 
@@ -63,6 +63,8 @@ class Cache(Record):
 
     def remember(self, key: str, value: Any) -> None:
         self._write(NOTES, key, value, Extent.of_bytes(b""))
+        if key.startswith("00"):  # now and then, for a user whose links store no results
+            self._evict(NOTES)
 
     def fetch(self, key: str, destination: str) -> str | None:
         """Copy a result to `destination` and return what its tool printed; None on a miss."""
@@ -82,17 +84,14 @@ class Cache(Record):
         for area in (RESULTS, NOTES):
             self._evict(area)
 
+    def fact_about(self, path: str, topic: str) -> Fact:
+        return Fact(self, path, topic)
+
     def file_digest(self, path: str) -> str:
-        """The digest of a file's content, computed once for as long as the file stays as it is."""
-        identity, key = file_identity(path), make_key("digest", [("path", os.path.abspath(path))])
-        known_identity, known_digest = self.recall(key) or ("", "")
-        if known_digest and known_identity == identity:
-            return str(known_digest)
-        settled = time.time_ns() - os.stat(path).st_ctime_ns > _SETTLED_NS
-        value = digest(Extent.of_file(path))
-        if settled:
-            self.remember(key, (identity, value))
-        return value
+        fact = self.fact_about(path, "digest")
+        if fact.value is None:
+            fact.learn(digest(Extent.of_file(path)))
+        return str(fact.value)
 
     def tally(self, counter: str) -> None:
         try:
@@ -167,6 +166,22 @@ class Cache(Record):
                 remove_quietly(path)
                 if area == RESULTS:
                     self.tally("evictions")
+
+
+class Fact:
+    """Something learned from a file, which holds for as long as the file stays as it is."""
+
+    def __init__(self, cache: Cache, path: str, topic: str) -> None:
+        self._cache, self._key = cache, make_key(topic, [("path", os.path.abspath(path))])
+        self._identity = file_identity(path)
+        self._is_settled = bool(self._identity) and time.time_ns() - os.stat(path).st_ctime_ns > _SETTLED_NS
+        identity, value = cache.recall(self._key) or ("", None)
+        self.value: Any = value if identity == self._identity else None
+
+    def learn(self, value: Any) -> None:
+        self.value = value
+        if self._is_settled:
+            self._cache.remember(self._key, (self._identity, value))
 
 
 def user_cache() -> Cache:

@@ -23,6 +23,7 @@ from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import files_read
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.quoting import posix_quote, shell_line
@@ -51,10 +52,10 @@ class _Mirror:
         return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
 
 
-def write_reproduce_archive(linker: RealLinker, path: str) -> None:
+def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache) -> None:
     invocation, line = linker.invocation, linker.line
     try:
-        inputs = collect_inputs(line, linker, scanner())
+        inputs = collect_inputs(line, linker, scanner(), cache)
     except Exception:  # the fault to report may lie in that very step
         named = [request.name for request in line.requests if request.how == FILE]
         inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([])), named

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import encode
-
 PREFIX = "pylinkwrap: "
 
 
@@ -34,7 +32,7 @@ class Diagnostics:
 
 
 def _write_all(descriptor: int, text: str) -> None:
-    data = encode(text)
+    data = text.encode("utf-8", "surrogateescape")
     try:
         while data:
             data = data[os.write(descriptor, data) :]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+BY_HAND = ("pylinkwrap", "__main__.py")  # our program's names when it stands in for no other
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
