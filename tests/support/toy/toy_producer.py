@@ -1,0 +1,16 @@
+"""A producer whose objects hold one CPU object in the section `.toy_code`."""
+
+from pylinkwrap.inputs.objects import EmbeddedCode, Holdings
+from pylinkwrap.producers.base import Producer
+
+
+class Toy(Producer):
+    def scan(self, place, reader):
+        code = [
+            EmbeddedCode("toy", "x86_64-linux-gnu", "", place.extent.part(section.offset, section.content))
+            for section in reader.embedded(".toy_code")
+        ]
+        return Holdings(code=tuple(code))
+
+
+PRODUCER = Toy()

@@ -1,0 +1,36 @@
+from unit_values import inputs_of
+
+from pylinkwrap.inputs import collect
+from pylinkwrap.jobs import cache
+
+
+def test_fat_objects_are_found_once_and_as_eagerly_as_any_mention_asks(project):
+    main, a, b = project.two_kernels()
+    library = project / project.archive("libb.a", main, b)
+    lazily = inputs_of(project / a, library, library)
+    assert [(host.place.member, host.lazy) for host in lazily.objects] == [("", False), ("b.o", True)]
+    assert [host.lazy for host in inputs_of(library, "--whole-archive", library).objects] == [False]
+
+
+def test_a_name_that_only_sounds_like_offloading_is_plain(project):
+    compiled = project.compile("tcp", "int tcp_offloading(void) { return 1; }", "-ffunction-sections")
+    assert inputs_of(project / compiled).objects == []
+
+
+def test_lto_and_namesakes_are_noticed(project):
+    plain, bitcode = project.compile("plain", "int x;"), project.compile("bitcode", "int y;", "-flto")
+    twice = project / project.archive("libtwice.a", plain, plain, mode="qcs")
+    assert (inputs_of(twice).has_lto, inputs_of(twice).has_twins) == (False, {str(twice)})
+    assert inputs_of(project / bitcode).has_lto
+
+
+def test_a_plain_archive_is_read_again_only_after_it_has_changed(project, monkeypatch):
+    plain, notes = project.compile("plain", "int x;"), cache.Cache(str(project / "cache"))
+    library = project / project.archive("libk.a", *[plain] * 20, mode="qcs")
+    monkeypatch.setattr(cache, "_SETTLED_NS", -1)
+    assert inputs_of(library, cache=notes).objects == []
+    with monkeypatch.context() as unreadable:
+        unreadable.setattr(collect, "contents_of", None)
+        assert inputs_of(library, cache=notes).objects == []
+    project.archive("libk.a", project.kernel("k", 1), mode="qcs")
+    assert [host.place.member for host in inputs_of(library, cache=notes).objects] == ["k.o"]

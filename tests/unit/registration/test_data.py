@@ -1,0 +1,48 @@
+import pytest
+from unit_values import context_in, entry, host_object, image
+
+from pylinkwrap.formats import entries, kernel_table
+from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.kernels.binding import bind_entries
+from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.kernels.share import Share
+from pylinkwrap.producers.selection import Selection
+from pylinkwrap.registration.data import RegistrationData
+
+
+def content(section):
+    return memoryview(b"".join(chunk for part in section.parts for chunk in part.chunks()))
+
+
+def sections_for(tmp_path, container, device_name, layout=entries.CURRENT):
+    wanted = [HostEntry("k", "openmp", True, "a.o")]
+    share = Share(Selection([host_object("a.o", entry("k"))], [], layout), wanted, [])
+    data = RegistrationData(container, share, is_relocatable=False)
+    data.add_entry(HostEntry("made", "openmp", True, "the command line"), defines_handle=True)
+    data.add_runtime("openmp", bind_entries(wanted, [image([device_name])]), context_in(tmp_path))
+    return {section.name: section for section in data.sections()}
+
+
+def test_the_table_has_the_bound_name_and_its_descriptor(tmp_path):
+    ((rows,),) = kernel_table.read_kernel_tables(content(sections_for(tmp_path, ELF, "_ZN1n1kEv")[".pylinkwrap"]))
+    assert rows == ("openmp", "amdgcn-amd-amdhsa", "gfx90a", (("k", "_ZN1n1kEv", "_ZN1n1kEv.kd", True, False),))
+
+
+@pytest.mark.parametrize(
+    ("layout", "section"),
+    [
+        (entries.CURRENT, "llvm_offload_entries"),
+        (entries.LLVM_20, "omp_offloading_entries"),
+        (entries.LLVM_19, "omp_offloading_entries"),
+    ],
+)
+def test_a_created_entry_reads_back_in_each_layout(tmp_path, layout, section):
+    table = sections_for(tmp_path, ELF, "k", layout)[section]
+    pointers = {pointer.offset: pointer.symbol for pointer in table.pointers}
+    (found,) = entries.read_entries(section, content(table), pointers.get)
+    assert (found.layout, found.is_kernel, pointers[layout.address_offset]) == (layout, True, "made")
+
+
+def test_windows_gets_markers_around_the_entries(tmp_path):
+    sections = sections_for(tmp_path, COFF, "k")
+    assert [sections[f"llvm_offload_entries$O{order}"].size for order in "AEZ"] == [56, 56, 56]

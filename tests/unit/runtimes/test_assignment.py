@@ -1,0 +1,23 @@
+import pytest
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.plan import plan_images
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.runtimes.assignment import assign_runtimes
+
+
+@pytest.mark.parametrize(
+    ("code_kinds", "entry_kinds", "expected"),
+    [
+        (["hip"], {"openmp"}, ("hip",)),
+        ([""], {"hip", "cuda"}, ("hip",)),
+        (["", "hip"], {"openmp"}, ("hip", "openmp")),
+        ([""], set(), ("openmp",)),
+    ],
+)
+def test_plain_code_goes_to_the_runtimes_that_have_entries_and_can_run_it(code_kinds, entry_kinds, expected):
+    target = parse_target("amdgcn-amd-amdhsa", "gfx90a")
+    plans = plan_images([DeviceCode("a.o", target, kind, Extent.of_bytes(b""), False) for kind in code_kinds])
+    assert [plan.kinds for plan in assign_runtimes(plans, entry_kinds, Options())] == [expected]

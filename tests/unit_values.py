@@ -1,0 +1,48 @@
+"""Small values for unit tests."""
+
+import os
+
+from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Contents, Image
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import CURRENT, SHARED_SECTION, Entry
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import collect_inputs
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.search import Habits, SearchingLinker
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.producers.table import scanner
+from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.process import Children
+from pylinkwrap.system.workspace import Workspace
+from pylinkwrap.toolchain.resolved import Toolchains
+
+
+def entry(name, kind_number=1, size=0, flags=0):
+    return Entry(name, kind_number, size, flags, SHARED_SECTION, CURRENT)
+
+
+def host_object(name, *entries, **fields):
+    return HostObject(Place(name, 0, 0), False, entries=entries, **fields)
+
+
+def image(kernels=(), variables=(), kind="openmp", arch="gfx90a"):
+    contents = Contents({name: f"{name}.kd" for name in kernels}, frozenset(variables))
+    return Image(parse_target("amdgcn-amd-amdhsa", arch), (kind,), Extent.of_bytes(b"an image"), contents)
+
+
+NO_CACHE = Cache(os.devnull, reuses_results=False)
+
+
+def inputs_of(*words, cache=NO_CACHE, **habits):
+    return collect_inputs(ld.read("ld", list(map(str, words))), SearchingLinker(Habits(**habits)), scanner(), cache)
+
+
+def context_in(folder, runner_class=Runner, **options):
+    cache, children = Cache(str(folder / "cache")), Children({**os.environ, "TMPDIR": str(folder)})
+    runner = runner_class(Workspace(children.environment), cache, children)
+    return Context(Options(**options), cache, children, runner, Diagnostics(1, 2), Toolchains(cache))
