@@ -6,7 +6,7 @@ from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.formats import archive, bundle, fatbin, identify, kernel_table, mangling, offload, ptx, response, script
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
+from pylinkwrap.formats.elf_edit import unexported_symbols, with_exported
 from pylinkwrap.runtimes.stored import stored_images
 
 
@@ -28,7 +28,13 @@ def read_image(view):
         read_contents(view, parse_target(triple, "gfx90a"))
     if identify.is_elf(view):
         file = ElfFile(view)
-        file.strong_imports(), list(file.dynamic_relocations()), file.has_soname(), file.defined_among({"first"})
+        (
+            file.strong_imports(),
+            list(file.dynamic_relocations()),
+            file.dynamic_strings(1),
+            file.has_entries(),
+            file.defined_among({"first"}),
+        )
 
 
 def read_finished_file(view):

@@ -17,18 +17,19 @@ from pylinkwrap.producers.table import has_device_work, scanner
 def link(linker: RealLinker, context: Context) -> str:
     """Returns the output's path."""
     inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
-    additions, registration, taken = Additions(), None, []
+    additions, registration = Additions(), None
 
     if has_device_work(inputs, context.options):
         from pylinkwrap import steps  # a plain link does not pay for importing these
 
         selection = steps.select_objects(inputs, linker, context)
-        context, taken = context.following(selection.layout.llvm), selection.taken
-        share = steps.our_share(selection, context.options)
+        context = context.following(selection.layout.llvm)
+        share = steps.fit_to_static_program(steps.our_share(selection, context.options), inputs)
         code = steps.gather_device_code(share.selection, inputs, context.options)
         code = steps.take_wanted_code(code, share.entries)
         steps.explain_inputs(share, code, inputs, context)
         plans = steps.assign_runtimes(steps.plan_images(code), share.kinds, context.options)
+        plans = steps.follow_the_host(plans, share.selection, linker, context)
         try:
             images = steps.link_images(plans, inputs, context)
         except Undefined as failure:
@@ -40,7 +41,7 @@ def link(linker: RealLinker, context: Context) -> str:
             bound = steps.bind_entries(share.entries, images)
             steps.explain_images(plans, images, bound, context)
             steps.check_kernels(share, plans, bound, context)
-            registration = steps.build_registration(bound, share, inputs, context)
+            registration = steps.build_registration(plans, bound, share, inputs, context)
             additions = steps.host_additions(registration, inputs, linker, context)
     elif context.options.explain:
         context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
@@ -51,7 +52,7 @@ def link(linker: RealLinker, context: Context) -> str:
         host, leaks = relink_with_stubs(host, leaks, inputs, linker, context)
         judge_host_link(host, leaks, inputs, context)
         correct_dependency_file(inputs.line, host.additions, context.options)
-        check_output(inputs, taken, context)
+        check_output(registration, inputs, context)
     if registration is not None:
         steps.seal_relocatable(registration, inputs, context)
     return inputs.output

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 
+from pylinkwrap import __version__
 from pylinkwrap.errors import Interrupted, LinkError
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
@@ -59,6 +60,8 @@ def _dispatch(argv: list[str]) -> int:
     if is_by_hand and arguments in ([], ["--help"], ["-h"]):
         show_usage()
         return 0 if arguments else 2
+    if is_by_hand and arguments == ["--version"]:  # the real linker's follows, for build systems that probe it
+        TERMINAL.write_output(f"pylinkwrap {__version__}\n")
     run_as_linker(argv, TERMINAL)
     return 0
 

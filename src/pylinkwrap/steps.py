@@ -5,8 +5,10 @@ from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.host.additions import host_additions
 from pylinkwrap.host.relocatable import leave_for_the_final_link, seal_relocatable
 from pylinkwrap.kernels.binding import bind_entries
+from pylinkwrap.kernels.resolution import follow_the_host
 from pylinkwrap.kernels.roots import take_wanted_code
 from pylinkwrap.kernels.share import our_share
+from pylinkwrap.kernels.static import fit_to_static_program
 from pylinkwrap.kernels.verdict import check_kernels
 from pylinkwrap.producers.selection import gather_device_code, select_objects
 from pylinkwrap.registration.build import build_registration
@@ -21,6 +23,8 @@ __all__ = [
     "emit_fat_binary",
     "explain_images",
     "explain_inputs",
+    "fit_to_static_program",
+    "follow_the_host",
     "gather_device_code",
     "host_additions",
     "leave_for_the_final_link",

@@ -48,10 +48,6 @@ EXPORT void say(const char *text) { RECORD("%s\n", text); }
                                  int global) {                                                                 \
     RECORD(#p " variable %s %s %d %d %d %d\n", name, again, ext, (int)size, constant, global);                 \
   }                                                                                                            \
-  EXPORT void __##p##RegisterManagedVar(void **h, void **pointer, int *initial, char *name, size_t size,       \
-                                        unsigned alignment) {                                                  \
-    RECORD(#p " managed %s %d %d %d %u\n", name, *(int *)pointer, *initial, (int)size, alignment);             \
-  }                                                                                                            \
   EXPORT void __##p##RegisterSurface(void **h, void *v, char *name, char *again, int type, int ext) {          \
     RECORD(#p " surface %s %d %d\n", name, type, ext);                                                         \
   }                                                                                                            \
@@ -64,3 +60,12 @@ RUNTIME(hip)
 RUNTIME(cuda)
 EXPORT int cudaSetupArgument(void) { return 0; }
 EXPORT int cudaLaunch(void) { return 0; }
+
+EXPORT void __hipRegisterManagedVar(void **h, void **pointer, int *initial, char *name, size_t size, unsigned alignment) {
+  RECORD("hip managed %s %d %d %d %u\n", name, *(int *)pointer, *initial, (int)size, alignment);
+}
+EXPORT void __cudaRegisterManagedVar(void **h, void **pointer, char *name, char *again, int ext, size_t size,
+                                     int constant, int global) {
+  RECORD("cuda managed %s %s %d %d %d %d\n", name, again, ext, (int)size, constant, global);
+}
+EXPORT char __cudaInitModule(void **h) { return RECORD("cuda init %d\n", h == &cuda_handle); }

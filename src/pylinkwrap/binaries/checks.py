@@ -5,26 +5,37 @@ from __future__ import annotations
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import Unit
 from pylinkwrap.devices.image import Image
+from pylinkwrap.formats.entries import SHARED_SECTION
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, Finding
-from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
 
 
 def check_unit(unit: Unit) -> list[Finding]:
-    if unit.is_binary and (problem := _entries_without_images(unit) or _launches_without_entries(unit)):
+    if unit.needs_no_image:
+        return []
+    if unit.is_binary and (problem := entries_without_images(unit) or _launches_without_entries(unit)):
         return [Finding(ERROR, problem)]
     pairings = pair_entries(unit)
     # What a link only warns about, because it may never run there, is a reason here.
     findings = [
         finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
     ]
-    if unit.is_binary and (problem := _registered_twice(unit, pairings.registered)):
+    if unit.is_binary and (problem := _registered_twice(unit, pairings.registered) or _shifted_entries(unit)):
         findings.append(Finding(ERROR, problem))
-    return findings
+    return list(dict.fromkeys(findings))
 
 
-def _entries_without_images(unit: Unit) -> str:
+def _shifted_entries(unit: Unit) -> str:
+    kind = shifted_kind([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
+    if not kind or any(rows.has_own_entries for table in unit.tables for rows in table):
+        return ""
+    problem = f"{unit.label} has another runtime's entries among those for {RUNTIMES[kind].title}"
+    return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
+
+
+def entries_without_images(unit: Unit) -> str:
     kinds = {kind for image in unit.images for kind in image.kinds}
     orphans = [entry for entry in unit.entries if entry.kind not in kinds]
     if not orphans:

@@ -12,6 +12,8 @@ from pylinkwrap.formats.offload import find_offload_binaries
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES
 
+_DF_1_PIE = 0x8000000
+_NO_LOADER = {b"/lib/ld64.so.1", b"/lib/ld.so.1"}  # what GNU linkers write when nobody named one
 _MERGED_BY_LLD_LINK = ".llvm"  # every .llvm.* section
 
 
@@ -25,6 +27,7 @@ class FinishedFile(Record):
     sections: list[Section]
     pointers: dict[int, int]  # what the loader will store at an address
     imports: frozenset[str]
+    is_static: bool = False  # a program that no loader starts
 
     def sections_named(self, name: str) -> list[memoryview]:
         found = [section.content for section in self.sections if section.name == name]
@@ -38,18 +41,34 @@ class FinishedFile(Record):
         ]
 
     def _entries_in(self, table: Section) -> list[Entry]:
+        home = table  # names lie together, so the last one's section is tried first
+
         def name_at(offset: int) -> str | None:
-            stored = int.from_bytes(table.content[offset : offset + 8], "little")
-            address = self.pointers.get(table.address + offset) or stored
-            return self._string_at(address) if address else None
+            nonlocal home
+            address = self.pointers.get(table.address + offset)
+            address = address or int.from_bytes(table.content[offset : offset + 8], "little")
+            if not address:
+                return None
+            if not 0 <= address - home.address < len(home.content):
+                home = self._section_at(address)
+            return c_string(home.content, address - home.address)
 
         return read_entries(table.name, table.content, name_at)
 
-    def _string_at(self, address: int) -> str:
-        for _, start, content in self.sections:
-            if start and 0 <= address - start < len(content):
-                return c_string(content, address - start)
+    def _section_at(self, address: int) -> Section:
+        for section in self.sections:
+            if section.address and 0 <= address - section.address < len(section.content):
+                return section
         raise FormatError(f"an entry's name at address {address:#x} lies in no section")
+
+
+def is_program(file: elf.ElfFile) -> bool:
+    return file.type == elf.ET_EXEC or any(flags & _DF_1_PIE for flags in file.dynamic_values(elf.DT_FLAGS_1))
+
+
+def is_static_program(file: elf.ElfFile) -> bool:
+    loaders = [bytes(section).rstrip(b"\0") for section in file.sections_named(".interp")]
+    return is_program(file) and set(loaders) <= _NO_LOADER
 
 
 def read_finished(view: memoryview) -> FinishedFile:
@@ -68,12 +87,10 @@ def _read_elf(view: memoryview) -> FinishedFile:
     if not sections:
         raise FormatError("it has no section table, so its device images cannot be located")
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
-    pointers = {
-        address: addend
-        for address, _, _, addend in (file.dynamic_relocations() if any(tables) else ())
-        if any(address in table for table in tables)
-    }
-    return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()))
+    low, high = min((table.start for table in tables), default=0), max((table.stop for table in tables), default=0)
+    relocations = file.dynamic_relocations() if low < high else ()
+    pointers = {address: addend for address, _, _, addend in relocations if low <= address < high}
+    return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
 
 
 def _read_pe(view: memoryview) -> FinishedFile:

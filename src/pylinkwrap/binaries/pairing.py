@@ -31,18 +31,21 @@ def pair_entries(unit: Unit) -> Pairings:
     unclaimed = unit.images
     listed = [_pair_table(table, unclaimed, unit.label) for table in unit.tables]
     known = {(entry.kind, entry.name) for pairing in listed for entry in pairing.entries}
+    known |= {(rows.kind, row.host) for table in unit.tables for rows in table for row in rows.rows if row.is_unused}
+    claimed = [bound_image.image for pairing in listed for bound_image in pairing.bound]
     unknown = {(entry.kind, entry.name): entry for entry in unit.entries if (entry.kind, entry.name) not in known}
     entries = [entry.as_host_entry(unit.label) for entry in unknown.values()]
     if unit.is_binary:
         unclaimed = [image for image in unclaimed if not _is_leftover(image, unit)]
+        # An entry that no table lists, and no other image serves, is registered with the listed images.
+        orphaned = {kind for kind, _ in unknown} - {kind for image in unclaimed for kind in image.kinds}
         bound = [
             bind_as_registered([entry for entry in entries if entry.kind == kind], image, kind, {})
-            for image in _one_per_target(unclaimed)
+            for image in _one_per_target(unclaimed + [image for image in claimed if orphaned & set(image.kinds)])
             for kind in image.kinds
         ]
     else:  # a link has yet to bind these
         bound = bind_entries(entries, _one_per_target(unclaimed))
-    claimed = [bound_image.image for pairing in listed for bound_image in pairing.bound]
     return Pairings(listed, Pairing(entries, bound), claimed + unclaimed)
 
 

@@ -43,6 +43,12 @@ class Unit(Record):
     entries: list[UnitEntry]
     tables: list[list[ImageRows]]
     imports: frozenset[str] = frozenset()
+    is_static: bool = False
+
+    @property
+    def needs_no_image(self) -> bool:
+        """A static program without kernels has no runtime to give its globals to."""
+        return self.is_static and not self.groups and all(entry.size for entry in self.entries)
 
     @property
     def images(self) -> list[Image]:
@@ -58,7 +64,9 @@ def read_units(path: str) -> Iterator[Unit]:
         head = bytes(view[: identify.HEAD_SIZE])
         if identify.identify(head) == identify.SHARED:
             file = read_finished(view)
-            yield _unit(path, True, file.sections_named, file.entries())._replace(imports=file.imports)
+            yield _unit(path, True, file.sections_named, file.entries())._replace(
+                imports=file.imports, is_static=file.is_static
+            )
         elif section := section_for_container(head):
             yield _unit(path, False, lambda name: [view] if name == section else [], [])
         elif identify.identify(head) == identify.OTHER:

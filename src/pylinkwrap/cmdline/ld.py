@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _SHORT = {"o": "output", "l": "library", "L": "library-path", "T": "script", "b": "format", "R": "just-symbols",
-          "c": "mri-script", **{letter: letter for letter in "aAefFGhImOPuyYz"}}  # fmt: skip
+          "c": "mri-script", **{letter: letter for letter in "aAefFhImOPuyYz"}}  # fmt: skip
 
 # Options whose value is a file that the linker reads.
 READS_FILE = frozenset(
@@ -25,7 +25,7 @@ READS_FILE = frozenset(
 )
 # Options whose value may be the next word. That word is never an input, whatever it looks like.
 TAKES_VALUE = READS_FILE | frozenset(
-    """Map Tbss Tdata Tldata-segment Trodata-segment Ttext Ttext-segment Xlink android-memtag-mode architecture
+    """Map Tbss Tdata Tldata-segment Trodata-segment Ttext Ttext-segment android-memtag-mode architecture
     assert audit auxiliary base-file base_file bp-compression-sort bp-startup-sort
     build-id-chunk-size-for-treehash build-id-min-file-size-for-treehash call-graph-profile-sort chroot
     compress-debug-sections compress-sections ctf-share-types debug defsym delayload depaudit dependency-file
@@ -37,7 +37,7 @@ TAKES_VALUE = READS_FILE | frozenset(
     lto-newpm-passes lto-partitions major-image-version major-os-version major-subsystem-version max-cache-size
     minor-image-version minor-os-version minor-subsystem-version mllvm oformat opt-remarks-filename
     opt-remarks-format opt-remarks-hotness-threshold opt-remarks-passes optimize orphan-handling out-implib output
-    output-def pack-dyn-relocs package-metadata pdb plugin plugin-opt print-symbol-counts print-symbol-order
+    output-def pack-dyn-relocs pdb plugin plugin-opt print-symbol-counts print-symbol-order
     randomize-section-padding remap-inputs reproduce require-defined rosegment-gap rpath rpath-link rsp-quoting
     section-alignment section-start shuffle-sections soname sort-section spare-dynamic-tags
     split-stack-adjust-size stack stub-group-size subsystem sysroot target2 task-link thinlto-cache-dir
@@ -47,6 +47,15 @@ TAKES_VALUE = READS_FILE | frozenset(
     undefined undefined-glob unresolved-symbols version-exports-section warn-backrefs-exclude why-extract why-live
     wrap""".split()
 )
+# Some linkers take the next word as the value of these, and others do not. How the value begins tells.
+_DIGITS = tuple("0123456789")
+_MAY_TAKE_VALUE = {
+    "G": _DIGITS,
+    "threads": _DIGITS,
+    "package-metadata": ("{", "%"),
+    "flto-partition": ("1to1", "balanced", "cache", "max", "none", "one"),
+    "Xlink": ("-", "/"),
+}
 _STATE = {
     **dict.fromkeys(("Bstatic", "static", "dn", "non_shared", "N", "n", "omagic", "nmagic"), ("static", True)),
     **dict.fromkeys(("Bdynamic", "dy", "call_shared"), ("static", False)),
@@ -64,7 +73,7 @@ _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-sta
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
                     "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
                     "as-needed", "no-as-needed", "start-group", "end-group"})  # fmt: skip
-_KNOWN = TAKES_VALUE | _FLAGS
+_KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
 
 EMULATIONS = {
     "elf_x86_64": ("x86_64", ELF), "aarch64linux": ("aarch64", ELF), "aarch64elf": ("aarch64", ELF),
@@ -115,9 +124,13 @@ def split_words(words: list[str]) -> Iterator[Word]:
             yield Word("", word, start, at)
             continue
         name, value = _option(word)
-        if value is None and at < len(words) and (name in TAKES_VALUE or name in _SHORT):
+        if value is None and at < len(words) and (name in TAKES_VALUE or name in _SHORT or _is_value(words[at], name)):
             value, at = words[at], at + 1
         yield Word(name, value or "", start, at)
+
+
+def _is_value(word: str, option: str) -> bool:
+    return word.startswith(_MAY_TAKE_VALUE.get(option, ())) and not os.path.isfile(word)
 
 
 def read(linker: str, words: list[str]) -> HostLine:
@@ -126,6 +139,7 @@ def read(linker: str, words: list[str]) -> HostLine:
     state = {"static": False, "whole": False, "lazy": False}
     saved: list[dict[str, bool]] = []
     last: dict[str, str] = {}
+    repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "file": []}
     kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
     for name, value, _, _ in split_words(words):
         if name in ("", "library", "script", "dT", "default-script"):
@@ -149,12 +163,20 @@ def read(linker: str, words: list[str]) -> HostLine:
             last["gc"] = name
         elif name == "z":
             last[f"z {value}"] = ""
+        elif name in ("wrap", "defsym"):
+            repeated[name].append(value)
+        elif name == "rpath" or (name == "just-symbols" and not os.path.isfile(value)):  # -R is either
+            repeated["rpath"] += value.split(":")
+        elif name in READS_FILE:
+            repeated["file"].append(value)
         else:
             last[name] = value
     if os.path.basename(linker) == "collect2":  # gcc's front for the linker
         linker = f"ld.{last['fuse-ld']}" if "fuse-ld" in last else linker
     if kind == line.RELOCATABLE:
         requests = [request._replace(static=True) for request in requests]
+    has_loader = "dynamic-linker" in last or "I" in last
+    is_static = not has_loader and ("no-dynamic-linker" in last or (state["static"] and "-static" in words))
     return HostLine(
         words,
         requests,
@@ -170,6 +192,11 @@ def read(linker: str, words: list[str]) -> HostLine:
         only_asks=any(question in last for question in _QUESTIONS),
         linker=linker,
         allows_duplicates="allow-multiple-definition" in last or "z muldefs" in last,
+        is_static_program=is_static and kind == line.EXECUTABLE and container == ELF,
+        wrapped=tuple(repeated["wrap"]),
+        assignments=tuple(repeated["defsym"]),
+        rpaths=tuple(repeated["rpath"]),
+        option_files=tuple(repeated["file"]),
     )
 
 

@@ -44,10 +44,19 @@ class HostLine(Record):
     only_asks: bool = False  # for the version or help, or a driver that will not link
     linker: str = ""  # behind a compiler driver: the linker's path or name
     allows_duplicates: bool = False
+    is_static_program: bool = False  # no loader will start it, so it can use no shared library
+    wrapped: tuple[str, ...] = ()  # the symbols of --wrap
+    assignments: tuple[str, ...] = ()  # SYMBOL=EXPRESSION of --defsym
+    rpaths: tuple[str, ...] = ()
+    option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
 
     @property
     def default_output(self) -> str:
         return "a.exe" if self.container == COFF else "a.out"
+
+    def run_path(self, environment: dict[str, str]) -> list[str]:
+        """Where the user wants the loader to look. GNU ld reads the variable if no option says."""
+        return list(filter(None, self.rpaths or environment.get("LD_RUN_PATH", "").split(":")))
 
 
 class Additions(Record):

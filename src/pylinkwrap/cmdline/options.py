@@ -41,13 +41,14 @@ class Options(Record):
     verbose: bool = False
     save_temps: bool = False
     explain: bool = False
+    no_runtime_rpath: bool = False
     help: bool = False
     spelled: tuple[str, ...] = ()  # all of the above, one word each
 
     @property
     def ask_for_device_work(self) -> bool:
         """Whether there is some even if no object holds device code."""
-        return bool(self.device_inputs or self.kernels or self.fatbin_only)
+        return bool(self.device_inputs or self.override_images or self.kernels or self.fatbin_only)
 
     @property
     def device_input_paths(self) -> list[str]:
@@ -74,6 +75,7 @@ OPTIONS = {
     "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel; create it if need be."),
     "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries without a device symbol."),
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
+    "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),
     "--explain": Option("explain", "", "Say where device code came from and how names were bound."),
     "--dry-run": Option("dry_run", "", "Print the commands instead of running them."),
     "--wrapper-verbose": Option("verbose", "", "Print each command."),
@@ -97,7 +99,7 @@ OPTIONS = {
     "--cuda-path": Option("cuda_path", "DIR", "The CUDA installation."),
     "--bitcode-library": Option("bitcode_libraries", "KIND-TRIPLE-ARCH=FILE", "Device bitcode, used as needed."),
     "--builtin-bitcode": Option("bitcode_libraries", "TRIPLE=FILE", "The same for every processor."),
-    "--override-image": Option("override_images", "KIND=FILE", "Register FILE instead of the linked image."),
+    "--override-image": Option("override_images", "KIND=FILE", "Register FILE instead of linking; may be repeated."),
     "--embed-bitcode": Option("embed_bitcode", "", "Register linked bitcode, for the OpenMP JIT."),
     "--clang-backend": Option("clang_backend", "", "Let clang drive the device links."),
     "--compress": Option("compress", "", "Compress HIP and CUDA fat binaries."),
@@ -108,6 +110,7 @@ OPTIONS = {
     "--whole-program": Option("", "", "Accepted. A device link always sees all of its code."),
     "--help-hidden": Option("help", "", "Show this text."),
 }
+_ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt
 REFUSED = {
     "--arch": "each input names its own processor; for plain files use --device-input=TRIPLE:ARCH=FILE",
     "--triple": "each input names its own target; for plain files use --device-input=TRIPLE[:ARCH]=FILE",
@@ -148,7 +151,7 @@ def _sieve(
             word = words[at]
             at += 1
         name, equals, value = word.partition("=")
-        if owns_mllvm and name in ("-mllvm", "--mllvm"):
+        if name == _ONE_DASH or (owns_mllvm and name in ("-mllvm", "--mllvm")):
             name = "--offload-opt"
         if _is_ours(name):
             if not equals and name in OPTIONS and OPTIONS[name].value and at < len(words):
@@ -169,7 +172,7 @@ def _sieve(
 
 def _is_ours(word: str) -> bool:
     name = word.partition("=")[0]
-    return name in OPTIONS or name in REFUSED
+    return name in OPTIONS or name in REFUSED or name == _ONE_DASH
 
 
 def _collect(found: list[tuple[str, str | None]]) -> Options:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from plumbum import cli, colors
 
 from pylinkwrap import __version__
+from pylinkwrap.formats.binary import ENCODING
 
 
 class Command(cli.Application):
@@ -19,7 +20,8 @@ class Command(cli.Application):
 
 def run_command(name: str, arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        # JSON is UTF-8 everywhere. Other output gives names in the bytes that they came in.
+        sys.stdout.reconfigure(encoding="utf-8" if "--json" in arguments else ENCODING, errors="surrogateescape")
     command: type[Command] = importlib.import_module(f"pylinkwrap.commands.{name}").COMMAND
     command.PROGNAME = f"pylinkwrap {name}"
     _, status = command.run([command.PROGNAME, *arguments], exit=False)

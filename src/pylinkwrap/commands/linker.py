@@ -6,10 +6,11 @@ import os
 
 from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.cmdline.line import CC, Additions, for_linker
+from pylinkwrap.cmdline.pipes import with_pipes_copied
 from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
-from pylinkwrap.host.output import discard_output
+from pylinkwrap.host.discard import discard_output
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.link import link
@@ -17,7 +18,7 @@ from pylinkwrap.linkers.finding import find_real_linker
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.places import program_name
+from pylinkwrap.system.places import beside, program_name
 from pylinkwrap.system.process import Children
 from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
@@ -38,10 +39,12 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         show_usage()
         return ""
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
+        is_a_link = _is_a_link(invocation, children.environment)
+        if is_a_link and not invocation.options.dry_run:
+            invocation = with_pipes_copied(invocation, workspace, children)
         runner = _runner(invocation, workspace, cache, children, diagnostics)
         context = Context(invocation.options, cache, children, runner, diagnostics, toolchains)
         linker = RealLinker(invocation, context)
-        is_a_link = _is_a_link(invocation, children.environment)
         try:
             return _link(linker, context) if is_a_link else _pass_through(linker)
         except BaseException as error:
@@ -95,7 +98,11 @@ def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
     from pylinkwrap.toolchain.shim_folder import install_shims
 
     ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
-    words = ["-B" + install_shims(), *all_words(invocation.arguments), *for_linker(ours)]
+    try:
+        shims = install_shims()
+    except LinkError:  # a home that cannot be written to
+        shims = install_shims(context.runner.workspace.scratch("shims"))
+    words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(ours)]
     argv = invocation._replace(arguments=[Argument("", words, False)]).command(
         Additions(), lambda text: context.runner.workspace.write_scratch("cc.rsp", text)
     )
@@ -108,8 +115,7 @@ def _kept_folder(invocation: Invocation) -> str:
     options, output = invocation.options, invocation.line.output or invocation.line.default_output
     if not (options.save_temps or options.dry_run or options.prepare_only):
         return ""
-    is_special = os.path.exists(output) and not os.path.isfile(output)
-    return os.path.abspath((os.path.basename(output) if is_special else output) + ".temps")
+    return os.path.abspath(beside(output) + ".temps")
 
 
 def _runner(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from pylinkwrap.binaries.checks import check_unit
-from pylinkwrap.binaries.loader import loaded_libraries
+from pylinkwrap.binaries.loading import check_libraries, check_loading
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.serving import is_served, parse_gpu
@@ -14,10 +14,11 @@ from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.inputs.index import Index, open_elf
+from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.kernels.findings import ERROR, Finding
-from pylinkwrap.kernels.leak_families import Families, load_families
+from pylinkwrap.kernels.leak_families import Families, Leak, load_families
 from pylinkwrap.kernels.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.toolchain.resolved import Toolchains
 
@@ -34,7 +35,8 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
         units = list(read_units(path))
         findings = [finding for unit in units for finding in check_unit(unit)]
         findings += [finding for gpu in gpus for finding in _check_gpu(path, units, gpu)]
-        findings += _check_leaks(path, any(unit.is_binary for unit in units), families)
+        binaries = [unit for unit in units if unit.is_binary]
+        findings += _check_binary(path, binaries[0], families) if binaries else _check_objects(path, families)
     except LinkError as error:
         findings = [Finding(ERROR, error.message)]
     problems = [
@@ -57,16 +59,20 @@ def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
     return findings
 
 
-def _check_leaks(path: str, is_binary: bool, families: Families) -> list[Finding]:
-    if not is_binary:
-        objects = Index([InputFile(path, identify.ARCHIVE)])
-        leaks = leaks_in_inputs(objects, families)
-    elif output := open_elf(path):
-        objects, libraries = (
-            Index([]),
-            Index([InputFile(library, identify.SHARED) for library in loaded_libraries(path)]),
-        )
-        leaks = leaks_in_output(output, libraries, families)
-    else:
+def _check_objects(path: str, families: Families) -> list[Finding]:
+    objects = Index([InputFile(path, identify.ARCHIVE)])
+    return _as_findings(leaks_in_inputs(objects, families), path, objects)
+
+
+def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
+    file, loader = open_elf(path), Loader([])
+    if file is None:
         return []
+    libraries = list(filter(None, loader.libraries_of(file, path).values()))
+    leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
+    findings = check_loading(path, file, unit.images, loader) + check_libraries(libraries)
+    return findings + _as_findings(leaks, path, Index([]))
+
+
+def _as_findings(leaks: list[Leak], path: str, objects: Index) -> list[Finding]:
     return [Finding(ERROR, message) for message in leak_messages(leaks, path, objects, set())]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.flags import device_search_dirs, linker_flags
 from pylinkwrap.devices.image import Contents, Image, Resources
+from pylinkwrap.devices.linker_flags import gpu_linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import InputError
@@ -49,7 +49,7 @@ class Amdgpu(Device):
                 f"{link.plan.taken[0].label}: its code for {link.target.triple} names no processor, and no other input"
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
-        linker = linker_flags(link, device_search_dirs(link), static=True)
+        linker = gpu_linker_flags(link, linker_words(link))
         arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
         if linker.has_version_script:
             script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
@@ -71,6 +71,7 @@ class Amdgpu(Device):
             resources=tuple(
                 Resources(note.name, note.vgprs, note.sgprs, note.lds, note.scratch) for note in metadata.kernels
             ),
+            undefined=tuple(file.strong_imports().values()),
         )
 
     def processor_of(self, code: Extent) -> str:
@@ -86,6 +87,9 @@ class Amdgpu(Device):
 
     def gpu_named(self, arch: str) -> Target | None:
         return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith("gfx") else None
+
+    def specificity(self, image: Image) -> tuple[int, ...]:
+        return not image.target.processor.endswith("generic"), len(image.target.features)
 
     def runs_on(self, image: Image, gpu: Target) -> bool:
         family = _GENERIC_FAMILIES.get(image.target.processor)

@@ -11,6 +11,7 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Program
 from pylinkwrap.record import Record
+from pylinkwrap.system.places import beside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class DeviceLink(Record):
     linker_arguments: list[str]
     inputs: Inputs
     context: Context
+    file_suffix: str = ""  # for the files that its options name, where another target has the same options
 
     @property
     def target(self) -> Target:
@@ -38,13 +40,19 @@ class DeviceLink(Record):
         """For the OpenMP JIT. Code that is already compiled cannot go back."""
         return self.context.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
 
+    @property
+    def side_files(self) -> str:
+        """What the paths of remarks and the like begin with."""
+        return beside(self.inputs.output) + "."
+
     def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
         return [
             Extracted(f"{self.name}-{group}{at}{suffix}", piece.content, piece.label) for at, piece in enumerate(code)
         ]
 
     def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:
-        return Job(program, arguments, self.name + suffix, f"the device link for {self.target}")
+        subject = f"the device link for {self.target}"
+        return Job(program, arguments, self.name + suffix, subject, side_files=self.side_files)
 
 
 class Device:
@@ -52,6 +60,8 @@ class Device:
     programs: tuple[str, ...]  # that a link for it needs
     gpu_examples = ""  # how its GPUs are named; empty if it is no GPU
     can_export_symbols = True  # whether a symbol of a plain ELF object may be made global afterwards
+    links_with_lld = True
+    chooses_by_processor = True  # whether a runtime picks one of several images by the processor that it finds
 
     def canonical(self, target: Target) -> Target:
         """With the one spelling that stands for all the device's spellings of it."""
@@ -78,6 +88,10 @@ class Device:
     def runs_on(self, image: Image, gpu: Target) -> bool:
         """Features aside. This is wider than which code may be linked together."""
         return image.target.processor in ("", gpu.processor)
+
+    def specificity(self, image: Image) -> tuple[int, ...]:
+        """Of the images that run on one GPU, that with the highest suits it best."""
+        return ()
 
     def elf_extension(self, is_linked: bool) -> str:
         return ".so" if is_linked else ".o"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pylinkwrap.devices import cpu_libraries
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.flags import linker_flags
 from pylinkwrap.devices.image import ELF, Contents, form_of
+from pylinkwrap.devices.linker_flags import linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld, on_offer
+from pylinkwrap.devices.shared_code import with_host_functions
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
@@ -25,6 +26,7 @@ _SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "
 class Cpu(Device):
     title = "CPU device"
     programs = ("ld.lld", "clang")
+    chooses_by_processor = False
 
     def link(self, link: DeviceLink) -> Recipe:
         """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""
@@ -36,13 +38,21 @@ class Cpu(Device):
             return (yield from _attempt(narrow, files, libraries, []))
         except Undefined:
             libraries = cpu_libraries.usable_libraries(files + cpu_libraries.system_files(link), link)
-        members = on_offer(cpu_libraries.host_only_members(link))
+        extra = on_offer(cpu_libraries.host_only_members(link))
         try:
-            return (yield from _attempt(link, files, libraries, [*members, "--error-limit=0"]))
+            return (yield from _attempt(link, files, libraries, [*extra, "--error-limit=0"]))
         except Undefined as failure:
-            if not all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols):
+            offloading = with_host_functions(failure.symbols, files, link)
+            if not offloading and not _are_of_sanitizers(failure):
                 raise
-        return (yield from _attempt(link, files, libraries, [*members, "-z", "undefs"]))
+        if offloading:
+            libraries += offloading
+            try:
+                return (yield from _attempt(link, files, libraries, [*extra, "--error-limit=0"]))
+            except Undefined as failure:
+                if not _are_of_sanitizers(failure):
+                    raise
+        return (yield from _attempt(link, files, libraries, [*extra, "-z", "undefs"]))
 
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
@@ -66,12 +76,18 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
         return link, libraries  # damage matters only in what is needed, and ld.lld will tell
 
 
+def _are_of_sanitizers(failure: Undefined) -> bool:
+    return all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols)
+
+
 def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
     start = cpu_libraries.start_files(files)
     arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr"]
     arguments += [*map(Located, start.begin), *code_arguments(link)]
     arguments += ["--as-needed", *cpu_libraries.library_arguments(libraries), *extra, *map(Located, start.end)]
-    linker = linker_flags(link, link.inputs.search_dirs + link.context.toolchain.runtime_dirs, static=False)
+    arguments += [f"-rpath={folder}" for folder in cpu_libraries.run_path(libraries, link)]
+    search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
+    linker = linker_flags(link, linker_words(link), search_dirs, static=False)
     reads = (*start.begin, *files_read(libraries), *start.end)
     return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads))
 

@@ -1,7 +1,7 @@
 """The host libraries that a CPU image may use.
 
-Never those that offload themselves: they hold the host copy of a function, and a kernel must not call
-that unnoticed.
+Not those that offload themselves: they hold the host copy of a function, and a kernel must not call
+that unnoticed. `shared_code.py` makes the exceptions.
 """
 
 from __future__ import annotations
@@ -12,7 +12,9 @@ from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.cmdline.style import dialect_of
 from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.devices.shared_code import offloads
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.elf import DT_SONAME
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
@@ -25,7 +27,6 @@ _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuz
 _OF_THE_COMPILER = frozenset(
     {"c", "m", "mvec", "gcc", "builtins", "omp", "omptarget", "pthread", "dl", "rt", "util", "ld"}
 )
-_OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
 
 
 class StartFiles(Record):
@@ -41,6 +42,14 @@ def _family(file: InputFile) -> str:
     return name.replace("-", ".").replace("_", ".").partition(".")[0]
 
 
+def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
+    """The name only raises the question; a user's library may have any."""
+    if _family(file) not in _SANITIZERS:
+        return False
+    is_clangs = os.path.basename(file.path).startswith("libclang_rt.")
+    return is_clangs or bool(link.inputs.symbols.defined({"__sanitizer_set_report_path"}, [file]))
+
+
 def host_files(link: DeviceLink) -> list[InputFile]:
     """The host link's files, if they are for the device's kind of machine."""
     inputs = link.inputs
@@ -54,7 +63,9 @@ def system_files(link: DeviceLink) -> list[InputFile]:
     clang, question = context.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
     if sysroot.strip("/"):
         question.append(f"--sysroot={sysroot}")
-    key = make_key("system libraries", [("clang", file_identity(clang)), *(("word", word) for word in question)])
+    settings = [("variable", context.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
+    words = [("word", word) for word in question]
+    key = make_key("system libraries", [("clang", file_identity(clang)), *settings, *words])
     objects, libraries, folders = context.cache.recall(key) or ([], [], [])
     if not libraries or not all(map(os.path.exists, objects)):
         said = dialect_of(line.CC).read(clang, question, context.children)
@@ -91,10 +102,10 @@ def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
         if file.kind == identify.ARCHIVE:
-            is_usable = file.path not in fat_archives and _family(file) not in _SANITIZERS
+            is_usable = file.path not in fat_archives and not _is_sanitizer(file, link)
         else:
             library = open_elf(file.path) if file.kind == identify.SHARED else None
-            is_usable = library is not None and not any(map(library.mentions, _OFFLOADING_SECTIONS))
+            is_usable = library is not None and not offloads(library)
         if is_usable:
             usable.setdefault(file.identity, file)
     return list(usable.values())
@@ -112,6 +123,13 @@ def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFi
     return [file for file in libraries if _family(file) in _OF_THE_COMPILER]
 
 
+def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
+    """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
+    if not any(file.kind == identify.SHARED and _family(file) not in _OF_THE_COMPILER for file in libraries):
+        return []
+    return [folder for folder in link.inputs.line.run_path(link.context.environment) if "$" not in folder]
+
+
 def library_arguments(libraries: list[InputFile]) -> list[Argument]:
     """A library without a soname is recorded as it is named, so name it as the host link did."""
     arguments: list[Argument] = []
@@ -119,7 +137,7 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
         folder, name = os.path.split(file.path)
         path = os.path.join(".", file.path) if file.path.startswith(("-", "@")) else file.path
         library = open_elf(file.path) if file.kind == identify.SHARED else None
-        if library is None or library.has_soname():
+        if library is None or library.dynamic_values(DT_SONAME):
             arguments.append(Located(path))
         elif file.searched:
             arguments += [Located("-L" + folder), "-l:" + name]

@@ -1,16 +1,10 @@
-"""What `--device-compiler=` and `--device-linker=` ask of one target's link."""
+"""What `--device-compiler=` asks of one target's link."""
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.errors import ToolchainError
-from pylinkwrap.formats.response import GNU
-from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
-from pylinkwrap.jobs.job import Located
+from pylinkwrap.devices.understood import is_understood
 from pylinkwrap.record import Record
 
 _LEVELS = {"": "1", "0": "0", "1": "1", "2": "2", "3": "3", "g": "1", "s": "2", "z": "2", "fast": "3"}
@@ -30,10 +24,6 @@ _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogp
                            "--rocm-path=", "--hip-path=", "-mcode-object-version=", "-gdwarf", "-ggdb",
                            "-gline-tables-only", "-gline-directives-only", "-g0", "-g1", "-g2", "-g3", "-gdwarf-2",
                            "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gcodeview", "-g", "--cuda-path="})  # fmt: skip
-# Linker options that write other files, or read files that we cannot list.
-_SIDE_EFFECTS = ("-Map", "-print-", "save-temps", "-why-", "-reproduce", "-dependency-file", "remarks-file", "-trace",
-                 "obj-path", "thinlto-cache", "thinlto-index", "-remap-inputs", "-verbose")  # fmt: skip
-_DEVICE_LINKER = SearchingLinker(Habits(passes_over_other_machines=False))
 
 
 class CompilerFlags(Record):
@@ -44,14 +34,10 @@ class CompilerFlags(Record):
     for_ptxas: list[str]
     needs_clang: bool  # something here has no translation
 
-
-class LinkerFlags(Record):
-    arguments: list[str | Located]
-    reads: tuple[str, ...]
-    cacheable: bool
-    libraries: list[InputFile]
-    options: list[str]  # the arguments that name no input
-    has_version_script: bool
+    @property
+    def is_understood(self) -> bool:
+        """Whether we know all that the options for lld make it read."""
+        return all(is_understood(word.name, word.value) for word in ld.split_words(self.for_lld))
 
 
 def compiler_flags(link: DeviceLink) -> CompilerFlags:
@@ -76,45 +62,3 @@ def compiler_flags(link: DeviceLink) -> CompilerFlags:
         else:
             needs_clang = True
     return CompilerFlags(level, debug, cuda_path, for_lld, for_ptxas, needs_clang)
-
-
-def device_search_dirs(link: DeviceLink) -> list[str]:
-    """Where clang looks for a GPU's libraries, then the host's own folders."""
-    roots = link.context.toolchain.device_dirs
-    per_target = [os.path.join(root, link.target.triple) for root in roots]
-    from_environment = filter(None, link.context.environment.get("LIBRARY_PATH", "").split(os.pathsep))
-    return list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
-
-
-def linker_flags(link: DeviceLink, search_dirs: list[str], *, static: bool) -> LinkerFlags:
-    """The user's device linker arguments, with the files they make the linker read."""
-    options, target = link.context.options, link.target
-    words = all_words(ResponseFiles().expand(link.linker_arguments, GNU))
-    words += [word for option in options.llvm_options for word in ("-mllvm", option)]
-    line = ld.read("", words)
-    search = Search(line._replace(search_dirs=line.search_dirs + search_dirs), _DEVICE_LINKER)
-    for request in line.requests:
-        search.follow(request._replace(static=static or request.static))
-    for name in search.missing:
-        if name.startswith("-l"):
-            message = f"the device library {name} for {target} was not found in: {', '.join(search.dirs)}"
-            if name == "-lompdevice":
-                message += "; this LLVM has no OpenMP device runtime for it, and -nogpulib links without one"
-            raise ToolchainError(message)
-
-    arguments: list[str | Located] = []
-    reads, plain, names = files_read(search.files), [], set()
-    for name, value, start, end in ld.split_words(words):
-        names.add(name)
-        if name in ("", "library-path") or (name in ld.READS_FILE and os.path.isfile(value)):
-            arguments += [Located(word, name) for word in words[start:end]]
-        else:
-            arguments += words[start:end]
-        if name not in ("", "library", "library-path"):
-            plain += words[start:end]
-            reads += [path for path in {value, value.rpartition("=")[2]} if os.path.isfile(path)]
-    used = {os.path.normpath(os.path.dirname(file.path)) for file in search.files}
-    arguments += [Located("-L" + folder) for folder in search_dirs if os.path.normpath(folder) in used]
-    has_side_effects = names & {"t", "M"} or any(mark in word for word in plain for mark in _SIDE_EFFECTS)
-    cacheable = not search.missing and not has_side_effects
-    return LinkerFlags(arguments, tuple(reads), cacheable, search.files, plain, "version-script" in names)

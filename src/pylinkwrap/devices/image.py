@@ -27,6 +27,7 @@ class Contents(Record):
     faults: tuple[str, ...] = ()
     resources: tuple[Resources, ...] = ()
     marks_kernels: bool = True  # false where any function can be launched
+    undefined: tuple[str, ...] = ()  # symbols that no loader will supply
 
     @property
     def names(self) -> set[str]:
@@ -44,6 +45,7 @@ class Image(Record):
     cached: bool = False
     file_name: str = ""  # in the workspace
     is_real: bool = True  # false if its link was only shown
+    is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
 
     @property
     def form(self) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.context import Context
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.image import NOTHING, Image
@@ -12,7 +10,6 @@ from pylinkwrap.devices.table import arguments_for, device_for, read_contents
 from pylinkwrap.devices.target import Target
 from pylinkwrap.devices.undefined import explain_undefined
 from pylinkwrap.errors import FormatError, InputError, JobFailed, Undefined
-from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Outcome
@@ -27,7 +24,7 @@ _MOST_MISSING_NAMED = 3
 
 
 def link_images(plans: list[Plan], inputs: Inputs, context: Context) -> list[Image]:
-    links = [_device_link(plan, _file_name(plan.target, plans), inputs, context) for plan in plans]
+    links = [_device_link(plan, plans[:at], inputs, context) for at, plan in enumerate(plans)]
     names = [plan.target.arch or plan.target.triple for plan in plans]
     width = 0 if context.runner.is_verbose else context.diagnostics.terminal_width
     with Progress(names, context.diagnostics, width) as progress:
@@ -37,17 +34,19 @@ def link_images(plans: list[Plan], inputs: Inputs, context: Context) -> list[Ima
     return [_image(link, outcome) for link, outcome in zip(links, outcomes, strict=True)]
 
 
-def _device_link(plan: Plan, name: str, inputs: Inputs, context: Context) -> DeviceLink:
-    for_compiler = arguments_for(plan.target, context.options.device_compiler)
-    return DeviceLink(
-        plan, name, for_compiler, arguments_for(plan.target, context.options.device_linker), inputs, context
+def _device_link(plan: Plan, earlier: list[Plan], inputs: Inputs, context: Context) -> DeviceLink:
+    options, name = context.options, _file_name(plan.target, earlier)
+    for_linker = arguments_for(plan.target, options.device_linker)
+    is_shared = bool(for_linker) and any(
+        set(for_linker).intersection(arguments_for(other.target, options.device_linker)) for other in earlier
     )
+    for_compiler = arguments_for(plan.target, options.device_compiler)
+    return DeviceLink(plan, name, for_compiler, for_linker, inputs, context, "." + name if is_shared else "")
 
 
-def _file_name(target: Target, plans: list[Plan]) -> str:
+def _file_name(target: Target, earlier: list[Plan]) -> str:
     """Readable, safe on every file system, and the same whichever other targets the link has."""
-    namesakes = [plan.target for plan in plans if _spell(plan.target) == _spell(target)]
-    return _spell(target) + "_" * namesakes.index(target)
+    return _spell(target) + "_" * sum(_spell(plan.target) == _spell(target) for plan in earlier)
 
 
 def _spell(target: Target) -> str:
@@ -57,12 +56,8 @@ def _spell(target: Target) -> str:
 
 
 def _link_one(link: DeviceLink) -> Recipe:
-    for override in link.context.options.override_images:
-        kind, _, path = override.partition("=")
-        if kind in link.plan.kinds and os.path.isfile(path):
-            return Outcome(Extent.of_file(path))
     first, *others = link.plan.taken
-    if not others and is_linked_elf(first.content.view()):
+    if link.plan.is_given or (not others and is_linked_elf(first.content.view())):
         return Outcome(first.content)
     try:
         return (yield from device_for(link.target).link(link))
@@ -84,6 +79,6 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
         contents = read_contents(outcome.content.view(), plan.target) if outcome.is_real else NOTHING
     except FormatError as error:
         raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
-    return Image(
-        plan.target, plan.kinds, outcome.content, contents, outcome.cached, link.name + ".img", outcome.is_real
-    )
+    is_complete = not (outcome.content is plan.taken[0].content or link.linker_arguments)
+    facts = outcome.cached, link.name + ".img", outcome.is_real, is_complete
+    return Image(plan.target, plan.kinds, outcome.content, contents, *facts)

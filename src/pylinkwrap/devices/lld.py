@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags, compiler_flags
+from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
 from pylinkwrap.devices.image import BITCODE, form_of
+from pylinkwrap.devices.linker_flags import LinkerFlags
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
 from pylinkwrap.jobs import thinlto
@@ -37,12 +38,22 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append("--allow-multiple-definition")
     if link.keeps_bitcode:
         arguments.append("--lto-emit-llvm")
-    arguments += request.linker.arguments
+    if request.linker.has_version_script:  # else the temporary path of the image would name its versions
+        arguments.append(f"-soname={link.name}.img")
+    if link.context.options.save_temps:
+        arguments.append("--save-temps")
+    # `#pragma comment(lib)` names the host's libraries, and the CPU device is offered those anyway.
+    arguments += ["--no-dependent-libraries", *link.plan.host_options, *request.linker.arguments]
     if compiler.needs_clang:
         return just(_clang_job(link, arguments, request.for_clang))
     job = link.job(link.context.toolchain.program("lld"), [*_lto_options(link, compiler), *arguments, "-o", Output()])
-    job = job._replace(reads=request.linker.reads + request.reads, cacheable=request.linker.cacheable)
-    return _with_thinlto_cache(job, link) if link.context.runner.uses_cache and _has_thin_lto(link) else just(job)
+    cacheable = request.linker.cacheable and compiler.is_understood
+    job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable)
+    return (
+        _with_thinlto_cache(job, link)
+        if cacheable and link.context.runner.uses_cache and _has_thin_lto(link)
+        else just(job)
+    )
 
 
 def _lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
@@ -60,6 +71,7 @@ def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) 
     toolchain = link.context.toolchain
     line: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
     line += ["-Wno-unused-command-line-argument", Located("--ld-path=" + toolchain.tool("lld")), *options]
+    line += ["-dumpdir", f"{link.side_files}{link.name}."]
     for argument in arguments:
         line += [argument] if isinstance(argument, Extracted) else ["-Xlinker", argument]
     job = link.job(toolchain.program("clang"), [*line, *link.compiler_arguments, "-o", Output()])

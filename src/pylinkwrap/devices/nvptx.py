@@ -6,16 +6,20 @@ import os
 
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import DeviceCode, needed_code
-from pylinkwrap.devices.flags import CompilerFlags, LinkerFlags, compiler_flags, device_search_dirs, linker_flags
+from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
 from pylinkwrap.devices.image import BITCODE, ELF, PTX, Contents, Image, form_of
+from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
+from pylinkwrap.devices.nvlink_options import NvidiaOptions, take_nvidia_options
 from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.devices.understood import are_understood
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent, pattern
+from pylinkwrap.formats.binary import Extent, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.jobs.hidden_inputs import programs_behind
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
 _KERNEL = 0x10  # in a symbol's `other`
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
+_WHOLE = ".whole.bc"
 _LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
 
 
@@ -40,6 +45,7 @@ class Nvptx(Device):
     programs = ("clang", *CUDA_TOOLS)
     gpu_examples = "sm_80"
     can_export_symbols = False
+    links_with_lld = False
 
     def canonical(self, target: Target) -> Target:
         return target._replace(system="", triple=TRIPLE) if target.system in ("", "cuda") else target
@@ -48,10 +54,11 @@ class Nvptx(Device):
         if not link.target.processor:
             label = link.plan.taken[0].label
             raise InputError(f"{label}: its code for {link.target.triple} names no processor such as sm_80")
-        linker = linker_flags(link, device_search_dirs(link), static=True)
+        nvidia, words = take_nvidia_options(linker_words(link))
+        linker = gpu_linker_flags(link, words)
         libraries, host_files = self._libraries(linker, link.target)
         code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
-        return _Steps(link, linker, code, host_files).recipe()
+        return _Steps(link, linker, nvidia, code, host_files).recipe()
 
     def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
         """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
@@ -86,7 +93,9 @@ class Nvptx(Device):
             return min(Bitcode(view).attribute_values("target-cpu"), default="")
         if form == ELF:
             flags = elf.ElfFile(view).flags
-            return f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
+            name = f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
+            # Only the note with ptxas's command line has the suffix.
+            return next((name + suffix for suffix in "af" if contains(view, encode(f"-arch {name}{suffix}"))), name)
         return next((word for word in Ptx(view).target if word.startswith("sm_")), "")
 
     def gpu_named(self, arch: str) -> Target | None:
@@ -102,6 +111,10 @@ class Nvptx(Device):
             return (built.major, built.minor) <= (asked.major, asked.minor)
         return built.major == asked.major and built.minor <= asked.minor
 
+    def specificity(self, image: Image) -> tuple[int, ...]:
+        built = _parse_processor(image.target.processor) or _Processor(0, 0, "")
+        return image.form == ELF, built.major, built.minor, ("", "f", "a").index(built.suffix)
+
     def elf_extension(self, is_linked: bool) -> str:
         return _EXTENSIONS[ELF]
 
@@ -114,15 +127,22 @@ def _parse_processor(name: str) -> _Processor | None:
 class _Steps:
     """The jobs of one image."""
 
-    def __init__(self, link: DeviceLink, linker: LinkerFlags, code: list[DeviceCode], host_files: list[str]) -> None:
-        self._link, self._linker, self._host_files = link, linker, host_files
+    def __init__(
+        self,
+        link: DeviceLink,
+        linker: LinkerFlags,
+        nvidia: NvidiaOptions,
+        code: list[DeviceCode],
+        host_files: list[str],
+    ) -> None:
+        self._link, self._linker, self._nvidia, self._host_files = link, linker, nvidia, host_files
         self._compiler: CompilerFlags = compiler_flags(link)
         self._bitcode, self._ptx, self._cubins = (
             link.extracted([piece for piece in code if form_of(piece.content) == form], suffix=_EXTENSIONS[form])
             for form in (BITCODE, PTX, ELF)
         )
         self._for_lto: list[str] = []
-        self._for_nvlink: list[str] = []
+        self._for_nvlink = list(nvidia.for_nvlink)
         for previous, option in zip(["", *linker.options], linker.options, strict=False):
             if option.startswith(_LTO_OPTIONS) or previous == "-mllvm":
                 self._for_lto.append(option)
@@ -135,7 +155,14 @@ class _Steps:
         earlier: list[Outcome] = []
         ptx = list(self._ptx)
         if self._bitcode:
-            (optimised,) = yield [self._lto_job()]
+            thin = [file for file in self._bitcode if Bitcode(file.content.view()).is_thin]
+            stripped = (yield list(map(self._summary_removing_job, thin))) if thin else []
+            whole = {
+                file.name: Extracted(file.name + _WHOLE, outcome.content, file.label)
+                for file, outcome in zip(thin, stripped, strict=True)
+            }
+            modules = [whole.get(file.name, file) for file in self._bitcode]
+            (optimised,) = yield [self._lto_job(modules)]
             if self._link.keeps_bitcode:
                 return optimised
             earlier.append(optimised)
@@ -150,7 +177,15 @@ class _Steps:
         return linked.after(earlier + assembled)
 
     def _program(self, name: str) -> Program:
+        if name == "ptxas" and (path := self._nvidia.ptxas_path):
+            return Program(os.path.join(path, name) if os.path.isdir(path) else path)
         return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path))
+
+    def _cuda_folder(self) -> str:
+        """A script on PATH may stand for the real nvlink."""
+        first, *behind = programs_behind(self._program("nvlink").path)
+        nvlink = next((path for path in reversed(behind) if os.path.basename(path) == "nvlink"), first)
+        return os.path.dirname(os.path.dirname(os.path.realpath(nvlink)))
 
     def _ptx_version(self) -> int:
         """The newest that any module asks for; 0 if none does."""
@@ -164,7 +199,21 @@ class _Steps:
         versions = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
         return max((int(version) for version in versions if version.isdecimal()), default=0)
 
-    def _lto_job(self) -> Job:
+    def _summary_removing_job(self, module: Extracted) -> Job:
+        """Under ThinLTO each module would be compiled on its own, and all written to the same PTX file."""
+        arguments: list[Argument] = ["--no-default-config", f"--target={TRIPLE}", "-nogpulib", "-w", "-c", "-emit-llvm"]
+        arguments += [
+            f"-march={self._link.target.processor}",
+            "-Xclang",
+            "-disable-llvm-passes",
+            module,
+            "-o",
+            Output(),
+        ]
+        job = self._link.job(self._link.context.toolchain.program("clang"), arguments)
+        return job._replace(output=module.name + _WHOLE)
+
+    def _lto_job(self, modules: list[Extracted]) -> Job:
         """The cubins only tell LTO which symbols have to stay."""
         link, compiler = self._link, self._compiler
         emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
@@ -174,8 +223,11 @@ class _Steps:
         for option in compiler.for_lld + self._for_lto:
             if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
                 arguments.append("-" + option if option.startswith("-plugin-opt") else option)
-        arguments += [*self._bitcode, *self._cubins, "-o", Output()]
-        return link.job(link.context.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
+        if link.context.options.save_temps or self._nvidia.saves_temps:
+            arguments.append("--save-temps")
+        arguments += [*modules, *self._cubins, "-o", Output()]
+        job = link.job(link.context.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
+        return job._replace(reads=self._linker.reads, cacheable=self._linker.cacheable and compiler.is_understood)
 
     def _ptxas_job(self, ptx: Extracted) -> Job:
         compiler = self._compiler
@@ -187,29 +239,33 @@ class _Steps:
             if compiler.debug:
                 arguments.append("-lineinfo")
         job = self._link.job(self._program("ptxas"), [*arguments, *compiler.for_ptxas, ptx, "-o", Output()])
-        return job._replace(output=ptx.name + _EXTENSIONS[ELF])
+        return job._replace(output=ptx.name + _EXTENSIONS[ELF], cacheable=are_understood(compiler.for_ptxas))
 
     def _nvlink_job(self, cubins: list[Extracted]) -> Job:
         arguments: list[Argument] = ["-arch", self._link.target.processor]
         if self._compiler.debug:
             arguments.append("-g")
+        has_lto = self._nvidia.asks_for_lto and bool(self._host_files)  # only nvcc's objects can have its IR
+        if has_lto:
+            arguments.append("-lto")
+        if has_lto and not any("nvvmpath" in word for word in self._for_nvlink):
+            arguments.append("-nvvmpath=" + os.path.join(self._cuda_folder(), "nvvm"))  # as nvcc would
         arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
         job = self._link.job(self._program("nvlink"), arguments)
-        return job._replace(
-            reads=self._linker.reads, cacheable=self._linker.cacheable, response_option=("--options-file",)
-        )
+        cacheable = self._linker.cacheable and are_understood(self._for_nvlink) and not has_lto
+        return job._replace(reads=self._linker.reads, cacheable=cacheable, response_option=("--options-file",))
 
     def _clang_job(self) -> Job:
-        link = self._link
-        cuda = os.path.dirname(os.path.dirname(os.path.realpath(self._program("nvlink").path)))
+        link, cuda = self._link, self._cuda_folder()
         arguments: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
         arguments += [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
         arguments += ["-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument"]
+        arguments += ["-dumpdir", f"{link.side_files}{link.name}."]
         if version := self._ptx_version():
             arguments.append(f"--cuda-feature=+ptx{version}")
         for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
             arguments += [file._replace(name=file.name + extension) for file in files]
-        for option in self._linker.options + self._host_files:
+        for option in self._nvidia.for_nvlink + self._linker.options + self._host_files:
             arguments += ["-Xlinker", option]
         job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
         return job._replace(cacheable=False)

@@ -12,6 +12,8 @@ class Plan(Record):
     taken: list[DeviceCode]
     lazy: list[DeviceCode]
     kinds: tuple[str, ...] = ()  # the runtimes that get the image
+    host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
+    is_given: bool = False  # the one piece of code is the image
 
 
 def plan_images(code: list[DeviceCode]) -> list[Plan]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import Device
-from pylinkwrap.devices.image import NOTHING, Contents
+from pylinkwrap.devices.image import NOTHING, Contents, Image
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
@@ -71,6 +71,12 @@ def _is_triple(text: str) -> bool:
     if device_name(named) and device_for(named).gpu_examples:
         return True
     return text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1)
+
+
+def loads_into_the_process(image: Image) -> bool:
+    """Whether it is a shared library that the host's own loader will get."""
+    is_cpu = bool(device_name(image.target)) and not device_for(image.target).gpu_examples
+    return is_cpu and identify.is_linked_elf(image.content.view())
 
 
 def read_contents(image: memoryview, target: Target) -> Contents:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.inputs.objects import HostObject
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
@@ -32,5 +34,22 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
         return f"no input defines it for {link.target}"
     file, label = definer
     if file.kind == identify.SHARED:
-        return f"{label} has only its host copy, and device code is not shared: link it statically"
-    return f"{label} defines it only for the host. Compile it for {link.target} too"
+        return f"{label} has only its host copy to offer, since device code is not shared: link it statically"
+    host = next((host for host in link.inputs.objects if host.label == label), None)
+    return f"{label} defines it {_for_whom(host, link)}"
+
+
+def _for_whom(host: HostObject | None, link: DeviceLink) -> str:
+    if host is not None and host.damage:
+        return f"for the host, and its device code cannot be read: {host.damage}"
+    if host is not None and host.registers and not host.code:
+        return (
+            "only for the host, as other objects see it: its device code is linked already."
+            " Link with the objects that it was made from"
+        )
+    code = host.code if host else ()
+    if any(parse_target(piece.triple, piece.arch).serves(link.target) for piece in code):
+        return f"for the host, and not in its code for {link.target}. Mark it `declare target` or `__device__` there"
+    if code:
+        return f"for the host, and has no code for {link.target}. Compile it for that too"
+    return f"only for the host. Compile it for {link.target} too"

@@ -14,7 +14,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import cut
+from pylinkwrap.formats.binary import ENCODING, cut
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -66,7 +66,7 @@ def read_members(view: memoryview) -> Iterator[Member]:
             start, size = start + length, size - length
         else:
             name = name.removesuffix(b"/")
-        yield Member._make((name.partition(b"\0")[0].decode("utf-8", "surrogateescape"), start, size))
+        yield Member._make((name.partition(b"\0")[0].decode(ENCODING, "surrogateescape"), start, size))
 
 
 def indexed_symbols(view: memoryview) -> list[bytes] | None:

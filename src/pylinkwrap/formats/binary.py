@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.record import Record
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 CHUNK = 1 << 20
 SMALL = 1 << 16  # up to this size, copying beats mapping
 MAX_DECOMPRESSED = 1 << 32
+ENCODING = sys.getfilesystemencoding()  # so that a name in a file or a message equals that name as an argument
 
 
 def read_file(path: str) -> memoryview:
@@ -47,19 +49,19 @@ def unpack(layout: Struct, view: memoryview, offset: int, what: str) -> tuple[An
 
 
 def decode(raw: bytes | memoryview) -> str:
-    """Names are bytes; those that are not UTF-8 survive the round trip through `encode`."""
-    return str(raw, "utf-8", "surrogateescape")
+    """Names are bytes; those that are not in the encoding survive the round trip through `encode`."""
+    return str(raw, ENCODING, "surrogateescape")
 
 
 def encode(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
+    return text.encode(ENCODING, "surrogateescape")
 
 
 def table_string(table: bytes, offset: int) -> str:
     end = table.find(b"\0", offset) if 0 <= offset < len(table) else -1
     if end < 0:
         raise FormatError(f"a name at offset {offset} lies outside its string table")
-    return table[offset:end].decode("utf-8", "surrogateescape")
+    return table[offset:end].decode(ENCODING, "surrogateescape")
 
 
 def c_string(view: memoryview, offset: int) -> str:
@@ -73,6 +75,13 @@ def c_string(view: memoryview, offset: int) -> str:
             break
         window *= 8
     raise FormatError(f"the string at offset {offset} has no end")
+
+
+def contains(view: memoryview, *texts: bytes) -> bool:
+    """Whether any of them is in a view that may be too large to copy."""
+    overlap = max(map(len, texts))
+    windows = (bytes(view[start : start + CHUNK + overlap]) for start in range(0, len(view), CHUNK))
+    return any(text in window for window in windows for text in texts)
 
 
 def pattern(expression: AnyStr) -> Pattern[AnyStr]:

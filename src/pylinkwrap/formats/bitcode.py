@@ -36,7 +36,7 @@ _TRIPLE, _SECTION_NAME, _VARIABLE, _FUNCTION, _ALIAS, _IFUNC = 2, 5, 7, 8, 14, 1
 _SET_TYPE, _INTEGER, _AGGREGATE, _STRING, _C_STRING, _CAST = 1, 4, 7, 8, 9, 11
 _LOCAL_LINKAGES = (3, 9, 13, 14)
 _WEAK_LINKAGES = (1, 4, 7, 8, 10, 11, 16, 17, 18, 19)
-_AVAILABLE_EXTERNALLY = 12
+_COMMON, _AVAILABLE_EXTERNALLY = 8, 12
 _KERNEL_CONVENTIONS = (71, 91)  # ptx_kernel, amdgpu_kernel
 _PAIR = Struct("<II")
 _CONVENTION, _INITIALIZER, _IS_DECLARATION, _LINKAGE, _SECTION = 3, 4, 4, 5, 7  # places in a global's record
@@ -209,7 +209,9 @@ class Bitcode(ObjectFile):
                     row.code, False
                 )
                 defined = not declared and linkage != _AVAILABLE_EXTERNALLY
-                found.append(Symbol(name, defined, linkage in _WEAK_LINKAGES, row.code != _VARIABLE))
+                found.append(
+                    Symbol(name, defined, linkage in _WEAK_LINKAGES, row.code != _VARIABLE, linkage == _COMMON)
+                )
         return found
 
     def kernels(self) -> list[str]:

@@ -5,6 +5,7 @@
     section  u32 name, u32 type, u64 flags, addr, offset, size, u32 link, info, u64 align, entsize
     symbol   u32 name, u8 info, u8 other, u16 section, u64 value, size
     rela     u64 offset, u32 type, u32 symbol, i64 addend
+    dynamic  i64 tag, u64 value or offset of a string
     note     u32 name size, u32 content size, u32 type, then both, each padded to 4
 
 From 65,280 sections on, section 0 holds shnum and shstrndx, and SHT_SYMTAB_SHNDX the symbols' sections.
@@ -34,14 +35,16 @@ _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
 
-ET_REL = 1
+ET_REL, ET_EXEC = 1, 2
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 4, 7, 8, 11
 _SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
-_SHT_DYNAMIC, _SHT_GNU_HASH, _DT_SONAME = 6, 0x6FFFFFF6, 14
+_SHT_DYNAMIC, _SHT_GNU_HASH = 6, 0x6FFFFFF6
+DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
-_SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
+_SHN_LORESERVE, _SHN_COMMON, _SHN_XINDEX = 0xFF00, 0xFFF2, 0xFFFF
+COMMON = -2  # as a symbol's section
 
 MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 190: "nvptx64", 224: "amdgcn",
             243: "riscv64", 258: "loongarch64"}  # fmt: skip
@@ -181,9 +184,9 @@ class ElfFile(ObjectFile):
         ]  # fmt: skip
 
     def _far_section(self, reserved: int, symbol: int) -> int:
-        """The section of a symbol whose own field is a reserved value; -1 for absolute and common."""
+        """The section of a symbol whose own field is a reserved value; negative for absolute and common."""
         if reserved != _SHN_XINDEX:
-            return -1
+            return COMMON if reserved == _SHN_COMMON else -1
         if not hasattr(self, "_far_sections"):
             table = self._symbol_section(_SHT_SYMTAB_SHNDX)
             self._far_sections = self.content(table) if table else self.view[:0]
@@ -192,10 +195,11 @@ class ElfFile(ObjectFile):
 
     def symbols(self) -> list[Symbol]:
         return [
-            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type == STT_FUNC)
+            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type == STT_FUNC,
+                   symbol.section == COMMON)
             for symbol in self.symbol_table()
             if symbol.binding != STB_LOCAL
-        ]
+        ]  # fmt: skip
 
     def defined_among(self, names: set[str]) -> set[str]:
         """A shared library is asked as the loader asks it, because listing all its symbols can take long."""
@@ -223,9 +227,13 @@ class ElfFile(ObjectFile):
             if section == 0 and info >> 4 == STB_GLOBAL
         }
 
-    def has_soname(self) -> bool:
+    def dynamic_values(self, tag: int) -> list[int]:
         tables = (self._rows(section, _DYNAMIC) for section in self.sections if section.type == _SHT_DYNAMIC)
-        return any(tag == _DT_SONAME for table in tables for tag, _ in _DYNAMIC.iter_unpack(table))
+        return [value for table in tables for found, value in _DYNAMIC.iter_unpack(table) if found == tag]
+
+    def dynamic_strings(self, tag: int) -> list[str]:
+        table, offsets = self._symbol_section(_SHT_DYNAMIC), self.dynamic_values(tag)
+        return [c_string(self.content(self.section_at(table.link)), offset) for offset in offsets] if table else []
 
     def dynamic_relocations(self) -> Iterator[tuple[int, int, int, int]]:
         """(address, type, symbol, addend) of what the loader has to fill in."""
@@ -245,6 +253,11 @@ class ElfFile(ObjectFile):
 
             return read_crel(self.content(table))
         return RELA.iter_unpack(self._rows(table, RELA))
+
+    def has_entries(self) -> bool:
+        return self.mentions(b"offload") and any(
+            section.size and entries.is_entry_section(section.name) for section in self.sections
+        )
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []

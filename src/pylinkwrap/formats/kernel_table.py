@@ -8,8 +8,9 @@ Little-endian, 8-aligned and free of pointers. Offsets count from the header; a 
 NUL-ended UTF-8. An image's rows are sorted by the host name's bytes. A section holds one table for each
 registration that was linked in.
 
-Image flag 1: some row renames or excludes its entry.
-Row flag 1: a kernel, else a global. Row flag 2: another object registers this entry.
+Image flag 1: some row renames or excludes its entry. Image flag 2: the runtime is given a copy of its own entries.
+Row flag 1: a kernel, else a global. Row flag 2: we do not register this entry; another object does, unless
+row flag 4 says that nothing uses it.
 An empty device name means that the image lacks the symbol. `runtimes/registration.h` reads this too.
 """
 
@@ -30,7 +31,8 @@ VERSION = 1
 _HEADER = Struct("<8sIIII")
 _IMAGE = Struct("<IIIIII")
 _ROW = Struct("<IIII")
-_KERNEL, _FOREIGN = 1, 2
+_CHANGES_ENTRIES, _HAS_OWN_ENTRIES = 1, 2
+_KERNEL, _FOREIGN, _UNUSED = 1, 2, 4
 
 
 class Row(Record):
@@ -39,6 +41,7 @@ class Row(Record):
     descriptor: str
     is_kernel: bool
     is_foreign: bool = False
+    is_unused: bool = False
 
 
 class ImageRows(Record):
@@ -46,6 +49,7 @@ class ImageRows(Record):
     triple: str
     arch: str
     rows: tuple[Row, ...]
+    has_own_entries: bool = False
 
     @property
     def changes_entries(self) -> bool:
@@ -66,9 +70,12 @@ def write_kernel_table(images: list[ImageRows]) -> bytes:
     heads, rows = bytearray(), bytearray()
     for image in images:
         names = string(image.kind), string(image.triple), string(image.arch)
-        heads += _IMAGE.pack(*names, image.changes_entries, rows_start + len(rows), len(image.rows))
-        for host, device, descriptor, is_kernel, is_foreign in sorted(image.rows, key=lambda row: encode(row.host)):
-            flags = (_KERNEL if is_kernel else 0) | (_FOREIGN if is_foreign else 0)
+        flags = (_CHANGES_ENTRIES if image.changes_entries else 0) | (_HAS_OWN_ENTRIES if image.has_own_entries else 0)
+        heads += _IMAGE.pack(*names, flags, rows_start + len(rows), len(image.rows))
+        for host, device, descriptor, is_kernel, is_foreign, is_unused in sorted(
+            image.rows, key=lambda row: encode(row.host)
+        ):
+            flags = (_KERNEL if is_kernel else 0) | (_FOREIGN if is_foreign else 0) | (_UNUSED if is_unused else 0)
             rows += _ROW.pack(string(host), string(device), string(descriptor), flags)
     body = heads + rows + strings + bytes(-len(strings) % 8)
     return _HEADER.pack(MAGIC, VERSION, _HEADER.size + len(body), len(images), 0) + body
@@ -90,12 +97,14 @@ def read_kernel_tables(section: memoryview) -> list[list[ImageRows]]:
 
 def _read_table(view: memoryview, count: int) -> list[ImageRows]:
     table, images = bytes(view), []
-    for *names, _, start, row_count in _IMAGE.iter_unpack(cut(view, _HEADER.size, count * _IMAGE.size, "images")):
+    for *names, image_flags, start, row_count in _IMAGE.iter_unpack(
+        cut(view, _HEADER.size, count * _IMAGE.size, "images")
+    ):
         rows = tuple(
             Row(table_string(table, host), table_string(table, device), table_string(table, descriptor),
-                bool(flags & _KERNEL), bool(flags & _FOREIGN))
+                bool(flags & _KERNEL), bool(flags & _FOREIGN), bool(flags & _UNUSED))
             for host, device, descriptor, flags in _ROW.iter_unpack(cut(view, start, row_count * _ROW.size, "rows"))
         )  # fmt: skip
         kind, triple, arch = (table_string(table, name) for name in names)
-        images.append(ImageRows(kind, triple, arch, rows))
+        images.append(ImageRows(kind, triple, arch, rows, bool(image_flags & _HAS_OWN_ENTRIES)))
     return images

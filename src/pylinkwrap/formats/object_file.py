@@ -19,6 +19,7 @@ class Symbol(Record):
     defined: bool
     weak: bool
     function: bool
+    common: bool = False
 
 
 class Embedded(Record):

@@ -12,6 +12,7 @@ from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify, script
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import file_machine, thin_member_paths
 from pylinkwrap.record import Record
@@ -169,7 +170,7 @@ class Search:
             limits = f"{MAX_SCRIPT_DEPTH} levels of nesting, {MAX_SCRIPTS} files and {MAX_SCRIPT_BYTES >> 20} MiB each"
             raise InputError(f"{path}: linker scripts are limited to {limits}")
         with open(path, "rb") as file:
-            commands = script.read_script(file.read().decode("utf-8", "surrogateescape"))
+            commands = script.read_script(decode(file.read()))
         for action, name in commands:
             if action == script.SEARCH_DIR:
                 (self.dirs if request.how == line.SCRIPT else self._script_dirs).append(self._in_sysroot(name))

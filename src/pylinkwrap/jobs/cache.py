@@ -55,7 +55,18 @@ class Cache(Record):
         if not os.path.isdir(folder):
             os.makedirs(self.root, mode=0o700, exist_ok=True)
             os.makedirs(folder, exist_ok=True)
+            self._share(folder, 0o2777)
         return folder
+
+    def _share(self, path: str, permissions: int) -> None:
+        """In a cache that others may write to, what we make is open to them too, whatever our umask and group."""
+        root = os.stat(self.root)
+        if root.st_mode & 0o022 and hasattr(os, "chown"):
+            try:
+                os.chmod(path, root.st_mode & permissions)
+                os.chown(path, -1, root.st_gid)
+            except OSError:
+                pass  # another member made it, or we are not in that group
 
     def recall(self, key: str) -> Any:
         """The value remembered under `key`, or None."""
@@ -96,6 +107,8 @@ class Cache(Record):
     def tally(self, counter: str) -> None:
         try:
             with open(os.path.join(self.area(COUNTERS), counter), "ab", buffering=0) as file:
+                if not file.tell():
+                    self._share(file.name, 0o666)
                 file.write(b".")
         except OSError:
             pass
@@ -135,6 +148,7 @@ class Cache(Record):
                     file.write(chunk)
                 file.seek(len(_MAGIC))
                 file.write(state.digest())
+            self._share(draft, 0o666)
             os.replace(draft, path)
         except BaseException as error:
             remove_quietly(draft)

@@ -14,6 +14,7 @@ import os
 
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.hidden_inputs import programs_behind, settings_of_tools
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest, make_key
 
@@ -59,15 +60,17 @@ class Job(Record):
     cacheable: bool = True
     unkeyed: tuple[str, ...] = ()  # options that cannot change the result
     response_option: tuple[str, ...] = ()  # how to name a response file, if not with @
+    side_files: str = ""  # other files that it writes next to its own are moved to this path plus their name
 
     @property
     def inputs(self) -> list[Extracted]:
         return [argument for argument in self.arguments if isinstance(argument, Extracted)]
 
-    def key(self, cache: Cache) -> str:
+    def key(self, cache: Cache, environment: dict[str, str]) -> str:
         program = self.program
         fields = [("version", program.version)]
-        fields += [("program", cache.file_digest(path)) for path in (program.path, *program.parts)]
+        fields += [("program", cache.file_digest(path)) for path in (*programs_behind(program.path), *program.parts)]
+        fields += [("variable", setting) for setting in settings_of_tools(environment)]
         fields += map(_key_field, self.arguments)
         fields += [("read", f"{os.path.basename(path)} {cache.file_digest(path)}") for path in self.reads]
         return make_key("job", fields)

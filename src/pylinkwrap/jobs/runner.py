@@ -8,12 +8,15 @@ from _thread import get_ident
 
 from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.failures import typed_failure
+from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects, may_include_files
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output
 from pylinkwrap.jobs.messages import with_labels, without_paths
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.digests import file_identity
 from pylinkwrap.system.places import listed_folders
 from pylinkwrap.system.process import ENGLISH, Children, Finished
 from pylinkwrap.system.quoting import shell_line
@@ -37,6 +40,7 @@ class Runner:
         self.workspace, self.children = workspace, children
         self.timings: list[Timing] = []
         self._cache, self._echo = cache, echo
+        self._our_names: set[str] = set()
 
     @property
     def is_verbose(self) -> bool:
@@ -54,12 +58,29 @@ class Runner:
         return path
 
     def perform(self, job: Job) -> Outcome:
-        output, argv = self._prepared_path(job.output), self.command_of(job)
-        key = job.key(self._cache) if job.cacheable and self.uses_cache else ""
+        output, environment = self._prepared_path(job.output), self.children.environment
+        is_cacheable = job.cacheable and self.uses_cache and not asks_for_side_effects(environment)
+        identities = _identities(job) if is_cacheable else []
+        key = job.key(self._cache, environment) if is_cacheable else ""
         remembered = self._cache.fetch(key, output) if key else None
         if remembered is not None:
-            self.show(argv, "the result of this command came from the cache")
+            self.show(self.command_of(job), "the result of this command came from the cache")
             return Outcome(Extent.of_file(output), with_labels(remembered, job), cached=True)
+        if not key or _may_include_files(job):
+            key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
+        try:
+            printed = self._run(job, output)
+        finally:
+            side_files = self._hand_over_side_files(job)
+        content = Extent.of_file(output)
+        is_portable = not any(path in printed for path in job.reads)  # such a message would be wrong elsewhere
+        if key and is_portable and not side_files and identities == _identities(job):
+            self._cache.store(key, content, printed)
+        return Outcome(content, with_labels(printed, job))
+
+    def _run(self, job: Job, output: str) -> str:
+        """Returns what the tool printed, without our paths."""
+        argv = self.command_of(job)
         self.show(argv)
         for file in job.inputs:
             if file.content.path != self.workspace.path(file.name):
@@ -71,10 +92,20 @@ class Runner:
             ending = finished.ending if finished.status else "wrote no output"
             headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
             raise typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
-        content = Extent.of_file(output)
-        if key and not any(path in printed for path in job.reads):  # such a message would be wrong elsewhere
-            self._cache.store(key, content, printed)
-        return Outcome(content, with_labels(printed, job))
+        return printed
+
+    def _hand_over_side_files(self, job: Job) -> list[str]:
+        """Those that the user's options made the tool write next to our files, where they would be lost."""
+        if not job.side_files or self.workspace.kept_in:
+            return []
+        beginnings = (job.output, *(file.name + "." for file in job.inputs))
+        others = (name for name in os.listdir(self.workspace.path()) if name not in self._our_names)
+        names = [name for name in others if name.startswith(beginnings) and not name.startswith(job.output + ".tmp")]
+        for name in names:
+            if os.path.isfile(path := self.workspace.path(name)):
+                write_extents(job.side_files + name, [Extent.of_file(path)])
+                remove_quietly(path)
+        return names
 
     def run_for_output(
         self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None
@@ -107,6 +138,7 @@ class Runner:
             self._echo.write("".join(f"# {line}\n" for line in remark.splitlines()) + shell_line(argv) + "\n")
 
     def _prepared_path(self, name: str) -> str:
+        self._our_names.add(name)
         if self.workspace.kept_in:
             os.makedirs(self.workspace.kept_in, exist_ok=True)
         return self.workspace.path(name)
@@ -135,3 +167,16 @@ class Runner:
         finished = self.children.run(argv, capture=capture, variables=variables)
         self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time()))
         return finished
+
+
+def _identities(job: Job) -> list[str]:
+    """Of the files behind the key. If one changes while the tool runs, the result belongs to no key."""
+    return [
+        file_identity(path) for path in (*job.reads, *dict.fromkeys(file.content.path for file in job.inputs)) if path
+    ]
+
+
+def _may_include_files(job: Job) -> bool:
+    contents = [*(file.content for file in job.inputs), *map(Extent.of_file, job.reads)]
+    views = (content.view() for content in contents)
+    return any(not is_elf(view) and may_include_files(view) for view in views)

@@ -16,7 +16,8 @@ _UNKNOWN = ("", "")
 def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
     """A cache folder with only sound files in it, and the options that name it; no options if unusable."""
     try:
-        folder = os.path.join(cache.area(THINLTO), make_key("thinlto", [("target", target)])[:16])
+        user = os.getuid() if hasattr(os, "getuid") else 0  # lld's files are private, even in a shared folder
+        folder = os.path.join(cache.area(THINLTO), make_key("thinlto", [("target", target), ("user", str(user))])[:16])
         os.makedirs(folder, exist_ok=True)
         vouched = cache.recall(_manifest_key(folder)) or {}
         for name, (_, content) in _survey(folder, vouched).items():

@@ -28,6 +28,11 @@ def check_bindings(entries: list[HostEntry], bound: list[BoundImage], missing_po
     findings = [Finding(ERROR, f"{image.target}: {fault}") for image in images for fault in image.contents.faults]
     if findings:
         return findings  # a kernel without a descriptor would be reported again as missing
+    if missing_policy != IGNORE:
+        unfinished = (image for image in images if image.contents.undefined)
+        findings += [
+            Finding(missing_policy or ERROR, wording.undefined(image, image.contents.undefined)) for image in unfinished
+        ]
     for kind in dict.fromkeys(entry.kind for entry in entries):
         own = [entry for entry in entries if entry.kind == kind]
         findings += _check_kind(own, [image for image in bound if image.kind == kind], missing_policy)

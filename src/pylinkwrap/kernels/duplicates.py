@@ -20,18 +20,23 @@ def check_duplicates(selection: Selection, plans: list[Plan], context: Context) 
         return []
     from pylinkwrap.kernels.fingerprint import fingerprints  # few links have a suspect
 
-    variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
-    for code in plans[0].taken:
-        defined = {symbol.name for symbol in code.symbols() if symbol.defined}
-        for name, fingerprint in fingerprints(code, [name for name in suspects if name in defined], context).items():
-            variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
-    findings = []
-    for (name, _), labels in variants.items():
-        if len(labels) > 1:
-            first, second, *_ = labels.values()
-            problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
-            findings.append(Finding(WARN, f"{problem}; both will run the first. Give the functions different names"))
-    return findings
+    findings: dict[str, Finding] = {}
+    for plan in plans:
+        variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
+        for code in plan.taken:
+            defined = {symbol.name for symbol in code.symbols() if symbol.defined}
+            own = [name for name in suspects if name in defined and name not in findings]
+            for name, fingerprint in fingerprints(code, own, context).items():
+                variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
+        for (name, _), labels in variants.items():
+            if len(labels) > 1:
+                findings[name] = _finding(name, *labels.values())
+    return list(findings.values())
+
+
+def _finding(name: str, first: str, second: str, *_others: str) -> Finding:
+    problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
+    return Finding(WARN, f"{problem}; both will run the first. Give the functions different names")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:

@@ -8,7 +8,7 @@ from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.elf_export import unexported_symbols, with_exported
+from pylinkwrap.formats.elf_edit import unexported_symbols, with_exported
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import SymbolIndex

@@ -16,6 +16,7 @@ from pylinkwrap.kernels.host_entries import HostEntry, host_entries
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.stored import stored_images
+from pylinkwrap.runtimes.table import shifted_kind
 
 
 class Share(Record):
@@ -23,6 +24,7 @@ class Share(Record):
     entries: list[HostEntry]  # ours to bind
     foreign: list[HostEntry]
     dropped: tuple[str, ...] = ()
+    unused: tuple[HostEntry, ...] = ()  # in the output, though nothing there can use them
 
     @property
     def kinds(self) -> set[str]:
@@ -31,6 +33,8 @@ class Share(Record):
 
 def our_share(selection: Selection, options: Options) -> Share:
     entries, foreign, dropped = host_entries(selection, options.kernels), [], []
+    is_claimed = any(host.claims_entries for host in selection.taken)
+    shifted = shifted_kind([entry.kind for entry in entries]) if is_claimed else ""
     for host in selection.taken:
         if not host.registers or not (host.claims_entries or host.entries):
             continue
@@ -39,13 +43,17 @@ def our_share(selection: Selection, options: Options) -> Share:
             served |= _names_in_images(host)
         own = [entry for entry in entries if entry.kind in host.registers]
         if _is_from_llvm_wrapper(host):
-            if options.device_inputs or any(entry.name not in served or entry.wanted for entry in own):
+            is_incomplete = options.device_inputs or any(entry.name not in served or entry.wanted for entry in own)
+            if is_incomplete or options.override_images or shifted in host.registers:
                 dropped.append(host.place.path)
                 continue
             selection = selection._replace(taken=[_without_code(other, host.registers) for other in selection.taken])
         foreign += [entry for entry in own if entry.name in served]
         entries = [entry for entry in entries if entry.kind not in host.registers or entry.name not in served]
-    return Share(selection, entries, foreign, tuple(dropped))
+    left_behind = Selection([host for host in selection.stowaways if host in selection.left], [])
+    known = {(entry.kind, entry.name) for entry in entries + foreign} if left_behind.taken else set()
+    unused = [entry for entry in host_entries(left_behind, ()) if (entry.kind, entry.name) not in known]
+    return Share(selection, entries, foreign, tuple(dropped), tuple(unused))
 
 
 def _is_from_llvm_wrapper(host: HostObject) -> bool:

@@ -41,6 +41,11 @@ def named_differently(entry: HostEntry, names: list[str]) -> str:
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
+def undefined(image: Image, symbols: tuple[str, ...]) -> str:
+    way_out = "link it with their definitions, or give pylinkwrap its objects and libraries instead of the image"
+    return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{way_out}"
+
+
 def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
     if not lacking:
         return (

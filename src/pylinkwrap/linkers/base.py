@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     Ask = Callable[[list[str]], str]  # what the linker prints for those arguments alone
 
 
+TRIAL_OUTPUT = "trial.exe"  # in the scratch folder
+
+
 class Trial(Record):
     """A link into a scratch file, to learn which of the `wanted` lazy objects the linker takes."""
 
@@ -27,17 +30,28 @@ class Trial(Record):
     run: Callable[[Additions], Finished]
 
 
+class Loaded(Record):
+    """What a trial link showed."""
+
+    places: list[Place]  # the wanted objects that it took, and any others that it named, in the order of loading
+    stowaways: tuple[Place, ...] = ()  # members that it did not take, and whose entries it links all the same
+
+
 class Library(Record):
     """A runtime's files, to be added to a line."""
 
     paths: list[str]
     search_dir: str = ""  # for a line that names it without its folder
-    rpath: str = ""
+    rpaths: tuple[str, ...] = ()
 
 
 class Linker:
     name = "ld"
     habits = Habits()
+    ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
+    prefers_weak_to_common = False
+    wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
+    places_large_sections = True  # so that they do not come between code and its data
 
     def program(self, line: HostLine) -> str:
         """What would take that line on another machine."""
@@ -47,12 +61,16 @@ class Linker:
         """Where it looks for libraries without being told."""
         return []
 
-    def taken_members(self, trial: Trial) -> set[Place]:
+    def taken_members(self, trial: Trial) -> Loaded:
         raise NotImplementedError
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """The options without which it would drop the objects' entries."""
         raise NotImplementedError
+
+    def make_room(self, sections: dict[str, int]) -> list[str]:
+        """The options that sections of these sizes need, if they are very large."""
+        return []
 
     def add_library(self, line: HostLine, library: Library) -> list[str]:
         raise NotImplementedError

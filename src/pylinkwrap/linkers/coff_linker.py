@@ -13,7 +13,7 @@ from pylinkwrap.formats import identify
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.linkers.base import Library, Linker, Trial
+from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
 from pylinkwrap.linkers.members import defined_symbols, members_of
 from pylinkwrap.linkers.trace import trial_log
 
@@ -21,20 +21,23 @@ ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")
 
 
 class CoffLinker(Linker):
+    links_incrementally = True
+
     def program(self, line: HostLine) -> str:
         return "lld-link" if line.syntax == LINK else "ld.lld"
 
-    def taken_members(self, trial: Trial) -> set[Place]:
+    def taken_members(self, trial: Trial) -> Loaded:
         finished = trial.run(Additions(options=self.verbose_options(trial.inputs.line)))
-        return _Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).taken()
+        return Loaded(_Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).taken())
 
     def verbose_options(self, line: HostLine) -> tuple[str, ...]:
         return ("/verbose", "/demangle:no") if line.syntax == LINK else ("--verbose", "--no-demangle")
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
-        """LTO drops an entry unless the line names its symbol."""
+        """LTO drops an entry unless the line names its symbol. An incremental link puts padding between entries."""
         bitcode = [host for host in objects if host.is_bitcode]
-        return [self.require_option(line) + symbol for symbol in symbols_starting(ENTRY_SYMBOLS, bitcode)]
+        options = [self.require_option(line) + symbol for symbol in symbols_starting(ENTRY_SYMBOLS, bitcode)]
+        return [*options, "/incremental:no"] if self.links_incrementally and line.syntax == LINK else options
 
     def require_option(self, line: HostLine) -> str:
         return "/include:" if line.syntax == LINK else "--undefined="
@@ -64,13 +67,16 @@ class _Log:
                 self._times_read[path] = self._times_read.get(path, 0) + 1
         self._loaded_files = set(map(os.path.realpath, self._loaded_for))
 
-    def taken(self) -> set[Place]:
+    def taken(self) -> list[Place]:
         names = {_last_component(place.archive) for place in self._trial.wanted}
         archives = [file.path for file in self._trial.inputs.files if file.kind == identify.ARCHIVE]
         namesakes: dict[str, list[Place]] = {}
         for place in members_of({path for path in archives if _last_component(path) in names}, self._trial.inputs):
             namesakes.setdefault(_label(place), []).append(place)
-        return {place for place in self._trial.wanted if self._is_taken(place, namesakes.get(_label(place), []))}
+        taken = [place for place in self._trial.wanted if self._is_taken(place, namesakes.get(_label(place), []))]
+        positions = {label: position for position, label in enumerate(self._loaded_for)}
+        loose = [host.place for host in self._trial.inputs.objects if not host.lazy]  # these are read first
+        return loose + sorted(taken, key=lambda place: positions.get(_label(place), len(positions)))
 
     def _is_taken(self, place: Place, namesakes: list[Place]) -> bool:
         if not place.archive:  # between /start-lib and /end-lib: read once to be offered, again when taken

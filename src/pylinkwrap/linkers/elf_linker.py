@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import Additions, HostLine
+from pylinkwrap.formats.binary import align
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.linkers.base import Library, Linker, Trial
+from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
 from pylinkwrap.linkers.members import marks_among_namesakes
 from pylinkwrap.linkers.trace import Trace, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
+_FAR_ADDRESS = 1 << 32
 
 
 class ElfLinker(Linker):
-    def taken_members(self, trial: Trial) -> set[Place]:
-        marks, stop = self.marks(trial), self.early_stop(trial)
-        traced = sorted({symbol for symbols in marks.values() for symbol in symbols})
-        options = ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in traced))
-        trace = Trace(trial_log(trial.run(stop._replace(options=options + stop.options))), trial.wanted)
-        return {
-            place
-            for place in trial.wanted
-            if (trace.took_definition(place, marks[place]) if place in marks else trace.loaded(place))
+    def taken_members(self, trial: Trial) -> Loaded:
+        marks = self.marks(trial)
+        trace = self.run_traced(trial, marks)
+        lines = {
+            place: trace.defined_at(place, marks[place]) if place in marks else trace.loaded_at(place)
+            for place in (host.place for host in trial.inputs.objects)
         }
+        return Loaded(in_order(lines))
+
+    def run_traced(self, trial: Trial, marks: dict[Place, list[str]], *options: str) -> Trace:
+        stop = self.early_stop(trial)
+        symbols = sorted({symbol for own in marks.values() for symbol in own})
+        options += ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in symbols))
+        return Trace(trial_log(trial.run(stop._replace(options=options + stop.options))), trial.wanted)
 
     def marks(self, trial: Trial) -> dict[Place, list[str]]:
         """For the members that the trace of files does not identify, the symbols to trace instead."""
@@ -37,13 +43,25 @@ class ElfLinker(Linker):
         bounds_do_not_keep = "start-stop-gc" in line.words or "-zstart-stop-gc" in line.words
         return KEEP_BOUNDED_SECTIONS if bounds_do_not_keep else []
 
+    def make_room(self, sections: dict[str, int]) -> list[str]:
+        """Code reaches its data only within 2 GiB, so they go above both."""
+        options, address = [], _FAR_ADDRESS
+        for name, size in sections.items() if not self.places_large_sections else ():
+            options.append(f"--section-start={name}={address:#x}")
+            address = align(address + size, _FAR_ADDRESS)
+        return options
+
     def add_library(self, line: HostLine, library: Library) -> list[str]:
         options = ["--push-state", "-Bdynamic", "--as-needed", *library.paths, "--pop-state"]
         if library.search_dir:
             options.append(f"-L{library.search_dir}")
-        if library.rpath:
-            options.append(f"-rpath={library.rpath}")
-        return options
+        return options + [f"-rpath={folder}" for folder in library.rpaths]
+
+
+def in_order(lines: dict[Place, int | None]) -> list[Place]:
+    """The objects that have a line in the trace."""
+    named = {place: line for place, line in lines.items() if line is not None}
+    return sorted(named, key=named.__getitem__)
 
 
 LINKER = ElfLinker()

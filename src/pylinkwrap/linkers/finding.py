@@ -75,10 +75,13 @@ def _cross_prefix(words: list[str]) -> str:
 
 def _folders() -> Iterator[str]:
     """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
-    if sys.platform == "linux":
-        yield from _calling_driver_folders()
+    of_the_driver = _calling_driver_folders() if sys.platform == "linux" else []
+    yield from of_the_driver
     yield from listed_folders("COMPILER_PATH")
-    yield from listed_folders("PATH")
+    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
+        # A stray colon names the working directory. We run a linker from there only where a driver would have.
+        if of_the_driver or os.path.normpath(folder) != os.curdir:
+            yield folder or os.curdir
 
 
 def _calling_driver_folders() -> list[str]:

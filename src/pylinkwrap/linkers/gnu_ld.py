@@ -5,7 +5,9 @@ from __future__ import annotations
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
 from pylinkwrap.formats import script
-from pylinkwrap.linkers.base import Trial
+from pylinkwrap.formats.binary import decode
+from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.linkers.base import TRIAL_OUTPUT, Loaded, Trial
 from pylinkwrap.linkers.elf_linker import ElfLinker
 from pylinkwrap.linkers.trace import STOP
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 class GnuLd(ElfLinker):
     name = "ld.bfd"
+    places_large_sections = False
 
     def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
         """They are in its default script."""
@@ -23,10 +26,32 @@ class GnuLd(ElfLinker):
         commands = script.read_script(ask([*emulation, "--verbose"]).partition("=====")[2])
         return [command.name for command in commands if command.action == script.SEARCH_DIR]
 
+    def taken_members(self, trial: Trial) -> Loaded:
+        """LLVM's plugin compiles parts of any member that ld merely looks at.
+
+        ld looks at the first member of each -l archive, and at those that may define a common symbol.
+        """
+        loaded = super().taken_members(trial)
+        taken, objects = set(loaded.places), trial.inputs.objects
+        suspects = [host for host in objects if host.lazy and host.is_bitcode and host.place not in taken]
+        if not suspects:
+            return loaded
+        names = _entry_names(trial.workspace.scratch(TRIAL_OUTPUT))
+        names -= {entry.name for host in objects if host.place in taken or not host.lazy for entry in host.entries}
+        stowaways = (host.place for host in suspects if any(entry.name in names for entry in host.entries))
+        return loaded._replace(stowaways=tuple(stowaways))
+
     def early_stop(self, trial: Trial) -> Additions:
         if trial.inputs.has_lto:  # after LTO it searches the archives again
             return Additions()
         return Additions(options=(trial.workspace.scratch(STOP),))  # a missing file
+
+
+def _entry_names(path: str) -> set[str]:
+    """Among other strings. Before LLVM 20 they have no section of their own."""
+    output = open_elf(path)
+    sections = (output.sections_named(".llvm.rodata.offloading") or output.sections_named(".rodata")) if output else []
+    return {name for section in sections for name in decode(section).split("\0")}
 
 
 LINKER = GnuLd()

@@ -16,6 +16,7 @@ from pylinkwrap.linkers.trace import STOP
 class Lld(ElfLinker):
     name = "ld.lld"
     habits = Habits(passes_over_other_machines=False, reads_dependent_libraries=True)
+    wraps_defined_symbols = True
 
     def early_stop(self, trial: Trial) -> Additions:
         """A duplicate definition."""

@@ -10,6 +10,8 @@ from pylinkwrap.linkers.coff_linker import CoffLinker
 
 class LldCoff(CoffLinker):
     habits = Habits(passes_over_other_machines=False, knows_prefixed_lib_files=False)
+    wraps_defined_symbols = True
+    links_incrementally = False
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         options = super().keep_entries(line, objects)

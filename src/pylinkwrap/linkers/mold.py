@@ -12,6 +12,9 @@ from pylinkwrap.linkers.members import defined_symbols
 class Mold(ElfLinker):
     name = "ld.mold"
     habits = Habits(looks_beside_scripts_first=False)
+    ranks_by_position = True
+    prefers_weak_to_common = True
+    places_large_sections = False
 
     def marks(self, trial: Trial) -> dict[Place, list[str]]:
         """It traces the members that it skips too. One symbol each will do, as it reports every definition."""

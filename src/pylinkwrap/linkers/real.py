@@ -15,7 +15,7 @@ from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits, SearchingLinker
-from pylinkwrap.linkers.base import Library, Linker, Trial
+from pylinkwrap.linkers.base import TRIAL_OUTPUT, Library, Linker, Loaded, Trial
 from pylinkwrap.linkers.table import any_linker, identify_linker
 from pylinkwrap.system.digests import file_identity, make_key
 from pylinkwrap.system.places import listed_folders, program_in, program_name
@@ -33,10 +33,17 @@ class RealLinker(SearchingLinker):
     @property
     def kind(self) -> Linker:
         if self._kind is None:
-            path = self.line.linker
-            name = program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
-            self._kind = identify_linker(self.line.container, name, lambda: self._ask(["--version"]))
+            self._kind = identify_linker(self.line.container, self._name(), lambda: self._ask(["--version"]))
         return self._kind
+
+    @property
+    def apparent_kind(self) -> Linker:
+        """As far as it is known without starting it."""
+        return self._kind or identify_linker(self.line.container, self._name(), str)
+
+    def _name(self) -> str:
+        path = self.line.linker
+        return program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
 
     @property
     def habits(self) -> Habits:
@@ -58,14 +65,14 @@ class RealLinker(SearchingLinker):
         argv = self.invocation.command(additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)]))
         return self._unless_killed(runner.run_for_output(argv, capture=capture, variables=variables))
 
-    def taken_members(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> set[Place]:
+    def taken_members(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> Loaded:
         """`search_dirs` are those that the line needs from us to link at all."""
         options = [f"-L{folder}" for folder in search_dirs]
         workspace = self._context.runner.workspace
 
         def run_trial(additions: Additions) -> Finished:
             additions = additions._replace(
-                options=(*options, *additions.options), output=workspace.scratch("trial.exe")
+                options=(*options, *additions.options), output=workspace.scratch(TRIAL_OUTPUT)
             )
             argv = self.invocation.command(additions, lambda text: workspace.write_scratch("trial.rsp", text))
             variables = {"TMPDIR": workspace.scratch()}

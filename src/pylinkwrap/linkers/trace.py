@@ -36,29 +36,33 @@ class Trace:
         for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
             text = text.replace(part, part.replace("\n", "\0"))
         self._real_paths: dict[str, str] = {}
-        self._loaded: set[tuple[str, str]] = set()
-        self._definers: dict[str, list[str]] = {}
-        for line in text.split("\n"):
+        self._loaded: dict[tuple[str, str], int] = {}  # with the line that first names it
+        self._definers: dict[str, list[tuple[int, str]]] = {}
+        for position, line in enumerate(text.split("\n")):
             line = line.replace("\0", "\n")
             separator = next((phrase for phrase in _DEFINITIONS if phrase in line), None)
             if separator:
                 definer, _, symbol = line.rpartition(separator)
-                self._definers.setdefault(symbol, []).append(definer)
+                self._definers.setdefault(symbol, []).append((position, definer))
             elif len(line) < _LONGEST_LABEL:
-                self._loaded.update(self._readings(line))
+                for reading in self._readings(line):
+                    self._loaded.setdefault(reading, position)
 
-    def loaded(self, place: Place) -> bool:
-        return not self._spellings(place).isdisjoint(self._loaded)
+    def loaded_at(self, place: Place) -> int | None:
+        """The line that says so, if any does."""
+        lines = (self._loaded[spelling] for spelling in self._spellings(place) if spelling in self._loaded)
+        return min(lines, default=None)
 
-    def took_definition(self, place: Place, marks: list[str]) -> bool:
-        spellings = self._spellings(place) | {(self._real(place.archive), "")}  # gold names bitcode by its archive
-        for definer in (definer for mark in marks for definer in self._definers.get(mark, ())):
+    def defined_at(self, place: Place, marks: list[str]) -> int | None:
+        """The first line on which the object defines one of these symbols."""
+        spellings = self._spellings(place)
+        lines = []
+        for position, definer in (found for mark in marks for found in self._definers.get(mark, ())):
             labels = (definer, definer.partition(": ")[2])  # after the program's name
-            if f"{place.member} (symbol from plugin)" in labels:
-                return True
-            if any(not spellings.isdisjoint(self._readings(label)) for label in labels):
-                return True
-        return False
+            is_named = any(not spellings.isdisjoint(self._readings(label)) for label in labels)
+            if is_named or f"{place.member} (symbol from plugin)" in labels:
+                lines.append(position)
+        return min(lines, default=None)
 
     def _real(self, path: str) -> str:
         if path not in self._real_paths:

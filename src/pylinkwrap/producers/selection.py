@@ -11,26 +11,35 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import entries
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.linkers.base import Loaded
 from pylinkwrap.linkers.members import defined_symbols
 from pylinkwrap.linkers.real import RealLinker
-from pylinkwrap.producers.gathering import embedded_code
+from pylinkwrap.producers.gathering import embedded_code, with_one_processor
 from pylinkwrap.producers.table import PRODUCERS, producer_named, producers_asked_for
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.libraries import folders_the_line_lacks
 
 
 class Selection(Record):
-    taken: list[HostObject]
+    taken: list[HostObject]  # in the order that decides among the host's weak definitions
     left: list[HostObject]
     layout: entries.Layout = entries.CURRENT
+    stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
 
 
 def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Selection:
     if context.options.fatbin_only:
         return Selection(inputs.objects, [])
-    wanted = _wanted_members(inputs, linker, context)
-    taken = _each_once([host for host in inputs.objects if not host.lazy or host.place in wanted])
+    loaded = _trial_link(inputs, linker, context)
+    wanted = set(loaded.places)
+    taken = [host for host in inputs.objects if not host.lazy or host.place in wanted]
+    if loaded.places and not linker.kind.ranks_by_position:
+        taken = _in_order(taken, loaded.places)
+    stowaways = tuple(host for host in inputs.objects if host.place in loaded.stowaways)
+    taken = _each_once(taken + list(filter(_runs_by_itself, stowaways)))
+    wanted.update(host.place for host in taken)
     for host in taken:
         if host.damage:
             raise InputError(f"{host.label}: {host.damage}")
@@ -38,21 +47,36 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Sele
         if own := [host for host in taken if name in host.producers]:
             producer_named(name).check(own, inputs)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
-    return Selection(taken, left, _entry_layout(taken))
+    return Selection(taken, left, _entry_layout(taken), stowaways)
 
 
 def gather_device_code(selection: Selection, inputs: Inputs, options: Options) -> list[DeviceCode]:
     """That of the objects that the host leaves is lazy: other device code may still need it."""
     code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
-    return code + [piece for producer in producers_asked_for(options) for piece in producer.loose_code(inputs, options)]
+    code += [piece for producer in producers_asked_for(options) for piece in producer.loose_code(inputs, options)]
+    return with_one_processor(code)
 
 
-def _wanted_members(inputs: Inputs, linker: RealLinker, context: Context) -> set[Place]:
+def _trial_link(inputs: Inputs, linker: RealLinker, context: Context) -> Loaded:
     lazy = [host for host in inputs.objects if host.lazy]
     if not any(host.damage or defined_symbols(host.place) for host in lazy):
-        return set()  # nothing could ask for them, as with LLVM's device runtime
+        return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
     folders = folders_the_line_lacks(inputs, context)
     return linker.taken_members([host.place for host in lazy], inputs, folders)
+
+
+def _in_order(objects: list[HostObject], order: list[Place]) -> list[HostObject]:
+    """An object that the order lacks stays behind the one before it on the line."""
+    known = {place: position for position, place in enumerate(order)}
+    positions, position = {}, -1
+    for host in objects:
+        position = positions[host.place] = known.get(host.place, position)
+    return sorted(objects, key=lambda host: positions[host.place])
+
+
+def _runs_by_itself(host: HostObject) -> bool:
+    reader = reader_of(host.place.extent.view())
+    return reader is not None and (reader.may_name(b"llvm.global_ctors") or reader.may_name(b"llvm.global_dtors"))
 
 
 def _each_once(objects: list[HostObject]) -> list[HostObject]:

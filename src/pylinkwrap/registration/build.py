@@ -4,34 +4,44 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
+from pylinkwrap.devices.image import Image
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.shared_code import names_that_lto_may_drop
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.entries import Layout
+from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.registration.data import RegistrationData
 from pylinkwrap.registration.platform import Platform, compile_c, host_platform
 from pylinkwrap.runtimes.base import SOURCES
-from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.system.digests import digest, file_identity, make_key
+
+LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
 
 
 class Registration(Record):
     share: Share
     objects: tuple[str, ...] = ()  # the data object is last
     kinds: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    large_sections: tuple[tuple[str, int], ...] = ()  # with their sizes
 
 
-def build_registration(bound: list[BoundImage], share: Share, inputs: Inputs, context: Context) -> Registration:
+def build_registration(
+    plans: list[Plan], bound: list[BoundImage], share: Share, inputs: Inputs, context: Context
+) -> Registration:
     created = [entry for entry in share.entries if entry.is_created]
     if not bound and not created:
         return Registration(share)
     platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
-    objects = [_code_object(kind, share.selection.layout, platform, context) for kind in kinds]
+    objects = [_code_object(kind, share.selection, platform, context) for kind in kinds]
     data = RegistrationData(platform.container, share, is_relocatable=inputs.line.output_kind == RELOCATABLE)
     loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
     handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
@@ -39,15 +49,24 @@ def build_registration(bound: list[BoundImage], share: Share, inputs: Inputs, co
         data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
     for kind in kinds:
         data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
-    objects.append(context.runner.write("registration.o", platform.data_object(data.sections())))
-    return Registration(share, tuple(objects), tuple(kinds))
+    is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
+    if is_elf_library and (names := names_that_lto_may_drop(plans, platform.machine)):
+        data.add_device_names(names)
+    sections = data.sections()
+    objects.append(context.runner.write("registration.o", platform.data_object(sections)))
+    large = [(section.name, section.size) for section in sections if section.size > LARGE_SECTION]
+    images = [bound_image.image for bound_image in bound]
+    return Registration(share, tuple(objects), tuple(kinds), tuple(images), tuple(large))
 
 
-def _code_object(kind: str, layout: Layout, platform: Platform, context: Context) -> str:
+def _code_object(kind: str, selection: Selection, platform: Platform, context: Context) -> str:
     """It is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
     runtime, runner, name = runtime_for(kind), context.runner, f"register-{kind}.o"
-    flags = [*platform.compile_flags, *runtime.defines]
-    if not layout.has_kind:
+    entries = (
+        entry for host in selection.taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers
+    )
+    flags = [*platform.compile_flags, *runtime.defines_for(entries)]
+    if not selection.layout.has_kind:
         flags.append("-DNARROW_ENTRIES")
     text = digest(Extent.of_file(runtime.source), Extent.of_file(os.path.join(SOURCES, "registration.h")))
     clang = file_identity(context.toolchain.tool("clang"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.formats import kernel_table
+from pylinkwrap.devices.table import device_for
+from pylinkwrap.formats import device_names, kernel_table
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.object_file import COFF
@@ -44,15 +45,25 @@ class RegistrationData:
 
     def add_runtime(self, kind: str, bound: list[BoundImage], context: Context) -> None:
         runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables
-        foreign = [entry.name for entry in self._share.foreign if entry.kind == kind]
-        rows = [_image_rows(image, foreign) for image in bound]
+        share = self._share
+        excluded = [kernel_table.Row(entry.name, "", "", False, True) for entry in share.foreign if entry.kind == kind]
+        excluded += [
+            kernel_table.Row(entry.name, "", "", False, True, True) for entry in share.unused if entry.kind == kind
+        ]
+        if runtime.has_entries_per_image:  # the others get one container, and choose well
+            bound = _best_first(bound, is_reversed=runtime.takes_the_last_fitting_image(self._layout))
+        rows = [_image_rows(image, excluded) for image in bound]
+        is_mixed = runtime.pairs_by_position and self._has_other_kinds(kind)
+        if is_mixed or (runtime.has_entries_per_image and any(image.changes_entries for image in rows)):
+            rows = [image._replace(has_own_entries=True) for image in rows]
         payload = Payload(
             self._object, f"pylinkwrap.{kind}.payload", row.number, row.image_section, self._is_relocatable
         )
         runtime.add_images([bound_image.image for bound_image in bound], payload, context)
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
-        if runtime.has_entries_per_image and any(image.changes_entries for image in rows):
-            capacity = sum(len(host.entries) for host in self._share.selection.taken) + len(bound[0].bindings)
+        if rows[0].has_own_entries:
+            hosts = (*share.selection.taken, *share.selection.stowaways)
+            capacity = sum(len(host.entries) for host in hosts) + len(bound[0].bindings)
             variables.label(copies)
             variables.add(bytes(capacity * self._layout.size * len(bound)))
         variables.label(plan_symbol(kind), HIDDEN)
@@ -66,6 +77,18 @@ class RegistrationData:
             variables.add_words(0)
         variables.add_words(capacity)
         self._images += rows
+
+    def add_device_names(self, names: set[str]) -> None:
+        section = self._object.section(device_names.SECTION)
+        section.label(device_names.SECTION)
+        section.add(device_names.write_names(names))
+        self._object.variables.add_pointer(device_names.SECTION)  # keeps it from being collected
+
+    def _has_other_kinds(self, kind: str) -> bool:
+        hosts = (*self._share.selection.taken, *self._share.selection.stowaways)
+        numbers = {entry.kind_number for host in hosts for entry in host.entries}
+        is_mixed = not numbers <= set(RUNTIMES[kind].numbers) or bool(self._share.kinds - {kind})
+        return is_mixed and self._layout.has_shared_section
 
     def sections(self) -> list[DataSection]:
         table = DataSection(kernel_table.SECTION_NAMES[self._object.container])
@@ -95,10 +118,20 @@ class RegistrationData:
             variables.add_pointer(f"pylinkwrap.{name}.{order}", skipped)
 
 
-def _image_rows(bound: BoundImage, foreign: list[str]) -> kernel_table.ImageRows:
-    """`foreign` are the entries that another object registers."""
+def _best_first(bound: list[BoundImage], *, is_reversed: bool) -> list[BoundImage]:
+    """Several images may fit one GPU, and a runtime does not look for the best."""
+
+    def rank(bound_image: BoundImage) -> tuple[str, list[int]]:
+        image = bound_image.image
+        specificity = device_for(image.target).specificity(image)
+        return image.target.machine, [part if is_reversed else -part for part in specificity]
+
+    return sorted(bound, key=rank)
+
+
+def _image_rows(bound: BoundImage, excluded: list[kernel_table.Row]) -> kernel_table.ImageRows:
     descriptors = bound.image.contents.kernels
-    rows = [kernel_table.Row(name, "", "", False, True) for name in foreign]
+    rows = list(excluded)
     for binding in bound.bindings:
         device, entry = binding.device, binding.entry
         rows.append(kernel_table.Row(entry.name, device, descriptors.get(device, ""), entry.is_kernel, False))

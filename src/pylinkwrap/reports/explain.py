@@ -48,7 +48,9 @@ def _origins(code: list[DeviceCode]) -> Iterator[str]:
 def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
     users = _first_users(selection, inputs) if any(host.lazy for host in selection.taken) else {}
     for host in selection.taken:
-        if host.lazy:
+        if host in selection.stowaways:
+            yield f"{host.label} was taken: the host linker looked at it, and LTO keeps its constructors"
+        elif host.lazy:
             needed = next((name for name in defined_symbols(host.place) if name in users), "")
             if needed:
                 yield f"{host.label} was taken: it defines {describe(needed)}, which {users[needed]} needs"
@@ -57,7 +59,7 @@ def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
         elif host.place.archive:
             yield f"{host.label} was taken: the whole archive is linked"
     for host in selection.left:
-        yield f"{host.label} was left: the host link needs none of its symbols; device code may still use it"
+        yield f"{host.label} was left: the host link does not take it; device code may still use it"
 
 
 def _first_users(selection: Selection, inputs: Inputs) -> dict[str, str]:

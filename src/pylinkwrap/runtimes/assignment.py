@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
@@ -11,6 +9,7 @@ from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import device_for, device_name
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import Unsupported, UsageError
+from pylinkwrap.runtimes.overrides import with_overrides
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 
 
@@ -25,11 +24,6 @@ def refuse_unsupported(label: str, kind: str, target: Target) -> None:
 
 def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) -> list[Plan]:
     """Embedded code names its runtime. Plain code goes to those that have entries and can run it."""
-    for override in options.override_images:
-        kind, _, path = override.partition("=")
-        if kind not in RUNTIMES or not os.path.isfile(path):
-            spellings = " or ".join(f"{kind}=FILE" for kind in RUNTIMES)
-            raise UsageError(f"--override-image={override}: write it as {spellings}")
     assigned = []
     for plan in plans:
         kinds = {code.kind for code in plan.taken}
@@ -37,7 +31,7 @@ def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) 
             kinds.remove("")
             kinds.update(kind for kind in entry_kinds if kind in RUNTIMES and _can_run(kind, plan.target))
         assigned.append(plan._replace(kinds=tuple(sorted(kinds)) or (preferred_kind(set()),)))
-    return assigned
+    return with_overrides(assigned, options.override_images)
 
 
 def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:

@@ -9,9 +9,14 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import DataObject
+from pylinkwrap.formats.entries import Entry, Layout
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
 
@@ -35,9 +40,18 @@ class Runtime:
     symbolless_flags = 0  # an entry with one of these flags has no device symbol
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     has_entries_per_image = False  # so that each image can know a kernel by another name
+    pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
+    rival_libraries: tuple[str, ...] = ()  # how the names begin of those that must not be in a process with it
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs
+
+    def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
+        return self.defines
+
+    def takes_the_last_fitting_image(self, layout: Layout) -> bool:
+        """Rather than the first. The layout of the entries tells its version."""
+        return False
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         raise NotImplementedError

@@ -4,11 +4,11 @@
 #ifdef FOR_CUDA
 #define RUNTIME(name) __cuda##name
 #define PLAN __pylinkwrap_cuda
-#define KIND 2
+#define IS_OURS(entry) IS_OF_KIND(entry, 2)
 #else
 #define RUNTIME(name) __hip##name
 #define PLAN __pylinkwrap_hip
-#define KIND 4
+#define IS_OURS(entry) (IS_OF_KIND(entry, 4) || IS_OF_KIND(entry, 3)) /* 3 in LLVM 20 */
 #endif
 
 typedef const char *string;
@@ -17,7 +17,9 @@ void RUNTIME(RegisterFatBinaryEnd)(void **);
 void RUNTIME(UnregisterFatBinary)(void **);
 int RUNTIME(RegisterFunction)(void **, void *, string, string, int limit, void *, void *, void *, void *, void *);
 void RUNTIME(RegisterVar)(void **, void *, string, string, int external, u64 size, int constant, int global);
-void RUNTIME(RegisterManagedVar)(void **, void *pointer, void *initial, string, u64 size, u32 alignment);
+void __hipRegisterManagedVar(void **, void *pointer, void *initial, string, u64 size, u32 alignment);
+void __cudaRegisterManagedVar(void **, void *pointer, string, string, int external, u64 size, int constant, int global);
+char __cudaInitModule(void **);
 void RUNTIME(RegisterSurface)(void **, void *, string, string, int type, int external);
 void RUNTIME(RegisterTexture)(void **, void *, string, string, int type, int normalized, int external);
 
@@ -34,7 +36,11 @@ static void register_entry(const struct entry *entry, string name) {
     RUNTIME(RegisterVar)(handle, entry->address, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
 #ifndef NARROW_ENTRIES /* they do not say where a managed variable's pointer is */
   else if (type == MANAGED)
-    RUNTIME(RegisterManagedVar)(handle, entry->aux, entry->address, name, entry->size, (u32)entry->data);
+#ifdef FOR_CUDA
+    __cudaRegisterManagedVar(handle, entry->aux, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
+#else
+    __hipRegisterManagedVar(handle, entry->aux, entry->address, name, entry->size, (u32)entry->data);
+#endif
 #endif
 #ifndef FOR_CUDA /* CUDA 12 removed surface and texture references */
   else if (type == SURFACE)
@@ -50,12 +56,15 @@ static void unregister_binary(void) { RUNTIME(UnregisterFatBinary)(handle); }
 static void register_binary(void) {
   handle = RUNTIME(RegisterFatBinary)(PLAN.payload);
   for (const struct entry *each = PLAN.begin; each < PLAN.end; each++) {
-    string name = IS_OF_KIND(each, KIND) ? device_name(&PLAN, 0, each->name) : 0;
+    string name = IS_OURS(each) ? device_name(&PLAN, 0, each->name) : 0;
     if (name)
       register_entry(each, name);
   }
 #ifdef FOR_CUDA
   RUNTIME(RegisterFatBinaryEnd)(handle);
+#endif
+#ifdef HAS_MANAGED
+  __cudaInitModule(handle); /* fills in their pointers */
 #endif
   AT_EXIT(unregister_binary);
 }

@@ -10,6 +10,8 @@ from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
 
+_LARGEST_INDEX = 4096  # the runtime shows no more to the library that parses it
+
 
 class Hip(FatBinaryRuntime):
     devices = ("amdgpu",)
@@ -22,7 +24,10 @@ class Hip(FatBinaryRuntime):
     def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
         if context.options.compress:
             return made_by(_compressing_job(images, context), context)
-        return bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
+        index, *contents = bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
+        if index.size > _LARGEST_INDEX:
+            context.diagnostics.warn(f"HIP cannot read the index of a bundle for {len(images)} targets; use --compress")
+        return [index, *contents]
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)

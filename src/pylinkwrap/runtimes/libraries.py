@@ -10,30 +10,28 @@ from pylinkwrap.formats.elf import machine_of
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.linkers.base import Library
+from pylinkwrap.runtimes.rpath import rpaths_for
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
 
 def is_supplied(kind: str, inputs: Inputs) -> bool:
-    names = runtime_for(kind).libraries[:1]
-    for file in inputs.files:
-        if os.path.basename(file.path).removeprefix("lib").partition(".")[0].removesuffix("_static") in names:
-            return True
-    return bool(inputs.symbols.defined({RUNTIMES[kind].register_function}))
+    """A file's name only says where to look first."""
+    wanted, names = {RUNTIMES[kind].register_function}, runtime_for(kind).libraries[:1]
+    likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
+    return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
 
 
 def runtime_library(kind: str, machine: str, inputs: Inputs, context: Context) -> Library | None:
-    runtime = runtime_for(kind)
+    runtime, container = runtime_for(kind), inputs.line.container
     folders = runtime.library_dirs(context.toolchain, context.options) + inputs.search_dirs
-    main, *companions = [find_library(name, folders, inputs.line.container, machine) for name in runtime.libraries] or [
-        ""
-    ]
-    if not main:
+    found = [find_library(name, folders, container, machine) for name in runtime.libraries]
+    if not any(found[:1]):
         return None
-    folder = os.path.dirname(os.path.abspath(main))
+    paths = list(filter(None, found))
     return Library(
-        [main, *filter(None, companions)],
-        search_dir=folder if _is_named_without_folder(kind, inputs) else "",
-        rpath=folder if hasattr(os, "uname") and os.uname().machine == machine else "",
+        paths,
+        search_dir=os.path.dirname(os.path.abspath(paths[0])) if _is_named_without_folder(kind, inputs) else "",
+        rpaths=() if container == COFF else rpaths_for(paths, machine, inputs, context),
     )
 
 

@@ -17,11 +17,11 @@ void __tgt_unregister_lib(struct descriptor *);
 extern const struct plan __pylinkwrap_openmp HIDDEN;
 static struct descriptor descriptor;
 
-/* Each image gets entries under its own names. The runtime pairs them with the host's by position. */
+/* Each image gets entries under its own names, and none of another runtime's: they are paired by position. */
 static void copy_entries(const struct plan *plan, u64 number, struct image *image) {
   struct entry *copy = image->entries_begin = plan->copies + number * plan->capacity;
   for (struct entry *each = plan->begin; each < plan->end; each++) {
-    const char *name = device_name(plan, number, each->name);
+    const char *name = IS_OF_KIND(each, 1) ? device_name(plan, number, each->name) : 0;
     if (!name || copy == image->entries_begin + plan->capacity)
       continue;
     __builtin_memcpy_inline(copy, each, sizeof *each);

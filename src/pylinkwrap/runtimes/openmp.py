@@ -7,6 +7,7 @@ import os
 from pylinkwrap.context import Context
 from pylinkwrap.devices.image import BITCODE, Image
 from pylinkwrap.formats import offload
+from pylinkwrap.formats.entries import Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
 
@@ -21,6 +22,11 @@ class OpenMp(Runtime):
     symbolless_flags = _REQUIRES
     launch_function = "__tgt_target_kernel"
     has_entries_per_image = True
+    pairs_by_position = True
+    rival_libraries = ("libgomp.so", "libiomp5.so")
+
+    def takes_the_last_fitting_image(self, layout: Layout) -> bool:
+        return not layout.has_shared_section  # before LLVM 21
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         """Whole offload binaries, so that tools can tell the targets; the runtime gets the images inside."""

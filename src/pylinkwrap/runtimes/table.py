@@ -57,6 +57,14 @@ def kind_numbered(number: int) -> str:
     return _REFUSED.get(number, f"kind {number}")
 
 
+def shifted_kind(kinds: list[str]) -> str:
+    """Of the kinds of a section's entries, the one that would run the wrong kernels if it got them all."""
+    for kind in set(kinds) & RUNTIMES.keys():
+        if runtime_for(kind).pairs_by_position and set(kinds[: kinds.count(kind)]) != {kind}:
+            return kind
+    return ""
+
+
 def entry_section(kind: str, layout: Layout) -> str:
     return SHARED_SECTION if layout.has_shared_section else RUNTIMES[kind].entry_section
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.formats.binary import encode
+
 PREFIX = "pylinkwrap: "
 
 
@@ -32,7 +34,10 @@ class Diagnostics:
 
 
 def _write_all(descriptor: int, text: str) -> None:
-    data = text.encode("utf-8", "surrogateescape")
+    try:
+        data = encode(text)
+    except UnicodeError:  # text from a profile, say, that this locale cannot spell
+        data = text.encode("utf-8", "surrogateescape")
     try:
         while data:
             data = data[os.write(descriptor, data) :]

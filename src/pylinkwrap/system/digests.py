@@ -6,9 +6,9 @@ import os
 from _blake2 import blake2b  # hashlib's own, without the time hashlib takes to load OpenSSL
 
 from pylinkwrap import __version__
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import Extent
 
-KEY_VERSION = 2
+KEY_VERSION = 3
 DIGEST_SIZE = 20
 
 
@@ -19,7 +19,7 @@ def new_hash() -> blake2b:
 def make_key(purpose: str, fields: list[tuple[str, str]]) -> str:
     state = new_hash()
     for tag, value in [("version", f"{KEY_VERSION} {__version__}"), ("purpose", purpose), *fields]:
-        data = encode(value)
+        data = value.encode("utf-8", "surrogatepass")
         state.update(b"%s %d %s\n" % (tag.encode(), len(data), data))
     return state.hexdigest()
 

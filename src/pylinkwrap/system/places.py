@@ -48,3 +48,8 @@ def program_in(folder: str, name: str) -> str:
 def program_name(path: str) -> str:
     name = os.path.basename(path)
     return name[:-4] if name.lower().endswith(".exe") else name
+
+
+def beside(output: str) -> str:
+    """What the files that go with an output are named after. Those of /dev/null go into the working directory."""
+    return os.path.basename(output) if os.path.exists(output) and not os.path.isfile(output) else output

@@ -25,7 +25,13 @@ def sections_for(tmp_path, container, device_name, layout=entries.CURRENT):
 
 def test_the_table_has_the_bound_name_and_its_descriptor(tmp_path):
     ((rows,),) = kernel_table.read_kernel_tables(content(sections_for(tmp_path, ELF, "_ZN1n1kEv")[".pylinkwrap"]))
-    assert rows == ("openmp", "amdgcn-amd-amdhsa", "gfx90a", (("k", "_ZN1n1kEv", "_ZN1n1kEv.kd", True, False),))
+    assert rows == (
+        "openmp",
+        "amdgcn-amd-amdhsa",
+        "gfx90a",
+        (("k", "_ZN1n1kEv", "_ZN1n1kEv.kd", True, False, False),),
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 from unit_values import context_in
 
 from pylinkwrap.cmdline.invocation import read_invocation
-from pylinkwrap.host.output import discard_output
+from pylinkwrap.host.discard import discard_output
 from pylinkwrap.jobs.partial import DryRunner
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.linkers.real import RealLinker

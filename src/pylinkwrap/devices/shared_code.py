@@ -1,0 +1,57 @@
+"""Shared libraries that have kernels. A CPU kernel may call their plain functions, but none that has a device copy."""
+
+from __future__ import annotations
+
+from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.devices.image import BITCODE, form_of
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.formats import device_names, elf, identify
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.formats.offload import read_offload_binaries
+from pylinkwrap.inputs.index import open_elf, unless_damaged
+from pylinkwrap.inputs.search import InputFile
+
+_OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
+
+
+def offloads(library: elf.ElfFile) -> bool:
+    return any(map(library.mentions, _OFFLOADING_SECTIONS))
+
+
+def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link: DeviceLink) -> list[InputFile]:
+    """The offloading libraries that can supply these symbols, which are as the linker printed them."""
+    usable = []
+    for file in files:
+        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        if library and offloads(library) and _has_only_host_copies(library, undefined, link.target.machine):
+            usable.append(file)
+    return usable
+
+
+def _has_only_host_copies(library: elf.ElfFile, undefined: tuple[str, ...], machine: str) -> bool:
+    def judge() -> bool:
+        exported = (symbol.name for symbol in library.symbols() if symbol.defined)
+        wanted = {name for name in exported if name in undefined or demangle(name) in undefined}
+        return bool(wanted) and wanted.isdisjoint(_device_copies(library, machine))
+
+    return unless_damaged(judge, False)
+
+
+def _device_copies(library: elf.ElfFile, machine: str) -> set[str]:
+    names = {
+        name for section in library.sections_named(device_names.SECTION) for name in device_names.read_names(section)
+    }
+    sections = library.sections_named(OFFLOAD_SECTION) + library.sections_named(SEALED_OFFLOAD_SECTION)
+    for image in (image for section in sections for image in read_offload_binaries(section)):
+        reader = identify.open_object(image.content)
+        if isinstance(reader, elf.ElfFile) and reader.machine == machine:
+            symbols = reader.symbol_table(elf.SHT_SYMTAB) + reader.symbol_table(elf.SHT_DYNSYM)
+            names.update(symbol.name for symbol in symbols if symbol.section)
+    return names
+
+
+def names_that_lto_may_drop(plans: list[Plan], machine: str) -> set[str]:
+    bitcode = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
+    symbols = (symbol for code in bitcode if form_of(code.content) == BITCODE for symbol in code.symbols())
+    return {symbol.name for symbol in symbols if symbol.defined}

@@ -1,0 +1,59 @@
+"""Which options of a device tool we understand well enough to cache its result."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import ld
+
+# Parts of the names of options that write other files, or read files that we cannot list.
+_SIDE_EFFECTS = ("-Map", "-print-", "save-temps", "-why-", "-reproduce", "-dependency-file", "remarks-file", "-trace",
+                 "obj-path", "thinlto-cache", "thinlto-index", "-remap-inputs", "-verbose", "-dump", "-dot-", "-view-",
+                 "-time-", "-stats", "mri-script", "options-file", "optf")  # fmt: skip
+# Options whose value is a name or a choice, and never a file.
+_TAKES_TEXT = frozenset(
+    """O Ofast-compile arch build-id call-graph-profile-sort compress-debug-sections compress-sections cpu-arch
+    def-load-cache def-store-cache defsym dlcm dscm e entry exclude-libs export-dynamic-symbol fini h hash-style icf
+    image-base init keep-unique kernels-used library library-path lto lto-aa-pipeline lto-newpm-passes m mattr mcpu
+    orphan-handling pack-dyn-relocs pass-remarks pass-remarks-analysis pass-remarks-missed require-defined rpath
+    section-start soname sort-section thinlto-jobs u undefined undefined-glob unresolved-symbols variables-used wrap
+    z""".split()
+)
+_TAKES_LLVM_OPTION = ("mllvm", "plugin-opt")
+_READS_PROFILE = ("sample-profile", "cs-profile-path")
+_TRUTH = ("", "true", "false", "True", "False", "TRUE", "FALSE")
+
+
+def is_understood(name: str, value: str) -> bool:
+    """Of a linker's option that is not in `ld.READS_FILE`."""
+    if name in _TAKES_LLVM_OPTION:
+        inner, _, value = value.partition("=")
+        if name == "mllvm" and not inner.startswith("-"):  # the value of the option before it
+            return _is_constant(inner)
+        name = inner.lstrip("-")
+    if any(mark in f"-{name}" for mark in _SIDE_EFFECTS) or name in ("t", "M") or value == "uuid":
+        return False
+    return name in _TAKES_TEXT or _is_constant(value) or (name in _READS_PROFILE and os.path.isfile(value))
+
+
+def are_understood(words: list[str]) -> bool:
+    """Of the arguments of NVIDIA's tools, where any word that is no option is the value of the one before."""
+    name = ""
+    for word in words:
+        if word.startswith("-"):
+            name, _, value = word.lstrip("-").partition("=")
+        else:
+            value = word
+        if name in ld.READS_FILE or not is_understood(name, value):
+            return False
+    return True
+
+
+def profile_named(name: str, value: str) -> list[str]:
+    inner, _, path = value.partition("=")
+    return [path] if name in _TAKES_LLVM_OPTION and inner in _READS_PROFILE and os.path.isfile(path) else []
+
+
+def _is_constant(value: str) -> bool:
+    is_number = value.removeprefix("-").replace(".", "", 1).isdecimal() or value.startswith("0x")
+    return (value in _TRUTH or is_number) and not os.path.exists(value)

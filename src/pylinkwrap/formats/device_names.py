@@ -1,0 +1,29 @@
+"""The functions and variables that a shared library has for the CPU device too, in `.pylinkwrap.names`. Version 1.
+
+    "PYLWDEF\\0", u32 version, u32 size of the names, then the names, each ended by NUL
+
+Only those from bitcode are listed, since LTO may leave no trace of them in the image.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import cut, decode, encode, unpack
+
+SECTION = ".pylinkwrap.names"
+_MAGIC, _VERSION = b"PYLWDEF\0", 1
+_HEADER = Struct("<8sII")
+
+
+def write_names(names: set[str]) -> bytes:
+    content = b"".join(encode(name) + b"\0" for name in sorted(names))
+    return _HEADER.pack(_MAGIC, _VERSION, len(content)) + content
+
+
+def read_names(section: memoryview) -> set[str]:
+    magic, version, size = unpack(_HEADER, section, 0, "the list of device symbols")
+    if (magic, version) != (_MAGIC, _VERSION):
+        raise FormatError("the list of device symbols is damaged, or a newer pylinkwrap wrote it")
+    return set(decode(cut(section, _HEADER.size, size, "the list of device symbols")).split("\0")) - {""}

@@ -1,0 +1,63 @@
+"""Changing the symbols of an ELF object, without renumbering any.
+
+Locals must come first in a symbol table, so one that is exported gets a global twin at the table's end. A changed
+table is appended to the file, and its section header is pointed there. `elf.py` has the layouts.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import encode
+
+_VISIBILITY, _HIDDEN = 3, (1, 2)
+
+
+def unexported_symbols(file: elf.ElfFile) -> list[elf.ElfSymbol]:
+    return [
+        symbol
+        for symbol in file.symbol_table()
+        if 0 < symbol.section < 0xFF00
+        and symbol.type in (elf.STT_FUNC, elf.STT_OBJECT)
+        and (symbol.binding == elf.STB_LOCAL or symbol.other & _VISIBILITY in _HIDDEN)
+    ]
+
+
+def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
+    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    symbols, wanted = file.symbol_table(), {symbol for symbol in unexported_symbols(file) if symbol.name in names}
+    stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
+    rows, twins = [], []
+    for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
+        if symbol in wanted:
+            other &= ~_VISIBILITY
+            if symbol.binding == elf.STB_LOCAL:
+                twins.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
+        rows.append(elf.SYMBOL.pack(name, info, other, *place))
+    return _with_contents(file, {table: b"".join(rows + twins)})
+
+
+def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[str]) -> bytes:
+    """Undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
+    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    symbols, string_table = file.symbol_table(), file.section_at(table.link)
+    stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
+    rows, strings = [], bytearray(file.content(string_table))
+    for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
+        if symbol.binding != elf.STB_LOCAL and symbol.name in given_up:
+            info, place = elf.STB_GLOBAL << 4, [0, 0, 0]
+        elif not symbol.section and symbol.name in renamed:
+            name = len(strings)
+            strings += encode(renamed[symbol.name]) + b"\0"
+        rows.append(elf.SYMBOL.pack(name, info, other, *place))
+    return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
+
+
+def _with_contents(file: elf.ElfFile, contents: dict[elf.Section, bytes]) -> bytes:
+    result = bytearray(file.view)
+    for section, content in contents.items():
+        result += bytes(-len(result) % 8)
+        header = file.table_offset + section.number * elf.SECTION.size
+        name, kind, flags, address, _, _, *rest = elf.SECTION.unpack_from(result, header)
+        elf.SECTION.pack_into(result, header, name, kind, flags, address, len(result), len(content), *rest)
+        result += content
+    return bytes(result)

@@ -1,0 +1,95 @@
+"""Making the device link resolve symbols as the host link does, where the order of the objects is not enough."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.image import ELF, form_of
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.table import device_for
+from pylinkwrap.formats.binary import Extent, pattern
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_edit import with_references
+from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.selection import Selection
+
+
+def follow_the_host(plans: list[Plan], selection: Selection, linker: RealLinker, context: Context) -> list[Plan]:
+    line, stowaways = linker.line, {host.label for host in selection.stowaways}
+    if not (line.wrapped or line.assignments or stowaways or linker.apparent_kind.prefers_weak_to_common):
+        return plans
+    return [plan if _is_linked(plan) else _Resolution(plan, linker, context).follow(stowaways) for plan in plans]
+
+
+def _is_linked(plan: Plan) -> bool:
+    return plan.is_given or any(is_linked_elf(code.content.view()) for code in plan.taken)
+
+
+class _Resolution:
+    def __init__(self, plan: Plan, linker: RealLinker, context: Context) -> None:
+        self._plan, self._linker, self._context = plan, linker, context
+        self._uses_lld = device_for(plan.target).links_with_lld
+        self._symbols = [code.symbols() for code in plan.taken]
+        self._named = {symbol.name for symbols in self._symbols for symbol in symbols}
+        self._defined = {symbol.name for symbols in self._symbols for symbol in symbols if symbol.defined}
+
+    def follow(self, stowaways: set[str]) -> Plan:
+        plan, options = self._plan, self._assignments()
+        wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
+        renamed = {}
+        if wrapped and not self._linker.kind.wraps_defined_symbols and all(map(self._can_edit, plan.taken)):
+            renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
+        else:
+            options += [f"--wrap={name}" for name in wrapped]
+        if options and not self._uses_lld:
+            self._context.diagnostics.warn(f"{' '.join(options)} does not apply to the device code for {plan.target}")
+            options = []
+        taken = [
+            self._edited(code, renamed, given_up)
+            for code, given_up in zip(plan.taken, self._losers(stowaways), strict=True)
+        ]
+        lazy = [self._edited(code, renamed, set()) for code in plan.lazy]
+        return plan._replace(taken=taken, lazy=lazy, host_options=tuple(options))
+
+    def _assignments(self) -> list[str]:
+        """Those that the device has all the symbols for. A function of its own is never replaced by a number."""
+        options, defined = [], set(self._defined)
+        for assignment in self._linker.line.assignments:
+            name, _, expression = (part.strip() for part in assignment.partition("="))
+            used = set(pattern(r"(?<![\w.$])[A-Za-z_.$][\w.$]*").findall(expression))
+            if used <= defined and (used or name in self._named - self._defined):
+                options.append(f"--defsym={assignment}")
+                defined.add(name)
+        return options
+
+    def _losers(self, stowaways: set[str]) -> list[set[str]]:
+        """For each piece of code, the definitions that lose on the host and would win here."""
+        pieces = list(zip(self._plan.taken, self._symbols, strict=True))
+        rivals = [symbol for code, own in pieces if code.label not in stowaways for symbol in own if symbol.defined]
+        weak = {symbol.name for symbol in rivals if symbol.weak and not symbol.common}
+        beats_common = weak if self._linker.apparent_kind.prefers_weak_to_common else set()
+        beats_stowaways = {symbol.name for symbol in rivals}
+        return [
+            {symbol.name for symbol in own if symbol.defined and not symbol.weak} & beats_stowaways
+            if code.label in stowaways
+            else {symbol.name for symbol in own if symbol.common} & beats_common
+            for code, own in pieces
+        ]
+
+    def _can_edit(self, code: DeviceCode) -> bool:
+        return self._uses_lld and form_of(code.content) == ELF
+
+    def _edited(self, code: DeviceCode, renamed: dict[str, str], given_up: set[str]) -> DeviceCode:
+        if not self._can_edit(code):
+            for name in sorted(given_up):
+                self._context.diagnostics.warn(
+                    f"{code.label}: its definition of {describe(name)} is used for {self._plan.target},"
+                    " and another object's on the host; keep only one"
+                )
+            return code
+        if not given_up and not (renamed and any(symbol.name in renamed for symbol in code.symbols())):
+            return code
+        edited = with_references(ElfFile(code.content.view()), renamed, given_up)
+        return code._replace(content=Extent.of_bytes(edited))

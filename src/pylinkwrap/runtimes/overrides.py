@@ -1,0 +1,49 @@
+"""`--override-image=KIND=FILE`: that runtime gets these files, and none of the code that the inputs bring."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import FormatError, InputError, UsageError
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.runtimes.table import RUNTIMES
+
+
+def with_overrides(plans: list[Plan], overrides: tuple[str, ...]) -> list[Plan]:
+    given = [_given_plan(override, plans) for override in overrides]
+    replaced = {kind for plan in given for kind in plan.kinds}
+    remaining = (plan._replace(kinds=tuple(kind for kind in plan.kinds if kind not in replaced)) for plan in plans)
+    return [plan for plan in remaining if plan.kinds] + given
+
+
+def _given_plan(override: str, plans: list[Plan]) -> Plan:
+    kind, _, path = override.partition("=")
+    if kind not in RUNTIMES or not os.path.isfile(path):
+        spellings = " or ".join(f"{kind}=FILE" for kind in RUNTIMES)
+        raise UsageError(f"--override-image={override}: write it as {spellings}")
+    content = Extent.of_file(path)
+    try:
+        target = _target_of(content, [plan.target for plan in plans if kind in plan.kinds])
+    except FormatError as error:
+        raise InputError(f"{path}: it is unusable as an image: {error}") from None
+    return Plan(target, [DeviceCode(path, target, kind, content, False)], [], (kind,), is_given=True)
+
+
+def _target_of(content: Extent, replaced: list[Target]) -> Target:
+    """The file tells its target. The spelling is that of an image that it replaces, where one fits."""
+    view = content.view()
+    reader = identify.open_device_code(view)
+    if reader is None:
+        raise FormatError("it is not ELF, bitcode or PTX")
+    if identify.is_elf(view) and not identify.is_linked_elf(view):
+        raise FormatError("it is an object that is not linked yet; give it with --device-input=")
+    device = device_for(parse_target(reader.machine), content.path)
+    triple = reader.machine if device.gpu_examples else f"{reader.machine}-unknown-linux-gnu"
+    own = parse_target(triple, device.processor_of(content))
+    fitting = [target for target in replaced if target.machine == own.machine and own.arch in ("", target.arch)]
+    return next(iter(fitting), own)
