@@ -12,15 +12,16 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_references
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.mangling import describe
+from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.selection import Selection
 
 
 def follow_the_host(plans: list[Plan], selection: Selection, linker: RealLinker, context: Context) -> list[Plan]:
-    line, stowaways = linker.line, {host.label for host in selection.stowaways}
-    if not (line.wrapped or line.assignments or stowaways or linker.apparent_kind.prefers_weak_to_common):
+    line, has_losers = linker.line, selection.stowaways or selection.preempted
+    if not (line.wrapped or line.assignments or has_losers or linker.apparent_kind.prefers_weak_to_common):
         return plans
-    return [plan if _is_linked(plan) else _Resolution(plan, linker, context).follow(stowaways) for plan in plans]
+    return [plan if _is_linked(plan) else _Resolution(plan, linker, context).follow(selection) for plan in plans]
 
 
 def _is_linked(plan: Plan) -> bool:
@@ -35,7 +36,7 @@ class _Resolution:
         self._named = {symbol.name for symbols in self._symbols for symbol in symbols}
         self._defined = {symbol.name for symbols in self._symbols for symbol in symbols if symbol.defined}
 
-    def follow(self, stowaways: set[str]) -> Plan:
+    def follow(self, selection: Selection) -> Plan:
         plan, options = self._plan, self._assignments()
         wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
@@ -48,7 +49,7 @@ class _Resolution:
             options = []
         taken = [
             self._edited(code, renamed, given_up)
-            for code, given_up in zip(plan.taken, self._losers(stowaways), strict=True)
+            for code, given_up in zip(plan.taken, self._losers(selection), strict=True)
         ]
         lazy = [self._edited(code, renamed, set()) for code in plan.lazy]
         return plan._replace(taken=taken, lazy=lazy, host_options=tuple(options))
@@ -64,18 +65,25 @@ class _Resolution:
                 defined.add(name)
         return options
 
-    def _losers(self, stowaways: set[str]) -> list[set[str]]:
-        """For each piece of code, the definitions that lose on the host and would win here."""
-        pieces = list(zip(self._plan.taken, self._symbols, strict=True))
-        rivals = [symbol for code, own in pieces if code.label not in stowaways for symbol in own if symbol.defined]
+    def _losers(self, selection: Selection) -> list[set[str]]:
+        """For each piece of code, the definitions that lose on the host and could win here."""
+        stowaways = {host.label for host in selection.stowaways}
+        preempted = {(place.label, name) for place, name in selection.preempted}
+        pieces = [(code.label, own) for code, own in zip(self._plan.taken, self._symbols, strict=True)]
+
+        def yields(label: str, symbol: Symbol) -> bool:
+            if label in stowaways:  # they come last, so their weak definitions lose anyway
+                return not symbol.weak
+            return symbol.weak and (label, symbol.name) in preempted
+
+        rivals = [symbol for label, own in pieces for symbol in own if symbol.defined and not yields(label, symbol)]
+        contested = {symbol.name for symbol in rivals}
         weak = {symbol.name for symbol in rivals if symbol.weak and not symbol.common}
         beats_common = weak if self._linker.apparent_kind.prefers_weak_to_common else set()
-        beats_stowaways = {symbol.name for symbol in rivals}
         return [
-            {symbol.name for symbol in own if symbol.defined and not symbol.weak} & beats_stowaways
-            if code.label in stowaways
-            else {symbol.name for symbol in own if symbol.common} & beats_common
-            for code, own in pieces
+            {symbol.name for symbol in own if symbol.defined and yields(label, symbol)} & contested
+            | {symbol.name for symbol in own if symbol.common} & beats_common
+            for label, own in pieces
         ]
 
     def _can_edit(self, code: DeviceCode) -> bool:

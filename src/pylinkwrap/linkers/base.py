@@ -35,6 +35,7 @@ class Loaded(Record):
 
     places: list[Place]  # the wanted objects that it took, and any others that it named, in the order of loading
     stowaways: tuple[Place, ...] = ()  # members that it did not take, and whose entries it links all the same
+    preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose although the order favours them
 
 
 class Library(Record):

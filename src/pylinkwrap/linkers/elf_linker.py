@@ -11,13 +11,17 @@ from pylinkwrap.linkers.members import marks_among_namesakes
 from pylinkwrap.linkers.trace import Trace, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
+TO_THE_END = "--unresolved-symbols=ignore-all"  # a trial lacks the runtime that we have yet to add
 _FAR_ADDRESS = 1 << 32
 
 
 class ElfLinker(Linker):
     def taken_members(self, trial: Trial) -> Loaded:
+        return self.traced_members(trial)
+
+    def traced_members(self, trial: Trial, *options: str) -> Loaded:
         marks = self.marks(trial)
-        trace = self.run_traced(trial, marks)
+        trace = self.run_traced(trial, marks, *options)
         lines = {
             place: trace.defined_at(place, marks[place]) if place in marks else trace.loaded_at(place)
             for place in (host.place for host in trial.inputs.objects)

@@ -8,7 +8,7 @@ from pylinkwrap.formats import script
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Loaded, Trial
-from pylinkwrap.linkers.elf_linker import ElfLinker
+from pylinkwrap.linkers.elf_linker import TO_THE_END, ElfLinker
 from pylinkwrap.linkers.trace import STOP
 
 TYPE_CHECKING = False
@@ -43,7 +43,7 @@ class GnuLd(ElfLinker):
 
     def early_stop(self, trial: Trial) -> Additions:
         if trial.inputs.has_lto:  # after LTO it searches the archives again
-            return Additions()
+            return Additions(options=(TO_THE_END,))
         return Additions(options=(trial.workspace.scratch(STOP),))  # a missing file
 
 

@@ -8,9 +8,11 @@ from pylinkwrap.cmdline.line import HostLine
 from pylinkwrap.formats.binary import decode, read_file
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.linkers.base import Loaded, Trial
 from pylinkwrap.linkers.elf_linker import ElfLinker, in_order
 from pylinkwrap.linkers.members import defined_symbols, members_of
+from pylinkwrap.linkers.trace import Trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,31 +41,60 @@ class Gold(ElfLinker):
         marks = {place: defined_symbols(place) for place in places} | self.marks(trial)
         trace = self.run_traced(trial, marks, f"-Map={map_path}")
         lines = {place: trace.defined_at(place, marks[place]) for place in places}
-        for place, symbol in _nameless_members(map_path, trial.inputs):
-            if place in lines:
-                lines[place] = trace.defined_at(Place(place.archive, 0, 0), [symbol]) or 0
+        scans: dict[str, _Scan] = {}
+        previous = ""
+        for archive, symbol in _nameless_members(map_path, trial.inputs):
+            if archive not in scans:
+                scans[archive] = _Scan(archive, trace, set(places), trial.inputs)
+            if member := scans[archive].take(symbol, goes_on=archive == previous):
+                lines[member] = trace.defined_at(Place(archive, 0, 0), [symbol]) or 0
+            previous = archive
         for host in trial.inputs.objects:
             if lines[host.place] is None and not host.lazy:  # a member of a whole archive
                 lines[host.place] = trace.defined_at(Place(host.place.archive, 0, 0), marks[host.place][:1])
         return Loaded(in_order(lines))
 
 
-def _nameless_members(map_path: str, inputs: Inputs) -> Iterator[tuple[Place, str]]:
-    """The map has `ARCHIVE  USER (SYMBOL)` or `ARCHIVE  -u SYMBOL` for each: the first member that defines it."""
+class _Scan:
+    """gold goes round an archive's index, and takes the next member that defines a symbol which it lacks."""
+
+    def __init__(self, archive: str, trace: Trace, traced: set[Place], inputs: Inputs) -> None:
+        self._archive, self._trace, self._traced = Place(archive, 0, 0), trace, traced
+        self._members = members_of({archive}, inputs)
+        self._definers: dict[str, list[int]] = {}
+        for number, place in enumerate(self._members):
+            for name in defined_symbols(place):
+                self._definers.setdefault(name, []).append(number)
+        self._taken: set[int] = set()
+        self._last = -1
+
+    def take(self, symbol: str, *, goes_on: bool) -> Place | None:
+        start = self._last if goes_on else -1
+        for number in sorted(self._definers.get(symbol, ()), key=lambda number: number <= start):
+            if number not in self._taken and self._agrees_with_trace(self._members[number]):
+                self._taken.add(number)
+                self._last = number
+                return self._members[number]
+        return None
+
+    def _agrees_with_trace(self, place: Place) -> bool:
+        reader = reader_of(place.extent.view()) if place in self._traced else None
+        # A weak definition in a group that another object has supplied is traced as a reference.
+        strong = (symbol.name for symbol in symbols_of(reader) if symbol.defined and not symbol.weak)
+        names = (name for name in strong if "@" not in name and not name.startswith("llvm."))
+        return all(self._trace.defined_at(self._archive, [name]) is not None for name in names)
+
+
+def _nameless_members(map_path: str, inputs: Inputs) -> Iterator[tuple[str, str]]:
+    """The archive and the symbol of each. The map has `ARCHIVE  USER (SYMBOL)` or `ARCHIVE  -u SYMBOL`."""
     text = decode(read_file(map_path)) if os.path.isfile(map_path) else ""
     listing = text.partition("because of file (symbol)\n\n")[2].partition("\n\n")[0].replace("\n ", "  ")
     archives = {file.identity: file.path for file in inputs.files}
-    first_definers: dict[str, dict[str, Place]] = {}
     for line in listing.split("\n"):
         named = (line[:end] for end, character in enumerate(line) if character == " " and os.path.isfile(line[:end]))
         if status := next(map(os.stat, named), None):
-            path = archives.get((status.st_dev, status.st_ino), "")
-            if path not in first_definers:
-                members = reversed(members_of({path}, inputs))
-                first_definers[path] = {name: place for place in members for name in defined_symbols(place)}
             symbol = line.rpartition(" ")[2].removeprefix("(").removesuffix(")")
-            if symbol in first_definers[path]:
-                yield first_definers[path][symbol], symbol
+            yield archives.get((status.st_dev, status.st_ino), ""), symbol
 
 
 LINKER = Gold()

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.formats.binary import decode, read_file
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.search import Habits
-from pylinkwrap.linkers.base import Trial
-from pylinkwrap.linkers.elf_linker import ElfLinker
+from pylinkwrap.linkers.base import Loaded, Trial
+from pylinkwrap.linkers.elf_linker import TO_THE_END, ElfLinker
 from pylinkwrap.linkers.members import defined_symbols
+from pylinkwrap.linkers.trace import Trace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 
 class Mold(ElfLinker):
@@ -16,10 +24,35 @@ class Mold(ElfLinker):
     prefers_weak_to_common = True
     places_large_sections = False
 
+    def taken_members(self, trial: Trial) -> Loaded:
+        """After LTO it resolves again, and lets go of the members that only dead code needed. Its map has the rest."""
+        if not trial.inputs.has_lto:
+            return self.traced_members(trial)
+        map_path = trial.workspace.scratch("trial.map")
+        loaded = self.traced_members(trial, f"-Map={map_path}", TO_THE_END)
+        if not os.path.isfile(map_path):
+            return loaded
+        rows = (row.rpartition(":(")[0].split(None, 3) for row in decode(read_file(map_path)).split("\n"))
+        kept = Trace("\n".join(dict.fromkeys(label for *_, label in filter(None, rows))), trial.wanted)
+        compiled = {host.place for host in trial.inputs.objects if host.lazy and not host.is_bitcode}
+        dropped = {place for place in loaded.places if place in compiled and kept.loaded_at(place) is None}
+        places = [place for place in loaded.places if place not in dropped]
+        return Loaded(places, preempted=tuple(_preempted_by(dropped, set(places), trial)) if dropped else ())
+
     def marks(self, trial: Trial) -> dict[Place, list[str]]:
         """It traces the members that it skips too. One symbol each will do, as it reports every definition."""
         marks = {place: defined_symbols(place) for place in trial.wanted} | super().marks(trial)
         return {place: symbols[:1] for place, symbols in marks.items()}
+
+
+def _preempted_by(dropped: set[Place], taken: set[Place], trial: Trial) -> Iterator[tuple[Place, str]]:
+    """LTO has deleted the weak definitions that lost to a member which is now gone."""
+    winning: set[str] = set()
+    for host in trial.inputs.objects:
+        if host.place in dropped:
+            winning.update(defined_symbols(host.place))
+        elif host.is_bitcode and (host.place in taken or not host.lazy):
+            yield from ((host.place, name) for name in winning.intersection(defined_symbols(host.place)))
 
 
 LINKER = Mold()

@@ -27,6 +27,7 @@ class Selection(Record):
     left: list[HostObject]
     layout: entries.Layout = entries.CURRENT
     stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
+    preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose in spite of the order
 
 
 def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Selection:
@@ -47,7 +48,7 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Sele
         if own := [host for host in taken if name in host.producers]:
             producer_named(name).check(own, inputs)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
-    return Selection(taken, left, _entry_layout(taken), stowaways)
+    return Selection(taken, left, _entry_layout(taken), stowaways, loaded.preempted)
 
 
 def gather_device_code(selection: Selection, inputs: Inputs, options: Options) -> list[DeviceCode]:
