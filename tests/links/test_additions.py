@@ -66,6 +66,10 @@ def test_two_openmp_runtimes_get_a_warning(project):
     said = project.run("gcc", f"-B{project.shims}", "-fopenmp", "main.o", project.kernel("a", 1), "-o", "app").err
     assert "warning: app has two OpenMP runtimes, libgomp.so.1" in said
     assert "two OpenMP runtimes" in project.run("pylinkwrap", "verify", "app").out
+    static = ("-Wl,-Bstatic", "-lgomp", "-Wl,-Bdynamic")
+    assert (
+        "runtimes, libgomp.a" in project.run("gcc", f"-B{project.shims}", "main.o", "a.o", *static, "-o", "static").err
+    )
     assert "llvm" not in project.run("ldd", "app").out.partition("libgomp.so.1 =>")[2].split()[0]
 
 

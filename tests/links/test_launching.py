@@ -185,6 +185,25 @@ def test_same_named_kernels_are_found_in_any_target(project):
     assert said.count("a.o and b.o have different kernels under one name") == 1
 
 
+@pytest.mark.parametrize("arch", ["gfx90a", "sm_80"])
+@pytest.mark.parametrize("factor", [1, 20])
+def test_same_named_kernels_for_a_gpu(project, arch, factor):
+    need(CUDA)
+    project.write(
+        "k.c",
+        kernel_source("scaled", "FACTOR").replace("int scaled", "static int scaled")
+        + "int NAME(void) { return scaled(); }",
+    )
+    flags = ("-fopenmp", f"--offload-arch={arch}", "-nogpulib", "-nogpuinc", f"--cuda-path={CUDA}", "-w", "-fPIC", "-c")
+    for name, value in (("a", 1), ("b", factor)):
+        project.run("clang-22", *flags, "k.c", f"-DNAME={name}", f"-DFACTOR={value}", "-o", f"{name}.o")
+    stubs = "int __kmpc_target_init(void *a, void *b) { return -1; } void __kmpc_target_deinit(void) {}"
+    project.write("runtime.c", f"#pragma omp begin declare target\n{stubs}\n#pragma omp end declare target\n")
+    project.run("clang-22", *flags, "runtime.c")
+    said = project.run("pylinkwrap", "-shared", "a.o", "b.o", "runtime.o", "-o", "libk.so").err
+    assert ("have different kernels under one name" in said) == (factor != 1)
+
+
 @pytest.mark.parametrize("suffix", ["", "a", "f"])
 def test_a_cubin_keeps_the_suffix_of_its_processor(project, suffix):
     need(CUDA)

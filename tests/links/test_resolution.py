@@ -48,6 +48,7 @@ def pool(shared_project):
         source = pool_source(number, random.Random(number))
         shared_project.compile(f"o{number}", source, *OFFLOAD, "-fcommon")
         shared_project.compile(f"lto{number}", source, *OFFLOAD, "-fcommon", "-flto")
+        shared_project.compile(f"both{number}", source, *OFFLOAD, "-fcommon", "-flto", "-foffload-lto")
     for number in range(POOL_SIZE):
         first, second = number, (number * 3 + 1) % POOL_SIZE
         source = f"void k{first}(int), k{second}(int); int main(void) {{ k{first}(2); k{second}(2); }}"
@@ -59,6 +60,8 @@ def random_line(project, pool, choose, name):
     share_of_lto = choose.choice([0, 0, 0.5, 1])
     numbers = choose.sample(range(POOL_SIZE), POOL_SIZE)
     objects = [pool / f"{'lto' if choose.random() < share_of_lto else 'o'}{number}.o" for number in numbers]
+    if name.endswith("7"):  # with bitcode for the device too
+        objects = [path.with_name(path.name.replace("lto", "both")) for path in objects]
     parts = []
     while objects:
         members, objects = objects[: (count := choose.choice([1, 2, 3, 4]))], objects[count:]
@@ -138,24 +141,29 @@ def test_names_in_a_latin_1_locale(project):
         assert project.output() == "21"
 
 
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto",)])
 @pytest.mark.parametrize("linker", LINKERS)
-def test_wrap_reaches_the_calls_that_it_reaches_on_the_host(project, linker):
+def test_a_common_and_a_weak_definition(project, linker, flags):
+    a = project.kernel("a", "v", "int v;", "-fcommon", *flags)
+    weak = project.device_function("weak", "__attribute__((weak)) int v = 5;", *flags)
+    main = project.compile(
+        "main", 'int printf(const char *, ...), a(void); extern int v; int main() { printf("%d", a() - v); }'
+    )
+    project.link(f"-fuse-ld={linker}", main, a, weak)
+    assert project.output() == "0"
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto",)])
+@pytest.mark.parametrize("linker", LINKERS)
+def test_wrap_reaches_the_calls_that_it_reaches_on_the_host(project, linker, flags):
     inputs = (
         project.main("a", "b"),
-        project.kernel("a", "f()", "int f(void);"),
-        project.kernel("b", "100 * f()", "int f(void) { return 1; }"),
-        project.device_function("w", "int __real_f(void); int __wrap_f(void) { return 2 + __real_f(); }"),
+        project.kernel("a", "f()", "int f(void);", *flags),
+        project.kernel("b", "100 * f()", "int f(void) { return 1; }", *flags),
+        project.device_function("w", "int __real_f(void); int __wrap_f(void) { return 2 + __real_f(); }", *flags),
     )
     project.link(f"-fuse-ld={linker}", *inputs, "-Wl,--wrap=f")
     assert project.output() == ("303" if linker == "lld" else "103")  # only lld wraps within the defining object
-
-
-def test_wrap_with_device_bitcode(project):
-    a = project.kernel("a", "f()", "int f(void);", "-foffload-lto")
-    f = project.device_function("f", "int f(void) { return 1; }", "-foffload-lto")
-    wrapper = project.device_function("w", "int __wrap_f(void) { return 2; }", "-foffload-lto")
-    project.link("-foffload-lto", project.main("a"), a, f, wrapper, "-Wl,--wrap=f")
-    assert project.output() == "2"
 
 
 def test_options_about_symbols_that_only_the_host_has(project):

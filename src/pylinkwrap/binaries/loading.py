@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.binaries.checks import entries_without_images
 from pylinkwrap.binaries.finished import is_program, is_static_program
 from pylinkwrap.binaries.units import read_units
@@ -9,6 +11,7 @@ from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, needed_by
@@ -18,14 +21,17 @@ from pylinkwrap.kernels.findings import ERROR, WARN, Finding
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 
 
-def check_loading(path: str, file: ElfFile, images: list[Image], loader: Loader) -> list[Finding]:
+def check_start(path: str, file: ElfFile, severity: str) -> list[Finding]:
     needed = needed_by(file)
-    if needed and is_static_program(file):
-        problem = f"{path} is linked statically and needs the shared library {needed[0]}, so it cannot start"
-        return [Finding(ERROR, f"{problem}. Link it without -static")]
+    if not needed or not is_static_program(file):
+        return []
+    problem = f"{path} needs the shared library {needed[0]} and names no loader, so it cannot start"
+    return [Finding(severity, f"{problem}. Link it without -static, and with -dynamic-linker")]
+
+
+def check_loading(path: str, file: ElfFile, images: list[Image], loader: Loader) -> list[Finding]:
     unsure = [image for image in images if not image.is_known_to_be_complete and loads_into_the_process(image)]
-    findings = [finding for image in unsure for finding in _undefined_symbols(image, path, file, loader)]
-    return findings + _rival_runtimes(path, needed, {kind for image in images for kind in image.kinds})
+    return [finding for image in unsure for finding in _undefined_symbols(image, path, file, loader)]
 
 
 def check_libraries(paths: list[str]) -> list[Finding]:
@@ -62,14 +68,16 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
     return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
 
 
-def _rival_runtimes(path: str, needed: list[str], kinds: set[str]) -> list[Finding]:
-    return [
-        Finding(
-            WARN,
-            f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's. Each counts its own threads, so"
-            " parallel regions can give wrong results. Link with clang, or with -lomp in place of gcc's -fopenmp",
-        )
-        for kind in sorted(kinds & RUNTIMES.keys())
-        for name in needed
-        if name.startswith(runtime_for(kind).rival_libraries)
-    ]
+def check_rivals(path: str, file: ElfFile, images: list[Image], archives: list[str]) -> list[Finding]:
+    """A runtime that was copied in from one of the link's `archives` has its name in its messages."""
+    findings = []
+    for kind in sorted({kind for image in images for kind in image.kinds} & RUNTIMES.keys()):
+        rivals = runtime_for(kind).rival_libraries
+        found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
+        static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)
+        found += [name for name in static if contains(file.view, encode(name.removesuffix(".a")))]
+        advice = "so parallel regions can give wrong results. Link with clang, or with -lomp in place of gcc's -fopenmp"
+        for name in found:
+            problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
+            findings.append(Finding(WARN, f"{problem}. Each counts its own threads, {advice}"))
+    return findings

@@ -176,7 +176,7 @@ def read(linker: str, words: list[str]) -> HostLine:
     if kind == line.RELOCATABLE:
         requests = [request._replace(static=True) for request in requests]
     has_loader = "dynamic-linker" in last or "I" in last
-    is_static = not has_loader and ("no-dynamic-linker" in last or (state["static"] and "-static" in words))
+    is_static = not has_loader and ("no-dynamic-linker" in last or state["static"])
     return HostLine(
         words,
         requests,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from pylinkwrap.binaries.checks import check_unit
-from pylinkwrap.binaries.loading import check_libraries, check_loading
+from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_start
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.serving import is_served, parse_gpu
@@ -70,7 +70,8 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
         return []
     libraries = list(filter(None, loader.libraries_of(file, path).values()))
     leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
-    findings = check_loading(path, file, unit.images, loader) + check_libraries(libraries)
+    findings = check_start(path, file, ERROR) + check_loading(path, file, unit.images, loader)
+    findings += check_rivals(path, file, unit.images, []) + check_libraries(libraries)
     return findings + _as_findings(leaks, path, Index([]))
 
 

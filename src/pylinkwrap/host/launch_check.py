@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.binaries.checks import check_unit
 from pylinkwrap.binaries.finished import FinishedFile, read_finished
-from pylinkwrap.binaries.loading import check_libraries, check_loading
+from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_start
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.context import Context
@@ -92,5 +92,13 @@ def _check_loading(registration: Registration | None, libraries: list[str], inpu
     findings = check_libraries([path for path in libraries if loader_name(path) in needed])
     if registration and registration.images:
         loader = Loader([found.path for found in inputs.files if found.kind == identify.SHARED])
-        findings += check_loading(inputs.output, file, list(registration.images), loader)
+        images, archives = (
+            list(registration.images),
+            [found.path for found in inputs.files if found.kind == identify.ARCHIVE],
+        )
+        findings += check_loading(inputs.output, file, images, loader) + check_rivals(
+            inputs.output, file, images, archives
+        )
+        is_meant_to_be_static = inputs.line.is_static_program or "-static" in inputs.line.words
+        findings += check_start(inputs.output, file, ERROR if is_meant_to_be_static else WARN)
     return findings

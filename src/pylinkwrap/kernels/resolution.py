@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.image import ELF, form_of
+from pylinkwrap.devices.editing import can_edit, edited
 from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import device_for
-from pylinkwrap.formats.binary import Extent, pattern
-from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import with_references
+from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.identify import is_linked_elf
-from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.selection import Selection
@@ -40,7 +36,8 @@ class _Resolution:
         plan, options = self._plan, self._assignments()
         wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
-        if wrapped and not self._linker.kind.wraps_defined_symbols and all(map(self._can_edit, plan.taken)):
+        lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.kind.wraps_defined_symbols
+        if wrapped and not lld_does_it_alike and all(map(can_edit, plan.taken)):
             renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
         else:
             options += [f"--wrap={name}" for name in wrapped]
@@ -48,10 +45,10 @@ class _Resolution:
             self._context.diagnostics.warn(f"{' '.join(options)} does not apply to the device code for {plan.target}")
             options = []
         taken = [
-            self._edited(code, renamed, given_up)
+            edited(code, renamed, given_up, self._context)
             for code, given_up in zip(plan.taken, self._losers(selection), strict=True)
         ]
-        lazy = [self._edited(code, renamed, set()) for code in plan.lazy]
+        lazy = [edited(code, renamed, set(), self._context) if can_edit(code) else code for code in plan.lazy]
         return plan._replace(taken=taken, lazy=lazy, host_options=tuple(options))
 
     def _assignments(self) -> list[str]:
@@ -85,19 +82,3 @@ class _Resolution:
             | {symbol.name for symbol in own if symbol.common} & beats_common
             for label, own in pieces
         ]
-
-    def _can_edit(self, code: DeviceCode) -> bool:
-        return self._uses_lld and form_of(code.content) == ELF
-
-    def _edited(self, code: DeviceCode, renamed: dict[str, str], given_up: set[str]) -> DeviceCode:
-        if not self._can_edit(code):
-            for name in sorted(given_up):
-                self._context.diagnostics.warn(
-                    f"{code.label}: its definition of {describe(name)} is used for {self._plan.target},"
-                    " and another object's on the host; keep only one"
-                )
-            return code
-        if not given_up and not (renamed and any(symbol.name in renamed for symbol in code.symbols())):
-            return code
-        edited = with_references(ElfFile(code.content.view()), renamed, given_up)
-        return code._replace(content=Extent.of_bytes(edited))

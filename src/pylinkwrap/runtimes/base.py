@@ -41,7 +41,7 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     has_entries_per_image = False  # so that each image can know a kernel by another name
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
-    rival_libraries: tuple[str, ...] = ()  # how the names begin of those that must not be in a process with it
+    rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs

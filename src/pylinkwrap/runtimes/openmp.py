@@ -23,7 +23,7 @@ class OpenMp(Runtime):
     launch_function = "__tgt_target_kernel"
     has_entries_per_image = True
     pairs_by_position = True
-    rival_libraries = ("libgomp.so", "libiomp5.so")
+    rival_libraries = ("libgomp", "libiomp5")
 
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         return not layout.has_shared_section  # before LLVM 21

@@ -1,0 +1,33 @@
+"""LLVM IR as text, as far as changing its symbols goes.
+
+    @NAME = [LINKAGE and other words] [addrspace(N)] global|constant TYPE INITIALIZER[, ...]
+
+A name with unusual characters is in double quotes.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import encode, pattern
+
+_TOKEN = rb'@[-\w$.]+|@"[^"]*"|"[^"]*"'  # a string is a token too, so that no name is found inside one
+_VARIABLE = rb'(?m)^(@[-\w$.]+|@"[^"]*") = ([^\n"]*?)(?:global|constant) [^\n]*'
+_PLACEMENT = rb"thread_local(?:\(\w+\))? |addrspace\(\d+\) "
+
+
+def with_names(text: bytes, renamed: dict[str, str]) -> bytes:
+    spellings = {spelling: b'@"%s"' % encode(new) for old, new in renamed.items() for spelling in _spellings(old)}
+    return pattern(_TOKEN).sub(lambda token: spellings.get(token[0], token[0]), text)
+
+
+def with_variables_declared(text: bytes, names: set[str]) -> bytes:
+    """Their definitions become declarations. Pointers have no type, so a declaration may have any."""
+    spellings = {spelling for name in names for spelling in _spellings(name)}
+    for line in pattern(_VARIABLE).finditer(text):
+        if line[1] in spellings:
+            placement = b"".join(pattern(_PLACEMENT).findall(line[2]))
+            text = text.replace(b"\n" + line[0], b"\n%s = external %sglobal [0 x i8]" % (line[1], placement), 1)
+    return text
+
+
+def _spellings(name: str) -> tuple[bytes, bytes]:
+    return b"@" + encode(name), b'@"%s"' % encode(name)
