@@ -22,8 +22,9 @@ def link(linker: RealLinker, context: Context) -> str:
     if has_device_work(inputs, context.options):
         from pylinkwrap import steps  # a plain link does not pay for importing these
 
+        linker, inputs = steps.with_bundles_opened(linker, inputs, context)
         selection = steps.select_objects(inputs, linker, context)
-        context = context.following(selection.layout.llvm)
+        context = context.following(selection.llvm)
         share = steps.fit_to_static_program(steps.our_share(selection, context.options), inputs)
         code = steps.gather_device_code(share.selection, inputs, context.options)
         code = steps.take_wanted_code(code, share.entries)

@@ -11,6 +11,7 @@ from pylinkwrap.kernels.share import our_share
 from pylinkwrap.kernels.static import fit_to_static_program
 from pylinkwrap.kernels.verdict import check_kernels
 from pylinkwrap.producers.selection import gather_device_code, select_objects
+from pylinkwrap.producers.unbundling import with_bundles_opened
 from pylinkwrap.registration.build import build_registration
 from pylinkwrap.reports.explain import explain_images, explain_inputs
 from pylinkwrap.runtimes.assignment import assign_runtimes, emit_fat_binary
@@ -34,4 +35,5 @@ __all__ = [
     "seal_relocatable",
     "select_objects",
     "take_wanted_code",
+    "with_bundles_opened",
 ]

@@ -15,7 +15,9 @@ from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
 def check_unit(unit: Unit) -> list[Finding]:
     if unit.needs_no_image:
         return []
-    if unit.is_binary and (problem := entries_without_images(unit) or _launches_without_entries(unit)):
+    if unit.is_binary and (
+        problem := _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
+    ):
         return [Finding(ERROR, problem)]
     pairings = pair_entries(unit)
     # What a link only warns about, because it may never run there, is a reason here.
@@ -25,6 +27,12 @@ def check_unit(unit: Unit) -> list[Finding]:
     if unit.is_binary and (problem := _registered_twice(unit, pairings.registered) or _shifted_entries(unit)):
         findings.append(Finding(ERROR, problem))
     return list(dict.fromkeys(findings))
+
+
+def _lacks_device_link(unit: Unit) -> str:
+    awaited = sorted(name for name in unit.imports if name.startswith(("__cudaRegisterLinkedBinary", "__hip_fatbin")))
+    problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
+    return f"{problem}. Link it with pylinkwrap" if awaited else ""
 
 
 def _shifted_entries(unit: Unit) -> str:

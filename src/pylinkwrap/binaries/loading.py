@@ -81,3 +81,14 @@ def check_rivals(path: str, file: ElfFile, images: list[Image], archives: list[s
             problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
             findings.append(Finding(WARN, f"{problem}. Each counts its own threads, {advice}"))
     return findings
+
+
+def check_runtime_version(kind: str, llvm: int, label: str, needed: set[str]) -> list[Finding]:
+    """`label` names code for that runtime from that LLVM."""
+    findings = []
+    for library in sorted(needed) if kind in RUNTIMES else ():
+        if version := runtime_for(kind).too_old_for(llvm, library):
+            problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
+            way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
+            findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))
+    return findings

@@ -9,17 +9,20 @@ from pylinkwrap.devices.image import Image
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import identify, kernel_table
 from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.elf import is_unsupported_elf
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
 from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.stored import section_for_container, stored_images
+from pylinkwrap.runtimes.stored import bare_image, section_for_container, stored_images, unlinked_images
 from pylinkwrap.runtimes.table import EntryKinds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+
+_GCC_SECTIONS, _GCC_REGISTER = b".gnu.offload_", "GOMP_offload_register"
 
 
 class UnitEntry(Record):
@@ -44,6 +47,7 @@ class Unit(Record):
     tables: list[list[ImageRows]]
     imports: frozenset[str] = frozenset()
     is_static: bool = False
+    has_gcc_code: bool = False  # GCC links and registers that by itself
 
     @property
     def needs_no_image(self) -> bool:
@@ -62,10 +66,14 @@ def read_units(path: str) -> Iterator[Unit]:
             raise InputError("it is not a regular file")
         view = read_file(path)
         head = bytes(view[: identify.HEAD_SIZE])
-        if identify.identify(head) == identify.SHARED:
+        if image := _bare_image(view):
+            yield Unit(path, False, [[image]], [], [])
+        elif identify.identify(head) == identify.SHARED:
             file = read_finished(view)
             yield _unit(path, True, file.sections_named, file.entries())._replace(
-                imports=file.imports, is_static=file.is_static
+                imports=file.imports,
+                is_static=file.is_static,
+                has_gcc_code=any(name.startswith(_GCC_REGISTER) for name in file.imports),
             )
         elif section := section_for_container(head):
             yield _unit(path, False, lambda name: [view] if name == section else [], [])
@@ -75,12 +83,22 @@ def read_units(path: str) -> Iterator[Unit]:
             for place, content in objects_in(path):
                 label = place.label
                 if reader := identify.open_object(content):
-                    yield _unit(label, False, reader.sections_named, reader.entries(sealed=True))
+                    unit = _unit(label, False, reader.sections_named, reader.entries(sealed=True))
+                    yield unit._replace(
+                        groups=unit.groups + unlinked_images(reader), has_gcc_code=reader.mentions(_GCC_SECTIONS)
+                    )
                 label = path
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except LinkError as error:
         raise InputError(f"{label}: {error}") from None
+
+
+def _bare_image(view: memoryview) -> Image | None:
+    is_other = identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.OTHER
+    is_text = is_other and b"\0" not in bytes(view[: identify.HEAD_SIZE])
+    could_be = is_text or identify.is_bitcode(view) or (identify.is_elf(view) and not is_unsupported_elf(view))
+    return bare_image(view) if could_be else None
 
 
 def _unit(label: str, is_binary: bool, sections_named: Callable[[str], list[memoryview]], entries: list[Entry]) -> Unit:

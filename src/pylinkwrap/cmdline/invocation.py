@@ -86,6 +86,9 @@ def read_invocation(argv: list[str], find_linker: Callable[[Wanted], str], child
         return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)
     wanted = _wanted_linker(called_as, options.linker_path, environment)
     linker = find_linker(Wanted(wanted, dialect.name, words, options.toolchain))
+    if options.rocm_path and dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker)):
+        words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
+        arguments = [Argument(words[0], words[:1]), *arguments]
     host = dialect.read(linker, words, children)
     if host.only_asks and options.device_inputs and dialect.name == CC:
         host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one

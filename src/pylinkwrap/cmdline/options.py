@@ -17,6 +17,7 @@ class Options(Record):
     toolchain: str = ""
     host_triple: str = ""
     cuda_path: str = ""
+    rocm_path: str = ""
     device_compiler: tuple[str, ...] = ()  # each is [TRIPLE=]ARGUMENT
     device_linker: tuple[str, ...] = ()
     device_inputs: tuple[str, ...] = ()
@@ -53,6 +54,12 @@ class Options(Record):
     @property
     def device_input_paths(self) -> list[str]:
         return [value.partition("=")[2] for value in self.device_inputs]
+
+    @property
+    def rocm_paths(self) -> list[str]:
+        """clang passes its own option on as one for the device compiler."""
+        passed_on = (flag.partition("--rocm-path=")[2] for flag in self.device_compiler)
+        return list(filter(None, (self.rocm_path, *passed_on)))
 
     @property
     def job_limit(self) -> int:
@@ -97,6 +104,7 @@ OPTIONS = {
     "--pass-remarks-analysis": Option("device_compiler", "REGEX", "Likewise -Rpass-analysis=.", "-Rpass-analysis={}"),
     "--ptxas-arg": Option("ptxas_options", "ARG", "An option for ptxas."),
     "--cuda-path": Option("cuda_path", "DIR", "The CUDA installation."),
+    "--rocm-path": Option("rocm_path", "DIR", "The ROCm installation."),
     "--bitcode-library": Option("bitcode_libraries", "KIND-TRIPLE-ARCH=FILE", "Device bitcode, used as needed."),
     "--builtin-bitcode": Option("bitcode_libraries", "TRIPLE=FILE", "The same for every processor."),
     "--override-image": Option("override_images", "KIND=FILE", "Register FILE instead of linking; may be repeated."),
@@ -108,6 +116,7 @@ OPTIONS = {
     "--host-triple": Option("host_triple", "TRIPLE", "The host's target."),
     "--should-extract": Option("", "ARCH", "Accepted. Device code follows the host's archive members anyway."),
     "--whole-program": Option("", "", "Accepted. A device link always sees all of its code."),
+    "--no-canonical-prefixes": Option("", "", "Accepted. Tools are started by the paths at which they are found."),
     "--help-hidden": Option("help", "", "Show this text."),
 }
 _ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt

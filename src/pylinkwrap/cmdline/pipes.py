@@ -23,6 +23,10 @@ def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Ch
     copies = {
         pipe: _copy(pipe, workspace.scratch(f"pipe{at}-{os.path.basename(pipe)}")) for at, pipe in enumerate(pipes)
     }
+    return with_paths_replaced(invocation, copies, children)
+
+
+def with_paths_replaced(invocation: Invocation, copies: dict[str, str], children: Children) -> Invocation:
     arguments = [_respelled_argument(argument, copies) for argument in invocation.arguments]
     options = invocation.options._replace(
         device_inputs=tuple(_respelled(value, copies) for value in invocation.options.device_inputs),

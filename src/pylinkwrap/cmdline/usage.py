@@ -18,6 +18,7 @@ Examples:
 
 Commands:
   shims      Print the folder to give a compiler with -B.
+  cmake      Print the path of a file for CMake to include().
   inspect    List the images, kernels and globals of files.
   verify     Tell whether files will load and launch.
   extract    Write a file's device images to a folder.

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import platform
-import sys
-import tempfile
 from collections.abc import Iterator
 
-from plumbum import cli, local
+from plumbum import cli
 
 from pylinkwrap import __version__
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.commands.base import Command, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
+from pylinkwrap.commands.trials import try_runtimes
 from pylinkwrap.devices.table import DEVICES, device_named
 from pylinkwrap.devices.target import machine_named
 from pylinkwrap.errors import ToolchainError
@@ -25,15 +24,6 @@ from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.discovery import tool_version
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.toolchain import TOOLS, Toolchain
-
-_TRIAL = """\
-int main(void) {
-  int answer = 0;
-#pragma omp target map(tofrom : answer)
-  answer = 42;
-  return answer != 42;
-}
-"""
 
 
 class Doctor(Command):
@@ -47,20 +37,30 @@ class Doctor(Command):
         toolchain = Toolchains(user_cache()).get(self.choice or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""))
         machine = machine_named(platform.machine())
         tools = list(_tools(toolchain))
-        trial = _trial(toolchain, machine)
-        checks = [*tools, *_runtimes(toolchain, machine), *_targets(tools), trial]
+        runtimes = list(_runtimes(toolchain, machine))
+        trials = try_runtimes(toolchain, machine, {check.name for check in runtimes if check.ok})
+        checks, works = [*tools, *runtimes, *_targets(tools), *trials], any(trial.ok for trial in trials)
         report = DoctorReport(
-            ok=trial.ok, version=__version__, toolchain=toolchain.name, profile=toolchain.profile, checks=checks
+            ok=works, version=__version__, toolchain=toolchain.name, profile=toolchain.profile, checks=checks
         )
         if self.json:
             print(report.as_json())
         else:
-            print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile})\n")
+            print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile}): {toolchain.reason}\n")
             rows = [(check.group, check.name, "yes" if check.ok else "NO", check.detail) for check in checks]
             print_table(["", "NAME", "WORKS", "DETAIL"], rows)
             print()
-            print(paint("The toolchain works.", "green") if trial.ok else paint("The toolchain does not work.", "red"))
-        return 0 if trial.ok else 1
+            print(_summary(trials))
+        return 0 if works else 1
+
+
+def _summary(trials: list[Check]) -> str:
+    working = [trial.name.removesuffix(" kernel") for trial in trials if trial.ok]
+    if len(working) == len(trials):
+        return paint("The toolchain works.", "green")
+    if working:
+        return paint(f"The toolchain works for {' and '.join(working)} only.", "yellow")
+    return paint("The toolchain does not work.", "red")
 
 
 def _tools(toolchain: Toolchain) -> Iterator[Check]:
@@ -89,30 +89,6 @@ def _targets(tools: list[Check]) -> Iterator[Check]:
         lacking = [name for name in needed if name not in found]
         detail = f"needs {', '.join(lacking)}" if lacking else "can be linked"
         yield Check(group="target", name=target, ok=not lacking, detail=detail)
-
-
-def _trial(toolchain: Toolchain, machine: str) -> Check:
-    def outcome(ok: bool, detail: str) -> Check:
-        return Check(group="trial", name="OpenMP kernel", ok=ok, detail=detail)
-
-    if "clang" not in toolchain.tools:
-        return outcome(False, "not tried: there is no clang")
-    with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as folder:
-        source, compiled, program = (os.path.join(folder, name) for name in ("trial.c", "trial.o", "trial"))
-        with open(source, "w", encoding="ascii") as file:
-            file.write(_TRIAL)
-        clang, triple = toolchain.tools["clang"], f"{machine}-{'pc' if machine == 'x86_64' else 'unknown'}-linux-gnu"
-        ours = [f"--toolchain={toolchain.profile}", f"--linker-path={clang}", "--link-style=cc"]
-        steps = {
-            "compiling": [clang, "-fopenmp", f"-fopenmp-targets={triple}", "-fPIC", "-c", source, "-o", compiled],
-            "linking": [sys.executable, "-P", "-m", "pylinkwrap", *ours, compiled, "-o", program],
-            "running": [program],
-        }
-        for step, (tool, *arguments) in steps.items():
-            status, _, said = local[tool][arguments].with_env(OMP_TARGET_OFFLOAD="MANDATORY").run(retcode=None)
-            if status:
-                return outcome(False, f"{step} failed with status {status}: {' '.join(str(said).split())[:400]}")
-    return outcome(True, "linked, and ran on the CPU device")
 
 
 COMMAND = Doctor

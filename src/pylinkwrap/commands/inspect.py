@@ -30,6 +30,8 @@ class Inspect(Command):
 
 def _print_file(info: FileInfo) -> None:
     print(paint(printable(info.path), "bold") + (":" if info.images else ": no device images"))
+    for note in info.notes:
+        print(f"  {note}")
     if not info.images:
         rows = [(demangle(entry.name), entry.kind, entry.size or None) for entry in info.entries]
         print_table(["ENTRY", "KIND", "SIZE"], rows, "  ")

@@ -17,7 +17,9 @@ def inspect_files(paths: list[str]) -> InspectReport:
 
 def _describe_file(path: str) -> list[FileInfo]:
     """Of an archive, only the members that have something to show."""
-    shown = [unit for unit in read_units(path) if unit.images or unit.entries or unit.label == path]
+    shown = [
+        unit for unit in read_units(path) if unit.images or unit.entries or unit.has_gcc_code or unit.label == path
+    ]
     return list(map(_describe_unit, shown)) or [FileInfo(path=path, type="object", images=[], entries=[])]
 
 
@@ -28,6 +30,7 @@ def _describe_unit(unit: Unit) -> FileInfo:
         type="binary" if unit.is_binary else "object",
         images=[_describe_image(image, unit, _bindings(image, pairings)) for image in unit.images],
         entries=[EntryInfo(name=entry.name, kind=entry.kind, size=entry.size) for entry in unit.entries],
+        notes=["it has GCC's offload code, which GCC links and registers by itself"] if unit.has_gcc_code else [],
     )
 
 

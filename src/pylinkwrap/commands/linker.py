@@ -6,6 +6,7 @@ import os
 
 from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.cmdline.line import CC, Additions, for_linker
+from pylinkwrap.cmdline.origin import compiler_of, prefixes_named
 from pylinkwrap.cmdline.pipes import with_pipes_copied
 from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
 from pylinkwrap.context import Context
@@ -38,6 +39,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     if invocation.options.help:
         show_usage()
         return ""
+    toolchains.compiler, toolchains.prefixes = compiler_of(invocation), prefixes_named(invocation)
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
         is_a_link = _is_a_link(invocation, children.environment)
         if is_a_link and not invocation.options.dry_run:

@@ -56,6 +56,7 @@ class FileInfo(BaseModel):
     type: Literal["object", "binary"]
     images: list[ImageInfo]
     entries: list[EntryInfo]
+    notes: list[str] = []
 
 
 class InspectReport(Report):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from pylinkwrap.binaries.checks import check_unit
-from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_start
+from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_runtime_version, check_start
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.serving import is_served, parse_gpu
@@ -14,12 +14,13 @@ from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.inputs.index import Index, open_elf
-from pylinkwrap.inputs.loader import Loader
+from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.kernels.leak_families import Families, Leak, load_families
 from pylinkwrap.kernels.leaks import leak_messages, leaks_in_inputs, leaks_in_output
+from pylinkwrap.producers.versions import llvm_of
 from pylinkwrap.toolchain.resolved import Toolchains
 
 
@@ -72,6 +73,11 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
     findings = check_start(path, file, ERROR) + check_loading(path, file, unit.images, loader)
     findings += check_rivals(path, file, unit.images, []) + check_libraries(libraries)
+    for image in (image for image in unit.images if image.contents.kernels):
+        label, llvm = f"the image for {image.target}", llvm_of(image.content.view())
+        findings += [
+            found for kind in image.kinds for found in check_runtime_version(kind, llvm, label, set(needed_by(file)))
+        ]
     return findings + _as_findings(leaks, path, Index([]))
 
 

@@ -27,7 +27,10 @@ _GENERIC_FAMILIES = {
     "gfx10-1-generic": "gfx101.",
     "gfx10-3-generic": "gfx103.",
     "gfx11-generic": "gfx11[05].",
+    "gfx11-7-generic": "gfx117.",
     "gfx12-generic": "gfx120.",
+    "gfx12-5-generic": "gfx125.",
+    "gfx13-generic": "gfx13..",
 }
 
 

@@ -23,7 +23,8 @@ _FOR_LLD = {
 _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogpulib", "-nogpuinc", "-fPIC",
                            "--rocm-path=", "--hip-path=", "-mcode-object-version=", "-gdwarf", "-ggdb",
                            "-gline-tables-only", "-gline-directives-only", "-g0", "-g1", "-g2", "-g3", "-gdwarf-2",
-                           "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gcodeview", "-g", "--cuda-path="})  # fmt: skip
+                           "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gcodeview", "-g", "--cuda-path=",
+                           "-no-canonical-prefixes"})  # fmt: skip
 
 
 class CompilerFlags(Record):

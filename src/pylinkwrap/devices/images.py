@@ -64,6 +64,12 @@ def _link_one(link: DeviceLink) -> Recipe:
     except JobFailed as failure:
         for note in explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else ():
             failure.add_explanation(note)
+        made_by, toolchain = link.context.llvm, link.context.toolchain
+        if made_by > toolchain.llvm > 0:
+            failure.add_explanation(
+                f"the objects are from LLVM {made_by}, and the linker is from LLVM {toolchain.llvm}, which cannot read"
+                f" newer bitcode. Install lld {made_by}, or compile with -fno-offload-lto"
+            )
         for name in link.inputs.missing[:_MOST_MISSING_NAMED]:
             failure.add_explanation(f"the input {name} was not found")
         raise

@@ -12,6 +12,7 @@ from pylinkwrap.devices.understood import is_understood, profile_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
+from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
 from pylinkwrap.formats.response import GNU
 from pylinkwrap.inputs.archives import file_machine
 from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
@@ -21,7 +22,6 @@ from pylinkwrap.record import Record
 _DEVICE_LINKER = SearchingLinker(Habits(passes_over_other_machines=False))
 _WRITES_FILE = ("Map", "dependency-file", "opt-remarks-filename", "print-archive-stats", "reproduce", "why-extract")
 _FOLLOWED = ("", "library", "library-path", "script", "dT", "default-script")  # by the search for inputs
-_NVCC_DEVICE_CODE = b"__nv_relfatbin"
 
 
 class LinkerFlags(Record):
@@ -71,7 +71,7 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
 def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
     content = read_file(file.path)
     machine = file_machine(file.path, file.kind, bytes(content[: identify.HEAD_SIZE]))
-    return machine not in ("", link.target.machine) and not contains(content, _NVCC_DEVICE_CODE)
+    return machine not in ("", link.target.machine) and not contains(content, RELOCATABLE_SECTION.encode())
 
 
 def linker_flags(link: DeviceLink, words: list[str], search_dirs: list[str], *, static: bool) -> LinkerFlags:

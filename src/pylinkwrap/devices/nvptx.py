@@ -7,8 +7,9 @@ import os
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
-from pylinkwrap.devices.image import BITCODE, ELF, PTX, Contents, Image, form_of
+from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, PTX, Contents, Image, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
+from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.nvlink_options import NvidiaOptions, take_nvidia_options
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.devices.understood import are_understood
@@ -57,8 +58,19 @@ class Nvptx(Device):
         nvidia, words = take_nvidia_options(linker_words(link))
         linker = gpu_linker_flags(link, words)
         libraries, host_files = self._libraries(linker, link.target)
+        libraries += self._from_nvcc(link) if not host_files else []
         code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
         return _Steps(link, linker, nvidia, code, host_files).recipe()
+
+    def _from_nvcc(self, link: DeviceLink) -> list[DeviceCode]:
+        """Of each of nvcc's objects on the host line, libcudadevrt's among them, the cubin that suits best."""
+        chosen = []
+        for host in link.inputs.objects:
+            cubins = {code.target: code for code in nvcc_code(host, lazy=True) if form_of(code.content) == ELF}
+            images = (Image(target, (), code.content, NOTHING) for target, code in cubins.items())
+            if fitting := [image for image in images if self.runs_on(image, link.target)]:
+                chosen.append(cubins[max(fitting, key=self.specificity).target])
+        return chosen
 
     def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
         """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.table import parse_target
+from pylinkwrap.devices.nvcc_code import nvcc_code
+from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.inputs.objects import HostObject
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
+_OF_GPU_RUNTIMES = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
 
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
@@ -30,6 +32,11 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
 
 def _way_out(symbol: str, link: DeviceLink) -> str:
     definer = link.inputs.symbols.definer(symbol)
+    if definer is None and symbol in _OF_GPU_RUNTIMES and not device_for(link.target).gpu_examples:
+        return (
+            "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
+            " offload to a GPU with --offload-arch=, or compile without an offload target"
+        )
     if definer is None:
         return f"no input defines it for {link.target}"
     file, label = definer
@@ -42,11 +49,14 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
 def _for_whom(host: HostObject | None, link: DeviceLink) -> str:
     if host is not None and host.damage:
         return f"for the host, and its device code cannot be read: {host.damage}"
-    if host is not None and host.registers and not host.code:
+    if host is not None and host.registers and not host.code and not host.awaits:
         return (
             "only for the host, as other objects see it: its device code is linked already."
             " Link with the objects that it was made from"
         )
+    if host is not None and (of_nvcc := nvcc_code(host, lazy=True)):
+        targets = ", ".join(dict.fromkeys(piece.target.processor for piece in of_nvcc))
+        return f"for the host; no cubin of it that runs on {link.target} does (it has code for {targets})"
     code = host.code if host else ()
     if any(parse_target(piece.triple, piece.arch).serves(link.target) for piece in code):
         return f"for the host, and not in its code for {link.target}. Mark it `declare target` or `__device__` there"

@@ -6,6 +6,7 @@
     strings (block 23)  one blob; each global's record starts with its name's offset and size
     symbols (block 25)  one blob; u32 pairs at 60 and 68 locate COFF directives and dependent libraries
 
+Before LLVM 5 (module version 1) there is no string table: the names are in block 14, by value number.
 Values are numbered in order: globals first, then the module's constants.
 
     variable  name, name size, type, flags, initializer + 1, linkage, alignment, section + 1, visibility
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.bitstream import Abbreviation
 
 _MODULE, _ATTRIBUTES, _CONSTANTS, _THIN_SUMMARY, _STRINGS, _SYMBOLS = 8, 10, 11, 20, 23, 25
+_OLD_NAMES, _OLD_NAME, _OLD_FUNCTION_NAME = 14, 1, 3
+_VERSION = 1
 _TRIPLE, _SECTION_NAME, _VARIABLE, _FUNCTION, _ALIAS, _IFUNC = 2, 5, 7, 8, 14, 15
 _SET_TYPE, _INTEGER, _AGGREGATE, _STRING, _C_STRING, _CAST = 1, 4, 7, 8, 9, 11
 _LOCAL_LINKAGES = (3, 9, 13, 14)
@@ -63,15 +66,19 @@ class _Module(Record):
 
 
 def _read_module(block: Block) -> _Module:
-    module, triple = _Module("", [], [], [], {}), ""
+    module, triple, version = _Module("", [], [], [], {}), "", 0
     for item in read_block(block, module.shared):
         if isinstance(item, Block):
             module.blocks.append(item)
+        elif item.code == _VERSION and item.values:
+            version = item.values[0]
         elif item.code == _TRIPLE:
             triple = decode(item.text())
         elif item.code == _SECTION_NAME:
             module.sections.append(decode(item.text()))
-        elif item.code in (_VARIABLE, _FUNCTION, _ALIAS, _IFUNC):
+        elif item.code in (_VARIABLE, _FUNCTION, _ALIAS) or (item.code == _IFUNC and version > 1):
+            if version < 2:  # give it the place for a name that newer records have
+                item = item._replace(values=[len(module.globals), -1, *item.values])
             if len(item.values) <= _LINKAGE:
                 raise FormatError("a global in the bitcode is cut short")
             module.globals.append(item)
@@ -121,6 +128,7 @@ class Bitcode(ObjectFile):
         self._blocks = list(top_level_blocks(view))
         self._strings = self._blob(_STRINGS)
         self._parsed: list[_Module] | None = None
+        self._names_by_number: dict[int, str] | None = None
         self._parsed_values: list[_Values] | None = None
 
     def _blob(self, kind: int) -> bytes:
@@ -164,7 +172,7 @@ class Bitcode(ObjectFile):
         return any(decode(text) in name for name in self.section_names())
 
     def may_name(self, text: bytes) -> bool:
-        return text in self._strings
+        return text in self._strings or not self._strings
 
     def section_names(self) -> list[str]:
         return [name for module in self._modules for name in module.sections]
@@ -196,8 +204,19 @@ class Bitcode(ObjectFile):
                 found.append(Entry(name, *numbers, section, layout))
         return found
 
+    def _old_names(self) -> dict[int, str]:
+        if self._names_by_number is None:
+            starts = {_OLD_NAME: 1, _OLD_FUNCTION_NAME: 2}
+            rows = (row for row in self._modules[0].rows(_OLD_NAMES) if row.code in starts and row.values)
+            self._names_by_number = {
+                row.values[0]: decode(row.text(starts[row.code])).removeprefix("\1") for row in rows
+            }
+        return self._names_by_number
+
     def _name(self, row: Row) -> str:
         offset, size, *_ = row.values
+        if size < 0:
+            return self._old_names().get(offset, "")
         return decode(self._strings[offset : offset + size]).removeprefix("\1")
 
     def symbols(self) -> list[Symbol]:

@@ -20,6 +20,7 @@ from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, paddin
 from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+SECTION_PREFIX = MAGIC.decode()  # in a host object, each image has a section named with this and its id
 COMPRESSED_MAGIC = b"CCOB"
 ALIGNMENT = 4096
 HOST_ID = "host-x86_64-unknown-linux-gnu-"  # a placeholder that every bundle has, whatever the host
@@ -43,6 +44,13 @@ def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
     return [Extent.of_bytes(head), *parts]
 
 
+def split_id(name: str) -> tuple[str, str, str]:
+    """Its kind, triple and processor."""
+    kind, *words = name.split("-")
+    arch = words[3:] if "".join(words[3:4]).startswith("gfx") else words[4:]
+    return kind, "-".join(words[:3]), "-".join(arch)
+
+
 def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     """The device images of each bundle in a section."""
     bundles = []
@@ -58,20 +66,27 @@ def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     return bundles
 
 
-def _read_bundle(view: memoryview) -> tuple[list[offload.OffloadImage], int]:
+def host_part(view: memoryview) -> memoryview:
+    """Of a bundle that is a file of its own; empty in a fat binary."""
+    if bytes(view[:4]) == COMPRESSED_MAGIC:
+        view = memoryview(_decompress(view)[0])
+    images, _ = _read_bundle(view, wants_the_host=True)
+    return images[0].content if images else view[:0]
+
+
+def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[list[offload.OffloadImage], int]:
     magic, count = unpack(_HEADER, view, 0, "the offload bundle")
     if magic != MAGIC:
         raise FormatError("the offload bundle has a wrong magic number")
     images, at, end = [], _HEADER.size, 0
     for _ in range(count):
         offset, size, length = unpack(_ENTRY, view, at, "the offload bundle")
-        kind, *words = decode(cut(view, at + _ENTRY.size, length, "a bundle's id")).split("-")
+        kind, triple, arch = split_id(decode(cut(view, at + _ENTRY.size, length, "a bundle's id")))
         at += _ENTRY.size + length
-        if kind != "host":
-            arch = "-".join(words[3:] if "".join(words[3:4]).startswith("gfx") else words[4:])
+        if (kind == "host") == wants_the_host:
             content = cut(view, offset, size, "a bundled image")
-            images.append(offload.OffloadImage(0, offload.OBJECT, "-".join(words[:3]), arch, offset, content))
-            end = max(end, offset + size)
+            images.append(offload.OffloadImage(0, offload.OBJECT, triple, arch, offset, content))
+        end = max(end, offset + size if size else 0)
     return images, max(at, end)
 
 

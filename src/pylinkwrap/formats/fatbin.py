@@ -18,6 +18,7 @@ from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
 from pylinkwrap.formats.ptx import TRIPLE
 
 MAGIC = b"\x50\xed\x55\xba"
+RELOCATABLE_SECTION = "__nv_relfatbin"  # of `nvcc -rdc=true`
 _HEADER = Struct("<4sHHQ")
 _ENTRY = Struct("<HHIQI8xI8xQ8xQ")
 _IMAGE_KINDS = {1: offload.PTX, 2: offload.CUBIN}

@@ -4,6 +4,7 @@
 "!<arch>\\n" "!<thin>\\n"  archive
 "BC" C0 DE, DE C0 17 0B  LLVM bitcode, bare or wrapped
 10 FF 10 AD              offload binary
+"__CLANG_OFF…" "CCOB"    clang's offload bundle, plain or compressed
 u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
 "MZ"                     PE image
 """
@@ -15,6 +16,7 @@ from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.tables import load
 
 OBJECT, ARCHIVE, SHARED, OFFLOAD_BINARY, OTHER = "object", "archive", "shared", "offload binary", "other"
+BUNDLE = "bundle"
 HEAD_SIZE = 64
 _PTX_HEAD_SIZE = 4096
 
@@ -31,6 +33,8 @@ def identify(head: bytes) -> str:
         return OBJECT
     if head.startswith(b"\x10\xff\x10\xad"):
         return OFFLOAD_BINARY
+    if head.startswith((b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")) and b"\0" in head:
+        return BUNDLE
     return SHARED if head.startswith(b"MZ") and b"\0" in head else OTHER
 
 

@@ -12,6 +12,7 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.loader import loader_name, needed_by
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.selection import own_device_links
 from pylinkwrap.registration.build import Registration
 from pylinkwrap.registration.platform import host_platform
 from pylinkwrap.runtimes.libraries import is_supplied, missing_library_advice, runtime_library
@@ -22,10 +23,12 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
     share, taken = registration.share, registration.share.selection.taken
     if inputs.line.output_kind == RELOCATABLE:
         return Additions(registration.objects, dropped=share.dropped)
-    kinds = {*registration.kinds, *share.kinds}
+    completions = own_device_links(share.selection, inputs, context)
+    objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
+    kinds = {*registration.kinds, *share.kinds, *(kind for completion in completions for kind in completion.kinds)}
     if inputs.line.output_kind == EXECUTABLE:
         kinds |= {kind for host in taken for kind in host.registers}
-    options, advice = [], []
+    options, advice = [path for completion in completions for path in completion.archives], []
     for kind in sorted(kinds & RUNTIMES.keys()):
         if is_supplied(kind, inputs):
             continue
@@ -42,7 +45,7 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
     if registration.large_sections:
         options += linker.kind.make_room(dict(registration.large_sections))
     options += _libraries_of_images(registration, inputs, context)
-    return Additions(registration.objects, tuple(options), dropped=share.dropped, advice=tuple(advice))
+    return Additions(objects, tuple(options), dropped=share.dropped, advice=tuple(advice))
 
 
 def _libraries_of_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:

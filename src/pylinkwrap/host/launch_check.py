@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.binaries.checks import check_unit
 from pylinkwrap.binaries.finished import FinishedFile, read_finished
-from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_start
+from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_runtime_version, check_start
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.context import Context
@@ -21,6 +21,7 @@ from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding, report
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.producers.versions import newest_llvm
 from pylinkwrap.runtimes.table import EntryKinds
 
 TYPE_CHECKING = False
@@ -52,7 +53,9 @@ def _check_entries(share: Share | None, output: str) -> list[Finding]:
     ours = share.entries if share else []
     expected = [*ours, *share.foreign, *share.unused] if share else []
     strangers = present - {(entry.kind, entry.name) for entry in expected}
-    lost = [entry for entry in ours if entry.is_kernel and (entry.kind, entry.name) not in present]
+    need_none = {name for host in share.selection.taken for name in host.launches} if share else set()
+    kernels = (entry for entry in ours if entry.is_kernel and entry.name not in need_none)
+    lost = [entry for entry in kernels if (entry.kind, entry.name) not in present]
     findings = _unserved(output, strangers) if strangers else []
     return findings + _lost(output, lost, has_others=bool(present)) if lost else findings
 
@@ -99,6 +102,17 @@ def _check_loading(registration: Registration | None, libraries: list[str], inpu
         findings += check_loading(inputs.output, file, images, loader) + check_rivals(
             inputs.output, file, images, archives
         )
+        findings += _check_versions(registration.share, needed)
         is_meant_to_be_static = inputs.line.is_static_program or "-static" in inputs.line.words
         findings += check_start(inputs.output, file, ERROR if is_meant_to_be_static else WARN)
+    return findings
+
+
+def _check_versions(share: Share, needed: set[str]) -> list[Finding]:
+    findings = []
+    for kind in {entry.kind for entry in share.entries if entry.is_kernel}:
+        llvm, label = newest_llvm(
+            [host for host in share.selection.taken if any(code.kind == kind for code in host.code)]
+        )
+        findings += check_runtime_version(kind, llvm, label, needed)
     return findings

@@ -27,10 +27,11 @@ class Place(Record):
     size: int
     archive: str = ""
     member: str = ""
+    shown_as: str = ""  # the user's name for a file that we made from theirs
 
     @property
     def label(self) -> str:
-        return f"{self.archive}({self.member})" if self.archive else self.path
+        return f"{self.archive}({self.member})" if self.archive else self.shown_as or self.path
 
     @property
     def extent(self) -> Extent:
@@ -57,7 +58,7 @@ def _members(
         return
     resident_from = 0
     for name, offset, size in archive.read_members(view):
-        yield Place._make((path, offset, size, chain[0], name)), view[offset : offset + size]
+        yield Place._make((path, offset, size, chain[0], name, "")), view[offset : offset + size]
         if offset - resident_from > _RESIDENT_BYTES:
             forget_pages(view)
             resident_from = offset

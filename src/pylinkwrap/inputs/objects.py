@@ -26,11 +26,17 @@ class Holdings(Record):
     entries: tuple[Entry, ...] = ()
     registers: tuple[str, ...] = ()  # the runtimes that it hands images to by itself
     claims_entries: bool = False  # with the whole link's entries, rather than a table of its own
+    awaits: tuple[str, ...] = ()  # the symbols by which its own registration finds the linked device code
+    launches: tuple[str, ...] = ()  # the kernels that its own registration names
 
     def merged(self, other: Holdings) -> Holdings:
-        claims_entries = self.claims_entries or other.claims_entries
         return Holdings(
-            self.code + other.code, self.entries + other.entries, self.registers + other.registers, claims_entries
+            self.code + other.code,
+            self.entries + other.entries,
+            self.registers + other.registers,
+            self.claims_entries or other.claims_entries,
+            self.awaits + other.awaits,
+            self.launches + other.launches,
         )
 
 
@@ -41,10 +47,12 @@ class HostObject(Record):
     container: str = ""
     machine: str = ""
     is_bitcode: bool = False
-    code: tuple[EmbeddedCode, ...] = ()  # this and the next three are its `Holdings`
+    code: tuple[EmbeddedCode, ...] = ()  # this and the next five are its `Holdings`
     entries: tuple[Entry, ...] = ()
     registers: tuple[str, ...] = ()
     claims_entries: bool = False
+    awaits: tuple[str, ...] = ()
+    launches: tuple[str, ...] = ()
     damage: str = ""  # matters only if the object is taken
 
     @property

@@ -66,7 +66,7 @@ class Runner:
         if remembered is not None:
             self.show(self.command_of(job), "the result of this command came from the cache")
             return Outcome(Extent.of_file(output), with_labels(remembered, job), cached=True)
-        if not key or _may_include_files(job):
+        if is_cacheable and _may_include_files(job):
             key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
         try:
             printed = self._run(job, output)

@@ -32,6 +32,9 @@ def host_entries(selection: Selection, kernel_options: tuple[str, ...]) -> list[
             kind, name = kind_if_bound(entry), entry.name
             if kind and (kind, name) not in found:
                 found[kind, name] = HostEntry._make((name, kind, entry.is_kernel, label, ""))
+        for name in host.launches if host.code else ():
+            kind = host.code[0].kind
+            found.setdefault((kind, name), HostEntry(name, kind, True, label))
     kinds = {code.kind for host in selection.taken for code in host.code} | {kind for kind, _ in found}
     created_kind = preferred_kind(kinds)
     for option in kernel_options:

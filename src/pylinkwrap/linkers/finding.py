@@ -10,7 +10,7 @@ from pylinkwrap.cmdline.invocation import Wanted
 from pylinkwrap.cmdline.line import CC, LD, LINK
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.system.places import listed_folders, program_in, program_name
+from pylinkwrap.system.places import calling_program, listed_folders, program_in, program_name
 from pylinkwrap.system.recursion import leads_back, loop_error
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.shims import is_real_tool
@@ -85,10 +85,10 @@ def _folders() -> Iterator[str]:
 
 
 def _calling_driver_folders() -> list[str]:
+    caller = calling_program()
+    if not program_name(caller).startswith(("clang", "flang", "collect2")):
+        return []
     try:
-        caller = os.readlink(f"/proc/{os.getppid()}/exe")
-        if not program_name(caller).startswith(("clang", "flang", "collect2")):
-            return []
         with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
             words = os.fsdecode(file.read()).split("\0")
     except OSError:

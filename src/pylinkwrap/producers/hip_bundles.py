@@ -1,42 +1,101 @@
-"""Objects from clang's old offloading driver, with their device code in `__CLANG_OFFLOAD_BUNDLE__` sections.
+"""Objects from HIP's default driver under -fgpu-rdc, with their device code in `__CLANG_OFFLOAD_BUNDLE__` sections.
 
-That driver links them itself, and then adds a definition of their fat binary.
+Each registers its own kernels, given two symbols: the fat binary, and the place for the runtime's handle to it.
 """
 
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.errors import Unsupported
-from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats import bundle
+from pylinkwrap.formats.binary import Extent, contains, read_file
+from pylinkwrap.formats.identify import OBJECT
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
-from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.producers.base import Producer
 
-_PREFIX = "__CLANG_OFFLOAD_BUNDLE__"
-_FAT_BINARIES = ("__hip_fatbin", ".omp_offloading.descriptor")
+_FAT_BINARY = "__hip_fatbin"
+_AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
+_OPENMP_DESCRIPTOR = ".omp_offloading.descriptor"
+_STUB = "__device_stub__"
 
 
 class HipBundles(Producer):
+    registers_by_itself = True
+
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        return Holdings() if any(name.startswith(_PREFIX) for name in reader.section_names()) else None
+        sections = [name for name in dict.fromkeys(reader.section_names()) if name.startswith(bundle.SECTION_PREFIX)]
+        if not sections:
+            return None
+        code = [piece for name in sections for piece in _code_in(place, reader, name)]
+        return self.registration_of(reader)._replace(code=tuple(code))
+
+    def registration_of(self, reader: ObjectFile) -> Holdings:
+        symbols = reader.symbols()
+        awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
+        stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
+        handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
+        launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
+        return Holdings(awaits=tuple(awaits), launches=tuple(launches))
 
     def check(self, taken: list[HostObject], inputs: Inputs) -> None:
-        if inputs.line.output_kind != RELOCATABLE and not _is_linked(inputs):
+        """OpenMP had such a driver too, and only that can link its objects."""
+        others = [host for host in taken if not host.code and not host.awaits and _has_openmp_bundle(host)]
+        if others and inputs.line.output_kind != RELOCATABLE and not _defines(_OPENMP_DESCRIPTOR, inputs):
             raise Unsupported(
-                f"{taken[0].label}: its device code is in old-style {_PREFIX} sections, which nothing"
+                f"{others[0].label}: its device code is in old-style {bundle.SECTION_PREFIX} sections, which nothing"
                 " in this link has linked; compile it with --offload-new-driver"
             )
 
+    def linked_already(self, objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
+        """hipcc adds an object that defines the symbols; older versions add a linker script."""
+        scripts = (read_file(file.path) for file in inputs.files if file.kind == SCRIPT)
+        if any(contains(text, _FAT_BINARY.encode()) for text in scripts):
+            return objects
+        linked = super().linked_already(objects, inputs)
+        places = {host.place for host in linked}
+        is_all_linked = all(host.place in places for host in objects if host.awaits and not host.lazy)
+        if is_all_linked and (linked or _defines(_FAT_BINARY, inputs)):
+            linked += [host for host in objects if not host.awaits]  # these have only device functions
+        return linked
 
-def _is_linked(inputs: Inputs) -> bool:
-    for _, reader in inputs.symbols.objects():
-        if any(symbol.defined and symbol.name.startswith(_FAT_BINARIES) for symbol in symbols_of(reader)):
-            return True
-    return any(b"__hip_fatbin" in bytes(read_file(file.path)) for file in inputs.files if file.kind == SCRIPT)
+
+def _code_in(place: Place, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
+    kind, triple, arch = bundle.split_id(section.removeprefix(bundle.SECTION_PREFIX))
+    if not kind.startswith("hip"):
+        return []
+    return [
+        EmbeddedCode(
+            "hip",
+            triple,
+            arch,
+            Extent.of_bytes(bytes(content)) if offset is None else place.extent.part(offset, content),
+        )
+        for offset, content in reader.embedded(section)
+    ]
+
+
+def _kernels_of(stub: str) -> list[str]:
+    """The stub's name less its prefix. In a mangled name, any number of the digits before that may be a length."""
+    before, _, after = stub.partition(_STUB)
+    digits = len(before) - len(before.rstrip("0123456789"))
+    splits = ((before[:-count], int(before[-count:]) - len(_STUB)) for count in range(1, digits + 1))
+    return [f"{start}{length}{after}" for start, length in splits] if before else [after]
+
+
+def _has_openmp_bundle(host: HostObject) -> bool:
+    return contains(host.place.extent.view(), f"{bundle.SECTION_PREFIX}openmp".encode())
+
+
+def _defines(beginning: str, inputs: Inputs) -> bool:
+    """Whether an object that a driver could have added defines such a symbol."""
+    loose = inputs.symbols.objects([file for file in inputs.files if file.kind == OBJECT])
+    symbols = (symbol for _, reader in loose for symbol in symbols_of(reader))
+    return any(symbol.defined and symbol.name.startswith(beginning) for symbol in symbols)
 
 
 PRODUCER = HipBundles()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
@@ -16,10 +17,12 @@ from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import Loaded
 from pylinkwrap.linkers.members import defined_symbols
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.base import Completion
 from pylinkwrap.producers.gathering import embedded_code, with_one_processor
 from pylinkwrap.producers.table import PRODUCERS, producer_named, producers_asked_for
+from pylinkwrap.producers.versions import newest_llvm
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.libraries import folders_the_line_lacks
+from pylinkwrap.runtimes.libraries import folders_the_line_lacks, is_supplied
 
 
 class Selection(Record):
@@ -28,6 +31,12 @@ class Selection(Record):
     layout: entries.Layout = entries.CURRENT
     stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
     preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose in spite of the order
+
+    @property
+    def llvm(self) -> int:
+        """The major version that made the objects; 0 if they do not tell."""
+        version, _ = newest_llvm(self.taken)
+        return self.layout.llvm or version
 
 
 def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Selection:
@@ -48,7 +57,35 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Sele
         if own := [host for host in taken if name in host.producers]:
             producer_named(name).check(own, inputs)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
+    if linked := _linked_already(taken, left, inputs):
+        taken, left = (
+            [host._replace(code=(), awaits=(), launches=()) if host.place in linked else host for host in hosts]
+            for hosts in (taken, left)
+        )
     return Selection(taken, left, _entry_layout(taken), stowaways, loaded.preempted)
+
+
+def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:
+    """Objects that register themselves, and whose device code another input holds or the final link will link."""
+    linked = []
+    for name in {name for host in taken for name in host.producers}:
+        if (producer := producer_named(name)).registers_by_itself:
+            own = [
+                host for host in taken + left if host.producers == (name,) or (host.awaits and name in host.producers)
+            ]
+            linked += own if inputs.line.output_kind == RELOCATABLE else producer.linked_already(own, inputs)
+    return {host.place for host in linked}
+
+
+def own_device_links(selection: Selection, inputs: Inputs, context: Context) -> list[Completion]:
+    def own(objects: list[HostObject], name: str) -> list[HostObject]:
+        return [host for host in objects if name in host.producers]
+
+    names = dict.fromkeys(name for host in selection.taken if host.awaits for name in host.producers)
+    return [
+        producer_named(name).own_device_link(own(selection.taken, name), own(selection.left, name), inputs, context)
+        for name in names
+    ]
 
 
 def gather_device_code(selection: Selection, inputs: Inputs, options: Options) -> list[DeviceCode]:
@@ -62,6 +99,11 @@ def _trial_link(inputs: Inputs, linker: RealLinker, context: Context) -> Loaded:
     lazy = [host for host in inputs.objects if host.lazy]
     if not any(host.damage or defined_symbols(host.place) for host in lazy):
         return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
+    only_register = not any(
+        host.code or host.entries or host.awaits or host.claims_entries or host.damage for host in lazy
+    )
+    if only_register and all(is_supplied(kind, inputs) for kind in {kind for host in lazy for kind in host.registers}):
+        return Loaded([])  # it would change nothing to know
     folders = folders_the_line_lacks(inputs, context)
     return linker.taken_members([host.place for host in lazy], inputs, folders)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.identify import BUNDLE
 from pylinkwrap.formats.object_file import COFF, ObjectFile
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
@@ -24,9 +25,11 @@ class Row(Record):
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
 
 
+BUNDLES = "hip bundles"
 PRODUCERS = {
     "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
-    "hip bundles": Row("pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",)),
+    BUNDLES: Row("pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",)),
+    "nvcc": Row("pylinkwrap.producers.nvcc", (b".nvFatBinSegment",)),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
 }
 
@@ -44,7 +47,8 @@ def producers_asked_for(options: Options) -> list[Producer]:
 def has_device_work(inputs: Inputs, options: Options) -> bool:
     """A partial link for Windows leaves the device code embedded for the final link."""
     is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
-    return options.ask_for_device_work or (bool(inputs.objects) and not is_coff_part)
+    has_bundles = any(file.kind == BUNDLE for file in inputs.files)
+    return options.ask_for_device_work or has_bundles or (bool(inputs.objects) and not is_coff_part)
 
 
 def scanner() -> Scanner:

@@ -56,9 +56,9 @@ class RegistrationData:
         is_mixed = runtime.pairs_by_position and self._has_other_kinds(kind)
         if is_mixed or (runtime.has_entries_per_image and any(image.changes_entries for image in rows)):
             rows = [image._replace(has_own_entries=True) for image in rows]
-        payload = Payload(
-            self._object, f"pylinkwrap.{kind}.payload", row.number, row.image_section, self._is_relocatable
-        )
+        awaited = tuple(dict.fromkeys(name for host in self._share.selection.taken for name in host.awaits))
+        label = f"pylinkwrap.{kind}.payload"
+        payload = Payload(self._object, label, row.number, row.image_section, self._is_relocatable, awaited)
         runtime.add_images([bound_image.image for bound_image in bound], payload, context)
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
         if rows[0].has_own_entries:

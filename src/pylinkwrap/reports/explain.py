@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 def explain_inputs(share: Share, code: list[DeviceCode], inputs: Inputs, context: Context) -> None:
     if context.options.explain:
+        toolchain = context.toolchain
+        context.diagnostics.tell(
+            f"toolchain {toolchain.name} ({toolchain.tools.get('lld', 'no ld.lld')}): {toolchain.reason}"
+        )
         for line in (*_origins(code), *_members(share.selection, inputs), *_plain_members(code), *_registrars(share)):
             context.diagnostics.tell(line)
 

@@ -29,6 +29,7 @@ class Payload(Record):
     kind_number: int
     image_section: str
     is_relocatable: bool
+    awaited: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
 
 
 class Runtime:
@@ -52,6 +53,10 @@ class Runtime:
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         """Rather than the first. The layout of the entries tells its version."""
         return False
+
+    def too_old_for(self, llvm: int, library: str) -> int:
+        """The version of the library with that soname, if it is ours and cannot run code from that LLVM; else 0."""
+        return 0
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         raise NotImplementedError

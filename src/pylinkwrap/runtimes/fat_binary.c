@@ -26,7 +26,12 @@ void RUNTIME(RegisterTexture)(void **, void *, string, string, int type, int nor
 enum { VARIABLE, MANAGED, SURFACE, TEXTURE, TYPE_MASK = 7, EXTERNAL = 8, CONSTANT = 16, NORMALIZED = 32 };
 
 extern const struct plan PLAN HIDDEN;
-static void **handle;
+/* Objects from HIP's default driver share the handle, and whoever unregisters it clears it. */
+struct payload {
+  void *wrapper, **shared_handle;
+};
+#define PAYLOAD ((struct payload *)PLAN.payload)
+#define handle (PAYLOAD->shared_handle)
 
 static void register_entry(const struct entry *entry, string name) {
   int type = entry->flags & TYPE_MASK, external = !!(entry->flags & EXTERNAL);
@@ -51,10 +56,14 @@ static void register_entry(const struct entry *entry, string name) {
 #endif
 }
 
-static void unregister_binary(void) { RUNTIME(UnregisterFatBinary)(handle); }
+static void unregister_binary(void) {
+  if (handle)
+    RUNTIME(UnregisterFatBinary)(handle);
+  handle = 0;
+}
 
 static void register_binary(void) {
-  handle = RUNTIME(RegisterFatBinary)(PLAN.payload);
+  handle = RUNTIME(RegisterFatBinary)(PAYLOAD->wrapper);
   for (const struct entry *each = PLAN.begin; each < PLAN.end; each++) {
     string name = IS_OURS(each) ? device_name(&PLAN, 0, each->name) : 0;
     if (name)

@@ -1,6 +1,8 @@
 """What HIP and CUDA share: all images in one container, behind a wrapper.
 
 wrapper  u32 magic, u32 1, ptr container, ptr 0
+
+The plan's payload is a pointer to that, followed by a place for the runtime's handle.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from struct import pack
 from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import HIDDEN
 from pylinkwrap.jobs.job import Extracted, Job
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
 
@@ -23,16 +26,28 @@ class FatBinaryRuntime(Runtime):
     wrapper_magic: int
     wrapper_section: str
     alignment: int
+    container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
+    handle_symbols: tuple[str, ...] = ()
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         store = payload.data.section(payload.image_section, self.alignment)
         wrapper = payload.data.section(self.wrapper_section, writable=True)
         store.label(f"{payload.label}.content")
+        for name in payload.awaited:
+            if name.startswith(self.container_symbols):
+                store.label(name, HIDDEN)
         store.add_extents(self.fat_binary(images, context) or [])
-        wrapper.label(payload.label)
+        wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
         wrapper.add_pointer(f"{payload.label}.content")
         wrapper.add_words(0)
+        variables = payload.data.variables
+        variables.label(payload.label)
+        variables.add_pointer(f"{payload.label}.wrapper")
+        for name in payload.awaited:
+            if name.startswith(self.handle_symbols):  # with one handle, all share one copy of the device's globals
+                variables.label(name, HIDDEN)
+        variables.add_words(0)
 
 
 def operand(image: Image, prefix: str, suffix: str = "") -> Extracted:

@@ -24,13 +24,14 @@ def is_supplied(kind: str, inputs: Inputs) -> bool:
 def runtime_library(kind: str, machine: str, inputs: Inputs, context: Context) -> Library | None:
     runtime, container = runtime_for(kind), inputs.line.container
     folders = runtime.library_dirs(context.toolchain, context.options) + inputs.search_dirs
-    found = [find_library(name, folders, container, machine) for name in runtime.libraries]
-    if not any(found[:1]):
+    main = find_library(runtime.libraries[0], folders, container, machine) if runtime.libraries else ""
+    if not main:
         return None
-    paths = list(filter(None, found))
+    folders.insert(0, os.path.dirname(main))  # the others have to be of the same installation
+    paths = [main, *filter(None, (find_library(name, folders, container, machine) for name in runtime.libraries[1:]))]
     return Library(
         paths,
-        search_dir=os.path.dirname(os.path.abspath(paths[0])) if _is_named_without_folder(kind, inputs) else "",
+        search_dir=os.path.dirname(os.path.abspath(main)) if _is_named_without_folder(kind, inputs) else "",
         rpaths=() if container == COFF else rpaths_for(paths, machine, inputs, context),
     )
 

@@ -28,6 +28,11 @@ class OpenMp(Runtime):
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         return not layout.has_shared_section  # before LLVM 21
 
+    def too_old_for(self, llvm: int, library: str) -> int:
+        major = library.removeprefix("libomptarget.so.").partition(".")[0]
+        is_older = major.isdecimal() and int(major) < llvm
+        return int(major) if is_older and (llvm, int(major)) != (22, 21) else 0  # these two agree on all that we know
+
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         """Whole offload binaries, so that tools can tell the targets; the runtime gets the images inside."""
         store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)

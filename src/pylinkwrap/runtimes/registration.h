@@ -44,7 +44,7 @@ struct plan {
   struct entry *begin, *end;
   const struct table *table;
   u64 first_image, image_count; /* in the table */
-  void *payload;                /* OpenMP: the device images. HIP, CUDA: the fat binary's wrapper. */
+  void *payload;                /* OpenMP: the device images. HIP, CUDA: the wrapper and the handle. */
   struct entry *copies;         /* room for `capacity` entries per image, or null if none is needed */
   u64 capacity;
 };

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.table import parse_target, read_contents
-from pylinkwrap.formats import offload
+from pylinkwrap.devices.table import device_for, device_name, parse_target, read_contents
+from pylinkwrap.formats import bundle, fatbin, identify, offload
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, preferred_kind, runtime_for
 
 TYPE_CHECKING = False
@@ -23,6 +23,28 @@ def stored_images(sections_named: Callable[[str], list[memoryview]]) -> list[lis
         for section in sections_named(row.image_section) if row.image_section != OFFLOAD_SECTION else ():
             groups += [[_image(stored, kind) for stored in group] for group in runtime_for(kind).read_images(section)]
     return list(filter(None, groups))
+
+
+def unlinked_images(reader: ObjectFile) -> list[list[Image]]:
+    """Those that an object from nvcc or HIP's default driver has for the device link."""
+    fat_binaries = (fatbin.read_fatbins(section) for section in reader.sections_named(fatbin.RELOCATABLE_SECTION))
+    groups = [[_image(stored, "cuda") for stored in group] for found in fat_binaries for group in found]
+    bundled = []
+    for name in dict.fromkeys(reader.section_names()):
+        _, triple, arch = bundle.split_id(name.removeprefix(bundle.SECTION_PREFIX))
+        for content in reader.sections_named(name) if name.startswith(bundle.SECTION_PREFIX + "hip") else ():
+            bundled.append(_image(offload.OffloadImage(0, offload.OBJECT, triple, arch, 0, content), "hip"))
+    return list(filter(None, [*groups, bundled]))
+
+
+def bare_image(view: memoryview) -> Image | None:
+    """A file that is itself code for a GPU."""
+    reader = identify.open_device_code(view)
+    target = parse_target(reader.machine) if reader else None
+    if target is None or not device_name(target) or not device_for(target).gpu_examples:
+        return None
+    arch = device_for(target).processor_of(Extent.of_bytes(bytes(view)))
+    return _image(offload.OffloadImage(0, offload.OBJECT, target.triple, arch, 0, view), preferred_kind(set()))
 
 
 def section_for_container(head: bytes) -> str:

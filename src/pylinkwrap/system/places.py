@@ -53,3 +53,11 @@ def program_name(path: str) -> str:
 def beside(output: str) -> str:
     """What the files that go with an output are named after. Those of /dev/null go into the working directory."""
     return os.path.basename(output) if os.path.exists(output) and not os.path.isfile(output) else output
+
+
+def calling_program() -> str:
+    """The path of the program that started us, where the system tells."""
+    try:
+        return os.readlink(f"/proc/{os.getppid()}/exe")
+    except OSError:
+        return ""

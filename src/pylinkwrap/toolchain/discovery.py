@@ -16,6 +16,7 @@ from pylinkwrap.toolchain.shims import is_real_tool
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
 
 DEFAULT_PROFILE = "default"
+_ON_PATH = "llvm"  # the profile that names no place
 
 
 class Discovered(Record):
@@ -23,26 +24,61 @@ class Discovered(Record):
     evidence: list[str]  # files and folders whose change could change the answer
 
 
-def discover(choice: str, llvm: int) -> Discovered:
+def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = ()) -> Discovered:
+    """`llvm` made the objects, `compiler` is the clang that runs this link, and `hinted` are others."""
     profiles = available_profiles()
     if choice or DEFAULT_PROFILE in profiles:
-        candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
+        chosen = resolve_profile(locate_profile(choice or DEFAULT_PROFILE))
+        candidates, toolchain = [chosen], chosen.toolchain._replace(reason="the profile was asked for")
     else:
         ours = os.listdir(profile_folders()[-1])
         candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in ours]
-
-    def merit(candidate: Discovered) -> tuple[bool, bool, bool, int, int]:
-        toolchain = candidate.toolchain
-        complete = "lld" in toolchain.tools and "clang" in toolchain.tools
-        usable, fits = toolchain.llvm >= OLDEST_LLVM, toolchain.llvm == llvm
-        return complete and usable, usable, fits, toolchain.llvm, len(toolchain.name)
-
+        for clang in filter(None, (compiler, *hinted)):
+            if not any(_is_home_of(clang, found.toolchain) for found in candidates):
+                candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
+        toolchain = _best([found.toolchain for found in candidates], llvm, compiler, hinted if llvm else ())
     evidence = profile_folders() + listed_folders("PATH") + [path for found in candidates for path in found.evidence]
-    return Discovered(max(candidates, key=merit).toolchain, sorted(set(evidence)))
+    return Discovered(toolchain, sorted(set(evidence)))
 
 
-def resolve_profile(path: str) -> Discovered:
+def _is_home_of(compiler: str, toolchain: Toolchain) -> bool:
+    """Whether the compiler, or its twin for another language, lies beside the toolchain's linker."""
+    folders = {os.path.dirname(os.path.realpath(path)) for path in (compiler, toolchain.tools.get("lld", os.devnull))}
+    return bool(compiler) and len(folders) == 1
+
+
+def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[str, ...]) -> Toolchain:
+    on_path = next((found.tools.get("clang", "") for found in candidates if found.name == _ON_PATH), "")
+
+    def merit(toolchain: Toolchain) -> tuple[int, ...]:
+        complete, usable = "lld" in toolchain.tools and "clang" in toolchain.tools, toolchain.llvm >= OLDEST_LLVM
+        called = _is_home_of(compiler, toolchain) and 0 < llvm <= toolchain.llvm
+        origin = [_is_home_of(clang, toolchain) for clang in (compiler, on_path, *hinted)]
+        return complete and usable, usable, toolchain.llvm == llvm, called, toolchain.llvm, *origin, len(toolchain.name)
+
+    best, *others = sorted(candidates, key=merit, reverse=True)
+    reasons = [f"the objects are from LLVM {llvm}"] if best.llvm == llvm else []
+    if _is_home_of(compiler, best):
+        reasons.append("its clang runs this link")
+    elif _is_home_of(on_path, best):
+        reasons.append("its clang is the first on PATH")
+    elif any(_is_home_of(clang, best) for clang in hinted):
+        reasons.append("the line or the environment points at it")
+    # An installation may lack a tool or a runtime; conda's has no libomptarget. A newer LLVM's will do.
+    spare = [other for other in others if other.llvm >= best.llvm and best.name == _ON_PATH]
+    return best._replace(
+        tools={role: path for other in reversed(spare) for role, path in other.tools.items()} | best.tools,
+        runtime_dirs=list(
+            dict.fromkeys(best.runtime_dirs + [folder for other in spare for folder in other.runtime_dirs])
+        ),
+        reason=", and ".join(reasons) or "it is the newest LLVM that is installed",
+    )
+
+
+def resolve_profile(path: str, first_folder: str = "") -> Discovered:
     profile, files = load_profile(path)
+    if first_folder:
+        profile = profile.model_copy(update={"tools": profile.tools.model_copy(update={"dirs": [first_folder]})})
     tools: dict[str, str] = {}
     for role in TOOLS:
         # The tools of one LLVM live together, also when only some are linked into PATH.

@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.system.digests import file_identity, make_key
-from pylinkwrap.system.places import listed_folders
+from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.toolchain.toolchain import Toolchain, names_a_file, profile_folders
 
 
@@ -15,6 +15,8 @@ class Toolchains:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self.compiler = ""  # the clang that runs this link, if one does
+        self.prefixes: list[str] = []  # the installations that this link points at
         self._resolved: dict[tuple[str, int], Toolchain] = {}
 
     def get(self, choice: str, llvm: int = 0) -> Toolchain:
@@ -23,15 +25,23 @@ class Toolchains:
             self._resolved[choice, llvm] = self._load(os.path.abspath(choice) if names_a_file(choice) else choice, llvm)
         return self._resolved[choice, llvm]
 
+    def _hinted_folders(self) -> list[str]:
+        prefixes = [*self.prefixes, *listed_folders("ROCM_PATH"), *listed_folders("CONDA_PREFIX"), "/opt/rocm"]
+        return [os.path.join(prefix, below, "bin") for prefix in dict.fromkeys(prefixes) for below in ("", "llvm")]
+
     def _load(self, choice: str, llvm: int) -> Toolchain:
         places = [("folder", folder) for folder in profile_folders() + listed_folders("PATH")]
+        hinted = tuple(filter(None, (program_in(folder, "clang") for folder in self._hinted_folders())))
+        places += [("hinted", path) for path in hinted]
         shape = ("fields", " ".join(Toolchain._fields))
-        key = make_key("toolchain", [("choice", choice), ("llvm", str(llvm)), *places, shape])
+        key = make_key(
+            "toolchain", [("choice", choice), ("llvm", str(llvm)), ("compiler", self.compiler), *places, shape]
+        )
         evidence, fields = self._cache.recall(key) or ([], ())
         if fields and all(file_identity(path) == identity for path, identity in evidence):
             return Toolchain(*fields)
         from pylinkwrap.toolchain.discovery import discover  # imports pydantic and plumbum
 
-        toolchain, paths = discover(choice, llvm)
+        toolchain, paths = discover(choice, llvm, self.compiler, hinted)
         self._cache.remember(key, ([(path, file_identity(path)) for path in paths], tuple(toolchain)))
         return toolchain

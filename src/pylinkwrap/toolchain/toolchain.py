@@ -39,6 +39,7 @@ class Toolchain(Record):
     cuda_path: str
     cuda_tools: dict[str, str]
     device_symbols: list[tuple[str, list[str], list[str]]]  # family, functions, variables
+    reason: str = ""  # why it was chosen
 
     def tool(self, role: str) -> str:
         if role not in self.tools:

@@ -1,0 +1,76 @@
+"""The trial programs of `doctor`, one for each runtime that is installed."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+
+from plumbum import local
+
+from pylinkwrap.commands.schema import Check
+from pylinkwrap.record import Record
+from pylinkwrap.toolchain.toolchain import Toolchain
+
+_OPENMP = """\
+int main(void) {
+  int answer = 0;
+#pragma omp target map(tofrom : answer)
+  answer = 42;
+  return answer != 42;
+}
+"""
+_GPU = "__attribute__((device, used)) int answer = 42;\nint main() {}\n"
+_GPU_FLAGS = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-w")
+
+
+class _Trial(Record):
+    name: str
+    file: str
+    source: str
+    flags: tuple[str, ...]
+    runs: bool = False  # only the CPU device is sure to be there
+
+
+def try_runtimes(toolchain: Toolchain, machine: str, installed: set[str]) -> list[Check]:
+    """`installed` are the names of the runtimes' libraries that were found. OpenMP is tried in any case."""
+    triple = f"{machine}-{'pc' if machine == 'x86_64' else 'unknown'}-linux-gnu"
+    trials = [_Trial("OpenMP kernel", "trial.c", _OPENMP, ("-fopenmp", f"-fopenmp-targets={triple}"), runs=True)]
+    if "amdhip64" in installed:
+        trials.append(_Trial("HIP kernel", "trial.hip", _GPU, (*_GPU_FLAGS, "--offload-arch=gfx90a")))
+    if "cudart" in installed:
+        trials.append(
+            _Trial(
+                "CUDA kernel",
+                "trial.cu",
+                _GPU,
+                (*_GPU_FLAGS, "--offload-arch=sm_80", "-foffload-lto", "--cuda-feature=+ptx80"),
+            )
+        )
+    return [_attempt(trial, toolchain) for trial in trials]
+
+
+def _attempt(trial: _Trial, toolchain: Toolchain) -> Check:
+    def outcome(ok: bool, detail: str) -> Check:
+        return Check(group="trial", name=trial.name, ok=ok, detail=detail)
+
+    if "clang" not in toolchain.tools:
+        return outcome(False, "not tried: there is no clang")
+    with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as folder:
+        source, compiled, program = (os.path.join(folder, name) for name in (trial.file, "trial.o", "trial"))
+        with open(source, "w", encoding="ascii") as file:
+            file.write(trial.source)
+        clang = toolchain.tools["clang"]
+        ours = [f"--toolchain={toolchain.profile}", f"--linker-path={clang}", "--link-style=cc"]
+        linking = [sys.executable, "-P", "-m", "pylinkwrap", *ours, compiled, "-Wl,--allow-shlib-undefined"]
+        steps = {
+            "compiling": [clang, *trial.flags, "-fPIC", "-c", source, "-o", compiled],
+            "linking": [*linking, "-o", program],
+        }
+        if trial.runs:
+            steps["running"] = [program]
+        for step, (tool, *arguments) in steps.items():
+            status, _, said = local[tool][arguments].with_env(OMP_TARGET_OFFLOAD="MANDATORY").run(retcode=None)
+            if status:
+                return outcome(False, f"{step} failed with status {status}: {' '.join(str(said).split())[:400]}")
+    return outcome(True, "linked, and ran on the CPU device" if trial.runs else "linked; not run")

@@ -1,0 +1,100 @@
+"""nvcc's objects. They register their own kernels; under -rdc=true they await the object that `nvcc -dlink` makes."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode, needed_code
+from pylinkwrap.devices.nvcc_code import nvcc_code
+from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.object_file import ELF, ObjectFile
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import symbols_of
+from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, Program
+from pylinkwrap.producers.base import Completion, Producer
+from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
+
+_AWAITED, _REGISTER = "__cudaRegisterLinkedBinary", "__cudaRegisterFatBinary"
+_WRAPPER, _DEVICE_RUNTIME = "__fatbinwrap", "libcudadevrt.a"
+_OUTPUT = "nvcc-dlink.o"
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+
+
+class Nvcc(Producer):
+    registers_by_itself = True
+
+    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+        if reader.container != ELF or reader.is_bitcode:
+            return None
+        if reader.may_name(_AWAITED.encode()):
+            undefined = (symbol.name for symbol in reader.symbols() if not symbol.defined)
+            return Holdings(registers=("cuda",), awaits=tuple(name for name in undefined if name.startswith(_AWAITED)))
+        return Holdings(registers=("cuda",)) if reader.may_name(_REGISTER.encode()) else None
+
+    def own_device_link(
+        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context
+    ) -> Completion:
+        waiting = [host for host in taken if host.awaits]
+        if not waiting:
+            return Completion()
+        code = {host.place: nvcc_code(host, lazy=False) for host in waiting}
+        for host in waiting:
+            if not code[host.place]:
+                raise Unsupported(
+                    f"{host.label}: it has no relocatable cubin or PTX, as under -dlto; link it with nvcc,"
+                    " or add the object of `nvcc -dlto -dlink`"
+                )
+        offered = [host for host in left if host.awaits and os.path.basename(host.place.archive) != _DEVICE_RUNTIME]
+        members = _needed_members([pieces[0] for pieces in code.values()], offered)
+        processors = sorted({piece.target.processor for pieces in code.values() for piece in pieces})
+        outcome = context.runner.perform(_job(waiting + members, processors, context))
+        context.diagnostics.write(outcome.printed)
+        if context.options.explain:
+            how = "cache hit" if outcome.cached else "linked by nvcc"
+            labels = ", ".join(host.label for host in waiting + members)
+            context.diagnostics.tell(f"device code of {labels} for {', '.join(processors)}: {how}")
+        linked = identify.open_object(outcome.content.view()) if outcome.is_real else None
+        wanted = {symbol.name for symbol in symbols_of(linked) if symbol.name.startswith(_WRAPPER)}
+        archives = _device_runtime(context) if wanted - inputs.symbols.defined(wanted) else []
+        return Completion((context.runner.workspace.path(_OUTPUT),), tuple(archives), ("cuda",))
+
+
+def _needed_members(taken: list[DeviceCode], offered: list[HostObject]) -> list[HostObject]:
+    """Those that only device code needs. The object of the device link then makes the host take them too."""
+    pieces = [(host, piece) for host in offered for piece in nvcc_code(host, lazy=True)[:1]]
+    needed = set(map(id, needed_code(taken + [piece for _, piece in pieces])))
+    return [host for host, piece in pieces if id(piece) in needed]
+
+
+def _job(objects: list[HostObject], processors: list[str], context: Context) -> Job:
+    def tool(name: str) -> str:
+        return find_cuda_tool(name, context.toolchain, context.options.cuda_path)
+
+    arguments: list[Argument] = ["-dlink", "-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets"]
+    arguments += [f"-gencode=arch={name.replace('sm_', 'compute_')},code={name}" for name in processors]
+    device_runtime = _device_runtime(context)
+    arguments += [Located("-L" + os.path.dirname(path)) for path in device_runtime]  # nvcc misses it in NVIDIA's wheels
+    arguments += [Extracted(f"nvcc{at}.o", host.place.extent, host.label) for at, host in enumerate(objects)]
+    program = Program(tool("nvcc"), parts=(tool("nvlink"), tool("fatbinary"), tool("ptxas")))
+    return Job(
+        program,
+        [*arguments, "-o", Output()],
+        _OUTPUT,
+        "the device link of nvcc's objects",
+        reads=tuple(device_runtime),
+        unkeyed=(f"--threads={context.options.job_limit}",),
+        cacheable=not any(name in context.environment for name in _VARIABLES),
+        response_option=("--options-file",),
+    )
+
+
+def _device_runtime(context: Context) -> list[str]:
+    folders = cuda_library_folders(context.toolchain, context.options.cuda_path)
+    return list(filter(os.path.isfile, (os.path.join(folder, _DEVICE_RUNTIME) for folder in folders)))[:1]
+
+
+PRODUCER = Nvcc()

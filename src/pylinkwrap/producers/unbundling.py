@@ -1,0 +1,46 @@
+"""Inputs that are whole offload bundles, which HIP's default driver writes under -flto. No host linker reads one."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.pipes import with_paths_replaced
+from pylinkwrap.context import Context
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import bundle, identify
+from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.inputs.objects import EmbeddedCode, HostObject
+from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.producers.table import BUNDLES, producer_named, scanner
+
+
+def with_bundles_opened(linker: RealLinker, inputs: Inputs, context: Context) -> tuple[RealLinker, Inputs]:
+    """The line gets each one's host part in its place."""
+    paths = [file.path for file in inputs.files if file.kind == identify.BUNDLE]
+    opened = {path: host for at, path in enumerate(paths) if (host := _open(path, f"bundle{at}.o", context))}
+    if not opened:
+        return linker, inputs
+    replacements = {path: host.place.path for path, host in opened.items()}
+    linker = RealLinker(with_paths_replaced(linker.invocation, replacements, context.children), context)
+    inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
+    return linker, inputs._replace(objects=[*opened.values(), *inputs.objects])
+
+
+def _open(path: str, name: str, context: Context) -> HostObject | None:
+    try:
+        view = read_file(path)
+        host_part = bundle.host_part(view)
+        reader, images = (
+            identify.open_object(host_part),
+            [image for group in bundle.read_bundles(view) for image in group],
+        )
+        if reader is None:
+            return None
+        place = Place(context.runner.workspace.write_scratch(name, bytes(host_part)), 0, len(host_part), shown_as=path)
+        code = [
+            EmbeddedCode("hip", image.triple, image.arch, Extent.of_bytes(bytes(image.content))) for image in images
+        ]
+        holdings = producer_named(BUNDLES).registration_of(reader)._replace(code=tuple(code))
+        return HostObject(place, False, (BUNDLES,), reader.container, reader.machine, reader.is_bitcode, *holdings, "")
+    except FormatError as error:
+        raise InputError(f"{path}: {error}") from None
