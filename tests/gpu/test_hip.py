@@ -212,7 +212,11 @@ def test_behind_llvms_wrapper_it_is_registered_once(project, emulator, compiled,
 
 def test_old_style_bundles(project, emulator):
     bundled = hip_object(project, "old", SMALLEST, "--no-offload-new-driver")
-    assert "--offload-new-driver" in (message := project.fails("pylinkwrap", bundled)) and "old.o" in message
+    project.write(
+        "omp.o",
+        (project / bundled).read_bytes().replace(b"__hip-amdgcn", b"__openmp-gcn").replace(b"__hip_", b"__omp_"),
+    )
+    assert "--offload-new-driver" in (message := project.fails("pylinkwrap", "omp.o")) and "omp.o" in message
     old = "--hip-link", "-no-hip-rt", "--no-offload-new-driver", "-fgpu-rdc", "-nogpulib", "--offload-arch=gfx90a"
     project.run("clang-22", f"-B{project.shims}", *old, bundled, *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == "7"

@@ -38,6 +38,15 @@ def test_entries_that_a_script_discards(project):
     assert "dropped the entries of 1 kernels" in said and "of b.o" in said
 
 
+def test_entries_that_we_cannot_see_in_the_output_are_not_called_lost(project):
+    inputs = project.two_kernels()
+    project.link("-fuse-ld=lld", "-Wl,--pack-dyn-relocs=android", *inputs)
+    table = "__start_llvm_offload_entries = .; KEEP(*(llvm_offload_entries)) __stop_llvm_offload_entries = .;"
+    project.write("own.ld", f"SECTIONS {{ .tables : ALIGN(8) {{ {table} }} }} INSERT AFTER .data;")
+    project.link("-Wl,-T,own.ld", *inputs)
+    assert project.output() == "21"
+
+
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
 @pytest.mark.parametrize("how", ["-static", "-static-pie"])
 def test_static_programs(project, linker, how):

@@ -38,8 +38,12 @@ class Doctor(Command):
         machine = machine_named(platform.machine())
         tools = list(_tools(toolchain))
         runtimes = list(_runtimes(toolchain, machine))
-        trials = try_runtimes(toolchain, machine, {check.name for check in runtimes if check.ok})
-        checks, works = [*tools, *runtimes, *_targets(tools), *trials], any(trial.ok for trial in trials)
+        installed = {check.name for check in runtimes if check.ok}
+        openmp, *others = trials = try_runtimes(toolchain, machine, installed)
+        # ROCm and conda have no libomptarget, and are sound without it.
+        is_only_for_gpus = "omptarget" not in installed and "lld" in toolchain.tools
+        works = openmp.ok or (is_only_for_gpus and any(trial.ok for trial in others))
+        checks = [*tools, *runtimes, *_targets(tools), *trials]
         report = DoctorReport(
             ok=works, version=__version__, toolchain=toolchain.name, profile=toolchain.profile, checks=checks
         )
@@ -50,17 +54,16 @@ class Doctor(Command):
             rows = [(check.group, check.name, "yes" if check.ok else "NO", check.detail) for check in checks]
             print_table(["", "NAME", "WORKS", "DETAIL"], rows)
             print()
-            print(_summary(trials))
+            print(_summary(trials) if works else paint("The toolchain does not work.", "red"))
         return 0 if works else 1
 
 
 def _summary(trials: list[Check]) -> str:
     working = [trial.name.removesuffix(" kernel") for trial in trials if trial.ok]
-    if len(working) == len(trials):
+    failing = [trial.name.removesuffix(" kernel") for trial in trials if not trial.ok]
+    if not failing:
         return paint("The toolchain works.", "green")
-    if working:
-        return paint(f"The toolchain works for {' and '.join(working)} only.", "yellow")
-    return paint("The toolchain does not work.", "red")
+    return paint(f"The toolchain works for {' and '.join(working)}, and not for {' or '.join(failing)}.", "yellow")
 
 
 def _tools(toolchain: Toolchain) -> Iterator[Check]:

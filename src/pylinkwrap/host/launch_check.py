@@ -12,11 +12,13 @@ from pylinkwrap.binaries.units import read_units
 from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.binary import contains, read_file
+from pylinkwrap.formats.entries import SHARED_SECTION, is_entry_section, is_sealed_section
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
+from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding, report
 from pylinkwrap.kernels.host_entries import HostEntry
@@ -34,7 +36,7 @@ _MOST_NAMED = 5
 def check_launch(registration: Registration | None, libraries: list[str], inputs: Inputs, context: Context) -> None:
     """`libraries` are those of the line that have entries. A link that offloads nothing itself only gets warnings."""
     try:
-        findings = _check_entries(registration.share if registration else None, inputs.output)
+        findings = _check_entries(registration.share if registration else None, inputs)
         findings += _check_loading(registration, libraries, inputs)
     except InputError:
         return  # the user may ask for an output that we cannot read, such as one without a section table
@@ -45,19 +47,29 @@ def check_launch(registration: Registration | None, libraries: list[str], inputs
     )
 
 
-def _check_entries(share: Share | None, output: str) -> list[Finding]:
-    view = read_file(output)
+def _check_entries(share: Share | None, inputs: Inputs) -> list[Finding]:
+    view = read_file(inputs.output)
     if identify.identify(bytes(view[: identify.HEAD_SIZE])) != identify.SHARED:
         return []
-    present = _entries_of(read_finished(view))
-    ours = share.entries if share else []
-    expected = [*ours, *share.foreign, *share.unused] if share else []
-    strangers = present - {(entry.kind, entry.name) for entry in expected}
-    need_none = {name for host in share.selection.taken for name in host.launches} if share else set()
-    kernels = (entry for entry in ours if entry.is_kernel and entry.name not in need_none)
+    file = read_finished(view)
+    present = _entries_of(file)
+    if share is None:
+        return _unserved(inputs.output, present)
+    expected = {(entry.kind, entry.name) for entry in (*share.entries, *share.foreign, *share.unused)}
+    findings = _unserved(inputs.output, present - expected)
+    need_none = {name for host in share.selection.taken for name in host.launches}
+    kernels = (entry for entry in share.entries if entry.is_kernel and entry.name not in need_none)
     lost = [entry for entry in kernels if (entry.kind, entry.name) not in present]
-    findings = _unserved(output, strangers) if strangers else []
-    return findings + _lost(output, lost, has_others=bool(present)) if lost else findings
+    if lost and (present or not _may_hide_entries(file, inputs)):
+        findings += _lost(inputs.output, lost, has_others=bool(present))
+    return findings
+
+
+def _may_hide_entries(file: FinishedFile, inputs: Inputs) -> bool:
+    """Their names may be behind relocations that we cannot read, or a script may have put them into another section."""
+    scripts = (read_file(script.path) for script in inputs.files if script.kind == SCRIPT)
+    has_unread_table = any(is_entry_section(section.name) and any(section.content) for section in file.sections)
+    return has_unread_table or any(contains(text, b"__start_" + SHARED_SECTION.encode()) for text in scripts)
 
 
 def _lost(output: str, lost: list[HostEntry], *, has_others: bool) -> list[Finding]:
@@ -71,12 +83,16 @@ def _lost(output: str, lost: list[HostEntry], *, has_others: bool) -> list[Findi
 
 
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
+    """Without those of `-r` objects, which were checked when they were linked."""
     kind_if_bound = EntryKinds().kind_if_bound
-    return {(kind, entry.name) for entry in file.entries() if (kind := kind_if_bound(entry))}
+    unsealed = file._replace(sections=[section for section in file.sections if not is_sealed_section(section.name)])
+    return {(kind, entry.name) for entry in unsealed.entries() if (kind := kind_if_bound(entry))}
 
 
 def _unserved(output: str, strangers: set[tuple[str, str]]) -> list[Finding]:
     """Entries that we did not see on the way in. An input may have registered them itself."""
+    if not strangers:
+        return []
     (unit,) = read_units(output)
     unit = unit._replace(entries=[entry for entry in unit.entries if (entry.kind, entry.name) in strangers])
     rest = pair_entries(unit).rest
@@ -95,13 +111,10 @@ def _check_loading(registration: Registration | None, libraries: list[str], inpu
     findings = check_libraries([path for path in libraries if loader_name(path) in needed])
     if registration and registration.images:
         loader = Loader([found.path for found in inputs.files if found.kind == identify.SHARED])
-        images, archives = (
-            list(registration.images),
-            [found.path for found in inputs.files if found.kind == identify.ARCHIVE],
-        )
-        findings += check_loading(inputs.output, file, images, loader) + check_rivals(
-            inputs.output, file, images, archives
-        )
+        images = list(registration.images)
+        archives = [found.path for found in inputs.files if found.kind == identify.ARCHIVE]
+        findings += check_loading(inputs.output, file, images, loader)
+        findings += check_rivals(inputs.output, file, images, archives)
         findings += _check_versions(registration.share, needed)
         is_meant_to_be_static = inputs.line.is_static_program or "-static" in inputs.line.words
         findings += check_start(inputs.output, file, ERROR if is_meant_to_be_static else WARN)
