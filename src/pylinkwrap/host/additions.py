@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE, Additions
 from pylinkwrap.context import Context
-from pylinkwrap.devices.table import loads_into_the_process
-from pylinkwrap.formats import identify
-from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.image_libraries import libraries_of_images
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.loader import loader_name, needed_by
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.selection import own_device_links
 from pylinkwrap.registration.build import Registration
@@ -44,23 +39,6 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
         options += linker.keep_entries(taken)
     if registration.large_sections:
         options += linker.kind.make_room(dict(registration.large_sections))
-    options += _libraries_of_images(registration, inputs, context)
+    for_images = libraries_of_images(registration, inputs, context)
+    objects, options = objects + for_images.objects, [*options, *for_images.options]
     return Additions(objects, tuple(options), dropped=share.dropped, advice=tuple(advice))
-
-
-def _libraries_of_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:
-    """An image cannot follow $ORIGIN, so the output has to load the image's libraries for it."""
-    if not any("$" in folder for folder in inputs.line.run_path(context.environment)):
-        return []
-    real = (image for image in registration.images if image.is_real)
-    images = [ElfFile(image.content.view()) for image in real if loads_into_the_process(image)]
-    needed = {name for image in images for name in needed_by(image)}
-    imports = {name for image in images for name in image.strong_imports().values()}
-    options = []
-    for file in inputs.files:
-        if file.kind == identify.SHARED and needed and loader_name(file.path) in needed:
-            folder, name = os.path.split(file.path)
-            options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
-            # mold goes by a library's first mention, so it has to see a use.
-            options += [f"--undefined={name}" for name in sorted(inputs.symbols.defined(imports, [file]))[:1]]
-    return ["--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state"] if options else []
