@@ -10,6 +10,5 @@ if TYPE_CHECKING:
 
 
 def load(module: str, attribute: str) -> Any:
-    if module not in sys.modules:
-        __import__(module)
+    __import__(module)  # also if it is there already: another thread may be half way through it
     return getattr(sys.modules[module], attribute)
