@@ -16,6 +16,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 UNPACKED = Path(os.environ.get("PYLINKWRAP_TEST_TOOLS", ROOT / ".test-tools"))
 BIN = Path(sys.executable).parent
 LLVM = Path("/usr/lib/llvm-22/bin")
+RUST = UNPACKED / "rust"  # with the source of core, and llvm-bitcode-linker
 LLVM_19_LIB = UNPACKED / "llvm-19/usr/lib/llvm-19/lib"
 
 CPU = "x86_64-pc-linux-gnu"
@@ -88,6 +89,11 @@ class Project:
         if executable:
             path.chmod(0o755)
         return name
+
+    def copy(self, *folders):
+        """From the repository, to the same places here."""
+        for folder in folders:
+            shutil.copytree(ROOT / folder, self.folder / folder, ignore=shutil.ignore_patterns("target", "Cargo.lock"))
 
     def start(self, tool, *arguments, env=None, **options):
         variables = {**self.env, **(env or {})}

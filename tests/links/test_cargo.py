@@ -1,7 +1,10 @@
 """`linker = "pylinkwrap"` is all that cargo needs."""
 
+import shutil
+
+import lief
 import pytest
-from harness import ROOT, need
+from harness import ROOT, RUST, need
 
 CONFIG = (ROOT / "toolchains/cargo/config.toml").read_text()
 
@@ -78,3 +81,80 @@ def test_rustcs_response_file(project):
         "app",
     )
     assert project.output() == "21"
+
+
+# Without core, so that no target's standard library has to be installed.
+BARE = """#![feature(no_core, lang_items, abi_gpu_kernel)] #![allow(warnings)] #![no_core]
+#[lang = "pointee_sized"] trait A {} #[lang = "meta_sized"] trait B: A {} #[lang = "sized"] trait C: B {}
+#[lang = "copy"] trait D {}
+unsafe extern "C" { safe fn __ocml_sin_f32(); }
+#[cfg(target_arch = "amdgpu")] #[unsafe(no_mangle)] pub extern "gpu-kernel" fn touch() { __ocml_sin_f32() }
+#[cfg(target_arch = "nvptx64")] #[unsafe(no_mangle)] pub extern "gpu-kernel" fn touch() {}
+#[unsafe(no_mangle)] pub extern "C" fn seven() -> i32 { 7 }
+"""
+
+
+def cross_build(project, target, *flags, config=CONFIG, env=None):
+    """A library for the target, whose build script is linked for the host."""
+    need(RUST)
+    manifest = '[lib]\ncrate-type = ["cdylib"]\n[profile.dev]\npanic = "abort"\ndebug = false'
+    crate(project, "top", manifest, lib=BARE, build="fn main() {}")
+    project.write(".cargo/config.toml", config)
+    shutil.rmtree(project / "top/target", ignore_errors=True)
+    variables = {"RUSTC_BOOTSTRAP": "1", "RUSTFLAGS": " ".join(flags), **(env or {})}
+    variables["PATH"] = f"{RUST / 'bin'}:{variables.get('PATH', project.env['PATH'])}"
+    arguments = "build", "--quiet", "--offline", "--manifest-path=top/Cargo.toml", f"--target={target}"
+    return project.attempt(RUST / "bin/cargo", *arguments, env=variables)
+
+
+def built(project, target, name):
+    return (project / "top/target" / target / "debug" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "name"),
+    [
+        ("nvptx64-nvidia-cuda", ["-Ctarget-cpu=sm_80"], "top.ptx"),
+        (
+            "amdgcn-amd-amdhsa",
+            ["-Ctarget-cpu=gfx90a", "-Clto=fat", "-Cembed-bitcode=yes", "-Dlinker-messages"],
+            "top.elf",
+        ),
+        ("wasm32-unknown-unknown", [], "top.wasm"),
+        ("x86_64-pc-windows-gnu", ["-Lstart", "-Clink-arg=-Wl,--no-insert-timestamp"], "top.dll"),
+    ],
+)
+def test_another_target_gets_the_bytes_that_rustcs_own_linker_makes(project, target, flags, name):
+    for start_file in ("rsbegin", "rsend"):  # they come with MinGW's standard library
+        source = project.write(f"top/start/{start_file}.c", "")
+        project.run("x86_64-w64-mingw32-gcc", "-c", source, "-o", f"top/start/{start_file}.o")
+    outputs = []
+    for config in ("", CONFIG):
+        result = cross_build(project, target, *flags, "-Cstrip=symbols", config=config)
+        assert result.err == ""
+        outputs.append(built(project, target, name))
+    assert outputs[0] == outputs[1]
+
+
+def test_a_foreign_linux_gets_its_cross_gcc(project):
+    assert cross_build(project, "aarch64-unknown-linux-gnu").err == ""
+    assert lief.parse(built(project, "aarch64-unknown-linux-gnu", "libtop.so")).header.machine_type.name == "AARCH64"
+
+
+def test_without_a_cross_gcc_the_error_says_how_to_name_one(project):
+    said = cross_build(project, "riscv64gc-unknown-linux-gnu").err
+    assert "Install riscv64-linux-gnu-gcc" in said and "PYLINKWRAP_LINKER_RISCV64GC_UNKNOWN_LINUX_GNU" in said
+
+
+def test_a_linker_for_one_target_leaves_build_scripts_alone(project):
+    script = f'#!/bin/sh\necho "$@" >>{project / "calls"}\nexec aarch64-linux-gnu-gcc "$@"\n'
+    project.write("my-gcc", script, executable=True)
+    setting = f'[env]\nPYLINKWRAP_LINKER_AARCH64_UNKNOWN_LINUX_GNU = "{project / "my-gcc"}"\n'
+    assert cross_build(project, "aarch64-unknown-linux-gnu", config=CONFIG + setting).err == ""
+    calls = (project / "calls").read_text()
+    assert "libtop.so" in calls and "build_script" not in calls
+
+
+def test_kernels_are_refused_where_no_host_code_is_linked(project):
+    said = cross_build(project, "wasm32-unknown-unknown", "-Clink-arg=--kernel=seven").err
+    assert "rust-lld makes no ELF or COFF host program" in said

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import CC, LD, LINK, Additions, Dialect, HostLine, is_llvms
+from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, is_llvms
 from pylinkwrap.cmdline.options import Options, take_options
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
+from pylinkwrap.cmdline.rustc import RustLink, rust_link
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
+from pylinkwrap.errors import UsageError
 from pylinkwrap.formats import response
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import BY_HAND, program_name
 from pylinkwrap.system.process import Children
@@ -41,6 +44,7 @@ class Invocation(Record):
     arguments: list[Argument]  # the user's, without ours
     line: HostLine
     is_wrapper: bool  # called for offloading, rather than in a plain linker's place
+    advice: str = ""  # to print if that linker fails
 
     def command(self, additions: Additions, write_response_file: Callable[[bytes], str]) -> list[str]:
         """The user's arguments, token for token, between our additions; in a response file if need be."""
@@ -67,17 +71,24 @@ def _longest_command(argv: list[str]) -> int:
     return min(room, response.command_size(argv) + response.MAX_COMMAND)
 
 
-def read_invocation(argv: list[str], find_linker: Callable[[Wanted], str], children: Children) -> Invocation:
+def read_invocation(
+    argv: list[str], find_linker: Callable[[Wanted], str], children: Children, cache: Cache
+) -> Invocation:
     called_as, environment = program_name(argv[0]), children.environment
     is_wrapper = called_as in (WRAPPER, *BY_HAND)
     files = ResponseFiles()
     # The style decides how response files are split, and they may hold all the evidence for the style.
     first_look = files.expand(argv[1:], response.NATIVE)
     options, rest = take_options(first_look, ld.takes_value, owns_mllvm=False)
+    rust = _rust_link(called_as, all_words(rest), children, cache)
+    if rust.named:
+        environment = {**environment, "PYLINKWRAP_LINKER": rust.named}
     wanted = _wanted_linker(called_as, options.linker_path, environment)
-    dialect = dialect_of(options.link_style or detect_style(all_words(rest), wanted or _name_as_hint(called_as)))
+    style = rust.style if rust.style == OTHER or not wanted else ""
+    style = style or detect_style(all_words(rest), wanted or rust.default or _name_as_hint(called_as))
+    dialect = dialect_of(options.link_style or style)
 
-    syntax = _response_syntax(dialect, wanted, argv[1:])
+    syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
     arguments = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
     options, arguments = take_options(arguments, dialect.takes_value, owns_mllvm=is_wrapper and dialect.name != CC)
     options = options._replace(toolchain=options.toolchain or environment.get("PYLINKWRAP_TOOLCHAIN", ""))
@@ -85,7 +96,9 @@ def read_invocation(argv: list[str], find_linker: Callable[[Wanted], str], child
     if options.fatbin_only or options.help:
         return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)
     wanted = _wanted_linker(called_as, options.linker_path, environment)
-    linker = find_linker(Wanted(wanted, dialect.name, words, options.toolchain))
+    linker = find_linker(Wanted(wanted or rust.default, dialect.name, words, options.toolchain))
+    if dialect.name == OTHER and options.ask_for_device_work:
+        raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
     if options.rocm_path and dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker)):
         words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
         arguments = [Argument(words[0], words[:1]), *arguments]
@@ -94,7 +107,15 @@ def read_invocation(argv: list[str], find_linker: Callable[[Wanted], str], child
         host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one
     if "windows" in options.host_triple or "mingw" in options.host_triple:
         host = host._replace(container=COFF)
-    return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper)
+    return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper, "" if wanted else rust.advice)
+
+
+def _rust_link(called_as: str, words: list[str], children: Children, cache: Cache) -> RustLink:
+    """Under a linker's name we get another line than rustc's own linker would."""
+    if called_as not in OUR_NAMES or children.environment.get(NESTED):
+        return RustLink()
+    rust = rust_link(words, children, cache)
+    return rust if called_as in BY_HAND else RustLink(rust.named, "ld.lld" if rust.default == "rust-lld" else "")
 
 
 def _name_as_hint(called_as: str) -> str:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 EXECUTABLE, SHARED_LIBRARY, RELOCATABLE = "executable", "shared library", "relocatable object"
 FILE, LIBRARY, SCRIPT, DEFAULT_LIBRARY = "file", "library", "script", "default library"
-LD, CC, LINK = "ld", "cc", "link"
+LD, CC, LINK, OTHER = "ld", "cc", "link", "other"
 
 
 class Request(Record):

@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import CC, LD, LINK, Dialect
+from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Dialect
 from pylinkwrap.errors import UsageError
 from pylinkwrap.system.places import program_name
 from pylinkwrap.tables import load
 
 # The module of each dialect; only the one in use is imported.
-DIALECTS = {LD: "pylinkwrap.cmdline.ld", CC: "pylinkwrap.cmdline.cc", LINK: "pylinkwrap.cmdline.linkexe"}
+DIALECTS = {
+    LD: "pylinkwrap.cmdline.ld",
+    CC: "pylinkwrap.cmdline.cc",
+    LINK: "pylinkwrap.cmdline.linkexe",
+    OTHER: "pylinkwrap.cmdline.other",
+}
 _ALIASES = {"gnu": LD, "elf": LD, "mingw": LD, "gcc": CC, "msvc": LINK, "coff": LINK, "link.exe": LINK}
 
 _DRIVERS = frozenset({"cc", "c++", "gcc", "g++", "clang", "clang++", "c89", "c99", "gfortran", "flang", "hipcc",
@@ -47,6 +52,8 @@ def style_of_program(path: str) -> str:
 def detect_style(words: list[str], linker: str) -> str:
     """`linker` is the real linker or the name we were called by; empty if nothing names one."""
     named = style_of_program(linker)
+    if words[:2] in (["-flavor", "wasm"], ["-flavor", "darwin"]) or program_name(linker) == "llvm-bitcode-linker":
+        return OTHER
     if words[:2] == ["-flavor", "link"] or (named != CC and _has_link_exe_options(words)):
         return LINK
     if named:

@@ -32,7 +32,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     cache, children = user_cache(), Children(dict(os.environ))
     toolchains = Toolchains(cache)
     try:
-        invocation = read_invocation(argv, lambda wanted: find_real_linker(wanted, toolchains), children)
+        invocation = read_invocation(argv, lambda wanted: find_real_linker(wanted, toolchains), children, cache)
     except Interrupted:
         children.stop()
         raise

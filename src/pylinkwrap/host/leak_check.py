@@ -8,7 +8,7 @@ from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import SHT_SYMTAB
 from pylinkwrap.formats.mangling import demangle
-from pylinkwrap.host.output import open_output
+from pylinkwrap.host.output import is_device_code, open_output
 from pylinkwrap.host.run import HostLink
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import Index
@@ -27,9 +27,10 @@ def find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Cont
     families = load_families(context.options.toolchain, context.toolchains)
     if host.finished.status == 0:
         output, libraries = open_output(inputs.output), [file for file in inputs.files if file.kind == identify.SHARED]
-        return leaks_in_output(output, Index(libraries), families) if output else []
+        leaks = leaks_in_output(output, Index(libraries), families) if output else []
+        return [] if leaks and is_device_code(inputs) else leaks
     suspects = leaks_in_inputs(inputs.symbols, families)
-    if not suspects:
+    if not suspects or is_device_code(inputs):
         return []
     # The link may have failed for another reason, and what it printed went to the user, in their language.
     again = linker.run(host.additions, capture=True, variables=ENGLISH) or host.finished

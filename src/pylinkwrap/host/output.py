@@ -15,6 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.registration.build import Registration
 
+_GPU_MACHINES = ("amdgcn", "amdgpu", "nvptx", "spir")
+
 
 def open_output(path: str) -> ElfFile | None:
     """None unless it is an ELF file that we can read."""
@@ -26,7 +28,7 @@ def check_output(registration: Registration | None, inputs: Inputs, context: Con
     if not is_finished or context.options.missing_kernels == "ignore":
         return
     libraries = [file.path for file in inputs.files if file.kind == identify.SHARED and _has_entries(file.path)]
-    if registration or libraries or _has_entries(inputs.output):
+    if registration or ((libraries or _has_entries(inputs.output)) and not is_device_code(inputs)):
         from pylinkwrap.host.launch_check import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, inputs, context)
@@ -35,3 +37,8 @@ def check_output(registration: Registration | None, inputs: Inputs, context: Con
 def _has_entries(path: str) -> bool:
     file = open_elf(path)
     return file is not None and unless_damaged(file.has_entries, False)
+
+
+def is_device_code(inputs: Inputs) -> bool:
+    """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
+    return next((reader.machine for _, reader in inputs.symbols.objects()), "").startswith(_GPU_MACHINES)

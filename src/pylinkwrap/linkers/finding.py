@@ -10,7 +10,7 @@ from pylinkwrap.cmdline.invocation import Wanted
 from pylinkwrap.cmdline.line import CC, LD, LINK
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.system.places import calling_program, listed_folders, program_in, program_name
+from pylinkwrap.system.places import calling_arguments, calling_program, listed_folders, program_in, program_name
 from pylinkwrap.system.recursion import leads_back, loop_error
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.shims import is_real_tool
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
-_FLAVORS = {"gnu": "ld.lld", "link": "lld-link"}
+_FLAVORS = {"gnu": "ld.lld", "link": "lld-link", "wasm": "wasm-ld", "darwin": "ld64.lld"}
 
 
 def find_real_linker(wanted: Wanted, toolchains: Toolchains) -> str:
@@ -88,11 +88,7 @@ def _calling_driver_folders() -> list[str]:
     caller = calling_program()
     if not program_name(caller).startswith(("clang", "flang", "collect2")):
         return []
-    try:
-        with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
-            words = os.fsdecode(file.read()).split("\0")
-    except OSError:
-        return []
+    words = calling_arguments()
     if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
         return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
     prefixes = [word[2:] or after for word, after in zip(words, words[1:], strict=False) if word.startswith("-B")]

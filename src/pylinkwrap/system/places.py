@@ -61,3 +61,12 @@ def calling_program() -> str:
         return os.readlink(f"/proc/{os.getppid()}/exe")
     except OSError:
         return ""
+
+
+def calling_arguments() -> list[str]:
+    """Its arguments, likewise."""
+    try:
+        with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
+            return os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return []

@@ -16,6 +16,8 @@ def test_only_a_regular_file_that_is_no_input_is_discarded(project, monkeypatch,
     monkeypatch.chdir(project.folder)
     (project / "link").symlink_to(project.write("old", ""))
     context = context_in(project.folder, runner)
-    invocation = read_invocation(["ld", project.write("a.o", ""), "-o", output], lambda _: "ld", context.children)
+    invocation = read_invocation(
+        ["ld", project.write("a.o", ""), "-o", output], lambda _: "ld", context.children, context.cache
+    )
     discard_output(RealLinker(invocation, context), context)
     assert (project / output).exists() == survives
