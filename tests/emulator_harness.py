@@ -4,6 +4,7 @@ from emulator.machine import install_gpu
 from harness import SUPPORT, UNPACKED, need
 
 ROCM = UNPACKED / "rocm"
+DEVICE_LIBRARIES = UNPACKED / "rocm-device-libs"
 ARCHS = ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1200")
 HIP_FLAGS = ("--offload-new-driver", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "hip.h")
 # conda's libraries want its own libstdc++, which the linker does not look for.

@@ -3,10 +3,22 @@
 from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
 from pylinkwrap.devices.table import parse_target, read_contents
-from pylinkwrap.formats import archive, bundle, fatbin, identify, kernel_table, mangling, offload, ptx, response, script
+from pylinkwrap.formats import (
+    archive,
+    bitcode_tables,
+    bundle,
+    fatbin,
+    identify,
+    kernel_table,
+    mangling,
+    offload,
+    ptx,
+    response,
+    script,
+)
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import unexported_symbols, with_exported
+from pylinkwrap.formats.elf_edit import with_exported
 from pylinkwrap.runtimes.stored import stored_images
 
 
@@ -19,8 +31,10 @@ def read_object(view):
         reader.entries()
         for section in reader.embedded(".llvm.offloading"):
             offload.read_offload_binaries(section.content)
-        if isinstance(reader, ElfFile) and reader.type == 1 and (private := unexported_symbols(reader)):
-            with_exported(reader, {symbol.name for symbol in private})
+        if (private := reader.private_names()) and isinstance(reader, ElfFile):
+            with_exported(reader, private)
+        if reader.is_bitcode:
+            (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
 
 
 def read_image(view):

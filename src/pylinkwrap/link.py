@@ -25,12 +25,12 @@ def link(linker: RealLinker, context: Context) -> str:
         linker, inputs = steps.with_bundles_opened(linker, inputs, context)
         selection = steps.select_objects(inputs, linker, context)
         context = context.following(selection.llvm)
-        share = steps.fit_to_static_program(steps.our_share(selection, context.options), inputs)
-        code = steps.gather_device_code(share.selection, inputs, context.options)
-        code = steps.take_wanted_code(code, share.entries)
+        share = steps.fit_to_static_program(steps.our_share(selection, inputs, context.options), inputs)
+        code = steps.gather_device_code(share.selection, inputs, context)
+        code = steps.take_wanted_code(code, share.entries, context)
         steps.explain_inputs(share, code, inputs, context)
         plans = steps.assign_runtimes(steps.plan_images(code), share.kinds, context.options)
-        plans = steps.follow_the_host(plans, share.selection, linker, context)
+        plans = steps.follow_the_host(steps.trim_libraries(plans, share.entries), share.selection, linker, context)
         try:
             images = steps.link_images(plans, inputs, context)
         except Undefined as failure:
@@ -39,6 +39,7 @@ def link(linker: RealLinker, context: Context) -> str:
             if context.options.fatbin_only:
                 steps.emit_fat_binary(images, inputs.output, context)
                 return inputs.output
+            share = steps.with_created_globals(share, images)
             bound = steps.bind_entries(share.entries, images)
             steps.explain_images(plans, images, bound, context)
             steps.check_kernels(share, plans, bound, context)

@@ -5,8 +5,9 @@ from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.host.additions import host_additions
 from pylinkwrap.host.relocatable import leave_for_the_final_link, seal_relocatable
 from pylinkwrap.kernels.binding import bind_entries
+from pylinkwrap.kernels.created import with_created_globals
 from pylinkwrap.kernels.resolution import follow_the_host
-from pylinkwrap.kernels.roots import take_wanted_code
+from pylinkwrap.kernels.roots import take_wanted_code, trim_libraries
 from pylinkwrap.kernels.share import our_share
 from pylinkwrap.kernels.static import fit_to_static_program
 from pylinkwrap.kernels.verdict import check_kernels
@@ -35,5 +36,7 @@ __all__ = [
     "seal_relocatable",
     "select_objects",
     "take_wanted_code",
+    "trim_libraries",
     "with_bundles_opened",
+    "with_created_globals",
 ]

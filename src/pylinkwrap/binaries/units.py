@@ -34,7 +34,7 @@ class UnitEntry(Record):
     section: str
 
     def as_host_entry(self, label: str) -> HostEntry:
-        return HostEntry._make((self.name, self.kind, self.size == 0, label, ""))
+        return HostEntry._make((self.name, self.kind, self.size == 0, label, "", 0))
 
 
 class Unit(Record):

@@ -26,6 +26,7 @@ class Options(Record):
     llvm_options: tuple[str, ...] = ()
     ptxas_options: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
+    kernel_runtime: str = ""
     missing_kernels: str = ""
     device_leaks: str = "warn"
     jobs: str = ""
@@ -76,10 +77,13 @@ class Option(Record):
 
 OPTIONS = {
     "--linker-path": Option("linker_path", "PATH", "The real linker or compiler driver."),
-    "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc or link."),
+    "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc, link or other."),
     "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
     "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
-    "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel; create it if need be."),
+    "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
+    "--kernel-runtime": Option(
+        "kernel_runtime", "openmp|hip|cuda", "The runtime of the entries that --kernel creates."
+    ),
     "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries without a device symbol."),
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
     "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),

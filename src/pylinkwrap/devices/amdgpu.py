@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.image import Contents, Image, Resources
 from pylinkwrap.devices.linker_flags import gpu_linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
+from pylinkwrap.devices.math_libraries import with_math_libraries
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
@@ -13,6 +16,7 @@ from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFI
 from pylinkwrap.formats.binary import Extent, cut, pattern
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted
+from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = Extent.of_bytes(b"{ global: *.kd; };\n")
+_EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
 _GENERIC_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",
     "gfx9-4-generic": "gfx9(4[0-2]|50)",
@@ -38,6 +43,10 @@ class Amdgpu(Device):
     title = "AMDGPU"
     programs = ("ld.lld", "clang")
     gpu_examples = "gfx90a, gfx90a:xnack+"
+    math_symbols = ("__ocml_", "__ockl_", "__oclc_")
+    math_advice = (
+        "install ROCm's device libraries (rocm-device-libs), or name ROCm's folder with --rocm-path= or ROCM_PATH"
+    )
 
     def canonical(self, target: Target) -> Target:
         if target.machine.startswith("amdgpu"):  # LLVM after 22 puts the processor here: amdgpu9.08
@@ -53,6 +62,7 @@ class Amdgpu(Device):
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
         linker = gpu_linker_flags(link, linker_words(link))
+        link = with_math_libraries(link, self, linker.libraries)
         arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
         if linker.has_version_script:
             script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
@@ -60,6 +70,21 @@ class Amdgpu(Device):
         if any(file.searched for file in linker.libraries):
             arguments.append("-Bstatic")
         return link_with_lld(link, LldLink(arguments, linker, for_clang=[f"-mcpu={link.target.arch}", "-flto"]))
+
+    def math_libraries(self, link: DeviceLink) -> list[str]:
+        """With the control libraries that give clang's defaults: exact results, and the processor's own wave size."""
+        toolchain, processor = link.context.toolchain, link.target.processor
+        folder = rocm_bitcode_folder(toolchain, link.context.options.rocm_paths, link.inputs.search_dirs)
+        features = link.plan.taken[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
+        is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
+        asked = (flag.partition("-mcode-object-version=")[2] for flag in reversed(link.compiler_arguments))
+        version = next(filter(None, asked), "5" if toolchain.llvm == 19 else "6")
+        controls = [*_EXACT_MATH, f"isa_version_{processor.removeprefix('gfx')}", f"abi_version_{version}00"]
+        controls.append(f"wavefrontsize64_{'on' if is_wide else 'off'}")
+        paths = (
+            os.path.join(folder, f"{name}.bc") for name in ("ocml", "ockl", *(f"oclc_{name}" for name in controls))
+        )
+        return list(filter(os.path.isfile, paths)) if folder else []
 
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
@@ -75,6 +100,7 @@ class Amdgpu(Device):
                 Resources(note.name, note.vgprs, note.sgprs, note.lds, note.scratch) for note in metadata.kernels
             ),
             undefined=tuple(file.strong_imports().values()),
+            sizes={name: symbol.size for name, symbol in exported.objects.items()},
         )
 
     def processor_of(self, code: Extent) -> str:
@@ -84,8 +110,8 @@ class Amdgpu(Device):
             return next(iter(metadata.target_ids), metadata.processor.replace("none", ""))
         return min(reader.attribute_values("target-cpu"), default="") if reader else ""
 
-    def kernels_among(self, private_symbols: set[str]) -> set[str]:
-        descriptors = {name for name in private_symbols if name.endswith(DESCRIPTOR_SUFFIX)}
+    def kernels_among(self, symbols: set[str]) -> set[str]:
+        descriptors = {name for name in symbols if name.endswith(DESCRIPTOR_SUFFIX)}
         return descriptors | {name.removesuffix(DESCRIPTOR_SUFFIX) for name in descriptors}
 
     def gpu_named(self, arch: str) -> Target | None:

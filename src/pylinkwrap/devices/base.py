@@ -62,6 +62,8 @@ class Device:
     can_export_symbols = True  # whether a symbol of a plain ELF object may be made global afterwards
     links_with_lld = True
     chooses_by_processor = True  # whether a runtime picks one of several images by the processor that it finds
+    math_symbols: tuple[str, ...] = ()  # how the symbols of its vendor's bitcode libraries begin
+    math_advice = ""  # if those are not found
 
     def canonical(self, target: Target) -> Target:
         """With the one spelling that stands for all the device's spellings of it."""
@@ -69,6 +71,14 @@ class Device:
 
     def link(self, link: DeviceLink) -> Recipe:
         raise NotImplementedError
+
+    def math_libraries(self, link: DeviceLink) -> list[str]:
+        """Empty if they are not installed."""
+        return []
+
+    def processor_options(self, target: Target) -> list[str]:
+        """What clang cannot do without, even to convert bitcode."""
+        return []
 
     def read(self, image: memoryview, target: Target) -> Contents:
         """Of an image, or of an object that is not linked yet. Never of bitcode."""
@@ -78,8 +88,8 @@ class Device:
         """Of plain code that came without one."""
         return ""
 
-    def kernels_among(self, private_symbols: set[str]) -> set[str]:
-        """The symbols of kernels that the compiler kept local, where their names tell."""
+    def kernels_among(self, symbols: set[str]) -> set[str]:
+        """Those of kernels and their descriptors, where the names tell."""
         return set()
 
     def gpu_named(self, arch: str) -> Target | None:

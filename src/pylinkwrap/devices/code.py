@@ -13,6 +13,11 @@ from pylinkwrap.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
+
+    from pylinkwrap.formats.object_file import ObjectFile
+
+    Answer = TypeVar("Answer")
 
 
 class DeviceCode(Record):
@@ -22,13 +27,25 @@ class DeviceCode(Record):
     content: Extent
     lazy: bool  # linked only if other device code needs it
     plain: bool = False
+    is_library: bool = False  # plain code from an archive
 
-    def symbols(self) -> list[Symbol]:
+    @property
+    def is_bitcode(self) -> bool:
+        return identify.is_bitcode(self.content.view())
+
+    def ask(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
+        """`otherwise` is for code in a form that we do not read."""
         try:
             reader = identify.open_device_code(self.content.view())
-            return reader.symbols() if reader else []
+            return question(reader) if reader else otherwise
         except FormatError as error:
             raise InputError(f"{self.label}: damaged device code for {self.target}: {error}") from None
+
+    def symbols(self) -> list[Symbol]:
+        return self.ask(lambda reader: reader.symbols(), list[Symbol]())
+
+    def may_name(self, *texts: bytes) -> bool:
+        return self.ask(lambda reader: any(map(reader.may_name, texts)), False)
 
 
 def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceCode]:
@@ -42,7 +59,8 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
             if not is_for_target(reader.machine):
                 given_as = f"was given as code for {target.triple}"
                 raise InputError(f"{place.label}: it is code for {reader.machine}, and {given_as}")
-            code.append(DeviceCode(place.label, target, "", place.extent.part(0, view), bool(place.archive), True))
+            content, is_member = place.extent.part(0, view), bool(place.archive)
+            code.append(DeviceCode(place.label, target, "", content, is_member, plain=True, is_library=is_member))
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

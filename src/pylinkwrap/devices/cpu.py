@@ -60,7 +60,8 @@ class Cpu(Device):
         kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
         variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
         faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
-        return Contents(kernels, variables, faults=faults, marks_kernels=False)
+        sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
+        return Contents(kernels, variables, faults=faults, marks_kernels=False, sizes=sizes)
 
 
 def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:

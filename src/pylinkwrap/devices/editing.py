@@ -6,13 +6,17 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.devices.table import device_for
-from pylinkwrap.formats import ir_text
+from pylinkwrap.formats import elf_edit, ir_text
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.bitcode_tables import for_full_lto
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import with_references
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.system.digests import digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 def can_edit(code: DeviceCode) -> bool:
@@ -35,21 +39,47 @@ def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], contex
     if not renamed and not given_up:
         return code
     if is_bitcode:
-        return code._replace(content=_edited_bitcode(code, renamed, given_up, context))
-    return code._replace(content=Extent.of_bytes(with_references(ElfFile(code.content.view()), renamed, given_up)))
+        return _with_text_changed(
+            code, lambda text: ir_text.with_names(ir_text.with_variables_declared(text, given_up), renamed), context
+        )
+    changed = elf_edit.with_references(ElfFile(code.content.view()), renamed, given_up)
+    return code._replace(content=Extent.of_bytes(changed))
 
 
-def _edited_bitcode(code: DeviceCode, renamed: dict[str, str], given_up: set[str], context: Context) -> Extent:
+def with_exported(code: DeviceCode, names: set[str], context: Context) -> DeviceCode:
+    """These local or hidden definitions become visible to a runtime."""
+    if not names:
+        return code
+    if code.is_bitcode:
+        return _with_text_changed(code, lambda text: ir_text.with_exported(text, names), context)
+    return code._replace(content=Extent.of_bytes(elf_edit.with_exported(ElfFile(code.content.view()), names)))
+
+
+def as_one_module(code: DeviceCode) -> DeviceCode:
+    """Bitcode for ThinLTO becomes bitcode for full LTO. ld.lld crashes if another module then imports from it."""
+    whole = for_full_lto(code.content.view()) if code.is_bitcode else None
+    return code._replace(content=Extent.of_bytes(whole)) if whole else code
+
+
+def retargeted(code: DeviceCode, context: Context) -> DeviceCode:
+    """Old bitcode gets today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
+    source = Extracted(f"old-{digest(code.content)[:16]}.bc", code.content, code.label)
+    return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", context))
+
+
+def _with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], context: Context) -> DeviceCode:
     name = f"edited-{digest(code.content)[:16]}"
+    before = Extracted(f"{name}-before.bc", code.content, code.label)
+    text = change(bytes(_converted(code, before, "-S", f"{name}-before.ll", context).view()))
+    after = Extracted(f"{name}.ll", Extent.of_bytes(text), code.label)
+    return code._replace(content=_converted(code, after, "-c", f"{name}.bc", context))
 
-    def convert(source: Extracted, how: str, output: str) -> Extent:
-        arguments: list[Argument] = ["--no-default-config", f"--target={code.target.triple}", "-nogpulib", "-w"]
-        arguments += [how, "-emit-llvm", "-Xclang", "-disable-llvm-passes", source, "-o", Output()]
-        job = Job(context.toolchain.program("clang"), arguments, output, f"changing the symbols of {code.label}")
-        outcome = context.runner.perform(job)
-        return outcome.content if outcome.is_real else code.content
 
-    text = bytes(convert(Extracted(f"{name}-before.bc", code.content, code.label), "-S", f"{name}-before.ll").view())
-    text = ir_text.with_names(ir_text.with_variables_declared(text, given_up), renamed)
-    changed = convert(Extracted(f"{name}.ll", Extent.of_bytes(text), code.label), "-c", f"{name}.bc")
-    return Extent.of_bytes(bytes(changed.view()))  # the same code may be edited again, for another target
+def _converted(code: DeviceCode, source: Extracted, how: str, output: str, context: Context) -> Extent:
+    """A copy, because the same code may be converted again, for another target."""
+    arguments: list[Argument] = ["--no-default-config", f"--target={code.target.triple}", "-nogpulib", "-w"]
+    arguments += [*device_for(code.target).processor_options(code.target), how, "-emit-llvm"]
+    arguments += ["-Xclang", "-disable-llvm-passes", source, "-o", Output()]
+    job = Job(context.toolchain.program("clang"), arguments, output, f"converting the bitcode of {code.label}")
+    outcome = context.runner.perform(job)
+    return Extent.of_bytes(bytes(outcome.content.view())) if outcome.is_real else code.content

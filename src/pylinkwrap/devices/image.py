@@ -28,6 +28,7 @@ class Contents(Record):
     resources: tuple[Resources, ...] = ()
     marks_kernels: bool = True  # false where any function can be launched
     undefined: tuple[str, ...] = ()  # symbols that no loader will supply
+    sizes: dict[str, int] = {}  # of the variables, where the image tells  # noqa: RUF012  it is never changed
 
     @property
     def names(self) -> set[str]:

@@ -8,6 +8,7 @@ from pylinkwrap.devices.image import BITCODE, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.jobs import thinlto
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, just
 from pylinkwrap.record import Record
@@ -40,6 +41,8 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append("--lto-emit-llvm")
     if request.linker.has_version_script:  # else the temporary path of the image would name its versions
         arguments.append(f"-soname={link.name}.img")
+    elif link.plan.dispensable:
+        arguments += _trimming_options(link)
     if link.context.options.save_temps:
         arguments.append("--save-temps")
     # `#pragma comment(lib)` names the host's libraries, and the CPU device is offered those anyway.
@@ -54,6 +57,14 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         if cacheable and link.context.runner.uses_cache and _has_thin_lto(link)
         else just(job)
     )
+
+
+def _trimming_options(link: DeviceLink) -> list[Argument]:
+    """A quoted name is no pattern, and has no way to hold a quote."""
+    names = "".join(f'"{name}";\n' for name in sorted(link.plan.dispensable) if '"' not in name)
+    text = Extent.of_bytes(encode(f"{{ local:\n{names}}};\n"))
+    script = Extracted(f"{link.name}-dispensable.map", text, "the libraries' symbols", "--version-script=")
+    return [script, "--undefined-version", "--gc-sections"]
 
 
 def _lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
@@ -73,7 +84,7 @@ def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) 
     line += ["-Wno-unused-command-line-argument", Located("--ld-path=" + toolchain.tool("lld")), *options]
     line += ["-dumpdir", f"{link.side_files}{link.name}."]
     for argument in arguments:
-        line += [argument] if isinstance(argument, Extracted) else ["-Xlinker", argument]
+        line += [argument] if isinstance(argument, Extracted) and not argument.prefix else ["-Xlinker", argument]
     job = link.job(toolchain.program("clang"), [*line, *link.compiler_arguments, "-o", Output()])
     return job._replace(cacheable=False)  # we cannot know what those options make clang read
 

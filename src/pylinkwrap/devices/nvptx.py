@@ -6,9 +6,11 @@ import os
 
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import DeviceCode, needed_code
+from pylinkwrap.devices.editing import as_one_module
 from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
 from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, PTX, Contents, Image, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
+from pylinkwrap.devices.math_libraries import with_math_libraries
 from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.nvlink_options import NvidiaOptions, take_nvidia_options
 from pylinkwrap.devices.target import Target, split_target
@@ -23,7 +25,7 @@ from pylinkwrap.inputs.archives import file_machine
 from pylinkwrap.jobs.hidden_inputs import programs_behind
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.record import Record
-from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool, libdevice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 
 _KERNEL = 0x10  # in a symbol's `other`
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
-_WHOLE = ".whole.bc"
 _LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
 
 
@@ -47,6 +48,8 @@ class Nvptx(Device):
     gpu_examples = "sm_80"
     can_export_symbols = False
     links_with_lld = False
+    math_symbols = ("__nv_",)
+    math_advice = "install CUDA's libdevice (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
 
     def canonical(self, target: Target) -> Target:
         return target._replace(system="", triple=TRIPLE) if target.system in ("", "cuda") else target
@@ -57,10 +60,17 @@ class Nvptx(Device):
             raise InputError(f"{label}: its code for {link.target.triple} names no processor such as sm_80")
         nvidia, words = take_nvidia_options(linker_words(link))
         linker = gpu_linker_flags(link, words)
+        link = with_math_libraries(link, self, linker.libraries)
         libraries, host_files = self._libraries(linker, link.target)
         libraries += self._from_nvcc(link) if not host_files else []
         code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
         return _Steps(link, linker, nvidia, code, host_files).recipe()
+
+    def math_libraries(self, link: DeviceLink) -> list[str]:
+        return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
+
+    def processor_options(self, target: Target) -> list[str]:
+        return [f"-march={target.processor}"] if target.processor else []
 
     def _from_nvcc(self, link: DeviceLink) -> list[DeviceCode]:
         """Of each of nvcc's objects on the host line, libcudadevrt's among them, the cubin that suits best."""
@@ -97,6 +107,7 @@ class Nvptx(Device):
                 symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
             ),
             not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & _KERNEL),
+            sizes={symbol.name: symbol.size for symbol in defined},
         )
 
     def processor_of(self, code: Extent) -> str:
@@ -149,6 +160,8 @@ class _Steps:
     ) -> None:
         self._link, self._linker, self._nvidia, self._host_files = link, linker, nvidia, host_files
         self._compiler: CompilerFlags = compiler_flags(link)
+        # Under ThinLTO each module would be compiled on its own, and all written to the same PTX file.
+        self._code = code = list(map(as_one_module, code))
         self._bitcode, self._ptx, self._cubins = (
             link.extracted([piece for piece in code if form_of(piece.content) == form], suffix=_EXTENSIONS[form])
             for form in (BITCODE, PTX, ELF)
@@ -167,14 +180,7 @@ class _Steps:
         earlier: list[Outcome] = []
         ptx = list(self._ptx)
         if self._bitcode:
-            thin = [file for file in self._bitcode if Bitcode(file.content.view()).is_thin]
-            stripped = (yield list(map(self._summary_removing_job, thin))) if thin else []
-            whole = {
-                file.name: Extracted(file.name + _WHOLE, outcome.content, file.label)
-                for file, outcome in zip(thin, stripped, strict=True)
-            }
-            modules = [whole.get(file.name, file) for file in self._bitcode]
-            (optimised,) = yield [self._lto_job(modules)]
+            (optimised,) = yield [self._lto_job(self._bitcode)]
             if self._link.keeps_bitcode:
                 return optimised
             earlier.append(optimised)
@@ -211,25 +217,28 @@ class _Steps:
         versions = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
         return max((int(version) for version in versions if version.isdecimal()), default=0)
 
-    def _summary_removing_job(self, module: Extracted) -> Job:
-        """Under ThinLTO each module would be compiled on its own, and all written to the same PTX file."""
-        arguments: list[Argument] = ["--no-default-config", f"--target={TRIPLE}", "-nogpulib", "-w", "-c", "-emit-llvm"]
-        arguments += [
-            f"-march={self._link.target.processor}",
-            "-Xclang",
-            "-disable-llvm-passes",
-            module,
-            "-o",
-            Output(),
-        ]
-        job = self._link.job(self._link.context.toolchain.program("clang"), arguments)
-        return job._replace(output=module.name + _WHOLE)
+    def _trimming_options(self) -> list[Argument]:
+        """This linker has no version scripts and keeps all that is visible, so LTO is told what to keep."""
+        link = self._link
+        if not link.plan.dispensable or self._host_files:
+            return []
+        kept = {
+            symbol.name
+            for piece in self._code
+            for symbol in piece.symbols()
+            if symbol.name not in link.plan.dispensable or not piece.is_bitcode
+        }
+        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", name) + "\n" for name in sorted(kept))
+        option = "--plugin-opt=-internalize-public-api-file="
+        listing = Extracted(f"{link.name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
+        return [listing, f"--lto-newpm-passes=internalize,globaldce,lto<O{self._compiler.level or 2}>"]
 
     def _lto_job(self, modules: list[Extracted]) -> Job:
         """The cubins only tell LTO which symbols have to stay."""
         link, compiler = self._link, self._compiler
         emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
         arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
+        arguments += self._trimming_options()
         if version := self._ptx_version():
             arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
         for option in compiler.for_lld + self._for_lto:
@@ -279,6 +288,7 @@ class _Steps:
             arguments += [file._replace(name=file.name + extension) for file in files]
         for option in self._nvidia.for_nvlink + self._linker.options + self._host_files:
             arguments += ["-Xlinker", option]
+        arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
         job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
         return job._replace(cacheable=False)
 

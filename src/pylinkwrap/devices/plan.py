@@ -14,6 +14,7 @@ class Plan(Record):
     kinds: tuple[str, ...] = ()  # the runtimes that get the image
     host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
     is_given: bool = False  # the one piece of code is the image
+    dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
 
 
 def plan_images(code: list[DeviceCode]) -> list[Plan]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.devices.base import DeviceLink
+from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats import identify
@@ -17,7 +20,7 @@ _OF_GPU_RUNTIMES = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parall
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
     names = printed_names[:_MOST_EXPLAINED]
     users: dict[str, list[str]] = {}
-    for code in link.plan.taken:
+    for code in needed_code(link.plan.taken + link.plan.lazy):
         for symbol in code.symbols():
             if not symbol.defined and (symbol.name in names or demangle(symbol.name) in names):
                 users.setdefault(symbol.name, []).append(code.label)
@@ -37,6 +40,10 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
             " offload to a GPU with --offload-arch=, or compile without an offload target"
         )
+    if definer is None and symbol.startswith((device := device_for(link.target)).math_symbols):
+        if not device.math_libraries(link):
+            return device.math_advice
+        return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
     if definer is None:
         return f"no input defines it for {link.target}"
     file, label = definer

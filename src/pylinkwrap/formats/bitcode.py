@@ -1,4 +1,4 @@
-"""LLVM bitcode modules, as far as their globals go. `bitstream.py` has the container.
+"""LLVM bitcode modules, as far as their globals go. `bitstream.py` has the container, and `bitcode_tables.py` the rest.
 
     wrapper (optional)  u32 0B17C0DE, version, offset, size
     module (block 8)    triple (2), section names (5), variables (7), functions (8), aliases (14),
@@ -21,6 +21,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import cut, decode, unpack
+from pylinkwrap.formats.bitcode_tables import SymbolTable, has_thin_summary
 from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
     from pylinkwrap.formats.bitstream import Abbreviation
 
-_MODULE, _ATTRIBUTES, _CONSTANTS, _THIN_SUMMARY, _STRINGS, _SYMBOLS = 8, 10, 11, 20, 23, 25
+_MODULE, _ATTRIBUTES, _CONSTANTS, _STRINGS, _SYMBOLS = 8, 10, 11, 23, 25
 _OLD_NAMES, _OLD_NAME, _OLD_FUNCTION_NAME = 14, 1, 3
 _VERSION = 1
 _TRIPLE, _SECTION_NAME, _VARIABLE, _FUNCTION, _ALIAS, _IFUNC = 2, 5, 7, 8, 14, 15
@@ -164,7 +165,7 @@ class Bitcode(ObjectFile):
 
     @property
     def is_thin(self) -> bool:
-        return any(block.kind == _THIN_SUMMARY for block in self._modules[0].blocks)
+        return any(has_thin_summary(block) for block in self._blocks if block.kind == _MODULE)
 
     def mentions(self, text: bytes) -> bool:
         if any(block.kind == _SYMBOLS for block in self._blocks):
@@ -219,7 +220,18 @@ class Bitcode(ObjectFile):
             return self._old_names().get(offset, "")
         return decode(self._strings[offset : offset + size]).removeprefix("\1")
 
+    def _symbol_table(self) -> SymbolTable:
+        return SymbolTable(memoryview(self._blob(_SYMBOLS)), self._strings)
+
+    def private_names(self) -> set[str]:
+        if (table := self._symbol_table()).is_usable:
+            return table.private_names()
+        rows = (row for module in self._modules for row in module.globals)
+        return {self._name(row) for row in rows if row.values[_LINKAGE] in _LOCAL_LINKAGES}
+
     def symbols(self) -> list[Symbol]:
+        if (table := self._symbol_table()).is_usable:
+            return table.symbols()
         found = []
         for row in (row for module in self._modules for row in module.globals):
             linkage, name = row.values[_LINKAGE], self._name(row)

@@ -44,6 +44,7 @@ SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
 _SHN_LORESERVE, _SHN_COMMON, _SHN_XINDEX = 0xFF00, 0xFFF2, 0xFFFF
+VISIBILITY, _HIDDEN = 3, (1, 2)  # in a symbol's `other`
 COMMON = -2  # as a symbol's section
 
 MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 190: "nvptx64", 224: "amdgcn",
@@ -91,6 +92,11 @@ class ElfSymbol(Record):
     value: int
     size: int
 
+    @property
+    def is_private(self) -> bool:
+        is_defined = 0 < self.section < _SHN_LORESERVE and self.type in (STT_FUNC, STT_OBJECT)
+        return is_defined and (self.binding == STB_LOCAL or self.other & VISIBILITY in _HIDDEN)
+
 
 class ElfFile(ObjectFile):
     def __init__(self, view: memoryview) -> None:
@@ -114,6 +120,10 @@ class ElfFile(ObjectFile):
     @property
     def container(self) -> str:
         return ELF
+
+    @property
+    def is_relocatable(self) -> bool:
+        return self.type == ET_REL
 
     @property
     def machine(self) -> str:
@@ -200,6 +210,9 @@ class ElfFile(ObjectFile):
             for symbol in self.symbol_table()
             if symbol.binding != STB_LOCAL
         ]  # fmt: skip
+
+    def private_names(self) -> set[str]:
+        return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()
 
     def defined_among(self, names: set[str]) -> set[str]:
         """A shared library is asked as the loader asks it, because listing all its symbols can take long."""

@@ -9,27 +9,15 @@ from __future__ import annotations
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import encode
 
-_VISIBILITY, _HIDDEN = 3, (1, 2)
-
-
-def unexported_symbols(file: elf.ElfFile) -> list[elf.ElfSymbol]:
-    return [
-        symbol
-        for symbol in file.symbol_table()
-        if 0 < symbol.section < 0xFF00
-        and symbol.type in (elf.STT_FUNC, elf.STT_OBJECT)
-        and (symbol.binding == elf.STB_LOCAL or symbol.other & _VISIBILITY in _HIDDEN)
-    ]
-
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
-    symbols, wanted = file.symbol_table(), {symbol for symbol in unexported_symbols(file) if symbol.name in names}
+    symbols = file.symbol_table()
     stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
     rows, twins = [], []
     for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
-        if symbol in wanted:
-            other &= ~_VISIBILITY
+        if symbol.name in names and symbol.is_private:
+            other &= ~elf.VISIBILITY
             if symbol.binding == elf.STB_LOCAL:
                 twins.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
         rows.append(elf.SYMBOL.pack(name, info, other, *place))

@@ -1,6 +1,7 @@
 """LLVM IR as text, as far as changing its symbols goes.
 
     @NAME = [LINKAGE and other words] [addrspace(N)] global|constant TYPE INITIALIZER[, ...]
+    define [LINKAGE and other words] TYPE @NAME(...
 
 A name with unusual characters is in double quotes.
 """
@@ -11,6 +12,8 @@ from pylinkwrap.formats.binary import encode, pattern
 
 _TOKEN = rb'@[-\w$.]+|@"[^"]*"|"[^"]*"'  # a string is a token too, so that no name is found inside one
 _VARIABLE = rb'(?m)^(@[-\w$.]+|@"[^"]*") = ([^\n"]*?)(?:global|constant) [^\n]*'
+_DEFINITION = rb'(?m)^(?:define [^\n@]*(@[-\w$.]+|@"[^"]*")\(|(@[-\w$.]+|@"[^"]*") = [^\n"]*?(?:global|constant) )'
+_PRIVACY = rb"(?<= )(?:internal|private|hidden) "
 _PLACEMENT = rb"thread_local(?:\(\w+\))? |addrspace\(\d+\) "
 
 
@@ -27,6 +30,13 @@ def with_variables_declared(text: bytes, names: set[str]) -> bytes:
             placement = b"".join(pattern(_PLACEMENT).findall(line[2]))
             text = text.replace(b"\n" + line[0], b"\n%s = external %sglobal [0 x i8]" % (line[1], placement), 1)
     return text
+
+
+def with_exported(text: bytes, names: set[str]) -> bytes:
+    spellings = {spelling for name in names for spelling in _spellings(name)}
+    return pattern(_DEFINITION).sub(
+        lambda start: pattern(_PRIVACY).sub(b"", start[0]) if (start[1] or start[2]) in spellings else start[0], text
+    )
 
 
 def _spellings(name: str) -> tuple[bytes, bytes]:

@@ -38,6 +38,11 @@ class ObjectFile:
         return False
 
     @property
+    def is_relocatable(self) -> bool:
+        """Whether it is ELF that is not linked yet."""
+        return False
+
+    @property
     def container(self) -> str:
         """ELF or COFF: what the object is, or what it compiles to."""
         raise NotImplementedError
@@ -66,6 +71,10 @@ class ObjectFile:
 
     def symbols(self) -> list[Symbol]:
         raise NotImplementedError
+
+    def private_names(self) -> set[str]:
+        """The functions and variables that it defines as local or hidden, where that can be changed."""
+        return set()
 
     def kernels(self) -> list[str]:
         """Those that the code itself marks. Only bitcode and PTX do so in a way that needs no knowledge of a device."""

@@ -39,7 +39,8 @@ def programs_behind(path: str) -> list[str]:
 
 def may_include_files(content: memoryview) -> bool:
     """Whether it has bitcode with `.include` or `.incbin` in assembly, which only LTO will carry out."""
-    return contains(content, _BITCODE) and contains(content, *_in_a_record(b".inc"), *_in_a_record(b".INC"))
+    spellings = (piece for word in (b".include", b".incbin", b".INCLUDE", b".INCBIN") for piece in _in_a_record(word))
+    return contains(content, _BITCODE) and contains(content, *spellings)
 
 
 def _in_a_record(text: bytes) -> list[bytes]:

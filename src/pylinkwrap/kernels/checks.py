@@ -40,6 +40,8 @@ def check_bindings(entries: list[HostEntry], bound: list[BoundImage], missing_po
 
 
 def _check_kind(entries: list[HostEntry], bound: list[BoundImage], policy: str) -> list[Finding]:
+    if misfits := _check_sizes(bound):
+        return misfits
     if bound and all(binding.match.rule == EXACT and binding.device for image in bound for binding in image.bindings):
         return []
     rivals = {name: names for image in reversed(bound) for name, names in _legacy_rivals(image).items()}
@@ -50,6 +52,16 @@ def _check_kind(entries: list[HostEntry], bound: list[BoundImage], policy: str) 
         severity = ERROR if any(fault.severity == ERROR for fault in rest) else WARN
         findings.append(Finding(severity, f"{len(rest)} more entries cannot be bound"))
     return findings
+
+
+def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
+    """The runtimes refuse a global whose two copies differ in size."""
+    return [
+        Finding(ERROR, wording.wrong_size(binding.entry, image, size))
+        for image, _, bindings in bound
+        for binding in bindings
+        if binding.entry.size and (size := image.contents.sizes.get(binding.device)) and size != binding.entry.size
+    ][:_MOST_REPORTED]
 
 
 def _judge(

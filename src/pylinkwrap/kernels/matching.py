@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
 BY_OPTION, EXACT, BY_PATH, BY_LAST_SEGMENT = "--kernel", "exact name", "same path", "last path segment"
+_FEW_NAMES = 256
 
 
 class Match(Record):
@@ -27,10 +28,10 @@ class SymbolIndex:
 
     def match(self, entry: HostEntry) -> Match:
         name = entry.wanted or entry.name
-        found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry.is_kernel)
+        found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry)
         return Match(BY_OPTION, found.candidates) if entry.wanted else found
 
-    def _match_demangled(self, name: str, is_kernel: bool) -> Match:
+    def _match_demangled(self, name: str, entry: HostEntry) -> Match:
         if not self._tables:
             self._tables = ({}, {}, {})
             for symbol in sorted(self.symbols):
@@ -42,4 +43,18 @@ class SymbolIndex:
             # A mangled C++ name has parameters, and another overload is not the same function.
             loosely = [] if is_mangled else by_path.get(wanted.signature, [])
             return Match(BY_PATH, by_signature.get(wanted.signature) or loosely)
-        return Match(BY_LAST_SEGMENT, by_last.get(name, []) if is_kernel else [])
+        # A compiler names its own globals exactly, and `x` is then not `space::x`.
+        return Match(BY_LAST_SEGMENT, by_last.get(name, []) if entry.is_kernel or entry.size or entry.wanted else [])
+
+
+def candidates_among(symbols: Collection[str], entries: list[HostEntry]) -> list[list[str]]:
+    """For each entry. Of a library's many symbols, only those that spell an item's own name are demangled."""
+    names = [entry.wanted or entry.name for entry in entries]
+    inexact = {name for name in names if name not in symbols}
+    if len(inexact) <= _FEW_NAMES:
+        items = {parse_name(name).path.partition("<")[0].rpartition("::")[2] for name in inexact}
+        if all(item.isascii() and item.isidentifier() for item in items):
+            likely = {symbol for item in items for symbol in symbols if item in symbol}
+            symbols = likely.union(name for name in names if name not in inexact)
+    index = SymbolIndex(symbols)
+    return [index.match(entry).candidates for entry in entries]

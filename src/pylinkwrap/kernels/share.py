@@ -11,10 +11,12 @@ import os
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
+from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.kernels.host_entries import HostEntry, host_entries
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes.launching import kind_for_plain_kernels
 from pylinkwrap.runtimes.stored import stored_images
 from pylinkwrap.runtimes.table import shifted_kind
 
@@ -31,8 +33,9 @@ class Share(Record):
         return {entry.kind for entry in self.entries}
 
 
-def our_share(selection: Selection, options: Options) -> Share:
-    entries, foreign, dropped = host_entries(selection, options.kernels), [], []
+def our_share(selection: Selection, inputs: Inputs, options: Options) -> Share:
+    entries = host_entries(selection, options.kernels, lambda kinds: kind_for_plain_kernels(kinds, inputs, options))
+    foreign, dropped = [], []
     is_claimed = any(host.claims_entries for host in selection.taken)
     shifted = shifted_kind([entry.kind for entry in entries]) if is_claimed else ""
     for host in selection.taken:
@@ -52,7 +55,7 @@ def our_share(selection: Selection, options: Options) -> Share:
         entries = [entry for entry in entries if entry.kind not in host.registers or entry.name not in served]
     left_behind = Selection([host for host in selection.stowaways if host in selection.left], [])
     known = {(entry.kind, entry.name) for entry in entries + foreign} if left_behind.taken else set()
-    unused = [entry for entry in host_entries(left_behind, ()) if (entry.kind, entry.name) not in known]
+    unused = [entry for entry in host_entries(left_behind) if (entry.kind, entry.name) not in known]
     return Share(selection, entries, foreign, tuple(dropped), tuple(unused))
 
 

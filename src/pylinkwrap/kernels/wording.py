@@ -41,6 +41,11 @@ def named_differently(entry: HostEntry, names: list[str]) -> str:
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
+def wrong_size(entry: HostEntry, image: Image, size: int) -> str:
+    sizes = f"has {entry.size} bytes on the host and {size} in the image for {image.target}"
+    return f"{_subject(entry)} {sizes}; declare it with one type on both sides"
+
+
 def undefined(image: Image, symbols: tuple[str, ...]) -> str:
     way_out = "link it with their definitions, or give pylinkwrap its objects and libraries instead of the image"
     return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{way_out}"

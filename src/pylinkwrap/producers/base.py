@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.object_file import ObjectFile
@@ -50,7 +49,7 @@ class Producer:
         """For objects of ours that await a device link which only their compiler can do."""
         return Completion()
 
-    def loose_code(self, inputs: Inputs, options: Options) -> list[DeviceCode]:
+    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         """Device code that is in no host object, if one of the row's options is given."""
         return []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
@@ -36,7 +36,7 @@ class LlvmOffload(Producer):
                 registers = [kind for kind in registers if kind not in sharing_our_section]
         return Holdings(tuple(code), tuple(reader.entries()), tuple(registers), claims)
 
-    def loose_code(self, inputs: Inputs, options: Options) -> list[DeviceCode]:
+    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
         holders = []
         for file in inputs.files:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.producers.base import Producer
+from pylinkwrap.producers.embedded_bitcode import as_bitcode
 from pylinkwrap.runtimes.table import RUNTIMES
 
 
 class Plain(Producer):
-    def loose_code(self, inputs: Inputs, options: Options) -> list[DeviceCode]:
-        code = [piece for value in options.device_inputs for piece in _device_input(value)]
+    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
+        options = context.options
+        code = [as_bitcode(piece, context) for value in options.device_inputs for piece in _device_input(value)]
         return code + [piece for value in options.bitcode_libraries for piece in _bitcode_library(value)]
 
 
@@ -46,7 +48,7 @@ def _bitcode_library(value: str) -> list[DeviceCode]:
         raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
     device = device_for(target)
     code = device.code_in(path, parse_target(triple, arch) if device.gpu_examples else target)
-    return [piece._replace(lazy=True, plain=False) for piece in code]
+    return [piece._replace(lazy=True, plain=False, is_library=False) for piece in code]
 
 
 PRODUCER = Plain()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.errors import InputError
@@ -88,10 +87,11 @@ def own_device_links(selection: Selection, inputs: Inputs, context: Context) -> 
     ]
 
 
-def gather_device_code(selection: Selection, inputs: Inputs, options: Options) -> list[DeviceCode]:
+def gather_device_code(selection: Selection, inputs: Inputs, context: Context) -> list[DeviceCode]:
     """That of the objects that the host leaves is lazy: other device code may still need it."""
     code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
-    code += [piece for producer in producers_asked_for(options) for piece in producer.loose_code(inputs, options)]
+    for producer in producers_asked_for(context.options):
+        code += producer.loose_code(inputs, context)
     return with_one_processor(code)
 
 

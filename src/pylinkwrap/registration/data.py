@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats import device_names, kernel_table
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import align, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.kernels.binding import BoundImage
@@ -30,18 +30,22 @@ class RegistrationData:
         self._images: list[kernel_table.ImageRows] = []
 
     def add_entry(self, entry: HostEntry, *, defines_handle: bool) -> None:
-        """An entry for `--kernel=NAME`. Only the handle's address matters."""
-        constants, layout = self._object.constants, self._layout
+        """An entry for `--kernel=NAME`. Of a kernel's handle only the address matters; a global's is its host copy."""
+        constants, variables, layout = self._object.constants, self._object.variables, self._layout
         name = f"pylinkwrap.name.{len(constants.labels)}"
-        if defines_handle:
+        if defines_handle and entry.is_kernel:
             constants.label(entry.name, EXPORTED)
+        elif defines_handle:
+            variables.label(entry.name, EXPORTED)
+            variables.add(bytes(align(entry.size, 8)))
         constants.label(name)
         constants.add(encode(entry.name) + b"\0")
         table = self._entry_section(entry.kind)
         table.add(layout.head(RUNTIMES[entry.kind].number))
         table.add_pointer(entry.name)
         table.add_pointer(name)
-        table.add(bytes(layout.size - layout.address_offset - 16))
+        table.add_words(entry.size)
+        table.add(bytes(layout.size - layout.address_offset - 24))
 
     def add_runtime(self, kind: str, bound: list[BoundImage], context: Context) -> None:
         runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables

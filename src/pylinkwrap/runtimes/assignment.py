@@ -30,7 +30,9 @@ def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) 
         if "" in kinds:
             kinds.remove("")
             kinds.update(kind for kind in entry_kinds if kind in RUNTIMES and _can_run(kind, plan.target))
-        assigned.append(plan._replace(kinds=tuple(sorted(kinds)) or (preferred_kind(set()),)))
+        if not kinds and options.kernel_runtime:
+            refuse_unsupported(plan.taken[0].label, options.kernel_runtime, plan.target)
+        assigned.append(plan._replace(kinds=tuple(sorted(kinds)) or (options.kernel_runtime or preferred_kind(set()),)))
     return with_overrides(assigned, options.override_images)
 
 

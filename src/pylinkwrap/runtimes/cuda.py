@@ -27,6 +27,8 @@ class Cuda(FatBinaryRuntime):
     defines = ("-DFOR_CUDA",)
     libraries = ("cudart",)
     package = "the CUDA toolkit"
+    launch_functions = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz", "cudaLaunchKernelExC", "cudaLaunchKernelExC_ptsz",
+                        "cudaLaunchCooperativeKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode")  # fmt: skip
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
@@ -12,7 +10,7 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
-from pylinkwrap.system.places import listed_folders
+from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
 
 _LARGEST_INDEX = 4096  # the runtime shows no more to the library that parses it
@@ -22,6 +20,8 @@ class Hip(FatBinaryRuntime):
     devices = ("amdgpu",)
     libraries = ("amdhip64",)
     package = "ROCm; Debian: libamdhip64-dev"
+    launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",
+                        "hipLaunchCooperativeKernel", "hipGetFuncBySymbol", "hipGraphAddKernelNode")  # fmt: skip
     wrapper_magic = 0x48495046
     wrapper_section = ".hipFatBinSegment"
     alignment = bundle.ALIGNMENT
@@ -29,13 +29,7 @@ class Hip(FatBinaryRuntime):
     handle_symbols = ("__hip_gpubin_handle",)
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
-        """What this link names comes before the toolchain's folders, and the usual places after them."""
-        named = [*options.rocm_paths, *listed_folders("ROCM_PATH")]
-        root, is_bundled, _ = os.path.realpath(toolchain.tools.get("clang", "")).partition("/llvm/bin/")
-        if is_bundled:  # ROCm's own, in ROCM/llvm or ROCM/lib/llvm
-            named.append(root.removesuffix("/lib"))
-        usual = [*listed_folders("CONDA_PREFIX"), "/opt/rocm"]
-        return [*_library_folders(named), *toolchain.runtime_dirs, *_library_folders(usual)]
+        return rocm_library_folders(toolchain, options.rocm_paths)
 
     def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
         if context.options.compress:
@@ -47,10 +41,6 @@ class Hip(FatBinaryRuntime):
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)
-
-
-def _library_folders(roots: list[str]) -> list[str]:
-    return [os.path.join(root, folder) for root in roots for folder in ("lib", "lib64")]
 
 
 def _bundle_id(image: Image) -> str:

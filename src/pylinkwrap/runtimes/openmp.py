@@ -21,6 +21,8 @@ class OpenMp(Runtime):
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
     symbolless_flags = _REQUIRES
     launch_function = "__tgt_target_kernel"
+    launch_functions = (launch_function, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
+                        "__tgt_target_mapper", "__tgt_target_teams_mapper")  # fmt: skip
     has_entries_per_image = True
     pairs_by_position = True
     rival_libraries = ("libgomp", "libiomp5")

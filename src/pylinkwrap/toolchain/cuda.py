@@ -43,3 +43,11 @@ def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
 def cuda_library_folders(toolchain: Toolchain, cuda_path: str) -> list[str]:
     roots = [os.path.dirname(tools) for tools in cuda_tool_folders(toolchain, cuda_path) if program_in(tools, "nvlink")]
     return [os.path.join(root, folder) for root in roots for folder in ("lib64", "lib", os.path.join("lib", "x64"))]
+
+
+def libdevice(toolchain: Toolchain, cuda_path: str) -> list[str]:
+    """Its one file, if it is installed. Debian has it apart from the tools."""
+    tools = (os.path.realpath(os.path.join(folder, "ptxas")) for folder in cuda_tool_folders(toolchain, cuda_path))
+    roots = [*(os.path.dirname(os.path.dirname(tool)) for tool in tools), "/usr/lib/cuda"]
+    paths = (os.path.join(root, "nvvm", "libdevice", "libdevice.10.bc") for root in roots)
+    return list(filter(os.path.isfile, paths))[:1]

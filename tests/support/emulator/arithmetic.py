@@ -176,3 +176,12 @@ def comparison_for(relation):
 def bit_field(value, first, count, kind):
     field = value >> first & mask(count)
     return signed(field, count) if kind.startswith("i") else field
+
+
+def float_class(number, kind):
+    """Its bit in a class mask: 1 is NaN; 2 to 5 are negative, from infinity to zero; 6 to 9 positive, from zero on."""
+    if math.isnan(number):
+        return 1
+    smallest_normal = {"f16": 2.0**-14, "f32": 2.0**-126, "f64": 2.0**-1022}[kind]
+    magnitude = (abs(number) > 0) + (abs(number) >= smallest_normal) + math.isinf(number)
+    return 5 - magnitude if math.copysign(1, number) < 0 else 6 + magnitude

@@ -2,7 +2,7 @@
 
 import re
 
-from emulator.arithmetic import bit_field, comparison_for, operation_for, parse_name
+from emulator.arithmetic import bit_field, comparison_for, float_class, operation_for, parse_name
 from emulator.bits import as_bits, as_number, is_float, mask, saturated, signed, width_of
 from emulator.decoding import VECTOR
 from emulator.faults import Unknown
@@ -136,10 +136,13 @@ def _swap(wave, one, other):
 def _compare(wave, name, operation):
     form, _, relation = name.verb.partition("_")
     *targets, left, right = operation.operands
-    holds = comparison_for(relation)
     results = 0
     for lane in wave.active_lanes():
-        results |= holds(*_sources(wave, operation, (left, right), name.source, lane)) << lane
+        a, b = _sources(wave, operation, (left, right), name.source, lane)
+        if relation == "class":
+            results |= (wave.number(right, "b32", lane) >> float_class(a, name.source) & 1) << lane
+        else:
+            results |= comparison_for(relation)(a, b) << lane
     if form == "cmpx":
         targets.append(wave.exec)
     for target in targets:

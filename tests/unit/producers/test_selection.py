@@ -11,9 +11,9 @@ def test_the_code_of_members_that_the_host_leaves_is_lazy(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     _, a, b = project.two_kernels()
     context, line = context_in(project.folder), ["ld", "-shared", "-u", "b", project.archive("libk.a", a, b)]
-    linker = RealLinker(read_invocation(line, lambda _: "/usr/bin/ld", context.children), context)
+    linker = RealLinker(read_invocation(line, lambda _: "/usr/bin/ld", context.children, context.cache), context)
     inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
-    code = gather_device_code(select_objects(inputs, linker, context), inputs, context.options)
+    code = gather_device_code(select_objects(inputs, linker, context), inputs, context)
     assert [(piece.label, piece.kind, piece.lazy) for piece in code] == [
         ("libk.a(b.o)", "openmp", False),
         ("libk.a(a.o)", "openmp", True),

@@ -1,0 +1,33 @@
+"""Finding ROCm's libraries."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.system.places import listed_folders
+from pylinkwrap.toolchain.toolchain import Toolchain
+
+_BITCODE = os.path.join("amdgcn", "bitcode")
+
+
+def rocm_library_folders(toolchain: Toolchain, rocm_paths: list[str]) -> list[str]:
+    """What this link names comes before the toolchain's folders, and the usual places after them."""
+    named = [*rocm_paths, *listed_folders("ROCM_PATH")]
+    root, is_bundled, _ = os.path.realpath(toolchain.tools.get("clang", "")).partition("/llvm/bin/")
+    if is_bundled:  # ROCm's own, in ROCM/llvm or ROCM/lib/llvm
+        named.append(root.removesuffix("/lib"))
+    usual = [*listed_folders("CONDA_PREFIX"), "/opt/rocm"]
+    return [*_library_folders(named), *toolchain.runtime_dirs, *_library_folders(usual)]
+
+
+def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs: list[str]) -> str:
+    """The one with ocml.bc, or the empty string. conda has it below lib, ROCm beside it, Debian with clang's files."""
+    on_path = [os.path.join(os.path.dirname(folder), "lib") for folder in listed_folders("PATH")]
+    libraries = [*rocm_library_folders(toolchain, rocm_paths), *toolchain.device_dirs, *search_dirs, *on_path]
+    folders = [os.path.join(root, _BITCODE) for folder in libraries for root in (folder, os.path.dirname(folder))]
+    folders = [*listed_folders("HIP_DEVICE_LIB_PATH"), *folders]
+    return next((folder for folder in folders if os.path.isfile(os.path.join(folder, "ocml.bc"))), "")
+
+
+def _library_folders(roots: list[str]) -> list[str]:
+    return [os.path.join(root, folder) for root in roots for folder in ("lib", "lib64")]
