@@ -1,7 +1,5 @@
 """Everything in docs/examples runs as its run.sh says."""
 
-import shutil
-
 import pytest
 from emulator_harness import ROCM
 from gpu_harness import AMDGPU, CUDA, comgr
@@ -13,16 +11,17 @@ EXPECTED = {
     "hip": ("no GPU: the kernel was registered, but not run", "all 32 results are right"),
     "cuda": ("no GPU: the kernel was registered, but not run", "all 32 results are right"),
     "cargo-stable": "[1, 2] [7.0, 7.0] [7, 7]",
+    "cargo-gpu": "200 sums and 128 sines are right",
     "std-offload": "42",
     "gpu-kernel": ("no GPU: the kernels were registered, but not run", "are right"),
 }
 
 
 def run_example(project, name, *runner):
-    if not (project / "examples").exists():
-        shutil.copytree(EXAMPLES, project / "examples", ignore=shutil.ignore_patterns("target"))
+    if not (project / "docs").exists():
+        project.copy("docs/examples", "toolchains/cargo")
     places = {"CUDA_PATH": str(CUDA), "ROCM_PATH": str(ROCM)}
-    result = project.run(*runner, "sh", "-c", f"cd examples/{name} && ./run.sh", env=places)
+    result = project.run(*runner, "sh", "-c", f"cd docs/examples/{name} && ./run.sh", env=places)
     assert result.err == ""
     return result.out
 
@@ -43,14 +42,14 @@ def test_example_on_the_emulator(project, name, ending):
 
 def test_editing_a_rust_kernel_relinks(project):
     run_example(project, "cargo-stable")
-    kernels = project / "examples/cargo-stable/src/lib.rs"
+    kernels = project / "docs/examples/cargo-stable/src/lib.rs"
     kernels.write_text(kernels.read_text().replace("T::from(7)", "T::from(9)"))
     assert run_example(project, "cargo-stable") == "[1, 2] [9.0, 9.0] [9, 9]\n"
 
 
 def test_comgr_finds_the_rust_kernels_that_entries_were_bound_to(project):
     run_example(project, "gpu-kernel")
-    (image,) = project.inspect("examples/gpu-kernel/kernels")["images"]
+    (image,) = project.inspect("docs/examples/gpu-kernel/kernels")["images"]
     bound = {kernel["host_name"]: kernel["demangled"] for kernel in image["kernels"]}
     assert bound == {
         "answer": "kernels::answer",
@@ -59,5 +58,5 @@ def test_comgr_finds_the_rust_kernels_that_entries_were_bound_to(project):
     }
     symbols = [kernel[field] for kernel in image["kernels"] for field in ("device_name", "descriptor")]
     assert all(symbol.startswith("_R") for symbol in symbols)
-    path = project.run("pylinkwrap", "extract", "examples/gpu-kernel/kernels").out.strip()
+    path = project.run("pylinkwrap", "extract", "docs/examples/gpu-kernel/kernels").out.strip()
     assert comgr(project, path, *symbols) == f"{AMDGPU}--gfx90a"

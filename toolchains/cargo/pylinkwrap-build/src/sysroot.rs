@@ -1,0 +1,91 @@
+//! `core` and `compiler_builtins` for a device: the installed ones, or else built once from rust-src.
+//!
+//! cargo's own `-Zbuild-std` would ask the registry for the dependencies of all of `std`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::{fs, process};
+
+use crate::Error;
+use crate::device::Device;
+use crate::tools::{about, output_of, setting, tool};
+
+/// Each crate's name, its source below `library`, and its features.
+const CRATES: [(&str, &str, &[&str]); 2] = [
+    ("core", "core/src/lib.rs", &[]),
+    (
+        "compiler_builtins",
+        "compiler-builtins/compiler-builtins/src/lib.rs",
+        &["compiler-builtins", "mem", "unmangled-names"],
+    ),
+];
+
+pub struct Sysroot {
+    pub folder: PathBuf,
+    pub libraries: Vec<PathBuf>,
+}
+
+pub fn for_device(device: &Device, out: &Path) -> Result<Sysroot, Error> {
+    let installed = PathBuf::from(output_of(tool("RUSTC")?.arg("--print=sysroot"), "asking rustc for its sysroot")?);
+    let sources = installed.join("lib/rustlib/src/rust/library");
+    // An installed `core` for a GPU was compiled for some other processor, so it is the second choice.
+    if device.processor.is_none() || !sources.is_dir() {
+        let advice = match device.processor {
+            Some(_) => "install its source with `rustup component add rust-src`",
+            None => "install it with `rustup target add`",
+        };
+        return found_in(installed, device)
+            .ok_or_else(|| Error(format!("there is no `core` for {}; {advice}", device.name())));
+    }
+    let mut hasher = DefaultHasher::new();
+    (output_of(tool("RUSTC")?.arg("-vV"), "asking rustc for its version")?, device.rustc_flags()).hash(&mut hasher);
+    let store = setting("PYLINKWRAP_RUST_SYSROOTS").map_or_else(|| out.into(), PathBuf::from);
+    let folder = std::path::absolute(store.join(format!("sysroot-{}-{:x}", device.name(), hasher.finish())));
+    let folder = folder.map_err(about(&store))?;
+    if !folder.exists() {
+        build(&sources, device, &folder)?;
+    }
+    let incomplete = Error(format!("{} is incomplete; remove it", folder.display()));
+    found_in(folder, device).ok_or(incomplete)
+}
+
+fn libraries_in(sysroot: &Path, device: &Device) -> PathBuf {
+    sysroot.join("lib/rustlib").join(&device.target).join("lib")
+}
+
+fn found_in(folder: PathBuf, device: &Device) -> Option<Sysroot> {
+    let files: Vec<PathBuf> =
+        fs::read_dir(libraries_in(&folder, device)).ok()?.flatten().map(|file| file.path()).collect();
+    let library = |name: &str| {
+        let is_named =
+            |file: &str| file.split(['-', '.']).next() == Some(&format!("lib{name}")) && file.ends_with(".rlib");
+        files.iter().find(|path| path.file_name().and_then(|file| file.to_str()).is_some_and(is_named)).cloned()
+    };
+    let libraries = CRATES.iter().map(|(name, ..)| library(name)).collect::<Option<_>>()?;
+    Some(Sysroot { folder, libraries })
+}
+
+/// Under another name, so that neither an interrupted build nor a rival one leaves half a sysroot.
+fn build(sources: &Path, device: &Device, folder: &Path) -> Result<(), Error> {
+    let draft = folder.with_extension(format!("{}.draft", process::id()));
+    let built = compile(sources, device, &draft).and_then(|()| match fs::rename(&draft, folder) {
+        Err(error) if !folder.exists() => Err(about(folder)(error)),
+        _ => Ok(()),
+    });
+    fs::remove_dir_all(&draft).ok();
+    built
+}
+
+fn compile(sources: &Path, device: &Device, sysroot: &Path) -> Result<(), Error> {
+    let libraries = libraries_in(sysroot, device);
+    fs::create_dir_all(&libraries).map_err(about(&libraries))?;
+    for (name, source, features) in CRATES {
+        let mut rustc = tool("RUSTC")?;
+        rustc.arg(sources.join(source)).args(["--crate-name", name, "--target", &device.target]);
+        rustc.args(["--edition=2024", "--crate-type=rlib", "-O", "-Awarnings", "-Zforce-unstable-if-unmarked"]);
+        rustc.args(features.iter().map(|feature| format!("--cfg=feature=\"{feature}\""))).args(device.rustc_flags());
+        rustc.arg("--sysroot").arg(sysroot).arg("--out-dir").arg(&libraries);
+        output_of(&mut rustc, &format!("compiling `{name}` for {}", device.name()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! cargo's variables, and running its tools.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use crate::Error;
+
+pub fn required(variable: &str) -> Result<String, Error> {
+    env::var(variable).map_err(|error| Error(format!("{variable}, which cargo gives to build scripts: {error}")))
+}
+
+/// One of the user's variables. The script runs again when it changes.
+pub fn setting(variable: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={variable}");
+    env::var(variable).ok().filter(|value| !value.is_empty())
+}
+
+/// A path as cargo can be told it.
+pub fn text(path: &Path) -> Result<&str, Error> {
+    let usable = path.to_str().filter(|text| !text.contains('\n'));
+    usable.ok_or_else(|| Error(format!("{path:?}: cargo takes only paths in UTF-8, on one line")))
+}
+
+pub fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error(format!("{}: {error}", path.display()))
+}
+
+/// The GPU targets need unstable features, which this variable opens on a stable toolchain.
+pub fn tool(variable: &str) -> Result<Command, Error> {
+    let mut command = Command::new(required(variable)?);
+    command.env("RUSTC_BOOTSTRAP", "1");
+    Ok(command)
+}
+
+/// What it prints. Its complaints go to the user.
+pub fn output_of(command: &mut Command, purpose: &str) -> Result<String, Error> {
+    let output = command.stderr(Stdio::inherit()).output().map_err(about(Path::new(command.get_program())))?;
+    if !output.status.success() {
+        return Err(Error(format!("{purpose} failed")));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+}

@@ -1,0 +1,26 @@
+//! Kernels in Rust, for AMD and NVIDIA GPUs and the CPU device.
+//!
+//! A `no_std` library defines them with [`kernel!`]. Its build script compiles them for the devices with
+//! `pylinkwrap-build`. A program opens the [`device!`], and uses [`launch!`] and [`global!`].
+#![cfg_attr(
+    pylinkwrap_device,
+    no_std,
+    feature(abi_unadjusted, allow_internal_unstable, core_intrinsics, link_llvm_intrinsics)
+)]
+
+mod grid;
+mod kernel;
+pub mod math;
+mod values;
+
+pub use grid::{Grid, Thread};
+pub use values::{Plain, Shared, Variable};
+
+#[cfg(pylinkwrap_device)]
+#[doc(hidden)]
+pub mod on_device;
+
+#[cfg(not(pylinkwrap_device))]
+mod host;
+#[cfg(not(pylinkwrap_device))]
+pub use host::*;

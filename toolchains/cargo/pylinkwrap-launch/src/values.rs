@@ -1,0 +1,56 @@
+//! The values that can pass between the host and a device.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+
+/// A type whose bytes mean the same on the host and on a device.
+///
+/// # Safety
+/// It must be `repr(C)`, hold no pointer and no padding, and be valid with any bytes.
+pub unsafe trait Plain: Copy + 'static {}
+
+macro_rules! plain {
+    ($($number:ty)*) => { $(unsafe impl Plain for $number {})* };
+}
+plain!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize f32 f64);
+unsafe impl<T: Plain, const COUNT: usize> Plain for [T; COUNT] {}
+
+/// The type of a static that the host can reach with [`global!`](crate::global): an atomic or a [`Variable`].
+///
+/// # Safety
+/// It must have the layout of `Value`, and interior mutability.
+pub unsafe trait Shared: Sync {
+    type Value: Plain;
+}
+
+macro_rules! shared {
+    ($($atomic:ty: $number:ty),*) => { $(unsafe impl Shared for $atomic { type Value = $number; })* };
+}
+shared!(AtomicU32: u32, AtomicI32: i32, AtomicU64: u64, AtomicI64: i64, AtomicUsize: usize);
+
+/// A static that the host may set between launches.
+#[repr(transparent)]
+pub struct Variable<T>(UnsafeCell<T>);
+
+// SAFETY: whoever writes it promises that no other thread uses it meanwhile.
+unsafe impl<T: Plain> Sync for Variable<T> {}
+
+unsafe impl<T: Plain> Shared for Variable<T> {
+    type Value = T;
+}
+
+impl<T: Plain> Variable<T> {
+    pub const fn new(value: T) -> Self {
+        Variable(UnsafeCell::new(value))
+    }
+
+    pub fn get(&self) -> T {
+        unsafe { *self.0.get() }
+    }
+
+    /// # Safety
+    /// No other thread may use the variable meanwhile.
+    pub unsafe fn set(&self, value: T) {
+        unsafe { *self.0.get() = value }
+    }
+}
