@@ -1,23 +1,30 @@
-"""The figures of docs/performance.md: run.py [speed] [cargo] [growth] [--rounds N] [--only TEXT]
+"""The figures of docs/performance.md: run.py [speed] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
 
 import argparse
 import contextlib
+import itertools
+import json
 import os
 import shlex
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import workloads
 from plumbum import local
 
 PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
 CACHE_OFF, CACHE_ON = {"PYLINKWRAP_CACHE": "0"}, {}
+INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
+EDITS = itertools.count(1)
+SETTLING_SECONDS = 2  # we remember nothing about a file that is newer
 # Runs us as a shim does, and then reports this process alone, without the tools it started.
 SELF_MEASURING = f"""
 import os, sys
@@ -61,40 +68,114 @@ def medians(commands, variables, rounds, between=lambda number: None):
     return [statistics.median(taken[1:]) for taken in times]
 
 
+class Case(NamedTuple):
+    name: str
+    variables: dict
+    goal: float | str
+    between: Callable = lambda number: None  # before each round
+    our_options: tuple = ()
+    their_options: tuple = ()
+
+
+def shim(name="clang-linker-wrapper"):
+    return str(Path(local[PYLINKWRAP]("shims").strip()) / name)
+
+
+def edit_main(number):
+    workloads.main_calling([], number)
+
+
+def edit_one_of(count):
+    return lambda number: workloads.hip_file(7, count, constant=next(EDITS))
+
+
+def empty_cache(_number):
+    local[PYLINKWRAP]("cache", "clear")
+    local[PYLINKWRAP]("-shared", "h0.o", "--device-linker=-z", "--device-linker=undefs", "-o", "warm")  # the toolchain
+
+
+def edit_cpp(number):
+    """As a compiler and ar would, with the same symbols."""
+    for path in map(Path, ("main.o", "lib1.a")):
+        path.write_bytes(path.read_bytes())
+
+
 def speed(rounds, only):
-    ours = str(Path(local[PYLINKWRAP]("shims").strip()) / "clang-linker-wrapper")
-    cases = [
-        ("No device code", workloads.no_device_code, CACHE_ON, 1.3),
-        ("One small fat object, cache off", lambda: workloads.fat_objects(1), CACHE_OFF, 1.3),
-        ("One small fat object, relinked", lambda: workloads.fat_objects(1), CACHE_ON, 0.8),
-        ("500 fat objects, cache off", lambda: workloads.fat_objects(500), CACHE_OFF, 1.0),
-        ("HIP for 4 GPUs, cache off", workloads.hip_for_four_gpus, CACHE_OFF, 0.65),
-        (
-            "HIP for 4 GPUs, cache off, `-flto-partitions=1`",
-            lambda: [*workloads.hip_for_four_gpus(), "-flto-partitions=1"],
-            CACHE_OFF,
-            0.65,
-        ),
-        ("HIP for 4 GPUs, host-only change", workloads.hip_for_four_gpus, CACHE_ON, 0.05),
-        ("Archive of 2,000 members, cache off", lambda: workloads.fat_archive(2000), CACHE_OFF, 1.0),
-    ]
+    # The inputs, whether they are slow to link, and the cases that share them.
+    groups = [
+        (workloads.no_device_code, False, [Case("No device code", CACHE_ON, 1.0)]),
+        (lambda: workloads.fat_objects(1), False, [
+            Case("One small fat object, cache off", CACHE_OFF, 0.9),
+            Case("One small fat object, relinked", CACHE_ON, 0.7)]),
+        (lambda: workloads.fat_objects(500), False, [Case("500 fat objects, cache off", CACHE_OFF, 0.75)]),
+        (lambda: workloads.fat_archive(2000), False, [Case("Archive of 2,000 members, cache off", CACHE_OFF, 1.0)]),
+        (workloads.cpp_application, False, [
+            Case("C++ application, cache off", CACHE_OFF, 1.0),
+            Case("C++ application, relinked", CACHE_ON, 0.6),
+            Case("C++ application, one archive written again", CACHE_ON, "", edit_cpp)]),
+        (lambda: workloads.hip_files(30), True, [
+            Case("HIP, 30 files, incremental, first link", CACHE_ON, 1.3, empty_cache, (INCREMENTAL,)),
+            Case("HIP, 30 files, incremental, one edited", CACHE_ON, 0.2, edit_one_of(30), (INCREMENTAL,))]),
+        (workloads.hip_for_four_gpus, True, [
+            Case("HIP for 4 GPUs, cache off", CACHE_OFF, 0.65),
+            Case("HIP for 4 GPUs, cache off, one partition", CACHE_OFF, 0.65, our_options=ONE, their_options=ONE),
+            Case("HIP for 4 GPUs, host-only change", CACHE_ON, 0.05, edit_main)]),
+    ]  # fmt: skip
     print("| Link | Ours, ms | LLVM's, ms | Ratio | Goal |\n|---|---|---|---|---|")
-    for name, make, variables, goal in (case for case in cases if only in case[0]):
+    for make, is_slow, cases in groups:
+        if not (cases := [case for case in cases if only in case.name]):
+            continue
         with fresh_folder():
-            theirs = wrapper_line(make())
-            commands = {name: theirs}
-            if name == "HIP for 4 GPUs, cache off":
-                commands["The same, against `--wrapper-jobs=2`"] = [*theirs, "--wrapper-jobs=2"]
-            change = (lambda number: workloads.main_calling([], number)) if "change" in name else lambda number: None
-            mine, *others = medians(
-                [[ours, *theirs[1:]], *commands.values()],
-                variables,
-                max(rounds // 6, 3) if "HIP" in name else rounds,
-                change,
+            wrapper, *line = wrapper_line(make())
+            time.sleep(SETTLING_SECONDS)
+            for case in cases:
+                commands = [shim(), *line, *case.our_options], [wrapper, *line, *case.their_options]
+                ours, theirs = medians(
+                    commands, case.variables, max(rounds // 6, 3) if is_slow else rounds, case.between
+                )
+                times = f"{ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f}"
+                print(f"| {case.name} | {times} | {case.goal} |", flush=True)
+
+
+def incremental(rounds, _only):
+    print("\n| Files | One edited, ms | Of that, the parts' final link and the host link, ms |\n|---|---|---|")
+    for count in (300, 30):
+        with fresh_folder():
+            _, *line = wrapper_line(workloads.hip_files(count))
+            command = [shim(), *line, INCREMENTAL, "--wrapper-time-trace=trace.json"]
+            (whole,) = medians([command], CACHE_ON, max(rounds // 3, 3), edit_one_of(count))
+            events = sorted(json.loads(Path("trace.json").read_text())["traceEvents"], key=lambda event: event["ts"])
+            print(
+                f"| {count} | {whole * 1000:.0f} | {sum(event['dur'] for event in events[-2:]) / 1000:.0f} |",
+                flush=True,
             )
-            for label, other in zip(commands, others, strict=True):
-                times = f"{mine * 1000:.0f} | {other * 1000:.0f} | {mine / other:.2f}"
-                print(f"| {label} | {times} | {goal if label == name else ''} |", flush=True)
+            if count == 30:
+                compare_resources([shim(), *line])
+
+
+def compare_resources(command):
+    def resources(*options):
+        seconds([*command, *options], {})
+        (image,) = json.loads(local[PYLINKWRAP]("inspect", "--json", "app"))["files"][0]["images"]
+        return {kernel["demangled"]: kernel["resources"] for kernel in image["kernels"]}
+
+    full, in_parts = resources(), resources(INCREMENTAL)
+    print("\n| Kernel | VGPRs, full / incremental | SGPRs | LDS | Scratch |\n|---|---|---|---|---|")
+    for name, own in full.items():
+        pairs = (f"{own[field]} / {in_parts[name][field]}" for field in ("vgprs", "sgprs", "lds", "scratch"))
+        print(f"| {name} | {' | '.join(pairs)} |")
+    print(f"\n{sum(own == in_parts[name] for name, own in full.items())} of {len(full)} kernels need the same.")
+
+
+def plain(rounds, _only):
+    with fresh_folder():
+        linker, *line = wrapper_line(workloads.plain_archives())
+        size = sum(path.stat().st_size for path in Path().glob("*.a")) / 1e6
+        time.sleep(SETTLING_SECONDS)
+        for name, variables in (("cache on", CACHE_ON), ("cache off", CACHE_OFF)):
+            ours, bare = medians([[shim("ld.lld"), *line], [linker, *line]], variables, max(rounds // 3, 3))
+            print(f"\nA plain link of {size:.0f} MB of archives, {name}: {ours * 1000:.0f} ms with us,", end=" ")
+            print(f"{bare * 1000:.0f} ms with ld.lld alone: {ours / bare:.2f} (goal 1.15)")
 
 
 def cargo(rounds, _only):
@@ -135,7 +216,7 @@ def growth(_rounds, only):
 
 
 def main():
-    parts = {"speed": speed, "cargo": cargo, "growth": growth}
+    parts = {"speed": speed, "incremental": incremental, "plain": plain, "cargo": cargo, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=31)

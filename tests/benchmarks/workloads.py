@@ -1,6 +1,7 @@
 """Generated inputs for the benchmark. Each function returns clang's link arguments."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from plumbum import local
@@ -33,10 +34,10 @@ def main_calling(names, constant=0):
     )
 
 
-def clones(prefix, count, text, *flags):
+def clones(prefix, count, text, *flags, suffix=".c"):
     """Objects that differ only in a name. Editing bytes is far quicker than compiling each."""
     model = f"{prefix}00000"
-    content = Path(compile_text(f"{model}.c", text.replace("NAME", model), *flags)).read_bytes()
+    content = Path(compile_text(model + suffix, text.replace("NAME", model), *flags)).read_bytes()
     names = [f"{prefix}{number:05}" for number in range(count)]
     for name in names:
         Path(f"{name}.o").write_bytes(content.replace(model.encode(), name.encode()))
@@ -91,6 +92,68 @@ def hip_for_four_gpus():
         objects.append(compile_text(f"h{file}.hip", text, *HIP, "-include", SUPPORT / "gpu.h"))
     clang("-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
     return ["--hip-link", "-no-hip-rt", *HIP, main_calling([]), *objects, "-L.", "-lrecorder"]
+
+
+HIP_FILE = """
+extern __device__ float mix{following}(float);
+__device__ float bias{number} = {number};
+__device__ float mix{number}(float x) {{ __shared__ float ring[64]; ring[__builtin_amdgcn_workitem_id_x()] = x;
+  return ring[3] * {constant}.5f + bias{number} / (x + 3); }}
+template <int K> __global__ void k{number}(float *p, int n) {{ float sum = 0;
+#pragma unroll
+  for (int i = 0; i < 24; i++) sum += p[i * n] > sum ? mix{following}(p[i + K]) : mix{number}(sum / p[n - i]);
+  *p = sum; }}
+template __global__ void k{number}<1>(float *, int);
+template __global__ void k{number}<2>(float *, int);
+template __global__ void k{number}<3>(float *, int);
+"""
+ONE_GPU = [*HIP[:-1], "--offload-arch=gfx90a"]
+
+
+def hip_file(number, count, constant=0):
+    """Its kernels call its own function and the next file's, so an edit reaches two files."""
+    text = HIP_FILE.format(number=number, following=(number + 1) % count, constant=constant)
+    return compile_text(f"h{number}.hip", text, *ONE_GPU, "-include", SUPPORT / "gpu.h")
+
+
+def hip_files(count):
+    clang("-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(lambda number: hip_file(number, count), range(count)))
+    return ["--hip-link", "-no-hip-rt", *ONE_GPU, main_calling([]), *objects, "-L.", "-lrecorder"]
+
+
+CPP_FILE = """
+#include <map>
+#include <regex>
+#pragma omp begin declare target
+extern "C" void LLVMGetVersion(unsigned *, unsigned *, unsigned *);
+#pragma omp end declare target
+extern "C" int NAME(void) {
+  std::map<std::string, std::regex> rules = {{"word", std::regex("(\\\\w+)-NAME")}};
+  unsigned major = std::regex_replace(std::string("a-NAME"), rules["word"], "$1").size();
+#pragma omp target map(tofrom : major)
+  LLVMGetVersion(&major, 0, 0);
+  return major;
+}
+"""
+
+
+def cpp_application():
+    """24 objects of thousands of sections. Their kernels call libLLVM, which has 60,000 symbols."""
+    first, *names = clones("part", 25, CPP_FILE, *OFFLOAD, "-g", suffix=".cc")
+    archives = [archive(f"lib{number}.a", names[number::3]) for number in range(3)]
+    libraries = ["-L/usr/lib/llvm-22/lib", "-lLLVM-22", "-lstdc++"]
+    return [*OFFLOAD, main_calling([first, *names]), f"{first}.o", *archives, *libraries]
+
+
+def plain_archives():
+    """400 MB of C++ with debug information, all of it linked, and no device code."""
+    names = clones("part", 200, CPP_FILE, "-g", suffix=".cc")
+    archives = [archive(f"lib{number}.a", names[number::4]) for number in range(4)]
+    for name in names:
+        os.unlink(f"{name}.o")
+    return [main_calling(names), *archives, "-L/usr/lib/llvm-22/lib", "-lLLVM-22", "-lstdc++"]
 
 
 def with_huge_host_archive():

@@ -81,4 +81,4 @@ def test_a_long_device_link_shows_progress_only_on_a_terminal(project):
     screen, terminal = pty.openpty()
     assert project.start(*line, env=env, stderr=terminal).wait() == 0
     shown = os.read(screen, 1 << 16)
-    assert b"linking device code, 0/1 done" in shown and shown.endswith(b"\r\033[K")
+    assert b"linking device code, 0/1 jobs done" in shown and shown.endswith(b"\r\033[K")

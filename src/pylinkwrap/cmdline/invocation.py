@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, is_llvms
-from pylinkwrap.cmdline.options import Options, take_options
+from pylinkwrap.cmdline.options import Options, take_options, with_variables
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.cmdline.rustc import RustLink, rust_link
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
@@ -91,7 +91,7 @@ def read_invocation(
     syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
     arguments = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
     options, arguments = take_options(arguments, dialect.takes_value, owns_mllvm=is_wrapper and dialect.name != CC)
-    options = options._replace(toolchain=options.toolchain or environment.get("PYLINKWRAP_TOOLCHAIN", ""))
+    options = with_variables(options, environment)
     words = all_words(arguments)
     if options.fatbin_only or options.help:
         return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)

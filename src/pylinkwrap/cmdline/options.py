@@ -29,6 +29,8 @@ class Options(Record):
     kernel_runtime: str = ""
     missing_kernels: str = ""
     device_leaks: str = "warn"
+    device_lto: str = ""  # empty is full, without the user having said so
+    device_workers: str = ""
     jobs: str = ""
     compression_level: str = ""
     reproduce: str = ""
@@ -86,6 +88,8 @@ OPTIONS = {
     ),
     "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries without a device symbol."),
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
+    "--device-lto": Option("device_lto", "full|incremental", "Optimise a GPU's code as a whole, or file by file."),
+    "--device-workers": Option("device_workers", "ADDRESS", "Send the files' jobs to that Dask scheduler."),
     "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),
     "--explain": Option("explain", "", "Say where device code came from and how names were bound."),
     "--dry-run": Option("dry_run", "", "Print the commands instead of running them."),
@@ -123,6 +127,7 @@ OPTIONS = {
     "--no-canonical-prefixes": Option("", "", "Accepted. Tools are started by the paths at which they are found."),
     "--help-hidden": Option("help", "", "Show this text."),
 }
+_ALSO_VARIABLES = ("--toolchain", "--device-lto", "--device-workers")
 _ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt
 REFUSED = {
     "--arch": "each input names its own processor; for plain files use --device-input=TRIPLE:ARCH=FILE",
@@ -147,6 +152,16 @@ def take_options(
         elif left := [word for word in survivors if word is not None]:
             remaining.append(Argument(argument.given, left, False))
     return _collect(found), remaining
+
+
+def with_variables(options: Options, environment: dict[str, str]) -> Options:
+    """Those that stand for options which the line does not give."""
+    for name in _ALSO_VARIABLES:
+        variable, option = "PYLINKWRAP_" + name[2:].upper().replace("-", "_"), OPTIONS[name]
+        if (value := environment.get(variable)) and not getattr(options, option.field):
+            _check(variable, option, value)
+            options = options._replace(**{option.field: value})  # type: ignore[arg-type]
+    return options._replace(device_lto="incremental") if options.device_workers and not options.device_lto else options
 
 
 def _sieve(

@@ -125,6 +125,14 @@ def _runner(
 ) -> Runner:
     options = invocation.options
     echo = diagnostics if options.verbose or options.save_temps or options.dry_run else None
+    if options.device_workers and not workspace.kept_in:
+        from pylinkwrap.jobs.cluster import Cluster
+        from pylinkwrap.jobs.distributed import DistributedRunner
+        from pylinkwrap.worker import work
+
+        distributed = DistributedRunner(workspace, cache, children, echo)
+        distributed.cluster = Cluster(options.device_workers, work, diagnostics)
+        return distributed
     if not (options.dry_run or options.prepare_only):
         return Runner(workspace, cache, children, echo)
     from pylinkwrap.jobs.partial import DryRunner, PreparingRunner

@@ -6,7 +6,8 @@ import os
 
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.image import Contents, Image, Resources
-from pylinkwrap.devices.linker_flags import gpu_linker_flags, linker_words
+from pylinkwrap.devices.incremental.choice import goes_in_parts
+from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.devices.math_libraries import with_math_libraries
 from pylinkwrap.devices.target import Target, split_target
@@ -20,6 +21,8 @@ from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from pylinkwrap.jobs.job import Recipe
 
 _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
@@ -63,7 +66,16 @@ class Amdgpu(Device):
             )
         linker = gpu_linker_flags(link, linker_words(link))
         link = with_math_libraries(link, self, linker.libraries)
-        arguments: list[Argument] = ["-shared", "--no-undefined", *code_arguments(link)]
+        if goes_in_parts(link, linker):
+            from pylinkwrap.devices.incremental.lld_parts import link_in_parts  # few links ask for it
+
+            outcome = yield from link_in_parts(link, linker, lambda objects: self._link_code(link, linker, objects))
+            if outcome:
+                return outcome
+        return (yield from self._link_code(link, linker, code_arguments(link)))
+
+    def _link_code(self, link: DeviceLink, linker: LinkerFlags, code: Sequence[Argument]) -> Recipe:
+        arguments: list[Argument] = ["-shared", "--no-undefined", *code]
         if linker.has_version_script:
             script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
             arguments += [script, "--undefined-version"]

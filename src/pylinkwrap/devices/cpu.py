@@ -90,7 +90,7 @@ def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile
     search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
     linker = linker_flags(link, linker_words(link), search_dirs, static=False)
     reads = (*start.begin, *files_read(libraries), *start.end)
-    return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads))
+    return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads, may_fail=True))
 
 
 DEVICE = Cpu()

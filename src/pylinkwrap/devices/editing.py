@@ -6,6 +6,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.devices.table import device_for
+from pylinkwrap.devices.target import Target
 from pylinkwrap.formats import elf_edit, ir_text
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.bitcode_tables import for_full_lto
@@ -77,9 +78,21 @@ def _with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], conte
 
 def _converted(code: DeviceCode, source: Extracted, how: str, output: str, context: Context) -> Extent:
     """A copy, because the same code may be converted again, for another target."""
-    arguments: list[Argument] = ["--no-default-config", f"--target={code.target.triple}", "-nogpulib", "-w"]
-    arguments += [*device_for(code.target).processor_options(code.target), how, "-emit-llvm"]
-    arguments += ["-Xclang", "-disable-llvm-passes", source, "-o", Output()]
-    job = Job(context.toolchain.program("clang"), arguments, output, f"converting the bitcode of {code.label}")
-    outcome = context.runner.perform(job)
+    outcome = context.runner.perform(conversion_job(source, how, output, code.target, context))
     return Extent.of_bytes(bytes(outcome.content.view())) if outcome.is_real else code.content
+
+
+def conversion_job(source: Extracted, how: str, output: str, target: Target, context: Context) -> Job:
+    """To bitcode with `-c`, and to text with `-S`."""
+    arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}", "-nogpulib", "-w"]
+    arguments += [
+        *device_for(target).processor_options(target),
+        how,
+        "-emit-llvm",
+        "-Xclang",
+        "-disable-llvm-passes",
+        source,
+        "-o",
+        Output(),
+    ]
+    return Job(context.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")

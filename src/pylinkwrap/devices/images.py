@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
+
 from pylinkwrap.context import Context
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.image import NOTHING, Image
+from pylinkwrap.devices.incremental.choice import mention_incremental
 from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import arguments_for, device_for, read_contents
 from pylinkwrap.devices.target import Target
@@ -27,10 +30,12 @@ def link_images(plans: list[Plan], inputs: Inputs, context: Context) -> list[Ima
     links = [_device_link(plan, plans[:at], inputs, context) for at, plan in enumerate(plans)]
     names = [plan.target.arch or plan.target.triple for plan in plans]
     width = 0 if context.runner.is_verbose else context.diagnostics.terminal_width
+    start = time.monotonic()
     with Progress(names, context.diagnostics, width) as progress:
-        outcomes = run_recipes(list(map(_link_one, links)), context.runner, context.options.job_limit, progress.finish)
+        outcomes = run_recipes(list(map(_link_one, links)), context.runner, context.options.job_limit, progress)
     for outcome in outcomes:
         context.diagnostics.write(outcome.printed)
+    mention_incremental(links, time.monotonic() - start)
     return [_image(link, outcome) for link, outcome in zip(links, outcomes, strict=True)]
 
 

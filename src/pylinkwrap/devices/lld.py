@@ -23,6 +23,7 @@ class LldLink(Record):
     linker: LinkerFlags  # the user's
     for_clang: list[str]  # if clang has to drive
     reads: tuple[str, ...] = ()
+    may_fail: bool = False
 
 
 def code_arguments(link: DeviceLink) -> list[Argument]:
@@ -49,9 +50,9 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
     arguments += ["--no-dependent-libraries", *link.plan.host_options, *request.linker.arguments]
     if compiler.needs_clang:
         return just(_clang_job(link, arguments, request.for_clang))
-    job = link.job(link.context.toolchain.program("lld"), [*_lto_options(link, compiler), *arguments, "-o", Output()])
+    job = link.job(link.context.toolchain.program("lld"), [*lto_options(link, compiler), *arguments, "-o", Output()])
     cacheable = request.linker.cacheable and compiler.is_understood
-    job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable)
+    job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable, may_fail=request.may_fail)
     return (
         _with_thinlto_cache(job, link)
         if cacheable and link.context.runner.uses_cache and _has_thin_lto(link)
@@ -67,7 +68,7 @@ def _trimming_options(link: DeviceLink) -> list[Argument]:
     return [script, "--undefined-version", "--gc-sections"]
 
 
-def _lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
+def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
     target, options = link.target, []
     if target.processor:
         options.append(f"-plugin-opt=mcpu={target.processor}")

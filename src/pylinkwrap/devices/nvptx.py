@@ -1,20 +1,17 @@
-"""NVIDIA GPUs: bitcode goes through LTO to PTX, PTX through ptxas, and all cubins through nvlink."""
+"""NVIDIA GPUs."""
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import DeviceCode, needed_code
-from pylinkwrap.devices.editing import as_one_module
-from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
-from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, PTX, Contents, Image, form_of
+from pylinkwrap.devices.flags import compiler_flags
+from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.devices.math_libraries import with_math_libraries
 from pylinkwrap.devices.nvcc_code import nvcc_code
-from pylinkwrap.devices.nvlink_options import NvidiaOptions, take_nvidia_options
+from pylinkwrap.devices.nvlink_options import take_nvidia_options
+from pylinkwrap.devices.nvptx_steps import EXTENSIONS, Steps
 from pylinkwrap.devices.target import Target, split_target
-from pylinkwrap.devices.understood import are_understood
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, contains, encode, pattern
@@ -22,18 +19,14 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
-from pylinkwrap.jobs.hidden_inputs import programs_behind
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.record import Record
-from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool, libdevice
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.jobs.job import Recipe
 
 _KERNEL = 0x10  # in a symbol's `other`
-_EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
-_LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
 
 
 class _Processor(Record):
@@ -64,7 +57,7 @@ class Nvptx(Device):
         libraries, host_files = self._libraries(linker, link.target)
         libraries += self._from_nvcc(link) if not host_files else []
         code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
-        return _Steps(link, linker, nvidia, code, host_files).recipe()
+        return Steps(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
@@ -139,158 +132,12 @@ class Nvptx(Device):
         return image.form == ELF, built.major, built.minor, ("", "f", "a").index(built.suffix)
 
     def elf_extension(self, is_linked: bool) -> str:
-        return _EXTENSIONS[ELF]
+        return EXTENSIONS[ELF]
 
 
 def _parse_processor(name: str) -> _Processor | None:
     found = pattern(r"sm_(\d+)(\d)([af]?)").fullmatch(name)
     return _Processor(int(found[1]), int(found[2]), found[3]) if found else None
-
-
-class _Steps:
-    """The jobs of one image."""
-
-    def __init__(
-        self,
-        link: DeviceLink,
-        linker: LinkerFlags,
-        nvidia: NvidiaOptions,
-        code: list[DeviceCode],
-        host_files: list[str],
-    ) -> None:
-        self._link, self._linker, self._nvidia, self._host_files = link, linker, nvidia, host_files
-        self._compiler: CompilerFlags = compiler_flags(link)
-        # Under ThinLTO each module would be compiled on its own, and all written to the same PTX file.
-        self._code = code = list(map(as_one_module, code))
-        self._bitcode, self._ptx, self._cubins = (
-            link.extracted([piece for piece in code if form_of(piece.content) == form], suffix=_EXTENSIONS[form])
-            for form in (BITCODE, PTX, ELF)
-        )
-        self._for_lto: list[str] = []
-        self._for_nvlink = list(nvidia.for_nvlink)
-        for previous, option in zip(["", *linker.options], linker.options, strict=False):
-            if option.startswith(_LTO_OPTIONS) or previous == "-mllvm":
-                self._for_lto.append(option)
-            elif "whole-archive" not in option:
-                self._for_nvlink.append(option)
-
-    def recipe(self) -> Recipe:
-        if self._compiler.needs_clang:
-            return (yield from just(self._clang_job()))
-        earlier: list[Outcome] = []
-        ptx = list(self._ptx)
-        if self._bitcode:
-            (optimised,) = yield [self._lto_job(self._bitcode)]
-            if self._link.keeps_bitcode:
-                return optimised
-            earlier.append(optimised)
-            ptx.append(Extracted(self._link.name + "-lto.ptx", optimised.content, "(the code after LTO)"))
-        jobs = list(map(self._ptxas_job, ptx))
-        assembled = yield jobs
-        cubins = [
-            Extracted(job.output, outcome.content, source.label)
-            for source, job, outcome in zip(ptx, jobs, assembled, strict=True)
-        ]
-        (linked,) = yield [self._nvlink_job(self._cubins + cubins)]
-        return linked.after(earlier + assembled)
-
-    def _program(self, name: str) -> Program:
-        if name == "ptxas" and (path := self._nvidia.ptxas_path):
-            return Program(os.path.join(path, name) if os.path.isdir(path) else path)
-        return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path))
-
-    def _cuda_folder(self) -> str:
-        """A script on PATH may stand for the real nvlink."""
-        first, *behind = programs_behind(self._program("nvlink").path)
-        nvlink = next((path for path in reversed(behind) if os.path.basename(path) == "nvlink"), first)
-        return os.path.dirname(os.path.dirname(os.path.realpath(nvlink)))
-
-    def _ptx_version(self) -> int:
-        """The newest that any module asks for; 0 if none does."""
-        modules = (Bitcode(file.content.view()) for file in self._bitcode)
-        features = (
-            part
-            for module in modules
-            for value in module.attribute_values("target-features")
-            for part in value.split(",")
-        )
-        versions = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
-        return max((int(version) for version in versions if version.isdecimal()), default=0)
-
-    def _trimming_options(self) -> list[Argument]:
-        """This linker has no version scripts and keeps all that is visible, so LTO is told what to keep."""
-        link = self._link
-        if not link.plan.dispensable or self._host_files:
-            return []
-        kept = {
-            symbol.name
-            for piece in self._code
-            for symbol in piece.symbols()
-            if symbol.name not in link.plan.dispensable or not piece.is_bitcode
-        }
-        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", name) + "\n" for name in sorted(kept))
-        option = "--plugin-opt=-internalize-public-api-file="
-        listing = Extracted(f"{link.name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
-        return [listing, f"--lto-newpm-passes=internalize,globaldce,lto<O{self._compiler.level or 2}>"]
-
-    def _lto_job(self, modules: list[Extracted]) -> Job:
-        """The cubins only tell LTO which symbols have to stay."""
-        link, compiler = self._link, self._compiler
-        emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
-        arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
-        arguments += self._trimming_options()
-        if version := self._ptx_version():
-            arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
-        for option in compiler.for_lld + self._for_lto:
-            if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
-                arguments.append("-" + option if option.startswith("-plugin-opt") else option)
-        if link.context.options.save_temps or self._nvidia.saves_temps:
-            arguments.append("--save-temps")
-        arguments += [*modules, *self._cubins, "-o", Output()]
-        job = link.job(link.context.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
-        return job._replace(reads=self._linker.reads, cacheable=self._linker.cacheable and compiler.is_understood)
-
-    def _ptxas_job(self, ptx: Extracted) -> Job:
-        compiler = self._compiler
-        arguments: list[Argument] = ["-m64", "-c", "-arch", self._link.target.processor]
-        if "debug" in Ptx(ptx.content.view()).target:
-            arguments.append("-g")  # ptxas refuses to optimise such code
-        else:
-            arguments.append(f"-O{compiler.level or 3}")
-            if compiler.debug:
-                arguments.append("-lineinfo")
-        job = self._link.job(self._program("ptxas"), [*arguments, *compiler.for_ptxas, ptx, "-o", Output()])
-        return job._replace(output=ptx.name + _EXTENSIONS[ELF], cacheable=are_understood(compiler.for_ptxas))
-
-    def _nvlink_job(self, cubins: list[Extracted]) -> Job:
-        arguments: list[Argument] = ["-arch", self._link.target.processor]
-        if self._compiler.debug:
-            arguments.append("-g")
-        has_lto = self._nvidia.asks_for_lto and bool(self._host_files)  # only nvcc's objects can have its IR
-        if has_lto:
-            arguments.append("-lto")
-        if has_lto and not any("nvvmpath" in word for word in self._for_nvlink):
-            arguments.append("-nvvmpath=" + os.path.join(self._cuda_folder(), "nvvm"))  # as nvcc would
-        arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
-        job = self._link.job(self._program("nvlink"), arguments)
-        cacheable = self._linker.cacheable and are_understood(self._for_nvlink) and not has_lto
-        return job._replace(reads=self._linker.reads, cacheable=cacheable, response_option=("--options-file",))
-
-    def _clang_job(self) -> Job:
-        link, cuda = self._link, self._cuda_folder()
-        arguments: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
-        arguments += [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
-        arguments += ["-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument"]
-        arguments += ["-dumpdir", f"{link.side_files}{link.name}."]
-        if version := self._ptx_version():
-            arguments.append(f"--cuda-feature=+ptx{version}")
-        for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
-            arguments += [file._replace(name=file.name + extension) for file in files]
-        for option in self._nvidia.for_nvlink + self._linker.options + self._host_files:
-            arguments += ["-Xlinker", option]
-        arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
-        job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
-        return job._replace(cacheable=False)
 
 
 DEVICE = Nvptx()

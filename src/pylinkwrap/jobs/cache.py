@@ -29,12 +29,14 @@ if TYPE_CHECKING:
 
 RESULTS, NOTES, THINLTO, COUNTERS = AREAS = ("results", "notes", "thinlto", "counters")
 DEFAULT_SIZE_LIMIT = 5 << 30
-MAX_ENTRIES = 10_000  # in each area, so that listing one stays cheap
+MAX_ENTRIES = 50_000  # in each area; an incremental link has one for each file and GPU
+_LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entries
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _MAGIC = b"PLWC\1"
 _HEAD_SIZE = len(_MAGIC) + DIGEST_SIZE + 4
 _SETTLED_NS = 2 * 10**9  # a file this fresh may change again within one tick of its clock
+_BETWEEN_SURVEYS_NS = 600 * 10**9
 _ABANDONED_NS = 3600 * 10**9
 
 
@@ -89,10 +91,10 @@ class Cache(Record):
             pass
         return str(found)
 
-    def store(self, key: str, result: Extent, printed: str) -> None:
+    def store(self, key: str, result: Extent, printed: str, *, evicts: bool = True) -> None:
         if result.size < self.size_limit:
             self._write(RESULTS, key, printed, result)
-        for area in (RESULTS, NOTES):
+        for area in (RESULTS, NOTES) if evicts else ():
             self._evict(area)
 
     def fact_about(self, path: str, topic: str) -> Fact:
@@ -168,7 +170,22 @@ class Cache(Record):
             pass
         return found
 
+    def _was_surveyed_lately(self, area: str) -> bool:
+        """Listing a large area takes longer than a relink, so it is done only now and then."""
+        try:
+            if os.stat(os.path.join(self.root, area)).st_size < _LARGE_FOLDER:
+                return False
+        except OSError:
+            return False
+        key = make_key("survey", [("area", area), ("limit", str(self.size_limit))])
+        if 0 <= time.time_ns() - (self.recall(key) or 0) < _BETWEEN_SURVEYS_NS:
+            return True
+        self._write(NOTES, key, time.time_ns(), Extent.of_bytes(b""))
+        return False
+
     def _evict(self, area: str) -> None:
+        if self._was_surveyed_lately(area):
+            return
         kept = total = 0
         for used, size, path in sorted(self.entries(area), reverse=True):
             if path.endswith(".draft"):

@@ -10,13 +10,8 @@ their outcomes. If one fails, its `JobFailed` is raised at the `yield`.
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.jobs.hidden_inputs import programs_behind, settings_of_tools
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import digest, make_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +24,7 @@ class Program(Record):
     path: str
     version: str = ""
     parts: tuple[str, ...] = ()  # other files that hold its code
+    role: str = ""  # by which another machine finds its own copy
 
 
 class Extracted(Record):
@@ -61,19 +57,13 @@ class Job(Record):
     unkeyed: tuple[str, ...] = ()  # options that cannot change the result
     response_option: tuple[str, ...] = ()  # how to name a response file, if not with @
     side_files: str = ""  # other files that it writes next to its own are moved to this path plus their name
+    may_fail: bool = False  # its recipe goes on after undefined symbols, so that outcome is remembered too
+    is_part: bool = False  # one of an incremental link's many, which a cluster may take
+    stays_here: bool = False  # although it is a part
 
     @property
     def inputs(self) -> list[Extracted]:
         return [argument for argument in self.arguments if isinstance(argument, Extracted)]
-
-    def key(self, cache: Cache, environment: dict[str, str]) -> str:
-        program = self.program
-        fields = [("version", program.version)]
-        fields += [("program", cache.file_digest(path)) for path in (*programs_behind(program.path), *program.parts)]
-        fields += [("variable", setting) for setting in settings_of_tools(environment)]
-        fields += map(_key_field, self.arguments)
-        fields += [("read", f"{os.path.basename(path)} {cache.file_digest(path)}") for path in self.reads]
-        return make_key("job", fields)
 
 
 class Outcome(Record):
@@ -81,6 +71,7 @@ class Outcome(Record):
     printed: str = ""
     cached: bool = False
     is_real: bool = True  # false if the job was only shown, and there is nothing to read
+    worker: str = ""  # that made it, if another machine did
 
     def after(self, earlier: list[Outcome]) -> Outcome:
         """This outcome as the last of several steps."""
@@ -91,14 +82,3 @@ class Outcome(Record):
 def just(job: Job) -> Recipe:
     (outcome,) = yield [job]
     return outcome
-
-
-def _key_field(argument: Argument) -> tuple[str, str]:
-    if isinstance(argument, Extracted):
-        extension = argument.name.rpartition(".")[2]  # tools may go by it
-        return "input", f"{argument.prefix} {extension} {digest(argument.content)} {argument.suffix}"
-    if isinstance(argument, Located):
-        return "path", argument.role
-    if isinstance(argument, Output):
-        return "output", argument.prefix
-    return "text", argument

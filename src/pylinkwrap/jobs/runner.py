@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import time
-from _thread import get_ident
+from _thread import allocate_lock, get_ident
 
+from pylinkwrap.errors import JobFailed, Undefined
 from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import Extent, write_extents
-from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.failures import typed_failure
-from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects, may_include_files
+from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output
+from pylinkwrap.jobs.keys import Keys
 from pylinkwrap.jobs.messages import with_labels, without_paths
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.digests import file_identity
+from pylinkwrap.system.digests import file_identity, make_key
 from pylinkwrap.system.places import listed_folders
 from pylinkwrap.system.process import ENGLISH, Children, Finished
 from pylinkwrap.system.quoting import shell_line
@@ -34,13 +35,25 @@ class Timing(Record):
     end: float
 
 
+class Ran(Record):
+    finished: Finished
+    worker: str = ""
+
+
+class RunHere(Exception):
+    """A job that was to run elsewhere has to wait for one of this machine's cores after all."""
+
+
 class Runner:
     def __init__(self, workspace: Workspace, cache: Cache, children: Children, echo: Diagnostics | None = None) -> None:
         """Each command is printed to `echo`."""
         self.workspace, self.children = workspace, children
         self.timings: list[Timing] = []
         self._cache, self._echo = cache, echo
+        self.keys = Keys(cache, children.environment)
         self._our_names: set[str] = set()
+        self._written: dict[str, tuple[Extent, str]] = {}  # jobs that run side by side may share an input
+        self._writing = allocate_lock()
 
     @property
     def is_verbose(self) -> bool:
@@ -57,42 +70,63 @@ class Runner:
         write_extents(path, parts)
         return path
 
+    def slots_elsewhere(self, job: Job) -> int:
+        """How many such jobs other machines take at once; 0 if it runs here."""
+        return 0
+
     def perform(self, job: Job) -> Outcome:
         output, environment = self._prepared_path(job.output), self.children.environment
         is_cacheable = job.cacheable and self.uses_cache and not asks_for_side_effects(environment)
         identities = _identities(job) if is_cacheable else []
-        key = job.key(self._cache, environment) if is_cacheable else ""
-        remembered = self._cache.fetch(key, output) if key else None
-        if remembered is not None:
-            self.show(self.command_of(job), "the result of this command came from the cache")
-            return Outcome(Extent.of_file(output), with_labels(remembered, job), cached=True)
-        if is_cacheable and _may_include_files(job):
+        key = self.keys.of_job(job) if is_cacheable else ""
+        if key and (remembered := self._recalled(job, key, output)):
+            return remembered
+        if is_cacheable and self.keys.misses_inputs_of(job):
             key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
         try:
-            printed = self._run(job, output)
+            finished, worker = self._run(job, output)
         finally:
             side_files = self._hand_over_side_files(job)
-        content = Extent.of_file(output)
+        printed = without_paths(finished.printed, job, [self.workspace.path(), self.workspace.scratch()])
         is_portable = not any(path in printed for path in job.reads)  # such a message would be wrong elsewhere
-        if key and is_portable and not side_files and identities == _identities(job):
-            self._cache.store(key, content, printed)
-        return Outcome(content, with_labels(printed, job))
+        is_keyed = bool(key) and not side_files and identities == _identities(job)
+        if finished.status or not os.path.exists(output):
+            failure = _failure(job, finished, printed)
+            if is_keyed and job.may_fail and finished.status == 1 and isinstance(failure, Undefined):
+                self._cache.remember(_failure_key(job, key), printed)
+            raise failure
+        content = Extent.of_file(output)
+        if is_keyed and is_portable:
+            self._cache.store(key, content, printed, evicts=not job.is_part)  # the link of the parts will
+        return Outcome(content, with_labels(printed, job), worker=worker)
 
-    def _run(self, job: Job, output: str) -> str:
-        """Returns what the tool printed, without our paths."""
+    def _recalled(self, job: Job, key: str, output: str) -> Outcome | None:
+        if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
+            raise _failure(job, Finished(1), complaint)
+        printed = self._cache.fetch(key, output)
+        if printed is None:
+            return None
+        if self._echo:
+            self.show(self.command_of(job), "the result of this command came from the cache")
+        return Outcome(Extent.of_file(output), with_labels(printed, job), cached=True)
+
+    def _run(self, job: Job, output: str) -> Ran:
         argv = self.command_of(job)
         self.show(argv)
-        for file in job.inputs:
-            if file.content.path != self.workspace.path(file.name):
-                self.write(file.name, [file.content])
         remove_quietly(output)
-        finished = self._timed(self._within_limits(argv, job), capture=True, variables=self._tool_variables())
-        printed = without_paths(finished.printed, job, [self.workspace.path(), self.workspace.scratch()])
-        if finished.status or not os.path.exists(output):
-            ending = finished.ending if finished.status else "wrote no output"
-            headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
-            raise typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
-        return printed
+        return self._execute(job, argv)
+
+    def _execute(self, job: Job, argv: list[str]) -> Ran:
+        self._write_inputs(job)
+        return Ran(self._timed(self._within_limits(argv, job), capture=True, variables=self._tool_variables()))
+
+    def _write_inputs(self, job: Job) -> None:
+        with self._writing:
+            for file in job.inputs:
+                path = self.workspace.path(file.name)
+                if file.content.path != path and self._written.get(path) != (file.content, file_identity(path)):
+                    self.write(file.name, [file.content])
+                    self._written[path] = file.content, file_identity(path)
 
     def _hand_over_side_files(self, job: Job) -> list[str]:
         """Those that the user's options made the tool write next to our files, where they would be lost."""
@@ -176,7 +210,12 @@ def _identities(job: Job) -> list[str]:
     ]
 
 
-def _may_include_files(job: Job) -> bool:
-    contents = [*(file.content for file in job.inputs), *map(Extent.of_file, job.reads)]
-    views = (content.view() for content in contents)
-    return any(not is_elf(view) and may_include_files(view) for view in views)
+def _failure_key(job: Job, key: str) -> str:
+    """A complaint may name the files that the job reads by their paths."""
+    return make_key("failure", [("job", key), *(("path", path) for path in job.reads)])
+
+
+def _failure(job: Job, finished: Finished, printed: str) -> JobFailed:
+    ending = finished.ending if finished.status else "wrote no output"
+    headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
+    return typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))

@@ -9,14 +9,13 @@ from _thread import start_new_thread
 
 from pylinkwrap.jobs import jobserver
 from pylinkwrap.jobs.job import Job, Outcome
-from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.jobs.runner import RunHere, Runner
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from pylinkwrap.jobs.job import Recipe
+    from pylinkwrap.system.progress import Progress
 
 _SAME_FAULT_SECONDS = 1.0
 _POLL_SECONDS = 0.02  # for tokens, and because Windows delivers no Ctrl-C during an endless wait
@@ -26,15 +25,16 @@ class _Turn(Record):
     recipe: int
     place: int  # among the jobs that the recipe yielded together
     job: Job
+    is_elsewhere: bool = False
 
 
 def run_recipes(
-    recipes: list[Recipe], runner: Runner, limit: int = 0, on_finish: Callable[[int], None] | None = None
+    recipes: list[Recipe], runner: Runner, limit: int = 0, progress: Progress | None = None
 ) -> list[Outcome]:
     """Their outcomes, in order. The first to fail stops the rest. A limit of 0 means the cores."""
     if runner.is_verbose:
         limit = 1  # printed commands must come in a usable order
-    return _Schedule(recipes, runner, limit or _cores(), on_finish).run()
+    return _Schedule(recipes, runner, limit or _cores(), progress).run()
 
 
 def _cores() -> int:
@@ -44,16 +44,15 @@ def _cores() -> int:
 class _Schedule:
     """Recipes advance on the calling thread. Only jobs run on others."""
 
-    def __init__(
-        self, recipes: list[Recipe], runner: Runner, limit: int, on_finish: Callable[[int], None] | None
-    ) -> None:
-        self._recipes, self._runner, self._limit, self._on_finish = recipes, runner, limit, on_finish
+    def __init__(self, recipes: list[Recipe], runner: Runner, limit: int, progress: Progress | None) -> None:
+        self._recipes, self._runner, self._limit, self._progress = recipes, runner, limit, progress
         self._ready: list[_Turn] = []
         self._awaited = [0] * len(recipes)
         self._answers: list[dict[int, Outcome | Exception]] = [{} for _ in recipes]
         self._outcomes: dict[int, Outcome] = {}
         self._failures: dict[int, Exception] = {}
         self._running = 0
+        self._elsewhere = 0  # of those, how many take none of this machine's cores
         self._finished: SimpleQueue[tuple[_Turn, Outcome | Exception]] = SimpleQueue()
         self._tokens = jobserver.Tokens(runner.children.environment)
 
@@ -71,15 +70,35 @@ class _Schedule:
         return [self._outcomes[position] for position in range(len(self._recipes))]
 
     def _step(self) -> None:
-        if not self._running and (len(self._ready) == 1 or self._limit == 1):
-            turn = self._ready.pop(0)
-            self._record(turn, self._attempt(turn.job))
+        self._send_away()
+        here = [turn for turn in self._ready if not turn.is_elsewhere]
+        if here and not self._running and (len(here) == 1 or self._limit == 1):
+            self._ready.remove(here[0])
+            self._record(here[0], self._attempt(here[0].job))
             return
-        while self._ready and self._running < self._limit and self._tokens.cover(self._running + 1):
-            start_new_thread(self._work, (self._ready.pop(0),))
-            self._running += 1
-        self._tokens.release_beyond(self._running)
+        for turn in here:
+            busy = self._running - self._elsewhere
+            if busy >= self._limit or not self._tokens.cover(busy + 1):
+                break
+            self._start(turn)
+        self._tokens.release_beyond(self._running - self._elsewhere)
         self._collect()
+
+    def _send_away(self) -> None:
+        for turn in [turn for turn in self._ready if turn.is_elsewhere]:
+            slots = self._runner.slots_elsewhere(turn.job)
+            if not slots:
+                self._ready[self._ready.index(turn)] = _for_this_machine(turn)
+            elif self._elsewhere < slots:
+                self._start(turn)
+            else:
+                return
+
+    def _start(self, turn: _Turn) -> None:
+        self._ready.remove(turn)
+        self._running += 1
+        self._elsewhere += turn.is_elsewhere
+        start_new_thread(self._work, (turn,))
 
     def _work(self, turn: _Turn) -> None:
         self._finished.put((turn, self._attempt(turn.job)))
@@ -96,11 +115,17 @@ class _Schedule:
         except Empty:
             return
         self._running -= 1
-        self._record(turn, answer)
+        self._elsewhere -= turn.is_elsewhere
+        if isinstance(answer, RunHere):
+            self._ready.append(_for_this_machine(turn))
+        else:
+            self._record(turn, answer)
 
     def _record(self, turn: _Turn, answer: Outcome | Exception) -> None:
         position, answers = turn.recipe, self._answers[turn.recipe]
         answers[turn.place] = answer
+        if self._progress:
+            self._progress.jobs_done += 1
         if isinstance(answer, Exception):
             others = [waiting for waiting in self._ready if waiting.recipe != position]
             self._awaited[position] -= len(self._ready) - len(others)
@@ -115,13 +140,17 @@ class _Schedule:
                 jobs = self._recipes[position].send([])
         except StopIteration as end:
             self._outcomes[position] = end.value
-            if self._on_finish:
-                self._on_finish(position)
+            if self._progress:
+                self._progress.finish(position)
         except Exception as error:
             self._failures[position] = error
         else:
             self._awaited[position] = len(jobs)
-            self._ready += [_Turn(position, place, job) for place, job in enumerate(jobs)]
+            if self._progress:
+                self._progress.jobs_known += len(jobs)
+            self._ready += [
+                _Turn(position, place, job, bool(self._runner.slots_elsewhere(job))) for place, job in enumerate(jobs)
+            ]
             self._ready.sort(key=lambda turn: turn.recipe)
 
     def _await_earlier_failures(self) -> None:
@@ -141,6 +170,10 @@ class _Schedule:
             if self._finished.qsize() >= self._running:
                 self._runner.children.resume()
         self._tokens.release_beyond(0)
+
+
+def _for_this_machine(turn: _Turn) -> _Turn:
+    return turn._replace(job=turn.job._replace(stays_here=True), is_elsewhere=False)
 
 
 def _resume(recipe: Recipe, answers: list[Outcome | Exception] | None) -> list[Job]:

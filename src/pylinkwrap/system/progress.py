@@ -13,10 +13,11 @@ _CLEAR_LINE = "\r\033[K"
 
 
 class Progress:
-    """Shows the names that are not yet done. Without a width it shows nothing."""
+    """Counts the jobs, and shows the names that are not yet done. Without a width it shows nothing."""
 
     def __init__(self, names: list[str], diagnostics: Diagnostics, width: int) -> None:
-        self._pending, self._total = dict(enumerate(names)), len(names)
+        self._pending = dict(enumerate(names))
+        self.jobs_done = self.jobs_known = 0
         self._diagnostics, self._width = diagnostics, width
         self._working, self._showing = allocate_lock(), allocate_lock()
 
@@ -41,9 +42,7 @@ class Progress:
                 return
             while True:
                 pending, seconds = list(self._pending.values()), time.monotonic() - start
-                line = (
-                    f"{PREFIX}linking device code, {self._total - len(pending)}/{self._total} done, {seconds:.0f} s: "
-                )
+                line = f"{PREFIX}linking device code, {self.jobs_done}/{self.jobs_known} jobs done, {seconds:.0f} s: "
                 self._diagnostics.write(_CLEAR_LINE + (line + ", ".join(pending))[: self._width - 1])
                 if self._working.acquire(timeout=_REFRESH_SECONDS):
                     break

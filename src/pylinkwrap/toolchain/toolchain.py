@@ -51,7 +51,7 @@ class Toolchain(Record):
         return self.tools[role]
 
     def program(self, role: str) -> Program:
-        return Program(self.tool(role), self.version, (self.llvm_library,) if self.llvm_library else ())
+        return Program(self.tool(role), self.version, (self.llvm_library,) if self.llvm_library else (), role)
 
 
 def profile_folders() -> list[str]:

@@ -1,0 +1,1 @@
+"""`--device-lto=incremental`: a GPU's code is optimised in parts, so that an edit redoes only those that it reaches."""

@@ -1,0 +1,63 @@
+"""The runner that sends the parts of an incremental link to a cluster. All else, and what fails there, runs here."""
+
+from __future__ import annotations
+
+import time
+from _thread import get_ident
+
+from pylinkwrap import __version__
+from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.jobs.cluster import Cluster
+from pylinkwrap.jobs.hidden_inputs import settings_of_tools
+from pylinkwrap.jobs.job import Job
+from pylinkwrap.jobs.runner import Ran, RunHere, Runner, Timing
+from pylinkwrap.system.process import Finished
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FEWEST_SLOTS = 8
+
+
+def _can_leave(job: Job) -> bool:
+    return job.is_part and not job.stays_here and not job.reads
+
+
+class DistributedRunner(Runner):
+    cluster: Cluster
+
+    def slots_elsewhere(self, job: Job) -> int:
+        """Twice the workers' threads, so that none waits for its next job to arrive."""
+        if not _can_leave(job) or self.cluster.is_lost:
+            return 0
+        return max(2 * self.cluster.thread_count, _FEWEST_SLOTS)
+
+    def _execute(self, job: Job, argv: list[str]) -> Ran:
+        if not _can_leave(job):
+            return super()._execute(job, argv)
+        if self.keys.misses_inputs_of(job):
+            raise RunHere
+        request, start = self._request(job, argv), time.time()
+        while (answer := self.cluster.call(request)) and answer["refusal"]:
+            self.cluster.refuse(answer["worker"], answer["refusal"])
+        if not answer or answer["output"] is None:
+            raise RunHere  # if the fault is the code's, it will show here too
+        write_extents(self.workspace.path(job.output), [Extent.of_bytes(answer["output"])])
+        self.timings.append(Timing(f"{job.program.role} on {answer['worker']}", get_ident(), start, time.time()))
+        return Ran(Finished(0, answer["printed"]), answer["worker"])
+
+    def _request(self, job: Job, argv: list[str]) -> dict[str, Any]:
+        """`worker.py` describes it."""
+        program = job.program
+        return {
+            "pylinkwrap": __version__,
+            "role": program.role,
+            "program": [program.path, program.version, list(program.parts)],
+            "key": self.keys.of_program(program),
+            "settings": settings_of_tools(self.children.environment),
+            "folder": self.workspace.path(),
+            "arguments": argv[1:],
+            "inputs": {file.name: bytes(file.content.view()) for file in job.inputs},
+            "output": job.output,
+        }

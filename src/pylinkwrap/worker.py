@@ -1,0 +1,76 @@
+"""What a Dask worker does with one job. Requests and answers are plain values, which any version can unpack.
+
+request  pylinkwrap (its version), role and program (path, version, parts) of the tool, the tool's key, settings
+         (NAME=VALUE), arguments, the sender's folder in them, inputs (bytes by name), output (a name)
+answer   worker (its address), refusal (why, or empty), printed, output (bytes, or None if the tool failed)
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pylinkwrap import __version__
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.formats import response
+from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.jobs.cache import user_cache
+from pylinkwrap.jobs.hidden_inputs import settings_of_tools
+from pylinkwrap.jobs.job import Program
+from pylinkwrap.jobs.keys import Keys
+from pylinkwrap.system.process import ENGLISH
+from pylinkwrap.system.recursion import tool_marks
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
+from pylinkwrap.toolchain.resolved import Toolchains
+
+
+def work(request: dict[str, Any]) -> dict[str, Any]:
+    from distributed import get_worker  # a link imports this module only to name this function
+
+    answer: dict[str, Any] = {"worker": get_worker().address, "refusal": "", "printed": "", "output": None}
+    if request["pylinkwrap"] != __version__:
+        return answer | {"refusal": f"it has pylinkwrap {__version__}, not {request['pylinkwrap']}"}
+    try:
+        tool = _same_tool(request)
+    except ToolchainError as error:
+        return answer | {"refusal": error.message}
+    with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as temporary:
+        return answer | _run(tool, request, Path(temporary))
+
+
+def _same_tool(request: dict[str, Any]) -> str:
+    """That of the worker's own toolchain. Unless one was chosen for it, the sender's path may do as well."""
+    cache, role, (path, version, parts) = user_cache(), request["role"], request["program"]
+    chosen, keys = os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Keys(cache, {})
+    theirs = Program(path, version, tuple(parts))
+    if not chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(theirs) == request["key"]:
+        return theirs.path
+    major = pattern(r"(\d+)\.\d+").search(version)
+    toolchain = Toolchains(cache).get(chosen, int(major[1]) if major else 0)
+    own = Program(find_cuda_tool(role, toolchain, "")) if role in CUDA_TOOLS else toolchain.program(role)
+    if keys.of_program(own) != request["key"]:
+        ours, wanted = (f"{program.path} ({program.version})".removesuffix(" ()") for program in (own, theirs))
+        raise ToolchainError(f"it has another toolchain: its {ours} is not the same build as {wanted}")
+    return own.path
+
+
+def _run(tool: str, request: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for name, content in request["inputs"].items():
+        (folder / os.path.basename(name)).write_bytes(content)
+    here, there = os.path.join(folder, ""), request["folder"]
+    argv = [tool, *(word.replace(there, here) for word in request["arguments"])]
+    if response.command_size(argv) > response.MAX_COMMAND:
+        (folder / "arguments").write_bytes(response.render(argv[1:], response.NATIVE))
+        argv[1:] = [f"@{folder / 'arguments'}"]
+    own_settings = {setting.partition("=")[0] for setting in settings_of_tools(dict(os.environ))}
+    environment = {name: value for name, value in os.environ.items() if name not in own_settings}
+    environment |= dict(setting.split("=", 1) for setting in request["settings"])
+    environment |= {**ENGLISH, **tool_marks(argv), "TMPDIR": str(folder)}
+    finished = subprocess.run(argv, cwd=folder, env=environment, capture_output=True, check=False)
+    output = folder / os.path.basename(request["output"])
+    if finished.returncode or not output.is_file():
+        return {}
+    return {"printed": decode(finished.stdout + finished.stderr).replace(here, there), "output": output.read_bytes()}
