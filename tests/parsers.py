@@ -19,10 +19,13 @@ from pylinkwrap.formats import (
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported
+from pylinkwrap.formats.elf_peek import peek_section_names
+from pylinkwrap.formats.ir_graph import read_graph
 from pylinkwrap.runtimes.stored import stored_images
 
 
 def read_object(view):
+    peek_section_names(view)
     if reader := identify.open_object(view):
         reader.mentions(b"offload")
         assert reader.machine is not None and reader.container
@@ -33,6 +36,8 @@ def read_object(view):
             offload.read_offload_binaries(section.content)
         if (private := reader.private_names()) and isinstance(reader, ElfFile):
             with_exported(reader, private)
+        if isinstance(reader, ElfFile):
+            reader.symbol_outline()
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
 
@@ -76,6 +81,7 @@ PARSERS = {
     "fatbin": fatbin.read_fatbins,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target),
+    "graph": lambda view: read_graph(bytes(view)),
     "script": lambda view: script.read_script(decode(view)),
     "arguments": read_arguments,
     "name": lambda view: mangling.parse_name(decode(view)),

@@ -30,6 +30,7 @@ def make_specimens(project):
         "fatbin": [content(section(project, ".nv_fatbin", name)) for name in ("app", "packed")],
         "table": [content(section(project, ".pylinkwrap"))],
         "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
+        "graph": [content(hip(project, "ir", CALLER + CALLEE, "--offload-device-only", "-S", "-emit-llvm"))],
         "script": [
             b'/* c */ GROUP ( /lib/libc.so.6 AS_NEEDED ( "a b.so", -lm ) ) # d\nSEARCH_DIR("=/x"); INCLUDE more.ld'
         ],

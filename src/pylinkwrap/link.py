@@ -49,6 +49,9 @@ def link(linker: RealLinker, context: Context) -> str:
         context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
 
     host = link_host(linker, additions, context.options)
+    if registration is not None and steps.has_misjudged_members(host, registration, inputs):
+        linker.may_guess = False
+        return link(linker, context)
     if host is not None:  # else it was only shown or prepared
         leaks = find_leaks(host, inputs, linker, context)
         host, leaks = relink_with_stubs(host, leaks, inputs, linker, context)

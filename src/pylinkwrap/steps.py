@@ -4,6 +4,7 @@ from pylinkwrap.devices.images import link_images
 from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.host.additions import host_additions
 from pylinkwrap.host.relocatable import leave_for_the_final_link, seal_relocatable
+from pylinkwrap.host.second_thoughts import has_misjudged_members
 from pylinkwrap.kernels.binding import bind_entries
 from pylinkwrap.kernels.created import with_created_globals
 from pylinkwrap.kernels.resolution import follow_the_host
@@ -28,6 +29,7 @@ __all__ = [
     "fit_to_static_program",
     "follow_the_host",
     "gather_device_code",
+    "has_misjudged_members",
     "host_additions",
     "leave_for_the_final_link",
     "link_images",

@@ -23,8 +23,8 @@ from plumbum import local
 PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
 CACHE_OFF, CACHE_ON = {"PYLINKWRAP_CACHE": "0"}, {}
 INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
+RESOURCES = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 EDITS = itertools.count(1)
-SETTLING_SECONDS = 2  # we remember nothing about a file that is newer
 # Runs us as a shim does, and then reports this process alone, without the tools it started.
 SELF_MEASURING = f"""
 import os, sys
@@ -127,7 +127,6 @@ def speed(rounds, only):
             continue
         with fresh_folder():
             wrapper, *line = wrapper_line(make())
-            time.sleep(SETTLING_SECONDS)
             for case in cases:
                 commands = [shim(), *line, *case.our_options], [wrapper, *line, *case.their_options]
                 ours, theirs = medians(
@@ -157,12 +156,12 @@ def compare_resources(command):
     def resources(*options):
         seconds([*command, *options], {})
         (image,) = json.loads(local[PYLINKWRAP]("inspect", "--json", "app"))["files"][0]["images"]
-        return {kernel["demangled"]: kernel["resources"] for kernel in image["kernels"]}
+        return {kernel["demangled"]: [kernel[field] for field in RESOURCES] for kernel in image["kernels"]}
 
     full, in_parts = resources(), resources(INCREMENTAL)
     print("\n| Kernel | VGPRs, full / incremental | SGPRs | LDS | Scratch |\n|---|---|---|---|---|")
     for name, own in full.items():
-        pairs = (f"{own[field]} / {in_parts[name][field]}" for field in ("vgprs", "sgprs", "lds", "scratch"))
+        pairs = (f"{whole} / {part}" for whole, part in zip(own, in_parts[name], strict=True))
         print(f"| {name} | {' | '.join(pairs)} |")
     print(f"\n{sum(own == in_parts[name] for name, own in full.items())} of {len(full)} kernels need the same.")
 
@@ -171,7 +170,6 @@ def plain(rounds, _only):
     with fresh_folder():
         linker, *line = wrapper_line(workloads.plain_archives())
         size = sum(path.stat().st_size for path in Path().glob("*.a")) / 1e6
-        time.sleep(SETTLING_SECONDS)
         for name, variables in (("cache on", CACHE_ON), ("cache off", CACHE_OFF)):
             ours, bare = medians([[shim("ld.lld"), *line], [linker, *line]], variables, max(rounds // 3, 3))
             print(f"\nA plain link of {size:.0f} MB of archives, {name}: {ours * 1000:.0f} ms with us,", end=" ")

@@ -97,7 +97,8 @@ def hip_for_four_gpus():
 HIP_FILE = """
 extern __device__ float mix{following}(float);
 __device__ float bias{number} = {number};
-__device__ float mix{number}(float x) {{ __shared__ float ring[64]; ring[__builtin_amdgcn_workitem_id_x()] = x;
+__device__ float mix{number}(float x) {{ __attribute__((shared)) float ring[64];
+  ring[__builtin_amdgcn_workitem_id_x()] = x;
   return ring[3] * {constant}.5f + bias{number} / (x + 3); }}
 template <int K> __global__ void k{number}(float *p, int n) {{ float sum = 0;
 #pragma unroll
@@ -148,7 +149,7 @@ def cpp_application():
 
 
 def plain_archives():
-    """400 MB of C++ with debug information, all of it linked, and no device code."""
+    """Some 570 MB of C++ with debug information, all of it linked, and no device code."""
     names = clones("part", 200, CPP_FILE, "-g", suffix=".cc")
     archives = [archive(f"lib{number}.a", names[number::4]) for number in range(4)]
     for name in names:

@@ -114,7 +114,7 @@ def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost):
     project.write("bin/ld.lld", script, executable=True)
     project.write("gate", "")
     project.write("arrivals", "")
-    profile = project.write("gated.toml", f'extends = "llvm-22"\n[tools]\nlld = "{project / "bin/ld.lld"}"')
+    profile = project.write("gated.toml", f'format = 1\nextends = "llvm-22"\n[tools]\nlld = "{project / "bin/ld.lld"}"')
     cluster.add_workers({"IS_WORKER": "1"}, {"IS_WORKER": "1"})
     link = project.start(*line, f"--toolchain={profile}", f"--device-workers={cluster.address}", "-o", "app")
     wait_for(lambda: link.poll() is not None or len((project / "arrivals").read_text()) >= 2)

@@ -67,6 +67,7 @@ class Additions(Record):
     output: str = ""
     dropped: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()  # to print if the link fails
+    is_tentative: bool = False  # the link may be done again, so its complaints are held back
 
 
 class Dialect(Record):

@@ -21,18 +21,31 @@ def offloads(library: elf.ElfFile) -> bool:
 
 def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link: DeviceLink) -> list[InputFile]:
     """The offloading libraries that can supply these symbols, which are as the linker printed them."""
-    usable = []
+    usable, names = [], _mangled(undefined, link)
     for file in files:
         library = open_elf(file.path) if file.kind == identify.SHARED else None
-        if library and offloads(library) and _has_only_host_copies(library, undefined, link.target.machine):
+        if library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
             usable.append(file)
     return usable
 
 
-def _has_only_host_copies(library: elf.ElfFile, undefined: tuple[str, ...], machine: str) -> bool:
+def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
+    """Found among the references, which are far fewer than a library's symbols. A static library may have them too."""
+    names, unknown = set(printed), {name for name in printed if not name.isidentifier()}
+    of_the_device = (symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols())
+    of_the_host = (symbol for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")) for symbol in symbols)
+    for symbol in (symbol for symbols in (of_the_device, of_the_host) for symbol in symbols):
+        if not unknown:
+            break
+        if not symbol.defined and (readable := demangle(symbol.name)) in printed:
+            names.add(symbol.name)
+            unknown.discard(readable)
+    return names
+
+
+def _has_only_host_copies(library: elf.ElfFile, names: set[str], machine: str) -> bool:
     def judge() -> bool:
-        exported = (symbol.name for symbol in library.symbols() if symbol.defined)
-        wanted = {name for name in exported if name in undefined or demangle(name) in undefined}
+        wanted = library.defined_among(names)
         return bool(wanted) and wanted.isdisjoint(_device_copies(library, machine))
 
     return unless_damaged(judge, False)

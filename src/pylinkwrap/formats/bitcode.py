@@ -170,13 +170,13 @@ class Bitcode(ObjectFile):
     def mentions(self, text: bytes) -> bool:
         if any(block.kind == _SYMBOLS for block in self._blocks):
             return text in self._strings  # the symbol table puts section names there
-        return any(decode(text) in name for name in self.section_names())
+        return bool(self.section_names(text))
 
     def may_name(self, text: bytes) -> bool:
         return text in self._strings or not self._strings
 
-    def section_names(self) -> list[str]:
-        return [name for module in self._modules for name in module.sections]
+    def section_names(self, containing: bytes) -> list[str]:
+        return [name for module in self._modules for name in module.sections if decode(containing) in name]
 
     def embedded(self, section: str) -> list[Embedded]:
         found = []

@@ -18,6 +18,7 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, padding, total_size, unpack
 from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
+from pylinkwrap.formats.object_file import ObjectFile
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 SECTION_PREFIX = MAGIC.decode()  # in a host object, each image has a section named with this and its id
@@ -98,3 +99,10 @@ def _decompress(view: memoryview) -> tuple[bytes, int]:
     total, start = stated[0] if stated else len(view), _COMPRESSED.size + _SIZES[version].size
     data = cut(view, start, total - start, "the compressed bundle")
     return decompress((ZLIB, ZSTD)[method], data, plain_size), total
+
+
+def section_names(reader: ObjectFile) -> list[str]:
+    """Those in which an object from HIP's default driver has one part each."""
+    return [
+        name for name in dict.fromkeys(reader.section_names(SECTION_PREFIX.encode())) if name.startswith(SECTION_PREFIX)
+    ]

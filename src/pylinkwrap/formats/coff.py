@@ -96,8 +96,8 @@ class CoffFile(ObjectFile):
     def may_name(self, text: bytes) -> bool:
         return text in self._strings or (len(text) <= 8 and text in bytes(self._symbols))
 
-    def section_names(self) -> list[str]:
-        return [section.name for section in self.sections]
+    def section_names(self, containing: bytes) -> list[str]:
+        return [section.name for section in self.sections if containing.decode() in section.name]
 
     def embedded(self, section: str) -> list[Embedded]:
         return [Embedded(found.offset, self.content(found)) for found in self.sections if found.name == section]

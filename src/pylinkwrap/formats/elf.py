@@ -13,10 +13,10 @@ From 65,280 sections on, section 0 holds shnum and shstrndx, and SHT_SYMTAB_SHND
 
 from __future__ import annotations
 
-from struct import Struct, error
+from struct import Struct, pack
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import entries, gnu_hash
+from pylinkwrap.formats import entries, hash_tables
 from pylinkwrap.formats.binary import align, c_string, cut, encode, table_string, unpack
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol
@@ -24,13 +24,15 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Collection, Iterator
 
 HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
 SYMBOL = Struct("<IBBHQQ")
 RELA = Struct("<QIIq")
-_PEEK, _PEEK_SECTION = Struct("<6s34xQ14xH"), Struct("<24xQQ")
+_PLACE = Struct("<24xQQ")  # of a section
+_NAME_COLUMN, _TYPE_COLUMN, _INFO_COLUMN = 0, 1, 11
+_ENTRIES = b"_entries"  # in the name of every section that has some
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
@@ -38,7 +40,7 @@ _DYNAMIC = Struct("<qQ")
 ET_REL, ET_EXEC = 1, 2
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 4, 7, 8, 11
 _SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
-_SHT_DYNAMIC, _SHT_GNU_HASH = 6, 0x6FFFFFF6
+_SHT_HASH, _SHT_DYNAMIC, _SHT_GNU_HASH = 5, 6, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
@@ -56,19 +58,20 @@ def machine_of(head: bytes) -> str:
     return MACHINES.get(number, f"ELF machine {number}")
 
 
-def peek_section_names(view: memoryview) -> bytes | None:
-    """The table of section names at the least cost, for sifting many objects; None if that takes more."""
-    try:
-        magic, table, names = _PEEK.unpack_from(view)
-        offset, size = _PEEK_SECTION.unpack_from(view, table + names * SECTION.size)
-    except (error, OverflowError):
-        return None
-    return bytes(view[offset : offset + size]) if magic == b"\x7fELF\2\1" and names != _SHN_XINDEX else None
-
-
 def is_unsupported_elf(view: memoryview) -> bool:
     """Whether it is a 32-bit or big-endian file."""
     return bytes(view[:4]) == b"\x7fELF" and len(view) >= HEADER.size and bytes(view[4:6]) != b"\2\1"
+
+
+def _column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
+    """That 32-bit word of each row."""
+    return list(rows.cast("I")[column :: layout.size // 4].tolist()) if rows else []
+
+
+def _places_of(value: int, values: list[int]) -> Iterator[int]:
+    at = -1
+    for _ in range(values.count(value)):
+        yield (at := values.index(value, at + 1))
 
 
 class Section(Record):
@@ -108,13 +111,14 @@ class ElfFile(ObjectFile):
         self.flags: int = flags
         self.table_offset: int = table
         self._sections: list[Section] | None = None
+        self._columns: dict[int, list[int]] = {}
         self._headers, self._names = view[:0], b"\0"
         if self.table_offset:
             if count == 0 or names == _SHN_XINDEX:
                 *_, size, link, _, _, _ = unpack(SECTION, view, self.table_offset, "the section table")
                 count, names = count or size, link if names == _SHN_XINDEX else names
             self._headers = cut(view, self.table_offset, count * SECTION.size, "the section table")
-            offset, size = unpack(_PEEK_SECTION, self._headers, names * SECTION.size, "the section table")
+            offset, size = unpack(_PLACE, self._headers, names * SECTION.size, "the section table")
             self._names = bytes(cut(view, offset, size, "the table of section names"))
 
     @property
@@ -142,9 +146,29 @@ class ElfFile(ObjectFile):
         return self._sections
 
     def section_at(self, number: int) -> Section:
-        if not 0 < number < len(self.sections):
+        if not 0 < number < len(self._headers) // SECTION.size:
             raise FormatError(f"there is no section {number}")
-        return self.sections[number]
+        name, *fields, _, _ = SECTION.unpack_from(self._headers, number * SECTION.size)
+        return Section._make((number, table_string(self._names, name), *fields))
+
+    def _column(self, column: int) -> list[int]:
+        if column not in self._columns:
+            self._columns[column] = _column_of(self._headers, SECTION, column)
+        return self._columns[column]
+
+    def _sections_where(self, column: int, values: Collection[int]) -> list[Section]:
+        """A C++ object has thousands of sections, so only those that are asked for are unpacked."""
+        found = self._column(column)
+        numbers = (number for value in set(found).intersection(values) for number in _places_of(value, found))
+        return [self.section_at(number) for number in sorted(numbers) if number]
+
+    def sections_mentioning(self, text: bytes) -> list[Section]:
+        """One name may be the end of another, so a section's can start anywhere before the text."""
+        starts, at = set[int](), self._names.find(text)
+        while at >= 0:
+            starts.update(range(self._names.rfind(b"\0", 0, at) + 1, at + 1))
+            at = self._names.find(text, at + 1)
+        return self._sections_where(_NAME_COLUMN, starts) if starts else []
 
     def content(self, section: Section) -> memoryview:
         size = 0 if section.type == SHT_NOBITS else section.size
@@ -157,20 +181,21 @@ class ElfFile(ObjectFile):
     def mentions(self, text: bytes) -> bool:
         return text in self._names
 
-    def section_names(self) -> list[str]:
-        return [section.name for section in self.sections]
+    def section_names(self, containing: bytes) -> list[str]:
+        return [section.name for section in self.sections_mentioning(containing)]
 
     def embedded(self, section: str) -> list[Embedded]:
-        return [Embedded(found.offset, self.content(found)) for found in self.sections if found.name == section]
+        candidates = self.sections_mentioning(encode(section) + b"\0")
+        return [Embedded(found.offset, self.content(found)) for found in candidates if found.name == section]
 
     def linker_requests(self) -> bytes:
         if b".deplibs" not in self._names:
             return b""
-        return b"".join(self.content(section) for section in self.sections if section.type == _SHT_DEPENDENT_LIBRARIES)
+        return b"".join(map(self.content, self._sections_where(_TYPE_COLUMN, [_SHT_DEPENDENT_LIBRARIES])))
 
     def _symbol_section(self, kind: int | None) -> Section | None:
         kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
-        return next((section for section in self.sections if section.type == kind), None)
+        return next(iter(self._sections_where(_TYPE_COLUMN, [kind])), None)
 
     def _symbol_names(self, table: Section) -> bytes:
         return bytes(self.content(self.section_at(table.link)))
@@ -211,18 +236,33 @@ class ElfFile(ObjectFile):
             if symbol.binding != STB_LOCAL
         ]  # fmt: skip
 
+    def symbol_outline(self) -> bytes:
+        """All that an object's symbols contribute to the choice of members: not where or how large they are."""
+        table = self._symbol_section(None)
+        if table is None:
+            return b""
+        rows, names = self._rows(table, SYMBOL)[table.info * SYMBOL.size :], self._symbol_names(table)
+        spelled = [names[start : names.find(0, start)] for start in _column_of(rows, SYMBOL, 0)]
+        # The second word has the binding, the type and the visibility, and then the section.
+        kinds = [
+            word if word >> 16 >= _SHN_LORESERVE else word & 0xFFFF | (word >> 16 != 0) << 16
+            for word in _column_of(rows, SYMBOL, 1)
+        ]
+        return b"\0".join(spelled) + pack(f"<{len(kinds)}I", *kinds)
+
     def private_names(self) -> set[str]:
         return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()
 
     def defined_among(self, names: set[str]) -> set[str]:
         """A shared library is asked as the loader asks it, because listing all its symbols can take long."""
-        table, hashes = self._symbol_section(SHT_DYNSYM), self._symbol_section(_SHT_GNU_HASH)
+        table = self._symbol_section(SHT_DYNSYM)
+        hashes = self._symbol_section(_SHT_GNU_HASH) or self._symbol_section(_SHT_HASH)
         if self.type == ET_REL or table is None or hashes is None:
             return super().defined_among(names)
         symbols, strings = self.content(table), self.content(self.section_at(table.link))
-        found = set()
+        found, candidates = set(), hash_tables.in_system_v if hashes.type == _SHT_HASH else hash_tables.in_gnu
         for name in names:
-            for index in gnu_hash.candidates(self.content(hashes), encode(name)):
+            for index in candidates(self.content(hashes), encode(name)):
                 offset, _, _, section, _, _ = unpack(SYMBOL, symbols, index * SYMBOL.size, "the symbol table")
                 if section and c_string(strings, offset) == name:
                     found.add(name)
@@ -257,8 +297,9 @@ class ElfFile(ObjectFile):
     def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
         """(offset, type, symbol, addend) of each relocation that applies to `target`."""
         if not hasattr(self, "_relocation_tables"):
-            self._relocation_tables = {s.info: s for s in self.sections if s.type in (SHT_RELA, _SHT_CREL)}
-        table = self._relocation_tables.get(target.number)
+            targets, kinds = self._column(_INFO_COLUMN), enumerate(self._column(_TYPE_COLUMN))
+            self._relocation_tables = {targets[at]: at for at, kind in kinds if kind in (SHT_RELA, _SHT_CREL)}
+        table = self.section_at(number) if (number := self._relocation_tables.get(target.number)) else None
         if table is None:
             return iter(())
         if table.type == _SHT_CREL:
@@ -268,13 +309,13 @@ class ElfFile(ObjectFile):
         return RELA.iter_unpack(self._rows(table, RELA))
 
     def has_entries(self) -> bool:
-        return self.mentions(b"offload") and any(
-            section.size and entries.is_entry_section(section.name) for section in self.sections
+        return any(
+            section.size and entries.is_entry_section(section.name) for section in self.sections_mentioning(_ENTRIES)
         )
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
-        for section in self.sections:
+        for section in self.sections_mentioning(_ENTRIES):
             if section.size and (
                 entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
             ):

@@ -56,7 +56,7 @@ class ObjectFile:
         """Cheap test: false when no long section name contains `text`."""
         raise NotImplementedError
 
-    def section_names(self) -> list[str]:
+    def section_names(self, containing: bytes) -> list[str]:
         raise NotImplementedError
 
     def embedded(self, section: str) -> list[Embedded]:

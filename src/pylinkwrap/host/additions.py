@@ -41,4 +41,5 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
         options += linker.kind.make_room(dict(registration.large_sections))
     for_images = libraries_of_images(registration, inputs, context)
     objects, options = objects + for_images.objects, [*options, *for_images.options]
-    return Additions(objects, tuple(options), dropped=share.dropped, advice=tuple(advice))
+    is_tentative = share.selection.is_guess and not registration.objects
+    return Additions(objects, tuple(options), "", share.dropped, tuple(advice), is_tentative)

@@ -17,5 +17,5 @@ class HostLink(Record):
 def link_host(linker: RealLinker, additions: Additions, options: Options) -> HostLink | None:
     if linker.invocation.advice:
         additions = additions._replace(advice=(*additions.advice, linker.invocation.advice))
-    finished = linker.run(additions, capture=options.device_leaks == "stub")  # stubs may make its complaints moot
+    finished = linker.run(additions, capture=additions.is_tentative or options.device_leaks == "stub")
     return HostLink(additions, finished) if finished else None

@@ -5,18 +5,20 @@ from __future__ import annotations
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.formats import identify, response
-from pylinkwrap.formats.binary import decode
-from pylinkwrap.formats.elf import is_unsupported_elf, peek_section_names
-from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, ObjectFile
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import decode, read_file
+from pylinkwrap.formats.elf import is_unsupported_elf
+from pylinkwrap.formats.elf_peek import peek_section_names
+from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION
+from pylinkwrap.inputs import scans
 from pylinkwrap.inputs.index import Index, contents_of, reader_of, unless_damaged
 from pylinkwrap.inputs.objects import HostObject, Scanner
+from pylinkwrap.inputs.scans import Scan
 from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
-from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.cache import SCANS, Cache
 from pylinkwrap.record import Record
 
-_GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
-_MANY_MEMBERS = 16
+GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
+_LARGE = 1 << 16
 
 
 class Inputs(Record):
@@ -38,7 +40,7 @@ def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, ca
 class _Collector:
     def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> None:
         self._host, self._linker, self._scanner, self._cache = host, linker, scanner, cache
-        self._signs = (*scanner.signs, _GCC_LTO, _DEPENDENT_LIBRARIES)
+        self._signs = (*scanner.signs, GCC_LTO, _DEPENDENT_LIBRARIES)
         self._search = Search(host, linker)
         self._objects: list[HostObject] = []
         self._requests_followed = {b""}
@@ -61,38 +63,45 @@ class _Collector:
         return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins))
 
     def _scan_file(self, file: InputFile) -> None:
-        is_plain = None
-        if file.kind == identify.ARCHIVE and self._cache.reuses_results:
-            is_plain = self._cache.fact_about(file.path, f"holds only ELF without {self._signs}")
-            if is_plain.value:
-                return
-        members, is_worth_remembering = [], True
+        scan = (
+            self._remembered_scan(file) if self._cache.reuses_results and _is_slow_to_scan(file) else self._scan(file)
+        )
+        self._objects += scan.objects
+        self._has_lto = self._has_lto or scan.has_lto
+        if scan.has_twins:
+            self._has_twins.add(file.path)
+        for requests in scan.requests:
+            self._follow_requests(requests)
+
+    def _remembered_scan(self, file: InputFile) -> Scan:
+        topic = f"scan {self._signs} {file.path} {file.whole} {file.lazy} {scans.SHAPE}"
+        fact = self._cache.fact_about(file.path, topic, SCANS)
+        if fact.value is not None:
+            return scans.restored(fact.value)
+        scan = self._scan(file)
+        fact.learn(scans.plain_values(scan))
+        return scan
+
+    def _scan(self, file: InputFile) -> Scan:
+        members, objects, requests, has_lto = [], [], {}, False
         for place, view in contents_of(file):
             members.append(place.member)
-            if place.path != file.path:  # a thin archive's members change without it
-                is_worth_remembering = False
-            if not _is_plain_elf(view, self._signs):
-                is_worth_remembering = False
-                self._scan_object(place, view, lazy=not file.whole if place.archive else file.lazy)
-        if len(set(members)) < len(members):
-            self._has_twins.add(file.path)
-        if is_plain and is_worth_remembering and len(members) >= _MANY_MEMBERS:
-            is_plain.learn(True)
+            if _is_plain_elf(view, self._signs):
+                continue
+            lazy = not file.whole if place.archive else file.lazy
+            if is_unsupported_elf(view):
+                if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
+                    damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
+                    objects.append(HostObject(place, lazy, damage=damage))
+            elif reader := reader_of(view):
+                if found := self._scanner.scan(place, reader, lazy):
+                    objects.append(found)
+                has_lto = has_lto or reader.is_bitcode or reader.mentions(GCC_LTO)
+                requests[unless_damaged(reader.linker_requests, b"")] = True
+        return Scan(objects, list(requests), has_lto, len(set(members)) < len(members))
 
-    def _scan_object(self, place: Place, view: memoryview, *, lazy: bool) -> None:
-        if is_unsupported_elf(view):
-            if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
-                damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
-                self._objects.append(HostObject(place, lazy, damage=damage))
-        elif reader := reader_of(view):
-            if found := self._scanner.scan(place, reader, lazy):
-                self._objects.append(found)
-            self._has_lto = self._has_lto or reader.is_bitcode or reader.mentions(_GCC_LTO)
-            self._follow_requests(reader)
-
-    def _follow_requests(self, reader: ObjectFile) -> None:
+    def _follow_requests(self, requests: bytes) -> None:
         """Libraries that an object names. For an untaken member that is one too many, and none of it is taken."""
-        requests = unless_damaged(reader.linker_requests, b"")
         if requests in self._requests_followed:
             return
         self._requests_followed.add(requests)
@@ -110,6 +119,14 @@ class _Collector:
             request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
             if name == "defaultlib" and not _is_excluded(request, self._host):
                 self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
+
+
+def _is_slow_to_scan(file: InputFile) -> bool:
+    """Slower than asking the cache. A thin archive may be, but its members change without it."""
+    if file.kind not in (identify.ARCHIVE, identify.OBJECT) or file.size < _LARGE:
+        return False
+    start = unless_damaged(lambda: bytes(read_file(file.path)[:8]), b"")
+    return not start.startswith((b"\x7fELF", b"!<thin>"))
 
 
 def _is_plain_elf(view: memoryview, signs: tuple[bytes, ...]) -> bool:

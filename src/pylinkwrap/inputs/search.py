@@ -39,6 +39,7 @@ class InputFile(Record):
     whole: bool = False
     lazy: bool = False
     searched: bool = False  # found through -l
+    size: int = 0
 
 
 class Habits(Record):
@@ -86,14 +87,14 @@ class Search:
             found = _open_head(path)
             if found is None:
                 continue
-            head, identity = found
+            head, identity, size = found
             kind = identify.identify(head)
             searched = request.how == line.LIBRARY
             if searched and self._is_for_another_machine(path, kind, head):
                 continue
             is_text = kind == identify.OTHER and head and b"\0" not in head and not path.endswith(_NEVER_SCRIPTS)
             kind = SCRIPT if is_text and self._host.syntax == line.LD else kind
-            self.files.append(InputFile(path, kind, identity, request.whole, request.lazy, searched))
+            self.files.append(InputFile(path, kind, identity, request.whole, request.lazy, searched, size))
             if kind == SCRIPT:
                 self._follow_script(path, request, scripts)
             if not scripts:
@@ -188,15 +189,15 @@ def files_read(files: list[InputFile]) -> list[str]:
     return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.kind))]
 
 
-def _open_head(path: str) -> tuple[bytes, tuple[int, int]] | None:
-    """A file's first bytes and identity. Pipes and devices are left unread: their bytes are the linker's."""
+def _open_head(path: str) -> tuple[bytes, tuple[int, int], int] | None:
+    """A file's first bytes, identity and size. Pipes and devices are left unread: their bytes are the linker's."""
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             return None
         if not stat.S_ISREG(status.st_mode):
-            return b"", (status.st_dev, status.st_ino)
+            return b"", (status.st_dev, status.st_ino), status.st_size
         with open(path, "rb", buffering=0) as file:
-            return file.read(identify.HEAD_SIZE), (status.st_dev, status.st_ino)
+            return file.read(identify.HEAD_SIZE), (status.st_dev, status.st_ino), status.st_size
     except (OSError, ValueError):
         return None

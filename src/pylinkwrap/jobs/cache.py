@@ -2,6 +2,7 @@
 
     results/KEY   what a device tool produced
     notes/KEY     what was learned about this machine: toolchains, compiled registration code, facts about files
+    scans/KEY     what an archive or a file of bitcode holds for offloading
     thinlto/      ld.lld's own cache (`thinlto.py`)
     counters/     one file per counter; its size is the count
 
@@ -27,7 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-RESULTS, NOTES, THINLTO, COUNTERS = AREAS = ("results", "notes", "thinlto", "counters")
+RESULTS, NOTES, SCANS, THINLTO, COUNTERS = AREAS = ("results", "notes", "scans", "thinlto", "counters")
 DEFAULT_SIZE_LIMIT = 5 << 30
 MAX_ENTRIES = 50_000  # in each area; an incremental link has one for each file and GPU
 _LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entries
@@ -35,7 +36,7 @@ _LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entri
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _MAGIC = b"PLWC\1"
 _HEAD_SIZE = len(_MAGIC) + DIGEST_SIZE + 4
-_SETTLED_NS = 2 * 10**9  # a file this fresh may change again within one tick of its clock
+_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
 _BETWEEN_SURVEYS_NS = 600 * 10**9
 _ABANDONED_NS = 3600 * 10**9
 
@@ -70,14 +71,14 @@ class Cache(Record):
             except OSError:
                 pass  # another member made it, or we are not in that group
 
-    def recall(self, key: str) -> Any:
+    def recall(self, key: str, area: str = NOTES) -> Any:
         """The value remembered under `key`, or None."""
-        return self._read(NOTES, key, "")
+        return self._read(area, key, "")
 
-    def remember(self, key: str, value: Any) -> None:
-        self._write(NOTES, key, value, Extent.of_bytes(b""))
+    def remember(self, key: str, value: Any, area: str = NOTES) -> None:
+        self._write(area, key, value, Extent.of_bytes(b""))
         if key.startswith("00"):  # now and then, for a user whose links store no results
-            self._evict(NOTES)
+            self._evict(area)
 
     def fetch(self, key: str, destination: str) -> str | None:
         """Copy a result to `destination` and return what its tool printed; None on a miss."""
@@ -94,11 +95,11 @@ class Cache(Record):
     def store(self, key: str, result: Extent, printed: str, *, evicts: bool = True) -> None:
         if result.size < self.size_limit:
             self._write(RESULTS, key, printed, result)
-        for area in (RESULTS, NOTES) if evicts else ():
+        for area in (RESULTS, NOTES, SCANS) if evicts else ():
             self._evict(area)
 
-    def fact_about(self, path: str, topic: str) -> Fact:
-        return Fact(self, path, topic)
+    def fact_about(self, path: str, topic: str, area: str = NOTES) -> Fact:
+        return Fact(self, path, topic, area)
 
     def file_digest(self, path: str) -> str:
         fact = self.fact_about(path, "digest")
@@ -187,32 +188,40 @@ class Cache(Record):
         if self._was_surveyed_lately(area):
             return
         kept = total = 0
+        limit = self.size_limit // 10 if area == SCANS else self.size_limit
         for used, size, path in sorted(self.entries(area), reverse=True):
             if path.endswith(".draft"):
                 if time.time_ns() - used > _ABANDONED_NS:
                     remove_quietly(path)
                 continue
             kept, total = kept + 1, total + size
-            if kept > MAX_ENTRIES or (area == RESULTS and total > self.size_limit):
+            if kept > MAX_ENTRIES or (area != NOTES and total > limit):
                 remove_quietly(path)
                 if area == RESULTS:
                     self.tally("evictions")
 
 
+def is_settled(path: str) -> bool:
+    """A newer file may change again within one tick of its clock. Some file systems count only whole seconds."""
+    changed = os.stat(path).st_ctime_ns
+    return time.time_ns() - changed > (_FINE_TICK_NS if changed % 10**7 and os.name != "nt" else _COARSE_TICK_NS)
+
+
 class Fact:
     """Something learned from a file, which holds for as long as the file stays as it is."""
 
-    def __init__(self, cache: Cache, path: str, topic: str) -> None:
+    def __init__(self, cache: Cache, path: str, topic: str, area: str) -> None:
+        self._area = area
         self._cache, self._key = cache, make_key(topic, [("path", os.path.abspath(path))])
         self._identity = file_identity(path)
-        self._is_settled = bool(self._identity) and time.time_ns() - os.stat(path).st_ctime_ns > _SETTLED_NS
-        identity, value = cache.recall(self._key) or ("", None)
+        self._is_settled = bool(self._identity) and is_settled(path)
+        identity, value = cache.recall(self._key, area) or ("", None)
         self.value: Any = value if identity == self._identity else None
 
     def learn(self, value: Any) -> None:
         self.value = value
         if self._is_settled:
-            self._cache.remember(self._key, (self._identity, value))
+            self._cache.remember(self._key, (self._identity, value), self._area)
 
 
 def user_cache() -> Cache:

@@ -70,6 +70,8 @@ class Cluster:
             asking.join(_POLL_SECONDS)
             if time.monotonic() - self._last_heard > _SILENT_SECONDS:
                 self.give_up("does not answer")
+        if not self._workers():
+            self.give_up("has no worker left")
         return next(iter(answers), None)
 
     def _connect(self) -> None:

@@ -28,6 +28,7 @@ class Trial(Record):
     inputs: Inputs
     workspace: Workspace
     run: Callable[[Additions], Finished]
+    runs_lto: bool = False  # rather than stopping before it
 
 
 class Loaded(Record):
@@ -36,6 +37,7 @@ class Loaded(Record):
     places: list[Place]  # the wanted objects that it took, and any others that it named, in the order of loading
     stowaways: tuple[Place, ...] = ()  # members that it did not take, and whose entries it links all the same
     preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose although the order favours them
+    is_guess: bool = False  # LTO has yet to run, and the output has to confirm this
 
 
 class Library(Record):
@@ -64,6 +66,10 @@ class Linker:
 
     def taken_members(self, trial: Trial) -> Loaded:
         raise NotImplementedError
+
+    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+        """Whether LTO is likely to change what a trial without it showed, or in a way that no output shows."""
+        return False
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """The options without which it would drop the objects' entries."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
 from pylinkwrap.formats.binary import align
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
-from pylinkwrap.linkers.members import marks_among_namesakes
+from pylinkwrap.linkers.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.linkers.trace import Trace, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
 TO_THE_END = "--unresolved-symbols=ignore-all"  # a trial lacks the runtime that we have yet to add
+_CALLED_BY_COMPILERS = ("libc.", "libm.", "libm-", "libgcc", "libclang_rt.builtins")
 _FAR_ADDRESS = 1 << 32
 
 
@@ -29,7 +33,7 @@ class ElfLinker(Linker):
         return Loaded(in_order(lines))
 
     def run_traced(self, trial: Trial, marks: dict[Place, list[str]], *options: str) -> Trace:
-        stop = self.early_stop(trial)
+        stop = Additions(options=(TO_THE_END,)) if trial.runs_lto else self.early_stop(trial)
         symbols = sorted({symbol for own in marks.values() for symbol in own})
         options += ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in symbols))
         return Trace(trial_log(trial.run(stop._replace(options=options + stop.options))), trial.wanted)
@@ -39,8 +43,18 @@ class ElfLinker(Linker):
         return marks_among_namesakes(trial.wanted, trial.inputs)
 
     def early_stop(self, trial: Trial) -> Additions:
-        """An error that ends the trial once symbols are resolved."""
-        return Additions()
+        """An error that ends the trial once symbols are resolved. GCC's plugin obeys this option; LLVM's gives up."""
+        is_plugged = trial.inputs.has_lto and any(
+            word.name == "plugin" for word in ld.split_words(trial.inputs.line.words)
+        )
+        return Additions(options=("-plugin-opt=-nop",) if is_plugged else ())
+
+    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+        """LTO may add calls to the C library's functions, and a member that was left may have its own."""
+        taken = set(loaded.places)
+        names = {name for place in trial.wanted if place not in taken for name in defined_symbols(place)}
+        files = [file for file in trial.inputs.files if os.path.basename(file.path).startswith(_CALLED_BY_COMPILERS)]
+        return bool(trial.inputs.symbols.defined(names, files))
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """Nothing refers to an entry but the section's bounds."""

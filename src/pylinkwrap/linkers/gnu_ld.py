@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
 from pylinkwrap.formats import script
 from pylinkwrap.formats.binary import decode
-from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.index import contents_of, open_elf
+from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Loaded, Trial
-from pylinkwrap.linkers.elf_linker import TO_THE_END, ElfLinker
+from pylinkwrap.linkers.elf_linker import ElfLinker
 from pylinkwrap.linkers.trace import STOP
 
 TYPE_CHECKING = False
@@ -33,8 +36,8 @@ class GnuLd(ElfLinker):
         """
         loaded = super().taken_members(trial)
         taken, objects = set(loaded.places), trial.inputs.objects
-        suspects = [host for host in objects if host.lazy and host.is_bitcode and host.place not in taken]
-        if not suspects:
+        suspects = _left_bitcode(loaded, trial)
+        if not suspects or not trial.runs_lto:
             return loaded
         names = _entry_names(trial.workspace.scratch(TRIAL_OUTPUT))
         names -= {entry.name for host in objects if host.place in taken or not host.lazy for entry in host.entries}
@@ -42,9 +45,18 @@ class GnuLd(ElfLinker):
         return loaded._replace(stowaways=tuple(stowaways))
 
     def early_stop(self, trial: Trial) -> Additions:
-        if trial.inputs.has_lto:  # after LTO it searches the archives again
-            return Additions(options=(TO_THE_END,))
         return Additions(options=(trial.workspace.scratch(STOP),))  # a missing file
+
+    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+        searched = (file for file in trial.inputs.files if file.searched)
+        looked_at = {place for file in searched for place, _ in islice(contents_of(file), 1)}
+        has_stowaway = any(host.entries and host.place in looked_at for host in _left_bitcode(loaded, trial))
+        return has_stowaway or super().needs_lto_to_tell(loaded, trial)
+
+
+def _left_bitcode(loaded: Loaded, trial: Trial) -> list[HostObject]:
+    taken = set(loaded.places)
+    return [host for host in trial.inputs.objects if host.lazy and host.is_bitcode and host.place not in taken]
 
 
 def _entry_names(path: str) -> set[str]:

@@ -8,7 +8,7 @@ from pylinkwrap.formats.binary import decode, read_file
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.search import Habits
 from pylinkwrap.linkers.base import Loaded, Trial
-from pylinkwrap.linkers.elf_linker import TO_THE_END, ElfLinker
+from pylinkwrap.linkers.elf_linker import ElfLinker
 from pylinkwrap.linkers.members import defined_symbols
 from pylinkwrap.linkers.trace import Trace
 
@@ -26,10 +26,10 @@ class Mold(ElfLinker):
 
     def taken_members(self, trial: Trial) -> Loaded:
         """After LTO it resolves again, and lets go of the members that only dead code needed. Its map has the rest."""
-        if not trial.inputs.has_lto:
+        if not trial.runs_lto:
             return self.traced_members(trial)
         map_path = trial.workspace.scratch("trial.map")
-        loaded = self.traced_members(trial, f"-Map={map_path}", TO_THE_END)
+        loaded = self.traced_members(trial, f"-Map={map_path}")
         if not os.path.isfile(map_path):
             return loaded
         rows = (row.rpartition(":(")[0].split(None, 3) for row in decode(read_file(map_path)).split("\n"))
@@ -38,6 +38,15 @@ class Mold(ElfLinker):
         dropped = {place for place in loaded.places if place in compiled and kept.loaded_at(place) is None}
         places = [place for place in loaded.places if place not in dropped]
         return Loaded(places, preempted=tuple(_preempted_by(dropped, set(places), trial)) if dropped else ())
+
+    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+        """That it let go of a member shows in the output only if the member has an entry that no other object has."""
+        taken, holders = set(loaded.places), dict[str, int]()
+        for entry in (entry for host in trial.inputs.objects for entry in host.entries):
+            holders[entry.name] = holders.get(entry.name, 0) + 1
+        compiled = (host for host in trial.inputs.objects if host.lazy and not host.is_bitcode and host.place in taken)
+        would_show = all(any(holders[entry.name] == 1 for entry in host.entries) for host in compiled)
+        return not would_show or super().needs_lto_to_tell(loaded, trial)
 
     def marks(self, trial: Trial) -> dict[Place, list[str]]:
         """It traces the members that it skips too. One symbol each will do, as it reports every definition."""

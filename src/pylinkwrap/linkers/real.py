@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.invocation import Invocation
-from pylinkwrap.cmdline.line import CC, Additions
+from pylinkwrap.cmdline.line import CC, RELOCATABLE, Additions
 from pylinkwrap.cmdline.response_files import all_words
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
@@ -29,6 +29,7 @@ class RealLinker(SearchingLinker):
         self.invocation, self.line, self._context = invocation, invocation.line, context
         self._kind: Linker | None = None
         self._program = ""
+        self.may_guess = True  # at the members, rather than running LTO in a trial link too
 
     @property
     def kind(self) -> Linker:
@@ -67,6 +68,18 @@ class RealLinker(SearchingLinker):
 
     def taken_members(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> Loaded:
         """`search_dirs` are those that the line needs from us to link at all."""
+        from pylinkwrap.linkers.remembered import TrialMemory  # a plain link has no trial
+
+        kind = self.kind
+        program = self._program or self._program_behind_driver()
+        memory = TrialMemory(f"{file_identity(program)} {type(kind).__name__}", inputs, self._context.cache)
+        loaded = memory.recall()
+        if loaded is None or (loaded.is_guess and not self.may_guess):
+            loaded = self._try_link(wanted, inputs, search_dirs)
+            memory.remember(loaded)
+        return loaded
+
+    def _try_link(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> Loaded:
         options = [f"-L{folder}" for folder in search_dirs]
         workspace = self._context.runner.workspace
 
@@ -80,7 +93,14 @@ class RealLinker(SearchingLinker):
             self._unless_killed(finished)
             return finished
 
-        return self.kind.taken_members(Trial(wanted, inputs, workspace, run_trial))
+        trial = Trial(wanted, inputs, workspace, run_trial)
+        if not inputs.has_lto:
+            return self.kind.taken_members(trial)
+        if self.may_guess and self.line.container == ELF and self.line.output_kind != RELOCATABLE:
+            loaded = self.kind.taken_members(trial)
+            if not self.kind.needs_lto_to_tell(loaded, trial):
+                return loaded._replace(is_guess=True)
+        return self.kind.taken_members(trial._replace(runs_lto=True))
 
     def _unless_killed(self, finished: Finished | None) -> Finished | None:
         if finished and finished.status < 0:

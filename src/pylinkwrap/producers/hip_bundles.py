@@ -28,7 +28,7 @@ class HipBundles(Producer):
     registers_by_itself = True
 
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        sections = [name for name in dict.fromkeys(reader.section_names()) if name.startswith(bundle.SECTION_PREFIX)]
+        sections = bundle.section_names(reader)
         if not sections:
             return None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]

@@ -20,7 +20,7 @@ _UNSUPPORTED = {offload.SPIRV: "SPIR-V", offload.FATBINARY: "a nested fat binary
 
 class LlvmOffload(Producer):
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        names = [name for name in reader.section_names() if "offload" in name]
+        names = reader.section_names(b"offload")
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
         sections = reader.embedded(OFFLOAD_SECTION)

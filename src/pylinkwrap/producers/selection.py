@@ -30,6 +30,7 @@ class Selection(Record):
     layout: entries.Layout = entries.CURRENT
     stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
     preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose in spite of the order
+    is_guess: bool = False  # host LTO may yet change which members are taken
 
     @property
     def llvm(self) -> int:
@@ -61,7 +62,7 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context) -> Sele
             [host._replace(code=(), awaits=(), launches=()) if host.place in linked else host for host in hosts]
             for hosts in (taken, left)
         )
-    return Selection(taken, left, _entry_layout(taken), stowaways, loaded.preempted)
+    return Selection(taken, left, _entry_layout(taken), stowaways, loaded.preempted, loaded.is_guess)
 
 
 def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:
@@ -97,7 +98,7 @@ def gather_device_code(selection: Selection, inputs: Inputs, context: Context) -
 
 def _trial_link(inputs: Inputs, linker: RealLinker, context: Context) -> Loaded:
     lazy = [host for host in inputs.objects if host.lazy]
-    if not any(host.damage or defined_symbols(host.place) for host in lazy):
+    if not any(host.damage or host.entries or defined_symbols(host.place) for host in lazy):
         return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
     only_register = not any(
         host.code or host.entries or host.awaits or host.claims_entries or host.damage for host in lazy

@@ -30,7 +30,7 @@ def unlinked_images(reader: ObjectFile) -> list[list[Image]]:
     fat_binaries = (fatbin.read_fatbins(section) for section in reader.sections_named(fatbin.RELOCATABLE_SECTION))
     groups = [[_image(stored, "cuda") for stored in group] for found in fat_binaries for group in found]
     bundled = []
-    for name in dict.fromkeys(reader.section_names()):
+    for name in bundle.section_names(reader):
         _, triple, arch = bundle.split_id(name.removeprefix(bundle.SECTION_PREFIX))
         for content in reader.sections_named(name) if name.startswith(bundle.SECTION_PREFIX + "hip") else ():
             bundled.append(_image(offload.OffloadImage(0, offload.OBJECT, triple, arch, 0, content), "hip"))

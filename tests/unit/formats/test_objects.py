@@ -41,7 +41,7 @@ def test_elf_against_lief(project, flags):
 def test_coff_against_lief(project):
     name = kernel(project, "k", body="counter + elsewhere()", declarations=DECLARATIONS)
     reader, reference = ours(project, name), lief.COFF.parse(str(project / name))
-    assert reader.section_names() == [s.coff_string.string if s.coff_string else s.name for s in reference.sections]
+    assert reader.section_names(b"") == [s.coff_string.string if s.coff_string else s.name for s in reference.sections]
     public = (lief.COFF.Symbol.STORAGE_CLASS.EXTERNAL, lief.COFF.Symbol.STORAGE_CLASS.WEAK_EXTERNAL)
     assert [s.name for s in reader.symbols()] == [s.name for s in reference.symbols if s.storage_class in public]
 

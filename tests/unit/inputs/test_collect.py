@@ -26,8 +26,8 @@ def test_lto_and_namesakes_are_noticed(project):
 
 def test_a_plain_archive_is_read_again_only_after_it_has_changed(project, monkeypatch):
     plain, notes = project.compile("plain", "int x;"), cache.Cache(str(project / "cache"))
-    library = project / project.archive("libk.a", *[plain] * 20, mode="qcs")
-    monkeypatch.setattr(cache, "_SETTLED_NS", -1)
+    library = project / project.archive("libk.a", *[plain] * 100, mode="qcs")
+    monkeypatch.setattr(cache, "is_settled", lambda _: True)
     assert inputs_of(library, cache=notes).objects == []
     with monkeypatch.context() as unreadable:
         unreadable.setattr(collect, "contents_of", None)

@@ -1,0 +1,49 @@
+"""The names of an ELF object's sections at the least cost, for sifting many objects. `elf.py` has the layout.
+
+header   at 40 u64 offset of the sections, at 60 u16 their count, u16 the one with the names
+section  at 0 u32 name, at 4 u32 type, at 8 u64 flags, at 24 u64 offset, u64 size
+"""
+
+from __future__ import annotations
+
+from struct import Struct, error
+
+_HEADER, _PLACE, _SECTION_SIZE = Struct("<6s34xQ12xHH"), Struct("<24xQQ"), 64
+_ELSEWHERE = 0xFFFF
+_LONG_TABLE = 1 << 15
+_RELA, _GROUP, _EXECUTABLE = 4, 17, 4
+_IS_ZERO = bytes([1]).ljust(256, b"\0")
+_IS_DULL_TYPE = bytes([kind in (_RELA, _GROUP) for kind in range(256)])
+_IS_CODE = bytes([bool(flags & _EXECUTABLE) for flags in range(256)])
+
+
+def peek_section_names(view: memoryview) -> bytes | None:
+    """At least those of its data, separated by NULs; None if that takes more."""
+    try:
+        magic, table, count, names = _HEADER.unpack_from(view)
+        offset, size = _PLACE.unpack_from(view, table + names * _SECTION_SIZE)
+    except (error, OverflowError):
+        return None
+    if magic != b"\x7fELF\2\1" or names == _ELSEWHERE:
+        return None
+    text = bytes(view[offset : offset + size])
+    if size < _LONG_TABLE or not count or table + count * _SECTION_SIZE > len(view):
+        return text
+    return _names_of_data(bytes(view[table : table + count * _SECTION_SIZE]), text)
+
+
+def _names_of_data(headers: bytes, text: bytes) -> bytes:
+    """C++ has thousands of sections of code, relocations and groups. Each test here is made on all rows at once."""
+
+    def rows_where(offset: int, test: bytes) -> int:
+        return int.from_bytes(headers[offset::_SECTION_SIZE].translate(test), "little")
+
+    is_standard = rows_where(7, _IS_ZERO)
+    dull = (rows_where(4, _IS_DULL_TYPE) & is_standard | rows_where(8, _IS_CODE)).to_bytes(
+        len(headers) // _SECTION_SIZE, "little"
+    )
+    starts, names, row = memoryview(headers).cast("I"), [], -1
+    while (row := dull.find(0, row + 1)) >= 0:
+        start = starts[row * _SECTION_SIZE // 4]
+        names.append(text[start : text.find(0, start)])
+    return b"\0".join(names)
