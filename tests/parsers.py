@@ -15,8 +15,9 @@ from pylinkwrap.formats import (
     ptx,
     response,
     script,
+    shared_units,
 )
-from pylinkwrap.formats.binary import decode
+from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported
 from pylinkwrap.formats.elf_peek import peek_section_names
@@ -32,6 +33,7 @@ def read_object(view):
         reader.linker_requests()
         reader.symbols()
         reader.entries()
+        reader.mutable_variables()
         for section in reader.embedded(".llvm.offloading"):
             offload.read_offload_binaries(section.content)
         if (private := reader.private_names()) and isinstance(reader, ElfFile):
@@ -81,6 +83,7 @@ PARSERS = {
     "fatbin": fatbin.read_fatbins,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target),
+    "units": lambda view: shared_units.read_units(Extent.of_bytes(bytes(view))),
     "graph": lambda view: read_graph(bytes(view)),
     "script": lambda view: script.read_script(decode(view)),
     "arguments": read_arguments,

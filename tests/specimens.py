@@ -17,7 +17,7 @@ def make_specimens(project):
     ]
     gpu = hip(project, "amd", CALLER + CALLEE), cuda(project, "nvidia", "__global__ void nvidia() {}")
     project.run("pylinkwrap", "-shared", objects[0], *gpu, "-o", "app")
-    project.run("pylinkwrap", "-shared", *gpu, "--compress", "-o", "packed")
+    project.run("pylinkwrap", "-shared", *gpu, "--compress", "--export-device-code", "-o", "packed")
     project.attempt("pylinkwrap-link", objects[-1], "/dll", "/noentry", "/force:unresolved", "/out:app.dll")
     long_name = project.write("a_member_with_a_long_name.o", "text")
     return {
@@ -30,6 +30,7 @@ def make_specimens(project):
         "fatbin": [content(section(project, ".nv_fatbin", name)) for name in ("app", "packed")],
         "table": [content(section(project, ".pylinkwrap"))],
         "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
+        "units": [content(section(project, ".pylinkwrap.code", "packed"))],
         "graph": [content(hip(project, "ir", CALLER + CALLEE, "--offload-device-only", "-S", "-emit-llvm"))],
         "script": [
             b'/* c */ GROUP ( /lib/libc.so.6 AS_NEEDED ( "a b.so", -lm ) ) # d\nSEARCH_DIR("=/x"); INCLUDE more.ld'

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import Additions
 from pylinkwrap.context import Context
-from pylinkwrap.errors import Undefined
 from pylinkwrap.host.dependency_file import correct_dependency_file
 from pylinkwrap.host.leak_check import find_leaks, judge_host_link, relink_with_stubs
 from pylinkwrap.host.output import check_output
@@ -23,28 +22,9 @@ def link(linker: RealLinker, context: Context) -> str:
         from pylinkwrap import steps  # a plain link does not pay for importing these
 
         linker, inputs = steps.with_bundles_opened(linker, inputs, context)
-        selection = steps.select_objects(inputs, linker, context)
-        context = context.following(selection.llvm)
-        share = steps.fit_to_static_program(steps.our_share(selection, inputs, context.options), inputs)
-        code = steps.gather_device_code(share.selection, inputs, context)
-        code = steps.take_wanted_code(code, share.entries, context)
-        steps.explain_inputs(share, code, inputs, context)
-        plans = steps.assign_runtimes(steps.plan_images(code), share.kinds, context.options)
-        plans = steps.follow_the_host(steps.trim_libraries(plans, share.entries), share.selection, linker, context)
-        try:
-            images = steps.link_images(plans, inputs, context)
-        except Undefined as failure:
-            steps.leave_for_the_final_link(failure, inputs, linker, context)
-        else:
-            if context.options.fatbin_only:
-                steps.emit_fat_binary(images, inputs.output, context)
-                return inputs.output
-            share = steps.with_created_globals(share, images)
-            bound = steps.bind_entries(share.entries, images)
-            steps.explain_images(plans, images, bound, context)
-            steps.check_kernels(share, plans, bound, context)
-            registration = steps.build_registration(plans, bound, share, inputs, context)
-            additions = steps.host_additions(registration, inputs, linker, context)
+        registration, additions, context = steps.link_device_code(inputs, linker, context)
+        if context.options.fatbin_only:
+            return inputs.output
     elif context.options.explain:
         context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
 

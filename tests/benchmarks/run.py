@@ -91,7 +91,6 @@ def edit_one_of(count):
 
 def empty_cache(_number):
     local[PYLINKWRAP]("cache", "clear")
-    local[PYLINKWRAP]("-shared", "h0.o", "--device-linker=-z", "--device-linker=undefs", "-o", "warm")  # the toolchain
 
 
 def edit_cpp(number):

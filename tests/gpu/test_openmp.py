@@ -55,3 +55,11 @@ def test_control_a_renamed_descriptor_fails_in_the_runtime(project, emulator, pr
 def test_control_the_wrong_gpu_fails_in_the_runtime(project, emulator, program):
     result = emulator.attempt(project, program, arch="gfx1100")
     assert result.status != 0 and "failure of target construct while offloading is mandatory" in result.err
+
+
+def test_the_same_with_a_shared_library(project, emulator):
+    need(LLVM_19_LIB)
+    clang = "clang-19", f"-B{project.shims}", *FLAGS, "-Wl,--export-device-code"
+    project.run(*clang, "-shared", project.compile("k", LIBRARY, *FLAGS, clang="clang-19"), *RUNTIME, "-o", "libk.so")
+    project.run(*clang, project.compile("main", PROGRAM, *FLAGS, clang="clang-19"), "-L.", "-lk", *RUNTIME, "-o", "app")
+    assert emulator.output(project) == "1000 1001 1004 1009 1016 1025 1036 1049 on the GPU"

@@ -190,8 +190,12 @@ def test_aarch64_under_qemu(project, link_flags):
     project.run("clang-22", target[0], *flags, *inputs, "-o", "app")
     (loader,) = {path.resolve() for path in root.rglob("aarch64-linux-gnu/ld-linux-aarch64.so.1")}
     assert project.run("qemu-aarch64", loader, "--library-path", ":".join(map(str, folders)), "./app").out == "21\n"
-    project.run("clang-22", target[0], *flags, "-shared", "-nostartfiles", a, "-o", "liba.so")
+    project.run(
+        "clang-22", target[0], *flags, "-shared", "-nostartfiles", a, "-Wl,--export-device-code", "-o", "liba.so"
+    )
     assert "BTI, PAC" in project.run(LLVM / "llvm-readelf", "-n", "liba.so").out
+    project.run("clang-22", target[0], *flags, "main.o", b, "./liba.so", "-o", "app")
+    assert project.run("qemu-aarch64", loader, "--library-path", ":".join(map(str, folders)), "./app").out == "21\n"
 
 
 @pytest.mark.parametrize("way", ["drop-in", "by hand"])

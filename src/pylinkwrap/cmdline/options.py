@@ -36,6 +36,7 @@ class Options(Record):
     reproduce: str = ""
     time_trace: str = ""
     time_trace_granularity: str = "0"
+    export_device_code: bool = False
     compress: bool = False
     embed_bitcode: bool = False
     clang_backend: bool = False
@@ -90,6 +91,7 @@ OPTIONS = {
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
     "--device-lto": Option("device_lto", "full|incremental", "Optimise a GPU's code as a whole, or file by file."),
     "--device-workers": Option("device_workers", "ADDRESS", "Send the files' jobs to that Dask scheduler."),
+    "--export-device-code": Option("export_device_code", "", "Let later links use this shared library's device code."),
     "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),
     "--explain": Option("explain", "", "Say where device code came from and how names were bound."),
     "--dry-run": Option("dry_run", "", "Print the commands instead of running them."),

@@ -6,7 +6,7 @@ from plumbum import cli
 
 from pylinkwrap.commands.base import Command, paint, print_table, printable
 from pylinkwrap.commands.inspection import inspect_files
-from pylinkwrap.commands.schema import FileInfo, ImageInfo, KernelInfo
+from pylinkwrap.commands.schema import FileInfo, ImageInfo, KernelInfo, SharedCodeInfo
 from pylinkwrap.formats.mangling import demangle
 
 _KERNEL_COLUMNS = ("KERNEL", "HOST NAME", "DEVICE NAME", "DESCRIPTOR", "VGPRS", "SGPRS", "LDS", "SCRATCH")
@@ -37,6 +37,17 @@ def _print_file(info: FileInfo) -> None:
         print_table(["ENTRY", "KIND", "SIZE"], rows, "  ")
     for image in info.images:
         _print_image(image)
+    if offer := info.offers:
+        print(f"  offers {_describe_build(offer)}, for {printable(', '.join(offer.targets))}")
+        offered = [(name, "function") for name in offer.functions] + [(name, "global") for name in offer.globals]
+        print_table(["OFFERED", "KIND"], offered, "    ")
+    for library in info.took_in:
+        print(f"  took in {_describe_build(library)}")
+
+
+def _describe_build(code: SharedCodeInfo) -> str:
+    state = "with" if code.has_mutable_state else "without"
+    return f"the device code of {printable(code.library)}, build {code.build[:12]}, {state} mutable globals"
 
 
 def _print_image(image: ImageInfo) -> None:

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from pylinkwrap.binaries.pairing import Pairings, pair_entries
 from pylinkwrap.binaries.units import Unit, read_units
-from pylinkwrap.commands.schema import EntryInfo, FileInfo, GlobalInfo, ImageInfo, InspectReport, KernelInfo
+from pylinkwrap.commands.schema import (
+    EntryInfo,
+    FileInfo,
+    GlobalInfo,
+    ImageInfo,
+    InspectReport,
+    KernelInfo,
+    SharedCodeInfo,
+)
 from pylinkwrap.devices.image import ELF, Image
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.mangling import demangle, openmp_region
+from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.kernels.binding import Binding
+from pylinkwrap.sharing.identity import is_bookkeeping
+from pylinkwrap.sharing.modules import read_module
+from pylinkwrap.sharing.pieces import is_of_the_runtime, pieces_of
 
 
 def inspect_files(paths: list[str]) -> InspectReport:
@@ -24,13 +36,29 @@ def _describe_file(path: str) -> list[FileInfo]:
 
 
 def _describe_unit(unit: Unit) -> FileInfo:
-    pairings = pair_entries(unit)
+    pairings, module = pair_entries(unit), read_module(unit.label) if unit.is_binary else None
     return FileInfo(
+        offers=_describe_shared(module.own) if module and module.own.is_offered else None,
+        took_in=list(map(_describe_shared, module.taken)) if module else [],
         path=unit.label,
         type="binary" if unit.is_binary else "object",
         images=[_describe_image(image, unit, _bindings(image, pairings)) for image in unit.images],
         entries=[EntryInfo(name=entry.name, kind=entry.kind, size=entry.size) for entry in unit.entries],
         notes=["it has GCC's offload code, which GCC links and registers by itself"] if unit.has_gcc_code else [],
+    )
+
+
+def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
+    pieces = [piece for piece in pieces_of(unit) if not is_of_the_runtime(piece)]
+    defined = {symbol for piece in pieces for symbol in piece.symbols() if symbol.defined}
+    own = [symbol for symbol in defined if not is_bookkeeping(symbol.name)]
+    return SharedCodeInfo(
+        library=unit.name,
+        build=unit.id,
+        has_mutable_state=unit.has_state,
+        targets=sorted({f"{piece.kind} {piece.target}" for piece in pieces}),
+        functions=sorted({_readable(symbol.name) for symbol in own if symbol.function}),
+        globals=sorted({demangle(symbol.name) for symbol in own if not symbol.function}),
     )
 
 

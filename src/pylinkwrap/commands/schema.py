@@ -51,12 +51,23 @@ class EntryInfo(BaseModel):
     size: int
 
 
+class SharedCodeInfo(BaseModel):
+    library: str
+    build: str  # changes when its device code does
+    has_mutable_state: bool
+    targets: list[str]  # this and the next two are empty where the file does not have the code
+    functions: list[str]
+    globals: list[str]
+
+
 class FileInfo(BaseModel):
     path: str  # ARCHIVE(MEMBER) for a member
     type: Literal["object", "binary"]
     images: list[ImageInfo]
     entries: list[EntryInfo]
     notes: list[str] = []
+    offers: SharedCodeInfo | None = None
+    took_in: list[SharedCodeInfo] = []
 
 
 class InspectReport(Report):

@@ -21,6 +21,7 @@ from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.kernels.leak_families import Families, Leak, load_families
 from pylinkwrap.kernels.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.producers.versions import llvm_of
+from pylinkwrap.sharing.checks import check_sharing
 from pylinkwrap.toolchain.resolved import Toolchains
 
 
@@ -72,7 +73,7 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     libraries = list(filter(None, loader.libraries_of(file, path).values()))
     leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
     findings = check_start(path, file, ERROR) + check_loading(path, file, unit.images, loader)
-    findings += check_rivals(path, file, unit.images, []) + check_libraries(libraries)
+    findings += check_rivals(path, file, unit.images, []) + check_libraries(libraries) + check_sharing(path, loader)
     for image in (image for image in unit.images if image.contents.kernels):
         label, llvm = f"the image for {image.target}", llvm_of(image.content.view())
         findings += [

@@ -28,6 +28,7 @@ class DeviceCode(Record):
     lazy: bool  # linked only if other device code needs it
     plain: bool = False
     is_library: bool = False  # plain code from an archive
+    library: str = ""  # the id of the shared library that offered it
 
     @property
     def is_bitcode(self) -> bool:

@@ -8,7 +8,7 @@ from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.image import ELF, Contents, form_of
 from pylinkwrap.devices.linker_flags import linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld, on_offer
-from pylinkwrap.devices.shared_code import with_host_functions
+from pylinkwrap.devices.shared_code import libraries_behind, with_host_functions
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
@@ -37,6 +37,7 @@ class Cpu(Device):
         try:
             return (yield from _attempt(narrow, files, libraries, []))
         except Undefined:
+            files = files + libraries_behind(link)
             libraries = cpu_libraries.usable_libraries(files + cpu_libraries.system_files(link), link)
         extra = on_offer(cpu_libraries.host_only_members(link))
         try:

@@ -10,6 +10,7 @@ from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.inputs.index import open_elf, unless_damaged
+from pylinkwrap.inputs.loader import Loader, loader_name
 from pylinkwrap.inputs.search import InputFile
 
 _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
@@ -24,9 +25,29 @@ def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link
     usable, names = [], _mangled(undefined, link)
     for file in files:
         library = open_elf(file.path) if file.kind == identify.SHARED else None
-        if library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
+        if library and _is_taken_in(file, link) and library.defined_among(names):
+            usable.append(file)  # whatever it has a device copy of is in the image already
+        elif library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
             usable.append(file)
     return usable
+
+
+def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
+    name = loader_name(library.path)
+    return any(code.library and code.label.startswith(name + "(") for code in link.plan.taken)
+
+
+def libraries_behind(link: DeviceLink) -> list[InputFile]:
+    """Those that the libraries which were taken in need, and so their kernels may. The line need not name them."""
+    known, paths = (
+        {loader_name(file.path) for file in link.inputs.files if file.kind == identify.SHARED},
+        dict[str, str](),
+    )
+    for path in link.inputs.sharing if any(code.library for code in link.plan.taken) else ():
+        library = open_elf(path)
+        paths |= Loader([]).all_libraries_of(library, path) if library else {}
+    behind = (path for name, path in paths.items() if path and name not in known)
+    return [InputFile(path, identify.SHARED, (0, at), searched=True) for at, path in enumerate(behind)]
 
 
 def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:

@@ -10,10 +10,12 @@ from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.objects import HostObject
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
+_IMAGE_SECTIONS = (b".llvm.offloading", b"_fatbin")
 _OF_GPU_RUNTIMES = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
 
@@ -45,12 +47,22 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
             return device.math_advice
         return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
     if definer is None:
-        return f"no input defines it for {link.target}"
+        return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
     file, label = definer
+    if file.path in link.inputs.sharing and any(code.library for code in link.plan.taken):
+        return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
     if file.kind == identify.SHARED:
-        return f"{label} has only its host copy to offer, since device code is not shared: link it statically"
+        return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
     host = next((host for host in link.inputs.objects if host.label == label), None)
     return f"{label} defines it {_for_whom(host, link)}"
+
+
+def _about_closed_libraries(link: DeviceLink) -> str:
+    """A GPU's function has no host symbol, so we cannot tell which library has it."""
+    shared = (file.path for file in link.inputs.files if file.kind == identify.SHARED)
+    readers = ((path, open_elf(path)) for path in shared if path not in link.inputs.sharing)
+    closed = [path for path, library in readers if library and any(map(library.mentions, _IMAGE_SECTIONS))]
+    return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
 
 
 def _for_whom(host: HostObject | None, link: DeviceLink) -> str:

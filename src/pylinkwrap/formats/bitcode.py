@@ -9,7 +9,8 @@
 Before LLVM 5 (module version 1) there is no string table: the names are in block 14, by value number.
 Values are numbered in order: globals first, then the module's constants.
 
-    variable  name, name size, type, flags, initializer + 1, linkage, alignment, section + 1, visibility
+    variable  name, name size, type, flags, initializer + 1, linkage, alignment, section + 1, visibility,
+              thread-local, unnamed address, externally initialized; its flags are 1 if constant | address space << 2
     function  name, name size, type, calling convention, is declaration, linkage
     alias     name, name size, type, address space, aliasee, linkage
 """
@@ -24,7 +25,7 @@ from pylinkwrap.formats.binary import cut, decode, unpack
 from pylinkwrap.formats.bitcode_tables import SymbolTable, has_thin_summary
 from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
+from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol, Variable
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -44,6 +45,7 @@ _COMMON, _AVAILABLE_EXTERNALLY = 8, 12
 _KERNEL_CONVENTIONS = (71, 91)  # ptx_kernel, amdgpu_kernel
 _PAIR = Struct("<II")
 _CONVENTION, _INITIALIZER, _IS_DECLARATION, _LINKAGE, _SECTION = 3, 4, 4, 5, 7  # places in a global's record
+_FLAGS, _EXTERNALLY_INITIALIZED, _LDS = 3, 11, 3
 _NOTHING = Row(0, [], b"")
 
 
@@ -243,6 +245,15 @@ class Bitcode(ObjectFile):
                 found.append(
                     Symbol(name, defined, linkage in _WEAK_LINKAGES, row.code != _VARIABLE, linkage == _COMMON)
                 )
+        return found
+
+    def mutable_variables(self) -> list[Variable]:
+        found = []
+        for row in (row for module in self._modules for row in module.globals if row.code == _VARIABLE):
+            is_constant, address_space = row.values[_FLAGS] & 1, row.values[_FLAGS] >> 2
+            is_set_by_the_host = any(row.values[_EXTERNALLY_INITIALIZED : _EXTERNALLY_INITIALIZED + 1])
+            if row.values[_INITIALIZER] and (is_set_by_the_host or not is_constant) and address_space != _LDS:
+                found.append(Variable(self._name(row), row.values[_LINKAGE] not in _LOCAL_LINKAGES))
         return found
 
     def kernels(self) -> list[str]:

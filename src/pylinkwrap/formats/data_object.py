@@ -31,6 +31,7 @@ class DataSection:
         self.parts: list[Extent] = []
         self.labels: list[Label] = []
         self.pointers: list[Pointer] = []
+        self.weak: set[str] = set()  # external symbols that may stay undefined; only for ELF
         self.size = 0
 
     def label(self, name: str, scope: str = LOCAL) -> None:

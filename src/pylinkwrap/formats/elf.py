@@ -19,7 +19,7 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries, hash_tables
 from pylinkwrap.formats.binary import align, c_string, cut, encode, table_string, unpack
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol
+from pylinkwrap.formats.object_file import ELF, Embedded, ObjectFile, Symbol, Variable
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -33,6 +33,7 @@ RELA = Struct("<QIIq")
 _PLACE = Struct("<24xQQ")  # of a section
 _NAME_COLUMN, _TYPE_COLUMN, _INFO_COLUMN = 0, 1, 11
 _ENTRIES = b"_entries"  # in the name of every section that has some
+_SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
@@ -249,6 +250,18 @@ class ElfFile(ObjectFile):
             for word in _column_of(rows, SYMBOL, 1)
         ]
         return b"\0".join(spelled) + pack(f"<{len(kinds)}I", *kinds)
+
+    def mutable_variables(self) -> list[Variable]:
+        def is_mutable(section: Section) -> bool:
+            is_writable = bool(section.flags & SHF_WRITE) and not section.name.startswith(_SET_ONCE)
+            return is_writable or section.name.startswith(".nv.constant")
+
+        return [
+            Variable(symbol.name, symbol.binding != STB_LOCAL)
+            for symbol in self.symbol_table()
+            if symbol.size and symbol.type != STT_FUNC
+            if symbol.section == COMMON or (symbol.section > 0 and is_mutable(self.section_at(symbol.section)))
+        ]
 
     def private_names(self) -> set[str]:
         return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()

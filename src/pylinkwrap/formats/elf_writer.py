@@ -47,7 +47,8 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         numbers[name] = len(symbols)
         # Hidden, or a shared library would register the program's entries instead of its own.
         other = _STV_HIDDEN if name.startswith(("__start_", "__stop_")) else 0
-        symbols.append(elf.SYMBOL.pack(string(name), elf.STB_GLOBAL << 4, other, 0, 0, 0))
+        binding = elf.STB_WEAK if any(name in section.weak for section in sections) else elf.STB_GLOBAL
+        symbols.append(elf.SYMBOL.pack(string(name), binding << 4, other, 0, 0, 0))
 
     parts: list[Extent] = []
     headers = [bytes(elf.SECTION.size)]

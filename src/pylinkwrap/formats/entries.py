@@ -48,6 +48,7 @@ class Layout(Record):
 LLVM_19 = Layout("LLVM 19 or older", 19, 32, 0)
 LLVM_20 = Layout("LLVM 20", 20, 56, 16)
 CURRENT = Layout("LLVM 22 or its like (LLVM 21 and later, rustc)", 0, 56, 16, has_shared_section=True)
+LAYOUTS = {layout.llvm: layout for layout in (CURRENT, LLVM_19, LLVM_20)}
 
 
 class Entry(Record):

@@ -14,6 +14,7 @@ _TOKEN = rb'@[-\w$.]+|@"[^"]*"|"[^"]*"'  # a string is a token too, so that no n
 _VARIABLE = rb'(?m)^(@[-\w$.]+|@"[^"]*") = ([^\n"]*?)(?:global|constant) [^\n]*'
 _DEFINITION = rb'(?m)^(?:define [^\n@]*(@[-\w$.]+|@"[^"]*")\(|(@[-\w$.]+|@"[^"]*") = [^\n"]*?(?:global|constant) )'
 _PRIVACY = rb"(?<= )(?:internal|private|hidden) "
+_METADATA = rb'(?m)^(?:[!;]| +#dbg_)[^\n]*\n|,? ![\w.]+ !\d+|("[^"]*")'
 _PLACEMENT = rb"thread_local(?:\(\w+\))? |addrspace\(\d+\) "
 
 
@@ -37,6 +38,11 @@ def with_exported(text: bytes, names: set[str]) -> bytes:
     return pattern(_DEFINITION).sub(
         lambda start: pattern(_PRIVACY).sub(b"", start[0]) if (start[1] or start[2]) in spellings else start[0], text
     )
+
+
+def without_metadata(text: bytes) -> bytes:
+    """Nor the comments, one of which has the file's path."""
+    return pattern(_METADATA).sub(lambda found: found[1] or b"", text)
 
 
 def _spellings(name: str) -> tuple[bytes, bytes]:

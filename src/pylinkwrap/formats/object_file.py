@@ -9,6 +9,7 @@ from pylinkwrap.record import Record
 ELF, COFF = "elf", "coff"
 OFFLOAD_SECTION = ".llvm.offloading"
 SEALED_OFFLOAD_SECTION = ".llvm.offloading.relocatable"
+SHARED_CODE_SECTION = ".pylinkwrap.code"
 _FEW_NAMES = 64  # up to here, searching the string table for each beats listing the symbols
 
 
@@ -20,6 +21,11 @@ class Symbol(Record):
     weak: bool
     function: bool
     common: bool = False
+
+
+class Variable(Record):
+    name: str
+    is_shared: bool  # other files can name it
 
 
 class Embedded(Record):
@@ -75,6 +81,10 @@ class ObjectFile:
     def private_names(self) -> set[str]:
         """The functions and variables that it defines as local or hidden, where that can be changed."""
         return set()
+
+    def mutable_variables(self) -> list[Variable]:
+        """Those that it defines, that outlive a launch, and that a kernel or the host can write."""
+        return []
 
     def kernels(self) -> list[str]:
         """Those that the code itself marks. Only bitcode and PTX do so in a way that needs no knowledge of a device."""

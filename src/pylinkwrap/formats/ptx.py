@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import decode, pattern
-from pylinkwrap.formats.object_file import ObjectFile, Symbol
+from pylinkwrap.formats.object_file import ObjectFile, Symbol, Variable
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _DECLARATION = (
@@ -37,6 +37,16 @@ class Ptx(ObjectFile):
             Symbol(decode(name), linkage != b"extern", linkage in (b"weak", b"common"), kind in (b"entry", b"func"))
             for linkage, kind, name in pattern(_DECLARATION).findall(self._text)
             if linkage or kind != b"func"
+        ]
+
+    def mutable_variables(self) -> list[Variable]:
+        """PTX does not say which are constant."""
+        declared = pattern(_DECLARATION).findall(self._text)
+        kinds = (b"global", b"const")
+        return [
+            Variable(decode(name), bool(linkage))
+            for linkage, kind, name in declared
+            if kind in kinds and linkage != b"extern"
         ]
 
     def kernels(self) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE, Additions
 from pylinkwrap.context import Context
 from pylinkwrap.host.image_libraries import libraries_of_images
+from pylinkwrap.host.needed_libraries import keeping_options
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.selection import own_device_links
-from pylinkwrap.registration.build import Registration
+from pylinkwrap.registration.build import Registration, has_tenants
 from pylinkwrap.registration.platform import host_platform
 from pylinkwrap.runtimes.libraries import is_supplied, missing_library_advice, runtime_library
-from pylinkwrap.runtimes.table import RUNTIMES
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
 
 def host_additions(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
@@ -39,6 +40,11 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
         options += linker.keep_entries(taken)
     if registration.large_sections:
         options += linker.kind.make_room(dict(registration.large_sections))
+    if share.units:
+        needed = [file for file in inputs.files if file.path in share.needed_libraries]
+        options += keeping_options(needed, inputs, linker.kind)
+        tenanted = (kind for kind in registration.kinds if has_tenants(kind, share))
+        options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]
     for_images = libraries_of_images(registration, inputs, context)
     objects, options = objects + for_images.objects, [*options, *for_images.options]
     is_tentative = share.selection.is_guess and not registration.objects

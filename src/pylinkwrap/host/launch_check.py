@@ -109,8 +109,12 @@ def _check_loading(registration: Registration | None, libraries: list[str], inpu
         return []
     needed = set(map(os.path.basename, needed_by(file)))
     findings = check_libraries([path for path in libraries if loader_name(path) in needed])
+    loader = Loader([found.path for found in inputs.files if found.kind == identify.SHARED])
+    if inputs.sharing:
+        from pylinkwrap.sharing.checks import check_sharing  # it needs msgpack
+
+        findings += check_sharing(inputs.output, loader)
     if registration and registration.images:
-        loader = Loader([found.path for found in inputs.files if found.kind == identify.SHARED])
         images = list(registration.images)
         archives = [found.path for found in inputs.files if found.kind == identify.ARCHIVE]
         findings += check_loading(inputs.output, file, images, loader)

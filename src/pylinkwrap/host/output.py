@@ -28,7 +28,7 @@ def check_output(registration: Registration | None, inputs: Inputs, context: Con
     if not is_finished or context.options.missing_kernels == "ignore":
         return
     libraries = [file.path for file in inputs.files if file.kind == identify.SHARED and _has_entries(file.path)]
-    if registration or ((libraries or _has_entries(inputs.output)) and not is_device_code(inputs)):
+    if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not is_device_code(inputs)):
         from pylinkwrap.host.launch_check import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, inputs, context)

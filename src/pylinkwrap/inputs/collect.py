@@ -8,7 +8,7 @@ from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import decode, read_file
 from pylinkwrap.formats.elf import is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION
+from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION
 from pylinkwrap.inputs import scans
 from pylinkwrap.inputs.index import Index, contents_of, reader_of, unless_damaged
 from pylinkwrap.inputs.objects import HostObject, Scanner
@@ -31,6 +31,7 @@ class Inputs(Record):
     symbols: Index
     has_lto: bool = False
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
+    sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in
 
 
 def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
@@ -60,7 +61,8 @@ class _Collector:
                 self._scan_file(seen[file.identity])
         files, output = list(seen.values()), host.output or search.script_output or host.default_output
         found = files, self._objects, search.dirs, search.missing
-        return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins))
+        sharing = tuple(file.path for file in files if file.kind == identify.SHARED and _shares_code(file.path))
+        return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins), sharing)
 
     def _scan_file(self, file: InputFile) -> None:
         scan = (
@@ -119,6 +121,11 @@ class _Collector:
             request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
             if name == "defaultlib" and not _is_excluded(request, self._host):
                 self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
+
+
+def _shares_code(library: str) -> bool:
+    names = unless_damaged(lambda: peek_section_names(read_file(library)), None)
+    return SHARED_CODE_SECTION.encode() in (names or b"")
 
 
 def _is_slow_to_scan(file: InputFile) -> bool:

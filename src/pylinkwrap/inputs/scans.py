@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.entries import CURRENT, LLVM_19, LLVM_20, Entry
+from pylinkwrap.formats.entries import LAYOUTS, Entry
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.objects import EmbeddedCode, HostObject
 from pylinkwrap.record import Record
@@ -12,7 +12,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LAYOUTS = (CURRENT, LLVM_19, LLVM_20)
 SHAPE = " ".join(HostObject._fields + EmbeddedCode._fields + Entry._fields + Place._fields)
 
 
@@ -34,7 +33,7 @@ def restored(values: Any) -> Scan:
 
 def _flattened(host: Any) -> Any:
     code = [tuple(piece._replace(content=tuple(piece.content))) for piece in host.code]
-    entries = [(*entry[:-1], _LAYOUTS.index(entry.layout)) for entry in host.entries]
+    entries = [(*entry[:-1], entry.layout.llvm) for entry in host.entries]
     return tuple(host._replace(place=tuple(host.place), code=code, entries=entries))
 
 
@@ -44,6 +43,6 @@ def _rebuilt(values: Any) -> HostObject:
         EmbeddedCode(kind, triple, arch, Extent._make(content), other)
         for kind, triple, arch, content, other in host.code
     )
-    entries = (Entry._make((*fields, _LAYOUTS[layout])) for *fields, layout in host.entries)
+    entries = (Entry._make((*fields, LAYOUTS[layout])) for *fields, layout in host.entries)
     rebuilt: HostObject = host._replace(place=Place._make(host.place), code=tuple(code), entries=tuple(entries))
     return rebuilt

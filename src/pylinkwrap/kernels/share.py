@@ -20,6 +20,10 @@ from pylinkwrap.runtimes.launching import kind_for_plain_kernels
 from pylinkwrap.runtimes.stored import stored_images
 from pylinkwrap.runtimes.table import shifted_kind
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.shared_units import SharedUnit
+
 
 class Share(Record):
     selection: Selection  # less the device code that is already linked
@@ -27,6 +31,8 @@ class Share(Record):
     foreign: list[HostEntry]
     dropped: tuple[str, ...] = ()
     unused: tuple[HostEntry, ...] = ()  # in the output, though nothing there can use them
+    units: tuple[SharedUnit, ...] = ()  # of the libraries that it takes in; once the images are planned, after its own
+    needed_libraries: tuple[str, ...] = ()  # those on the line whose device code it uses
 
     @property
     def kinds(self) -> set[str]:
@@ -47,7 +53,8 @@ def our_share(selection: Selection, inputs: Inputs, options: Options) -> Share:
         own = [entry for entry in entries if entry.kind in host.registers]
         if _is_from_llvm_wrapper(host):
             is_incomplete = options.device_inputs or any(entry.name not in served or entry.wanted for entry in own)
-            if is_incomplete or options.override_images or shifted in host.registers:
+            shares_code = options.export_device_code or inputs.sharing
+            if is_incomplete or shares_code or options.override_images or shifted in host.registers:
                 dropped.append(host.place.path)
                 continue
             selection = selection._replace(taken=[_without_code(other, host.registers) for other in selection.taken])

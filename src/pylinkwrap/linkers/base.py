@@ -54,6 +54,7 @@ class Linker:
     ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
     prefers_weak_to_common = False
     wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
+    goes_by_first_mention = False  # of a library, for whether it is as-needed
     places_large_sections = True  # so that they do not come between code and its data
 
     def program(self, line: HostLine) -> str:

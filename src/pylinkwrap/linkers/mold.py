@@ -22,6 +22,7 @@ class Mold(ElfLinker):
     habits = Habits(looks_beside_scripts_first=False)
     ranks_by_position = True
     prefers_weak_to_common = True
+    goes_by_first_mention = True
     places_large_sections = False
 
     def taken_members(self, trial: Trial) -> Loaded:

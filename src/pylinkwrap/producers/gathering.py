@@ -23,7 +23,7 @@ def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
             if piece.unsupported and not lazy:
                 advice = "link it with LLVM's clang-linker-wrapper"
                 raise Unsupported(f"{host.label}: {piece.unsupported} is not supported; {advice}")
-            code.append(DeviceCode(host.label, targets[key], piece.kind, piece.content, lazy, False, False))
+            code.append(DeviceCode(host.label, targets[key], piece.kind, piece.content, lazy, False, False, ""))
     return code
 
 

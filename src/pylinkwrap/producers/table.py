@@ -48,7 +48,10 @@ def has_device_work(inputs: Inputs, options: Options) -> bool:
     """A partial link for Windows leaves the device code embedded for the final link."""
     is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
     has_bundles = any(file.kind == BUNDLE for file in inputs.files)
-    return options.ask_for_device_work or has_bundles or (bool(inputs.objects) and not is_coff_part)
+    may_join_libraries = len(inputs.sharing) > 1
+    return (
+        options.ask_for_device_work or has_bundles or may_join_libraries or (bool(inputs.objects) and not is_coff_part)
+    )
 
 
 def scanner() -> Scanner:

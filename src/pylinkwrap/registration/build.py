@@ -15,7 +15,6 @@ from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.share import Share
-from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.registration.data import RegistrationData
 from pylinkwrap.registration.platform import Platform, compile_c, host_platform
@@ -41,7 +40,7 @@ def build_registration(
     if not bound and not created:
         return Registration(share)
     platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
-    objects = [_code_object(kind, share.selection, platform, context) for kind in kinds]
+    objects = [_code_object(kind, share, platform, context) for kind in kinds]
     data = RegistrationData(platform.container, share, is_relocatable=inputs.line.output_kind == RELOCATABLE)
     loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
     handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
@@ -52,6 +51,13 @@ def build_registration(
     is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
     if is_elf_library and (names := names_that_lto_may_drop(plans, platform.machine)):
         data.add_device_names(names)
+    if share.units:
+        from pylinkwrap.formats.shared_units import write_units  # it needs msgpack
+
+        own, *taken = share.units
+        data.add_shared_units(
+            own.id if own.is_offered else "", [unit.id for unit in taken], write_units(list(share.units))
+        )
     sections = data.sections()
     objects.append(context.runner.write("registration.o", platform.data_object(sections)))
     large = [(section.name, section.size) for section in sections if section.size > LARGE_SECTION]
@@ -59,16 +65,25 @@ def build_registration(
     return Registration(share, tuple(objects), tuple(kinds), tuple(images), tuple(large))
 
 
-def _code_object(kind: str, selection: Selection, platform: Platform, context: Context) -> str:
+def has_tenants(kind: str, share: Share) -> bool:
+    """Objects that register their own kernels with our fat binary, and would unregister it while others use it."""
+    return any(host.awaits and code.kind == kind for host in share.selection.taken for code in host.code)
+
+
+def _code_object(kind: str, share: Share, platform: Platform, context: Context) -> str:
     """It is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
-    runtime, runner, name = runtime_for(kind), context.runner, f"register-{kind}.o"
+    runtime, runner, name, selection = runtime_for(kind), context.runner, f"register-{kind}.o", share.selection
     entries = (
         entry for host in selection.taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers
     )
     flags = [*platform.compile_flags, *runtime.defines_for(entries)]
     if not selection.layout.has_kind:
         flags.append("-DNARROW_ENTRIES")
-    text = digest(Extent.of_file(runtime.source), Extent.of_file(os.path.join(SOURCES, "registration.h")))
+    sources = [runtime.source, os.path.join(SOURCES, "registration.h")]
+    if share.units:
+        flags += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, share) else [])]
+        sources.append(os.path.join(SOURCES, "sharing.h"))
+    text = digest(*map(Extent.of_file, sources))
     clang = file_identity(context.toolchain.tool("clang"))
     key = make_key("registration code", [("clang", clang), ("source", text), ("flags", " ".join(flags))])
     if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):

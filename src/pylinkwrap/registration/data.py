@@ -5,15 +5,16 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats import device_names, kernel_table
-from pylinkwrap.formats.binary import align, encode
+from pylinkwrap.formats.binary import Extent, align, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
-from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
 from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.runtimes.base import Payload
 from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
+_TAKER = "__pylinkwrap_took_"
 _TABLE = "pylinkwrap.table"
 
 
@@ -81,6 +82,20 @@ class RegistrationData:
             variables.add_words(0)
         variables.add_words(capacity)
         self._images += rows
+
+    def add_shared_units(self, own: str, taken: list[str], content: list[Extent]) -> None:
+        """With the symbols of runtimes/sharing.h. `own` and `taken` are ids; `own` is empty if it offers nothing."""
+        section, variables = self._object.section(SHARED_CODE_SECTION, 16), self._object.variables
+        section.label("__pylinkwrap_units", HIDDEN)
+        for library in taken:
+            section.label(_TAKER + library, EXPORTED)
+        section.add_extents(content)
+        variables.label("__pylinkwrap_taker", HIDDEN)
+        if own:
+            variables.add_pointer(_TAKER + own)
+            variables.weak.add(_TAKER + own)
+        else:
+            variables.add_words(0)
 
     def add_device_names(self, names: set[str]) -> None:
         section = self._object.section(device_names.SECTION)

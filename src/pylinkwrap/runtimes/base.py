@@ -41,6 +41,7 @@ class Runtime:
     symbolless_flags = 0  # an entry with one of these flags has no device symbol
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
+    unregister_function = ""  # that objects with a registration of their own call
     has_entries_per_image = False  # so that each image can know a kernel by another name
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
     rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it

@@ -4,10 +4,12 @@
 #ifdef FOR_CUDA
 #define RUNTIME(name) __cuda##name
 #define PLAN __pylinkwrap_cuda
+#define KIND 2
 #define IS_OURS(entry) IS_OF_KIND(entry, 2)
 #else
 #define RUNTIME(name) __hip##name
 #define PLAN __pylinkwrap_hip
+#define KIND 4
 #define IS_OURS(entry) (IS_OF_KIND(entry, 4) || IS_OF_KIND(entry, 3)) /* 3 in LLVM 20 */
 #endif
 
@@ -56,6 +58,25 @@ static void register_entry(const struct entry *entry, string name) {
 #endif
 }
 
+static void register_entries(const struct plan *plan) {
+  for (const struct entry *entry = plan->begin; entry < plan->end; entry++) {
+    string name = IS_OURS(entry) ? device_name(plan, 0, entry->name) : 0;
+    if (name)
+      register_entry(entry, name);
+  }
+}
+
+static void finish_registering(void) {
+#ifdef FOR_CUDA
+  RUNTIME(RegisterFatBinaryEnd)(handle);
+#endif
+#ifdef HAS_MANAGED
+  __cudaInitModule(handle); /* fills in their pointers */
+#endif
+}
+
+#ifndef SHARES
+
 static void unregister_binary(void) {
   if (handle)
     RUNTIME(UnregisterFatBinary)(handle);
@@ -64,18 +85,37 @@ static void unregister_binary(void) {
 
 static void register_binary(void) {
   handle = RUNTIME(RegisterFatBinary)(PAYLOAD->wrapper);
-  for (const struct entry *each = PLAN.begin; each < PLAN.end; each++) {
-    string name = IS_OURS(each) ? device_name(&PLAN, 0, each->name) : 0;
-    if (name)
-      register_entry(each, name);
-  }
-#ifdef FOR_CUDA
-  RUNTIME(RegisterFatBinaryEnd)(handle);
-#endif
-#ifdef HAS_MANAGED
-  __cudaInitModule(handle); /* fills in their pointers */
-#endif
+  register_entries(&PLAN);
+  finish_registering();
   AT_EXIT(unregister_binary);
 }
+
+#else
+#include "sharing.h"
+
+#ifdef HAS_TENANTS /* the link has --wrap, so that the default driver's objects leave the shared binary to its last user */
+void __real___hipUnregisterFatBinary(void **);
+HIDDEN void __wrap___hipUnregisterFatBinary(void **binary) {
+  if (binary != self.owner->binary)
+    __real___hipUnregisterFatBinary(binary);
+}
+#define __hipUnregisterFatBinary __real___hipUnregisterFatBinary
+#endif
+
+static void register_members(struct member *owner) {
+  owner->binary = handle = RUNTIME(RegisterFatBinary)(PAYLOAD->wrapper);
+  for (struct member *member = owner; member; member = member->next)
+    register_entries(member->plan);
+  finish_registering();
+}
+
+static void unregister_members(void) { RUNTIME(UnregisterFatBinary)(self.binary); }
+
+static void register_binary(void) {
+  join();
+  handle = self.owner->binary;
+}
+
+#endif
 
 AT_START(register_binary);

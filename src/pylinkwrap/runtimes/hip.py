@@ -22,6 +22,7 @@ class Hip(FatBinaryRuntime):
     package = "ROCm; Debian: libamdhip64-dev"
     launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",
                         "hipLaunchCooperativeKernel", "hipGetFuncBySymbol", "hipGraphAddKernelNode")  # fmt: skip
+    unregister_function = "__hipUnregisterFatBinary"
     wrapper_magic = 0x48495046
     wrapper_section = ".hipFatBinSegment"
     alignment = bundle.ALIGNMENT

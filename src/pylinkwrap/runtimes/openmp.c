@@ -14,39 +14,79 @@ struct descriptor {
 void __tgt_register_lib(struct descriptor *);
 void __tgt_unregister_lib(struct descriptor *);
 
-extern const struct plan __pylinkwrap_openmp HIDDEN;
+#define PLAN __pylinkwrap_openmp
+#define KIND 1
+extern const struct plan PLAN HIDDEN;
 static struct descriptor descriptor;
 
 /* Each image gets entries under its own names, and none of another runtime's: they are paired by position. */
-static void copy_entries(const struct plan *plan, u64 number, struct image *image) {
-  struct entry *copy = image->entries_begin = plan->copies + number * plan->capacity;
-  for (struct entry *each = plan->begin; each < plan->end; each++) {
-    const char *name = IS_OF_KIND(each, 1) ? device_name(plan, number, each->name) : 0;
-    if (!name || copy == image->entries_begin + plan->capacity)
+static struct entry *copy_entries(const struct plan *plan, u64 image, struct entry *copy, u64 capacity) {
+  for (struct entry *entry = plan->begin; entry < plan->end && capacity; entry++) {
+    const char *name = IS_OF_KIND(entry, KIND) ? device_name(plan, image, entry->name) : 0;
+    if (!name)
       continue;
-    __builtin_memcpy_inline(copy, each, sizeof *each);
+    __builtin_memcpy_inline(copy, entry, sizeof *entry);
     copy++->name = name;
+    capacity--;
   }
-  image->entries_end = copy;
+  return copy;
 }
 
-static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
-
-static void register_images(void) {
-  const struct plan *plan = &__pylinkwrap_openmp;
-  struct image *images = plan->payload;
-  for (u64 number = 0; number < plan->image_count; number++) {
-    images[number].entries_begin = plan->begin;
-    images[number].entries_end = plan->end;
-    if (plan->copies)
-      copy_entries(plan, number, &images[number]);
-  }
-  descriptor.image_count = (u32)plan->image_count;
+static void register_descriptor(void) {
+  struct image *images = PLAN.payload;
+  descriptor.image_count = (u32)PLAN.image_count;
   descriptor.images = images;
   descriptor.entries_begin = images[0].entries_begin;
   descriptor.entries_end = images[0].entries_end;
   __tgt_register_lib(&descriptor);
+}
+
+#ifndef SHARES
+
+static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
+
+static void register_images(void) {
+  struct image *images = PLAN.payload;
+  for (u64 number = 0; number < PLAN.image_count; number++) {
+    struct entry *copies = PLAN.copies + number * PLAN.capacity;
+    images[number].entries_begin = PLAN.copies ? copies : PLAN.begin;
+    images[number].entries_end = PLAN.copies ? copy_entries(&PLAN, number, copies, PLAN.capacity) : PLAN.end;
+  }
+  register_descriptor();
   AT_EXIT(unregister_images);
 }
 
 AT_START(register_images);
+
+#else
+#include "sharing.h"
+
+void *malloc(u64);
+void free(void *);
+
+/* A library offers no renamed entries, so the names of its first image serve for all. */
+static void register_members(struct member *owner) {
+  struct image *images = PLAN.payload;
+  u64 capacity = 1;
+  for (struct member *member = owner; member; member = member->next)
+    capacity += member->plan->end - member->plan->begin;
+  struct entry *copies = malloc(PLAN.image_count * capacity * sizeof *copies);
+  if (!copies)
+    STOP("there is no memory for the offload entries of ", title(owner));
+  for (u64 number = 0; number < PLAN.image_count; number++) {
+    struct entry *end = images[number].entries_begin = copies + number * capacity;
+    for (struct member *member = owner; member; member = member->next)
+      end = copy_entries(member->plan, member == owner ? number : 0, end, capacity);
+    images[number].entries_end = end;
+  }
+  register_descriptor();
+}
+
+static void unregister_members(void) {
+  __tgt_unregister_lib(&descriptor);
+  free(descriptor.entries_begin);
+}
+
+AT_START(join);
+
+#endif

@@ -1,0 +1,8 @@
+#include "shapes.h"
+
+int visits;
+
+void visit_on_the_device() {
+#pragma omp target
+  visits++;
+}

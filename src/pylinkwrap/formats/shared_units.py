@@ -1,0 +1,109 @@
+"""The section `.pylinkwrap.code`: the device code that a module offers, and the libraries that it took in. Version 1.
+
+    header   "PLWSHARE", u32 version, u32 unit count, u64 size of all
+    unit     20 B id, u32 flags, u32 kinds, u32 offset of its NUL-ended name, u64 offset and u64 size of its details
+    details  MessagePack: {"llvm", "layout", "state", "libraries", "pieces"}
+    piece    [label, kind, triple, arch, is lazy, offset, size]
+
+The first unit is the module's own. Offsets count from the header. `runtimes/sharing.h` reads the header and the units
+when the module is loaded; `kinds` has bit N for the runtime whose entries have the number N. Text is bytes.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+import msgpack
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import Extent, align, c_string, cut, decode, encode, padding, total_size, unpack
+from pylinkwrap.record import Record
+
+MAGIC, VERSION = b"PLWSHARE", 1
+_HEADER, _UNIT = Struct("<8sIIQ"), Struct("<20sIIIQQ")
+_HAS_STATE, _IS_REQUIRED, _IS_OFFERED = 1, 2, 4
+_ALIGNMENT = 16
+
+
+class Piece(Record):
+    label: str
+    kind: str
+    triple: str
+    arch: str
+    lazy: bool
+    content: Extent
+
+
+class SharedUnit(Record):
+    """One module's own device code."""
+
+    id: str  # a digest of that code
+    name: str
+    kinds: int
+    has_state: bool
+    is_offered: bool  # its pieces are here
+    is_required: bool = True  # the module's code depends on it, so it must be loaded
+    llvm: int = 0
+    layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
+    state: tuple[str, ...] = ()  # its mutable variables that other code could name
+    libraries: tuple[str, ...] = ()  # the device linker's -l options, as [TRIPLE=]OPTION
+    pieces: tuple[Piece, ...] = ()
+
+
+def write_units(units: list[SharedUnit]) -> list[Extent]:
+    """The pieces come before the details, which have their offsets."""
+    start = _HEADER.size + len(units) * _UNIT.size
+    names = [encode(unit.name) + b"\0" for unit in units]
+    parts, details = [Extent.of_bytes(b"".join(names))], []
+    size = start + total_size(parts)
+    for unit in units:
+        pieces = []
+        for piece in unit.pieces:
+            parts += [padding(size, _ALIGNMENT), piece.content]
+            size = align(size, _ALIGNMENT)
+            pieces.append([*map(encode, piece[:4]), piece.lazy, size, piece.content.size])
+            size += piece.content.size
+        texts = {"state": list(map(encode, unit.state)), "libraries": list(map(encode, unit.libraries))}
+        details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
+    rows = []
+    for unit, name, packed in zip(units, names, details, strict=True):
+        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_offered * _IS_OFFERED
+        rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.kinds, start, size, len(packed)))
+        start, size = start + len(name), size + len(packed)
+    head = _HEADER.pack(MAGIC, VERSION, len(units), size) + b"".join(rows)
+    return [Extent.of_bytes(head), *parts, Extent.of_bytes(b"".join(details))]
+
+
+def read_units(section: Extent) -> list[SharedUnit]:
+    view = section.view()
+    magic, version, count, _ = unpack(_HEADER, view, 0, "the header of the shared device code")
+    if magic != MAGIC or not count:
+        raise FormatError("its shared device code is damaged")
+    if version != VERSION:
+        raise FormatError(f"its shared device code has version {version}, which needs a newer pylinkwrap")
+    units = []
+    for digest, flags, kinds, name, offset, size in _UNIT.iter_unpack(
+        cut(view, _HEADER.size, count * _UNIT.size, "the units")
+    ):
+        facts = bool(flags & _HAS_STATE), bool(flags & _IS_OFFERED), bool(flags & _IS_REQUIRED)
+        unit = SharedUnit(digest.hex(), c_string(view, name), kinds, *facts)
+        try:
+            units.append(_with_details(unit, cut(view, offset, size, "a unit's details"), section, view))
+        except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException):
+            raise FormatError(f"its description of {unit.name} is damaged") from None
+    return units
+
+
+def _with_details(unit: SharedUnit, packed: memoryview, section: Extent, view: memoryview) -> SharedUnit:
+    details = msgpack.unpackb(packed)
+    pieces = []
+    for label, kind, triple, arch, lazy, offset, size in details["pieces"]:
+        content = section.part(offset, cut(view, offset, size, "a piece of device code"))
+        pieces.append(Piece(decode(label), decode(kind), decode(triple), decode(arch), bool(lazy), content))
+    return unit._replace(
+        llvm=int(details["llvm"]),
+        layout=int(details["layout"]),
+        state=tuple(map(decode, details["state"])),
+        libraries=tuple(map(decode, details["libraries"])),
+        pieces=tuple(pieces),
+    )

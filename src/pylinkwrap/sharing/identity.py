@@ -1,0 +1,59 @@
+"""What matters of a library's device code once others rely on it: whether it has changed, and whether it has state."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.editing import conversion_job
+from pylinkwrap.formats import ir_text
+from pylinkwrap.formats.binary import Extent, contains, encode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.formats.object_file import Variable
+from pylinkwrap.jobs.job import Extracted
+from pylinkwrap.system.digests import digest
+
+# Compilers make these writable, and no program's result depends on there being one copy.
+_BOOKKEEPING = (
+    "__hip_cuid_",
+    "__clang_gpu_used_external",
+    "__omp_rtl_",
+    "__oclc_",
+    ".offloading.",
+    ".omp_offloading.",
+    "llvm.",
+    "DW.ref.",
+)
+_DEBUG = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")  # the last has the paths of temporary files
+_OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
+
+
+def is_bookkeeping(name: str) -> bool:
+    return name.startswith(_BOOKKEEPING) or name.endswith(_OF_A_KERNEL)
+
+
+def mutable_variables(code: DeviceCode) -> list[Variable]:
+    found = code.ask(lambda reader: reader.mutable_variables(), list[Variable]())
+    return [variable for variable in found if not is_bookkeeping(variable.name)]
+
+
+def fingerprint(code: DeviceCode, context: Context) -> str:
+    """Without debug information, which has a checksum of the whole source file and so of its host code."""
+    view = code.content.view()
+    if is_elf(view):
+        return code.ask(lambda _: _without_debug_sections(ElfFile(view)), "")
+    whole = context.runner.keys.digest(code.content)
+    if not code.is_bitcode or not contains(view, b"Debug Info Version"):
+        return whole
+    source = Extracted(f"offered-{whole[:16]}.bc", code.content, code.label)
+    text = context.runner.perform(conversion_job(source, "-S", source.name + ".ll", code.target, context))
+    return digest(Extent.of_bytes(ir_text.without_metadata(bytes(text.content.view()))))
+
+
+def _without_debug_sections(file: ElfFile) -> str:
+    parts = []
+    for section in file.sections:
+        if not section.name.removeprefix(".rela").startswith(_DEBUG):
+            parts.append(Extent.of_bytes(encode(f"{section.name} {section.flags} {section.size}\0")))
+            parts.append(Extent.of_bytes(bytes(file.content(section))))
+    return digest(*parts)

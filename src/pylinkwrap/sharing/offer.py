@@ -1,0 +1,102 @@
+"""What a module says of itself: its own device code, and the libraries that it took in."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.line import SHARED_LIBRARY
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode, needed_code
+from pylinkwrap.devices.plan import Plan
+from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.formats.shared_units import Piece, SharedUnit
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.kernels.share import Share
+from pylinkwrap.runtimes.table import RUNTIMES
+from pylinkwrap.sharing.identity import fingerprint, mutable_variables
+from pylinkwrap.sharing.pieces import is_of_the_runtime
+from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
+
+
+def units_to_record(
+    plans: list[Plan], taken: tuple[SharedUnit, ...], share: Share, inputs: Inputs, context: Context
+) -> tuple[SharedUnit, ...]:
+    """Its own comes first. Empty for a link that neither offers nor takes in."""
+    is_library = inputs.line.output_kind == SHARED_LIBRARY
+    is_asked = is_library and context.options.export_device_code
+    if is_asked:
+        _refuse_what_cannot_be_offered(plans, share, inputs)
+    if not plans or not (is_asked or taken):
+        return ()
+    code = _own_code(plans)
+    name, soname = os.path.basename(inputs.output), _soname(inputs)
+    kinds = sum({1 << RUNTIMES[kind].number for plan in plans for kind in plan.kinds})
+    # A library without code of its own has nothing to hold back.
+    if not is_asked and not (is_library and all(piece.lazy for piece in code)):
+        own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False)
+        return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
+    variables = [found for piece in code if not is_of_the_runtime(piece) for found in mutable_variables(piece)]
+    own = SharedUnit(
+        _identity(soname, code, taken, context),
+        soname or name,
+        kinds,
+        has_state=bool(variables),
+        is_offered=True,
+        llvm=context.llvm,
+        layout=share.selection.layout.llvm if any(host.entries for host in share.selection.taken) else -1,
+        state=tuple(sorted({variable.name for variable in variables if variable.is_shared})),
+        libraries=tuple(option for option in context.options.device_linker if option.split("=")[-1].startswith("-l")),
+        pieces=tuple(
+            Piece(
+                os.path.basename(piece.label),
+                piece.kind,
+                piece.target.triple,
+                piece.target.arch,
+                piece.lazy,
+                piece.content,
+            )
+            for piece in code
+        ),
+    )
+    return own, *taken
+
+
+def _refuse_what_cannot_be_offered(plans: list[Plan], share: Share, inputs: Inputs) -> None:
+    def refuse(reason: str) -> None:
+        raise Unsupported(f"{inputs.output}: --export-device-code cannot offer {reason}. Link that library without it")
+
+    for host in share.selection.taken:
+        if host.awaits and not host.code:
+            refuse(f"the device code of {host.label}, which only nvcc can link")
+    if plans and inputs.line.container != ELF:
+        refuse("device code in a DLL")
+    for plan in plans:
+        if plan.host_options:
+            refuse(f"code that {plan.host_options[0]} changes")
+        for piece in plan.taken:
+            if piece.plain or plan.is_given:
+                refuse(f"{piece.label}, which is not part of an object")
+    if renamed := [entry for entry in share.entries if entry.wanted]:
+        refuse(f"the kernel {renamed[0].name}, which --kernel renames")
+
+
+def _own_code(plans: list[Plan]) -> list[DeviceCode]:
+    """General code is in several plans."""
+    needed = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
+    return list(dict.fromkeys(piece for piece in needed if not piece.library and piece.kind))
+
+
+def _soname(inputs: Inputs) -> str:
+    named = [word.value for word in ld.split_words(inputs.line.words) if word.name in ("soname", "h")]
+    return named[-1] if named else ""
+
+
+def _identity(soname: str, code: list[DeviceCode], taken: tuple[SharedUnit, ...], context: Context) -> str:
+    """Changes with the device code alone. It has to stay the same in every release, so it is no cache key."""
+    state = new_hash()
+    described = [f"{piece.kind} {piece.target.key} {fingerprint(piece, context)}" for piece in code]
+    for text in (soname, *described, *(unit.id for unit in taken)):
+        state.update(os.fsencode(text) + b"\0")
+    return state.hexdigest()

@@ -1,0 +1,98 @@
+"""The device code of the libraries that a link took in, as part of its own."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats.entries import LAYOUTS
+from pylinkwrap.formats.shared_units import SharedUnit
+from pylinkwrap.producers.gathering import with_one_processor
+from pylinkwrap.producers.selection import Selection
+
+_RUNTIME_ARCHIVES = ("libomptarget.devicertl.a(", "libompdevice.a(")
+
+
+def is_of_the_runtime(code: DeviceCode) -> bool:
+    """Every image has its own copy of OpenMP's device runtime. That is no sharing."""
+    return any(name in code.label for name in _RUNTIME_ARCHIVES)
+
+
+def pieces_of(unit: SharedUnit) -> list[DeviceCode]:
+    return [
+        DeviceCode(f"{unit.name}({label})", parse_target(triple, arch), kind, content, lazy, library=unit.id)
+        for label, kind, triple, arch, lazy, content in unit.pieces
+    ]
+
+
+def with_library_code(own: list[DeviceCode], units: tuple[SharedUnit, ...], context: Context) -> list[DeviceCode]:
+    """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
+    if not units:
+        return own
+    offered = [pieces_of(unit) for unit in units]
+    fitting = []
+    for kind in sorted({piece.kind for pieces in offered for piece in pieces}):
+        of_the_kind = [[piece for piece in pieces if piece.kind == kind] for pieces in offered]
+        targets = {piece.target for piece in own if piece.kind == kind and not piece.lazy} or _common(of_the_kind)
+        for unit, pieces in zip(units, of_the_kind, strict=True):
+            _refuse_lacking(unit, pieces, targets)
+            fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
+    taken, lazy = [piece for piece in own if not piece.lazy], [piece for piece in own if piece.lazy]
+    seen = {(piece.target.key, context.runner.keys.digest(piece.content)) for piece in taken}
+    for piece in sorted(fitting, key=lambda piece: piece.lazy):
+        if (identity := (piece.target.key, context.runner.keys.digest(piece.content))) not in seen:
+            seen.add(identity)
+            taken.append(piece)
+    return with_one_processor(taken + lazy)
+
+
+def _fit(one: Target, other: Target) -> bool:
+    is_one_cpu = one.same_triple(other) and not device_for(one).chooses_by_processor
+    return is_one_cpu or one.serves(other) or other.serves(one)
+
+
+def _common(libraries: list[list[DeviceCode]]) -> set[Target]:
+    """For a link with no such code of its own. If the libraries share no target it is all, and one will lack."""
+    offered = [{piece.target for piece in pieces if not piece.lazy} for pieces in libraries]
+    every = set().union(*offered)
+    return {
+        target for target in every if all(not own or any(_fit(target, other) for other in own) for own in offered)
+    } or every
+
+
+def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceCode], targets: set[Target]) -> None:
+    offered = {piece.target for piece in pieces}
+    for target in sorted(targets) if any(not piece.lazy for piece in pieces) else ():
+        if not any(_fit(target, other) for other in offered):
+            has = ", ".join(sorted(map(str, offered)))
+            raise InputError(
+                f"{unit.name} has no device code for {target}, only for {has}. Build it for that target too"
+            )
+
+
+def with_library_settings(
+    selection: Selection, units: tuple[SharedUnit, ...], context: Context
+) -> tuple[Selection, Context]:
+    """One runtime gets all entries, so their layouts must agree. A link without device code borrows their -l."""
+    if not units:
+        return selection, context
+    has_entries = any(host.entries for host in selection.taken)
+    layouts = (
+        {selection.layout.llvm: next(host.label for host in selection.taken if host.entries)} if has_entries else {}
+    )
+    for unit in units:
+        if unit.layout in LAYOUTS:
+            layouts.setdefault(unit.layout, unit.name)
+    if len(layouts) > 1:
+        (one, first), (other, second), *_ = layouts.items()
+        origins = f"{first} is from {LAYOUTS[one].writers} and {second} from {LAYOUTS[other].writers}"
+        raise InputError(f"{origins}, so they cannot share device code. Compile them with the same compiler")
+    options = context.options
+    if not any(host.code for host in selection.taken):
+        borrowed = dict.fromkeys(option for unit in units for option in unit.libraries)
+        options = options._replace(device_linker=tuple(dict.fromkeys((*options.device_linker, *borrowed))))
+    llvm = max(context.llvm, *(unit.llvm for unit in units))
+    selection = selection._replace(layout=LAYOUTS[next(iter(layouts), selection.layout.llvm)])
+    return selection, context._replace(options=options, llvm=llvm)

@@ -1,0 +1,29 @@
+import struct
+
+import pytest
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.shared_units import Piece, SharedUnit, read_units, write_units
+
+DETAILS = (
+    b"\x85\xa4llvm\x16\xa6layout\x00\xa5state\x91\xc4\x01n\xa9libraries\x90"
+    b"\xa6pieces\x91\x97\xc4\x03a.o\xc4\x03hip\xc4\x06amdgcn\xc4\x06gfx90a\xc2\x50\x04"
+)
+VERSION_1 = (
+    struct.pack("<8sIIQ20sIIIQQ", b"PLWSHARE", 1, 1, 84 + len(DETAILS), b"\x11" * 20, 7, 16, 72, 84, len(DETAILS))
+    + b"liba.so\0code"
+    + DETAILS
+)
+PIECE = Piece("a.o", "hip", "amdgcn", "gfx90a", False, Extent.of_bytes(b"code"))
+UNIT = SharedUnit("11" * 20, "liba.so", 16, True, True, True, 22, 0, ("n",), (), (PIECE,))
+
+
+def test_version_1_stays_as_it_is():
+    assert read_units(Extent.of_bytes(VERSION_1)) == [UNIT]
+    assert b"".join(bytes(part.view()) for part in write_units([UNIT])) == VERSION_1
+
+
+def test_a_later_version_asks_for_a_newer_pylinkwrap():
+    with pytest.raises(FormatError, match="version 2, which needs a newer"):
+        read_units(Extent.of_bytes(VERSION_1.replace(b"PLWSHARE\1", b"PLWSHARE\2")))
