@@ -8,6 +8,7 @@ from harness import LLVM, SUPPORT, need
 AMDGPU = "amdgcn-amd-amdhsa"
 CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
 NEW_DRIVER = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "gpu.h")
+FOR_INTEL = ("-fopenmp", "-fopenmp-targets=spirv64-intel", "-nogpulib", "-O1")
 # Debian 12's comgr reads code objects up to version 4.
 OLD_CODE_OBJECTS = "-mcode-object-version=4"
 

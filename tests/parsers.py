@@ -2,13 +2,17 @@
 
 from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
+from pylinkwrap.devices.incremental.parts import describe_part, divide
+from pylinkwrap.devices.incremental.program import Program
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.formats import (
     archive,
     bitcode_tables,
     bundle,
+    device_names,
     fatbin,
     identify,
+    ir_text,
     kernel_table,
     mangling,
     offload,
@@ -16,12 +20,16 @@ from pylinkwrap.formats import (
     response,
     script,
     shared_units,
+    spirv,
 )
 from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
+from pylinkwrap.inputs.archives import Place
+from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.linkers.trace import Trace
 from pylinkwrap.runtimes.stored import stored_images
 
 
@@ -45,7 +53,7 @@ def read_object(view):
 
 
 def read_image(view):
-    for triple in ("x86_64-linux", "amdgcn", "nvptx64"):
+    for triple in ("x86_64-linux", "amdgcn", "nvptx64", "spirv64", "powerpc64le"):
         read_contents(view, parse_target(triple, "gfx90a"))
     if identify.is_elf(view):
         file = ElfFile(view)
@@ -56,6 +64,28 @@ def read_image(view):
             file.has_entries(),
             file.defined_among({"first"}),
         )
+
+
+def read_ir(view):
+    text = bytes(view)
+    program = Program([read_graph(part) for part in text.split(b"; ModuleID")[-4:]], list("abcd"), frozenset())
+    for part in divide(program):
+        describe_part(part, program)
+    ir_text.without_metadata(ir_text.with_exported(ir_text.with_variables_declared(text, {"plain"}), {"first"}))
+    ir_text.with_names(text, {"first": "second"})
+
+
+def read_messages(view):
+    read_complaints(decode(view))
+    place = Place("/", 8, 1, "/", "a.o")
+    trace = Trace(decode(view).replace("\0", ""), [place])
+    trace.loaded_at(place), trace.defined_at(place, ["main"])
+
+
+def read_spirv(view):
+    module = spirv.Spirv(view)
+    module.symbols(), module.variables(), module.mutable_variables(), module.imported_by_kernels()
+    offload.read_offload_binaries(view)
 
 
 def read_finished_file(view):
@@ -77,14 +107,17 @@ PARSERS = {
     "object": read_object,
     "image": read_image,
     "finished": read_finished_file,
-    "archive": lambda view: list(archive.read_members(view)),
+    "archive": lambda view: (list(archive.read_members(view)), archive.indexed_symbols(view)),
     "offload": offload.read_offload_binaries,
     "bundle": bundle.read_bundles,
     "fatbin": fatbin.read_fatbins,
     "table": kernel_table.read_kernel_tables,
-    "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target),
+    "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
     "units": lambda view: shared_units.read_units(Extent.of_bytes(bytes(view))),
-    "graph": lambda view: read_graph(bytes(view)),
+    "spirv": read_spirv,
+    "ir": read_ir,
+    "messages": read_messages,
+    "device names": device_names.read_names,
     "script": lambda view: script.read_script(decode(view)),
     "arguments": read_arguments,
     "name": lambda view: mangling.parse_name(decode(view)),

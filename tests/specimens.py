@@ -1,7 +1,12 @@
 """Real files for each parser in `parsers.py`, made with the real tools."""
 
-from gpu_harness import CALLEE, CALLER, cuda, hip, images, section
+from gpu_harness import CALLEE, CALLER, FOR_INTEL, cuda, hip, images, section
+from harness import kernel_source
 from windows_harness import kernel
+
+from pylinkwrap.formats.device_names import write_names
+
+AS_TEXT = "--offload-device-only", "-S", "-emit-llvm"
 
 
 def make_specimens(project):
@@ -16,7 +21,9 @@ def make_specimens(project):
         kernel(project, "coff"),
     ]
     gpu = hip(project, "amd", CALLER + CALLEE), cuda(project, "nvidia", "__global__ void nvidia() {}")
-    project.run("pylinkwrap", "-shared", objects[0], *gpu, "-o", "app")
+    project.run(
+        "pylinkwrap", "-shared", objects[0], *gpu, "--device-linker=x86_64-linux-gnu=--hash-style=sysv", "-o", "app"
+    )
     project.run("pylinkwrap", "-shared", *gpu, "--compress", "--export-device-code", "-o", "packed")
     project.attempt("pylinkwrap-link", objects[-1], "/dll", "/noentry", "/force:unresolved", "/out:app.dll")
     long_name = project.write("a_member_with_a_long_name.o", "text")
@@ -31,7 +38,10 @@ def make_specimens(project):
         "table": [content(section(project, ".pylinkwrap"))],
         "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
         "units": [content(section(project, ".pylinkwrap.code", "packed"))],
-        "graph": [content(hip(project, "ir", CALLER + CALLEE, "--offload-device-only", "-S", "-emit-llvm"))],
+        "spirv": images(project, project.compile("intel", kernel_source("a", "g", "int g;"), *FOR_INTEL)),
+        "ir": [b"".join(content(hip(project, "ir", source, *AS_TEXT)) for source in (CALLER, CALLEE))],
+        "messages": [b"ld.lld: error: undefined symbol: f(int)\n/(a.o)\nld: (/)a.o: definition of main\n"],
+        "device names": [write_names({"first", "second"})],
         "script": [
             b'/* c */ GROUP ( /lib/libc.so.6 AS_NEEDED ( "a b.so", -lm ) ) # d\nSEARCH_DIR("=/x"); INCLUDE more.ld'
         ],

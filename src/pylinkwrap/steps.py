@@ -12,7 +12,7 @@ from pylinkwrap.host.relocatable import leave_for_the_final_link, seal_relocatab
 from pylinkwrap.host.second_thoughts import has_misjudged_members
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.binding import bind_entries
-from pylinkwrap.kernels.created import with_created_globals
+from pylinkwrap.kernels.created import with_entries_from_images
 from pylinkwrap.kernels.resolution import follow_the_host
 from pylinkwrap.kernels.roots import take_wanted_code, trim_libraries
 from pylinkwrap.kernels.share import our_share
@@ -53,7 +53,7 @@ def link_device_code(
         emit_fat_binary(images, inputs.output, context)
         return None, Additions(), context
 
-    share = with_created_globals(share, images)
+    share = with_entries_from_images(share, images)
     bound = bind_entries(share.entries, images)
     explain_images(plans, images, bound, context)
     check_kernels(share, plans, bound, context)

@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip, images, recorder, section
-from harness import LLVM, LLVM_19_LIB, SUPPORT, need
+from harness import LLVM_19_LIB, SUPPORT, need
 
 HIP_ONLY = """
 __managed__ int managed = 5;
@@ -186,16 +186,6 @@ def test_hip_without_rdc_calls_us_while_compiling(project):
     assert sorted(images(project, "ours.o")) == sorted(images(project, "theirs.o"))
     project.run("pylinkwrap", "-shared", "ours.o", "-o", "app")
     assert len(images(project)) == 2  # registered once
-
-
-@pytest.mark.parametrize(
-    ("image", "word"),
-    [("triple=spirv64-unknown-unknown,kind=sycl", "SYCL"), ("triple=spirv64-intel,kind=openmp", "SPIR-V")],
-)
-def test_sycl_and_spirv_are_refused(project, image, word):
-    project.run(LLVM / "llvm-offload-binary", "-o", "x.bin", f"--image=file={project.write('x.bc', 'code')},{image}")
-    host = project.compile("host", "int host;", "-Xclang", "-fembed-offload-object=x.bin")
-    assert f"host.o: {word} is not supported" in project.fails("pylinkwrap", "-shared", host)
 
 
 def test_an_openmp_reduction_for_two_vendors_with_llvm_19s_device_runtime(project):

@@ -97,7 +97,12 @@ def read_units(path: str) -> Iterator[Unit]:
 def _bare_image(view: memoryview) -> Image | None:
     is_other = identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.OTHER
     is_text = is_other and b"\0" not in bytes(view[: identify.HEAD_SIZE])
-    could_be = is_text or identify.is_bitcode(view) or (identify.is_elf(view) and not is_unsupported_elf(view))
+    could_be = (
+        is_text
+        or identify.is_spirv(view)
+        or identify.is_bitcode(view)
+        or (identify.is_elf(view) and not is_unsupported_elf(view))
+    )
     return bare_image(view) if could_be else None
 
 

@@ -8,12 +8,10 @@ import stat
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import FILE, SCRIPT
-from pylinkwrap.cmdline.response_files import Argument, all_words
+from pylinkwrap.cmdline.respelling import with_paths_replaced
 from pylinkwrap.formats.binary import CHUNK
 from pylinkwrap.system.process import Children
 from pylinkwrap.system.workspace import Workspace
-
-_BEFORE_A_PATH = ("-T", "-R", "-c")
 
 
 def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Children) -> Invocation:
@@ -24,19 +22,6 @@ def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Ch
         pipe: _copy(pipe, workspace.scratch(f"pipe{at}-{os.path.basename(pipe)}")) for at, pipe in enumerate(pipes)
     }
     return with_paths_replaced(invocation, copies, children)
-
-
-def with_paths_replaced(invocation: Invocation, copies: dict[str, str], children: Children) -> Invocation:
-    arguments = [_respelled_argument(argument, copies) for argument in invocation.arguments]
-    options = invocation.options._replace(
-        device_inputs=tuple(_respelled(value, copies) for value in invocation.options.device_inputs),
-        device_linker=tuple(_respelled(value, copies) for value in invocation.options.device_linker),
-    )
-    line = invocation.line
-    if arguments != invocation.arguments:
-        line = invocation.dialect.read(invocation.linker, all_words(arguments), children)
-    line = line._replace(container=invocation.line.container)
-    return invocation._replace(arguments=arguments, options=options, line=line)
 
 
 def _files_named(invocation: Invocation) -> list[str]:
@@ -60,23 +45,3 @@ def _copy(pipe: str, path: str) -> str:
         while chunk := source.read(CHUNK):
             copy.write(chunk)
     return path
-
-
-def _respelled_argument(argument: Argument, copies: dict[str, str]) -> Argument:
-    words = []
-    for word in argument.words:
-        parts = word.split(",")[1:] if word.startswith("-Wl,") else []
-        changed = [_respelled(part, copies) for part in parts]
-        if changed != parts:  # the copy's path may have a comma
-            words += [piece for part in changed for piece in ("-Xlinker", part)]
-        else:
-            words.append(_respelled(word, copies))
-    return argument if words == argument.words else Argument(argument.given, words, False)
-
-
-def _respelled(word: str, copies: dict[str, str]) -> str:
-    for pipe, copy in copies.items():
-        before = word.removesuffix(pipe)
-        if before != word and (not before or before.endswith("=") or before in _BEFORE_A_PATH):
-            return before + copy
-    return word

@@ -10,12 +10,13 @@ from plumbum import cli
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
-from pylinkwrap.devices.base import Device
-from pylinkwrap.devices.image import BITCODE, ELF, Image
-from pylinkwrap.devices.table import device_for, device_name
+from pylinkwrap.devices.image import BITCODE, ELF, PTX, SPIRV, Image
+from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.formats.identify import is_linked_elf
+
+_EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
 
 
 class Extract(Command):
@@ -56,9 +57,8 @@ def _harmless(text: str) -> str:
 
 def _extension(image: Image) -> str:
     if image.form != ELF:
-        return ".bc" if image.form == BITCODE else ".ptx"
-    device = device_for(image.target) if device_name(image.target) else Device()
-    return device.elf_extension(is_linked_elf(image.content.view()))
+        return _EXTENSIONS[image.form]
+    return device_for(image.target).elf_extension(is_linked_elf(image.content.view()))
 
 
 COMMAND = Extract

@@ -38,7 +38,7 @@ class ImageInfo(BaseModel):
     kind: str
     triple: str
     arch: str
-    format: Literal["elf", "bitcode", "ptx"]
+    format: Literal["elf", "bitcode", "ptx", "spirv"]
     size: int
     linked: bool
     kernels: list[KernelInfo]

@@ -9,7 +9,7 @@ from pylinkwrap.binaries.checks import check_unit
 from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_runtime_version, check_start
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
-from pylinkwrap.devices.serving import is_served, parse_gpu
+from pylinkwrap.devices.serving import for_vendor_of, is_served, parse_gpu
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
@@ -50,9 +50,7 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
     """Each fat binary with code for that vendor has to serve it."""
     groups = [(unit.label, group) for unit in units for group in unit.groups]
-    relevant = [
-        (label, group) for label, group in groups if any(image.target.machine == gpu.machine for image in group)
-    ]
+    relevant = [(label, group) for label, group in groups if for_vendor_of(gpu, group)]
     findings = []
     for label, group in relevant or [(path, [image for unit in units for image in unit.images])]:
         if not is_served(gpu, group):

@@ -46,12 +46,15 @@ class Amdgpu(Device):
     title = "AMDGPU"
     programs = ("ld.lld", "clang")
     gpu_examples = "gfx90a, gfx90a:xnack+"
+    can_link_in_parts = True
     math_symbols = ("__ocml_", "__ockl_", "__oclc_")
     math_advice = (
         "install ROCm's device libraries (rocm-device-libs), or name ROCm's folder with --rocm-path= or ROCM_PATH"
     )
 
     def canonical(self, target: Target) -> Target:
+        if target.processor == "amdgcnspirv":  # HIP's default driver files it under our triple
+            return split_target("spirv64-amd-amdhsa", target.processor)
         if target.machine.startswith("amdgpu"):  # LLVM after 22 puts the processor here: amdgpu9.08
             major, _, minor = target.machine.removeprefix("amdgpu").partition(".")
             processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else "")

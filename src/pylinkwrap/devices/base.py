@@ -61,6 +61,7 @@ class Device:
     gpu_examples = ""  # how its GPUs are named; empty if it is no GPU
     can_export_symbols = True  # whether a symbol of a plain ELF object may be made global afterwards
     links_with_lld = True
+    can_link_in_parts = False
     chooses_by_processor = True  # whether a runtime picks one of several images by the processor that it finds
     math_symbols: tuple[str, ...] = ()  # how the symbols of its vendor's bitcode libraries begin
     math_advice = ""  # if those are not found
@@ -95,8 +96,11 @@ class Device:
     def gpu_named(self, arch: str) -> Target | None:
         return None
 
+    def is_for_vendor_of(self, image: Image, gpu: Target) -> bool:
+        return image.target.machine == gpu.machine
+
     def runs_on(self, image: Image, gpu: Target) -> bool:
-        """Features aside. This is wider than which code may be linked together."""
+        """Of that vendor's GPUs, and features aside. This is wider than which code may be linked together."""
         return image.target.processor in ("", gpu.processor)
 
     def specificity(self, image: Image) -> tuple[int, ...]:

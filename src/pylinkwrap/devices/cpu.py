@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.devices import cpu_libraries
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.image import ELF, Contents, form_of
+from pylinkwrap.devices.image import ELF, Contents, exports_of, form_of
 from pylinkwrap.devices.linker_flags import linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld, on_offer
 from pylinkwrap.devices.shared_code import libraries_behind, with_host_functions
@@ -57,12 +57,8 @@ class Cpu(Device):
 
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
-        exported = [symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
-        kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
-        variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
         faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
-        sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
-        return Contents(kernels, variables, faults=faults, marks_kernels=False, sizes=sizes)
+        return exports_of(file)._replace(faults=faults)
 
 
 def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:

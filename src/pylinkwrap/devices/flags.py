@@ -24,7 +24,7 @@ _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogp
                            "--rocm-path=", "--hip-path=", "-mcode-object-version=", "-gdwarf", "-ggdb",
                            "-gline-tables-only", "-gline-directives-only", "-g0", "-g1", "-g2", "-g3", "-gdwarf-2",
                            "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gcodeview", "-g", "--cuda-path=",
-                           "-no-canonical-prefixes"})  # fmt: skip
+                           "-no-canonical-prefixes", "-use-spirv-backend", "-no-use-spirv-backend"})  # fmt: skip
 
 
 class CompilerFlags(Record):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.target import Target
-from pylinkwrap.formats import identify
+from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.record import Record
 
-ELF, BITCODE, PTX = "elf", "bitcode", "ptx"
+ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"
 
 
 class Resources(Record):
@@ -28,6 +28,7 @@ class Contents(Record):
     resources: tuple[Resources, ...] = ()
     marks_kernels: bool = True  # false where any function can be launched
     undefined: tuple[str, ...] = ()  # symbols that no loader will supply
+    is_opaque: bool = False  # we cannot read it, and trust that it has what the entries name
     sizes: dict[str, int] = {}  # of the variables, where the image tells  # noqa: RUF012  it is never changed
 
     @property
@@ -36,6 +37,15 @@ class Contents(Record):
 
 
 NOTHING = Contents({}, frozenset())
+
+
+def exports_of(library: elf.ElfFile) -> Contents:
+    """Of a CPU's image, in which any function can be launched."""
+    exported = [symbol for symbol in library.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
+    kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
+    variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
+    sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
+    return Contents(kernels, variables, marks_kernels=False, sizes=sizes)
 
 
 class Image(Record):
@@ -55,4 +65,6 @@ class Image(Record):
 
 def form_of(code: Extent) -> str:
     view = code.view()
-    return ELF if identify.is_elf(view) else BITCODE if identify.is_bitcode(view) else PTX
+    if identify.is_elf(view):
+        return ELF
+    return BITCODE if identify.is_bitcode(view) else SPIRV if identify.is_spirv(view) else PTX

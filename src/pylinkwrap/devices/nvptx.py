@@ -41,6 +41,7 @@ class Nvptx(Device):
     gpu_examples = "sm_80"
     can_export_symbols = False
     links_with_lld = False
+    can_link_in_parts = True
     math_symbols = ("__nv_",)
     math_advice = "install CUDA's libdevice (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
 

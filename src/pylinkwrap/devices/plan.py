@@ -14,6 +14,8 @@ class Plan(Record):
     kinds: tuple[str, ...] = ()  # the runtimes that get the image
     host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
     is_given: bool = False  # the one piece of code is the image
+    needs_whole_program: str = ""  # why one of its runtimes rules out a link in parts
+    linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
     dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
 
 

@@ -21,11 +21,13 @@ def parse_gpu(arch: str) -> Target:
     raise UsageError(f"--arch={arch}: name a GPU such as {examples}", 2)
 
 
+def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:
+    return [image for image in images if device_for(image.target).is_for_vendor_of(image, gpu)]
+
+
 def is_served(gpu: Target, images: list[Image]) -> bool:
     """A feature that the question leaves open must be served both ways."""
-    fitting = [
-        image.target for image in images if image.target.machine == gpu.machine and device_for(gpu).runs_on(image, gpu)
-    ]
+    fitting = [image.target for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
     named = {feature[:-1] for target in fitting for feature in target.features}
     left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
     modes = itertools.product(*((name + "+", name + "-") for name in left_open))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import Device
-from pylinkwrap.devices.image import NOTHING, Contents, Image
+from pylinkwrap.devices.image import Contents, Image
 from pylinkwrap.devices.target import Target, split_target
-from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -20,7 +19,9 @@ DEVICES = {
     "cpu": Row("pylinkwrap.devices.cpu", ("x86_64", "aarch64")),
     "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
     "nvptx": Row("pylinkwrap.devices.nvptx", ("nvptx64",)),
+    "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32")),
 }
+_FOR_ALL_OTHERS = "pylinkwrap.devices.other"
 
 
 def device_name(target: Target) -> str:
@@ -38,13 +39,10 @@ def device_named(name: str) -> Device:
     return device
 
 
-def device_for(target: Target, label: str = "") -> Device:
-    if name := device_name(target):
-        return device_named(name)
-    what = "SPIR-V" if target.machine.startswith("spir") else f"the target {target.triple}"
-    known = ", ".join(machine for row in DEVICES.values() for machine in row.machines)
-    problem = f"{what} is not supported (only {known}); link it with LLVM's clang-linker-wrapper"
-    raise Unsupported(f"{label}: {problem}" if label else problem)
+def device_for(target: Target) -> Device:
+    name = device_name(target)
+    device: Device = load(DEVICES[name].module if name else _FOR_ALL_OTHERS, "DEVICE")
+    return device
 
 
 def parse_target(triple: str, arch: str = "") -> Target:
@@ -80,8 +78,6 @@ def loads_into_the_process(image: Image) -> bool:
 
 
 def read_contents(image: memoryview, target: Target) -> Contents:
-    if not device_name(target):
-        return NOTHING
     module = identify.open_object(image) if identify.is_bitcode(image) else None
     if module is None:
         return device_for(target).read(image, target)

@@ -48,7 +48,7 @@ def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
 def split_id(name: str) -> tuple[str, str, str]:
     """Its kind, triple and processor."""
     kind, *words = name.split("-")
-    arch = words[3:] if "".join(words[3:4]).startswith("gfx") else words[4:]
+    arch = words[3:] if "".join(words[3:4]).startswith(("gfx", "amdgcnspirv")) else words[4:]
     return kind, "-".join(words[:3]), "-".join(arch)
 
 

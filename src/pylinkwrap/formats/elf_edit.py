@@ -6,7 +6,7 @@ table is appended to the file, and its section header is pointed there. `elf.py`
 
 from __future__ import annotations
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import encode
 
 
@@ -40,12 +40,12 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
     return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
 
 
-def _with_contents(file: elf.ElfFile, contents: dict[elf.Section, bytes]) -> bytes:
+def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.Section, bytes]) -> bytes:
     result = bytearray(file.view)
     for section, content in contents.items():
         result += bytes(-len(result) % 8)
-        header = file.table_offset + section.number * elf.SECTION.size
-        name, kind, flags, address, _, _, *rest = elf.SECTION.unpack_from(result, header)
-        elf.SECTION.pack_into(result, header, name, kind, flags, address, len(result), len(content), *rest)
+        header = file.table_offset + section.number * elf_sections.SECTION.size
+        name, kind, flags, address, _, _, *rest = elf_sections.SECTION.unpack_from(result, header)
+        elf_sections.SECTION.pack_into(result, header, name, kind, flags, address, len(result), len(content), *rest)
         result += content
     return bytes(result)

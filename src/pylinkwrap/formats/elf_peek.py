@@ -1,4 +1,4 @@
-"""The names of an ELF object's sections at the least cost, for sifting many objects. `elf.py` has the layout.
+"""The names of an ELF object's sections at the least cost, for sifting many objects. `elf_sections.py` has more.
 
 header   at 40 u64 offset of the sections, at 60 u16 their count, u16 the one with the names
 section  at 0 u32 name, at 4 u32 type, at 8 u64 flags, at 24 u64 offset, u64 size

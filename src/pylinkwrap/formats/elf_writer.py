@@ -11,6 +11,7 @@ from struct import pack
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode, padding, total_size
 from pylinkwrap.formats.data_object import EXPORTED, LOCAL, DataSection, external_symbols
+from pylinkwrap.formats.elf_sections import HEADER, SECTION
 from pylinkwrap.record import Record
 
 
@@ -51,13 +52,13 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         symbols.append(elf.SYMBOL.pack(string(name), binding << 4, other, 0, 0, 0))
 
     parts: list[Extent] = []
-    headers = [bytes(elf.SECTION.size)]
+    headers = [bytes(SECTION.size)]
 
     def emit(name: int, kind: int, content: list[Extent], *, flags: int = 0, link: int = 0, info: int = 0,
              alignment: int = 8, row: int = 0) -> None:  # fmt: skip
-        parts.append(padding(elf.HEADER.size + total_size(parts), max(alignment, 8)))
-        offset = elf.HEADER.size + total_size(parts)
-        headers.append(elf.SECTION.pack(name, kind, flags, 0, offset, total_size(content), link, info, alignment, row))
+        parts.append(padding(HEADER.size + total_size(parts), max(alignment, 8)))
+        offset = HEADER.size + total_size(parts)
+        headers.append(SECTION.pack(name, kind, flags, 0, offset, total_size(content), link, info, alignment, row))
         parts.extend(content)
 
     for section in sections:
@@ -83,6 +84,6 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     emit(string(".strtab"), elf.SHT_STRTAB, [Extent.of_bytes(bytes(strings))], alignment=1)
 
     parts.append(padding(total_size(parts), 8))
-    header = elf.HEADER.pack(b"\x7fELF\2\1\1", elf.ET_REL, machine.number, 1, 0, 0, elf.HEADER.size + total_size(parts),
-                             0, elf.HEADER.size, 0, 0, elf.SECTION.size, len(headers), string_table)  # fmt: skip
+    header = HEADER.pack(b"\x7fELF\2\1\1", elf.ET_REL, machine.number, 1, 0, 0, HEADER.size + total_size(parts),
+                             0, HEADER.size, 0, 0, SECTION.size, len(headers), string_table)  # fmt: skip
     return [Extent.of_bytes(header), *parts, Extent.of_bytes(b"".join(headers))]

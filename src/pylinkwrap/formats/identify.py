@@ -3,6 +3,7 @@
 7F "ELF"                 ELF
 "!<arch>\\n" "!<thin>\\n"  archive
 "BC" C0 DE, DE C0 17 0B  LLVM bitcode, bare or wrapped
+03 02 23 07              SPIR-V
 10 FF 10 AD              offload binary
 "__CLANG_OFF…" "CCOB"    clang's offload bundle, plain or compressed
 u16 machine              COFF object; 00 00 FF FF opens a bigobj or an import
@@ -46,8 +47,12 @@ def is_bitcode(view: memoryview) -> bool:
     return bytes(view[:4]) in _BITCODE
 
 
+def is_spirv(view: memoryview) -> bool:
+    return bytes(view[:4]) == b"\x03\x02\x23\x07"
+
+
 def is_linked_elf(view: memoryview) -> bool:
-    return is_elf(view) and bytes(view[16:18]) in (b"\2\0", b"\3\0")
+    return is_elf(view) and bytes(view[16:18]) in (b"\2\0", b"\3\0", b"\0\2", b"\0\3")
 
 
 def open_object(view: memoryview) -> ObjectFile | None:
@@ -62,9 +67,11 @@ def open_object(view: memoryview) -> ObjectFile | None:
 
 
 def open_device_code(view: memoryview) -> ObjectFile | None:
-    """As `open_object`, and PTX too."""
+    """As `open_object`, and SPIR-V and PTX too."""
     if reader := open_object(view):
         return reader
+    if is_spirv(view):
+        return _reader("pylinkwrap.formats.spirv", "Spirv", view)
     return _reader("pylinkwrap.formats.ptx", "Ptx", view) if b".version" in bytes(view[:_PTX_HEAD_SIZE]) else None
 
 

@@ -6,6 +6,7 @@
     string  u64 key offset, u64 value offset (version 2 adds u64 value size)
 
 Little-endian and 8-aligned; offsets count from the header. A section holds any number of them.
+Among them LLVM's wrapper puts its SYCL images, as bare SPIR-V.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from struct import Struct
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import CHUNK, Extent, align, c_string, cut, decode, encode, padding, unpack
+from pylinkwrap.formats.identify import is_spirv
 from pylinkwrap.record import Record
+from pylinkwrap.tables import load
 
 MAGIC = b"\x10\xff\x10\xad"
 OBJECT, BITCODE, CUBIN, FATBINARY, PTX, SPIRV = range(1, 7)
@@ -22,7 +25,7 @@ OBJECT, BITCODE, CUBIN, FATBINARY, PTX, SPIRV = range(1, 7)
 _HEADER = Struct("<4sIQQQ")
 _ENTRY = Struct("<HHIQQQQ")
 _STRINGS = {1: Struct("<QQ"), 2: Struct("<QQQ")}
-_NO_IMAGE = 1
+_NO_IMAGE, _SYCL = 1, 8
 _MAX_STRINGS = 1024
 
 
@@ -39,6 +42,11 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
     images: list[OffloadImage] = []
     start = skip_zeros(section, 0)
     while start < len(section):
+        if is_spirv(section[start:]):
+            module = section[start : start + load("pylinkwrap.formats.spirv", "module_size")(section[start:])]
+            images.append(OffloadImage(_SYCL, SPIRV, "spirv64-unknown-unknown", "", start, module))
+            start = skip_zeros(section, start + len(module))
+            continue
         magic, version, size, table, count = unpack(_HEADER, section, start, "an offload binary's header")
         if magic != MAGIC:
             raise FormatError(f"no offload binary starts at offset {start} (wrong magic number)")

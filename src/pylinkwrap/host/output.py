@@ -15,8 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.registration.build import Registration
 
-_GPU_MACHINES = ("amdgcn", "amdgpu", "nvptx", "spir")
-
 
 def open_output(path: str) -> ElfFile | None:
     """None unless it is an ELF file that we can read."""
@@ -41,4 +39,7 @@ def _has_entries(path: str) -> bool:
 
 def is_device_code(inputs: Inputs) -> bool:
     """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
-    return next((reader.machine for _, reader in inputs.symbols.objects()), "").startswith(_GPU_MACHINES)
+    from pylinkwrap.devices.table import device_for, parse_target  # asked only when a check has found something
+
+    machine = next((reader.machine for _, reader in inputs.symbols.objects()), "")
+    return bool(device_for(parse_target(machine)).gpu_examples)

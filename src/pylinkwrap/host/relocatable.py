@@ -11,7 +11,7 @@ import os
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed, Undefined
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, read_file
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.inputs.collect import Inputs
@@ -63,5 +63,5 @@ def _retain(path: str, names: set[str]) -> None:
     del file  # Windows would not let us write to a mapped file
     with open(path, "r+b") as stream:
         for section in sections:
-            stream.seek(table + section.number * elf.SECTION.size + _FLAGS_IN_HEADER)
+            stream.seek(table + section.number * elf_sections.SECTION.size + _FLAGS_IN_HEADER)
             stream.write((section.flags | elf.SHF_GNU_RETAIN).to_bytes(8, "little"))

@@ -3,6 +3,7 @@
 lld, mold     TOOL: error: undefined [hidden |protected ]symbol: NAME         duplicate symbol: NAME
 GNU ld, gold  PLACE: [error: ]undefined reference to `NAME'                   multiple definition of `NAME'
 nvlink        nvlink error : Undefined reference to 'NAME' in 'FILE'          Multiple definition of 'NAME'
+spirv-link    error: N: Unresolved external reference to "NAME".
 link.exe      FILE : error LNK2019: unresolved external symbol NAME referenced in ...
 """
 
@@ -22,6 +23,7 @@ _UNDEFINED = (
     _Phrase(": undefined reference to `", "'"),
     _Phrase(": undefined reference to '", "'"),
     _Phrase(": Undefined reference to '", "'"),
+    _Phrase(': Unresolved external reference to "', '"'),
     _Phrase(": unresolved external symbol ", " referenced in "),
 )
 _DUPLICATE = (

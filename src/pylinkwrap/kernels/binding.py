@@ -28,6 +28,8 @@ def bind_entries(entries: list[HostEntry], images: list[Image]) -> list[BoundIma
     bound = []
     for image in images:
         kernels, variables = SymbolIndex(image.contents.kernels), SymbolIndex(image.contents.variables)
+        if image.contents.is_opaque:
+            kernels = variables = SymbolIndex({entry.wanted or entry.name for entry in entries})
         for kind in image.kinds:
             own = (entry for entry in entries if entry.kind == kind)
             bindings = [Binding(entry, (kernels if entry.is_kernel else variables).match(entry)) for entry in own]
@@ -41,5 +43,5 @@ def bind_as_registered(entries: list[HostEntry], image: Image, kind: str, rename
     for entry in entries:
         name = renames.get(entry.name) or entry.name
         present = name in (image.contents.kernels if entry.is_kernel else image.contents.variables)
-        bindings.append(Binding(entry, Match(EXACT, [name] if present else [])))
+        bindings.append(Binding(entry, Match(EXACT, [name] if present or image.contents.is_opaque else [])))
     return BoundImage(image, kind, bindings)

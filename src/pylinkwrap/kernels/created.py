@@ -1,4 +1,4 @@
-"""`--kernel=NAME` may name a global. Only the images tell, and they also tell its size."""
+"""The entries that can be completed only once the images are linked."""
 
 from __future__ import annotations
 
@@ -6,9 +6,22 @@ from pylinkwrap.devices.image import Image
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.matching import candidates_among
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.runtimes.table import runtime_for
 
 
-def with_created_globals(share: Share, images: list[Image]) -> Share:
+def with_entries_from_images(share: Share, images: list[Image]) -> Share:
+    made = {
+        HostEntry(kernel, kind, True, f"the image for {image.target}"): None
+        for image in images
+        for kind in image.kinds
+        if runtime_for(kind).takes_entries_from_images
+        for kernel in image.contents.kernels
+    }
+    return _with_created_globals(share._replace(entries=[*share.entries, *made]) if made else share, images)
+
+
+def _with_created_globals(share: Share, images: list[Image]) -> Share:
+    """`--kernel=NAME` may name a global. The images tell that, and its size."""
     created = [entry for entry in share.entries if entry.is_created]
     sizes: dict[HostEntry, int] = {}
     for contents in (image.contents for image in images if created):

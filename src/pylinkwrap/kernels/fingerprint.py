@@ -9,7 +9,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.errors import FormatError, JobFailed
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.jobs.job import Extracted, Job, Output
 from pylinkwrap.record import Record
@@ -93,7 +93,7 @@ class _ElfClosure:
                     body += self._literal(self._file.section_at(target.section), at)
         return bytes(body), targets
 
-    def _literal(self, section: elf.Section, offset: int) -> bytes:
+    def _literal(self, section: elf_sections.Section, offset: int) -> bytes:
         """A constant without a symbol; its section's name tells how long it is."""
         data = bytes(self._file.content(section)[max(offset, 0) : offset + 4096])
         if section.name.startswith(".rodata.str"):

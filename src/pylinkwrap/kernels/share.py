@@ -18,7 +18,7 @@ from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.launching import kind_for_plain_kernels
 from pylinkwrap.runtimes.stored import stored_images
-from pylinkwrap.runtimes.table import shifted_kind
+from pylinkwrap.runtimes.table import runtime_for, shifted_kind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,9 @@ def our_share(selection: Selection, inputs: Inputs, options: Options) -> Share:
 
 
 def _is_from_llvm_wrapper(host: HostObject) -> bool:
-    if host.place.archive or host.entries or not host.claims_entries:
+    """Its object has no entries, except those that it makes from an image."""
+    makes_entries = all(runtime_for(kind).takes_entries_from_images for kind in host.registers)
+    if host.place.archive or not (makes_entries or (host.claims_entries and not host.entries)):
         return False
     if ".image.wrapper" in os.path.basename(host.place.path):
         return True

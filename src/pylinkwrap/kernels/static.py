@@ -7,14 +7,16 @@ from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.runtimes.libraries import is_supplied
-from pylinkwrap.runtimes.table import RUNTIMES
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
 
 def fit_to_static_program(share: Share, inputs: Inputs) -> Share:
     """Without kernels, it needs no device code. With them, it is refused."""
     if not inputs.line.is_static_program:
         return share
-    lacking = {kind for kind in RUNTIMES if not is_supplied(kind, inputs)}
+    lacking = {
+        kind for kind in RUNTIMES if not runtime_for(kind).takes_entries_from_images and not is_supplied(kind, inputs)
+    }
     for entry in share.entries + share.foreign:
         if entry.is_kernel and entry.kind in lacking:
             row = RUNTIMES[entry.kind]

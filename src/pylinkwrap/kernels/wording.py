@@ -47,7 +47,7 @@ def wrong_size(entry: HostEntry, image: Image, size: int) -> str:
 
 
 def undefined(image: Image, symbols: tuple[str, ...]) -> str:
-    way_out = "link it with their definitions, or give pylinkwrap its objects and libraries instead of the image"
+    way_out = "link it with their definitions. If it was linked elsewhere, give pylinkwrap its objects and libraries"
     return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{way_out}"
 
 

@@ -15,7 +15,7 @@ from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.gathering import embedded_code
 from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered
 
-_UNSUPPORTED = {offload.SPIRV: "SPIR-V", offload.FATBINARY: "a nested fat binary"}
+_UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
 
 class LlvmOffload(Producer):
@@ -73,7 +73,9 @@ def _read_code(place: Place, offset: int | None, section: memoryview) -> list[Em
 
 
 def _is_finished(image: memoryview, is_from_a_wrapper: bool) -> bool:
-    return identify.is_linked_elf(image) or (is_from_a_wrapper and identify.is_bitcode(image))
+    return (
+        identify.is_linked_elf(image) or identify.is_spirv(image) or (is_from_a_wrapper and identify.is_bitcode(image))
+    )
 
 
 def _calls(reader: ObjectFile, function: str) -> bool:

@@ -25,7 +25,7 @@ def _device_input(value: str) -> list[DeviceCode]:
     if not triple or not path:
         raise UsageError(f"--device-input={value}: write it as --device-input=TRIPLE[:ARCH]=FILE")
     target = parse_target(triple, arch)
-    device = device_for(target, path)
+    device = device_for(target)
     code = device.code_in(path, target)
     if not code:
         raise InputError(f"{path}: it holds no object, bitcode or PTX, so it cannot be device code")

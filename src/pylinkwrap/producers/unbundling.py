@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.pipes import with_paths_replaced
+from pylinkwrap.cmdline.respelling import with_paths_replaced
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import bundle, identify

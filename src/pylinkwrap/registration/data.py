@@ -63,7 +63,9 @@ class RegistrationData:
             rows = [image._replace(has_own_entries=True) for image in rows]
         awaited = tuple(dict.fromkeys(name for host in self._share.selection.taken for name in host.awaits))
         label = f"pylinkwrap.{kind}.payload"
-        payload = Payload(self._object, label, row.number, row.image_section, self._is_relocatable, awaited)
+        payload = Payload(
+            self._object, self._entry_section(kind), label, row.number, row.image_section, self._is_relocatable, awaited
+        )
         runtime.add_images([bound_image.image for bound_image in bound], payload, context)
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
         if rows[0].has_own_entries:

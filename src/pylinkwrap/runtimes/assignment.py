@@ -6,7 +6,7 @@ from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.plan import Plan
-from pylinkwrap.devices.table import device_for, device_name
+from pylinkwrap.devices.table import device_name
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import Unsupported, UsageError
 from pylinkwrap.runtimes.overrides import with_overrides
@@ -15,9 +15,7 @@ from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 
 def refuse_unsupported(label: str, kind: str, target: Target) -> None:
     if kind and kind not in RUNTIMES:
-        what = f"offload {kind}" if " " in kind else kind.upper()
-        raise Unsupported(f"{label}: {what} is not supported; link it with LLVM's clang-linker-wrapper")
-    device_for(target, label)
+        raise Unsupported(f"{label}: offload {kind} is not supported; link it with LLVM's clang-linker-wrapper")
     if kind and not _can_run(kind, target):
         raise Unsupported(f"{label}: {kind} code for {target} is not supported")
 
@@ -33,7 +31,15 @@ def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) 
         if not kinds and options.kernel_runtime:
             refuse_unsupported(plan.taken[0].label, options.kernel_runtime, plan.target)
         assigned.append(plan._replace(kinds=tuple(sorted(kinds)) or (options.kernel_runtime or preferred_kind(set()),)))
-    return with_overrides(assigned, options.override_images)
+    return with_overrides(list(map(_with_demands, assigned)), options.override_images)
+
+
+def _with_demands(plan: Plan) -> Plan:
+    runtimes = list(map(runtime_for, plan.kinds))
+    return plan._replace(
+        needs_whole_program=max(runtime.needs_whole_program for runtime in runtimes),
+        linker_role=max(runtime.linker_role for runtime in runtimes),
+    )
 
 
 def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:
@@ -46,4 +52,5 @@ def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:
 
 
 def _can_run(kind: str, target: Target) -> bool:
-    return device_name(target) in runtime_for(kind).devices
+    """Of a device that we do not know, we cannot say that it does not."""
+    return device_name(target) in (*runtime_for(kind).devices, "")

@@ -6,10 +6,12 @@ import os
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
+from pylinkwrap.devices.image import BITCODE, SPIRV, Image
+from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.data_object import DataObject
+from pylinkwrap.formats.data_object import DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -25,11 +27,24 @@ class Payload(Record):
     """Where a runtime puts its images. `struct plan` in registration.h points at `label`."""
 
     data: DataObject
+    entries: DataSection  # for a runtime that makes its own
     label: str
     kind_number: int
     image_section: str
     is_relocatable: bool
     awaited: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
+
+
+def store_offload_binary(image: Image, payload: Payload) -> str:
+    """A whole one, so that tools can tell the target. Returns the label of the image inside, which a runtime gets."""
+    store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
+    form, target = {BITCODE: offload.BITCODE, SPIRV: offload.SPIRV}.get(image.form, offload.OBJECT), image.target
+    head, *rest = offload.write_offload_binary(payload.kind_number, form, target.triple, target.arch, image.content)
+    label = f"pylinkwrap.image{len(store.labels)}"
+    store.add_extents([head])
+    store.label(label)
+    store.add_extents(rest)
+    return label
 
 
 class Runtime:
@@ -42,6 +57,10 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
     unregister_function = ""  # that objects with a registration of their own call
+    takes_entries_from_images = False  # the host has none
+    needs_whole_program = ""  # why its code cannot be optimised file by file
+    linker_role = ""  # a device linker of its own, among the toolchain's tools
+    can_share = True  # its source includes sharing.h
     has_entries_per_image = False  # so that each image can know a kernel by another name
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
     rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it

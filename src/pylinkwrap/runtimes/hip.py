@@ -17,7 +17,7 @@ _LARGEST_INDEX = 4096  # the runtime shows no more to the library that parses it
 
 
 class Hip(FatBinaryRuntime):
-    devices = ("amdgpu",)
+    devices = ("amdgpu", "spirv")
     libraries = ("amdhip64",)
     package = "ROCm; Debian: libamdhip64-dev"
     launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",

@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import BITCODE, Image
-from pylinkwrap.formats import offload
+from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.entries import Layout
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
-from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
+from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 _REQUIRES = 16
 
 
 class OpenMp(Runtime):
-    devices = ("cpu", "amdgpu", "nvptx")
+    devices = ("cpu", "amdgpu", "nvptx", "spirv")
     source = os.path.join(SOURCES, "openmp.c")
     libraries = ("omptarget", "omp")
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
@@ -23,6 +21,7 @@ class OpenMp(Runtime):
     launch_function = "__tgt_target_kernel"
     launch_functions = (launch_function, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
                         "__tgt_target_mapper", "__tgt_target_teams_mapper")  # fmt: skip
+    needs_whole_program = "OpenMP's device runtime is specialised for the whole program"
     has_entries_per_image = True
     pairs_by_position = True
     rival_libraries = ("libgomp", "libiomp5")
@@ -36,20 +35,12 @@ class OpenMp(Runtime):
         return int(major) if is_older and (llvm, int(major)) != (22, 21) else 0  # these two agree on all that we know
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
-        """Whole offload binaries, so that tools can tell the targets; the runtime gets the images inside."""
-        store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
-        store_label, array = "pylinkwrap.images", payload.data.variables
-        store.label(store_label)
+        array = payload.data.variables
         array.label(payload.label)
         for image in images:
-            form, target = offload.BITCODE if image.form == BITCODE else offload.OBJECT, image.target
-            head, *rest = offload.write_offload_binary(
-                payload.kind_number, form, target.triple, target.arch, image.content
-            )
-            start = store.size + head.size
-            store.add_extents([head, *rest])
-            array.add_pointer(store_label, start)
-            array.add_pointer(store_label, start + image.content.size)
+            start = store_offload_binary(image, payload)
+            array.add_pointer(start)
+            array.add_pointer(start, image.content.size)
             array.add_words(0, 0)  # the bounds of its entries, which openmp.c fills in
 
 

@@ -39,10 +39,10 @@ def _target_of(content: Extent, replaced: list[Target]) -> Target:
     view = content.view()
     reader = identify.open_device_code(view)
     if reader is None:
-        raise FormatError("it is not ELF, bitcode or PTX")
+        raise FormatError("it is not ELF, bitcode, SPIR-V or PTX")
     if identify.is_elf(view) and not identify.is_linked_elf(view):
         raise FormatError("it is an object that is not linked yet; give it with --device-input=")
-    device = device_for(parse_target(reader.machine), content.path)
+    device = device_for(parse_target(reader.machine))
     triple = reader.machine if device.gpu_examples else f"{reader.machine}-unknown-linux-gnu"
     own = parse_target(triple, device.processor_of(content))
     fitting = [target for target in replaced if target.machine == own.machine and own.arch in ("", target.arch)]

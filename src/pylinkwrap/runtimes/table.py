@@ -36,8 +36,8 @@ RUNTIMES = {
                 ".nv_fatbin", (b"\x50\xed\x55\xba",)),
     "hip": Row("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
                ".hip_fatbin", (b"__CL", b"CCOB")),
+    "sycl": Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
-_REFUSED = {8: "sycl"}
 
 
 def runtime_for(kind: str) -> Runtime:
@@ -54,7 +54,7 @@ def kind_numbered(number: int) -> str:
     for kind, row in RUNTIMES.items():
         if number in row.numbers:
             return kind
-    return _REFUSED.get(number, f"kind {number}")
+    return f"kind {number}"
 
 
 def shifted_kind(kinds: list[str]) -> str:

@@ -14,7 +14,7 @@ from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.shared_units import Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
-from pylinkwrap.runtimes.table import RUNTIMES
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.sharing.identity import fingerprint, mutable_variables
 from pylinkwrap.sharing.pieces import is_of_the_runtime
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
@@ -73,6 +73,8 @@ def _refuse_what_cannot_be_offered(plans: list[Plan], share: Share, inputs: Inpu
     if plans and inputs.line.container != ELF:
         refuse("device code in a DLL")
     for plan in plans:
+        for kind in (kind for kind in plan.kinds if not runtime_for(kind).can_share):
+            refuse(f"the {RUNTIMES[kind].title} code of {plan.taken[0].label}")
         if plan.host_options:
             refuse(f"code that {plan.host_options[0]} changes")
         for piece in plan.taken:

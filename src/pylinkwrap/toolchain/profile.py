@@ -38,6 +38,7 @@ class Tools(_Table):
     objcopy: Place | None = None
     extract: Place | None = None
     bundler: Place | None = None
+    sycl_linker: Place | None = None
     nvptx_lto: Place | None = None
 
 

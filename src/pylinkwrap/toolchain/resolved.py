@@ -7,7 +7,7 @@ import os
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.system.digests import file_identity, make_key
 from pylinkwrap.system.places import listed_folders, program_in
-from pylinkwrap.toolchain.toolchain import Toolchain, names_a_file, profile_folders
+from pylinkwrap.toolchain.toolchain import TOOLS, Toolchain, names_a_file, profile_folders
 
 
 class Toolchains:
@@ -33,7 +33,7 @@ class Toolchains:
         places = [("folder", folder) for folder in profile_folders() + listed_folders("PATH")]
         hinted = tuple(filter(None, (program_in(folder, "clang") for folder in self._hinted_folders())))
         places += [("hinted", path) for path in hinted]
-        shape = ("fields", " ".join(Toolchain._fields))
+        shape = ("fields", " ".join((*Toolchain._fields, *TOOLS)))
         key = make_key(
             "toolchain", [("choice", choice), ("llvm", str(llvm)), ("compiler", self.compiler), *places, shape]
         )

@@ -23,6 +23,7 @@ TOOLS = {
     "extract": Tool("llvm-extract", "llvm"),
     "bundler": Tool("clang-offload-bundler", "clang-tools"),
     "nvptx_lto": Tool("clang-nvlink-wrapper", "clang-tools"),
+    "sycl_linker": Tool("clang-sycl-linker", "clang-tools"),
 }
 OLDEST_LLVM = 19
 

@@ -7,12 +7,12 @@ import os
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.flags import compiler_flags
 from pylinkwrap.devices.linker_flags import LinkerFlags
+from pylinkwrap.devices.table import device_for
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.system.digests import make_key
 
 INCREMENTAL = "incremental"
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
-_WHOLE_PROGRAM_KINDS = {"openmp": "OpenMP's device runtime is specialised for the whole program"}
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
@@ -26,9 +26,8 @@ def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
 
 def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
     compiler, plan = compiler_flags(link), link.plan
-    for kind in plan.kinds:
-        if kind in _WHOLE_PROGRAM_KINDS:
-            return _WHOLE_PROGRAM_KINDS[kind]
+    if plan.needs_whole_program:
+        return plan.needs_whole_program
     if link.keeps_bitcode:
         return "--embed-bitcode asks for one module"
     if compiler.needs_clang or not compiler.is_understood or not linker.cacheable:
@@ -43,7 +42,9 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
     if seconds < _SLOW_SECONDS or not links or links[0].context.options.device_lto:
         return
     context, output = links[0].context, os.path.abspath(links[0].inputs.output)
-    plans = (link.plan for link in links if _WHOLE_PROGRAM_KINDS.keys().isdisjoint(link.plan.kinds))
+    plans = (
+        link.plan for link in links if not link.plan.needs_whole_program and device_for(link.target).can_link_in_parts
+    )
     could_gain = any(sum(code.is_bitcode for code in plan.taken) > 1 for plan in plans)
     key = make_key("mentioned incremental", [("output", output)])
     is_heard = bool(context.diagnostics.terminal_width) or seconds >= _VERY_SLOW_SECONDS

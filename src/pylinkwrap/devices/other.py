@@ -1,0 +1,49 @@
+"""A device that we do not know. clang links its code, and we check what we can read of the result."""
+
+from __future__ import annotations
+
+from pylinkwrap.devices.base import Device, DeviceLink
+from pylinkwrap.devices.code import needed_code
+from pylinkwrap.devices.image import Contents, exports_of
+from pylinkwrap.devices.linker_flags import linker_words
+from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import elf, identify
+from pylinkwrap.jobs.job import Argument, Output, just
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+_GPUS = ("nvptx", "spir", "r600", "dxil")  # any other machine's image is a shared library
+
+
+class Other(Device):
+    title = "other devices"
+    programs = ("clang",)
+    can_export_symbols = False
+    links_with_lld = False
+
+    def link(self, link: DeviceLink) -> Recipe:
+        try:
+            code = needed_code(link.plan.taken + link.plan.lazy)
+        except InputError:  # we read only 64-bit little-endian ELF
+            code = link.plan.taken
+        target = link.target
+        arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}"]
+        arguments += ["-Wno-unused-command-line-argument", "-dumpdir", f"{link.side_files}{link.name}."]
+        if target.processor:
+            arguments.append(f"{'-mcpu' if target.machine.startswith('powerpc') else '-march'}={target.arch}")
+        if not target.machine.startswith(_GPUS):
+            arguments += ["-shared", "-Wl,--no-undefined", "-Wl,-Bsymbolic"]
+        arguments += [*link.extracted(code), *(part for word in linker_words(link) for part in ("-Xlinker", word))]
+        job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
+        return just(job._replace(cacheable=False))  # we cannot know what it reads
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        if not identify.is_elf(image) or elf.is_unsupported_elf(image) or target.machine.startswith(_GPUS):
+            return Contents({}, frozenset(), is_opaque=True)
+        return exports_of(elf.ElfFile(image))
+
+
+DEVICE = Other()

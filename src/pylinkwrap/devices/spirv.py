@@ -1,0 +1,140 @@
+"""SPIR-V, which a driver compiles for its GPU at run time: SYCL's, HIP's `amdgcnspirv`, and OpenMP's for Intel."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.devices.base import Device, DeviceLink
+from pylinkwrap.devices.code import needed_code
+from pylinkwrap.devices.flags import compiler_flags
+from pylinkwrap.devices.image import Contents, Image
+from pylinkwrap.devices.linker_flags import linker_words
+from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.errors import ToolchainError, Undefined, Unsupported
+from pylinkwrap.formats import identify, intel_image, offload, spirv
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
+from pylinkwrap.system.places import listed_folders, program_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+_AMD, _INTEL = "amdhsa", "intel"
+_FOR_ANY_AMD_GPU = split_target("spirv64-amd-amdhsa", "amdgcnspirv")
+_BACKEND = "-use-spirv-backend"
+_PARTIAL = ("--allow-partial-linkage", "--create-library")
+_PLAIN_OPTIONS = (*_PARTIAL, "--use-highest-version", "--verify-ids", "--allow-pointer-mismatch")  # they read no file
+# The driver has these, or the runtime that hands it the module.
+_SUPPLIED = ("__", "llvm", "spirv", "omp_", "printf", "malloc", "free")
+
+
+class Spirv(Device):
+    title = "SPIR-V"
+    programs = ("clang", "clang-sycl-linker")
+    gpu_examples = "amdgcnspirv"
+    can_export_symbols = False
+    links_with_lld = False
+
+    def canonical(self, target: Target) -> Target:
+        if target.system == _AMD:
+            return _FOR_ANY_AMD_GPU
+        return target._replace(system=_INTEL) if target.triple.split("-")[1:2] == [_INTEL] else target
+
+    def link(self, link: DeviceLink) -> Recipe:
+        inputs = link.extracted(needed_code(link.plan.taken + link.plan.lazy))  # none of these tools has lazy inputs
+        if link.plan.linker_role:
+            return _link_sycl(link, inputs)
+        return _link_for_intel(link, inputs) if link.target.system == _INTEL else just(_clang_job(link, inputs))
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        modules = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
+        if not modules or not identify.is_spirv(modules[0]):
+            return Contents({}, frozenset(), is_opaque=True)  # compiled ahead of time
+        module = spirv.Spirv(modules[0])
+        imports = module.imported_by_kernels() if target.system != _INTEL else []  # spirv-link judges those
+        undefined = (name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name)
+        return Contents(dict.fromkeys(module.kernels(), ""), frozenset(module.variables()), undefined=tuple(undefined))
+
+    def gpu_named(self, arch: str) -> Target | None:
+        return _FOR_ANY_AMD_GPU if arch == _FOR_ANY_AMD_GPU.arch else None
+
+    def is_for_vendor_of(self, image: Image, gpu: Target) -> bool:
+        return image.target.system == _AMD and (gpu.machine == "amdgcn" or gpu == _FOR_ANY_AMD_GPU)
+
+    def runs_on(self, image: Image, gpu: Target) -> bool:
+        return True
+
+    def elf_extension(self, is_linked: bool) -> str:
+        return ".elf"
+
+
+def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
+    """clang would only pass these on, and finds that tool nowhere but on PATH."""
+    words, target = linker_words(link), link.target
+    arguments: list[Argument] = [
+        *inputs,
+        f"-triple={target.triple}",
+        f"-arch={target.processor}",
+        *words,
+        "-o",
+        Output(),
+    ]
+    job = link.job(link.context.toolchain.program(link.plan.linker_role), arguments)
+    (outcome,) = yield [job._replace(cacheable=not words)]
+    content = outcome.content.view()
+    if not outcome.is_real or identify.is_spirv(content):
+        return outcome
+    images = offload.read_offload_binaries(content)
+    if len(images) != 1 or not identify.is_spirv(images[0].content):
+        raise Unsupported(f"{inputs[0].label}: SYCL code for {target} has to become one module of SPIR-V, and did not")
+    return outcome._replace(content=outcome.content.part(images[0].offset, images[0].content))
+
+
+def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
+    try:
+        (outcome,) = yield [_clang_job(link, inputs)]
+    except Undefined as failure:
+        if any(name.startswith("__kmpc_") for name in failure.symbols):
+            options = " ".join(f"-Xoffload-linker {option}" for option in _PARTIAL)
+            failure.add_explanation(f"this LLVM has no OpenMP device runtime for SPIR-V; {options} links without one")
+        raise
+    return outcome._replace(content=Extent.of_bytes(intel_image.write_intel_image(outcome.content)))
+
+
+def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
+    """clang knows which translator suits its own bitcode, and with which options."""
+    toolchain, target, words = link.context.toolchain, link.target, linker_words(link)
+    translators = _helpers(link, f"llvm-spirv-{toolchain.llvm}", "llvm-spirv", "amd-llvm-spirv")
+    needed = "llvm-link" if target.system == _AMD else "spirv-link"
+    if not _helpers(link, needed):
+        package = f"llvm-{toolchain.llvm}" if target.system == _AMD else "spirv-tools"
+        raise ToolchainError(f"{needed} was not found, and {target} needs it; install it (Debian: {package})")
+    arguments: list[Argument] = [
+        "--no-default-config",
+        "-Wno-unused-command-line-argument",
+        f"--target={target.triple}",
+    ]
+    if target.processor:
+        arguments.append(f"-march={target.processor}")
+    if target.system == _AMD and not translators and toolchain.llvm >= 22:
+        arguments.append(_BACKEND)
+    arguments += [*inputs, *(part for word in words for part in ("-Xlinker", word)), *link.compiler_arguments]
+    clang = toolchain.program("clang")
+    helpers = (*translators, *_helpers(link, "llvm-link", "llvm-lto", "spirv-link", f"spirv-link-{toolchain.llvm}"))
+    job = link.job(clang._replace(parts=(*clang.parts, *helpers)), [*arguments, "-o", Output()])
+    compiler = compiler_flags(link)
+    return job._replace(
+        cacheable=not compiler.needs_clang and compiler.is_understood and set(words) <= set(_PLAIN_OPTIONS)
+    )
+
+
+def _helpers(link: DeviceLink, *names: str) -> list[str]:
+    """Those that are installed where clang looks for them."""
+    folders = [os.path.dirname(os.path.realpath(link.context.toolchain.tool("clang"))), *listed_folders("PATH")]
+    found = (next(filter(None, (program_in(folder, name) for folder in folders)), "") for name in names)
+    return list(filter(None, found))
+
+
+DEVICE = Spirv()

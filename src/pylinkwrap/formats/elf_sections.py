@@ -1,0 +1,126 @@
+"""The header and the sections of a 64-bit little-endian ELF file.
+
+    header   16 B ident, u16 type, u16 machine, u32 version, u64 entry, u64 phoff, u64 shoff, u32 flags,
+             u16 ehsize, phentsize, phnum, shentsize, shnum, shstrndx
+    section  u32 name, u32 type, u64 flags, addr, offset, size, u32 link, info, u64 align, entsize
+
+From 65,280 sections on, section 0 holds shnum and shstrndx.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import cut, encode, table_string, unpack
+from pylinkwrap.formats.object_file import Embedded, ObjectFile
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator
+
+HEADER = Struct("<16sHHIQQQIHHHHHH")
+SECTION = Struct("<IIQQQQIIQQ")
+SHT_NOBITS, SHN_XINDEX = 8, 0xFFFF
+NAME_COLUMN, TYPE_COLUMN, INFO_COLUMN = 0, 1, 11
+_PLACE = Struct("<24xQQ")  # of a section
+
+
+def column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
+    """That 32-bit word of each row."""
+    return list(rows.cast("I")[column :: layout.size // 4].tolist()) if rows else []
+
+
+def _places_of(value: int, values: list[int]) -> Iterator[int]:
+    at = -1
+    for _ in range(values.count(value)):
+        yield (at := values.index(value, at + 1))
+
+
+class Section(Record):
+    number: int
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+class ElfSections(ObjectFile):
+    def __init__(self, view: memoryview) -> None:
+        ident, kind, _, _, _, _, table, flags, _, _, _, _, count, names = unpack(HEADER, view, 0, "the ELF header")
+        if not ident.startswith(b"\x7fELF\2\1"):
+            raise FormatError("only 64-bit little-endian ELF is supported")
+        self.view = view
+        self.type: int = kind
+        self.flags: int = flags
+        self.table_offset: int = table
+        self._sections: list[Section] | None = None
+        self._columns: dict[int, list[int]] = {}
+        self._headers, self._names = view[:0], b"\0"
+        if self.table_offset:
+            if count == 0 or names == SHN_XINDEX:
+                *_, size, link, _, _, _ = unpack(SECTION, view, self.table_offset, "the section table")
+                count, names = count or size, link if names == SHN_XINDEX else names
+            self._headers = cut(view, self.table_offset, count * SECTION.size, "the section table")
+            offset, size = unpack(_PLACE, self._headers, names * SECTION.size, "the section table")
+            self._names = bytes(cut(view, offset, size, "the table of section names"))
+
+    @property
+    def sections(self) -> list[Section]:
+        if self._sections is None:
+            names = self._names
+            self._sections = [
+                Section._make((number, table_string(names, name), kind, flags, address, offset, size, link, info))
+                for number, (name, kind, flags, address, offset, size, link, info, _, _) in enumerate(
+                    SECTION.iter_unpack(self._headers)
+                )
+            ]
+        return self._sections
+
+    def section_at(self, number: int) -> Section:
+        if not 0 < number < len(self._headers) // SECTION.size:
+            raise FormatError(f"there is no section {number}")
+        name, *fields, _, _ = SECTION.unpack_from(self._headers, number * SECTION.size)
+        return Section._make((number, table_string(self._names, name), *fields))
+
+    def _column(self, column: int) -> list[int]:
+        if column not in self._columns:
+            self._columns[column] = column_of(self._headers, SECTION, column)
+        return self._columns[column]
+
+    def _sections_where(self, column: int, values: Collection[int]) -> list[Section]:
+        """A C++ object has thousands of sections, so only those that are asked for are unpacked."""
+        found = self._column(column)
+        numbers = (number for value in set(found).intersection(values) for number in _places_of(value, found))
+        return [self.section_at(number) for number in sorted(numbers) if number]
+
+    def sections_mentioning(self, text: bytes) -> list[Section]:
+        """One name may be the end of another, so a section's can start anywhere before the text."""
+        starts, at = set[int](), self._names.find(text)
+        while at >= 0:
+            starts.update(range(self._names.rfind(b"\0", 0, at) + 1, at + 1))
+            at = self._names.find(text, at + 1)
+        return self._sections_where(NAME_COLUMN, starts) if starts else []
+
+    def content(self, section: Section) -> memoryview:
+        size = 0 if section.type == SHT_NOBITS else section.size
+        return cut(self.view, section.offset, size, f"section {section.name}")
+
+    def _rows(self, section: Section, layout: Struct) -> memoryview:
+        content = self.content(section)
+        return content[: len(content) - len(content) % layout.size]
+
+    def mentions(self, text: bytes) -> bool:
+        return text in self._names
+
+    def section_names(self, containing: bytes) -> list[str]:
+        return [section.name for section in self.sections_mentioning(containing)]
+
+    def embedded(self, section: str) -> list[Embedded]:
+        candidates = self.sections_mentioning(encode(section) + b"\0")
+        return [Embedded(found.offset, self.content(found)) for found in candidates if found.name == section]

@@ -1,0 +1,56 @@
+"""The ELF file in which libomptarget takes SPIR-V for Intel's GPUs. It has no segments; `elf.py` has the layouts.
+
+    .note.inteloneompoffload  notes of INTELONEOMPOFFLOAD: 1 the version, 3 about each image, 2 the count of images
+    __openmp_offload_spirv_0  the module
+
+All three notes are text. That about an image has its number, its format (1 is SPIR-V), and its compile and link
+options, separated by NULs.
+"""
+
+from __future__ import annotations
+
+from struct import pack
+
+from pylinkwrap.formats import elf, elf_sections
+from pylinkwrap.formats.binary import Extent, align, padding
+
+SECTION = "__openmp_offload_spirv_0"
+_OWNER, _NOTES = b"INTELONEOMPOFFLOAD\0", ((1, b"1.0"), (3, b"\0".join((b"0", b"1", b"", b""))), (2, b"1"))
+_NOTE_SECTION, _SHARED, _INTEL_GT = ".note.inteloneompoffload", 3, 205
+_NAMES = ("", _NOTE_SECTION, ".shstrtab", ".strtab", SECTION)  # in the order that LLVM writes them
+
+
+def _padded(data: bytes) -> bytes:
+    return data.ljust(align(len(data), 4), b"\0")
+
+
+def write_intel_image(module: Extent) -> bytes:
+    notes = b"".join(
+        pack("<III", len(_OWNER), len(text), kind) + _padded(_OWNER) + _padded(text) for kind, text in _NOTES
+    )
+    names = "\0".join((*_NAMES, "")).encode()
+    sections = (
+        (_NOTE_SECTION, elf.SHT_NOTE, notes, 0),
+        (SECTION, elf.SHT_PROGBITS, bytes(module.view()), 0),
+        (".strtab", elf.SHT_STRTAB, b"\0", 1),
+        (".shstrtab", elf.SHT_STRTAB, names, 1),
+    )
+    body, headers = b"", bytes(elf_sections.SECTION.size)
+    for name, kind, content, alignment in sections:
+        place = elf_sections.HEADER.size + len(body), len(content)
+        headers += elf_sections.SECTION.pack(
+            names.index(f"\0{name}\0".encode()) + 1, kind, 0, 0, *place, 0, 0, alignment, 0
+        )
+        body += content
+    body += bytes(padding(len(body), 8).view())
+    table = (
+        elf_sections.HEADER.size + len(body),
+        0,
+        elf_sections.HEADER.size,
+        0,
+        0,
+        elf_sections.SECTION.size,
+        len(sections) + 1,
+        len(sections),
+    )
+    return elf_sections.HEADER.pack(b"\x7fELF\2\1\1", _SHARED, _INTEL_GT, 1, 0, 0, *table) + body + headers

@@ -1,0 +1,117 @@
+"""SPIR-V, as far as its symbols go. It is little-endian words.
+
+header       07230203, version, generator, id bound, 0
+instruction  u16 opcode, u16 word count, operands; a string is NUL-ended and padded to a word
+
+Name (5)       id, name               EntryPoint (15)    model, function, name, ...
+Function (54)  type, id, ...          FunctionCall (57)  type, id, function, ...
+Variable (59)  type, id, storage      Decorate (71)      id, decoration, ...; for linkage (41): name, kind
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import c_string
+from pylinkwrap.formats.object_file import ObjectFile, Symbol, Variable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+MAGIC = b"\x03\x02\x23\x07"
+TRIPLE = "spirv64-unknown-unknown"
+_HEADER_WORDS = 5
+_NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
+_CONSTANT, _LINKAGE = 22, 41
+_IMPORT, _LINK_ONCE = 1, 2
+_UNIFORM_CONSTANT, _CROSS_WORKGROUP = 0, 5
+_OFFLOAD_BINARY = 0xAD10FF10
+
+
+def _instructions(view: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """(opcode, operands), up to padding or whatever else follows a module in a section."""
+    if len(view) < 4 * _HEADER_WORDS:
+        raise FormatError("the SPIR-V header is cut short")
+    words, at = view[: len(view) // 4 * 4].cast("I"), _HEADER_WORDS
+    while at < len(words) and words[at] not in (0, _OFFLOAD_BINARY, int.from_bytes(MAGIC, "little")):
+        count = words[at] >> 16
+        if not count or at + count > len(words):
+            raise FormatError(f"the SPIR-V instruction at word {at} has a wrong length")
+        yield words[at] & 0xFFFF, words[at + 1 : at + count]
+        at += count
+
+
+def module_size(view: memoryview) -> int:
+    return 4 * (_HEADER_WORDS + sum(1 + len(operands) for _, operands in _instructions(view)))
+
+
+def _text(operands: memoryview) -> str:
+    return c_string(operands.cast("B"), 0)
+
+
+class Spirv(ObjectFile):
+    def __init__(self, view: memoryview) -> None:
+        self._names: dict[int, str] = {}
+        self._linkage: dict[int, int] = {}
+        self._kernels: dict[int, str] = {}
+        self._calls: dict[int, set[int]] = {}
+        self._variables: dict[int, int] = {}  # with their storage
+        self._constants: set[int] = set()
+        callees: set[int] = set()
+        for opcode, operands in _instructions(view):
+            if opcode == _NAME and len(operands) > 1:
+                self._names[operands[0]] = _text(operands[1:])
+            elif opcode == _ENTRY_POINT and len(operands) > 2:
+                self._kernels[operands[1]] = _text(operands[2:])
+            elif opcode == _DECORATE and len(operands) > 1:
+                self._decorate(operands[0], operands[1], operands[2:])
+            elif opcode == _FUNCTION and len(operands) > 1:
+                callees = self._calls[operands[1]] = set()
+            elif opcode == _CALL and len(operands) > 2:
+                callees.add(operands[2])
+            elif opcode == _VARIABLE and len(operands) > 2 and operands[2] in (_UNIFORM_CONSTANT, _CROSS_WORKGROUP):
+                self._variables[operands[1]] = operands[2]
+
+    def _decorate(self, number: int, decoration: int, operands: memoryview) -> None:
+        if decoration == _CONSTANT:
+            self._constants.add(number)
+        elif decoration == _LINKAGE and len(operands) > 1:
+            self._names[number], self._linkage[number] = _text(operands[:-1]), operands[-1]
+
+    @property
+    def machine(self) -> str:
+        return TRIPLE.partition("-")[0]
+
+    def may_name(self, text: bytes) -> bool:
+        return True
+
+    def kernels(self) -> list[str]:
+        return list(self._kernels.values())
+
+    def symbols(self) -> list[Symbol]:
+        linked = [
+            Symbol(self._names[number], linkage != _IMPORT, linkage == _LINK_ONCE, number in self._calls)
+            for number, linkage in self._linkage.items()
+        ]
+        return linked + [Symbol(name, True, False, True) for name in self.kernels()]
+
+    def variables(self) -> set[str]:
+        """LLVM gives no linkage to one that is not of default visibility, so any with a name counts."""
+        defined = (number for number in self._variables if self._linkage.get(number) != _IMPORT)
+        return {self._names[number] for number in defined if number in self._names}
+
+    def mutable_variables(self) -> list[Variable]:
+        return [
+            Variable(self._names.get(number, ""), number in self._linkage)
+            for number, storage in self._variables.items()
+            if storage == _CROSS_WORKGROUP and number not in self._constants and self._linkage.get(number) != _IMPORT
+        ]
+
+    def imported_by_kernels(self) -> list[str]:
+        """The functions that a kernel can reach and that the module lacks."""
+        reached, pending = set(self._kernels), list(self._kernels)
+        while pending:
+            callees = self._calls.get(pending.pop(), set()) - reached
+            reached |= callees
+            pending += callees
+        return sorted(self._names[number] for number in reached if self._linkage.get(number) == _IMPORT)
