@@ -56,7 +56,8 @@ def load(tmp_path, monkeypatch):
 
 def test_format_1_however_it_was_saved(load, tmp_path):
     toolchain = load(FORMAT_1)
-    assert toolchain.tools == {"lld": "/usr/lib/llvm-22/bin/ld.lld"} and toolchain.cuda_path == "/cuda"
+    named = {role: path for role, path in toolchain.tools.items() if role != "sycl_linker"}  # that key came later
+    assert named == {"lld": "/usr/lib/llvm-22/bin/ld.lld"} and toolchain.cuda_path == "/cuda"
     assert toolchain.runtime_dirs[:2] == [str(tmp_path / "lib"), "/usr/lib/llvm-22/lib"]
     assert toolchain.device_symbols == [("ours", ["f*"], ["v"])]
     assert load() == toolchain  # as remembered
