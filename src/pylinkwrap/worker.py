@@ -25,6 +25,7 @@ from pylinkwrap.system.process import ENGLISH
 from pylinkwrap.system.recursion import tool_marks
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.resolved import Toolchains
+from pylinkwrap.toolchain.toolchain import profile_folders
 
 
 def work(request: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def _same_tool(request: dict[str, Any]) -> str:
     cache, role, (path, version, parts) = user_cache(), request["role"], request["program"]
     chosen, keys = os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Keys(cache, {})
     theirs = Program(path, version, tuple(parts))
-    if not chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(theirs) == request["key"]:
+    has_chosen = chosen or os.path.isfile(os.path.join(profile_folders()[0], "default.toml"))
+    if not has_chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(theirs) == request["key"]:
         return theirs.path
     major = pattern(r"(\d+)\.\d+").search(version)
     toolchain = Toolchains(cache).get(chosen, int(major[1]) if major else 0)

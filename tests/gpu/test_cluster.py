@@ -89,10 +89,11 @@ def test_workers_make_the_same_bytes_and_fill_the_local_cache(project, cluster, 
     assert f"{FILES} reused" in project.run(*line, "-o", "app").err
 
     sources = {name: f"__global__ void {name}(int *p) {{ *p = 1; }}" for name in "ab"}
-    nvidia = "pylinkwrap", "-shared", *(cuda(project, *named, "-foffload-lto") for named in sources.items())
-    said = project.run(*nvidia, "--explain", "-o", "app", env={"PYLINKWRAP_DEVICE_WORKERS": "cluster.json"}).err
+    objects = [cuda(project, *named, "-foffload-lto") for named in sources.items()]
+    nvidia = "gcc", f"-B{project.shims}", "-shared", *objects
+    said = project.run(*nvidia, "-Wl,--explain", "-o", "app", env={"PYLINKWRAP_DEVICE_WORKERS": "cluster.json"}).err
     assert said.count("compiled on") == 2 and "warning" not in said
-    assert_as_a_local_link(project, nvidia, "--device-lto=incremental")
+    assert_as_a_local_link(project, nvidia, "-Wl,--device-lto=incremental")
 
 
 def test_a_worker_with_another_toolchain_is_refused(project, cluster, line):

@@ -179,7 +179,7 @@ def test_a_host_only_change_needs_no_relink_and_a_device_change_stops(modules, p
     host = '\nextern "C" int in_pure() { return 1; }'
     modules.library("base", BASE + host, flags=flags)
     modules.program("KERNEL(own, bump(10))" + printing("own()", "in_base()", "in_pure()"), "-lbase")
-    modules.library("base", BASE + host.replace("1", "2"), flags=flags)
+    modules.library("base", BASE + host.replace("1", "2"), modules.compile("added", "int added;"), flags=flags)
     assert modules.output() == "11 12 2"
     for source, export in ((BASE.replace("+=", "-="), True), (BASE, False)):
         modules.library("base", source + host, export=export, flags=flags)
@@ -308,3 +308,17 @@ def test_llvms_wrapper_in_front_does_not_lose_the_flag(project):
 def test_a_dll_is_refused(windows):
     said = windows.fails("pylinkwrap-link", windows_kernel(windows, "a"), "/dll", "/noentry", "/out:a.dll", EXPORT)
     assert "cannot offer device code in a DLL" in said
+
+
+def test_a_plain_program_joins_libraries_only_where_they_mean_the_same_variable(modules, project):
+    plain = "int printf(const char *, ...), in_left(), in_right();" + printing("in_left()", "in_right()")
+    line = project.compile("plain", plain), "-lleft", "-lright", "-o", "app"
+    for name in ("left", "right"):
+        modules.library(name, f"DEVICE(__device__ int counter = 1;) KERNEL(in_{name}, ++counter)", "-Wl,-Bsymbolic")
+    modules.link(*line)
+    assert modules.output() == "2 2" and not project.inspect()["images"]
+    common = modules.compile("base", BASE)
+    for name in ("left", "right"):
+        modules.library(name, f"KERNEL(in_{name}, bump(10))", common)
+    modules.link(*line)
+    assert modules.output() == "11 21"

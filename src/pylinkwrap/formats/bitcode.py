@@ -25,7 +25,7 @@ from pylinkwrap.formats.binary import cut, decode, unpack
 from pylinkwrap.formats.bitcode_tables import SymbolTable, has_thin_summary
 from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol, Variable
+from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -247,13 +247,13 @@ class Bitcode(ObjectFile):
                 )
         return found
 
-    def mutable_variables(self) -> list[Variable]:
+    def mutable_variables(self) -> list[str]:
         found = []
         for row in (row for module in self._modules for row in module.globals if row.code == _VARIABLE):
             is_constant, address_space = row.values[_FLAGS] & 1, row.values[_FLAGS] >> 2
             is_set_by_the_host = any(row.values[_EXTERNALLY_INITIALIZED : _EXTERNALLY_INITIALIZED + 1])
             if row.values[_INITIALIZER] and (is_set_by_the_host or not is_constant) and address_space != _LDS:
-                found.append(Variable(self._name(row), row.values[_LINKAGE] not in _LOCAL_LINKAGES))
+                found.append(self._name(row))
         return found
 
     def kernels(self) -> list[str]:

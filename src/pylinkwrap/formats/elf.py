@@ -24,7 +24,7 @@ from pylinkwrap.formats.elf_sections import (
     column_of,
 )
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.object_file import ELF, Symbol, Variable
+from pylinkwrap.formats.object_file import ELF, Symbol
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -155,13 +155,13 @@ class ElfFile(ElfSections):
         ]
         return b"\0".join(spelled) + pack(f"<{len(kinds)}I", *kinds)
 
-    def mutable_variables(self) -> list[Variable]:
+    def mutable_variables(self) -> list[str]:
         def is_mutable(section: Section) -> bool:
             is_writable = bool(section.flags & SHF_WRITE) and not section.name.startswith(_SET_ONCE)
             return is_writable or section.name.startswith(".nv.constant")
 
         return [
-            Variable(symbol.name, symbol.binding != STB_LOCAL)
+            symbol.name
             for symbol in self.symbol_table()
             if symbol.size and symbol.type != STT_FUNC
             if symbol.section == COMMON or (symbol.section > 0 and is_mutable(self.section_at(symbol.section)))

@@ -23,11 +23,6 @@ class Symbol(Record):
     common: bool = False
 
 
-class Variable(Record):
-    name: str
-    is_shared: bool  # other files can name it
-
-
 class Embedded(Record):
     """The content of one section. `offset` is None where it is not stored byte for byte."""
 
@@ -82,7 +77,7 @@ class ObjectFile:
         """The functions and variables that it defines as local or hidden, where that can be changed."""
         return set()
 
-    def mutable_variables(self) -> list[Variable]:
+    def mutable_variables(self) -> list[str]:
         """Those that it defines, that outlive a launch, and that a kernel or the host can write."""
         return []
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import decode, pattern
-from pylinkwrap.formats.object_file import ObjectFile, Symbol, Variable
+from pylinkwrap.formats.object_file import ObjectFile, Symbol
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _DECLARATION = (
@@ -39,15 +39,11 @@ class Ptx(ObjectFile):
             if linkage or kind != b"func"
         ]
 
-    def mutable_variables(self) -> list[Variable]:
+    def mutable_variables(self) -> list[str]:
         """PTX does not say which are constant."""
         declared = pattern(_DECLARATION).findall(self._text)
         kinds = (b"global", b"const")
-        return [
-            Variable(decode(name), bool(linkage))
-            for linkage, kind, name in declared
-            if kind in kinds and linkage != b"extern"
-        ]
+        return [decode(name) for linkage, kind, name in declared if kind in kinds and linkage != b"extern"]
 
     def kernels(self) -> list[str]:
         return [decode(name) for _, kind, name in pattern(_DECLARATION).findall(self._text) if kind == b"entry"]

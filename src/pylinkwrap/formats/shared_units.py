@@ -45,7 +45,7 @@ class SharedUnit(Record):
     is_required: bool = True  # the module's code depends on it, so it must be loaded
     llvm: int = 0
     layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
-    state: tuple[str, ...] = ()  # its mutable variables that other code could name
+    state: tuple[str, ...] = ()  # its weak mutable variables, and the digests of the pieces that have mutable ones
     libraries: tuple[str, ...] = ()  # the device linker's -l options, as [TRIPLE=]OPTION
     pieces: tuple[Piece, ...] = ()
 

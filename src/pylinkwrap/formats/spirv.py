@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import c_string
-from pylinkwrap.formats.object_file import ObjectFile, Symbol, Variable
+from pylinkwrap.formats.object_file import ObjectFile, Symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,9 +100,9 @@ class Spirv(ObjectFile):
         defined = (number for number in self._variables if self._linkage.get(number) != _IMPORT)
         return {self._names[number] for number in defined if number in self._names}
 
-    def mutable_variables(self) -> list[Variable]:
+    def mutable_variables(self) -> list[str]:
         return [
-            Variable(self._names.get(number, ""), number in self._linkage)
+            self._names.get(number, "")
             for number, storage in self._variables.items()
             if storage == _CROSS_WORKGROUP and number not in self._constants and self._linkage.get(number) != _IMPORT
         ]

@@ -9,7 +9,6 @@ from pylinkwrap.formats import ir_text
 from pylinkwrap.formats.binary import Extent, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.formats.object_file import Variable
 from pylinkwrap.jobs.job import Extracted
 from pylinkwrap.system.digests import digest
 
@@ -32,9 +31,19 @@ def is_bookkeeping(name: str) -> bool:
     return name.startswith(_BOOKKEEPING) or name.endswith(_OF_A_KERNEL)
 
 
-def mutable_variables(code: DeviceCode) -> list[Variable]:
-    found = code.ask(lambda reader: reader.mutable_variables(), list[Variable]())
-    return [variable for variable in found if not is_bookkeeping(variable.name)]
+def mutable_variables(code: DeviceCode) -> list[str]:
+    return [
+        name for name in code.ask(lambda reader: reader.mutable_variables(), list[str]()) if not is_bookkeeping(name)
+    ]
+
+
+def is_empty(code: DeviceCode) -> bool:
+    """A file of host code has such a device half if it is compiled with the same options as the rest."""
+    if any(symbol.defined and not is_bookkeeping(symbol.name) for symbol in code.symbols()):
+        return False
+    if is_elf(code.content.view()):
+        return not code.ask(lambda reader: reader.section_names(b"_array"), list[str]())  # constructors or destructors
+    return code.is_bitcode and not code.may_name(b"llvm.global_ctors", b"llvm.global_dtors")
 
 
 def fingerprint(code: DeviceCode, context: Context) -> str:

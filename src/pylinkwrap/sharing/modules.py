@@ -21,7 +21,7 @@ class Module(Record):
 
     @property
     def state(self) -> set[str]:
-        """What must exist only once: the units that have mutable variables, and the names of those."""
+        """What must exist only once: the units that have mutable variables, and what those list."""
         return {mark for unit in self.units if unit.has_state for mark in (unit.id, *unit.state)}
 
 

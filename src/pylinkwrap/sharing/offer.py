@@ -15,7 +15,7 @@ from pylinkwrap.formats.shared_units import Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
-from pylinkwrap.sharing.identity import fingerprint, mutable_variables
+from pylinkwrap.sharing.identity import fingerprint, is_empty, mutable_variables
 from pylinkwrap.sharing.pieces import is_of_the_runtime
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
@@ -37,16 +37,18 @@ def units_to_record(
     if not is_asked and not (is_library and all(piece.lazy for piece in code)):
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
-    variables = [found for piece in code if not is_of_the_runtime(piece) for found in mutable_variables(piece)]
+    fingerprints = {piece: fingerprint(piece, context) for piece in code if not is_empty(piece)}
+    counted = (piece for piece in fingerprints if not is_of_the_runtime(piece))
+    state = {mark for piece in counted for mark in _state_of(piece, fingerprints[piece])}
     own = SharedUnit(
-        _identity(soname, code, taken, context),
+        _identity(soname, fingerprints, taken),
         soname or name,
         kinds,
-        has_state=bool(variables),
+        has_state=bool(state),
         is_offered=True,
         llvm=context.llvm,
         layout=share.selection.layout.llvm if any(host.entries for host in share.selection.taken) else -1,
-        state=tuple(sorted({variable.name for variable in variables if variable.is_shared})),
+        state=tuple(sorted(state)),
         libraries=tuple(option for option in context.options.device_linker if option.split("=")[-1].startswith("-l")),
         pieces=tuple(
             Piece(
@@ -90,15 +92,22 @@ def _own_code(plans: list[Plan]) -> list[DeviceCode]:
     return list(dict.fromkeys(piece for piece in needed if not piece.library and piece.kind))
 
 
+def _state_of(code: DeviceCode, digest: str) -> set[str]:
+    """Another library means the same variables if it has the same object, or a weak variable of the same name."""
+    variables = set(mutable_variables(code))
+    weak = {symbol.name for symbol in code.symbols() if symbol.weak} if variables else set()
+    return {digest, *variables & weak} if variables else set()
+
+
 def _soname(inputs: Inputs) -> str:
     named = [word.value for word in ld.split_words(inputs.line.words) if word.name in ("soname", "h")]
     return named[-1] if named else ""
 
 
-def _identity(soname: str, code: list[DeviceCode], taken: tuple[SharedUnit, ...], context: Context) -> str:
+def _identity(soname: str, fingerprints: dict[DeviceCode, str], taken: tuple[SharedUnit, ...]) -> str:
     """Changes with the device code alone. It has to stay the same in every release, so it is no cache key."""
     state = new_hash()
-    described = [f"{piece.kind} {piece.target.key} {fingerprint(piece, context)}" for piece in code]
+    described = [f"{piece.kind} {piece.target.key} {digest}" for piece, digest in fingerprints.items()]
     for text in (soname, *described, *(unit.id for unit in taken)):
         state.update(os.fsencode(text) + b"\0")
     return state.hexdigest()
