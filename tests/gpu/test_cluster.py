@@ -139,3 +139,12 @@ def test_a_scheduler_that_is_gone_costs_only_time(project, cluster, line):
     assert f"warning: the cluster at {cluster.address} cannot be reached" in said
     assert_as_a_local_link(project, line)
     assert "warning" not in project.run(*line, f"--device-workers={cluster.address}", "-o", "app").err
+
+
+def test_without_dask_only_a_link_with_parts_asks_for_it(project, line):
+    without = "import sys; sys.modules['distributed'] = None; from pylinkwrap.main import main; sys.argv.pop(0); main()"
+    workers = {"PYLINKWRAP_DEVICE_WORKERS": "tcp://127.0.0.1:1"}
+    assert project.run("python", "-c", without, "pylinkwrap", *project.two_kernels(), env=workers).err == ""
+    assert "needs Dask; install pylinkwrap with its extra [dask]" in project.fails(
+        "python", "-c", without, *line, env=workers
+    )

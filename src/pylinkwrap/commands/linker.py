@@ -25,6 +25,10 @@ from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
 from pylinkwrap.toolchain.resolved import Toolchains
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.cluster import Cluster
+
 
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Returns the output's path, or the empty string if the line asks for no link."""
@@ -126,12 +130,10 @@ def _runner(
     options = invocation.options
     echo = diagnostics if options.verbose or options.save_temps or options.dry_run else None
     if options.device_workers and not workspace.kept_in:
-        from pylinkwrap.jobs.cluster import Cluster
         from pylinkwrap.jobs.distributed import DistributedRunner
-        from pylinkwrap.worker import work
 
         distributed = DistributedRunner(workspace, cache, children, echo)
-        distributed.cluster = Cluster(options.device_workers, work, diagnostics)
+        distributed.open_cluster = lambda: _cluster(options.device_workers, diagnostics)
         return distributed
     if not (options.dry_run or options.prepare_only):
         return Runner(workspace, cache, children, echo)
@@ -143,3 +145,11 @@ def _runner(
     ours = [word for word in options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")]
     runner.preparation = [invocation.argv[0], *as_given(invocation.arguments), *ours, "--wrapper-prepare"]
     return runner
+
+
+def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:
+    """The variable reaches every link of a build, and only one with parts should pay for these imports."""
+    from pylinkwrap.jobs.cluster import Cluster
+    from pylinkwrap.worker import work
+
+    return Cluster(address, work, diagnostics)

@@ -7,7 +7,6 @@ from _thread import get_ident
 
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import Extent, write_extents
-from pylinkwrap.jobs.cluster import Cluster
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.jobs.job import Job
 from pylinkwrap.jobs.runner import Ran, RunHere, Runner, Timing
@@ -15,7 +14,10 @@ from pylinkwrap.system.process import Finished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from pylinkwrap.jobs.cluster import Cluster
 
 _FEWEST_SLOTS = 8
 
@@ -25,7 +27,14 @@ def _can_leave(job: Job) -> bool:
 
 
 class DistributedRunner(Runner):
-    cluster: Cluster
+    open_cluster: Callable[[], Cluster]
+    _cluster: Cluster | None = None
+
+    @property
+    def cluster(self) -> Cluster:
+        """First asked for by the scheduler, before any thread runs a part."""
+        self._cluster = self._cluster or self.open_cluster()
+        return self._cluster
 
     def slots_elsewhere(self, job: Job) -> int:
         """Twice the workers' threads, so that none waits for its next job to arrive."""
