@@ -24,7 +24,7 @@ from pylinkwrap.formats import (
 )
 from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import with_exported
+from pylinkwrap.formats.elf_edit import with_exported, with_local_groups_kept
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
 from pylinkwrap.inputs.archives import Place
@@ -48,6 +48,7 @@ def read_object(view):
             with_exported(reader, private)
         if isinstance(reader, ElfFile):
             reader.symbol_outline()
+            with_local_groups_kept(reader)
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
 

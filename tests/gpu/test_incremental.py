@@ -1,10 +1,13 @@
 """--device-lto=incremental: the programs run on the emulator as under full LTO, and an edit redoes little."""
 
+import os
+import random
 import re
 
 import pytest
 from emulator_harness import DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
 from gpu_harness import AMDGPU, CUDA, cuda, images, recorder
+from harness import UNPACKED, need
 
 INCREMENTAL = "--device-lto=incremental"
 INLINE = "inline __device__ __noinline__"
@@ -32,6 +35,7 @@ static int turned() {{ int *out = mapped<int>(4); turn<<<1, 4>>>(out); finish();
 SHAPE = """struct Shape { __device__ virtual int area(int) = 0; }; extern __device__ Shape *shape;
 inline __device__ void *operator new(size_t, void *place) { return place; }"""
 HEADER_STATIC = f"static __device__ int ticks; {INLINE} int tick() {{ return ++ticks; }}"
+MIRROR = f"{INLINE} int mirror(int v) {{ __shared__ int all[4]; all[v] = v; barrier(); return all[3 - v]; }}"
 ONE_THREAD = "t ? 0 : "
 # The files, the order of the calls, what the program prints, and the files that have to be optimised together.
 CASES = {
@@ -72,6 +76,11 @@ CASES = {
             "b": TEMPLATES + kernel("b", ONE_THREAD + "cell<int>()++") + "int d() { return turned(); }",
         },
         "acbd", "5 126 6 147", [],
+    ),
+    "an inline function that stays a call": (
+        {name: MIRROR + kernel(name, "mirror(t) + own[t]", f"__shared__ int own[{size}]; own[t] = 1")
+         for name, size in (("a", 4), ("b", 64))},
+        "ab", "10 10", [],
     ),
     "weak functions": (
         {
@@ -145,8 +154,19 @@ def test_a_program_runs_as_under_full_lto(project, emulator, case, flags):
     link_hip(project, *objects, output="full")
     said = explained(project, *objects)
     assert [part for part in parts(said) if "," in part] == together and len(parts(said)) > 1
-    assert said.count("together because") >= len(together)
+    assert said.count("together because") >= len(together) and "all files" not in said
     assert [emulator.output(project, program) for program in ("./full", "./app")] == [expected] * 2
+
+
+@pytest.mark.parametrize(("major", "arch"), [(20, "gfx90a"), (21, "gfx1100")])
+def test_other_llvms_and_gpus(project, emulator, major, arch):
+    clang = UNPACKED / f"llvm-{major}/bin/clang"
+    need(clang)
+    files = CASES["static and dynamic LDS"][0] | {"main": main(*"ab")}
+    objects = [hip_object(project, name, source, "-g", arch=arch, clang=clang) for name, source in files.items()]
+    said = explained(project, *objects, env={"CONDA_PREFIX": str(clang.parent.parent)})
+    assert f"llvm-{major}/bin/ld.lld" in said and parts(said)[:2] == ["a.o", "b.o"]
+    assert emulator.output(project, arch=arch) == "1866 104"
 
 
 def test_archives_the_default_driver_and_the_math_library(project, emulator):
@@ -260,3 +280,48 @@ def test_cuda_bitcode_is_compiled_file_by_file(project):
     warm = images(project)
     project.run(*line, env={"PYLINKWRAP_CACHE": "0"})
     assert images(project) == warm
+
+
+def random_files(seed, files=5, functions=10):
+    """Functions that call later ones, over globals, statics, templates, LDS and, for odd seeds, a function pointer."""
+    chance = random.Random(seed)
+    header = "".join(f"__device__ int f{number}(int);" for number in range(functions))
+    header += "".join(f"extern __device__ int global{number};" for number in range(files))
+    header += """extern __device__ int (*slot)(int); template <int K> __device__ int tally = K;
+    template <int K> __device__ __noinline__ int step(int v) { static int total; __shared__ int cell; cell = v;
+                                                               return cell + (total += K) + f9(v); }"""
+    own = (
+        "__device__ int global{0} = {0}; static __device__ int mine; static __device__ const int table[] = {{1, {0}}};"
+    )
+    sources = [header + own.format(number) for number in range(files)]
+    sources[0] += f"__device__ int (*slot)(int) = {'f9' if seed % 2 else '0'};"
+
+    def body(first_callee):
+        terms = [f"global{chance.randrange(files)}++", "table[v & 1]", f"tally<{chance.randrange(2)}>++"]
+        terms += ["mine++"] * (chance.random() < 0.25)
+        if first_callee < functions:
+            terms += [f"f{chance.randrange(first_callee, functions)}(v + 1)"] * 4 + [f"step<{chance.randrange(2)}>(v)"]
+            terms += ["slot(v)"] * (seed % 2 and chance.random() < 0.3)
+        through_lds = "__shared__ volatile int room[5]; room[1] = x; x = room[1] + 1;" * (chance.random() < 0.4)
+        return (
+            f"{{ int x = {chance.choice(terms)}; x = 3 * x + {chance.choice(terms)}; {through_lds} return x & 1023; }}"
+        )
+
+    for number in range(functions):
+        inlining = chance.choice(["", "__noinline__"])
+        sources[chance.randrange(files)] += f"__device__ {inlining} int f{number}(int v) {body(number + 1)}"
+    for number in range(files):
+        sources[number] += f"static __device__ int start(int v) {body(0)}" + kernel(
+            f"k{number}", ONE_THREAD + "start(2)"
+        )
+    return {f"s{number}": source for number, source in enumerate(sources)}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 3))))
+def test_a_random_program_runs_as_under_full_lto(project, emulator, seed):
+    files = random_files(seed)
+    objects = [hip_object(project, name, source, f"-O{2 - seed % 3}") for name, source in files.items()]
+    objects.append(hip_object(project, "main", main(*[name.replace("s", "k") for name in files] * 2)))
+    link_hip(project, *objects, output="full")
+    assert "all files" not in explained(project, *objects)
+    assert emulator.output(project) == emulator.output(project, "./full")

@@ -42,7 +42,7 @@ _DYNAMIC = Struct("<qQ")
 ET_REL, ET_EXEC = 1, 2
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 4, 7, 11
 _SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
-_SHT_HASH, _SHT_DYNAMIC, _SHT_GNU_HASH = 5, 6, 0x6FFFFFF6
+_SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
@@ -140,6 +140,12 @@ class ElfFile(ElfSections):
             for symbol in self.symbol_table()
             if symbol.binding != STB_LOCAL
         ]  # fmt: skip
+
+    def groups(self) -> list[tuple[Section, ElfSymbol]]:
+        """Each with the symbol that names it."""
+        groups = self._sections_where(TYPE_COLUMN, [_SHT_GROUP])
+        symbols = self.symbol_table() if groups else []
+        return [(group, symbols[group.info]) for group in groups if group.info < len(symbols)]
 
     def symbol_outline(self) -> bytes:
         """All that an object's symbols contribute to the choice of members: not where or how large they are."""

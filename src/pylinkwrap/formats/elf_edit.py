@@ -6,8 +6,12 @@ table is appended to the file, and its section header is pointed there. `elf.py`
 
 from __future__ import annotations
 
+from struct import Struct
+
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import encode
+
+_WORD = Struct("<I")
 
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
@@ -38,6 +42,22 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
             strings += encode(renamed[symbol.name]) + b"\0"
         rows.append(elf.SYMBOL.pack(name, info, other, *place))
     return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
+
+
+def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
+    """A linker keeps one COMDAT group of each name, even if its symbols are local. These become plain groups.
+
+    None if there is no such group. A group is u32 flags and then its sections' numbers.
+    """
+    changed = None
+    for group, signature in file.groups():
+        members = [
+            file.section_at(number) for (number,) in _WORD.iter_unpack(file.content(group)[4 : group.size // 4 * 4])
+        ]
+        if signature.binding == elf.STB_LOCAL or sum(member.type != elf.SHT_RELA for member in members) > 1:
+            changed = changed or bytearray(file.view)
+            changed[group.offset : group.offset + 4] = bytes(4)
+    return bytes(changed) if changed else None
 
 
 def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.Section, bytes]) -> bytes:

@@ -21,6 +21,8 @@ from pylinkwrap.devices.linker_flags import LinkerFlags
 from pylinkwrap.devices.lld import lto_options
 from pylinkwrap.errors import JobFailed, Undefined
 from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_edit import with_local_groups_kept
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.jobs.job import Argument, Extracted, Outcome, Output
 
@@ -58,18 +60,33 @@ def link_in_parts(
     jobs = [_job(part, files, options, link) for part in parts]
     try:
         outcomes = yield jobs
-        if link.context.options.explain:
-            explain_parts(link, [describe_part(part, program) for part in parts], outcomes)
-        objects = [
-            Extracted(job.output, outcome.content, files[part.own[0]].label)
-            for part, job, outcome in zip(parts, jobs, outcomes, strict=True)
-        ]
+    except Undefined as failure:
+        defined = {spelling for name in program.definers for spelling in (name, demangle(name))}
+        if not defined.issuperset(failure.symbols):
+            raise  # a full link would say the same, an hour later
+        explain_whole(link, f"a part lacks {failure.symbols[0]}")
+        return None
+    if link.context.options.explain:
+        explain_parts(link, [describe_part(part, program) for part in parts], outcomes)
+    objects = [
+        _object(job.output, outcome, files[part.own[0]].label)
+        for part, job, outcome in zip(parts, jobs, outcomes, strict=True)
+    ]
+    try:
         return (yield from link_objects(objects)).after(outcomes)
     except JobFailed as failure:
-        if not _is_due_to_the_parts(failure, program):
-            raise
-        explain_whole(link, f"its parts do not fit together over {', '.join(failure.symbols[:3])}")
+        explain_whole(link, f"its parts do not fit together: {failure.message}")
         return None
+
+
+def _object(name: str, outcome: Outcome, label: str) -> Extracted:
+    """LTO leaves a part's own copy of an inline function in that function's group."""
+    changed = with_local_groups_kept(ElfFile(outcome.content.view())) if outcome.is_real else None
+    return (
+        Extracted(f"own-{name}", Extent.of_bytes(changed), label)
+        if changed
+        else Extracted(name, outcome.content, label)
+    )
 
 
 def _obstacle(code: list[DeviceCode], linker: LinkerFlags) -> str:
@@ -89,14 +106,6 @@ def _oddity(program: Program) -> str:
         return f"a linker script cannot name {unquotable[0]}"
     labelled = zip(program.labels, program.graphs, strict=True)
     return next((f"in {label}, {graph.oddity}" for label, graph in labelled if graph.oddity), "")
-
-
-def _is_due_to_the_parts(failure: JobFailed, program: Program) -> bool:
-    """Rather than a fault that a full link would find too, an hour later."""
-    if not isinstance(failure, Undefined):
-        return bool(failure.symbols)
-    defined = {spelling for name in program.definers for spelling in (name, demangle(name))}
-    return defined.issuperset(failure.symbols)
 
 
 def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
