@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import Additions
 from pylinkwrap.context import Context
-from pylinkwrap.host.dependency_file import correct_dependency_file
-from pylinkwrap.host.leak_check import find_leaks, judge_host_link, relink_with_stubs
-from pylinkwrap.host.output import check_output
 from pylinkwrap.host.run import link_host
 from pylinkwrap.inputs.collect import collect_inputs
 from pylinkwrap.linkers.real import RealLinker
@@ -28,16 +25,15 @@ def link(linker: RealLinker, context: Context) -> str:
     elif context.options.explain:
         context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
 
+    context.children.import_meanwhile("pylinkwrap.host.verdict")
     host = link_host(linker, additions, context.options)
     if registration is not None and steps.has_misjudged_members(host, registration, inputs):
         linker.may_guess = False
         return link(linker, context)
     if host is not None:  # else it was only shown or prepared
-        leaks = find_leaks(host, inputs, linker, context)
-        host, leaks = relink_with_stubs(host, leaks, inputs, linker, context)
-        judge_host_link(host, leaks, inputs, context)
-        correct_dependency_file(inputs.line, host.additions, context.options)
-        check_output(registration, inputs, context)
+        from pylinkwrap.host.verdict import check_host_link
+
+        check_host_link(host, registration, inputs, linker, context)
     if registration is not None:
         steps.seal_relocatable(registration, inputs, context)
     return inputs.output

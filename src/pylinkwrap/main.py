@@ -1,99 +1,12 @@
-"""The entry point of every name we go by. It only dispatches, and turns failures into one message."""
+"""The entry point of every name we go by."""
 
-from __future__ import annotations
-
-import gc
-import os
 import sys
 
-from pylinkwrap import __version__
-from pylinkwrap.errors import Interrupted, LinkError
-from pylinkwrap.system import signals
-from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.places import BY_HAND, program_name
-from pylinkwrap.system.startup import CompiledModules
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-COMMANDS = ("inspect", "verify", "extract", "doctor", "shims", "cmake", "cache")
-INTERNAL_ERROR = 70
-TERMINAL = Diagnostics(output=1, errors=2)
+from pylinkwrap.system.startup import start_quickly
 
 
 def main() -> None:
-    run_and_exit(lambda: _dispatch(sys.argv))
+    modules = start_quickly()
+    from pylinkwrap.dispatch import dispatch, run_and_exit  # this and all after it come from those modules
 
-
-def run_and_exit(work: Callable[[], int], report: Callable[[LinkError], None] | None = None) -> None:
-    """`report` gets a failure instead of the terminal."""
-    gc.disable()  # the process is short and makes few cycles
-    signals.raise_on_signals()
-    modules = CompiledModules()
-    sys.meta_path.insert(0, modules)
-    try:
-        try:
-            status = _flushing(work)
-        except BrokenPipeError:
-            status = 141
-        except Exception as error:
-            failure = _as_link_error(error)
-            (report or _print)(failure)
-            status = failure.status
-        signals.ignore_signals()
-        modules.save()
-    except Interrupted as interruption:
-        status = signals.die_by_signal(interruption.signal_number)
-    os._exit(status)  # tearing the interpreter down would only take time
-
-
-def _dispatch(argv: list[str]) -> int:
-    program, *arguments = argv
-    is_by_hand = program_name(program) in BY_HAND
-    if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
-        from pylinkwrap.commands.base import run_command
-
-        return run_command(arguments[0], arguments[1:])
-    from pylinkwrap.commands.linker import run_as_linker, show_usage
-
-    if is_by_hand and arguments in ([], ["--help"], ["-h"]):
-        show_usage()
-        return 0 if arguments else 2
-    if is_by_hand and arguments == ["--version"]:  # the real linker's follows, for build systems that probe it
-        TERMINAL.write_output(f"pylinkwrap {__version__}\n")
-    run_as_linker(argv, TERMINAL)
-    return 0
-
-
-def _flushing(work: Callable[[], int]) -> int:
-    try:
-        return work()
-    finally:
-        if sys.stdout:
-            sys.stdout.flush()
-
-
-def _print(failure: LinkError) -> None:
-    if failure.message:
-        TERMINAL.tell(failure.message if failure.status == INTERNAL_ERROR else f"error: {failure.message}")
-
-
-def _as_link_error(error: Exception) -> LinkError:
-    if isinstance(error, LinkError):
-        return error
-    if isinstance(error, OSError):
-        return LinkError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    if isinstance(error, MemoryError):
-        return LinkError("out of memory")
-    import traceback  # only for a bug of ours
-
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    if os.environ.get("PYLINKWRAP_TRACEBACK"):
-        traceback.print_exception(error)
-    return LinkError(
-        f"internal error: {error!r} at {os.path.basename(place.filename)}:{place.lineno}\n"
-        "This is a bug in pylinkwrap, not in your program. Please link again with --wrapper-reproduce=link.tar"
-        " (through a compiler: -Wl,--wrapper-reproduce=link.tar) and attach that archive to a bug report.",
-        INTERNAL_ERROR,
-    )
+    run_and_exit(lambda: dispatch(sys.argv), modules)

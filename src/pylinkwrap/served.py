@@ -6,8 +6,9 @@ import marshal
 import os
 import sys
 
+from pylinkwrap.dispatch import TERMINAL, run_and_exit
 from pylinkwrap.errors import JobFailed, LinkError
-from pylinkwrap.main import TERMINAL, run_and_exit
+from pylinkwrap.system.startup import start_quickly
 
 
 def serve(letter: str) -> None:
@@ -30,4 +31,4 @@ def serve(letter: str) -> None:
             {"error": type(failure).__name__, "message": failure.message, "status": failure.status, "symbols": symbols}
         )
 
-    run_and_exit(work, report)
+    run_and_exit(work, start_quickly(), report)

@@ -33,6 +33,7 @@ def link_device_code(
     inputs: Inputs, linker: RealLinker, context: Context
 ) -> tuple[Registration | None, Additions, Context]:
     """Also returns the context with the tools that suit the objects."""
+    context.children.import_meanwhile("pylinkwrap.host.verdict", "pylinkwrap.host.launch_check")
     selection = select_objects(inputs, linker, context)
     context = context.following(selection.llvm)
     share = fit_to_static_program(our_share(selection, inputs, context.options), inputs)

@@ -9,7 +9,7 @@ from gpu_harness import CALLEE, CALLER, cuda, hip
 from harness import CPU, LLVM, OFFLOAD
 
 from pylinkwrap.commands.schema import DoctorReport, InspectReport, VerifyReport
-from pylinkwrap.main import COMMANDS
+from pylinkwrap.dispatch import COMMANDS
 
 
 def reasons(project, *arguments):

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 SYMBOL = Struct("<IBBHQQ")
 RELA = Struct("<QIIq")
-_ENTRIES = b"_entries"  # in the name of every section that has some
+ENTRIES_SIGN = b"_entries"  # in the name of every section that has some
 _SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
@@ -204,7 +204,7 @@ class ElfFile(ElfSections):
         }
 
     def dynamic_values(self, tag: int) -> list[int]:
-        tables = (self._rows(section, _DYNAMIC) for section in self.sections if section.type == _SHT_DYNAMIC)
+        tables = (self._rows(section, _DYNAMIC) for section in self._sections_where(TYPE_COLUMN, [_SHT_DYNAMIC]))
         return [value for table in tables for found, value in _DYNAMIC.iter_unpack(table) if found == tag]
 
     def dynamic_strings(self, tag: int) -> list[str]:
@@ -233,12 +233,13 @@ class ElfFile(ElfSections):
 
     def has_entries(self) -> bool:
         return any(
-            section.size and entries.is_entry_section(section.name) for section in self.sections_mentioning(_ENTRIES)
+            section.size and entries.is_entry_section(section.name)
+            for section in self.sections_mentioning(ENTRIES_SIGN)
         )
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
-        for section in self.sections_mentioning(_ENTRIES):
+        for section in self.sections_mentioning(ENTRIES_SIGN):
             if section.size and (
                 entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
             ):

@@ -6,7 +6,6 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
-from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, unless_damaged
@@ -25,7 +24,7 @@ def check_output(registration: Registration | None, inputs: Inputs, context: Con
     is_finished = inputs.line.output_kind != RELOCATABLE and os.path.isfile(inputs.output)
     if not is_finished or context.options.missing_kernels == "ignore":
         return
-    libraries = [file.path for file in inputs.files if file.kind == identify.SHARED and _has_entries(file.path)]
+    libraries = list(filter(_has_entries, inputs.offloading_libraries))
     if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not is_device_code(inputs)):
         from pylinkwrap.host.launch_check import check_launch  # a plain link does not pay for it
 

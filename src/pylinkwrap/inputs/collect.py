@@ -6,7 +6,7 @@ from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import decode, read_file
-from pylinkwrap.formats.elf import is_unsupported_elf
+from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION
 from pylinkwrap.inputs import scans
@@ -32,6 +32,7 @@ class Inputs(Record):
     has_lto: bool = False
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
     sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in
+    offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
 
 
 def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
@@ -61,8 +62,11 @@ class _Collector:
                 self._scan_file(seen[file.identity])
         files, output = list(seen.values()), host.output or search.script_output or host.default_output
         found = files, self._objects, search.dirs, search.missing
-        sharing = tuple(file.path for file in files if file.kind == identify.SHARED and _shares_code(file.path))
-        return Inputs(host, *found, output, Index(files), self._has_lto, frozenset(self._has_twins), sharing)
+        names = {file.path: _section_names(file.path) for file in files if file.kind == identify.SHARED}
+        sharing = tuple(path for path, text in names.items() if text and SHARED_CODE_SECTION.encode() in text)
+        offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
+        twins = frozenset(self._has_twins)
+        return Inputs(host, *found, output, Index(files), self._has_lto, twins, sharing, offloading)
 
     def _scan_file(self, file: InputFile) -> None:
         scan = (
@@ -123,9 +127,8 @@ class _Collector:
                 self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
 
 
-def _shares_code(library: str) -> bool:
-    names = unless_damaged(lambda: peek_section_names(read_file(library)), None)
-    return SHARED_CODE_SECTION.encode() in (names or b"")
+def _section_names(library: str) -> bytes | None:
+    return unless_damaged(lambda: peek_section_names(read_file(library)), None)
 
 
 def _is_slow_to_scan(file: InputFile) -> bool:

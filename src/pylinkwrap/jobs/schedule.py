@@ -54,6 +54,7 @@ class _Schedule:
         self._running = 0
         self._elsewhere = 0  # of those, how many take none of this machine's cores
         self._finished: SimpleQueue[tuple[_Turn, Outcome | Exception]] = SimpleQueue()
+        self._begun: SimpleQueue[None] = SimpleQueue()
         self._tokens = jobserver.Tokens(runner.children.environment)
 
     def run(self) -> list[Outcome]:
@@ -99,8 +100,10 @@ class _Schedule:
         self._running += 1
         self._elsewhere += turn.is_elsewhere
         start_new_thread(self._work, (turn,))
+        self._begun.get()  # Python counts a thread only from then on, and `startup.py` relies on that count
 
     def _work(self, turn: _Turn) -> None:
+        self._begun.put(None)
         self._finished.put((turn, self._attempt(turn.job)))
 
     def _attempt(self, job: Job) -> Outcome | Exception:

@@ -53,6 +53,11 @@ class Children:
         self._running: set[int] = set()
         self._starting = allocate_lock()
         self._stopping = False
+        self._needed_soon: list[str] = []
+
+    def import_meanwhile(self, *modules: str) -> None:
+        """While the next tool runs, instead of before or after it. In a small link that shows."""
+        self._needed_soon += modules
 
     def run(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         try:
@@ -110,10 +115,16 @@ class Children:
             finally:
                 for _, writer in pipes:
                     os.close(writer)
+            self._use_the_wait()
             streams = self._drain([reader for reader, _ in pipes])
             _, status = os.waitpid(pid, 0)
             self._running.discard(pid)
             return Finished(os.waitstatus_to_exitcode(status), *streams)
+
+        def _use_the_wait(self) -> None:
+            modules, self._needed_soon = self._needed_soon, []
+            for module in modules:
+                __import__(module)
 
         def _drain(self, readers: list[int]) -> list[str]:
             received, waiting, poll = {reader: bytearray() for reader in readers}, len(readers), select.poll()

@@ -1,67 +1,109 @@
 """Our compiled modules in one file, because finding and reading a hundred files is most of a small link.
 
-    u32 size of the index, the index, each module's marshalled code
-    index   marshalled {module: (its source, the source's identity, the code's checksum, offset after the index, size)}
+    u32 size of the index, the index, the groups
+    index   marshalled {module: (its group's checksum, offset after the index, size)}
+    group   marshalled [(module, its source, the source's identity, its code)]: what importing the last one loads
 
-The file is in the user's own cache folder, never in a shared one. A module that it lacks, or whose source or
-checksum has changed, is imported as usual and added for the next link.
+The file is in the user's own cache folder, never in a shared one. A module that it lacks, or in whose group a source
+or the checksum has changed, is imported as usual and added for the next link.
 """
 
 from __future__ import annotations
 
+import gc
 import marshal
 import os
 import sys
-from _blake2 import blake2b
 from _frozen_importlib import ModuleSpec  # `importlib` itself would import `warnings`
 from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
+from _imp import source_hash
+from _thread import _count as count_threads
 
 from pylinkwrap.system.places import PACKAGE, cache_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from io import FileIO
-    from types import ModuleType
+    from types import CodeType, ModuleType
+
+    Member = tuple[str, str, tuple[int, int, int], CodeType]
 
 AREA = "code"
-_LARGEST_PART = 1 << 20
+_LAYOUT = 2
+_LARGEST_PART = 1 << 22
+_OURS = "pylinkwrap."
 
 
-class _Compiled(SourceFileLoader):
-    identity: tuple[int, int, int]
-    code: bytes
+def start_quickly() -> CompiledModules:
+    """For a process that is ours alone."""
+    gc.disable()  # it is short and makes few cycles
+    modules = CompiledModules()
+    sys.meta_path.insert(0, modules)
+    return modules
+
+
+class _GroupLoader(SourceFileLoader):
+    group: list[Member]
 
     def exec_module(self, module: ModuleType) -> None:
-        exec(marshal.loads(self.code), module.__dict__)
+        *needed, (_, _, _, code) = self.group
+        if not count_threads():  # else they have to be imported under Python's locks
+            for member in needed:
+                _run(member)
+        exec(code, module.__dict__)
+
+
+def _run(member: Member) -> None:
+    """An import without the search and the locks, which take as long as running most modules."""
+    name, source, _, code = member
+    if name in sys.modules:
+        return
+    package, _, last_name = name.rpartition(".")
+    if package not in sys.modules:
+        __import__(package)
+    module = type(sys)(name)
+    module.__file__, module.__spec__ = source, _spec(SourceFileLoader(name, source))
+    if module.__spec__.submodule_search_locations:
+        module.__path__ = module.__spec__.submodule_search_locations
+    exec(code, module.__dict__)
+    sys.modules[name] = module
+    setattr(sys.modules[package], last_name, module)
+
+
+def _spec(loader: SourceFileLoader) -> ModuleSpec:
+    spec = ModuleSpec(loader.name, loader, origin=loader.path)
+    if loader.path.endswith("__init__.py"):
+        spec.submodule_search_locations = [os.path.dirname(loader.path)]
+    return spec
 
 
 class CompiledModules:
     """A finder for `sys.meta_path`."""
 
     def __init__(self) -> None:
-        installation = _checksum(os.fsencode(f"{PACKAGE} {sys.flags.optimize}") + MAGIC_NUMBER)
+        installation = _checksum(os.fsencode(f"{_LAYOUT} {PACKAGE} {sys.flags.optimize}") + MAGIC_NUMBER)
         self._path = os.path.join(cache_folder(), AREA, installation.hex())
-        self._lacking: list[str] = []
-        self._index: dict[str, tuple[str, tuple[int, int, int], bytes, int, int]] = {}
+        self._lacking: dict[str, set[str]] = {}  # each with the modules that were there before it
+        self._index: dict[str, tuple[bytes, int, int]] = {}
         self._file: FileIO | None = None
         try:
-            self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115  modules are read as they are imported
+            self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115  groups are read as they are imported
             size = int.from_bytes(self._file.read(4), "little")
             self._index, self._start = dict(marshal.loads(self._file.read(min(size, _LARGEST_PART)))), 4 + size
         except (OSError, ValueError, EOFError, TypeError, MemoryError):
             pass  # missing or damaged; `save` writes it anew
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("pylinkwrap."):
+        if not name.startswith(_OURS):
             return None
-        module = self._read(name)
-        if module is None:
-            self._lacking.append(name)
+        group = self._current_group(name)
+        if not group:
+            self._lacking[name] = set(sys.modules)
             return None
-        spec = ModuleSpec(name, module, origin=module.path)
+        loader = _GroupLoader(name, group[-1][1])
+        loader.group = group
+        spec = _spec(loader)
         spec.has_location, spec.cached = True, self._path
-        if module.path.endswith("__init__.py"):
-            spec.submodule_search_locations = [os.path.dirname(module.path)]
         return spec
 
     def save(self) -> None:
@@ -73,7 +115,8 @@ class CompiledModules:
             os.makedirs(os.path.dirname(draft), mode=0o700, exist_ok=True)
             try:
                 with open(draft, "xb") as file:
-                    file.write(_pack([*map(self._read, self._index), *map(_compile, self._lacking)]))
+                    kept = {name: self._read(name) for name in self._index if name not in self._lacking}
+                    file.write(_pack(kept | _new_groups(self._lacking)))
                 if self._file:
                     self._file.close()
                 os.replace(draft, self._path)
@@ -82,35 +125,56 @@ class CompiledModules:
         except OSError:
             pass  # a cache only ever costs time
 
-    def _read(self, name: str) -> _Compiled | None:
-        if self._file is None or name not in self._index:
-            return None
+    def _current_group(self, name: str) -> list[Member]:
+        packed = self._read(name)
+        group: list[Member] = marshal.loads(packed) if packed else []
         try:
-            source, identity, checksum, offset, size = self._index[name]
-            module = _Compiled(name, source)
+            return group if all(_identity(source) == identity for _, source, identity, _ in group) else []
+        except OSError:
+            return []
+
+    def _read(self, name: str) -> bytes:
+        if self._file is None or name not in self._index:
+            return b""
+        try:
+            checksum, offset, size = self._index[name]
             self._file.seek(self._start + offset)
-            module.identity, module.code = _identity(source), self._file.read(min(size, _LARGEST_PART))
+            packed = self._file.read(min(size, _LARGEST_PART))
         except (OSError, ValueError, TypeError, OverflowError):
-            return None
-        return module if module.identity == identity and _checksum(module.code) == checksum else None
+            return b""
+        return packed if _checksum(packed) == checksum else b""
 
 
-def _compile(name: str) -> _Compiled | None:
-    loader = getattr(sys.modules.get(name), "__loader__", None)
+def _new_groups(lacking: dict[str, set[str]]) -> dict[str, bytes]:
+    """`sys.modules` is in the order in which imports ended, so each module comes after those that it needs."""
+    loaded = [name for name in sys.modules if name.startswith(_OURS)]
+    groups: dict[str, bytes] = {}
+    grouped: set[str] = set()
+    for name, earlier in lacking.items():
+        if name in loaded and name not in grouped:
+            names = [other for other in loaded[: loaded.index(name) + 1] if other not in earlier]
+            grouped.update(names)
+            members = list(map(_compile, names))
+            groups[name] = marshal.dumps(members) if all(members) else b""
+    return groups
+
+
+def _compile(name: str) -> Member | None:
+    loader = getattr(getattr(sys.modules[name], "__spec__", None), "loader", None)
     if not isinstance(loader, SourceFileLoader):
         return None
-    module = _Compiled(name, loader.path)
-    module.identity, module.code = _identity(loader.path), marshal.dumps(loader.get_code(name))
-    return module
+    identity, code = _identity(loader.path), loader.get_code(name)
+    return (name, loader.path, identity, code) if code else None
 
 
-def _pack(modules: list[_Compiled | None]) -> bytes:
-    index, code = {}, bytearray()
-    for module in filter(None, modules):
-        index[module.name] = module.path, module.identity, _checksum(module.code), len(code), len(module.code)
-        code += module.code
-    packed = marshal.dumps(index)
-    return len(packed).to_bytes(4, "little") + packed + code
+def _pack(groups: dict[str, bytes]) -> bytes:
+    index, content = {}, bytearray()
+    for name, packed in groups.items():
+        if packed:
+            index[name] = _checksum(packed), len(content), len(packed)
+            content += packed
+    packed_index = marshal.dumps(index)
+    return len(packed_index).to_bytes(4, "little") + packed_index + content
 
 
 def _identity(path: str) -> tuple[int, int, int]:
@@ -119,4 +183,4 @@ def _identity(path: str) -> tuple[int, int, int]:
 
 
 def _checksum(data: bytes) -> bytes:
-    return blake2b(data, digest_size=8).digest()
+    return source_hash(0, data)  # what .pyc files use; quicker than those of `hashlib`

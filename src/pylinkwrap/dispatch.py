@@ -1,0 +1,93 @@
+"""Choosing between a link and a subcommand, and turning failures into one message."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pylinkwrap import __version__
+from pylinkwrap.errors import Interrupted, LinkError
+from pylinkwrap.system import signals
+from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.places import BY_HAND, program_name
+from pylinkwrap.system.startup import CompiledModules
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+COMMANDS = ("inspect", "verify", "extract", "doctor", "shims", "cmake", "cache")
+INTERNAL_ERROR = 70
+TERMINAL = Diagnostics(output=1, errors=2)
+
+
+def run_and_exit(
+    work: Callable[[], int], modules: CompiledModules, report: Callable[[LinkError], None] | None = None
+) -> None:
+    """`report` gets a failure instead of the terminal."""
+    signals.raise_on_signals()
+    try:
+        try:
+            status = _flushing(work)
+        except BrokenPipeError:
+            status = 141
+        except Exception as error:
+            failure = _as_link_error(error)
+            (report or _print)(failure)
+            status = failure.status
+        signals.ignore_signals()
+        modules.save()
+    except Interrupted as interruption:
+        status = signals.die_by_signal(interruption.signal_number)
+    os._exit(status)  # tearing the interpreter down would only take time
+
+
+def dispatch(argv: list[str]) -> int:
+    program, *arguments = argv
+    is_by_hand = program_name(program) in BY_HAND
+    if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
+        from pylinkwrap.commands.base import run_command
+
+        return run_command(arguments[0], arguments[1:])
+    from pylinkwrap.commands.linker import run_as_linker, show_usage
+
+    if is_by_hand and arguments in ([], ["--help"], ["-h"]):
+        show_usage()
+        return 0 if arguments else 2
+    if is_by_hand and arguments == ["--version"]:  # the real linker's follows, for build systems that probe it
+        TERMINAL.write_output(f"pylinkwrap {__version__}\n")
+    run_as_linker(argv, TERMINAL)
+    return 0
+
+
+def _flushing(work: Callable[[], int]) -> int:
+    try:
+        return work()
+    finally:
+        if sys.stdout:
+            sys.stdout.flush()
+
+
+def _print(failure: LinkError) -> None:
+    if failure.message:
+        TERMINAL.tell(failure.message if failure.status == INTERNAL_ERROR else f"error: {failure.message}")
+
+
+def _as_link_error(error: Exception) -> LinkError:
+    if isinstance(error, LinkError):
+        return error
+    if isinstance(error, OSError):
+        return LinkError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    if isinstance(error, MemoryError):
+        return LinkError("out of memory")
+    import traceback  # only for a bug of ours
+
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    if os.environ.get("PYLINKWRAP_TRACEBACK"):
+        traceback.print_exception(error)
+    return LinkError(
+        f"internal error: {error!r} at {os.path.basename(place.filename)}:{place.lineno}\n"
+        "This is a bug in pylinkwrap, not in your program. Please link again with --wrapper-reproduce=link.tar"
+        " (through a compiler: -Wl,--wrapper-reproduce=link.tar) and attach that archive to a bug report.",
+        INTERNAL_ERROR,
+    )
