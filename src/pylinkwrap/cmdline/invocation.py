@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, is_llvms
+from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
 from pylinkwrap.cmdline.options import Options, take_options, with_variables
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
-from pylinkwrap.cmdline.rustc import RustLink, rust_link
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats import response
@@ -114,6 +113,8 @@ def _rust_link(called_as: str, words: list[str], children: Children, cache: Cach
     """Under a linker's name we get another line than rustc's own linker would."""
     if called_as not in OUR_NAMES or children.environment.get(NESTED):
         return RustLink()
+    from pylinkwrap.cmdline.rustc import rust_link
+
     rust = rust_link(words, children, cache)
     return rust if called_as in BY_HAND else RustLink(rust.named, "ld.lld" if rust.default == "rust-lld" else "")
 

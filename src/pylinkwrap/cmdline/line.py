@@ -70,6 +70,15 @@ class Additions(Record):
     is_tentative: bool = False  # the link may be done again, so its complaints are held back
 
 
+class RustLink(Record):
+    """All empty if rustc is not the caller."""
+
+    named: str = ""  # the linker that the user set for this target
+    default: str = ""  # rustc's own choice, where that is not ours anyway
+    style: str = ""
+    advice: str = ""  # if the default fails
+
+
 class Dialect(Record):
     name: str
     response_syntax: str

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import CC, OTHER
+from pylinkwrap.cmdline.line import CC, OTHER, RustLink
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.record import Record
 from pylinkwrap.system.places import calling_arguments, calling_program, listed_folders, program_in, program_name
 from pylinkwrap.system.process import Children
 from pylinkwrap.toolchain.rust import cross_gcc_names, is_foreign_linux, linker_of_target
@@ -16,15 +15,6 @@ _TOOL_FOLDERS = 2  # that rustc may put at the start of PATH before its own: SYS
 _UNREAD_FLAVORS = {"llbc": "llvm-bitcode-linker", "ptx": "rust-ptx-linker", "bpf": "bpf-linker", "em": "emcc",
                    "darwin-cc": "cc", "unix-cc": "cc", "wasm-lld-cc": "cc", "darwin": "", "ld64": "", "wasm": "",
                    "unix": "ld"}  # fmt: skip
-
-
-class RustLink(Record):
-    """All empty if rustc is not the caller."""
-
-    named: str = ""  # the linker that the user set for this target
-    default: str = ""  # rustc's own choice, where that is not ours anyway
-    style: str = ""
-    advice: str = ""  # if the default fails
 
 
 def rust_link(words: list[str], children: Children, cache: Cache) -> RustLink:

@@ -15,7 +15,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator, Sequence
+    from collections.abc import Callable, Generator, Sequence
 
     Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
 
@@ -64,6 +64,18 @@ class Job(Record):
     @property
     def inputs(self) -> list[Extracted]:
         return [argument for argument in self.arguments if isinstance(argument, Extracted)]
+
+    def command(self, path_of: Callable[[str], str]) -> list[str]:
+        """`path_of` tells where a name in the workspace is."""
+
+        def spelled(argument: Argument) -> str:
+            if isinstance(argument, Extracted):
+                return argument.prefix + path_of(argument.name) + argument.suffix
+            if isinstance(argument, Output):
+                return argument.prefix + path_of(self.output)
+            return argument.text if isinstance(argument, Located) else argument
+
+        return [self.program.path, *map(spelled, self.arguments), *self.unkeyed]
 
 
 class Outcome(Record):

@@ -6,18 +6,12 @@ import os
 import time
 from _thread import allocate_lock, get_ident
 
-from pylinkwrap.errors import JobFailed, Undefined
 from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import Extent, write_extents
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.jobs.failures import typed_failure
-from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output
-from pylinkwrap.jobs.keys import Keys
-from pylinkwrap.jobs.messages import with_labels, without_paths
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import file_identity
 from pylinkwrap.system.places import listed_folders
 from pylinkwrap.system.process import ENGLISH, Children, Finished
 from pylinkwrap.system.quoting import shell_line
@@ -26,6 +20,10 @@ from pylinkwrap.system.workspace import Workspace, remove_quietly
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from pylinkwrap.jobs.job import Job, Outcome
+    from pylinkwrap.jobs.keys import Keys
+    from pylinkwrap.jobs.results import Results
 
 
 class Timing(Record):
@@ -50,7 +48,7 @@ class Runner:
         self.workspace, self.children = workspace, children
         self.timings: list[Timing] = []
         self._cache, self._echo = cache, echo
-        self.keys = Keys(cache, children.environment)
+        self._known_results: Results | None = None
         self._our_names: set[str] = set()
         self._written: dict[str, tuple[Extent, str]] = {}  # jobs that run side by side may share an input
         self._writing = allocate_lock()
@@ -58,6 +56,10 @@ class Runner:
     @property
     def is_verbose(self) -> bool:
         return self._echo is not None
+
+    @property
+    def keys(self) -> Keys:
+        return self._results().keys
 
     @property
     def uses_cache(self) -> bool:
@@ -75,46 +77,29 @@ class Runner:
         return 0
 
     def perform(self, job: Job) -> Outcome:
-        output, environment = self._prepared_path(job.output), self.children.environment
-        is_cacheable = job.cacheable and self.uses_cache and not asks_for_side_effects(environment)
-        identities = _identities(job) if is_cacheable else []
-        key = self.keys.of_job(job) if is_cacheable else ""
-        if key and (remembered := self._recalled(job, key, output)):
-            return remembered
-        if is_cacheable and self.keys.misses_inputs_of(job):
-            key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
-        try:
-            finished, worker = self._run(job, output)
-        finally:
-            side_files = self._hand_over_side_files(job)
-        printed = without_paths(finished.printed, job, [self.workspace.path(), self.workspace.scratch()])
-        is_portable = not any(path in printed for path in job.reads)  # such a message would be wrong elsewhere
-        is_keyed = bool(key) and not side_files and identities == _identities(job)
-        if finished.status or not os.path.exists(output):
-            failure = _failure(job, finished, printed)
-            if is_keyed and job.may_fail and finished.status == 1 and isinstance(failure, Undefined):
-                self._cache.remember(_failure_key(job, key), printed)
-            raise failure
-        content = Extent.of_file(output)
-        if is_keyed and is_portable:
-            self._cache.store(key, content, printed, evicts=not job.is_part)  # the link of the parts will
-        return Outcome(content, with_labels(printed, job), worker=worker)
-
-    def _recalled(self, job: Job, key: str, output: str) -> Outcome | None:
-        if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
-            raise _failure(job, Finished(1), complaint)
-        printed = self._cache.fetch(key, output)
-        if printed is None:
-            return None
-        if self._echo:
+        outcome = self._results().outcome(job, self._prepared_path(job.output), self._run)
+        if outcome.cached and self._echo:
             self.show(self.command_of(job), "the result of this command came from the cache")
-        return Outcome(Extent.of_file(output), with_labels(printed, job), cached=True)
+        return outcome
 
-    def _run(self, job: Job, output: str) -> Ran:
+    def _results(self) -> Results:
+        from pylinkwrap.jobs.results import Results  # a plain link has no jobs
+
+        with self._writing:
+            self._known_results = self._known_results or Results(
+                self._cache, self.workspace, self.children.environment, uses_cache=self.uses_cache
+            )
+        return self._known_results
+
+    def _run(self, job: Job, output: str) -> tuple[Finished, str, bool]:
         argv = self.command_of(job)
         self.show(argv)
         remove_quietly(output)
-        return self._execute(job, argv)
+        try:
+            finished, worker = self._execute(job, argv)
+        finally:
+            side_files = self._hand_over_side_files(job)
+        return finished, worker, bool(side_files)
 
     def _execute(self, job: Job, argv: list[str]) -> Ran:
         self._write_inputs(job)
@@ -165,7 +150,7 @@ class Runner:
         remove_quietly(path)
 
     def command_of(self, job: Job) -> list[str]:
-        return [job.program.path, *(self._spell(argument, job) for argument in job.arguments), *job.unkeyed]
+        return job.command(self.workspace.path)
 
     def show(self, argv: list[str], remark: str = "") -> None:
         if self._echo:
@@ -176,13 +161,6 @@ class Runner:
         if self.workspace.kept_in:
             os.makedirs(self.workspace.kept_in, exist_ok=True)
         return self.workspace.path(name)
-
-    def _spell(self, argument: Argument, job: Job) -> str:
-        if isinstance(argument, Extracted):
-            return argument.prefix + self.workspace.path(argument.name) + argument.suffix
-        if isinstance(argument, Output):
-            return argument.prefix + self.workspace.path(job.output)
-        return argument.text if isinstance(argument, Located) else argument
 
     def _within_limits(self, argv: list[str], job: Job) -> list[str]:
         if response.command_size(argv) <= response.MAX_COMMAND:
@@ -201,21 +179,3 @@ class Runner:
         finished = self.children.run(argv, capture=capture, variables=variables)
         self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time()))
         return finished
-
-
-def _identities(job: Job) -> list[str]:
-    """Of the files behind the key. If one changes while the tool runs, the result belongs to no key."""
-    return [
-        file_identity(path) for path in (*job.reads, *dict.fromkeys(file.content.path for file in job.inputs)) if path
-    ]
-
-
-def _failure_key(job: Job, key: str) -> str:
-    """A complaint may name the files that the job reads by their paths."""
-    return make_key("failure", [("job", key), *(("path", path) for path in job.reads)])
-
-
-def _failure(job: Job, finished: Finished, printed: str) -> JobFailed:
-    ending = finished.ending if finished.status else "wrote no output"
-    headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
-    return typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))

@@ -1,0 +1,76 @@
+"""A job's outcome: from the cache if it is there, else from a run, which is then stored if that is safe."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.errors import JobFailed, Undefined
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.failures import typed_failure
+from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects
+from pylinkwrap.jobs.job import Job, Outcome
+from pylinkwrap.jobs.keys import Keys
+from pylinkwrap.jobs.messages import with_labels, without_paths
+from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.process import Finished
+from pylinkwrap.system.workspace import Workspace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Run = Callable[[Job, str], tuple[Finished, str, bool]]  # also the worker, and whether it wrote other files
+
+
+class Results:
+    def __init__(self, cache: Cache, workspace: Workspace, environment: dict[str, str], *, uses_cache: bool) -> None:
+        self._cache, self._workspace = cache, workspace
+        self._uses_cache = uses_cache and not asks_for_side_effects(environment)
+        self.keys = Keys(cache, environment)
+
+    def outcome(self, job: Job, output: str, run: Run) -> Outcome:
+        is_cacheable = job.cacheable and self._uses_cache
+        identities = _identities(job) if is_cacheable else []
+        key = self.keys.of_job(job) if is_cacheable else ""
+        if key and (remembered := self._recalled(job, key, output)):
+            return remembered
+        if is_cacheable and self.keys.misses_inputs_of(job):
+            key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
+        finished, worker, has_side_files = run(job, output)
+        printed = without_paths(finished.printed, job, [self._workspace.path(), self._workspace.scratch()])
+        is_portable = not any(path in printed for path in job.reads)  # such a message would be wrong elsewhere
+        is_keyed = bool(key) and not has_side_files and identities == _identities(job)
+        if finished.status or not os.path.exists(output):
+            failure = _failure(job, finished, printed)
+            if is_keyed and job.may_fail and finished.status == 1 and isinstance(failure, Undefined):
+                self._cache.remember(_failure_key(job, key), printed)
+            raise failure
+        content = Extent.of_file(output)
+        if is_keyed and is_portable:
+            self._cache.store(key, content, printed, evicts=not job.is_part)  # the link of the parts will
+        return Outcome(content, with_labels(printed, job), worker=worker)
+
+    def _recalled(self, job: Job, key: str, output: str) -> Outcome | None:
+        if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
+            raise _failure(job, Finished(1), complaint)
+        printed = self._cache.fetch(key, output)
+        return None if printed is None else Outcome(Extent.of_file(output), with_labels(printed, job), cached=True)
+
+
+def _identities(job: Job) -> list[str]:
+    """Of the files behind the key. If one changes while the tool runs, the result belongs to no key."""
+    return [
+        file_identity(path) for path in (*job.reads, *dict.fromkeys(file.content.path for file in job.inputs)) if path
+    ]
+
+
+def _failure_key(job: Job, key: str) -> str:
+    """A complaint may name the files that the job reads by their paths."""
+    return make_key("failure", [("job", key), *(("path", path) for path in job.reads)])
+
+
+def _failure(job: Job, finished: Finished, printed: str) -> JobFailed:
+    ending = finished.ending if finished.status else "wrote no output"
+    headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
+    return typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
