@@ -22,6 +22,14 @@ def test_modules_come_from_it_until_their_source_changes(project, show_help):
     assert "For instance:" in show_help().out
 
 
+def test_a_change_inside_a_group_is_noticed(project, show_help):
+    show_help()
+    source = project / "copy/pylinkwrap/formats/script.py"
+    source.write_text(source.read_text() + "print('a changed module')")
+    assert [show_help().out.count("a changed module") for _ in range(3)] == [1, 1, 1]
+    assert "script.py" not in show_help("-v").err
+
+
 @pytest.mark.parametrize("damage", [lambda data: data.replace(b"Examples:", b"Exbmples:"), lambda data: data[:999]])
 def test_damage_is_noticed(project, show_help, damage):
     expected = show_help()

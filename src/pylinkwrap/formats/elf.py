@@ -106,8 +106,10 @@ class ElfFile(ElfSections):
         return bytes(self.content(self.section_at(table.link)))
 
     def may_name(self, text: bytes) -> bool:
-        table = self._symbol_section(None)
-        return table is not None and text in self._symbol_names(table)
+        if not hasattr(self, "_all_names"):
+            table = self._symbol_section(None)
+            self._all_names = self._symbol_names(table) if table else None
+        return self._all_names is not None and text in self._all_names
 
     def symbol_table(self, kind: int | None = None) -> list[ElfSymbol]:
         """Every symbol, by index: of the table the linker reads, unless `kind` names another."""
@@ -141,11 +143,12 @@ class ElfFile(ElfSections):
             if symbol.binding != STB_LOCAL
         ]  # fmt: skip
 
-    def groups(self) -> list[tuple[Section, ElfSymbol]]:
-        """Each with the symbol that names it."""
-        groups = self._sections_where(TYPE_COLUMN, [_SHT_GROUP])
-        symbols = self.symbol_table() if groups else []
-        return [(group, symbols[group.info]) for group in groups if group.info < len(symbols)]
+    def groups(self) -> Iterator[tuple[Section, int]]:
+        """Each with the binding of the symbol that names it."""
+        for group in self._sections_where(TYPE_COLUMN, [_SHT_GROUP]):
+            symbols = self.content(self.section_at(group.link))
+            _, info, *_ = unpack(SYMBOL, symbols, group.info * SYMBOL.size, "the symbol table")
+            yield group, info >> 4
 
     def symbol_outline(self) -> bytes:
         """All that an object's symbols contribute to the choice of members: not where or how large they are."""

@@ -50,11 +50,11 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
     None if there is no such group. A group is u32 flags and then its sections' numbers.
     """
     changed = None
-    for group, signature in file.groups():
+    for group, binding in file.groups():
         members = [
             file.section_at(number) for (number,) in _WORD.iter_unpack(file.content(group)[4 : group.size // 4 * 4])
         ]
-        if signature.binding == elf.STB_LOCAL or sum(member.type != elf.SHT_RELA for member in members) > 1:
+        if binding == elf.STB_LOCAL or sum(member.type != elf.SHT_RELA for member in members) > 1:
             changed = changed or bytearray(file.view)
             changed[group.offset : group.offset + 4] = bytes(4)
     return bytes(changed) if changed else None

@@ -80,6 +80,10 @@ class Cache(Record):
         if key.startswith("00"):  # now and then, for a user whose links store no results
             self._evict(area)
 
+    def has(self, key: str) -> bool:
+        """Whether there is such a result, whole or not."""
+        return os.path.exists(os.path.join(self.root, RESULTS, key))
+
     def fetch(self, key: str, destination: str) -> str | None:
         """Copy a result to `destination` and return what its tool printed; None on a miss."""
         found = self._read(RESULTS, key, destination)

@@ -51,6 +51,9 @@ class Results:
             self._cache.store(key, content, printed, evicts=not job.is_part)  # the link of the parts will
         return Outcome(content, with_labels(printed, job), worker=worker)
 
+    def has(self, job: Job) -> bool:
+        return job.cacheable and self._uses_cache and self._cache.has(self.keys.of_job(job))
+
     def _recalled(self, job: Job, key: str, output: str) -> Outcome | None:
         if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
             raise _failure(job, Finished(1), complaint)

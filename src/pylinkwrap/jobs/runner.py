@@ -82,6 +82,9 @@ class Runner:
             self.show(self.command_of(job), "the result of this command came from the cache")
         return outcome
 
+    def has_stored(self, job: Job) -> bool:
+        return self._results().has(job)
+
     def _results(self) -> Results:
         from pylinkwrap.jobs.results import Results  # a plain link has no jobs
 

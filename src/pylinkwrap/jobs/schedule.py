@@ -26,6 +26,7 @@ class _Turn(Record):
     place: int  # among the jobs that the recipe yielded together
     job: Job
     is_elsewhere: bool = False
+    is_stored: bool = False  # a part that the cache has; fetching it is quicker than starting a thread
 
 
 def run_recipes(
@@ -72,10 +73,10 @@ class _Schedule:
 
     def _step(self) -> None:
         self._send_away()
-        here = [turn for turn in self._ready if not turn.is_elsewhere]
-        if here and not self._running and (len(here) == 1 or self._limit == 1):
-            self._ready.remove(here[0])
-            self._record(here[0], self._attempt(here[0].job))
+        stored = [turn for turn in self._ready if turn.is_stored]
+        here = [turn for turn in self._ready if not turn.is_elsewhere and not turn.is_stored]
+        if here and not stored and not self._running and (len(here) == 1 or self._limit == 1):
+            self._do(here[0])
             return
         for turn in here:
             busy = self._running - self._elsewhere
@@ -83,7 +84,15 @@ class _Schedule:
                 break
             self._start(turn)
         self._tokens.release_beyond(self._running - self._elsewhere)
-        self._collect()
+        for turn in stored:
+            if turn in self._ready:  # unless its recipe has failed
+                self._do(turn)
+        if not stored:
+            self._collect()
+
+    def _do(self, turn: _Turn) -> None:
+        self._ready.remove(turn)
+        self._settle(turn, self._attempt(turn.job))
 
     def _send_away(self) -> None:
         for turn in [turn for turn in self._ready if turn.is_elsewhere]:
@@ -119,6 +128,9 @@ class _Schedule:
             return
         self._running -= 1
         self._elsewhere -= turn.is_elsewhere
+        self._settle(turn, answer)
+
+    def _settle(self, turn: _Turn, answer: Outcome | Exception) -> None:
         if isinstance(answer, RunHere):
             self._ready.append(_for_this_machine(turn))
         else:
@@ -151,10 +163,13 @@ class _Schedule:
             self._awaited[position] = len(jobs)
             if self._progress:
                 self._progress.jobs_known += len(jobs)
-            self._ready += [
-                _Turn(position, place, job, bool(self._runner.slots_elsewhere(job))) for place, job in enumerate(jobs)
-            ]
+            self._ready += [self._turn(position, place, job) for place, job in enumerate(jobs)]
             self._ready.sort(key=lambda turn: turn.recipe)
+
+    def _turn(self, position: int, place: int, job: Job) -> _Turn:
+        if job.is_part and self._limit > 1 and self._runner.has_stored(job):
+            return _Turn(position, place, job, is_stored=True)
+        return _Turn(position, place, job, is_elsewhere=bool(self._runner.slots_elsewhere(job)))
 
     def _await_earlier_failures(self) -> None:
         """An earlier recipe often has the same fault, and which one is reported should not be a race."""
@@ -176,7 +191,7 @@ class _Schedule:
 
 
 def _for_this_machine(turn: _Turn) -> _Turn:
-    return turn._replace(job=turn.job._replace(stays_here=True), is_elsewhere=False)
+    return turn._replace(job=turn.job._replace(stays_here=True), is_elsewhere=False, is_stored=False)
 
 
 def _resume(recipe: Recipe, answers: list[Outcome | Exception] | None) -> list[Job]:

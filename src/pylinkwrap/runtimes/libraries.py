@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.context import Context
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import machine_of
 from pylinkwrap.formats.object_file import COFF
@@ -18,6 +19,7 @@ def is_supplied(kind: str, inputs: Inputs) -> bool:
     """A file's name only says where to look first."""
     wanted, names = {RUNTIMES[kind].register_function}, runtime_for(kind).libraries[:1]
     likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
+    likely += [file for file in inputs.files if file.kind == identify.SHARED]
     return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
 
 
