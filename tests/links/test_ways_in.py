@@ -174,6 +174,6 @@ def test_a_link_with_a_known_toolchain_imports_nothing_heavy(project):
     script = "import sys; sys.argv.pop(0); from pylinkwrap.main import main; main()"
     log = project.run("python", "-X", "importtime", "-c", script, *command, env={"PYLINKWRAP_CACHE": "0"}).err
     imported = {line.rpartition("|")[2].strip() for line in log.partition("| site\n")[2].splitlines()}
-    assert "pylinkwrap.link" in imported
+    assert "pylinkwrap.steps" in imported
     heavy = {"lief", "plumbum", "pydantic", "pycxxfilt", "typing", "dataclasses", "subprocess", "tempfile", "re"}
     assert not imported & heavy

@@ -65,7 +65,11 @@ def _run(member: Member) -> None:
     module.__file__, module.__spec__ = source, _spec(SourceFileLoader(name, source))
     if module.__spec__.submodule_search_locations:
         module.__path__ = module.__spec__.submodule_search_locations
-    exec(code, module.__dict__)
+    sys.modules[name] = module  # pydantic looks it up while it runs
+    try:
+        exec(code, module.__dict__)
+    finally:
+        del sys.modules[name]
     sys.modules[name] = module
     setattr(sys.modules[package], last_name, module)
 
