@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NamedTuple as Record
 else:
-    from _operator import itemgetter
+    from _collections import _tuplegetter  # what `namedtuple` has for its fields
 
     class _Fields(tuple):
         __slots__ = ()
@@ -40,7 +40,7 @@ else:
                 return super().__new__(cls, name, bases, namespace)
             fields = tuple(namespace["__annotations__"])
             defaults = {field: namespace[field] for field in fields if field in namespace}
-            namespace.update({field: property(itemgetter(at)) for at, field in enumerate(fields)})
+            namespace.update({field: _tuplegetter(at, None) for at, field in enumerate(fields)})
             namespace.update(__slots__=(), _fields=fields, _defaults=defaults)
             return type(name, (_Fields,), namespace)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 CHUNK = 1 << 20
 SMALL = 1 << 16  # up to this size, copying beats mapping
+_BUFFER = 1 << 13  # naming it saves asking whether the file is a terminal
 MAX_DECOMPRESSED = 1 << 32
 ENCODING = sys.getfilesystemencoding()  # so that a name in a file or a message equals that name as an argument
 
@@ -147,7 +148,7 @@ def total_size(parts: Iterable[Extent]) -> int:
 
 def write_extents(path: str, parts: Iterable[Extent]) -> None:
     try:
-        with open(path, "wb") as file:
+        with open(path, "wb", buffering=_BUFFER) as file:
             for part in parts:
                 file.writelines(part.chunks())
     except OSError as error:

@@ -100,7 +100,10 @@ class ElfFile(ElfSections):
 
     def _symbol_section(self, kind: int | None) -> Section | None:
         kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
-        return next(iter(self._sections_where(TYPE_COLUMN, [kind])), None)
+        try:
+            return self.section_at(self._column(TYPE_COLUMN).index(kind, 1))
+        except ValueError:
+            return None
 
     def _symbol_names(self, table: Section) -> bytes:
         return bytes(self.content(self.section_at(table.link)))

@@ -9,6 +9,7 @@ From 65,280 sections on, section 0 holds shnum and shstrndx.
 
 from __future__ import annotations
 
+from itertools import compress, count
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
@@ -18,7 +19,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Container
 
 HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
@@ -29,13 +30,7 @@ _PLACE = Struct("<24xQQ")  # of a section
 
 def column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
     """That 32-bit word of each row."""
-    return list(rows.cast("I")[column :: layout.size // 4].tolist()) if rows else []
-
-
-def _places_of(value: int, values: list[int]) -> Iterator[int]:
-    at = -1
-    for _ in range(values.count(value)):
-        yield (at := values.index(value, at + 1))
+    return rows.cast("I")[column :: layout.size // 4].tolist() if rows else []
 
 
 class Section(Record):
@@ -52,7 +47,7 @@ class Section(Record):
 
 class ElfSections(ObjectFile):
     def __init__(self, view: memoryview) -> None:
-        ident, kind, _, _, _, _, table, flags, _, _, _, _, count, names = unpack(HEADER, view, 0, "the ELF header")
+        ident, kind, _, _, _, _, table, flags, _, _, _, _, total, names = unpack(HEADER, view, 0, "the ELF header")
         if not ident.startswith(b"\x7fELF\2\1"):
             raise FormatError("only 64-bit little-endian ELF is supported")
         self.view = view
@@ -60,13 +55,14 @@ class ElfSections(ObjectFile):
         self.flags: int = flags
         self.table_offset: int = table
         self._sections: list[Section] | None = None
+        self._unpacked: dict[int, Section] = {}
         self._columns: dict[int, list[int]] = {}
         self._headers, self._names = view[:0], b"\0"
         if self.table_offset:
-            if count == 0 or names == SHN_XINDEX:
+            if total == 0 or names == SHN_XINDEX:
                 *_, size, link, _, _, _ = unpack(SECTION, view, self.table_offset, "the section table")
-                count, names = count or size, link if names == SHN_XINDEX else names
-            self._headers = cut(view, self.table_offset, count * SECTION.size, "the section table")
+                total, names = total or size, link if names == SHN_XINDEX else names
+            self._headers = cut(view, self.table_offset, total * SECTION.size, "the section table")
             offset, size = unpack(_PLACE, self._headers, names * SECTION.size, "the section table")
             self._names = bytes(cut(view, offset, size, "the table of section names"))
 
@@ -83,21 +79,26 @@ class ElfSections(ObjectFile):
         return self._sections
 
     def section_at(self, number: int) -> Section:
+        if number in self._unpacked:
+            return self._unpacked[number]
         if not 0 < number < len(self._headers) // SECTION.size:
             raise FormatError(f"there is no section {number}")
-        name, *fields, _, _ = SECTION.unpack_from(self._headers, number * SECTION.size)
-        return Section._make((number, table_string(self._names, name), *fields))
+        name, kind, flags, address, offset, size, link, info, _, _ = SECTION.unpack_from(
+            self._headers, number * SECTION.size
+        )
+        fields = number, table_string(self._names, name), kind, flags, address, offset, size, link, info
+        section = self._unpacked[number] = Section._make(fields)
+        return section
 
     def _column(self, column: int) -> list[int]:
         if column not in self._columns:
             self._columns[column] = column_of(self._headers, SECTION, column)
         return self._columns[column]
 
-    def _sections_where(self, column: int, values: Collection[int]) -> list[Section]:
+    def _sections_where(self, column: int, values: Container[int]) -> list[Section]:
         """A C++ object has thousands of sections, so only those that are asked for are unpacked."""
-        found = self._column(column)
-        numbers = (number for value in set(found).intersection(values) for number in _places_of(value, found))
-        return [self.section_at(number) for number in sorted(numbers) if number]
+        numbers = compress(count(), map(values.__contains__, self._column(column)))
+        return list(map(self.section_at, filter(None, numbers)))
 
     def sections_mentioning(self, text: bytes) -> list[Section]:
         """One name may be the end of another, so a section's can start anywhere before the text."""

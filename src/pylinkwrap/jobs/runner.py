@@ -111,10 +111,13 @@ class Runner:
     def _write_inputs(self, job: Job) -> None:
         with self._writing:
             for file in job.inputs:
-                path = self.workspace.path(file.name)
-                if file.content.path != path and self._written.get(path) != (file.content, file_identity(path)):
-                    self.write(file.name, [file.content])
-                    self._written[path] = file.content, file_identity(path)
+                if not self._is_in_place(file.name, file.content):
+                    self._written[file.name] = file.content, file_identity(self.write(file.name, [file.content]))
+
+    def _is_in_place(self, name: str, content: Extent) -> bool:
+        if content.path and content.path == self.workspace.path(name):
+            return True
+        return name in self._written and self._written[name] == (content, file_identity(self.workspace.path(name)))
 
     def _hand_over_side_files(self, job: Job) -> list[str]:
         """Those that the user's options made the tool write next to our files, where they would be lost."""

@@ -32,7 +32,7 @@ class Workspace:
         with self._creating:
             if not self._temporary:
                 self._create_temporary()
-        return os.path.join(self._temporary, name)
+        return self._temporary + os.sep + name
 
     def write_scratch(self, name: str, content: bytes) -> str:
         write_extents(self.scratch(name), [Extent.of_bytes(content)])
