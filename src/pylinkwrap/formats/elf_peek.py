@@ -11,6 +11,7 @@ from struct import Struct, error
 _HEADER, _PLACE, _SECTION_SIZE = Struct("<6s34xQ12xHH"), Struct("<24xQQ"), 64
 _ELSEWHERE = 0xFFFF
 _LONG_TABLE = 1 << 15
+_BEGINNING = 64  # it tells what a section is; the rest of a long name is a symbol's
 _RELA, _GROUP, _EXECUTABLE = 4, 17, 4
 _IS_ZERO = bytes([1]).ljust(256, b"\0")
 _IS_DULL_TYPE = bytes([kind in (_RELA, _GROUP) for kind in range(256)])
@@ -18,7 +19,7 @@ _IS_CODE = bytes([bool(flags & _EXECUTABLE) for flags in range(256)])
 
 
 def peek_section_names(view: memoryview) -> bytes | None:
-    """At least those of its data, separated by NULs; None if that takes more."""
+    """At least the beginnings of those of its data; None if that takes more."""
     try:
         magic, table, count, names = _HEADER.unpack_from(view)
         offset, size = _PLACE.unpack_from(view, table + names * _SECTION_SIZE)
@@ -26,13 +27,13 @@ def peek_section_names(view: memoryview) -> bytes | None:
         return None
     if magic != b"\x7fELF\2\1" or names == _ELSEWHERE:
         return None
-    text = bytes(view[offset : offset + size])
+    text = view[offset : offset + size]
     if size < _LONG_TABLE or not count or table + count * _SECTION_SIZE > len(view):
-        return text
+        return bytes(text)
     return _names_of_data(bytes(view[table : table + count * _SECTION_SIZE]), text)
 
 
-def _names_of_data(headers: bytes, text: bytes) -> bytes:
+def _names_of_data(headers: bytes, text: memoryview) -> bytes:
     """C++ has thousands of sections of code, relocations and groups. Each test here is made on all rows at once."""
 
     def rows_where(offset: int, test: bytes) -> int:
@@ -45,5 +46,5 @@ def _names_of_data(headers: bytes, text: bytes) -> bytes:
     starts, names, row = memoryview(headers).cast("I"), [], -1
     while (row := dull.find(0, row + 1)) >= 0:
         start = starts[row * _SECTION_SIZE // 4]
-        names.append(text[start : text.find(0, start)])
+        names.append(text[start : start + _BEGINNING])
     return b"\0".join(names)

@@ -1,5 +1,7 @@
 from unit_values import inputs_of
 
+from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.inputs import collect
 from pylinkwrap.jobs import cache
 
@@ -34,3 +36,13 @@ def test_a_plain_archive_is_read_again_only_after_it_has_changed(project, monkey
         assert inputs_of(library, cache=notes).objects == []
     project.archive("libk.a", project.kernel("k", 1), mode="qcs")
     assert [host.place.member for host in inputs_of(library, cache=notes).objects] == ["k.o"]
+
+
+def test_every_sign_is_seen_among_thousands_of_sections(project):
+    signs = [".llvm.offloading", "omp_offloading_entries", "llvm_offload_entries", ".nvFatBinSegment", ".deplibs"]
+    signs += ["__CLANG_OFFLOAD_BUNDLE__", ".gnu.lto_"]
+    others = [f".{kind}.{'long' * 20}{number}" for kind in ("text", "rodata") for number in range(1000)]
+    source = "".join(f".section {name}\n.byte 0\n" for name in [*others, *signs])
+    names = peek_section_names(read_file(project / project.compile("many", source, suffix=".s")))
+    assert [sign for sign in signs if sign.encode() not in names] == []
+    assert len(names) < len("".join(others)) / 2
