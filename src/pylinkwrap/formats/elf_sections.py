@@ -56,6 +56,7 @@ class ElfSections(ObjectFile):
         self.table_offset: int = table
         self._sections: list[Section] | None = None
         self._unpacked: dict[int, Section] = {}
+        self._mentioning: dict[bytes, list[Section]] = {}
         self._columns: dict[int, list[int]] = {}
         self._headers, self._names = view[:0], b"\0"
         if self.table_offset:
@@ -102,11 +103,13 @@ class ElfSections(ObjectFile):
 
     def sections_mentioning(self, text: bytes) -> list[Section]:
         """One name may be the end of another, so a section's can start anywhere before the text."""
-        starts, at = set[int](), self._names.find(text)
-        while at >= 0:
-            starts.update(range(self._names.rfind(b"\0", 0, at) + 1, at + 1))
-            at = self._names.find(text, at + 1)
-        return self._sections_where(NAME_COLUMN, starts) if starts else []
+        if text not in self._mentioning:
+            starts: set[int] = set()
+            at = -1
+            while (at := self._names.find(text, at + 1)) >= 0:
+                starts.update(range(self._names.rfind(b"\0", 0, at) + 1, at + 1))
+            self._mentioning[text] = self._sections_where(NAME_COLUMN, starts) if starts else []
+        return self._mentioning[text]
 
     def content(self, section: Section) -> memoryview:
         size = 0 if section.type == SHT_NOBITS else section.size
@@ -123,5 +126,5 @@ class ElfSections(ObjectFile):
         return [section.name for section in self.sections_mentioning(containing)]
 
     def embedded(self, section: str) -> list[Embedded]:
-        candidates = self.sections_mentioning(encode(section) + b"\0")
+        candidates = self.sections_mentioning(encode(section))
         return [Embedded(found.offset, self.content(found)) for found in candidates if found.name == section]

@@ -7,6 +7,7 @@ from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
 from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
@@ -20,7 +21,7 @@ _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
 class LlvmOffload(Producer):
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        names = reader.section_names(b"offload")
+        names = reader.section_names(OFFLOAD_SECTION.encode()) + reader.section_names(ENTRIES_SIGN)
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
         sections = reader.embedded(OFFLOAD_SECTION)
