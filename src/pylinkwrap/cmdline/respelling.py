@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.invocation import Invocation
+from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.cmdline.response_files import Argument, all_words
 from pylinkwrap.system.process import Children
 
@@ -28,7 +29,7 @@ def _respelled_argument(argument: Argument, copies: dict[str, str]) -> Argument:
         parts = word.split(",")[1:] if word.startswith("-Wl,") else []
         changed = [_respelled(part, copies) for part in parts]
         if changed != parts:  # the copy's path may have a comma
-            words += [piece for part in changed for piece in ("-Xlinker", part)]
+            words += for_linker(changed)
         else:
             words.append(_respelled(word, copies))
     return argument if words == argument.words else Argument(argument.given, words, False)

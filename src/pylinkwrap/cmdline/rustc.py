@@ -6,7 +6,14 @@ import os
 
 from pylinkwrap.cmdline.line import CC, OTHER, RustLink
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.places import calling_arguments, calling_program, listed_folders, program_in, program_name
+from pylinkwrap.system.places import (
+    calling_arguments,
+    calling_program,
+    first_program_in,
+    listed_folders,
+    program_in,
+    program_name,
+)
 from pylinkwrap.system.process import Children
 from pylinkwrap.toolchain.rust import cross_gcc_names, is_foreign_linux, linker_of_target
 
@@ -88,7 +95,7 @@ def _variable_for(target: str) -> str:
 
 
 def _on_path(name: str) -> str:
-    return next(filter(None, (program_in(folder, name) for folder in listed_folders("PATH"))), "")
+    return first_program_in(listed_folders("PATH"), name)
 
 
 def _located(name: str, tools: list[str]) -> str:

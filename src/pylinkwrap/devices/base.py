@@ -9,7 +9,7 @@ from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Program
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import beside
 
@@ -53,6 +53,12 @@ class DeviceLink(Record):
     def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:
         subject = f"the device link for {self.target}"
         return Job(program, arguments, self.name + suffix, subject, side_files=self.side_files)
+
+    def clang_job(self, arguments: Sequence[Argument]) -> Job:
+        """With the user's compiler options. It is not cached, since we cannot know what they make clang read."""
+        start = "--no-default-config", f"--target={self.target.triple}", "-Wno-unused-command-line-argument"
+        line: list[Argument] = [*start, *arguments, *self.compiler_arguments, "-o", Output()]
+        return self.job(self.context.toolchain.program("clang"), line)._replace(cacheable=False)
 
 
 class Device:

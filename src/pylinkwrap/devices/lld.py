@@ -80,14 +80,11 @@ def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
 
 
 def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) -> Job:
-    toolchain = link.context.toolchain
-    line: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
-    line += ["-Wno-unused-command-line-argument", Located("--ld-path=" + toolchain.tool("lld")), *options]
+    line: list[Argument] = [Located("--ld-path=" + link.context.toolchain.tool("lld")), *options]
     line += ["-dumpdir", f"{link.side_files}{link.name}."]
     for argument in arguments:
         line += [argument] if isinstance(argument, Extracted) and not argument.prefix else ["-Xlinker", argument]
-    job = link.job(toolchain.program("clang"), [*line, *link.compiler_arguments, "-o", Output()])
-    return job._replace(cacheable=False)  # we cannot know what those options make clang read
+    return link.clang_job(line)
 
 
 def _has_thin_lto(link: DeviceLink) -> bool:

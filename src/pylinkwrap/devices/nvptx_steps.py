@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.editing import as_one_module
@@ -178,16 +179,12 @@ class Steps:
 
     def _clang_job(self) -> Job:
         link, cuda = self._link, self._cuda_folder()
-        arguments: list[Argument] = ["--no-default-config", f"--target={link.target.triple}"]
-        arguments += [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
-        arguments += ["-Wno-unknown-cuda-version", "-Wno-unused-command-line-argument"]
-        arguments += ["-dumpdir", f"{link.side_files}{link.name}."]
+        arguments: list[Argument] = [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
+        arguments += ["-Wno-unknown-cuda-version", "-dumpdir", f"{link.side_files}{link.name}."]
         if version := self._ptx_version(self._bitcode):
             arguments.append(f"--cuda-feature=+ptx{version}")
         for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
             arguments += [file._replace(name=file.name + extension) for file in files]
-        for option in self._nvidia.for_nvlink + self._linker.options + self._host_files:
-            arguments += ["-Xlinker", option]
+        arguments += for_linker(self._nvidia.for_nvlink + self._linker.options + self._host_files)
         arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
-        job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
-        return job._replace(cacheable=False)
+        return link.clang_job(arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.image import Contents, exports_of
@@ -9,7 +10,7 @@ from pylinkwrap.devices.linker_flags import linker_words
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.jobs.job import Argument, Output, just
+from pylinkwrap.jobs.job import just
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,15 +31,12 @@ class Other(Device):
         except InputError:  # we read only 64-bit little-endian ELF
             code = link.plan.taken
         target = link.target
-        arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}"]
-        arguments += ["-Wno-unused-command-line-argument", "-dumpdir", f"{link.side_files}{link.name}."]
+        arguments = ["-dumpdir", f"{link.side_files}{link.name}."]
         if target.processor:
             arguments.append(f"{'-mcpu' if target.machine.startswith('powerpc') else '-march'}={target.arch}")
         if not target.machine.startswith(_GPUS):
             arguments += ["-shared", "-Wl,--no-undefined", "-Wl,-Bsymbolic"]
-        arguments += [*link.extracted(code), *(part for word in linker_words(link) for part in ("-Xlinker", word))]
-        job = link.job(link.context.toolchain.program("clang"), [*arguments, *link.compiler_arguments, "-o", Output()])
-        return just(job._replace(cacheable=False))  # we cannot know what it reads
+        return just(link.clang_job([*arguments, *link.extracted(code), *for_linker(linker_words(link))]))
 
     def read(self, image: memoryview, target: Target) -> Contents:
         if not identify.is_elf(image) or elf.is_unsupported_elf(image) or target.machine.startswith(_GPUS):

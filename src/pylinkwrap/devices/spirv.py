@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.flags import compiler_flags
@@ -15,7 +16,7 @@ from pylinkwrap.formats import identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
-from pylinkwrap.system.places import listed_folders, program_in
+from pylinkwrap.system.places import first_program_in, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,30 +112,21 @@ def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
     if not _helpers(link, needed):
         package = f"llvm-{toolchain.llvm}" if target.system == _AMD else "spirv-tools"
         raise ToolchainError(f"{needed} was not found, and {target} needs it; install it (Debian: {package})")
-    arguments: list[Argument] = [
-        "--no-default-config",
-        "-Wno-unused-command-line-argument",
-        f"--target={target.triple}",
-    ]
-    if target.processor:
-        arguments.append(f"-march={target.processor}")
+    options = [f"-march={target.processor}"] if target.processor else []
     if target.system == _AMD and not translators and toolchain.llvm >= 22:
-        arguments.append(_BACKEND)
-    arguments += [*inputs, *(part for word in words for part in ("-Xlinker", word)), *link.compiler_arguments]
-    clang = toolchain.program("clang")
+        options.append(_BACKEND)
+    job, compiler = link.clang_job([*options, *inputs, *for_linker(words)]), compiler_flags(link)
     helpers = (*translators, *_helpers(link, "llvm-link", "llvm-lto", "spirv-link", f"spirv-link-{toolchain.llvm}"))
-    job = link.job(clang._replace(parts=(*clang.parts, *helpers)), [*arguments, "-o", Output()])
-    compiler = compiler_flags(link)
     return job._replace(
-        cacheable=not compiler.needs_clang and compiler.is_understood and set(words) <= set(_PLAIN_OPTIONS)
+        program=job.program._replace(parts=(*job.program.parts, *helpers)),
+        cacheable=not compiler.needs_clang and compiler.is_understood and set(words) <= set(_PLAIN_OPTIONS),
     )
 
 
 def _helpers(link: DeviceLink, *names: str) -> list[str]:
     """Those that are installed where clang looks for them."""
     folders = [os.path.dirname(os.path.realpath(link.context.toolchain.tool("clang"))), *listed_folders("PATH")]
-    found = (next(filter(None, (program_in(folder, name) for folder in folders)), "") for name in names)
-    return list(filter(None, found))
+    return [path for name in names if (path := first_program_in(folders, name))]
 
 
 DEVICE = Spirv()

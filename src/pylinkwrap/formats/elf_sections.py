@@ -70,26 +70,20 @@ class ElfSections(ObjectFile):
     @property
     def sections(self) -> list[Section]:
         if self._sections is None:
-            names = self._names
-            self._sections = [
-                Section._make((number, table_string(names, name), kind, flags, address, offset, size, link, info))
-                for number, (name, kind, flags, address, offset, size, link, info, _, _) in enumerate(
-                    SECTION.iter_unpack(self._headers)
-                )
-            ]
+            self._sections = list(map(self._unpack_section, range(len(self._headers) // SECTION.size)))
         return self._sections
 
     def section_at(self, number: int) -> Section:
-        if number in self._unpacked:
-            return self._unpacked[number]
-        if not 0 < number < len(self._headers) // SECTION.size:
-            raise FormatError(f"there is no section {number}")
-        name, kind, flags, address, offset, size, link, info, _, _ = SECTION.unpack_from(
-            self._headers, number * SECTION.size
-        )
-        fields = number, table_string(self._names, name), kind, flags, address, offset, size, link, info
-        section = self._unpacked[number] = Section._make(fields)
-        return section
+        if number not in self._unpacked:
+            if not 0 < number < len(self._headers) // SECTION.size:
+                raise FormatError(f"there is no section {number}")
+            self._unpacked[number] = self._unpack_section(number)
+        return self._unpacked[number]
+
+    def _unpack_section(self, number: int) -> Section:
+        row = SECTION.unpack_from(self._headers, number * SECTION.size)
+        name, kind, flags, address, offset, size, link, info, _, _ = row
+        return Section._make((number, table_string(self._names, name), kind, flags, address, offset, size, link, info))
 
     def _column(self, column: int) -> list[int]:
         if column not in self._columns:

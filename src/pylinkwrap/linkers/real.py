@@ -18,7 +18,7 @@ from pylinkwrap.inputs.search import Habits, SearchingLinker
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Library, Linker, Loaded, Trial
 from pylinkwrap.linkers.table import any_linker, identify_linker
 from pylinkwrap.system.digests import file_identity, make_key
-from pylinkwrap.system.places import listed_folders, program_in, program_name
+from pylinkwrap.system.places import first_program_in, listed_folders, program_name
 from pylinkwrap.system.process import ENGLISH, Finished
 
 _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
@@ -126,5 +126,4 @@ class RealLinker(SearchingLinker):
         if program_name(name) in ("", "collect2"):
             choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
             name = self._context.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
-        on_path = (program_in(folder, name) for folder in listed_folders("PATH"))
-        return name if os.path.dirname(name) else next(filter(None, on_path), name)
+        return name if os.path.dirname(name) else first_program_in(listed_folders("PATH"), name) or name

@@ -78,10 +78,8 @@ def with_library_settings(
     """One runtime gets all entries, so their layouts must agree. A link without device code borrows their -l."""
     if not units:
         return selection, context
-    has_entries = any(host.entries for host in selection.taken)
-    layouts = (
-        {selection.layout.llvm: next(host.label for host in selection.taken if host.entries)} if has_entries else {}
-    )
+    with_entries = next((host for host in selection.taken if host.entries), None)
+    layouts = {selection.layout.llvm: with_entries.label} if with_entries else {}
     for unit in units:
         if unit.layout in LAYOUTS:
             layouts.setdefault(unit.layout, unit.name)

@@ -45,6 +45,10 @@ def program_in(folder: str, name: str) -> str:
     return path if os.path.isfile(path) and os.access(path, os.X_OK) else ""
 
 
+def first_program_in(folders: list[str], name: str) -> str:
+    return next(filter(None, (program_in(folder, name) for folder in folders)), "")
+
+
 def program_name(path: str) -> str:
     name = os.path.basename(path)
     return name[:-4] if name.lower().endswith(".exe") else name
