@@ -1,6 +1,5 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
-from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
 from pylinkwrap.devices.incremental.parts import describe_part, divide
 from pylinkwrap.devices.incremental.program import Program
@@ -30,6 +29,7 @@ from pylinkwrap.formats.ir_graph import read_graph
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linkers.trace import Trace
+from pylinkwrap.runtimes.finished import read_finished
 from pylinkwrap.runtimes.stored import stored_images
 
 
@@ -72,7 +72,7 @@ def read_ir(view):
     program = Program([read_graph(part) for part in text.split(b"; ModuleID")[-4:]], list("abcd"), frozenset())
     for part in divide(program):
         describe_part(part, program)
-    ir_text.without_metadata(ir_text.with_exported(ir_text.with_variables_declared(text, {"plain"}), {"first"}))
+    ir_text.without_metadata(ir_text.with_exported(ir_text.with_declared(text, {"plain"}), {"first"}))
     ir_text.with_names(text, {"first": "second"})
 
 
@@ -91,7 +91,7 @@ def read_spirv(view):
 
 def read_finished_file(view):
     file = read_finished(view)
-    file.entries()
+    file.entries_with_one_address()
     stored_images(file.sections_named)
 
 
@@ -119,7 +119,7 @@ PARSERS = {
     "ir": read_ir,
     "messages": read_messages,
     "device names": device_names.read_names,
-    "script": lambda view: script.read_script(decode(view)),
+    "script": lambda view: list(script.read_script(bytes(view))) + list(script.read_script(b" " * 70_000 + view)),
     "arguments": read_arguments,
     "name": lambda view: mangling.parse_name(decode(view)),
 }

@@ -8,7 +8,7 @@ from pylinkwrap.devices.images import link_images
 from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.errors import Undefined
 from pylinkwrap.host.additions import host_additions
-from pylinkwrap.host.relocatable import leave_for_the_final_link, seal_relocatable
+from pylinkwrap.host.relocatable import is_left_open, leave_for_the_final_link, seal_relocatable
 from pylinkwrap.host.second_thoughts import has_misjudged_members
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.binding import bind_entries
@@ -45,6 +45,8 @@ def link_device_code(
     plans = assign_runtimes(plan_images(code), share.kinds, context.options)
     plans = follow_the_host(trim_libraries(plans, share.entries), share.selection, linker, context)
     share = offer_device_code(plans, share, inputs, context)
+    if is_left_open(plans, share, inputs, linker, context):
+        return None, Additions(), context
     try:
         images = link_images(plans, inputs, context)
     except Undefined as failure:
@@ -57,6 +59,6 @@ def link_device_code(
     share = with_entries_from_images(share, images)
     bound = bind_entries(share.entries, images)
     explain_images(plans, images, bound, context)
-    check_kernels(share, plans, bound, context)
+    check_kernels(share, plans, bound, inputs, context)
     registration = build_registration(plans, bound, share, inputs, context)
     return registration, host_additions(registration, inputs, linker, context), context

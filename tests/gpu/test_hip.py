@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from emulator_harness import ARCHS, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
+from emulator_harness import ARCHS, DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
 
 LIBRARY = """
 __device__ int bias = 100, calls;
@@ -136,7 +136,7 @@ def test_the_runtime_picks_the_image_for_its_xnack_mode(project, emulator):
 
 
 def test_a_compressed_bundle(project, emulator, compiled):
-    link_hip(project, *compiled, "--compress", env={"COMPRESSED_BUNDLE_FORMAT_VERSION": "2"})  # ROCm 6.3 reads no later
+    link_hip(project, *compiled, "--compress")
     assert b"CCOB" in (project / "app").read_bytes()
     assert emulator.output(project) == EXPECTED
 
@@ -220,3 +220,39 @@ def test_old_style_bundles(project, emulator):
     old = "--hip-link", "-no-hip-rt", "--no-offload-new-driver", "-fgpu-rdc", "-nogpulib", "--offload-arch=gfx90a"
     project.run("clang-22", f"-B{project.shims}", *old, bundled, *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == "7"
+
+
+def test_static_variables_that_are_marked_as_used(project, emulator):
+    source = """__attribute__((used)) static __device__ int tag = 4;
+    namespace n { __attribute__((used)) static __constant__ int other = 1; }
+    __global__ void k(int *p) { *p = tag + n::other; }
+    int main() { int *p = mapped<int>(1); k<<<1, 1>>>(p); finish(); printf("%d", *p); }"""
+    link_hip(project, hip_object(project, "a", source))
+    assert emulator.output(project) == "5"
+    project.run("pylinkwrap", "verify", "app")
+
+
+def test_a_managed_variable_from_llvm_19(project, emulator):
+    source = """__managed__ __device__ int m = 5; __global__ void k() { m += 10; }
+    int main() { m = 30; k<<<1, 1>>>(); finish(); printf("%d", m); }"""
+    message = project.fails("pylinkwrap", hip_object(project, "a", source, clang="clang-19"), *HIP_RUNTIME)
+    assert "a.o: m is a managed variable" in message
+    link_hip(project, hip_object(project, "a", source, "--no-offload-new-driver", clang="clang-19"))
+    assert emulator.output(project) == "40"
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_ockl_finds_the_hidden_arguments_of_the_codes_own_version(project, emulator, version):
+    source = """extern "C" __device__ size_t __ockl_get_local_size(unsigned), __ockl_get_num_groups(unsigned);
+    __global__ void k(int *p) { p[0] = __ockl_get_local_size(0), p[1] = __ockl_get_num_groups(0); }
+    int main() { int *p = mapped<int>(2); k<<<3, 8>>>(p); finish(); printf("%d %d", p[0], p[1]); }"""
+    code = hip_object(project, "a", source, f"-mcode-object-version={version}")
+    link_hip(project, code, f"--rocm-path={DEVICE_LIBRARIES}")
+    assert emulator.output(project) == "8 3"
+
+
+def test_the_dependency_file_names_a_bundle_and_not_our_copy(project):
+    bundle = hip_object(project, "a", SMALLEST, "--no-offload-new-driver", "-flto")
+    link_hip(project, "--linker-path=clang-22", "-fuse-ld=lld", bundle, "-Wl,--dependency-file=app.d")
+    listed = [line[:-1] for line in (project / "app.d").read_text().splitlines() if line.endswith(":")]
+    assert "a.o" in listed and all((project / path).exists() for path in listed)

@@ -177,3 +177,18 @@ def test_link_exe_is_told_not_to_link_incrementally(project):
     line = ("--dry-run", "/out:app.exe", "/INCREMENTAL", fat)
     assert project.run("pylinkwrap", "--linker-path=bin/link", *line).err.split()[-1] == "/incremental:no"
     assert "/incremental:no" not in project.run("pylinkwrap", f"--linker-path={LLVM}/lld-link", *line).err
+
+
+@pytest.mark.parametrize("option", ["--save-temps", "--save-temps=preopt"])
+@pytest.mark.parametrize("way", ["shims", "by hand"])
+def test_llds_own_save_temps(project, way, option):
+    start = ("clang-22", f"-B{project.shims}") if way == "shims" else ("pylinkwrap", "--linker-path=clang-22")
+    main = project.compile("main", "int main(void) {}", "-flto")
+    assert not project.run(*start, "-flto", "-fuse-ld=lld", main, f"-Wl,{option}", "-o", "app").err
+    assert (project / "app.0.0.preopt.bc").exists() and not (project / "app.temps").exists()
+
+
+def test_no_note_asks_for_a_system_library_to_be_linked_again(project):
+    source = 'extern "C" __device__ int puts(const char *), absent(); __global__ void k() { puts(""); absent(); }'
+    message = project.fails("pylinkwrap", "-shared", hip(project, "k", source), "-L/usr/lib/llvm-22/lib", "-lomptarget")
+    assert "libc.so.6 has it only for the host" in message and "--export-device-code" not in message

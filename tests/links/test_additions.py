@@ -60,17 +60,17 @@ def test_the_rpath_hides_no_library_of_the_users(project, own_runtime):
     assert "gets no rpath" in project.run(*line).err and run_path(project) == ""
 
 
-def test_two_openmp_runtimes_get_a_warning(project):
+def test_two_openmp_runtimes_are_an_error(project):
     source = "int a(void); int main(void) {\n#pragma omp parallel num_threads(1)\na(); }"
     project.run("gcc", "-fopenmp", "-c", project.write("main.c", source))
-    said = project.run("gcc", f"-B{project.shims}", "-fopenmp", "main.o", project.kernel("a", 1), "-o", "app").err
-    assert "warning: app has two OpenMP runtimes, libgomp.so.1" in said
-    assert "two OpenMP runtimes" in project.run("pylinkwrap", "verify", "app").out
-    static = ("-Wl,-Bstatic", "-lgomp", "-Wl,-Bdynamic")
-    assert (
-        "runtimes, libgomp.a" in project.run("gcc", f"-B{project.shims}", "main.o", "a.o", *static, "-o", "static").err
-    )
+    line = "gcc", f"-B{project.shims}", "main.o", project.kernel("a", 1), "-o", "app"
+    assert "error: app has two OpenMP runtimes, libgomp.so.1" in project.fails(*line, "-fopenmp")
+    assert "runtimes, libgomp.a" in project.fails(*line, "-Wl,-Bstatic", "-lgomp", "-Wl,-Bdynamic")
+    project.run(*line, "-fopenmp", "-Wl,--missing-kernels=warn")
+    assert "two OpenMP runtimes" in project.attempt("pylinkwrap", "verify", "app").out
     assert "llvm" not in project.run("ldd", "app").out.partition("libgomp.so.1 =>")[2].split()[0]
+    assert not project.run(*line, "-lomp").err
+    project.run("./app")
 
 
 @pytest.mark.parametrize("linker", LINKERS)

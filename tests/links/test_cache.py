@@ -52,15 +52,15 @@ def test_what_can_change_the_image_changes_the_key(project):
     project.write("sub/libextra.so", "EXTERN(g) INPUT(libreal.a)")
     library("sub/libreal.a", "g", 10)
     assert link_and_run() == link_and_run() == ("11", 1)
-    library("libhost.a", "f", 2)
-    assert link_and_run() == ("12", 2)
+    library("libhost.a", "f", 2)  # the image calls the program's copy
+    assert link_and_run() == ("12", 1)
     library("sub/libreal.a", "g", 20)
-    assert link_and_run() == ("22", 3)
-    assert link_and_run("-Wl,--device-compiler=-O1") == ("22", 4)
+    assert link_and_run() == ("22", 2)
+    assert link_and_run("-Wl,--device-compiler=-O1") == ("22", 3)
     script = f"-Wl,--device-linker=--version-script={project.write('v.map', '{ global: *; };')}"
-    assert link_and_run(script) == link_and_run(script) == ("22", 5)
+    assert link_and_run(script) == link_and_run(script) == ("22", 4)
     project.write("v.map", "{ global: *; local: g; };")
-    assert link_and_run(script) == ("22", 6)
+    assert link_and_run(script) == ("22", 5)
 
 
 def test_editing_a_library_that_no_kernel_uses_keeps_the_image(project):
@@ -135,11 +135,49 @@ def test_the_least_recently_used_entry_is_evicted(project):
     assert counters(project) == (2, 3) and (stats(project)["entries"], stats(project)["evictions"]) == (2, 1)
 
 
-def test_clear_removes_only_what_is_ours(project):
-    project.link(*project.two_kernels())
-    project.write("cache/theirs", "")
+THEIRS = ("theirs", "code/mine.c", "results/run1.dat", "results/" + "a" * 40, "notes/todo.draft", "scans/deep/x.png",
+          "counters/hits", "thinlto/llvmcache-1", "thinlto/" + "b" * 16 + "/notes")  # fmt: skip
+
+
+def test_eviction_and_clear_remove_only_what_is_ours(project):
+    def files():
+        paths = (path for path in (project / "cache").rglob("*") if path.is_file())
+        return {str(path.relative_to(project / "cache")): path.read_bytes() for path in paths}
+
+    for name in THEIRS:
+        os.utime(project / project.write(f"cache/{name}", name * 9000), (1, 1))
+    theirs, inputs = files(), project.two_kernels("-foffload-lto=thin", "-w")
+    for _ in range(2):
+        project.link(*inputs, env={"PYLINKWRAP_CACHE_SIZE": "100K"})
+    assert theirs.items() < files().items() and counters(project) == (1, 1)
     project.run("pylinkwrap", "cache", "clear")
-    assert os.listdir(project / "cache") == ["theirs"]
+    assert files() == theirs
+
+
+def test_clear_leaves_nothing_in_the_default_folder(project):
+    env = {"PYLINKWRAP_CACHE_DIR": "", "XDG_CACHE_HOME": str(project / "home")}
+    project.link(*project.two_kernels(), env=env)
+    project.run("pylinkwrap", "cache", "clear", env=env)
+    assert os.listdir(project / "home/pylinkwrap") in ([], ["code"])  # the command itself stores its modules
+
+
+def test_call_graphs_count_against_the_limit(project):
+    functions = "".join(f"__device__ int NAME_{'long' * 30}{n}() {{ return {n}; }}" for n in range(600))
+    objects = [hip(project, name, f"{functions} __global__ void NAME() {{}}".replace("NAME", name)) for name in "abcd"]
+    project.run("pylinkwrap", "-shared", *objects, "--device-lto=incremental", env={"PYLINKWRAP_CACHE_SIZE": "100K"})
+    assert sum(path.stat().st_size for path in (project / "cache").glob("*/*")) < (100 + 64) << 10
+
+
+def test_with_no_writable_cache_a_relink_still_knows_the_toolchain(project):
+    script = "import sys; sys.argv.pop(0); from pylinkwrap.main import main; main()"
+    line = "python", "-X", "importtime", "-c", script, "pylinkwrap", *project.two_kernels(), "--wrapper-verbose"
+    env = {"PYLINKWRAP_CACHE_DIR": "/proc/none", "XDG_CACHE_HOME": "/proc/none"}
+    first, second = (project.run(*line, env=env).err for _ in range(2))
+    for slow_step in ("pydantic", "openmp.c"):
+        assert slow_step in first and slow_step not in second
+    (spare,) = project.temp.iterdir()
+    spare.chmod(0o777)  # now another user could have put anything there
+    assert "pydantic" in project.run(*line, env=env).err
 
 
 def test_thinlto_has_a_cache_that_is_checked(project):

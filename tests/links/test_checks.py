@@ -60,10 +60,21 @@ def test_different_kernels_under_one_name(project, flags):
             "-o",
             f"{name}.o",
         )
-    warning = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o")).err
-    assert "warning: a.o and b.o have different kernels under one name" in warning
+    message = project.link_error(project.main("a", "b"), "a.o", "b.o")
+    assert "error: a.o and b.o have different kernels under one name" in message
     project.link(project.main("a", "c"), "a.o", "c.o")  # the same kernel at another place
     assert project.output() == "6"
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto", "-g")])
+@pytest.mark.parametrize("body", ["static const int table[] = {1, FACTOR};", 'const char *table = "a" TEXT;'])
+def test_kernels_under_one_name_that_differ_only_in_their_data(project, body, flags):
+    project.write("k.c", SHARED_KERNEL.replace("return value * FACTOR;", body + " return table[value % 2];"))
+    for name, factor, path in (("a", 1, "k.c"), ("b", 2, "k.c"), ("c", 1, "./k.c" if flags else "k.c")):
+        macros = f"-DNAME={name}", f"-DFACTOR={factor}", f'-DTEXT="{factor}"'
+        project.run("clang-22", *OFFLOAD, *flags, *macros, "-fPIC", "-c", path, "-o", f"{name}.o")
+    assert "different kernels under one name" in project.link_error(project.main("a", "b"), "a.o", "b.o")
+    project.link(project.main("a", "c"), "a.o", "c.o")
 
 
 def test_a_template_kernel_in_two_objects_is_fine(project):

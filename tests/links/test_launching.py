@@ -190,7 +190,7 @@ def test_same_named_kernels_are_found_in_any_target(project):
             "clang-22", *OFFLOAD, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o"
         )
     gpu = hip(project, "h", "__global__ void h() {}")
-    said = project.run("pylinkwrap", "-shared", "a.o", "b.o", gpu, "-o", "libk.so").err
+    said = project.fails("pylinkwrap", "-shared", "a.o", "b.o", gpu, "-o", "libk.so")
     assert said.count("a.o and b.o have different kernels under one name") == 1
 
 
@@ -209,8 +209,8 @@ def test_same_named_kernels_for_a_gpu(project, arch, factor):
     stubs = "int __kmpc_target_init(void *a, void *b) { return -1; } void __kmpc_target_deinit(void) {}"
     project.write("runtime.c", f"#pragma omp begin declare target\n{stubs}\n#pragma omp end declare target\n")
     project.run("clang-22", *flags, "runtime.c")
-    said = project.run("pylinkwrap", "-shared", "a.o", "b.o", "runtime.o", "-o", "libk.so").err
-    assert ("have different kernels under one name" in said) == (factor != 1)
+    status, _, said = project.attempt("pylinkwrap", "-shared", "a.o", "b.o", "runtime.o", "-o", "libk.so")
+    assert (status, "have different kernels under one name" in said) == ((0, False) if factor == 1 else (1, True))
 
 
 @pytest.mark.parametrize("suffix", ["", "a", "f"])
@@ -244,3 +244,12 @@ def test_a_very_large_image_does_not_part_code_from_its_data(project, linker):
     addresses = {row[0]: int(row[2], 16) for row in rows if row and row[0] in (".text", ".bss", ".llvm.offloading")}
     assert not addresses[".text"] < addresses[".llvm.offloading"] < addresses[".bss"]
     project.run("pylinkwrap", "verify", "app")
+
+
+def test_an_unreadable_library_hides_no_other_finding(project):
+    project.run("clang-22", "-shared", project.kernel("b", 20), "-o", "libb.so")
+    project.link("-shared", project.kernel("a", 1), "-Wl,--export-device-code", output="liba.so")
+    project.write("liba.so", (project / "liba.so").read_bytes().replace(b"PLWSHARE\1", b"PLWSHARE\7"))
+    line = project.main("a", "b"), "./liba.so", "./libb.so", "-Wl,--allow-shlib-undefined"
+    said = project.run("pylinkwrap", *line, "-o", "app").err
+    assert "libb.so has 1 openmp entries" in said and "liba.so: its shared device code has version 7" in said

@@ -118,3 +118,32 @@ def test_an_ordinary_object_gets_the_runtime(project, built):
     project.run(CUDA / "bin/nvcc", "-arch=sm_80", "-c", source)
     gxx(project, built / "main.o", "whole.o", "-o", "app")
     project.run("./app")
+
+
+def kernels_in(project, name):
+    return {kernel["device_name"] for image in project.inspect(name)["images"] for kernel in image["kernels"]}
+
+
+def test_a_kernel_that_only_another_compilers_object_launches_stays(project):
+    source = 'extern "C" __global__ void by_gcc() {} extern "C" __global__ void own() {} void go() { own<<<1, 1>>>(); }'
+    project.run(CUDA / "bin/nvcc", "-arch=sm_80", "-dc", project.write("k.cu", source))
+    gxx(project, project.compile("main", "void by_gcc(void); int main(void) { return !by_gcc; }"), "k.o", "-o", "app")
+    assert kernels_in(project, "app") == {"by_gcc", "own"}
+
+
+def test_an_undefined_function_matters_only_in_a_kernel_that_is_launched(project, built):
+    gxx(project, "-shared", *(built / f"{name}.o" for name in ("unused", "kernel", "helper")), "-o", "libk.so")
+    assert kernels_in(project, "libk.so") & {"_Z1kPi", "_Z6unusedPi"} == {"_Z1kPi"}
+    launcher = project.compile("launcher", "void unused(int *); auto kept = unused;", suffix=".cc")
+    line = "pylinkwrap", f"--cuda-path={CUDA}", "-shared", launcher, built / "unused.o"
+    assert "nowhere" in project.fails(*line, built / "kernel.o", built / "helper.o")
+
+
+def test_a_clang_kernel_gets_no_copy_of_nvccs_variable(project):
+    source = "__device__ int g; __device__ int next() { return ++g; } __device__ int pure() { return 1; }"
+    project.run(CUDA / "bin/nvcc", "-arch=sm_80", "-dc", "-Xcompiler=-fPIC", project.write("n.cu", source))
+    line = "pylinkwrap", f"--cuda-path={CUDA}", "-shared", "caller.o", "n.o"
+    cuda(project, "caller", "__device__ int pure(); __global__ void c(int *p) { *p = pure(); }")
+    project.run(*line)
+    cuda(project, "caller", "__device__ int next(); __global__ void c(int *p) { *p = next(); }")
+    assert "n.o: a kernel from clang reaches its variable g" in project.fails(*line)

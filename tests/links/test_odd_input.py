@@ -2,8 +2,10 @@
 
 import os
 import random
+import struct
 
 import pytest
+import zstandard
 from harness import CPU, LINKERS
 
 ODD_NAMES = ["a b", 'it\'s "x"', "back\\slash", "new\nline", "$(touch trapped);`x`", os.fsdecode(b"\xff\xfe"), "é,&"]
@@ -98,7 +100,7 @@ def thin_archive_of(*names):
             "x.a",
             "includes itself",
         ),
-        ({}, "@/dev/zero", "128 MiB"),
+        ({}, "@/dev/zero", "32 MiB"),
     ],
 )
 def test_loops_and_limits(project, files, argument, message):
@@ -145,3 +147,29 @@ def test_a_32_bit_host_is_refused_only_with_device_code(project):
         "fat", "int x;", "-m32", "-Xclang", f"-fembed-offload-object={project.write('x.bin', 'code')}"
     )
     assert "fat.o: it has device code" in project.fails("ld.pylinkwrap", "-m", "elf_i386", "-shared", fat)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("big.ld", lambda: b"a = 1; /* INPUT(x) */\n" * (60 << 15) + b"INPUT(missing.o)", "missing.o"),
+        ("names.ld", lambda: b"INPUT(" + b"a.o " * (15 << 20) + b")", "limited to 200000 names"),
+        ("@many.rsp", lambda: b"-s " * (10 << 20), "limited to 500000 arguments"),
+        ("@commas.rsp", lambda: b"-Wl" + b",-s" * (10 << 20), "limited to 500000 arguments"),
+        ("@big.rsp", lambda: b"-s " * (42 << 20), "32 MiB"),
+    ],
+)
+def test_large_input_takes_little_memory_or_is_refused_by_name(project, name, content, message):
+    project.write(name.removeprefix("@"), content())
+    project.write("quick-ld", '#!/bin/sh\necho "cannot find missing.o" >&2; exit 1\n', executable=True)
+    assert message in project.fails(*capped("pylinkwrap", "--linker-path=./quick-ld", name))
+    (project / name.removeprefix("@")).unlink()
+
+
+@pytest.mark.parametrize(("size", "message"), [(4 << 30, "the limit is 2048 MiB"), (2 << 30, "the memory limit")])
+def test_a_bundle_that_expands_too_far(project, size, message):
+    packed = zstandard.compress(bytes(1 << 20))
+    project.write("bomb.o", struct.pack("<4sHHQQ8x", b"CCOB", 3, 1, 32 + len(packed), size) + packed)
+    for command in (("inspect", "bomb.o"), ("bomb.o", "-o", "app")):
+        said = project.fails(*capped("pylinkwrap", *command))
+        assert "bomb.o: its compressed device code expands to" in said and message in said

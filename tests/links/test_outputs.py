@@ -175,7 +175,11 @@ def test_aarch64_under_qemu(project, link_flags):
     need(root, "qemu-aarch64", "aarch64-linux-gnu-ld")
     target = ("--target=aarch64-linux-gnu", "-mbranch-protection=standard")
     offload = (*target, "-fopenmp", "-fopenmp-targets=aarch64-unknown-linux-gnu")
-    a, b = (project.compile(name, kernel_source(name, value), *offload) for name, value in (("a", 1), ("b", 20)))
+    a, b = (
+        project.compile(name, kernel_source(name, value, "int ten(void); extern int more;"), *offload)
+        for name, value in (("a", 1), ("b", "ten() + more"))
+    )
+    plain = project.compile("plain", "int more = 10; int ten(void) { return more; }", *target)
     folders = [
         root / "usr/lib/llvm-22/lib",
         root / "usr/lib/llvm-19/lib",
@@ -185,7 +189,7 @@ def test_aarch64_under_qemu(project, link_flags):
     profile = project.write(
         "arm.toml", f"format = 1\nextends = 'llvm-22'\n[libraries]\nruntime_dirs = {list(map(str, folders))}"
     )
-    inputs = project.main("a", "b", flags=target), a, project.archive("libb.a", b)
+    inputs = project.main("a", "b", flags=target), a, project.archive("libb.a", b, plain)
     flags = (f"-B{project.shims}", f"-Wl,--toolchain={profile},--allow-shlib-undefined", *link_flags)
     project.run("clang-22", target[0], *flags, *inputs, "-o", "app")
     (loader,) = {path.resolve() for path in root.rglob("aarch64-linux-gnu/ld-linux-aarch64.so.1")}
@@ -194,7 +198,7 @@ def test_aarch64_under_qemu(project, link_flags):
         "clang-22", target[0], *flags, "-shared", "-nostartfiles", a, "-Wl,--export-device-code", "-o", "liba.so"
     )
     assert "BTI, PAC" in project.run(LLVM / "llvm-readelf", "-n", "liba.so").out
-    project.run("clang-22", target[0], *flags, "main.o", b, "./liba.so", "-o", "app")
+    project.run("clang-22", target[0], *flags, "main.o", b, "libb.a", "./liba.so", "-o", "app")
     assert project.run("qemu-aarch64", loader, "--library-path", ":".join(map(str, folders)), "./app").out == "21\n"
 
 

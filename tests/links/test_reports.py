@@ -5,6 +5,7 @@ import pty
 import shutil
 
 import pytest
+from gpu_harness import hip
 from harness import CPU, LLVM
 from windows_harness import events, kernel, main_calling
 
@@ -82,3 +83,22 @@ def test_a_long_device_link_shows_progress_only_on_a_terminal(project):
     assert project.start(*line, env=env, stderr=terminal).wait() == 0
     shown = os.read(screen, 1 << 16)
     assert b"linking device code, 0/1 jobs done" in shown and shown.endswith(b"\r\033[K")
+
+
+def test_a_replay_has_the_links_variables(project):
+    project.archive(
+        "gpu/libextra.a",
+        project.compile("f", "int f() { return 1; }", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-flto"),
+    )
+    code = hip(project, "k", 'extern "C" __device__ int f(); __global__ void k(int *p) { *p = f(); }')
+    env = {"COMPRESSED_BUNDLE_FORMAT_VERSION": "3", "LD_RUN_PATH": "/it's", "LIBRARY_PATH": str(project / "gpu")}
+    env |= {"PYLINKWRAP_DEVICE_LTO": "incremental", "SECRET": "hush"}
+    options = "--compress", "--device-linker=-lextra", "--wrapper-reproduce=bug.tar", "--linker-path=ld.bfd"
+    project.run("pylinkwrap", "-shared", code, *options, "-o", "libk.so", env=env)
+    shutil.rmtree(project / "gpu")
+    project.run("tar", "-xf", "bug.tar")
+    said = project.run("bug/replay.sh", "--explain", env={"LDEMULATION": "elf_i386"}).err
+    assert "optimised together" in said
+    assert (project / f"bug/root{project.folder}/libk.so").read_bytes() == (project / "libk.so").read_bytes()
+    record = (project / "bug/command.txt").read_text()
+    assert "PYLINKWRAP_DEVICE_LTO=incremental" in record and "hush" not in record

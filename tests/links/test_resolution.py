@@ -181,7 +181,8 @@ def test_defsym(project, linker):
     assert project.output() == "7"
 
 
-def test_nvlink_cannot_wrap_and_the_link_says_so(project):
+def test_nvlink_cannot_wrap_or_assign_and_the_link_fails(project):
     source = 'extern "C" { __device__ int f() { return 1; } __device__ int __wrap_f() { return 2; } }'
-    said = project.run("pylinkwrap", "-shared", cuda(project, "a", source), "-Wl,--wrap=f", "-o", "libk.so").err
-    assert "--wrap=f does not apply to the device code for nvptx64-nvidia-cuda sm_80" in said
+    for option in ("--wrap=f", "--defsym=g=f"):
+        said = project.fails("pylinkwrap", "-shared", cuda(project, "a", source), f"-Wl,{option}", "-o", "libk.so")
+        assert f"{option} does not apply to the device code for nvptx64-nvidia-cuda sm_80" in said

@@ -69,7 +69,7 @@ def test_a_file_that_inline_assembly_includes(project, lto, directive):
 
 def test_a_variable_that_a_tool_reads(project):
     line = ("pylinkwrap", "--compress", "-shared", hip(project, "a", "__global__ void a() {}"))
-    assert_follows(project, line, lambda: project.env.update(COMPRESSED_BUNDLE_FORMAT_VERSION="2"))
+    assert_follows(project, line, lambda: project.env.update(COMPRESSED_BUNDLE_FORMAT_VERSION="3"))
 
 
 def test_a_program_behind_a_script(project):

@@ -5,11 +5,14 @@ from __future__ import annotations
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import Unit
 from pylinkwrap.devices.image import Image
-from pylinkwrap.formats.entries import SHARED_SECTION
+from pylinkwrap.formats.entries import SHARED_SECTION, Entry
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
+from pylinkwrap.system.places import is_installed
+
+_MOST_REPORTED = 5
 
 
 def check_unit(unit: Unit) -> list[Finding]:
@@ -26,7 +29,20 @@ def check_unit(unit: Unit) -> list[Finding]:
     ]
     if unit.is_binary and (problem := _registered_twice(unit, pairings.registered) or _shifted_entries(unit)):
         findings.append(Finding(ERROR, problem))
-    return list(dict.fromkeys(findings))
+    return list(dict.fromkeys(findings + check_addresses(unit.label, list(unit.with_one_address))))
+
+
+def check_addresses(label: str, pairs: list[tuple[Entry, Entry]]) -> list[Finding]:
+    findings = []
+    for first, second in pairs[:_MOST_REPORTED]:
+        if first.name == second.name:
+            problem = f"{label} has two copies of {describe(first.name)} on the device, and one on the host"
+            cure = "A link with -r finished one of them; link the objects that it was made from instead"
+        else:
+            problem = f"in {label}, the entries of {describe(first.name)} and {describe(second.name)} have one address"
+            cure = "No runtime can tell them apart. Link without what merged them, such as --icf=all or /opt:icf"
+        findings.append(Finding(ERROR, f"{problem}. {cure}"))
+    return findings
 
 
 def _lacks_device_link(unit: Unit) -> str:
@@ -48,9 +64,10 @@ def entries_without_images(unit: Unit) -> str:
     orphans = [entry for entry in unit.entries if entry.kind not in kinds]
     if not orphans:
         return ""
+    cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
     return (
         f"{unit.label} has {len(orphans)} {orphans[0].kind} entries, such as {describe(orphans[0].name)}, and no"
-        " device image: its fat objects were linked without any linker wrapper. Link it with pylinkwrap"
+        f" device image: its fat objects were linked without any linker wrapper. {cure}"
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.binaries.checks import entries_without_images
-from pylinkwrap.binaries.finished import is_program, is_static_program
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.table import loads_into_the_process
@@ -18,6 +17,7 @@ from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.kernels import wording
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding
+from pylinkwrap.runtimes.finished import is_program, is_static_program
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 
 
@@ -43,8 +43,9 @@ def check_libraries(paths: list[str]) -> list[Finding]:
             continue
         try:
             units = list(read_units(path))
-        except InputError:
-            continue  # the linker has accepted it
+        except InputError as error:
+            findings.append(Finding(WARN, f"{error.message}, so its kernels were not checked"))
+            continue
         for unit in units:
             if problem := entries_without_images(unit):
                 findings.append(Finding(WARN if all(entry.size for entry in unit.entries) else ERROR, problem))
@@ -68,18 +69,18 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
     return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
 
 
-def check_rivals(path: str, file: ElfFile, images: list[Image], archives: list[str]) -> list[Finding]:
+def check_rivals(path: str, file: ElfFile, kinds: set[str], archives: list[str]) -> list[Finding]:
     """A runtime that was copied in from one of the link's `archives` has its name in its messages."""
     findings = []
-    for kind in sorted({kind for image in images for kind in image.kinds} & RUNTIMES.keys()):
+    for kind in sorted(kinds & RUNTIMES.keys()):
         rivals = runtime_for(kind).rival_libraries
         found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
         static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)
         found += [name for name in static if contains(file.view, encode(name.removesuffix(".a")))]
-        advice = "so parallel regions can give wrong results. Link with clang, or with -lomp in place of gcc's -fopenmp"
+        advice = "so parallel regions would go wrong. Link with -lomp in place of -lgomp or gcc's -fopenmp"
         for name in found:
             problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
-            findings.append(Finding(WARN, f"{problem}. Each counts its own threads, {advice}"))
+            findings.append(Finding(ERROR, f"{problem}. Each counts its own threads, {advice}"))
     return findings
 
 

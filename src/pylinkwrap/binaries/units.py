@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.devices.image import Image
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import identify, kernel_table
@@ -15,6 +14,7 @@ from pylinkwrap.formats.kernel_table import ImageRows
 from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes.finished import read_finished
 from pylinkwrap.runtimes.stored import bare_image, section_for_container, stored_images, unlinked_images
 from pylinkwrap.runtimes.table import EntryKinds
 
@@ -47,6 +47,7 @@ class Unit(Record):
     tables: list[list[ImageRows]]
     imports: frozenset[str] = frozenset()
     is_static: bool = False
+    with_one_address: tuple[tuple[Entry, Entry], ...] = ()
     has_gcc_code: bool = False  # GCC links and registers that by itself
 
     @property
@@ -70,9 +71,10 @@ def read_units(path: str) -> Iterator[Unit]:
             yield Unit(path, False, [[image]], [], [])
         elif identify.identify(head) == identify.SHARED:
             file = read_finished(view)
-            yield _unit(path, True, file.sections_named, file.entries())._replace(
+            yield _unit(path, True, file.sections_named, list(file.entries))._replace(
                 imports=file.imports,
                 is_static=file.is_static,
+                with_one_address=tuple(file.entries_with_one_address()),
                 has_gcc_code=any(name.startswith(_GCC_REGISTER) for name in file.imports),
             )
         elif section := section_for_container(head):

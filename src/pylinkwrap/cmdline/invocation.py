@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
-from pylinkwrap.cmdline.options import Options, take_options, with_variables
+from pylinkwrap.cmdline.options import SAVE_TEMPS, Options, take_options, with_variables
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.errors import UsageError
@@ -88,14 +88,19 @@ def read_invocation(
     dialect = dialect_of(options.link_style or style)
 
     syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
-    arguments = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
-    options, arguments = take_options(arguments, dialect.takes_value, owns_mllvm=is_wrapper and dialect.name != CC)
+    given = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
+    owns_mllvm = is_wrapper and dialect.name != CC
+    options, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm)
     options = with_variables(options, environment)
     words = all_words(arguments)
     if options.fatbin_only or options.help:
         return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)
     wanted = _wanted_linker(called_as, options.linker_path, environment)
     linker = find_linker(Wanted(wanted or rust.default, dialect.name, words, options.toolchain))
+    if options.save_temps and called_as != WRAPPER and _runs_lld(linker, dialect, words):
+        _, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm, shared=[SAVE_TEMPS])
+        arguments = _addressed_to_the_linker(arguments, SAVE_TEMPS) if dialect.name == CC else arguments
+        words = all_words(arguments)
     if dialect.name == OTHER and options.ask_for_device_work:
         raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
     if options.rocm_path and dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker)):
@@ -107,6 +112,20 @@ def read_invocation(
     if "windows" in options.host_triple or "mingw" in options.host_triple:
         host = host._replace(container=COFF)
     return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper, "" if wanted else rust.advice)
+
+
+def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:
+    """ld.lld and wasm-ld have a --save-temps of their own."""
+    if dialect.name == CC:
+        return any(word.startswith(("-fuse-ld=", "--ld-path=")) and is_llvms(word) for word in words)
+    is_for_windows = dialect.name == LINK or ld.read(linker, words).container == COFF
+    return is_llvms(os.path.realpath(linker)) and not is_for_windows
+
+
+def _addressed_to_the_linker(arguments: list[Argument], option: str) -> list[Argument]:
+    """Without the option where it stands bare, for the driver would take it for its own."""
+    before = ["", *(argument.given for argument in arguments)]
+    return [each for each, last in zip(arguments, before, strict=False) if each.given != option or last == "-Xlinker"]
 
 
 def _rust_link(called_as: str, words: list[str], children: Children, cache: Cache) -> RustLink:

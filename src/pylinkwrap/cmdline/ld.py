@@ -72,7 +72,8 @@ _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
                     "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
-                    "as-needed", "no-as-needed", "start-group", "end-group"})  # fmt: skip
+                    "as-needed", "no-as-needed", "cref", "save-temps", "print-gc-sections", "print-archive-stats",
+                    "start-group", "end-group"})  # fmt: skip
 _KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
 
 EMULATIONS = {

@@ -8,7 +8,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
 
 class Options(Record):
@@ -87,7 +87,7 @@ OPTIONS = {
     "--kernel-runtime": Option(
         "kernel_runtime", "openmp|hip|cuda", "The runtime of the entries that --kernel creates."
     ),
-    "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries without a device symbol."),
+    "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries that would not launch rightly."),
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
     "--device-lto": Option("device_lto", "full|incremental", "Optimise a GPU's code as a whole, or file by file."),
     "--device-workers": Option("device_workers", "ADDRESS", "Send the files' jobs to that Dask scheduler."),
@@ -129,6 +129,7 @@ OPTIONS = {
     "--no-canonical-prefixes": Option("", "", "Accepted. Tools are started by the paths at which they are found."),
     "--help-hidden": Option("help", "", "Show this text."),
 }
+SAVE_TEMPS = "--save-temps"
 _ALSO_VARIABLES = ("--toolchain", "--device-lto", "--device-workers")
 _ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt
 REFUSED = {
@@ -139,12 +140,15 @@ REFUSED = {
 
 
 def take_options(
-    arguments: list[Argument], takes_value: Callable[[str], bool], *, owns_mllvm: bool
+    arguments: list[Argument], takes_value: Callable[[str], bool], *, owns_mllvm: bool, shared: Sequence[str] = ()
 ) -> tuple[Options, list[Argument]]:
-    """Our options, and the arguments that remain. `takes_value` tells which of those own the next word."""
+    """Our options, and the arguments that remain. `takes_value` tells which of those own the next word.
+
+    The `shared` options mean something to the real linker too, and so stay on its line.
+    """
     words = [word for argument in arguments for word in argument.words]
     found: list[tuple[str, str | None]] = []
-    kept = _sieve(words, takes_value, owns_mllvm, found)
+    kept = _sieve(words, takes_value, owns_mllvm, shared, found)
     remaining, start = [], 0
     for argument in arguments:
         survivors = kept[start : start + len(argument.words)]
@@ -167,7 +171,11 @@ def with_variables(options: Options, environment: dict[str, str]) -> Options:
 
 
 def _sieve(
-    words: list[str], takes_value: Callable[[str], bool], owns_mllvm: bool, found: list[tuple[str, str | None]]
+    words: list[str],
+    takes_value: Callable[[str], bool],
+    owns_mllvm: bool,
+    shared: Sequence[str],
+    found: list[tuple[str, str | None]],
 ) -> list[str | None]:
     """The words, with None in place of those that moved to `found`."""
     kept: list[str | None] = list(words)
@@ -183,15 +191,18 @@ def _sieve(
         name, equals, value = word.partition("=")
         if name == _ONE_DASH or (owns_mllvm and name in ("-mllvm", "--mllvm")):
             name = "--offload-opt"
-        if _is_ours(name):
+        if _is_ours(name + equals):
             if not equals and name in OPTIONS and OPTIONS[name].value and at < len(words):
                 if words[at] == "-Xlinker" and at + 1 < len(words):
                     at += 1
                 equals, value, at = "=", words[at], at + 1
             found.append((name, value if equals else None))
-            kept[start:at] = [None] * (at - start)
+            if name not in shared:
+                kept[start:at] = [None] * (at - start)
         elif word.startswith("-Wl,"):
-            parts = [part for part in _sieve(word.split(",")[1:], takes_value, False, found) if part is not None]
+            parts = [
+                part for part in _sieve(word.split(",")[1:], takes_value, False, shared, found) if part is not None
+            ]
             kept[start] = ",".join(["-Wl", *parts]) if parts else None
         elif word in ("--", "--v"):  # LLVM's wrapper's separator, and its short form of --version
             kept[start] = None if word == "--" else "--version"
@@ -201,6 +212,8 @@ def _sieve(
 
 
 def _is_ours(word: str) -> bool:
+    if word.startswith(SAVE_TEMPS + "="):  # ld.lld's, with a stage, or a compiler driver's
+        return False
     name = word.partition("=")[0]
     return name in OPTIONS or name in REFUSED or name == _ONE_DASH
 

@@ -15,7 +15,7 @@ from pylinkwrap.system.workspace import Workspace
 
 
 def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Children) -> Invocation:
-    pipes = dict.fromkeys(filter(_is_pipe, _files_named(invocation)))
+    pipes = dict.fromkeys(filter(is_pipe, _files_named(invocation)))
     if not pipes:
         return invocation
     copies = {
@@ -33,7 +33,7 @@ def _files_named(invocation: Invocation) -> list[str]:
     return [*named, *line.option_files, *options.device_input_paths]
 
 
-def _is_pipe(path: str) -> bool:
+def is_pipe(path: str) -> bool:
     try:
         return stat.S_ISFIFO(os.stat(path).st_mode)
     except (OSError, ValueError):

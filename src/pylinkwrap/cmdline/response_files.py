@@ -11,7 +11,8 @@ from pylinkwrap.record import Record
 
 MAX_DEPTH = 64
 MAX_FILES = 10_000
-MAX_BYTES = 128 << 20
+MAX_BYTES = 32 << 20
+MAX_WORDS = 500_000
 
 
 class Argument(Record):
@@ -43,7 +44,7 @@ class ResponseFiles:
         self._real_paths: dict[str, str] = {}
 
     def expand(self, arguments: list[str], syntax: str) -> list[Argument]:
-        self._files_left, self._bytes_left = MAX_FILES, MAX_BYTES
+        self._files_left, self._bytes_left, self._words_left = MAX_FILES, MAX_BYTES, MAX_WORDS
         return [self._expand(argument, syntax, ()) for argument in arguments]
 
     def _expand(self, given: str, syntax: str, parents: tuple[str, ...]) -> Argument:
@@ -60,8 +61,11 @@ class ResponseFiles:
             raise InputError(f"{path}: response files are limited to {limits}")
         if b"\0" in data:
             raise InputError(f"{path}: a response file must be text, and this one holds a NUL byte")
-        words = []
-        for word in split(data, syntax):
+        own, words = split(data, syntax, self._words_left + 1), []
+        self._words_left -= len(own) + data.count(b",")  # a driver splits -Wl,... further
+        if self._words_left < 0:
+            raise InputError(f"{path}: response files are limited to {MAX_WORDS} arguments")
+        for word in own:
             if word.startswith("@"):
                 inner = self._expand(word, syntax, (*parents, path))
                 words += inner.words

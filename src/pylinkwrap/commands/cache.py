@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import shutil
 
 from plumbum import cli
 
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.schema import CacheReport
 from pylinkwrap.errors import UsageError
-from pylinkwrap.jobs.cache import AREAS, COUNTERS, RESULTS, THINLTO, Cache, user_cache
-from pylinkwrap.system import startup
+from pylinkwrap.jobs.cache import RESULTS, Cache, user_cache
+from pylinkwrap.jobs.eviction import COUNTED, clear, entries_in, thinlto_files
 
 
 class CacheCommand(Command):
@@ -23,8 +22,7 @@ class CacheCommand(Command):
     def main(self, action: str = "stats") -> int:
         cache = user_cache()
         if action == "clear":
-            for folder in filter(os.path.isdir, (os.path.join(cache.root, area) for area in (*AREAS, startup.AREA))):
-                shutil.rmtree(folder)
+            clear(cache)
         elif action != "stats":
             raise UsageError(f"cache {action}: the action must be stats or clear", 2)
         elif self.json:
@@ -36,16 +34,16 @@ class CacheCommand(Command):
 
 
 def _statistics(cache: Cache) -> CacheReport:
-    results = cache.entries(RESULTS)
-    counts = {os.path.basename(file.path): file.size for file in cache.entries(COUNTERS)}
-    thinlto = [file for folder in cache.entries(THINLTO) for file in cache.entries(folder.path)]
+    results = entries_in(cache, RESULTS)
+    paths = {counter: cache.counter_path(counter) for counter in COUNTED}
+    counts = {counter: os.path.getsize(path) for counter, path in paths.items() if os.path.isfile(path)}
     return CacheReport(
         folder=cache.root,
         enabled=cache.reuses_results,
         entries=len(results),
         bytes=sum(file.size for file in results),
         limit_bytes=cache.size_limit,
-        thinlto_bytes=sum(file.size for file in thinlto),
+        thinlto_bytes=sum(file.size for file in thinlto_files(cache)),
         hits=counts.get("hits", 0),
         misses=counts.get("misses", 0),
         evictions=counts.get("evictions", 0),

@@ -18,9 +18,8 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.mangling import demangle, openmp_region
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.kernels.binding import Binding
-from pylinkwrap.sharing.identity import is_bookkeeping
 from pylinkwrap.sharing.modules import read_module
-from pylinkwrap.sharing.pieces import is_of_the_runtime, pieces_of
+from pylinkwrap.sharing.pieces import pieces_of
 
 
 def inspect_files(paths: list[str]) -> InspectReport:
@@ -49,9 +48,8 @@ def _describe_unit(unit: Unit) -> FileInfo:
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
-    pieces = [piece for piece in pieces_of(unit) if not is_of_the_runtime(piece)]
-    defined = {symbol for piece in pieces for symbol in piece.symbols() if symbol.defined}
-    own = [symbol for symbol in defined if not is_bookkeeping(symbol.name)]
+    pieces = [piece for piece in pieces_of(unit) if not piece.is_of_the_runtime]
+    own = {symbol for piece in pieces for symbol in piece.own_definitions()}
     return SharedCodeInfo(
         library=unit.name,
         build=unit.id,

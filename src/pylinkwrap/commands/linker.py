@@ -61,6 +61,11 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
             if is_a_link:
                 discard_output(linker, context)
             raise
+        finally:
+            if cache.may_be_too_large:
+                from pylinkwrap.jobs.eviction import keep_within_limit
+
+                keep_within_limit(cache)
 
 
 def show_usage() -> None:
@@ -82,12 +87,12 @@ def _link(linker: RealLinker, context: Context) -> str:
     if options.reproduce:
         from pylinkwrap.reports.reproduce import write_reproduce_archive
 
-        write_reproduce_archive(linker, options.reproduce, context.cache)
+        write_reproduce_archive(linker, options.reproduce, context.cache, context.environment)
     output = link(linker, context)
     if options.time_trace:
         from pylinkwrap.reports.time_trace import write_time_trace
 
-        write_time_trace(options.time_trace, context.runner.timings, int(options.time_trace_granularity))
+        write_time_trace(options.time_trace, context.runner, int(options.time_trace_granularity))
     return output
 
 
@@ -136,7 +141,9 @@ def _runner(
         distributed.open_cluster = lambda: _cluster(options.device_workers, diagnostics)
         return distributed
     if not (options.dry_run or options.prepare_only):
-        return Runner(workspace, cache, children, echo)
+        plain = Runner(workspace, cache, children, echo)
+        plain.shows_plain_links = options.verbose  # --save-temps may be meant for ld.lld alone
+        return plain
     from pylinkwrap.jobs.partial import DryRunner, PreparingRunner
 
     if not options.dry_run:

@@ -71,7 +71,11 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     libraries = list(filter(None, loader.libraries_of(file, path).values()))
     leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
     findings = check_start(path, file, ERROR) + check_loading(path, file, unit.images, loader)
-    findings += check_rivals(path, file, unit.images, []) + check_libraries(libraries) + check_sharing(path, loader)
+    findings += (
+        check_rivals(path, file, {kind for image in unit.images for kind in image.kinds}, [])
+        + check_libraries(libraries)
+        + check_sharing(path, loader)
+    )
     for image in (image for image in unit.images if image.contents.kernels):
         label, llvm = f"the image for {image.target}", llvm_of(image.content.view())
         findings += [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.devices.base import Device, DeviceLink
+from pylinkwrap.devices.editing import as_text
 from pylinkwrap.devices.image import Contents, Image, Resources
 from pylinkwrap.devices.incremental.choice import goes_in_parts
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
@@ -14,7 +15,7 @@ from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
-from pylinkwrap.formats.binary import Extent, cut, pattern
+from pylinkwrap.formats.binary import Extent, contains, cut, pattern
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = Extent.of_bytes(b"{ global: *.kd; };\n")
+_ABI_VERSION = 8  # its place in the ELF header; 2 means code object version 4
+_VERSION_FLAG = b"amdhsa_code_object_version"
 _EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
 _GENERIC_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",
@@ -68,7 +71,11 @@ class Amdgpu(Device):
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
         linker = gpu_linker_flags(link, linker_words(link))
-        link = with_math_libraries(link, self, linker.libraries)
+        given, link = link, with_math_libraries(link, self, linker.libraries)
+        if link is not given:  # the libraries name no version, so alone with machine code they would get LLVM's own
+            option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
+            is_needed = not any(code.is_bitcode for code in link.plan.taken)
+            linker = linker._replace(arguments=[option, *linker.arguments]) if is_needed else linker
         if goes_in_parts(link, linker):
             from pylinkwrap.devices.incremental.lld_parts import link_in_parts  # few links ask for it
 
@@ -92,8 +99,7 @@ class Amdgpu(Device):
         folder = rocm_bitcode_folder(toolchain, link.context.options.rocm_paths, link.inputs.search_dirs)
         features = link.plan.taken[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
-        asked = (flag.partition("-mcode-object-version=")[2] for flag in reversed(link.compiler_arguments))
-        version = next(filter(None, asked), "5" if toolchain.llvm == 19 else "6")
+        version = _code_object_version(link)
         controls = [*_EXACT_MATH, f"isa_version_{processor.removeprefix('gfx')}", f"abi_version_{version}00"]
         controls.append(f"wavefrontsize64_{'on' if is_wide else 'off'}")
         paths = (
@@ -138,6 +144,21 @@ class Amdgpu(Device):
     def runs_on(self, image: Image, gpu: Target) -> bool:
         family = _GENERIC_FAMILIES.get(image.target.processor)
         return super().runs_on(image, gpu) or bool(family and pattern(family).fullmatch(gpu.processor))
+
+
+def _code_object_version(link: DeviceLink) -> int:
+    """What the code was compiled for. It decides where a kernel finds its hidden arguments."""
+    code = link.plan.taken + link.plan.lazy
+    for view in (piece.content.view() for piece in link.plan.taken):
+        if identify.is_elf(view) and view[_ABI_VERSION] >= 2:
+            return view[_ABI_VERSION] + 2
+    flagged = [piece for piece in code if piece.is_bitcode and contains(piece.content.view(), _VERSION_FLAG)]
+    for piece in sorted(flagged, key=lambda piece: (piece.lazy, piece.content.size))[:1]:  # LTO makes them agree
+        if found := pattern(rb'!"%s", i32 (\d+)00}' % _VERSION_FLAG).search(as_text(piece, link.context)):
+            return int(found[1])
+    words = [*link.compiler_arguments, *link.linker_arguments, *link.context.options.llvm_options]
+    asked = [word.partition("code-object-version=")[2] for word in words]
+    return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.context.toolchain.llvm == 19 else 6))
 
 
 class _Exported:

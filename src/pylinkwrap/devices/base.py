@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode, code_in_file
-from pylinkwrap.devices.image import BITCODE, Contents, Image, form_of
+from pylinkwrap.devices.image import BITCODE, Contents, Image, Import, form_of
 from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
 from pylinkwrap.record import Record
@@ -30,6 +31,7 @@ class DeviceLink(Record):
     inputs: Inputs
     context: Context
     file_suffix: str = ""  # for the files that its options name, where another target has the same options
+    imports: tuple[Import, ...] = ()
 
     @property
     def target(self) -> Target:
@@ -77,6 +79,14 @@ class Device:
         return target
 
     def link(self, link: DeviceLink) -> Recipe:
+        raise NotImplementedError
+
+    def imports(self, link: DeviceLink) -> list[Import]:
+        """What the image will take from the program itself."""
+        return []
+
+    def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
+        """A linked image that has imports, and where their addresses belong."""
         raise NotImplementedError
 
     def math_libraries(self, link: DeviceLink) -> list[str]:

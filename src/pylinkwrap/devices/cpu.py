@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices import cpu_libraries
+from pylinkwrap.devices import cpu_imports, cpu_libraries
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.image import ELF, Contents, exports_of, form_of
-from pylinkwrap.devices.linker_flags import linker_flags, linker_words
-from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld, on_offer
+from pylinkwrap.devices.image import ELF, Contents, Import, exports_of, form_of
+from pylinkwrap.devices.linker_flags import LinkerFlags, linker_flags, linker_words
+from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.devices.shared_code import libraries_behind, with_host_functions
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
 
@@ -39,9 +41,8 @@ class Cpu(Device):
         except Undefined:
             files = files + libraries_behind(link)
             libraries = cpu_libraries.usable_libraries(files + cpu_libraries.system_files(link), link)
-        extra = on_offer(cpu_libraries.host_only_members(link))
         try:
-            return (yield from _attempt(link, files, libraries, [*extra, "--error-limit=0"]))
+            return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
         except Undefined as failure:
             offloading = with_host_functions(failure.symbols, files, link)
             if not offloading and not _are_of_sanitizers(failure):
@@ -49,11 +50,17 @@ class Cpu(Device):
         if offloading:
             libraries += offloading
             try:
-                return (yield from _attempt(link, files, libraries, [*extra, "--error-limit=0"]))
+                return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
             except Undefined as failure:
                 if not _are_of_sanitizers(failure):
                     raise
-        return (yield from _attempt(link, files, libraries, [*extra, "-z", "undefs"]))
+        return (yield from _attempt(link, files, libraries, ["-z", "undefs"]))
+
+    def imports(self, link: DeviceLink) -> list[Import]:
+        return cpu_imports.find_imports(link, _linker_flags(link).libraries if link.linker_arguments else [])
+
+    def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
+        return cpu_imports.with_open_slots(image, link)
 
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
@@ -78,14 +85,18 @@ def _are_of_sanitizers(failure: Undefined) -> bool:
     return all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols)
 
 
+def _linker_flags(link: DeviceLink) -> LinkerFlags:
+    search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
+    return linker_flags(link, linker_words(link), search_dirs, static=False)
+
+
 def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
     start = cpu_libraries.start_files(files)
     arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr"]
-    arguments += [*map(Located, start.begin), *code_arguments(link)]
+    arguments += [*map(Located, start.begin), *code_arguments(link), *cpu_imports.stand_in_arguments(link)]
     arguments += ["--as-needed", *cpu_libraries.library_arguments(libraries), *extra, *map(Located, start.end)]
     arguments += [f"-rpath={folder}" for folder in cpu_libraries.run_path(libraries, link)]
-    search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
-    linker = linker_flags(link, linker_words(link), search_dirs, static=False)
+    linker = _linker_flags(link)
     reads = (*start.begin, *files_read(libraries), *start.end)
     return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads, may_fail=True))
 

@@ -18,9 +18,10 @@ from pylinkwrap.formats.elf import DT_SONAME
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
-from pylinkwrap.jobs.job import Argument, Extracted, Located
+from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
 
 _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuzzer"})
 # The compiler emits calls to these by itself, also during LTO.
@@ -65,7 +66,7 @@ def system_files(link: DeviceLink) -> list[InputFile]:
         question.append(f"--sysroot={sysroot}")
     settings = [("variable", context.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
     words = [("word", word) for word in question]
-    key = make_key("system libraries", [("clang", file_identity(clang)), *settings, *words])
+    key = make_key("system libraries", [("clang", lasting_identity(clang)), *settings, *words])
     objects, libraries, folders = context.cache.recall(key) or ([], [], [])
     if not libraries or not all(map(os.path.exists, objects)):
         said = dialect_of(line.CC).read(clang, question, context.children)
@@ -76,7 +77,8 @@ def system_files(link: DeviceLink) -> list[InputFile]:
             [request.name for request in said.requests if request.how == line.LIBRARY],
             said.search_dirs,
         )
-        context.cache.remember(key, (objects, libraries, folders))
+        if said.linker:  # clang did answer
+            context.cache.remember(key, (objects, libraries, folders))
     host = HostLine([], [], context.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
     search = Search(host, SearchingLinker(Habits()))
     for name in objects:
@@ -97,12 +99,24 @@ def start_files(files: list[InputFile]) -> StartFiles:
     return StartFiles()
 
 
+def is_of_the_program(file: InputFile, link: DeviceLink) -> bool:
+    """Whether it is a static library that has to exist once in the process."""
+    return file.kind == identify.ARCHIVE and not _is_copied(file) and not _is_sanitizer(file, link)
+
+
+def _is_copied(archive: InputFile) -> bool:
+    name = os.path.basename(archive.path)
+    return (
+        name in ("libgcc.a", "libgcc_eh.a") or name.startswith("libclang_rt.builtins") or name.endswith("_nonshared.a")
+    )
+
+
 def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile]:
-    fat_archives = {host.place.archive for host in link.inputs.objects}
+    """The shared ones, and the static ones of which every shared library has its own copy."""
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
         if file.kind == identify.ARCHIVE:
-            is_usable = file.path not in fat_archives and not _is_sanitizer(file, link)
+            is_usable = _is_copied(file)
         else:
             library = open_elf(file.path) if file.kind == identify.SHARED else None
             is_usable = library is not None and not offloads(library)
@@ -144,12 +158,3 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
         else:
             arguments.append(path)
     return arguments
-
-
-def host_only_members(link: DeviceLink) -> list[Extracted]:
-    """The plain members of archives that also have fat ones."""
-    fat = {host.place for host in link.inputs.objects}
-    archives = {place.archive for place in fat}
-    mixed = [file for file in host_files(link) if file.path in archives]
-    places = [place for place, _ in link.inputs.symbols.objects(mixed) if place not in fat]
-    return [Extracted(f"{link.name}-host{at}.o", place.extent, place.label) for at, place in enumerate(places)]

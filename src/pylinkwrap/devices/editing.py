@@ -7,6 +7,7 @@ from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.devices.target import Target
+from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf_edit, ir_text
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.bitcode_tables import for_full_lto
@@ -29,19 +30,16 @@ def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], contex
     """Its undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
     symbols = code.symbols() if renamed or given_up else []
     renamed = {symbol.name: renamed[symbol.name] for symbol in symbols if symbol.name in renamed and not symbol.defined}
-    is_bitcode = form_of(code.content) == BITCODE
-    possible = {symbol.name for symbol in symbols if can_edit(code) and not (is_bitcode and symbol.function)}
-    for name in sorted(given_up - possible):
-        context.diagnostics.warn(
-            f"{code.label}: its definition of {describe(name)} may be used for {code.target},"
+    if given_up and not can_edit(code):
+        raise LaunchError(
+            f"{code.label}: its definition of {describe(min(given_up))} would be used for {code.target},"
             " and another object's on the host; keep only one"
         )
-    given_up = given_up & possible
     if not renamed and not given_up:
         return code
-    if is_bitcode:
+    if code.is_bitcode:
         return _with_text_changed(
-            code, lambda text: ir_text.with_names(ir_text.with_variables_declared(text, given_up), renamed), context
+            code, lambda text: ir_text.with_names(ir_text.with_declared(text, given_up), renamed), context
         )
     changed = elf_edit.with_references(ElfFile(code.content.view()), renamed, given_up)
     return code._replace(content=Extent.of_bytes(changed))
@@ -68,10 +66,13 @@ def retargeted(code: DeviceCode, context: Context) -> DeviceCode:
     return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", context))
 
 
+def as_text(code: DeviceCode, context: Context) -> bytes:
+    source = Extracted(f"read-{digest(code.content)[:16]}.bc", code.content, code.label)
+    return bytes(_converted(code, source, "-S", source.name + ".ll", context).view())
+
+
 def _with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], context: Context) -> DeviceCode:
-    name = f"edited-{digest(code.content)[:16]}"
-    before = Extracted(f"{name}-before.bc", code.content, code.label)
-    text = change(bytes(_converted(code, before, "-S", f"{name}-before.ll", context).view()))
+    name, text = f"edited-{digest(code.content)[:16]}", change(as_text(code, context))
     after = Extracted(f"{name}.ll", Extent.of_bytes(text), code.label)
     return code._replace(content=_converted(code, after, "-c", f"{name}.bc", context))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.devices.target import Target
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.record import Record
 
 ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"
@@ -48,6 +49,16 @@ def exports_of(library: elf.ElfFile) -> Contents:
     return Contents(kernels, variables, marks_kernels=False, sizes=sizes)
 
 
+class Import(Record):
+    """A symbol that an image takes from a static library of the program that it is part of."""
+
+    name: str
+    is_function: bool
+    is_weak: bool  # the image does without it
+    library: str
+    host_name: str  # by which the host link finds it; that differs under --wrap
+
+
 class Image(Record):
     target: Target
     kinds: tuple[str, ...]  # its runtimes
@@ -57,6 +68,8 @@ class Image(Record):
     file_name: str = ""  # in the workspace
     is_real: bool = True  # false if its link was only shown
     is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
+    imports: tuple[Import, ...] = ()
+    pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
 
     @property
     def form(self) -> str:

@@ -13,6 +13,7 @@ from pylinkwrap.devices.table import arguments_for, device_for, read_contents
 from pylinkwrap.devices.target import Target
 from pylinkwrap.devices.undefined import explain_undefined
 from pylinkwrap.errors import FormatError, InputError, JobFailed, Undefined
+from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Outcome
@@ -46,7 +47,12 @@ def _device_link(plan: Plan, earlier: list[Plan], inputs: Inputs, context: Conte
         set(for_linker).intersection(arguments_for(other.target, options.device_linker)) for other in earlier
     )
     for_compiler = arguments_for(plan.target, options.device_compiler)
-    return DeviceLink(plan, name, for_compiler, for_linker, inputs, context, "." + name if is_shared else "")
+    link = DeviceLink(plan, name, for_compiler, for_linker, inputs, context, "." + name if is_shared else "")
+    return link if _is_linked_already(plan) else link._replace(imports=tuple(device_for(plan.target).imports(link)))
+
+
+def _is_linked_already(plan: Plan) -> bool:
+    return plan.is_given or (len(plan.taken) == 1 and is_linked_elf(plan.taken[0].content.view()))
 
 
 def _file_name(target: Target, earlier: list[Plan]) -> str:
@@ -61,8 +67,8 @@ def _spell(target: Target) -> str:
 
 
 def _link_one(link: DeviceLink) -> Recipe:
-    first, *others = link.plan.taken
-    if link.plan.is_given or (not others and is_linked_elf(first.content.view())):
+    first = link.plan.taken[0]
+    if _is_linked_already(link.plan):
         return Outcome(first.content)
     try:
         return (yield from device_for(link.target).link(link))
@@ -85,11 +91,13 @@ def _link_one(link: DeviceLink) -> Recipe:
 
 
 def _image(link: DeviceLink, outcome: Outcome) -> Image:
-    plan = link.plan
+    plan, content, pointers = link.plan, outcome.content, list[Pointer]()
     try:
-        contents = read_contents(outcome.content.view(), plan.target) if outcome.is_real else NOTHING
+        if link.imports and outcome.is_real:
+            content, pointers = device_for(plan.target).with_open_slots(content, link)
+        contents = read_contents(content.view(), plan.target) if outcome.is_real else NOTHING
     except FormatError as error:
         raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
     is_complete = not (outcome.content is plan.taken[0].content or link.linker_arguments)
-    facts = outcome.cached, link.name + ".img", outcome.is_real, is_complete
-    return Image(plan.target, plan.kinds, outcome.content, contents, *facts)
+    facts = outcome.cached, link.name + ".img", outcome.is_real, is_complete, link.imports, tuple(pointers)
+    return Image(plan.target, plan.kinds, content, contents, *facts)

@@ -8,7 +8,7 @@ from pylinkwrap.devices.flags import compiler_flags
 from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.devices.math_libraries import with_math_libraries
-from pylinkwrap.devices.nvcc_code import nvcc_code
+from pylinkwrap.devices.nvcc_code import nvcc_code, refuse_split_variables
 from pylinkwrap.devices.nvlink_options import take_nvidia_options
 from pylinkwrap.devices.nvptx_steps import EXTENSIONS, Steps
 from pylinkwrap.devices.target import Target, split_target
@@ -56,8 +56,10 @@ class Nvptx(Device):
         linker = gpu_linker_flags(link, words)
         link = with_math_libraries(link, self, linker.libraries)
         libraries, host_files = self._libraries(linker, link.target)
-        libraries += self._from_nvcc(link) if not host_files else []
-        code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries])  # nvlink has no lazy objects
+        of_nvcc = self._from_nvcc(link) if not host_files else []
+        code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries, *of_nvcc])  # nvlink has no lazy objects
+        if copied := [piece for piece in of_nvcc if piece in code and "libcudadevrt.a(" not in piece.label]:
+            refuse_split_variables(code, copied)
         return Steps(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:

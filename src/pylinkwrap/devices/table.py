@@ -5,7 +5,9 @@ from __future__ import annotations
 from pylinkwrap.devices.base import Device
 from pylinkwrap.devices.image import Contents, Image
 from pylinkwrap.devices.target import Target, split_target
+from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
@@ -48,6 +50,16 @@ def device_for(target: Target) -> Device:
 def parse_target(triple: str, arch: str = "") -> Target:
     target = split_target(triple, arch)
     return device_for(target).canonical(target) if device_name(target) else target
+
+
+def target_told_by(image: Extent) -> Target:
+    """Of an image that came without a container. Raises FormatError."""
+    reader = identify.open_device_code(image.view())
+    if reader is None:
+        raise FormatError("it is not ELF, bitcode, SPIR-V or PTX")
+    device = device_for(parse_target(reader.machine))
+    triple = reader.machine if device.gpu_examples else f"{reader.machine}-unknown-linux-gnu"
+    return parse_target(triple, device.processor_of(image))
 
 
 def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:

@@ -12,10 +12,11 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.system.places import is_installed
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
-_IMAGE_SECTIONS = (b".llvm.offloading", b"_fatbin")
+_IMAGE_SECTIONS = (b".llvm.offloading", b".hip_fatbin")
 _OF_GPU_RUNTIMES = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
 
@@ -49,10 +50,14 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
     if definer is None:
         return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
     file, label = definer
+    if _is_installed(file.path, link) and not any(host.place.archive == file.path for host in link.inputs.objects):
+        return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
     if file.path in link.inputs.sharing and any(code.library for code in link.plan.taken):
         return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
-    if file.kind == identify.SHARED:
+    if file.kind == identify.SHARED and _could_offer_code(file.path, link):
         return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
+    if file.kind == identify.SHARED:
+        return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
     host = next((host for host in link.inputs.objects if host.label == label), None)
     return f"{label} defines it {_for_whom(host, link)}"
 
@@ -60,9 +65,22 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
 def _about_closed_libraries(link: DeviceLink) -> str:
     """A GPU's function has no host symbol, so we cannot tell which library has it."""
     shared = (file.path for file in link.inputs.files if file.kind == identify.SHARED)
-    readers = ((path, open_elf(path)) for path in shared if path not in link.inputs.sharing)
-    closed = [path for path, library in readers if library and any(map(library.mentions, _IMAGE_SECTIONS))]
+    closed = [path for path in shared if path not in link.inputs.sharing and _could_offer_code(path, link)]
     return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
+
+
+def _could_offer_code(path: str, link: DeviceLink) -> bool:
+    """Whether it is an ELF library of the user's, with device code that nvcc did not make."""
+    library = open_elf(path)
+    has_code = library is not None and (library.has_entries() or any(map(library.mentions, _IMAGE_SECTIONS)))
+    return has_code and not _is_installed(path, link)
+
+
+def _is_installed(path: str, link: DeviceLink) -> bool:
+    """Whether it came with the system, a compiler or a runtime, so that the user cannot build it again."""
+    context = link.context
+    folders = [*context.toolchain.runtime_dirs, *context.options.rocm_paths, link.inputs.line.sysroot.rstrip("/")]
+    return is_installed(path, [folder for folder in folders if folder])
 
 
 def _for_whom(host: HostObject | None, link: DeviceLink) -> str:

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 CHUNK = 1 << 20
 SMALL = 1 << 16  # up to this size, copying beats mapping
 _BUFFER = 1 << 13  # naming it saves asking whether the file is a terminal
-MAX_DECOMPRESSED = 1 << 32
 ENCODING = sys.getfilesystemencoding()  # so that a name in a file or a message equals that name as an argument
+
+
+class Expanded(mmap.mmap):
+    """Memory that holds decompressed bytes."""
 
 
 def read_file(path: str) -> memoryview:
@@ -102,11 +105,17 @@ class Extent(Record):
     path: str
     offset: int
     size: int
-    data: bytes | None = None
+    data: bytes | memoryview | None = None
 
     @staticmethod
     def of_bytes(data: bytes) -> Extent:
         return Extent("", 0, len(data), data)
+
+    @staticmethod
+    def of_view(view: memoryview) -> Extent:
+        """What was decompressed may be too large to copy. Any other view may hold a file open."""
+        is_in_memory = isinstance(view.obj, Expanded) and len(view) > SMALL
+        return Extent("", 0, len(view), view if is_in_memory else bytes(view))
 
     @staticmethod
     def of_file(path: str) -> Extent:
@@ -115,7 +124,7 @@ class Extent(Record):
     def part(self, offset: int, content: memoryview) -> Extent:
         """The extent of `content`, which lies at `offset` in this one."""
         if len(content) <= SMALL or self.data is not None:
-            return Extent.of_bytes(bytes(content))
+            return Extent.of_view(content)
         return Extent(self.path, self.offset + offset, len(content), None)
 
     def view(self) -> memoryview:
@@ -125,7 +134,7 @@ class Extent(Record):
 
     def chunks(self) -> Iterator[bytes]:
         if self.data is not None:
-            yield self.data
+            yield from (bytes(self.data[at : at + CHUNK]) for at in range(0, self.size, CHUNK))
             return
         with open(self.path, "rb", buffering=0) as file:
             file.seek(self.offset)

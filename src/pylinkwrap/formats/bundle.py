@@ -12,7 +12,7 @@ The sizes are u32 in version 2 and u64 in version 3; version 1 has no total size
 
 from __future__ import annotations
 
-from struct import Struct
+from struct import Struct, pack
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
@@ -26,6 +26,7 @@ COMPRESSED_MAGIC = b"CCOB"
 ALIGNMENT = 4096
 HOST_ID = "host-x86_64-unknown-linux-gnu-"  # a placeholder that every bundle has, whatever the host
 
+_MAX_IMAGES, _LONGEST_ID = 4096, 1024
 _HEADER = Struct("<24sQ")
 _ENTRY = Struct("<QQQ")
 _COMPRESSED = Struct("<4sHH")
@@ -59,7 +60,7 @@ def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     while start < len(section):
         if bytes(section[start : start + 4]) == COMPRESSED_MAGIC:
             plain, size = _decompress(section[start:])
-            images, _ = _read_bundle(memoryview(plain))
+            images, _ = _read_bundle(plain)
         else:
             images, size = _read_bundle(section[start:])
         bundles.append(images)
@@ -67,22 +68,38 @@ def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     return bundles
 
 
-def host_part(view: memoryview) -> memoryview:
-    """Of a bundle that is a file of its own; empty in a fat binary."""
+def read_fat_object(view: memoryview) -> tuple[memoryview, list[offload.OffloadImage]]:
+    """The host part and the device images of a bundle that is a file of its own. A fat binary's host part is empty."""
     if bytes(view[:4]) == COMPRESSED_MAGIC:
-        view = memoryview(_decompress(view)[0])
-    images, _ = _read_bundle(view, wants_the_host=True)
-    return images[0].content if images else view[:0]
+        view, _ = _decompress(view)
+    hosts, _ = _read_bundle(view, wants_the_host=True)
+    return hosts[0].content if hosts else view[:0], _read_bundle(view)[0]
+
+
+def in_oldest_format(compressed: Extent) -> list[Extent]:
+    """Version 2 if its sizes fit that, since ROCm up to 6.3 loads no later one. Only the header differs."""
+    view, sizes = compressed.view(), _SIZES[3]
+    _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
+    if version != 3:
+        return [compressed]
+    total, plain_size = unpack(sizes, view, _COMPRESSED.size, "the compressed bundle")
+    if max(total, plain_size) >> 32:
+        return [compressed]
+    head = _COMPRESSED.pack(COMPRESSED_MAGIC, 2, method) + pack("<II", total - sizes.size + _SIZES[2].size, plain_size)
+    hash_offset = _COMPRESSED.size + sizes.size - 8
+    return [Extent.of_bytes(head), compressed.part(hash_offset, view[hash_offset:])]
 
 
 def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[list[offload.OffloadImage], int]:
     magic, count = unpack(_HEADER, view, 0, "the offload bundle")
     if magic != MAGIC:
         raise FormatError("the offload bundle has a wrong magic number")
+    if count > _MAX_IMAGES:
+        raise FormatError(f"the offload bundle claims {count} images; the limit is {_MAX_IMAGES}")
     images, at, end = [], _HEADER.size, 0
     for _ in range(count):
         offset, size, length = unpack(_ENTRY, view, at, "the offload bundle")
-        kind, triple, arch = split_id(decode(cut(view, at + _ENTRY.size, length, "a bundle's id")))
+        kind, triple, arch = split_id(decode(cut(view, at + _ENTRY.size, length, "a bundle's id")[:_LONGEST_ID]))
         at += _ENTRY.size + length
         if (kind == "host") == wants_the_host:
             content = cut(view, offset, size, "a bundled image")
@@ -91,7 +108,7 @@ def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[lis
     return images, max(at, end)
 
 
-def _decompress(view: memoryview) -> tuple[bytes, int]:
+def _decompress(view: memoryview) -> tuple[memoryview, int]:
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
     if version not in _SIZES or method > 1:
         raise FormatError(f"compressed bundle version {version} with method {method} is not known")

@@ -3,33 +3,53 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import CHUNK, MAX_DECOMPRESSED
+from pylinkwrap.formats.binary import CHUNK, Expanded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 ZLIB, ZSTD, LZ4 = "zlib", "zstd", "lz4"
+MAX_DECOMPRESSED = 2 << 30
 _LZ4_BEST_RATIO = 255
 
 
-def decompress(method: str, data: memoryview, size: int) -> bytes:
+def decompress(method: str, data: memoryview, size: int) -> memoryview:
+    """The memory is claimed first and filled piece by piece, so the result exists once and a refusal is quick."""
+    claim = f"its compressed device code expands to {size >> 20} MiB"
+    if size > MAX_DECOMPRESSED:
+        raise FormatError(f"{claim}; the limit is {MAX_DECOMPRESSED >> 20} MiB")
+    try:
+        result = Expanded(-1, size + 1)
+        for piece in _pieces(method, data, size):
+            result.write(piece[: size + 1 - result.tell()])
+            if result.tell() > size:
+                break
+    except (OSError, MemoryError):
+        raise FormatError(f"{claim}, which is past the memory limit of this process") from None
+    if result.tell() != size:
+        raise FormatError(f"compressed device code does not have the {size} bytes it claims")
+    return memoryview(result)[:size].toreadonly()
+
+
+def _pieces(method: str, data: memoryview, size: int) -> Iterator[bytes]:
     import zlib  # late, because a link only ever writes containers
 
     import lz4.block
     import zstandard
 
-    if size > MAX_DECOMPRESSED:
-        raise FormatError(f"compressed device code claims {size} bytes; the limit is {MAX_DECOMPRESSED}")
     try:
         if method == ZLIB:
-            result = zlib.decompressobj().decompress(data, size + 1)
+            stream = zlib.decompressobj()
+            for start in range(0, len(data), CHUNK):
+                yield stream.decompress(data[start : start + CHUNK], CHUNK)
+                while piece := stream.decompress(stream.unconsumed_tail, CHUNK):
+                    yield piece
         elif method == LZ4:
-            result = lz4.block.decompress(data, uncompressed_size=min(size, len(data) * _LZ4_BEST_RATIO, 2**31 - 1))
+            yield lz4.block.decompress(data, uncompressed_size=min(size, len(data) * _LZ4_BEST_RATIO, 2**31 - 1))
         else:
-            reader, pieces, left = zstandard.ZstdDecompressor().stream_reader(data), [], size + 1
-            while left and (piece := reader.read(min(left, CHUNK))):
-                pieces.append(piece)
-                left -= len(piece)
-            result = b"".join(pieces)
+            reader = zstandard.ZstdDecompressor().stream_reader(data)
+            while piece := reader.read(CHUNK):
+                yield piece
     except (zlib.error, zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
         raise FormatError(f"compressed device code is damaged: {error}") from None
-    if len(result) != size:
-        raise FormatError(f"compressed device code does not have the {size} bytes it claims")
-    return result

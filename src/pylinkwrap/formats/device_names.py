@@ -3,6 +3,7 @@
     "PYLWDEF\\0", u32 version, u32 size of the names, then the names, each ended by NUL
 
 Only those from bitcode are listed, since LTO may leave no trace of them in the image.
+A `-r` object has such a list too, of all that its device code defines for any target.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from struct import Struct
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import cut, decode, encode, unpack
+from pylinkwrap.formats.offload import skip_zeros
 
 SECTION = ".pylinkwrap.names"
 _MAGIC, _VERSION = b"PYLWDEF\0", 1
@@ -23,7 +25,13 @@ def write_names(names: set[str]) -> bytes:
 
 
 def read_names(section: memoryview) -> set[str]:
-    magic, version, size = unpack(_HEADER, section, 0, "the list of device symbols")
-    if (magic, version) != (_MAGIC, _VERSION):
-        raise FormatError("the list of device symbols is damaged, or a newer pylinkwrap wrote it")
-    return set(decode(cut(section, _HEADER.size, size, "the list of device symbols")).split("\0")) - {""}
+    """Each `-r` object that went into the file has added a list of its own."""
+    names: set[str] = set()
+    start = 0
+    while start < len(section):
+        magic, version, size = unpack(_HEADER, section, start, "the list of device symbols")
+        if (magic, version) != (_MAGIC, _VERSION):
+            raise FormatError("the list of device symbols is damaged, or a newer pylinkwrap wrote it")
+        names.update(decode(cut(section, start + _HEADER.size, size, "the list of device symbols")).split("\0"))
+        start = skip_zeros(section, start + _HEADER.size + size)
+    return names - {""}

@@ -47,6 +47,7 @@ DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFF
 SHF_WRITE, SHF_ALLOC, SHF_GNU_RETAIN = 1, 2, 0x200000
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
+_CODE = (STT_FUNC, 10)  # the other is a function that is chosen at load time
 _SHN_LORESERVE, _SHN_COMMON = 0xFF00, 0xFFF2
 VISIBILITY, _HIDDEN = 3, (1, 2)  # in a symbol's `other`
 COMMON = -2  # as a symbol's section
@@ -140,7 +141,7 @@ class ElfFile(ElfSections):
 
     def symbols(self) -> list[Symbol]:
         return [
-            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type == STT_FUNC,
+            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type in _CODE,
                    symbol.section == COMMON)
             for symbol in self.symbol_table()
             if symbol.binding != STB_LOCAL
@@ -208,6 +209,13 @@ class ElfFile(ElfSections):
             for index, (name, info, _, section, _, _) in enumerate(SYMBOL.iter_unpack(self._rows(table, SYMBOL)))
             if section == 0 and info >> 4 == STB_GLOBAL
         }
+
+    def dynamic_symbol_value(self, index: int) -> int:
+        if not hasattr(self, "_dynamic_symbols"):
+            table = self._symbol_section(SHT_DYNSYM)
+            self._dynamic_symbols = self.content(table) if table else self.view[:0]
+        *_, value, _ = unpack(SYMBOL, self._dynamic_symbols, index * SYMBOL.size, "the symbol table")
+        return int(value)
 
     def dynamic_values(self, tag: int) -> list[int]:
         tables = (self._rows(section, _DYNAMIC) for section in self._sections_where(TYPE_COLUMN, [_SHT_DYNAMIC]))

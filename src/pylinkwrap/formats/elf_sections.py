@@ -3,6 +3,7 @@
     header   16 B ident, u16 type, u16 machine, u32 version, u64 entry, u64 phoff, u64 shoff, u32 flags,
              u16 ehsize, phentsize, phnum, shentsize, shnum, shstrndx
     section  u32 name, u32 type, u64 flags, addr, offset, size, u32 link, info, u64 align, entsize
+    segment  u32 type, flags, u64 offset, address, physical address, size in the file, size in memory, align
 
 From 65,280 sections on, section 0 holds shnum and shstrndx.
 """
@@ -25,6 +26,7 @@ HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
 SHT_NOBITS, SHN_XINDEX = 8, 0xFFFF
 NAME_COLUMN, TYPE_COLUMN, INFO_COLUMN = 0, 1, 11
+_SEGMENT = Struct("<8xQQ8xQ16x")
 _PLACE = Struct("<24xQQ")  # of a section
 
 
@@ -72,6 +74,22 @@ class ElfSections(ObjectFile):
         if self._sections is None:
             self._sections = list(map(self._unpack_section, range(len(self._headers) // SECTION.size)))
         return self._sections
+
+    @property
+    def segments(self) -> list[tuple[int, int, int]]:
+        """(address, offset, size in the file) of each."""
+        _, _, _, _, _, table, _, _, _, _, total, *_ = unpack(HEADER, self.view, 0, "the ELF header")
+        rows = _SEGMENT.iter_unpack(cut(self.view, table, total * _SEGMENT.size, "the segment table"))
+        return [(address, offset, size) for offset, address, size in rows]
+
+    @property
+    def stated_size(self) -> int:
+        """Where the file ends, for one that other data follows."""
+        _, _, _, _, _, segment_table, *_ = unpack(HEADER, self.view, 0, "the ELF header")
+        ends = [section.offset + section.size for section in self.sections if section.type != SHT_NOBITS]
+        ends += [offset + size for _, offset, size in self.segments]
+        ends += [self.table_offset + len(self._headers), segment_table + len(self.segments) * _SEGMENT.size]
+        return max(HEADER.size, *ends)
 
     def section_at(self, number: int) -> Section:
         if number not in self._unpacked:

@@ -1,6 +1,6 @@
 """Writes a data object as ELF: header, sections, relocations, symbols, strings, section table.
 
-`elf.py` has the layouts. The object has no code, so it asks for no executable stack and agrees with
+`elf.py` has the layouts. Its only code is `trampolines.py`'s, so it asks for no executable stack and agrees with
 every control-flow protection, which linkers grant only if all objects do.
 """
 
@@ -24,7 +24,7 @@ class _Machine(Record):
 
 MACHINES = {"x86_64": _Machine(62, 1, 0xC0000002, 3), "aarch64": _Machine(183, 257, 0xC0000000, 7)}
 _SHT_LLVM_OFFLOADING = 0x6FFF4C0B
-_STT_FILE, _SHN_ABS, _STV_HIDDEN, _SHF_INFO_LINK = 4, 0xFFF1, 2, 0x40
+_STT_FILE, _SHN_ABS, _STV_HIDDEN, _SHF_EXECINSTR, _SHF_INFO_LINK = 4, 0xFFF1, 2, 4, 0x40
 
 
 def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
@@ -66,6 +66,7 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         if section.name.endswith(".relocatable"):
             kind = elf.SHT_PROGBITS  # by its type, LLVM's wrapper would take the images for device input
         flags = elf.SHF_ALLOC | (elf.SHF_WRITE if section.writable else 0)
+        flags |= _SHF_EXECINSTR if section.name == ".text" else 0
         emit(string(section.name), kind, section.parts, flags=flags, alignment=section.alignment)
     symbol_table = len(headers)
     local_count = 2 + len(local_labels)

@@ -58,6 +58,7 @@ class Entry(Record):
     flags: int
     section: str
     layout: Layout
+    address: int = 0  # of the kernel's handle or the host's variable; known only in a finished file
 
     @property
     def is_kernel(self) -> bool:
@@ -77,7 +78,9 @@ def layout_of(section: str, is_wide: bool) -> Layout:
     return CURRENT if section.startswith(SHARED_SECTION) else LLVM_20 if is_wide else LLVM_19
 
 
-def read_entries(section: str, data: memoryview, name_at: Callable[[int], str | None]) -> list[Entry]:
+def read_entries(
+    section: str, data: memoryview, name_at: Callable[[int], str | None], pointer_at: Callable[[int], int] | None = None
+) -> list[Entry]:
     """`name_at(offset)` follows the pointer at that offset of the section; None if it is null."""
     first_two = bytes(data[:10]), bytes(data[_WIDE.size :][:10])  # a PE file's first is a marker of zeros
     layout = layout_of(section, is_wide=_WIDE_START in first_two)
@@ -94,5 +97,6 @@ def read_entries(section: str, data: memoryview, name_at: Callable[[int], str | 
             _, version, kind_number, flags, size = _WIDE.unpack_from(data, offset)
         if version != 1:
             raise FormatError(f"the entry for {name} has version {version}; only version 1 is known")
-        entries.append(Entry._make((name, kind_number, size, flags, section, layout)))
+        address = pointer_at(offset + layout.address_offset) if pointer_at else 0
+        entries.append(Entry._make((name, kind_number, size, flags, section, layout, address)))
     return entries

@@ -49,7 +49,7 @@ def _read_entries(view: memoryview) -> list[offload.OffloadImage]:
         if kind not in _IMAGE_KINDS:
             continue
         if flags & (_LZ4 | _ZSTD):
-            content = memoryview(decompress(LZ4 if flags & _LZ4 else ZSTD, content[:packed], plain))
+            content = decompress(LZ4 if flags & _LZ4 else ZSTD, content[:packed], plain)
         arch = f"sm_{number}" + ("a" if flags & _SPECIFIC else "f" if flags & _FAMILY else "")
         images.append(offload.OffloadImage(0, _IMAGE_KINDS[kind], TRIPLE, arch, 0, content))
     return images

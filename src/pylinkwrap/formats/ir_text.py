@@ -13,6 +13,7 @@ from pylinkwrap.formats.binary import encode, pattern
 _TOKEN = rb'@[-\w$.]+|@"[^"]*"|"[^"]*"'  # a string is a token too, so that no name is found inside one
 _VARIABLE = rb'(?m)^(@[-\w$.]+|@"[^"]*") = ([^\n"]*?)(?:global|constant) [^\n]*'
 _DEFINITION = rb'(?m)^(?:define [^\n@]*(@[-\w$.]+|@"[^"]*")\(|(@[-\w$.]+|@"[^"]*") = [^\n"]*?(?:global|constant) )'
+_FUNCTION = rb'(?ms)^define [^\n@]*(@[-\w$.]+|@"[^"]*")\(.*?^}'
 _PRIVACY = rb"(?<= )(?:internal|private|hidden) "
 _METADATA = rb'(?m)^(?:[!;]| +#dbg_)[^\n]*\n|,? ![\w.]+ !\d+|("[^"]*")'
 _PLACEMENT = rb"thread_local(?:\(\w+\))? |addrspace\(\d+\) "
@@ -23,14 +24,16 @@ def with_names(text: bytes, renamed: dict[str, str]) -> bytes:
     return pattern(_TOKEN).sub(lambda token: spellings.get(token[0], token[0]), text)
 
 
-def with_variables_declared(text: bytes, names: set[str]) -> bytes:
-    """Their definitions become declarations. Pointers have no type, so a declaration may have any."""
+def with_declared(text: bytes, names: set[str]) -> bytes:
+    """Their definitions become declarations. Each use states its own type, so a declaration may have any."""
     spellings = {spelling for name in names for spelling in _spellings(name)}
     for line in pattern(_VARIABLE).finditer(text):
         if line[1] in spellings:
             placement = b"".join(pattern(_PLACEMENT).findall(line[2]))
             text = text.replace(b"\n" + line[0], b"\n%s = external %sglobal [0 x i8]" % (line[1], placement), 1)
-    return text
+    return pattern(_FUNCTION).sub(
+        lambda body: b"declare void %s()" % body[1] if body[1] in spellings else body[0], text
+    )
 
 
 def with_exported(text: bytes, names: set[str]) -> bytes:

@@ -98,3 +98,10 @@ def describe(symbol: str) -> str:
         return f"{symbol} (the target region in {demangle(region.function)}, line {region.line})"
     readable = demangle(symbol)
     return symbol if readable == symbol else f"{readable} ({symbol})"
+
+
+def has_internal_linkage(name: str) -> bool:
+    """Of a C++ name: it is static, in an unnamed namespace, or local to a function that is."""
+    if name.startswith(("_ZL", "_ZZL")) or "_GLOBAL__N_" in name or "?A0x" in name:
+        return True
+    return name.startswith(("_ZN", "_ZZN")) and any(part[:1].isdigit() for part in name.split("L")[1:])

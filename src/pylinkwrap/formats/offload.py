@@ -6,7 +6,8 @@
     string  u64 key offset, u64 value offset (version 2 adds u64 value size)
 
 Little-endian and 8-aligned; offsets count from the header. A section holds any number of them.
-Among them LLVM's wrapper puts its SYCL images, as bare SPIR-V.
+Among them LLVM's wrapper puts its SYCL images, as bare SPIR-V. An object that registers its own image may have that
+bare too, as ELF, bitcode or PTX; only the image itself then tells its target.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from struct import Struct
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import CHUNK, Extent, align, c_string, cut, decode, encode, padding, unpack
-from pylinkwrap.formats.identify import is_spirv
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.identify import is_bitcode, is_elf, is_spirv, open_device_code
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
@@ -32,7 +34,7 @@ _MAX_STRINGS = 1024
 class OffloadImage(Record):
     kind_number: int  # 0 if the producer gave none
     image_kind: int
-    triple: str
+    triple: str  # empty for a bare image
     arch: str
     offset: int  # in the section
     content: memoryview
@@ -46,6 +48,10 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
             module = section[start : start + load("pylinkwrap.formats.spirv", "module_size")(section[start:])]
             images.append(OffloadImage(_SYCL, SPIRV, "spirv64-unknown-unknown", "", start, module))
             start = skip_zeros(section, start + len(module))
+            continue
+        if size := _size_of_bare_image(section[start:]):
+            images.append(OffloadImage(0, OBJECT, "", "", start, cut(section, start, size, "a device image")))
+            start = skip_zeros(section, start + size)
             continue
         magic, version, size, table, count = unpack(_HEADER, section, start, "an offload binary's header")
         if magic != MAGIC:
@@ -67,6 +73,19 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
             images.append(OffloadImage(kind, image_kind, triple, arch, start + offset, content))
         start = skip_zeros(section, start + size)
     return images
+
+
+def _size_of_bare_image(view: memoryview) -> int:
+    """0 if none starts there."""
+    if bytes(view[:4]) == MAGIC:
+        return 0
+    if is_elf(view):
+        return ElfFile(view).stated_size
+    if is_bitcode(view):
+        return len(view)
+    return (
+        len(bytes(view).partition(b"\0")[0]) if bytes(view[:1]) in (b"/", b".", b"\n") and open_device_code(view) else 0
+    )
 
 
 def find_offload_binaries(mixed: memoryview) -> list[memoryview]:

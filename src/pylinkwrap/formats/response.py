@@ -7,17 +7,20 @@ Windows syntax  whitespace separates, " quotes, backslashes are literal except b
 from __future__ import annotations
 
 import os
+from itertools import islice
 
 from pylinkwrap.formats.binary import pattern
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
     from re import Match
 
 GNU, WINDOWS = "gnu", "windows"
 NATIVE = WINDOWS if os.name == "nt" else GNU
 MAX_COMMAND = 30_000 if os.name == "nt" else 120_000  # what every system takes without a response file
 
+_SPLIT_AT_ONCE = 1 << 20  # a longer text is read word by word, since it may hold too many
 _SPACE_TO_NUL = bytes.maketrans(b" \t\r\n\f\v", bytes(6))
 _GNU_WORD = rb"""(?s)(?:[^\s'"\\]++|\\.?|'(?:[^'\\]++|\\.?)*+'?|"(?:[^"\\]++|\\.?)*+"?)++"""
 _GNU_PIECE = rb"""(?s)\\(.?)|'((?:[^'\\]++|\\.?)*+)'?|"((?:[^"\\]++|\\.?)*+)"?"""
@@ -29,8 +32,9 @@ def command_size(words: list[str]) -> int:
     return len(os.fsencode("".join(words))) + 9 * len(words)
 
 
-def split_gnu(data: bytes) -> list[bytes]:
-    if not any(special in data for special in (b"'", b"\\", b'""', b"\0")) and data.count(b'"') % 2 == 0:
+def split_gnu(data: bytes) -> Iterable[bytes]:
+    is_simple = not any(special in data for special in (b"'", b"\\", b'""', b"\0")) and data.count(b'"') % 2 == 0
+    if is_simple and len(data) <= _SPLIT_AT_ONCE:
         # As drivers and build tools write it. This spares importing `re`.
         parts = data.split(b'"')
         parts[::2] = [part.translate(_SPACE_TO_NUL) for part in parts[::2]]
@@ -43,14 +47,14 @@ def split_gnu(data: bytes) -> list[bytes]:
         return pattern(rb"(?s)\\(.?)").sub(rb"\1", quoted) if b"\\" in quoted else quoted
 
     pieces = pattern(_GNU_PIECE)
-    return [pieces.sub(unquote, word) for word in pattern(_GNU_WORD).findall(data)]
+    return (pieces.sub(unquote, word[0]) for word in pattern(_GNU_WORD).finditer(data))
 
 
-def split_windows(data: bytes) -> list[bytes]:
-    if b'"' not in data:
-        return data.split()
+def split_windows(data: bytes) -> Iterable[bytes]:
+    return data.split() if b'"' not in data and len(data) <= _SPLIT_AT_ONCE else _windows_words(data)
 
-    words: list[bytes] = []
+
+def _windows_words(data: bytes) -> Iterator[bytes]:
     word: list[bytes] = []
     quoted, closed_at = False, -1
     for piece in pattern(_WINDOWS_PIECE).finditer(data):
@@ -64,13 +68,15 @@ def split_windows(data: bytes) -> list[bytes]:
         elif quoted or not piece[0].isspace():
             word.append(piece[0])
         elif word:
-            words.append(b"".join(word))
+            yield b"".join(word)
             word = []
-    return [*words, b"".join(word)] if word else words
+    if word:
+        yield b"".join(word)
 
 
-def split(data: bytes, syntax: str) -> list[str]:
-    words = (split_gnu if syntax == GNU else split_windows)(data)
+def split(data: bytes, syntax: str, most: int | None = None) -> list[str]:
+    """With `most`, any words after that many are not read."""
+    words = list(islice((split_gnu if syntax == GNU else split_windows)(data), most))
     try:
         return [os.fsdecode(word) for word in words]
     except UnicodeDecodeError:  # only on Windows, where such a file is in the ANSI code page
@@ -81,13 +87,13 @@ def render(words: list[str], syntax: str) -> bytes:
     if syntax == GNU:
         quoted = ['"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words]
         return os.fsencode("".join(quoted))
-    text = "".join(_quote_windows(word) + "\n" for word in words)
+    text = "".join(quote_windows(word) + "\n" for word in words)
     try:
         return b"\xff\xfe" + text.encode("utf-16-le")  # the only Unicode that link.exe reads
     except UnicodeEncodeError:
         return os.fsencode(text)
 
 
-def _quote_windows(word: str) -> str:
+def quote_windows(word: str) -> str:
     pieces = [piece + piece[len(piece.rstrip("\\")) :] for piece in word.split('"')]
     return '"' + '\\"'.join(pieces) + '"'

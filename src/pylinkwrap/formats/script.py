@@ -8,6 +8,7 @@ Words may be quoted. Comments are /* ... */, or # to the end of the line. The re
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import decode, pattern
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -18,6 +19,12 @@ INPUT, INCLUDE, SEARCH_DIR, OUTPUT = "INPUT", "INCLUDE", "SEARCH_DIR", "OUTPUT"
 _LISTS = {"INPUT": INPUT, "GROUP": INPUT, "STARTUP": INPUT, "SEARCH_DIR": SEARCH_DIR, "OUTPUT": OUTPUT}
 _PUNCTUATION = "(){};"
 _SPACE = " \t\r\n\f\v"
+_SHORT = 1 << 16
+_COMMENT = rb"/\*.*?(?:\*/|\Z)"
+_WORD_START, _WORD_END = rb"""(?:(?<=\*/)|(?<![^\s(){};"]))""", rb"""(?=[\s(){};"]|/\*|\Z)"""
+_TOKEN = rb"""(?s)%s|#[^\n]*|"(?P<quoted>[^"]*)"?|(?P<word>[(){};]|[^\s(){};"]+?%s)""" % (_COMMENT, _WORD_END)
+_KEYWORD = rb"(?P<keyword>INPUT|GROUP|STARTUP|SEARCH_DIR|OUTPUT|INCLUDE)" + _WORD_END
+_LANDMARK = rb"""(?s)(?=[/"#IGSO])(?:%s|"[^"]*"?|%s(?:#[^\n]*|%s))""" % (_COMMENT, _WORD_START, _KEYWORD)
 
 
 class Command(Record):
@@ -25,10 +32,10 @@ class Command(Record):
     name: str
 
 
-def read_script(text: str) -> list[Command]:
-    commands = []
+def read_script(text: bytes) -> Iterator[Command]:
     action, depth, previous = "", 0, ""
-    for word, quoted in _words(text.removeprefix("\ufeff")):
+    text = text.removeprefix(b"\xef\xbb\xbf")
+    for word, quoted in _words(decode(text)) if len(text) <= _SHORT else _words_that_matter(text):
         if not quoted and word == "(":
             action = action or _LISTS.get(previous, "")
             depth += bool(action)
@@ -36,11 +43,25 @@ def read_script(text: str) -> list[Command]:
             depth -= bool(action)
             action = action if depth else ""
         elif action and (quoted or word not in ("AS_NEEDED", ",")):
-            commands.append(Command(action, word if quoted else word.strip(",")))
+            yield Command(action, word if quoted else word.strip(","))
         elif previous == INCLUDE:
-            commands.append(Command(INCLUDE, word))
+            yield Command(INCLUDE, word)
         previous = "" if quoted else word
-    return commands
+
+
+def _words_that_matter(text: bytes) -> Iterator[tuple[str, bool]]:
+    """As `_words`, less all that lies between commands. Only a long script is worth importing `re` for."""
+    landmarks, tokens, at = pattern(_LANDMARK), pattern(_TOKEN), 0
+    while landmark := landmarks.search(text, at):
+        at, depth = landmark.end(), 0
+        for token in tokens.finditer(text, landmark.start()) if landmark["keyword"] else ():
+            at = token.end()
+            if token.lastgroup:
+                word = decode(token[token.lastgroup])
+                yield word, token.lastgroup == "quoted"
+                depth += (token[0] == b"(") - (token[0] == b")")
+                if depth <= 0 and word not in (*_LISTS, INCLUDE):
+                    break
 
 
 def _words(text: str) -> Iterator[tuple[str, bool]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE, Additions
 from pylinkwrap.context import Context
-from pylinkwrap.host.image_libraries import libraries_of_images
+from pylinkwrap.host.image_libraries import libraries_of_images, members_for_images
 from pylinkwrap.host.needed_libraries import keeping_options
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.linkers.real import RealLinker
@@ -17,14 +17,15 @@ from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
 def host_additions(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
     share, taken = registration.share, registration.share.selection.taken
+    members = members_for_images(registration, inputs, context)
     if inputs.line.output_kind == RELOCATABLE:
-        return Additions(registration.objects, dropped=share.dropped)
+        return Additions(registration.objects, tuple(members), dropped=share.dropped)
     completions = own_device_links(share.selection, inputs, context)
     objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
     kinds = {*registration.kinds, *share.kinds, *(kind for completion in completions for kind in completion.kinds)}
     if inputs.line.output_kind == EXECUTABLE:
         kinds |= {kind for host in taken for kind in host.registers}
-    options, advice = [path for completion in completions for path in completion.archives], []
+    options, advice = [*members, *(path for completion in completions for path in completion.archives)], []
     for kind in sorted(kinds & RUNTIMES.keys()):
         if is_supplied(kind, inputs):
             continue

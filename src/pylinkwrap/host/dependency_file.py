@@ -8,21 +8,29 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import Additions, HostLine
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.cmdline.line import HostLine
+from pylinkwrap.context import Context
 
 _CONTINUED = " \\\n"
 
 
-def correct_dependency_file(line: HostLine, additions: Additions, options: Options) -> None:
+def correct_dependency_file(line: HostLine, context: Context) -> None:
+    """It gets the files that ours were made from in their place."""
     if not line.dependency_file or not os.path.isfile(line.dependency_file):
         return
-    temporary = [*additions.objects, *(word for word in line.words if ".image.wrapper" in word)]
-    if temporary or options.device_inputs:
-        with open(line.dependency_file, "rb") as file:
-            text = os.fsdecode(file.read())
+    with open(line.dependency_file, "rb") as file:
+        text = os.fsdecode(file.read())
+    workspace, options = context.runner.workspace, context.options
+    temporary = [path for path in workspace.files() if _escape(os.path.basename(path)) in text or path in text]
+    temporary += [word for word in line.words if ".image.wrapper" in word]
+    given = [
+        value.partition("=")[2]
+        for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries)
+    ]
+    added = list(filter(os.path.isfile, dict.fromkeys([*workspace.originals, *given])))
+    if temporary or added:
         with open(line.dependency_file, "wb") as file:
-            file.write(os.fsencode(corrected(text, temporary, options.device_input_paths)))
+            file.write(os.fsencode(corrected(text, temporary, added)))
 
 
 def corrected(text: str, removed: list[str], added: list[str]) -> str:

@@ -20,7 +20,7 @@ def discard_output(linker: RealLinker, context: Context) -> None:
     if not line.requests:
         return
     output = line.output
-    read = [request.name for request in line.requests] + context.options.device_input_paths
+    read = [request.name for request in line.requests] + [*line.option_files, *context.options.device_input_paths]
     try:
         inputs = collect_inputs(line, linker, scanner(), context.cache)
         output = output or ("" if _may_name_an_output(linker) else inputs.output)

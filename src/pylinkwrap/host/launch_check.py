@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.binaries.checks import check_unit
-from pylinkwrap.binaries.finished import FinishedFile, read_finished
+from pylinkwrap.binaries.checks import check_addresses, check_unit
 from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_runtime_version, check_start
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import read_units
@@ -16,7 +15,7 @@ from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.entries import SHARED_SECTION, is_entry_section, is_sealed_section
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.kernels.checks import check_bindings
@@ -24,10 +23,13 @@ from pylinkwrap.kernels.findings import ERROR, WARN, Finding, report
 from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.producers.versions import newest_llvm
+from pylinkwrap.runtimes.finished import FinishedFile, read_finished
 from pylinkwrap.runtimes.table import EntryKinds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pylinkwrap.registration.build import Registration
 
 _MOST_NAMED = 5
@@ -35,23 +37,41 @@ _MOST_NAMED = 5
 
 def check_launch(registration: Registration | None, libraries: list[str], inputs: Inputs, context: Context) -> None:
     """`libraries` are those of the line that have entries. A link that offloads nothing itself only gets warnings."""
-    try:
-        findings = _check_entries(registration.share if registration else None, inputs)
-        findings += _check_loading(registration, libraries, inputs)
-    except InputError:
-        return  # the user may ask for an output that we cannot read, such as one without a section table
-    worst = context.options.missing_kernels or (ERROR if registration and registration.objects else WARN)
-    report(
-        [found._replace(severity=worst) if found.severity == ERROR else found for found in findings],
-        context.diagnostics,
-    )
+    share, policy = registration.share if registration else None, context.options.missing_kernels
+    file = unless_damaged(lambda: _finished_output(inputs), None)
+    findings = _unless_unreadable(lambda: _check_entries(file, share, inputs)) if file else []
+    findings += _check_loading(registration, libraries, inputs)
+    worst = policy or (ERROR if registration and registration.objects else WARN)
+    findings = [found._replace(severity=worst) if found.severity == ERROR else found for found in findings]
+    # These give wrong results in silence, so they fail any link.
+    wrong = check_addresses(inputs.output, file.entries_with_one_address()) if file else []
+    findings += [found._replace(severity=policy or ERROR) for found in wrong + _check_rivals(registration, inputs)]
+    report(findings, context.diagnostics)
 
 
-def _check_entries(share: Share | None, inputs: Inputs) -> list[Finding]:
+def _finished_output(inputs: Inputs) -> FinishedFile | None:
     view = read_file(inputs.output)
-    if identify.identify(bytes(view[: identify.HEAD_SIZE])) != identify.SHARED:
+    return read_finished(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
+
+
+def _unless_unreadable(check: Callable[[], list[Finding]]) -> list[Finding]:
+    """The user may ask for an output that we cannot read, such as one without a section table."""
+    try:
+        return check()
+    except InputError:
         return []
-    file = read_finished(view)
+
+
+def _check_rivals(registration: Registration | None, inputs: Inputs) -> list[Finding]:
+    file = open_elf(inputs.output)
+    if file is None or registration is None:
+        return []
+    kinds = {*registration.kinds, *(entry.kind for entry in registration.share.foreign)}
+    archives = [found.path for found in inputs.files if found.kind == identify.ARCHIVE]
+    return _unless_unreadable(lambda: check_rivals(inputs.output, file, kinds, archives))
+
+
+def _check_entries(file: FinishedFile, share: Share | None, inputs: Inputs) -> list[Finding]:
     present = _entries_of(file)
     if share is None:
         return _unserved(inputs.output, present)
@@ -85,8 +105,8 @@ def _lost(output: str, lost: list[HostEntry], *, has_others: bool) -> list[Findi
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
     """Without those of `-r` objects, which were checked when they were linked."""
     kind_if_bound = EntryKinds().kind_if_bound
-    unsealed = file._replace(sections=[section for section in file.sections if not is_sealed_section(section.name)])
-    return {(kind, entry.name) for entry in unsealed.entries() if (kind := kind_if_bound(entry))}
+    unsealed = (entry for entry in file.entries if not is_sealed_section(entry.section))
+    return {(kind, entry.name) for entry in unsealed if (kind := kind_if_bound(entry))}
 
 
 def _unserved(output: str, strangers: set[tuple[str, str]]) -> list[Finding]:
@@ -116,12 +136,12 @@ def _check_loading(registration: Registration | None, libraries: list[str], inpu
         findings += check_sharing(inputs.output, loader)
     if registration and registration.images:
         images = list(registration.images)
-        archives = [found.path for found in inputs.files if found.kind == identify.ARCHIVE]
-        findings += check_loading(inputs.output, file, images, loader)
-        findings += check_rivals(inputs.output, file, images, archives)
+        findings += _unless_unreadable(lambda: check_loading(inputs.output, file, images, loader))
         findings += _check_versions(registration.share, needed)
         is_meant_to_be_static = inputs.line.is_static_program or "-static" in inputs.line.words
-        findings += check_start(inputs.output, file, ERROR if is_meant_to_be_static else WARN)
+        findings += _unless_unreadable(
+            lambda: check_start(inputs.output, file, ERROR if is_meant_to_be_static else WARN)
+        )
     return findings
 
 

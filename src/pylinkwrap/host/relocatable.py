@@ -10,18 +10,34 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
+from pylinkwrap.devices.plan import Plan
 from pylinkwrap.errors import ToolFailed, Undefined
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.kernels.copies import replaceable_definition
+from pylinkwrap.kernels.share import Share
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.registration.build import Registration
-from pylinkwrap.registration.data import plan_symbol
+from pylinkwrap.registration.data import RENAMING, plan_symbol
 from pylinkwrap.runtimes.table import entry_section
 from pylinkwrap.system.digests import digest
 
 _FLAGS_IN_HEADER = 8
+
+
+def is_left_open(plans: list[Plan], share: Share, inputs: Inputs, linker: RealLinker, context: Context) -> bool:
+    """In a plain linker's place, a part's weak definitions must be able to yield to those of other parts."""
+    if linker.invocation.is_wrapper or inputs.line.output_kind != RELOCATABLE or context.options.ask_for_device_work:
+        return False
+    if name := replaceable_definition(plans, share.selection.taken):
+        context.diagnostics.warn(
+            f"{inputs.output}: another object may define {describe(name)} too, so its device code stays embedded"
+            " for the final link"
+        )
+    return bool(name)
 
 
 def leave_for_the_final_link(failure: Undefined, inputs: Inputs, linker: RealLinker, context: Context) -> None:
@@ -36,11 +52,13 @@ def leave_for_the_final_link(failure: Undefined, inputs: Inputs, linker: RealLin
 def seal_relocatable(registration: Registration, inputs: Inputs, context: Context) -> None:
     if inputs.line.output_kind != RELOCATABLE or not registration.kinds:
         return
+    if os.path.exists(inputs.output) and not os.path.isfile(inputs.output):
+        return  # editing would replace /dev/null by a file
     output, layout = os.path.join(".", inputs.output), registration.share.selection.layout
     suffix = "_" + digest(Extent.of_file(output) if os.path.isfile(output) else Extent.of_bytes(b""))[:16]
     sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
     argv = [context.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
-    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in registration.kinds]
+    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.kinds, RENAMING)]
     for name in sections:
         argv.append(f"--rename-section={name}={name}{suffix}")
         argv += [f"--redefine-sym=__{end}_{name}=__{end}_{name}{suffix}" for end in ("start", "stop")]

@@ -20,6 +20,6 @@ def check_host_link(
 ) -> None:
     leaks = find_leaks(host, inputs, linker, context)
     host, leaks = relink_with_stubs(host, leaks, inputs, linker, context)
+    correct_dependency_file(inputs.line, context)
     judge_host_link(host, leaks, inputs, context)
-    correct_dependency_file(inputs.line, host.additions, context.options)
     check_output(registration, inputs, context)

@@ -10,7 +10,7 @@ from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION
 from pylinkwrap.inputs import scans
-from pylinkwrap.inputs.index import Index, contents_of, reader_of, unless_damaged
+from pylinkwrap.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.inputs.objects import HostObject, Scanner
 from pylinkwrap.inputs.scans import Scan
 from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
@@ -69,9 +69,11 @@ class _Collector:
         return Inputs(host, *found, output, Index(files), self._has_lto, twins, sharing, offloading)
 
     def _scan_file(self, file: InputFile) -> None:
-        scan = (
-            self._remembered_scan(file) if self._cache.reuses_results and _is_slow_to_scan(file) else self._scan(file)
-        )
+        try:
+            is_worth_remembering = self._cache.reuses_results and _is_slow_to_scan(file)
+            scan = self._remembered_scan(file) if is_worth_remembering else self._scan(file)
+        except OSError:
+            return  # the real linker may manage it, and the output shows any entries that we missed
         self._objects += scan.objects
         self._has_lto = self._has_lto or scan.has_lto
         if scan.has_twins:
@@ -90,7 +92,7 @@ class _Collector:
 
     def _scan(self, file: InputFile) -> Scan:
         members, objects, requests, has_lto = [], [], {}, False
-        for place, view in contents_of(file):
+        for place, view in whole_contents_of(file):
             members.append(place.member)
             if _is_plain_elf(view, self._signs):
                 continue

@@ -28,12 +28,20 @@ def unless_damaged(read: Callable[[], Value], otherwise: Value) -> Value:
         return otherwise
 
 
-def contents_of(file: InputFile) -> Iterator[tuple[Place, memoryview]]:
-    """An object, or the members of an archive as far as it is whole."""
+def whole_contents_of(file: InputFile) -> Iterator[tuple[Place, memoryview]]:
+    """An object, or the members of an archive up to any damage. Raises OSError, which may not recur next time."""
     try:
         if file.kind in (identify.OBJECT, identify.ARCHIVE):
             yield from objects_in(file.path)
-    except (FormatError, OSError):
+    except FormatError:
+        return
+
+
+def contents_of(file: InputFile) -> Iterator[tuple[Place, memoryview]]:
+    """As `whole_contents_of`, as far as the file can be read."""
+    try:
+        yield from whole_contents_of(file)
+    except OSError:
         return
 
 

@@ -33,7 +33,7 @@ def restored(values: Any) -> Scan:
 
 def _flattened(host: Any) -> Any:
     code = [tuple(piece._replace(content=tuple(piece.content))) for piece in host.code]
-    entries = [(*entry[:-1], entry.layout.llvm) for entry in host.entries]
+    entries = [tuple(entry._replace(layout=entry.layout.llvm)) for entry in host.entries]
     return tuple(host._replace(place=tuple(host.place), code=code, entries=entries))
 
 
@@ -43,6 +43,6 @@ def _rebuilt(values: Any) -> HostObject:
         EmbeddedCode(kind, triple, arch, Extent._make(content), other)
         for kind, triple, arch, content, other in host.code
     )
-    entries = (Entry._make((*fields, LAYOUTS[layout])) for *fields, layout in host.entries)
+    entries = (Entry._make((*fields, LAYOUTS[layout], address)) for *fields, layout, address in host.entries)
     rebuilt: HostObject = host._replace(place=Place._make(host.place), code=tuple(code), entries=tuple(entries))
     return rebuilt

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 import stat
+from itertools import islice
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify, script
-from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.archives import file_machine, thin_member_paths
 from pylinkwrap.record import Record
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_SCRIPT_DEPTH = 64
 MAX_SCRIPTS = 10_000
+MAX_SCRIPT_NAMES = 200_000
 MAX_SCRIPT_BYTES = 64 << 20
 SCRIPT = "script"
 
@@ -74,7 +75,7 @@ class Search:
         self.files: list[InputFile] = []
         self.missing: list[str] = []
         self.script_output = ""
-        self._scripts_left = MAX_SCRIPTS
+        self._scripts_left, self._names_left = MAX_SCRIPTS, MAX_SCRIPT_NAMES
         self._found: set[Request] = set()
         self._script_dirs: list[str] = []
         self._builtin_dirs: list[str] | None = None
@@ -171,7 +172,10 @@ class Search:
             limits = f"{MAX_SCRIPT_DEPTH} levels of nesting, {MAX_SCRIPTS} files and {MAX_SCRIPT_BYTES >> 20} MiB each"
             raise InputError(f"{path}: linker scripts are limited to {limits}")
         with open(path, "rb") as file:
-            commands = script.read_script(decode(file.read()))
+            commands = list(islice(script.read_script(file.read()), self._names_left + 1))
+        self._names_left -= len(commands)
+        if self._names_left < 0:
+            raise InputError(f"{path}: linker scripts are limited to {MAX_SCRIPT_NAMES} names of files and folders")
         for action, name in commands:
             if action == script.SEARCH_DIR:
                 (self.dirs if request.how == line.SCRIPT else self._script_dirs).append(self._in_sysroot(name))

@@ -2,55 +2,53 @@
 
     results/KEY   what a device tool produced
     notes/KEY     what was learned about this machine: toolchains, compiled registration code, facts about files
-    scans/KEY     what an archive or a file of bitcode holds for offloading
+    scans/KEY     what an archive or a file of bitcode holds
     thinlto/      ld.lld's own cache (`thinlto.py`)
     counters/     one file per counter; its size is the count
 
 An entry is "PLWC" 01, a 20-byte checksum of the key and all that follows, u32 size of a marshalled value,
 the value, then any payload. It is written under another name and renamed into place.
+`eviction.py` removes entries.
 """
 
 from __future__ import annotations
 
 import marshal
 import os
-import time
 from _thread import get_ident
 
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats.binary import CHUNK, Extent
-from pylinkwrap.record import Record
-from pylinkwrap.system.digests import DIGEST_SIZE, digest, file_identity, make_key, new_hash
-from pylinkwrap.system.places import cache_folder
+from pylinkwrap.system.digests import DIGEST_SIZE, digest, make_key, new_hash
+from pylinkwrap.system.identity import is_settled, quick_identity
+from pylinkwrap.system.places import cache_folder, spare_cache_folder
+from pylinkwrap.system.startup import MAGIC
 from pylinkwrap.system.workspace import remove_quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-RESULTS, NOTES, SCANS, THINLTO, COUNTERS = AREAS = ("results", "notes", "scans", "thinlto", "counters")
+RESULTS, NOTES, SCANS, THINLTO, COUNTERS = "results", "notes", "scans", "thinlto", "counters"
 DEFAULT_SIZE_LIMIT = 5 << 30
-MAX_ENTRIES = 50_000  # in each area; an incremental link has one for each file and GPU
-_LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entries
+_NOTABLE_SHARE = 256  # of the limit; smaller writes cause a survey only once in as many times
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
-_MAGIC = b"PLWC\1"
+_MAGIC = MAGIC + b"\1"
 _HEAD_SIZE = len(_MAGIC) + DIGEST_SIZE + 4
-_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
-_BETWEEN_SURVEYS_NS = 600 * 10**9
-_ABANDONED_NS = 3600 * 10**9
 
 
-class StoredFile(Record):
-    last_use: int
-    size: int
-    path: str
+class Cache:
+    """With `may_spare`, notes that the folder cannot take go to the spare one, since every link needs them."""
 
-
-class Cache(Record):
-    root: str
-    reuses_results: bool = True
-    size_limit: int = DEFAULT_SIZE_LIMIT
+    def __init__(
+        self, root: str, *, reuses_results: bool = True, size_limit: int = DEFAULT_SIZE_LIMIT, may_spare: bool = False
+    ) -> None:
+        self.root, self.reuses_results, self.size_limit = root, reuses_results, size_limit
+        self._may_spare = may_spare
+        self.spare = spare_cache_folder() if may_spare else ""
+        self.may_be_too_large = False
+        self._bytes_written = 0
 
     def area(self, name: str) -> str:
         """The folder of an area, created if need be. Raises OSError."""
@@ -73,12 +71,19 @@ class Cache(Record):
 
     def recall(self, key: str, area: str = NOTES) -> Any:
         """The value remembered under `key`, or None."""
+        if area == NOTES and self.spare and (spared := Cache(self.spare).recall(key)) is not None:
+            return spared
         return self._read(area, key, "")
 
     def remember(self, key: str, value: Any, area: str = NOTES) -> None:
-        self._write(area, key, value, Extent.of_bytes(b""))
-        if key.startswith("00"):  # now and then, for a user whose links store no results
-            self._evict(area)
+        is_written = self._write(area, key, value, Extent.of_bytes(b""))
+        if area != NOTES or not self._may_spare:
+            return
+        if is_written and self.spare:
+            remove_quietly(os.path.join(self.spare, NOTES, key))  # it would hide the new value
+        elif not is_written and (spare := spare_cache_folder(create=True)):
+            self.spare, self.may_be_too_large = spare, True
+            Cache(spare).remember(key, value)
 
     def has(self, key: str) -> bool:
         """Whether there is such a result, whole or not."""
@@ -88,19 +93,12 @@ class Cache(Record):
         """Copy a result to `destination` and return what its tool printed; None on a miss."""
         found = self._read(RESULTS, key, destination)
         self.tally("misses" if found is None else "hits")
-        if found is None:
-            return None
-        try:
-            os.utime(os.path.join(self.root, RESULTS, key))
-        except OSError:
-            pass
-        return str(found)
+        return None if found is None else str(found)
 
-    def store(self, key: str, result: Extent, printed: str, *, evicts: bool = True) -> None:
+    def store(self, key: str, result: Extent, printed: str) -> None:
         if result.size < self.size_limit:
             self._write(RESULTS, key, printed, result)
-        for area in (RESULTS, NOTES, SCANS) if evicts else ():
-            self._evict(area)
+        self.may_be_too_large = True
 
     def fact_about(self, path: str, topic: str, area: str = NOTES) -> Fact:
         return Fact(self, path, topic, area)
@@ -111,9 +109,13 @@ class Cache(Record):
             fact.learn(digest(Extent.of_file(path)))
         return str(fact.value)
 
+    def counter_path(self, counter: str) -> str:
+        return os.path.join(self.root, COUNTERS, f"pylinkwrap-{counter}")
+
     def tally(self, counter: str) -> None:
         try:
-            with open(os.path.join(self.area(COUNTERS), counter), "ab", buffering=0) as file:
+            self.area(COUNTERS)
+            with open(self.counter_path(counter), "ab", buffering=0) as file:
                 if not file.tell():
                     self._share(file.name, 0o666)
                 file.write(b".")
@@ -121,9 +123,9 @@ class Cache(Record):
             pass
 
     def _read(self, area: str, key: str, destination: str) -> Any:
-        state = new_hash()
+        path, state = os.path.join(self.root, area, key), new_hash()
         try:
-            with open(os.path.join(self.root, area, key), "rb") as file:
+            with open(path, "rb") as file:
                 head = file.read(_HEAD_SIZE)
                 size = int.from_bytes(head[-4:], "little")
                 if not head.startswith(_MAGIC) or size > os.fstat(file.fileno()).st_size:
@@ -135,11 +137,14 @@ class Cache(Record):
                         while chunk := file.read(CHUNK):
                             state.update(chunk)
                             copy.write(chunk)
-            return marshal.loads(value) if state.digest() == head[len(_MAGIC) : -4] else None
+            found = marshal.loads(value) if state.digest() == head[len(_MAGIC) : -4] else None
         except (OSError, ValueError, EOFError):
             return None
+        if area != NOTES:  # those are quickly learned again
+            _mark_as_used(path)
+        return found
 
-    def _write(self, area: str, key: str, value: Any, payload: Extent) -> None:
+    def _write(self, area: str, key: str, value: Any, payload: Extent) -> bool:
         path = os.path.join(self.root, area, key)
         draft = f"{path}.{os.getpid()}.{get_ident()}.draft"
         packed = marshal.dumps(value, 4)
@@ -161,54 +166,18 @@ class Cache(Record):
             remove_quietly(draft)
             if not isinstance(error, OSError):
                 raise
-
-    def entries(self, area: str) -> list[StoredFile]:
-        found = []
-        try:
-            for entry in os.scandir(os.path.join(self.root, area)):
-                try:
-                    status = entry.stat()
-                except OSError:
-                    continue  # another link evicted it
-                found.append(StoredFile(status.st_mtime_ns, status.st_size, entry.path))
-        except OSError:
-            pass
-        return found
-
-    def _was_surveyed_lately(self, area: str) -> bool:
-        """Listing a large area takes longer than a relink, so it is done only now and then."""
-        try:
-            if os.stat(os.path.join(self.root, area)).st_size < _LARGE_FOLDER:
-                return False
-        except OSError:
             return False
-        key = make_key("survey", [("area", area), ("limit", str(self.size_limit))])
-        if 0 <= time.time_ns() - (self.recall(key) or 0) < _BETWEEN_SURVEYS_NS:
-            return True
-        self._write(NOTES, key, time.time_ns(), Extent.of_bytes(b""))
-        return False
-
-    def _evict(self, area: str) -> None:
-        if self._was_surveyed_lately(area):
-            return
-        kept = total = 0
-        limit = self.size_limit // 10 if area == SCANS else self.size_limit
-        for used, size, path in sorted(self.entries(area), reverse=True):
-            if path.endswith(".draft"):
-                if time.time_ns() - used > _ABANDONED_NS:
-                    remove_quietly(path)
-                continue
-            kept, total = kept + 1, total + size
-            if kept > MAX_ENTRIES or (area != NOTES and total > limit):
-                remove_quietly(path)
-                if area == RESULTS:
-                    self.tally("evictions")
+        self._bytes_written += len(packed)
+        if self._bytes_written * _NOTABLE_SHARE > self.size_limit or key.startswith("00"):
+            self.may_be_too_large = True
+        return True
 
 
-def is_settled(path: str) -> bool:
-    """A newer file may change again within one tick of its clock. Some file systems count only whole seconds."""
-    changed = os.stat(path).st_ctime_ns
-    return time.time_ns() - changed > (_FINE_TICK_NS if changed % 10**7 and os.name != "nt" else _COARSE_TICK_NS)
+def _mark_as_used(path: str) -> None:
+    try:
+        os.utime(path)
+    except OSError:
+        pass  # the cache is read-only
 
 
 class Fact:
@@ -217,7 +186,7 @@ class Fact:
     def __init__(self, cache: Cache, path: str, topic: str, area: str) -> None:
         self._area = area
         self._cache, self._key = cache, make_key(topic, [("path", os.path.abspath(path))])
-        self._identity = file_identity(path)
+        self._identity = quick_identity(path)
         self._is_settled = bool(self._identity) and is_settled(path)
         identity, value = cache.recall(self._key, area) or ("", None)
         self.value: Any = value if identity == self._identity else None
@@ -233,7 +202,8 @@ def user_cache() -> Cache:
     root = os.environ.get("PYLINKWRAP_CACHE_DIR") or cache_folder()
     enabled = os.environ.get("PYLINKWRAP_CACHE", "").lower() not in ("0", "off", "no", "false")
     limit = os.environ.get("PYLINKWRAP_CACHE_SIZE", "")
-    return Cache(os.path.abspath(root), enabled, _parse_size(limit) if limit else DEFAULT_SIZE_LIMIT)
+    size_limit = _parse_size(limit) if limit else DEFAULT_SIZE_LIMIT
+    return Cache(os.path.abspath(root), reuses_results=enabled, size_limit=size_limit, may_spare=True)
 
 
 def _parse_size(text: str) -> int:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.record import Record
+from pylinkwrap.system.process import Finished
 
 
 class _Phrase(Record):
@@ -32,6 +33,18 @@ _DUPLICATE = (
     _Phrase(": multiple definition of '", "'"),
     _Phrase(": Multiple definition of '", "'"),
 )
+
+
+# What tools, their drivers and the loader say when the machine, and not the input, has stopped them.
+_EXHAUSTED = ("memory exhausted", "out of memory", "annot allocate memory", "bad_alloc", "oo many open files",
+              "nput/output error", "tale file handle", "esource temporarily unavailable", "failed to map segment",
+              "terminated with signal", "failed due to signal", "unable to execute command", "mmap failed")  # fmt: skip
+
+
+def ran_out(finished: Finished) -> bool:
+    """Whether a tool died for lack of memory or the like, so that the same run may go differently next time."""
+    has_crashed = not 0 <= finished.status < 126
+    return has_crashed or (finished.status != 0 and any(phrase in finished.stderr for phrase in _EXHAUSTED))
 
 
 class Complaints(Record):

@@ -9,7 +9,8 @@ from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.hidden_inputs import may_include_files, programs_behind, settings_of_tools
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, Program
-from pylinkwrap.system.digests import digest, file_identity, make_key
+from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.identity import file_identity
 
 
 class Keys:

@@ -7,12 +7,13 @@ import os
 from pylinkwrap.errors import JobFailed, Undefined
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.jobs.failures import typed_failure
+from pylinkwrap.jobs.failures import ran_out, typed_failure
 from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects
 from pylinkwrap.jobs.job import Job, Outcome
 from pylinkwrap.jobs.keys import Keys
 from pylinkwrap.jobs.messages import with_labels, without_paths
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.process import Finished
 from pylinkwrap.system.workspace import Workspace
 
@@ -43,12 +44,12 @@ class Results:
         is_keyed = bool(key) and not has_side_files and identities == _identities(job)
         if finished.status or not os.path.exists(output):
             failure = _failure(job, finished, printed)
-            if is_keyed and job.may_fail and finished.status == 1 and isinstance(failure, Undefined):
+            if is_keyed and job.may_fail and not ran_out(finished) and isinstance(failure, Undefined):
                 self._cache.remember(_failure_key(job, key), printed)
             raise failure
         content = Extent.of_file(output)
         if is_keyed and is_portable:
-            self._cache.store(key, content, printed, evicts=not job.is_part)  # the link of the parts will
+            self._cache.store(key, content, printed)
         return Outcome(content, with_labels(printed, job), worker=worker)
 
     def has(self, job: Job) -> bool:

@@ -11,7 +11,7 @@ from pylinkwrap.formats.binary import Extent, write_extents
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.digests import file_identity
+from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.places import listed_folders
 from pylinkwrap.system.process import ENGLISH, Children, Finished
 from pylinkwrap.system.quoting import shell_line
@@ -48,6 +48,7 @@ class Runner:
         self.workspace, self.children = workspace, children
         self.timings: list[Timing] = []
         self._cache, self._echo = cache, echo
+        self.shows_plain_links = True
         self._known_results: Results | None = None
         self._our_names: set[str] = set()
         self._written: dict[str, tuple[Extent, str]] = {}  # jobs that run side by side may share an input
@@ -136,7 +137,8 @@ class Runner:
         self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None
     ) -> Finished | None:
         """A command that writes the user's own files. None if this runner leaves those alone."""
-        self.show(argv)
+        if self._our_names or self.shows_plain_links:
+            self.show(argv)
         return self._timed(argv, capture=capture, variables=variables)
 
     def write_output(self, path: str, parts: list[Extent]) -> None:

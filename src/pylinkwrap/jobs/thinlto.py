@@ -6,7 +6,8 @@ import os
 
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.jobs.cache import THINLTO, Cache
-from pylinkwrap.system.digests import digest, file_identity, make_key
+from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.workspace import remove_quietly
 
 _SHARE_OF_LIMIT = 10  # for each target

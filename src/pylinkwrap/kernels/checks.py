@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.mangling import is_legacy_rust
+from pylinkwrap.formats.mangling import has_internal_linkage, is_legacy_rust
 from pylinkwrap.kernels import wording
 from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.findings import ERROR, IGNORE, WARN, Finding
@@ -76,9 +76,19 @@ def _judge(
     if len(names) > 1 and not runtime_for(entry.kind).has_entries_per_image:
         return _Fault(ERROR, lambda: wording.named_differently(entry, names))
     lacking = [image for image, candidates in matches if not candidates]
-    if not lacking and matches:
+    if matches and (not lacking or _is_never_asked_for(entry)):
         return None
     return _Fault(policy or (WARN if names else ERROR), lambda: wording.missing(entry, lacking, not names))
+
+
+def _is_never_asked_for(entry: HostEntry) -> bool:
+    """A static variable that is marked as used gets an entry. If host code used it, its name would have a suffix."""
+    is_private = not entry.is_kernel and has_internal_linkage(entry.name) and not _has_suffix(entry.name)
+    return is_private and runtime_for(entry.kind).finds_variables_lazily
+
+
+def _has_suffix(name: str) -> bool:
+    return "." in name or "__static__" in name or "__intern__" in name
 
 
 def _legacy_rivals(bound: BoundImage) -> dict[str, list[str]]:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.plan import Plan
-from pylinkwrap.formats.mangling import describe
-from pylinkwrap.kernels.findings import WARN, Finding
+from pylinkwrap.formats.mangling import describe, has_internal_linkage
+from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.runtimes.table import EntryKinds
 
@@ -36,7 +36,8 @@ def check_duplicates(selection: Selection, plans: list[Plan], context: Context) 
 
 def _finding(name: str, first: str, second: str, *_others: str) -> Finding:
     problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
-    return Finding(WARN, f"{problem}; both will run the first. Give the functions different names")
+    cure = "Give the functions different names, or compile both files with the same macros and options"
+    return Finding(ERROR, f"{problem}; both would run the first. {cure}")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:
@@ -53,8 +54,4 @@ def _repeated_kernels(selection: Selection) -> set[str]:
 def _may_differ(name: str) -> bool:
     """False for C++ functions with external linkage, whose definitions the language requires to agree."""
     function = name.split("_", 6)[-1] if name.startswith("__omp_offloading_") else name
-    if not function.startswith(("_Z", "?")):
-        return True
-    if function.startswith("_ZL") or "_GLOBAL__N_" in function or "?A0x" in function:
-        return True
-    return function.startswith("_ZN") and any(part[:1].isdigit() for part in function.split("L")[1:])
+    return not function.startswith(("_Z", "?")) or has_internal_linkage(function)

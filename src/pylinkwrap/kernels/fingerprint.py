@@ -7,17 +7,23 @@ import re
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
+from pylinkwrap.devices.editing import as_text
 from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.jobs.job import Extracted, Job, Output
+from pylinkwrap.formats.ir_text import without_metadata
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 
-_IR_BODY = re.compile(rb"^define .*?^}", re.MULTILINE | re.DOTALL)
-# Metadata, attribute groups and unnamed constants are numbered by what else the module holds.
-_IR_NUMBERING = re.compile(rb",? ![\w.]+ !\d+| #\d+|^\s*#dbg.*\n|@(\d+|anon\.[\w.]+|\.str[\d.]*)", re.MULTILINE)
+_IR_NAME = rb'@(?:[-\w$.]+|"[^"]*")'
+_IR_DEFINITION = re.compile(rb"^(?:define [^\n@]*(%s)\(.*?^}|(%s) = [^\n]*)" % (_IR_NAME, _IR_NAME), re.M | re.S)
+_IR_NAMES_AND_STRINGS = re.compile(rb'%s|"[^"]*"' % _IR_NAME)
+_IR_IS_LOCAL = re.compile(rb"(?:define|\S+ =) (?:private|internal) ")
+# Attribute groups and types are numbered by what else the module holds, and comments name the blocks' neighbours.
+_IR_NUMBERING = re.compile(rb" #\d+| +; preds[^\n]*|%(?:struct|class|union)\.[\w.]+")
+# OpenMP's record of a place in the source. It has the file's path as that was spelled, and only messages use it.
+_IR_LOCATION = re.compile(rb"constant +{ i32 0, i32 \d+, i32 \d+, i32 \d+, ptr ")
 _X86_RELATIVE = (2, 4)
 
 
@@ -32,19 +38,34 @@ def fingerprints(code: DeviceCode, names: list[str], context: Context) -> dict[s
         if names and form == ELF:
             closure = _ElfClosure(elf.ElfFile(code.content.view()))
             bodies = {name: closure.of(name) for name in names}
-        elif form == BITCODE and "extract" in context.toolchain.tools:
-            bodies = {name: _bitcode_closure(code, name, context) for name in names}
+        elif names and form == BITCODE:
+            definitions = _definitions_in(code, context)
+            bodies = {name: _bitcode_closure(name, definitions) for name in names}
     except (FormatError, JobFailed):
-        pass  # the device link has accepted this code, and a warning is not worth failing for
+        pass  # the device link has accepted this code, so the fault is in our reading of it
     return {name: Fingerprint(form, digest(Extent.of_bytes(body))) for name, body in bodies.items()}
 
 
-def _bitcode_closure(code: DeviceCode, name: str, context: Context) -> bytes:
-    source = Extracted("compare.bc", code.content, code.label)
-    arguments = (f"--rfunc=^{re.escape(name)}", "--recursive", "-S", source, "-o", Output())
-    job = Job(context.toolchain.program("extract"), arguments, "compare.ll", f"reading {code.label}")
-    text = bytes(context.runner.perform(job).content.view())
-    return b"".join(sorted(_IR_NUMBERING.sub(b"", body) for body in _IR_BODY.findall(text)))
+def _definitions_in(code: DeviceCode, context: Context) -> dict[bytes, bytes]:
+    text = without_metadata(as_text(code, context))
+    return {found[1] or found[2]: _IR_NUMBERING.sub(b"", found[0]) for found in _IR_DEFINITION.finditer(text)}
+
+
+def _bitcode_closure(name: str, definitions: dict[bytes, bytes]) -> bytes:
+    """The kernel's text with that of the local functions and data that it reaches, numbered as they are met."""
+    reached = [spelling for spelling in (b"@" + encode(name), b'@"%s"' % encode(name)) if spelling in definitions]
+
+    def numbered(token: re.Match[bytes]) -> bytes:
+        text = definitions.get(token[0], b"")
+        if not _IR_IS_LOCAL.match(text):
+            return token[0]
+        if _IR_LOCATION.search(text):
+            return b"@location"
+        if token[0] not in reached:
+            reached.append(token[0])
+        return b"@%d" % reached.index(token[0])
+
+    return b"".join(_IR_NAMES_AND_STRINGS.sub(numbered, definitions[spelling]) for spelling in reached)  # it grows
 
 
 class _ElfClosure:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
+from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.editing import can_edit, edited
 from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import device_for
+from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import Symbol
@@ -37,13 +39,16 @@ class _Resolution:
         wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
         lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.kind.wraps_defined_symbols
-        if wrapped and not lld_does_it_alike and all(map(can_edit, plan.taken)):
+        if wrapped and not lld_does_it_alike and all(map(can_edit, needed_code(plan.taken + plan.lazy))):
             renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
         else:
             options += [f"--wrap={name}" for name in wrapped]
         if options and not self._uses_lld:
-            self._context.diagnostics.warn(f"{' '.join(options)} does not apply to the device code for {plan.target}")
-            options = []
+            raise LaunchError(
+                f"{' '.join(options)} does not apply to the device code for {plan.target}, whose linker has no such"
+                " option, so its kernels would call other functions than the host. Use the other name in the device"
+                " code itself; for --wrap, compiling with -foffload-lto does too"
+            )
         taken = [
             edited(code, renamed, given_up, self._context)
             for code, given_up in zip(plan.taken, self._losers(selection), strict=True)

@@ -7,7 +7,7 @@ from itertools import islice
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
 from pylinkwrap.formats import script
-from pylinkwrap.formats.binary import decode
+from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.inputs.index import contents_of, open_elf
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Loaded, Trial
@@ -26,7 +26,7 @@ class GnuLd(ElfLinker):
     def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
         """They are in its default script."""
         emulation = [f"-m{word.value}" for word in ld.split_words(line.words) if word.name == "m"]
-        commands = script.read_script(ask([*emulation, "--verbose"]).partition("=====")[2])
+        commands = script.read_script(encode(ask([*emulation, "--verbose"]).partition("=====")[2]))
         return [command.name for command in commands if command.action == script.SEARCH_DIR]
 
     def taken_members(self, trial: Trial) -> Loaded:

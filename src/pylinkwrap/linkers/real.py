@@ -15,9 +15,11 @@ from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits, SearchingLinker
+from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Library, Linker, Loaded, Trial
 from pylinkwrap.linkers.table import any_linker, identify_linker
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import first_program_in, listed_folders, program_name
 from pylinkwrap.system.process import ENGLISH, Finished
 
@@ -69,28 +71,38 @@ class RealLinker(SearchingLinker):
     def taken_members(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> Loaded:
         """`search_dirs` are those that the line needs from us to link at all."""
         from pylinkwrap.linkers.remembered import TrialMemory  # a plain link has no trial
+        from pylinkwrap.linkers.trace import has_resolved_symbols
 
         kind = self.kind
         program = self._program or self._program_behind_driver()
-        memory = TrialMemory(f"{file_identity(program)} {type(kind).__name__}", inputs, self._context.cache)
+        memory = TrialMemory(f"{lasting_identity(program)} {type(kind).__name__}", inputs, self._context.cache)
         loaded = memory.recall()
         if loaded is None or (loaded.is_guess and not self.may_guess):
-            loaded = self._try_link(wanted, inputs, search_dirs)
-            memory.remember(loaded)
+            runs: list[Finished] = []
+            loaded = self._try_link(wanted, inputs, search_dirs, runs)
+            if all(map(has_resolved_symbols, runs)):
+                memory.remember(loaded)
         return loaded
 
-    def _try_link(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str]) -> Loaded:
+    def _try_link(self, wanted: list[Place], inputs: Inputs, search_dirs: list[str], runs: list[Finished]) -> Loaded:
+        """How each run of the linker ended is added to `runs`."""
+        from pylinkwrap.cmdline.side_files import variables_without_side_files, without_side_files
+
         options = [f"-L{folder}" for folder in search_dirs]
-        workspace = self._context.runner.workspace
+        workspace, children = self._context.runner.workspace, self._context.children
+        invocation = without_side_files(self.invocation, workspace.scratch())
+        variables = {**variables_without_side_files(children.environment), **ENGLISH, "TMPDIR": workspace.scratch()}
 
         def run_trial(additions: Additions) -> Finished:
             additions = additions._replace(
                 options=(*options, *additions.options), output=workspace.scratch(TRIAL_OUTPUT)
             )
-            argv = self.invocation.command(additions, lambda text: workspace.write_scratch("trial.rsp", text))
-            variables = {"TMPDIR": workspace.scratch()}
-            finished = self._context.children.run(argv, capture=True, variables=ENGLISH | variables)
-            self._unless_killed(finished)
+            argv = invocation.command(additions, lambda text: workspace.write_scratch("trial.rsp", text))
+            finished = children.run(argv, capture=True, variables=variables)
+            if ran_out(finished):  # what it traced until then is only a part
+                headline = f"{invocation.linker} {finished.ending} while it chose archive members"
+                raise ToolFailed("\n".join([headline, *finished.stderr.splitlines()[-3:]]), finished.exit_status)
+            runs.append(finished)
             return finished
 
         trial = Trial(wanted, inputs, workspace, run_trial)
@@ -110,13 +122,15 @@ class RealLinker(SearchingLinker):
     def _ask(self, question: list[str]) -> str:
         self._program = self._program or self._program_behind_driver()
         argv, cache = [self._program, *question], self._context.cache
-        key = make_key("linker", [("identity", file_identity(self._program)), *(("word", word) for word in argv)])
+        key = make_key("linker", [("identity", lasting_identity(self._program)), *(("word", word) for word in argv)])
         answer = cache.recall(key)
         if answer is None:
             if not os.path.isfile(self._program):
                 return ""  # the link itself will say that it is missing
-            answer = self._context.children.ask(argv).printed
-            cache.remember(key, answer)
+            finished = self._context.children.ask(argv)
+            answer = finished.printed
+            if answer and not ran_out(finished):
+                cache.remember(key, answer)
         return str(answer)
 
     def _program_behind_driver(self) -> str:

@@ -12,11 +12,12 @@ from pylinkwrap.formats.binary import encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.archives import Place, thin_member_paths
 from pylinkwrap.inputs.collect import GCC_LTO, Inputs
-from pylinkwrap.inputs.index import contents_of, reader_of, unless_damaged
+from pylinkwrap.inputs.index import reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.inputs.search import InputFile
-from pylinkwrap.jobs.cache import Cache, is_settled
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.linkers.base import Loaded
-from pylinkwrap.system.digests import file_identity, make_key, new_hash
+from pylinkwrap.system.digests import make_key, new_hash
+from pylinkwrap.system.identity import file_identity, is_settled, quick_identity
 
 # What these name either does not choose members, or shows in the list of files.
 _IRRELEVANT = ("output", "library-path", "dependency-file", "Map")
@@ -86,23 +87,27 @@ class TrialMemory:
         paths = [file.path, *thin_member_paths(file.path, file.kind)]
         if not os.path.isfile(file.path):
             return ""
-        if file.kind == identify.OBJECT or has_device_code:
+        identities = [quick_identity(path) or "" for path in paths]
+        if file.kind != identify.OBJECT and not has_device_code:
+            return " ".join(identities) if all(identities) and all(map(is_settled, paths)) else ""
+        try:
             if len(paths) > 1:
                 return _digest_of_symbols(file)
             fact = self._cache.fact_about(file.path, "symbols")
             if fact.value is None:
                 fact.learn(_digest_of_symbols(file))
-            return str(fact.value)
-        return " ".join(map(file_identity, paths)) if all(map(is_settled, paths)) else ""
+        except OSError:
+            return ""
+        return str(fact.value)
 
 
 def _digest_of_symbols(file: InputFile) -> str:
-    """What LTO keeps can decide which members stay, so code for LTO counts as a whole."""
+    """What LTO keeps can decide which members stay, so code for LTO counts as a whole. Raises OSError."""
     state = new_hash()
     if file.kind == identify.ARCHIVE:  # its index may be missing or stale
         indexed = unless_damaged(lambda: indexed_symbols(read_file(file.path)), None)
         state.update(b"\0".join(indexed or []))
-    for place, view in contents_of(file):
+    for place, view in whole_contents_of(file):
         reader = reader_of(view)
         is_plain = isinstance(reader, ElfFile) and not reader.mentions(GCC_LTO) and not reader.mentions(b".llvm.lto")
         outline = unless_damaged(reader.symbol_outline, None) if is_plain and isinstance(reader, ElfFile) else None

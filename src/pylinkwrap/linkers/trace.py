@@ -30,6 +30,13 @@ def trial_log(finished: Finished, progress: tuple[str, ...] = _DEFINITIONS) -> s
     return finished.stdout + "\n" + finished.stderr
 
 
+def has_resolved_symbols(finished: Finished) -> bool:
+    """Whether a trial link surely got that far: it succeeded, met our own stop, or found what is undefined."""
+    if not finished.status or STOP in finished.stderr or "Unknown command line argument '-nop'" in finished.stderr:
+        return True
+    return bool(read_complaints(finished.stderr).undefined)
+
+
 class Trace:
     def __init__(self, text: str, wanted: list[Place]) -> None:
         names = {part for place in wanted for part in place.label.split("/") if "\n" in part}

@@ -30,11 +30,13 @@ class LlvmOffload(Producer):
         claims = bool(registers) and _claims_entries(reader, names)
         sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
         if sharing_our_section:
-            own_images = [piece for piece in code if _is_finished(piece.content.view(), claims)]
+            own_images = [piece for piece in code if not piece.triple or _is_finished(piece.content.view(), claims)]
             code = [piece for piece in code if piece not in own_images]
             # rustc's host code registers an empty descriptor, and may embed plain input beside it.
             if not own_images and not claims and SEALED_OFFLOAD_SECTION not in names:
                 registers = [kind for kind in registers if kind not in sharing_our_section]
+        if not all(piece.triple for piece in code):
+            raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
         return Holdings(tuple(code), tuple(reader.entries()), tuple(registers), claims)
 
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:

@@ -7,19 +7,23 @@ import os
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.devices.nvcc_code import nvcc_code
-from pylinkwrap.errors import Unsupported
+from pylinkwrap.devices.table import read_contents
+from pylinkwrap.errors import LaunchError, Undefined, Unsupported
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
 from pylinkwrap.inputs.objects import Holdings, HostObject
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, Program
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program
 from pylinkwrap.producers.base import Completion, Producer
+from pylinkwrap.runtimes.stored import stored_images
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 
 _AWAITED, _REGISTER = "__cudaRegisterLinkedBinary", "__cudaRegisterFatBinary"
 _WRAPPER, _DEVICE_RUNTIME = "__fatbinwrap", "libcudadevrt.a"
+# nvlink would drop the kernels that its own inputs do not launch, and it does not see those of other compilers.
+_KEEP_ALL = "-Xnvlink=-ignore-host-info"
 _OUTPUT = "nvcc-dlink.o"
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
@@ -51,7 +55,14 @@ class Nvcc(Producer):
         offered = [host for host in left if host.awaits and os.path.basename(host.place.archive) != _DEVICE_RUNTIME]
         members = _needed_members([pieces[0] for pieces in code.values()], offered)
         processors = sorted({piece.target.processor for pieces in code.values() for piece in pieces})
-        outcome = context.runner.perform(_job(waiting + members, processors, context))
+        _refuse_wrapping([pieces[0] for pieces in code.values()], inputs)
+        try:
+            outcome = context.runner.perform(_job(waiting + members, processors, context, _KEEP_ALL))
+        except Undefined:
+            # nvcc's own link accepts an undefined function in a kernel that nothing launches.
+            outcome = context.runner.perform(_job(waiting + members, processors, context))
+            if _drops_a_wanted_kernel(outcome, [pieces[0] for pieces in code.values()], inputs):
+                raise
         context.diagnostics.write(outcome.printed)
         if context.options.explain:
             how = "cache hit" if outcome.cached else "linked by nvcc"
@@ -70,11 +81,30 @@ def _needed_members(taken: list[DeviceCode], offered: list[HostObject]) -> list[
     return [host for host, piece in pieces if id(piece) in needed]
 
 
-def _job(objects: list[HostObject], processors: list[str], context: Context) -> Job:
+def _refuse_wrapping(code: list[DeviceCode], inputs: Inputs) -> None:
+    wrappers = {"__wrap_" + name for name in inputs.line.wrapped}
+    for piece in code if wrappers else ():
+        for name in sorted(wrappers.intersection(symbol.name for symbol in piece.symbols() if symbol.defined)):
+            raise LaunchError(
+                f"--wrap={name.removeprefix('__wrap_')} does not apply to the device code of {piece.label}, because"
+                f" nvlink has no such option. Call {name} there by its own name, or define it for the host only"
+            )
+
+
+def _drops_a_wanted_kernel(outcome: Outcome, code: list[DeviceCode], inputs: Inputs) -> bool:
+    linked = identify.open_object(outcome.content.view())
+    images = (image for group in stored_images(linked.sections_named) for image in group) if linked else ()
+    dropped = {name for piece in code for name in read_contents(piece.content.view(), piece.target).kernels}
+    dropped -= {name for image in images for name in image.contents.kernels}
+    used = (symbol.name for _, _, symbols in inputs.symbols.references(tuple(dropped)) for symbol in symbols)
+    return not dropped.isdisjoint(used)
+
+
+def _job(objects: list[HostObject], processors: list[str], context: Context, *options: str) -> Job:
     def tool(name: str) -> str:
         return find_cuda_tool(name, context.toolchain, context.options.cuda_path)
 
-    arguments: list[Argument] = ["-dlink", "-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets"]
+    arguments: list[Argument] = ["-dlink", "-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets", *options]
     arguments += [f"-gencode=arch={name.replace('sm_', 'compute_')},code={name}" for name in processors]
     device_runtime = _device_runtime(context)
     arguments += [Located("-L" + os.path.dirname(path)) for path in device_runtime]  # nvcc misses it in NVIDIA's wheels

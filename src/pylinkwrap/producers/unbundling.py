@@ -6,7 +6,7 @@ from pylinkwrap.cmdline.respelling import with_paths_replaced
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import bundle, identify
-from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.binary import Extent, read_file, write_extents
 from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.objects import EmbeddedCode, HostObject
@@ -20,6 +20,7 @@ def with_bundles_opened(linker: RealLinker, inputs: Inputs, context: Context) ->
     opened = {path: host for at, path in enumerate(paths) if (host := _open(path, f"bundle{at}.o", context))}
     if not opened:
         return linker, inputs
+    context.runner.workspace.originals += opened
     replacements = {path: host.place.path for path, host in opened.items()}
     linker = RealLinker(with_paths_replaced(linker.invocation, replacements, context.children), context)
     inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
@@ -28,18 +29,14 @@ def with_bundles_opened(linker: RealLinker, inputs: Inputs, context: Context) ->
 
 def _open(path: str, name: str, context: Context) -> HostObject | None:
     try:
-        view = read_file(path)
-        host_part = bundle.host_part(view)
-        reader, images = (
-            identify.open_object(host_part),
-            [image for group in bundle.read_bundles(view) for image in group],
-        )
+        host_part, images = bundle.read_fat_object(read_file(path))
+        reader = identify.open_object(host_part)
         if reader is None:
             return None
-        place = Place(context.runner.workspace.write_scratch(name, bytes(host_part)), 0, len(host_part), shown_as=path)
-        code = [
-            EmbeddedCode("hip", image.triple, image.arch, Extent.of_bytes(bytes(image.content))) for image in images
-        ]
+        copy = context.runner.workspace.scratch(name)
+        write_extents(copy, [Extent.of_view(host_part)])
+        place = Place(copy, 0, len(host_part), shown_as=path)
+        code = [EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images]
         holdings = producer_named(BUNDLES).registration_of(reader)._replace(code=tuple(code))
         return HostObject(place, False, (BUNDLES,), reader.container, reader.machine, reader.is_bitcode, *holdings, "")
     except FormatError as error:

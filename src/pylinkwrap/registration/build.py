@@ -14,13 +14,15 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.binding import BoundImage
+from pylinkwrap.kernels.copies import defined_names, weak_variables
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.record import Record
-from pylinkwrap.registration.data import RegistrationData
+from pylinkwrap.registration.data import RENAMING, RegistrationData
 from pylinkwrap.registration.platform import Platform, compile_c, host_platform
 from pylinkwrap.runtimes.base import SOURCES
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
-from pylinkwrap.system.digests import digest, file_identity, make_key
+from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.identity import lasting_identity
 
 LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
 
@@ -37,11 +39,16 @@ def build_registration(
     plans: list[Plan], bound: list[BoundImage], share: Share, inputs: Inputs, context: Context
 ) -> Registration:
     created = [entry for entry in share.entries if entry.is_created]
-    if not bound and not created:
+    is_relocatable = inputs.line.output_kind == RELOCATABLE
+    renamed = [] if is_relocatable and not bound else list(share.renamed)  # the final link will see those again
+    if not bound and not created and not renamed:
         return Registration(share)
     platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
     objects = [_code_object(kind, share, platform, context) for kind in kinds]
-    data = RegistrationData(platform.container, share, is_relocatable=inputs.line.output_kind == RELOCATABLE)
+    data = RegistrationData(platform.container, share, is_relocatable=is_relocatable)
+    if renamed:
+        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], share, platform, context))
+        data.add_renaming(renamed)
     loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
     handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
     for entry in created:
@@ -51,6 +58,9 @@ def build_registration(
     is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
     if is_elf_library and (names := names_that_lto_may_drop(plans, platform.machine)):
         data.add_device_names(names)
+    if is_relocatable and plans:
+        data.add_device_names(defined_names(plans))
+        data.add_sealed_variables(weak_variables(plans))
     if share.units:
         from pylinkwrap.formats.shared_units import write_units  # it needs msgpack
 
@@ -71,24 +81,29 @@ def has_tenants(kind: str, share: Share) -> bool:
 
 
 def _code_object(kind: str, share: Share, platform: Platform, context: Context) -> str:
-    """It is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
-    runtime, runner, name, selection = runtime_for(kind), context.runner, f"register-{kind}.o", share.selection
-    entries = (
-        entry for host in selection.taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers
-    )
-    flags = [*platform.compile_flags, *runtime.defines_for(entries)]
-    if not selection.layout.has_kind:
-        flags.append("-DNARROW_ENTRIES")
-    sources = [runtime.source, os.path.join(SOURCES, "registration.h")]
+    runtime, taken = runtime_for(kind), share.selection.taken
+    entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
+    sources, defines = [runtime.source], list(runtime.defines_for(entries))
     if share.units:
-        flags += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, share) else [])]
+        defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, share) else [])]
         sources.append(os.path.join(SOURCES, "sharing.h"))
+    return _compiled(kind, sources, defines, share, platform, context)
+
+
+def _compiled(
+    title: str, sources: list[str], defines: list[str], share: Share, platform: Platform, context: Context
+) -> str:
+    """The code is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
+    runner, name, flags = context.runner, f"register-{title}.o", [*platform.compile_flags, *defines]
+    if not share.selection.layout.has_kind:
+        flags.append("-DNARROW_ENTRIES")
+    sources = [*sources, os.path.join(SOURCES, "registration.h")]
     text = digest(*map(Extent.of_file, sources))
-    clang = file_identity(context.toolchain.tool("clang"))
+    clang = lasting_identity(context.toolchain.tool("clang"))
     key = make_key("registration code", [("clang", clang), ("source", text), ("flags", " ".join(flags))])
     if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):
         return runner.write(name, [Extent.of_bytes(compiled)])
-    outcome = compile_c(runtime.source, [*flags, "-I", SOURCES], name, context)
+    outcome = compile_c(sources[0], [*flags, "-I", SOURCES], name, context)
     if outcome.is_real:
         context.cache.remember(key, bytes(outcome.content.view()))
     return runner.workspace.path(name)

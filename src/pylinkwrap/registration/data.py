@@ -16,6 +16,8 @@ from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
 _TAKER = "__pylinkwrap_took_"
 _TABLE = "pylinkwrap.table"
+_SEALED_VARIABLE = "__pylinkwrap_link_its_users_in_one_step.device_variable."
+RENAMING = "renaming"
 
 
 def plan_symbol(kind: str) -> str:
@@ -52,6 +54,8 @@ class RegistrationData:
         runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables
         share = self._share
         excluded = [kernel_table.Row(entry.name, "", "", False, True) for entry in share.foreign if entry.kind == kind]
+        new_names = {binding.device for image in share.renamed if image.kind == kind for binding in image.bindings}
+        excluded += [kernel_table.Row(name, "", "", False, True) for name in sorted(new_names)]
         excluded += [
             kernel_table.Row(entry.name, "", "", False, True, True) for entry in share.unused if entry.kind == kind
         ]
@@ -84,6 +88,20 @@ class RegistrationData:
             variables.add_words(0)
         variables.add_words(capacity)
         self._images += rows
+
+    def add_renaming(self, bound: list[BoundImage]) -> None:
+        """The plan of runtimes/renaming.c."""
+        variables = self._object.variables
+        variables.label(plan_symbol(RENAMING), HIDDEN)
+        self._add_entry_bounds(bound[0].kind)
+        variables.add_pointer(_TABLE)
+        variables.add_words(len(self._images), len(bound), 0, 0, 0)
+        self._images += [_image_rows(image, []) for image in bound]
+
+    def add_sealed_variables(self, names: set[str]) -> None:
+        """Two `-r` objects that each have an image with one of these then collide, under any linker."""
+        for name in sorted(names):
+            self._object.variables.label(_SEALED_VARIABLE + name, HIDDEN)
 
     def add_shared_units(self, own: str, taken: list[str], content: list[Extent]) -> None:
         """With the symbols of runtimes/sharing.h. `own` and `taken` are ids; `own` is empty if it offers nothing."""

@@ -1,8 +1,8 @@
 """`--wrapper-reproduce`: a tar of everything a link reads, which replays on another machine. Format version 1.
 
-NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker
+NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker and tools
 NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
-NAME/command.txt    the format version, ours, and the command as it was given
+NAME/command.txt    the format version, ours, the command as it was given, and each variable that bears on a link
 NAME/root/...       the files, each under its absolute path
 """
 
@@ -11,10 +11,12 @@ from __future__ import annotations
 import io
 import os
 import tarfile
+from pathlib import Path
 
 from pylinkwrap import __version__
 from pylinkwrap.cmdline import ld, linkexe
 from pylinkwrap.cmdline.line import FILE, LD, LINK
+from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import LinkError, UsageError
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import encode
@@ -24,6 +26,7 @@ from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import files_read
 from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.quoting import posix_quote, shell_line
@@ -32,6 +35,17 @@ from pylinkwrap.system.workspace import remove_quietly
 FORMAT = 1
 _OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
 _WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
+
+
+# A replay has these as the link had them, set or not. So it has those that `hidden_inputs.py` lists for the tools.
+_REPLAYED = ("PYLINKWRAP_DEVICE_LTO", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "SOURCE_DATE_EPOCH",
+             "CCC_OVERRIDE_OPTIONS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS",
+             "COMPRESSED_BUNDLE_FORMAT_VERSION")  # fmt: skip
+# These name installations, which a replay uses where its machine has them too.
+_INSTALLATIONS = ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX", "NVCC_CCBIN")
+# What these say is in the arguments, or is about the first machine alone.
+_IN_THE_ARGUMENTS = ("LINK", "_LINK_", "LIB")
+_OF_THE_MACHINE = ("PYLINKWRAP_", "LD_PRELOAD", "LLD_REPRODUCE", "LD_LIBRARY_PATH", "COMPILER_PATH")
 
 
 class _Mirror:
@@ -52,7 +66,7 @@ class _Mirror:
         return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
 
 
-def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache) -> None:
+def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache, environment: dict[str, str]) -> None:
     invocation, line = linker.invocation, linker.line
     try:
         inputs = collect_inputs(line, linker, scanner(), cache)
@@ -77,9 +91,11 @@ def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache) -> None
     ]
     script = (
         f'#!/bin/sh\ncd "$(dirname "$0")"/{posix_quote(mirror.home)} || exit\n'
-        f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
+        + "".join(f"{setting}\n" for setting in _settings(environment, invocation.options, mirror))
+        + f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
     )
     record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
+    record += "".join(f"{name}={posix_quote(environment[name])}\n" for name in _bearing_on_a_link(environment))
     syntax = response.WINDOWS if is_link_exe else response.GNU
     texts = {
         "replay.sh": encode(script),
@@ -87,6 +103,49 @@ def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache) -> None
         "command.txt": encode(record),
     }
     _write_tar(path, texts, mirror)
+
+
+def _of_the_tools(environment: dict[str, str]) -> list[str]:
+    names = (setting.partition("=")[0] for setting in settings_of_tools(environment))
+    return [name for name in names if name.isidentifier() and name.isascii()]
+
+
+def _bearing_on_a_link(environment: dict[str, str]) -> list[str]:
+    """Never all variables: the archive is meant to be shared, and others may hold secrets."""
+    listed = {*_REPLAYED, *_INSTALLATIONS, *_IN_THE_ARGUMENTS, *_of_the_tools(environment)}
+    listed |= {"LIBRARY_PATH", "HIP_DEVICE_LIB_PATH"}
+    return sorted(name for name in environment if name in listed or name.startswith(_OF_THE_MACHINE))
+
+
+def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) -> list[str]:
+    """The lines of the script that give the replay the link's variables."""
+    names = [name for name in (*_REPLAYED, *_of_the_tools(environment)) if name in environment]
+    values = {
+        name: posix_quote(environment[name])
+        for name in names
+        if name in _REPLAYED or not name.startswith(_OF_THE_MACHINE)
+    }
+    if options.device_lto:  # a cluster's address implies it
+        values["PYLINKWRAP_DEVICE_LTO"] = options.device_lto
+    libraries = [
+        word.value
+        for word in ld.split_words([value.split("=")[-1] for value in options.device_linker])
+        if word.name == "library"
+    ]
+    wanted = {
+        "LIBRARY_PATH": [name[1:] if name.startswith(":") else f"lib{name}.*" for name in libraries],
+        "HIP_DEVICE_LIB_PATH": ["*.bc"],
+    }
+    for name, patterns in wanted.items():
+        folders = list(filter(os.path.isdir, environment.get(name, "").split(os.pathsep)))
+        for path in (path for folder in folders for pattern in patterns for path in Path(folder).glob(pattern)):
+            mirror.respell(str(path))
+        if folders and patterns:
+            values[name] = ":".join('"$PWD"/' + posix_quote(mirror.respell(folder)) for folder in folders)
+    lines = ["unset " + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *wanted, "PYLINKWRAP_DEVICE_WORKERS"))]
+    lines += [f"export {name}={value}" for name, value in values.items()]
+    installations = {name: posix_quote(environment[name]) for name in _INSTALLATIONS if name in environment}
+    return lines + [f"if [ -e {path} ]; then export {name}={path}; fi" for name, path in installations.items()]
 
 
 def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:

@@ -43,6 +43,9 @@ def store_offload_binary(image: Image, payload: Payload) -> str:
     label = f"pylinkwrap.image{len(store.labels)}"
     store.add_extents([head])
     store.label(label)
+    store.pointers += [pointer._replace(offset=store.size + pointer.offset) for pointer in image.pointers]
+    store.weak.update(imported.host_name for imported in image.imports)  # so that they change no choice of members
+    store.writable = store.writable or bool(image.pointers)
     store.add_extents(rest)
     return label
 
@@ -63,6 +66,7 @@ class Runtime:
     can_share = True  # its source includes sharing.h
     has_entries_per_image = False  # so that each image can know a kernel by another name
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
+    finds_variables_lazily = False  # so that an entry does no harm until the host asks for its variable
     rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
@@ -70,6 +74,10 @@ class Runtime:
 
     def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
         return self.defines
+
+    def why_not_registered(self, entry: Entry) -> str:
+        """Empty if it can be. Else the rest of a sentence about the entry, and the cure."""
+        return ""
 
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         """Rather than the first. The layout of the entries tells its version."""

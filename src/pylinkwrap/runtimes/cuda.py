@@ -11,15 +11,13 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
-from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
+from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-
-_TYPE_MASK, _MANAGED = 7, 1
 
 
 class Cuda(FatBinaryRuntime):
@@ -35,7 +33,7 @@ class Cuda(FatBinaryRuntime):
 
     def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
         """Managed variables make the runtime start with the program, so only a program that has some does that."""
-        has_managed = any(entry.size and entry.flags & _TYPE_MASK == _MANAGED for entry in entries)
+        has_managed = any(map(is_managed, entries))
         return (*self.defines, "-DHAS_MANAGED") if has_managed else self.defines
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:

@@ -14,20 +14,34 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.jobs.job import Extracted, Job
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
 
-_EXTERN = 8
+_TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8
+
+
+def is_managed(entry: Entry) -> bool:
+    return bool(entry.size) and entry.flags & _TYPE_MASK == _MANAGED
 
 
 class FatBinaryRuntime(Runtime):
     source = os.path.join(SOURCES, "fat_binary.c")
     symbolless_flags = _EXTERN
+    finds_variables_lazily = True
     wrapper_magic: int
     wrapper_section: str
     alignment: int
     container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
     handle_symbols: tuple[str, ...] = ()
+
+    def why_not_registered(self, entry: Entry) -> str:
+        if is_managed(entry) and not entry.layout.has_kind:
+            return (
+                "is a managed variable, and LLVM 19's entries do not say where its pointer is. Compile it with"
+                " clang 20 or later, or without --offload-new-driver"
+            )
+        return ""
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         store = payload.data.section(payload.image_section, self.alignment)

@@ -13,7 +13,7 @@ from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
 
-_LARGEST_INDEX = 4096  # the runtime shows no more to the library that parses it
+_LARGEST_INDEX = 4096  # of a plain bundle; the runtime shows no more to the library that parses it
 
 
 class Hip(FatBinaryRuntime):
@@ -33,12 +33,12 @@ class Hip(FatBinaryRuntime):
         return rocm_library_folders(toolchain, options.rocm_paths)
 
     def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
-        if context.options.compress:
-            return made_by(_compressing_job(images, context), context)
         index, *contents = bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
-        if index.size > _LARGEST_INDEX:
-            context.diagnostics.warn(f"HIP cannot read the index of a bundle for {len(images)} targets; use --compress")
-        return [index, *contents]
+        if not context.options.compress and index.size <= _LARGEST_INDEX:
+            return [index, *contents]
+        (compressed,) = made_by(_compressing_job(images, context), context)
+        is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in context.environment
+        return [compressed] if is_chosen or not compressed.size else bundle.in_oldest_format(compressed)
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)

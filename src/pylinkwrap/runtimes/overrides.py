@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.plan import Plan
-from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.devices.table import target_told_by
 from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
@@ -36,14 +36,8 @@ def _given_plan(override: str, plans: list[Plan]) -> Plan:
 
 def _target_of(content: Extent, replaced: list[Target]) -> Target:
     """The file tells its target. The spelling is that of an image that it replaces, where one fits."""
-    view = content.view()
-    reader = identify.open_device_code(view)
-    if reader is None:
-        raise FormatError("it is not ELF, bitcode, SPIR-V or PTX")
+    view, own = content.view(), target_told_by(content)
     if identify.is_elf(view) and not identify.is_linked_elf(view):
         raise FormatError("it is an object that is not linked yet; give it with --device-input=")
-    device = device_for(parse_target(reader.machine))
-    triple = reader.machine if device.gpu_examples else f"{reader.machine}-unknown-linux-gnu"
-    own = parse_target(triple, device.processor_of(content))
     fitting = [target for target in replaced if target.machine == own.machine and own.arch in ("", target.arch)]
     return next(iter(fitting), own)

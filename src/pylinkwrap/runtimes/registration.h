@@ -58,11 +58,14 @@ int atexit(void (*)(void));
   __attribute__((section(".CRT$XCA00100"), used)) static void (*const at_start)(void) = function
 #else
 #define HIDDEN __attribute__((visibility("hidden")))
-/* What atexit does, without its object from libc, which may lack the control-flow notes. */
-extern void *__dso_handle HIDDEN __attribute__((weak));
+/* What atexit does, without its object from libc, which may lack the control-flow notes. It relies on the start files
+   to run the function when a library is closed. A plugin may have none, so we use a handle and a destructor of our own. */
 int __cxa_atexit(void (*)(void), void *, void *);
-#define AT_EXIT(function) __cxa_atexit(function, 0, &__dso_handle)
+void __cxa_finalize(void *);
+__attribute__((unused)) static char exit_handle;
+#define AT_EXIT(function) __cxa_atexit(function, 0, &exit_handle)
 #define AT_START(function) \
+  __attribute__((destructor(101))) static void at_end(void) { __cxa_finalize(&exit_handle); } \
   __attribute__((constructor(101))) static void at_start(void) { function(); }
 #endif
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.table import device_for, device_name, parse_target, read_contents
+from pylinkwrap.devices.table import device_for, device_name, parse_target, read_contents, target_told_by
 from pylinkwrap.formats import bundle, fatbin, identify, offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
@@ -59,5 +59,6 @@ def _kind_of(stored: offload.OffloadImage) -> str:
 
 
 def _image(stored: offload.OffloadImage, kind: str) -> Image:
-    target = parse_target(stored.triple, stored.arch)
-    return Image(target, (kind,), Extent.of_bytes(bytes(stored.content)), read_contents(stored.content, target))
+    content = Extent.of_view(stored.content)
+    target = parse_target(stored.triple, stored.arch) if stored.triple else target_told_by(content)
+    return Image(target, (kind,), content, read_contents(stored.content, target))

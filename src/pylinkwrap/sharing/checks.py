@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import InputError
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding
@@ -14,9 +15,15 @@ def check_sharing(path: str, loader: Loader) -> list[Finding]:
     file = open_elf(path)
     found = loader.all_libraries_of(file, path) if file else {}
     paths = dict.fromkeys(map(os.path.realpath, filter(None, found.values())))
-    modules = [module for loaded in (path, *paths) if (module := read_module(loaded))]
+    modules, unread = list[Module](), []
+    for loaded in (path, *paths):
+        try:
+            modules += filter(None, [read_module(loaded)])
+        except InputError as error:
+            unread.append(Finding(ERROR, f"{error.message}, so it was not checked"))
     known = {os.path.basename(name) for name, library in found.items() if library}
-    return _check_builds(modules, known, is_complete=all(found.values())) or _check_copies(modules, path)
+    builds = [] if unread else _check_builds(modules, known, is_complete=all(found.values()))
+    return unread + (builds or _check_copies(modules, path))
 
 
 def _check_builds(modules: list[Module], known: set[str], *, is_complete: bool) -> list[Finding]:

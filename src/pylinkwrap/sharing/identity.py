@@ -4,42 +4,19 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.editing import conversion_job
+from pylinkwrap.devices.editing import as_text
 from pylinkwrap.formats import ir_text
 from pylinkwrap.formats.binary import Extent, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.jobs.job import Extracted
 from pylinkwrap.system.digests import digest
 
-# Compilers make these writable, and no program's result depends on there being one copy.
-_BOOKKEEPING = (
-    "__hip_cuid_",
-    "__clang_gpu_used_external",
-    "__omp_rtl_",
-    "__oclc_",
-    ".offloading.",
-    ".omp_offloading.",
-    "llvm.",
-    "DW.ref.",
-)
 _DEBUG = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")  # the last has the paths of temporary files
-_OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
-
-
-def is_bookkeeping(name: str) -> bool:
-    return name.startswith(_BOOKKEEPING) or name.endswith(_OF_A_KERNEL)
-
-
-def mutable_variables(code: DeviceCode) -> list[str]:
-    return [
-        name for name in code.ask(lambda reader: reader.mutable_variables(), list[str]()) if not is_bookkeeping(name)
-    ]
 
 
 def is_empty(code: DeviceCode) -> bool:
     """A file of host code has such a device half if it is compiled with the same options as the rest."""
-    if any(symbol.defined and not is_bookkeeping(symbol.name) for symbol in code.symbols()):
+    if code.own_definitions():
         return False
     if is_elf(code.content.view()):
         return not code.ask(lambda reader: reader.section_names(b"_array"), list[str]())  # constructors or destructors
@@ -54,9 +31,7 @@ def fingerprint(code: DeviceCode, context: Context) -> str:
     whole = context.runner.keys.digest(code.content)
     if not code.is_bitcode or not contains(view, b"Debug Info Version"):
         return whole
-    source = Extracted(f"offered-{whole[:16]}.bc", code.content, code.label)
-    text = context.runner.perform(conversion_job(source, "-S", source.name + ".ll", code.target, context))
-    return digest(Extent.of_bytes(ir_text.without_metadata(bytes(text.content.view()))))
+    return digest(Extent.of_bytes(ir_text.without_metadata(as_text(code, context))))
 
 
 def _without_debug_sections(file: ElfFile) -> str:

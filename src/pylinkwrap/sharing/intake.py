@@ -10,7 +10,7 @@ from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.record import Record
 from pylinkwrap.sharing.modules import Module, outermost, read_module
-from pylinkwrap.sharing.pieces import is_of_the_runtime, pieces_of
+from pylinkwrap.sharing.pieces import pieces_of
 
 
 class Intake(Record):
@@ -43,7 +43,7 @@ def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
     for machine in sorted({piece.target.machine for piece in code if not piece.lazy}):
         own = [piece for piece in code if piece.target.machine == machine]
         symbols = [
-            (piece, symbol) for piece in needed_code(own) if not is_of_the_runtime(piece) for symbol in piece.symbols()
+            (piece, symbol) for piece in needed_code(own) if not piece.is_of_the_runtime for symbol in piece.symbols()
         ]
         defined = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy}
         strong = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy and not symbol.weak}
@@ -59,7 +59,7 @@ def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
 
 def _defined_by(module: Module) -> set[str]:
     """For any target, so that a library which lacks the right one is named."""
-    pieces = (piece for unit in module.units for piece in pieces_of(unit) if not is_of_the_runtime(piece))
+    pieces = (piece for unit in module.units for piece in pieces_of(unit) if not piece.is_of_the_runtime)
     return {symbol.name for piece in pieces for symbol in piece.symbols() if symbol.defined}
 
 

@@ -15,8 +15,7 @@ from pylinkwrap.formats.shared_units import Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
-from pylinkwrap.sharing.identity import fingerprint, is_empty, mutable_variables
-from pylinkwrap.sharing.pieces import is_of_the_runtime
+from pylinkwrap.sharing.identity import fingerprint, is_empty
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
@@ -38,7 +37,7 @@ def units_to_record(
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
     fingerprints = {piece: fingerprint(piece, context) for piece in code if not is_empty(piece)}
-    counted = (piece for piece in fingerprints if not is_of_the_runtime(piece))
+    counted = (piece for piece in fingerprints if not piece.is_of_the_runtime)
     state = {mark for piece in counted for mark in _state_of(piece, fingerprints[piece])}
     own = SharedUnit(
         _identity(soname, fingerprints, taken),
@@ -94,7 +93,7 @@ def _own_code(plans: list[Plan]) -> list[DeviceCode]:
 
 def _state_of(code: DeviceCode, digest: str) -> set[str]:
     """Another library means the same variables if it has the same object, or a weak variable of the same name."""
-    variables = set(mutable_variables(code))
+    variables = set(code.mutable_variables())
     weak = {symbol.name for symbol in code.symbols() if symbol.weak} if variables else set()
     return {digest, *variables & weak} if variables else set()
 

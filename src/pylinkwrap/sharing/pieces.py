@@ -12,13 +12,6 @@ from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.producers.gathering import with_one_processor
 from pylinkwrap.producers.selection import Selection
 
-_RUNTIME_ARCHIVES = ("libomptarget.devicertl.a(", "libompdevice.a(")
-
-
-def is_of_the_runtime(code: DeviceCode) -> bool:
-    """Every image has its own copy of OpenMP's device runtime. That is no sharing."""
-    return any(name in code.label for name in _RUNTIME_ARCHIVES)
-
 
 def pieces_of(unit: SharedUnit) -> list[DeviceCode]:
     return [

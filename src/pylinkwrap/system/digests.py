@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from _blake2 import blake2b  # hashlib's own, without the time hashlib takes to load OpenSSL
 
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import Extent
 
-KEY_VERSION = 3
+KEY_VERSION = 4
 DIGEST_SIZE = 20
 
 
@@ -30,12 +29,3 @@ def digest(*parts: Extent) -> str:
         for chunk in part.chunks():
             state.update(chunk)
     return state.hexdigest()
-
-
-def file_identity(path: str) -> str:
-    """Changes whenever the file or folder does; empty if there is none."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

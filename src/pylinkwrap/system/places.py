@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 
 BY_HAND = ("pylinkwrap", "__main__.py")  # our program's names when it stands in for no other
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_OF_THE_SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm", "/opt/cuda/")
 
 
 def _user_folder(variable: str, below_home: str, on_windows: str) -> str:
@@ -31,10 +33,35 @@ def cache_folder() -> str:
     return _user_folder("XDG_CACHE_HOME", ".cache", "cache")
 
 
+def spare_cache_folder(*, create: bool = False) -> str:
+    """Where a few small files go if the cache cannot be written. It is empty unless the folder is this user's alone."""
+    if not hasattr(os, "getuid"):
+        return ""
+    folder = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f".pylinkwrap-cache-{os.getuid()}")
+    try:
+        if create and not os.path.lexists(folder):
+            os.mkdir(folder, 0o700)
+        status = os.lstat(folder)
+    except OSError:
+        return ""
+    return (
+        folder if status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077 else ""
+    )
+
+
 def listed_folders(variable: str) -> list[str]:
     """The folders in a variable such as PATH. Relative ones would reach into the working directory."""
     default = os.defpath if variable == "PATH" else ""
     return [folder for folder in os.environ.get(variable, default).split(os.pathsep) if os.path.isabs(folder)]
+
+
+def is_installed(path: str, more_folders: list[str]) -> bool:
+    """Whether a package manager put it there: the system's, conda or pip."""
+    real = os.path.realpath(path)
+    prefixes = [folder for variable in ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME") for folder in listed_folders(variable)]
+    folders = [*_OF_THE_SYSTEM, *(os.path.join(os.path.realpath(folder), "") for folder in prefixes + more_folders)]
+    is_of_conda = os.path.isdir(os.path.join(os.path.dirname(os.path.dirname(real)), "conda-meta"))
+    return real.startswith(tuple(folders)) or is_of_conda or "/site-packages/" in real
 
 
 def program_in(folder: str, name: str) -> str:

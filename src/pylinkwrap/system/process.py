@@ -21,6 +21,10 @@ if sys.platform == "win32":
 else:
     import select
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
 _GRACE_SECONDS = 1.0
 
@@ -59,9 +63,11 @@ class Children:
         """While the next tool runs, instead of before or after it. In a small link that shows."""
         self._needed_soon += modules
 
-    def run(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
+    def run(self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None) -> Finished:
+        """A variable that is None is removed from the tool's environment."""
+        merged = {**self.environment, **tool_marks(argv), **(variables or {})}
         try:
-            return self._run(argv, capture, {**self.environment, **tool_marks(argv), **(variables or {})})
+            return self._run(argv, capture, {name: value for name, value in merged.items() if value is not None})
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             status = 127 if isinstance(error, FileNotFoundError) else 126

@@ -1,6 +1,6 @@
 """Our compiled modules in one file, because finding and reading a hundred files is most of a small link.
 
-    u32 size of the index, the index, the groups
+    "PLWC", u32 size of the index, the index, the groups
     index   marshalled {module: (its group's checksum, offset after the index, size)}
     group   marshalled [(module, its source, the source's identity, its code)]: what importing the last one loads
 
@@ -19,17 +19,19 @@ from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
 from _imp import source_hash
 from _thread import _count as count_threads
 
-from pylinkwrap.system.places import PACKAGE, cache_folder
+from pylinkwrap.system.places import PACKAGE, cache_folder, spare_cache_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from io import FileIO
     from types import CodeType, ModuleType
 
-    Member = tuple[str, str, tuple[int, int, int], CodeType]
+    Member = tuple[str, str, object, CodeType]
 
 AREA = "code"
-_LAYOUT = 2
+MAGIC = b"PLWC"  # by which `cache clear` knows our files
+_LAYOUT = 3
 _LARGEST_PART = 1 << 22
 _OURS = "pylinkwrap."
 
@@ -86,14 +88,16 @@ class CompiledModules:
 
     def __init__(self) -> None:
         installation = _checksum(os.fsencode(f"{_LAYOUT} {PACKAGE} {sys.flags.optimize}") + MAGIC_NUMBER)
-        self._path = os.path.join(cache_folder(), AREA, installation.hex())
+        self._name, spare = os.path.join(AREA, installation.hex()), spare_cache_folder()
+        is_spared = spare and os.path.exists(os.path.join(spare, self._name))
+        self._path = os.path.join(spare if is_spared else cache_folder(), self._name)
         self._lacking: dict[str, set[str]] = {}  # each with the modules that were there before it
         self._index: dict[str, tuple[bytes, int, int]] = {}
         self._file: FileIO | None = None
         try:
             self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115  groups are read as they are imported
-            size = int.from_bytes(self._file.read(4), "little")
-            self._index, self._start = dict(marshal.loads(self._file.read(min(size, _LARGEST_PART)))), 4 + size
+            size = int.from_bytes(self._file.read(8)[4:], "little")
+            self._index, self._start = dict(marshal.loads(self._file.read(min(size, _LARGEST_PART)))), 8 + size
         except (OSError, ValueError, EOFError, TypeError, MemoryError):
             pass  # missing or damaged; `save` writes it anew
 
@@ -113,21 +117,15 @@ class CompiledModules:
     def save(self) -> None:
         if not self._lacking:
             return
-        draft = f"{self._path}.{os.getpid()}.draft"
-        try:
-            os.makedirs(cache_folder(), mode=0o700, exist_ok=True)
-            os.makedirs(os.path.dirname(draft), mode=0o700, exist_ok=True)
-            try:
-                with open(draft, "xb") as file:
-                    kept = {name: self._read(name) for name in self._index if name not in self._lacking}
-                    file.write(_pack(kept | _new_groups(self._lacking)))
-                if self._file:
-                    self._file.close()
-                os.replace(draft, self._path)
-            except OSError:
-                os.unlink(draft)
-        except OSError:
-            pass  # a cache only ever costs time
+        kept = {name: self._read(name) for name in self._index if name not in self._lacking}
+        if self._file:
+            self._file.close()
+
+        def content() -> bytes:
+            return _pack(kept | _new_groups(self._lacking))
+
+        if not _write(self._path, content) and (spare := spare_cache_folder(create=True)):
+            _write(os.path.join(spare, self._name), content)
 
     def _current_group(self, name: str) -> list[Member]:
         packed = self._read(name)
@@ -147,6 +145,24 @@ class CompiledModules:
         except (OSError, ValueError, TypeError, OverflowError):
             return b""
         return packed if _checksum(packed) == checksum else b""
+
+
+def _write(path: str, content: Callable[[], bytes]) -> bool:
+    """Returns whether that was possible. A cache only ever costs time."""
+    draft = f"{path}.{os.getpid()}.draft"
+    try:
+        os.makedirs(os.path.dirname(os.path.dirname(path)), mode=0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        try:
+            with open(draft, "xb") as file:
+                file.write(content())
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(draft)
+            raise
+    except OSError:
+        return False
+    return True
 
 
 def _new_groups(lacking: dict[str, set[str]]) -> dict[str, bytes]:
@@ -178,12 +194,16 @@ def _pack(groups: dict[str, bytes]) -> bytes:
             index[name] = _checksum(packed), len(content), len(packed)
             content += packed
     packed_index = marshal.dumps(index)
-    return len(packed_index).to_bytes(4, "little") + packed_index + content
+    return MAGIC + len(packed_index).to_bytes(4, "little") + packed_index + content
 
 
-def _identity(path: str) -> tuple[int, int, int]:
+def _identity(path: str) -> object:
+    """Times in whole seconds may be those of a container's image, which the next image has too."""
     status = os.stat(path)
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    if status.st_ctime_ns % 10**9:
+        return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    with open(path, "rb", buffering=0) as file:
+        return _checksum(file.read())
 
 
 def _checksum(data: bytes) -> bytes:

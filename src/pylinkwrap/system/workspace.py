@@ -15,6 +15,7 @@ class Workspace:
     def __init__(self, environment: dict[str, str], kept_in: str = "") -> None:
         self.kept_in = kept_in
         self._parent = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+        self.originals: list[str] = []  # the user's files that the linker gets only as copies
         self._temporary = ""
         self._creating = allocate_lock()
 
@@ -41,6 +42,10 @@ class Workspace:
     def path(self, name: str = "") -> str:
         """A path for an intermediate file. Names are ours; none comes from an input."""
         return os.path.join(self.kept_in, name) if self.kept_in else self.scratch(name)
+
+    def files(self) -> list[str]:
+        folders = filter(os.path.isdir, (self._temporary, self.kept_in))
+        return [os.path.join(folder, name) for folder in folders for name in os.listdir(folder)]
 
     def _create_temporary(self) -> None:
         self._temporary = os.path.join(os.path.abspath(self._parent), "pylinkwrap-" + os.urandom(6).hex())

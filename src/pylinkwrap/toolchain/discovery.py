@@ -5,11 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Callable
 
 from plumbum import local
 
+from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders, program_in
+from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.recursion import tool_marks
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
 from pylinkwrap.toolchain.shims import is_real_tool
@@ -22,6 +25,7 @@ _ON_PATH = "llvm"  # the profile that names no place
 class Discovered(Record):
     toolchain: Toolchain
     evidence: list[str]  # files and folders whose change could change the answer
+    is_sure: bool  # false if a tool died when it was asked for its version
 
 
 def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = ()) -> Discovered:
@@ -38,7 +42,7 @@ def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...]
                 candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
         toolchain = _best([found.toolchain for found in candidates], llvm, compiler, hinted if llvm else ())
     evidence = profile_folders() + listed_folders("PATH") + [path for found in candidates for path in found.evidence]
-    return Discovered(toolchain, sorted(set(evidence)))
+    return Discovered(toolchain, sorted(set(evidence)), all(found.is_sure for found in candidates))
 
 
 def _is_home_of(compiler: str, toolchain: Toolchain) -> bool:
@@ -80,12 +84,18 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
     if first_folder:
         profile = profile.model_copy(update={"tools": profile.tools.model_copy(update={"dirs": [first_folder]})})
     tools: dict[str, str] = {}
+    answers: list[Finished] = []
+
+    def version_of(tool: str) -> str:
+        answers.append(_ask_for_version(tool))
+        return _version_line(answers[-1])
+
     for role in TOOLS:
         # The tools of one LLVM live together, also when only some are linked into PATH.
         beside = [os.path.dirname(os.path.realpath(tool)) for tool in tools.values()]
-        if found := _find_tool(profile, role, beside):
+        if found := _find_tool(profile, role, beside, version_of):
             tools[role] = found
-    version = tool_version(tools["lld"]) if "lld" in tools else ""
+    version = version_of(tools["lld"]) if "lld" in tools else ""
     llvm = profile.llvm or _major(version)
     homes = [os.path.realpath(tools[role]) for role in ("clang", "lld") if role in tools]
     folders = profile.tools.dirs + [os.path.dirname(home) for home in homes]
@@ -107,10 +117,12 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
         device_symbols=[(table.family, table.functions, table.variables) for table in profile.device_symbols],
     )
     named = profile.tools.model_dump(exclude={"dirs"}, exclude_none=True).values()
-    return Discovered(toolchain, [*files, *folders, *named, *tools.values(), llvm_library])
+    return Discovered(
+        toolchain, [*files, *folders, *named, *tools.values(), llvm_library], not any(map(ran_out, answers))
+    )
 
 
-def _find_tool(profile: Profile, role: str, beside: list[str]) -> str:
+def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Callable[[str], str]) -> str:
     named: str | None = getattr(profile.tools, role)
     if named:
         return program_in(*os.path.split(named))
@@ -121,18 +133,26 @@ def _find_tool(profile: Profile, role: str, beside: list[str]) -> str:
         if is_real_tool(path):
             return path
     for path in (program_in(folder, program) for folder in beside + search_path):
-        if is_real_tool(path) and profile.llvm in (None, _major(tool_version(path))):
+        if is_real_tool(path) and profile.llvm in (None, _major(version_of(path))):
             return path
     return ""
 
 
 def tool_version(path: str) -> str:
     """The line of `--version` that has the number, or the empty string."""
+    return _version_line(_ask_for_version(path))
+
+
+def _ask_for_version(path: str) -> Finished:
     try:
-        _, out, _ = local[path]["--version"].with_env(**tool_marks([path])).run(retcode=None)
-    except OSError:
-        return ""
-    return next((line.strip() for line in str(out).splitlines() if re.search(r"\d+\.\d+", line)), "")
+        status, out, errors = local[path]["--version"].with_env(**ENGLISH, **tool_marks([path])).run(retcode=None)
+    except OSError as error:
+        return Finished(1, "", str(error))
+    return Finished(status or 0, str(out), str(errors))
+
+
+def _version_line(answer: Finished) -> str:
+    return next((line.strip() for line in answer.stdout.splitlines() if re.search(r"\d+\.\d+", line)), "")
 
 
 def _major(version: str) -> int:

@@ -36,7 +36,7 @@ class Tools(_Table):
     lld_link: Place | None = None
     clang: Place | None = None
     objcopy: Place | None = None
-    extract: Place | None = None
+    extract: Place | None = None  # version 1 has this key; no link runs that tool
     bundler: Place | None = None
     sycl_linker: Place | None = None
     nvptx_lto: Place | None = None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.toolchain.toolchain import TOOLS, Toolchain, names_a_file, profile_folders
 
@@ -38,10 +39,11 @@ class Toolchains:
             "toolchain", [("choice", choice), ("llvm", str(llvm)), ("compiler", self.compiler), *places, shape]
         )
         evidence, fields = self._cache.recall(key) or ([], ())
-        if fields and all(file_identity(path) == identity for path, identity in evidence):
+        if fields and all(lasting_identity(path) == identity for path, identity in evidence):
             return Toolchain(*fields)
         from pylinkwrap.toolchain.discovery import discover  # imports pydantic and plumbum
 
-        toolchain, paths = discover(choice, llvm, self.compiler, hinted)
-        self._cache.remember(key, ([(path, file_identity(path)) for path in paths], tuple(toolchain)))
+        toolchain, paths, is_sure = discover(choice, llvm, self.compiler, hinted)
+        if is_sure:
+            self._cache.remember(key, ([(path, lasting_identity(path)) for path in paths], tuple(toolchain)))
         return toolchain

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.digests import file_identity, make_key
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.process import Children
 
 _GCC_MACHINES = {"armeb": "armeb", "arm": "arm", "thumb": "arm", "i386": "i686", "i586": "i686", "riscv64": "riscv64",
@@ -14,7 +15,7 @@ def linker_of_target(rustc: str, target: str, children: Children, cache: Cache) 
     """The program and the flavor in its specification. Either is empty if that does not say."""
     if not rustc:
         return "", ""
-    fields = [("rustc", file_identity(rustc)), ("target", target), ("file", file_identity(target))]
+    fields = [("rustc", lasting_identity(rustc)), ("target", target), ("file", lasting_identity(target))]
     key = make_key("rust target", [*fields, ("folders", children.environment.get("RUST_TARGET_PATH", ""))])
     answer = cache.recall(key)
     if answer is None:

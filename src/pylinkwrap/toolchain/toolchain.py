@@ -20,7 +20,6 @@ TOOLS = {
     "lld_link": Tool("lld-link", "lld"),
     "clang": Tool("clang", "clang"),
     "objcopy": Tool("llvm-objcopy", "llvm"),
-    "extract": Tool("llvm-extract", "llvm"),
     "bundler": Tool("clang-offload-bundler", "clang-tools"),
     "nvptx_lto": Tool("clang-nvlink-wrapper", "clang-tools"),
     "sycl_linker": Tool("clang-sycl-linker", "clang-tools"),

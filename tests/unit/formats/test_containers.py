@@ -5,6 +5,8 @@ import zlib
 
 import pytest
 from harness import LLVM
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, bundle, offload, script
@@ -63,7 +65,7 @@ def test_scripts(start, newline, end):
         "SECTIONS { .text : { *(.text) INPUT_SECTION_FLAGS(SHF_X) no.o(.data) } }",
         "SEARCH_DIR(dir); INCLUDE more.ld",
     ]
-    assert [tuple(each) for each in script.read_script(start + newline.join(lines) + end)] == [
+    assert [tuple(each) for each in script.read_script((start + newline.join(lines) + end).encode())] == [
         *(("INPUT", name) for name in ("a.o", "b c.o", "-lx", "=/y.so", "z.a")),
         ("SEARCH_DIR", "dir"),
         ("INCLUDE", "more.ld"),
@@ -90,3 +92,30 @@ def test_kernel_table_version_1():
     assert write_kernel_table(images) == TABLE_VERSION_1
     with pytest.raises(FormatError, match="version 2"):
         read_kernel_tables(memoryview(TABLE_VERSION_1[:8] + b"\2" + TABLE_VERSION_1[9:]))
+
+
+PIECES = [
+    "INPUT",
+    "GROUP",
+    "INCLUDE",
+    "OUTPUT_FORMAT",
+    "AS_NEEDED",
+    "(",
+    ")",
+    " ",
+    "\n",
+    ";",
+    '"',
+    "#",
+    "/*",
+    "*/",
+    "a",
+    ",",
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES), max_size=30))
+def test_a_long_script_is_read_as_a_short_one(pieces):
+    text = "".join(pieces).encode()
+    assert list(script.read_script(b" " * 70_000 + text)) == list(script.read_script(text))

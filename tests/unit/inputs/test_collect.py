@@ -1,8 +1,10 @@
+import errno
+
 from unit_values import inputs_of
 
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.inputs import collect
+from pylinkwrap.inputs import collect, index
 from pylinkwrap.jobs import cache
 
 
@@ -32,10 +34,24 @@ def test_a_plain_archive_is_read_again_only_after_it_has_changed(project, monkey
     monkeypatch.setattr(cache, "is_settled", lambda _: True)
     assert inputs_of(library, cache=notes).objects == []
     with monkeypatch.context() as unreadable:
-        unreadable.setattr(collect, "contents_of", None)
+        unreadable.setattr(collect, "whole_contents_of", None)
         assert inputs_of(library, cache=notes).objects == []
     project.archive("libk.a", project.kernel("k", 1), mode="qcs")
     assert [host.place.member for host in inputs_of(library, cache=notes).objects] == ["k.o"]
+
+
+def test_an_archive_that_could_not_be_read_is_not_remembered_as_plain(project, monkeypatch):
+    notes = cache.Cache(str(project / "cache"))
+    library = project / project.archive("libk.a", *[project.kernel("k", 1)] * 30, mode="qcs")
+    monkeypatch.setattr(cache, "is_settled", lambda _: True)
+
+    def out_of_memory(path):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    with monkeypatch.context() as short_of_memory:
+        short_of_memory.setattr(index, "objects_in", out_of_memory)
+        assert inputs_of(library, cache=notes).objects == []
+    assert len(inputs_of(library, cache=notes).objects) == 30
 
 
 def test_every_sign_is_seen_among_thousands_of_sections(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.editing import conversion_job
 from pylinkwrap.formats.ir_graph import Definition, Graph, read_graph
+from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.jobs.job import Extracted
 from pylinkwrap.system.digests import make_key
 from pylinkwrap.system.workspace import remove_quietly
@@ -23,7 +24,7 @@ def graphs_of(files: list[Extracted], link: DeviceLink) -> Generator[list[Job], 
     """Empty if the jobs were only shown."""
     cache, runner = link.context.cache, link.context.runner
     keys = [make_key("graph", [("format", _FORMAT), ("code", runner.keys.digest(file.content))]) for file in files]
-    graphs = {key: _restored(*stored) for key in keys if runner.uses_cache and (stored := cache.recall(key))}
+    graphs = {key: _restored(*stored) for key in keys if runner.uses_cache and (stored := cache.recall(key, SCANS))}
     unread = list({key: file for key, file in zip(keys, files, strict=True) if key not in graphs}.items())
     for start in range(0, len(unread), _AT_ONCE):
         batch = unread[start : start + _AT_ONCE]
@@ -35,7 +36,7 @@ def graphs_of(files: list[Extracted], link: DeviceLink) -> Generator[list[Job], 
             graphs[key] = read_graph(bytes(outcome.content.view()))
             remove_quietly(outcome.content.path)
             if runner.uses_cache:
-                cache.remember(key, graphs[key].as_plain_values())
+                cache.remember(key, graphs[key].as_plain_values(), SCANS)
     return [graphs[key] for key in keys]
 
 

@@ -28,6 +28,7 @@ class FinishedFile(Record):
     pointers: dict[int, int]  # what the loader will store at an address
     imports: frozenset[str]
     is_static: bool = False  # a program that no loader starts
+    entries: tuple[Entry, ...] = ()
 
     def sections_named(self, name: str) -> list[memoryview]:
         found = [section.content for section in self.sections if section.name == name]
@@ -35,25 +36,34 @@ class FinishedFile(Record):
             found += find_offload_binaries(mixed)
         return found
 
-    def entries(self) -> list[Entry]:
-        return [
-            entry for section in self.sections if _holds_entries(section.name) for entry in self._entries_in(section)
-        ]
+    def entries_with_one_address(self) -> list[tuple[Entry, Entry]]:
+        """A runtime knows an entry by its address. A weak definition rightly has the same entry in several objects."""
+        first: dict[tuple[int, int], Entry] = {}
+        pairs = []
+        for entry in self.entries:
+            if entry.address:
+                other = first.setdefault((entry.address, entry.kind_number), entry)
+                if other.name != entry.name or (other.section != entry.section and not entry.is_kernel):
+                    pairs.append((other, entry))
+        return pairs
 
-    def _entries_in(self, table: Section) -> list[Entry]:
+    def entries_in(self, table: Section) -> list[Entry]:
         home = table  # names lie together, so the last one's section is tried first
+
+        def pointer_at(offset: int) -> int:
+            relocated = self.pointers.get(table.address + offset)
+            return relocated or int.from_bytes(table.content[offset : offset + 8], "little")
 
         def name_at(offset: int) -> str | None:
             nonlocal home
-            address = self.pointers.get(table.address + offset)
-            address = address or int.from_bytes(table.content[offset : offset + 8], "little")
+            address = pointer_at(offset)
             if not address:
                 return None
             if not 0 <= address - home.address < len(home.content):
                 home = self._section_at(address)
             return c_string(home.content, address - home.address)
 
-        return read_entries(table.name, table.content, name_at)
+        return read_entries(table.name, table.content, name_at, pointer_at)
 
     def _section_at(self, address: int) -> Section:
         for section in self.sections:
@@ -72,7 +82,9 @@ def is_static_program(file: elf.ElfFile) -> bool:
 
 
 def read_finished(view: memoryview) -> FinishedFile:
-    return _read_elf(view) if identify.is_elf(view) else _read_pe(view)
+    file = _read_elf(view) if identify.is_elf(view) else _read_pe(view)
+    tables = (section for section in file.sections if _holds_entries(section.name))
+    return file._replace(entries=tuple(entry for table in tables for entry in file.entries_in(table)))
 
 
 def _holds_entries(section: str) -> bool:
@@ -89,7 +101,11 @@ def _read_elf(view: memoryview) -> FinishedFile:
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
     low, high = min((table.start for table in tables), default=0), max((table.stop for table in tables), default=0)
     relocations = file.dynamic_relocations() if low < high else ()
-    pointers = {address: addend for address, _, _, addend in relocations if low <= address < high}
+    pointers = {
+        address: addend + (file.dynamic_symbol_value(symbol) if symbol else 0)
+        for address, _, symbol, addend in relocations
+        if low <= address < high
+    }
     return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
 
 

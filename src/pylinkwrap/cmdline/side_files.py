@@ -1,0 +1,114 @@
+"""A line without its side effects, for a trial link: no map, import library or other file of the user's is written."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import cc, ld, linkexe
+from pylinkwrap.cmdline.invocation import Invocation
+from pylinkwrap.cmdline.line import CC, LINK, for_linker
+from pylinkwrap.cmdline.pipes import is_pipe
+from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words
+from pylinkwrap.formats import response
+
+# The options of LTO have these names after -plugin-opt= too, some without the beginning "lto-" or "thinlto-".
+_OF_LD = frozenset(
+    """M Map base-file base_file cache-dir cref dependency-file dwo_dir incremental-base lto-obj-path obj-path
+    opt-remarks-filename out-implib output-def pdb print-archive-stats print-gc-sections print-icf-sections print-map
+    print-symbol-counts print-symbol-order repro reproduce save-temps separate-debug-file stats stats-file
+    thinlto-cache-dir thinlto-emit-imports-files thinlto-emit-index-files thinlto-index-only time-trace
+    time-trace-file why-extract""".split()
+)
+_OF_LINK_EXE = frozenset(
+    """-time-trace dwodir idlout ilk implib linkrepro linkreprofullpathrsp lldltocache lldmap lldsavetemps ltcgout
+    lto-obj-path manifestfile map output-def pdb pdbstripped print-symbol-order reproduce thinlto-emit-imports-files
+    thinlto-index-only tlbout winmdfile""".split()
+)
+_OF_LLVM = ("-info-output-file", "-ir-dump-directory", "-lto-pass-remarks-output", "-lto-stats-file")
+# A driver hands these to LTO, or obeys them while it compiles a source file that is on the line.
+_OF_DRIVERS = ("--coverage", "--save-temps", "-MD", "-MF", "-MJ", "-MMD", "-MP", "-MQ", "-MT", "-aux-info",
+               "-fcallgraph-info", "-fdump-", "-fopt-info", "-foptimization-record-", "-fsave-optimization-record",
+               "-fstack-usage", "-ftime-trace", "-gsplit-dwarf", "-save-stats", "-save-temps",
+               "-serialize-diagnostics")  # fmt: skip
+_RESOLUTION_FILE = "-fresolution="  # GCC's plugin cannot do without one
+
+
+def without_side_files(invocation: Invocation, scratch: str) -> Invocation:
+    """`scratch` is the folder for the files that have to go somewhere."""
+    words, is_link_exe = all_words(invocation.arguments), invocation.line.syntax == LINK
+    if invocation.dialect.name != CC:
+        quiet = _joined(_for_linker(words, is_link_exe, scratch))
+        is_unchanged = quiet == words
+    else:
+        pieces = _pieces(words)
+        of_the_linker = iter(_for_linker([word for word, is_linkers in pieces if is_linkers], is_link_exe, scratch))
+        kept = [next(of_the_linker) if is_linkers else [word] for word, is_linkers in pieces]
+        spelled = (for_linker(own) if is_linkers else own for own, (_, is_linkers) in zip(kept, pieces, strict=True))
+        quiet = [word for own in spelled for word in own]
+        is_unchanged = _joined(kept) == [word for word, _ in pieces] and _for_driver(words) == words
+    return invocation if is_unchanged else invocation._replace(arguments=[Argument("", quiet, False)])
+
+
+def variables_without_side_files(environment: dict[str, str]) -> dict[str, str | None]:
+    """What to change in a trial's environment; None removes a variable."""
+    changed: dict[str, str | None] = {"LLD_REPRODUCE": None, "MOLD_REPRO": None, "LD_STATS": None}
+    for name in environment.keys() & {"LINK", "_LINK_"}:
+        words = _joined(_for_linker(response.split(os.fsencode(environment[name]), response.WINDOWS), True, ""))
+        changed[name] = " ".join(map(response.quote_windows, words))
+    if given := environment.get("COLLECT_GCC_OPTIONS"):  # GCC's LTO reads its options there, each in single quotes
+        words = response.split(os.fsencode(given.replace("\\", "\\\\").replace("'\\\\''", "\\'")), response.GNU)
+        if _for_driver(words) != words:
+            changed["COLLECT_GCC_OPTIONS"] = " ".join(
+                "'" + word.replace("'", "'\\''") + "'" for word in _for_driver(words)
+            )
+    return changed
+
+
+def _joined(lists: list[list[str]]) -> list[str]:
+    return [word for words in lists for word in words]
+
+
+def _pieces(words: list[str]) -> list[tuple[str, bool]]:
+    """Of a driver's line, each word and whether it is addressed to the linker."""
+    pieces, pending = [], iter(_for_driver(words))
+    for word in pending:
+        if word in ("-Xlinker", "--for-linker"):
+            pieces.append((next(pending, ""), True))
+        elif word.startswith("-Wl,"):
+            pieces += [(part, True) for part in word.split(",")[1:]]
+        else:
+            pieces += [(word, False), (next(pending, ""), False)] if cc.takes_value(word) else [(word, False)]
+    return pieces
+
+
+def _for_driver(words: list[str]) -> list[str]:
+    kept, pending = [], iter(words)
+    for word in pending:
+        value = [next(pending, "")] if cc.takes_value(word) else []
+        if word == "--coverage":
+            kept.append("-fprofile-arcs")  # the same library, and no notes file
+        elif not word.startswith(_OF_DRIVERS):
+            kept += [word, *value]
+    return kept
+
+
+def _for_linker(words: list[str], is_link_exe: bool, scratch: str) -> list[list[str]]:
+    """For each word, the words that take its place."""
+    if is_link_exe:
+        return [[] if linkexe.option(word)[0] in _OF_LINK_EXE else [word] for word in words]
+    kept, has_binary_inputs = [[word] for word in words], any(word.endswith("binary") for word in words)
+    for name, value, start, end in ld.split_words(words):
+        inner = value.partition("=")[0] if name in ("plugin-opt", "mllvm") else ""
+        if name in _OF_LD or (name == "plugin-opt" and inner in _OF_LD) or inner.replace("--", "-") in _OF_LLVM:
+            kept[start:end] = [[] for _ in range(start, end)]
+        elif name == "plugin-opt" and value.startswith(_RESOLUTION_FILE):
+            kept[end - 1] = [words[end - 1].removesuffix(value) + _RESOLUTION_FILE + os.path.join(scratch, "trial.res")]
+        elif not name and value.startswith("@"):  # behind a driver, the linker expands it
+            inside = all_words(ResponseFiles().expand([value], response.GNU))
+            quiet = inside if inside == [value] else _joined(_for_linker(inside, False, scratch))
+            kept[start] = [value] if quiet == inside else quiet
+        elif (
+            not name and has_binary_inputs and is_pipe(value)
+        ):  # it is data for -b binary, and only the real link may use it up
+            kept[start] = [os.devnull]
+    return kept

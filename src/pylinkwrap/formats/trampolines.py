@@ -1,0 +1,67 @@
+"""Stand-ins for the symbols that a CPU image takes from the program, and the places that the program has to fill in.
+
+    x86-64    endbr64; jmp *6(%rip); 6 times int3; u64 target
+    AArch64   bti c; ldr x16, .+12; br x16; nop; u64 target
+    variable  u64 mark
+
+Until the program is loaded, a target is a mark: a digest of the symbol's name, by which we find it in the image.
+"""
+
+from __future__ import annotations
+
+from _blake2 import blake2b
+
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.data_object import EXPORTED, DataSection, Pointer
+
+_JUMPS = {
+    "x86_64": bytes.fromhex("f30f1efa ff2506000000 cccccccccccc"),
+    "aarch64": bytes.fromhex("5f2403d5 70000058 00021fd6 1f2003d5"),
+}
+
+
+def stand_ins(machine: str, functions: list[str], variables: list[str]) -> list[DataSection]:
+    code, data = DataSection(".text", 16), DataSection(".data", writable=True)
+    for name in functions:
+        code.label(name, EXPORTED)
+        code.add(_JUMPS[machine] + _mark(name))
+    for name in variables:
+        data.label(name, EXPORTED)
+        data.add(_mark(name))
+    return [code, data]
+
+
+def with_open_slots(
+    image: elf.ElfFile, functions: list[str], variables: list[str]
+) -> tuple[bytes, list[Pointer], list[str]]:
+    """The image less its relocations against those symbols, and the pointers that replace them.
+
+    Also returns the variables that its code reaches directly, so that no pointer can redirect them.
+    """
+    content, symbols, names = bytearray(image.view), image.symbol_table(), {*functions, *variables}
+    pointers = [Pointer(at, name) for name in functions if (at := content.find(_mark(name))) >= 0]
+    for table in (
+        section for section in image.sections if section.type == elf.SHT_RELA and section.flags & elf.SHF_ALLOC
+    ):
+        for row, (address, _, symbol, addend) in enumerate(elf.RELA.iter_unpack(image.content(table))):
+            if symbols[symbol].name in names:
+                pointers.append(Pointer(_offset_of(address, image), symbols[symbol].name, addend))
+                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, address, 0, 0, 0)
+    replaceable = set()
+    table = next(section for section in image.sections if section.type == elf.SHT_DYNSYM)
+    for row, symbol in enumerate(symbols):
+        if symbol.name in names:  # the image is loaded globally, and no other library may find the stand-in
+            place = table.offset + row * elf.SYMBOL.size
+            name_offset, *_ = elf.SYMBOL.unpack_from(content, place)
+            elf.SYMBOL.pack_into(content, place, name_offset, elf.STB_WEAK << 4, 0, 0, 0, 0)
+            replaceable.update([] if symbol.other & elf.VISIBILITY else [symbol.name])
+    return bytes(content), pointers, [name for name in variables if name not in replaceable and _mark(name) in content]
+
+
+def _mark(name: str) -> bytes:
+    return blake2b(encode(name), digest_size=8).digest()
+
+
+def _offset_of(address: int, image: elf.ElfFile) -> int:
+    return next(offset + address - start for start, offset, size in image.segments if 0 <= address - start < size)

@@ -1,0 +1,137 @@
+"""Removing files from the cache. Its folder may hold the user's files too, so only those that are surely ours go."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pylinkwrap.jobs.cache import COUNTERS, NOTES, RESULTS, SCANS, THINLTO, Cache
+from pylinkwrap.record import Record
+from pylinkwrap.system import startup
+from pylinkwrap.system.digests import DIGEST_SIZE, make_key
+from pylinkwrap.system.workspace import remove_quietly
+
+COUNTED = ("hits", "misses", "evictions")
+MAX_ENTRIES = 100_000  # an incremental link has two for each file and GPU
+_FREE_NOTES = 64 << 10  # however low the limit, the toolchain and the registration code stay
+_SPARE_LIMIT = 16 << 20
+_LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entries
+_BETWEEN_SURVEYS_NS = 600 * 10**9
+_ABANDONED_NS = 3600 * 10**9
+_LIMITED_AREAS = (RESULTS, NOTES, SCANS)
+_SHORT_NAME = 16  # of the file of compiled modules, and of a ThinLTO folder
+
+
+class StoredFile(Record):
+    last_use: int
+    size: int
+    path: str
+    area: str
+
+
+def entries_in(cache: Cache, area: str) -> list[StoredFile]:
+    """The files there that are named as we name ours: a digest, and for a draft a suffix."""
+    length = _SHORT_NAME if area == startup.AREA else 2 * DIGEST_SIZE
+
+    def is_our_name(name: str) -> bool:
+        key, dot, _ = name.partition(".")
+        return _is_digest(key, length) and (not dot or name.endswith(".draft"))
+
+    return [
+        file for file in _files_in(os.path.join(cache.root, area), area) if is_our_name(os.path.basename(file.path))
+    ]
+
+
+def thinlto_files(cache: Cache) -> list[StoredFile]:
+    files = (file for folder in _thinlto_folders(cache) for file in _files_in(folder, THINLTO))
+    return [file for file in files if os.path.basename(file.path).startswith("llvmcache")]
+
+
+def keep_within_limit(cache: Cache) -> None:
+    if cache.spare:
+        keep_within_limit(Cache(cache.spare, size_limit=_SPARE_LIMIT))
+    if _was_surveyed_lately(cache):
+        return
+    count = total = free = 0
+    for file in sorted((file for area in _LIMITED_AREAS for file in entries_in(cache, area)), reverse=True):
+        if file.path.endswith(".draft"):
+            if time.time_ns() - file.last_use > _ABANDONED_NS:
+                _remove_if_ours(file)
+        elif file.area == NOTES and free + file.size <= _FREE_NOTES:
+            free += file.size
+        elif count < MAX_ENTRIES and total + file.size <= cache.size_limit:
+            count, total = count + 1, total + file.size
+        elif _remove_if_ours(file) and file.area == RESULTS:
+            cache.tally("evictions")
+
+
+def clear(cache: Cache) -> None:
+    """Raises OSError if one of our files cannot be removed."""
+    if cache.spare:
+        clear(Cache(cache.spare))
+    areas = (*_LIMITED_AREAS, startup.AREA)
+    paths = [file.path for area in areas for file in entries_in(cache, area) if _is_ours(file)]
+    paths += [file.path for file in thinlto_files(cache)] + list(map(cache.counter_path, COUNTED))
+    for path in filter(os.path.isfile, paths):
+        os.unlink(path)
+    for folder in (*_thinlto_folders(cache), *(os.path.join(cache.root, area) for area in (*areas, THINLTO, COUNTERS))):
+        try:
+            os.rmdir(folder)
+        except OSError:
+            pass  # it has the user's files
+
+
+def _is_digest(text: str, length: int) -> bool:
+    return len(text) == length and not text.strip("0123456789abcdef")
+
+
+def _listing(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _files_in(folder: str, area: str) -> list[StoredFile]:
+    found = []
+    for entry in _listing(folder):
+        try:
+            if entry.is_file(follow_symlinks=False):
+                status = entry.stat()
+                found.append(StoredFile(status.st_mtime_ns, status.st_size, entry.path, area))
+        except OSError:
+            continue  # another link evicted it
+    return found
+
+
+def _thinlto_folders(cache: Cache) -> list[str]:
+    folders = (entry for entry in _listing(os.path.join(cache.root, THINLTO)) if entry.is_dir(follow_symlinks=False))
+    return [folder.path for folder in folders if _is_digest(folder.name, _SHORT_NAME)]
+
+
+def _is_ours(file: StoredFile) -> bool:
+    """Other tools name files by their digests too, so the first bytes decide. A draft may not have them yet."""
+    try:
+        with open(file.path, "rb", buffering=0) as stream:
+            head = stream.read(len(startup.MAGIC))
+    except OSError:
+        return False
+    return head == startup.MAGIC or (not head and file.path.endswith(".draft"))
+
+
+def _remove_if_ours(file: StoredFile) -> bool:
+    if is_ours := _is_ours(file):
+        remove_quietly(file.path)
+    return is_ours
+
+
+def _was_surveyed_lately(cache: Cache) -> bool:
+    """Listing a large cache takes longer than a relink, so it is done only now and then."""
+    folders = filter(os.path.isdir, (os.path.join(cache.root, area) for area in _LIMITED_AREAS))
+    if sum(map(os.path.getsize, folders)) < _LARGE_FOLDER:
+        return False
+    key = make_key("survey", [("limit", str(cache.size_limit))])
+    if 0 <= time.time_ns() - (cache.recall(key) or 0) < _BETWEEN_SURVEYS_NS:
+        return True
+    cache.remember(key, time.time_ns())
+    return False

@@ -1,0 +1,78 @@
+"""Telling, without reading a file, whether it is still the one that we saw."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+
+from pylinkwrap.formats.binary import CHUNK, Extent
+from pylinkwrap.system.digests import digest
+
+_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
+_BUILD_ID_NOTE = b"\3\0\0\0GNU\0"
+_ELF_HEAD_SIZE = 4096
+
+
+def file_identity(path: str) -> str:
+    """Changes when the file is written during this link. It is empty if there is no such file."""
+    try:
+        return _spelled(os.stat(path))
+    except (OSError, ValueError):
+        return ""
+
+
+def quick_identity(path: str) -> str | None:
+    """An identity that also holds from one link to the next, or None if that would take reading a large file."""
+    try:
+        status = os.stat(path)
+        if _has_real_times(path, status):
+            return _spelled(status)
+        content = _summary_of(path, status)
+    except (OSError, ValueError):
+        return ""
+    return None if content is None else f"{status.st_size}:{digest(Extent.of_bytes(content))}"
+
+
+def lasting_identity(path: str) -> str:
+    """An identity that holds from one link to the next, whatever it costs."""
+    identity = quick_identity(path)
+    try:
+        return digest(Extent.of_file(path)) if identity is None else identity
+    except OSError:
+        return ""
+
+
+def is_settled(path: str) -> bool:
+    """A newer file may change again within one tick of its clock. Some file systems count only whole seconds."""
+    changed = os.stat(path).st_ctime_ns
+    return time.time_ns() - changed > (_FINE_TICK_NS if changed % 10**7 and os.name != "nt" else _COARSE_TICK_NS)
+
+
+def _spelled(status: os.stat_result) -> str:
+    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _has_real_times(path: str, status: os.stat_result) -> bool:
+    """An image such as squashfs has the times that its maker chose, and the next image repeats its inodes too.
+
+    Those times are whole seconds, also when seen through an overlay, or else one time serves as both.
+    """
+    if status.st_ctime_ns % 10**9 == 0:
+        return False
+    if status.st_ctime_ns != status.st_mtime_ns or not hasattr(os, "statvfs"):
+        return True
+    return not os.statvfs(path).f_flag & os.ST_RDONLY
+
+
+def _summary_of(path: str, status: os.stat_result) -> bytes | None:
+    """A folder's names, all of a small file, or the first page of a program whose build id is in it."""
+    if stat.S_ISDIR(status.st_mode):
+        return os.fsencode("/".join(sorted(os.listdir(path))))
+    if not stat.S_ISREG(status.st_mode):
+        return b""
+    with open(path, "rb") as file:
+        if status.st_size <= CHUNK:
+            return file.read()
+        head = file.read(_ELF_HEAD_SIZE)
+    return head if head.startswith(b"\x7fELF") and head[16:18] != b"\1\0" and _BUILD_ID_NOTE in head else None

@@ -1,0 +1,148 @@
+"""What the host has once, kernels have once too, or else the link fails."""
+
+import pytest
+from harness import LINKERS, OFFLOAD, kernel_source
+
+LIBRARY = """static int level = 1; int shown = 2, starts;
+__attribute__((constructor)) static void start(void) { starts++; }
+void set(int value) { level = shown = value; } int get(void) { return level; }"""
+USES = "int get(void); extern int shown, starts;"
+SETTER = 'int printf(const char *, ...), k(void); void set(int); int main(void) { set(40); printf("%d", k()); }'
+RUNTIME = ("-L/usr/lib/llvm-22/lib", "-lomptarget")
+TALLY = "__attribute__((weak)) int tally;"
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto", "-O2")])
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_cpu_kernel_uses_the_programs_static_library(project, linker, flags):
+    library = project.archive("libutil.a", project.compile("u", LIBRARY, "-fvisibility=hidden", "-fno-PIC", "-fPIE"))
+    kernel = project.kernel("k", "get() + shown + starts", USES, *flags)
+    project.link(f"-fuse-ld={linker}", project.compile("main", SETTER), kernel, library, "-Wl,--gc-sections", "-s")
+    assert project.output() == "81"
+    project.run("pylinkwrap", "verify", "app")
+
+
+def test_so_does_one_in_a_plugin_that_hides_it(project):
+    library = project.archive("libu.a", project.compile("u", LIBRARY))
+    go = project.compile("go", "int k(void); void set(int); int go(void) { set(40); return k(); }")
+    script = f"-Wl,--version-script={project.write('v.map', '{ global: go; local: *; };')}"
+    project.link("-shared", go, project.kernel("k", "get()", USES), library, script, output="libp.so")
+    assert project.run("python", "-c", "import ctypes; print(ctypes.CDLL('./libp.so').go())").out == "40\n"
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_member_that_only_the_kernel_calls_shares_the_state_of_the_others(project, linker):
+    twice = project.compile("twice", "int get(void); int twice(void) { return 2 * get(); }")
+    kernel = project.kernel("k", "twice()", "int twice(void);", "-fopenmp-offload-mandatory")
+    library = project.archive("libu.a", project.compile("u", LIBRARY), twice)
+    project.link(f"-fuse-ld={linker}", project.compile("main", SETTER), kernel, library)
+    assert project.output() == "80"
+
+
+def test_a_relocatable_object_leaves_the_library_to_the_program(project):
+    library = project.archive("libu.a", project.compile("u", LIBRARY))
+    project.link("-r", project.kernel("k", "get()", USES), library, output="part.o")
+    project.run("gcc", project.compile("main", SETTER), "part.o", library, *RUNTIME, "-o", "app")
+    assert project.output() == "40"
+
+
+def test_hidden_declarations(project):
+    inputs = project.compile("main", SETTER), "k.o", project.archive("libu.a", project.compile("u", LIBRARY))
+    project.kernel("k", "get()", '__attribute__((visibility("hidden"))) int get(void);')
+    project.link(*inputs)
+    assert project.output() == "40"
+    project.kernel("k", "shown", '__attribute__((visibility("hidden"))) extern int shown;')
+    assert "uses the variable shown of libu.a as a hidden symbol" in project.link_error(*inputs)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_a_wrapper_on_the_device_reaches_the_real_function(project, linker):
+    wrapper = project.device_function("w", "int __real_get(void); int __wrap_get(void) { return 1 + __real_get(); }")
+    inputs = project.compile("main", SETTER), project.kernel("k", "get()", USES), wrapper
+    project.link(
+        f"-fuse-ld={linker}", *inputs, project.archive("libu.a", project.compile("u", LIBRARY)), "-Wl,--wrap=get"
+    )
+    assert project.output() == "41"
+
+
+def test_a_part_from_a_plain_linkers_place_shares_its_weak_definitions(project):
+    a, b = project.kernel("a", "tally += 1", TALLY), project.kernel("b", "tally += 100", TALLY)
+    assert (
+        "another object may define tally too" in project.run("gcc", f"-B{project.shims}", "-r", a, "-o", "part.o").err
+    )
+    project.link(project.main("a", "b"), "part.o", b)
+    assert project.output() == "102"
+    project.kernel("a", "f()", "__attribute__((weak)) int f(void) { return 1; }")
+    project.run("gcc", f"-B{project.shims}", "-r", a, "-o", "part.o")
+    project.link(project.main("a"), "part.o", project.device_function("f", "int f(void) { return 2; }"))
+    assert project.output() == "2"
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto", "-O2")])
+def test_a_finished_part_cannot_share_an_inline_functions_variable(project, flags):
+    for name in "ab":
+        source = kernel_source(name, "count()", "inline int count() { static int n; return ++n; }")
+        project.compile(
+            name,
+            source.replace(f"int {name}(", f'extern "C" int {name}('),
+            *OFFLOAD,
+            "-fno-exceptions",
+            *flags,
+            suffix=".cc",
+        )
+        project.link("-r", f"{name}.o", output=f"part-{name}.o")
+    message = project.link_error(project.main("a", "b"), "part-a.o", "b.o")
+    assert "part-a.o and b.o each have their own count()::n" in message
+    assert "device_variable._ZZ5countvE1n" in project.fails("gcc", "main.o", "part-a.o", "part-b.o", *RUNTIME)
+
+
+def test_a_finished_part_cannot_yield_its_weak_function(project):
+    project.link("-r", project.kernel("a", "f()", "__attribute__((weak)) int f(void) { return 1; }"), output="part.o")
+    strong = project.device_function("f", "int f(void) { return 2; }")
+    assert "part.o and f.o each have their own f" in project.link_error(project.main("a"), "part.o", strong)
+
+
+def test_a_library_that_has_the_programs_weak_variable(project):
+    a, b = project.kernel("a", "tally += 1", TALLY), project.kernel("b", "tally += 100", TALLY)
+    line = project.main("a", "b"), b, "./liba.so"
+    project.link("-shared", a, output="liba.so")
+    assert "b.o and ./liba.so each have their own tally" in project.link_error(*line)
+    project.link("-shared", a, "-Wl,--export-device-code", output="liba.so")
+    project.link(*line)
+    assert project.output() == "102"
+
+
+@pytest.mark.parametrize("kind", [("-pie",), ("-no-pie",), ("-shared",)])
+def test_two_entries_with_one_address(project, kind):
+    variables = project.device_function("v", "int first = 1, second = 2;")
+    line = *kind, *project.two_kernels(), variables, "-fuse-ld=lld", "-Wl,--defsym=second=first"
+    assert "have one address" in project.link_error(*line)
+    project.run(*project.clang(*line, "-Wl,--missing-kernels=warn", "-o", "app"))
+    assert "have one address" in project.attempt("pylinkwrap", "verify", "app").out
+
+
+def test_kernels_that_the_linker_folded(project):
+    inputs = project.two_kernels("-fdata-sections", "-fno-addrsig")
+    assert "have one address" in project.link_error(
+        *inputs, "-fuse-ld=lld", "-Wl,--icf=all,--ignore-data-address-equality"
+    )
+    project.link(*inputs, "-fuse-ld=lld", "-Wl,--icf=safe")
+    assert project.output() == "21"
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_plugin_without_start_files_can_be_closed(project, linker):
+    project.link(f"-fuse-ld={linker}", "-shared", "-nostartfiles", project.kernel("k", 8), output="p.so")
+    source = """#include <dlfcn.h>
+    #include <stdio.h>
+    int main(void) { for (int i = 0; i < 2; i++) {
+      void *plugin = dlopen("./p.so", RTLD_NOW); printf("%d", ((int (*)(void))dlsym(plugin, "k"))());
+      dlclose(plugin); } }"""
+    project.run("gcc", project.write("host.c", source), "-o", "app")
+    assert project.output() == "88"
+
+
+def test_a_relocatable_link_leaves_a_device_file_alone(project):
+    (project / "sink").symlink_to("/dev/null")
+    project.run("pylinkwrap", "--linker-path=ld.lld-22", "-r", project.kernel("a", 1), "-o", "sink")
+    assert (project / "sink").is_symlink() and (project / "sink").is_char_device()
