@@ -21,12 +21,11 @@ from pylinkwrap.formats import (
     shared_units,
     spirv,
 )
-from pylinkwrap.formats.binary import Extent, decode
+from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported, with_local_groups_kept
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linkers.trace import Trace
 from pylinkwrap.runtimes.finished import read_finished

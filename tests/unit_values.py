@@ -5,16 +5,15 @@ import os
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Contents, Image
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.entries import CURRENT, SHARED_SECTION, Entry
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import collect_inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits, SearchingLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.model.image import Contents, Image
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.process import Children

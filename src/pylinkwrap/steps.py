@@ -5,13 +5,11 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import Additions
 from pylinkwrap.context import Context
 from pylinkwrap.devices.images import link_images
-from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.errors import Undefined
 from pylinkwrap.host.additions import host_additions
 from pylinkwrap.host.relocatable import is_left_open, leave_for_the_final_link, seal_relocatable
 from pylinkwrap.host.second_thoughts import has_misjudged_members
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.kernels.binding import bind_entries
 from pylinkwrap.kernels.created import with_entries_from_images
 from pylinkwrap.kernels.resolution import follow_the_host
 from pylinkwrap.kernels.roots import take_wanted_code, trim_libraries
@@ -19,6 +17,8 @@ from pylinkwrap.kernels.share import our_share
 from pylinkwrap.kernels.static import fit_to_static_program
 from pylinkwrap.kernels.verdict import check_kernels
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.model.binding import bind_entries
+from pylinkwrap.model.plan import plan_images
 from pylinkwrap.producers.selection import gather_device_code, select_objects
 from pylinkwrap.producers.unbundling import with_bundles_opened
 from pylinkwrap.registration.build import Registration, build_registration

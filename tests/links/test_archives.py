@@ -109,3 +109,13 @@ def test_generated_archives_against_what_each_linker_took(project, seed):
         for group in (archives, ["-Wl,--start-group", *archives, "-Wl,--end-group"]):
             project.link(f"-fuse-ld={linker}", main, *group, "-shared")
             assert kernels_of(project) == set(re.findall(r" T (m\d)$", project.run("nm", "app").out, re.MULTILINE))
+
+
+def test_members_with_one_name_for_different_processors_keep_their_code(project):
+    for folder, name, value, processor in (("old", "a", 1, "x86-64"), ("new", "b", 20, "x86-64-v2")):
+        project.write(
+            f"{folder}/k.o",
+            (project / project.kernel(name, value, "", "-Xopenmp-target", f"-march={processor}")).read_bytes(),
+        )
+    project.link(project.main("a", "b"), project.archive("libk.a", "old/k.o", "new/k.o", mode="qcs"))
+    assert project.output() == "21"

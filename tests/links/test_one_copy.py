@@ -146,3 +146,13 @@ def test_a_relocatable_link_leaves_a_device_file_alone(project):
     (project / "sink").symlink_to("/dev/null")
     project.run("pylinkwrap", "--linker-path=ld.lld-22", "-r", project.kernel("a", 1), "-o", "sink")
     assert (project / "sink").is_symlink() and (project / "sink").is_char_device()
+
+
+def test_a_shared_variable_may_be_named_like_one_of_a_kernels(project):
+    offered = "-shared", "-L.", "-Wl,--export-device-code"
+    project.link(*offered, project.device_function("state", "int solver_exec_mode;"), output="libstate.so")
+    for name, expression in (("put", "0 * (solver_exec_mode = 7)"), ("get", "solver_exec_mode")):
+        kernel = project.kernel(name, expression, "extern int solver_exec_mode;")
+        project.link(*offered, kernel, "-lstate", output=f"lib{name}.so")
+    project.link(project.main("put", "get"), "-L.", "-lput", "-lget", "-lstate")
+    assert project.output() == "7"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import Unit
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, Finding
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
 from pylinkwrap.system.places import is_installed
 

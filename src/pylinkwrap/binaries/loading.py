@@ -6,7 +6,6 @@ import os
 
 from pylinkwrap.binaries.checks import entries_without_images
 from pylinkwrap.binaries.units import read_units
-from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
@@ -17,6 +16,7 @@ from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.kernels import wording
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.finished import is_program, is_static_program
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from pylinkwrap.binaries.units import Unit
-from pylinkwrap.devices.image import BITCODE, ELF, Contents, Image
 from pylinkwrap.devices.table import parse_target
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.kernel_table import ImageRows
-from pylinkwrap.kernels.binding import BoundImage, bind_as_registered, bind_entries
-from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
+from pylinkwrap.model.image import BITCODE, ELF, Contents, Image
 from pylinkwrap.record import Record
 
 
 class Pairing(Record):
-    entries: list[HostEntry]
+    entries: list[Entry]
     bound: list[BoundImage]
 
 
@@ -29,12 +30,12 @@ class Pairings(Record):
 
 def pair_entries(unit: Unit) -> Pairings:
     unclaimed = unit.images
-    listed = [_pair_table(table, unclaimed, unit.label) for table in unit.tables]
+    listed = [_pair_table(table, unclaimed, unit.origin) for table in unit.tables]
     known = {(entry.kind, entry.name) for pairing in listed for entry in pairing.entries}
     known |= {(rows.kind, row.host) for table in unit.tables for rows in table for row in rows.rows if row.is_unused}
     claimed = [bound_image.image for pairing in listed for bound_image in pairing.bound]
     unknown = {(entry.kind, entry.name): entry for entry in unit.entries if (entry.kind, entry.name) not in known}
-    entries = [entry.as_host_entry(unit.label) for entry in unknown.values()]
+    entries = list(unknown.values())
     if unit.is_binary:
         unclaimed = [image for image in unclaimed if not _is_leftover(image, unit)]
         # An entry that no table lists, and no other image serves, is registered with the listed images.
@@ -49,11 +50,12 @@ def pair_entries(unit: Unit) -> Pairings:
     return Pairings(listed, Pairing(entries, bound), claimed + unclaimed)
 
 
-def _pair_table(table: list[ImageRows], unclaimed: list[Image], label: str) -> Pairing:
-    entries: dict[tuple[str, str], HostEntry] = {}
+def _pair_table(table: list[ImageRows], unclaimed: list[Image], origin: Place) -> Pairing:
+    entries: dict[tuple[str, str], Entry] = {}
     bound = []
     for rows in table:
-        own = [HostEntry(row.host, rows.kind, row.is_kernel, label, "") for row in rows.rows if not row.is_foreign]
+        ours = (row for row in rows.rows if not row.is_foreign)
+        own = [Entry(row.host, size=0 if row.is_kernel else 1, kind=rows.kind, origin=origin) for row in ours]
         entries.update({(entry.kind, entry.name): entry for entry in own})
         if image := _claim(unclaimed, rows):
             bound.append(bind_as_registered(own, image, rows.kind, {row.host: row.device for row in rows.rows}))

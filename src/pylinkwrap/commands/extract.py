@@ -10,11 +10,11 @@ from plumbum import cli
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
-from pylinkwrap.devices.image import BITCODE, ELF, PTX, SPIRV, Image
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
 
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
 
@@ -28,13 +28,13 @@ class Extract(Command):
 
     def main(self, file: str, folder: str = "") -> int:
         folder = folder or self.folder
-        images = [(unit.label, image) for unit in read_units(file) for image in unit.images]
+        images = [(unit.origin, image) for unit in read_units(file) for image in unit.images]
         if not images:
             raise InputError(f"{file}: it has no device images")
         os.makedirs(folder, exist_ok=True)
         written = []
-        for number, (label, image) in enumerate(images):
-            source = os.path.basename(file) + label.removeprefix(file)
+        for number, (origin, image) in enumerate(images):
+            source = os.path.basename(file) + (f"({origin.member})" if origin.archive else "")
             path = os.path.join(folder, _file_name(source, number, image))
             if os.path.lexists(path):
                 os.unlink(path)  # it may be a link that leads out of the folder

@@ -13,11 +13,11 @@ from pylinkwrap.commands.schema import (
     KernelInfo,
     SharedCodeInfo,
 )
-from pylinkwrap.devices.image import ELF, Image
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.mangling import demangle, openmp_region
 from pylinkwrap.formats.shared_units import SharedUnit
-from pylinkwrap.kernels.binding import Binding
+from pylinkwrap.model.binding import Binding
+from pylinkwrap.model.image import ELF, Image
 from pylinkwrap.sharing.modules import read_module
 from pylinkwrap.sharing.pieces import pieces_of
 
@@ -29,13 +29,13 @@ def inspect_files(paths: list[str]) -> InspectReport:
 def _describe_file(path: str) -> list[FileInfo]:
     """Of an archive, only the members that have something to show."""
     shown = [
-        unit for unit in read_units(path) if unit.images or unit.entries or unit.has_gcc_code or unit.label == path
+        unit for unit in read_units(path) if unit.images or unit.entries or unit.has_gcc_code or not unit.origin.archive
     ]
     return list(map(_describe_unit, shown)) or [FileInfo(path=path, type="object", images=[], entries=[])]
 
 
 def _describe_unit(unit: Unit) -> FileInfo:
-    pairings, module = pair_entries(unit), read_module(unit.label) if unit.is_binary else None
+    pairings, module = pair_entries(unit), read_module(unit.origin.path) if unit.is_binary else None
     return FileInfo(
         offers=_describe_shared(module.own) if module and module.own.is_offered else None,
         took_in=list(map(_describe_shared, module.taken)) if module else [],

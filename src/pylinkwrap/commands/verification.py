@@ -10,17 +10,17 @@ from pylinkwrap.binaries.loading import check_libraries, check_loading, check_ri
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.serving import for_vendor_of, is_served, parse_gpu
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.inputs.index import Index, open_elf
 from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.kernels.leak_families import Families, Leak, load_families
 from pylinkwrap.kernels.leaks import leak_messages, leaks_in_inputs, leaks_in_output
-from pylinkwrap.producers.versions import llvm_of
+from pylinkwrap.model.target import Target
 from pylinkwrap.sharing.checks import check_sharing
 from pylinkwrap.toolchain.resolved import Toolchains
 

@@ -6,18 +6,18 @@ import os
 
 from pylinkwrap.devices.base import Device, DeviceLink
 from pylinkwrap.devices.editing import as_text
-from pylinkwrap.devices.image import Contents, Image, Resources
 from pylinkwrap.devices.incremental.choice import goes_in_parts
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.devices.math_libraries import with_math_libraries
-from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, contains, cut, pattern
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted
+from pylinkwrap.model.image import Contents, Image, Resources
+from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
 
 TYPE_CHECKING = False
@@ -49,7 +49,7 @@ class Amdgpu(Device):
     title = "AMDGPU"
     programs = ("ld.lld", "clang")
     gpu_examples = "gfx90a, gfx90a:xnack+"
-    can_link_in_parts = True
+    traits = Traits(is_gpu=True, links_with_lld=True, can_link_in_parts=True, can_export_symbols=True)
     math_symbols = ("__ocml_", "__ockl_", "__oclc_")
     math_advice = (
         "install ROCm's device libraries (rocm-device-libs), or name ROCm's folder with --rocm-path= or ROCM_PATH"

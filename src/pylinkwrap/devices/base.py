@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode, code_in_file
-from pylinkwrap.devices.image import BITCODE, Contents, Image, Import, form_of
-from pylinkwrap.devices.plan import Plan
-from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
+from pylinkwrap.model.code import DeviceCode, code_in_file
+from pylinkwrap.model.image import BITCODE, Contents, Image, Import, form_of
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import beside
 
@@ -66,11 +66,8 @@ class DeviceLink(Record):
 class Device:
     title: str
     programs: tuple[str, ...]  # that a link for it needs
-    gpu_examples = ""  # how its GPUs are named; empty if it is no GPU
-    can_export_symbols = True  # whether a symbol of a plain ELF object may be made global afterwards
-    links_with_lld = True
-    can_link_in_parts = False
-    chooses_by_processor = True  # whether a runtime picks one of several images by the processor that it finds
+    traits = Traits()
+    gpu_examples = ""  # how its GPUs are named, for a message
     math_symbols: tuple[str, ...] = ()  # how the symbols of its vendor's bitcode libraries begin
     math_advice = ""  # if those are not found
 
@@ -91,10 +88,6 @@ class Device:
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         """Empty if they are not installed."""
-        return []
-
-    def processor_options(self, target: Target) -> list[str]:
-        """What clang cannot do without, even to convert bitcode."""
         return []
 
     def read(self, image: memoryview, target: Target) -> Contents:

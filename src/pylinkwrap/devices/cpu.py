@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from pylinkwrap.devices import cpu_imports, cpu_libraries
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.image import ELF, Contents, Import, exports_of, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, linker_flags, linker_words
 from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.devices.shared_code import libraries_behind, with_host_functions
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of
+from pylinkwrap.model.target import Target, Traits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "
 class Cpu(Device):
     title = "CPU device"
     programs = ("ld.lld", "clang")
-    chooses_by_processor = False
+    traits = Traits(links_with_lld=True, can_export_symbols=True, chooses_by_processor=False)
 
     def link(self, link: DeviceLink) -> Recipe:
         """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""

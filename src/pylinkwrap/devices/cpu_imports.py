@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from pylinkwrap.devices import cpu_libraries
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.image import Import
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import identify, trampolines
 from pylinkwrap.formats.binary import Extent
@@ -20,6 +18,8 @@ from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.index import Index, symbols_of
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.image import Import
 
 
 def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Import]:

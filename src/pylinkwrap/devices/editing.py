@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.image import BITCODE, ELF, form_of
-from pylinkwrap.devices.table import device_for
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf_edit, ir_text
 from pylinkwrap.formats.binary import Extent
@@ -14,6 +10,9 @@ from pylinkwrap.formats.bitcode_tables import for_full_lto
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import BITCODE, ELF, form_of
+from pylinkwrap.model.target import Target
 from pylinkwrap.system.digests import digest
 
 TYPE_CHECKING = False
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 def can_edit(code: DeviceCode) -> bool:
     form = form_of(code.content)
-    return form == BITCODE or (form == ELF and device_for(code.target).links_with_lld)
+    return form == BITCODE or (form == ELF and code.target.traits.links_with_lld)
 
 
 def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], context: Context) -> DeviceCode:
@@ -86,14 +85,7 @@ def _converted(code: DeviceCode, source: Extracted, how: str, output: str, conte
 def conversion_job(source: Extracted, how: str, output: str, target: Target, context: Context) -> Job:
     """To bitcode with `-c`, and to text with `-S`."""
     arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}", "-nogpulib", "-w"]
-    arguments += [
-        *device_for(target).processor_options(target),
-        how,
-        "-emit-llvm",
-        "-Xclang",
-        "-disable-llvm-passes",
-        source,
-        "-o",
-        Output(),
-    ]
+    if target.processor and target.traits.processor_option:
+        arguments.append(target.traits.processor_option + target.processor)
+    arguments += [how, "-emit-llvm", "-Xclang", "-disable-llvm-passes", source, "-o", Output()]
     return Job(context.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")

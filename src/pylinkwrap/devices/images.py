@@ -6,11 +6,8 @@ import time
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.image import NOTHING, Image
 from pylinkwrap.devices.incremental.choice import mention_incremental
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import arguments_for, device_for, read_contents
-from pylinkwrap.devices.target import Target
 from pylinkwrap.devices.undefined import explain_undefined
 from pylinkwrap.errors import FormatError, InputError, JobFailed, Undefined
 from pylinkwrap.formats.data_object import Pointer
@@ -18,6 +15,9 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
+from pylinkwrap.model.image import NOTHING, Image
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
 from pylinkwrap.system.progress import Progress
 
 TYPE_CHECKING = False

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
-from pylinkwrap.devices.image import BITCODE, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.jobs import thinlto
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, just
+from pylinkwrap.model.image import BITCODE, form_of
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.code import code_in_file
 from pylinkwrap.devices.editing import retargeted
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.code import code_in_file
 
 _ANCIENT = 7  # NVIDIA's libdevice comes from LLVM 3.8 or 7
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import FormatError, InputError, LaunchError
 from pylinkwrap.formats import elf, fatbin, identify
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.code import DeviceCode
 
 _ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
 
@@ -23,7 +23,7 @@ def nvcc_code(host: HostObject, *, lazy: bool) -> list[DeviceCode]:
         raise InputError(f"{host.label}: damaged {fatbin.RELOCATABLE_SECTION}: {error}") from None
     contents = (Extent.of_view(image.content) for image in images)
     return [
-        DeviceCode(host.label, parse_target(image.triple, image.arch), "cuda", content, lazy)
+        DeviceCode(host.place, parse_target(image.triple, image.arch), "cuda", content, lazy)
         for image, content in zip(images, contents, strict=True)
     ]
 

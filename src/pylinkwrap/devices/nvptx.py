@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.devices.flags import compiler_flags
-from pylinkwrap.devices.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
 from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.devices.math_libraries import with_math_libraries
 from pylinkwrap.devices.nvcc_code import nvcc_code, refuse_split_variables
 from pylinkwrap.devices.nvlink_options import take_nvidia_options
 from pylinkwrap.devices.nvptx_steps import EXTENSIONS, Steps
-from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, contains, encode, pattern
@@ -19,6 +18,9 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
+from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
 
@@ -39,9 +41,7 @@ class Nvptx(Device):
     title = "NVPTX"
     programs = ("clang", *CUDA_TOOLS)
     gpu_examples = "sm_80"
-    can_export_symbols = False
-    links_with_lld = False
-    can_link_in_parts = True
+    traits = Traits(is_gpu=True, can_link_in_parts=True, processor_option="-march=")
     math_symbols = ("__nv_",)
     math_advice = "install CUDA's libdevice (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
 
@@ -58,15 +58,14 @@ class Nvptx(Device):
         libraries, host_files = self._libraries(linker, link.target)
         of_nvcc = self._from_nvcc(link) if not host_files else []
         code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries, *of_nvcc])  # nvlink has no lazy objects
-        if copied := [piece for piece in of_nvcc if piece in code and "libcudadevrt.a(" not in piece.label]:
+        if copied := [
+            piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
+        ]:
             refuse_split_variables(code, copied)
         return Steps(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
-
-    def processor_options(self, target: Target) -> list[str]:
-        return [f"-march={target.processor}"] if target.processor else []
 
     def _from_nvcc(self, link: DeviceLink) -> list[DeviceCode]:
         """Of each of nvcc's objects on the host line, libcudadevrt's among them, the cubin that suits best."""

@@ -6,10 +6,8 @@ import os
 
 from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.editing import as_one_module
 from pylinkwrap.devices.flags import CompilerFlags, compiler_flags
-from pylinkwrap.devices.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.devices.incremental.choice import explain_parts, explain_whole, goes_in_parts
 from pylinkwrap.devices.linker_flags import LinkerFlags
 from pylinkwrap.devices.nvlink_options import NvidiaOptions
@@ -19,6 +17,8 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.jobs.hidden_inputs import programs_behind
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.system.digests import make_key
 from pylinkwrap.toolchain.cuda import find_cuda_tool
 

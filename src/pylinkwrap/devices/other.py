@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.code import needed_code
-from pylinkwrap.devices.image import Contents, exports_of
 from pylinkwrap.devices.linker_flags import linker_words
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.jobs.job import just
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.image import Contents, exports_of
+from pylinkwrap.model.target import Target
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ _GPUS = ("nvptx", "spir", "r600", "dxil")  # any other machine's image is a shar
 class Other(Device):
     title = "other devices"
     programs = ("clang",)
-    can_export_symbols = False
-    links_with_lld = False
 
     def link(self, link: DeviceLink) -> Recipe:
         try:

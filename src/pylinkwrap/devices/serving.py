@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 
-from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.table import DEVICES, device_for, device_named
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import UsageError
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.target import Target
 
 _MOST_OPEN_FEATURES = 8
 

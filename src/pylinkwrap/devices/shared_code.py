@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.image import BITCODE, form_of
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.formats import device_names, elf, identify
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
@@ -12,6 +10,8 @@ from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.image import BITCODE, form_of
+from pylinkwrap.model.plan import Plan
 
 _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
 
@@ -33,8 +33,12 @@ def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link
 
 
 def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
-    name = loader_name(library.path)
-    return any(code.library and code.label.startswith(name + "(") for code in link.plan.taken)
+    taken = {code.library for code in link.plan.taken if code.library}
+    if not taken:
+        return False
+    from pylinkwrap.formats.shared_units import SharedUnit, units_in  # it needs msgpack
+
+    return any(own.id in taken for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
 
 
 def libraries_behind(link: DeviceLink) -> list[InputFile]:

@@ -6,16 +6,16 @@ import os
 
 from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.flags import compiler_flags
-from pylinkwrap.devices.image import Contents, Image
 from pylinkwrap.devices.linker_flags import linker_words
-from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import ToolchainError, Undefined, Unsupported
 from pylinkwrap.formats import identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
 
 TYPE_CHECKING = False
@@ -35,8 +35,7 @@ class Spirv(Device):
     title = "SPIR-V"
     programs = ("clang", "clang-sycl-linker")
     gpu_examples = "amdgcnspirv"
-    can_export_symbols = False
-    links_with_lld = False
+    traits = Traits(is_gpu=True)
 
     def canonical(self, target: Target) -> Target:
         if target.system == _AMD:
@@ -62,7 +61,7 @@ class Spirv(Device):
         return _FOR_ANY_AMD_GPU if arch == _FOR_ANY_AMD_GPU.arch else None
 
     def is_for_vendor_of(self, image: Image, gpu: Target) -> bool:
-        return image.target.system == _AMD and (gpu.machine == "amdgcn" or gpu == _FOR_ANY_AMD_GPU)
+        return image.target.system == _AMD and (gpu.machine == "amdgcn" or gpu.key == _FOR_ANY_AMD_GPU.key)
 
     def runs_on(self, image: Image, gpu: Target) -> bool:
         return True

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.base import Device
-from pylinkwrap.devices.image import Contents, Image
-from pylinkwrap.devices.target import Target, split_target
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
@@ -49,7 +49,10 @@ def device_for(target: Target) -> Device:
 
 def parse_target(triple: str, arch: str = "") -> Target:
     target = split_target(triple, arch)
-    return device_for(target).canonical(target) if device_name(target) else target
+    if not device_name(target):
+        return target
+    canonical = device_for(target).canonical(target)  # which may be another device's
+    return canonical._replace(traits=device_for(canonical).traits)
 
 
 def target_told_by(image: Extent) -> Target:
@@ -57,9 +60,9 @@ def target_told_by(image: Extent) -> Target:
     reader = identify.open_device_code(image.view())
     if reader is None:
         raise FormatError("it is not ELF, bitcode, SPIR-V or PTX")
-    device = device_for(parse_target(reader.machine))
-    triple = reader.machine if device.gpu_examples else f"{reader.machine}-unknown-linux-gnu"
-    return parse_target(triple, device.processor_of(image))
+    target = parse_target(reader.machine)
+    triple = reader.machine if target.traits.is_gpu else f"{reader.machine}-unknown-linux-gnu"
+    return parse_target(triple, device_for(target).processor_of(image))
 
 
 def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
@@ -77,15 +80,15 @@ def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
 def _is_triple(text: str) -> bool:
     if not text:
         return True
-    named = split_target(text)
-    if device_name(named) and device_for(named).gpu_examples:
+    named = parse_target(text)
+    if named.traits.is_gpu:
         return True
     return text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1)
 
 
 def loads_into_the_process(image: Image) -> bool:
     """Whether it is a shared library that the host's own loader will get."""
-    is_cpu = bool(device_name(image.target)) and not device_for(image.target).gpu_examples
+    is_cpu = bool(device_name(image.target)) and not image.target.traits.is_gpu
     return is_cpu and identify.is_linked_elf(image.content.view())
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.code import needed_code
 from pylinkwrap.system.places import is_installed
 
 _MOST_EXPLAINED = 10
@@ -38,7 +38,7 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
 
 def _way_out(symbol: str, link: DeviceLink) -> str:
     definer = link.inputs.symbols.definer(symbol)
-    if definer is None and symbol in _OF_GPU_RUNTIMES and not device_for(link.target).gpu_examples:
+    if definer is None and symbol in _OF_GPU_RUNTIMES and not link.target.traits.is_gpu:
         return (
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
             " offload to a GPU with --offload-arch=, or compile without an offload target"
@@ -49,7 +49,8 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
         return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
     if definer is None:
         return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
-    file, label = definer
+    file, place = definer
+    label = place.label
     if _is_installed(file.path, link) and not any(host.place.archive == file.path for host in link.inputs.objects):
         return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
     if file.path in link.inputs.sharing and any(code.library for code in link.plan.taken):
@@ -58,7 +59,7 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
         return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
     if file.kind == identify.SHARED:
         return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
-    host = next((host for host in link.inputs.objects if host.label == label), None)
+    host = next((host for host in link.inputs.objects if host.place == place), None)
     return f"{label} defines it {_for_whom(host, link)}"
 
 

@@ -163,3 +163,28 @@ def write_extents(path: str, parts: Iterable[Extent]) -> None:
     except OSError as error:
         error.filename = error.filename or path
         raise
+
+
+class Place(Record):
+    """Where an object is, which is also its identity. `path` is the file that holds its bytes."""
+
+    path: str
+    offset: int
+    size: int
+    archive: str = ""
+    member: str = ""
+    shown_as: str = ""  # the user's name for a file that we made from theirs
+
+    @property
+    def label(self) -> str:
+        """For messages only: two members of an archive may have one name."""
+        return self.shown_as or (f"{self.archive}({self.member})" if self.archive else self.path)
+
+    @staticmethod
+    def named(name: str) -> Place:
+        """For a whole file whose size does not matter, or for something that is in no file."""
+        return Place(name, 0, 0)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.path, self.offset, self.size, None)

@@ -17,6 +17,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -52,17 +53,35 @@ LAYOUTS = {layout.llvm: layout for layout in (CURRENT, LLVM_19, LLVM_20)}
 
 
 class Entry(Record):
+    """A reader fills in the fields up to `address`. The rest is what the link or `verify` has worked out since."""
+
     name: str
-    kind_number: int  # 0 where only the section tells
-    size: int
-    flags: int
-    section: str
-    layout: Layout
+    kind_number: int = 0  # 0 where only the section tells
+    size: int = 0
+    flags: int = 0
+    section: str = ""  # empty if no object has it in a table
+    layout: Layout = CURRENT
     address: int = 0  # of the kernel's handle or the host's variable; known only in a finished file
+    kind: str = ""  # the runtime that gets it
+    origin: Place = Place.named("")  # the first object that has it
+    is_paired: bool = True  # a compiler made it together with its device copy, so their names and sizes agree
+    wanted: str = ""  # the device name that --kernel gave
+    is_created: bool = False  # by --kernel, so that we have to write it
 
     @property
     def is_kernel(self) -> bool:
         return self.size == 0
+
+    @property
+    def label(self) -> str:
+        return self.origin.label
+
+    def found_in(self, origin: Place, kind: str, *, is_paired: bool = True) -> Entry:
+        return Entry._make((*self[:READ_FIELDS], kind, origin, is_paired, "", False))
+
+
+READ_FIELDS = Entry._fields.index("kind")
+UNREAD = Entry("")[READ_FIELDS:]
 
 
 def is_entry_section(name: str) -> bool:
@@ -98,5 +117,5 @@ def read_entries(
         if version != 1:
             raise FormatError(f"the entry for {name} has version {version}; only version 1 is known")
         address = pointer_at(offset + layout.address_offset) if pointer_at else 0
-        entries.append(Entry._make((name, kind_number, size, flags, section, layout, address)))
+        entries.append(Entry._make((name, kind_number, size, flags, section, layout, address, *UNREAD)))
     return entries

@@ -16,7 +16,20 @@ from struct import Struct
 import msgpack
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import Extent, align, c_string, cut, decode, encode, padding, total_size, unpack
+from pylinkwrap.formats.binary import (
+    Extent,
+    align,
+    c_string,
+    cut,
+    decode,
+    encode,
+    padding,
+    read_file,
+    total_size,
+    unpack,
+)
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.record import Record
 
 MAGIC, VERSION = b"PLWSHARE", 1
@@ -72,6 +85,12 @@ def write_units(units: list[SharedUnit]) -> list[Extent]:
         start, size = start + len(name), size + len(packed)
     head = _HEADER.pack(MAGIC, VERSION, len(units), size) + b"".join(rows)
     return [Extent.of_bytes(head), *parts, Extent.of_bytes(b"".join(details))]
+
+
+def units_in(path: str) -> list[SharedUnit]:
+    """Of an ELF file, its own first. Empty if it has no such section."""
+    sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
+    return read_units(Extent(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
 
 
 def read_units(section: Extent) -> list[SharedUnit]:

@@ -12,17 +12,16 @@ from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
-from pylinkwrap.formats.entries import SHARED_SECTION, is_entry_section, is_sealed_section
+from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_sealed_section
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.inputs.search import SCRIPT
+from pylinkwrap.inputs.versions import newest_llvm
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.findings import ERROR, WARN, Finding, report
-from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
-from pylinkwrap.producers.versions import newest_llvm
 from pylinkwrap.runtimes.finished import FinishedFile, read_finished
 from pylinkwrap.runtimes.table import EntryKinds
 
@@ -92,7 +91,7 @@ def _may_hide_entries(file: FinishedFile, inputs: Inputs) -> bool:
     return has_unread_table or any(contains(text, b"__start_" + SHARED_SECTION.encode()) for text in scripts)
 
 
-def _lost(output: str, lost: list[HostEntry], *, has_others: bool) -> list[Finding]:
+def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
     """Their host code may have been dropped with them, so it is an error only if a launch is sure to fail."""
     is_fatal = not has_others and any(map(check_unit, read_units(output)))
     message = (

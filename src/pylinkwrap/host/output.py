@@ -38,7 +38,7 @@ def _has_entries(path: str) -> bool:
 
 def is_device_code(inputs: Inputs) -> bool:
     """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
-    from pylinkwrap.devices.table import device_for, parse_target  # asked only when a check has found something
+    from pylinkwrap.devices.table import parse_target  # asked only when a check has found something
 
     machine = next((reader.machine for _, reader in inputs.symbols.objects()), "")
-    return bool(device_for(parse_target(machine)).gpu_examples)
+    return parse_target(machine).traits.is_gpu

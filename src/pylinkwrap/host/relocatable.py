@@ -10,7 +10,6 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.errors import ToolFailed, Undefined
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, read_file
@@ -20,6 +19,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.copies import replaceable_definition
 from pylinkwrap.kernels.share import Share
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.registration.build import Registration
 from pylinkwrap.registration.data import RENAMING, plan_symbol
 from pylinkwrap.runtimes.table import entry_section

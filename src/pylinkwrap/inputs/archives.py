@@ -6,9 +6,8 @@ import os
 
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import archive, identify
-from pylinkwrap.formats.binary import Extent, forget_pages, read_file
+from pylinkwrap.formats.binary import Place, forget_pages, read_file
 from pylinkwrap.formats.elf import machine_of
-from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,25 +16,6 @@ if TYPE_CHECKING:
 MAX_THIN_DEPTH = 16
 MAX_THIN_MEMBERS = 1_000_000
 _RESIDENT_BYTES = 16 << 20
-
-
-class Place(Record):
-    """Where an object is. `path` is the file that holds its bytes."""
-
-    path: str
-    offset: int
-    size: int
-    archive: str = ""
-    member: str = ""
-    shown_as: str = ""  # the user's name for a file that we made from theirs
-
-    @property
-    def label(self) -> str:
-        return f"{self.archive}({self.member})" if self.archive else self.shown_as or self.path
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.path, self.offset, self.size, None)
 
 
 def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:

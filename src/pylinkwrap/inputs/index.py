@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, identify
-from pylinkwrap.formats.binary import decode, encode, read_file
+from pylinkwrap.formats.binary import Place, decode, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import ObjectFile, Symbol
-from pylinkwrap.inputs.archives import Place, objects_in
+from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.inputs.search import InputFile
 
 TYPE_CHECKING = False
@@ -81,12 +81,12 @@ class Index:
             found.update(name for name in names if answers.get(name))
         return found
 
-    def definer(self, name: str) -> tuple[InputFile, str] | None:
-        """The file that defines it, with the label of the object there. Shared libraries come first."""
+    def definer(self, name: str) -> tuple[InputFile, Place] | None:
+        """The file that defines it, and the object there. Shared libraries come first."""
         for file in sorted(self._files, key=lambda file: file.kind != identify.SHARED):
             if self.defined({name}, [file]):
-                labels = (place.label for place, reader in self.objects([file]) if _defined_by(reader, {name}))
-                return file, next(labels, file.path)
+                places = (place for place, reader in self.objects([file]) if _defined_by(reader, {name}))
+                return file, next(places, Place.named(file.path))
         return None
 
     def references(self, beginnings: tuple[str, ...] = ("",)) -> Iterator[tuple[Place, ObjectFile, list[Symbol]]]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False

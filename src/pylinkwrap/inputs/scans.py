@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.entries import LAYOUTS, Entry
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.entries import LAYOUTS, UNREAD, Entry
 from pylinkwrap.inputs.objects import EmbeddedCode, HostObject
 from pylinkwrap.record import Record
 
@@ -33,7 +32,10 @@ def restored(values: Any) -> Scan:
 
 def _flattened(host: Any) -> Any:
     code = [tuple(piece._replace(content=tuple(piece.content))) for piece in host.code]
-    entries = [tuple(entry._replace(layout=entry.layout.llvm)) for entry in host.entries]
+    entries = [
+        (entry.name, entry.kind_number, entry.size, entry.flags, entry.section, entry.layout.llvm)
+        for entry in host.entries
+    ]
     return tuple(host._replace(place=tuple(host.place), code=code, entries=entries))
 
 
@@ -43,6 +45,6 @@ def _rebuilt(values: Any) -> HostObject:
         EmbeddedCode(kind, triple, arch, Extent._make(content), other)
         for kind, triple, arch, content, other in host.code
     )
-    entries = (Entry._make((*fields, LAYOUTS[layout], address)) for *fields, layout, address in host.entries)
+    entries = (Entry._make((*fields, LAYOUTS[layout], 0, *UNREAD)) for *fields, layout in host.entries)
     rebuilt: HostObject = host._replace(place=Place._make(host.place), code=tuple(code), entries=tuple(entries))
     return rebuilt

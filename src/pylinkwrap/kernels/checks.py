@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.mangling import has_internal_linkage, is_legacy_rust
 from pylinkwrap.kernels import wording
-from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.findings import ERROR, IGNORE, WARN, Finding
-from pylinkwrap.kernels.host_entries import HostEntry
-from pylinkwrap.kernels.matching import BY_PATH, EXACT
+from pylinkwrap.model.binding import BY_PATH, EXACT, BoundImage
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
 
@@ -23,7 +22,7 @@ class _Fault(Record):
     message: Callable[[], str]  # wording one is slow, and most of a long list are only counted
 
 
-def check_bindings(entries: list[HostEntry], bound: list[BoundImage], missing_policy: str = "") -> list[Finding]:
+def check_bindings(entries: list[Entry], bound: list[BoundImage], missing_policy: str = "") -> list[Finding]:
     images = {id(bound_image.image): bound_image.image for bound_image in bound}.values()
     findings = [Finding(ERROR, f"{image.target}: {fault}") for image in images for fault in image.contents.faults]
     if findings:
@@ -39,7 +38,7 @@ def check_bindings(entries: list[HostEntry], bound: list[BoundImage], missing_po
     return findings
 
 
-def _check_kind(entries: list[HostEntry], bound: list[BoundImage], policy: str) -> list[Finding]:
+def _check_kind(entries: list[Entry], bound: list[BoundImage], policy: str) -> list[Finding]:
     if misfits := _check_sizes(bound):
         return misfits
     if bound and all(binding.match.rule == EXACT and binding.device for image in bound for binding in image.bindings):
@@ -60,12 +59,13 @@ def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
         Finding(ERROR, wording.wrong_size(binding.entry, image, size))
         for image, _, bindings in bound
         for binding in bindings
-        if binding.entry.size and (size := image.contents.sizes.get(binding.device)) and size != binding.entry.size
+        if binding.entry.size and not binding.entry.is_paired
+        if (size := image.contents.sizes.get(binding.device)) and size != binding.entry.size
     ][:_MOST_REPORTED]
 
 
 def _judge(
-    entry: HostEntry, position: int, bound: list[BoundImage], rivals: list[str] | None, policy: str
+    entry: Entry, position: int, bound: list[BoundImage], rivals: list[str] | None, policy: str
 ) -> _Fault | None:
     matches = [(bound_image.image, bound_image.bindings[position].match.candidates) for bound_image in bound]
     if unsure := next(((image, candidates) for image, candidates in matches if len(candidates) > 1), None):
@@ -81,7 +81,7 @@ def _judge(
     return _Fault(policy or (WARN if names else ERROR), lambda: wording.missing(entry, lacking, not names))
 
 
-def _is_never_asked_for(entry: HostEntry) -> bool:
+def _is_never_asked_for(entry: Entry) -> bool:
     """A static variable that is marked as used gets an entry. If host code used it, its name would have a suffix."""
     is_private = not entry.is_kernel and has_internal_linkage(entry.name) and not _has_suffix(entry.name)
     return is_private and runtime_for(entry.kind).finds_variables_lazily

@@ -6,8 +6,6 @@ definitions with ours, but nothing can merge those in the images.
 
 from __future__ import annotations
 
-from pylinkwrap.devices.code import DeviceCode, needed_code
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import device_names
 from pylinkwrap.formats.binary import read_file
@@ -18,6 +16,8 @@ from pylinkwrap.inputs.index import reader_of, symbols_of, unless_damaged
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.kernels.findings import ERROR, Finding
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.runtimes.finished import read_finished
 from pylinkwrap.runtimes.stored import stored_images
 from pylinkwrap.system.places import is_installed

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.image import Image
-from pylinkwrap.kernels.host_entries import HostEntry
-from pylinkwrap.kernels.matching import candidates_among
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.binding import candidates_among
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.table import runtime_for
 
 
 def with_entries_from_images(share: Share, images: list[Image]) -> Share:
     made = {
-        HostEntry(kernel, kind, True, f"the image for {image.target}"): None
+        Entry(kernel, kind=kind, origin=Place.named(f"the image for {image.target}")): None
         for image in images
         for kind in image.kinds
         if runtime_for(kind).takes_entries_from_images
@@ -23,7 +24,7 @@ def with_entries_from_images(share: Share, images: list[Image]) -> Share:
 def _with_created_globals(share: Share, images: list[Image]) -> Share:
     """`--kernel=NAME` may name a global. The images tell that, and its size."""
     created = [entry for entry in share.entries if entry.is_created]
-    sizes: dict[HostEntry, int] = {}
+    sizes: dict[Entry, int] = {}
     for contents in (image.contents for image in images if created):
         kernels, variables = candidates_among(contents.kernels, created), candidates_among(contents.variables, created)
         for entry, as_kernel, as_variable in zip(created, kernels, variables, strict=True):
@@ -31,7 +32,5 @@ def _with_created_globals(share: Share, images: list[Image]) -> Share:
                 sizes.setdefault(entry, contents.sizes.get(as_variable[0]) or 1)  # 0 would mean a kernel
     if not sizes:
         return share
-    entries = [
-        entry._replace(is_kernel=False, size=sizes[entry]) if entry in sizes else entry for entry in share.entries
-    ]
+    entries = [entry._replace(size=sizes[entry]) if entry in sizes else entry for entry in share.entries]
     return share._replace(entries=entries)

@@ -7,9 +7,9 @@ different macros, gives two kernels of one name. Templates and inline functions 
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.formats.mangling import describe, has_internal_linkage
 from pylinkwrap.kernels.findings import ERROR, Finding
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.runtimes.table import EntryKinds
 

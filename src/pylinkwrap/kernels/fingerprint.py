@@ -6,13 +6,13 @@ import bisect
 import re
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.editing import as_text
-from pylinkwrap.devices.image import BITCODE, ELF, form_of
 from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.ir_text import without_metadata
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 

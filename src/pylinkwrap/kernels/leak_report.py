@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 import lief
 
-from pylinkwrap.formats.binary import decode
+from pylinkwrap.formats.binary import Place, decode
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import ELF, ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.kernels.leak_families import Leak
 from pylinkwrap.record import Record

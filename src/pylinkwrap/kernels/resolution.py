@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import needed_code
 from pylinkwrap.devices.editing import can_edit, edited
-from pylinkwrap.devices.plan import Plan
-from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.formats.binary import pattern
+from pylinkwrap.formats.binary import Place, pattern
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.producers.selection import Selection
 
 
@@ -29,7 +28,7 @@ def _is_linked(plan: Plan) -> bool:
 class _Resolution:
     def __init__(self, plan: Plan, linker: RealLinker, context: Context) -> None:
         self._plan, self._linker, self._context = plan, linker, context
-        self._uses_lld = device_for(plan.target).links_with_lld
+        self._uses_lld = plan.target.traits.links_with_lld
         self._symbols = [code.symbols() for code in plan.taken]
         self._named = {symbol.name for symbols in self._symbols for symbol in symbols}
         self._defined = {symbol.name for symbols in self._symbols for symbol in symbols if symbol.defined}
@@ -69,21 +68,20 @@ class _Resolution:
 
     def _losers(self, selection: Selection) -> list[set[str]]:
         """For each piece of code, the definitions that lose on the host and could win here."""
-        stowaways = {host.label for host in selection.stowaways}
-        preempted = {(place.label, name) for place, name in selection.preempted}
-        pieces = [(code.label, own) for code, own in zip(self._plan.taken, self._symbols, strict=True)]
+        stowaways, preempted = {host.place for host in selection.stowaways}, set(selection.preempted)
+        pieces = [(code.origin, own) for code, own in zip(self._plan.taken, self._symbols, strict=True)]
 
-        def yields(label: str, symbol: Symbol) -> bool:
-            if label in stowaways:  # they come last, so their weak definitions lose anyway
+        def yields(origin: Place, symbol: Symbol) -> bool:
+            if origin in stowaways:  # they come last, so their weak definitions lose anyway
                 return not symbol.weak
-            return symbol.weak and (label, symbol.name) in preempted
+            return symbol.weak and (origin, symbol.name) in preempted
 
-        rivals = [symbol for label, own in pieces for symbol in own if symbol.defined and not yields(label, symbol)]
+        rivals = [symbol for origin, own in pieces for symbol in own if symbol.defined and not yields(origin, symbol)]
         contested = {symbol.name for symbol in rivals}
         weak = {symbol.name for symbol in rivals if symbol.weak and not symbol.common}
         beats_common = weak if self._linker.apparent_kind.prefers_weak_to_common else set()
         return [
-            {symbol.name for symbol in own if symbol.defined and yields(label, symbol)} & contested
+            {symbol.name for symbol in own if symbol.defined and yields(origin, symbol)} & contested
             | {symbol.name for symbol in own if symbol.common} & beats_common
-            for label, own in pieces
+            for origin, own in pieces
         ]

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.editing import as_one_module, with_exported
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import device_for
-from pylinkwrap.devices.target import Target
-from pylinkwrap.kernels.host_entries import HostEntry
-from pylinkwrap.kernels.matching import candidates_among
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.model.binding import candidates_among
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
 
 _KEPT_LISTS = (b"llvm.used", b"llvm.compiler.used")
 
 
-def take_wanted_code(code: list[DeviceCode], entries: list[HostEntry], context: Context) -> list[DeviceCode]:
+def take_wanted_code(code: list[DeviceCode], entries: list[Entry], context: Context) -> list[DeviceCode]:
     """Take the archive members that have kernels, and export the kernels that the compiler kept to itself."""
     code = list(code)
     for target in sorted({piece.target for piece in code if piece.plain}):
@@ -35,19 +35,19 @@ def take_wanted_code(code: list[DeviceCode], entries: list[HostEntry], context: 
     return code
 
 
-def trim_libraries(plans: list[Plan], entries: list[HostEntry]) -> list[Plan]:
+def trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:
     """What a plain library defines stays only if a kernel, an entry or the other code reaches it."""
     return [_for_full_lto(plan)._replace(dispensable=_dispensable(plan, entries)) for plan in plans]
 
 
 def _for_full_lto(plan: Plan) -> Plan:
     """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
-    if not device_for(plan.target).gpu_examples or not any(code.plain for code in plan.taken + plan.lazy):
+    if not plan.target.traits.is_gpu or not any(code.plain for code in plan.taken + plan.lazy):
         return plan
     return plan._replace(taken=list(map(as_one_module, plan.taken)), lazy=list(map(as_one_module, plan.lazy)))
 
 
-def _dispensable(plan: Plan, entries: list[HostEntry]) -> frozenset[str]:
+def _dispensable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
     libraries = [piece for piece in plan.taken + plan.lazy if piece.is_library]
     if not libraries:
         return frozenset()
@@ -71,11 +71,11 @@ def _definers(code: list[DeviceCode], serving: list[int]) -> dict[str, int]:
 
 def _private(code: DeviceCode, target: Target) -> set[str]:
     """rustc makes a kernel local if only a private static refers to it, and no runtime would find it."""
-    can_export = code.is_bitcode or device_for(target).can_export_symbols
+    can_export = code.is_bitcode or target.traits.can_export_symbols
     return code.ask(lambda reader: reader.private_names(), set[str]()) if can_export else set()
 
 
-def _private_candidates(code: DeviceCode, target: Target, unserved: list[HostEntry]) -> set[str]:
+def _private_candidates(code: DeviceCode, target: Target, unserved: list[Entry]) -> set[str]:
     matches = candidates_among(_private(code, target), unserved) if unserved else []
     return {name for candidates in matches for name in candidates}
 

@@ -9,15 +9,16 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.options import Options
-from pylinkwrap.devices.image import Image
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
 from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.kernels.binding import BoundImage, bind_entries
-from pylinkwrap.kernels.host_entries import HostEntry, host_entries
+from pylinkwrap.kernels.host_entries import host_entries
+from pylinkwrap.model.binding import BoundImage, bind_entries
+from pylinkwrap.model.image import Image
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.launching import kind_for_plain_kernels
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
 
 class Share(Record):
     selection: Selection  # less the device code that is already linked
-    entries: list[HostEntry]  # ours to bind
-    foreign: list[HostEntry]
+    entries: list[Entry]  # ours to bind
+    foreign: list[Entry]
     dropped: tuple[str, ...] = ()
-    unused: tuple[HostEntry, ...] = ()  # in the output, though nothing there can use them
+    unused: tuple[Entry, ...] = ()  # in the output, though nothing there can use them
     foreign_images: tuple[Image, ...] = ()  # those that objects register by themselves, with the link's entries
     renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
     units: tuple[SharedUnit, ...] = ()  # of the libraries that it takes in; once the images are planned, after its own
@@ -79,7 +80,7 @@ def our_share(selection: Selection, inputs: Inputs, options: Options) -> Share:
     return Share(selection, entries, foreign, tuple(dropped), tuple(unused), tuple(foreign_images), tuple(renamed))
 
 
-def _bound_by_other_names(entries: list[HostEntry], images: list[Image], selection: Selection) -> list[BoundImage]:
+def _bound_by_other_names(entries: list[Entry], images: list[Image], selection: Selection) -> list[BoundImage]:
     """The entries that have no device code beside them, and that lead to one other name in all of these images."""
     with_code = {entry.name for host in selection.taken if host.code for entry in host.entries}
     bound = bind_entries([entry for entry in entries if entry.name not in with_code and not entry.is_created], images)

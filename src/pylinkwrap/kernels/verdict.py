@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.kernels.binding import BoundImage, bind_entries
 from pylinkwrap.kernels.checks import check_bindings
 from pylinkwrap.kernels.copies import check_copies
 from pylinkwrap.kernels.duplicates import check_duplicates
 from pylinkwrap.kernels.findings import ERROR, Finding, report
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.binding import BoundImage, bind_entries
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
 
 

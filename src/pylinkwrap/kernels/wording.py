@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats import elf
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.mangling import demangle, describe, is_legacy_rust, parse_name
-from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.table import RUNTIMES
 
 _USE_V0 = "legacy Rust names do not tell generic instances apart: compile both sides with -Csymbol-mangling-version=v0"
 _MOST_COMPARED = 2000
 
 
-def _subject(entry: HostEntry) -> str:
+def _subject(entry: Entry) -> str:
     wanted = f", bound by --kernel to {entry.wanted}," if entry.wanted else ""
     return f"{entry.label}: {'kernel' if entry.is_kernel else 'global'} {describe(entry.name)}{wanted}"
 
@@ -22,7 +22,7 @@ def _listed(symbols: list[str]) -> str:
     return "".join(f"\n  {describe(symbol)}" for symbol in symbols[:20])
 
 
-def ambiguous(entry: HostEntry, image: Image, candidates: list[str]) -> str:
+def ambiguous(entry: Entry, image: Image, candidates: list[str]) -> str:
     is_generic = len(set(map(demangle, candidates))) < len(candidates) and any(map(is_legacy_rust, candidates))
     way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME"
     if is_generic:
@@ -32,16 +32,16 @@ def ambiguous(entry: HostEntry, image: Image, candidates: list[str]) -> str:
     )
 
 
-def indistinguishable(entry: HostEntry, rivals: list[str]) -> str:
+def indistinguishable(entry: Entry, rivals: list[str]) -> str:
     return f"{_subject(entry)} is ambiguous; these host entries lead to one device kernel:{_listed(rivals)}\n{_USE_V0}"
 
 
-def named_differently(entry: HostEntry, names: list[str]) -> str:
+def named_differently(entry: Entry, names: list[str]) -> str:
     reason = f"the {RUNTIMES[entry.kind].title} runtime takes one name for all images; mangle it alike for every GPU"
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
-def wrong_size(entry: HostEntry, image: Image, size: int) -> str:
+def wrong_size(entry: Entry, image: Image, size: int) -> str:
     sizes = f"has {entry.size} bytes on the host and {size} in the image for {image.target}"
     return f"{_subject(entry)} {sizes}; declare it with one type on both sides"
 
@@ -51,7 +51,7 @@ def undefined(image: Image, symbols: tuple[str, ...]) -> str:
     return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{way_out}"
 
 
-def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
+def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
     if not lacking:
         return (
             f"{_subject(entry)} has a host entry, but there is no {entry.kind} device code at all. The object's"
@@ -66,7 +66,7 @@ def missing(entry: HostEntry, lacking: list[Image], everywhere: bool) -> str:
     )
 
 
-def _cause(entry: HostEntry, image: Image) -> str:
+def _cause(entry: Entry, image: Image) -> str:
     name = entry.wanted or entry.name
     path = parse_name(name).path
     functions = image.contents.not_kernels
@@ -84,7 +84,7 @@ def _cause(entry: HostEntry, image: Image) -> str:
     return ""
 
 
-def _nearest(entry: HostEntry, image: Image) -> str:
+def _nearest(entry: Entry, image: Image) -> str:
     import difflib  # only a failing link gets here
 
     symbols = sorted(image.contents.kernels if entry.is_kernel else image.contents.variables)

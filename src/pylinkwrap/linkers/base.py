@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import Additions, HostLine
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits

@@ -10,11 +10,11 @@ import os
 
 from pylinkwrap.cmdline.line import LINK, Additions, HostLine
 from pylinkwrap.formats import identify
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.index import reader_of, symbols_of
+from pylinkwrap.inputs.members import defined_symbols, members_of
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
-from pylinkwrap.linkers.members import defined_symbols, members_of
 from pylinkwrap.linkers.trace import trial_log
 
 ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")

@@ -6,11 +6,10 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
-from pylinkwrap.formats.binary import align
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place, align
+from pylinkwrap.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
-from pylinkwrap.linkers.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.linkers.trace import Trace, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]

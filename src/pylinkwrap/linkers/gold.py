@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import HostLine
-from pylinkwrap.formats.binary import decode, read_file
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place, decode, read_file
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import reader_of, symbols_of
+from pylinkwrap.inputs.members import defined_symbols, members_of
 from pylinkwrap.linkers.base import Loaded, Trial
 from pylinkwrap.linkers.elf_linker import ElfLinker, in_order
-from pylinkwrap.linkers.members import defined_symbols, members_of
 from pylinkwrap.linkers.trace import Trace
 
 TYPE_CHECKING = False

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import decode, read_file
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place, decode, read_file
+from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.inputs.search import Habits
 from pylinkwrap.linkers.base import Loaded, Trial
 from pylinkwrap.linkers.elf_linker import ElfLinker
-from pylinkwrap.linkers.members import defined_symbols
 from pylinkwrap.linkers.trace import Trace
 
 TYPE_CHECKING = False

@@ -9,9 +9,8 @@ from pylinkwrap.cmdline.line import CC, RELOCATABLE, Additions
 from pylinkwrap.cmdline.response_files import all_words
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.object_file import COFF, ELF
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits, SearchingLinker

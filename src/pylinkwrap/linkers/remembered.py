@@ -8,9 +8,9 @@ from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import LD
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.archive import indexed_symbols
-from pylinkwrap.formats.binary import encode, read_file
+from pylinkwrap.formats.binary import Place, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.inputs.archives import Place, thin_member_paths
+from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.inputs.index import reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.inputs.search import InputFile

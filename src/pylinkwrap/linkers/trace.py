@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.system.process import Finished
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.inputs.search import InputFile
@@ -13,7 +13,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.devices.code import DeviceCode
+    from pylinkwrap.model.code import DeviceCode
 
 
 class Completion(Record):

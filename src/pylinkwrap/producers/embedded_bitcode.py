@@ -6,17 +6,16 @@ Machine code cannot lose what a panic would format, and its kernels cannot know 
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.formats.object_file import Embedded
+from pylinkwrap.model.code import DeviceCode
 
 _SECTION = ".llvmbc"
 
 
 def as_bitcode(code: DeviceCode, context: Context) -> DeviceCode:
     """Unless our linker is too old to read it."""
-    if code.is_bitcode or not device_for(code.target).gpu_examples:
+    if code.is_bitcode or not code.target.traits.is_gpu:
         return code
     sections = code.ask(lambda reader: reader.embedded(_SECTION) if reader.is_relocatable else [], list[Embedded]())
     if len(sections) != 1:

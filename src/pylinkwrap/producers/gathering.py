@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.table import device_for, device_name, parse_target
-from pylinkwrap.devices.target import Target
+from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.assignment import refuse_unsupported
 
 
@@ -23,25 +23,5 @@ def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
             if piece.unsupported and not lazy:
                 advice = "link it with LLVM's clang-linker-wrapper"
                 raise Unsupported(f"{host.label}: {piece.unsupported} is not supported; {advice}")
-            code.append(DeviceCode(host.label, targets[key], piece.kind, piece.content, lazy, False, False, ""))
+            code.append(DeviceCode(host.place, targets[key], piece.kind, piece.content, lazy, False, False, ""))
     return code
-
-
-def with_one_processor(code: list[DeviceCode]) -> list[DeviceCode]:
-    """A CPU runs one image, whatever -march each object had. So code for several processors becomes generic."""
-    specific = {target for target in {piece.target for piece in code} if target.processor and device_name(target)}
-    rivals = {
-        target
-        for target in specific
-        if not device_for(target).chooses_by_processor
-        and any(other.same_triple(target) and other.key != target.key for other in specific)
-    }
-    if not rivals:
-        return code
-    merged, chosen = [], dict[tuple[str, str], Target]()
-    for piece in code:
-        if piece.target not in rivals:
-            merged.append(piece)
-        elif chosen.setdefault((piece.label, piece.target.machine), piece.target) == piece.target:  # one copy of each
-            merged.append(piece._replace(target=piece.target._replace(processor="", features=())))
-    return merged

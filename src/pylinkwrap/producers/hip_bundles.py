@@ -8,10 +8,9 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
-from pylinkwrap.formats.binary import Extent, contains, read_file
+from pylinkwrap.formats.binary import Extent, Place, contains, read_file
 from pylinkwrap.formats.identify import OBJECT
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
-from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.gathering import embedded_code
 from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.devices.nvcc_code import nvcc_code
 from pylinkwrap.devices.table import read_contents
 from pylinkwrap.errors import LaunchError, Undefined, Unsupported
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ELF, ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program
+from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.producers.base import Completion, Producer
 from pylinkwrap.runtimes.stored import stored_images
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.embedded_bitcode import as_bitcode
 from pylinkwrap.runtimes.table import RUNTIMES
@@ -46,8 +46,7 @@ def _bitcode_library(value: str) -> list[DeviceCode]:
     target = parse_target(triple)
     if not device_name(target) or not path:
         raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
-    device = device_for(target)
-    code = device.code_in(path, parse_target(triple, arch) if device.gpu_examples else target)
+    code = device_for(target).code_in(path, parse_target(triple, arch) if target.traits.is_gpu else target)
     return [piece._replace(lazy=True, plain=False, is_library=False) for piece in code]
 
 

@@ -6,20 +6,20 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import entries
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import reader_of
+from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.versions import newest_llvm
 from pylinkwrap.linkers.base import Loaded
-from pylinkwrap.linkers.members import defined_symbols
 from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.model.code import DeviceCode, with_one_processor
 from pylinkwrap.producers.base import Completion
-from pylinkwrap.producers.gathering import embedded_code, with_one_processor
+from pylinkwrap.producers.gathering import embedded_code
 from pylinkwrap.producers.table import PRODUCERS, producer_named, producers_asked_for
-from pylinkwrap.producers.versions import newest_llvm
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.libraries import folders_the_line_lacks, is_supplied
 

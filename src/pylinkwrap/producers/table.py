@@ -5,9 +5,9 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.identify import BUNDLE
 from pylinkwrap.formats.object_file import COFF, ObjectFile
-from pylinkwrap.inputs.archives import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import unless_damaged
 from pylinkwrap.inputs.objects import HostObject, Scanner

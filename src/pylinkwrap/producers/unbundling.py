@@ -6,8 +6,7 @@ from pylinkwrap.cmdline.respelling import with_paths_replaced
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import bundle, identify
-from pylinkwrap.formats.binary import Extent, read_file, write_extents
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Extent, Place, read_file, write_extents
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.objects import EmbeddedCode, HostObject
 from pylinkwrap.linkers.real import RealLinker

@@ -6,16 +6,16 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.shared_code import names_that_lto_may_drop
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.kernels.binding import BoundImage
 from pylinkwrap.kernels.copies import defined_names, weak_variables
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.binding import BoundImage
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.record import Record
 from pylinkwrap.registration.data import RENAMING, RegistrationData
 from pylinkwrap.registration.platform import Platform, compile_c, host_platform

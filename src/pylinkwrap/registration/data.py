@@ -7,10 +7,10 @@ from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats import device_names, kernel_table
 from pylinkwrap.formats.binary import Extent, align, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
-from pylinkwrap.kernels.binding import BoundImage
-from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.runtimes.base import Payload
 from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
@@ -32,7 +32,7 @@ class RegistrationData:
         self._layout = share.selection.layout
         self._images: list[kernel_table.ImageRows] = []
 
-    def add_entry(self, entry: HostEntry, *, defines_handle: bool) -> None:
+    def add_entry(self, entry: Entry, *, defines_handle: bool) -> None:
         """An entry for `--kernel=NAME`. Of a kernel's handle only the address matters; a global's is its host copy."""
         constants, variables, layout = self._object.constants, self._object.variables, self._layout
         name = f"pylinkwrap.name.{len(constants.labels)}"

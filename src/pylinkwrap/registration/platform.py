@@ -6,7 +6,6 @@ import os
 
 from pylinkwrap.cmdline.line import LINK
 from pylinkwrap.context import Context
-from pylinkwrap.devices.target import machine_named
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import DataSection
@@ -14,6 +13,7 @@ from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Job, Outcome, Output
+from pylinkwrap.model.target import machine_named
 from pylinkwrap.record import Record
 
 # Linkers keep a protection only if every object has it.

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.plan import Plan
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.kernels.binding import BoundImage
+from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.kernels.share import Share
-from pylinkwrap.linkers.members import defined_symbols
+from pylinkwrap.model.binding import BoundImage
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.producers.selection import Selection
 
 TYPE_CHECKING = False
@@ -41,12 +42,12 @@ def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImag
 
 
 def _origins(code: list[DeviceCode]) -> Iterator[str]:
-    brought: dict[str, list[str]] = {}
+    brought: dict[Place, list[str]] = {}
     for piece in code:
         if not piece.lazy:
-            brought.setdefault(piece.label, []).append(f"{piece.kind or 'plain'} code for {piece.target}")
-    for label, descriptions in brought.items():
-        yield f"{label} brings {', '.join(dict.fromkeys(descriptions))}"
+            brought.setdefault(piece.origin, []).append(f"{piece.kind or 'plain'} code for {piece.target}")
+    for origin, descriptions in brought.items():
+        yield f"{origin.label} brings {', '.join(dict.fromkeys(descriptions))}"
 
 
 def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import device_name
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import Unsupported, UsageError
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.overrides import with_overrides
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 

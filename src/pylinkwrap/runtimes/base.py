@@ -6,13 +6,13 @@ import os
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import BITCODE, SPIRV, Image
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.model.image import BITCODE, SPIRV, Image
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain

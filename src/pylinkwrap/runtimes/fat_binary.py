@@ -11,11 +11,11 @@ import os
 from struct import pack
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.jobs.job import Extracted, Job
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime
 
 _TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8

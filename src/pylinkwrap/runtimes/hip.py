@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.entries import Layout
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 _REQUIRES = 16

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import target_told_by
-from pylinkwrap.devices.target import Target
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import RUNTIMES
 
 
@@ -31,7 +31,7 @@ def _given_plan(override: str, plans: list[Plan]) -> Plan:
         target = _target_of(content, [plan.target for plan in plans if kind in plan.kinds])
     except FormatError as error:
         raise InputError(f"{path}: it is unusable as an image: {error}") from None
-    return Plan(target, [DeviceCode(path, target, kind, content, False)], [], (kind,), is_given=True)
+    return Plan(target, [DeviceCode(Place.named(path), target, kind, content, False)], [], (kind,), is_given=True)
 
 
 def _target_of(content: Extent, replaced: list[Target]) -> Target:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.image import Image
-from pylinkwrap.devices.table import device_for, device_name, parse_target, read_contents, target_told_by
+from pylinkwrap.devices.table import device_for, parse_target, read_contents, target_told_by
 from pylinkwrap.formats import bundle, fatbin, identify, offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, preferred_kind, runtime_for
 
 TYPE_CHECKING = False
@@ -41,7 +41,7 @@ def bare_image(view: memoryview) -> Image | None:
     """A file that is itself code for a GPU."""
     reader = identify.open_device_code(view)
     target = parse_target(reader.machine) if reader else None
-    if target is None or not device_name(target) or not device_for(target).gpu_examples:
+    if target is None or not target.traits.is_gpu:
         return None
     arch = device_for(target).processor_of(Extent.of_bytes(bytes(view)))
     return _image(offload.OffloadImage(0, offload.OBJECT, target.triple, arch, 0, view), preferred_kind(set()))

@@ -10,9 +10,9 @@ import os
 from struct import pack
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.image import Image
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.entries import CURRENT
+from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.editing import as_text
 from pylinkwrap.formats import ir_text
 from pylinkwrap.formats.binary import Extent, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.system.digests import digest
 
 _DEBUG = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")  # the last has the paths of temporary files

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.record import Record
 from pylinkwrap.sharing.modules import Module, outermost, read_module
 from pylinkwrap.sharing.pieces import pieces_of

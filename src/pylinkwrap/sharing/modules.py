@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
-from pylinkwrap.formats.shared_units import SharedUnit, read_units
+from pylinkwrap.formats.shared_units import SharedUnit, units_in
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.record import Record
 
@@ -26,14 +24,11 @@ class Module(Record):
 
 
 def read_module(path: str) -> Module | None:
-    file = open_elf(path)
     try:
-        for offset, content in file.embedded(SHARED_CODE_SECTION)[:1] if file else ():
-            own, *taken = read_units(Extent(path, offset or 0, len(content)))
-            return Module(path, own, taken)
+        units = units_in(path) if open_elf(path) else []
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
-    return None
+    return Module(path, units[0], units[1:]) if units else None
 
 
 def outermost(modules: list[Module]) -> list[Module]:

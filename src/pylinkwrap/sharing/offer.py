@@ -7,13 +7,13 @@ import os
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import SHARED_LIBRARY
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode, needed_code
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.shared_units import Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.sharing.identity import fingerprint, is_empty
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash

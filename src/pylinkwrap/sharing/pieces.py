@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.table import device_for, parse_target
-from pylinkwrap.devices.target import Target
+from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import LAYOUTS
 from pylinkwrap.formats.shared_units import SharedUnit
-from pylinkwrap.producers.gathering import with_one_processor
+from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.target import Target
 from pylinkwrap.producers.selection import Selection
 
 
 def pieces_of(unit: SharedUnit) -> list[DeviceCode]:
-    return [
-        DeviceCode(f"{unit.name}({label})", parse_target(triple, arch), kind, content, lazy, library=unit.id)
-        for label, kind, triple, arch, lazy, content in unit.pieces
-    ]
+    """A unit keeps only the name of a piece's object, such as `libk.a(k.o)`, so its number tells it from others."""
+    code = []
+    for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.pieces):
+        archive, _, member = name.removesuffix(")").partition("(") if name.endswith(")") else ("", "", "")
+        origin = Place(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
+        code.append(DeviceCode(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id))
+    return code
 
 
 def with_library_code(own: list[DeviceCode], units: tuple[SharedUnit, ...], context: Context) -> list[DeviceCode]:
@@ -42,7 +45,7 @@ def with_library_code(own: list[DeviceCode], units: tuple[SharedUnit, ...], cont
 
 
 def _fit(one: Target, other: Target) -> bool:
-    is_one_cpu = one.same_triple(other) and not device_for(one).chooses_by_processor
+    is_one_cpu = one.same_triple(other) and not one.traits.chooses_by_processor
     return is_one_cpu or one.serves(other) or other.serves(one)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import Plan
 
 
 def take_in_libraries(

@@ -2,17 +2,18 @@ import pytest
 from unit_values import context_in, inputs_of
 
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.code import DeviceCode
 from pylinkwrap.devices.incremental.choice import mention_incremental
-from pylinkwrap.devices.plan import Plan
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import Plan
 
 
 def links(context, files=2, **fields):
     targets = [parse_target("amdgcn-amd-amdhsa", arch) for arch in ("gfx90a", "gfx1100")]
     code = {
-        target: [DeviceCode("a.o", target, "hip", Extent.of_bytes(b"BC\xc0\xde"), False)] * files for target in targets
+        target: [DeviceCode(Place.named("a.o"), target, "hip", Extent.of_bytes(b"BC\xc0\xde"), False)] * files
+        for target in targets
     }
     return [
         DeviceLink(Plan(target, code[target], [], **fields), "", [], [], inputs_of(), context) for target in targets

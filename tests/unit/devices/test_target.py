@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.devices.table import arguments_for, parse_target
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import plan_images
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_plans_do_not_depend_on_the_order_of_the_code():
     archs = ["generic", "gfx90a", "gfx90a:xnack+", "gfx9-generic", "gfx908"]
     for order in itertools.permutations(archs):
         code = [
-            DeviceCode(arch, parse_target("amdgcn-amd-amdhsa", arch), "hip", Extent.of_bytes(b""), False)
+            DeviceCode(Place.named(arch), parse_target("amdgcn-amd-amdhsa", arch), "hip", Extent.of_bytes(b""), False)
             for arch in order
         ]
         assert [(plan.target.arch, {each.label for each in plan.taken}) for plan in plan_images(code)] == [

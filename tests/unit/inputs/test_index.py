@@ -11,7 +11,7 @@ def test_archives_with_and_without_an_index(project, mode):
     library = project / project.archive("libk.a", project.compile("k", SOURCE), mode=mode)
     symbols = inputs_of(library).symbols
     assert symbols.defined(ASKED) == {"defined"}
-    assert symbols.definer("defined")[1] == f"{library}(k.o)" and symbols.definer("used") is None
+    assert symbols.definer("defined")[1].label == f"{library}(k.o)" and symbols.definer("used") is None
     assert [symbol.name for _, _, undefined in symbols.references(("us",)) for symbol in undefined] == ["used"]
 
 

@@ -1,13 +1,14 @@
 import pytest
 from unit_values import image
 
-from pylinkwrap.kernels.binding import bind_entries
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.kernels.checks import check_bindings
-from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.model.binding import bind_entries
 
 
 def findings(names, *images, policy=""):
-    entries = [HostEntry(name, images[0].kinds[0], True, "a.o") for name in names]
+    entries = [Entry(name, kind=images[0].kinds[0], origin=Place.named("a.o")) for name in names]
     return check_bindings(entries, bind_entries(entries, list(images)), policy)
 
 

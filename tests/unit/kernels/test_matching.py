@@ -1,7 +1,7 @@
 import pytest
 
-from pylinkwrap.kernels.host_entries import HostEntry
-from pylinkwrap.kernels.matching import BY_LAST_SEGMENT, BY_OPTION, BY_PATH, EXACT, SymbolIndex
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.model.binding import BY_LAST_SEGMENT, BY_OPTION, BY_PATH, EXACT, SymbolIndex
 
 SYMBOLS = ["plain", "_ZN1a5plainEv", "_ZN1a4sameEv", "_ZN1b4sameEv", "_RINvCs1_4demo4fillfEB2_"]
 
@@ -18,4 +18,4 @@ SYMBOLS = ["plain", "_ZN1a5plainEv", "_ZN1a4sameEv", "_ZN1b4sameEv", "_RINvCs1_4
     ],
 )
 def test_the_first_rule_with_candidates_decides(name, wanted, rule, candidates):
-    assert SymbolIndex(SYMBOLS).match(HostEntry(name, "openmp", True, "a.o", wanted)) == (rule, candidates)
+    assert SymbolIndex(SYMBOLS).match(Entry(name, wanted=wanted)) == (rule, candidates)

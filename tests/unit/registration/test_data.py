@@ -2,10 +2,11 @@ import pytest
 from unit_values import context_in, entry, host_object, image
 
 from pylinkwrap.formats import entries, kernel_table
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF
-from pylinkwrap.kernels.binding import bind_entries
-from pylinkwrap.kernels.host_entries import HostEntry
 from pylinkwrap.kernels.share import Share
+from pylinkwrap.model.binding import bind_entries
 from pylinkwrap.producers.selection import Selection
 from pylinkwrap.registration.data import RegistrationData
 
@@ -15,10 +16,10 @@ def content(section):
 
 
 def sections_for(tmp_path, container, device_name, layout=entries.CURRENT):
-    wanted = [HostEntry("k", "openmp", True, "a.o")]
+    wanted = [Entry("k", kind="openmp", origin=Place.named("a.o"))]
     share = Share(Selection([host_object("a.o", entry("k"))], [], layout), wanted, [])
     data = RegistrationData(container, share, is_relocatable=False)
-    data.add_entry(HostEntry("made", "openmp", True, "the command line"), defines_handle=True)
+    data.add_entry(Entry("made", kind="openmp", origin=Place.named("the command line")), defines_handle=True)
     data.add_runtime("openmp", bind_entries(wanted, [image([device_name])]), context_in(tmp_path))
     return {section.name: section for section in data.sections()}
 

@@ -1,10 +1,10 @@
 import pytest
 
 from pylinkwrap.cmdline.options import Options
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.plan import plan_images
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.plan import plan_images
 from pylinkwrap.runtimes.assignment import assign_runtimes
 
 
@@ -19,5 +19,7 @@ from pylinkwrap.runtimes.assignment import assign_runtimes
 )
 def test_plain_code_goes_to_the_runtimes_that_have_entries_and_can_run_it(code_kinds, entry_kinds, expected):
     target = parse_target("amdgcn-amd-amdhsa", "gfx90a")
-    plans = plan_images([DeviceCode("a.o", target, kind, Extent.of_bytes(b""), False) for kind in code_kinds])
+    plans = plan_images(
+        [DeviceCode(Place.named("a.o"), target, kind, Extent.of_bytes(b""), False) for kind in code_kinds]
+    )
     assert [plan.kinds for plan in assign_runtimes(plans, entry_kinds, Options())] == [expected]

@@ -7,7 +7,6 @@ import os
 from pylinkwrap.devices.base import DeviceLink
 from pylinkwrap.devices.flags import compiler_flags
 from pylinkwrap.devices.linker_flags import LinkerFlags
-from pylinkwrap.devices.table import device_for
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.system.digests import make_key
 
@@ -42,9 +41,7 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
     if seconds < _SLOW_SECONDS or not links or links[0].context.options.device_lto:
         return
     context, output = links[0].context, os.path.abspath(links[0].inputs.output)
-    plans = (
-        link.plan for link in links if not link.plan.needs_whole_program and device_for(link.target).can_link_in_parts
-    )
+    plans = (link.plan for link in links if not link.plan.needs_whole_program and link.target.traits.can_link_in_parts)
     could_gain = any(sum(code.is_bitcode for code in plan.taken) > 1 for plan in plans)
     key = make_key("mentioned incremental", [("output", output)])
     is_heard = bool(context.diagnostics.terminal_width) or seconds >= _VERY_SLOW_SECONDS

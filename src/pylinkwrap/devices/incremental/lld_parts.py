@@ -10,7 +10,6 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.devices.base import DeviceLink
-from pylinkwrap.devices.code import DeviceCode, needed_code
 from pylinkwrap.devices.editing import as_one_module
 from pylinkwrap.devices.flags import compiler_flags
 from pylinkwrap.devices.incremental.choice import explain_parts, explain_whole
@@ -25,6 +24,7 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_local_groups_kept
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.jobs.job import Argument, Extracted, Outcome, Output
+from pylinkwrap.model.code import DeviceCode, needed_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

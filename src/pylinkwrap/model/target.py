@@ -8,12 +8,24 @@ _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "powerpc64
 _SYSTEMS = ("linux", "amdhsa", "amdpal", "mesa3d", "cuda", "windows", "freebsd", "netbsd", "darwin")
 
 
+class Traits(Record):
+    """What code outside a device's own module has to know about it."""
+
+    is_gpu: bool = False
+    links_with_lld: bool = False
+    can_link_in_parts: bool = False
+    can_export_symbols: bool = False  # a symbol of a plain ELF object may be made global afterwards
+    chooses_by_processor: bool = True  # a runtime picks one of several images by the processor that it finds
+    processor_option: str = ""  # with which clang must be told the processor, even to convert bitcode
+
+
 class Target(Record):
     machine: str
     system: str
     processor: str  # empty for generic code
     features: tuple[str, ...]  # sorted, such as ("sramecc-", "xnack+")
     triple: str  # as it was spelled
+    traits: Traits = Traits()
 
     @property
     def key(self) -> tuple[str, str, str, tuple[str, ...]]:

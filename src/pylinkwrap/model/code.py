@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.target import Target
+import os
+
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.inputs.archives import objects_in
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -24,11 +26,11 @@ if TYPE_CHECKING:
 _BOOKKEEPING = ("__hip_cuid_", "__clang_gpu_used_external", "__omp_rtl_", "__oclc_", ".offloading.", ".omp_offloading.",
                 "llvm.", "DW.ref.")  # fmt: skip
 _OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
-_RUNTIME_ARCHIVES = ("libomptarget.devicertl.a(", "libompdevice.a(")
+_RUNTIME_ARCHIVES = ("libomptarget.devicertl.a", "libompdevice.a")
 
 
 class DeviceCode(Record):
-    label: str  # the host object or plain file it came from
+    origin: Place  # the host object or plain file that it came from
     target: Target
     kind: str  # its runtime; empty for plain code, which serves whichever runtimes have entries
     content: Extent
@@ -38,13 +40,17 @@ class DeviceCode(Record):
     library: str = ""  # the id of the shared library that offered it
 
     @property
+    def label(self) -> str:
+        return self.origin.label
+
+    @property
     def is_bitcode(self) -> bool:
         return identify.is_bitcode(self.content.view())
 
     @property
     def is_of_the_runtime(self) -> bool:
         """Every image has its own copy of OpenMP's device runtime, and rightly so."""
-        return any(name in self.label for name in _RUNTIME_ARCHIVES)
+        return os.path.basename(self.origin.archive) in _RUNTIME_ARCHIVES
 
     def ask(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
         """`otherwise` is for code in a form that we do not read."""
@@ -93,7 +99,7 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
                 given_as = f"was given as code for {target.triple}"
                 raise InputError(f"{place.label}: it is code for {reader.machine}, and {given_as}")
             content, is_member = place.extent.part(0, view), bool(place.archive)
-            code.append(DeviceCode(place.label, target, "", content, is_member, plain=True, is_library=is_member))
+            code.append(DeviceCode(place, target, "", content, is_member, plain=True, is_library=is_member))
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -122,3 +128,24 @@ def needed_code(code: list[DeviceCode]) -> list[DeviceCode]:
                 taken.add(provider)
                 pending.append(provider)
     return [code[at] for at in sorted(taken)]
+
+
+def with_one_processor(code: list[DeviceCode]) -> list[DeviceCode]:
+    """A CPU runs one image, whatever -march each object had. So code for several processors becomes generic."""
+    specific = {target for target in {piece.target for piece in code} if target.processor}
+    rivals = {
+        target
+        for target in specific
+        if not target.traits.chooses_by_processor
+        and any(other.same_triple(target) and other.key != target.key for other in specific)
+    }
+    if not rivals:
+        return code
+    merged, chosen = [], dict[tuple[Place, str, str], Target]()
+    for piece in code:
+        if piece.target not in rivals:
+            merged.append(piece)
+        elif chosen.setdefault((piece.origin, piece.library, piece.target.machine), piece.target) == piece.target:
+            # An object that was compiled for several of them gives only its first piece.
+            merged.append(piece._replace(target=piece.target._replace(processor="", features=())))
+    return merged

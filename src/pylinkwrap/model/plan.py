@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.code import DeviceCode
-from pylinkwrap.devices.target import Target
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 
 

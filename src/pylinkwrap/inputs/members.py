@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import identify
-from pylinkwrap.inputs.archives import Place
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import contents_of, reader_of, symbols_of
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.target import Target
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 
 ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"

@@ -1,17 +1,56 @@
-"""The rules that lead from a host name to device symbols. The first rule with candidates decides."""
+"""A host entry and the symbols of an image that it leads to. The first rule that has candidates decides."""
 
 from __future__ import annotations
 
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.mangling import demangle, parse_name
-from pylinkwrap.kernels.host_entries import HostEntry
+from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
-
 BY_OPTION, EXACT, BY_PATH, BY_LAST_SEGMENT = "--kernel", "exact name", "same path", "last path segment"
 _FEW_NAMES = 256
+
+
+class Binding(Record):
+    entry: Entry
+    match: Match
+
+    @property
+    def device(self) -> str:
+        """Empty unless there is exactly one candidate."""
+        return self.match.candidates[0] if len(self.match.candidates) == 1 else ""
+
+
+class BoundImage(Record):
+    image: Image
+    kind: str
+    bindings: list[Binding]  # one for each entry of the kind, in the entries' order
+
+
+def bind_entries(entries: list[Entry], images: list[Image]) -> list[BoundImage]:
+    bound = []
+    for image in images:
+        kernels, variables = SymbolIndex(image.contents.kernels), SymbolIndex(image.contents.variables)
+        if image.contents.is_opaque:
+            kernels = variables = SymbolIndex({entry.wanted or entry.name for entry in entries})
+        for kind in image.kinds:
+            own = (entry for entry in entries if entry.kind == kind)
+            bindings = [Binding(entry, (kernels if entry.is_kernel else variables).match(entry)) for entry in own]
+            bound.append(BoundImage(image, kind, bindings))
+    return bound
+
+
+def bind_as_registered(entries: list[Entry], image: Image, kind: str, renames: dict[str, str]) -> BoundImage:
+    """What the runtime will do with a finished binary: look up exactly the name it is given."""
+    bindings = []
+    for entry in entries:
+        name = renames.get(entry.name) or entry.name
+        present = name in (image.contents.kernels if entry.is_kernel else image.contents.variables)
+        bindings.append(Binding(entry, Match(EXACT, [name] if present or image.contents.is_opaque else [])))
+    return BoundImage(image, kind, bindings)
 
 
 class Match(Record):
@@ -26,12 +65,12 @@ class SymbolIndex:
         self.symbols = symbols
         self._tables: tuple[dict[str, list[str]], ...] = ()
 
-    def match(self, entry: HostEntry) -> Match:
+    def match(self, entry: Entry) -> Match:
         name = entry.wanted or entry.name
         found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry)
         return Match(BY_OPTION, found.candidates) if entry.wanted else found
 
-    def _match_demangled(self, name: str, entry: HostEntry) -> Match:
+    def _match_demangled(self, name: str, entry: Entry) -> Match:
         if not self._tables:
             self._tables = ({}, {}, {})
             for symbol in sorted(self.symbols):
@@ -44,10 +83,12 @@ class SymbolIndex:
             loosely = [] if is_mangled else by_path.get(wanted.signature, [])
             return Match(BY_PATH, by_signature.get(wanted.signature) or loosely)
         # A compiler names its own globals exactly, and `x` is then not `space::x`.
-        return Match(BY_LAST_SEGMENT, by_last.get(name, []) if entry.is_kernel or entry.size or entry.wanted else [])
+        return Match(
+            BY_LAST_SEGMENT, by_last.get(name, []) if entry.is_kernel or not entry.is_paired or entry.wanted else []
+        )
 
 
-def candidates_among(symbols: Collection[str], entries: list[HostEntry]) -> list[list[str]]:
+def candidates_among(symbols: Collection[str], entries: list[Entry]) -> list[list[str]]:
     """For each entry. Of a library's many symbols, only those that spell an item's own name are demangled."""
     names = [entry.wanted or entry.name for entry in entries]
     inexact = {name for name in names if name not in symbols}
