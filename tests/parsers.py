@@ -1,8 +1,7 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
+from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
-from pylinkwrap.devices.incremental.parts import describe_part, divide
-from pylinkwrap.devices.incremental.program import Program
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.formats import (
     archive,
@@ -26,10 +25,11 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported, with_local_groups_kept
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
+from pylinkwrap.incremental.parts import describe_part, divide
+from pylinkwrap.incremental.program import Program
 from pylinkwrap.jobs.failures import read_complaints
-from pylinkwrap.linkers.trace import Trace
-from pylinkwrap.runtimes.finished import read_finished
-from pylinkwrap.runtimes.stored import stored_images
+from pylinkwrap.linkers.elf_linker import Trace
+from pylinkwrap.runtimes.table import stored_images
 
 
 def read_object(view):

@@ -1,7 +1,7 @@
 """What `import pylinkwrap` offers. docs/library.md is its manual.
 
 A link runs in a process of its own, which keeps its signals, children and output apart from the caller's.
-`served.py` is the other end.
+`commands/served.py` is the other end.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ __all__ = ["LinkError", "LinkResult", "inspect", "link", "verify"]
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from pylinkwrap.served import serve; serve(sys.argv[1])"
+_START = "import sys; sys.path[:] = sys.argv[2:]; from pylinkwrap.commands.served import serve; serve(sys.argv[1])"
 _MESSAGE_START = re.compile(rf"^(?={PREFIX}|[^\n]*\bwarning\b[^\n]*:)", re.MULTILINE | re.IGNORECASE)
 
 

@@ -8,8 +8,8 @@ import pytest
 from gpu_harness import CALLEE, CALLER, cuda, hip
 from harness import CPU, LLVM, OFFLOAD
 
+from pylinkwrap.commands.dispatch import COMMANDS
 from pylinkwrap.commands.schema import DoctorReport, InspectReport, VerifyReport
-from pylinkwrap.dispatch import COMMANDS
 
 
 def reasons(project, *arguments):

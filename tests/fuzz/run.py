@@ -16,7 +16,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 with atheris.instrument_imports(include=["pylinkwrap"]):
     from parsers import PARSERS
 
-    from pylinkwrap.devices import amdgpu, cpu, nvptx, other, spirv  # noqa: F401
+    from pylinkwrap.devices import amdgpu, other, spirv  # noqa: F401
+    from pylinkwrap.devices.cpu import device as cpu  # noqa: F401
+    from pylinkwrap.devices.nvptx import device as nvptx  # noqa: F401
     from pylinkwrap.errors import LinkError
     from pylinkwrap.formats import bitcode, coff, compression, crel, pe  # noqa: F401
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import pkgutil
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -105,7 +106,7 @@ def test_the_callers_signals_and_children_are_left_alone(project):
 import gc, signal, subprocess, sys, pylinkwrap
 signal.signal(signal.SIGTERM, print)
 handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-sleeper, quick = subprocess.Popen(["sleep", "60"]), subprocess.Popen(["sh", "-c", "exit 7"])
+sleeper, quick = subprocess.Popen(["cat"], stdin=subprocess.PIPE), subprocess.Popen(["sh", "-c", "exit 7"])
 try:
     pylinkwrap.link(sys.argv[1:])
 except pylinkwrap.LinkError:
@@ -137,9 +138,9 @@ def test_importing_the_package_loads_nothing(project):
     assert project.run("python", "-c", script).out == "pylinkwrap\n"
 
 
-def test_the_function_outlives_an_import_of_the_module_of_its_name(project):
-    script = "import pylinkwrap.main, pylinkwrap.link; from pylinkwrap import link; print(callable(link))"
-    assert project.run("python", "-c", script).out == "True\n"
+def test_no_module_has_the_name_of_one_of_the_functions():
+    """Importing it would put it in that function's place."""
+    assert not {module.name for module in pkgutil.iter_modules(pylinkwrap.__path__)} & set(pylinkwrap.__all__)
 
 
 def test_the_manuals_example(project):

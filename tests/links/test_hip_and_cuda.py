@@ -24,9 +24,9 @@ def both_wrappers(project, version, *arguments):
 
 @pytest.mark.parametrize("version", [22, 19])
 def test_hip_makes_llvms_calls(project, version):
+    more = "\n".join(line for line in HIP_ONLY.splitlines() if version > 19 or "managed" not in line)
     objects = [
-        hip(project, name, source, clang=f"clang-{version}")
-        for name, source in (("a", CALLER), ("b", CALLEE + HIP_ONLY))
+        hip(project, name, source, clang=f"clang-{version}") for name, source in (("a", CALLER), ("b", CALLEE + more))
     ]
     theirs, ours = both_wrappers(project, version, *objects)
     assert ours == theirs

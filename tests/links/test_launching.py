@@ -235,7 +235,7 @@ def test_override_images_need_no_device_code(project):
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_very_large_image_does_not_part_code_from_its_data(project, linker):
     """With the limit lowered; the real one takes gigabytes of disk."""
-    script = "import pylinkwrap.registration.build as b, pylinkwrap.main as m; b.LARGE_SECTION = 1000; m.main()"
+    script = "import pylinkwrap.passes.register.objects as o, pylinkwrap.main as m; o.LARGE_SECTION = 1000; m.main()"
     project.run(
         "python", "-c", script, f"--linker-path=ld.{linker}", *project.raw_line(*project.two_kernels(), "-o", "app")
     )

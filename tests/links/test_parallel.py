@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from gpu_harness import CALLEE, CALLER, hip
+from gpu_harness import CALLEE, hip
 from harness import LLVM
 
 ARCHS = "gfx1030,gfx1100,gfx908,gfx90a"
@@ -27,17 +27,23 @@ def most_at_once(project):
     return most
 
 
-COUNTING = "echo 1 >>log; sleep 0.5; echo -1 >>log"
+def until(condition):
+    """A shell loop. The time limit only keeps a wrong link from hanging the tests."""
+    return f"n=0; until {condition}; do n=$((n + 1)); [ $n -lt 6000 ] || exit 99; sleep 0.01; done"
+
+
+def counting(expected):
+    """No job ends before that many have begun."""
+    return f"echo 1 >>log; {until(f'[ $(grep -c ^1 log) -ge {expected} ]')}; echo -1 >>log"
 
 
 def test_the_number_of_jobs(project):
-    line = line_with_lld(project, COUNTING)
     for options, expected in (
         ([], min(4, len(os.sched_getaffinity(0)))),
         (["--wrapper-jobs=1"], 1),
         (["--wrapper-jobs=3"], 3),
     ):
-        project.run(*line, *options)
+        project.run(*line_with_lld(project, counting(expected)), *options)
         assert most_at_once(project) == expected
 
 
@@ -49,27 +55,33 @@ def test_a_jobserver_limits_us_and_gets_its_tokens_back(project, kind, tokens):
     os.write(both, tokens)
     address = f"{both},{both}" if kind == "pipe" else f"fifo:{project / 'jobs'}"
     env = {"MAKEFLAGS": f"-j3 --jobserver-auth={address}"}
-    assert project.start(*line_with_lld(project, COUNTING), "--wrapper-jobs=4", env=env, pass_fds=[both]).wait() == 0
+    line = line_with_lld(project, counting(1 + len(tokens)))
+    assert project.start(*line, "--wrapper-jobs=4", env=env, pass_fds=[both]).wait() == 0
     assert most_at_once(project) == 1 + len(tokens)
     os.write(both, b"z")
     assert bytes(sorted(os.read(both, 9))) == tokens + b"z"
 
 
 def test_under_make(project):
-    project.write("Makefile", f"all:\n\t+@{' '.join(line_with_lld(project, COUNTING))} --wrapper-jobs=4\n")
+    project.write("Makefile", f"all:\n\t+@{' '.join(line_with_lld(project, counting(2)))} --wrapper-jobs=4\n")
     project.run("make", "-j2")
     assert most_at_once(project) == 2
 
 
 def test_messages_come_in_the_targets_order(project):
-    line = line_with_lld(project, "[ $cpu = gfx1030 ] && sleep 0.5; echo $cpu >&2")
+    others_have_spoken = until("[ $(cat said | wc -l) -ge 3 ]")
+    project.write("said", "")
+    line = line_with_lld(project, f"if [ $cpu = gfx1030 ]; then {others_have_spoken}; fi; echo $cpu >&2; echo >>said")
     assert project.run(*line, "--wrapper-jobs=4").err.split() == ARCHS.split(",")
-    line = line_with_lld(project, "[ $cpu = gfx1030 ] && sleep 0.2", CALLER)
+    project.write("said", "")
+    line = line_with_lld(project, f"if [ $cpu = gfx1030 ]; then {others_have_spoken}; exit 1; fi; echo >>said; exit 1")
     assert "gfx1030 failed" in project.fails(*line, "--wrapper-jobs=4")
 
 
 def test_one_failure_stops_the_rest(project):
-    line = line_with_lld(project, "if [ $cpu = gfx908 ]; then sleep 0.3; exit 9; fi; sleep 1000 & echo $! >>pids; wait")
+    project.write("pids", "")
+    failing = f"{until('[ $(cat pids | wc -l) -ge 2 ]')}; exit 9"
+    line = line_with_lld(project, f"if [ $cpu = gfx908 ]; then {failing}; fi; tail -f /dev/null & echo $! >>pids; wait")
     result = project.attempt(*line, "--wrapper-jobs=3")
     assert result.status == 9 and "gfx908 failed" in result.err
     pids = (project / "pids").read_text().split()

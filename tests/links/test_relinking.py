@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from gpu_harness import hip
 from harness import LINKERS, OFFLOAD, sum_source
 
 
@@ -112,3 +113,12 @@ def test_a_kernel_calls_a_plain_function_of_a_library_that_offloads(project, sty
     caller = project.kernel("a", "seven(0)", 'int seven(int) __asm__("_ZN1n5sevenEi");')
     project.link(project.main("a", "b"), caller, "-L.", "-lb")
     assert project.output() == "27"
+
+
+def test_a_second_attempt_keeps_the_bundles_that_the_first_opened(project):
+    bundle = hip(project, "h", "__global__ void h() {}", "--no-offload-new-driver", "-flto")
+    first = project.kernel("a", "v", "int v;", "-fcommon", "-flto")
+    looked_at = project.archive("libk.a", project.kernel("b", "v", "int v;", "-fcommon", "-flto"))
+    line = "-fuse-ld=bfd", "-flto", "-shared", bundle, first, looked_at, "-Wl,--explain"
+    assert project.run(*project.clang(*line, "-o", "app")).err.count("h.o brings hip code") == 2
+    assert sorted(image["kind"] for image in project.inspect()["images"]) == ["hip", "openmp"]

@@ -73,16 +73,23 @@ def test_a_windows_link_is_reproduced(windows):
 
 
 def test_a_long_device_link_shows_progress_only_on_a_terminal(project):
+    """Both links are held up until the later one has shown its progress."""
+    waiting = "touch waiting; until [ -e gate ]; do sleep 0.02; done"
     project.write(
-        "slow-lld", f'#!/bin/sh\ncase "$*" in *-shared*) sleep 1.5;; esac\nexec {LLVM}/ld.lld "$@"\n', executable=True
+        "slow-lld", f'#!/bin/sh\ncase "$*" in *-shared*) {waiting};; esac\nexec {LLVM}/ld.lld "$@"\n', executable=True
     )
     profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'slow-lld'")
     line, env = ("pylinkwrap", *project.two_kernels(), f"--toolchain={profile}"), {"PYLINKWRAP_CACHE": "0"}
-    assert project.run(*line, env=env).err == ""
+    quiet = project.start(*line, "-o", "quiet", env=env)
+    project.run("sh", "-c", "until [ -e waiting ]; do sleep 0.02; done")
     screen, terminal = pty.openpty()
-    assert project.start(*line, env=env, stderr=terminal).wait() == 0
-    shown = os.read(screen, 1 << 16)
-    assert b"linking device code, 0/1 jobs done" in shown and shown.endswith(b"\r\033[K")
+    watched, shown = project.start(*line, env=env, stderr=terminal), b""
+    os.close(terminal)
+    while b"linking device code, 0/1 jobs done" not in shown:
+        shown += os.read(screen, 1 << 16)
+    project.write("gate", "")
+    assert (watched.wait(), quiet.communicate(), quiet.returncode) == (0, (b"", b""), 0)
+    assert (shown + os.read(screen, 1 << 16)).endswith(b"\r\033[K")
 
 
 def test_a_replay_has_the_links_variables(project):

@@ -1,10 +1,13 @@
 """Every way of calling us gives a running program that is registered once."""
 
 import os
+import re
 import shlex
+from pathlib import Path
 
 import pytest
-from harness import CPU, EXAMPLES, LINKERS, LLVM, OFFLOAD, ROOT, kernel_source, need, sum_source
+from gpu_harness import hip
+from harness import BIN, CPU, EXAMPLES, LINKERS, LLVM, OFFLOAD, ROOT, kernel_source, need, sum_source
 
 
 def assert_runs_registered_once(project, expected="21"):
@@ -167,13 +170,23 @@ def test_the_cmake_snippet(project):
     assert project.output("build/app") == "sum = 1000000, computed on the device"
 
 
-def test_a_link_with_a_known_toolchain_imports_nothing_heavy(project):
+@pytest.mark.parametrize("entry_script", ["pip's", "a shim"])
+@pytest.mark.parametrize("code", ["none", "openmp", "hip"])
+def test_a_link_with_a_known_toolchain_imports_nothing_heavy(project, code, entry_script):
     main, a, b = project.two_kernels()
-    command = ("pylinkwrap", main, a, project.archive("libb.a", b), "-o", "app")
-    project.run(*command)
-    script = "import sys; sys.argv.pop(0); from pylinkwrap.main import main; main()"
-    log = project.run("python", "-X", "importtime", "-c", script, *command, env={"PYLINKWRAP_CACHE": "0"}).err
-    imported = {line.rpartition("|")[2].strip() for line in log.partition("| site\n")[2].splitlines()}
-    assert "pylinkwrap.steps" in imported
+    inputs = {
+        "none": [project.compile("plain", "int x;")],
+        "openmp": [main, a, project.archive("libb.a", b)],
+        "hip": [hip(project, "h", "__global__ void h() {}")],
+    }[code]
+    script = str(BIN / "ld.pylinkwrap") if entry_script == "pip's" else f"{project.shims}/ld"
+    interpreter = Path(script).read_text().partition("\n")[0].removeprefix("#!").split()
+    line = project.raw_line("-shared", *inputs, "-o", "app")
+    project.run(script, *line)
+    log = project.run(*interpreter, "-X", "importtime", script, *line, env={"PYLINKWRAP_CACHE": "0"}).err
+    # What Python and pip's script import before they come to us is not ours to avoid.
+    ours = log[re.search(r"\| +pylinkwrap\n", log).start() :]
+    imported = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
+    assert ("pylinkwrap.passes.select.objects" in imported) == (code != "none")
     heavy = {"lief", "plumbum", "pydantic", "pycxxfilt", "typing", "dataclasses", "subprocess", "tempfile", "re"}
     assert not imported & heavy

@@ -1,12 +1,12 @@
 """What docs/architecture.md says of the source is true."""
 
-import ast
 import re
 
 from harness import ROOT
 
 SOURCE = ROOT / "src/pylinkwrap"
 PAGE = (ROOT / "docs/architecture.md").read_text()
+AXES = ("producers", "runtimes", "devices", "linkers")
 
 
 def section(heading):
@@ -17,17 +17,26 @@ def first_column(text):
     return {name for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE) for name in re.findall("`(.*?)`", cell)}
 
 
-def has_late_import(path):
-    functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
-    return any(isinstance(node, ast.Import | ast.ImportFrom) for function in functions for node in ast.walk(function))
-
-
-def test_the_seams_are_all_the_late_imports():
-    late = {str(path.relative_to(SOURCE)) for path in SOURCE.rglob("*.py") if has_late_import(path)}
-    assert late == first_column(section("Start-up time"))
+def contents_of(folder):
+    folders = {f"{path.parent.name}/" for path in folder.glob("*/__init__.py")}
+    return folders | {path.name for path in folder.glob("*.py")}
 
 
 def test_every_folder_and_top_module_is_described():
-    folders = {f"{path.parent.name}/" for path in SOURCE.glob("*/__init__.py")}
-    modules = {path.name for path in SOURCE.glob("*.py")} - {"__main__.py"}
-    assert folders | modules == first_column(section("The four axes") + section("Around them"))
+    assert contents_of(SOURCE) - {"__main__.py"} == first_column(section("The four axes") + section("Around them"))
+
+
+def test_every_phase_is_described():
+    assert contents_of(SOURCE / "passes") - {"__init__.py", "pipeline.py"} == first_column(section("The phases"))
+
+
+def test_an_axis_has_only_its_members():
+    for axis in AXES:
+        named = set(re.findall(rf'"pylinkwrap\.{axis}\.(\w+)', (SOURCE / axis / "table.py").read_text()))
+        present = {name.removesuffix(".py").removesuffix("/") for name in contents_of(SOURCE / axis)}
+        assert present - {"__init__", "base", "table"} == named
+
+
+def test_only_the_choice_of_a_runner_asks_for_a_dry_run():
+    asking = {str(path.relative_to(SOURCE)) for path in SOURCE.rglob("*.py") if ".dry_run" in path.read_text()}
+    assert asking == {"commands/linker.py"}

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import InputError, LinkError
+from pylinkwrap.binaries.finished import read_finished
+from pylinkwrap.devices.table import parse_target, read_contents, target_told_by
+from pylinkwrap.errors import FormatError, InputError, LinkError
 from pylinkwrap.formats import identify, kernel_table
-from pylinkwrap.formats.binary import Place, read_file
+from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import is_unsupported_elf
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
+from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.model.image import Image
+from pylinkwrap.producers.table import code_linked_elsewhere, producer_named, scan_object
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.finished import read_finished
-from pylinkwrap.runtimes.stored import bare_image, section_for_container, stored_images, unlinked_images
-from pylinkwrap.runtimes.table import EntryKinds
+from pylinkwrap.runtimes.table import (
+    EntryKinds,
+    preferred_kind,
+    section_for_container,
+    stored_images,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +41,6 @@ class Unit(Record):
     tables: list[list[ImageRows]]
     imports: frozenset[str] = frozenset()
     is_static: bool = False
-    with_one_address: tuple[tuple[Entry, Entry], ...] = ()
     has_gcc_code: bool = False  # GCC links and registers that by itself
 
     @property
@@ -65,7 +71,6 @@ def read_units(path: str) -> Iterator[Unit]:
             yield _unit(whole, True, file.sections_named, list(file.entries))._replace(
                 imports=file.imports,
                 is_static=file.is_static,
-                with_one_address=tuple(file.entries_with_one_address()),
                 has_gcc_code=any(name.startswith(_GCC_REGISTER) for name in file.imports),
             )
         elif section := section_for_container(head):
@@ -78,7 +83,8 @@ def read_units(path: str) -> Iterator[Unit]:
                 if reader := identify.open_object(content):
                     unit = _unit(place, False, reader.sections_named, reader.entries(sealed=True))
                     yield unit._replace(
-                        groups=unit.groups + unlinked_images(reader), has_gcc_code=reader.mentions(_GCC_SECTIONS)
+                        groups=unit.groups + _unlinked_images(place, reader),
+                        has_gcc_code=reader.mentions(_GCC_SECTIONS),
                     )
                 label = path
     except OSError as error:
@@ -88,15 +94,37 @@ def read_units(path: str) -> Iterator[Unit]:
 
 
 def _bare_image(view: memoryview) -> Image | None:
-    is_other = identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.OTHER
-    is_text = is_other and b"\0" not in bytes(view[: identify.HEAD_SIZE])
-    could_be = (
-        is_text
-        or identify.is_spirv(view)
-        or identify.is_bitcode(view)
-        or (identify.is_elf(view) and not is_unsupported_elf(view))
+    """Of a file that is itself code for a GPU."""
+    head = bytes(view[: identify.HEAD_SIZE])
+    is_text = identify.identify(head) == identify.OTHER and b"\0" not in head
+    is_code = (
+        identify.is_spirv(view) or identify.is_bitcode(view) or (identify.is_elf(view) and not is_unsupported_elf(view))
     )
-    return bare_image(view) if could_be else None
+    reader = identify.open_device_code(view) if is_text or is_code else None
+    if reader is None or not parse_target(reader.machine).traits.is_gpu:
+        return None
+    content = Extent.of_view(view)
+    target = target_told_by(content)
+    return Image(target, (preferred_kind(set()),), content, read_contents(view, target))
+
+
+def _unlinked_images(place: Place, reader: ObjectFile) -> list[list[Image]]:
+    """Those that an object with a registration of its own has for a device link."""
+    host = scan_object(place, reader, False)
+    if host is None:
+        return []
+    if host.damage:
+        raise FormatError(host.damage)
+    own = (
+        producer.scan(place, reader) for producer in map(producer_named, host.producers) if producer.registers_by_itself
+    )
+    embedded = [piece for holdings in own if holdings for piece in holdings.code]
+    pieces = [(piece.kind, parse_target(piece.triple, piece.arch), piece.content) for piece in embedded]
+    pieces += [(code.kind, code.target, code.content) for code in code_linked_elsewhere(host)]
+    images = [
+        Image(target, (kind,), content, read_contents(content.view(), target)) for kind, target, content in pieces
+    ]
+    return [images] if images else []
 
 
 def _unit(

@@ -10,6 +10,7 @@ from pylinkwrap.cmdline.line import CC, LINK, for_linker
 from pylinkwrap.cmdline.pipes import is_pipe
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words
 from pylinkwrap.formats import response
+from pylinkwrap.system.process import NO_REPORTS
 
 # The options of LTO have these names after -plugin-opt= too, some without the beginning "lto-" or "thinlto-".
 _OF_LD = frozenset(
@@ -51,7 +52,7 @@ def without_side_files(invocation: Invocation, scratch: str) -> Invocation:
 
 def variables_without_side_files(environment: dict[str, str]) -> dict[str, str | None]:
     """What to change in a trial's environment; None removes a variable."""
-    changed: dict[str, str | None] = {"LLD_REPRODUCE": None, "MOLD_REPRO": None, "LD_STATS": None}
+    changed: dict[str, str | None] = dict(NO_REPORTS)
     for name in environment.keys() & {"LINK", "_LINK_"}:
         words = _joined(_for_linker(response.split(os.fsencode(environment[name]), response.WINDOWS), True, ""))
         changed[name] = " ".join(map(response.quote_windows, words))

@@ -1,1 +1,1 @@
-"""Being called as a linker, and the subcommands. Only these, and `main`, use the terminal and signals."""
+"""The processes that are ours: a linker, a subcommand, the library's child and a Dask worker's task."""

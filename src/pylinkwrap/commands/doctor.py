@@ -18,7 +18,7 @@ from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.model.target import machine_named
-from pylinkwrap.runtimes.libraries import find_library
+from pylinkwrap.passes.host.runtime_libraries import find_library
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.discovery import tool_version

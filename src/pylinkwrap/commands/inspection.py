@@ -18,6 +18,7 @@ from pylinkwrap.formats.mangling import demangle, openmp_region
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.model.binding import Binding
 from pylinkwrap.model.image import ELF, Image
+from pylinkwrap.runtimes.table import is_of_a_runtime, users_definitions
 from pylinkwrap.sharing.modules import read_module
 from pylinkwrap.sharing.pieces import pieces_of
 
@@ -48,8 +49,8 @@ def _describe_unit(unit: Unit) -> FileInfo:
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
-    pieces = [piece for piece in pieces_of(unit) if not piece.is_of_the_runtime]
-    own = {symbol for piece in pieces for symbol in piece.own_definitions()}
+    pieces = [piece for piece in pieces_of(unit) if not is_of_a_runtime(piece)]
+    own = {symbol for piece in pieces for symbol in users_definitions(piece)}
     return SharedCodeInfo(
         library=unit.name,
         build=unit.id,

@@ -11,12 +11,12 @@ from pylinkwrap.cmdline.pipes import with_pipes_copied
 from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
-from pylinkwrap.host.discard import discard_output
+from pylinkwrap.host_linker.finding import find_real_linker
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.link import link
-from pylinkwrap.linkers.finding import find_real_linker
-from pylinkwrap.linkers.real import RealLinker
+from pylinkwrap.passes.host.discard import discard_output
+from pylinkwrap.passes.pipeline import link
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import beside, program_name
@@ -99,7 +99,7 @@ def _link(linker: RealLinker, context: Context) -> str:
 def _pass_through(linker: RealLinker) -> str:
     """The user's line, with nothing added and nothing checked."""
     finished = linker.run(Additions(), capture=False)
-    if finished and finished.status:
+    if finished.status:
         raise ToolFailed("", finished.status)
     return "" if linker.line.only_asks else linker.line.output
 
@@ -156,7 +156,7 @@ def _runner(
 
 def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:
     """The variable reaches every link of a build, and only one with parts should pay for these imports."""
+    from pylinkwrap.commands.worker import work
     from pylinkwrap.jobs.cluster import Cluster
-    from pylinkwrap.worker import work
 
     return Cluster(address, work, diagnostics)

@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from pylinkwrap.binaries.checks import check_unit
-from pylinkwrap.binaries.loading import check_libraries, check_loading, check_rivals, check_runtime_version, check_start
+from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.binaries.units import Unit, read_units
+from pylinkwrap.checks.findings import ERROR, Finding
+from pylinkwrap.checks.leak_families import Families, Leak, load_families
+from pylinkwrap.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
+from pylinkwrap.checks.loading import Subject, check_file
+from pylinkwrap.checks.units import check_unit
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
-from pylinkwrap.devices.serving import for_vendor_of, is_served, parse_gpu
+from pylinkwrap.devices.table import for_vendor_of, is_served, parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import read_file
 from pylinkwrap.inputs.index import Index, open_elf
-from pylinkwrap.inputs.loader import Loader, needed_by
+from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.jobs.cache import user_cache
-from pylinkwrap.kernels.findings import ERROR, Finding
-from pylinkwrap.kernels.leak_families import Families, Leak, load_families
-from pylinkwrap.kernels.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.model.target import Target
-from pylinkwrap.sharing.checks import check_sharing
 from pylinkwrap.toolchain.resolved import Toolchains
 
 
@@ -42,7 +43,7 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
     except LinkError as error:
         findings = [Finding(ERROR, error.message)]
     problems = [
-        Problem(severity="error" if severity == ERROR else "warning", message=text) for severity, text in findings
+        Problem(severity="error" if severity == ERROR else "warning", message=text) for severity, text, _ in findings
     ]
     return Verdict(path=path, ok=all(finding.severity != ERROR for finding in findings), problems=problems)
 
@@ -66,22 +67,19 @@ def _check_objects(path: str, families: Families) -> list[Finding]:
 
 def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     file, loader = open_elf(path), Loader([])
-    if file is None:
-        return []
-    libraries = list(filter(None, loader.libraries_of(file, path).values()))
-    leaks = leaks_in_output(file, Index([InputFile(library, identify.SHARED) for library in libraries]), families)
-    findings = check_start(path, file, ERROR) + check_loading(path, file, unit.images, loader)
-    findings += (
-        check_rivals(path, file, {kind for image in unit.images for kind in image.kinds}, [])
-        + check_libraries(libraries)
-        + check_sharing(path, loader)
+    libraries = list(filter(None, loader.libraries_of(file, path).values())) if file else []
+    compilers = [
+        (kind, llvm_of(image.content.view()), f"the image for {image.target}")
+        for image in unit.images
+        if image.contents.kernels
+        for kind in image.kinds
+    ]
+    kinds = {kind for image in unit.images for kind in image.kinds}
+    findings = check_file(
+        Subject(path, read_finished(read_file(path)), file, unit.images, kinds, loader, libraries, compilers)
     )
-    for image in (image for image in unit.images if image.contents.kernels):
-        label, llvm = f"the image for {image.target}", llvm_of(image.content.view())
-        findings += [
-            found for kind in image.kinds for found in check_runtime_version(kind, llvm, label, set(needed_by(file)))
-        ]
-    return findings + _as_findings(leaks, path, Index([]))
+    index = Index([InputFile(library, identify.SHARED) for library in libraries])
+    return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, Index([]))
 
 
 def _as_findings(leaks: list[Leak], path: str, objects: Index) -> list[Finding]:

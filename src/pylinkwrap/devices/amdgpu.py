@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.editing import as_text
-from pylinkwrap.devices.incremental.choice import goes_in_parts
-from pylinkwrap.devices.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
-from pylinkwrap.devices.lld import LldLink, code_arguments, link_with_lld
-from pylinkwrap.devices.math_libraries import with_math_libraries
+from pylinkwrap.device_link.editing import as_text
+from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
+from pylinkwrap.device_link.lld import LldLink, code_arguments, link_with_lld
+from pylinkwrap.device_link.math_libraries import with_math_libraries
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, contains, cut, pattern
 from pylinkwrap.formats.mangling import describe
+from pylinkwrap.incremental.choice import goes_in_parts
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.image import Contents, Image, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
@@ -71,13 +72,13 @@ class Amdgpu(Device):
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
         linker = gpu_linker_flags(link, linker_words(link))
-        given, link = link, with_math_libraries(link, self, linker.libraries)
+        given, link = link, with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
         if link is not given:  # the libraries name no version, so alone with machine code they would get LLVM's own
             option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
             is_needed = not any(code.is_bitcode for code in link.plan.taken)
             linker = linker._replace(arguments=[option, *linker.arguments]) if is_needed else linker
         if goes_in_parts(link, linker):
-            from pylinkwrap.devices.incremental.lld_parts import link_in_parts  # few links ask for it
+            from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
 
             outcome = yield from link_in_parts(link, linker, lambda objects: self._link_code(link, linker, objects))
             if outcome:
@@ -156,7 +157,7 @@ def _code_object_version(link: DeviceLink) -> int:
     for piece in sorted(flagged, key=lambda piece: (piece.lazy, piece.content.size))[:1]:  # LTO makes them agree
         if found := pattern(rb'!"%s", i32 (\d+)00}' % _VERSION_FLAG).search(as_text(piece, link.context)):
             return int(found[1])
-    words = [*link.compiler_arguments, *link.linker_arguments, *link.context.options.llvm_options]
+    words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.context.options.llvm_options]
     asked = [word.partition("code-object-version=")[2] for word in words]
     return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.context.toolchain.llvm == 19 else 6))
 

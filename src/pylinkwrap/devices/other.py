@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import for_linker
-from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.linker_flags import linker_words
+from pylinkwrap.device_link.linker_flags import linker_words
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.jobs.job import just
 from pylinkwrap.model.code import needed_code
-from pylinkwrap.model.image import Contents, exports_of
+from pylinkwrap.model.image import OPAQUE, Contents, exports_of
 from pylinkwrap.model.target import Target
 
 TYPE_CHECKING = False
@@ -38,7 +39,7 @@ class Other(Device):
 
     def read(self, image: memoryview, target: Target) -> Contents:
         if not identify.is_elf(image) or elf.is_unsupported_elf(image) or target.machine.startswith(_GPUS):
-            return Contents({}, frozenset(), is_opaque=True)
+            return OPAQUE
         return exports_of(elf.ElfFile(image))
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import for_linker
-from pylinkwrap.devices.base import Device, DeviceLink
-from pylinkwrap.devices.flags import compiler_flags
-from pylinkwrap.devices.linker_flags import linker_words
+from pylinkwrap.device_link.compiler_flags import compiler_flags
+from pylinkwrap.device_link.linker_flags import linker_words
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import ToolchainError, Undefined, Unsupported
 from pylinkwrap.formats import identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
 from pylinkwrap.model.code import needed_code
-from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.image import OPAQUE, Contents, Image
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
 
@@ -51,7 +52,7 @@ class Spirv(Device):
     def read(self, image: memoryview, target: Target) -> Contents:
         modules = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
         if not modules or not identify.is_spirv(modules[0]):
-            return Contents({}, frozenset(), is_opaque=True)  # compiled ahead of time
+            return OPAQUE  # compiled ahead of time
         module = spirv.Spirv(modules[0])
         imports = module.imported_by_kernels() if target.system != _INTEL else []  # spirv-link judges those
         undefined = (name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name)
@@ -83,13 +84,17 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
     ]
     job = link.job(link.context.toolchain.program(link.plan.linker_role), arguments)
     (outcome,) = yield [job._replace(cacheable=not words)]
-    content = outcome.content.view()
-    if not outcome.is_real or identify.is_spirv(content):
-        return outcome
-    images = offload.read_offload_binaries(content)
+    return outcome._replace(content=outcome.read(lambda linked: _only_module(linked, link), outcome.content))
+
+
+def _only_module(linked: Extent, link: DeviceLink) -> Extent:
+    if identify.is_spirv(linked.view()):
+        return linked
+    images = offload.read_offload_binaries(linked.view())
     if len(images) != 1 or not identify.is_spirv(images[0].content):
-        raise Unsupported(f"{inputs[0].label}: SYCL code for {target} has to become one module of SPIR-V, and did not")
-    return outcome._replace(content=outcome.content.part(images[0].offset, images[0].content))
+        label = link.plan.taken[0].label
+        raise Unsupported(f"{label}: SYCL code for {link.target} has to become one module of SPIR-V, and did not")
+    return linked.part(images[0].offset, images[0].content)
 
 
 def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
@@ -100,7 +105,8 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
             options = " ".join(f"-Xoffload-linker {option}" for option in _PARTIAL)
             failure.add_explanation(f"this LLVM has no OpenMP device runtime for SPIR-V; {options} links without one")
         raise
-    return outcome._replace(content=Extent.of_bytes(intel_image.write_intel_image(outcome.content)))
+    image = outcome.read(lambda module: Extent.of_bytes(intel_image.write_intel_image(module)), outcome.content)
+    return outcome._replace(content=image)
 
 
 def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:

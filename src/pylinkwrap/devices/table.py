@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 from pylinkwrap.devices.base import Device
-from pylinkwrap.errors import FormatError
+from pylinkwrap.errors import FormatError, UsageError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.model.image import Contents, Image
 from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
+
+_MOST_OPEN_FEATURES = 8
 
 
 class Row(Record):
@@ -18,9 +22,9 @@ class Row(Record):
 
 
 DEVICES = {
-    "cpu": Row("pylinkwrap.devices.cpu", ("x86_64", "aarch64")),
+    "cpu": Row("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
     "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
-    "nvptx": Row("pylinkwrap.devices.nvptx", ("nvptx64",)),
+    "nvptx": Row("pylinkwrap.devices.nvptx.device", ("nvptx64",)),
     "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32")),
 }
 _FOR_ALL_OTHERS = "pylinkwrap.devices.other"
@@ -100,3 +104,25 @@ def read_contents(image: memoryview, target: Target) -> Contents:
     kernels = dict.fromkeys(marked or [symbol.name for symbol in defined if symbol.function], "")
     variables = frozenset(symbol.name for symbol in defined if not symbol.function)
     return Contents(kernels, variables, marks_kernels=bool(marked))
+
+
+def parse_gpu(arch: str) -> Target:
+    devices = list(map(device_named, DEVICES))
+    for device in devices:
+        if gpu := device.gpu_named(arch):
+            return gpu
+    examples = " or ".join(device.gpu_examples for device in devices if device.gpu_examples)
+    raise UsageError(f"--arch={arch}: name a GPU such as {examples}", 2)
+
+
+def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:
+    return [image for image in images if device_for(image.target).is_for_vendor_of(image, gpu)]
+
+
+def is_served(gpu: Target, images: list[Image]) -> bool:
+    """A feature that the question leaves open must be served both ways."""
+    fitting = [image.target for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
+    named = {feature[:-1] for target in fitting for feature in target.features}
+    left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
+    modes = product(*((name + "+", name + "-") for name in left_open))
+    return all(any(set(target.features) <= {*gpu.features, *mode} for target in fitting) for mode in modes)

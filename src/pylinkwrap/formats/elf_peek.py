@@ -19,7 +19,10 @@ _IS_CODE = bytes([bool(flags & _EXECUTABLE) for flags in range(256)])
 
 
 def peek_section_names(view: memoryview) -> bytes | None:
-    """At least the beginnings of those of its data; None if that takes more."""
+    """Text that holds the name of each data section, or at least the start of that name.
+
+    Returns None if the file is not plain 64-bit ELF, or is damaged; the caller then has to use the full reader.
+    """
     try:
         magic, table, count, names = _HEADER.unpack_from(view)
         offset, size = _PLACE.unpack_from(view, table + names * _SECTION_SIZE)

@@ -109,7 +109,10 @@ class _Collector:
         return Scan(objects, list(requests), has_lto, len(set(members)) < len(members))
 
     def _follow_requests(self, requests: bytes) -> None:
-        """Libraries that an object names. For an untaken member that is one too many, and none of it is taken."""
+        """Follows the libraries that an object names, even if the linker may leave that object.
+
+        A library too many is harmless: the trial link shows that none of its members is taken.
+        """
         if requests in self._requests_followed:
             return
         self._requests_followed.add(requests)
@@ -134,7 +137,7 @@ def _section_names(library: str) -> bytes | None:
 
 
 def _is_slow_to_scan(file: InputFile) -> bool:
-    """Slower than asking the cache. A thin archive may be, but its members change without it."""
+    """Whether asking the cache is quicker. Never for a thin archive, whose members can change without it."""
     if file.kind not in (identify.ARCHIVE, identify.OBJECT) or file.size < _LARGE:
         return False
     start = unless_damaged(lambda: bytes(read_file(file.path)[:8]), b"")

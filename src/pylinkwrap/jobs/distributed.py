@@ -57,7 +57,7 @@ class DistributedRunner(Runner):
         return Ran(Finished(0, answer["printed"]), answer["worker"])
 
     def _request(self, job: Job, argv: list[str]) -> dict[str, Any]:
-        """`worker.py` describes it."""
+        """`commands/worker.py` describes it."""
         program = job.program
         return {
             "pylinkwrap": __version__,

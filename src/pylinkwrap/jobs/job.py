@@ -16,7 +16,9 @@ from pylinkwrap.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Sequence
+    from typing import TypeVar
 
+    Value = TypeVar("Value")
     Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
 
 
@@ -82,13 +84,20 @@ class Outcome(Record):
     content: Extent
     printed: str = ""
     cached: bool = False
-    is_real: bool = True  # false if the job was only shown, and there is nothing to read
     worker: str = ""  # that made it, if another machine did
+
+    def read(self, reader: Callable[[Extent], Value], unknown: Value) -> Value:
+        """What `reader` makes of the content. A job that was only shown has none, and `unknown` stands in."""
+        return unknown if self.content is _NOT_MADE else reader(self.content)
 
     def after(self, earlier: list[Outcome]) -> Outcome:
         """This outcome as the last of several steps."""
         steps = [*earlier, self]
         return self._replace(printed="".join(step.printed for step in steps), cached=all(step.cached for step in steps))
+
+
+_NOT_MADE = Extent.of_bytes(b"")
+SHOWN = Outcome(_NOT_MADE)
 
 
 def just(job: Job) -> Recipe:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.jobs.job import Job, Outcome
+from pylinkwrap.jobs.job import SHOWN, Job, Outcome
 from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.system.process import Finished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pylinkwrap.jobs.job import Value
+
 
 class PreparingRunner(Runner):
     """Makes the intermediate files only."""
 
-    def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> None:
-        pass
+    def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
+        return Finished(0)
+
+    def examine_output(self, examine: Callable[[], Value], unknown: Value) -> Value:
+        return unknown
 
     def edit_output(self, path: str, edit: Callable[[str], None]) -> None:
         edit(path)  # its commands go to `run_for_output`
@@ -36,10 +42,11 @@ class DryRunner(PreparingRunner):
     def perform(self, job: Job) -> Outcome:
         self._show_preparation()
         self.show(self.command_of(job))
-        return Outcome(Extent.of_bytes(b""), is_real=False)
+        return SHOWN
 
-    def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> None:
+    def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         self.show(argv)
+        return Finished(0)
 
     def write_output(self, path: str, parts: list[Extent]) -> None:
         self._show_preparation()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import Additions, HostLine
+from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits
+from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.record import Record
 from pylinkwrap.system.process import Finished
 from pylinkwrap.system.workspace import Workspace
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 
 TRIAL_OUTPUT = "trial.exe"  # in the scratch folder
+STOP = "pylinkwrap-stop-here"  # names whatever we add to end a trial early
+DEFINITIONS = (": definition of ", ": common definition of ")
 
 
 class Trial(Record):
@@ -82,3 +86,21 @@ class Linker:
 
     def add_library(self, line: HostLine, library: Library) -> list[str]:
         raise NotImplementedError
+
+
+def trial_log(finished: Finished, progress: tuple[str, ...] = DEFINITIONS) -> str:
+    """What a trial link printed. If the linker gave up before it resolved any symbol, that is the link's error."""
+    said = [line for line in finished.stderr.splitlines() if STOP not in line]
+    is_only_errors = all(": " in line and not any(sign in line for sign in progress) for line in said)
+    if finished.status and said and not finished.stdout and is_only_errors:
+        complaints = read_complaints("\n".join(said))
+        if not complaints.undefined and not complaints.duplicate:
+            raise ToolFailed("\n".join(said), finished.exit_status)
+    return finished.stdout + "\n" + finished.stderr
+
+
+def has_resolved_symbols(finished: Finished) -> bool:
+    """Whether a trial link surely got that far: it succeeded, met our own stop, or found what is undefined."""
+    if not finished.status or STOP in finished.stderr or "Unknown command line argument '-nop'" in finished.stderr:
+        return True
+    return bool(read_complaints(finished.stderr).undefined)

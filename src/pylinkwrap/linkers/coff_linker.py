@@ -14,8 +14,7 @@ from pylinkwrap.formats.binary import Place
 from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.members import defined_symbols, members_of
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
-from pylinkwrap.linkers.trace import trial_log
+from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial, trial_log
 
 ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")
 

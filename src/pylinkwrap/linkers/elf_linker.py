@@ -1,4 +1,9 @@
-"""What the linkers that take GNU ld's options do alike."""
+"""Any linker that takes GNU ld's options. Under `--trace` and `--trace-symbol` they print:
+
+GNU ld     (ARCHIVE)MEMBER, or a thin member's path
+gold, lld  ARCHIVE(MEMBER)
+all        [PROGRAM: ]OBJECT: [common ]definition of SYMBOL
+"""
 
 from __future__ import annotations
 
@@ -9,13 +14,13 @@ from pylinkwrap.cmdline.line import Additions, HostLine
 from pylinkwrap.formats.binary import Place, align
 from pylinkwrap.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.linkers.base import Library, Linker, Loaded, Trial
-from pylinkwrap.linkers.trace import Trace, trial_log
+from pylinkwrap.linkers.base import DEFINITIONS, Library, Linker, Loaded, Trial, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
 TO_THE_END = "--unresolved-symbols=ignore-all"  # a trial lacks the runtime that we have yet to add
 _CALLED_BY_COMPILERS = ("libc.", "libm.", "libm-", "libgcc", "libclang_rt.builtins")
 _FAR_ADDRESS = 1 << 32
+_LONGEST_LABEL = 1 << 13
 
 
 class ElfLinker(Linker):
@@ -79,6 +84,63 @@ def in_order(lines: dict[Place, int | None]) -> list[Place]:
     """The objects that have a line in the trace."""
     named = {place: line for place, line in lines.items() if line is not None}
     return sorted(named, key=named.__getitem__)
+
+
+class Trace:
+    def __init__(self, text: str, wanted: list[Place]) -> None:
+        names = {part for place in wanted for part in place.label.split("/") if "\n" in part}
+        for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
+            text = text.replace(part, part.replace("\n", "\0"))
+        self._real_paths: dict[str, str] = {}
+        self._loaded: dict[tuple[str, str], int] = {}  # with the line that first names it
+        self._definers: dict[str, list[tuple[int, str]]] = {}
+        for position, line in enumerate(text.split("\n")):
+            line = line.replace("\0", "\n")
+            separator = next((phrase for phrase in DEFINITIONS if phrase in line), None)
+            if separator:
+                definer, _, symbol = line.rpartition(separator)
+                self._definers.setdefault(symbol, []).append((position, definer))
+            elif len(line) < _LONGEST_LABEL:
+                for reading in self._readings(line):
+                    self._loaded.setdefault(reading, position)
+
+    def loaded_at(self, place: Place) -> int | None:
+        """The line that says so, if any does."""
+        lines = (self._loaded[spelling] for spelling in self._spellings(place) if spelling in self._loaded)
+        return min(lines, default=None)
+
+    def defined_at(self, place: Place, marks: list[str]) -> int | None:
+        """The first line on which the object defines one of these symbols."""
+        spellings = self._spellings(place)
+        lines = []
+        for position, definer in (found for mark in marks for found in self._definers.get(mark, ())):
+            labels = (definer, definer.partition(": ")[2])  # after the program's name
+            is_named = any(not spellings.isdisjoint(self._readings(label)) for label in labels)
+            if is_named or f"{place.member} (symbol from plugin)" in labels:
+                lines.append(position)
+        return min(lines, default=None)
+
+    def _real(self, path: str) -> str:
+        if path not in self._real_paths:
+            self._real_paths[path] = os.path.realpath(path) if os.path.isfile(path) else ""
+        return self._real_paths[path]
+
+    def _readings(self, label: str) -> set[tuple[str, str]]:
+        """The (file, member) pairs that a label can mean; parentheses may be part of either name."""
+        pairs = [(label, "")]
+        if label.endswith(")"):
+            pairs += [(label[:at], label[at + 1 : -1]) for at, character in enumerate(label) if character == "("]
+        if label.startswith("("):
+            pairs += [(label[1:at], label[at + 1 :]) for at, character in enumerate(label) if character == ")"]
+        readings = {(self._real(path), member) for path, member in pairs if self._real(path)}
+        # gold and mold give a thin member by its path from the working directory
+        return readings | {(self._real(member), "") for _, member in readings if member and self._real(member)}
+
+    def _spellings(self, place: Place) -> set[tuple[str, str]]:
+        spellings = {(self._real(place.path), place.member if place.offset else "")}
+        if place.archive:
+            spellings.add((self._real(place.archive), place.member))
+        return spellings
 
 
 LINKER = ElfLinker()

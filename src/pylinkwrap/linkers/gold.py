@@ -10,8 +10,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.members import defined_symbols, members_of
 from pylinkwrap.linkers.base import Loaded, Trial
-from pylinkwrap.linkers.elf_linker import ElfLinker, in_order
-from pylinkwrap.linkers.trace import Trace
+from pylinkwrap.linkers.elf_linker import ElfLinker, Trace, in_order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

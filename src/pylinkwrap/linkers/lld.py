@@ -8,9 +8,8 @@ from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.formats.elf_writer import MACHINES, write_elf
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits
-from pylinkwrap.linkers.base import Trial
+from pylinkwrap.linkers.base import STOP, Trial
 from pylinkwrap.linkers.elf_linker import KEEP_BOUNDED_SECTIONS, ElfLinker
-from pylinkwrap.linkers.trace import STOP
 
 
 class Lld(ElfLinker):

@@ -8,8 +8,7 @@ from pylinkwrap.formats.binary import Place, decode, read_file
 from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.inputs.search import Habits
 from pylinkwrap.linkers.base import Loaded, Trial
-from pylinkwrap.linkers.elf_linker import ElfLinker
-from pylinkwrap.linkers.trace import Trace
+from pylinkwrap.linkers.elf_linker import ElfLinker, Trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -30,6 +30,11 @@ class BoundImage(Record):
     bindings: list[Binding]  # one for each entry of the kind, in the entries' order
 
 
+class Bindings(Record):
+    entries: list[Entry]  # with those that only the images could tell
+    images: list[BoundImage]
+
+
 def bind_entries(entries: list[Entry], images: list[Image]) -> list[BoundImage]:
     bound = []
     for image in images:

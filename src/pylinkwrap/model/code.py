@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, Place
@@ -20,13 +18,6 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.object_file import ObjectFile
 
     Answer = TypeVar("Answer")
-
-
-# Compilers make these writable, and no program's result depends on there being one copy.
-_BOOKKEEPING = ("__hip_cuid_", "__clang_gpu_used_external", "__omp_rtl_", "__oclc_", ".offloading.", ".omp_offloading.",
-                "llvm.", "DW.ref.")  # fmt: skip
-_OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
-_RUNTIME_ARCHIVES = ("libomptarget.devicertl.a", "libompdevice.a")
 
 
 class DeviceCode(Record):
@@ -47,11 +38,6 @@ class DeviceCode(Record):
     def is_bitcode(self) -> bool:
         return identify.is_bitcode(self.content.view())
 
-    @property
-    def is_of_the_runtime(self) -> bool:
-        """Every image has its own copy of OpenMP's device runtime, and rightly so."""
-        return os.path.basename(self.origin.archive) in _RUNTIME_ARCHIVES
-
     def ask(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
         """`otherwise` is for code in a form that we do not read."""
         try:
@@ -63,28 +49,11 @@ class DeviceCode(Record):
     def symbols(self) -> list[Symbol]:
         return self.ask(lambda reader: reader.symbols(), list[Symbol]())
 
-    def own_definitions(self) -> list[Symbol]:
-        """Those of the user's, without what the compiler adds to every file or kernel."""
-        defined = [symbol for symbol in self.symbols() if symbol.defined]
-        kernels = {symbol.name for symbol in defined if symbol.function}
-        return [symbol for symbol in defined if not _is_bookkeeping(symbol.name, kernels)]
-
     def mutable_variables(self) -> list[str]:
-        """The user's, static ones included."""
-        names = self.ask(lambda reader: reader.mutable_variables(), list[str]())
-        kernels = {symbol.name for symbol in self.symbols() if symbol.defined and symbol.function} if names else set()
-        return [name for name in names if not _is_bookkeeping(name, kernels)]
+        return self.ask(lambda reader: reader.mutable_variables(), list[str]())
 
     def may_name(self, *texts: bytes) -> bool:
         return self.ask(lambda reader: any(map(reader.may_name, texts)), False)
-
-
-def _is_bookkeeping(name: str, functions: set[str]) -> bool:
-    """A user's variable may end like one of a kernel's, so the rest of its name has to be an OpenMP kernel's."""
-    stems = (name.removesuffix(ending) for ending in _OF_A_KERNEL if name.endswith(ending))
-    return name.startswith(_BOOKKEEPING) or any(
-        stem.startswith("__omp_offloading_") and stem in functions for stem in stems
-    )
 
 
 def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceCode]:

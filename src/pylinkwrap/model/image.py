@@ -38,6 +38,7 @@ class Contents(Record):
 
 
 NOTHING = Contents({}, frozenset())
+OPAQUE = NOTHING._replace(is_opaque=True)
 
 
 def exports_of(library: elf.ElfFile) -> Contents:
@@ -66,7 +67,6 @@ class Image(Record):
     contents: Contents
     cached: bool = False
     file_name: str = ""  # in the workspace
-    is_real: bool = True  # false if its link was only shown
     is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
     imports: tuple[Import, ...] = ()
     pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses

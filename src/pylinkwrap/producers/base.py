@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import refuse_unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.model.code import DeviceCode
+    pass
 
 
 class Completion(Record):
@@ -31,10 +36,6 @@ class Producer:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
         return None
 
-    def registration_of(self, reader: ObjectFile) -> Holdings:
-        """What an object's own registration awaits and launches."""
-        return Holdings()
-
     def check(self, taken: list[HostObject], inputs: Inputs) -> None:
         """Refuses a link that takes these objects of ours, if it must."""
 
@@ -49,6 +50,18 @@ class Producer:
         """For objects of ours that await a device link which only their compiler can do."""
         return Completion()
 
+    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
+        """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
+        return []
+
+    def open_file(self, path: str, copy: str) -> HostObject | None:
+        """Of a file that the row lists and no linker reads. Its host part is written to `copy`. Raises FormatError."""
+        return None
+
+    def is_replaceable(self, host: HostObject) -> bool:
+        """Whether it is a registration that another wrapper has made of this very line's device code."""
+        return False
+
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         """Device code that is in no host object, if one of the row's options is given."""
         return []
@@ -56,3 +69,20 @@ class Producer:
 
 def _unshared(inputs: Inputs) -> list[InputFile]:
     return [file for file in inputs.files if file.kind != identify.SHARED]
+
+
+def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
+    targets: dict[tuple[str, str, str], Target] = {}
+    code = []
+    for host in objects:
+        for piece in host.code:
+            key = piece.kind, piece.triple, piece.arch
+            if key not in targets:
+                targets[key] = parse_target(piece.triple, piece.arch)
+                if not lazy:
+                    refuse_unsupported(host.label, piece.kind, targets[key])
+            if piece.unsupported and not lazy:
+                advice = "link it with LLVM's clang-linker-wrapper"
+                raise Unsupported(f"{host.label}: {piece.unsupported} is not supported; {advice}")
+            code.append(DeviceCode(host.place, targets[key], piece.kind, piece.content, lazy, False, False, ""))
+    return code

@@ -8,8 +8,8 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
-from pylinkwrap.formats.binary import Extent, Place, contains, read_file
-from pylinkwrap.formats.identify import OBJECT
+from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_extents
+from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
@@ -31,9 +31,29 @@ class HipBundles(Producer):
         if not sections:
             return None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]
-        return self.registration_of(reader)._replace(code=tuple(code))
+        return self._registration_of(reader)._replace(code=tuple(code))
 
-    def registration_of(self, reader: ObjectFile) -> Holdings:
+    def open_file(self, path: str, copy: str) -> HostObject | None:
+        """Under -flto, the driver writes a whole bundle in an object's place."""
+        host_part, images = bundle.read_fat_object(read_file(path))
+        reader = open_object(host_part)
+        if reader is None:
+            return None
+        write_extents(copy, [Extent.of_view(host_part)])
+        code = [EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images]
+        place, holdings = Place(copy, 0, len(host_part), shown_as=path), self._registration_of(reader)
+        return HostObject(
+            place,
+            False,
+            (),
+            reader.container,
+            reader.machine,
+            reader.is_bitcode,
+            *holdings._replace(code=tuple(code)),
+            "",
+        )
+
+    def _registration_of(self, reader: ObjectFile) -> Holdings:
         symbols = reader.symbols()
         awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
         stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []

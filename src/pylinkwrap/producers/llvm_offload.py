@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
 from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.producers.base import Producer
-from pylinkwrap.producers.gathering import embedded_code
-from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered
+from pylinkwrap.producers.base import Producer, embedded_code
+from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, runtime_for
 
 _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
@@ -37,6 +39,9 @@ class LlvmOffload(Producer):
         if not all(piece.triple for piece in code):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
         return Holdings(tuple(code), tuple(reader.entries()), tuple(registers), claims)
+
+    def is_replaceable(self, host: HostObject) -> bool:
+        return _is_from_llvm_wrapper(host)
 
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
@@ -91,6 +96,19 @@ def _claims_entries(reader: ObjectFile, names: list[str]) -> bool:
         return True
     starts = (symbol.name for symbol in reader.symbols() if symbol.name.startswith("__start_"))
     return any(entries.is_entry_section(name.removeprefix("__start_")) for name in starts)
+
+
+def _is_from_llvm_wrapper(host: HostObject) -> bool:
+    """Its object has no entries, except those that it makes from an image."""
+    makes_entries = all(runtime_for(kind).takes_entries_from_images for kind in host.registers)
+    if host.place.archive or not (makes_entries or (host.claims_entries and not host.entries)):
+        return False
+    reader = identify.open_object(host.place.extent.view())
+    sections = reader.sections_named(OFFLOAD_SECTION) if reader else []
+    if any(not image.triple for section in sections for image in read_offload_binaries(section)):
+        return False  # a bare image was not linked from this line's objects, so nothing could replace it
+    is_so_named = ".image.wrapper" in os.path.basename(host.place.path)
+    return is_so_named or (reader is not None and reader.may_name(b"offload.wrapper.module"))
 
 
 PRODUCER = LlvmOffload()

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.nvcc_code import nvcc_code
-from pylinkwrap.devices.table import read_contents
-from pylinkwrap.errors import LaunchError, Undefined, Unsupported
-from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.devices.table import parse_target, read_contents
+from pylinkwrap.errors import FormatError, InputError, LaunchError, Undefined, Unsupported
+from pylinkwrap.formats import fatbin, identify
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
@@ -17,14 +16,14 @@ from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.producers.base import Completion, Producer
-from pylinkwrap.runtimes.stored import stored_images
+from pylinkwrap.runtimes.table import stored_images
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 
 _AWAITED, _REGISTER = "__cudaRegisterLinkedBinary", "__cudaRegisterFatBinary"
 _WRAPPER, _DEVICE_RUNTIME = "__fatbinwrap", "libcudadevrt.a"
 # nvlink would drop the kernels that its own inputs do not launch, and it does not see those of other compilers.
 _KEEP_ALL = "-Xnvlink=-ignore-host-info"
-_OUTPUT = "nvcc-dlink.o"
+_OUTPUT, _MACHINE = "nvcc-dlink.o", "nvptx64"
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 
@@ -39,13 +38,27 @@ class Nvcc(Producer):
             return Holdings(registers=("cuda",), awaits=tuple(name for name in undefined if name.startswith(_AWAITED)))
         return Holdings(registers=("cuda",)) if reader.may_name(_REGISTER.encode()) else None
 
+    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
+        """It is compressed, so it is read only when it is asked for."""
+        try:
+            is_asked_for = machine in ("", _MACHINE)
+            reader = identify.open_object(host.place.extent.view()) if is_asked_for else None
+            sections = reader.sections_named(fatbin.RELOCATABLE_SECTION) if reader else []
+            images = [image for section in sections for images in fatbin.read_fatbins(section) for image in images]
+        except FormatError as error:
+            raise InputError(f"{host.label}: damaged {fatbin.RELOCATABLE_SECTION}: {error}") from None
+        return [
+            DeviceCode(host.place, parse_target(image.triple, image.arch), "cuda", Extent.of_view(image.content), True)
+            for image in images
+        ]
+
     def own_device_link(
         self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context
     ) -> Completion:
         waiting = [host for host in taken if host.awaits]
         if not waiting:
             return Completion()
-        code = {host.place: nvcc_code(host, lazy=False) for host in waiting}
+        code = {host.place: self.code_linked_by_its_compiler(host) for host in waiting}
         for host in waiting:
             if not code[host.place]:
                 raise Unsupported(
@@ -53,32 +66,29 @@ class Nvcc(Producer):
                     " or add the object of `nvcc -dlto -dlink`"
                 )
         offered = [host for host in left if host.awaits and os.path.basename(host.place.archive) != _DEVICE_RUNTIME]
-        members = _needed_members([pieces[0] for pieces in code.values()], offered)
+        taken_code = [pieces[0]._replace(lazy=False) for pieces in code.values()]
+        offered_code = [piece for host in offered for piece in self.code_linked_by_its_compiler(host)[:1]]
+        # The object of the device link makes the host take the members that only device code needs.
+        needed = {piece.origin for piece in needed_code(taken_code + offered_code)}
+        members = [host for host in offered if host.place in needed]
         processors = sorted({piece.target.processor for pieces in code.values() for piece in pieces})
-        _refuse_wrapping([pieces[0] for pieces in code.values()], inputs)
+        _refuse_wrapping(taken_code, inputs)
         try:
             outcome = context.runner.perform(_job(waiting + members, processors, context, _KEEP_ALL))
         except Undefined:
             # nvcc's own link accepts an undefined function in a kernel that nothing launches.
             outcome = context.runner.perform(_job(waiting + members, processors, context))
-            if _drops_a_wanted_kernel(outcome, [pieces[0] for pieces in code.values()], inputs):
+            if _drops_a_wanted_kernel(outcome, taken_code, inputs):
                 raise
         context.diagnostics.write(outcome.printed)
         if context.options.explain:
             how = "cache hit" if outcome.cached else "linked by nvcc"
             labels = ", ".join(host.label for host in waiting + members)
             context.diagnostics.tell(f"device code of {labels} for {', '.join(processors)}: {how}")
-        linked = identify.open_object(outcome.content.view()) if outcome.is_real else None
+        linked = identify.open_object(outcome.content.view())
         wanted = {symbol.name for symbol in symbols_of(linked) if symbol.name.startswith(_WRAPPER)}
         archives = _device_runtime(context) if wanted - inputs.symbols.defined(wanted) else []
         return Completion((context.runner.workspace.path(_OUTPUT),), tuple(archives), ("cuda",))
-
-
-def _needed_members(taken: list[DeviceCode], offered: list[HostObject]) -> list[HostObject]:
-    """Those that only device code needs. The object of the device link then makes the host take them too."""
-    pieces = [(host, piece) for host in offered for piece in nvcc_code(host, lazy=True)[:1]]
-    needed = set(map(id, needed_code(taken + [piece for _, piece in pieces])))
-    return [host for host, piece in pieces if id(piece) in needed]
 
 
 def _refuse_wrapping(code: list[DeviceCode], inputs: Inputs) -> None:

@@ -16,6 +16,7 @@ from pylinkwrap.tables import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.model.code import DeviceCode
     from pylinkwrap.producers.base import Producer
 
 
@@ -23,13 +24,16 @@ class Row(Record):
     module: str
     signs: tuple[bytes, ...] = ()  # parts of the section names of its objects
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
+    file_kind: str = ""  # of the inputs that it has to open for the linker
+    awaited: str = ""  # how a symbol begins that stays undefined without its device link
 
 
-BUNDLES = "hip bundles"
 PRODUCERS = {
     "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
-    BUNDLES: Row("pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",)),
-    "nvcc": Row("pylinkwrap.producers.nvcc", (b".nvFatBinSegment",)),
+    "hip bundles": Row(
+        "pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",), file_kind=BUNDLE, awaited="__hip_fatbin"
+    ),
+    "nvcc": Row("pylinkwrap.producers.nvcc", (b".nvFatBinSegment",), awaited="__cudaRegisterLinkedBinary"),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
 }
 
@@ -47,18 +51,29 @@ def producers_asked_for(options: Options) -> list[Producer]:
 def has_device_work(inputs: Inputs, options: Options) -> bool:
     """A partial link for Windows leaves the device code embedded for the final link."""
     is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
-    has_bundles = any(file.kind == BUNDLE for file in inputs.files)
+    has_bundles = bool(files_to_open(inputs))
     may_join_libraries = len(inputs.sharing) > 1
     return (
         options.ask_for_device_work or has_bundles or may_join_libraries or (bool(inputs.objects) and not is_coff_part)
     )
 
 
+def files_to_open(inputs: Inputs) -> dict[str, str]:
+    """The path of each, with the name of its producer."""
+    openers = {row.file_kind: name for name, row in PRODUCERS.items() if row.file_kind}
+    return {file.path: openers[file.kind] for file in inputs.files if file.kind in openers}
+
+
+def code_linked_elsewhere(host: HostObject, machine: str = "") -> list[DeviceCode]:
+    """That which the object's own compiler links."""
+    return [code for name in host.producers for code in producer_named(name).code_linked_by_its_compiler(host, machine)]
+
+
 def scanner() -> Scanner:
-    return Scanner(tuple(sign for row in PRODUCERS.values() for sign in row.signs), _scan)
+    return Scanner(tuple(sign for row in PRODUCERS.values() for sign in row.signs), scan_object)
 
 
-def _scan(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | None:
+def scan_object(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | None:
     """A plain linker's `-r` can merge the objects of several producers into one."""
     names, held = [], None
     for name in unless_damaged(lambda: _signed_by(reader), list[str]()):

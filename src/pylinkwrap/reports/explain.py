@@ -7,25 +7,24 @@ from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.members import defined_symbols
-from pylinkwrap.kernels.share import Share
 from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.plan import Plan
-from pylinkwrap.producers.selection import Selection
+from pylinkwrap.model.selection import Selection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
-def explain_inputs(share: Share, code: list[DeviceCode], inputs: Inputs, context: Context) -> None:
+def explain_inputs(selection: Selection, code: list[DeviceCode], inputs: Inputs, context: Context) -> None:
     if context.options.explain:
         toolchain = context.toolchain
         context.diagnostics.tell(
             f"toolchain {toolchain.name} ({toolchain.tools.get('lld', 'no ld.lld')}): {toolchain.reason}"
         )
-        for line in (*_origins(code), *_members(share.selection, inputs), *_plain_members(code), *_registrars(share)):
+        for line in (*_origins(code), *_members(selection, inputs), *_plain_members(code), *_registrars(selection)):
             context.diagnostics.tell(line)
 
 
@@ -81,9 +80,9 @@ def _plain_members(code: list[DeviceCode]) -> Iterator[str]:
             yield f"{piece.label} was left: no host entry names its kernels; other device code may still use it"
 
 
-def _registrars(share: Share) -> Iterator[str]:
-    for host in share.selection.taken:
-        if host.place.path in share.dropped:
+def _registrars(selection: Selection) -> Iterator[str]:
+    for host in selection.taken:
+        if host.place.path in selection.dropped:
             yield f"{host.label}, from LLVM's wrapper, does not serve every entry and is replaced"
         elif host.registers:
             yield f"{host.label} registers its own {' and '.join(host.registers)} images"

@@ -21,13 +21,13 @@ from pylinkwrap.errors import LinkError, UsageError
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.archives import thin_member_paths
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import files_read
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
-from pylinkwrap.linkers.real import RealLinker
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.quoting import posix_quote, shell_line
 from pylinkwrap.system.workspace import remove_quietly

@@ -1,18 +1,25 @@
-"""What we need to know of a runtime."""
+"""What we need to know of a runtime, and what those have in common that take all images in one fat binary.
+
+The wrapper of a fat binary is u32 magic, u32 1, ptr container, ptr 0. The plan's payload is a pointer to that,
+followed by a place for the runtime's handle.
+"""
 
 from __future__ import annotations
 
 import os
+from struct import pack
 
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.data_object import DataObject, DataSection
+from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.jobs.job import Extracted, Job, Outcome
 from pylinkwrap.model.image import BITCODE, SPIRV, Image
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -21,6 +28,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
+_TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8
 
 
 class Payload(Record):
@@ -64,6 +72,8 @@ class Runtime:
     needs_whole_program = ""  # why its code cannot be optimised file by file
     linker_role = ""  # a device linker of its own, among the toolchain's tools
     can_share = True  # its source includes sharing.h
+    can_share_without_entries = True  # false if a library of its that has none is from a compiler that links for itself
+    device_archives: tuple[str, ...] = ()  # its own device code, of which each image rightly has a copy
     has_entries_per_image = False  # so that each image can know a kernel by another name
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
     finds_variables_lazily = False  # so that an entry does no harm until the host asks for its variable
@@ -78,6 +88,14 @@ class Runtime:
     def why_not_registered(self, entry: Entry) -> str:
         """Empty if it can be. Else the rest of a sentence about the entry, and the cure."""
         return ""
+
+    def advice_on_undefined(self, symbol: str, target: Target) -> str:
+        """For a symbol of its own that no input of a device link defines."""
+        return ""
+
+    def is_bookkeeping(self, symbol: str) -> bool:
+        """Whether compilers add such a device symbol for it. No result depends on there being only one copy."""
+        return False
 
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         """Rather than the first. The layout of the entries tells its version."""
@@ -97,3 +115,56 @@ class Runtime:
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         """Those of each fat binary in the row's `image_section`."""
         raise NotImplementedError
+
+
+def is_managed(entry: Entry) -> bool:
+    return bool(entry.size) and entry.flags & _TYPE_MASK == _MANAGED
+
+
+class FatBinaryRuntime(Runtime):
+    source = os.path.join(SOURCES, "fat_binary.c")
+    symbolless_flags = _EXTERN
+    finds_variables_lazily = True
+    wrapper_magic: int
+    wrapper_section: str
+    alignment: int
+    container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
+    handle_symbols: tuple[str, ...] = ()
+
+    def why_not_registered(self, entry: Entry) -> str:
+        if is_managed(entry) and not entry.layout.has_kind:
+            return (
+                "is a managed variable, and LLVM 19's entries do not say where its pointer is. Compile it with"
+                " clang 20 or later, or without --offload-new-driver"
+            )
+        return ""
+
+    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+        store = payload.data.section(payload.image_section, self.alignment)
+        wrapper = payload.data.section(self.wrapper_section, writable=True)
+        store.label(f"{payload.label}.content")
+        for name in payload.awaited:
+            if name.startswith(self.container_symbols):
+                store.label(name, HIDDEN)
+        store.add_extents(self.fat_binary(images, context) or [])
+        wrapper.label(f"{payload.label}.wrapper")
+        wrapper.add(pack("<II", self.wrapper_magic, 1))
+        wrapper.add_pointer(f"{payload.label}.content")
+        wrapper.add_words(0)
+        variables = payload.data.variables
+        variables.label(payload.label)
+        variables.add_pointer(f"{payload.label}.wrapper")
+        for name in payload.awaited:
+            if name.startswith(self.handle_symbols):  # with one handle, all share one copy of the device's globals
+                variables.label(name, HIDDEN)
+        variables.add_words(0)
+
+
+def operand(image: Image, prefix: str, suffix: str = "") -> Extracted:
+    return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
+
+
+def made_by(job: Job, context: Context) -> Outcome:
+    outcome = context.runner.perform(job)
+    context.diagnostics.write(outcome.printed)
+    return outcome

@@ -11,7 +11,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
-from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, is_managed, made_by, operand
+from pylinkwrap.runtimes.base import FatBinaryRuntime, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -27,6 +27,7 @@ class Cuda(FatBinaryRuntime):
     package = "the CUDA toolkit"
     launch_functions = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz", "cudaLaunchKernelExC", "cudaLaunchKernelExC_ptsz",
                         "cudaLaunchCooperativeKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode")  # fmt: skip
+    can_share_without_entries = False
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
@@ -49,7 +50,7 @@ class Cuda(FatBinaryRuntime):
             number = image.target.processor.removeprefix("sm_")
             arguments.append(operand(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", context.toolchain, _cuda_path(images[0], context)))
-        return made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), context)
+        return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), context).content]
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return fatbin.read_fatbins(section)

@@ -9,7 +9,7 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
-from pylinkwrap.runtimes.fat_binary import FatBinaryRuntime, made_by, operand
+from pylinkwrap.runtimes.base import FatBinaryRuntime, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -29,6 +29,9 @@ class Hip(FatBinaryRuntime):
     container_symbols = ("__hip_fatbin",)
     handle_symbols = ("__hip_gpubin_handle",)
 
+    def is_bookkeeping(self, symbol: str) -> bool:
+        return symbol.startswith(("__hip_cuid_", "__oclc_"))
+
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return rocm_library_folders(toolchain, options.rocm_paths)
 
@@ -36,9 +39,9 @@ class Hip(FatBinaryRuntime):
         index, *contents = bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
         if not context.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
-        (compressed,) = made_by(_compressing_job(images, context), context)
+        compressed = made_by(_compressing_job(images, context), context)
         is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in context.environment
-        return [compressed] if is_chosen or not compressed.size else bundle.in_oldest_format(compressed)
+        return [compressed.content] if is_chosen else compressed.read(bundle.in_oldest_format, [])
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)

@@ -7,9 +7,12 @@ import os
 from pylinkwrap.context import Context
 from pylinkwrap.formats.entries import Layout
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 _REQUIRES = 16
+_OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
+_OF_THE_GPU_RUNTIME = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
 
 class OpenMp(Runtime):
@@ -24,7 +27,21 @@ class OpenMp(Runtime):
     needs_whole_program = "OpenMP's device runtime is specialised for the whole program"
     has_entries_per_image = True
     pairs_by_position = True
+    device_archives = ("libomptarget.devicertl.a", "libompdevice.a")
     rival_libraries = ("libgomp", "libiomp5")
+
+    def advice_on_undefined(self, symbol: str, target: Target) -> str:
+        if symbol not in _OF_THE_GPU_RUNTIME or target.traits.is_gpu:
+            return ""
+        return (
+            "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
+            " offload to a GPU with --offload-arch=, or compile without an offload target"
+        )
+
+    def is_bookkeeping(self, symbol: str) -> bool:
+        """A user's variable may end like one of a kernel's, but cannot begin so."""
+        is_of_a_kernel = symbol.startswith("__omp_offloading_") and symbol.endswith(_OF_A_KERNEL)
+        return is_of_a_kernel or symbol.startswith(("__omp_rtl_", ".omp_offloading."))
 
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         return not layout.has_shared_section  # before LLVM 21

@@ -1,5 +1,5 @@
 /* What the registration code shares. It is freestanding, so it compiles for any host without a sysroot,
-   and it is the same for every link: all that varies is in a `struct plan`, which registration/data.py writes. */
+   and it is the same for every link: all that varies is in a `struct plan`, which passes/register/data.py writes. */
 
 typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;

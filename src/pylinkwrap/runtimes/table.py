@@ -5,13 +5,25 @@ A row has what it takes to recognise the runtime's code and entries. Its key is 
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.devices.table import device_name, parse_target, read_contents, target_told_by
+from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats import identify, offload
+from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry, Layout
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, Symbol
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pylinkwrap.runtimes.base import Runtime
 
 
@@ -38,6 +50,7 @@ RUNTIMES = {
                ".hip_fatbin", (b"__CL", b"CCOB")),
     "sycl": Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
+_OF_ANY_COMPILER = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
 
 
 def runtime_for(kind: str) -> Runtime:
@@ -95,3 +108,79 @@ class EntryKinds:
             kind = next(own, "") or kind_numbered(entry.kind_number)
             self._known[key] = kind, runtime_for(kind).symbolless_flags if kind in RUNTIMES else 0
         return self._known[key]
+
+
+def refuse_unsupported(label: str, kind: str, target: Target) -> None:
+    if kind and kind not in RUNTIMES:
+        raise Unsupported(f"{label}: offload {kind} is not supported; link it with LLVM's clang-linker-wrapper")
+    if kind and not can_run(kind, target):
+        raise Unsupported(f"{label}: {kind} code for {target} is not supported")
+
+
+def can_run(kind: str, target: Target) -> bool:
+    """Of a device that we do not know, we cannot say that it does not."""
+    return device_name(target) in (*runtime_for(kind).devices, "")
+
+
+def stored_images(sections_named: Callable[[str], list[memoryview]]) -> list[list[Image]]:
+    """One list for each fat binary, and one for each section of offload binaries. Raises FormatError."""
+    groups = []
+    for section in sections_named(OFFLOAD_SECTION) + sections_named(SEALED_OFFLOAD_SECTION):
+        groups.append([_image(stored, _kind_of(stored)) for stored in offload.read_offload_binaries(section)])
+    for kind, row in RUNTIMES.items():
+        for section in sections_named(row.image_section) if row.image_section != OFFLOAD_SECTION else ():
+            groups += [[_image(stored, kind) for stored in group] for group in runtime_for(kind).read_images(section)]
+    return list(filter(None, groups))
+
+
+def section_for_container(head: bytes) -> str:
+    """Where a link would store the container that starts so; empty if it is none."""
+    if head.startswith(offload.MAGIC):
+        return OFFLOAD_SECTION
+    return next((row.image_section for row in RUNTIMES.values() if head.startswith(row.magic_numbers)), "")
+
+
+def _kind_of(stored: offload.OffloadImage) -> str:
+    return kind_numbered(stored.kind_number) if stored.kind_number else preferred_kind(set())
+
+
+def _image(stored: offload.OffloadImage, kind: str) -> Image:
+    content = Extent.of_view(stored.content)
+    target = parse_target(stored.triple, stored.arch) if stored.triple else target_told_by(content)
+    return Image(target, (kind,), content, read_contents(stored.content, target))
+
+
+def is_of_a_runtime(code: DeviceCode) -> bool:
+    """Whether it is a runtime's own device code, rather than the user's."""
+    archive = os.path.basename(code.origin.archive)
+    return bool(archive) and any(archive in runtime_for(kind).device_archives for kind in RUNTIMES)
+
+
+def users_definitions(code: DeviceCode) -> list[Symbol]:
+    """Without what compilers add to every file or kernel."""
+    defined = [symbol for symbol in code.symbols() if symbol.defined]
+    names = set(_of_the_user([symbol.name for symbol in defined]))
+    return [symbol for symbol in defined if symbol.name in names]
+
+
+def users_variables(code: DeviceCode) -> list[str]:
+    """The mutable ones, static ones included."""
+    return _of_the_user(code.mutable_variables())
+
+
+def _of_the_user(names: list[str]) -> list[str]:
+    runtimes = list(map(runtime_for, RUNTIMES))
+    plain = (name for name in names if not name.startswith(_OF_ANY_COMPILER))
+    return [name for name in plain if not any(runtime.is_bookkeeping(name) for runtime in runtimes)]
+
+
+def is_supplied(kind: str, inputs: Inputs) -> bool:
+    """A file's name only says where to look first."""
+    wanted, names = {RUNTIMES[kind].register_function}, runtime_for(kind).libraries[:1]
+    likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
+    likely += [file for file in inputs.files if file.kind == identify.SHARED]
+    return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
+
+
+def is_named_without_folder(kind: str, inputs: Inputs) -> bool:
+    return any(f"-l{name}" in inputs.missing for name in runtime_for(kind).libraries)

@@ -1,1 +1,36 @@
-"""Device code across shared libraries: what a library offers, and what a later link takes in."""
+"""Device code across shared libraries: what a link takes in, and what it offers.
+
+Most links share nothing, and do not load the rest of this folder.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.shared_units import SharedUnit
+
+
+def take_in_libraries(code: list[DeviceCode], selection: Selection, inputs: Inputs, context: Context) -> Intake:
+    if not inputs.sharing:
+        return Intake(code, selection.layout, selection.llvm)
+    from pylinkwrap.sharing.intake import take_in
+
+    return take_in(code, selection, inputs, context)
+
+
+def offer_device_code(
+    plans: list[Plan], intake: Intake, selection: Selection, inputs: Inputs, context: Context
+) -> tuple[SharedUnit, ...]:
+    """What the output says of itself and of the libraries that it took in."""
+    if not intake.units and not context.options.export_device_code:
+        return ()
+    from pylinkwrap.sharing.offer import units_to_record
+
+    return units_to_record(plans, intake, selection, inputs, context)

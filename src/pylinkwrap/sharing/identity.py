@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.devices.editing import as_text
+from pylinkwrap.device_link.editing import as_text
 from pylinkwrap.formats import ir_text
 from pylinkwrap.formats.binary import Extent, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.runtimes.table import users_definitions
 from pylinkwrap.system.digests import digest
 
 _DEBUG = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")  # the last has the paths of temporary files
@@ -16,7 +17,7 @@ _DEBUG = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")  # the 
 
 def is_empty(code: DeviceCode) -> bool:
     """A file of host code has such a device half if it is compiled with the same options as the rest."""
-    if code.own_definitions():
+    if users_definitions(code):
         return False
     if is_elf(code.content.view()):
         return not code.ask(lambda reader: reader.section_names(b"_array"), list[str]())  # constructors or destructors

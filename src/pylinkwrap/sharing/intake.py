@@ -8,20 +8,35 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode, needed_code
-from pylinkwrap.record import Record
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.sharing.modules import Module, outermost, read_module
-from pylinkwrap.sharing.pieces import pieces_of
+from pylinkwrap.sharing.pieces import common_layout, pieces_of, with_library_code
 
 
-class Intake(Record):
-    units: tuple[SharedUnit, ...] = ()
-    needed: tuple[str, ...] = ()  # the libraries on the line that the output's device code cannot do without
+def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, context: Context) -> Intake:
+    units, needed = _libraries_to_take_in(code, inputs, context)
+    has_own_code = any(host.code for host in selection.taken)
+    return Intake(
+        with_library_code(code, units, context),
+        common_layout(selection, units),
+        max((selection.llvm, *(unit.llvm for unit in units))),
+        units,
+        needed,
+        () if has_own_code else tuple(option for unit in units for option in unit.libraries),
+    )
 
 
-def libraries_to_take_in(code: list[DeviceCode], inputs: Inputs, context: Context) -> Intake:
-    """Those that its device code refers to, and those that would otherwise have two copies of some state."""
+def _libraries_to_take_in(
+    code: list[DeviceCode], inputs: Inputs, context: Context
+) -> tuple[tuple[SharedUnit, ...], tuple[str, ...]]:
+    """Those that its device code refers to, and those that would otherwise have two copies of some state.
+
+    Returns their units, and the paths of the first sort.
+    """
     if inputs.line.output_kind == RELOCATABLE or context.options.fatbin_only or context.options.override_images:
-        return Intake()
+        return (), ()
     modules = [module for path in inputs.sharing if (module := read_module(path))]
     offering = [module for module in modules if module.own.is_offered]
     referred = _referred_to(code, offering)
@@ -32,7 +47,7 @@ def libraries_to_take_in(code: list[DeviceCode], inputs: Inputs, context: Contex
         for unit in module.units:
             units.setdefault(unit.id, unit._replace(is_required=unit.id in required))
     _refuse_stale(chosen, modules)
-    return Intake(tuple(units.values()), tuple(module.path for module in referred))
+    return tuple(units.values()), tuple(module.path for module in referred)
 
 
 def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
@@ -43,7 +58,7 @@ def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
     for machine in sorted({piece.target.machine for piece in code if not piece.lazy}):
         own = [piece for piece in code if piece.target.machine == machine]
         symbols = [
-            (piece, symbol) for piece in needed_code(own) if not piece.is_of_the_runtime for symbol in piece.symbols()
+            (piece, symbol) for piece in needed_code(own) if not is_of_a_runtime(piece) for symbol in piece.symbols()
         ]
         defined = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy}
         strong = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy and not symbol.weak}
@@ -59,7 +74,7 @@ def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
 
 def _defined_by(module: Module) -> set[str]:
     """For any target, so that a library which lacks the right one is named."""
-    pieces = (piece for unit in module.units for piece in pieces_of(unit) if not piece.is_of_the_runtime)
+    pieces = (piece for unit in module.units for piece in pieces_of(unit) if not is_of_a_runtime(piece))
     return {symbol.name for piece in pieces for symbol in piece.symbols() if symbol.defined}
 
 

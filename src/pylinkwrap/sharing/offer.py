@@ -11,22 +11,24 @@ from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.shared_units import Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.kernels.share import Share
 from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.plan import Plan
-from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_variables
 from pylinkwrap.sharing.identity import fingerprint, is_empty
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
 def units_to_record(
-    plans: list[Plan], taken: tuple[SharedUnit, ...], share: Share, inputs: Inputs, context: Context
+    plans: list[Plan], intake: Intake, selection: Selection, inputs: Inputs, context: Context
 ) -> tuple[SharedUnit, ...]:
     """Its own comes first. Empty for a link that neither offers nor takes in."""
+    taken = intake.units
     is_library = inputs.line.output_kind == SHARED_LIBRARY
     is_asked = is_library and context.options.export_device_code
     if is_asked:
-        _refuse_what_cannot_be_offered(plans, share, inputs)
+        _refuse_what_cannot_be_offered(plans, selection, inputs)
     if not plans or not (is_asked or taken):
         return ()
     code = _own_code(plans)
@@ -37,7 +39,7 @@ def units_to_record(
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
     fingerprints = {piece: fingerprint(piece, context) for piece in code if not is_empty(piece)}
-    counted = (piece for piece in fingerprints if not piece.is_of_the_runtime)
+    counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
     state = {mark for piece in counted for mark in _state_of(piece, fingerprints[piece])}
     own = SharedUnit(
         _identity(soname, fingerprints, taken),
@@ -45,10 +47,14 @@ def units_to_record(
         kinds,
         has_state=bool(state),
         is_offered=True,
-        llvm=context.llvm,
-        layout=share.selection.layout.llvm if any(host.entries for host in share.selection.taken) else -1,
+        llvm=intake.llvm,
+        layout=intake.layout.llvm if any(host.entries for host in selection.taken) else -1,
         state=tuple(sorted(state)),
-        libraries=tuple(option for option in context.options.device_linker if option.split("=")[-1].startswith("-l")),
+        libraries=tuple(
+            option
+            for option in dict.fromkeys((*context.options.device_linker, *intake.device_linker))
+            if option.split("=")[-1].startswith("-l")
+        ),
         pieces=tuple(
             Piece(
                 os.path.basename(piece.label),
@@ -64,11 +70,11 @@ def units_to_record(
     return own, *taken
 
 
-def _refuse_what_cannot_be_offered(plans: list[Plan], share: Share, inputs: Inputs) -> None:
+def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:
     def refuse(reason: str) -> None:
         raise Unsupported(f"{inputs.output}: --export-device-code cannot offer {reason}. Link that library without it")
 
-    for host in share.selection.taken:
+    for host in selection.taken:
         if host.awaits and not host.code:
             refuse(f"the device code of {host.label}, which only nvcc can link")
     if plans and inputs.line.container != ELF:
@@ -81,7 +87,7 @@ def _refuse_what_cannot_be_offered(plans: list[Plan], share: Share, inputs: Inpu
         for piece in plan.taken:
             if piece.plain or plan.is_given:
                 refuse(f"{piece.label}, which is not part of an object")
-    if renamed := [entry for entry in share.entries if entry.wanted]:
+    if renamed := [entry for entry in selection.entries if entry.wanted]:
         refuse(f"the kernel {renamed[0].name}, which --kernel renames")
 
 
@@ -93,7 +99,7 @@ def _own_code(plans: list[Plan]) -> list[DeviceCode]:
 
 def _state_of(code: DeviceCode, digest: str) -> set[str]:
     """Another library means the same variables if it has the same object, or a weak variable of the same name."""
-    variables = set(code.mutable_variables())
+    variables = set(users_variables(code))
     weak = {symbol.name for symbol in code.symbols() if symbol.weak} if variables else set()
     return {digest, *variables & weak} if variables else set()
 

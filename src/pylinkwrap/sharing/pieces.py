@@ -6,11 +6,11 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.formats.entries import LAYOUTS
+from pylinkwrap.formats.entries import LAYOUTS, Layout
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
-from pylinkwrap.producers.selection import Selection
 
 
 def pieces_of(unit: SharedUnit) -> list[DeviceCode]:
@@ -68,12 +68,8 @@ def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceCode], targets: set[Tar
             )
 
 
-def with_library_settings(
-    selection: Selection, units: tuple[SharedUnit, ...], context: Context
-) -> tuple[Selection, Context]:
-    """One runtime gets all entries, so their layouts must agree. A link without device code borrows their -l."""
-    if not units:
-        return selection, context
+def common_layout(selection: Selection, units: tuple[SharedUnit, ...]) -> Layout:
+    """One runtime gets the entries of all, so their layouts must agree."""
     with_entries = next((host for host in selection.taken if host.entries), None)
     layouts = {selection.layout.llvm: with_entries.label} if with_entries else {}
     for unit in units:
@@ -83,10 +79,4 @@ def with_library_settings(
         (one, first), (other, second), *_ = layouts.items()
         origins = f"{first} is from {LAYOUTS[one].writers} and {second} from {LAYOUTS[other].writers}"
         raise InputError(f"{origins}, so they cannot share device code. Compile them with the same compiler")
-    options = context.options
-    if not any(host.code for host in selection.taken):
-        borrowed = dict.fromkeys(option for unit in units for option in unit.libraries)
-        options = options._replace(device_linker=tuple(dict.fromkeys((*options.device_linker, *borrowed))))
-    llvm = max(context.llvm, *(unit.llvm for unit in units))
-    selection = selection._replace(layout=LAYOUTS[next(iter(layouts), selection.layout.llvm)])
-    return selection, context._replace(options=options, llvm=llvm)
+    return LAYOUTS[next(iter(layouts), selection.layout.llvm)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import ENCODING
 
 PREFIX = "pylinkwrap: "
+# UTF-8 lacks only the stand-ins for bytes that were not UTF-8. A one-byte encoding has all bytes, and lacks characters.
+_UNSPELLABLE = "surrogateescape" if ENCODING == "utf-8" else "backslashreplace"
 
 
 class Diagnostics:
@@ -34,10 +36,7 @@ class Diagnostics:
 
 
 def _write_all(descriptor: int, text: str) -> None:
-    try:
-        data = encode(text)
-    except UnicodeError:  # text from a profile, say, that this locale cannot spell
-        data = text.encode("utf-8", "surrogateescape")
+    data = text.encode(ENCODING, _UNSPELLABLE)
     try:
         while data:
             data = data[os.write(descriptor, data) :]

@@ -12,6 +12,8 @@ from pylinkwrap.system.digests import digest
 _FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
 _BUILD_ID_NOTE = b"\3\0\0\0GNU\0"
 _ELF_HEAD_SIZE = 4096
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+_disks: dict[int, str] = {}
 
 
 def file_identity(path: str) -> str:
@@ -28,6 +30,8 @@ def quick_identity(path: str) -> str | None:
         status = os.stat(path)
         if _has_real_times(path, status):
             return _spelled(status)
+        if disk := _attached_disk(status.st_dev):
+            return f"{disk}:{_spelled(status)}"
         content = _summary_of(path, status)
     except (OSError, ValueError):
         return ""
@@ -63,6 +67,21 @@ def _has_real_times(path: str, status: os.stat_result) -> bool:
     if status.st_ctime_ns != status.st_mtime_ns or not hasattr(os, "statvfs"):
         return True
     return not os.statvfs(path).f_flag & os.ST_RDONLY
+
+
+def _attached_disk(device: int) -> str:
+    """Linux numbers each attachment of a disk or an image anew, until it boots again. Empty where it does not tell."""
+    if device not in _disks and hasattr(os, "major"):
+        folder = f"/sys/dev/block/{os.major(device)}:{os.minor(device)}"
+        numbers = filter(os.path.exists, (f"{folder}/diskseq", f"{folder}/../diskseq"))  # the second is a partition's
+        paths = [_BOOT_ID, *numbers] if os.path.exists(_BOOT_ID) else []
+        _disks[device] = _first_line(paths[0]) + "/" + _first_line(paths[1]) if len(paths) > 1 else ""
+    return _disks.get(device, "")
+
+
+def _first_line(path: str) -> str:
+    with open(path, "rb") as file:
+        return file.readline().strip().decode()
 
 
 def _summary_of(path: str, status: os.stat_result) -> bytes | None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
+NO_REPORTS = dict.fromkeys(("LLD_REPRODUCE", "MOLD_REPRO", "LD_STATS"))  # a linker writes these even for --version
 _GRACE_SECONDS = 1.0
 
 
@@ -74,7 +75,7 @@ class Children:
             raise ToolchainError(f"cannot run {argv[0]}: {reason}", status) from None
 
     def ask(self, argv: list[str]) -> Finished:
-        return self.run(argv, capture=True, variables=ENGLISH)
+        return self.run(argv, capture=True, variables={**ENGLISH, **NO_REPORTS})
 
     def stop(self) -> None:
         """End every tool and all that they started: politely, then by force. None starts until `resume`."""

@@ -1,4 +1,4 @@
-"""Requests to stop. Only `dispatch` and the commands may call these: signals belong to the whole process."""
+"""Requests to stop. Only the commands may call these: signals belong to the whole process."""
 
 from __future__ import annotations
 

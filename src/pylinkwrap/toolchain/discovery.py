@@ -145,7 +145,8 @@ def tool_version(path: str) -> str:
 
 def _ask_for_version(path: str) -> Finished:
     try:
-        status, out, errors = local[path]["--version"].with_env(**ENGLISH, **tool_marks([path])).run(retcode=None)
+        variables = {**ENGLISH, **tool_marks([path]), "LLD_REPRODUCE": os.devnull}  # it writes that even for this
+        status, out, errors = local[path]["--version"].with_env(**variables).run(retcode=None)
     except OSError as error:
         return Finished(1, "", str(error))
     return Finished(status or 0, str(out), str(errors))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import os
 import tomllib
 from typing import Annotated, Any, Literal
@@ -124,7 +125,7 @@ def _read(path: str) -> dict[str, Any]:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise ToolchainError(f"{path}: a profile may have at most {_MAX_BYTES} bytes")
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ToolchainError(f"{path}: cannot read the toolchain profile: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

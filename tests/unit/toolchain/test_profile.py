@@ -1,43 +1,13 @@
 import os
 
 import pytest
+from harness import ROOT
 
 from pylinkwrap.errors import LinkError
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.toolchain.resolved import Toolchains
 
-# Every key of format 1. Such a file must load in every later release.
-FORMAT_1 = """\
-# a comment
-format = 1
-extends = "llvm-22"
-llvm = 22
-
-[tools]
-dirs = ["bin"]
-lld = "/usr/lib/llvm-22/bin/ld.lld"
-lld_link = "none"
-clang = "none"
-objcopy = "none"
-extract = "none"
-bundler = "none"
-nvptx_lto = "none"
-
-[libraries]
-runtime_dirs = ["lib"]
-device_dirs = ["/device"]
-
-[cuda]
-path = "/cuda"
-ptxas = "/p"
-nvlink = "/n"
-fatbinary = "/f"
-
-[[device_symbols]]
-family = "ours"
-functions = ["f*"]
-variables = ["v"]
-"""
+FORMAT_1 = (ROOT / "tests/released/20916a5/profile.toml").read_text()  # it has every key
 
 
 @pytest.fixture

@@ -1,0 +1,37 @@
+"""The checks that need the device code of each object, and so can be made only before the host link."""
+
+from __future__ import annotations
+
+from pylinkwrap.checks.bindings import check_bindings
+from pylinkwrap.checks.copies import check_copies
+from pylinkwrap.checks.duplicates import check_duplicates
+from pylinkwrap.checks.findings import ERROR, Finding, report
+from pylinkwrap.context import Context
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.binding import Bindings, bind_entries
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+
+
+def check_before_the_host_link(
+    selection: Selection, plans: list[Plan], bindings: Bindings, inputs: Inputs, context: Context
+) -> None:
+    policy = context.options.missing_kernels
+    findings = check_duplicates(selection, plans, context) + check_copies(selection, plans, inputs)
+    findings += _check_entry_kinds(selection)
+    report([finding._replace(severity=policy or finding.severity) for finding in findings], context.diagnostics)
+    # Where the only images are an object's own, the message should say what those have instead.
+    bound = bindings.images or bind_entries(bindings.entries, list(selection.foreign_images))
+    report(check_bindings(bindings.entries, bound, policy), context.diagnostics)
+
+
+def _check_entry_kinds(selection: Selection) -> list[Finding]:
+    kinds, findings = EntryKinds(), []
+    for host in selection.taken:
+        for entry in (entry for entry in host.entries if entry.flags):
+            kind = kinds.kind_if_bound(entry)
+            if kind in RUNTIMES and (reason := runtime_for(kind).why_not_registered(entry)):
+                findings.append(Finding(ERROR, f"{host.label}: {describe(entry.name)} {reason}"))
+    return findings

@@ -1,0 +1,57 @@
+"""Different kernels under one name. Kernels are weak, so the device link silently keeps the first.
+
+OpenMP names a kernel after its file, function and line. A static function that is compiled twice, with
+different macros, gives two kernels of one name. Templates and inline functions share names by design.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.checks.findings import ERROR, Finding
+from pylinkwrap.context import Context
+from pylinkwrap.formats.mangling import describe, has_internal_linkage, openmp_region
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import EntryKinds
+
+
+def check_duplicates(selection: Selection, plans: list[Plan], context: Context) -> list[Finding]:
+    suspects = sorted(filter(_may_differ, _repeated_kernels(selection)))
+    if not suspects or not plans:
+        return []
+    from pylinkwrap.checks.fingerprint import fingerprints  # few links have a suspect
+
+    findings: dict[str, Finding] = {}
+    for plan in plans:
+        variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
+        for code in plan.taken:
+            defined = {symbol.name for symbol in code.symbols() if symbol.defined}
+            own = [name for name in suspects if name in defined and name not in findings]
+            for name, fingerprint in fingerprints(code, own, context).items():
+                variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
+        for (name, _), labels in variants.items():
+            if len(labels) > 1:
+                findings[name] = _finding(name, *labels.values())
+    return list(findings.values())
+
+
+def _finding(name: str, first: str, second: str, *_others: str) -> Finding:
+    problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
+    cure = "Give the functions different names, or compile both files with the same macros and options"
+    return Finding(ERROR, f"{problem}; both would run the first. {cure}")
+
+
+def _repeated_kernels(selection: Selection) -> set[str]:
+    seen, repeated, kinds = set(), set(), EntryKinds()
+    for host in selection.taken:
+        for entry in host.entries:
+            if entry.name not in seen:
+                seen.add(entry.name)
+            elif entry.is_kernel and kinds.kind_if_bound(entry):
+                repeated.add(entry.name)
+    return repeated
+
+
+def _may_differ(name: str) -> bool:
+    """False for C++ functions with external linkage, whose definitions the language requires to agree."""
+    function = region.function if (region := openmp_region(name)) else name
+    return not function.startswith(("_Z", "?")) or has_internal_linkage(function)

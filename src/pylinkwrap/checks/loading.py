@@ -1,0 +1,162 @@
+"""Will a finished file load, with its libraries and CPU images? `FILE_CHECKS` is the list for the link and `verify`."""
+
+from __future__ import annotations
+
+import os
+from itertools import product
+
+from pylinkwrap.binaries.finished import FinishedFile, is_program, is_static_program
+from pylinkwrap.binaries.units import read_units
+from pylinkwrap.checks import wording
+from pylinkwrap.checks.findings import ERROR, WARN, Finding
+from pylinkwrap.checks.units import entries_without_images
+from pylinkwrap.devices.table import loads_into_the_process
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import contains, encode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
+from pylinkwrap.inputs.loader import Loader, needed_by
+from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.image import Image
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
+
+_MOST_REPORTED = 5
+
+
+class Subject(Record):
+    """A finished file, and what is known about it. The link knows more than `verify` can read."""
+
+    path: str
+    file: FinishedFile | None  # None if we cannot read it
+    elf: ElfFile | None  # None for Windows
+    images: list[Image]
+    kinds: set[str]  # the runtimes that it registers images with
+    loader: Loader
+    libraries: list[str]  # those that it needs, and that may have entries
+    compilers: list[tuple[str, int, str]]  # for each runtime: the LLVM that made its kernels, and whose those are
+    archives: tuple[str, ...] = ()  # that it was linked with
+    may_share_code: bool = True
+    lacking_a_loader: str = ERROR  # the severity of that; a program may be meant to be started by the loader
+
+
+def check_file(subject: Subject) -> list[Finding]:
+    """A file that one check cannot read does not keep the others from theirs."""
+    findings = []
+    for check in FILE_CHECKS:
+        try:
+            findings += check(subject)
+        except InputError as error:
+            findings.append(Finding(WARN, f"{subject.path} was not fully checked: {error.message}"))
+    return findings
+
+
+def _check_start(subject: Subject) -> list[Finding]:
+    needed = needed_by(subject.elf)
+    if not needed or subject.elf is None or not is_static_program(subject.elf):
+        return []
+    problem = f"{subject.path} needs the shared library {needed[0]} and names no loader, so it cannot start"
+    return [Finding(subject.lacking_a_loader, f"{problem}. Link it without -static, and with -dynamic-linker")]
+
+
+def _check_images(subject: Subject) -> list[Finding]:
+    path, file = subject.path, subject.elf
+    unsure = [image for image in subject.images if not image.is_known_to_be_complete and loads_into_the_process(image)]
+    return [finding for image in unsure if file for finding in _undefined_symbols(image, path, file, subject.loader)]
+
+
+def _check_shared_code(subject: Subject) -> list[Finding]:
+    if not subject.may_share_code:
+        return []
+    from pylinkwrap.checks.sharing import check_sharing  # it needs msgpack
+
+    return check_sharing(subject.path, subject.loader)
+
+
+def _check_libraries(subject: Subject) -> list[Finding]:
+    """libtool, for one, drops the options that put a wrapper into the link of a library."""
+    findings = []
+    for path in subject.libraries:
+        library = open_elf(path)
+        if library is None or not unless_damaged(library.has_entries, False) or _registers_images(library):
+            continue
+        try:
+            units = list(read_units(path))
+        except InputError as error:
+            findings.append(Finding(WARN, f"{error.message}, so its kernels were not checked"))
+            continue
+        for unit in units:
+            if problem := entries_without_images(unit):
+                findings.append(Finding(WARN if all(entry.size for entry in unit.entries) else ERROR, problem))
+    return findings
+
+
+def _registers_images(library: ElfFile) -> bool:
+    """Only a wrapper adds this call. Seeing it spares reading the images."""
+    return library.may_name(RUNTIMES[preferred_kind(set())].register_function.encode())
+
+
+def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:
+    code = ElfFile(image.content.view())
+    of_the_image, of_the_host = loader.all_libraries_of(code, path), loader.all_libraries_of(file, path)
+    libraries = [of_the_host.get(name) or library for name, library in (of_the_host | of_the_image).items()]
+    if not all(libraries):
+        return []  # one that is not on this machine may define anything
+    imports = set(code.strong_imports().values())
+    undefined = imports - Index([InputFile(found, identify.SHARED) for found in (path, *libraries)]).defined(imports)
+    severity = ERROR if is_program(file) else WARN  # the program that loads a library may have them
+    return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
+
+
+def _check_rivals(subject: Subject) -> list[Finding]:
+    """A runtime that was copied in from an archive has its name in its messages."""
+    path, file, archives, findings = subject.path, subject.elf, subject.archives, list[Finding]()
+    if file is None:
+        return []
+    for kind in sorted(subject.kinds & RUNTIMES.keys()):
+        rivals = runtime_for(kind).rival_libraries
+        found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
+        static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)
+        found += [name for name in static if contains(file.view, encode(name.removesuffix(".a")))]
+        advice = "so parallel regions would go wrong. Link with -lomp in place of -lgomp or gcc's -fopenmp"
+        for name in found:
+            problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
+            findings.append(Finding(ERROR, f"{problem}. Each counts its own threads, {advice}", is_silent=True))
+    return findings
+
+
+def _check_runtime_versions(subject: Subject) -> list[Finding]:
+    findings, needed = [], sorted(map(os.path.basename, needed_by(subject.elf)))
+    for (kind, llvm, label), library in product(subject.compilers, needed):
+        if kind in RUNTIMES and (version := runtime_for(kind).too_old_for(llvm, library)):
+            problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
+            way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
+            findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))
+    return findings
+
+
+def _check_addresses(subject: Subject) -> list[Finding]:
+    label, findings = subject.path, []
+    pairs = subject.file.entries_with_one_address() if subject.file else []
+    for first, second in pairs[:_MOST_REPORTED]:
+        if first.name == second.name:
+            problem = f"{label} has two copies of {describe(first.name)} on the device, and one on the host"
+            cure = "A link with -r finished one of them; link the objects that it was made from instead"
+        else:
+            problem = f"in {label}, the entries of {describe(first.name)} and {describe(second.name)} have one address"
+            cure = "No runtime can tell them apart. Link without what merged them, such as --icf=all or /opt:icf"
+        findings.append(Finding(ERROR, f"{problem}. {cure}", is_silent=True))
+    return findings
+
+
+FILE_CHECKS = (
+    _check_start,
+    _check_images,
+    _check_addresses,
+    _check_rivals,
+    _check_libraries,
+    _check_shared_code,
+    _check_runtime_versions,
+)

@@ -1,0 +1,84 @@
+"""Will a unit load, and launch its kernels?"""
+
+from __future__ import annotations
+
+from pylinkwrap.binaries.pairing import pair_entries
+from pylinkwrap.binaries.units import Unit
+from pylinkwrap.checks.bindings import check_bindings
+from pylinkwrap.checks.findings import ERROR, Finding
+from pylinkwrap.formats.entries import SHARED_SECTION
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.model.image import Image
+from pylinkwrap.producers.table import PRODUCERS
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
+from pylinkwrap.system.places import is_installed
+
+
+def check_unit(unit: Unit) -> list[Finding]:
+    if unit.needs_no_image:
+        return []
+    if unit.is_binary and (
+        problem := _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
+    ):
+        return [Finding(ERROR, problem)]
+    pairings = pair_entries(unit)
+    # What a link only warns about, because it may never run there, is a reason here.
+    findings = [
+        finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
+    ]
+    if unit.is_binary and (problem := _registered_twice(unit, pairings.registered) or _shifted_entries(unit)):
+        findings.append(Finding(ERROR, problem))
+    return list(dict.fromkeys(findings))
+
+
+def _lacks_device_link(unit: Unit) -> str:
+    beginnings = tuple(row.awaited for row in PRODUCERS.values() if row.awaited)
+    awaited = sorted(name for name in unit.imports if name.startswith(beginnings))
+    problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
+    return f"{problem}. Link it with pylinkwrap" if awaited else ""
+
+
+def _shifted_entries(unit: Unit) -> str:
+    kind = shifted_kind([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
+    if not kind or any(rows.has_own_entries for table in unit.tables for rows in table):
+        return ""
+    problem = f"{unit.label} has another runtime's entries among those for {RUNTIMES[kind].title}"
+    return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
+
+
+def entries_without_images(unit: Unit) -> str:
+    kinds = {kind for image in unit.images for kind in image.kinds}
+    orphans = [entry for entry in unit.entries if entry.kind not in kinds]
+    if not orphans:
+        return ""
+    cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
+    return (
+        f"{unit.label} has {len(orphans)} {orphans[0].kind} entries, such as {describe(orphans[0].name)}, and no"
+        f" device image: its fat objects were linked without any linker wrapper. {cure}"
+    )
+
+
+def _launches_without_entries(unit: Unit) -> str:
+    for kind in RUNTIMES.keys() - {entry.kind for entry in unit.entries}:
+        if runtime_for(kind).launch_function in unit.imports - {""}:
+            has_images = any(kind in image.kinds for image in unit.images)
+            cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
+            problem = f"{unit.label} launches {RUNTIMES[kind].title} kernels but has no entries"
+            return f"{problem}: {cause}. Link it with pylinkwrap"
+    return ""
+
+
+def _registered_twice(unit: Unit, images: list[Image]) -> str:
+    """Each table of entries has one image per target; a `-r` object brings a table of its own."""
+    tables: dict[tuple[str, str], set[str]] = {}
+    for entry in unit.entries:
+        tables.setdefault((entry.kind, entry.name), set()).add(entry.section)
+    copies: dict[tuple[str, str, object], int] = {}
+    for image in images:
+        for key in ((kind, name, image.target.key) for kind in image.kinds for name in image.contents.kernels):
+            copies[key] = copies.get(key, 0) + 1
+    for (kind, name, _), count in copies.items():
+        if (kind, name) in tables and count > len(tables[kind, name]):
+            problem = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"
+            return problem + ". Two wrappers ran; link with only one"
+    return ""

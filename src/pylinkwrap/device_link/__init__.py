@@ -1,0 +1,1 @@
+"""What the links of several devices have in common: the request, its options, ld.lld, and edits of the code."""

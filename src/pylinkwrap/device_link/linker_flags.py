@@ -1,0 +1,115 @@
+"""What `--device-linker=` asks of one target's link, and the files that it makes the linker read."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.line import LIBRARY, HostLine, Request
+from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.device_link.understood import is_understood, profile_named
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import contains, read_file
+from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
+from pylinkwrap.formats.response import GNU
+from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
+from pylinkwrap.jobs.job import Located
+from pylinkwrap.record import Record
+
+_DEVICE_LINKER = SearchingLinker(Habits(passes_over_other_machines=False))
+_WRITES_FILE = ("Map", "dependency-file", "opt-remarks-filename", "print-archive-stats", "reproduce", "why-extract")
+_FOLLOWED = ("", "library", "library-path", "script", "dT", "default-script")  # by the search for inputs
+
+
+class LinkerFlags(Record):
+    arguments: list[str | Located]
+    reads: tuple[str, ...]
+    cacheable: bool
+    libraries: list[InputFile]
+    options: list[str]  # the arguments that name no input
+    has_version_script: bool
+
+
+def linker_words(link: DeviceLink) -> list[str]:
+    words = all_words(ResponseFiles().expand(list(link.plan.linker_arguments), GNU))
+    return words + [word for option in link.context.options.llvm_options for word in ("-mllvm", option)]
+
+
+def gpu_linker_flags(link: DeviceLink, words: list[str]) -> LinkerFlags:
+    """Libraries are searched where clang looks for a GPU's, then in the host's own folders."""
+    roots = link.context.toolchain.device_dirs
+    per_target = [os.path.join(root, link.target.triple) for root in roots]
+    from_environment = filter(None, link.context.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    search_dirs = list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
+    folders = [word.value for word in ld.split_words(words) if word.name == "library-path"] + search_dirs
+    kept = []
+    for name, value, start, end in ld.split_words(words):
+        kept += _without_host_library(value, folders, link) if name == "library" else words[start:end]
+    return linker_flags(link, kept, search_dirs, static=True)
+
+
+def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> list[str]:
+    """The words for -lNAME. The host has libraries of the same names, such as libm."""
+    passed_over: list[InputFile] = []
+    for folder in folders:
+        search = Search(HostLine([], [], [folder]), _DEVICE_LINKER)
+        search.follow(Request(name, LIBRARY, static=True))
+        if search.files and not any(_is_only_for_hosts(file, link) for file in search.files):
+            return [search.files[0].path] if passed_over else ["-l" + name]
+        passed_over += search.files[:1]
+    if not passed_over:
+        return ["-l" + name]
+    link.context.diagnostics.warn(
+        f"there is no device library -l{name} for {link.target}; {passed_over[0].path} is the host's, and is left out"
+    )
+    return []
+
+
+def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
+    content = read_file(file.path)
+    machine = file_machine(file.path, file.kind, bytes(content[: identify.HEAD_SIZE]))
+    return machine not in ("", link.target.machine) and not contains(content, RELOCATABLE_SECTION.encode())
+
+
+def linker_flags(link: DeviceLink, words: list[str], search_dirs: list[str], *, static: bool) -> LinkerFlags:
+    line = ld.read("", words)
+    search = Search(line._replace(search_dirs=line.search_dirs + search_dirs), _DEVICE_LINKER)
+    for request in line.requests:
+        search.follow(request._replace(static=static or request.static))
+    _refuse_missing_libraries(search, link)
+    arguments: list[str | Located] = []
+    reads, options, cacheable = files_read(search.files), [], not search.missing
+    for name, value, start, end in ld.split_words(words):
+        own = words[start:end]
+        if name in _WRITES_FILE and value not in ("", "-") and not value.startswith("/dev/"):
+            own[-1] += link.file_suffix
+        if name in ld.READS_FILE and name not in _FOLLOWED:
+            found = _first_file(value, search.dirs)
+            reads += filter(None, [found])
+            cacheable = cacheable and bool(found) and is_understood(name, "")
+        elif name not in _FOLLOWED:
+            reads += profile_named(name, value)
+            cacheable = cacheable and is_understood(name, value)
+        is_a_path = name in ("", "library-path") or name in ld.READS_FILE
+        arguments += [Located(word, name) for word in own] if is_a_path else own
+        options += own if name not in ("", "library", "library-path") else []
+    used = {os.path.normpath(os.path.dirname(path)) for path in reads}
+    arguments += [Located("-L" + folder) for folder in search_dirs if os.path.normpath(folder) in used]
+    has_version_script = any(word.name == "version-script" for word in ld.split_words(words))
+    return LinkerFlags(arguments, tuple(reads), cacheable, search.files, options, has_version_script)
+
+
+def _first_file(name: str, folders: list[str]) -> str:
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in ("", *folders))), "")
+
+
+def _refuse_missing_libraries(search: Search, link: DeviceLink) -> None:
+    for name in search.missing:
+        if name.startswith("-l"):
+            message = f"the device library {name} for {link.target} was not found in: {', '.join(search.dirs)}"
+            if name == "-lompdevice":
+                message += "; this LLVM has no OpenMP device runtime for it, and -nogpulib links without one"
+            raise ToolchainError(message)

@@ -1,0 +1,57 @@
+"""The link of one image, as a device is asked for it."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import BITCODE, Import, form_of
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
+from pylinkwrap.record import Record
+from pylinkwrap.system.places import beside
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+
+class DeviceLink(Record):
+    """What a device needs to link one image."""
+
+    plan: Plan
+    name: str  # starts the names of its files
+    inputs: Inputs
+    context: Context
+    file_suffix: str = ""  # for the files that its options name, where another target has the same options
+    imports: tuple[Import, ...] = ()
+
+    @property
+    def target(self) -> Target:
+        return self.plan.target
+
+    @property
+    def keeps_bitcode(self) -> bool:
+        """For the OpenMP JIT. Code that is already compiled cannot go back."""
+        return self.context.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
+
+    @property
+    def side_files(self) -> str:
+        """What the paths of remarks and the like begin with."""
+        return beside(self.inputs.output) + "."
+
+    def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
+        return [
+            Extracted(f"{self.name}-{group}{at}{suffix}", piece.content, piece.label) for at, piece in enumerate(code)
+        ]
+
+    def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:
+        subject = f"the device link for {self.target}"
+        return Job(program, arguments, self.name + suffix, subject, side_files=self.side_files)
+
+    def clang_job(self, arguments: Sequence[Argument]) -> Job:
+        """With the user's compiler options. It is not cached, since we cannot know what they make clang read."""
+        start = "--no-default-config", f"--target={self.target.triple}", "-Wno-unused-command-line-argument"
+        line: list[Argument] = [*start, *arguments, *self.plan.compiler_arguments, "-o", Output()]
+        return self.job(self.context.toolchain.program("clang"), line)._replace(cacheable=False)

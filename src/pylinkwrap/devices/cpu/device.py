@@ -1,0 +1,114 @@
+"""The CPU device: a shared library that libomptarget loads into the host process."""
+
+from __future__ import annotations
+
+from pylinkwrap.device_link.linker_flags import LinkerFlags, linker_flags, linker_words
+from pylinkwrap.device_link.lld import LldLink, code_arguments, link_with_lld
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.base import Device
+from pylinkwrap.devices.cpu.imports import fill_in_later, find_imports, stand_in_arguments
+from pylinkwrap.devices.cpu.libraries import (
+    host_files,
+    library_arguments,
+    run_path,
+    start_files,
+    system_files,
+    usable_libraries,
+    without_unused,
+)
+from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, with_host_functions
+from pylinkwrap.errors import InputError, Undefined
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.inputs.search import InputFile, files_read
+from pylinkwrap.jobs.job import Argument, Located
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of
+from pylinkwrap.model.target import Target, Traits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+# A process has one sanitizer runtime. The image must find the program's when it is loaded.
+_SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "__ubsan_", "__sanitizer_", "__sancov_")
+
+
+class Cpu(Device):
+    title = "CPU device"
+    programs = ("ld.lld", "clang")
+    traits = Traits(links_with_lld=True, can_export_symbols=True, chooses_by_processor=False)
+
+    def link(self, link: DeviceLink) -> Recipe:
+        """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""
+        files = host_files(link)
+        if not start_files(files).begin:
+            files = files + system_files(link)
+        narrow, libraries = _narrowed(link, usable_libraries(files, link))
+        try:
+            return (yield from _attempt(narrow, files, libraries, []))
+        except Undefined:
+            files = files + libraries_behind(link)
+            libraries = usable_libraries(files + system_files(link), link)
+        try:
+            return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
+        except Undefined as failure:
+            offloading = with_host_functions(failure.symbols, files, link)
+            if not offloading and not _are_of_sanitizers(failure):
+                raise
+        if offloading:
+            libraries += offloading
+            try:
+                return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
+            except Undefined as failure:
+                if not _are_of_sanitizers(failure):
+                    raise
+        return (yield from _attempt(link, files, libraries, ["-z", "undefs"]))
+
+    def imports(self, link: DeviceLink) -> list[Import]:
+        return find_imports(link, _linker_flags(link).libraries if link.plan.linker_arguments else [])
+
+    def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
+        return fill_in_later(image, link)
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        file = elf.ElfFile(image)
+        faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
+        return exports_of(file)._replace(faults=faults)
+
+
+def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:
+    """Without the lazy code and the libraries that the kernels do not reach."""
+    if link.plan.linker_arguments:  # they may ask for anything
+        return link, libraries
+    code, narrow = link.plan.taken + link.plan.lazy, link
+    try:
+        if link.plan.lazy and all(form_of(piece.content) == ELF for piece in code):  # bitcode is slow to read
+            narrow = link._replace(plan=link.plan._replace(lazy=[piece for piece in needed_code(code) if piece.lazy]))
+        return narrow, without_unused(libraries, narrow)
+    except InputError:
+        return link, libraries  # damage matters only in what is needed, and ld.lld will tell
+
+
+def _are_of_sanitizers(failure: Undefined) -> bool:
+    return all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols)
+
+
+def _linker_flags(link: DeviceLink) -> LinkerFlags:
+    search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
+    return linker_flags(link, linker_words(link), search_dirs, static=False)
+
+
+def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
+    start = start_files(files)
+    arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr"]
+    arguments += [*map(Located, start.begin), *code_arguments(link), *stand_in_arguments(link)]
+    arguments += ["--as-needed", *library_arguments(libraries), *extra, *map(Located, start.end)]
+    arguments += [f"-rpath={folder}" for folder in run_path(libraries, link)]
+    linker = _linker_flags(link)
+    reads = (*start.begin, *files_read(libraries), *start.end)
+    return link_with_lld(link, LldLink(arguments, linker, ["-shared", "-nostdlib", "-flto"], reads, may_fail=True))
+
+
+DEVICE = Cpu()

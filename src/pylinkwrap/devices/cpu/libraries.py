@@ -1,0 +1,160 @@
+"""The host libraries that a CPU image may use.
+
+Not those that offload themselves: they hold the host copy of a function, and a kernel must not call
+that unnoticed. `offloading_libraries.py` makes the exceptions.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline import line
+from pylinkwrap.cmdline.line import HostLine, Request
+from pylinkwrap.cmdline.style import dialect_of
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.cpu.offloading_libraries import offloads
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.elf import DT_SONAME
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
+from pylinkwrap.jobs.job import Argument, Located
+from pylinkwrap.record import Record
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
+
+_SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuzzer"})
+# The compiler emits calls to these by itself, also during LTO.
+_OF_THE_COMPILER = frozenset(
+    {"c", "m", "mvec", "gcc", "builtins", "omp", "omptarget", "pthread", "dl", "rt", "util", "ld"}
+)
+
+
+class StartFiles(Record):
+    """They run the image's destructors when it is unloaded, rather than at exit when its code is gone."""
+
+    begin: tuple[str, ...] = ()
+    end: tuple[str, ...] = ()
+
+
+def _family(file: InputFile) -> str:
+    """`gcc` for libgcc_s.so.1, `asan` for libclang_rt.asan_static-x86_64.a."""
+    name = os.path.basename(file.path).removeprefix("lib").removeprefix("clang_rt.")
+    return name.replace("-", ".").replace("_", ".").partition(".")[0]
+
+
+def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
+    """The name only raises the question; a user's library may have any."""
+    if _family(file) not in _SANITIZERS:
+        return False
+    is_clangs = os.path.basename(file.path).startswith("libclang_rt.")
+    return is_clangs or bool(link.inputs.symbols.defined({"__sanitizer_set_report_path"}, [file]))
+
+
+def host_files(link: DeviceLink) -> list[InputFile]:
+    """The host link's files, if they are for the device's kind of machine."""
+    inputs = link.inputs
+    machines = {host.machine for host in inputs.objects if host.machine} or {inputs.line.machine}
+    return inputs.files if inputs.line.container == ELF and machines <= {link.target.machine, ""} else []
+
+
+def system_files(link: DeviceLink) -> list[InputFile]:
+    """What clang would give a shared OpenMP library for this target."""
+    context, sysroot = link.context, link.inputs.line.sysroot if host_files(link) else ""
+    clang, question = context.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
+    if sysroot.strip("/"):
+        question.append(f"--sysroot={sysroot}")
+    settings = [("variable", context.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
+    words = [("word", word) for word in question]
+    key = make_key("system libraries", [("clang", lasting_identity(clang)), *settings, *words])
+    objects, libraries, folders = context.cache.recall(key) or ([], [], [])
+    if not libraries or not all(map(os.path.exists, objects)):
+        said = dialect_of(line.CC).read(clang, question, context.children)
+        objects = [
+            request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)
+        ]
+        libraries, folders = (
+            [request.name for request in said.requests if request.how == line.LIBRARY],
+            said.search_dirs,
+        )
+        if said.linker:  # clang did answer
+            context.cache.remember(key, (objects, libraries, folders))
+    host = HostLine([], [], context.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
+    search = Search(host, SearchingLinker(Habits()))
+    for name in objects:
+        search.follow(Request(name, line.FILE))
+    for name in libraries:
+        search.follow(Request(name, line.LIBRARY))
+    return search.files
+
+
+def start_files(files: list[InputFile]) -> StartFiles:
+    for file in files:
+        folder, name = os.path.split(file.path)
+        if file.kind == identify.OBJECT and name.startswith(("crtbegin", "clang_rt.crtbegin")):
+            name = name if name.startswith("clang_rt") else "crtbeginS.o"
+            begin, end = os.path.join(folder, name), os.path.join(folder, name.replace("begin", "end"))
+            if os.path.exists(begin) and os.path.exists(end):
+                return StartFiles((begin,), (end,))
+    return StartFiles()
+
+
+def is_of_the_program(file: InputFile, link: DeviceLink) -> bool:
+    """Whether it is a static library that has to exist once in the process."""
+    return file.kind == identify.ARCHIVE and not _is_copied(file) and not _is_sanitizer(file, link)
+
+
+def _is_copied(archive: InputFile) -> bool:
+    name = os.path.basename(archive.path)
+    return (
+        name in ("libgcc.a", "libgcc_eh.a") or name.startswith("libclang_rt.builtins") or name.endswith("_nonshared.a")
+    )
+
+
+def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile]:
+    """The shared ones, and the static ones of which every shared library has its own copy."""
+    usable: dict[tuple[int, int], InputFile] = {}
+    for file in files:
+        if file.kind == identify.ARCHIVE:
+            is_usable = _is_copied(file)
+        else:
+            library = open_elf(file.path) if file.kind == identify.SHARED else None
+            is_usable = library is not None and not offloads(library)
+        if is_usable:
+            usable.setdefault(file.identity, file)
+    return list(usable.values())
+
+
+def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFile]:
+    """Leave out the program's libraries if no kernel calls one, so that editing them keeps the image cached."""
+    own = [file for file in libraries if _family(file) not in _OF_THE_COMPILER]
+    if not own:
+        return libraries
+    symbols = [symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols()]
+    wanted = {symbol.name for symbol in symbols} - {symbol.name for symbol in symbols if symbol.defined}
+    if link.inputs.symbols.defined(wanted, own):
+        return libraries
+    return [file for file in libraries if _family(file) in _OF_THE_COMPILER]
+
+
+def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
+    """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
+    if not any(file.kind == identify.SHARED and _family(file) not in _OF_THE_COMPILER for file in libraries):
+        return []
+    return [folder for folder in link.inputs.line.run_path(link.context.environment) if "$" not in folder]
+
+
+def library_arguments(libraries: list[InputFile]) -> list[Argument]:
+    """A library without a soname is recorded as it is named, so name it as the host link did."""
+    arguments: list[Argument] = []
+    for file in libraries:
+        folder, name = os.path.split(file.path)
+        path = os.path.join(".", file.path) if file.path.startswith(("-", "@")) else file.path
+        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        if library is None or library.dynamic_values(DT_SONAME):
+            arguments.append(Located(path))
+        elif file.searched:
+            arguments += [Located("-L" + folder), "-l:" + name]
+        else:
+            arguments.append(path)
+    return arguments

@@ -1,0 +1,87 @@
+"""Shared libraries that have kernels. A CPU kernel may call their plain functions, but none that has a device copy."""
+
+from __future__ import annotations
+
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.formats import device_names, elf, identify
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.formats.offload import read_offload_binaries
+from pylinkwrap.inputs.index import open_elf, unless_damaged
+from pylinkwrap.inputs.loader import Loader, loader_name
+from pylinkwrap.inputs.search import InputFile
+
+_OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
+
+
+def offloads(library: elf.ElfFile) -> bool:
+    return any(map(library.mentions, _OFFLOADING_SECTIONS))
+
+
+def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link: DeviceLink) -> list[InputFile]:
+    """The offloading libraries that can supply these symbols, which are as the linker printed them."""
+    usable, names = [], _mangled(undefined, link)
+    for file in files:
+        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        if library and _is_taken_in(file, link) and library.defined_among(names):
+            usable.append(file)  # whatever it has a device copy of is in the image already
+        elif library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
+            usable.append(file)
+    return usable
+
+
+def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
+    taken = {code.library for code in link.plan.taken if code.library}
+    if not taken:
+        return False
+    from pylinkwrap.formats.shared_units import SharedUnit, units_in  # it needs msgpack
+
+    return any(own.id in taken for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
+
+
+def libraries_behind(link: DeviceLink) -> list[InputFile]:
+    """Those that the libraries which were taken in need, and so their kernels may. The line need not name them."""
+    known, paths = (
+        {loader_name(file.path) for file in link.inputs.files if file.kind == identify.SHARED},
+        dict[str, str](),
+    )
+    for path in link.inputs.sharing if any(code.library for code in link.plan.taken) else ():
+        library = open_elf(path)
+        paths |= Loader([]).all_libraries_of(library, path) if library else {}
+    behind = (path for name, path in paths.items() if path and name not in known)
+    return [InputFile(path, identify.SHARED, (0, at), searched=True) for at, path in enumerate(behind)]
+
+
+def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
+    """Found among the references, which are far fewer than a library's symbols. A static library may have them too."""
+    names, unknown = set(printed), {name for name in printed if not name.isidentifier()}
+    of_the_device = (symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols())
+    of_the_host = (symbol for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")) for symbol in symbols)
+    for symbol in (symbol for symbols in (of_the_device, of_the_host) for symbol in symbols):
+        if not unknown:
+            break
+        if not symbol.defined and (readable := demangle(symbol.name)) in printed:
+            names.add(symbol.name)
+            unknown.discard(readable)
+    return names
+
+
+def _has_only_host_copies(library: elf.ElfFile, names: set[str], machine: str) -> bool:
+    def judge() -> bool:
+        wanted = library.defined_among(names)
+        return bool(wanted) and wanted.isdisjoint(_device_copies(library, machine))
+
+    return unless_damaged(judge, False)
+
+
+def _device_copies(library: elf.ElfFile, machine: str) -> set[str]:
+    names = {
+        name for section in library.sections_named(device_names.SECTION) for name in device_names.read_names(section)
+    }
+    sections = library.sections_named(OFFLOAD_SECTION) + library.sections_named(SEALED_OFFLOAD_SECTION)
+    for image in (image for section in sections for image in read_offload_binaries(section)):
+        reader = identify.open_object(image.content)
+        if isinstance(reader, elf.ElfFile) and reader.machine == machine:
+            symbols = reader.symbol_table(elf.SHT_SYMTAB) + reader.symbol_table(elf.SHT_DYNSYM)
+            names.update(symbol.name for symbol in symbols if symbol.section)
+    return names

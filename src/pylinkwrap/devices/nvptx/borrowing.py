@@ -1,0 +1,40 @@
+"""A kernel from clang may call a function of nvcc's objects, which is then copied into its image."""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import LaunchError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.model.code import DeviceCode
+
+_ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
+
+
+def refuse_split_variables(code: list[DeviceCode], copied: list[DeviceCode]) -> None:
+    """`copied` are those of nvcc's cubins among the code that nvcc's own image has too."""
+    own = [piece for piece in code if piece not in copied]
+    pending = [symbol.name for piece in own for symbol in piece.symbols() if not symbol.defined]
+    uses = {name: used for piece in copied for name, used in _references(piece).items()}
+    mutable, seen = {name: piece for piece in copied for name in piece.mutable_variables()}, set(pending)
+    while pending:
+        name = pending.pop()
+        if name in mutable:
+            raise LaunchError(
+                f"{mutable[name].label}: a kernel from clang reaches its variable {describe(name)}, and would get a"
+                " copy that nvcc's kernels and the host do not see. Compile both files with the same compiler"
+            )
+        used = uses.get(name, set())
+        pending += used - seen
+        seen |= used
+
+
+def _references(cubin: DeviceCode) -> dict[str, set[str]]:
+    """By function. Each has a section of its own, and both forms of relocation start with offset, type and symbol."""
+    file = elf.ElfFile(cubin.content.view())
+    symbols, found = file.symbol_table(elf.SHT_SYMTAB), dict[str, set[str]]()
+    for table in (section for section in file.sections if section.type in _ROW_SIZES):
+        rows, size = file.content(table), _ROW_SIZES[table.type]
+        numbers = (int.from_bytes(rows[at + 12 : at + 16], "little") for at in range(0, len(rows), size))
+        names = {symbols[number].name for number in numbers if number < len(symbols)}
+        found.setdefault(file.section_at(table.info).name.removeprefix(".text."), set()).update(names)
+    return found

@@ -1,0 +1,144 @@
+"""NVIDIA GPUs: their processors, what goes into an image, and what is in one."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.device_link.compiler_flags import compiler_flags
+from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
+from pylinkwrap.device_link.math_libraries import with_math_libraries
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.base import Device
+from pylinkwrap.devices.nvptx.borrowing import refuse_split_variables
+from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
+from pylinkwrap.devices.nvptx.options import take_nvidia_options
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
+from pylinkwrap.formats.bitcode import Bitcode
+from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.formats.ptx import TRIPLE, Ptx
+from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
+from pylinkwrap.model.target import Target, Traits, split_target
+from pylinkwrap.record import Record
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+_KERNEL = 0x10  # in a symbol's `other`
+
+
+class _Processor(Record):
+    major: int
+    minor: int
+    suffix: str  # "a" for this processor only, "f" for its family
+
+
+class Nvptx(Device):
+    title = "NVPTX"
+    programs = ("clang", *CUDA_TOOLS)
+    gpu_examples = "sm_80"
+    traits = Traits(is_gpu=True, can_link_in_parts=True, processor_option="-march=")
+    math_symbols = ("__nv_",)
+    math_advice = "install CUDA's libdevice (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
+
+    def canonical(self, target: Target) -> Target:
+        return target._replace(system="", triple=TRIPLE) if target.system in ("", "cuda") else target
+
+    def link(self, link: DeviceLink) -> Recipe:
+        if not link.target.processor:
+            label = link.plan.taken[0].label
+            raise InputError(f"{label}: its code for {link.target.triple} names no processor such as sm_80")
+        nvidia, words = take_nvidia_options(linker_words(link))
+        linker = gpu_linker_flags(link, words)
+        link = with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
+        libraries, host_files = self._libraries(linker, link.target)
+        of_nvcc = self._best_cubins(link) if not host_files else []
+        code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries, *of_nvcc])  # nvlink has no lazy objects
+        if copied := [
+            piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
+        ]:
+            refuse_split_variables(code, copied)
+        return ImageJobs(link, linker, nvidia, code, host_files).recipe()
+
+    def math_libraries(self, link: DeviceLink) -> list[str]:
+        return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
+
+    def _best_cubins(self, link: DeviceLink) -> list[DeviceCode]:
+        """Of each of nvcc's objects on the host line, libcudadevrt's among them, the cubin that suits best."""
+        cubins: dict[Place, list[tuple[Image, DeviceCode]]] = {}
+        for code in (code for code in link.plan.borrowable if form_of(code.content) == ELF):
+            if self.runs_on(image := Image(code.target, (), code.content, NOTHING), link.target):
+                cubins.setdefault(code.origin, []).append((image, code))
+        return [max(own, key=lambda pair: self.specificity(pair[0]))[1] for own in cubins.values()]
+
+    def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
+        """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
+        code, others = [], []
+        for file in linker.libraries:
+            head = bytes(Extent.of_file(file.path).view()[:20])
+            if file_machine(file.path, file.kind, head) in ("", target.machine):
+                pieces = self.code_in(file.path, target)
+                code += [piece._replace(lazy=piece.lazy and not file.whole) for piece in pieces]
+            else:
+                others.append(file.path)
+        return code, others
+
+    def read(self, image: memoryview, target: Target) -> Contents:
+        if not is_elf(image):
+            text = Ptx(image)
+            variables = frozenset(symbol.name for symbol in text.symbols() if symbol.defined and not symbol.function)
+            return Contents(dict.fromkeys(text.kernels(), ""), variables)
+        defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
+        functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
+        return Contents(
+            kernels={symbol.name: "" for symbol in functions if symbol.other & _KERNEL},
+            variables=frozenset(
+                symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
+            ),
+            not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & _KERNEL),
+            sizes={symbol.name: symbol.size for symbol in defined},
+        )
+
+    def processor_of(self, code: Extent) -> str:
+        view, form = code.view(), form_of(code)
+        if form == BITCODE:
+            return min(Bitcode(view).attribute_values("target-cpu"), default="")
+        if form == ELF:
+            flags = elf.ElfFile(view).flags
+            name = f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
+            # Only the note with ptxas's command line has the suffix.
+            return next((name + suffix for suffix in "af" if contains(view, encode(f"-arch {name}{suffix}"))), name)
+        return next((word for word in Ptx(view).target if word.startswith("sm_")), "")
+
+    def gpu_named(self, arch: str) -> Target | None:
+        return self.canonical(split_target(TRIPLE, arch)) if _parse_processor(arch) else None
+
+    def runs_on(self, image: Image, gpu: Target) -> bool:
+        built, asked = _parse_processor(image.target.processor), _parse_processor(gpu.processor)
+        if not built or not asked:
+            return super().runs_on(image, gpu)
+        if built.suffix == "a":
+            return (built.major, built.minor) == (asked.major, asked.minor)
+        if image.form != ELF and not built.suffix:  # the driver compiles it for any later GPU
+            return (built.major, built.minor) <= (asked.major, asked.minor)
+        return built.major == asked.major and built.minor <= asked.minor
+
+    def specificity(self, image: Image) -> tuple[int, ...]:
+        built = _parse_processor(image.target.processor) or _Processor(0, 0, "")
+        return image.form == ELF, built.major, built.minor, ("", "f", "a").index(built.suffix)
+
+    def elf_extension(self, is_linked: bool) -> str:
+        return EXTENSIONS[ELF]
+
+
+def _parse_processor(name: str) -> _Processor | None:
+    found = pattern(r"sm_(\d+)(\d)([af]?)").fullmatch(name)
+    return _Processor(int(found[1]), int(found[2]), found[3]) if found else None
+
+
+DEVICE = Nvptx()

@@ -1,1 +1,0 @@
-"""The real link, and the checks of its output."""

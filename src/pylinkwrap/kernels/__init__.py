@@ -1,1 +1,0 @@
-"""Host entries against device images: binding, checks and leaks."""

@@ -1,0 +1,20 @@
+"""A link's device code, once that of shared libraries is taken in."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.entries import Layout
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.shared_units import SharedUnit
+
+
+class Intake(Record):
+    code: list[DeviceCode]  # the link's own, and the libraries'
+    layout: Layout  # of the entries of all
+    llvm: int  # the newest major version that made any of the code
+    units: tuple[SharedUnit, ...] = ()  # of those libraries
+    needed: tuple[str, ...] = ()  # the libraries on the line that the output's device code cannot do without
+    device_linker: tuple[str, ...] = ()  # the libraries' -l options, for a link that has no device code of its own

@@ -1,0 +1,20 @@
+"""What the register phase has made, and from what."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.record import Record
+
+
+class Registration(Record):
+    selection: Selection
+    intake: Intake
+    entries: list[Entry]  # those that it binds
+    shares_code: bool = False
+    objects: tuple[str, ...] = ()  # the data object is last
+    kinds: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    large_sections: tuple[tuple[str, int], ...] = ()  # with their sizes

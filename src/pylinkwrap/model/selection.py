@@ -1,0 +1,30 @@
+"""What the select phase finds."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import CURRENT, Entry, Layout
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.binding import BoundImage
+from pylinkwrap.model.image import Image
+from pylinkwrap.record import Record
+
+
+class Selection(Record):
+    taken: list[HostObject]  # in the order that decides among the host's weak definitions
+    left: list[HostObject]  # the lazy objects that the host does not take
+    layout: Layout = CURRENT
+    llvm: int = 0  # the major version that made the objects; 0 if they do not tell
+    stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
+    preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose in spite of the order
+    is_guess: bool = False  # host LTO may yet change which members are taken
+    entries: tuple[Entry, ...] = ()  # those that we have to bind
+    foreign: tuple[Entry, ...] = ()  # those that an object registers by itself
+    unused: tuple[Entry, ...] = ()  # in the output, though nothing there can use them
+    dropped: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
+    foreign_images: tuple[Image, ...] = ()  # those that objects register by themselves, with the link's entries
+    renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
+
+    @property
+    def kinds(self) -> set[str]:
+        return {entry.kind for entry in self.entries}

@@ -1,0 +1,1 @@
+"""The phases of a link. `pipeline.py` calls them in order."""

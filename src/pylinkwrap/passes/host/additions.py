@@ -1,0 +1,53 @@
+"""What an offloading link adds to the user's line."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE, Additions
+from pylinkwrap.context import Context
+from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.host.libraries import keeping_needed, members_for_images
+from pylinkwrap.passes.host.runtime_libraries import runtimes_to_add
+from pylinkwrap.passes.register.objects import has_tenants
+from pylinkwrap.producers.base import Completion
+from pylinkwrap.producers.table import producer_named
+from pylinkwrap.runtimes.table import runtime_for
+
+
+def host_additions(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
+    selection, options = registration.selection, members_for_images(registration, inputs, context)
+    if inputs.line.output_kind == RELOCATABLE:
+        return Additions(registration.objects, tuple(options), dropped=selection.dropped)
+    completions = _own_device_links(selection, inputs, context)
+    objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
+    options += [path for completion in completions for path in completion.archives]
+    kinds = {*registration.kinds, *(entry.kind for entry in registration.entries)}
+    kinds |= {kind for completion in completions for kind in completion.kinds}
+    if inputs.line.output_kind == EXECUTABLE:
+        kinds |= {kind for host in selection.taken for kind in host.registers}
+    libraries, advice = runtimes_to_add(kinds, inputs, linker, context)
+    options += libraries
+    if registration.objects or any(host.claims_entries for host in selection.taken):
+        options += linker.keep_entries(selection.taken)
+    if registration.large_sections:
+        options += linker.kind.make_room(dict(registration.large_sections))
+    options += keeping_needed(registration, inputs, linker, context)
+    if registration.shares_code:
+        tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
+        options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]
+    is_tentative = selection.is_guess and not registration.objects
+    return Additions(objects, tuple(options), "", selection.dropped, tuple(advice), is_tentative)
+
+
+def _own_device_links(selection: Selection, inputs: Inputs, context: Context) -> list[Completion]:
+    def own(objects: list[HostObject], name: str) -> list[HostObject]:
+        return [host for host in objects if name in host.producers]
+
+    names = dict.fromkeys(name for host in selection.taken if host.awaits for name in host.producers)
+    return [
+        producer_named(name).own_device_link(own(selection.taken, name), own(selection.left, name), inputs, context)
+        for name in names
+    ]

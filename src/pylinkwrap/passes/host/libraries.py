@@ -1,0 +1,70 @@
+"""The libraries that the output has to bring for its device code, although its host code may use nothing of them."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.table import loads_into_the_process
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.data_object import DataSection
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf, reader_of, symbols_of
+from pylinkwrap.inputs.loader import loader_name, needed_by
+from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.passes.register.platform import host_platform
+
+
+def members_for_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:
+    """Makes the host take the members that only kernels use. This goes last, when all else is resolved."""
+    imports = {
+        each.host_name: each.library for image in registration.images for each in image.imports if not each.is_weak
+    }
+    # LTO may drop a reference, and mold then lets go of the member.
+    for host in (host for host in registration.selection.taken if imports and not host.is_bitcode):
+        for symbol in symbols_of(reader_of(host.place.extent.view())):
+            if not symbol.defined and not symbol.weak:
+                imports.pop(symbol.name, None)
+    if not imports:
+        return []
+    uses = DataSection(".data", writable=True)
+    for name in imports:
+        uses.add_pointer(name)
+    content = host_platform(inputs, context.options.host_triple).data_object([uses])
+    libraries = [file.path for file in inputs.files if file.kind == identify.ARCHIVE]
+    archives = [os.path.join(os.curdir, path) for path in libraries[min(map(libraries.index, imports.values())) :]]
+    return [context.runner.write("image-members.o", content), "--start-group", *archives, "--end-group"]
+
+
+def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> list[str]:
+    """The options that keep shared libraries among those that the output loads, even under --as-needed."""
+    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs, context)}
+    options, uses = [], []
+    for file in (file for file in inputs.files if file.path in wanted):
+        folder, name = os.path.split(file.path)
+        options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
+        if linker.kind.goes_by_first_mention:  # so it has to see a use
+            uses += [f"--undefined={symbol}" for symbol in _own_symbol(file, inputs)]
+    return ["--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state", *uses] if options else []
+
+
+def _libraries_of_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:
+    """A CPU image is loaded from memory and cannot follow $ORIGIN, so the output has to load its libraries for it."""
+    if not any("$" in folder for folder in inputs.line.run_path(context.environment)):
+        return []
+    images = (image for image in registration.images if loads_into_the_process(image))
+    needed = {name for image in images for name in needed_by(ElfFile(image.content.view()))}
+    shared = (file.path for file in inputs.files if file.kind == identify.SHARED)
+    return [path for path in shared if loader_name(path) in needed] if needed else []
+
+
+def _own_symbol(library: InputFile, inputs: Inputs) -> list[str]:
+    """One that no other input defines, if it has any. A strong one is the surest."""
+    others = [file for file in inputs.files if file is not library]
+    exported = sorted(
+        (symbol for symbol in symbols_of(open_elf(library.path)) if symbol.defined), key=lambda symbol: symbol.weak
+    )
+    return next(([symbol.name] for symbol in exported if not inputs.symbols.defined({symbol.name}, others)), [])

@@ -1,0 +1,110 @@
+"""What follows the real link. That a plain link's output has nothing to do with offloading is told quickly."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.checks.findings import ERROR, WARN, Finding, report
+from pylinkwrap.checks.leak_families import Leak, load_families
+from pylinkwrap.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed, several
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
+from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.passes.host.dependency_file import correct_dependency_file
+from pylinkwrap.passes.host.run import HostLink
+from pylinkwrap.system.process import ENGLISH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.model.registration import Registration
+
+
+def check_host_link(
+    host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
+) -> None:
+    last, leaks = _relink_with_stubs(host, _find_leaks(host, inputs, linker, context), inputs, linker, context)
+    correct_dependency_file(inputs.line, context)
+    _judge_host_link(last, leaks, inputs, context)
+    _check_output(registration, inputs, context)
+
+
+def _find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Context) -> list[Leak]:
+    policy = context.options.device_leaks
+    if policy == "ignore" or inputs.line.output_kind == RELOCATABLE:
+        return []
+    families = load_families(context.options.toolchain, context.toolchains)
+    if host.finished.status == 0:
+        output, libraries = _open_output(inputs.output), [file for file in inputs.files if file.kind == identify.SHARED]
+        leaks = leaks_in_output(output, Index(libraries), families) if output else []
+        return [] if leaks and _is_device_code(inputs) else leaks
+    suspects = leaks_in_inputs(inputs.symbols, families)
+    if not suspects or _is_device_code(inputs):
+        return []
+    # The link may have failed for another reason, and what it printed went to the user, in their language.
+    again = linker.run(host.additions, capture=True, variables=ENGLISH)
+    undefined = read_complaints(again.printed).undefined
+    named = [leak for leak in suspects if leak.symbol in undefined or demangle(leak.symbol) in undefined]
+    return suspects if named and policy == "stub" else named  # linkers list only a few
+
+
+def _relink_with_stubs(
+    host: HostLink, leaks: list[Leak], inputs: Inputs, linker: RealLinker, context: Context
+) -> tuple[HostLink, list[Leak]]:
+    """The link that stands, and the leaks that remain."""
+    functions = [leak.symbol for leak in leaks if leak.is_function]
+    if context.options.device_leaks != "stub" or not functions:
+        return host, leaks
+    from pylinkwrap.passes.register.stubs import stub_object  # a plain link has no other use for the compiler
+
+    additions = host.additions._replace(objects=(*host.additions.objects, stub_object(functions, inputs, context)))
+    finished = linker.run(additions, capture=False)
+    return HostLink(additions, finished), [leak for leak in leaks if not leak.is_function]
+
+
+def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context: Context) -> None:
+    finished = host.finished
+    context.diagnostics.write_output(finished.stdout)
+    context.diagnostics.write(finished.stderr)
+    output = _open_output(inputs.output) if leaks and not finished.status else None
+    survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
+    messages = leak_messages(leaks, inputs.output, inputs.symbols, survivors)
+    if finished.status:
+        raise ToolFailed(several([*messages, *host.additions.advice]), finished.status)
+    severity = ERROR if context.options.device_leaks == "error" else WARN
+    report([Finding(severity, message) for message in messages], context.diagnostics)
+
+
+def _open_output(path: str) -> ElfFile | None:
+    """None unless it is an ELF file that we can read."""
+    return open_elf(path) if os.path.isfile(path) else None
+
+
+def _check_output(registration: Registration | None, inputs: Inputs, context: Context) -> None:
+    is_finished = inputs.line.output_kind != RELOCATABLE and os.path.isfile(inputs.output)
+    if not is_finished or context.options.missing_kernels == "ignore":
+        return
+    libraries = list(filter(_has_entries, inputs.offloading_libraries))
+    if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not _is_device_code(inputs)):
+        from pylinkwrap.checks.output import check_launch  # a plain link does not pay for it
+
+        check_launch(registration, libraries, inputs, context)
+
+
+def _has_entries(path: str) -> bool:
+    file = open_elf(path)
+    return file is not None and unless_damaged(file.has_entries, False)
+
+
+def _is_device_code(inputs: Inputs) -> bool:
+    """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
+    from pylinkwrap.devices.table import parse_target  # asked only when a check has found something
+
+    machine = next((reader.machine for _, reader in inputs.symbols.objects()), "")
+    return parse_target(machine).traits.is_gpu

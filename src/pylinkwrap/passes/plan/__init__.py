@@ -1,0 +1,1 @@
+"""Which images the link makes, and what goes into each."""

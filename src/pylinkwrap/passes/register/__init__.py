@@ -1,0 +1,1 @@
+"""The objects that hand the images to their runtimes at start-up."""

@@ -1,0 +1,127 @@
+"""The objects that register a link's images: code for each runtime, and the data for all."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.checks.copies import defined_names, weak_variables
+from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.context import Context
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import Layout
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.binding import Bindings
+from pylinkwrap.model.image import BITCODE, form_of
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.register.data import RENAMING, RegistrationData
+from pylinkwrap.passes.register.platform import Platform, compile_c, host_platform
+from pylinkwrap.runtimes.base import SOURCES
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.identity import lasting_identity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.shared_units import SharedUnit
+
+LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
+
+
+def build_registration(
+    bindings: Bindings,
+    units: tuple[SharedUnit, ...],
+    plans: list[Plan],
+    intake: Intake,
+    selection: Selection,
+    inputs: Inputs,
+    context: Context,
+) -> Registration:
+    """`units` are what the output has to say about shared device code."""
+    bound, created = bindings.images, [entry for entry in bindings.entries if entry.is_created]
+    is_relocatable = inputs.line.output_kind == RELOCATABLE
+    renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
+    empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
+    if not bound and not created and not renamed:
+        return empty
+    platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
+    objects = [_code_object(kind, empty, platform, context) for kind in kinds]
+    data = RegistrationData(platform.container, empty, is_relocatable=is_relocatable)
+    if renamed:
+        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, context))
+        data.add_renaming(renamed)
+    loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
+    handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
+    for entry in created:
+        data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
+    for kind in kinds:
+        data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
+    _describe_for_later_links(data, units, plans, platform, inputs)
+    sections = data.sections()
+    objects.append(context.runner.write("registration.o", platform.data_object(sections)))
+    return empty._replace(
+        objects=tuple(objects),
+        kinds=tuple(kinds),
+        images=tuple(bound_image.image for bound_image in bound),
+        large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
+    )
+
+
+def _describe_for_later_links(
+    data: RegistrationData, units: tuple[SharedUnit, ...], plans: list[Plan], platform: Platform, inputs: Inputs
+) -> None:
+    is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
+    if is_elf_library and (names := _names_that_lto_may_drop(plans, platform.machine)):
+        data.add_device_names(names)
+    if inputs.line.output_kind == RELOCATABLE and plans:
+        data.add_device_names(defined_names(plans))
+        data.add_sealed_variables(weak_variables(plans))
+    if units:
+        from pylinkwrap.formats.shared_units import write_units  # it needs msgpack
+
+        own, *taken = units
+        data.add_shared_units(own.id if own.is_offered else "", [unit.id for unit in taken], write_units(list(units)))
+
+
+def has_tenants(kind: str, selection: Selection) -> bool:
+    """Objects that register their own kernels with our fat binary, and would unregister it while others use it."""
+    return any(host.awaits and code.kind == kind for host in selection.taken for code in host.code)
+
+
+def _code_object(kind: str, registration: Registration, platform: Platform, context: Context) -> str:
+    runtime, taken = runtime_for(kind), registration.selection.taken
+    entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
+    sources, defines = [runtime.source], list(runtime.defines_for(entries))
+    if registration.shares_code:
+        defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, registration.selection) else [])]
+        sources.append(os.path.join(SOURCES, "sharing.h"))
+    return _compiled(kind, sources, defines, registration.intake.layout, platform, context)
+
+
+def _compiled(
+    title: str, sources: list[str], defines: list[str], layout: Layout, platform: Platform, context: Context
+) -> str:
+    """The code is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
+    runner, name, flags = context.runner, f"register-{title}.o", [*platform.compile_flags, *defines]
+    if not layout.has_kind:
+        flags.append("-DNARROW_ENTRIES")
+    sources = [*sources, os.path.join(SOURCES, "registration.h")]
+    text = digest(*map(Extent.of_file, sources))
+    clang = lasting_identity(context.toolchain.tool("clang"))
+    key = make_key("registration code", [("clang", clang), ("source", text), ("flags", " ".join(flags))])
+    if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):
+        return runner.write(name, [Extent.of_bytes(compiled)])
+    outcome = compile_c(sources[0], [*flags, "-I", SOURCES], name, context)
+    if not runner.workspace.kept_in:
+        context.cache.remember(key, bytes(outcome.content.view()))
+    return runner.workspace.path(name)
+
+
+def _names_that_lto_may_drop(plans: list[Plan], machine: str) -> set[str]:
+    bitcode = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
+    symbols = (symbol for code in bitcode if form_of(code.content) == BITCODE for symbol in code.symbols())
+    return {symbol.name for symbol in symbols if symbol.defined}

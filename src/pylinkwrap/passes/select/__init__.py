@@ -1,0 +1,1 @@
+"""Which objects the host takes, which of their entries are ours to bind, and their device code."""

@@ -1,0 +1,151 @@
+"""The offloading objects of a link, split into those the host link takes and those it leaves."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.errors import InputError, LaunchError
+from pylinkwrap.formats import entries
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import reader_of
+from pylinkwrap.inputs.members import defined_symbols
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.versions import newest_llvm
+from pylinkwrap.linkers.base import Loaded
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.select.registrars import with_entries
+from pylinkwrap.producers.table import PRODUCERS, producer_named
+from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
+
+
+def select_objects(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
+    found = with_entries(_taken_and_left(inputs, linker, context, may_guess=may_guess), inputs, context.options)
+    return _for_a_static_program(found, inputs) if inputs.line.is_static_program else found
+
+
+def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
+    if context.options.fatbin_only:
+        return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects)[0])
+    loaded = _trial_link(inputs, linker, context, may_guess=may_guess)
+    wanted = set(loaded.places)
+    taken = [host for host in inputs.objects if not host.lazy or host.place in wanted]
+    if loaded.places and not linker.kind.ranks_by_position:
+        taken = _in_order(taken, loaded.places)
+    stowaways = tuple(host for host in inputs.objects if host.place in loaded.stowaways)
+    taken = _each_once(taken + list(filter(_runs_by_itself, stowaways)))
+    wanted.update(host.place for host in taken)
+    for host in taken:
+        if host.damage:
+            raise InputError(f"{host.label}: {host.damage}")
+    for name in PRODUCERS:
+        if own := [host for host in taken if name in host.producers]:
+            producer_named(name).check(own, inputs)
+    left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
+    if linked := _linked_already(taken, left, inputs):
+        taken, left = (
+            [host._replace(code=(), awaits=(), launches=()) if host.place in linked else host for host in hosts]
+            for hosts in (taken, left)
+        )
+    layout = _entry_layout(taken)
+    llvm = layout.llvm or newest_llvm(taken)[0]
+    return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)
+
+
+def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:
+    """Objects that register themselves, and whose device code another input holds or the final link will link."""
+    linked = []
+    for name in {name for host in taken for name in host.producers}:
+        if (producer := producer_named(name)).registers_by_itself:
+            own = [
+                host for host in taken + left if host.producers == (name,) or (host.awaits and name in host.producers)
+            ]
+            linked += own if inputs.line.output_kind == RELOCATABLE else producer.linked_already(own, inputs)
+    return {host.place for host in linked}
+
+
+def _trial_link(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Loaded:
+    lazy = [host for host in inputs.objects if host.lazy]
+    if not any(host.damage or host.entries or defined_symbols(host.place) for host in lazy):
+        return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
+    only_register = not any(
+        host.code or host.entries or host.awaits or host.claims_entries or host.damage for host in lazy
+    )
+    if only_register and all(is_supplied(kind, inputs) for kind in {kind for host in lazy for kind in host.registers}):
+        return Loaded([])  # it would change nothing to know
+    from pylinkwrap.host_linker.trials import taken_members  # only an archive with device code needs a trial
+
+    folders = _folders_the_line_lacks(inputs, context)
+    return taken_members([host.place for host in lazy], inputs, linker, context, folders, may_guess=may_guess)
+
+
+def _in_order(objects: list[HostObject], order: list[Place]) -> list[HostObject]:
+    """An object that the order lacks stays behind the one before it on the line."""
+    known = {place: position for position, place in enumerate(order)}
+    positions, position = {}, -1
+    for host in objects:
+        position = positions[host.place] = known.get(host.place, position)
+    return sorted(objects, key=lambda host: positions[host.place])
+
+
+def _runs_by_itself(host: HostObject) -> bool:
+    reader = reader_of(host.place.extent.view())
+    return reader is not None and (reader.may_name(b"llvm.global_ctors") or reader.may_name(b"llvm.global_dtors"))
+
+
+def _each_once(objects: list[HostObject]) -> list[HostObject]:
+    """A thin archive's member is a file, which the line or another thin archive may name too."""
+    if not any(host.place.archive and not host.place.offset for host in objects):
+        return objects
+    first: dict[tuple[str, int], HostObject] = {}
+    for host in objects:
+        first.setdefault((os.path.realpath(host.place.path), host.place.offset), host)
+    return list(first.values())
+
+
+def _entry_layout(taken: list[HostObject]) -> entries.Layout:
+    """One runtime reads one layout, so all entries must agree."""
+    examples: dict[entries.Layout, str] = {}
+    for host in taken:
+        for entry in host.entries[:1] + host.entries[-1:]:
+            examples.setdefault(entry.layout, host.label)
+    if len(examples) > 1:
+        (one, first), (other, second), *_ = examples.items()
+        raise InputError(
+            f"{first} is from {one.writers} and {second} from {other.writers}; their offload entries are laid out"
+            " differently, and no runtime reads both. Compile them with the same compiler"
+        )
+    return next(iter(examples), entries.CURRENT)
+
+
+def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
+    """It can register nothing with a runtime that is a shared library. So kernels are refused, and globals left out."""
+    lacking = {
+        kind for kind in RUNTIMES if not runtime_for(kind).takes_entries_from_images and not is_supplied(kind, inputs)
+    }
+    for entry in selection.entries + selection.foreign:
+        if entry.is_kernel and entry.kind in lacking:
+            row = RUNTIMES[entry.kind]
+            raise LaunchError(
+                f"{inputs.output} is linked statically, and the kernel {describe(entry.name)} of {entry.label}"
+                f" needs the {row.title} runtime. Link without -static, or name a static library that has"
+                f" {row.register_function}"
+            )
+    taken = [
+        host._replace(code=tuple(code for code in host.code if code.kind not in lacking)) for host in selection.taken
+    ]
+    return selection._replace(
+        taken=taken,
+        entries=tuple(entry for entry in selection.entries if entry.kind not in lacking),
+        unused=(*selection.unused, *(entry for entry in selection.entries if entry.kind in lacking)),
+    )
+
+
+def _folders_the_line_lacks(inputs: Inputs, context: Context) -> list[str]:
+    """Those of runtimes that the line names without saying where they are."""
+    kinds = [kind for kind in RUNTIMES if inputs.missing and is_named_without_folder(kind, inputs)]
+    return [folder for kind in kinds for folder in runtime_for(kind).library_dirs(context.toolchain, context.options)]

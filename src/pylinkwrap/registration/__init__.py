@@ -1,1 +1,0 @@
-"""The objects that hand device images to their runtime at start-up."""
