@@ -1,28 +1,27 @@
-//! The kernels. cargo compiles them for the host, and build.rs for the device.
+//! The kernels. cargo compiles them for the host, and build.rs for the CPU device.
 #![no_std]
 
-type Context = *mut core::ffi::c_void;
+use pylinkwrap_launch::{Plain, Thread, instances, kernel};
 
 pub mod first {
-    #[inline(never)]
-    pub unsafe extern "C" fn set(_: crate::Context, pair: *mut [i32; 2]) {
-        unsafe { (*pair)[0] = 1 }
+    pylinkwrap_launch::kernel! {
+        pub fn set(_thread: crate::Thread, pair: &mut [i32]) {
+            pair[0] = 1
+        }
     }
 }
 
 pub mod second {
-    #[inline(never)]
-    pub unsafe extern "C" fn set(_: crate::Context, pair: *mut [i32; 2]) {
-        unsafe { (*pair)[1] = 2 }
+    pylinkwrap_launch::kernel! {
+        pub fn set(_thread: crate::Thread, pair: &mut [i32]) {
+            pair[1] = 2
+        }
     }
 }
 
-#[inline(never)]
-pub unsafe extern "C" fn fill<T: From<u8> + Copy>(_: Context, pair: *mut [T; 2]) {
-    unsafe { *pair = [T::from(7); 2] }
+kernel! {
+    pub fn fill<T: Plain + From<u8>>(_thread: Thread, pair: &mut [T]) {
+        pair.fill(T::from(7))
+    }
 }
-
-/// Nothing on the device calls a kernel, so its generic instances have to be asked for.
-#[cfg(device)]
-#[used]
-static INSTANCES: (unsafe extern "C" fn(Context, *mut [f32; 2]), unsafe extern "C" fn(Context, *mut [i64; 2])) = (fill, fill);
+instances!(fill::<f32>, fill::<i64>);
