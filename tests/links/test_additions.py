@@ -69,6 +69,7 @@ def test_two_openmp_runtimes_are_an_error(project):
     project.run(*line, "-fopenmp", "-Wl,--missing-kernels=warn")
     assert "two OpenMP runtimes" in project.attempt("pylinkwrap", "verify", "app").out
     assert "llvm" not in project.run("ldd", "app").out.partition("libgomp.so.1 =>")[2].split()[0]
+    assert not project.run(*line, "-Wl,--no-as-needed", "-lomp", "-lgomp").err  # no call reaches the second
     assert not project.run(*line, "-lomp").err
     project.run("./app")
 

@@ -173,3 +173,11 @@ def test_llvm_objdump_lists_our_openmp_images(project):
     listing = project.run(LLVM / "llvm-objdump", "--offloading", "app").out.split()
     assert [listing[at + 1] for at, word in enumerate(listing) if word == "triple"] == [AMDGPU, CPU]
     assert "gfx90a" in listing
+
+
+def test_an_inline_constant_stays_for_the_host_to_ask_for(project):
+    source = """inline __device__ const int table[3] = {1, 2, 3};
+    const void *address() { return table; }
+    __global__ void k(int *out) { *out = table[*out]; }"""
+    project.run("pylinkwrap", "-shared", hip(project, "a", source), "-o", "app")
+    assert " table" in project.run(LLVM / "llvm-nm", "-D", project.write("image", images(project)[0])).out

@@ -60,8 +60,8 @@ def test_different_kernels_under_one_name(project, flags):
             "-o",
             f"{name}.o",
         )
-    message = project.link_error(project.main("a", "b"), "a.o", "b.o")
-    assert "error: a.o and b.o have different kernels under one name" in message
+    message = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-o", "app")).err
+    assert "warning: a.o and b.o have different kernels under one name" in message and project.output() == "9"
     project.link(project.main("a", "c"), "a.o", "c.o")  # the same kernel at another place
     assert project.output() == "6"
 
@@ -73,8 +73,35 @@ def test_kernels_under_one_name_that_differ_only_in_their_data(project, body, fl
     for name, factor, path in (("a", 1, "k.c"), ("b", 2, "k.c"), ("c", 1, "./k.c" if flags else "k.c")):
         macros = f"-DNAME={name}", f"-DFACTOR={factor}", f'-DTEXT="{factor}"'
         project.run("clang-22", *OFFLOAD, *flags, *macros, "-fPIC", "-c", path, "-o", f"{name}.o")
-    assert "different kernels under one name" in project.link_error(project.main("a", "b"), "a.o", "b.o")
+    message = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-o", "app")).err
+    assert "different kernels under one name" in message and project.output() in ("3", str(ord("1") + ord("2")))
     project.link(project.main("a", "c"), "a.o", "c.o")
+
+
+def three_variants(project, *flags):
+    project.write("k.c", SHARED_KERNEL)
+    for name, factor in (("a", 1), ("b", 10), ("c", 100)):
+        macros = f"-DNAME={name}", f"-DFACTOR={factor}"
+        project.run("clang-22", *OFFLOAD, *flags, *macros, "-fPIC", "-c", "k.c", "-o", f"{name}.o")
+    return project.main("a", "b", "c"), "a.o"
+
+
+@pytest.mark.parametrize("way", [("libk.a",), ("-L.", "-lk"), ("@more.rsp",)])
+@pytest.mark.parametrize("driver", ["clang-22", "pylinkwrap"])
+def test_kernels_under_one_name_in_an_archive(project, way, driver):
+    line = *three_variants(project), *way, "-Wl,--dependency-file=deps", "-o", "app"
+    before = (project / project.archive("libk.a", "b.o", "c.o")).read_bytes()
+    project.write("more.rsp", "libk.a")
+    project.run(*(project.clang(*line) if driver == "clang-22" else (driver, *line)))
+    assert project.output() == "333" and (project / "libk.a").read_bytes() == before
+    assert "libk.a" in (project / "deps").read_text() and str(project.temp) not in (project / "deps").read_text()
+    project.run("pylinkwrap", "verify", "app")
+
+
+@pytest.mark.parametrize(("flags", "mode"), [(("-flto",), "rcs"), ((), "rcsT")], ids=["host-bitcode", "thin"])
+def test_kernels_under_one_name_that_cannot_be_renamed(project, flags, mode):
+    line = *three_variants(project, *flags), project.archive("libk.a", "b.o", "c.o", mode=mode), "-fuse-ld=lld"
+    assert "both would run the first" in project.link_error(*line)
 
 
 def test_a_template_kernel_in_two_objects_is_fine(project):

@@ -190,7 +190,7 @@ def test_same_named_kernels_are_found_in_any_target(project):
             "clang-22", *OFFLOAD, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o"
         )
     gpu = hip(project, "h", "__global__ void h() {}")
-    said = project.fails("pylinkwrap", "-shared", "a.o", "b.o", gpu, "-o", "libk.so")
+    said = project.run("pylinkwrap", "-shared", "a.o", "b.o", gpu, "-o", "libk.so").err
     assert said.count("a.o and b.o have different kernels under one name") == 1
 
 
@@ -210,7 +210,8 @@ def test_same_named_kernels_for_a_gpu(project, arch, factor):
     project.write("runtime.c", f"#pragma omp begin declare target\n{stubs}\n#pragma omp end declare target\n")
     project.run("clang-22", *flags, "runtime.c")
     status, _, said = project.attempt("pylinkwrap", "-shared", "a.o", "b.o", "runtime.o", "-o", "libk.so")
-    assert (status, "have different kernels under one name" in said) == ((0, False) if factor == 1 else (1, True))
+    assert (status, "have different kernels under one name" in said) == (0, factor != 1)
+    assert len(project.inspect("libk.so")["images"][0]["kernels"]) == (1 if factor == 1 else 2)
 
 
 @pytest.mark.parametrize("suffix", ["", "a", "f"])

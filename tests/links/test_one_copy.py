@@ -39,6 +39,35 @@ def test_a_member_that_only_the_kernel_calls_shares_the_state_of_the_others(proj
     assert project.output() == "80"
 
 
+@pytest.mark.parametrize("linker", LINKERS)
+def test_such_a_member_may_need_anything_else_on_the_line(project, linker):
+    source = "double cos(double); int early(void), b(void); volatile double z; int f(void) { return cos(z) + early(); }"
+    member = project.compile("f", source + "int late(void) { return b(); }")
+    libraries = project.archive("libe.a", project.compile("e", "int early(void) { return 4; }")), "libf.a"
+    project.archive("libf.a", member, project.kernel("b", 1))
+    kernel = project.kernel("k", "f()", "int f(void);", "-fopenmp-offload-mandatory")
+    group = "-Wl,--as-needed,--start-group", *libraries, "-Wl,--end-group", "-lm"
+    project.link(f"-fuse-ld={linker}", project.main("k"), kernel, *group)
+    assert project.output() == "5" and len(project.inspect()["entries"]) == 2
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])  # mold mixes up the two copies of libstdc++ by itself
+def test_a_thread_local_variable_of_a_static_library(project, linker):
+    once = kernel_source(
+        "k", "once()", "int once() { int r = 0; std::once_flag f; std::call_once(f, [&] { r = 4; }); return r; }"
+    )
+    project.compile(
+        "k", "#include <mutex>\n" + once.replace("int k(", 'extern "C" int k('), *OFFLOAD, "-w", suffix=".cc"
+    )
+    project.link("--driver-mode=g++", f"-fuse-ld={linker}", project.main("k"), "k.o", "-static-libstdc++")
+    assert project.output() == "4"
+
+
+def test_coverage_is_counted_in_each_file_by_itself(project):
+    project.link(*project.two_kernels("--coverage"), "--coverage")
+    assert project.output() == "21" and (project / "a.gcda").exists()
+
+
 def test_a_relocatable_object_leaves_the_library_to_the_program(project):
     library = project.archive("libu.a", project.compile("u", LIBRARY))
     project.link("-r", project.kernel("k", "get()", USES), library, output="part.o")
@@ -53,6 +82,20 @@ def test_hidden_declarations(project):
     assert project.output() == "40"
     project.kernel("k", "shown", '__attribute__((visibility("hidden"))) extern int shown;')
     assert "uses the variable shown of libu.a as a hidden symbol" in project.link_error(*inputs)
+    project.link(*inputs, "-Xoffload-linker", "libu.a")
+    assert project.output() == "2"
+
+
+def test_a_hidden_constant_and_a_hidden_function_without_a_type(project):
+    code = ".text\n.globl four\nfour: mov $4, %eax\nret\n.section .note.GNU-stack"
+    members = project.compile("u", "const int table[2] = {3, 30};"), project.compile("s", code, suffix=".s")
+    declarations = (
+        "#pragma GCC visibility push(hidden)\nint four(void); extern const int table[2];\n#pragma GCC visibility pop"
+    )
+    project.link(
+        project.main("k"), project.kernel("k", "four() + table[1]", declarations), project.archive("libu.a", *members)
+    )
+    assert project.output() == "34"
 
 
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
@@ -96,6 +139,14 @@ def test_a_finished_part_cannot_share_an_inline_functions_variable(project, flag
     assert "device_variable._ZZ5countvE1n" in project.fails("gcc", "main.o", "part-a.o", "part-b.o", *RUNTIME)
 
 
+def test_a_finished_part_may_have_its_own_inline_constant(project):
+    for name, index in (("a", 0), ("b", 1)):
+        source = kernel_source(name, f"table[result + 2 + {index}]", "inline constexpr int table[] = {1, 20};")
+        project.compile(name, source.replace(f"int {name}(", f'extern "C" int {name}('), *OFFLOAD, "-O2", suffix=".cc")
+    project.link(project.main("a", "b"), project.link("-r", "a.o", output="part.o"), "b.o", "-lstdc++")
+    assert project.output() == "21"
+
+
 def test_a_finished_part_cannot_yield_its_weak_function(project):
     project.link("-r", project.kernel("a", "f()", "__attribute__((weak)) int f(void) { return 1; }"), output="part.o")
     strong = project.device_function("f", "int f(void) { return 2; }")
@@ -110,6 +161,9 @@ def test_a_library_that_has_the_programs_weak_variable(project):
     project.link("-shared", a, "-Wl,--export-device-code", output="liba.so")
     project.link(*line)
     assert project.output() == "102"
+    project.link("-shared", a, "-Wl,-Bsymbolic", output="liba.so")  # then the host has two as well
+    project.link(*line)
+    assert project.output() == "101"
 
 
 @pytest.mark.parametrize("kind", [("-pie",), ("-no-pie",), ("-shared",)])

@@ -1,7 +1,7 @@
 """A trial link leaves no trace among the user's files, and one that died leaves none in the cache."""
 
 import pytest
-from harness import LINKERS
+from harness import LINKERS, OFFLOAD, kernel_source, sum_source
 
 
 def files_in(project):
@@ -91,3 +91,36 @@ def test_data_from_a_pipe_reaches_the_real_link(project):
     words = f"{main} {project.archive('libk.a', *members)} -Wl,-b,binary,/dev/stdin,-b,elf"
     project.run("sh", "-c", f"echo piped-data | clang-22 -B{project.shims} -fuse-ld=lld {words} -o app")
     assert project.output() == "21" and b"piped-data" in (project / "app").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["gcc --for-linker=-Map=F", "gcc -Wl,-Ma=F", "gcc -Wl,--Ma,F", "gcc -time=F", "clang-22 -fproc-stat-report=F"],
+)
+def test_rarer_spellings_of_a_side_file(project, command):
+    (driver, option), (main, *members) = command.split(), project.two_kernels()
+    line = (
+        f"--linker-path={driver}",
+        main,
+        project.archive("libk.a", *members),
+        option,
+        "-o",
+        project.write("F", "mine") + ".out",
+    )
+    project.run("pylinkwrap", "--dry-run", *line, env={"PYLINKWRAP_CACHE": "0"})
+    assert (project / "F").read_text() == "mine"
+
+
+@pytest.mark.parametrize("more", [(), ("-Wl,--gc-sections",)])
+def test_gnu_ld_with_lto_looks_at_a_member_for_a_common_symbol(project, more):
+    """Its plugin then links that member's entries. The next member has one of them too, and is never looked at."""
+    project.write("h.h", kernel_source("shared", 1).replace("int shared", "static inline int shared"))
+    flags, start = (*OFFLOAD, "-flto", "-fcommon"), "__attribute__((constructor)) static void start(void) {}"
+    members = [
+        project.compile(name, f'#include "h.h"\n{own} int {name}(void) {{ return shared(); }}', *flags)
+        for name, own in (("looked_at", "int c;"), ("other", start))
+    ]
+    main = project.compile("main", sum_source("a") + "int c;", "-flto", "-fcommon")
+    library = project.archive("libk.a", project.kernel("a", 7, "", "-flto"), *members)
+    project.link("-fuse-ld=bfd", "-flto", main, library, *more)
+    assert project.output() == "7"

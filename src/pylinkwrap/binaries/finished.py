@@ -15,6 +15,7 @@ from pylinkwrap.runtimes.table import RUNTIMES
 _DF_1_PIE = 0x8000000
 _NO_LOADER = {b"/lib/ld64.so.1", b"/lib/ld.so.1"}  # what GNU linkers write when nobody named one
 _MERGED_BY_LLD_LINK = ".llvm"  # every .llvm.* section
+_CONSTANTS = (".rodata", ".lrodata", ".data.rel.ro", ".rdata")
 
 
 class Section(Record):
@@ -43,9 +44,14 @@ class FinishedFile(Record):
         for entry in self.entries:
             if entry.address:
                 other = first.setdefault((entry.address, entry.kind_number), entry)
-                if other.name != entry.name or (other.section != entry.section and not entry.is_kernel):
+                is_split = other.section != entry.section and not entry.is_kernel
+                if other.name != entry.name or (is_split and not self._is_constant(entry.address)):
                     pairs.append((other, entry))
         return pairs
+
+    def _is_constant(self, address: int) -> bool:
+        constants = (section for section in self.sections if section.name.startswith(_CONSTANTS))
+        return any(0 <= address - section.address < len(section.content) for section in constants)
 
     def entries_in(self, table: Section) -> list[Entry]:
         home = table  # names lie together, so the last one's section is tried first

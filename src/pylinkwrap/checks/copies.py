@@ -11,6 +11,7 @@ from pylinkwrap.checks.findings import ERROR, Finding
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import device_names
 from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import SEALED_OFFLOAD_SECTION, ObjectFile, Symbol
 from pylinkwrap.inputs.collect import Inputs
@@ -117,6 +118,7 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
             continue
         try:
             registered = {entry.name for entry in read_finished(read_file(file.path)).entries}
+            registered &= _found_by_the_loader(ElfFile(read_file(file.path)))
         except FormatError:
             continue  # the check of the output says so
         for name in sorted(exported & registered & _mutable_variables(plans)):
@@ -126,3 +128,9 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
                 cure += f", or link {file.path} with --export-device-code"
             findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
     return findings
+
+
+def _found_by_the_loader(library: ElfFile) -> set[str]:
+    """With -Bsymbolic or protected visibility a library keeps to its own copy on the host too."""
+    symbols = library.symbol_table()
+    return {symbols[index].name for _, _, index, _ in library.dynamic_relocations() if index < len(symbols)}

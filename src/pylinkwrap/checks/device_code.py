@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.checks.bindings import check_bindings
 from pylinkwrap.checks.copies import check_copies
-from pylinkwrap.checks.duplicates import check_duplicates
+from pylinkwrap.checks.duplicates import Clash, refusal_of
 from pylinkwrap.checks.findings import ERROR, Finding, report
 from pylinkwrap.context import Context
 from pylinkwrap.formats.mangling import describe
@@ -16,10 +16,10 @@ from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
 
 
 def check_before_the_host_link(
-    selection: Selection, plans: list[Plan], bindings: Bindings, inputs: Inputs, context: Context
+    selection: Selection, plans: list[Plan], clashes: list[Clash], bindings: Bindings, inputs: Inputs, context: Context
 ) -> None:
     policy = context.options.missing_kernels
-    findings = check_duplicates(selection, plans, context) + check_copies(selection, plans, inputs)
+    findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, inputs)
     findings += _check_entry_kinds(selection)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], context.diagnostics)
     # Where the only images are an object's own, the message should say what those have instead.

@@ -11,33 +11,44 @@ from pylinkwrap.context import Context
 from pylinkwrap.formats.mangling import describe, has_internal_linkage, openmp_region
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryKinds
 
 
-def check_duplicates(selection: Selection, plans: list[Plan], context: Context) -> list[Finding]:
+class Clash(Record):
+    name: str
+    first: str  # the labels of two objects whose kernels differ
+    second: str
+
+    @property
+    def problem(self) -> str:
+        return f"{self.first} and {self.second} have different kernels under one name, {describe(self.name)}"
+
+
+def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> list[Clash]:
     suspects = sorted(filter(_may_differ, _repeated_kernels(selection)))
     if not suspects or not plans:
         return []
     from pylinkwrap.checks.fingerprint import fingerprints  # few links have a suspect
 
-    findings: dict[str, Finding] = {}
+    clashes: dict[str, Clash] = {}
     for plan in plans:
         variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
         for code in plan.taken:
             defined = {symbol.name for symbol in code.symbols() if symbol.defined}
-            own = [name for name in suspects if name in defined and name not in findings]
+            own = [name for name in suspects if name in defined and name not in clashes]
             for name, fingerprint in fingerprints(code, own, context).items():
                 variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
         for (name, _), labels in variants.items():
             if len(labels) > 1:
-                findings[name] = _finding(name, *labels.values())
-    return list(findings.values())
+                clashes[name] = Clash(name, *list(labels.values())[:2])
+    return list(clashes.values())
 
 
-def _finding(name: str, first: str, second: str, *_others: str) -> Finding:
-    problem = f"{first} and {second} have different kernels under one name, {describe(name)}"
+def refusal_of(clash: Clash) -> Finding:
+    """For one that renaming could not settle."""
     cure = "Give the functions different names, or compile both files with the same macros and options"
-    return Finding(ERROR, f"{problem}; both would run the first. {cure}")
+    return Finding(ERROR, f"{clash.problem}; both would run the first. {cure}")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:

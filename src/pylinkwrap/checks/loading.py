@@ -118,6 +118,7 @@ def _check_rivals(subject: Subject) -> list[Finding]:
     for kind in sorted(subject.kinds & RUNTIMES.keys()):
         rivals = runtime_for(kind).rival_libraries
         found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
+        found = [name for name in found if _is_called(name, file, subject)]
         static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)
         found += [name for name in static if contains(file.view, encode(name.removesuffix(".a")))]
         advice = "so parallel regions would go wrong. Link with -lomp in place of -lgomp or gcc's -fopenmp"
@@ -125,6 +126,17 @@ def _check_rivals(subject: Subject) -> list[Finding]:
             problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
             findings.append(Finding(ERROR, f"{problem}. Each counts its own threads, {advice}", is_silent=True))
     return findings
+
+
+def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
+    """Each call goes to the first library that has the function. One that we cannot find may have any."""
+    imports = set(file.strong_imports().values())
+    for needed, path in subject.loader.libraries_of(file, subject.path).items():
+        own = Index([InputFile(path, identify.SHARED)]).defined(imports) if path else set()
+        if needed == name:
+            return bool(own) or not path
+        imports -= own
+    return False
 
 
 def _check_runtime_versions(subject: Subject) -> list[Finding]:

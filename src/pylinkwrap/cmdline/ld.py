@@ -97,7 +97,8 @@ def _option(word: str) -> tuple[str, str | None]:
     """An option's name, and its value if that is in the same word."""
     two_dashes = word.startswith("--")
     name, equals, value = word[2 if two_dashes else 1 :].partition("=")
-    if two_dashes and name not in _KNOWN and len(name) > 2:  # GNU ld accepts any unambiguous beginning
+    may_be_long = (two_dashes or word[1] not in _SHORT) and (len(name) > 2 or name == "Ma")
+    if may_be_long and name not in _KNOWN:  # GNU ld accepts any unambiguous beginning
         longer = [known for known in _KNOWN if known.startswith(name)]
         # Whole words, such as --rosegment before -gap, are more likely a flag of their own.
         if len(longer) == 1 and not (longer[0] in TAKES_VALUE and longer[0][len(name)] == "-"):

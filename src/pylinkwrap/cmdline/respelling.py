@@ -1,10 +1,10 @@
-"""Putting other files in the place of some that a line names."""
+"""Changing a line: other files in the place of some that it names, or more options."""
 
 from __future__ import annotations
 
 from pylinkwrap.cmdline.invocation import Invocation
-from pylinkwrap.cmdline.line import for_linker
-from pylinkwrap.cmdline.response_files import Argument, all_words
+from pylinkwrap.cmdline.line import CC, for_linker
+from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
 from pylinkwrap.system.process import Children
 
 _BEFORE_A_PATH = ("-T", "-R", "-c")
@@ -16,11 +16,24 @@ def with_paths_replaced(invocation: Invocation, copies: dict[str, str], children
         device_inputs=tuple(_respelled(value, copies) for value in invocation.options.device_inputs),
         device_linker=tuple(_respelled(value, copies) for value in invocation.options.device_linker),
     )
-    line = invocation.line
-    if arguments != invocation.arguments:
-        line = invocation.dialect.read(invocation.linker, all_words(arguments), children)
-    line = line._replace(container=invocation.line.container)
-    return invocation._replace(arguments=arguments, options=options, line=line)
+    return _with_arguments(invocation._replace(options=options), arguments, children)
+
+
+def with_options_first(invocation: Invocation, options: list[str], children: Children) -> Invocation:
+    """`options` are the linker's own, in GNU ld's style."""
+    words = options
+    if invocation.dialect.name == CC:  # a driver puts its own -L before any that is addressed to the linker
+        words = [word for option in options for word in ([option] if option.startswith("-L") else for_linker([option]))]
+    at = 2 if as_given(invocation.arguments[:1]) == ["-flavor"] else 0
+    added = [Argument(word, [word]) for word in words]
+    return _with_arguments(invocation, [*invocation.arguments[:at], *added, *invocation.arguments[at:]], children)
+
+
+def _with_arguments(invocation: Invocation, arguments: list[Argument], children: Children) -> Invocation:
+    if arguments == invocation.arguments:
+        return invocation
+    line = invocation.dialect.read(invocation.linker, all_words(arguments), children)
+    return invocation._replace(arguments=arguments, line=line._replace(container=invocation.line.container))
 
 
 def _respelled_argument(argument: Argument, copies: dict[str, str]) -> Argument:

@@ -28,9 +28,9 @@ _OF_LINK_EXE = frozenset(
 _OF_LLVM = ("-info-output-file", "-ir-dump-directory", "-lto-pass-remarks-output", "-lto-stats-file")
 # A driver hands these to LTO, or obeys them while it compiles a source file that is on the line.
 _OF_DRIVERS = ("--coverage", "--save-temps", "-MD", "-MF", "-MJ", "-MMD", "-MP", "-MQ", "-MT", "-aux-info",
-               "-fcallgraph-info", "-fdump-", "-fopt-info", "-foptimization-record-", "-fsave-optimization-record",
-               "-fstack-usage", "-ftime-trace", "-gsplit-dwarf", "-save-stats", "-save-temps",
-               "-serialize-diagnostics")  # fmt: skip
+               "-fcallgraph-info", "-fdump-", "-fopt-info", "-foptimization-record-", "-fproc-stat-report",
+               "-fsave-optimization-record", "-fstack-usage", "-ftime-trace", "-gsplit-dwarf", "-save-stats",
+               "-save-temps", "-serialize-diagnostics", "-time=")  # fmt: skip
 _RESOLUTION_FILE = "-fresolution="  # GCC's plugin cannot do without one
 
 
@@ -75,6 +75,8 @@ def _pieces(words: list[str]) -> list[tuple[str, bool]]:
     for word in pending:
         if word in ("-Xlinker", "--for-linker"):
             pieces.append((next(pending, ""), True))
+        elif word.startswith("--for-linker="):
+            pieces.append((word.partition("=")[2], True))
         elif word.startswith("-Wl,"):
             pieces += [(part, True) for part in word.split(",")[1:]]
         else:

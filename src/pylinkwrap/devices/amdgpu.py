@@ -13,7 +13,7 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
-from pylinkwrap.formats.binary import Extent, contains, cut, pattern
+from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.incremental.choice import goes_in_parts
 from pylinkwrap.jobs.job import Argument, Extracted
@@ -87,6 +87,8 @@ class Amdgpu(Device):
 
     def _link_code(self, link: DeviceLink, linker: LinkerFlags, code: Sequence[Argument]) -> Recipe:
         arguments: list[Argument] = ["-shared", "--no-undefined", *code]
+        if link.plan.variables and any(piece.is_bitcode for piece in link.plan.taken):
+            arguments.append(_keeping_variables(link))
         if linker.has_version_script:
             script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
             arguments += [script, "--undefined-version"]
@@ -145,6 +147,15 @@ class Amdgpu(Device):
     def runs_on(self, image: Image, gpu: Target) -> bool:
         family = _GENERIC_FAMILIES.get(image.target.processor)
         return super().runs_on(image, gpu) or bool(family and pattern(family).fullmatch(gpu.processor))
+
+
+def _keeping_variables(link: DeviceLink) -> Extracted:
+    """LTO would drop an inline constant, whose address does not matter to device code."""
+    names = "".join(f'"{name}";\n' for name in link.plan.variables if '"' not in name)
+    text = Extent.of_bytes(encode(f"{{\n{names}}};\n"))
+    return Extracted(
+        f"{link.name}-variables.list", text, "the variables that have entries", "--export-dynamic-symbol-list="
+    )
 
 
 def _code_object_version(link: DeviceLink) -> int:

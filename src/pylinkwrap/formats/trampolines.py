@@ -2,7 +2,7 @@
 
     x86-64    endbr64; jmp *6(%rip); 6 times int3; u64 target
     AArch64   bti c; ldr x16, .+12; br x16; nop; u64 target
-    variable  u64 mark
+    variable  u64 mark, or a constant's value
 
 Until the program is loaded, a target is a mark: a digest of the symbol's name, by which we find it in the image.
 """
@@ -12,23 +12,27 @@ from __future__ import annotations
 from _blake2 import blake2b
 
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import align, encode
 from pylinkwrap.formats.data_object import EXPORTED, DataSection, Pointer
 
+_ALIGNMENT = 64  # enough for any vector
 _JUMPS = {
     "x86_64": bytes.fromhex("f30f1efa ff2506000000 cccccccccccc"),
     "aarch64": bytes.fromhex("5f2403d5 70000058 00021fd6 1f2003d5"),
 }
 
 
-def stand_ins(machine: str, functions: list[str], variables: list[str]) -> list[DataSection]:
-    code, data = DataSection(".text", 16), DataSection(".data", writable=True)
+def stand_ins(
+    machine: str, functions: list[str], variables: list[str], constants: dict[str, bytes]
+) -> list[DataSection]:
+    code, data = DataSection(".text", 16), DataSection(".data", _ALIGNMENT, writable=True)
     for name in functions:
         code.label(name, EXPORTED)
         code.add(_JUMPS[machine] + _mark(name))
     for name in variables:
         data.label(name, EXPORTED)
-        data.add(_mark(name))
+        value = constants.get(name, _mark(name))
+        data.add(value.ljust(align(len(value), _ALIGNMENT), b"\0"))
     return [code, data]
 
 

@@ -55,9 +55,11 @@ class Import(Record):
 
     name: str
     is_function: bool
-    is_weak: bool  # the image does without it
-    library: str
-    host_name: str  # by which the host link finds it; that differs under --wrap
+    is_weak: bool = False  # the image does without it
+    library: str = ""
+    host_name: str = ""  # by which the host link finds it; that differs under --wrap
+    is_thread_local: bool = False  # so it has no one address, and the loader has to find it
+    constant: bytes = b""  # its value, if a copy serves as well
 
 
 class Image(Record):

@@ -19,4 +19,5 @@ class Plan(Record):
     is_given: bool = False  # the one piece of code is the image
     needs_whole_program: str = ""  # why one of its runtimes rules out a link in parts
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
+    variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
     dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.checks.device_code import check_before_the_host_link
+from pylinkwrap.checks.duplicates import Clash
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
@@ -16,12 +17,12 @@ from pylinkwrap.runtimes.table import runtime_for
 
 
 def bind_kernels(
-    selection: Selection, plans: list[Plan], images: list[Image], inputs: Inputs, context: Context
+    selection: Selection, plans: list[Plan], clashes: list[Clash], images: list[Image], inputs: Inputs, context: Context
 ) -> Bindings:
     entries = _with_sizes_of_created_globals([*selection.entries, *_entries_from(images)], images)
     bindings = Bindings(entries, bind_entries(entries, images))
     explain_images(plans, images, bindings.images, context)
-    check_before_the_host_link(selection, plans, bindings, inputs, context)
+    check_before_the_host_link(selection, plans, clashes, bindings, inputs, context)
     return bindings
 
 

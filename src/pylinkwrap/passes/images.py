@@ -91,6 +91,7 @@ def _link_one(link: DeviceLink) -> Recipe:
 def _image(link: DeviceLink, outcome: Outcome) -> Image:
     plan = link.plan
     is_complete = not (outcome.content is plan.taken[0].content or link.plan.linker_arguments)
+    is_complete = is_complete and not any(each.is_thread_local for each in link.imports)
     unread = Image(
         plan.target, plan.kinds, outcome.content, OPAQUE, outcome.cached, link.name + ".img", is_complete, link.imports
     )

@@ -11,31 +11,36 @@ from pylinkwrap.context import Context
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.passes.host.run import HostLink, link_host
-from pylinkwrap.passes.read import with_files_opened
+from pylinkwrap.passes.read import Attempt, first_attempt, with_other_line
 from pylinkwrap.producers.table import has_device_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.model.image import Image
     from pylinkwrap.model.registration import Registration
+    from pylinkwrap.model.selection import Selection
 
 _OUTCOME, _OUTPUT_CHECKS = "pylinkwrap.passes.host.outcome", "pylinkwrap.checks.output"
 
 
 def link(given: RealLinker, context: Context) -> str:
     """Returns the output's path."""
-    linker, inputs = with_files_opened(given, context)
+    attempt = first_attempt(given, context)
+    linker, inputs = attempt.linker, attempt.inputs
     if not has_device_work(inputs, context.options):
         if context.options.explain:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
         context.children.import_meanwhile(_OUTCOME)
         _check(link_host(linker, Additions(), context.options), None, inputs, linker, context)
-    elif not _link_with_device_code(inputs, linker, context, may_guess=True):
-        _link_with_device_code(inputs, linker, context, may_guess=False)
+        return inputs.output
+    while another := _link_with_device_code(attempt, context):
+        attempt = another
     return inputs.output
 
 
-def _link_with_device_code(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> bool:
-    """Returns false if the output shows that we guessed wrongly which archive members host LTO would take."""
+def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None:
+    """Returns the next attempt, if this one shows that the host has to link other objects than we thought."""
+    from pylinkwrap.checks.duplicates import find_clashes
     from pylinkwrap.passes import bind, images
     from pylinkwrap.passes.host import additions, relocatable
     from pylinkwrap.passes.plan.images import plan_images
@@ -46,30 +51,47 @@ def _link_with_device_code(inputs: Inputs, linker: RealLinker, context: Context,
     from pylinkwrap.sharing import offer_device_code, take_in_libraries
 
     context.children.import_meanwhile(_OUTCOME, _OUTPUT_CHECKS)
-    selection = select_objects(inputs, linker, context, may_guess=may_guess)
+    linker, inputs = attempt.linker, attempt.inputs
+    selection = select_objects(inputs, linker, context, may_guess=attempt.may_guess)
     code = gather_device_code(selection, inputs, context)
     intake = take_in_libraries(code, selection, inputs, context)
     tools = context.following(intake.llvm)
     explain_inputs(selection, intake.code, inputs, tools)
     plans = plan_images(intake, selection, inputs, linker, tools)
+    clashes = find_clashes(selection, plans, tools)
+    if clashes and attempt.may_rename:
+        from pylinkwrap.passes.plan.renaming import with_kernels_renamed
+
+        return with_kernels_renamed(attempt, clashes, selection, tools)
     units = offer_device_code(plans, intake, selection, inputs, tools)
     linked = relocatable.unless_left_open(
         lambda: images.link_images(plans, inputs, tools), plans, selection, linker, tools
     )
     if linked is None:
         _check(link_host(linker, Additions(), tools.options), None, inputs, linker, tools)
-        return True
+        return None
     if tools.options.fatbin_only:
         images.emit_fat_binary(linked, inputs.output, tools)
-        return True
-    bindings = bind.bind_kernels(selection, plans, linked, inputs, tools)
+        return None
+    if names := _asked_for_late(linked, selection, attempt):
+        attempt = attempt._replace(requested=attempt.requested.union(names))
+        return with_other_line(attempt, {}, [f"--undefined={name}" for name in names], tools)
+    bindings = bind.bind_kernels(selection, plans, clashes, linked, inputs, tools)
     registration = build_registration(bindings, units, plans, intake, selection, inputs, tools)
     host = link_host(linker, additions.host_additions(registration, inputs, linker, tools), tools.options)
     if selection.is_guess and _has_guessed_wrongly(host, registration, inputs, tools):
-        return False
+        return attempt._replace(may_guess=False)
     _check(host, registration, inputs, linker, tools)
     relocatable.seal_relocatable(registration, inputs, tools)
-    return True
+    return None
+
+
+def _asked_for_late(images: list[Image], selection: Selection, attempt: Attempt) -> list[str]:
+    """A member that only a kernel uses may bring in one that we took for unused."""
+    from pylinkwrap.passes.host.libraries import unrequested_imports
+
+    names = unrequested_imports(images, selection, attempt.inputs, trusts_lto=True) if selection.left else []
+    return [name for name in names if name not in attempt.requested]
 
 
 def _has_guessed_wrongly(host: HostLink, registration: Registration, inputs: Inputs, context: Context) -> bool:

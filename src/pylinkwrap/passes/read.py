@@ -2,34 +2,51 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.respelling import with_paths_replaced
+from pylinkwrap.cmdline.respelling import with_options_first, with_paths_replaced
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.producers.table import files_to_open, producer_named, scanner
+from pylinkwrap.record import Record
 
 
-def read_inputs(linker: RealLinker, context: Context) -> Inputs:
-    return collect_inputs(linker.line, linker, scanner(), context.cache)
+class Attempt(Record):
+    """A line to link, and its files. A later phase may find that the link has to start again with another."""
+
+    linker: RealLinker
+    inputs: Inputs
+    opened: tuple[HostObject, ...] = ()  # the line has the host part of each in its place
+    may_guess: bool = True  # which archive members host LTO will take
+    may_rename: bool = True  # kernels that share a name
+    requested: frozenset[str] = frozenset()  # the symbols that we made the line ask for
 
 
-def with_files_opened(given: RealLinker, context: Context) -> tuple[RealLinker, Inputs]:
-    """The linker's line has the host part of each in its place."""
-    inputs = read_inputs(given, context)
-    files, workspace = files_to_open(inputs).items(), context.runner.workspace
+def first_attempt(linker: RealLinker, context: Context) -> Attempt:
+    attempt = Attempt(linker, read_inputs(linker, context))
+    files, workspace = files_to_open(attempt.inputs).items(), context.runner.workspace
     found = (
         (path, _open(path, producer, workspace.scratch(f"bundle{at}.o"))) for at, (path, producer) in enumerate(files)
     )
     opened = {path: host for path, host in found if host}
     if not opened:
-        return given, inputs
-    workspace.originals += opened
+        return attempt
     copies = {path: host.place.path for path, host in opened.items()}
-    linker = RealLinker(with_paths_replaced(given.invocation, copies, context.children), context)
-    others = read_inputs(linker, context)
-    return linker, others._replace(objects=[*opened.values(), *others.objects])
+    return with_other_line(attempt._replace(opened=tuple(opened.values())), copies, [], context)
+
+
+def with_other_line(attempt: Attempt, copies: dict[str, str], options: list[str], context: Context) -> Attempt:
+    """With `copies` in the place of their files, and with `options` first."""
+    context.runner.workspace.originals += copies
+    invocation = with_paths_replaced(attempt.linker.invocation, copies, context.children)
+    linker = RealLinker(with_options_first(invocation, options, context.children), context)
+    inputs = read_inputs(linker, context)
+    return attempt._replace(linker=linker, inputs=inputs._replace(objects=[*attempt.opened, *inputs.objects]))
+
+
+def read_inputs(linker: RealLinker, context: Context) -> Inputs:
+    return collect_inputs(linker.line, linker, scanner(), context.cache)
 
 
 def _open(path: str, producer: str, copy: str) -> HostObject | None:

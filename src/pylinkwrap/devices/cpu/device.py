@@ -21,6 +21,7 @@ from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.model.code import needed_code
@@ -55,14 +56,14 @@ class Cpu(Device):
             return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
         except Undefined as failure:
             offloading = with_host_functions(failure.symbols, files, link)
-            if not offloading and not _are_of_sanitizers(failure):
+            if not offloading and not _are_left_to_the_loader(failure, link):
                 raise
         if offloading:
             libraries += offloading
             try:
                 return (yield from _attempt(link, files, libraries, ["--error-limit=0"]))
             except Undefined as failure:
-                if not _are_of_sanitizers(failure):
+                if not _are_left_to_the_loader(failure, link):
                     raise
         return (yield from _attempt(link, files, libraries, ["-z", "undefs"]))
 
@@ -91,8 +92,9 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
         return link, libraries  # damage matters only in what is needed, and ld.lld will tell
 
 
-def _are_of_sanitizers(failure: Undefined) -> bool:
-    return all(name.startswith(_SANITIZER_SYMBOLS) for name in failure.symbols)
+def _are_left_to_the_loader(failure: Undefined, link: DeviceLink) -> bool:
+    thread_local = {name for each in link.imports if each.is_thread_local for name in (each.name, demangle(each.name))}
+    return all(name.startswith(_SANITIZER_SYMBOLS) or name in thread_local for name in failure.symbols)
 
 
 def _linker_flags(link: DeviceLink) -> LinkerFlags:

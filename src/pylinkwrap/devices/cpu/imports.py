@@ -9,17 +9,20 @@ from __future__ import annotations
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
-from pylinkwrap.formats import identify, trampolines
+from pylinkwrap.formats import elf, identify, trampolines
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.mangling import describe
+from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.index import Index, symbols_of
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import Import
+
+_LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden reads the copy
 
 
 def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Import]:
@@ -42,14 +45,31 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
         members = index.objects([file]) if found and file.kind == identify.ARCHIVE and file in archives else ()
         for place, reader in members:
             own = reader.defined_among(found) if place not in fat else set()
-            symbols = [symbol for symbol in symbols_of(reader) if symbol.name in own] if own else []
-            for name, _, _, is_function, _ in symbols:
-                host_name = "__real_" + name if name in link.inputs.line.wrapped else name
-                imports.append(Import(name, is_function, wanted[name], file.path, host_name))
+            for each in _defined_in(reader, own) if own else ():
+                host_name = "__real_" + each.name if each.name in link.inputs.line.wrapped else each.name
+                imports.append(each._replace(is_weak=wanted[each.name], library=file.path, host_name=host_name))
             found -= own
             if not found:
                 break
     return sorted(imports)
+
+
+def _defined_in(member: ObjectFile, names: set[str]) -> list[Import]:
+    if not isinstance(member, ElfFile):
+        return [Import(symbol.name, symbol.function) for symbol in symbols_of(member) if symbol.name in names]
+    symbols = (symbol for symbol in member.symbol_table() if symbol.name in names and symbol.binding != elf.STB_LOCAL)
+    return [_as_import(symbol, member) for symbol in symbols]
+
+
+def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
+    if symbol.section <= 0 or symbol.type == elf.STT_TLS:
+        return Import(symbol.name, False, is_thread_local=symbol.type == elf.STT_TLS)
+    section = member.section_at(symbol.section)
+    if section.flags & elf.SHF_EXECINSTR:  # an assembly file need not give its functions a type
+        return Import(symbol.name, symbol.type != elf.STT_OBJECT)
+    if section.flags & elf.SHF_WRITE or symbol.size > _LARGEST_COPY or any(member.relocations(section)):
+        return Import(symbol.name, False)
+    return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 
 
 def _undefined_symbols(link: DeviceLink) -> dict[str, bool]:
@@ -68,12 +88,14 @@ def _undefined_symbols(link: DeviceLink) -> dict[str, bool]:
 
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
-    if not link.imports:
+    functions, variables = _by_type(link.imports)
+    if not functions and not variables:
         return []
-    parts = write_elf(link.target.machine, trampolines.stand_ins(link.target.machine, *_by_type(link.imports)))
+    constants = {each.name: each.constant for each in link.imports if each.constant}
+    parts = write_elf(link.target.machine, trampolines.stand_ins(link.target.machine, functions, variables, constants))
     content = Extent.of_bytes(b"".join(chunk for part in parts for chunk in part.chunks()))
     # Each reference keeps a relocation, which is resolved at once, and so can be replaced by an address.
-    exported = [f"--export-dynamic-symbol={imported.name}" for imported in link.imports]
+    exported = [f"--export-dynamic-symbol={name}" for name in functions + variables]
     return [Extracted(f"{link.name}-imports.o", content, "the program's symbols"), *exported, "-z", "now"]
 
 
@@ -82,11 +104,13 @@ def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer
     for imported in (imported for imported in link.imports if imported.name in fixed):
         raise LaunchError(
             f"a kernel for {link.target} uses the variable {describe(imported.name)} of {imported.library} as a hidden"
-            " symbol, so it cannot reach the program's. Declare it with default visibility, or mark it `declare target`"
+            " symbol, so it cannot reach the program's. Declare it with default visibility, or give the image its own"
+            f" copy with -Xoffload-linker {imported.library}"
         )
     host_names = {imported.name: imported.host_name for imported in link.imports}
     return Extent.of_bytes(content), [pointer._replace(symbol=host_names[pointer.symbol]) for pointer in pointers]
 
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:
-    return [each.name for each in imports if each.is_function], [each.name for each in imports if not each.is_function]
+    variables = [each.name for each in imports if not each.is_function and not each.is_thread_local]
+    return [each.name for each in imports if each.is_function], variables

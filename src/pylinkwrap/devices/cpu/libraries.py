@@ -101,14 +101,15 @@ def start_files(files: list[InputFile]) -> StartFiles:
 
 def is_of_the_program(file: InputFile, link: DeviceLink) -> bool:
     """Whether it is a static library that has to exist once in the process."""
-    return file.kind == identify.ARCHIVE and not _is_copied(file) and not _is_sanitizer(file, link)
+    return file.kind == identify.ARCHIVE and not _is_copied(file, link) and not _is_sanitizer(file, link)
 
 
-def _is_copied(archive: InputFile) -> bool:
+def _is_copied(archive: InputFile, link: DeviceLink) -> bool:
+    """The compiler's own helpers. Those for coverage and profiles serve just the file that they are linked into."""
     name = os.path.basename(archive.path)
-    return (
-        name in ("libgcc.a", "libgcc_eh.a") or name.startswith("libclang_rt.builtins") or name.endswith("_nonshared.a")
-    )
+    if name.startswith("libclang_rt."):
+        return not _is_sanitizer(archive, link)
+    return name in ("libgcc.a", "libgcc_eh.a", "libgcov.a") or name.endswith("_nonshared.a")
 
 
 def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile]:
@@ -116,7 +117,7 @@ def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
         if file.kind == identify.ARCHIVE:
-            is_usable = _is_copied(file)
+            is_usable = _is_copied(file, link)
         else:
             library = open_elf(file.path) if file.kind == identify.SHARED else None
             is_usable = library is not None and not offloads(library)

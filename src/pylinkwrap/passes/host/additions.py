@@ -18,7 +18,7 @@ from pylinkwrap.runtimes.table import runtime_for
 
 
 def host_additions(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
-    selection, options = registration.selection, members_for_images(registration, inputs, context)
+    selection, options = registration.selection, members_for_images(registration, inputs)
     if inputs.line.output_kind == RELOCATABLE:
         return Additions(registration.objects, tuple(options), dropped=selection.dropped)
     completions = _own_device_links(selection, inputs, context)

@@ -7,36 +7,37 @@ import os
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, reader_of, symbols_of
 from pylinkwrap.inputs.loader import loader_name, needed_by
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.image import Image
 from pylinkwrap.model.registration import Registration
-from pylinkwrap.passes.register.platform import host_platform
+from pylinkwrap.model.selection import Selection
 
 
-def members_for_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:
-    """Makes the host take the members that only kernels use. This goes last, when all else is resolved."""
-    imports = {
-        each.host_name: each.library for image in registration.images for each in image.imports if not each.is_weak
-    }
-    # LTO may drop a reference, and mold then lets go of the member.
-    for host in (host for host in registration.selection.taken if imports and not host.is_bitcode):
+def unrequested_imports(images: list[Image], selection: Selection, inputs: Inputs, *, trusts_lto: bool) -> list[str]:
+    """What only kernels use of static libraries. LTO may drop a reference, and mold then lets go of the member."""
+    imports = {each.host_name: each.name for image in images for each in image.imports if not each.is_weak}
+    for host in (host for host in selection.taken if imports and (trusts_lto or not host.is_bitcode)):
         for symbol in symbols_of(reader_of(host.place.extent.view())):
             if not symbol.defined and not symbol.weak:
                 imports.pop(symbol.name, None)
-    if not imports:
-        return []
-    uses = DataSection(".data", writable=True)
-    for name in imports:
-        uses.add_pointer(name)
-    content = host_platform(inputs, context.options.host_triple).data_object([uses])
-    libraries = [file.path for file in inputs.files if file.kind == identify.ARCHIVE]
-    archives = [os.path.join(os.curdir, path) for path in libraries[min(map(libraries.index, imports.values())) :]]
-    return [context.runner.write("image-members.o", content), "--start-group", *archives, "--end-group"]
+    objects, names = (
+        [file for file in inputs.files if file.kind == identify.OBJECT and not file.lazy],
+        set(imports.values()),
+    )
+    return sorted(names - inputs.symbols.defined(names, objects))
+
+
+def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
+    """The options that make the host take those members, and show the loader their thread-local variables."""
+    images = list(registration.images)
+    names = unrequested_imports(images, registration.selection, inputs, trusts_lto=False)
+    exported = sorted({each.name for image in images for each in image.imports if each.is_thread_local})
+    return [f"--undefined={name}" for name in names] + [f"--export-dynamic-symbol={name}" for name in exported]
 
 
 def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> list[str]:

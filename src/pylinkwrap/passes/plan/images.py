@@ -23,7 +23,10 @@ def plan_images(
 ) -> list[Plan]:
     assigned = assign_runtimes(one_for_each_target(intake.code), selection.kinds, context.options)
     resolved = follow_the_host(trim_libraries(assigned, list(selection.entries)), selection, linker, context)
-    return [_with_surroundings(plan, intake, inputs, context.options) for plan in resolved]
+    variables = tuple(sorted({entry.name for entry in selection.entries if not entry.is_kernel}))
+    return [
+        _with_surroundings(plan._replace(variables=variables), intake, inputs, context.options) for plan in resolved
+    ]
 
 
 def _with_surroundings(plan: Plan, intake: Intake, inputs: Inputs, options: Options) -> Plan:

@@ -1,0 +1,70 @@
+"""Giving each object's kernel its own name, where different ones share a name.
+
+An OpenMP kernel's name begins with numbers that stand for its source file. They mean nothing to the runtime, so a copy
+of the object gets other digits there, on the host and on the device alike. Nothing moves, since the length stays.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.checks.duplicates import Clash
+from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import Extent, Place, contains, encode, read_file
+from pylinkwrap.formats.mangling import openmp_region
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.read import Attempt, with_other_line
+from pylinkwrap.system.digests import digest
+
+_PREFIX = "__omp_offloading_"
+
+
+def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Selection, context: Context) -> Attempt:
+    """As far as that can be done. The next attempt refuses what still clashes."""
+    renamed: dict[Place, dict[str, str]] = {}
+    known = {entry.name for host in attempt.inputs.objects for entry in host.entries}
+    for clash in (clash for clash in clashes if openmp_region(clash.name)):
+        holders = [host for host in selection.taken if any(entry.name == clash.name for entry in host.entries)]
+        _, *others = sorted(holders, key=_can_be_edited)
+        if all(map(_can_be_edited, others)):
+            for host in others:
+                known.add(new_name := _unused_name(clash.name, known))
+                renamed.setdefault(host.place, {})[clash.name] = new_name
+            context.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
+    copies, folders = dict[str, str](), []
+    for file in attempt.inputs.files:
+        own = {place: names for place, names in renamed.items() if place.path == file.path}
+        if own and file.path not in copies:
+            name = (
+                os.path.basename(file.path) if file.searched else f"renamed{len(copies)}-{os.path.basename(file.path)}"
+            )
+            copies[file.path] = context.runner.workspace.write_scratch(name, _edited(file.path, own))
+            folders += [os.path.dirname(copies[file.path])] if file.searched else []
+    options = [f"-L{folder}" for folder in folders[:1]]
+    return with_other_line(attempt._replace(may_rename=False), copies, options, context)
+
+
+def _can_be_edited(host: HostObject) -> bool:
+    """Host bitcode does not keep its strings in whole bytes, and a thin archive's member is not named on the line."""
+    is_thin_member = bool(host.place.archive) and not host.place.offset
+    return not host.is_bitcode and not is_thin_member and not contains(host.place.extent.view(), b".llvm.lto\0")
+
+
+def _unused_name(name: str, known: set[str]) -> str:
+    device, file, rest = name.removeprefix(_PREFIX).split("_", 2)
+    seed = name
+    while name in known:
+        seed = digest(Extent.of_bytes(encode(seed)))
+        name = f"{_PREFIX}{seed[: len(device)]}_{seed[-len(file) :]}_{rest}"
+    return name
+
+
+def _edited(path: str, renamed: dict[Place, dict[str, str]]) -> bytes:
+    content = bytearray(read_file(path))
+    for place, names in renamed.items():
+        member = bytes(place.extent.view())
+        for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
+            member = member.replace(encode(old), encode(new))
+        content[place.offset : place.offset + len(member)] = member
+    return bytes(content)
