@@ -6,7 +6,7 @@
     gpu.py         the GPU's process; queues.py and dispatch.py turn packets into waves
     decoding.py    LLVM's disassembly, parsed
     wave.py        registers, LDS and scratch, each only as large as the kernel's descriptor says
-    scalar.py, vector.py, transfers.py   the instructions; arithmetic.py has what they share
+    scalar.py, vector.py, transfers.py, shuffles.py   the instructions; arithmetic.py has what they share
 
 The meaning given to each instruction is ours, not AMD's, and floating-point rounding is not exact.
 """

@@ -12,13 +12,14 @@ from emulator.faults import Fault, Unknown
 from emulator.memory import LDS_APERTURE, SCRATCH_APERTURE
 
 SCALAR, VECTOR, ACCUMULATION, CONSTANT, CONDITION = "s", "v", "a", "constant", "scc"
+SHUFFLED = "shuffled"  # a source after other lanes have supplied it
 # Special registers, by their place among the scalar ones.
 VCC, TEMPORARY, M0, EXEC, FLAT_SCRATCH, SCALAR_FILE_SIZE = 106, 108, 124, 126, 128, 130
 
 _SPECIAL_PAIRS = {"vcc": VCC, "exec": EXEC, "flat_scratch": FLAT_SCRATCH}
 _CONSTANTS = {"off": 0, "null": 0, "src_shared_base": LDS_APERTURE, "src_private_base": SCRATCH_APERTURE}
 _REGISTER = re.compile(r"(v|s|a|ttmp)(?:(\d+)(?:\.([lh]))?|\[(\d+):(\d+)\])")
-_MODIFIER = re.compile(r"\w+:.*|glc|slc|dlc|sc[01]|nt|offen|idxen|clamp|gds|lds")
+_MODIFIER = re.compile(r"\w+:.*|glc|slc|dlc|sc[01]|nt|offen|idxen|clamp|gds|lds|row_(half_)?mirror")
 # Waits, hints and cache control: memory is coherent here, and every instruction completes at once.
 _WITHOUT_EFFECT = re.compile(
     r"s_(nop|wait|delay_alu|clause|sleep|set_inst_prefetch|inst_prefetch|setprio|dcache|icache|setreg|denorm_mode"

@@ -9,7 +9,7 @@ import itertools
 import struct
 from typing import NamedTuple
 
-from emulator import scalar, transfers, vector
+from emulator import scalar, shuffles, transfers, vector
 from emulator.decoding import SCALAR, TEMPORARY, Operand, decode
 from emulator.descriptor import read_descriptor
 from emulator.faults import Fault
@@ -104,6 +104,8 @@ def _run(wave, code):
 
 
 def _unit(name):
+    if name.startswith(shuffles.PREFIXES):
+        return shuffles
     if name.startswith(transfers.PREFIXES):
         return transfers
     return scalar if name.startswith("s_") else vector

@@ -6,6 +6,7 @@ from emulator.arithmetic import bit_field, comparison_for, float_class, operatio
 from emulator.bits import as_bits, as_number, is_float, mask, saturated, signed, width_of
 from emulator.decoding import VECTOR
 from emulator.faults import Unknown
+from emulator.shuffles import without_dpp
 from emulator.wave import with_modifiers
 
 _KNOWN_MODIFIERS = {"clamp", "src0_sel", "src1_sel", "dst_sel", "dst_unused", "op_sel", "op_sel_hi"}
@@ -16,6 +17,8 @@ _DESTINATION_BIT = 3
 def execute(wave, operation):
     if operation.name == "v_nop":
         return
+    if operation.name.endswith("_dpp"):
+        operation = without_dpp(wave, operation)
     if not operation.modifiers.keys() <= _KNOWN_MODIFIERS:
         raise Unknown
     name, operation = parse_name(operation.name), _with_indexing(wave, operation)

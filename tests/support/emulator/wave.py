@@ -9,6 +9,7 @@ from emulator.decoding import (
     M0,
     SCALAR,
     SCALAR_FILE_SIZE,
+    SHUFFLED,
     VCC,
     VECTOR,
     Operand,
@@ -34,11 +35,15 @@ class Wave:
         self.vectors = [[0] * self.lanes for _ in range(counts.vector)]
         self._files = {VECTOR: self.vectors, ACCUMULATION: [[0] * self.lanes for _ in range(counts.accumulation)]}
         self._counts = {SCALAR: counts.scalar, VECTOR: counts.vector, ACCUMULATION: counts.accumulation}
-        self._pending = []
+        self._pending, self._skipped = [], set()
 
     def active_lanes(self):
         active = self.read(self.exec)
-        return [lane for lane in range(self.lanes) if active >> lane & 1]
+        return [lane for lane in range(self.lanes) if active >> lane & 1 and lane not in self._skipped]
+
+    def shuffle(self, values, words, skipped):
+        self._files[SHUFFLED] = [[value >> 32 * word & _WORD for value in values] for word in range(words)]
+        self._counts[SHUFFLED], self._skipped = words, skipped
 
     def read(self, operand, lane=0):
         """An operand's bits, before any modifier."""
@@ -83,6 +88,7 @@ class Wave:
         for operand, bits, lane in self._pending:
             self.write(operand, bits, lane)
         self._pending.clear()
+        self._skipped.clear()
 
     def _numbers(self, operand):
         end = operand.first + operand.count
