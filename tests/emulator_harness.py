@@ -1,10 +1,13 @@
 """Running AMDGPU programs on the emulator, under AMD's real runtimes."""
 
 from emulator.machine import install_gpu
-from harness import SUPPORT, UNPACKED, need
+from harness import ROOT, SUPPORT, UNPACKED, need
 
 ROCM = UNPACKED / "rocm"
 DEVICE_LIBRARIES = UNPACKED / "rocm-device-libs"
+HEADERS = UNPACKED / "rocm-headers" / "usr"  # a whole ROCm folder, with AMD's headers, rocPRIM and rocThrust
+# Those headers are from before clang dropped these macros.
+WITH_HEADERS = (f"--rocm-path={HEADERS}", "-D__AMDGCN_WAVEFRONT_SIZE=64", "-D__AMDGCN_WAVEFRONT_SIZE__=64", "-w")
 ARCHS = ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1200")
 HIP_FLAGS = ("--offload-new-driver", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "hip.h")
 # conda's libraries want its own libstdc++, which the linker does not look for.
@@ -20,6 +23,14 @@ def hip_object(project, name, source, *flags, arch="gfx90a", rdc=True, clang="cl
 def link_hip(project, *arguments, output="app", env=None):
     assert project.run("pylinkwrap", *arguments, *HIP_RUNTIME, "-o", output, env=env).err == ""
     return output
+
+
+def particles_settings():
+    """CMake's arguments for tests/gpu/particles."""
+    flags = " ".join((*WITH_HEADERS, "-Wl,--allow-shlib-undefined"))
+    settings = {"HIP_COMPILER": "clang++-22", "CXX_COMPILER": "clang++-22", "HIP_COMPILER_ROCM_ROOT": HEADERS}
+    settings |= {"HIP_ARCHITECTURES": "gfx90a", "HIP_FLAGS": f"{flags} -O3"}
+    return "-GNinja", f"-S{ROOT}/tests/gpu/particles", *(f"-DCMAKE_{name}={value}" for name, value in settings.items())
 
 
 class Emulator:

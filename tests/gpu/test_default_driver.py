@@ -46,7 +46,7 @@ def test_a_shared_library_under_gcc_with_a_member_that_only_the_device_needs(pro
 
 def test_what_the_driver_has_linked_is_not_linked_again(project, emulator):
     objects = hip_object(project, "program", PROGRAM, *DEFAULT), hip_object(project, "library", LIBRARY, *DEFAULT)
-    flags = ("--hip-link", "-no-hip-rt", "-fgpu-rdc", "--offload-arch=gfx90a", "-nogpulib")
+    flags = ("--hip-link", "-no-hip-rt", "-fgpu-rdc", "--offload-arch=gfx90a", "-nogpulib", "-save-temps")
     project.run(
         "clang-22",
         f"-B{project.shims}",

@@ -41,6 +41,12 @@ def test_integer_kernels_give_the_hosts_results(project, emulator, arch, level, 
     assert emulator.output(project, arch=arch) == f"{2 * threads * 16} compared"
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+def test_shuffles(project, emulator, arch):
+    link_hip(project, hip_object(project, "shuffles", (Path(__file__).parent / "shuffles.hip").read_text(), arch=arch))
+    assert emulator.output(project, arch=arch) == "0 wrong"
+
+
 def assert_faults(result, *words):
     assert result.status == -signal.SIGABRT and "GPU fault" in result.err, result
     assert [word for word in words if word not in result.err] == []

@@ -1,7 +1,7 @@
 """What would fail at launch fails at link time, in the user's own names."""
 
 import pytest
-from harness import LLVM, OFFLOAD, PRELUDE
+from harness import LLVM, OFFLOAD, PRELUDE, kernel_source
 
 SHARED_KERNEL = PRELUDE + """
 static int helper(int value) { return value * FACTOR; }
@@ -102,6 +102,49 @@ def test_kernels_under_one_name_in_an_archive(project, way, driver):
 def test_kernels_under_one_name_that_cannot_be_renamed(project, flags, mode):
     line = *three_variants(project, *flags), project.archive("libk.a", "b.o", "c.o", mode=mode), "-fuse-ld=lld"
     assert "both would run the first" in project.link_error(*line)
+
+
+def test_renaming_keeps_an_archives_name_and_its_commands_can_be_run(project):
+    _, first = three_variants(project)
+    line = "-shared", first, project.archive("libk.a", "b.o", "c.o"), "-Wl,--exclude-libs,libk.a", "-o", "lib.so"
+    shown = project.run(*project.clang("-Wl,--dry-run", *line)).err.splitlines()
+    project.run("sh", "-ec", "\n".join(command for command in shown if not command.startswith("pylinkwrap: ")))
+    exported = project.run("nm", "-D", "--defined-only", "lib.so").out.split()
+    assert "a" in exported and "b" not in exported
+
+
+@pytest.mark.parametrize("kind", ["-r", "-shared"])
+def test_a_kernel_of_the_same_name_in_another_module(project, kind):
+    main, first = three_variants(project)
+    project.link(main, first, *(project.link(kind, f"{name}.o", output=f"./{name}.part") for name in "bc"))
+    assert project.output() == "333"
+
+
+@pytest.mark.parametrize("flags", [(), ("-O2",), ("-foffload-lto",)])
+@pytest.mark.parametrize(
+    ("body", "total"),
+    [("volatile int table[40] = {0, FACTOR, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}; return table[value % 2];", "3"),
+     ("static int calls; return ++calls;", "2")],
+)  # fmt: skip
+def test_kernels_under_one_name_with_local_data(project, body, total, flags):
+    project.write("k.c", SHARED_KERNEL.replace("return value * FACTOR;", body))
+    for name, factor in (("a", 1), ("b", 2)):
+        project.run(
+            "clang-22", *OFFLOAD, *flags, f"-DNAME={name}", f"-DFACTOR={factor}", "-c", "k.c", "-o", f"{name}.o"
+        )
+    project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-o", "app"))
+    assert project.output() == total
+
+
+def test_a_template_kernel_for_a_private_lambda(project):
+    template = kernel_source("run", "body()").replace("int run(void)", "template <class Body> int run(Body body)")
+    project.write(
+        "k.cc", template + 'static int go() { return run([] { return N; }); } extern "C" int NAME() { return go(); }'
+    )
+    for name, number in (("a", 1), ("b", 20)):
+        project.run("clang-22", *OFFLOAD, f"-DNAME={name}", f"-DN={number}", "-c", "k.cc", "-o", f"{name}.o")
+    project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-lstdc++", "-o", "app"))
+    assert project.output() == "21"
 
 
 def test_a_template_kernel_in_two_objects_is_fine(project):

@@ -173,3 +173,8 @@ def test_a_bundle_that_expands_too_far(project, size, message):
     for command in (("inspect", "bomb.o"), ("bomb.o", "-o", "app")):
         said = project.fails(*capped("pylinkwrap", *command))
         assert "bomb.o: its compressed device code expands to" in said and message in said
+
+
+def test_a_path_prints_as_its_bytes_in_an_ascii_locale(project):
+    main = project.compile("café", "int main(void) {}")
+    assert main in project.run("pylinkwrap", "--dry-run", main, env={"LC_ALL": "C", "PYTHONUTF8": "0"}).err

@@ -210,3 +210,33 @@ def test_a_shared_variable_may_be_named_like_one_of_a_kernels(project):
         project.link(*offered, kernel, "-lstate", output=f"lib{name}.so")
     project.link(project.main("put", "get"), "-L.", "-lput", "-lget", "-lstate")
     assert project.output() == "7"
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_a_member_that_uses_a_device_variable_is_copied(project, linker):
+    reader = project.compile("r", "extern int value; int get(void); int read_it(void) { return value + get(); }")
+    outer = project.compile("o", "int read_it(void); int outer(void) { return read_it(); }")
+    library = project.archive("libu.a", project.compile("u", LIBRARY), reader, outer)
+    kernel = project.kernel("k", "(value = 2, outer())", "int value = -100; int outer(void);")
+    line = f"-fuse-ld={linker}", project.compile("main", SETTER), kernel, library
+    project.link(*line)
+    assert project.output() == "42"  # the device's variable, and the program's one library
+    project.compile("r", "extern int value; int read_it(void) { static int calls; return value + ++calls; }")
+    project.archive("libu.a", "r.o")
+    assert "libu.a(r.o), which has variables of its own and also uses value" in project.link_error(*line)
+
+
+def test_a_member_that_the_program_cannot_take(project):
+    member = project.compile("x", "int four(void) { return 4; } int main(void) { return 9; }")
+    kernel = project.kernel("k", "four()", "int four(void);", "-fopenmp-offload-mandatory")
+    line = project.main("k"), kernel, project.archive("libx.a", member)
+    assert "give the image its own copy with -Xoffload-linker libx.a" in project.link_error(*line)
+    project.link(*line, "-Xoffload-linker", "libx.a")
+    assert project.output() == "4"
+
+
+def test_an_image_that_uses_the_programs_library_cannot_move(project):
+    library = project.archive("libu.a", project.compile("u", LIBRARY))
+    line = project.compile("main", SETTER), project.kernel("k", "get()", USES), library
+    image = project.run("pylinkwrap", "extract", project.link(*line)).out.strip()
+    assert "works only there" in project.link_error(*line, f"-Wl,--override-image=openmp={image}")

@@ -1,23 +1,23 @@
-#include "tiny_hip.h"
+#include <cstdio>
+#include <hip/hip_runtime.h>
 
 constexpr int N = 32;
 extern __device__ float scale(float value); // in another object, so the device code has to be linked
 
-__global__ void fill(float *values) {
-  int thread = __builtin_amdgcn_workitem_id_x();
-  values[thread] = scale(thread);
-}
+__global__ void fill(float *values) { values[threadIdx.x] = scale(threadIdx.x); }
 
 int main() {
   int gpus = 0;
-  if (hipGetDeviceCount(&gpus) != 0 || gpus == 0) {
+  if (hipGetDeviceCount(&gpus) != hipSuccess || gpus == 0) {
     printf("no GPU: the kernel was registered, but not run\n");
     return 0;
   }
   float values[N], *on_gpu;
-  hipMalloc((void **)&on_gpu, sizeof values);
-  fill<<<1, N>>>(on_gpu);
-  int error = hipGetLastError();
+  hipError_t error = hipMalloc(&on_gpu, sizeof values);
+  if (!error) {
+    fill<<<1, N>>>(on_gpu);
+    error = hipGetLastError();
+  }
   if (error || (error = hipMemcpy(values, on_gpu, sizeof values, hipMemcpyDeviceToHost))) {
     printf("failed: %s\n", hipGetErrorName(error));
     return 1;

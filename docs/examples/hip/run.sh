@@ -1,10 +1,15 @@
 #!/bin/sh
-# A HIP program from separately compiled files. GPU lists the processors, and ROCM_PATH is where HIP's runtime is.
+# An ordinary HIP program from separately compiled files. Only the -B is ours.
+# GPU lists the processors, and ROCM_PATH is where HIP's headers and runtime are.
 # Without a GPU: ../../../tests/support/on-emulator gfx90a ./run.sh
 set -e
 rocm=${ROCM_PATH:-/opt/rocm}
-clang-22 --offload-new-driver -fgpu-rdc --offload-arch="${GPU:-gfx90a,gfx1100}" -nogpuinc -nogpulib -O2 -c main.hip scale.hip
+[ -d "$rocm/include/hip" ] || rocm=$rocm/../rocm-headers/usr # the emulator's runtime comes without headers
+hip() { clang++-22 --rocm-path="$rocm" -fgpu-rdc --offload-arch="${GPU:-gfx90a,gfx942}" -O2 "$@"; }
+
+# Headers before ROCm 7 need a macro that clang 22 has dropped.
+hip -D__AMDGCN_WAVEFRONT_SIZE=64 -c main.hip scale.hip
 # conda's runtime needs a newer libstdc++ than the linker sees, and brings it along.
-pylinkwrap main.o scale.o -L"$rocm/lib" -lamdhip64 -Wl,-rpath,"$rocm/lib",--allow-shlib-undefined -o scaled
+hip -B"$(pylinkwrap shims)" --hip-link main.o scale.o -Wl,-rpath,"${ROCM_PATH:-$rocm}/lib",--allow-shlib-undefined -o scaled
 pylinkwrap inspect scaled
 ./scaled

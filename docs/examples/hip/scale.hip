@@ -1,3 +1,3 @@
-#include "tiny_hip.h"
+#include <hip/hip_runtime.h>
 
 __device__ float scale(float value) { return 2 * value; }

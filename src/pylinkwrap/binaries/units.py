@@ -9,11 +9,12 @@ from pylinkwrap.devices.table import parse_target, read_contents, target_told_by
 from pylinkwrap.errors import FormatError, InputError, LinkError
 from pylinkwrap.formats import identify, kernel_table
 from pylinkwrap.formats.binary import Extent, Place, read_file
-from pylinkwrap.formats.elf import is_unsupported_elf
+from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.archives import objects_in
+from pylinkwrap.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import code_linked_elsewhere, producer_named, scan_object
 from pylinkwrap.record import Record
@@ -51,6 +52,10 @@ class Unit(Record):
     def needs_no_image(self) -> bool:
         """A static program without kernels has no runtime to give its globals to."""
         return self.is_static and not self.groups and all(entry.size for entry in self.entries)
+
+    def host_code(self) -> ElfFile | None:
+        reader = reader_of(self.origin.extent.view()) if self.origin.size else open_elf(self.origin.path)
+        return reader if isinstance(reader, ElfFile) else None
 
     @property
     def images(self) -> list[Image]:

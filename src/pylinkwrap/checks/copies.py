@@ -118,7 +118,7 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
             continue
         try:
             registered = {entry.name for entry in read_finished(read_file(file.path)).entries}
-            registered &= _found_by_the_loader(ElfFile(read_file(file.path)))
+            registered &= ElfFile(read_file(file.path)).bound_by_the_loader()
         except FormatError:
             continue  # the check of the output says so
         for name in sorted(exported & registered & _mutable_variables(plans)):
@@ -128,9 +128,3 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
                 cure += f", or link {file.path} with --export-device-code"
             findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
     return findings
-
-
-def _found_by_the_loader(library: ElfFile) -> set[str]:
-    """With -Bsymbolic or protected visibility a library keeps to its own copy on the host too."""
-    symbols = library.symbol_table()
-    return {symbols[index].name for _, _, index, _ in library.dynamic_relocations() if index < len(symbols)}

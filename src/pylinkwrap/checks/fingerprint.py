@@ -24,6 +24,8 @@ _IR_IS_LOCAL = re.compile(rb"(?:define|\S+ =) (?:private|internal) ")
 _IR_NUMBERING = re.compile(rb" #\d+| +; preds[^\n]*|%(?:struct|class|union)\.[\w.]+")
 # OpenMP's record of a place in the source. It has the file's path as that was spelled, and only messages use it.
 _IR_LOCATION = re.compile(rb"constant +{ i32 0, i32 \d+, i32 \d+, i32 \d+, ptr ")
+_IR_IS_VARIABLE = re.compile(rb" = internal (?:\w+_addr |addrspace\([014]\) )*global ")
+_HAS_STATE = b"\0it has a mutable variable\0"
 _X86_RELATIVE = (2, 4)
 
 
@@ -43,6 +45,9 @@ def fingerprints(code: DeviceCode, names: list[str], context: Context) -> dict[s
             bodies = {name: _bitcode_closure(name, definitions) for name in names}
     except (FormatError, JobFailed):
         pass  # the device link has accepted this code, so the fault is in our reading of it
+    # A kernel with a static variable must not stand in for another object's, however alike they are.
+    own = encode(repr(code.origin))
+    bodies = {name: body + own if _HAS_STATE in body else body for name, body in bodies.items()}
     return {name: Fingerprint(form, digest(Extent.of_bytes(body))) for name, body in bodies.items()}
 
 
@@ -65,7 +70,8 @@ def _bitcode_closure(name: str, definitions: dict[bytes, bytes]) -> bytes:
             reached.append(token[0])
         return b"@%d" % reached.index(token[0])
 
-    return b"".join(_IR_NAMES_AND_STRINGS.sub(numbered, definitions[spelling]) for spelling in reached)  # it grows
+    text = b"".join(_IR_NAMES_AND_STRINGS.sub(numbered, definitions[spelling]) for spelling in reached)  # it grows
+    return text + _HAS_STATE if _IR_IS_VARIABLE.search(text) else text
 
 
 class _ElfClosure:
@@ -91,6 +97,8 @@ class _ElfClosure:
     def _piece(self, symbol: elf.ElfSymbol) -> tuple[bytes, list[elf.ElfSymbol]]:
         section = self._file.section_at(symbol.section)
         body = bytearray(self._file.content(section)[symbol.value : symbol.value + symbol.size])
+        if section.flags & elf.SHF_WRITE and not section.name.startswith(".data.rel.ro"):
+            body += _HAS_STATE
         targets = self._take_out_calls(symbol, body) if symbol.type == elf.STT_FUNC else []
         if section.number not in self._relocations:
             self._relocations[section.number] = sorted(self._file.relocations(section))
@@ -105,9 +113,7 @@ class _ElfClosure:
             elif target.size and target.type != elf.STT_SECTION:
                 targets.append(target)
             elif target.section > 0:
-                at = target.value + (addend if target.type == elf.STT_SECTION else 0)
-                if self._file.machine == "x86_64" and kind in _X86_RELATIVE and target.type == elf.STT_SECTION:
-                    at += 4  # the addend counts from the end of the field
+                at = self._offset(target, kind, addend)
                 if (target.section, at) in self._by_place:
                     targets.append(self._by_place[target.section, at])
                 else:
@@ -115,12 +121,33 @@ class _ElfClosure:
         return bytes(body), targets
 
     def _literal(self, section: elf_sections.Section, offset: int) -> bytes:
-        """A constant without a symbol; its section's name tells how long it is."""
+        """A constant without a symbol; its section's name may tell how long it is."""
         data = bytes(self._file.content(section)[max(offset, 0) : offset + 4096])
         if section.name.startswith(".rodata.str"):
             return data.partition(b"\0")[0]
         size = section.name.removeprefix(".rodata.cst")
-        return data[: int(size)] if size.isdecimal() else b""
+        if size.isdecimal():
+            return data[: int(size)]
+        following = (start for start in self._starts_in(section) if start > offset)
+        end = min(following, default=section.size)
+        return bytes(self._file.content(section)[max(offset, 0) : end]).rstrip(b"\0")
+
+    def _starts_in(self, section: elf_sections.Section) -> set[int]:
+        """A constant ends where the next begins, and something refers to that."""
+        rows = (
+            row for other in self._file.sections if other.flags & elf.SHF_ALLOC for row in self._file.relocations(other)
+        )
+        targets = (
+            (self._symbols[index], kind, addend) for _, kind, index, addend in rows if index < len(self._symbols)
+        )
+        starts = {self._offset(*target) for target in targets if target[0].section == section.number}
+        return starts | {offset for number, offset in self._by_place if number == section.number}
+
+    def _offset(self, target: elf.ElfSymbol, kind: int, addend: int) -> int:
+        if target.type != elf.STT_SECTION:
+            return target.value
+        counts_from_the_end = self._file.machine == "x86_64" and kind in _X86_RELATIVE  # of the field
+        return target.value + addend + 4 * counts_from_the_end
 
     def _take_out_calls(self, symbol: elf.ElfSymbol, body: bytearray) -> list[elf.ElfSymbol]:
         """Within a section the assembler resolves references itself. Blank those, and return their targets."""

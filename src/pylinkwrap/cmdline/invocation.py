@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
+from pylinkwrap.cmdline.calling_driver import named_gpus
 from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
 from pylinkwrap.cmdline.options import SAVE_TEMPS, Options, take_options, with_variables
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
@@ -106,6 +107,8 @@ def read_invocation(
     if options.rocm_path and dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker)):
         words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
         arguments = [Argument(words[0], words[:1]), *arguments]
+    if dialect.name == CC and not options.device_archs:
+        options = options._replace(device_archs=tuple(named_gpus(words)))
     host = dialect.read(linker, words, children)
     if host.only_asks and options.device_inputs and dialect.name == CC:
         host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one

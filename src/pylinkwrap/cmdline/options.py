@@ -21,6 +21,7 @@ class Options(Record):
     device_compiler: tuple[str, ...] = ()  # each is [TRIPLE=]ARGUMENT
     device_linker: tuple[str, ...] = ()
     device_inputs: tuple[str, ...] = ()
+    device_archs: tuple[str, ...] = ()
     bitcode_libraries: tuple[str, ...] = ()
     override_images: tuple[str, ...] = ()
     llvm_options: tuple[str, ...] = ()
@@ -37,6 +38,7 @@ class Options(Record):
     time_trace: str = ""
     time_trace_granularity: str = "0"
     export_device_code: bool = False
+    as_hip_link: bool = False
     compress: bool = False
     embed_bitcode: bool = False
     clang_backend: bool = False
@@ -83,6 +85,8 @@ OPTIONS = {
     "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc, link or other."),
     "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
     "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
+    "--device-arch": Option("device_archs", "GPU", "Make images only for the GPUs so named, of their vendor's."),
+    "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
     "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
     "--kernel-runtime": Option(
         "kernel_runtime", "openmp|hip|cuda", "The runtime of the entries that --kernel creates."

@@ -18,6 +18,7 @@ Examples:
 
 Commands:
   shims      Print the folder to give a compiler with -B.
+  run        Run a link or a whole build with pylinkwrap in the linker's place.
   cmake      Print the path of a file for CMake to include().
   inspect    List the images, kernels and globals of files.
   verify     Tell whether files will load and launch.

@@ -11,6 +11,7 @@ from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import BY_HAND, program_name
 from pylinkwrap.system.startup import CompiledModules
+from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER, MARKER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +46,14 @@ def run_and_exit(
 def dispatch(argv: list[str]) -> int:
     program, *arguments = argv
     is_by_hand = program_name(program) in BY_HAND
+    if program_name(program) in (BUNDLER, DEVICE_LINKER) and _is_a_shim(program):
+        from pylinkwrap.commands.device_tools import run_as_device_tool
+
+        return run_as_device_tool(argv)
+    if is_by_hand and arguments[:1] == ["run"]:
+        from pylinkwrap.commands.run import run
+
+        return run(arguments[1:])
     if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
         from pylinkwrap.commands.base import run_command
 
@@ -58,6 +67,11 @@ def dispatch(argv: list[str]) -> int:
         TERMINAL.write_output(f"pylinkwrap {__version__}\n")
     run_as_linker(argv, TERMINAL)
     return 0
+
+
+def _is_a_shim(program: str) -> bool:
+    """A link that the user has named `lld` is a linker."""
+    return os.path.exists(os.path.join(os.path.dirname(program), MARKER))
 
 
 def _flushing(work: Callable[[], int]) -> int:

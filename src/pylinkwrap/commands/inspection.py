@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from pylinkwrap.binaries.pairing import Pairings, pair_entries
+from pylinkwrap.binaries.registered import registered_kernels
 from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.commands.schema import (
     EntryInfo,
@@ -16,9 +19,10 @@ from pylinkwrap.commands.schema import (
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.mangling import demangle, openmp_region
 from pylinkwrap.formats.shared_units import SharedUnit
+from pylinkwrap.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
 from pylinkwrap.model.image import ELF, Image
-from pylinkwrap.runtimes.table import is_of_a_runtime, users_definitions
+from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_definitions
 from pylinkwrap.sharing.modules import read_module
 from pylinkwrap.sharing.pieces import pieces_of
 
@@ -37,15 +41,24 @@ def _describe_file(path: str) -> list[FileInfo]:
 
 def _describe_unit(unit: Unit) -> FileInfo:
     pairings, module = pair_entries(unit), read_module(unit.origin.path) if unit.is_binary else None
+    registered = _registered_names(unit)
     return FileInfo(
         offers=_describe_shared(module.own) if module and module.own.is_offered else None,
         took_in=list(map(_describe_shared, module.taken)) if module else [],
         path=unit.label,
         type="binary" if unit.is_binary else "object",
-        images=[_describe_image(image, unit, _bindings(image, pairings)) for image in unit.images],
+        images=[_describe_image(image, unit, _bindings(image, pairings), registered) for image in unit.images],
         entries=[EntryInfo(name=entry.name, kind=entry.kind, size=entry.size) for entry in unit.entries],
         notes=["it has GCC's offload code, which GCC links and registers by itself"] if unit.has_gcc_code else [],
     )
+
+
+def _registered_names(unit: Unit) -> set[str]:
+    """The kernels that host code registers with no entry."""
+    kinds = {kind for image in unit.images for kind in image.kinds if kind in RUNTIMES}
+    kinds = {kind for kind in kinds if runtime_for(kind).kernel_registrar and (unit.is_binary or unit.origin.size)}
+    found = (unless_damaged(partial(registered_kernels, kind, unit.host_code()), None) for kind in kinds)
+    return {name for registered in found if registered for name in registered.names}
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
@@ -71,8 +84,11 @@ def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
     return [binding for bound in merged for binding in bound.bindings if binding.device in own]
 
 
-def _describe_image(image: Image, unit: Unit, bindings: list[Binding]) -> ImageInfo:
+def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
     sizes = {entry.name: entry.size for entry in unit.entries}
+    # With several fat binaries we cannot tell which should have had a kernel.
+    is_alone = len(unit.groups) == 1 and not image.contents.is_opaque
+    absent = registered - image.contents.kernels.keys() if is_alone else set()
     variables = [
         GlobalInfo(
             host_name=binding.entry.name,
@@ -91,19 +107,26 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding]) -> ImageI
             "format": image.form,
             "size": image.content.size,
             "linked": is_linked_elf(image.content.view()) or (unit.is_binary and image.form != ELF),
-            "kernels": _describe_kernels(image, bindings),
+            "kernels": _describe_kernels(image, bindings, registered, absent),
             "globals": variables,
         }
     )
 
 
-def _describe_kernels(image: Image, bindings: list[Binding]) -> list[KernelInfo]:
+def _describe_kernels(
+    image: Image, bindings: list[Binding], registered: set[str], absent: set[str]
+) -> list[KernelInfo]:
     contents = image.contents
     names: list[tuple[str | None, str]] = [
         (binding.entry.name, binding.device) for binding in bindings if binding.entry.is_kernel
     ]
     unbound = sorted(contents.kernels.keys() - {device for _, device in names})
-    names += [(None, name) for name in unbound if contents.marks_kernels or openmp_region(name)]
+    names += [
+        (name if name in registered else None, name)
+        for name in unbound
+        if contents.marks_kernels or openmp_region(name)
+    ]
+    names += [(name, "") for name in sorted(absent - {host for host, _ in names})]
     resources = {needs.kernel: needs for needs in contents.resources}
     kernels = []
     for host, device in names:

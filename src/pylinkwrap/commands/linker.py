@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.cmdline.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
 from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.cmdline.line import CC, Additions, for_linker
 from pylinkwrap.cmdline.origin import compiler_of, prefixes_named
 from pylinkwrap.cmdline.pipes import with_pipes_copied
-from pylinkwrap.cmdline.response_files import Argument, all_words, as_given
+from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
+from pylinkwrap.formats.response import GNU
 from pylinkwrap.host_linker.finding import find_real_linker
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Returns the output's path, or the empty string if the line asks for no link."""
     refuse_endless_nesting()
+    argv = _as_clang_meant_it(argv) if is_called_by_clang() and not os.environ.get(NESTED) else argv
     cache, children = user_cache(), Children(dict(os.environ))
     toolchains = Toolchains(cache)
     try:
@@ -68,6 +71,16 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
                 keep_within_limit(cache)
 
 
+def _as_clang_meant_it(argv: list[str]) -> list[str]:
+    journal = journal_path()
+    if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
+        return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(driver_words()))]
+    from pylinkwrap.cmdline.hip_link import as_our_line, take_calls
+
+    calls = take_calls(journal)
+    return [argv[0], *as_our_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
+
+
 def show_usage() -> None:
     from pylinkwrap.cmdline.usage import usage
 
@@ -82,7 +95,7 @@ def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
 
 def _link(linker: RealLinker, context: Context) -> str:
     options, invocation = context.options, linker.invocation
-    if invocation.dialect.name == CC and program_name(linker.line.linker) == WRAPPER:
+    if invocation.dialect.name == CC and _links_device_code_itself(invocation):
         return _let_clang_call_us(invocation, context)
     if options.reproduce:
         from pylinkwrap.reports.reproduce import write_reproduce_archive
@@ -96,6 +109,12 @@ def _link(linker: RealLinker, context: Context) -> str:
     return output
 
 
+def _links_device_code_itself(driver: Invocation) -> bool:
+    words = all_words(driver.arguments)
+    is_for_hip = "--hip-link" in words or program_name(driver.linker) == "hipcc"
+    return program_name(driver.line.linker) == WRAPPER or (is_for_hip and "-fgpu-rdc" in words)
+
+
 def _pass_through(linker: RealLinker) -> str:
     """The user's line, with nothing added and nothing checked."""
     finished = linker.run(Additions(), capture=False)
@@ -105,7 +124,7 @@ def _pass_through(linker: RealLinker) -> str:
 
 
 def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
-    """With offload flags clang runs a wrapper itself, and tells it the device options. It has to be ours."""
+    """With offload flags clang runs device tools itself, and tells them the device options. They have to be ours."""
     from pylinkwrap.toolchain.shim_folder import install_shims
 
     ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]

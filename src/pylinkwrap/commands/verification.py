@@ -11,12 +11,14 @@ from pylinkwrap.checks.findings import ERROR, Finding
 from pylinkwrap.checks.leak_families import Families, Leak, load_families
 from pylinkwrap.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.checks.loading import Subject, check_file
+from pylinkwrap.checks.registered import check_fully, check_handles
 from pylinkwrap.checks.units import check_unit
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.table import for_vendor_of, is_served, parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
+from pylinkwrap.inputs.collect import has_fat_binary
 from pylinkwrap.inputs.index import Index, open_elf
 from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.inputs.search import InputFile
@@ -37,6 +39,7 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
     try:
         units = list(read_units(path))
         findings = [finding for unit in units for finding in check_unit(unit)]
+        findings += [finding for unit in units for finding in _check_registered(unit)]
         findings += [finding for gpu in gpus for finding in _check_gpu(path, units, gpu)]
         binaries = [unit for unit in units if unit.is_binary]
         findings += _check_binary(path, binaries[0], families) if binaries else _check_objects(path, families)
@@ -46,6 +49,12 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
         Problem(severity="error" if severity == ERROR else "warning", message=text) for severity, text, _ in findings
     ]
     return Verdict(path=path, ok=all(finding.severity != ERROR for finding in findings), problems=problems)
+
+
+def _check_registered(unit: Unit) -> list[Finding]:
+    if not unit.is_binary and not unit.origin.size:
+        return []  # it is an image, and has no host code
+    return check_fully(unit.label, unit.images, unit.host_code(), {entry.kind for entry in unit.entries})
 
 
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
@@ -78,6 +87,8 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     findings = check_file(
         Subject(path, read_finished(read_file(path)), file, unit.images, kinds, loader, libraries, compilers)
     )
+    loaded = filter(None, loader.all_libraries_of(file, path).values()) if file else ()
+    findings += check_handles([each for each in (path, *loaded) if has_fat_binary(open_elf(each))], user_cache())
     index = Index([InputFile(library, identify.SHARED) for library in libraries])
     return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, Index([]))
 

@@ -139,7 +139,7 @@ class Amdgpu(Device):
         return descriptors | {name.removesuffix(DESCRIPTOR_SUFFIX) for name in descriptors}
 
     def gpu_named(self, arch: str) -> Target | None:
-        return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith("gfx") else None
+        return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith(("gfx", "amdgcnspirv")) else None
 
     def specificity(self, image: Image) -> tuple[int, ...]:
         return not image.target.processor.endswith("generic"), len(image.target.features)

@@ -70,13 +70,14 @@ def target_told_by(image: Extent) -> Target:
 
 
 def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
-    """Of arguments written [TRIPLE=]ARGUMENT, those meant for this target."""
+    """Of arguments written [TRIPLE[:ARCH]=]ARGUMENT, those meant for this target."""
     chosen = []
     for argument in arguments:
-        triple, equals, value = argument.partition("=")
+        prefix, equals, value = argument.partition("=")
+        triple, _, arch = prefix.partition(":") if prefix[:1].isalpha() else (prefix, "", "")
         if not (equals and _is_triple(triple)):
             chosen.append(argument)
-        elif not triple or parse_target(triple).same_triple(target):
+        elif not triple or parse_target(triple, arch).serves(target):
             chosen.append(value)
     return list(filter(None, chosen))
 
@@ -106,13 +107,13 @@ def read_contents(image: memoryview, target: Target) -> Contents:
     return Contents(kernels, variables, marks_kernels=bool(marked))
 
 
-def parse_gpu(arch: str) -> Target:
-    devices = list(map(device_named, DEVICES))
-    for device in devices:
+def parse_gpu(arch: str, option: str = "--arch") -> Target:
+    for device in map(device_named, DEVICES):
         if gpu := device.gpu_named(arch):
             return gpu
+    devices = list(map(device_named, DEVICES))
     examples = " or ".join(device.gpu_examples for device in devices if device.gpu_examples)
-    raise UsageError(f"--arch={arch}: name a GPU such as {examples}", 2)
+    raise UsageError(f"{option}={arch}: name a GPU such as {examples}", 2)
 
 
 def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:

@@ -32,6 +32,7 @@ class DataSection:
         self.labels: list[Label] = []
         self.pointers: list[Pointer] = []
         self.weak: set[str] = set()  # external symbols that may stay undefined; only for ELF
+        self.hidden: list[str] = []  # other objects' symbols that the output must not export; only for ELF
         self.size = 0
 
     def label(self, name: str, scope: str = LOCAL) -> None:

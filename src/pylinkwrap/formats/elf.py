@@ -129,6 +129,19 @@ class ElfFile(ElfSections):
             )
         ]  # fmt: skip
 
+    def symbols_named(self, name: str, kind: int) -> list[tuple[int, int]]:
+        """The index and value of each in that table, found without listing all. A name may be the end of another."""
+        table = self._symbol_section(kind)
+        if table is None:
+            return []
+        names, rows, offsets = self._symbol_names(table), self._rows(table, SYMBOL), []
+        at = -1
+        while (at := names.find(encode(name) + b"\0", at + 1)) >= 0:
+            offsets.append(at)
+        column = column_of(rows, SYMBOL, 0) if offsets else []
+        indices = (column.index(offset) for offset in offsets if offset in column)
+        return [(index, SYMBOL.unpack_from(rows, index * SYMBOL.size)[4]) for index in indices]
+
     def _far_section(self, reserved: int, symbol: int) -> int:
         """The section of a symbol whose own field is a reserved value; negative for absolute and common."""
         if reserved != SHN_XINDEX:
@@ -230,6 +243,11 @@ class ElfFile(ElfSections):
         for section in self.sections:
             if section.type == SHT_RELA and section.flags & SHF_ALLOC:
                 yield from RELA.iter_unpack(self._rows(section, RELA))
+
+    def bound_by_the_loader(self) -> set[str]:
+        """The symbols for which another module's definition may be used. -Bsymbolic and protected ones are not."""
+        symbols = self.symbol_table()
+        return {symbols[index].name for _, _, index, _ in self.dynamic_relocations() if index < len(symbols)}
 
     def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
         """(offset, type, symbol, addend) of each relocation that applies to `target`."""

@@ -50,6 +50,8 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
         other = _STV_HIDDEN if name.startswith(("__start_", "__stop_")) else 0
         binding = elf.STB_WEAK if any(name in section.weak for section in sections) else elf.STB_GLOBAL
         symbols.append(elf.SYMBOL.pack(string(name), binding << 4, other, 0, 0, 0))
+    for name in (name for section in sections for name in section.hidden):  # the strictest visibility wins
+        symbols.append(elf.SYMBOL.pack(string(name), elf.STB_WEAK << 4, _STV_HIDDEN, 0, 0, 0))
 
     parts: list[Extent] = []
     headers = [bytes(SECTION.size)]

@@ -15,6 +15,7 @@ from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import align, encode
 from pylinkwrap.formats.data_object import EXPORTED, DataSection, Pointer
 
+SECTION = ".pylinkwrap.stand_ins"  # shows that an image has some
 _ALIGNMENT = 64  # enough for any vector
 _JUMPS = {
     "x86_64": bytes.fromhex("f30f1efa ff2506000000 cccccccccccc"),
@@ -33,7 +34,9 @@ def stand_ins(
         data.label(name, EXPORTED)
         value = constants.get(name, _mark(name))
         data.add(value.ljust(align(len(value), _ALIGNMENT), b"\0"))
-    return [code, data]
+    sign = DataSection(SECTION)
+    sign.add_words(1)
+    return [code, data, sign]
 
 
 def with_open_slots(

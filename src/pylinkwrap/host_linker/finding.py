@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.invocation import Wanted
 from pylinkwrap.cmdline.line import CC, LD, LINK
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.system.places import calling_arguments, calling_program, listed_folders, program_in, program_name
+from pylinkwrap.system.places import (
+    program_in,
+    tool_folders,
+)
 from pylinkwrap.system.recursion import leads_back, loop_error
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.shims import is_real_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    pass
 
 _TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
 _FLAVORS = {"gnu": "ld.lld", "link": "lld-link", "wasm": "wasm-ld", "darwin": "ld64.lld"}
@@ -33,7 +35,7 @@ def find_real_linker(wanted: Wanted, toolchains: Toolchains) -> str:
         return found
     names = _names(wanted.linker, wanted.style, wanted.words)
     for name in names:
-        for folder in _folders():
+        for folder in tool_folders():
             found = program_in(folder, name)
             # coreutils has a `link` too
             if is_real_tool(found) and (name != "link" or program_in(folder, "lib")):
@@ -71,25 +73,3 @@ def _cross_prefix(words: list[str]) -> str:
     if machine == native or (machine, native) == ("i386", "x86_64"):
         return ""
     return "arm-linux-gnueabihf-" if machine == "arm" else f"{machine}-linux-gnu-"
-
-
-def _folders() -> Iterator[str]:
-    """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
-    of_the_driver = _calling_driver_folders() if sys.platform == "linux" else []
-    yield from of_the_driver
-    yield from listed_folders("COMPILER_PATH")
-    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
-        # A stray colon names the working directory. We run a linker from there only where a driver would have.
-        if of_the_driver or os.path.normpath(folder) != os.curdir:
-            yield folder or os.curdir
-
-
-def _calling_driver_folders() -> list[str]:
-    caller = calling_program()
-    if not program_name(caller).startswith(("clang", "flang", "collect2")):
-        return []
-    words = calling_arguments()
-    if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
-        return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
-    prefixes = [word[2:] or after for word, after in zip(words, words[1:], strict=False) if word.startswith("-B")]
-    return [*filter(None, prefixes), *listed_folders("COMPILER_PATH"), os.path.dirname(caller)]

@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import CC, Additions
-from pylinkwrap.cmdline.response_files import all_words
+from pylinkwrap.cmdline.response_files import Argument, all_words
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Extent
@@ -62,11 +62,24 @@ class RealLinker(SearchingLinker):
     def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """The link itself."""
         runner = self._context.runner
-        argv = self.invocation.command(additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)]))
+        argv = self._with_copies_kept().command(
+            additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)])
+        )
         finished = runner.run_for_output(argv, capture=capture, variables=variables)
         if finished.status < 0:
             raise ToolFailed(f"{self.invocation.linker} {finished.ending}", finished.exit_status)
         return finished
+
+    def _with_copies_kept(self) -> Invocation:
+        """A command that is shown has to work after we have ended."""
+        runner, words = self._context.runner, all_words(self.invocation.arguments)
+        if not (runner.workspace.kept_in and runner.workspace.copies):
+            return self.invocation
+        scratch = runner.workspace.scratch()
+        for copy in filter(os.path.isfile, runner.workspace.copies):
+            runner.write(copy.removeprefix(scratch), [Extent.of_file(copy)])
+        kept = [word.replace(scratch, runner.workspace.path()) for word in words]
+        return self.invocation._replace(arguments=[Argument("", kept, False)])
 
     @property
     def program(self) -> str:

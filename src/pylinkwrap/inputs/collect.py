@@ -8,7 +8,7 @@ from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import decode, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION
+from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
 from pylinkwrap.inputs import scans
 from pylinkwrap.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.inputs.objects import HostObject, Scanner
@@ -18,6 +18,7 @@ from pylinkwrap.jobs.cache import SCANS, Cache
 from pylinkwrap.record import Record
 
 GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
+_FAT_BINARY_SIGN = b"_fatbin\0"  # ends the names of both runtimes' sections
 _LARGE = 1 << 16
 
 
@@ -33,10 +34,15 @@ class Inputs(Record):
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
     sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in
     offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
+    fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
 
 
 def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
     return _Collector(host, linker, scanner, cache).collect()
+
+
+def has_fat_binary(file: ObjectFile | None) -> bool:
+    return file is not None and file.mentions(_FAT_BINARY_SIGN)
 
 
 class _Collector:
@@ -65,8 +71,9 @@ class _Collector:
         names = {file.path: _section_names(file.path) for file in files if file.kind == identify.SHARED}
         sharing = tuple(path for path, text in names.items() if text and SHARED_CODE_SECTION.encode() in text)
         offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
+        fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
         twins = frozenset(self._has_twins)
-        return Inputs(host, *found, output, Index(files), self._has_lto, twins, sharing, offloading)
+        return Inputs(host, *found, output, Index(files), self._has_lto, twins, sharing, offloading, fat)
 
     def _scan_file(self, file: InputFile) -> None:
         try:

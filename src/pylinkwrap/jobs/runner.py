@@ -169,7 +169,7 @@ class Runner:
     def _prepared_path(self, name: str) -> str:
         self._our_names.add(name)
         if self.workspace.kept_in:
-            os.makedirs(self.workspace.kept_in, exist_ok=True)
+            os.makedirs(os.path.dirname(self.workspace.path(name)), exist_ok=True)
         return self.workspace.path(name)
 
     def _within_limits(self, argv: list[str], job: Job) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -60,6 +60,7 @@ class Import(Record):
     host_name: str = ""  # by which the host link finds it; that differs under --wrap
     is_thread_local: bool = False  # so it has no one address, and the loader has to find it
     constant: bytes = b""  # its value, if a copy serves as well
+    member: Place | None = None  # in place of a symbol: a whole member that the image gets a copy of
 
 
 class Image(Record):

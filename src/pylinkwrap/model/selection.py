@@ -24,7 +24,9 @@ class Selection(Record):
     dropped: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
     foreign_images: tuple[Image, ...] = ()  # those that objects register by themselves, with the link's entries
     renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
+    awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
+    linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
 
     @property
     def kinds(self) -> set[str]:
-        return {entry.kind for entry in self.entries}
+        return {entry.kind for entry in self.entries} | self.awaiting

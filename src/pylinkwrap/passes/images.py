@@ -7,7 +7,8 @@ import time
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, read_contents
-from pylinkwrap.errors import FormatError, InputError, JobFailed, Undefined, UsageError
+from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
+from pylinkwrap.formats import trampolines
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
@@ -65,13 +66,19 @@ def _spell(target: Target) -> str:
 def _link_one(link: DeviceLink) -> Recipe:
     first = link.plan.taken[0]
     if _is_linked_already(link.plan):
+        if first.ask(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
+            raise InputError(
+                f"{first.label}: this image uses static libraries of the program that it was taken from, and works only"
+                " there. Link that program with those libraries after -Xoffload-linker too, and extract it again"
+            )
         return Outcome(first.content)
     try:
         return (yield from device_for(link.target).link(link))
     except JobFailed as failure:
-        from pylinkwrap.reports.undefined import explain_undefined
+        from pylinkwrap.reports.symbols import explain_duplicates, explain_undefined
 
-        for note in explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else ():
+        notes = explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else []
+        for note in explain_duplicates(failure.symbols, link) if isinstance(failure, Duplicate) else notes:
             failure.add_explanation(note)
         made_by, toolchain = link.context.llvm, link.context.toolchain
         if made_by > toolchain.llvm > 0:

@@ -30,10 +30,16 @@ def link(given: RealLinker, context: Context) -> str:
     if not has_device_work(inputs, context.options):
         if context.options.explain:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
+        if context.options.export_device_code:
+            from pylinkwrap.checks.idle_options import refuse_idle_options
+
+            refuse_idle_options((), inputs, context.options)
         context.children.import_meanwhile(_OUTCOME)
         _check(link_host(linker, Additions(), context.options), None, inputs, linker, context)
         return inputs.output
     while another := _link_with_device_code(attempt, context):
+        if context.options.explain:
+            context.diagnostics.tell("the host has to link other objects than we took it to, so we start again")
         attempt = another
     return inputs.output
 
@@ -41,6 +47,7 @@ def link(given: RealLinker, context: Context) -> str:
 def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None:
     """Returns the next attempt, if this one shows that the host has to link other objects than we thought."""
     from pylinkwrap.checks.duplicates import find_clashes
+    from pylinkwrap.checks.idle_options import refuse_idle_options
     from pylinkwrap.passes import bind, images
     from pylinkwrap.passes.host import additions, relocatable
     from pylinkwrap.passes.plan.images import plan_images
@@ -58,6 +65,8 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
     tools = context.following(intake.llvm)
     explain_inputs(selection, intake.code, inputs, tools)
     plans = plan_images(intake, selection, inputs, linker, tools)
+    if not plans and not any(host.awaits for host in selection.taken):
+        refuse_idle_options(selection.linked_by_others, inputs, tools.options)
     clashes = find_clashes(selection, plans, tools)
     if clashes and attempt.may_rename:
         from pylinkwrap.passes.plan.renaming import with_kernels_renamed

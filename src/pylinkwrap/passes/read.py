@@ -26,9 +26,7 @@ class Attempt(Record):
 def first_attempt(linker: RealLinker, context: Context) -> Attempt:
     attempt = Attempt(linker, read_inputs(linker, context))
     files, workspace = files_to_open(attempt.inputs).items(), context.runner.workspace
-    found = (
-        (path, _open(path, producer, workspace.scratch(f"bundle{at}.o"))) for at, (path, producer) in enumerate(files)
-    )
+    found = ((path, _open(path, producer, workspace.path_for_copy(path))) for path, producer in files)
     opened = {path: host for path, host in found if host}
     if not opened:
         return attempt

@@ -16,10 +16,6 @@ from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import refuse_unsupported
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
 
 class Completion(Record):
     """What the host link gets from such a device link."""
@@ -27,10 +23,12 @@ class Completion(Record):
     objects: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()  # the runtimes that the objects call
+    advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
 
 
 class Producer:
     registers_by_itself = False  # its objects have no entries, and await symbols instead
+    takes_our_images = False  # those symbols are the ones that our registration defines
 
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
@@ -53,6 +51,10 @@ class Producer:
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
         """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
         return []
+
+    def is_device_link(self, host: HostObject) -> bool:
+        """Whether the object is what its compiler's own device link has made."""
+        return False
 
     def open_file(self, path: str, copy: str) -> HostObject | None:
         """Of a file that the row lists and no linker reads. Its host part is written to `copy`. Raises FormatError."""

@@ -6,6 +6,7 @@ Each registers its own kernels, given two symbols: the fat binary, and the place
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_extents
@@ -15,7 +16,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.inputs.search import SCRIPT
-from pylinkwrap.producers.base import Producer
+from pylinkwrap.producers.base import Completion, Producer
 
 _FAT_BINARY = "__hip_fatbin"
 _AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
@@ -25,11 +26,14 @@ _STUB = "__device_stub__"
 
 class HipBundles(Producer):
     registers_by_itself = True
+    takes_our_images = True
 
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
         sections = bundle.section_names(reader)
         if not sections:
-            return None
+            is_host_half = not reader.mentions(b".hip_fatbin") and reader.may_name(_FAT_BINARY.encode())
+            awaits = self._registration_of(reader).awaits if is_host_half else ()
+            return Holdings(registers=("hip",), awaits=awaits) if awaits else None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]
         return self._registration_of(reader)._replace(code=tuple(code))
 
@@ -69,6 +73,17 @@ class HipBundles(Producer):
                 f"{others[0].label}: its device code is in old-style {bundle.SECTION_PREFIX} sections, which nothing"
                 " in this link has linked; compile it with --offload-new-driver"
             )
+
+    def own_device_link(
+        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context
+    ) -> Completion:
+        advice = (
+            f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"
+            " that with --device-input=amdgcn-amd-amdhsa=FILE, or compile without --offload-host-only"
+            for host in taken
+            if host.awaits and not host.code
+        )
+        return Completion(advice=tuple(advice)[:1])
 
     def linked_already(self, objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
         """hipcc adds an object that defines the symbols; older versions add a linker script."""

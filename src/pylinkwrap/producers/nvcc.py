@@ -8,7 +8,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.errors import FormatError, InputError, LaunchError, Undefined, Unsupported
 from pylinkwrap.formats import fatbin, identify
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import Extent, Place, contains
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import symbols_of
@@ -20,6 +20,7 @@ from pylinkwrap.runtimes.table import stored_images
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 
 _AWAITED, _REGISTER = "__cudaRegisterLinkedBinary", "__cudaRegisterFatBinary"
+_PRELINKED = b"__cudaPrelinkedFatbins"
 _WRAPPER, _DEVICE_RUNTIME = "__fatbinwrap", "libcudadevrt.a"
 # nvlink would drop the kernels that its own inputs do not launch, and it does not see those of other compilers.
 _KEEP_ALL = "-Xnvlink=-ignore-host-info"
@@ -51,6 +52,9 @@ class Nvcc(Producer):
             DeviceCode(host.place, parse_target(image.triple, image.arch), "cuda", Extent.of_view(image.content), True)
             for image in images
         ]
+
+    def is_device_link(self, host: HostObject) -> bool:
+        return not host.lazy and contains(host.place.extent.view(), _PRELINKED)
 
     def own_device_link(
         self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context

@@ -27,6 +27,10 @@ def _device_input(value: str) -> list[DeviceCode]:
     triple, _, arch = spelled.partition(":")
     if not triple or not path:
         raise UsageError(f"--device-input={value}: write it as --device-input=TRIPLE[:ARCH]=FILE")
+    kind, _, rest = triple.partition("-")
+    if kind in RUNTIMES:  # the device half of an object on the line, so it counts as if it were embedded there
+        pieces = _device_input(f"{rest}:{arch}={path}")
+        return [piece._replace(kind=kind, lazy=False, plain=False, is_library=False) for piece in pieces]
     target = parse_target(triple, arch)
     device = device_for(target)
     code = device.code_in(path, target)

@@ -6,10 +6,10 @@ from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.formats.identify import BUNDLE
+from pylinkwrap.formats.identify import ARCHIVE, BUNDLE, HEAD_SIZE, identify
 from pylinkwrap.formats.object_file import COFF, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import unless_damaged
+from pylinkwrap.inputs.index import contents_of, unless_damaged
 from pylinkwrap.inputs.objects import HostObject, Scanner
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -31,7 +31,10 @@ class Row(Record):
 PRODUCERS = {
     "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
     "hip bundles": Row(
-        "pylinkwrap.producers.hip_bundles", (b"__CLANG_OFFLOAD_BUNDLE__",), file_kind=BUNDLE, awaited="__hip_fatbin"
+        "pylinkwrap.producers.hip_bundles",
+        (b"__CLANG_OFFLOAD_BUNDLE__", b".hipFatBinSegment"),
+        file_kind=BUNDLE,
+        awaited="__hip_fatbin",
     ),
     "nvcc": Row("pylinkwrap.producers.nvcc", (b".nvFatBinSegment",), awaited="__cudaRegisterLinkedBinary"),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
@@ -62,6 +65,17 @@ def files_to_open(inputs: Inputs) -> dict[str, str]:
     """The path of each, with the name of its producer."""
     openers = {row.file_kind: name for name, row in PRODUCERS.items() if row.file_kind}
     return {file.path: openers[file.kind] for file in inputs.files if file.kind in openers}
+
+
+def advice_on_archives(inputs: Inputs) -> list[str]:
+    """For a host link that has failed. No linker reads a bundle, and we open only those that the line names."""
+    members = (member for file in inputs.files if file.kind == ARCHIVE for member in contents_of(file))
+    for place in (place for place, view in members if identify(bytes(view[:HEAD_SIZE])) == BUNDLE):
+        return [
+            f"{place.label} is a bundle, as HIP's default driver writes under -flto, and no linker finds symbols in an"
+            " archive of those. Name the objects on the line, or compile them with -fno-lto or --offload-new-driver"
+        ]
+    return []
 
 
 def code_linked_elsewhere(host: HostObject, machine: str = "") -> list[DeviceCode]:

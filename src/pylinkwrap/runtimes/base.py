@@ -15,7 +15,7 @@ from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
 from pylinkwrap.model.image import BITCODE, SPIRV, Image
@@ -68,6 +68,8 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
     unregister_function = ""  # that objects with a registration of their own call
+    kernel_registrar = ""  # that such objects call with the name of each kernel
+    null_launchers: tuple[str, ...] = ()  # that its compiler calls with no kernel, if the device pass never made it
     takes_entries_from_images = False  # the host has none
     needs_whole_program = ""  # why its code cannot be optimised file by file
     linker_role = ""  # a device linker of its own, among the toolchain's tools
@@ -92,6 +94,14 @@ class Runtime:
     def advice_on_undefined(self, symbol: str, target: Target) -> str:
         """For a symbol of its own that no input of a device link defines."""
         return ""
+
+    def advice_on_duplicate(self, symbol: str) -> str:
+        """For a symbol of its own that two inputs of a device link define."""
+        return ""
+
+    def code_before_its_link(self, file: ObjectFile) -> list[list[OffloadImage]]:
+        """What a finished file still holds of relocatable code, if its device linker drops the unused kernels."""
+        return []
 
     def is_bookkeeping(self, symbol: str) -> bool:
         """Whether compilers add such a device symbol for it. No result depends on there being only one copy."""

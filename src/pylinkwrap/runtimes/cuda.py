@@ -8,6 +8,7 @@ from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
@@ -28,6 +29,8 @@ class Cuda(FatBinaryRuntime):
     launch_functions = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz", "cudaLaunchKernelExC", "cudaLaunchKernelExC_ptsz",
                         "cudaLaunchCooperativeKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode")  # fmt: skip
     can_share_without_entries = False
+    kernel_registrar = "__cudaRegisterFunction"
+    null_launchers = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz")
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
@@ -51,6 +54,11 @@ class Cuda(FatBinaryRuntime):
             arguments.append(operand(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", context.toolchain, _cuda_path(images[0], context)))
         return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), context).content]
+
+    def code_before_its_link(self, file: ObjectFile) -> list[list[OffloadImage]]:
+        return [
+            group for section in file.sections_named(fatbin.RELOCATABLE_SECTION) for group in self.read_images(section)
+        ]
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return fatbin.read_fatbins(section)

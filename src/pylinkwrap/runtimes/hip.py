@@ -23,6 +23,7 @@ class Hip(FatBinaryRuntime):
     launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",
                         "hipLaunchCooperativeKernel", "hipGetFuncBySymbol", "hipGraphAddKernelNode")  # fmt: skip
     unregister_function = "__hipUnregisterFatBinary"
+    kernel_registrar = "__hipRegisterFunction"
     wrapper_magic = 0x48495046
     wrapper_section = ".hipFatBinSegment"
     alignment = bundle.ALIGNMENT
@@ -31,6 +32,15 @@ class Hip(FatBinaryRuntime):
 
     def is_bookkeeping(self, symbol: str) -> bool:
         return symbol.startswith(("__hip_cuid_", "__oclc_"))
+
+    def advice_on_duplicate(self, symbol: str) -> str:
+        if not symbol.startswith("__hip_cuid_"):
+            return ""
+        return (
+            "clang tells files apart by their path and options as they were given, and two objects had the same, as"
+            " when one file name is compiled in two folders. Compile them with -fuse-cuid=random, or give each its own"
+            " -cuid=. If they are one object that the line names twice, name it once"
+        )
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return rocm_library_folders(toolchain, options.rocm_paths)

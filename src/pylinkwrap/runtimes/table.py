@@ -126,10 +126,12 @@ def stored_images(sections_named: Callable[[str], list[memoryview]]) -> list[lis
     """One list for each fat binary, and one for each section of offload binaries. Raises FormatError."""
     groups = []
     for section in sections_named(OFFLOAD_SECTION) + sections_named(SEALED_OFFLOAD_SECTION):
-        groups.append([_image(stored, _kind_of(stored)) for stored in offload.read_offload_binaries(section)])
+        groups.append([read_image(stored, _kind_of(stored)) for stored in offload.read_offload_binaries(section)])
     for kind, row in RUNTIMES.items():
         for section in sections_named(row.image_section) if row.image_section != OFFLOAD_SECTION else ():
-            groups += [[_image(stored, kind) for stored in group] for group in runtime_for(kind).read_images(section)]
+            groups += [
+                [read_image(stored, kind) for stored in group] for group in runtime_for(kind).read_images(section)
+            ]
     return list(filter(None, groups))
 
 
@@ -144,7 +146,7 @@ def _kind_of(stored: offload.OffloadImage) -> str:
     return kind_numbered(stored.kind_number) if stored.kind_number else preferred_kind(set())
 
 
-def _image(stored: offload.OffloadImage, kind: str) -> Image:
+def read_image(stored: offload.OffloadImage, kind: str) -> Image:
     content = Extent.of_view(stored.content)
     target = parse_target(stored.triple, stored.arch) if stored.triple else target_told_by(content)
     return Image(target, (kind,), content, read_contents(stored.content, target))

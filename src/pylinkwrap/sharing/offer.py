@@ -75,7 +75,7 @@ def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inpu
         raise Unsupported(f"{inputs.output}: --export-device-code cannot offer {reason}. Link that library without it")
 
     for host in selection.taken:
-        if host.awaits and not host.code:
+        if host.awaits and not host.code and not selection.awaiting.intersection(host.registers):
             refuse(f"the device code of {host.label}, which only nvcc can link")
     if plans and inputs.line.container != ELF:
         refuse("device code in a DLL")

@@ -8,7 +8,7 @@ from pylinkwrap.formats.binary import ENCODING
 
 PREFIX = "pylinkwrap: "
 # UTF-8 lacks only the stand-ins for bytes that were not UTF-8. A one-byte encoding has all bytes, and lacks characters.
-_UNSPELLABLE = "surrogateescape" if ENCODING == "utf-8" else "backslashreplace"
+_SPELLING = ("utf-8", "surrogateescape") if ENCODING in ("utf-8", "ascii") else (ENCODING, "backslashreplace")
 
 
 class Diagnostics:
@@ -36,7 +36,7 @@ class Diagnostics:
 
 
 def _write_all(descriptor: int, text: str) -> None:
-    data = text.encode(ENCODING, _UNSPELLABLE)
+    data = text.encode(*_SPELLING)
     try:
         while data:
             data = data[os.write(descriptor, data) :]

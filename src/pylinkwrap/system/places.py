@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 BY_HAND = ("pylinkwrap", "__main__.py")  # our program's names when it stands in for no other
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -98,6 +103,30 @@ def calling_arguments() -> list[str]:
     """Its arguments, likewise."""
     try:
         with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
-            return os.fsdecode(file.read()).split("\0")
+            return os.fsdecode(file.read()).split("\0")[:-1]
     except OSError:
         return []
+
+
+def tool_folders() -> Iterator[str]:
+    """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
+    of_the_driver = _calling_driver_folders() if sys.platform == "linux" else []
+    yield from of_the_driver
+    yield from listed_folders("COMPILER_PATH")
+    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
+        # A stray colon names the working directory. We run a linker from there only where a driver would have.
+        if of_the_driver or os.path.normpath(folder) != os.curdir:
+            yield folder or os.curdir
+
+
+def _calling_driver_folders() -> list[str]:
+    caller = calling_program()
+    if not program_name(caller).startswith(("clang", "flang", "amdclang", "collect2")):
+        return []
+    words = calling_arguments()
+    if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
+        return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
+    prefixes = [
+        word[2:] or after for word, after in zip(words, [*words[1:], ""], strict=False) if word.startswith("-B")
+    ]
+    return [*filter(None, prefixes), *listed_folders("COMPILER_PATH"), os.path.dirname(caller)]

@@ -64,18 +64,19 @@ class Children:
         """While the next tool runs, instead of before or after it. In a small link that shows."""
         self._needed_soon += modules
 
-    def run(self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None) -> Finished:
-        """A variable that is None is removed from the tool's environment."""
+    def run(
+        self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None, program: str = ""
+    ) -> Finished:
+        """A variable that is None is removed from the tool's environment. `program` is run under the name argv[0]."""
         merged = {**self.environment, **tool_marks(argv), **(variables or {})}
         try:
-            return self._run(argv, capture, {name: value for name, value in merged.items() if value is not None})
+            environment = {name: value for name, value in merged.items() if value is not None}
+            return self._run(program or argv[0], argv, capture, environment)
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            status = 127 if isinstance(error, FileNotFoundError) else 126
-            raise ToolchainError(f"cannot run {argv[0]}: {reason}", status) from None
+            raise _cannot_run(argv[0], error) from None
 
-    def ask(self, argv: list[str]) -> Finished:
-        return self.run(argv, capture=True, variables={**ENGLISH, **NO_REPORTS})
+    def ask(self, argv: list[str], program: str = "") -> Finished:
+        return self.run(argv, capture=True, variables={**ENGLISH, **NO_REPORTS}, program=program)
 
     def stop(self) -> None:
         """End every tool and all that they started: politely, then by force. None starts until `resume`."""
@@ -98,11 +99,11 @@ class Children:
 
     if sys.platform == "win32":
 
-        def _run(self, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
+        def _run(self, program: str, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
             pipe = subprocess.PIPE if capture else None
             with self._starting:
                 self._refuse_if_stopping()
-                child = subprocess.Popen(argv, stdout=pipe, stderr=pipe, env=environment)
+                child = subprocess.Popen(argv, executable=program, stdout=pipe, stderr=pipe, env=environment)
                 self._running.add(child.pid)
             streams = child.communicate()
             self._running.discard(child.pid)
@@ -110,14 +111,14 @@ class Children:
 
     else:
 
-        def _run(self, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
+        def _run(self, program: str, argv: list[str], capture: bool, environment: dict[str, str]) -> Finished:
             pipes = [os.pipe(), os.pipe()] if capture else []
             actions = [(os.POSIX_SPAWN_DUP2, writer, stream) for stream, (_, writer) in enumerate(pipes, 1)]
             ignored_by_python = (_signal.SIGPIPE, _signal.SIGXFSZ)
             try:
                 with self._starting:
                     self._refuse_if_stopping()
-                    pid = os.posix_spawn(argv[0], argv, environment, file_actions=actions, setsigdef=ignored_by_python)
+                    pid = os.posix_spawn(program, argv, environment, file_actions=actions, setsigdef=ignored_by_python)
                     self._running.add(pid)
             finally:
                 for _, writer in pipes:
@@ -146,6 +147,23 @@ class Children:
                         os.close(reader)
                         waiting -= 1
             return [decode(bytes(received[reader])) for reader in readers]
+
+
+def replace_process(argv: list[str], environment: dict[str, str], program: str = "") -> int:
+    """Returns only on Windows, where a process cannot be replaced, and then with the program's exit status."""
+    try:
+        if sys.platform == "win32":
+            return subprocess.call([program or argv[0], *argv[1:]], env=environment)
+        for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the program would inherit that
+            _signal.signal(number, _signal.SIG_DFL)
+        os.execve(program or argv[0], argv, environment)
+    except OSError as error:
+        raise _cannot_run(argv[0], error) from None
+
+
+def _cannot_run(program: str, error: Exception) -> ToolchainError:
+    reason = getattr(error, "strerror", None) or error
+    return ToolchainError(f"cannot run {program}: {reason}", 127 if isinstance(error, FileNotFoundError) else 126)
 
 
 def _send(pids: set[int], number: int) -> None:

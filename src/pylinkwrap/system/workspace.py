@@ -16,6 +16,7 @@ class Workspace:
         self.kept_in = kept_in
         self._parent = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
         self.originals: list[str] = []  # the user's files that the linker gets only as copies
+        self.copies: list[str] = []
         self._temporary = ""
         self._creating = allocate_lock()
 
@@ -39,13 +40,22 @@ class Workspace:
         write_extents(self.scratch(name), [Extent.of_bytes(content)])
         return self.scratch(name)
 
+    def path_for_copy(self, name: str) -> str:
+        """Each copy of a user's file has a folder of its own, since options such as --exclude-libs go by its name."""
+        folder = self.scratch(f"copy{len(self.copies)}")
+        os.mkdir(folder)
+        self.copies.append(os.path.join(folder, os.path.basename(name)))
+        return self.copies[-1]
+
     def path(self, name: str = "") -> str:
         """A path for an intermediate file. Names are ours; none comes from an input."""
         return os.path.join(self.kept_in, name) if self.kept_in else self.scratch(name)
 
     def files(self) -> list[str]:
         folders = filter(os.path.isdir, (self._temporary, self.kept_in))
-        return [os.path.join(folder, name) for folder in folders for name in os.listdir(folder)]
+        return [
+            os.path.join(parent, name) for folder in folders for parent, _, names in os.walk(folder) for name in names
+        ]
 
     def _create_temporary(self) -> None:
         self._temporary = os.path.join(os.path.abspath(self._parent), "pylinkwrap-" + os.urandom(6).hex())

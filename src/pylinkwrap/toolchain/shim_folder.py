@@ -10,9 +10,9 @@ import sysconfig
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.system.digests import digest
-from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders
+from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders, program_name
 from pylinkwrap.system.quoting import posix_quote
-from pylinkwrap.toolchain.shims import ENTRY_POINT, MARKER
+from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER, ENTRY_POINT, MARKER
 
 _NAMES = (
     "clang-linker-wrapper",
@@ -25,7 +25,19 @@ _NAMES = (
     "ld.pylinkwrap",
     "lld-link",
 )
+ON_PATH = "path"  # the subfolder for `pylinkwrap run`. It has only linkers that exist, since builds probe for them.
 _MAX_SHEBANG = 127
+# clang calls the bundler twice for each object, and starting Python so often would be most of a relink.
+# cmdline/hip_link.py has the journal's format.
+_ADDING_TO_THE_JOURNAL = r"""
+name_journal() { shift 19; journal=${TMPDIR:-/tmp}/pylinkwrap-link-$PPID-$1; }
+journal=
+[ -r "/proc/$PPID/stat" ] && read -r status <"/proc/$PPID/stat" && name_journal ${status##*) }
+if [ -f "$journal" ] && [ -O "$journal" ]; then
+  printf '%s\0' "${0##*/}" "$#" "$@" >>"$journal"
+  exit
+fi
+"""
 
 
 def install_shims(folder: str = "") -> str:
@@ -33,14 +45,17 @@ def install_shims(folder: str = "") -> str:
     installation = digest(Extent.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
     folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
     suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
-    names = [name + suffix for name in sorted({*_NAMES, *_installed_linkers()})]
-    names += _fixed_linker_gccs()
+    installed = _installed_linkers()
+    names = [*sorted({*_NAMES, *installed}), *(os.path.join(ON_PATH, name) for name in sorted(set(installed)))]
+    programs = dict.fromkeys([*(name + suffix for name in names), *_fixed_linker_gccs()], content)
+    if sys.platform == "linux":  # elsewhere we cannot see what the calling clang is doing
+        programs |= dict.fromkeys((BUNDLER, DEVICE_LINKER), _script(_ADDING_TO_THE_JOURNAL))
     try:
         os.makedirs(folder, exist_ok=True)
         if os.listdir(folder) and not os.path.exists(os.path.join(folder, MARKER)):
             raise LinkError(f"{folder}: shims need a folder of their own, and this one is not empty")
-        for name in names:
-            _write_program(os.path.join(folder, name), content)
+        for name, program in programs.items():
+            _write_program(os.path.join(folder, name), program)
     except OSError as error:
         raise LinkError(
             f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR"
@@ -49,9 +64,10 @@ def install_shims(folder: str = "") -> str:
 
 
 def _installed_linkers() -> list[str]:
-    """Such as ld.lld-22, which -fuse-ld=lld-22 asks for."""
-    names = (name for folder in filter(os.path.isdir, listed_folders("PATH")) for name in os.listdir(folder))
-    return [name.removesuffix(".exe") for name in names if name.startswith(("ld.", "lld-link-")) and name != "ld.so"]
+    """Some have a version, as -fuse-ld=lld-22 asks for."""
+    folders = [folder for folder in listed_folders("PATH") if not os.path.exists(os.path.join(folder, MARKER))]
+    names = (program_name(name) for folder in filter(os.path.isdir, folders) for name in os.listdir(folder))
+    return [name for name in names if (name == "ld" or name.startswith(("ld.", "lld-link"))) and name != "ld.so"]
 
 
 def _fixed_linker_gccs() -> list[str]:
@@ -60,16 +76,16 @@ def _fixed_linker_gccs() -> list[str]:
     return [os.path.relpath(path, "/usr/lib/gcc") for path in found]
 
 
-def _script() -> bytes:
+def _script(shell_code: str = "") -> bytes:
     """Python without `site` starts faster, so the script carries the search path that `site` gave us."""
     own_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
     searched = sys.path if sys.flags.safe_path else sys.path[1:]
     folders = [folder for folder in searched if os.path.isabs(folder) and folder != own_folder]
     path = list(dict.fromkeys([*folders, os.path.dirname(PACKAGE)]))
     start = f"#!{sys.executable} -IS\n"
-    if len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
+    if shell_code or len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
         # To sh the second line is a command; to Python it is the start of a string.
-        start = f'#!/bin/sh\n""":"; exec {posix_quote(sys.executable)} -IS "$0" "$@"\n"""\n'
+        start = f'#!/bin/sh\n""":"\n{shell_code.lstrip()}exec {posix_quote(sys.executable)} -IS "$0" "$@"\n"""\n'
     return os.fsencode(f"{start}import sys\nsys.path[:] = {path!a}\n{ENTRY_POINT}\nmain()\n")
 
 

@@ -110,7 +110,7 @@ def _permute_rows(wave, operation):
     if operation.name not in ("v_permlane16_b32", "v_permlanex16_b32", "v_permlane64_b32"):
         raise Unknown
     selectors = sum(wave.number(half, "b32") << 32 * at for at, half in enumerate(halves))
-    reads_inactive, writes_zero = (re.findall(r"\d", operation.modifiers.get("op_sel", "")) + ["0", "0"])[:2]
+    reads_inactive, writes_zero, *_ = re.findall(r"\d", operation.modifiers.get("op_sel", "0,0"))
     active = wave.active_lanes()
     for lane in active:
         row = lane - lane % _ROW ^ (_ROW if "x16" in operation.name else 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_program, usable_libraries
+from pylinkwrap.devices.cpu.members import members_to_copy
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
 from pylinkwrap.formats.binary import Extent
@@ -31,7 +32,24 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
     archives = [file for file in files if is_of_the_program(file, link)]
     if not archives or link.keeps_bitcode:
         return []
-    wanted, index = _undefined_symbols(link), link.inputs.symbols
+    wanted, defined = _symbols_of_the_device(link)
+    imports = _imports_for(wanted, archives, link, own_libraries)
+    copied = members_to_copy([each.name for each in imports], archives, defined, link) if imports else {}
+    if not copied:
+        return imports
+    symbols = [symbol for own in copied.values() for symbol in own]
+    for symbol in (symbol for symbol in symbols if not symbol.defined and symbol.name not in defined):
+        wanted[symbol.name] = wanted.get(symbol.name, True) and symbol.weak
+    for symbol in (symbol for symbol in symbols if symbol.defined):
+        wanted.pop(symbol.name, None)
+    copies = [Import("", False, is_weak=True, member=place) for place in copied]
+    return _imports_for(wanted, archives, link, own_libraries) + copies
+
+
+def _imports_for(
+    wanted: dict[str, bool], archives: list[InputFile], link: DeviceLink, own_libraries: list[InputFile]
+) -> list[Import]:
+    files, index = host_files(link), link.inputs.symbols
     fat = {host.place for host in link.inputs.objects}
     mixed = {place.archive for place in fat}
     unresolved = set(wanted) - Index(own_libraries).defined(set(wanted))
@@ -72,8 +90,8 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
     return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 
 
-def _undefined_symbols(link: DeviceLink) -> dict[str, bool]:
-    """Each with whether all references to it are weak."""
+def _symbols_of_the_device(link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
+    """The undefined ones, each with whether all references to it are weak; and the defined ones."""
     try:
         code = needed_code(link.plan.taken + link.plan.lazy)
     except InputError:
@@ -84,19 +102,23 @@ def _undefined_symbols(link: DeviceLink) -> dict[str, bool]:
     strong = {symbol.name for symbol in symbols if not symbol.weak}
     defined = {symbol.name for symbol in symbols if symbol.defined}
     defined |= {option.split("=")[1] for option in link.plan.host_options if option.startswith("--defsym=")}
-    return {symbol.name: symbol.name not in strong for symbol in symbols if symbol.name not in defined}
+    return {symbol.name: symbol.name not in strong for symbol in symbols if symbol.name not in defined}, defined
 
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
     functions, variables = _by_type(link.imports)
+    members = enumerate(each.member for each in link.imports if each.member)
+    copies: list[Argument] = [
+        Extracted(f"{link.name}-member{at}.o", place.extent, place.label) for at, place in members
+    ]
     if not functions and not variables:
-        return []
+        return copies
     constants = {each.name: each.constant for each in link.imports if each.constant}
     parts = write_elf(link.target.machine, trampolines.stand_ins(link.target.machine, functions, variables, constants))
     content = Extent.of_bytes(b"".join(chunk for part in parts for chunk in part.chunks()))
     # Each reference keeps a relocation, which is resolved at once, and so can be replaced by an address.
     exported = [f"--export-dynamic-symbol={name}" for name in functions + variables]
-    return [Extracted(f"{link.name}-imports.o", content, "the program's symbols"), *exported, "-z", "now"]
+    return [*copies, Extracted(f"{link.name}-imports.o", content, "the program's symbols"), *exported, "-z", "now"]
 
 
 def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
@@ -112,5 +134,5 @@ def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer
 
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:
-    variables = [each.name for each in imports if not each.is_function and not each.is_thread_local]
+    variables = [each.name for each in imports if not (each.is_function or each.is_thread_local or each.member)]
     return [each.name for each in imports if each.is_function], variables

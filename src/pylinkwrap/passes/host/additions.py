@@ -9,7 +9,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.passes.host.libraries import keeping_needed, members_for_images
+from pylinkwrap.passes.host.libraries import advice_on_members, keeping_needed, members_for_images
 from pylinkwrap.passes.host.runtime_libraries import runtimes_to_add
 from pylinkwrap.passes.register.objects import has_tenants
 from pylinkwrap.producers.base import Completion
@@ -29,6 +29,10 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
     if inputs.line.output_kind == EXECUTABLE:
         kinds |= {kind for host in selection.taken for kind in host.registers}
     libraries, advice = runtimes_to_add(kinds, inputs, linker, context)
+    advice += [text for completion in completions for text in completion.advice if not registration.objects]
+    advice += (
+        advice_on_members(registration, inputs) if any(word.startswith("--undefined=") for word in options) else []
+    )
     options += libraries
     if registration.objects or any(host.claims_entries for host in selection.taken):
         options += linker.keep_entries(selection.taken)

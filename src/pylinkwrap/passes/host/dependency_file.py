@@ -26,6 +26,7 @@ def correct_dependency_file(line: HostLine, context: Context) -> None:
     given = [
         value.partition("=")[2]
         for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries)
+        if not (options.as_hip_link and value.startswith("hip-"))  # clang's temporary files
     ]
     added = list(filter(os.path.isfile, dict.fromkeys([*workspace.originals, *given])))
     if temporary or added:

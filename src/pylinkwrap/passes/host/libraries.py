@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from itertools import islice
 
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.mangling import describe
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, reader_of, symbols_of
@@ -38,6 +40,18 @@ def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=False)
     exported = sorted({each.name for image in images for each in image.imports if each.is_thread_local})
     return [f"--undefined={name}" for name in names] + [f"--export-dynamic-symbol={name}" for name in exported]
+
+
+def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
+    """For a host link that fails. It may not have taken those members without us."""
+    images = list(registration.images)
+    names = unrequested_imports(images, registration.selection, inputs, trusts_lto=True)
+    unrequested = (each for image in images for each in image.imports if each.name in names)
+    return [
+        f"a kernel uses {describe(each.name)}, so the program was linked with its member of {each.library}. If that is"
+        f" the trouble, give the image its own copy with -Xoffload-linker {each.library}"
+        for each in islice(unrequested, 1)
+    ]
 
 
 def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> list[str]:

@@ -14,11 +14,12 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.collect import Inputs, has_fat_binary
 from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.passes.host.dependency_file import correct_dependency_file
 from pylinkwrap.passes.host.run import HostLink
+from pylinkwrap.producers.table import advice_on_archives
 from pylinkwrap.system.process import ENGLISH
 
 TYPE_CHECKING = False
@@ -76,7 +77,7 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context:
     survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
     messages = leak_messages(leaks, inputs.output, inputs.symbols, survivors)
     if finished.status:
-        raise ToolFailed(several([*messages, *host.additions.advice]), finished.status)
+        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_archives(inputs)]), finished.status)
     severity = ERROR if context.options.device_leaks == "error" else WARN
     report([Finding(severity, message) for message in messages], context.diagnostics)
 
@@ -95,6 +96,10 @@ def _check_output(registration: Registration | None, inputs: Inputs, context: Co
         from pylinkwrap.checks.output import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, inputs, context)
+    if len(inputs.fat_libraries) > 1 or has_fat_binary(open_elf(inputs.output)):
+        from pylinkwrap.checks.registered import check_registered_kernels
+
+        check_registered_kernels(registration, inputs, context)
 
 
 def _has_entries(path: str) -> bool:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.checks.copies import replaceable_definition
+from pylinkwrap.checks.duplicates import private_handles
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed, Undefined
 from pylinkwrap.formats import elf, elf_sections
-from pylinkwrap.formats.binary import Extent, read_file
+from pylinkwrap.formats.binary import Extent, encode, read_file
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.host_linker.real import RealLinker
@@ -68,6 +69,9 @@ def seal_relocatable(registration: Registration, inputs: Inputs, context: Contex
     sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
     argv = [context.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
     argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.kinds, RENAMING)]
+    if handles := private_handles(registration.entries):
+        listed = context.runner.write("private-handles.txt", [Extent.of_bytes(encode("\n".join(handles) + "\n"))])
+        argv.append(f"--localize-symbols={listed}")
     for name in sections:
         argv.append(f"--rename-section={name}={name}{suffix}")
         argv += [f"--redefine-sym=__{end}_{name}=__{end}_{name}{suffix}" for end in ("start", "stop")]

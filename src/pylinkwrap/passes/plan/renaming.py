@@ -10,7 +10,7 @@ import os
 
 from pylinkwrap.checks.duplicates import Clash
 from pylinkwrap.context import Context
-from pylinkwrap.formats.binary import Extent, Place, contains, encode, read_file
+from pylinkwrap.formats.binary import Extent, Place, contains, encode, read_file, write_extents
 from pylinkwrap.formats.mangling import openmp_region
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.selection import Selection
@@ -32,16 +32,13 @@ def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Sele
                 known.add(new_name := _unused_name(clash.name, known))
                 renamed.setdefault(host.place, {})[clash.name] = new_name
             context.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
-    copies, folders = dict[str, str](), []
+    copies, options = dict[str, str](), []
     for file in attempt.inputs.files:
         own = {place: names for place, names in renamed.items() if place.path == file.path}
         if own and file.path not in copies:
-            name = (
-                os.path.basename(file.path) if file.searched else f"renamed{len(copies)}-{os.path.basename(file.path)}"
-            )
-            copies[file.path] = context.runner.workspace.write_scratch(name, _edited(file.path, own))
-            folders += [os.path.dirname(copies[file.path])] if file.searched else []
-    options = [f"-L{folder}" for folder in folders[:1]]
+            copies[file.path] = context.runner.workspace.path_for_copy(file.path)
+            write_extents(copies[file.path], [Extent.of_bytes(_edited(file.path, own))])
+            options += [f"-L{os.path.dirname(copies[file.path])}"] if file.searched else []
     return with_other_line(attempt._replace(may_rename=False), copies, options, context)
 
 

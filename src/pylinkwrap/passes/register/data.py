@@ -101,6 +101,9 @@ class RegistrationData:
         variables.add_words(len(self._images), len(bound), 0, 0, 0)
         self._images += [_image_rows(image, []) for image in bound]
 
+    def hide(self, names: list[str]) -> None:
+        self._object.variables.hidden += names
+
     def add_sealed_variables(self, names: set[str]) -> None:
         """Two `-r` objects that each have an image with one of these then collide, under any linker."""
         for name in sorted(names):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.checks.copies import defined_names, weak_variables
+from pylinkwrap.checks.duplicates import private_handles
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
@@ -60,6 +61,8 @@ def build_registration(
         data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
     for kind in kinds:
         data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
+    if inputs.line.output_kind == SHARED_LIBRARY:
+        data.hide(private_handles(bindings.entries))
     _describe_for_later_links(data, units, plans, platform, inputs)
     sections = data.sections()
     objects.append(context.runner.write("registration.o", platform.data_object(sections)))
@@ -89,7 +92,7 @@ def _describe_for_later_links(
 
 def has_tenants(kind: str, selection: Selection) -> bool:
     """Objects that register their own kernels with our fat binary, and would unregister it while others use it."""
-    return any(host.awaits and code.kind == kind for host in selection.taken for code in host.code)
+    return kind in selection.awaiting
 
 
 def _code_object(kind: str, registration: Registration, platform: Platform, context: Context) -> str:

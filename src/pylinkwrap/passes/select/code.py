@@ -8,9 +8,10 @@ from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.binding import candidates_among
-from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.code import DeviceCode, needed_code, with_one_processor
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
+from pylinkwrap.passes.select.gpus import for_the_programs_gpus
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import producers_asked_for
 
@@ -23,7 +24,25 @@ def gather_device_code(selection: Selection, inputs: Inputs, context: Context) -
     code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
     for producer in producers_asked_for(context.options):
         code += producer.loose_code(inputs, tools)
-    return _take_wanted_code(with_one_processor(code), list(selection.entries), tools)
+    code = _take_wanted_code(with_one_processor(code), list(selection.entries), tools)
+    code = for_the_programs_gpus(code, context)
+    return _with_overriding_members(code) if context.options.as_hip_link else code
+
+
+def _with_overriding_members(code: list[DeviceCode]) -> list[DeviceCode]:
+    """clang links the device code of every member, so one that the host leaves still replaces a weak definition."""
+    if not any(piece.lazy for piece in code):
+        return code
+    needed = [symbol for piece in needed_code(code) for symbol in piece.symbols()]
+    weak = {symbol.name for symbol in needed if symbol.weak}
+    weak -= {symbol.name for symbol in needed if symbol.defined and not symbol.weak}
+    targets = {piece.target for piece in code if not piece.lazy}
+
+    def overrides(piece: DeviceCode) -> bool:
+        is_usable = piece.lazy and any(map(piece.target.serves, targets))
+        return is_usable and any(each.defined and not each.weak and each.name in weak for each in piece.symbols())
+
+    return [piece._replace(lazy=False) if overrides(piece) else piece for piece in code]
 
 
 def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], context: Context) -> list[DeviceCode]:

@@ -53,7 +53,25 @@ def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may
         )
     layout = _entry_layout(taken)
     llvm = layout.llvm or newest_llvm(taken)[0]
-    return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)
+    is_partial = inputs.line.output_kind == RELOCATABLE
+    return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)._replace(
+        awaiting=frozenset(kind for host in taken if host.awaits for kind in _kinds_awaited(host)),
+        linked_by_others=tuple(
+            host.label
+            for host in taken
+            if (host.place in linked and not is_partial) or (host.registers and _is_device_link(host))
+        ),
+    )
+
+
+def _kinds_awaited(host: HostObject) -> set[str]:
+    if not any(producer_named(name).takes_our_images for name in host.producers):
+        return set()
+    return {code.kind for code in host.code} or set(host.registers)
+
+
+def _is_device_link(host: HostObject) -> bool:
+    return any(producer_named(name).is_device_link(host) for name in host.producers)
 
 
 def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:

@@ -1,4 +1,4 @@
-"""Explaining the undefined symbols of a failed device link. After LTO the linker cannot say who used them."""
+"""Explaining the symbols that fail a device link. After LTO the linker cannot say who used them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,18 @@ from pylinkwrap.system.places import is_installed
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
+# The compiler adds these by itself, so where they are defined would tell the user nothing.
+_OF_THE_COMPILER = {
+    ("__llvm_profile_", "__llvm_prf_", "__llvm_coverage_", "__covrec_", "llvm_gcda_", "llvm_gcov_", "__llvm_gcov_"): (
+        "the device code was compiled for coverage or profiling, which a GPU has no runtime for. Put -Xarch_host"
+        " before each such option when you compile, as in -Xarch_host -fprofile-instr-generate"
+    ),
+    ("__cxa_pure_virtual", "__cxa_deleted_virtual"): (
+        "a class's table of virtual functions names it, and only HIP's and CUDA's own headers define it for a GPU. Add"
+        ' to one file: extern "C" __device__ void __cxa_pure_virtual() { __builtin_trap(); }, or the same in'
+        " `declare target`"
+    ),
+}
 
 
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
@@ -36,7 +48,20 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
     return notes
 
 
+def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
+    notes = [_known_cure(name, link) for name in names]
+    notes += [runtime_for(kind).advice_on_duplicate(name) for name in names for kind in link.plan.kinds]
+    return list(dict.fromkeys(filter(None, notes)))
+
+
+def _known_cure(symbol: str, link: DeviceLink) -> str:
+    cures = (cure for beginnings, cure in _OF_THE_COMPILER.items() if symbol.startswith(beginnings))
+    return next(cures, "") if link.target.traits.is_gpu else ""
+
+
 def _way_out(symbol: str, link: DeviceLink) -> str:
+    if cure := _known_cure(symbol, link):
+        return cure
     definer = link.inputs.symbols.definer(symbol)
     advice = (runtime_for(kind).advice_on_undefined(symbol, link.target) for kind in link.plan.kinds)
     if definer is None and (known := next(filter(None, advice), "")):

@@ -1,0 +1,46 @@
+"""The program's GPUs. A library that was built for more adds none."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.devices.table import parse_gpu
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
+
+
+def for_the_programs_gpus(code: list[DeviceCode], context: Context) -> list[DeviceCode]:
+    if not any(piece.target.traits.is_gpu for piece in code):
+        return code
+    named = _with_code(context.options.device_archs, code, context)
+    code = [each for piece in code for each in _for_named_gpus(piece, named)]
+    chosen = {*named, *(piece.target for piece in code if not piece.lazy and not piece.origin.archive)}
+    of_members = {piece.target for piece in code if not piece.lazy} - chosen
+    if not chosen or all(_fits(target, chosen) for target in of_members):
+        return code
+    # A member that has nothing for the program's own GPUs is meant for another GPU of the same machine.
+    served = {piece.origin for piece in code if _fits(piece.target, chosen)}
+    chosen |= {piece.target for piece in code if not piece.lazy and piece.origin not in served}
+    return [piece for piece in code if not piece.target.traits.is_gpu or _fits(piece.target, chosen)]
+
+
+def _with_code(archs: tuple[str, ...], code: list[DeviceCode], context: Context) -> list[Target]:
+    """The named GPUs for which there is code. If a vendor has none, its GPUs are chosen as if none were named."""
+    targets = {piece.target for piece in code if not piece.lazy or piece.plain}
+    gpus = [parse_gpu(arch, "--device-arch") for arch in archs]
+    served = [gpu for gpu in gpus if any(target.serves(gpu) for target in targets)]
+    if context.options.as_hip_link and targets and (lacking := [gpu.arch for gpu in gpus if gpu not in served]):
+        context.diagnostics.warn(f"no object has code for {', '.join(lacking)}; compile with that --offload-arch too")
+    return served
+
+
+def _for_named_gpus(piece: DeviceCode, named: list[Target]) -> list[DeviceCode]:
+    """Code for gfx90a goes into an image for gfx90a:xnack+ if that is what was named."""
+    own = [gpu for gpu in named if gpu.system == piece.target.system]
+    if not own or not piece.target.processor or not piece.target.traits.is_gpu:
+        return [piece]
+    features = dict.fromkeys(gpu.features for gpu in own if piece.target.serves(gpu))
+    return [piece._replace(target=piece.target._replace(features=each)) for each in features]
+
+
+def _fits(target: Target, chosen: set[Target]) -> bool:
+    return any(target.serves(other) or (other.processor and other.serves(target)) for other in chosen)
