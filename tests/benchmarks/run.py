@@ -1,4 +1,6 @@
-"""The figures of docs/performance.md: run.py [speed] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
+"""The figures of docs/performance.md.
+
+run.py [speed] [hip] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import workloads
+from emulator_harness import particles_settings
 from plumbum import local
 
 PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
@@ -59,12 +62,12 @@ def seconds(argv, variables):
     return time.perf_counter() - start
 
 
-def medians(commands, variables, rounds, between=lambda number: None):
+def medians(commands, variables, rounds, between=lambda number: None, measure=seconds):
     times = [[] for _ in commands]
     for number in range(rounds + 1):  # the first round warms up
         between(number)
         for argv, taken in zip(commands, times, strict=True):
-            taken.append(seconds(argv, variables))
+            taken.append(measure(argv, variables))
     return [statistics.median(taken[1:]) for taken in times]
 
 
@@ -133,6 +136,26 @@ def speed(rounds, only):
                 )
                 times = f"{ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f}"
                 print(f"| {case.name} | {times} | {case.goal} |", flush=True)
+
+
+def cpu_seconds(argv):
+    before = os.times()
+    seconds(argv, {})
+    return sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def hip(rounds, _only):
+    """The CMake project of the tests, on the line that CMake gives its static program."""
+    with fresh_folder():
+        local["cmake"](*particles_settings(), "-B.")
+        local["ninja"]("particles_static")
+        printed = local["ninja"]("-t", "commands", "particles_static").splitlines()[-1]
+        driver, *line = (word for word in shlex.split(printed) if word not in (":", "&&"))
+        commands = [driver, f"-B{shim('')}", *line], [driver, *line]
+        print("\n| Link | Ours, CPU ms | clang's, CPU ms | Ratio | Goal |\n|---|---|---|---|---|")
+        for name, between, goal in (("First link", empty_cache, 1.05), ("Relink", lambda number: None, 0.1)):
+            ours, theirs = medians(commands, {}, max(rounds // 3, 3), between, lambda argv, _: cpu_seconds(argv))
+            print(f"| {name} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} | {goal} |", flush=True)
 
 
 def incremental(rounds, _only):
@@ -213,7 +236,7 @@ def growth(_rounds, only):
 
 
 def main():
-    parts = {"speed": speed, "incremental": incremental, "plain": plain, "cargo": cargo, "growth": growth}
+    parts = {"speed": speed, "hip": hip, "incremental": incremental, "plain": plain, "cargo": cargo, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=31)

@@ -120,10 +120,8 @@ def test_a_line_that_goes_round_us_still_links(project, emulator, flags):
 def test_there_an_option_of_ours_is_an_error(project):
     line = ours(project, GFX90A, "-save-temps", "-Wl,--device-lto=incremental", *objects(project))
     assert "--device-lto=incremental cannot work here" in project.fails(*line)
-    whole = hip_object(project, "whole", SQUARE + PROGRAM, OLD, rdc=False)
-    assert "finished when it was compiled" in project.fails(
-        *ours(project, "-shared", "-Wl,--export-device-code", whole)
-    )
+    line = ours(project, GFX90A, "-r", "-Wl,--device-lto=incremental", "m.o", "s.o")
+    assert "cannot work here" in project.fails(*(word for word in line if word not in HIP_RUNTIME))
 
 
 def test_a_relocatable_object_is_finished_as_without_us(project, emulator):

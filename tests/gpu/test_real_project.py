@@ -14,16 +14,16 @@ RIGHT = "moved 1, sorted 1, energy 1"
 @pytest.fixture(scope="module")
 def built(shared_project):
     need(HEADERS)
-    ours = "-DCMAKE_HIP_LINKER_LAUNCHER=pylinkwrap;run", "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--export-device-code"
-    shared_project.run("cmake", *particles_settings(), *ours, "-B.")
-    shared_project.run("pylinkwrap", "run", "ninja")  # CMake knows that launcher only from 4.1 on
+    exporting = "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--export-device-code"
+    shared_project.run("cmake", *particles_settings(), exporting, "-B.")
+    shared_project.run("pylinkwrap", "run", "ninja")
     return shared_project
 
 
 def link_line(built, output):
     """CMake's own, less the shell's no-ops around it."""
     words = shlex.split(built.run("ninja", "-t", "commands", "particles_static").out.splitlines()[-1])
-    words = [word for word in words if word not in (":", "&&", "pylinkwrap", "run")]
+    words = [word for word in words if word not in (":", "&&")]
     return [*words, "-o", output]
 
 

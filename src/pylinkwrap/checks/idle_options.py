@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from pylinkwrap.cmdline.line import SHARED_LIBRARY
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.errors import UsageError
-from pylinkwrap.formats.identify import OBJECT
-from pylinkwrap.inputs.collect import Inputs, has_fat_binary
+from pylinkwrap.inputs.collect import Inputs
 
 _EXPORT = "--export-device-code"
-_OF_THE_USER = (_EXPORT, "--device-lto=incremental", "--device-workers=", "--embed-bitcode")
+_OF_THE_USER = ("--device-lto=incremental", "--device-workers=", "--embed-bitcode")
 # clang gives these to any wrapper, whether or not there is device code.
 _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--compiler-arg=", "--linker-arg=",
                   "--offload-opt=", "--opt-level=", "--device-debug", "--ptxas-arg=", "--pass-remarks",
@@ -17,18 +17,12 @@ _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--com
 
 def refuse_idle_options(linked_by_others: tuple[str, ...], inputs: Inputs, options: Options) -> None:
     """For a link that has no device code of ours. `linked_by_others` are the labels of objects that had some."""
+    is_library = inputs.line.output_kind == SHARED_LIBRARY  # to any other output, exporting does nothing anyway
     is_from_clang = options.as_hip_link or bool(options.host_triple)
-    idle = [
-        word for word in options.spelled if word.startswith(_OF_THE_USER + (() if is_from_clang else _OF_ANY_CALLER))
-    ]
+    asking = _OF_THE_USER + (() if is_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if is_library else ())
+    idle = [word for word in options.spelled if word.startswith(asking)]
     if idle and linked_by_others:
         raise UsageError(
             f"{idle[0]} cannot work here: the device code of {linked_by_others[0]} was linked before pylinkwrap ran, by"
             " nvcc or by clang. Drop the option, or link the objects with g++ or clang++ and -B, without -save-temps"
-        )
-    objects = inputs.symbols.objects([file for file in inputs.files if file.kind == OBJECT]) if _EXPORT in idle else ()
-    for place in (place for place, reader in objects if has_fat_binary(reader)):
-        raise UsageError(
-            f"{_EXPORT} cannot work here: the device code of {place.label} was finished when it was compiled. Drop the"
-            " option, or compile with clang's -fgpu-rdc"
         )

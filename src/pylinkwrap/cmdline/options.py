@@ -18,7 +18,7 @@ class Options(Record):
     host_triple: str = ""
     cuda_path: str = ""
     rocm_path: str = ""
-    device_compiler: tuple[str, ...] = ()  # each is [TRIPLE=]ARGUMENT
+    device_compiler: tuple[str, ...] = ()  # each is [TRIPLE[:ARCH]=]ARGUMENT
     device_linker: tuple[str, ...] = ()
     device_inputs: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
@@ -85,7 +85,7 @@ OPTIONS = {
     "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc, link or other."),
     "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
     "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
-    "--device-arch": Option("device_archs", "GPU", "Make images only for the GPUs so named, of their vendor's."),
+    "--device-arch": Option("device_archs", "GPU", "Of that vendor's GPUs, link only for those so named."),
     "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
     "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
     "--kernel-runtime": Option(
@@ -106,8 +106,8 @@ OPTIONS = {
     "--wrapper-jobs": Option("jobs", "N", "Run at most N device jobs at once; also 'jobserver'."),
     "--wrapper-time-trace": Option("time_trace", "FILE", "Write the tools' times as a Chrome trace."),
     "--wrapper-time-trace-granularity": Option("time_trace_granularity", "N", "Omit events under N microseconds."),
-    "--device-compiler": Option("device_compiler", "[TRIPLE=]ARG", "A compiler option for the device link."),
-    "--device-linker": Option("device_linker", "[TRIPLE=]ARG", "A linker option for the device link."),
+    "--device-compiler": Option("device_compiler", "[TRIPLE[:ARCH]=]ARG", "A compiler option for the device link."),
+    "--device-linker": Option("device_linker", "[TRIPLE[:ARCH]=]ARG", "A linker option for the device link."),
     "--compiler-arg": Option("device_compiler", "ARG", "As --device-compiler, for every target."),
     "--linker-arg": Option("device_linker", "ARG", "As --device-linker, for every target."),
     "--offload-opt": Option("llvm_options", "ARG", "An LLVM option for device LTO; -mllvm ARG is the same."),

@@ -30,10 +30,6 @@ def link(given: RealLinker, context: Context) -> str:
     if not has_device_work(inputs, context.options):
         if context.options.explain:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
-        if context.options.export_device_code:
-            from pylinkwrap.checks.idle_options import refuse_idle_options
-
-            refuse_idle_options((), inputs, context.options)
         context.children.import_meanwhile(_OUTCOME)
         _check(link_host(linker, Additions(), context.options), None, inputs, linker, context)
         return inputs.output

@@ -46,21 +46,20 @@ def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may
         if own := [host for host in taken if name in host.producers]:
             producer_named(name).check(own, inputs)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
-    if linked := _linked_already(taken, left, inputs):
+    linked = _linked_already(taken, left, inputs)
+    by_others = [host.label for host in taken if host.place in linked or (host.registers and _is_device_link(host))]
+    if inputs.line.output_kind == RELOCATABLE:  # the final link will link their device code
+        linked = {host.place for own in _self_registering(taken, left).values() for host in own}
+    if linked:
         taken, left = (
             [host._replace(code=(), awaits=(), launches=()) if host.place in linked else host for host in hosts]
             for hosts in (taken, left)
         )
     layout = _entry_layout(taken)
     llvm = layout.llvm or newest_llvm(taken)[0]
-    is_partial = inputs.line.output_kind == RELOCATABLE
     return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)._replace(
         awaiting=frozenset(kind for host in taken if host.awaits for kind in _kinds_awaited(host)),
-        linked_by_others=tuple(
-            host.label
-            for host in taken
-            if (host.place in linked and not is_partial) or (host.registers and _is_device_link(host))
-        ),
+        linked_by_others=tuple(by_others),
     )
 
 
@@ -75,15 +74,17 @@ def _is_device_link(host: HostObject) -> bool:
 
 
 def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:
-    """Objects that register themselves, and whose device code another input holds or the final link will link."""
-    linked = []
-    for name in {name for host in taken for name in host.producers}:
-        if (producer := producer_named(name)).registers_by_itself:
-            own = [
-                host for host in taken + left if host.producers == (name,) or (host.awaits and name in host.producers)
-            ]
-            linked += own if inputs.line.output_kind == RELOCATABLE else producer.linked_already(own, inputs)
-    return {host.place for host in linked}
+    """Objects that register themselves, and whose device code another input holds."""
+    by_producer = _self_registering(taken, left).items()
+    return {host.place for name, own in by_producer for host in producer_named(name).linked_already(own, inputs)}
+
+
+def _self_registering(taken: list[HostObject], left: list[HostObject]) -> dict[str, list[HostObject]]:
+    names = {name for host in taken for name in host.producers if producer_named(name).registers_by_itself}
+    return {
+        name: [host for host in taken + left if host.producers == (name,) or (host.awaits and name in host.producers)]
+        for name in names
+    }
 
 
 def _trial_link(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Loaded:
