@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from pylinkwrap.checks.findings import ERROR, Finding
 from pylinkwrap.context import Context
-from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.mangling import describe, has_internal_linkage, openmp_region
+from pylinkwrap.formats.mangling import describe, has_internal_linkage
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryKinds
 
-_LOCAL_TYPE = r"\$_\d|ZL\d"  # among a template's arguments: a lambda or class that no other file can name
+_OPENMP = "__omp_offloading_"
+_LOCAL_TYPES = ("$_", "ZL")  # among a template's arguments: a lambda or class that no other file can name
 
 
 class Clash(Record):
@@ -30,7 +30,7 @@ class Clash(Record):
 
 
 def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> list[Clash]:
-    suspects = sorted(filter(may_differ, _repeated_kernels(selection)))
+    suspects = sorted(filter(_may_differ, _repeated_kernels(selection)))
     if not suspects or not plans:
         return []
     from pylinkwrap.checks.fingerprint import fingerprints  # few links have a suspect
@@ -54,7 +54,9 @@ def private_handles(entries: list[Entry]) -> list[str]:
 
     They are weak, so the linker or the loader would otherwise merge them with that module's.
     """
-    return [f".{entry.name}.region_id" for entry in entries if openmp_region(entry.name) and may_differ(entry.name)]
+    return [
+        f".{entry.name}.region_id" for entry in entries if entry.name.startswith(_OPENMP) and _may_differ(entry.name)
+    ]
 
 
 def refusal_of(clash: Clash) -> Finding:
@@ -74,11 +76,8 @@ def _repeated_kernels(selection: Selection) -> set[str]:
     return repeated
 
 
-def may_differ(name: str) -> bool:
+def _may_differ(name: str) -> bool:
     """False for C++ functions with external linkage, whose definitions the language requires to agree."""
-    function = region.function if (region := openmp_region(name)) else name
-    return (
-        not function.startswith(("_Z", "?"))
-        or has_internal_linkage(function)
-        or bool(pattern(_LOCAL_TYPE).search(function))
-    )
+    function = name.removeprefix(_OPENMP).split("_", 2)[-1] if name.startswith(_OPENMP) else name
+    has_local_type = any(sign in function for sign in _LOCAL_TYPES)
+    return not function.startswith(("_Z", "?")) or has_internal_linkage(function) or has_local_type

@@ -17,4 +17,5 @@ class Registration(Record):
     objects: tuple[str, ...] = ()  # the data object is last
     kinds: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+    fat_binaries: int = 0
     large_sections: tuple[tuple[str, int], ...] = ()  # with their sizes

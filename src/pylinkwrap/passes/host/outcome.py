@@ -26,6 +26,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.model.registration import Registration
 
+_WRAPPER_SIZE = 24  # each object that registers a fat binary has one such record, and so has our registration
+
 
 def check_host_link(
     host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
@@ -96,10 +98,19 @@ def _check_output(registration: Registration | None, inputs: Inputs, context: Co
         from pylinkwrap.checks.output import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, inputs, context)
-    if len(inputs.fat_libraries) > 1 or has_fat_binary(open_elf(inputs.output)):
+    if _has_kernels_of_others(registration, inputs):
         from pylinkwrap.checks.registered import check_registered_kernels
 
         check_registered_kernels(registration, inputs, context)
+
+
+def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:
+    """Whether code that is not ours registers some, in the output or in two of its modules."""
+    output = open_elf(inputs.output)
+    if output is None or not has_fat_binary(output):
+        return len(inputs.fat_libraries) > 1
+    wrappers = sum(section.size for section in output.sections_mentioning(b"FatBinSegment")) // _WRAPPER_SIZE
+    return bool(inputs.fat_libraries) or wrappers > (registration.fat_binaries if registration else 0)
 
 
 def _has_entries(path: str) -> bool:

@@ -69,6 +69,7 @@ def build_registration(
     return empty._replace(
         objects=tuple(objects),
         kinds=tuple(kinds),
+        fat_binaries=sum(bool(RUNTIMES[kind].magic_numbers) for kind in kinds),
         images=tuple(bound_image.image for bound_image in bound),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
     )
