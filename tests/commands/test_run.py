@@ -51,3 +51,15 @@ def test_a_command_that_cannot_run(project):
         "pylinkwrap: error: cannot run no-such-program: there is no such program\n",
     )
     assert "name a command" in project.fails("pylinkwrap", "run")
+
+
+def test_a_script_without_a_first_line_gets_the_environment_as_it_was(project):
+    project.write("build", "env", executable=True)
+    shown = project.run("env", "-u", "LC_ALL", "-u", "LC_CTYPE", "LANG=C", "pylinkwrap", "run", "./build").out
+    assert "COMPILER_PATH=" in shown and "LC_CTYPE" not in shown
+
+
+def test_a_linkers_path_in_a_response_file(project):
+    project.write("line.rsp", "--ld-path=/usr/bin/ld.gold -o app")
+    project.run("pylinkwrap", "run", "clang-22", *project.two_kernels(), "@line.rsp")
+    assert project.output() == "21"

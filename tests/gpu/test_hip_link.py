@@ -1,5 +1,7 @@
 """`-fgpu-rdc --hip-link` with -B: the device link is ours, and its reference is clang's own."""
 
+import os
+
 import pytest
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
 from gpu_harness import images, section
@@ -81,6 +83,41 @@ def test_sources_on_the_line_and_a_response_file(project, emulator):
     line = ours(project, *HIP_FLAGS[1:], "@line.rsp")
     assert "cache miss" in project.run(*line, env={"PYLINKWRAP_CACHE_DIR": "cache"}).err
     assert emulator.output(project) == "49"
+
+
+def test_sources_on_the_line_with_host_lto(project, emulator):
+    objects(project)
+    project.run(*ours(project, *HIP_FLAGS[1:], GFX90A, "-O2", "-flto", "-fuse-ld=lld", "m.hip", "s.hip", "-MJ", "db"))
+    assert emulator.output(project) == "49" and (project / "db").exists()
+
+
+def test_a_bundle_of_device_code_alone(project, emulator):
+    square = hip_object(project, "only", SQUARE, OLD, "--offload-device-only", "--gpu-bundle-output")
+    project.run(*ours(project, GFX90A, objects(project)[0], square))
+    assert emulator.output(project) == "49"
+
+
+def test_options_in_a_configuration_file_and_the_linkers_own_e(project):
+    project.write("hip.cfg", f"{' '.join(LINK)} {GFX90A}")
+    line = "--config=./hip.cfg", *objects(project, arch="gfx90a,gfx942"), "-Xlinker", "-E", "-Wl,--explain"
+    said = project.run("clang-22", f"-B{project.shims}", *line, *HIP_RUNTIME, "-o", "app").err
+    assert "image for amdgcn" in said and archs(project) == ["gfx90a"]
+
+
+def test_our_own_options_go_before_the_drivers(project):
+    inputs = objects(project, arch="gfx90a,gfx942")
+    project.run("clang-22", *LINK, GFX90A, "-O0", *inputs, *HIP_RUNTIME, "-o", "theirs")
+    project.run(
+        *ours(project, "--offload-arch=gfx90a,gfx942", "-O3", "-Wl,--opt-level=O0,--device-arch=gfx90a", *inputs)
+    )
+    assert images(project) == images(project, "theirs")
+
+
+def test_the_journal_of_a_link_that_never_ended_is_removed_in_time(project):
+    abandoned, recent = (project / project.write(f"tmp/pylinkwrap-link-1-{number}", "") for number in (1, 2))
+    os.utime(abandoned, (0, 0))
+    project.run(*ours(project, GFX90A, *objects(project)))
+    assert list(project.temp.iterdir()) == [recent]
 
 
 def test_without_a_gpu_on_the_line_the_objects_decide(project, emulator):

@@ -61,9 +61,31 @@ def test_hip_link_only_warns_of_a_kernel_that_is_not_static_too(project, emulato
     assert said.count("warning") == 1 and "fill<float>" in said and emulator.output(project) == "5"
 
 
-def test_another_objects_kernel_of_that_name_does_not_count(project):
-    other = hip_object(project, "other", PROGRAM.replace("main", "other"), OLD, "-DLACKING=1", rdc=False)
-    assert MISSING in link(project, hip_object(project, "m", PROGRAM, OLD, ON_THE_HOST, rdc=False), other)
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("linker", LINKERS)
+def test_another_objects_kernel_of_that_name_does_not_count(project, linker, level):
+    other = hip_object(project, "other", PROGRAM.replace("main", "other"), OLD, "-DLACKING=1", level, rdc=False)
+    relocatable = [hip_object(project, name, f"__global__ void {name}() {{}}", OLD) for name in "ab"]
+    main = hip_object(project, "m", PROGRAM, OLD, ON_THE_HOST, level, rdc=False)
+    said = link(project, f"-fuse-ld={linker}", other, *relocatable, main)
+    assert said.count("warning") == 1 and MISSING in said
+
+
+def test_only_the_first_registration_of_a_template_counts(project, emulator):
+    def compiled(name, *flags, **options):
+        source = PROGRAM.replace("static ", "").replace("main", name if name == "main" else f"use_{name}")
+        return hip_object(project, name, source, OLD, *flags, rdc=False, **options)
+
+    whole, lacking = compiled("main", "-DLACKING=1"), compiled("lacking", ON_THE_HOST)
+    assert link(project, whole, lacking) == "" and project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert MISSING in link(project, lacking, whole)
+    assert "registers it without code for gfx90a" in link(project, compiled("other", arch="gfx1100"), whole)
+    assert emulator.attempt(project).status != 0
+
+
+def test_host_code_that_we_cannot_read(project):
+    link(project, hip_object(project, "m", PROGRAM, OLD, "-Xarch_host", "-mcmodel=large", rdc=False))
+    assert "were not checked" in project.run("pylinkwrap", "verify", "app").out
 
 
 def test_a_kernel_that_one_gpu_lacks(project):
@@ -72,10 +94,18 @@ def test_a_kernel_that_one_gpu_lacks(project):
 
 
 @pytest.mark.parametrize("flags", [(), (OLD,), (OLD, "-fno-gpu-rdc")])
-def test_a_handle_that_two_libraries_export(project, emulator, flags):
+@pytest.mark.parametrize("linker", ["bfd", "mold"])
+def test_a_handle_that_two_libraries_export(project, emulator, flags, linker):
     def library(name, arch, *options):
         source = PROGRAM.replace("static ", "").replace("int main", f"void {name}")
-        link(project, "-shared", hip_object(project, name, source, *flags, arch=arch), *options, output=f"lib{name}.so")
+        link(
+            project,
+            "-shared",
+            f"-fuse-ld={linker}",
+            hip_object(project, name, source, *flags, arch=arch),
+            *options,
+            output=f"lib{name}.so",
+        )
 
     main = project.compile("m", "void b(int, char **); int main() { b(1, 0); }", suffix=".cc")
     line = main, "-L.", "-Wl,--no-as-needed", "-la", "-lb"
@@ -87,6 +117,14 @@ def test_a_handle_that_two_libraries_export(project, emulator, flags):
     assert link(project, *line) == "" and emulator.output(project) == "5"
     library("b", "gfx1100")
     assert link(project, *line) == ""
+
+
+def test_a_c_kernel_that_two_libraries_export(project):
+    for name, arch in (("a", "gfx1100"), ("b", "gfx90a")):
+        compiled = hip_object(project, name, 'extern "C" __global__ void put() {}', OLD, arch=arch, rdc=False)
+        link(project, "-shared", compiled, output=f"lib{name}.so")
+    line = project.compile("m", "int main() {}"), "-L.", "-Wl,--no-as-needed", "-la", "-lb"
+    assert "both export the kernel put," in link(project, *line)
 
 
 FOR_NVCC = """
@@ -113,7 +151,8 @@ def test_nvcc(project, flags):
     assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n" and "_Z4fillIiEvPT_" in host_names(project)
     said = project.run(*nvcc(project, *flags, "-DLACKING")).err
     assert ("a kernel that main launches" if "-O2" in flags else "fill<float>") in said and "is missing" in said
-    assert project.attempt("pylinkwrap", "verify", "app").status == 1
+    status, verdict, _ = project.attempt("pylinkwrap", "verify", "app")
+    assert "is missing" in verdict and status == (0 if "-O2" in flags else 1)  # without a stub we cannot be sure
 
 
 def test_verify_says_what_it_did_not_check(project):

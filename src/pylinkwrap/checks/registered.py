@@ -7,29 +7,33 @@ a link only warns of these faults.
 from __future__ import annotations
 
 import os
-from collections import Counter
 from functools import partial
+from itertools import islice
 
 from pylinkwrap.binaries.finished import is_program
 from pylinkwrap.binaries.registered import (
+    Registered,
     exported_handles,
     fat_binaries,
-    has_one_fat_binary_per_object,
+    fat_binary_of_each,
+    has_unread_objects,
     kinds_with_fat_binaries,
-    never_compiled,
+    null_launches,
     registered_kernels,
 )
+from pylinkwrap.binaries.units import Unit
 from pylinkwrap.checks.findings import ERROR, WARN, Finding, report
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.formats.mangling import describe, has_internal_linkage
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import contents_of, open_elf, unless_damaged
 from pylinkwrap.inputs.loader import loader_name, needed_by
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.registration import Registration
+from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
 
 TYPE_CHECKING = False
@@ -37,72 +41,103 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _MOST_REPORTED = 10
-_CURE = (
-    "Its device code was not compiled: a template may be used only under #ifndef __HIP_DEVICE_COMPILE__ or"
-    " __CUDA_ARCH__, or with other arguments there"
+_MISSING = (
+    "is missing from its device images. Its device code was not compiled: a template may be used only under #ifndef"
+    " __HIP_DEVICE_COMPILE__ or __CUDA_ARCH__, or with other arguments there"
 )
 _LARGEST_CHECKED = 64 << 20  # of fat binaries that others made; reading more would show in the link's time
 
 
-def _check_kernels(
-    kind: str, names: list[str], groups: list[list[Image]], file: ElfFile, registrant: Callable[[str], str]
-) -> tuple[list[Finding], int]:
-    """Also returns how many could not be checked. `registrant` gives the label of what registers a kernel."""
-    holders: Counter[str] = Counter()
-    lacking: dict[str, list[Image]] = {}
-    wanted = Counter(names)
+class _Fault(Record):
+    kernel: str
+    problem: str
+
+
+def check_fully(unit: Unit) -> list[Finding]:
+    """For `verify`, which also says what it did not check."""
+    findings, file = [], unit.host_code()
+    for kind in sorted({kind for image in unit.images for kind in image.kinds} & RUNTIMES.keys()):
+        if not runtime_for(kind).kernel_registrar:
+            continue
+        images, registered = [image for image in unit.images if kind in image.kinds], registered_kernels(kind, file)
+        faults, unsure = _faults(registered, fat_binaries(kind, file) or [images], file) if file else ([], 0)
+        findings += _as_findings(faults, lambda _: unit.label) + (
+            _check_launches(kind, file, unit.label) if file else []
+        )
+        obstacle = f"{unsure} of them may be in code that we cannot read" if unsure else ""
+        if obstacle := obstacle or _obstacle(registered, images, unit, file):
+            problem = f"{unit.label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
+            findings.append(Finding(WARN, f"{problem}: {obstacle}"))
+    return findings
+
+
+def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
+    loops = len(unit.tables) + any(entry.kind == registered.kind for entry in unit.entries)  # each has one call for all
+    has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
+    if registered.obstacle:
+        return registered.obstacle if has_kernels and not loops else ""
+    if registered.unread > loops or (file and has_unread_objects(registered.kind, file)):
+        return "we could not find all their names in the host code"
+    return ""
+
+
+def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_Fault], int]:
+    """Also returns how many kernels could not be checked."""
+    if len(groups) > 1 and registered.calls and (own := fat_binary_of_each(registered, file)):
+        return _faults_of_each(registered.names, own), 0
+    names, faults, held = set(registered.names), [], set()
     for group in groups:
-        own = {name for image in group for name in image.contents.kernels}.intersection(wanted)
-        holders.update(own)
-        for image in (image for image in group if not image.contents.is_opaque):
-            for name in own - image.contents.kernels.keys():
-                lacking.setdefault(name, []).append(image)
-    missing = [name for name in wanted if not holders[name]]
-    if short := [name for name in wanted if 0 < holders[name] < wanted[name]]:
-        missing += short if has_one_fat_binary_per_object(kind, file, len(groups)) else []
-    before = runtime_for(kind).code_before_its_link(file) if missing or lacking else []
-    linked = [[read_image(stored, kind) for stored in group] for group in before]
-    compiled = {name for group in linked for image in group for name in image.contents.kernels}
-    missing = [name for name in missing if name not in compiled]  # those were dropped because nothing launches them
-    is_unsure = any(not group or all(image.contents.is_opaque for image in group) for group in groups + linked)
-    problems = [] if is_unsure else [(name, f"is missing from its device images. {_CURE}") for name in missing]
-    for name, images in lacking.items():
-        targets = ", ".join(dict.fromkeys(str(image.target) for image in images))
-        problems.append((name, f"is missing from the image for {targets}, so it cannot be launched there"))
+        here = {name for image in group for name in image.contents.kernels} & names
+        faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
+        held |= here
+    before = runtime_for(registered.kind).code_before_its_link(file) if names - held else []
+    unlinked = [[read_image(stored, registered.kind) for stored in group] for group in before]
+    # What only the unlinked code has was dropped because nothing launches it.
+    missing = sorted(names - held - {name for group in unlinked for image in group for name in image.contents.kernels})
+    if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
+        return faults, len(missing)
+    return [_Fault(name, _MISSING) for name in missing] + faults, 0
+
+
+def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_Fault]:
+    """A template's handle is one for all objects, and only its first registration counts. A static one's is not."""
+    faults, first = [], dict[str, list[Image]]()
+    for name, group in zip(names, groups, strict=True):
+        if name not in first or has_internal_linkage(name):
+            first[name] = group
+            faults += _faults_in(name, group)
+        elif lost := sorted({image.target.arch for image in group} - {image.target.arch for image in first[name]}):
+            problem = f"an earlier object registers it without code for {', '.join(lost)}, and only that one counts"
+            faults.append(_Fault(name, f"{problem}. Compile both for the same GPUs"))
+    return list(dict.fromkeys(faults))
+
+
+def _faults_in(name: str, group: list[Image]) -> list[_Fault]:
+    lacking = [image for image in group if not image.contents.is_opaque and name not in image.contents.kernels]
+    if lacking and len(lacking) < len(group):
+        targets = ", ".join(dict.fromkeys(str(image.target) for image in lacking))
+        return [_Fault(name, f"is missing from the image for {targets}, so it cannot be launched there")]
+    return [_Fault(name, _MISSING)] if lacking else []
+
+
+def _as_findings(faults: list[_Fault], registrant: Callable[[str], str]) -> list[Finding]:
+    """`registrant` gives the label of what registers a kernel."""
     findings = [
         Finding(ERROR, f"{registrant(name)}: kernel {describe(name)} is registered, but {problem}")
-        for name, problem in problems[:_MOST_REPORTED]
+        for name, problem in faults[:_MOST_REPORTED]
     ]
-    if rest := problems[_MOST_REPORTED:]:
-        findings.append(Finding(ERROR, f"{len(rest)} more registered kernels are missing"))
-    return findings, len(missing) if is_unsure else 0
+    rest = len(faults) - _MOST_REPORTED
+    return [*findings, Finding(ERROR, f"{rest} more registered kernels would not launch")] if rest > 0 else findings
 
 
 def _check_launches(kind: str, file: ElfFile, label: str) -> list[Finding]:
-    kernels = never_compiled(kind, file)[:_MOST_REPORTED]
-    return [Finding(ERROR, f"{label}: {kernel} is missing from its device images. {_CURE}") for kernel in kernels]
-
-
-def check_fully(label: str, images: list[Image], file: ElfFile | None, kinds_of_entries: set[str]) -> list[Finding]:
-    """For `verify`, which also says what it did not check. Entries are registered by one call in a loop."""
-    findings = []
-    for kind in sorted({kind for image in images for kind in image.kinds} & RUNTIMES.keys()):
-        own = [image for image in images if kind in image.kinds]
-        if not runtime_for(kind).kernel_registrar:
-            continue
-        findings += _check_launches(kind, file, label) if file else []
-        _, names, unread, obstacle = registered_kernels(kind, file)
-        if file and names:
-            found, unsure = _check_kernels(kind, names, fat_binaries(kind, file) or [own], file, lambda _: label)
-            findings += found
-            obstacle = f"{unsure} of them may be in code that we cannot read" if unsure else ""
-        has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in own)
-        if not obstacle and (not names or (unread and file and file.is_relocatable)):
-            obstacle = "we could not find their names in the host code"
-        if obstacle and has_kernels and (names or kind not in kinds_of_entries):
-            problem = f"{label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
-            findings.append(Finding(WARN, f"{problem}: {obstacle}"))
-    return findings
+    """Where the kernel's stub was inlined, the program itself may be passing a null pointer."""
+    return [
+        Finding(ERROR, f"{label}: kernel {kernel} {_MISSING}")
+        if kernel
+        else Finding(WARN, f"{label}: a kernel that {caller or 'it'} launches is a null pointer, or {_MISSING}")
+        for kernel, caller in null_launches(kind, file)[:_MOST_REPORTED]
+    ]
 
 
 def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
@@ -175,14 +210,20 @@ def check_registered_kernels(registration: Registration | None, inputs: Inputs, 
 
 def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
     def registrant(name: str) -> str:
-        places = (place for file in inputs.files for place, view in contents_of(file) if contains(view, encode(name)))
-        return next((place.label for place in places), inputs.output)
+        objects = (each for file in inputs.files for each in contents_of(file))
+        labels = list(islice((place.label for place, view in objects if contains(view, encode(name))), 3))
+        return " or ".join(labels) or inputs.output
 
-    bound = {entry.name for entry in registration.entries} if registration else set()
-    names = [name for name in registered_kernels(kind, file).names if name not in bound]
+    bound, found = (
+        {entry.name for entry in registration.entries} if registration else set(),
+        registered_kernels(kind, file),
+    )
+    registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
+    sections = file.sections_named(RUNTIMES[kind].image_section)
     ours = [image for image in registration.images if kind in image.kinds] if registration else []
-    if not names or (ours and all(image.contents.kernels.keys() >= set(names) for image in ours)):
+    of_others = sum(map(len, sections)) - sum(image.content.size for image in ours)
+    if not registered.calls or of_others > _LARGEST_CHECKED:
         return []
-    if sum(map(len, file.sections_named(RUNTIMES[kind].image_section))) > _LARGEST_CHECKED:
-        return []
-    return _check_kernels(kind, names, fat_binaries(kind, file), file, registrant)[0]
+    is_only_ours = ours and sum(len(runtime_for(kind).read_images(each)) for each in sections) == 1
+    faults, _ = _faults(registered, [ours] if is_only_ours else fat_binaries(kind, file), file)
+    return _as_findings(faults, registrant)

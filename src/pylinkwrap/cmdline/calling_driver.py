@@ -8,6 +8,7 @@ from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
 from pylinkwrap.formats import response
 from pylinkwrap.system.places import calling_arguments, calling_program, program_name
 
+JOURNAL = "pylinkwrap-link-"
 _ADDS_GPUS = ("--offload-arch", "--cuda-gpu-arch")
 _REMOVES_GPUS = ("--no-offload-arch", "--no-cuda-gpu-arch")
 
@@ -29,7 +30,7 @@ def journal_path() -> str:
             started = int(file.read().rpartition(b")")[2].split()[19])
     except OSError:
         return ""
-    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"pylinkwrap-link-{os.getppid()}-{started}")
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"{JOURNAL}{os.getppid()}-{started}")
 
 
 def names_gpus(words: list[str]) -> bool:

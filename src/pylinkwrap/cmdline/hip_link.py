@@ -9,9 +9,11 @@ linker's shim then turns into our own options. The journal is named after the cl
 from __future__ import annotations
 
 import os
+import time
+from contextlib import suppress
 
-from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.calling_driver import names_gpus
+from pylinkwrap.cmdline import cc, ld
+from pylinkwrap.cmdline.calling_driver import JOURNAL, names_gpus
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.formats import response
 from pylinkwrap.formats.object_file import ELF
@@ -20,14 +22,25 @@ from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _START = ["-flavor", "gnu", "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
+_KEEPS_ITS_FILES = ("-save-temps", "--save-temps", "-working-directory")
+_ASSUMED_GPU = "gfx906"
+_DAY = 24 * 3600
 _COMPILERS = ("clang", "flang", "amdclang", "llvm-mc")
 
 
-def may_link_device_code(driver_words: list[str]) -> bool:
-    """A quick answer for the many calls that compile."""
-    words = set(driver_words)
-    keeps_files = any(word.startswith(("-save-temps", "--save-temps", "-working-directory")) for word in words)
-    return bool(words & {"-fgpu-rdc", "-fcuda-rdc"}) and not words & {"-c", "-S", "-E"} and not keeps_files
+def may_link_device_code(driver_words: list[str], tool_words: list[str]) -> bool:
+    """A quick answer for the many calls that compile. A configuration file may hold -fgpu-rdc."""
+    preceded = zip(["", *driver_words], driver_words, strict=False)
+    words = {word for previous, word in preceded if not cc.takes_value(previous)}
+    if words & {"-c", "-S", "-E"} or any(word.startswith(_KEEPS_ITS_FILES) for word in words):
+        return False
+    return "-unbundle" in tool_words or any(word.startswith(("-fgpu-rdc", "-fcuda-rdc", "--config")) for word in words)
+
+
+def question(driver_words: list[str]) -> list[str]:
+    """What makes clang print its steps. Even then it would delete the file that -MJ names."""
+    preceded = zip(["", *driver_words], driver_words, strict=False)
+    return ["-###", *(word for previous, word in preceded if previous != "-MJ" and not word.startswith("-MJ"))]
 
 
 def can_take_over(printed: str, shims: str) -> bool:
@@ -76,6 +89,15 @@ def note_call(journal: str, argv: list[str]) -> bool:
     return True
 
 
+def remove_abandoned_journals(journal: str) -> None:
+    """A clang that fails to compile a source, or is interrupted, never gets to the linker."""
+    with os.scandir(os.path.dirname(journal)) as entries:
+        for entry in (entry for entry in entries if entry.name.startswith(JOURNAL)):
+            with suppress(OSError):
+                if entry.stat().st_mtime < time.time() - _DAY:
+                    os.unlink(entry.path)
+
+
 def take_calls(journal: str) -> list[list[str]]:
     with open(journal, "rb") as file:
         fields = os.fsdecode(file.read()).split("\0")[:-1]
@@ -102,9 +124,12 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
     options = ["--as-hip-link"]
     arch_of = dict(zip(_values(bundling, "-input=")[1:], _targets(bundling)[1:], strict=True))
     links = {arch_of[call[_output_at(call)]].partition("--")[2]: call for call in calls if call[0] == DEVICE_LINKER}
-    if names_gpus(driver_words):  # else clang has assumed gfx906
+    is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
+    if not is_assumed and not _values(words, "--device-arch"):
         options += [f"--device-arch={arch}" for arch in links]
-    options += _linker_options({arch: _settings(call) for arch, call in links.items()})
+    has_own_level = any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in words)
+    overridden = ("-plugin-opt=mcpu=", *(("-plugin-opt=O", "--lto-CGO") if has_own_level else ()))
+    options += _linker_options({arch: _settings(call, overridden) for arch, call in links.items()})
     for arch, call in links.items():
         compiled = (path for path in call[_output_at(call) + 1 : -1] if path not in originals)
         options += [f"--device-input=hip-{_TRIPLE}:{arch}={path}" for path in compiled]
@@ -118,9 +143,9 @@ def _output_at(call: list[str]) -> int:
     return len(call) - call[::-1].index("-o")
 
 
-def _settings(call: list[str]) -> list[str]:
+def _settings(call: list[str], overridden: tuple[str, ...]) -> list[str]:
     """What the driver's options have added to lld's line. The user's own words follow --whole-archive."""
-    words = [word for word in call[1 + len(_START) : _output_at(call) - 1] if not word.startswith("-plugin-opt=mcpu=")]
+    words = [word for word in call[1 + len(_START) : _output_at(call) - 1] if not word.startswith(overridden)]
     if any(word.name in ("", "library") for word in ld.split_words(words)):
         return [*words, "--no-whole-archive"]
     return [word for word in words if word != "--whole-archive"]

@@ -5,31 +5,38 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.calling_driver import driver_words, is_called_by_clang, journal_path
-from pylinkwrap.cmdline.hip_link import can_take_over, may_link_device_code, note_call
+from pylinkwrap.cmdline.hip_link import (
+    can_take_over,
+    may_link_device_code,
+    note_call,
+    question,
+    remove_abandoned_journals,
+)
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.system.places import calling_arguments, calling_program, program_in, program_name, tool_folders
-from pylinkwrap.system.process import Children, replace_process
+from pylinkwrap.system.process import Children, given_environment, replace_process
 from pylinkwrap.system.recursion import NESTED
 from pylinkwrap.toolchain.shims import is_ours
 
 
 def run_as_device_tool(argv: list[str]) -> int:
     """Only the first call of a link gets here. Once there is a journal, the shim's shell code adds to it."""
-    if _will_be_linked_by_us(os.path.dirname(argv[0])) and note_call(journal_path(), argv):
+    if _will_be_linked_by_us(argv) and note_call(journal_path(), argv):
+        remove_abandoned_journals(journal_path())
         return 0
     name = program_name(argv[0])
     for path in (program_in(folder, name) for folder in tool_folders()):
         if path and not is_ours(path):
-            return replace_process([path, *argv[1:]], dict(os.environ))
+            return replace_process([path, *argv[1:]], given_environment())
     raise ToolchainError(f"{name} was not found; it belongs to the LLVM of the compiler that asks for it", 127)
 
 
-def _will_be_linked_by_us(shims: str) -> bool:
-    if os.environ.get(NESTED) or not is_called_by_clang() or not may_link_device_code(driver_words()):
+def _will_be_linked_by_us(argv: list[str]) -> bool:
+    if os.environ.get(NESTED) or not is_called_by_clang() or not may_link_device_code(driver_words(), argv):
         return False
     name, *arguments = calling_arguments()
     if any(word.startswith("@") and not os.path.isfile(word[1:]) for word in arguments):
         return False
     # The name that clang was called by chooses its mode and its configuration files.
-    plan = Children(dict(os.environ)).ask([name, "-###", *arguments], program=calling_program())
-    return not plan.status and can_take_over(plan.stderr, shims)
+    plan = Children(dict(os.environ)).ask([name, *question(arguments)], program=calling_program())
+    return not plan.status and can_take_over(plan.stderr, os.path.dirname(argv[0]))

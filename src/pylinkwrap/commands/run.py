@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline.line import CC, LD, LINK
+from pylinkwrap.cmdline.response_files import ResponseFiles
 from pylinkwrap.cmdline.style import style_of_program
 from pylinkwrap.errors import ToolchainError, UsageError
+from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.system.places import first_program_in, program_in, program_name
-from pylinkwrap.system.process import replace_process
+from pylinkwrap.system.process import given_environment, replace_process
 from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims
 from pylinkwrap.toolchain.shims import is_ours
 
@@ -33,7 +35,7 @@ def run(command: list[str]) -> int:
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise UsageError("name a command, as in: pylinkwrap run make", 2)
-    shims, environment = install_shims(), dict(os.environ)
+    shims, environment = install_shims(), given_environment()
     program, arguments = _found(command[0]), command[1:]
     # Compilers look for the linker in the first folders, and makefiles that call it themselves in the second.
     for variable, folder, default in (("COMPILER_PATH", shims, ""), ("PATH", os.path.join(shims, ON_PATH), os.defpath)):
@@ -57,6 +59,8 @@ def _found(name: str) -> str:
 
 def _with_our_linker(arguments: list[str], shims: str) -> list[str]:
     """A driver prefers a linker that its own line leads to."""
+    files = ResponseFiles()
+    arguments = [word for given in arguments for word in _opened_if_it_names_a_linker(given, files)]
     words = [f"-B{shims}"] if any(word.startswith("-B") for word in arguments) else []
     for word in arguments:
         path = word.partition("=")[2] if word.startswith(_NAMES_A_LINKER) else ""
@@ -66,3 +70,8 @@ def _with_our_linker(arguments: list[str], shims: str) -> list[str]:
         else:
             words.append(word)
     return words
+
+
+def _opened_if_it_names_a_linker(given: str, files: ResponseFiles) -> list[str]:
+    words = files.expand([given], NATIVE)[0].words if given.startswith("@") and os.path.isfile(given[1:]) else []
+    return words if any(word.startswith((*_NAMES_A_LINKER, "-B")) and "/" in word for word in words) else [given]

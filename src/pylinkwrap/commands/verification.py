@@ -54,7 +54,7 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
 def _check_registered(unit: Unit) -> list[Finding]:
     if not unit.is_binary and not unit.origin.size:
         return []  # it is an image, and has no host code
-    return check_fully(unit.label, unit.images, unit.host_code(), {entry.kind for entry in unit.entries})
+    return check_fully(unit)
 
 
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:

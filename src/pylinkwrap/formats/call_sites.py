@@ -16,6 +16,7 @@ from struct import pack
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.record import Record
 
 _NAME = re.compile(rb"([A-Za-z_$][\w$.\x80-\xff]*)\0")
 _LOADS_AN_ADDRESS = re.compile(rb"(?=[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)|[\xb8-\xbf](....))", re.S)
@@ -26,28 +27,37 @@ _BEFORE_A_CALL = 160  # the bytes in which a call's arguments are set up, with r
 _WINDOW = 1 << 16
 
 
-def strings_passed_to(function: str, file: elf.ElfFile) -> list[str] | None:
-    """For each call, the name that was loaded last before it, or an empty string. None if we cannot find the calls."""
+class Call(Record):
+    address: int
+    loaded: list[int]  # the addresses that were loaded since the call before it, the latest first
+
+
+def strings_passed_to(function: str, file: elf.ElfFile) -> list[tuple[int, str]] | None:
+    """Each call's address, with the name that was loaded last before it, if any. None if we cannot find the calls."""
     if file.is_relocatable:
-        return _in_an_object(function, file)
-    calls = calls_of(function, file)
+        return [(0, name) for name in _in_an_object(function, file)]
+    constants = [section for section in file.sections if section.name.startswith((".rodata", ".lrodata"))]
+    calls = calls_with_addresses(function, file)
     if calls is None:
         return None
-    constants = [section for section in file.sections if section.name.startswith((".rodata", ".lrodata"))]
-    names, previous = [], 0
-    for section, offset in calls:
-        start = max(offset - _BEFORE_A_CALL, previous - section.address, 0)
-        code, address = bytes(file.content(section)[start:offset]), section.address + start
-        loaded = (_name_at(_address_in(found, address), constants, file) for found in _LOADS_AN_ADDRESS.finditer(code))
-        names.append(next(filter(None, reversed(list(loaded))), ""))
-        previous = section.address + offset + 5
-    return names
+    return [(at, next(filter(None, (_name_at(each, constants, file) for each in loaded)), "")) for at, loaded in calls]
+
+
+def calls_with_addresses(function: str, file: elf.ElfFile) -> list[Call] | None:
+    places, calls = _calls_of(function, file), list[Call]()
+    for section, offset in places or ():
+        start = max(offset - _BEFORE_A_CALL, calls[-1].address + 5 - section.address if calls else 0, 0)
+        found = _LOADS_AN_ADDRESS.finditer(bytes(file.content(section)[start:offset]))
+        calls.append(
+            Call(section.address + offset, [_address_in(each, section.address + start) for each in found][::-1])
+        )
+    return None if places is None else calls
 
 
 def callers_that_pass_null(function: str, file: elf.ElfFile) -> list[str]:
     """As the first and the sixth argument. A caller without a symbol has an empty name."""
     addresses = []
-    for section, offset in calls_of(function, file) or ():
+    for section, offset in _calls_of(function, file) or ():
         code = bytes(file.content(section)[max(offset - _BEFORE_A_CALL, 0) : offset])
         if _CLEARS_THE_FIRST.search(code) and _CLEARS_THE_SIXTH.search(code):
             addresses.append(section.address + offset)
@@ -57,7 +67,7 @@ def callers_that_pass_null(function: str, file: elf.ElfFile) -> list[str]:
     return [next((each.name for each in symbols if 0 <= at - each.value < each.size), "") for at in addresses]
 
 
-def calls_of(function: str, file: elf.ElfFile) -> list[tuple[Section, int]] | None:
+def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[Section, int]] | None:
     """Each with its offset in its section, in the order of their addresses."""
     if file.machine != "x86_64":
         return None

@@ -21,6 +21,7 @@ from pylinkwrap.producers.base import Completion, Producer
 _FAT_BINARY = "__hip_fatbin"
 _AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
 _OPENMP_DESCRIPTOR = ".omp_offloading.descriptor"
+_NOTHING = b"/* This bundle has only device code. */\n"  # a linker script, in place of its host part
 _STUB = "__device_stub__"
 
 
@@ -38,23 +39,24 @@ class HipBundles(Producer):
         return self._registration_of(reader)._replace(code=tuple(code))
 
     def open_file(self, path: str, copy: str) -> HostObject | None:
-        """Under -flto, the driver writes a whole bundle in an object's place."""
+        """Under -flto or --offload-device-only, the driver writes a whole bundle in an object's place."""
         host_part, images = bundle.read_fat_object(read_file(path))
         reader = open_object(host_part)
-        if reader is None:
+        if reader is None and (len(host_part) or not images):
             return None
-        write_extents(copy, [Extent.of_view(host_part)])
-        code = [EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images]
-        place, holdings = Place(copy, 0, len(host_part), shown_as=path), self._registration_of(reader)
-        return HostObject(
-            place,
-            False,
-            (),
-            reader.container,
-            reader.machine,
-            reader.is_bitcode,
-            *holdings._replace(code=tuple(code)),
-            "",
+        content = Extent.of_view(host_part) if reader else Extent.of_bytes(_NOTHING)
+        write_extents(copy, [content])
+        code = tuple(EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images)
+        host = HostObject(Place(copy, 0, content.size, shown_as=path), False, code=code)
+        if reader is None:
+            return host
+        holdings = self._registration_of(reader)
+        return host._replace(
+            container=reader.container,
+            machine=reader.machine,
+            is_bitcode=reader.is_bitcode,
+            awaits=holdings.awaits,
+            launches=holdings.launches,
         )
 
     def _registration_of(self, reader: ObjectFile) -> Holdings:

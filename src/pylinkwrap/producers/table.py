@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class Row(Record):
     module: str
-    signs: tuple[bytes, ...] = ()  # parts of the section names of its objects
+    signs: tuple[bytes, ...] = ()  # parts of the section names of its objects; in bitcode, a symbol's name also does
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
     file_kind: str = ""  # of the inputs that it has to open for the linker
     awaited: str = ""  # how a symbol begins that stays undefined without its device link
@@ -32,7 +32,7 @@ PRODUCERS = {
     "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
     "hip bundles": Row(
         "pylinkwrap.producers.hip_bundles",
-        (b"__CLANG_OFFLOAD_BUNDLE__", b".hipFatBinSegment"),
+        (b"__CLANG_OFFLOAD_BUNDLE__", b".hipFatBinSegment", b"__hip_fatbin"),
         file_kind=BUNDLE,
         awaited="__hip_fatbin",
     ),

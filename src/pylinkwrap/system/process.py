@@ -6,6 +6,7 @@ POSIX uses `posix_spawn` directly, because importing `subprocess` takes as long 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` itself would import `enum`
+import errno
 import os
 import sys
 import time
@@ -149,6 +150,15 @@ class Children:
             return [decode(bytes(received[reader])) for reader in readers]
 
 
+def given_environment() -> dict[str, str]:
+    """In the C locale Python sets LC_CTYPE as it starts. Linux still tells what we were given."""
+    if sys.platform != "linux" or not os.path.exists("/proc/self/environ"):
+        return dict(os.environ)
+    with open("/proc/self/environ", "rb") as file:
+        variables = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
+    return {name: value for name, equals, value in variables if name and equals}
+
+
 def replace_process(argv: list[str], environment: dict[str, str], program: str = "") -> int:
     """Returns only on Windows, where a process cannot be replaced, and then with the program's exit status."""
     try:
@@ -158,6 +168,8 @@ def replace_process(argv: list[str], environment: dict[str, str], program: str =
             _signal.signal(number, _signal.SIG_DFL)
         os.execve(program or argv[0], argv, environment)
     except OSError as error:
+        if error.errno == errno.ENOEXEC:  # a shell would run such a file as a script
+            return replace_process(["/bin/sh", program or argv[0], *argv[1:]], environment)
         raise _cannot_run(argv[0], error) from None
 
 

@@ -13,6 +13,7 @@ from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
 from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.object_file import WRAPPER_SIGN, WRAPPER_SIZE
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs, has_fat_binary
 from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
@@ -25,8 +26,6 @@ from pylinkwrap.system.process import ENGLISH
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.model.registration import Registration
-
-_WRAPPER_SIZE = 24  # each object that registers a fat binary has one such record, and so has our registration
 
 
 def check_host_link(
@@ -109,7 +108,7 @@ def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) ->
     output = open_elf(inputs.output)
     if output is None or not has_fat_binary(output):
         return len(inputs.fat_libraries) > 1
-    wrappers = sum(section.size for section in output.sections_mentioning(b"FatBinSegment")) // _WRAPPER_SIZE
+    wrappers = sum(section.size for section in output.sections_mentioning(WRAPPER_SIGN)) // WRAPPER_SIZE
     return bool(inputs.fat_libraries) or wrappers > (registration.fat_binaries if registration else 0)
 
 

@@ -12,7 +12,8 @@ def for_the_programs_gpus(code: list[DeviceCode], context: Context) -> list[Devi
     if not any(piece.target.traits.is_gpu for piece in code):
         return code
     named = _with_code(context.options.device_archs, code, context)
-    code = [each for piece in code for each in _for_named_gpus(piece, named)]
+    kinds = {piece.kind for piece in code if not piece.lazy and any(map(piece.target.serves, named))}
+    code = [each for piece in code for each in _for_named_gpus(piece, named if piece.kind in kinds else [])]
     chosen = {*named, *(piece.target for piece in code if not piece.lazy and not piece.origin.archive)}
     of_members = {piece.target for piece in code if not piece.lazy} - chosen
     if not chosen or all(_fits(target, chosen) for target in of_members):
