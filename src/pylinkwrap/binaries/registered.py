@@ -13,7 +13,7 @@ from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.call_sites import callers_that_pass_null, calls_with_addresses, strings_passed_to
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import demangle
-from pylinkwrap.formats.object_file import WRAPPER_SIGN, WRAPPER_SIZE
+from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
@@ -72,7 +72,7 @@ def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image
     if file.is_relocatable or not runtime.unregister_function:
         return []
     ends = [call.address for call in calls_with_addresses(runtime.unregister_function, file) or ()]
-    wrappers = _wrappers(file)
+    wrappers = _wrappers(kind, file)
     starts = {
         bisect(ends, call.address): next((wrappers[at] for at in call.loaded if at in wrappers), 0)
         for call in calls_with_addresses(RUNTIMES[kind].register_function, file) or ()
@@ -89,17 +89,18 @@ def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image
 
 def has_unread_objects(kind: str, file: ElfFile) -> bool:
     """Whether one registers its fat binary by a call that we cannot find, as under -mcmodel=large."""
-    if file.is_relocatable or not runtime_for(kind).unregister_function or len(kinds_with_fat_binaries(file)) > 1:
+    if file.is_relocatable or not runtime_for(kind).unregister_function:
         return False
-    return len(calls_with_addresses(RUNTIMES[kind].register_function, file) or ()) < len(_wrappers(file))
+    return len(calls_with_addresses(RUNTIMES[kind].register_function, file) or ()) < len(_wrappers(kind, file))
 
 
-def _wrappers(file: ElfFile) -> dict[int, int]:
+def _wrappers(kind: str, file: ElfFile) -> dict[int, int]:
     """By the address of each record that names a fat binary, the address of that."""
-    records = {}
+    records, magic = {}, runtime_for(kind).wrapper_magic.to_bytes(4, "little")
     for section in file.sections_mentioning(WRAPPER_SIGN):
         content = file.content(section)
-        for at in range(0, len(content), WRAPPER_SIZE):
+        # A sanitizer pads the records.
+        for at in (at for at in range(0, len(content), 8) if content[at : at + 4] == magic):
             records[section.address + at] = int.from_bytes(content[at + 8 : at + 16], "little")
     for address, _, symbol, addend in file.dynamic_relocations():
         if address - 8 in records:

@@ -32,7 +32,10 @@ class HipBundles(Producer):
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
         sections = bundle.section_names(reader)
         if not sections:
-            is_host_half = not reader.mentions(b".hip_fatbin") and reader.may_name(_FAT_BINARY.encode())
+            is_finished = not reader.is_bitcode and reader.mentions(
+                b".hip_fatbin"
+            )  # bitcode names it for a reference too
+            is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
             awaits = self._registration_of(reader).awaits if is_host_half else ()
             return Holdings(registers=("hip",), awaits=awaits) if awaits else None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]

@@ -68,6 +68,7 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
     unregister_function = ""  # that objects with a registration of their own call
+    wrapper_magic = 0  # begins the record that names a fat binary
     kernel_registrar = ""  # that such objects call with the name of each kernel
     null_launchers: tuple[str, ...] = ()  # that its compiler calls with no kernel, if the device pass never made it
     takes_entries_from_images = False  # the host has none
@@ -135,7 +136,6 @@ class FatBinaryRuntime(Runtime):
     source = os.path.join(SOURCES, "fat_binary.c")
     symbolless_flags = _EXTERN
     finds_variables_lazily = True
-    wrapper_magic: int
     wrapper_section: str
     alignment: int
     container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
