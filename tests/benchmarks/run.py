@@ -138,9 +138,9 @@ def speed(rounds, only):
                 print(f"| {case.name} | {times} | {case.goal} |", flush=True)
 
 
-def cpu_seconds(argv):
+def cpu_seconds(argv, variables):
     before = os.times()
-    seconds(argv, {})
+    seconds(argv, variables)
     return sum(os.times()[2:4]) - sum(before[2:4])
 
 
@@ -153,8 +153,13 @@ def hip(rounds, _only):
         driver, *line = (word for word in shlex.split(printed) if word not in (":", "&&"))
         commands = [driver, f"-B{shim('')}", *line], [driver, *line]
         print("\n| Link | Ours, CPU ms | clang's, CPU ms | Ratio | Goal |\n|---|---|---|---|---|")
-        for name, between, goal in (("First link", empty_cache, 1.05), ("Relink", lambda number: None, 0.1)):
-            ours, theirs = medians(commands, {}, max(rounds // 3, 3), between, lambda argv, _: cpu_seconds(argv))
+        cases = [
+            Case("First link, cache off", CACHE_OFF, 1.05),
+            Case("First link on a machine, with an empty cache", CACHE_ON, 1.05, empty_cache),
+            Case("Relink", CACHE_ON, 0.1),
+        ]
+        for name, variables, goal, between, *_ in cases:
+            ours, theirs = medians(commands, variables, max(rounds // 3, 3), between, cpu_seconds)
             print(f"| {name} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} | {goal} |", flush=True)
 
 
