@@ -24,7 +24,7 @@ from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.inputs.versions import newest_llvm
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import EntryKinds
+from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
 
 _MOST_NAMED = 5
 
@@ -76,7 +76,7 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
         {kind for image in images for kind in image.kinds} | {entry.kind for entry in foreign},
         Loader([found.path for found in inputs.files if found.kind == identify.SHARED]),
         [path for path in libraries if loader_name(path) in needed],
-        _compilers(registration) if registration and images else [],
+        _compilers(registration, needed) if registration and images else [],
         archives=tuple(found.path for found in inputs.files if found.kind == identify.ARCHIVE),
         may_share_code=bool(inputs.sharing),
         lacking_a_loader=IGNORE if not images else ERROR if is_meant_to_be_static else WARN,
@@ -88,11 +88,14 @@ def _finished(path: str) -> FinishedFile | None:
     return read_finished(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
 
 
-def _compilers(registration: Registration) -> list[tuple[str, int, str]]:
-    taken = registration.selection.taken
+def _compilers(registration: Registration, needed: set[str]) -> list[tuple[str, int, str]]:
+    """Reading each object's version is slow, so only for a runtime that is too old for the newest of all."""
+    taken, newest = registration.selection.taken, registration.selection.llvm
+    kinds = {entry.kind for entry in registration.entries if entry.is_kernel} & RUNTIMES.keys()
     return [
         (kind, *newest_llvm([host for host in taken if any(code.kind == kind for code in host.code)]))
-        for kind in {entry.kind for entry in registration.entries if entry.is_kernel}
+        for kind in kinds
+        if any(runtime_for(kind).too_old_for(newest, library) for library in needed)
     ]
 
 

@@ -17,7 +17,7 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.index import Index, symbols_of
+from pylinkwrap.inputs.index import Index, contents_of, symbols_of
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.code import needed_code
@@ -29,7 +29,9 @@ _LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden r
 def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Import]:
     """`own_libraries` are those that the user gave to the device link, and so asked to have copied."""
     files = host_files(link)
+    fat = {host.place for host in link.inputs.objects}
     archives = [file for file in files if is_of_the_program(file, link)]
+    archives = [file for file in archives if any(place not in fat for place, _ in contents_of(file))]
     if not archives or link.keeps_bitcode:
         return []
     wanted, defined = _symbols_of_the_device(link)
