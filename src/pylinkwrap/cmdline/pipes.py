@@ -8,7 +8,6 @@ import stat
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import FILE, SCRIPT
-from pylinkwrap.cmdline.respelling import with_paths_replaced
 from pylinkwrap.formats.binary import CHUNK
 from pylinkwrap.system.process import Children
 from pylinkwrap.system.workspace import Workspace
@@ -21,6 +20,8 @@ def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Ch
     copies = {
         pipe: _copy(pipe, workspace.scratch(f"pipe{at}-{os.path.basename(pipe)}")) for at, pipe in enumerate(pipes)
     }
+    from pylinkwrap.cmdline.respelling import with_paths_replaced
+
     return with_paths_replaced(invocation, copies, children)
 
 

@@ -17,7 +17,6 @@ from pylinkwrap.host_linker.finding import find_real_linker
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.passes.host.discard import discard_output
 from pylinkwrap.passes.pipeline import link
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
@@ -62,6 +61,8 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
                 children.stop()  # before the output goes, or the linker could write it again
             children.resume()
             if is_a_link:
+                from pylinkwrap.passes.host.discard import discard_output
+
                 discard_output(linker, context)
             raise
         finally:

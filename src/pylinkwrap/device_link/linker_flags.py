@@ -12,7 +12,6 @@ from pylinkwrap.device_link.understood import is_understood, profile_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
-from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
 from pylinkwrap.formats.response import GNU
 from pylinkwrap.inputs.archives import file_machine
 from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
@@ -71,6 +70,8 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
 def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
     content = read_file(file.path)
     machine = file_machine(file.path, file.kind, bytes(content[: identify.HEAD_SIZE]))
+    from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
+
     return machine not in ("", link.target.machine) and not contains(content, RELOCATABLE_SECTION.encode())
 
 

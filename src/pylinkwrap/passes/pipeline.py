@@ -43,7 +43,6 @@ def link(given: RealLinker, context: Context) -> str:
 def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None:
     """Returns the next attempt, if this one shows that the host has to link other objects than we thought."""
     from pylinkwrap.checks.duplicates import find_clashes
-    from pylinkwrap.checks.idle_options import refuse_idle_options
     from pylinkwrap.passes import bind, images
     from pylinkwrap.passes.host import additions, relocatable
     from pylinkwrap.passes.plan.images import plan_images
@@ -62,6 +61,8 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
     explain_inputs(selection, intake.code, inputs, tools)
     plans = plan_images(intake, selection, inputs, linker, tools)
     if not plans and not any(host.awaits for host in selection.taken):
+        from pylinkwrap.checks.idle_options import refuse_idle_options
+
         refuse_idle_options(selection.linked_by_others, inputs, tools.options)
     clashes = find_clashes(selection, plans, tools)
     if clashes and attempt.may_rename:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.respelling import with_options_first, with_paths_replaced
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.host_linker.real import RealLinker
@@ -37,6 +36,8 @@ def first_attempt(linker: RealLinker, context: Context) -> Attempt:
 def with_other_line(attempt: Attempt, copies: dict[str, str], options: list[str], context: Context) -> Attempt:
     """With `copies` in the place of their files, and with `options` first."""
     context.runner.workspace.originals += copies
+    from pylinkwrap.cmdline.respelling import with_options_first, with_paths_replaced
+
     invocation = with_paths_replaced(attempt.linker.invocation, copies, context.children)
     linker = RealLinker(with_options_first(invocation, options, context.children), context)
     inputs = read_inputs(linker, context)

@@ -15,7 +15,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Producer, embedded_code
-from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, runtime_for
+from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, kind_numbered, runtime_for
 
 _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
@@ -27,7 +27,8 @@ class LlvmOffload(Producer):
             return None
         sections = reader.embedded(OFFLOAD_SECTION)
         code = [piece for section in sections for piece in _read_code(place, section.offset, section.content)]
-        registers = [kind for kind, row in RUNTIMES.items() if _calls(reader, row.register_function)]
+        rows = RUNTIMES.items() if reader.may_name(REGISTER_SIGN) else ()
+        registers = [kind for kind, row in rows if _calls(reader, row.register_function)]
         claims = bool(registers) and _claims_entries(reader, names)
         sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
         if sharing_our_section:

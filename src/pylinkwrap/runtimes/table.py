@@ -31,7 +31,7 @@ class Row(Record):
     module: str
     title: str
     numbers: tuple[int, ...]  # in offload binaries and entries; the first is today's
-    register_function: str
+    register_function: str  # it has REGISTER_SIGN in it
     entry_section: str = ""  # up to LLVM 20
     image_section: str = OFFLOAD_SECTION  # of linked images
     magic_numbers: tuple[bytes, ...] = ()  # of its fat binaries
@@ -50,6 +50,7 @@ RUNTIMES = {
                ".hip_fatbin", (b"__CL", b"CCOB")),
     "sycl": Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
+REGISTER_SIGN = b"egister"  # so that one search rules out nearly every object
 _OF_ANY_COMPILER = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
 
 

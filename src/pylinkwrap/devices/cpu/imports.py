@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_program, usable_libraries
-from pylinkwrap.devices.cpu.members import members_to_copy
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
 from pylinkwrap.formats.binary import Extent
@@ -36,6 +35,8 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
         return []
     wanted, defined = _symbols_of_the_device(link)
     imports = _imports_for(wanted, archives, link, own_libraries)
+    from pylinkwrap.devices.cpu.members import members_to_copy
+
     copied = members_to_copy([each.name for each in imports], archives, defined, link) if imports else {}
     if not copied:
         return imports

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.device_link.editing import can_edit, edited
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import Place, pattern
 from pylinkwrap.formats.identify import is_linked_elf
@@ -38,6 +37,8 @@ class _Resolution:
         wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
         lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.kind.wraps_defined_symbols
+        from pylinkwrap.device_link.editing import can_edit, edited
+
         if wrapped and not lld_does_it_alike and all(map(can_edit, needed_code(plan.taken + plan.lazy))):
             renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import candidates_among
 from pylinkwrap.model.plan import Plan
@@ -17,6 +16,8 @@ def _for_full_lto(plan: Plan) -> Plan:
     """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
     if not plan.target.traits.is_gpu or not any(code.plain for code in plan.taken + plan.lazy):
         return plan
+    from pylinkwrap.device_link.editing import as_one_module
+
     return plan._replace(taken=list(map(as_one_module, plan.taken)), lazy=list(map(as_one_module, plan.lazy)))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.device_link.editing import with_exported
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.inputs.collect import Inputs
@@ -52,6 +51,8 @@ def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], context: Con
     """
     code = list(code)
     for target in sorted({piece.target for piece in code if piece.plain}):
+        from pylinkwrap.device_link.editing import with_exported
+
         serving = [
             at for at, piece in enumerate(code) if piece.target.serves(target) and (piece.plain or not piece.lazy)
         ]
