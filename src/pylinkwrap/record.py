@@ -38,7 +38,8 @@ else:
         def __new__(cls, name, bases, namespace):
             if not bases:
                 return super().__new__(cls, name, bases, namespace)
-            fields = tuple(namespace["__annotations__"])
+            # From Python 3.14 on, a module without `from __future__ import annotations` gets a function instead.
+            fields = tuple(namespace.get("__annotations__") or namespace["__annotate_func__"](1))
             defaults = {field: namespace[field] for field in fields if field in namespace}
             namespace.update({field: _tuplegetter(at, None) for at, field in enumerate(fields)})
             namespace.update(__slots__=(), _fields=fields, _defaults=defaults)

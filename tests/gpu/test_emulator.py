@@ -87,7 +87,7 @@ def test_a_descriptor_that_asks_for_too_little(project, emulator, offset, edit, 
     ("statement", "words"),
     [
         ('asm volatile("v_cubeid_f32 v0, v0, v0, v0")', ["does not know", "v_cubeid_f32 v0, v0, v0, v0"]),
-        ('asm volatile("v_mov_b32_dpp v0, v0 row_shr:1")', ["does not know", "row_shr:1"]),
+        ('asm volatile("v_add_f32_e64 v0, v0, v0 mul:2")', ["does not know", "mul:2"]),
         ("*nowhere = 1", ["write to the unmapped address 0x8", "global_store_dword"]),
         ("__builtin_trap()", ["trapped"]),
     ],

@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from emulator_harness import HEADERS, particles_settings
+from emulator_harness import HEADERS, ROCM, particles_settings
 from gpu_harness import images
 from harness import need
 
@@ -13,7 +13,7 @@ RIGHT = "moved 1, sorted 1, energy 1"
 
 @pytest.fixture(scope="module")
 def built(shared_project):
-    need(HEADERS)
+    need(HEADERS, ROCM)
     exporting = "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--export-device-code"
     shared_project.run("cmake", *particles_settings(), exporting, "-B.")
     shared_project.run("pylinkwrap", "run", "ninja")
