@@ -214,10 +214,8 @@ def _check_registered(kind: str, file: ElfFile, registration: Registration | Non
         labels = list(islice((place.label for place, view in objects if contains(view, encode(name))), 3))
         return " or ".join(labels) or inputs.output
 
-    bound, found = (
-        {entry.name for entry in registration.entries} if registration else set(),
-        registered_kernels(kind, file),
-    )
+    bound = {entry.name for entry in registration.entries} if registration else set()
+    found = registered_kernels(kind, file)
     registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
     sections = file.sections_named(RUNTIMES[kind].image_section)
     ours = [image for image in registration.images if kind in image.kinds] if registration else []

@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
 from pylinkwrap.formats import response
-from pylinkwrap.system.places import calling_arguments, calling_program, program_name
+from pylinkwrap.system.places import CLANG_DRIVERS, calling_arguments, calling_program, program_name
 
 JOURNAL = "pylinkwrap-link-"
 _ADDS_GPUS = ("--offload-arch", "--cuda-gpu-arch")
@@ -14,7 +14,7 @@ _REMOVES_GPUS = ("--no-offload-arch", "--no-cuda-gpu-arch")
 
 
 def is_called_by_clang() -> bool:
-    return program_name(calling_program()).startswith(("clang", "flang", "amdclang"))
+    return program_name(calling_program()).startswith(CLANG_DRIVERS)
 
 
 def driver_words() -> list[str]:
@@ -38,7 +38,7 @@ def names_gpus(words: list[str]) -> bool:
 
 
 def named_gpus(words: list[str]) -> list[str]:
-    """None if the driver has to work out which GPUs are meant, as for `native`."""
+    """Empty if the driver has to work out which GPUs are meant, as for `native`."""
     archs: list[str] = []
     for option, _, value in (word.partition("=") for word in words if word.startswith(_ADDS_GPUS + _REMOVES_GPUS)):
         if option in _ADDS_GPUS:

@@ -17,7 +17,7 @@ from pylinkwrap.cmdline.calling_driver import JOURNAL, names_gpus
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.formats import response
 from pylinkwrap.formats.object_file import ELF
-from pylinkwrap.system.places import program_name
+from pylinkwrap.system.places import CLANG_DRIVERS, program_name
 from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -25,7 +25,7 @@ _START = ["-flavor", "gnu", "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
 _KEEPS_ITS_FILES = ("-save-temps", "--save-temps", "-working-directory")
 _ASSUMED_GPU = "gfx906"
 _DAY = 24 * 3600
-_COMPILERS = ("clang", "flang", "amdclang", "llvm-mc")
+_COMPILERS = (*CLANG_DRIVERS, "llvm-mc")
 
 
 def may_link_device_code(driver_words: list[str], tool_words: list[str]) -> bool:

@@ -6,13 +6,13 @@ import os
 
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import CC
-from pylinkwrap.system.places import calling_program, program_name
+from pylinkwrap.system.places import CLANG_DRIVERS, calling_program, program_name
 
 
 def compiler_of(invocation: Invocation) -> str:
     """The clang that called us, or that we call."""
     drivers = (calling_program(), invocation.linker if invocation.dialect.name == CC else "")
-    return next((path for path in drivers if program_name(path).startswith(("clang", "flang", "amdclang"))), "")
+    return next((path for path in drivers if program_name(path).startswith(CLANG_DRIVERS)), "")
 
 
 def prefixes_named(invocation: Invocation) -> list[str]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 BY_HAND = ("pylinkwrap", "__main__.py")  # our program's names when it stands in for no other
+CLANG_DRIVERS = ("clang", "flang", "amdclang")  # how their names begin
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _OF_THE_SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm", "/opt/cuda/")
 
@@ -121,7 +122,7 @@ def tool_folders() -> Iterator[str]:
 
 def _calling_driver_folders() -> list[str]:
     caller = calling_program()
-    if not program_name(caller).startswith(("clang", "flang", "amdclang", "collect2")):
+    if not program_name(caller).startswith((*CLANG_DRIVERS, "collect2")):
         return []
     words = calling_arguments()
     if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
