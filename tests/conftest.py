@@ -3,8 +3,10 @@ import shutil
 
 import pytest
 from emulator_harness import Emulator
+from gpu_harness import CUDA
 from harness import BIN, Project
 from hypothesis import HealthCheck, settings
+from nvidia_harness import NvidiaGpu, Toolkit
 from plumbum import local
 from windows_harness import build_runtime
 
@@ -46,6 +48,26 @@ def shared_project(tmp_path_factory, environment, shims):
 @pytest.fixture(scope="session")
 def emulator(tmp_path_factory):
     return Emulator(tmp_path_factory.mktemp)
+
+
+@pytest.fixture(scope="session")
+def nvidia(tmp_path_factory, pytestconfig):
+    return NvidiaGpu(tmp_path_factory.mktemp("nvidia"), is_real=pytestconfig.getoption("--real-gpu"))
+
+
+@pytest.fixture(scope="session")
+def toolkit(tmp_path_factory):
+    return Toolkit(CUDA, tmp_path_factory.mktemp("toolkit"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run NVIDIA kernels on this machine's GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in (item for item in items if "nvidia" in item.fixturenames):
+        item.add_marker("nvidia")
 
 
 @pytest.hookimpl(wrapper=True)

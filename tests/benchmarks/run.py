@@ -1,6 +1,6 @@
 """The figures of docs/performance.md.
 
-run.py [speed] [hip] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
+run.py [speed] [hip] [nvcc] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import shlex
+import shutil
 import statistics
 import sys
 import tempfile
@@ -21,12 +22,16 @@ from typing import NamedTuple
 
 import workloads
 from emulator_harness import particles_settings
+from gpu_harness import CUDA
+from harness import ROOT
+from nvidia_harness import Toolkit, gencode
 from plumbum import local
 
 PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
 CACHE_OFF, CACHE_ON = {"PYLINKWRAP_CACHE": "0"}, {}
 INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
 RESOURCES = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
+THRUST = ROOT / "tests/gpu/thrust"
 EDITS = itertools.count(1)
 # Runs us as a shim does, and then reports this process alone, without the tools it started.
 SELF_MEASURING = f"""
@@ -96,6 +101,11 @@ def empty_cache(_number):
     local[PYLINKWRAP]("cache", "clear")
 
 
+def forget_results(_number):
+    """What was learned about the machine stays."""
+    shutil.rmtree(Path(os.environ["PYLINKWRAP_CACHE_DIR"], "results"), ignore_errors=True)
+
+
 def edit_cpp(number):
     """As a compiler and ar would, with the same symbols."""
     for path in map(Path, ("main.o", "lib1.a")):
@@ -161,6 +171,31 @@ def hip(rounds, _only):
         for name, variables, goal, between, *_ in cases:
             ours, theirs = medians(commands, variables, max(rounds // 3, 3), between, cpu_seconds)
             print(f"| {name} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} | {goal} |", flush=True)
+
+
+def nvcc(rounds, _only):
+    """The Thrust program of the tests for three architectures, under g++ with us and under nvcc's own link."""
+    print("\n| Link | Ours, ms | nvcc's, ms | Ratio | Goal |\n|---|---|---|---|---|")
+    for title, kinds, goals in (("", ["sm"], (1.0, "", 0.5)), (", `-dlto`", ["lto"], ("", "", ""))):
+        with fresh_folder():
+            toolkit, sources = Toolkit(CUDA, Path("toolkit").absolute()), sorted(THRUST.glob("*.cu"))
+            archs = [f"-gencode=arch=compute_{sm},code={kind}_{sm}" for sm in (80, 86, 90) for kind in kinds]
+            local[str(toolkit.nvcc)]("-O3", "-dc", "--threads=0", *archs, *sources)
+            line = [*(f"{source.stem}.o" for source in sources), "-o", "app"]
+            ours = [
+                "g++",
+                f"-B{shim('')}",
+                *line,
+                f"-L{toolkit.libraries}",
+                "-lcudart_static",
+                f"-Wl,--cuda-path={CUDA}",
+            ]
+            theirs = [str(toolkit.nvcc), *gencode("sm_80", "sm_86", "sm_90"), *["-dlto"] * bool(title), *line]
+            cases = [("First link", CACHE_ON, forget_results), ("First link on a machine", CACHE_ON, empty_cache)]
+            for (name, variables, between), goal in zip([*cases, ("Relink", CACHE_ON, str)], goals, strict=True):
+                times = medians([ours, theirs], variables, max(rounds // (15 if title else 3), 2), between)
+                figures = f"{times[0] * 1000:.0f} | {times[1] * 1000:.0f} | {times[0] / times[1]:.2f}"
+                print(f"| {name}{title} | {figures} | {goal} |", flush=True)
 
 
 def incremental(rounds, _only):
@@ -241,7 +276,15 @@ def growth(_rounds, only):
 
 
 def main():
-    parts = {"speed": speed, "hip": hip, "incremental": incremental, "plain": plain, "cargo": cargo, "growth": growth}
+    parts = {
+        "speed": speed,
+        "hip": hip,
+        "nvcc": nvcc,
+        "incremental": incremental,
+        "plain": plain,
+        "cargo": cargo,
+        "growth": growth,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=31)

@@ -83,15 +83,16 @@ def test_the_same_source_runs_on_the_cpu_and_on_the_gpu_through_openmp(package, 
         assert package.run(device, emulator, "openmp") == (0, RIGHT + "\n", "")
 
 
-def test_for_nvidia_cuobjdump_lists_the_mangled_kernels(package, project):
+def test_for_nvidia_the_mangled_kernels_run(package, project, nvidia):
     comparing = "kernel! { pub fn same(_: Thread, a: &[u8], b: &[u8], out: &mut [u8]) { out[0] = (a == b) as u8; } }"
     package.replace("src/lib.rs", "instances!(", f"{comparing}\ninstances!(same, ")  # which needs memcmp
-    package.build("sm_80")
+    package.build(nvidia.arch)
+    assert nvidia.output(project, PROGRAM) == RIGHT
     listing = project.run(CUDA / "bin/cuobjdump", "-symbols", PROGRAM).out
     kernels = project.run(LLVM / "llvm-cxxfilt", *re.findall(r"ENTRY\s+(_R\w+)", listing)).out.split()
     assert sorted(kernels) == ["demo::row_sums::<f32>", "demo::row_sums::<i64>", "demo::same", "demo::wave"]
     assert "Formatter" not in listing
-    assert project.run("pylinkwrap", "verify", "--arch=sm_80", PROGRAM).err == ""
+    assert project.run("pylinkwrap", "verify", f"--arch={nvidia.arch}", PROGRAM).err == ""
 
 
 def test_the_image_is_within_twice_the_size_of_rustcs_own(package, project):
@@ -149,6 +150,13 @@ println!("{:?}", (real.read()?, signed.read()?, unsigned.read()?, bytes.read()?,
 def test_grids_arguments_and_instances_with_the_same_code(package, emulator, device, runtime):
     package.write(VARIED, VARIED_HOST)
     assert package.run(device, emulator, runtime) == (0, "([94.5], [-1], [2], [[3, 4, 5]], [0, 0, 100])\n", "")
+
+
+@pytest.mark.parametrize("runtime", ["cuda", "openmp"])
+def test_the_same_on_nvidias_gpu(package, project, nvidia, runtime):
+    package.write(VARIED, VARIED_HOST)
+    package.build(nvidia.arch, PYLINKWRAP_KERNEL_RUNTIME=runtime)
+    assert nvidia.output(project, PROGRAM) == "([94.5], [-1], [2], [[3, 4, 5]], [0, 0, 100])"
 
 
 @pytest.mark.parametrize(("device", "message"), [("cpu", "index out of bounds: the len is 1"), ("gfx90a", "trap")])

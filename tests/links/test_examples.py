@@ -34,11 +34,13 @@ def test_example(project, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "ending"), [("hip", "all 32 results are right\n"), ("gpu-kernel", "42, 2.5 and -5000000000 are right\n")]
-)
-def test_example_on_the_emulator(project, name, ending):
+    ("name", "arch", "ending"),
+    [("hip", "gfx90a", "all 32 results are right\n"), ("cuda", "sm_80", "all 32 results are right\n"),
+     ("gpu-kernel", "gfx90a", "42, 2.5 and -5000000000 are right\n")],
+)  # fmt: skip
+def test_example_on_the_emulator(project, name, arch, ending):
     need(ROCM, "rustc")
-    assert run_example(project, name, SUPPORT / "on-emulator", "gfx90a").endswith(ending)
+    assert run_example(project, name, SUPPORT / "on-emulator", arch).endswith(ending)
 
 
 def test_editing_a_rust_kernel_relinks(project):

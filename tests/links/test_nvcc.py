@@ -1,4 +1,4 @@
-"""nvcc's objects under a host compiler. No NVIDIA code can run here, so the results are compared with nvcc's own."""
+"""nvcc's objects under a host compiler. tests/gpu runs their kernels."""
 
 import pytest
 from gpu_harness import CUDA, cuda, recorder
@@ -106,11 +106,6 @@ def test_inspect_lists_the_kernels_of_objects_and_bare_cubins(project, built):
     ]
     cubin = project.run("pylinkwrap", "extract", built / "kernel.o", "-o", "out").out.split()[0]
     assert project.inspect(cubin)["images"][0]["arch"] == "sm_80"
-
-
-def test_objects_for_nvidias_lto_get_a_clear_error(project, built):
-    project.run(CUDA / "bin/nvcc", "-gencode=arch=compute_80,code=lto_80", "-dc", built / "parent.cu")
-    assert "parent.o: it has no relocatable cubin or PTX" in project.fails("pylinkwrap", built / "main.o", "parent.o")
 
 
 def test_an_ordinary_object_gets_the_runtime(project, built):

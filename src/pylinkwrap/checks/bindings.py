@@ -22,7 +22,10 @@ class _Fault(Record):
     message: Callable[[], str]  # wording one is slow, and most of a long list are only counted
 
 
-def check_bindings(entries: list[Entry], bound: list[BoundImage], missing_policy: str = "") -> list[Finding]:
+def check_bindings(
+    entries: list[Entry], bound: list[BoundImage], missing_policy: str = "", lenient: frozenset[str] = frozenset()
+) -> list[Finding]:
+    """For the runtimes in `lenient`, what is missing is a warning unless the policy says otherwise."""
     images = {id(bound_image.image): bound_image.image for bound_image in bound}.values()
     findings = [Finding(ERROR, f"{image.target}: {fault}") for image in images for fault in image.contents.faults]
     if findings:
@@ -34,7 +37,9 @@ def check_bindings(entries: list[Entry], bound: list[BoundImage], missing_policy
         ]
     for kind in dict.fromkeys(entry.kind for entry in entries):
         own = [entry for entry in entries if entry.kind == kind]
-        findings += _check_kind(own, [image for image in bound if image.kind == kind], missing_policy)
+        findings += _check_kind(
+            own, [image for image in bound if image.kind == kind], missing_policy or (WARN if kind in lenient else "")
+        )
     return findings
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.checks.bindings import check_bindings
 from pylinkwrap.checks.copies import check_copies
 from pylinkwrap.checks.duplicates import Clash, refusal_of
-from pylinkwrap.checks.findings import ERROR, WARN, Finding, report
+from pylinkwrap.checks.findings import ERROR, Finding, report
 from pylinkwrap.context import Context
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.collect import Inputs
@@ -25,8 +25,8 @@ def check_before_the_host_link(
     # Where the only images are an object's own, the message should say what those have instead.
     bound = bindings.images or bind_entries(bindings.entries, list(selection.foreign_images))
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
-    policy = policy or (WARN if context.options.as_hip_link else "")
-    report(check_bindings(bindings.entries, bound, policy), context.diagnostics)
+    lenient = selection.awaiting if context.options.as_hip_link else frozenset[str]()
+    report(check_bindings(bindings.entries, bound, policy, lenient), context.diagnostics)
 
 
 def _check_entry_kinds(selection: Selection) -> list[Finding]:

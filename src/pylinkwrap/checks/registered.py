@@ -7,6 +7,7 @@ a link only warns of these faults.
 from __future__ import annotations
 
 import os
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 
@@ -24,6 +25,7 @@ from pylinkwrap.binaries.registered import (
 from pylinkwrap.binaries.units import Unit
 from pylinkwrap.checks.findings import ERROR, WARN, Finding, report
 from pylinkwrap.context import Context
+from pylinkwrap.devices.table import is_served
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe, has_internal_linkage
@@ -75,7 +77,8 @@ def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: Elf
     loops = len(unit.tables) + any(entry.kind == registered.kind for entry in unit.entries)  # each has one call for all
     has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
     if registered.obstacle:
-        return registered.obstacle if has_kernels and not loops else ""
+        fat_binaries = sum(any(registered.kind in image.kinds for image in group) for group in unit.groups)
+        return registered.obstacle if has_kernels and (not loops or fat_binaries > 1) else ""
     if registered.unread > loops or (file and has_unread_objects(registered.kind, file)):
         return "we could not find all their names in the host code"
     return ""
@@ -92,8 +95,23 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
         held |= here
     before = runtime_for(registered.kind).code_before_its_link(file) if names - held else []
     unlinked = [[read_image(stored, registered.kind) for stored in group] for group in before]
-    # What only the unlinked code has was dropped because nothing launches it.
-    missing = sorted(names - held - {name for group in unlinked for image in group for name in image.contents.kernels})
+    in_use, targets = (
+        runtime_for(registered.kind).kernels_in_use(file),
+        {image.target for group in groups for image in group},
+    )
+    missing = []
+    for name in sorted(names - held):
+        homes = [image for group in unlinked for image in group if name in image.contents.kernels]
+        if not homes:
+            missing.append(name)
+        elif targets and not any(is_served(target, homes) for target in targets):
+            faults.append(
+                _Fault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
+            )
+        elif targets and any(
+            fnmatchcase(name, pattern) for pattern in in_use
+        ):  # else it went because nothing launches it
+            faults.append(_Fault(name, "is missing from its device link, which may be older than its object"))
     if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
         return faults, len(missing)
     return [_Fault(name, _MISSING) for name in missing] + faults, 0

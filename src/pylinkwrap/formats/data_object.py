@@ -1,7 +1,7 @@
 """An object file that holds only data, before it is written as ELF or COFF.
 
 It is sections of bytes, symbols in them, and 64-bit pointers to symbols. A symbol that is pointed at
-and not defined is external.
+and not defined is external. In ELF's .text, a pointer is the target of a jump.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ class Label(Record):
     name: str
     offset: int
     scope: str = LOCAL
+    is_function: bool = False
 
 
 class Pointer(Record):

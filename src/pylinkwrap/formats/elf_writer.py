@@ -18,11 +18,12 @@ from pylinkwrap.record import Record
 class _Machine(Record):
     number: int
     pointer_relocation: int
+    jump_relocation: int
     feature_property: int
     features: int
 
 
-MACHINES = {"x86_64": _Machine(62, 1, 0xC0000002, 3), "aarch64": _Machine(183, 257, 0xC0000000, 7)}
+MACHINES = {"x86_64": _Machine(62, 1, 4, 0xC0000002, 3), "aarch64": _Machine(183, 257, 282, 0xC0000000, 7)}
 _SHT_LLVM_OFFLOADING = 0x6FFF4C0B
 _STT_FILE, _SHN_ABS, _STV_HIDDEN, _SHF_EXECINSTR, _SHF_INFO_LINK = 4, 0xFFF1, 2, 4, 0x40
 
@@ -41,7 +42,8 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     local_labels = [(label, home) for label, home in labels if label.scope == LOCAL]
     for label, home in local_labels + [(label, home) for label, home in labels if label.scope != LOCAL]:
         numbers[label.name] = len(symbols)
-        info = (elf.STB_LOCAL if label.scope == LOCAL else elf.STB_GLOBAL) << 4 | elf.STT_OBJECT
+        kind = elf.STT_FUNC if label.is_function else elf.STT_OBJECT
+        info = (elf.STB_LOCAL if label.scope == LOCAL else elf.STB_GLOBAL) << 4 | kind
         other = 0 if label.scope in (LOCAL, EXPORTED) else _STV_HIDDEN
         symbols.append(elf.SYMBOL.pack(string(label.name), info, other, home, label.offset, label.scope == EXPORTED))
     for name in external_symbols(sections):
@@ -77,8 +79,8 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     emit(string(".symtab"), elf.SHT_SYMTAB, [Extent.of_bytes(b"".join(symbols))], link=string_table,
          info=local_count, row=elf.SYMBOL.size)  # fmt: skip
     for home, section in relocated:
-        rows = b"".join(elf.RELA.pack(at, machine.pointer_relocation, numbers[symbol], addend)
-                        for at, symbol, addend in section.pointers)  # fmt: skip
+        relocation = machine.jump_relocation if section.name == ".text" else machine.pointer_relocation
+        rows = b"".join(elf.RELA.pack(at, relocation, numbers[name], addend) for at, name, addend in section.pointers)
         emit(string(".rela" + section.name), elf.SHT_RELA, [Extent.of_bytes(rows)], flags=_SHF_INFO_LINK,
              link=symbol_table, info=home, row=elf.RELA.size)  # fmt: skip
     note = pack("<III4sIII4x", 4, 16, 5, b"GNU", machine.feature_property, 4, machine.features)

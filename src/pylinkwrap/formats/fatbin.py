@@ -1,10 +1,14 @@
 """NVIDIA's fat binary, as `fatbinary` writes it. The format is undocumented; this is what was observed.
 
     header  50 ED 55 BA, u16 version, u16 header size, u64 size of the entries
-    entry   u16 kind (1 PTX, 2 cubin), u16 version, u32 header size, u64 payload size, u32 compressed size,
-            8 B, u32 SM number, 8 B, u64 flags, 8 B, u64 plain size; the payload follows the header
+    entry   u16 kind, u16 version, u32 header size, u64 payload size, u32 compressed size, u32 offset of the options,
+            4 B, u32 SM number, u32 offset and u32 size of a name, u64 flags, 8 B, u64 plain size
+            The name and the options are part of the header, and the payload follows it.
+    options u32 offset, u32 size
 
-Flags: 0x2000 LZ4, 0x8000 zstd, 0x100000 an `a` architecture, 0x200000 an `f` one.
+Kinds: 1 PTX, 2 cubin, 8 IR for NVIDIA's LTO, 256 several entries with one payload (`--concat`). The header of that
+goes on with a u32 count, 4 B, and the headers of its entries. In those, the header size is the offset in the payload.
+Flags: 2 debug, 0x2000 LZ4, 0x8000 zstd, 0x100000 an `a` architecture, 0x200000 an `f` one.
 """
 
 from __future__ import annotations
@@ -13,43 +17,115 @@ from struct import Struct
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
-from pylinkwrap.formats.binary import cut, unpack
+from pylinkwrap.formats.binary import align, cut, unpack
 from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
 from pylinkwrap.formats.ptx import TRIPLE
+from pylinkwrap.record import Record
 
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # of `nvcc -rdc=true`
-_HEADER = Struct("<4sHHQ")
-_ENTRY = Struct("<HHIQI8xI8xQ8xQ")
-_IMAGE_KINDS = {1: offload.PTX, 2: offload.CUBIN}
-_LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+PTX, CUBIN, LTO_IR = 1, 2, 8
+_HEADER, _ENTRY, _PAIR = Struct("<4sHHQ"), Struct("<HHIQII4xIIIQ8xQ"), Struct("<II")
+_CONCATENATED = 256
+_IMAGE_KINDS = {PTX: offload.PTX, CUBIN: offload.CUBIN}
+_DEBUG, _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 2, 0x2000, 0x8000, 0x100000, 0x200000
+
+
+class _Header(Record):
+    kind: int
+    version: int
+    header_size: int
+    size: int
+    packed_size: int
+    options: int
+    number: int
+    name: int
+    name_size: int
+    flags: int
+    plain_size: int
+
+
+class FatEntry(Record):
+    kind: int
+    arch: str
+    is_debug: bool
+    payload: memoryview
+    compression: str
+    plain_size: int
+    start: int  # of its own bytes in the plain payload
+    size: int
+
+    def content(self) -> memoryview:
+        """Of PTX or a cubin. NVIDIA's IR is scrambled."""
+        plain = decompress(self.compression, self.payload, self.plain_size) if self.compression else self.payload
+        return cut(plain, self.start, self.size, "an image in the fat binary")
 
 
 def read_fatbins(section: memoryview) -> list[list[offload.OffloadImage]]:
-    """The device images of each fat binary in a section."""
+    """The PTX and the cubins of each fat binary in a section."""
+    return [
+        [
+            offload.OffloadImage(0, _IMAGE_KINDS[entry.kind], TRIPLE, entry.arch, 0, entry.content())
+            for entry in entries
+            if entry.kind != LTO_IR
+        ]
+        for entries in list_fatbins(section)
+    ]
+
+
+def list_fatbins(section: memoryview) -> list[list[FatEntry]]:
+    """The entries of each fat binary in a section. Nothing is decompressed."""
     binaries = []
     start = offload.skip_zeros(section, 0)
     while start < len(section):
         magic, _, header_size, size = unpack(_HEADER, section, start, "the fat binary")
         if magic != MAGIC or header_size < _HEADER.size:
             raise FormatError("the fat binary has a damaged header")
-        binaries.append(_read_entries(cut(section, start + header_size, size, "the fat binary")))
+        binaries.append(_list_entries(cut(section, start + header_size, size, "the fat binary")))
         start = offload.skip_zeros(section, start + header_size + size)
     return binaries
 
 
-def _read_entries(view: memoryview) -> list[offload.OffloadImage]:
-    images, at = [], 0
+def _list_entries(view: memoryview) -> list[FatEntry]:
+    entries, at = [], 0
     while at < len(view):
-        kind, _, header_size, size, packed, number, flags, plain = unpack(_ENTRY, view, at, "the fat binary")
-        if header_size < _ENTRY.size:
+        header = _Header._make(unpack(_ENTRY, view, at, "the fat binary"))
+        if header.header_size < _ENTRY.size:
             raise FormatError("an entry of the fat binary is damaged")
-        content = cut(view, at + header_size, size, "an image in the fat binary")
-        at += header_size + size
-        if kind not in _IMAGE_KINDS:
-            continue
-        if flags & (_LZ4 | _ZSTD):
-            content = decompress(LZ4 if flags & _LZ4 else ZSTD, content[:packed], plain)
-        arch = f"sm_{number}" + ("a" if flags & _SPECIFIC else "f" if flags & _FAMILY else "")
-        images.append(offload.OffloadImage(0, _IMAGE_KINDS[kind], TRIPLE, arch, 0, content))
-    return images
+        payload = cut(view, at + header.header_size, header.size, "an image in the fat binary")
+        method = LZ4 if header.flags & _LZ4 else ZSTD if header.flags & _ZSTD else ""
+        stored = (payload[: header.packed_size], method, header.plain_size) if method else (payload, "", header.size)
+        if header.kind == _CONCATENATED:
+            inner = _inner_headers(view[at : at + header.header_size])
+            entries += [FatEntry(*_described(each), *stored, each.header_size, each.size) for each in inner]
+        else:
+            entries.append(FatEntry(*_described(header), *stored, 0, stored[2]))
+        at += header.header_size + header.size
+    return entries
+
+
+def _described(header: _Header) -> tuple[int, str, bool]:
+    if header.kind not in (PTX, CUBIN, LTO_IR):
+        raise FormatError(
+            f"its fat binary has an entry of kind {header.kind}, which this version of pylinkwrap does not know"
+        )
+    suffix = "a" if header.flags & _SPECIFIC else "f" if header.flags & _FAMILY else ""
+    return header.kind, f"sm_{header.number}{suffix}", bool(header.flags & _DEBUG)
+
+
+def _inner_headers(outer: memoryview) -> list[_Header]:
+    """None of them states its length. Each ends after its last text, with a NUL and padding."""
+    what = "a concatenated entry of the fat binary"
+    count, _ = unpack(_PAIR, outer, _ENTRY.size, what)
+    headers, at = [], _ENTRY.size + _PAIR.size
+    for _ in range(count):
+        header = _Header._make(unpack(_ENTRY, outer, at, what))
+        texts = [
+            (header.name, header.name_size),
+            unpack(_PAIR, outer, at + header.options, what) if header.options else (),
+        ]
+        at += align(max(_ENTRY.size, *(sum(text) + 1 for text in texts)), 8)
+        headers.append(header)
+    if at != len(outer):
+        raise FormatError(f"{what} is laid out in a way that we do not know; compile without --concat")
+    return headers

@@ -3,6 +3,7 @@
     x86-64    endbr64; jmp *6(%rip); 6 times int3; u64 target
     AArch64   bti c; ldr x16, .+12; br x16; nop; u64 target
     variable  u64 mark, or a constant's value
+    alias     endbr64; jmp, or bti c; b
 
 Until the program is loaded, a target is a mark: a digest of the symbol's name, by which we find it in the image.
 """
@@ -13,13 +14,17 @@ from _blake2 import blake2b
 
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import align, encode
-from pylinkwrap.formats.data_object import EXPORTED, DataSection, Pointer
+from pylinkwrap.formats.data_object import EXPORTED, DataSection, Label, Pointer
 
 SECTION = ".pylinkwrap.stand_ins"  # shows that an image has some
 _ALIGNMENT = 64  # enough for any vector
 _JUMPS = {
     "x86_64": bytes.fromhex("f30f1efa ff2506000000 cccccccccccc"),
     "aarch64": bytes.fromhex("5f2403d5 70000058 00021fd6 1f2003d5"),
+}
+_NEAR_JUMPS = {  # each with the offset and the addend of its relocation
+    "x86_64": (bytes.fromhex("f30f1efa e900000000"), 5, -4),
+    "aarch64": (bytes.fromhex("5f2403d5 00000014"), 4, 0),
 }
 
 
@@ -37,6 +42,15 @@ def stand_ins(
     sign = DataSection(SECTION)
     sign.add_words(1)
     return [code, data, sign]
+
+
+def aliases(machine: str, names: list[str], function: str) -> DataSection:
+    """Other names for a function of another object."""
+    code, (jump, offset, addend) = DataSection(".text", 16), _NEAR_JUMPS[machine]
+    code.labels += [Label(name, 0, EXPORTED, is_function=True) for name in names]
+    code.pointers.append(Pointer(offset, function, addend))
+    code.add(jump)
+    return code
 
 
 def with_open_slots(

@@ -35,6 +35,7 @@ class Extracted(Record):
     label: str  # what messages call it
     prefix: str = ""
     suffix: str = ""
+    digest: str = ""  # of the part of the content that the tool reads, if that is not all
 
 
 class Located(Record):

@@ -54,7 +54,8 @@ class Keys:
     def _field(self, argument: Argument) -> tuple[str, str]:
         if isinstance(argument, Extracted):
             extension = argument.name.rpartition(".")[2]  # tools may go by it
-            return "input", f"{argument.prefix} {extension} {self.digest(argument.content)} {argument.suffix}"
+            content = argument.digest or self.digest(argument.content)
+            return "input", f"{argument.prefix} {extension} {content} {argument.suffix}"
         if isinstance(argument, Located):
             return "path", argument.role
         if isinstance(argument, Output):

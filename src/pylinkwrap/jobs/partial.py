@@ -39,6 +39,9 @@ class DryRunner(PreparingRunner):
         self._show_preparation()
         return self.workspace.path(name)
 
+    def link_to(self, target: str, name: str) -> None:
+        self._show_preparation()
+
     def perform(self, job: Job) -> Outcome:
         self._show_preparation()
         self.show(self.command_of(job))

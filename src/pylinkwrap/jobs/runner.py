@@ -73,6 +73,13 @@ class Runner:
         write_extents(path, parts)
         return path
 
+    def link_to(self, target: str, name: str) -> None:
+        """A symbolic link among the intermediate files."""
+        path = self._prepared_path(name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        remove_quietly(path)
+        os.symlink(os.path.abspath(target), path)
+
     def slots_elsewhere(self, job: Job) -> int:
         """How many such jobs other machines take at once; 0 if it runs here."""
         return 0

@@ -84,8 +84,9 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
         return with_other_line(attempt, {}, [f"--undefined={name}" for name in names], tools)
     bindings = bind.bind_kernels(selection, plans, clashes, linked, inputs, tools)
     registration = build_registration(bindings, units, plans, intake, selection, inputs, tools)
-    host = link_host(linker, additions.host_additions(registration, inputs, linker, tools), tools.options)
-    if selection.is_guess and _has_guessed_wrongly(host, registration, inputs, tools):
+    added = additions.host_additions(registration, inputs, linker, tools, may_guess=attempt.may_guess)
+    host = link_host(linker, added, tools.options)
+    if _has_guessed_wrongly(host, registration, inputs, tools):
         return attempt._replace(may_guess=False)
     _check(host, registration, inputs, linker, tools)
     relocatable.seal_relocatable(registration, inputs, tools)
@@ -104,8 +105,9 @@ def _has_guessed_wrongly(host: HostLink, registration: Registration, inputs: Inp
     from pylinkwrap.checks.output import has_misjudged_members
 
     if host.finished.status:
-        return not registration.objects  # a member that we missed would lack its runtime
-    return context.runner.examine_output(lambda: has_misjudged_members(registration.selection, inputs.output), False)
+        return host.additions.is_tentative  # a member that we missed lacks its runtime, or one that we added is unfit
+    selection, examine = registration.selection, context.runner.examine_output
+    return selection.is_guess and examine(lambda: has_misjudged_members(selection, inputs.output), False)
 
 
 def _check(

@@ -17,7 +17,7 @@ class Attempt(Record):
     linker: RealLinker
     inputs: Inputs
     opened: tuple[HostObject, ...] = ()  # the line has the host part of each in its place
-    may_guess: bool = True  # which archive members host LTO will take
+    may_guess: bool = True  # which archive members host LTO will take, and that the host can take unused ones
     may_rename: bool = True  # kernels that share a name
     requested: frozenset[str] = frozenset()  # the symbols that we made the line ask for
 

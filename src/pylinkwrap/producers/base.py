@@ -21,9 +21,11 @@ class Completion(Record):
     """What the host link gets from such a device link."""
 
     objects: tuple[str, ...] = ()
-    archives: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()  # the runtimes that the objects call
     advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
+    dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
+    is_tentative: bool = False  # it makes the host take members that the program can do without
 
 
 class Producer:
@@ -37,19 +39,26 @@ class Producer:
     def check(self, taken: list[HostObject], inputs: Inputs) -> None:
         """Refuses a link that takes these objects of ours, if it must."""
 
-    def linked_already(self, objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
+    def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
         """Those of ours whose device link another input holds."""
         defined = inputs.symbols.defined({name for host in objects for name in host.awaits}, _unshared(inputs))
         return [host for host in objects if defined.intersection(host.awaits)]
 
     def own_device_link(
-        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context
+        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
     ) -> Completion:
-        """For objects of ours that await a device link which only their compiler can do."""
+        """For objects of ours that await a device link which only their compiler's tools can do.
+
+        Without `may_guess`, the result must not be tentative.
+        """
         return Completion()
 
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
         """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
+        return []
+
+    def advice_on_failure(self, objects: list[HostObject]) -> list[str]:
+        """For a host link that has these objects of ours, and has failed."""
         return []
 
     def is_device_link(self, host: HostObject) -> bool:

@@ -80,7 +80,7 @@ class HipBundles(Producer):
             )
 
     def own_device_link(
-        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context
+        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
     ) -> Completion:
         advice = (
             f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"
@@ -90,12 +90,12 @@ class HipBundles(Producer):
         )
         return Completion(advice=tuple(advice)[:1])
 
-    def linked_already(self, objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
+    def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
         """hipcc adds an object that defines the symbols; older versions add a linker script."""
         scripts = (read_file(file.path) for file in inputs.files if file.kind == SCRIPT)
         if any(contains(text, _FAT_BINARY.encode()) for text in scripts):
             return objects
-        linked = super().linked_already(objects, inputs)
+        linked = super().linked_already(objects, inputs, context)
         places = {host.place for host in linked}
         is_all_linked = all(host.place in places for host in objects if host.awaits and not host.lazy)
         if is_all_linked and (linked or _defines(_FAT_BINARY, inputs)):

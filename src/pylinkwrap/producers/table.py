@@ -36,7 +36,11 @@ PRODUCERS = {
         file_kind=BUNDLE,
         awaited="__hip_fatbin",
     ),
-    "nvcc": Row("pylinkwrap.producers.nvcc", (b".nvFatBinSegment",), awaited="__cudaRegisterLinkedBinary"),
+    "nvcc": Row(
+        "pylinkwrap.producers.nvcc.producer",
+        (b".nvFatBinSegment", b"__sti____cudaRegisterAll"),  # the second is all that an object for host LTO shows
+        awaited="__cudaRegisterLinkedBinary",
+    ),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
 }
 
@@ -67,8 +71,15 @@ def files_to_open(inputs: Inputs) -> dict[str, str]:
     return {file.path: openers[file.kind] for file in inputs.files if file.kind in openers}
 
 
-def advice_on_archives(inputs: Inputs) -> list[str]:
-    """For a host link that has failed. No linker reads a bundle, and we open only those that the line names."""
+def advice_on_failure(inputs: Inputs) -> list[str]:
+    """For a host link that has failed."""
+    names = dict.fromkeys(name for host in inputs.objects for name in host.producers)
+    own = {name: [host for host in inputs.objects if name in host.producers] for name in names}
+    return [text for name in names for text in producer_named(name).advice_on_failure(own[name])] + _on_archives(inputs)
+
+
+def _on_archives(inputs: Inputs) -> list[str]:
+    """No linker reads a bundle, and we open only those that the line names."""
     members = (member for file in inputs.files if file.kind == ARCHIVE for member in contents_of(file))
     for place in (place for place, view in members if identify(bytes(view[:HEAD_SIZE])) == BUNDLE):
         return [

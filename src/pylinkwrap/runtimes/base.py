@@ -104,6 +104,10 @@ class Runtime:
         """What a finished file still holds of relocatable code, if its device linker drops the unused kernels."""
         return []
 
+    def kernels_in_use(self, file: ObjectFile) -> list[str]:
+        """Patterns for the kernels that a finished file's host code is known to use."""
+        return []
+
     def is_bookkeeping(self, symbol: str) -> bool:
         """Whether compilers add such a device symbol for it. No result depends on there being only one copy."""
         return False

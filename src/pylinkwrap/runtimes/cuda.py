@@ -6,7 +6,7 @@ from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.offload import OffloadImage
@@ -59,6 +59,10 @@ class Cuda(FatBinaryRuntime):
         return [
             group for section in file.sections_named(fatbin.RELOCATABLE_SECTION) for group in self.read_images(section)
         ]
+
+    def kernels_in_use(self, file: ObjectFile) -> list[str]:
+        sections = file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI")
+        return [text for section in sections for text in decode(section).split("\0") if text]
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return fatbin.read_fatbins(section)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from pylinkwrap.errors import ToolchainError
+from pylinkwrap.jobs.hidden_inputs import programs_behind
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -13,7 +14,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from pylinkwrap.jobs.runner import Runner
+
 CUDA_TOOLS = ("ptxas", "nvlink", "fatbinary")
+_LIBRARY_FOLDERS = ("lib64", "lib", os.path.join("lib", "x64"), "nvvm/lib64", "targets/x86_64-linux/lib",
+                    "targets/sbsa-linux/lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu")  # fmt: skip
+_IN_THE_LTO_FOLDER = ("lib64/libnvvm.so", "libdevice/libdevice.10.bc")
 
 
 def cuda_tool_folders(toolchain: Toolchain, cuda_path: str) -> Iterator[str]:
@@ -41,13 +47,45 @@ def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
 
 
 def cuda_library_folders(toolchain: Toolchain, cuda_path: str) -> list[str]:
-    roots = [os.path.dirname(tools) for tools in cuda_tool_folders(toolchain, cuda_path) if program_in(tools, "nvlink")]
-    return [os.path.join(root, folder) for root in roots for folder in ("lib64", "lib", os.path.join("lib", "x64"))]
+    tools = filter(None, (program_in(folder, "nvlink") for folder in cuda_tool_folders(toolchain, cuda_path)))
+    roots = (root for tool in tools for root in (os.path.dirname(os.path.dirname(tool)), root_of(tool)))
+    return [os.path.join(root, folder) for root in dict.fromkeys(roots) for folder in _LIBRARY_FOLDERS]
+
+
+def root_of(tool: str) -> str:
+    """Its installation. A script on PATH may stand for the real tool."""
+    namesakes = [path for path in programs_behind(tool) if os.path.basename(path) == os.path.basename(tool)]
+    return os.path.dirname(os.path.dirname(os.path.realpath(namesakes[-1])))
+
+
+def installation_of(library: str) -> str:
+    """The CUDA installation that a library belongs to, if that has the tools too."""
+    folder = os.path.dirname(os.path.realpath(library))
+    roots = (folder.removesuffix(below).rstrip(os.sep) for below in _LIBRARY_FOLDERS if folder.endswith(os.sep + below))
+    return next((root for root in roots if program_in(os.path.join(root, "bin"), "nvlink")), "")
+
+
+def libnvvm(toolchain: Toolchain, cuda_path: str) -> list[str]:
+    """Its one file, if it is installed. NVIDIA's wheels and Debian have it where nvlink does not look."""
+    for folder in filter(os.path.isdir, cuda_library_folders(toolchain, cuda_path)):
+        if names := sorted(name for name in os.listdir(folder) if name.startswith("libnvvm.so")):
+            return [os.path.join(folder, names[0])]
+    return []
+
+
+def folder_for_lto(runner: Runner, toolchain: Toolchain, cuda_path: str) -> tuple[str, ...]:
+    """Makes the folder for nvlink's -nvvmpath=. Returns it and the files behind it, or nothing if one is missing."""
+    libraries = libnvvm(toolchain, cuda_path) + libdevice(toolchain, cuda_path)
+    if len(libraries) < len(_IN_THE_LTO_FOLDER):
+        return ()
+    for path, name in zip(libraries, _IN_THE_LTO_FOLDER, strict=True):
+        runner.link_to(path, os.path.join("nvvm", name))
+    return runner.workspace.path("nvvm"), *libraries
 
 
 def libdevice(toolchain: Toolchain, cuda_path: str) -> list[str]:
     """Its one file, if it is installed. Debian has it apart from the tools."""
-    tools = (os.path.realpath(os.path.join(folder, "ptxas")) for folder in cuda_tool_folders(toolchain, cuda_path))
-    roots = [*(os.path.dirname(os.path.dirname(tool)) for tool in tools), "/usr/lib/cuda"]
+    tools = filter(None, (program_in(folder, "ptxas") for folder in cuda_tool_folders(toolchain, cuda_path)))
+    roots = [*filter(None, (cuda_path, toolchain.cuda_path)), *map(root_of, tools), "/usr/lib/cuda"]
     paths = (os.path.join(root, "nvvm", "libdevice", "libdevice.10.bc") for root in roots)
     return list(filter(os.path.isfile, paths))[:1]

@@ -8,5 +8,6 @@
     wave.py        registers, LDS and scratch, each only as large as the kernel's descriptor says
     scalar.py, vector.py, transfers.py, shuffles.py   the instructions; arithmetic.py has what they share
 
+nvidia/ is an NVIDIA GPU, and shares bits.py, faults.py and memory.py.
 The meaning given to each instruction is ours, not AMD's, and floating-point rounding is not exact.
 """

@@ -1,5 +1,6 @@
 """Register bits as numbers and back. A type is spelled as in an instruction's name: b32, u16, i24, f64."""
 
+import itertools
 import math
 import struct
 
@@ -44,3 +45,8 @@ def saturated(number, kind):
     """The nearest value that an integer type can hold."""
     lowest = -(1 << width_of(kind) - 1) if kind.startswith("i") else 0
     return 0 if math.isnan(number) else int(min(max(number, lowest), lowest + mask(width_of(kind))))
+
+
+def points(size):
+    """Those of a grid, with x changing fastest."""
+    return [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(size)))]

@@ -5,11 +5,11 @@
 Scratch and LDS are the kernel's fixed sizes, which its descriptor and its note both state, plus what the launch adds.
 """
 
-import itertools
 import struct
 from typing import NamedTuple
 
 from emulator import scalar, shuffles, transfers, vector
+from emulator.bits import points
 from emulator.decoding import SCALAR, TEMPORARY, Operand, decode
 from emulator.descriptor import read_descriptor
 from emulator.faults import Fault
@@ -38,7 +38,7 @@ def dispatch(queue, number, address):
     inputs = _kernel_inputs(descriptor, packet, queue, number, address)
     code = {}
     group_counts = [-(-grid // group) for grid, group in zip(packet.grid_size, packet.group_size, strict=True)]
-    for group in _points(group_counts):
+    for group in points(group_counts):
         items, group_lds = _items(group, packet), Segment("LDS", packet.lds)
         running = []
         for first in range(0, len(items), descriptor.lanes):
@@ -49,14 +49,10 @@ def dispatch(queue, number, address):
             running = [steps for steps in running if next(steps, None)]
 
 
-def _points(size):
-    return [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(size)))]
-
-
 def _items(group, packet):
     """The last group along an axis may be cut short."""
     axes = zip(group, packet.group_size, packet.grid_size, strict=True)
-    return _points([min(size, grid - index * size) for index, size, grid in axes])
+    return points([min(size, grid - index * size) for index, size, grid in axes])
 
 
 def _kernel_inputs(descriptor, packet, queue, number, address):

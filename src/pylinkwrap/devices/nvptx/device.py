@@ -7,11 +7,11 @@ import os
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.device_link.math_libraries import with_math_libraries
+from pylinkwrap.device_link.nvidia_options import take_nvidia_options
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
 from pylinkwrap.devices.nvptx.borrowing import refuse_split_variables
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
-from pylinkwrap.devices.nvptx.options import take_nvidia_options
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern

@@ -8,19 +8,18 @@ from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags
+from pylinkwrap.device_link.nvidia_options import NvidiaOptions
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import are_understood
-from pylinkwrap.devices.nvptx.options import NvidiaOptions
 from pylinkwrap.formats.binary import Extent, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.incremental.choice import explain_parts, explain_whole, goes_in_parts
-from pylinkwrap.jobs.hidden_inputs import programs_behind
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.system.digests import make_key
-from pylinkwrap.toolchain.cuda import find_cuda_tool
+from pylinkwrap.toolchain.cuda import find_cuda_tool, folder_for_lto, root_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,12 +99,6 @@ class ImageJobs:
             return Program(os.path.join(path, name) if os.path.isdir(path) else path, role=name)
         return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path), role=name)
 
-    def _cuda_folder(self) -> str:
-        """A script on PATH may stand for the real nvlink."""
-        first, *behind = programs_behind(self._program("nvlink").path)
-        nvlink = next((path for path in reversed(behind) if os.path.basename(path) == "nvlink"), first)
-        return os.path.dirname(os.path.dirname(os.path.realpath(nvlink)))
-
     def _ptx_version(self, modules: list[Extracted]) -> int:
         """The newest that any of them asks for; 0 if none does. It is slow to read, so it is remembered."""
         context, newest = self._link.context, 0
@@ -171,14 +164,16 @@ class ImageJobs:
         if has_lto:
             arguments.append("-lto")
         if has_lto and not any("nvvmpath" in word for word in self._for_nvlink):
-            arguments.append("-nvvmpath=" + os.path.join(self._cuda_folder(), "nvvm"))  # as nvcc would
+            context = self._link.context
+            found = folder_for_lto(context.runner, context.toolchain, self._compiler.cuda_path)
+            arguments += ["-nvvmpath=" + folder for folder in found[:1]]
         arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
         job = self._link.job(self._program("nvlink"), arguments)
         cacheable = self._linker.cacheable and are_understood(self._for_nvlink) and not has_lto
         return job._replace(reads=self._linker.reads, cacheable=cacheable, response_option=("--options-file",))
 
     def _clang_job(self) -> Job:
-        link, cuda = self._link, self._cuda_folder()
+        link, cuda = self._link, root_of(self._program("nvlink").path)
         arguments: list[Argument] = [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
         arguments += ["-Wno-unknown-cuda-version", "-dumpdir", f"{link.side_files}{link.name}."]
         if version := self._ptx_version(self._bitcode):

@@ -6,7 +6,6 @@ from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE, Additions
 from pylinkwrap.context import Context
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.host.libraries import advice_on_members, keeping_needed, members_for_images
@@ -17,13 +16,15 @@ from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import runtime_for
 
 
-def host_additions(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
+def host_additions(
+    registration: Registration, inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool
+) -> Additions:
     selection, options = registration.selection, members_for_images(registration, inputs)
     if inputs.line.output_kind == RELOCATABLE:
         return Additions(registration.objects, tuple(options), dropped=selection.dropped)
-    completions = _own_device_links(selection, inputs, context)
+    completions = _own_device_links(selection, inputs, context, may_guess=may_guess)
     objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
-    options += [path for completion in completions for path in completion.archives]
+    options += [option for completion in completions for option in completion.options]
     kinds = {*registration.kinds, *(entry.kind for entry in registration.entries)}
     kinds |= {kind for completion in completions for kind in completion.kinds}
     if inputs.line.output_kind == EXECUTABLE:
@@ -42,16 +43,16 @@ def host_additions(registration: Registration, inputs: Inputs, linker: RealLinke
     if registration.shares_code:
         tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
         options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]
-    is_tentative = selection.is_guess and not registration.objects
-    return Additions(objects, tuple(options), "", selection.dropped, tuple(advice), is_tentative)
+    is_tentative = (selection.is_guess and not registration.objects) or any(each.is_tentative for each in completions)
+    dropped = (*selection.dropped, *(path for completion in completions for path in completion.dropped))
+    return Additions(objects, tuple(options), "", dropped, tuple(advice), is_tentative)
 
 
-def _own_device_links(selection: Selection, inputs: Inputs, context: Context) -> list[Completion]:
-    def own(objects: list[HostObject], name: str) -> list[HostObject]:
-        return [host for host in objects if name in host.producers]
-
-    names = dict.fromkeys(name for host in selection.taken if host.awaits for name in host.producers)
-    return [
-        producer_named(name).own_device_link(own(selection.taken, name), own(selection.left, name), inputs, context)
-        for name in names
-    ]
+def _own_device_links(selection: Selection, inputs: Inputs, context: Context, *, may_guess: bool) -> list[Completion]:
+    completions = []
+    for name in dict.fromkeys(name for host in selection.taken if host.awaits for name in host.producers):
+        taken, left = (
+            [host for host in hosts if name in host.producers] for hosts in (selection.taken, selection.left)
+        )
+        completions.append(producer_named(name).own_device_link(taken, left, inputs, context, may_guess=may_guess))
+    return completions

@@ -20,7 +20,7 @@ from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.passes.host.dependency_file import correct_dependency_file
 from pylinkwrap.passes.host.run import HostLink
-from pylinkwrap.producers.table import advice_on_archives
+from pylinkwrap.producers.table import advice_on_failure
 from pylinkwrap.system.process import ENGLISH
 
 TYPE_CHECKING = False
@@ -78,7 +78,7 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context:
     survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
     messages = leak_messages(leaks, inputs.output, inputs.symbols, survivors)
     if finished.status:
-        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_archives(inputs)]), finished.status)
+        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_failure(inputs)]), finished.status)
     severity = ERROR if context.options.device_leaks == "error" else WARN
     report([Finding(severity, message) for message in messages], context.diagnostics)
 

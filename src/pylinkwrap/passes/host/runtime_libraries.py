@@ -8,11 +8,11 @@ from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import machine_of
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host_linker.platform import host_platform
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.linkers.base import Library
 from pylinkwrap.passes.host.rpath import rpaths_for
-from pylinkwrap.passes.register.platform import host_platform
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
 
 

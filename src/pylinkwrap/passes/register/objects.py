@@ -9,9 +9,9 @@ from pylinkwrap.checks.duplicates import private_handles
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import Layout
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host_linker.platform import Platform, compiled_once, host_platform
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.binding import Bindings
 from pylinkwrap.model.image import BITCODE, form_of
@@ -20,11 +20,8 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.register.data import RENAMING, RegistrationData
-from pylinkwrap.passes.register.platform import Platform, compile_c, host_platform
 from pylinkwrap.runtimes.base import SOURCES
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
-from pylinkwrap.system.digests import digest, make_key
-from pylinkwrap.system.identity import lasting_identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,20 +106,8 @@ def _code_object(kind: str, registration: Registration, platform: Platform, cont
 def _compiled(
     title: str, sources: list[str], defines: list[str], layout: Layout, platform: Platform, context: Context
 ) -> str:
-    """The code is the same for every link, so it is compiled once per toolchain and host, even with the cache off."""
-    runner, name, flags = context.runner, f"register-{title}.o", [*platform.compile_flags, *defines]
-    if not layout.has_kind:
-        flags.append("-DNARROW_ENTRIES")
-    sources = [*sources, os.path.join(SOURCES, "registration.h")]
-    text = digest(*map(Extent.of_file, sources))
-    clang = lasting_identity(context.toolchain.tool("clang"))
-    key = make_key("registration code", [("clang", clang), ("source", text), ("flags", " ".join(flags))])
-    if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):
-        return runner.write(name, [Extent.of_bytes(compiled)])
-    outcome = compile_c(sources[0], [*flags, "-I", SOURCES], name, context)
-    if not runner.workspace.kept_in:
-        context.cache.remember(key, bytes(outcome.content.view()))
-    return runner.workspace.path(name)
+    flags = [*defines, *([] if layout.has_kind else ["-DNARROW_ENTRIES"]), "-I", SOURCES]
+    return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, context)
 
 
 def _names_that_lto_may_drop(plans: list[Plan], machine: str) -> set[str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.host_linker.platform import compile_c, host_platform
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.passes.register.platform import compile_c, host_platform
 
 _PRELUDE = """\
 #ifdef _WIN32
@@ -38,5 +38,5 @@ def stub_object(symbols: list[str], inputs: Inputs, context: Context) -> str:
         name = "\1" + symbol if symbol.startswith("llvm.") else symbol
         lines.append(f"STUB({number}, {c_string(name)}, {c_string(message)})\n")
     source = context.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
-    compile_c(source, host_platform(inputs, context.options.host_triple).compile_flags, "stubs.o", context)
+    compile_c(source, [], "stubs.o", host_platform(inputs, context.options.host_triple), context)
     return context.runner.workspace.path("stubs.o")

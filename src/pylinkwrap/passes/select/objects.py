@@ -46,7 +46,7 @@ def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may
         if own := [host for host in taken if name in host.producers]:
             producer_named(name).check(own, inputs)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
-    linked = _linked_already(taken, left, inputs)
+    linked = _linked_already(taken, left, inputs, context)
     by_others = [host.label for host in taken if host.place in linked or (host.registers and _is_device_link(host))]
     if inputs.line.output_kind == RELOCATABLE:  # the final link will link their device code
         linked = {host.place for own in _self_registering(taken, left).values() for host in own}
@@ -73,10 +73,12 @@ def _is_device_link(host: HostObject) -> bool:
     return any(producer_named(name).is_device_link(host) for name in host.producers)
 
 
-def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs) -> set[Place]:
+def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context) -> set[Place]:
     """Objects that register themselves, and whose device code another input holds."""
     by_producer = _self_registering(taken, left).items()
-    return {host.place for name, own in by_producer for host in producer_named(name).linked_already(own, inputs)}
+    return {
+        host.place for name, own in by_producer for host in producer_named(name).linked_already(own, inputs, context)
+    }
 
 
 def _self_registering(taken: list[HostObject], left: list[HostObject]) -> dict[str, list[HostObject]]:

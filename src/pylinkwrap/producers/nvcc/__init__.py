@@ -1,0 +1,1 @@
+"""nvcc's objects, and the device link that they await."""

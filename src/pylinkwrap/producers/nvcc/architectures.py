@@ -1,0 +1,63 @@
+"""The architectures of a device link. nvcc is told them; we read them from the program's own objects."""
+
+from __future__ import annotations
+
+from pylinkwrap.cmdline.options import Options
+from pylinkwrap.devices.table import is_served, parse_gpu, parse_target
+from pylinkwrap.formats import fatbin
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.ptx import TRIPLE
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.image import NOTHING, Image
+from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, offers_of
+
+_ELF, _TEXT = Extent.of_bytes(b"\x7fELF".ljust(64, b"\0")), Extent.of_bytes(b"")  # only their forms are looked at
+
+
+def choose_architectures(needed: list[Relocatable], others: list[HostObject], options: Options) -> list[str]:
+    """`needed` are the objects that the host takes by itself. `others` are the rest of nvcc's that it takes."""
+    named = [gpu.arch for gpu in (parse_gpu(arch, "--device-arch") for arch in options.device_archs)]
+    if chosen := [arch for arch in named if arch.startswith("sm_") and any(can_serve(each, arch) for each in needed)]:
+        return _in_order(set(chosen))
+    own = [each.offers for each in needed if not each.host.lazy]
+    archs = _meant_for(own) if own else _for_libraries_alone(needed, others)
+    for each in needed:
+        if not any(can_serve(each, arch) for arch in archs):  # it is for another GPU of the same machine
+            archs |= _meant_for([each.offers])
+    return _in_order(archs)
+
+
+def _for_libraries_alone(members: list[Relocatable], others: list[HostObject]) -> set[str]:
+    """A library comes before those that it uses, so the first is the nearest to the program."""
+    first = members[0].host.place.archive
+    of_programs = _meant_for([offers_of(host, LINKED_SECTION) for host in others if not host.lazy])
+    of_the_first = _meant_for([each.offers for each in members if each.host.place.archive == first])
+    usable = (
+        {arch for arch in archs if all(can_serve(each, arch) for each in members)}
+        for archs in (of_programs, of_the_first)
+    )
+    return next(filter(None, usable), of_the_first)
+
+
+def _meant_for(objects: list[tuple[Offer, ...]]) -> set[str]:
+    """PTX is for GPUs yet to come, and counts only where there is nothing else."""
+    archs = {arch for offers in objects for arch in _of_kind(offers, fatbin.CUBIN) | _of_kind(offers, fatbin.LTO_IR)}
+    return archs or {arch for offers in objects for arch in _of_kind(offers, fatbin.PTX)}
+
+
+def _of_kind(offers: tuple[Offer, ...], kind: int) -> set[str]:
+    """-arch=sm_90a also gives general PTX and IR for sm_90, which is no architecture of its own."""
+    archs = {offer.arch for offer in offers if offer.kind == kind}
+    return archs if kind == fatbin.CUBIN else archs - {arch[:-1] for arch in archs if not arch[-1].isdigit()}
+
+
+def can_serve(relocatable: Relocatable, arch: str) -> bool:
+    images = [
+        Image(parse_target(TRIPLE, offer.arch), (), _ELF if offer.kind == fatbin.CUBIN else _TEXT, NOTHING)
+        for offer in relocatable.offers
+    ]
+    return is_served(parse_target(TRIPLE, arch), images)
+
+
+def _in_order(archs: set[str]) -> list[str]:
+    return sorted(archs, key=lambda arch: (len(arch.rstrip("af")), arch))

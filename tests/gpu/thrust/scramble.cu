@@ -1,0 +1,1 @@
+__device__ int scramble(int value) { return value * 37 % 101; }

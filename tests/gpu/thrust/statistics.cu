@@ -1,0 +1,11 @@
+#include <thrust/device_vector.h>
+#include <thrust/reduce.h>
+#include <thrust/scan.h>
+#include <thrust/sort.h>
+
+int sorted_sum(int *values, int count) {
+  thrust::device_vector<int> on_device(values, values + count);
+  thrust::sort(on_device.begin(), on_device.end());
+  thrust::inclusive_scan(on_device.begin(), on_device.end(), on_device.begin());
+  return thrust::reduce(on_device.begin(), on_device.end());
+}

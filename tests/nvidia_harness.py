@@ -1,0 +1,96 @@
+"""Running NVIDIA programs, on the emulator or on a real GPU, and building them with nvcc."""
+
+import os
+import re
+import shutil
+import subprocess
+
+from emulator.nvidia.machine import ARCH, install_gpu
+from gpu_harness import CUDA
+from harness import SUPPORT, UNPACKED, need
+
+OTHER_TOOLKITS = {"12": UNPACKED / "cuda-12", "13.5": UNPACKED / "cuda-13.5/nvidia/cu13"}
+HEADER = "-include", SUPPORT / "nvidia.h"
+
+
+class NvidiaGpu:
+    def __init__(self, folder, is_real):
+        need(CUDA / "bin/nvdisasm")
+        if is_real:
+            number = subprocess.check_output([CUDA / "bin/__nvcc_device_query"], text=True).split(",")[0].strip()
+            self.arch, self.variables = f"sm_{number}", {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+        else:
+            self.arch, self.variables = ARCH, install_gpu(folder, CUDA / "bin/nvdisasm")
+
+    def attempt(self, project, program="./app", *arguments):
+        folders = project.folder, self.variables["LD_LIBRARY_PATH"], CUDA / "lib"
+        command = "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", program, *arguments
+        return project.attempt(*command, env=self.variables | {"LD_LIBRARY_PATH": ":".join(map(str, folders))})
+
+    def output(self, project, *command):
+        result = self.attempt(project, *command)
+        assert (result.status, result.err) == (0, ""), result
+        return result.out.strip()
+
+
+class Toolkit:
+    """A CUDA installation. Wheels are laid out anew in `folder`, since nvcc's own link does not work in theirs."""
+
+    def __init__(self, root, folder):
+        need(root / "bin/nvcc")
+        self.root, self.nvcc, self.libraries = root, root / "bin/nvcc", root / "targets/x86_64-linux/lib"
+        # glibc 2.41 declares functions that CUDA 12 declares otherwise.
+        self.flags = ("-U_GNU_SOURCE", "-D_DEFAULT_SOURCE") if self.libraries.exists() else ()
+        self.headers = self.libraries.with_name("include")
+        if not self.libraries.exists():
+            self.nvcc, self.libraries, self.headers = folder / "bin/nvcc", folder / "lib64", root / "include"
+            _lay_out(root, folder)
+
+    def compile(self, project, name, source, *flags, mode="-dc"):
+        own = "-w", "-Xcompiler=-fPIC", *self.flags, *HEADER, mode
+        project.run(self.nvcc, *own, *flags, project.write(f"{name}.cu", source), "-o", f"{name}.o")
+        return f"{name}.o"
+
+    def compile_for_the_host(self, project, name, source):
+        project.run("g++", "-fPIC", f"-I{self.headers}", *HEADER, "-c", project.write(f"{name}.cc", source))
+        return f"{name}.o"
+
+    def own_link(self, *arguments):
+        return self.nvcc, "-cudart=shared", *arguments, "-Xlinker", f"-rpath={self.libraries}"
+
+    def our_link(self, project, *arguments):
+        return "g++", f"-B{project.shims}", f"-Wl,--cuda-path={self.root}", *arguments
+
+
+def _lay_out(wheels, folder):
+    links = {f"bin/{path.name}": path for path in wheels.glob("bin/*") if path.name != "nvcc"}
+    links |= {f"nvvm/{path.name}": path for path in wheels.glob("nvvm/*")}
+    links |= {f"lib64/{path.name}": path for path in wheels.glob("lib/*")}
+    links |= {"include": wheels / "include", "lib": folder / "lib64"}
+    links |= {
+        "lib64/libcudart.so": wheels / "lib/libcudart.so.13",
+        "nvvm/lib64/libnvvm.so": wheels / "lib/libnvvm.so.4",
+    }
+    for name, target in links.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(target)
+    shutil.copy(wheels / "bin/nvcc", folder / "bin")  # it finds the rest from where it really is
+
+
+def gencode(*archs):
+    return [f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in dict.fromkeys(archs)]
+
+
+def clang_cuda(project, name, source, arch, *flags):
+    """With NVIDIA's own headers."""
+    own = "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={arch}", f"--cuda-path={CUDA}", "-w", "-O2", *HEADER
+    return project.compile(name, source, *own, *flags, suffix=".cu")
+
+
+def kernels_by_arch(project, name):
+    """As NVIDIA's own tool lists them."""
+    kernels, listing = {}, project.attempt(CUDA / "bin/cuobjdump", "-symbols", name).out
+    for part in listing.split("Fatbin ")[1:]:
+        if part.startswith("elf"):
+            kernels.setdefault(re.search(r"arch = (\w+)", part)[1], set()).update(re.findall(r"ENTRY\s+(\S+)", part))
+    return kernels

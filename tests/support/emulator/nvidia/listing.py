@@ -1,0 +1,73 @@
+"""nvdisasm's text as instructions. An operand stays text, with each symbol replaced by its address.
+
+/*OFFSET*/ [@GUARD] NAME.MODIFIER... OPERAND, ... ;     a symbol is `(NAME), 32@lo(NAME) or 32@hi((NAME + LABEL@srel))
+"""
+
+import re
+import subprocess
+import tempfile
+from typing import NamedTuple
+
+from emulator.faults import Fault
+
+SIZE = 16
+_LINE = re.compile(r"^\s*\.section\s+([^,\s]+)|^(\S+):$|^\s*/\*(\w+)\*/\s*(.*?)\s*;", re.MULTILINE)
+_REFERENCE = re.compile(r"(32@lo|32@hi|`)\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)")
+
+
+class Instruction(NamedTuple):
+    text: str
+    guard: str
+    name: str
+    modifiers: tuple
+    operands: tuple
+
+
+class Code:
+    def __init__(self, lines, addresses, offsets):
+        self._lines, self._addresses, self._offsets, self._parsed = lines, addresses, offsets, {}
+
+    def __getitem__(self, address):
+        if address not in self._parsed:
+            if address not in self._lines:
+                raise Fault(f"a jump to {address:#x}, where there is no code")
+            self._parsed[address] = self._parse(self._lines[address])
+        return self._parsed[address]
+
+    def _parse(self, text):
+        plain = _REFERENCE.sub(self._resolve, re.sub(r"\.reuse|\(\*.*\*\)", "", text))
+        guard, words, rest = re.match(r"(?:@(\S+)\s+)?(\S+)\s*(.*)", plain).groups()
+        operands = re.split(r",\s*|\s+(?=-?0x)(?![^\[]*\])", rest.strip().replace("] [", "][")) if rest else ()
+        name, *modifiers = words.split(".")
+        return Instruction(text, guard, name, tuple(modifiers), tuple(operands))
+
+    def _resolve(self, reference):
+        total = sum(map(self._value, re.findall(r"[^\s()+]+", re.sub(r"@?fun@\w+", "", reference[2]))))
+        return hex({"32@lo": total & 0xFFFFFFFF, "32@hi": total >> 32}.get(reference[1], total))
+
+    def _value(self, term):
+        name = term.removesuffix("@srel")
+        if name != term:
+            return self._offsets[name]
+        if name in self._addresses:
+            return self._addresses[name]
+        if name.lstrip("-")[0].isdigit():
+            return int(name, 0)
+        raise Fault(f"a relocation against {name} is unresolved")
+
+
+def disassemble(cubin, section_starts, symbols, nvdisasm):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        listing = subprocess.run([nvdisasm, "-c", file.name], capture_output=True, text=True, check=True).stdout
+    lines, addresses, offsets, start, offset = {}, dict(symbols), {}, 0, 0
+    for section, label, place, text in _LINE.findall(listing):
+        if section:
+            start, offset = section_starts[section], 0
+        elif label:
+            addresses[label], offsets[label] = start + offset, offset
+        else:
+            lines[start + int(place, 16)] = text
+            offset = int(place, 16) + SIZE
+    return Code(lines, addresses, offsets)
