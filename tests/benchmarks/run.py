@@ -23,7 +23,6 @@ from typing import NamedTuple
 import workloads
 from emulator_harness import particles_settings
 from gpu_harness import CUDA
-from harness import ROOT
 from nvidia_harness import Toolkit, gencode
 from plumbum import local
 
@@ -31,7 +30,6 @@ PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
 CACHE_OFF, CACHE_ON = {"PYLINKWRAP_CACHE": "0"}, {}
 INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
 RESOURCES = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
-THRUST = ROOT / "tests/gpu/thrust"
 EDITS = itertools.count(1)
 # Runs us as a shim does, and then reports this process alone, without the tools it started.
 SELF_MEASURING = f"""
@@ -173,29 +171,29 @@ def hip(rounds, _only):
             print(f"| {name} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} | {goal} |", flush=True)
 
 
-def nvcc(rounds, _only):
+def nvcc(rounds, only):
     """The Thrust program of the tests for three architectures, under g++ with us and under nvcc's own link."""
     print("\n| Link | Ours, ms | nvcc's, ms | Ratio | Goal |\n|---|---|---|---|---|")
-    for title, kinds, goals in (("", ["sm"], (1.0, "", 0.5)), (", `-dlto`", ["lto"], ("", "", ""))):
+    for title, code, goals in (("plain", "sm", (1.0, "", 0.5)), ("`-dlto`", "lto", ("", "", ""))):
+        if only not in title:
+            continue
         with fresh_folder():
-            toolkit, sources = Toolkit(CUDA, Path("toolkit").absolute()), sorted(THRUST.glob("*.cu"))
-            archs = [f"-gencode=arch=compute_{sm},code={kind}_{sm}" for sm in (80, 86, 90) for kind in kinds]
-            local[str(toolkit.nvcc)]("-O3", "-dc", "--threads=0", *archs, *sources)
-            line = [*(f"{source.stem}.o" for source in sources), "-o", "app"]
-            ours = [
-                "g++",
-                f"-B{shim('')}",
-                *line,
-                f"-L{toolkit.libraries}",
-                "-lcudart_static",
-                f"-Wl,--cuda-path={CUDA}",
-            ]
-            theirs = [str(toolkit.nvcc), *gencode("sm_80", "sm_86", "sm_90"), *["-dlto"] * bool(title), *line]
-            cases = [("First link", CACHE_ON, forget_results), ("First link on a machine", CACHE_ON, empty_cache)]
-            for (name, variables, between), goal in zip([*cases, ("Relink", CACHE_ON, str)], goals, strict=True):
-                times = medians([ours, theirs], variables, max(rounds // (15 if title else 3), 2), between)
+            toolkit = Toolkit(CUDA, Path("toolkit").absolute())
+            line = [*workloads.thrust_program(toolkit.nvcc, code), "-o", "app"]
+            runtime = f"-L{toolkit.libraries}", "-lcudart_static"
+            ours = ["g++", f"-B{shim('')}", *line, *runtime, f"-Wl,--cuda-path={CUDA}"]
+            theirs = [str(toolkit.nvcc), *gencode("sm_80", "sm_86", "sm_90"), *["-dlto"] * (code == "lto"), *line]
+            cases = ("First link", forget_results), ("First link on a machine", empty_cache), ("Relink", str)
+            for (name, between), goal in zip(cases, goals, strict=True):
+                times = medians([ours, theirs], CACHE_ON, 1 if code == "lto" else max(rounds // 3, 3), between)
                 figures = f"{times[0] * 1000:.0f} | {times[1] * 1000:.0f} | {times[0] / times[1]:.2f}"
-                print(f"| {name}{title} | {figures} | {goal} |", flush=True)
+                print(f"| {name}, {title} | {figures} | {goal} |", flush=True)
+            if code == "sm":
+                seconds([*theirs[:-1], "dlink.o", "-dlink"], {})
+                host, whole = medians([["g++", "dlink.o", *line, *runtime], theirs], {}, max(rounds // 3, 3))
+                print(
+                    f"| The host link alone, without us | {host * 1000:.0f} | {whole * 1000:.0f} | {host / whole:.2f} | |"
+                )
 
 
 def incremental(rounds, _only):

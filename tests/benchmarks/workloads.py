@@ -1,6 +1,7 @@
 """Generated inputs for the benchmark. Each function returns clang's link arguments."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -170,3 +171,15 @@ def with_huge_image():
         "blob.s", '.section .rodata\n.globl blob\nblob: .fill 500000000, 1, 1\n.section .note.GNU-stack,""\n'
     )
     return [*fat_objects(1), f"-Wl,--device-input=x86_64-pc-linux-gnu={blob}"]
+
+
+def thrust_program(nvcc, code):
+    """tests/gpu/thrust with its sort, scan and reduction for three types. `code` is sm or lto."""
+    folder = SUPPORT.parent / "gpu/thrust"
+    flags = ["-O3", "-dc", *(f"-gencode=arch=compute_{sm},code={code}_{sm}" for sm in (80, 86, 90))]
+    files = {name: [folder / f"{name}.cu"] for name in ("main", "scramble")}
+    for element in ("int", "float", "double"):  # nvcc derives an object's id from the name of its source
+        files[element] = [f"-DELEMENT={element}", shutil.copy(folder / "statistics.cu", f"{element}.cu")]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda name: local[str(nvcc)](*flags, *files[name], "-o", f"{name}.o"), files))
+    return [f"{name}.o" for name in files]

@@ -43,7 +43,7 @@ def earlier_links(inputs: Inputs) -> list[EarlierLink]:
 
 def served_by_a_library(objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
     """A shared library that has only the device link. One that has the object too serves only its own copy."""
-    libraries = [file for file in inputs.files if file.kind == identify.SHARED]
+    libraries = [file for file in inputs.files if file.kind == identify.SHARED and not is_installed(file.path, [])]
     names = inputs.symbols.defined({name for host in objects for name in host.awaits}, libraries)
     copied = inputs.symbols.defined(set(map(wrapper_for, names)), libraries)
     return [host for host in objects if any(name in names and wrapper_for(name) not in copied for name in host.awaits)]
