@@ -191,9 +191,7 @@ def nvcc(rounds, only):
             if code == "sm":
                 seconds([*theirs[:-1], "dlink.o", "-dlink"], {})
                 host, whole = medians([["g++", "dlink.o", *line, *runtime], theirs], {}, max(rounds // 3, 3))
-                print(
-                    f"| The host link alone, without us | {host * 1000:.0f} | {whole * 1000:.0f} | {host / whole:.2f} | |"
-                )
+                print(f"| The host link alone | {host * 1000:.0f} | {whole * 1000:.0f} | {host / whole:.2f} | |")
 
 
 def incremental(rounds, _only):

@@ -117,11 +117,11 @@ CASES = {
             "c": "__device__ int next();" + kernel("c", ONE_THREAD + "next()"),
             "d": "__device__ int pure();" + kernel("d", "pure()"),
         },
-        "acad", "1 2 3 36", ["a.o, c.o"],
+        "acad", "1 2 3 36", [],
     ),
     "an inline function over a static variable": (
         {name: HEADER_STATIC + kernel(name, ONE_THREAD + "tick()") for name in "ab"} | {"c": kernel("c", "2")},
-        "abac", "1 2 3 8", ["a.o, b.o"],
+        "abac", "1 2 3 8", [],
     ),
     "a function that is marked as used": (
         {
@@ -130,7 +130,7 @@ CASES = {
             "__device__ int pure() { return 9; }",
             "c": "__device__ int pure();" + kernel("c", "pure()"),
         },
-        "ac", "10 36", ["a.o, b.o"],
+        "ac", "10 36", [],
     ),
 }  # fmt: skip
 
@@ -256,10 +256,6 @@ def test_what_cannot_be_divided_is_linked_whole_and_says_why(project):
     whole = images(project)
     assert "optimised together: -Bsymbolic may change" in explained(project, *objects, "--device-linker=-Bsymbolic")
     assert images(project) == whole
-    flags = "-fopenmp", "--offload-arch=gfx90a", "-nogpulib", "-foffload-lto"
-    openmp = [project.compile(name, f"int {name};\n#pragma omp declare target({name})", *flags) for name in "xy"]
-    said = project.run("pylinkwrap", *openmp, "-shared", INCREMENTAL, "--explain").err
-    assert f"all files for {AMDGPU} gfx90a are optimised together: OpenMP's device runtime" in said
 
 
 def test_cuda_bitcode_is_compiled_file_by_file(project):

@@ -194,3 +194,20 @@ def test_makes_jobserver_limits_the_architectures(project, toolkit):
     line = "g++", f"-B{project.shims}", compiled, f"-Wl,--cuda-path={project / 'cuda'},--wrapper-jobs=3"
     project.run(*line, env={"MFLAGS": f"-j2 --jobserver-auth=fifo:{project / 'no-tokens'}", "PYLINKWRAP_CACHE": "0"})
     project.fails(*line, env={"PYLINKWRAP_CACHE": "0"})
+
+
+def test_objects_that_were_merged_keep_all_their_kernels(project, toolkit, nvidia, objects):
+    project.run("ld", "-r", "main.o", "vendor.o", "helper.o", "-o", "merged.o")
+    assert link(project, toolkit, "merged.o") == "" and nvidia.output(project) == "22"
+
+
+def test_objects_for_different_gpus(project, toolkit):
+    caller = toolkit.compile(project, "vendor", VENDOR + "int main() {}", "-arch=sm_80")
+    host_only = toolkit.compile(project, "plain", "int plain;")
+    later = toolkit.compile(project, "later", HELPER, *gencode("sm_86"), "-DSTEP=1")
+    assert "later.o has no code for sm_80, so the device code is linked only for sm_86" in link(
+        project, toolkit, caller, host_only, later
+    )
+    assert list(kernels_by_arch(project, "app")) == ["sm_86"]
+    other = toolkit.compile(project, "other", HELPER, *gencode("sm_75"), "-DSTEP=1")
+    assert "Compile it for that too, or choose the GPUs" in project.fails(*toolkit.our_link(project, caller, other))

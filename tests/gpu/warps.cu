@@ -10,7 +10,7 @@ __host__ __device__ __noinline__ void floats(int t, const double *factor, double
   out[1] = double(x) / (y + *factor + 0.1) + sqrt(double(y));
   out[2] = sinf(x) + expf(x / 8) + logf(y);
   out[3] = int(x) + floorf(x) + fminf(x, 2) + fabsf(x) + (long long)(y * 1e10) % 999;
-  out[4] = cos(double(x)) + exp(y / 30.0);
+  out[4] = cos(double(x)) + exp(y / 30.0) + fmin(*factor, double(x)) + fmax(*factor, double(y));
   out[5] = x < 0 ? float(t % 7) : unsigned(y);
 }
 

@@ -8,7 +8,7 @@ from pylinkwrap.errors import UsageError
 from pylinkwrap.inputs.collect import Inputs
 
 _EXPORT = "--export-device-code"
-_OF_THE_USER = ("--device-lto=incremental", "--device-workers=", "--embed-bitcode")
+_OF_THE_USER = ("--device-lto=incremental", "--device-lto=off", "--device-workers=", "--embed-bitcode")
 # clang gives these to any wrapper, whether or not there is device code.
 _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--compiler-arg=", "--linker-arg=",
                   "--offload-opt=", "--opt-level=", "--device-debug", "--ptxas-arg=", "--pass-remarks",

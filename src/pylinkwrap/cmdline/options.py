@@ -93,7 +93,9 @@ OPTIONS = {
     ),
     "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries that would not launch rightly."),
     "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
-    "--device-lto": Option("device_lto", "full|incremental", "Optimise a GPU's code as a whole, or file by file."),
+    "--device-lto": Option(
+        "device_lto", "full|incremental|off", "Optimise a GPU's code as a whole, in parts, or each file alone."
+    ),
     "--device-workers": Option("device_workers", "ADDRESS", "Send the files' jobs to that Dask scheduler."),
     "--export-device-code": Option("export_device_code", "", "Let later links use this shared library's device code."),
     "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),

@@ -15,7 +15,7 @@ from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
 from pylinkwrap.formats.mangling import describe
-from pylinkwrap.incremental.choice import goes_in_parts
+from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.image import Contents, Image, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
@@ -80,8 +80,8 @@ class Amdgpu(Device):
         if goes_in_parts(link, linker):
             from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
 
-            outcome = yield from link_in_parts(link, linker, lambda objects: self._link_code(link, linker, objects))
-            if outcome:
+            recipe = link_in_parts(link, linker, lambda objects, flags: self._link_code(link, flags, objects))
+            if outcome := (yield from in_parts_or_none(recipe, link)):
                 return outcome
         return (yield from self._link_code(link, linker, code_arguments(link)))
 

@@ -9,15 +9,18 @@ A linked image has one note for each object that went in.
 
 from __future__ import annotations
 
+from struct import Struct
+
 import msgpack
 
 from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import unpack
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.record import Record
 
 DESCRIPTOR_SUFFIX = ".kd"
 DESCRIPTOR_SIZE = 64
-_NOTE = (b"AMDGPU", 32)
+_NOTE, _NOTE_HEAD = (b"AMDGPU", 32), Struct("<III8s")
 
 _PROCESSORS = {
     0x20: "600", 0x21: "601", 0x22: "700", 0x23: "701", 0x24: "702", 0x25: "703", 0x26: "704", 0x28: "801",
@@ -65,3 +68,28 @@ def read_metadata(image: ElfFile) -> Metadata:
     number = image.flags & 0xFF
     processor = "gfx" + _PROCESSORS[number] if number in _PROCESSORS else "" if number else "none"
     return Metadata(processor, target_ids, kernels)
+
+
+def with_kernels_renamed(notes: memoryview, names: dict[str, str]) -> bytes:
+    """Of an object's section that holds just this note."""
+    head = _NOTE_HEAD.size
+    _, size, kind, owner = unpack(_NOTE_HEAD, notes, 0, "the AMDGPU metadata note")
+    if (owner.rstrip(b"\0"), kind) != _NOTE:
+        return bytes(notes)
+    note = msgpack.unpackb(notes[head : head + size], unicode_errors="surrogateescape")
+    for kernel in note.get("amdhsa.kernels", ()):
+        kernel |= {key: names.get(kernel[key], kernel[key]) for key in (".name", ".symbol")}
+    content: bytes = msgpack.packb(note, unicode_errors="surrogateescape")
+    return _NOTE_HEAD.pack(len(_NOTE[0]) + 1, len(content), kind, owner) + content + bytes(-len(content) % 4)
+
+
+def why_notes_clash(image: ElfFile) -> str:
+    """AMD's comgr merges the notes, and then loads nothing if that fails. Empty if it will succeed."""
+    contents = (content for owner, kind, content in image.notes() if (owner, kind) == _NOTE)
+    notes = [msgpack.unpackb(content, unicode_errors="surrogateescape") for content in contents]
+    if any(not {"amdhsa.version", "amdhsa.kernels"} <= note.keys() for note in notes):
+        return "a note lacks its version or its kernels"
+    if len({(*note["amdhsa.version"], note.get("amdhsa.target")) for note in notes}) > 1:
+        return "the notes are for different versions or targets"
+    others = [key for note in notes for key in note if key not in ("amdhsa.version", "amdhsa.kernels", "amdhsa.target")]
+    return f"two notes have {others[0]}" if len(others) > len(set(others)) else ""

@@ -225,6 +225,9 @@ class Bitcode(ObjectFile):
     def _symbol_table(self) -> SymbolTable:
         return SymbolTable(memoryview(self._blob(_SYMBOLS)), self._strings)
 
+    def source_file(self) -> str:
+        return self._symbol_table().source_file()
+
     def private_names(self) -> set[str]:
         if (table := self._symbol_table()).is_usable:
             return table.private_names()

@@ -1,7 +1,7 @@
 """The parts of LLVM bitcode that can be read without walking through a module, which takes seconds for a large one.
 
     identification (block 13)  record 1: the producer, such as LLVM22.1.2-rust-1.96.0
-    symbols (block 25)         u32 version, and at 28: u32 offset, u32 count of
+    symbols (block 25)         u32 version; at 52: u32 offset, u32 size of the source's name; at 28: offset and count of
         symbol                 u32 offset and size of its name, the same of its name in the IR, u32 comdat, u32 flags
     summary                    block 20 for ThinLTO, else 24; alike inside, and right before the module's block 14
 
@@ -19,6 +19,7 @@ from pylinkwrap.formats.object_file import Symbol
 _IDENTIFICATION, _THIN_SUMMARY, _FULL_SUMMARY, _VALUE_NAMES = 13, 20, 24, 14
 _NEWEST_VERSION = 4
 _HEAD, _SYMBOL, _WORD = Struct("<I24xII"), Struct("<IIII4xI"), Struct("<I")
+_SOURCE = Struct("<52xII")
 _VISIBILITY, _HIDDEN = 3, 1
 _UNDEFINED, _WEAK, _COMMON, _GLOBAL, _EXECUTABLE = 1 << 3, 1 << 4, 1 << 5, 1 << 10, 1 << 13
 
@@ -28,7 +29,7 @@ class SymbolTable:
         version, offset, count = unpack(_HEAD, table, 0, "the bitcode's symbols") if table else (0, 0, 0)
         self.is_usable = 0 < version <= _NEWEST_VERSION
         self._rows = cut(table, offset, count * _SYMBOL.size, "the bitcode's symbols") if self.is_usable else table[:0]
-        self._strings = strings
+        self._table, self._strings = table, strings
 
     def _names_and_flags(self) -> list[tuple[str, int]]:
         """A symbol from assembly has no name in the IR."""
@@ -45,6 +46,10 @@ class SymbolTable:
             for name, flags in self._names_and_flags()
             if flags & _GLOBAL
         ]  # fmt: skip
+
+    def source_file(self) -> str:
+        offset, size = unpack(_SOURCE, self._table, 0, "the bitcode's symbols") if self.is_usable else (0, 0)
+        return decode(self._strings[offset : offset + size])
 
     def private_names(self) -> set[str]:
         defined = ((name, flags) for name, flags in self._names_and_flags() if not flags & _UNDEFINED)

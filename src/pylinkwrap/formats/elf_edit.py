@@ -11,6 +11,10 @@ from struct import Struct
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import encode
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _WORD = Struct("<I")
 
 
@@ -42,6 +46,29 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
             strings += encode(renamed[symbol.name]) + b"\0"
         rows.append(elf.SYMBOL.pack(name, info, other, *place))
     return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
+
+
+def with_names(file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.Section, bytes]) -> bytes:
+    """Every symbol and section gets the name that `renamed` gives it, and some sections get other `contents`."""
+    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    names_of_sections = file.section_at(elf_sections.HEADER.unpack_from(file.view)[-1])
+    strings = {each: bytearray(file.content(each)) for each in (file.section_at(table.link), names_of_sections)}
+
+    def offset_for(name: str, old: int, home: elf_sections.Section) -> int:
+        if (new := renamed(name)) == name:
+            return old
+        strings[home] += encode(new) + b"\0"
+        return len(strings[home]) - len(encode(new)) - 1
+
+    stored = zip(elf.SYMBOL.iter_unpack(file.content(table)), file.symbol_table(), strict=True)
+    home = file.section_at(table.link)
+    rows = b"".join(elf.SYMBOL.pack(offset_for(symbol.name, name, home), *rest) for (name, *rest), symbol in stored)
+    headers = bytearray(file.view)
+    for section in file.sections:
+        at = file.table_offset + section.number * elf_sections.SECTION.size
+        _WORD.pack_into(headers, at, offset_for(section.name, _WORD.unpack_from(headers, at)[0], names_of_sections))
+    changed = {**contents, table: rows, **{section: bytes(text) for section, text in strings.items()}}
+    return _with_contents(elf.ElfFile(memoryview(headers)), changed)
 
 
 def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:

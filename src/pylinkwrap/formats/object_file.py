@@ -74,6 +74,10 @@ class ObjectFile:
     def symbols(self) -> list[Symbol]:
         raise NotImplementedError
 
+    def source_file(self) -> str:
+        """As the compiler was given it; empty if that is not quick to tell."""
+        return ""
+
     def private_names(self) -> set[str]:
         """The functions and variables that it defines as local or hidden, where that can be changed."""
         return set()

@@ -1,4 +1,4 @@
-"""Whether a link can be done in parts, and what `--explain` says about that."""
+"""Whether a link can be done in parts, and the hint that it could be."""
 
 from __future__ import annotations
 
@@ -7,15 +7,24 @@ import os
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.system.digests import make_key
 
-INCREMENTAL = "incremental"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+
+    from pylinkwrap.jobs.job import Job, Recipe
+
+INCREMENTAL, OFF = "incremental", "off"
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
-    if link.context.options.device_lto != INCREMENTAL or not any(code.is_bitcode for code in link.plan.taken):
+    if link.context.options.device_lto not in (INCREMENTAL, OFF) or not any(
+        code.is_bitcode for code in link.plan.taken
+    ):
         return False
     obstacle = _obstacle(link, linker)
     if obstacle:
@@ -25,8 +34,6 @@ def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
 
 def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
     compiler, plan = compiler_flags(link), link.plan
-    if plan.needs_whole_program:
-        return plan.needs_whole_program
     if link.keeps_bitcode:
         return "--embed-bitcode asks for one module"
     if compiler.needs_clang or not compiler.is_understood or not linker.cacheable:
@@ -37,20 +44,29 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
 
 
 def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
+    def advice() -> str:
+        for link in (link for link in links if link.target.traits.can_link_in_parts):
+            files = [code for code in link.plan.taken if code.is_bitcode]
+            if len(files) > 1:
+                return (
+                    "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files"
+                    " that it reaches. Where one kernel reaches most files, --device-lto=off does more"
+                )
+        return ""
+
+    if links and not links[0].context.options.device_lto:
+        hint_once(links[0], seconds, INCREMENTAL, advice)
+
+
+def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[], str]) -> None:
     """Once for each output. A build that nobody watches is told only of a link that is slow by any measure."""
-    if seconds < _SLOW_SECONDS or not links or links[0].context.options.device_lto:
+    context = link.context
+    if seconds < (_SLOW_SECONDS if context.diagnostics.terminal_width else _VERY_SLOW_SECONDS):
         return
-    context, output = links[0].context, os.path.abspath(links[0].inputs.output)
-    plans = (link.plan for link in links if not link.plan.needs_whole_program and link.target.traits.can_link_in_parts)
-    could_gain = any(sum(code.is_bitcode for code in plan.taken) > 1 for plan in plans)
-    key = make_key("mentioned incremental", [("output", output)])
-    is_heard = bool(context.diagnostics.terminal_width) or seconds >= _VERY_SLOW_SECONDS
-    if could_gain and is_heard and not context.cache.recall(key):
+    key = make_key(f"mentioned {topic}", [("output", os.path.abspath(link.inputs.output))])
+    if not context.cache.recall(key) and (text := advice()):
         context.cache.remember(key, True)
-        context.diagnostics.tell(
-            f"note: the device link took {seconds:.0f} s. With --device-lto=incremental, or"
-            " PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files that it reaches"
-        )
+        context.diagnostics.tell(f"note: the device link took {seconds:.0f} s. {text}")
 
 
 def explain_whole(link: DeviceLink, reason: str) -> None:
@@ -58,10 +74,14 @@ def explain_whole(link: DeviceLink, reason: str) -> None:
         link.context.diagnostics.tell(f"all files for {link.target} are optimised together: {reason}")
 
 
-def explain_parts(link: DeviceLink, titles: list[str], outcomes: list[Outcome]) -> None:
-    if link.context.options.explain:
-        tell = link.context.diagnostics.tell
-        tell(f"{len(outcomes)} parts for {link.target}, {sum(outcome.cached for outcome in outcomes)} reused:")
-        for title, outcome in zip(titles, outcomes, strict=True):
-            how = "reused" if outcome.cached else f"compiled on {outcome.worker}" if outcome.worker else "compiled"
-            tell(f"  {how}: {title}")
+def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], list[Outcome], Outcome | None]:
+    """None if anything goes wrong. A full link then either works, or reports the fault as it always would."""
+    from pylinkwrap.incremental.parts import CannotDivide  # few links come here
+
+    try:
+        return (yield from recipe)
+    except CannotDivide as obstacle:
+        explain_whole(link, str(obstacle))
+    except (JobFailed, FormatError) as failure:
+        explain_whole(link, f"its parts do not fit together: {failure.message}")
+    return None

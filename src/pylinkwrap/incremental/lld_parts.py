@@ -1,111 +1,97 @@
-"""Compiling each part with ld.lld's full LTO, over the part's own files and those that it borrows from.
+"""Compiling each AMDGPU part with ld.lld's full LTO, over the part's own files and those that it borrows from.
 
-A linker script tells LTO what belongs to the part. It defines the kernels and variables of other parts, so that their
-definitions in the bitcode lose and become references. It makes every function local, so that what is not reached goes.
+A linker script tells LTO what belongs to the part. It defines the symbols of other parts, so that their definitions
+in the bitcode lose and become references. It makes all else local, so that what is not reached goes. A part that calls
+another or is called goes through assembly, because only that tells what each function needs.
 """
 
 from __future__ import annotations
 
 import os
+import time
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.device_link.compiler_flags import compiler_flags
-from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.lld import lto_options
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.errors import JobFailed, Undefined
+from pylinkwrap.formats import elf_edit, identify
+from pylinkwrap.formats.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
+from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_renamed
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import with_local_groups_kept
-from pylinkwrap.formats.mangling import demangle
-from pylinkwrap.incremental.choice import explain_parts, explain_whole
-from pylinkwrap.incremental.graphs import graphs_of
-from pylinkwrap.incremental.parts import Part, describe_part, divide
-from pylinkwrap.incremental.program import Program
-from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Outcome, Output
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.incremental.division import Division, read_and_divide
+from pylinkwrap.incremental.needs import Totals
+from pylinkwrap.incremental.parts import CannotDivide, Part
+from pylinkwrap.incremental.reach import ODD
+from pylinkwrap.incremental.report import describe_part, report_parts
+from pylinkwrap.incremental.soundness import check_image
+from pylinkwrap.jobs.cache import SCANS
+from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job, Outcome, Output
+from pylinkwrap.model.code import DeviceCode, code_in_file, needed_code
+from pylinkwrap.system.digests import make_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
-    from pylinkwrap.jobs.job import Job, Recipe
+    from pylinkwrap.jobs.job import Recipe
 
 _FOR_LTO = ("mllvm", "plugin-opt", "lto-")
 # These only suit a link that sees all code, or one for ThinLTO.
 _NOT_FOR_A_PART = ("lto-partitions", "thinlto", "amdgpu-internalize-symbols", "force-import-all", "avail-extern",
                    "closed-world", "whole-program")  # fmt: skip
 _HARMLESS = ("z", "build-id", "gc-sections", "no-gc-sections", "O", "strip-debug", "S", "no-undefined", "threads")
+_FIRST_TO_TELL_NEEDS = 20
+_ASSEMBLY = ".lto.s"
 
 
 def link_in_parts(
-    link: DeviceLink, linker: LinkerFlags, link_objects: Callable[[list[Extracted]], Recipe]
-) -> Generator[list[Job], list[Outcome], Outcome | None]:
-    """None if all has to be optimised together after all."""
-    code = needed_code(link.plan.taken + link.plan.lazy)
-    if obstacle := _obstacle(code, linker):
-        explain_whole(link, obstacle)
-        return None
-    files = link.extracted(list(map(as_one_module, code)), "whole", ".bc")
-    graphs = yield from graphs_of(files, link)
-    if not graphs:
+    link: DeviceLink, linker: LinkerFlags, link_objects: Callable[[list[Argument], LinkerFlags], Recipe]
+) -> Recipe:
+    """Raises CannotDivide, or whatever a job raises."""
+    start, code = time.monotonic(), needed_code(link.plan.taken + link.plan.lazy + _libraries(link, linker))
+    _refuse_obstacles(code, linker)
+    division = yield from read_and_divide(code, link, can_separate=link.context.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
+    if division is None:
         return SHOWN
-    program = Program(graphs, [file.label for file in files], link.plan.dispensable)
-    parts = [] if (obstacle := _oddity(program)) else divide(program)
-    if len(parts) < 2:
-        explain_whole(link, obstacle or "".join(describe_part(part, program) for part in parts) or "none has a kernel")
-        return None
+    is_odd = any(graph.oddity for graph in division.program.graphs)
+    if len(division.parts) == 1 and any(tie.kind == ODD for tie, _ in division.parts[0].causes):
+        raise CannotDivide(describe_part(division.parts[0], division))
     options = _options(link, linker)
-    jobs = [_job(part, files, options, link) for part in parts]
-    try:
-        outcomes = yield jobs
-    except Undefined as failure:
-        defined = {spelling for name in program.definers for spelling in (name, demangle(name))}
-        if not defined.issuperset(failure.symbols):
-            raise  # a full link would say the same, an hour later
-        explain_whole(link, f"a part lacks {failure.symbols[0]}")
-        return None
-    if link.context.options.explain:
-        explain_parts(link, [describe_part(part, program) for part in parts], outcomes)
-    objects = [
-        _object(job.output, outcome, files[part.own[0]].label)
-        for part, job, outcome in zip(parts, jobs, outcomes, strict=True)
+    compiled = yield [_job(part, division, options, link) for part in division.parts]
+    contents = yield from _assembled(compiled, division, link)
+    restored = division.restored | {
+        new + DESCRIPTOR_SUFFIX: old + DESCRIPTOR_SUFFIX for new, old in division.restored.items()
+    }
+    objects: list[Argument] = [
+        Extracted(f"{link.name}-object{at}.o", _completed(content, part, restored), division.labels(part.own)[0])
+        for at, (part, content) in enumerate(zip(division.parts, contents, strict=True))
     ]
-    try:
-        return (yield from link_objects(objects)).after(outcomes)
-    except JobFailed as failure:
-        explain_whole(link, f"its parts do not fit together: {failure.message}")
-        return None
+    # A part keeps each variable that it may use, and only the optimiser knows which it does.
+    collecting = [] if is_odd else ["--gc-sections"]
+    linked = yield from link_objects([*objects, *collecting], linker._replace(arguments=[*linker.options], reads=()))
+    check_image(linked.content, contents, division)
+    report_parts(division, compiled, time.monotonic() - start, link)
+    return linked.after(compiled)._replace(renamed=division.renamed)
 
 
-def _object(name: str, outcome: Outcome, label: str) -> Extracted:
-    """LTO leaves a part's own copy of an inline function in that function's group."""
-    changed = outcome.read(lambda content: with_local_groups_kept(ElfFile(content.view())), None)
-    return (
-        Extracted(f"own-{name}", Extent.of_bytes(changed), label)
-        if changed
-        else Extracted(name, outcome.content, label)
-    )
+def _libraries(link: DeviceLink, linker: LinkerFlags) -> list[DeviceCode]:
+    code = []
+    for file in linker.libraries:
+        if file.kind not in (identify.ARCHIVE, identify.OBJECT):
+            raise CannotDivide(f"the device linker is given {file.path}")
+        code += code_in_file(file.path, link.target, lambda _machine: True)
+    return code
 
 
-def _obstacle(code: list[DeviceCode], linker: LinkerFlags) -> str:
+def _refuse_obstacles(code: list[DeviceCode], linker: LinkerFlags) -> None:
     for piece in code:
         if not piece.is_bitcode:
-            return f"{piece.label} is machine code, which may call any function"
+            raise CannotDivide(f"{piece.label} is machine code, which may call any function")
     for word in ld.split_words(linker.options):
         if word.name not in _HARMLESS and not word.name.startswith(_FOR_LTO):
-            return f"{linker.options[word.start]} may change how its symbols resolve"
-    return f"the device linker is given {linker.libraries[0].path}" if linker.libraries else ""
-
-
-def _oddity(program: Program) -> str:
-    if program.duplicate:
-        return f"{demangle(program.duplicate)} is defined more than once"
-    if unquotable := [name for name in program.definers if '"' in name]:
-        return f"a linker script cannot name {unquotable[0]}"
-    labelled = zip(program.labels, program.graphs, strict=True)
-    return next((f"in {label}, {graph.oddity}" for label, graph in labelled if graph.oddity), "")
+            raise CannotDivide(f"{linker.options[word.start]} may change how its symbols resolve")
 
 
 def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
@@ -117,13 +103,11 @@ def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
     ]
 
 
-def _job(part: Part, files: list[Extracted], options: list[str], link: DeviceLink) -> Job:
-    def by_content(numbers: list[int]) -> list[int]:
-        return sorted(numbers, key=lambda number: link.context.runner.keys.digest(files[number].content))
+def _goes_through_assembly(part: Part) -> bool:
+    return bool(part.calls) or part.is_called
 
-    order = (
-        sorted(part.own + part.borrowed) if part.follows_the_line else by_content(part.own) + by_content(part.borrowed)
-    )
+
+def _job(part: Part, division: Division, options: list[str], link: DeviceLink) -> Job:
     name = f"{link.name}-part{part.own[0]}"
     script = Extracted(f"{name}.ld", Extent.of_bytes(encode(_script(part))), "the symbols of a part")
     arguments: list[Argument] = [
@@ -134,13 +118,71 @@ def _job(part: Part, files: list[Extracted], options: list[str], link: DeviceLin
         "--threads=1",
         script,
     ]
-    arguments += [*(files[number] for number in order), Output("--lto-obj-path="), "-o", os.devnull]
+    arguments += [division.sources[file].bitcode() for file in part.files]
+    if _goes_through_assembly(part):
+        output, arguments = name + _ASSEMBLY, [*arguments, "--lto-emit-asm", "-o", Output(added=_ASSEMBLY)]
+    else:
+        output, arguments = f"{name}.o", [*arguments, Output("--lto-obj-path="), "-o", os.devnull]
     job = link.job(link.context.toolchain.program("lld"), arguments)
-    return job._replace(output=f"{name}.o", side_files="", is_part=True)
+    return job._replace(output=output, side_files="", is_part=True, files=division.labels(part.own))
 
 
 def _script(part: Part) -> str:
+    if unquotable := [name for name in part.foreign + part.defined if '"' in name]:
+        raise CannotDivide(f"a linker script cannot name {unquotable[0]}")
     lines = [f'"{name}" = __ehdr_start;' for name in part.foreign]
     lines += [f'EXTERN("{name}")' for name in part.defined]
     exported = "".join(f'"{name}"; ' for name in part.defined)
     return "\n".join([*lines, f"VERSION {{ {{ {'global: ' + exported if exported else ''}local: *; }}; }}\n"])
+
+
+def _assembled(
+    compiled: list[Outcome], division: Division, link: DeviceLink
+) -> Generator[list[Job], list[Outcome], list[Extent]]:
+    """Each part's object."""
+    texts = {at: compiled[at].content for at, part in enumerate(division.parts) if _goes_through_assembly(part)}
+    totals = Totals(division, {at: _functions_in(text, link) for at, text in texts.items()})
+    outcomes = yield [_assembling(at, text, totals.demands(at), division, link) for at, text in texts.items()]
+    objects = dict(zip(texts, outcomes, strict=True))
+    return [objects.get(at, outcome).content for at, outcome in enumerate(compiled)]
+
+
+def _functions_in(text: Extent, link: DeviceLink) -> dict[str, Function]:
+    cache, runner = link.context.cache, link.context.runner
+    key = make_key("functions in assembly", [("text", runner.keys.digest(text))])
+    if runner.uses_cache and (stored := cache.recall(key, SCANS)) is not None:
+        return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
+    functions = read_functions(bytes(text.view()))
+    if runner.uses_cache:
+        cache.remember(key, {name: (tuple(each.own), *each[1:]) for name, each in functions.items()}, SCANS)
+    return functions
+
+
+def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Division, link: DeviceLink) -> Job:
+    def completed() -> Extent:
+        return Extent.of_bytes(with_demands(bytes(text.view()), demands)) if demands else text
+
+    name, labels = f"{link.name}-assembly{at}", division.labels(division.parts[at].own)
+    numbers = [(kernel, str((*each.needs, *each[1:]))) for kernel, each in demands.items()]
+    key = make_key("completed assembly", [("text", link.context.runner.keys.digest(text)), *numbers])
+    arguments: list[Argument] = ["-cc1as", "-triple", link.target.triple, "-target-cpu", link.target.processor]
+    arguments += [word for each in link.target.features for word in ("-target-feature", each[-1] + each[:-1])]
+    if any(division.program.graphs[file].is_wide for file in division.parts[at].own):
+        arguments += ["-target-feature", "+wavefrontsize64"]
+    arguments += ["-filetype", "obj", "-dwarf-version=5", "-mrelocation-model", "pic"]
+    arguments += [Extracted.on_demand(f"{name}.s", labels[0], key, completed), "-o", Output()]
+    job = link.job(link.context.toolchain.program("clang"), arguments)
+    return job._replace(output=f"{name}.o", side_files="", is_part=True, stays_here=True, files=labels)
+
+
+def _completed(content: Extent, part: Part, restored: dict[str, str]) -> Extent:
+    """With the inputs' names. LTO also leaves a part's own copy of an inline function in that function's group."""
+    file = ElfFile(content.view())
+    changed = elf_edit.with_local_groups_kept(file)
+    if restored and not restored.keys().isdisjoint(part.defined + part.imports):
+        file = ElfFile(memoryview(changed)) if changed else file
+        notes = {
+            each: with_kernels_renamed(file.content(each), restored) for each in file.sections if each.name == ".note"
+        }
+        changed = elf_edit.with_names(file, lambda name: restored.get(name, name), notes)
+    return Extent.of_bytes(changed) if changed else content

@@ -2,99 +2,127 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import FUNCTION, KERNEL, PREVIEW, PRIVATE, VARIABLE
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.ir_graph import FUNCTION, KERNEL, STRONG, VARIABLE
+from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
-from pylinkwrap.incremental.reach import PINNED, POINTERS, STARTING, STATIC, Reach, Tie
+from pylinkwrap.incremental.reach import POINTERS, Reach, Tie
 from pylinkwrap.record import Record
+
+_MOST_VISITS_PER_DEFINITION, _SPARE_VISITS = 100, 10_000
+
+
+class CannotDivide(Exception):
+    """The link has to be a full one. The message says why."""
 
 
 class Part(Record):
     own: list[int]
-    borrowed: list[int]  # the other files that it copies functions from
-    defined: list[str]  # the kernels and variables that other parts and the runtime find in it
-    foreign: list[str]  # those that its files name, and that it must leave to other parts
-    follows_the_line: bool  # the order of its files decides among weak definitions
+    files: list[int]  # in the order for the linker, with those that it copies functions from
+    defined: list[str]  # what other parts and the runtime find in it
+    foreign: list[str]  # what its files define or use, and it must not have a copy of
+    imports: list[str]  # those of them that it uses
+    calls: list[str]  # the functions among those
+    is_called: bool  # other parts call its functions
+    cost: int  # the instructions that it compiles
     causes: list[tuple[Tie, Node]]  # why it has several files of its own
 
 
-def divide(program: Program) -> list[Part]:
-    everything = set(range(len(program.graphs)))
-    whole = Reach(program, everything, set())
-    used = {node.name for node in whole.nodes}
-    has_pointers = any(map(program.function_addressed_by, whole.nodes))
-    reaches = [Reach(program, {file}, used) for file in sorted(everything) if _has_work(program, file, used)]
+def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
+    """`keys` are the files' digests. They order a part's files, unless the line's order has to."""
+    groups = {file: frozenset([file]) for file in range(len(program.graphs))}
+    in_line = {file for file, graph in enumerate(program.graphs) if graph.oddity}
     causes: dict[Tie, set[Node]] = {}
-    while groups := _tied_groups(reaches, has_pointers, causes):
-        merged = {id(reach) for group in groups for reach in group}
-        reaches = [reach for reach in reaches if id(reach) not in merged]
-        reaches += [Reach(program, {file for reach in group for file in reach.own}, used) for group in groups]
-    return sorted(_part(program, reach, causes) for reach in reaches)
+    while True:
+        reaches = _reach_all(program, calls, groups, in_line)
+        merged = _tied_groups(program, reaches, causes)
+        misled = [reach for reach in reaches if not reach.follows_the_line and _would_be_misled(program, reach, keys)]
+        if not merged and not misled:
+            break
+        groups |= {file: group for group in merged for file in group}
+        in_line.update(file for reach in misled for file in reach.own)
+    for name in sorted(
+        {name for reach in reaches for name in reach.undefined if name.startswith(("__start_", "__stop_"))}
+    ):
+        raise CannotDivide(f"{name} bounds a section that any file may add to")
+    imported = {name for reach in reaches for name in reach.imports}
+    return sorted(_part(program, reach, keys, imported, causes) for reach in reaches)
 
 
-def _has_work(program: Program, file: int, used: set[str]) -> bool:
-    return bool(program.roots(file, used) or program.graphs[file].pinned or program.graphs[file].has_assembly)
+def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]], in_line: set[int]) -> list[Reach]:
+    """A file has a part if it has a root, or owns something that a part imports."""
+    reaches: dict[frozenset[int], Reach] = {}
+    wanted = [Node(file, name) for file in groups for name in program.roots(file)]
+    wanted += [Node(file, "") for file, graph in enumerate(program.graphs) if graph.oddity]
+    allowance = _SPARE_VISITS + _MOST_VISITS_PER_DEFINITION * sum(len(graph.definitions) for graph in program.graphs)
+    while wanted:
+        file, name = wanted.pop()
+        if (group := groups[file]) not in reaches:
+            reaches[group] = Reach(program, calls, group, follows_the_line=not in_line.isdisjoint(group))
+        if name:
+            reach, before = reaches[group], len(reaches[group].nodes)
+            wanted += [Node(program.owner(each), each) for each in reach.provide(file, name)]
+            allowance -= len(reach.nodes) - before
+        if allowance < 0:
+            raise CannotDivide("the parts would copy the same functions too many times")
+    return list(reaches.values())
 
 
-def _tied_groups(reaches: list[Reach], has_pointers: bool, causes: dict[Tie, set[Node]]) -> list[list[Reach]]:
-    """Those of more than one. What tied them is added to `causes`."""
-    holders: dict[Tie, list[int]] = {}
-    for at, reach in enumerate(reaches):
+def _tied_groups(program: Program, reaches: list[Reach], causes: dict[Tie, set[Node]]) -> list[frozenset[int]]:
+    """The files of each set of parts that have to become one. What tied them is added to `causes`."""
+    holders: dict[Tie, list[Reach]] = {}
+    for reach in reaches:
         for tie in reach.ties:
-            if has_pointers or tie.kind != POINTERS:
-                holders.setdefault(tie, []).append(at)
-    group_of: dict[int, frozenset[int]] = {}
-    for tie, members in holders.items():
-        if len(members) > 1:
-            causes.setdefault(tie, set()).update(reaches[at].ties[tie] for at in members)
-            group = frozenset(members).union(*{group_of[at] for at in members if at in group_of})
-            group_of.update(dict.fromkeys(group, group))
-    return [[reaches[at] for at in sorted(group)] for group in dict.fromkeys(group_of.values())]
+            holders.setdefault(tie, []).append(reach)
+    nodes = (node for reach in holders.get(Tie(POINTERS), ()) for node in reach.nodes)
+    if not any(program.function_addressed_by(node) for node in nodes if not program.files[node.file].is_of_a_runtime):
+        holders.pop(Tie(POINTERS), None)  # no pointer leads to a function
+    members = {reach: [reach] for reach in reaches}
+    for tie, (first, *others) in holders.items():
+        for other in others:
+            causes.setdefault(tie, {first.ties[tie]}).add(other.ties[tie])
+            small, large = sorted((members[first], members[other]), key=len)
+            if small is not large:
+                large += small
+                members.update(dict.fromkeys(small, large))
+    groups = {id(group): group for group in members.values() if len(group) > 1}.values()
+    return [frozenset(file for reach in group for file in reach.own) for group in groups]
 
 
-def _part(program: Program, reach: Reach, causes: dict[Tie, set[Node]]) -> Part:
-    shared = [node for node in reach.nodes if program.definition(node).binding not in (PRIVATE, PREVIEW)]
-    inside = {node.name for node in shared}
-    foreign = {name for node in reach.nodes for name in program.definition(node).uses if program.is_owned(name)}
-    contested = False
-    for file in reach.files:
-        foreign.update(filter(program.is_owned, program.graphs[file].pinned))
-        for name, definition in program.graphs[file].definitions.items():
-            is_emitted = definition.kind in (KERNEL, VARIABLE) or (
-                definition.kind == FUNCTION and name in program.pinned
-            )
-            if definition.binding != PRIVATE and is_emitted and name in program.definers:
-                foreign.add(name)
-            contested = contested or (name in inside and program.order_decides(name, reach.files))
+def _ordered(reach: Reach, keys: list[str]) -> list[int]:
+    if reach.follows_the_line:
+        return sorted(reach.files)
+    return sorted(reach.files, key=lambda file: (file not in reach.own, keys[file]))
+
+
+def _would_be_misled(program: Program, reach: Reach, keys: list[str]) -> bool:
+    """Whether the linker, which takes the first of several weak definitions, would take one that will not do."""
+    seen: set[str] = set()
+    for file in _ordered(reach, keys) if len(reach.files) > 1 else ():
+        for name in (reach.inside & program.graphs[file].definitions.keys()) - seen:
+            if program.is_global(file, name):
+                seen.add(name)
+                if program.winning(name).binding != STRONG and not program.will_do(file, name):
+                    return True
+    return False
+
+
+def _part(program: Program, reach: Reach, keys: list[str], imported: set[str], causes: dict[Tie, set[Node]]) -> Part:
+    """Each kernel and variable of its files is defined or foreign, so none can become a private copy."""
+    data = (KERNEL, VARIABLE)
+    of_its_files = {
+        name
+        for file in reach.files
+        for name, definition in program.graphs[file].definitions.items()
+        if definition.kind in data and program.is_global(file, name)
+    }
     return Part(
         own=sorted(reach.own),
-        borrowed=sorted(reach.files - reach.own),
-        defined=sorted({node.name for node in shared if program.exists_once(node)}),
-        foreign=sorted(foreign - inside),
-        follows_the_line=contested,
-        causes=[(tie, node) for tie in reach.ties for node in sorted(causes.get(tie, ()))],
+        files=_ordered(reach, keys),
+        defined=sorted(reach.inside & (of_its_files | reach.exports)),
+        foreign=sorted((of_its_files | reach.imports) - reach.inside),
+        imports=sorted(reach.imports),
+        calls=sorted(name for name in reach.imports if program.winning(name).kind == FUNCTION),
+        is_called=any(program.winning(name).kind == FUNCTION for name in reach.exports & imported),
+        cost=1 + sum(program.definition(node).size for node in reach.nodes),
+        causes=[(tie, node) for tie in sorted(reach.ties) for node in sorted(causes.get(tie, ()))],
     )
-
-
-def describe_part(part: Part, program: Program) -> str:
-    labels = program.labels
-    text = ", ".join(labels[file] for file in part.own)
-    if part.borrowed:
-        text += f", with functions from {', '.join(labels[file] for file in part.borrowed)}"
-    reasons = dict.fromkeys(_reason(tie, node, program) for tie, node in part.causes)
-    return text + "".join(f"\n    together because {reason}" for reason in reasons)
-
-
-def _reason(tie: Tie, node: Node, program: Program) -> str:
-    label = program.labels[node.file]
-    if tie.kind == POINTERS:
-        addressed = program.function_addressed_by(node)
-        deed = f"takes the address of {demangle(addressed)}" if addressed else "calls through a function pointer"
-        return f"{demangle(node.name)} in {label} {deed}"
-    if tie.kind == STATIC:
-        return f"they share the static variable {demangle(tie.name)} of {label}"
-    if tie.kind == PINNED:
-        return f"they share {demangle(tie.name)}, which is marked as used"
-    if tie.kind == STARTING:
-        return f"one kernel runs all constructors and destructors, and {label} has some"
-    return f"{label} has a static kernel, or assembly outside its functions"

@@ -1,7 +1,8 @@
-"""All bitcode files of an image as one program, and which definition of each name wins.
+"""All bitcode files of an image as one program, and which definitions of a name will do.
 
-Kernels and variables exist once, in the part that owns them. Functions and LDS are copied into each part that reaches
-them, because a kernel's registers, scratch and LDS are worked out from the functions that are compiled with it.
+A definition has one of three fates. It is *owned*: one part defines it, and the others refer to that, as with kernels.
+It is *merged*: each part that uses it has a weak copy, and the final link keeps one. Or it is *copied* into each
+part that reaches it, which only functions and LDS are.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from pylinkwrap.formats.ir_graph import (
     FUNCTION,
     INTERCHANGEABLE,
+    IS_VISIBLE,
     KERNEL,
     PREVIEW,
     PRIVATE,
@@ -19,75 +21,96 @@ from pylinkwrap.formats.ir_graph import (
 )
 from pylinkwrap.record import Record
 
+# OpenMP's optimiser rewrites these together with their kernel.
+_OF_A_KERNEL = ("_kernel_environment", "_dynamic_environment", "_exec_mode")
+
 
 class Node(Record):
     file: int
     name: str
 
 
+class File(Record):
+    graph: Graph
+    label: str
+    rank: tuple[str, str]  # decides among equal definitions, so that the line's order does not
+    is_of_a_runtime: bool = False  # its function pointers do not outlive a launch
+
+
 class Program:
-    def __init__(self, graphs: list[Graph], labels: list[str], dispensable: frozenset[str]) -> None:
-        self.graphs, self.labels, self._dispensable = graphs, labels, dispensable
+    def __init__(self, files: list[File], dispensable: frozenset[str] = frozenset()) -> None:
+        self.files, self._dispensable = files, dispensable
+        self.graphs = [file.graph for file in files]
         self.definers: dict[str, list[int]] = {}  # in the order of the line
-        for file, graph in enumerate(graphs):
+        self.winners: dict[str, int] = {}  # as in a full link
+        self.duplicate = ""
+        for file, graph in enumerate(self.graphs):
             for name, definition in graph.definitions.items():
                 if definition.binding not in (PRIVATE, PREVIEW):
                     self.definers.setdefault(name, []).append(file)
-        self.pinned = {name for graph in graphs for name in graph.pinned}
-        self.duplicate = ""
-        self.winners = {name: self._winner(name, files) for name, files in self.definers.items()}
+                    self._compete(name, file, definition)
+        self._owners: dict[str, int] = {}
+
+    def _compete(self, name: str, file: int, definition: Definition) -> None:
+        if self.winners.setdefault(name, file) != file and definition.binding == STRONG:
+            if self.winning(name).binding == STRONG:
+                self.duplicate = name
+            self.winners[name] = file
 
     def definition(self, node: Node) -> Definition:
         return self.graphs[node.file].definitions[node.name]
 
-    def _winner(self, name: str, files: list[int]) -> int | None:
-        """None if any will do. Such a kernel goes by the files' names, so that their order does not move it."""
-        definitions = {file: self.graphs[file].definitions[name] for file in files}
-        strong = [file for file, definition in definitions.items() if definition.binding == STRONG]
-        if len(strong) > 1:
-            self.duplicate = name
-        if strong or any(definition.binding != INTERCHANGEABLE for definition in definitions.values()):
-            return (strong or files)[0]
-        return min(files, key=self.labels.__getitem__) if definitions[files[0]].kind == KERNEL else None
+    def winning(self, name: str) -> Definition:
+        return self.graphs[self.winners[name]].definitions[name]
 
-    def is_owned(self, name: str) -> bool:
-        """Whether exactly one part defines it, and the others refer to that."""
-        winner = self.winners.get(name)
-        return winner is not None and self.graphs[winner].definitions[name].kind in (KERNEL, VARIABLE)
-
-    def exists_once(self, node: Node) -> bool:
-        """In the image. A weak constant whose address means nothing may stay local to each part."""
-        definition = self.definition(node)
-        is_needed_by_name = definition.has_identity or definition.is_visible or self.is_owned(node.name)
-        return definition.kind in (KERNEL, VARIABLE) and is_needed_by_name
-
-    def order_decides(self, name: str, files: set[int]) -> bool:
-        """Whether a linker that gets these files picks the right definition only in the line's order."""
-        winner = self.winners.get(name)
-        is_weak = winner is not None and self.graphs[winner].definitions[name].binding != STRONG
-        definers = self.definers[name] if is_weak else []
-        is_promised_alike = all(self.graphs[file].definitions[name].binding == INTERCHANGEABLE for file in definers)
-        return not is_promised_alike and len(files.intersection(definers)) > 1
-
-    def is_private(self, file: int, name: str) -> bool:
+    def is_global(self, file: int, name: str) -> bool:
+        """Whether the file defines it for other files too."""
         definition = self.graphs[file].definitions.get(name)
-        return definition is not None and definition.binding == PRIVATE
+        return definition is not None and definition.binding not in (PRIVATE, PREVIEW)
 
-    def roots(self, file: int, used: set[str]) -> list[str]:
-        """What the file's part has to define. `used` are the names that any code in the image needs."""
+    def will_do(self, file: int, name: str) -> bool:
+        """Whether the file's definition is as good as the winner's: C++ promises it, or it is the same code."""
+        if file == self.winners[name]:
+            return True
+        own, winning = self.graphs[file].definitions[name], self.winning(name)
+        return own.binding == winning.binding == INTERCHANGEABLE or (own.code != "" and own.code == winning.code)
+
+    def owner(self, name: str) -> int:
+        """The file whose part defines it, if only one does; also the file to borrow it from."""
+        if name not in self._owners:
+            kernel = next((name.removesuffix(end) for end in _OF_A_KERNEL if name.endswith(end)), "")
+            fitting = [file for file in self.definers[name] if self.will_do(file, name)]
+            if kernel in self.definers and self.owner(kernel) in self.definers[name]:
+                fitting = [self.owner(kernel)]
+            self._owners[name] = min(fitting, key=lambda file: self.files[file].rank)
+        return self._owners[name]
+
+    def is_owned_data(self, name: str) -> bool:
+        """Of a name that some file defines. Kernels count too."""
+        winning = self.winning(name)
+        return winning.kind == KERNEL or (
+            winning.kind == VARIABLE and (winning.binding == STRONG or bool(winning.flags & IS_VISIBLE))
+        )
+
+    def roots(self, file: int) -> list[str]:
+        """What the file's part has to define, whether or not any code uses it."""
         graph = self.graphs[file]
-        roots = [name for name in graph.pinned if not self.is_private(file, name)] + list(graph.started)
+        pinned = (name for name in graph.pinned if name in graph.definitions)
+        roots = [name for name in pinned if not self.is_global(file, name) or self._is_its_own(file, name)]
         for name, definition in graph.definitions.items():
-            if definition.kind in (KERNEL, VARIABLE) and definition.binding not in (PRIVATE, PREVIEW):
-                is_exported = definition.is_visible and name not in self._dispensable
-                if self.winners[name] in (file, None) and (is_exported or (name in used and self.is_owned(name))):
-                    roots.append(name)
+            is_exported = definition.flags & IS_VISIBLE and definition.kind in (KERNEL, VARIABLE)
+            if is_exported and name not in self._dispensable and self.owner(name) == file:
+                roots.append(name)
         return roots
+
+    def _is_its_own(self, file: int, name: str) -> bool:
+        return name in self.graphs[file].promoted.values() or self.owner(name) == file
 
     def function_addressed_by(self, node: Node) -> str:
         """One whose address the definition takes; empty if there is none."""
         for name in self.definition(node).addresses:
-            homes = [node.file] if name in self.graphs[node.file].definitions else self.definers.get(name, [])
-            if any(self.graphs[home].definitions[name].kind == FUNCTION for home in homes[:1]):
+            local = self.graphs[node.file].definitions.get(name)
+            definition = local or (self.winning(name) if name in self.winners else None)
+            if definition and definition.kind == FUNCTION:
                 return name
         return ""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import FUNCTION, KERNEL, PREVIEW, PRIVATE
+from pylinkwrap.formats.ir_graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
+from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.record import Record
 
-POINTERS, STARTING, STATIC, PINNED, WHOLE_FILE = "pointers", "starting", "static", "pinned", "whole file"
+POINTERS, ODD, STATIC = "pointers", "odd", "static"
 
 
 class Tie(Record):
@@ -18,68 +19,92 @@ class Tie(Record):
 
 
 class Reach:
-    def __init__(self, program: Program, own: set[int], used: set[str]) -> None:
-        self._program, self.own = program, own
+    """With `follows_the_line`, the part has each name's winner, and gets its files in the order that makes it win."""
+
+    def __init__(self, program: Program, calls: Calls, own: frozenset[int], *, follows_the_line: bool) -> None:
+        self._program, self._calls = program, calls
+        self.own, self.follows_the_line = own, follows_the_line
         self.files: set[int] = set()  # those that its definitions come from
         self.nodes: set[Node] = set()
+        self.inside: set[str] = set()  # the global names that are compiled here
+        self.imports: set[str] = set()  # those that other parts own
+        self.exports: set[str] = set()  # those that it was asked for
+        self.undefined: set[str] = set()
         self.ties: dict[Tie, Node] = {}  # each with a definition that causes it
-        self._either: set[str] = set()  # the linker may take any of these files' definitions of such a name
         self._pending: list[Node] = []
         for file in sorted(own):
             self._add_file(file)
-        for file in sorted(own):
-            for name in program.roots(file, used):
-                self._use(Node(file, name), name)
+
+    def provide(self, file: int, name: str) -> list[str]:
+        """Makes the part define a name of one of its own files. Returns what it now has to import besides."""
+        if self._program.is_global(file, name):
+            self.exports.add(name)
+        new_imports = self._use(Node(file, name), name)
         while self._pending:
             if (node := self._pending.pop()) not in self.nodes:
-                self._visit(node)
+                new_imports += self._visit(node)
+        return new_imports
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: Node) -> list[str]:
         self.nodes.add(node)
-        definition = self._program.definition(node)
-        for name in definition.uses:
-            self._use(node, name)
-        if definition.calls_pointer or self._program.function_addressed_by(node):
+        program, definition = self._program, self._program.definition(node)
+        has_pointer = definition.flags & CALLS_POINTER or program.function_addressed_by(node)
+        if has_pointer and not program.files[node.file].is_of_a_runtime:
             self.ties.setdefault(Tie(POINTERS), node)  # a pointer can travel through memory to any kernel
-        if definition.kind == KERNEL and definition.binding == PRIVATE:
-            self.ties.setdefault(Tie(WHOLE_FILE, node.file), node)
+        return [imported for name in definition.uses for imported in self._use(node, name)]
 
     def _add_file(self, file: int) -> None:
-        """Some of a file is emitted by whichever part reads it."""
         if file in self.files:
             return
         self.files.add(file)
-        program, graph = self._program, self._program.graphs[file]
-        shared = (name for name in self._either.intersection(graph.definitions) if not program.is_private(file, name))
-        pinned = (name for name in graph.pinned if program.is_private(file, name))
-        self._pending += [Node(file, name) for name in (*sorted(shared), *pinned)]
-        if graph.started:
-            self.ties.setdefault(Tie(STARTING), Node(file, ""))
-        if graph.has_assembly:
-            self.ties.setdefault(Tie(WHOLE_FILE, file), Node(file, ""))
+        graph = self._program.graphs[file]
+        if not self.follows_the_line:  # the linker may take this file's definition of what is already here
+            shared = sorted(self.inside & graph.definitions.keys()) if self.inside else []
+            self._pending += [Node(file, name) for name in shared if self._has_fitting(file, name)]
+        if graph.oddity:
+            self.ties.setdefault(Tie(ODD), Node(file, ""))
 
-    def _use(self, user: Node, name: str) -> None:
+    def _has_fitting(self, file: int, name: str) -> bool:
+        return self._program.is_global(file, name) and self._program.will_do(file, name)
+
+    def _use(self, user: Node, name: str) -> list[str]:
         program = self._program
         local = program.graphs[user.file].definitions.get(name)
         if local and local.binding in (PRIVATE, PREVIEW):
             self._pending.append(Node(user.file, name))
         if local and local.binding == PRIVATE:
-            if local.has_identity:
+            if local.kind == VARIABLE:
                 self.ties.setdefault(Tie(STATIC, user.file, name), user)
-            return
+            return []
+        if name in self.inside or name in self.imports:
+            return []
+        if name not in program.definers:
+            self.undefined.update(() if local else (name,))
+            return []
+        if program.owner(name) not in self.own and (program.is_owned_data(name) or self._calls.is_separate(name)):
+            self.imports.add(name)
+            self._visit_previews(name)
+            return [name]
+        self.inside.add(name)
         for home in self._homes(name):
             self._pending.append(Node(home, name))
             self._add_file(home)
-            if name in program.pinned and program.graphs[home].definitions[name].kind == FUNCTION:
-                self.ties.setdefault(Tie(PINNED, name=name), user)  # LTO will not make a copy of it local
+        return []
+
+    def _visit_previews(self, name: str) -> None:
+        """The optimiser may read a weak constant in any of the part's files, and so come to call what it names."""
+        if self._program.winning(name).kind == VARIABLE:
+            holders = (file for file in self._holders(name) if self._has_fitting(file, name))
+            self._pending += [Node(file, name) for file in holders]
+
+    def _holders(self, name: str) -> list[int]:
+        definers = self._program.definers[name]
+        if len(definers) <= len(self.files):
+            return [file for file in definers if file in self.files]
+        return [file for file in sorted(self.files) if self._program.is_global(file, name)]
 
     def _homes(self, name: str) -> list[int]:
         """The files whose definition may be compiled into this part."""
-        program = self._program
-        if name not in program.definers or name in self._either:
-            return []
-        if (winner := program.winners[name]) is not None:
-            return [winner] if winner in self.own or not program.is_owned(name) else []
-        self._either.add(name)
-        present = [file for file in sorted(self.files) if file in program.definers[name]]
-        return present or [min(program.definers[name], key=program.labels.__getitem__)]
+        if self.follows_the_line:
+            return [self._program.winners[name]]
+        return [file for file in self._holders(name) if self._has_fitting(file, name)] or [self._program.owner(name)]

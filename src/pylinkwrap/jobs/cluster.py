@@ -15,22 +15,29 @@ from pylinkwrap.errors import UsageError
 from pylinkwrap.system.diagnostics import Diagnostics
 
 _CONNECTING_SECONDS = 5
-_SILENT_SECONDS = 30  # after which a scheduler counts as lost
-_POLL_SECONDS = 0.5
+_SILENT_SECONDS = 5  # ten of a worker's heartbeats; Dask slows those down in a large cluster
+_POLL_SECONDS = 0.25
 
 
 class Cluster:
-    """Connects when it is first given work, so a link that finds all in the cache never does."""
+    """Connects when it is first given work, so a link that finds all in the cache never does.
+
+    Any of Dask's calls can block for ever once its peer has stopped, so the link waits for none itself.
+    """
 
     def __init__(self, address: str, function: Callable[[Any], Any], diagnostics: Diagnostics) -> None:
         if find_spec("distributed") is None:
             raise UsageError("--device-workers needs Dask; install pylinkwrap with its extra [dask]")
         self._address, self._function, self._diagnostics = address, function, diagnostics
         self._client: Any = None
-        self._threads: dict[str, int] = {}  # of each worker
+        self._threads: dict[str, int] = {}  # of each worker that is alive and not paused
+        self._holders: dict[str, list[str]] = {}  # of each of our tasks, the workers that have it
+        self._tasks: set[str] = set()
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # each worker's last, by its clock and by ours
         self._refused: set[str] = set()
-        self._last_heard = time.monotonic()
-        self._connecting, self._complaining = threading.Lock(), threading.Lock()
+        self._last_heard: float | None = None  # of the scheduler; None while Dask is being imported
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._starting, self._complaining, self._has_answered = threading.Lock(), threading.Lock(), threading.Event()
         self.is_lost = False
 
     @property
@@ -53,62 +60,97 @@ class Cluster:
             self.is_lost = True
 
     def call(self, argument: Any) -> Any:
-        """What the function returns on one of the workers, or None."""
-        with self._connecting:
-            if self._client is None and not self.is_lost:
-                self._connect()
-        workers = self._workers()
-        if not workers:
-            self.give_up("has no worker that can do the work")
-        if self.is_lost:
-            return None
-        answers: list[Any] = []
-        # Any of Dask's calls can block for minutes once its peer is gone, so none is made on the thread that waits.
-        asking = threading.Thread(target=self._ask, args=(argument, workers, answers), daemon=True)
-        asking.start()
-        while asking.is_alive() and not self.is_lost and self._threads.keys() & set(workers):
-            asking.join(_POLL_SECONDS)
-            if time.monotonic() - self._last_heard > _SILENT_SECONDS:
-                self.give_up("does not answer")
-        if not self._workers():
-            self.give_up("has no worker left")
-        return next(iter(answers), None)
+        """What the function returns on one of the workers, or None. If its worker falls silent, another gets it."""
+        with self._starting:
+            if self._listener.ident is None:
+                self._listener.start()
+        while not self._has_answered.wait(_POLL_SECONDS) and self._is_there():
+            pass
+        while self._is_there():
+            if not (workers := self._workers()):
+                self.give_up("has no worker that can do the work")
+            elif answers := self._try_on(workers, argument):
+                return answers[0]
+        return None
 
-    def _connect(self) -> None:
+    def _is_there(self) -> bool:
+        patience = _SILENT_SECONDS + (0 if self._has_answered.is_set() else _CONNECTING_SECONDS)
+        if self._last_heard is not None and time.monotonic() - self._last_heard > patience:
+            self.give_up("does not answer")
+        return not self.is_lost
+
+    def _try_on(self, workers: list[str], argument: Any) -> list[Any]:
+        """The answer, or nothing if it is no use waiting for one. A long job on a live worker is waited for."""
+        answers: list[Any] = []
+        task, is_abandoned = f"pylinkwrap-{os.urandom(16).hex()}", threading.Event()
+        self._tasks.add(task)
+        asking = threading.Thread(target=self._ask, args=(task, argument, workers, answers, is_abandoned), daemon=True)
+        asking.start()
+        while asking.is_alive() and self._is_there() and self._is_in_good_hands(task, workers):
+            asking.join(_POLL_SECONDS)
+        is_abandoned.set()
+        self._tasks.discard(task)
+        return answers[:1]
+
+    def _is_in_good_hands(self, task: str, workers: list[str]) -> bool:
+        return not self._threads.keys().isdisjoint(self._holders.get(task) or workers)
+
+    def _listen(self) -> None:
         logging.disable(logging.CRITICAL)
         warnings.simplefilter("ignore")
         try:
             from distributed import Client  # it takes most of a second
 
+            self._last_heard = time.monotonic()
             place = {"scheduler_file" if os.path.isfile(self._address) else "address": self._address}
             connect: Any = Client
             self._client = connect(**place, timeout=_CONNECTING_SECONDS, set_as_default=False)
-            self._listen()
-        except Exception as error:
-            self.give_up(f"cannot be reached ({_first_line(error)})")
-        else:
-            threading.Thread(target=self._keep_listening, daemon=True).start()
-
-    def _listen(self) -> None:
-        self._threads = self._client.nthreads()
-        self._last_heard = time.monotonic()
-
-    def _keep_listening(self) -> None:
-        try:
             while not self.is_lost:
+                self._note(*self._client.run_on_scheduler(survey, list(self._tasks)))
+                self._has_answered.set()
                 time.sleep(_POLL_SECONDS)
-                self._listen()
-        except BaseException:  # asyncio's cancellation is no Exception
-            self.give_up("was lost")
+        except BaseException as error:  # asyncio's cancellation is no Exception
+            self.give_up("was lost" if self._has_answered.is_set() else f"cannot be reached ({_first_line(error)})")
 
-    def _ask(self, argument: Any, workers: list[str], answers: list[Any]) -> None:
+    def _note(self, workers: dict[str, tuple[int, float]], holders: dict[str, list[str]]) -> None:
+        now = self._last_heard = time.monotonic()
+        for worker, (_, heartbeat) in workers.items():
+            if self._heartbeats.get(worker, (None,))[0] != heartbeat:
+                self._heartbeats[worker] = heartbeat, now
+        earliest = now - _SILENT_SECONDS - len(workers) / 10
+        self._threads = {
+            name: threads for name, (threads, _) in workers.items() if self._heartbeats[name][1] > earliest
+        }
+        self._holders = holders
+
+    def _ask(
+        self, task: str, argument: Any, workers: list[str], answers: list[Any], is_abandoned: threading.Event
+    ) -> None:
         try:
-            answers.append(self._client.submit(self._function, argument, workers=workers, pure=False).result())
+            future = self._client.submit(self._function, argument, key=task, workers=workers)
+            is_done = threading.Event()
+            future.add_done_callback(lambda _: is_done.set())
+            while not is_done.wait(_POLL_SECONDS):
+                if is_abandoned.is_set():
+                    future.cancel()
+                    return
+            answers.append(future.result())
         except BaseException as error:
+            answers.append(None)
             if self._client.status != "running":
                 self.give_up("was lost")
-            elif type(error).__name__ != "KilledWorker":  # that is one job's fate, as when it needs too much memory
+            elif type(error).__name__ != "KilledWorker" and not is_abandoned.is_set():  # that is only one job's fate
                 self.give_up(f"cannot run our jobs ({_first_line(error)})")
+
+
+def survey(tasks: list[str], dask_scheduler: Any) -> tuple[dict[str, tuple[int, float]], dict[str, list[str]]]:
+    """Runs on the scheduler. The threads and last heartbeat of each worker that takes work, and who has each task."""
+    running = (worker for worker in dask_scheduler.workers.values() if worker.status.name == "running")
+    states = filter(None, map(dask_scheduler.tasks.get, tasks))
+    holders = {
+        task.key: [each.address for each in (task.processing_on, *(task.who_has or ())) if each] for task in states
+    }
+    return {worker.address: (worker.nthreads, worker.last_seen) for worker in running}, holders
 
 
 def _first_line(error: BaseException) -> str:

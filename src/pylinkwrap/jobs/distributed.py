@@ -53,7 +53,9 @@ class DistributedRunner(Runner):
         if not answer or answer["output"] is None:
             raise RunHere  # if the fault is the code's, it will show here too
         write_extents(self.workspace.path(job.output), [Extent.of_bytes(answer["output"])])
-        self.timings.append(Timing(f"{job.program.role} on {answer['worker']}", get_ident(), start, time.time()))
+        self.timings.append(
+            Timing(f"{job.program.role} on {answer['worker']}", get_ident(), start, time.time(), job.files)
+        )
         return Ran(Finished(0, answer["printed"]), answer["worker"])
 
     def _request(self, job: Job, argv: list[str]) -> dict[str, Any]:

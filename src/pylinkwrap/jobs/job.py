@@ -35,7 +35,12 @@ class Extracted(Record):
     label: str  # what messages call it
     prefix: str = ""
     suffix: str = ""
-    digest: str = ""  # of the part of the content that the tool reads, if that is not all
+    digest: str = ""  # keyed in the content's place: of the part that the tool reads, or of what `make` will give
+    make: Callable[[], Extent] | None = None  # gives the content, which is then made only if the job has to run
+
+    @staticmethod
+    def on_demand(name: str, label: str, digest: str, make: Callable[[], Extent]) -> Extracted:
+        return Extracted(name, Extent.of_bytes(b""), label, digest=digest, make=make)
 
 
 class Located(Record):
@@ -45,6 +50,7 @@ class Located(Record):
 
 class Output(Record):
     prefix: str = ""
+    added: str = ""  # what the tool appends to the name that it is given
 
 
 Argument = str | Extracted | Located | Output
@@ -63,6 +69,15 @@ class Job(Record):
     may_fail: bool = False  # its recipe goes on after undefined symbols, so that outcome is remembered too
     is_part: bool = False  # one of an incremental link's many, which a cluster may take
     stays_here: bool = False  # although it is a part
+    files: tuple[str, ...] = ()  # the labels of those that it compiles, for the time trace
+
+    def with_inputs_made(self) -> Job:
+        def made(argument: Argument) -> Argument:
+            if isinstance(argument, Extracted) and argument.make:
+                return argument._replace(content=argument.make(), make=None)
+            return argument
+
+        return self._replace(arguments=list(map(made, self.arguments)))
 
     @property
     def inputs(self) -> list[Extracted]:
@@ -75,7 +90,7 @@ class Job(Record):
             if isinstance(argument, Extracted):
                 return argument.prefix + path_of(argument.name) + argument.suffix
             if isinstance(argument, Output):
-                return argument.prefix + path_of(self.output)
+                return argument.prefix + path_of(self.output).removesuffix(argument.added)
             return argument.text if isinstance(argument, Located) else argument
 
         return [self.program.path, *map(spelled, self.arguments), *self.unkeyed]
@@ -86,6 +101,7 @@ class Outcome(Record):
     printed: str = ""
     cached: bool = False
     worker: str = ""  # that made it, if another machine did
+    renamed: dict[str, str] = {}  # of an image, its names for those of its inputs  # noqa: RUF012  it is never changed
 
     def read(self, reader: Callable[[Extent], Value], unknown: Value) -> Value:
         """What `reader` makes of the content. A job that was only shown has none, and `unknown` stands in."""

@@ -36,6 +36,9 @@ class Results:
         key = self.keys.of_job(job) if is_cacheable else ""
         if key and (remembered := self._recalled(job, key, output)):
             return remembered
+        if any(file.make for file in job.inputs):
+            job = job.with_inputs_made()
+            identities = _identities(job)
         if is_cacheable and self.keys.misses_inputs_of(job):
             key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
         finished, worker, has_side_files = run(job, output)

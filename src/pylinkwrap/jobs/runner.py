@@ -31,6 +31,7 @@ class Timing(Record):
     thread: int
     start: float
     end: float
+    files: tuple[str, ...] = ()
 
 
 class Ran(Record):
@@ -114,7 +115,8 @@ class Runner:
 
     def _execute(self, job: Job, argv: list[str]) -> Ran:
         self._write_inputs(job)
-        return Ran(self._timed(self._within_limits(argv, job), capture=True, variables=self._tool_variables()))
+        argv, variables = self._within_limits(argv, job), self._tool_variables()
+        return Ran(self._timed(argv, job.files, capture=True, variables=variables))
 
     def _write_inputs(self, job: Job) -> None:
         with self._writing:
@@ -144,7 +146,7 @@ class Runner:
         """A command that writes the user's own files."""
         if self._our_names or self.shows_plain_links:
             self.show(argv)
-        return self._timed(argv, capture=capture, variables=variables)
+        return self._timed(argv, (), capture=capture, variables=variables)
 
     def examine_output(self, examine: Callable[[], Value], unknown: Value) -> Value:
         """Anything that reads the output. A runner that makes none answers `unknown`."""
@@ -191,8 +193,10 @@ class Runner:
         path = os.pathsep.join(listed_folders("PATH"))
         return {**ENGLISH, "TMPDIR": os.path.dirname(self.workspace.scratch()), "PATH": path}
 
-    def _timed(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None) -> Finished:
+    def _timed(
+        self, argv: list[str], files: tuple[str, ...], *, capture: bool, variables: dict[str, str] | None
+    ) -> Finished:
         start = time.time()
         finished = self.children.run(argv, capture=capture, variables=variables)
-        self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time()))
+        self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time(), files))
         return finished

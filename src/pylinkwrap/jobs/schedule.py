@@ -102,6 +102,8 @@ class _Schedule:
             elif self._elsewhere < slots:
                 self._start(turn)
             else:
+                if self._running - self._elsewhere < self._limit and all(each.is_elsewhere for each in self._ready):
+                    self._ready[-1] = _for_this_machine(self._ready[-1])  # the cluster is full, and a core here is not
                 return
 
     def _start(self, turn: _Turn) -> None:

@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 BY_OPTION, EXACT, BY_PATH, BY_LAST_SEGMENT = "--kernel", "exact name", "same path", "last path segment"
+WITHOUT_ID = "without its file's id"
 _FEW_NAMES = 256
 
 
@@ -38,7 +39,9 @@ class Bindings(Record):
 def bind_entries(entries: list[Entry], images: list[Image]) -> list[BoundImage]:
     bound = []
     for image in images:
-        kernels, variables = SymbolIndex(image.contents.kernels), SymbolIndex(image.contents.variables)
+        kernels, variables = (
+            SymbolIndex(each, image.renamed) for each in (image.contents.kernels, image.contents.variables)
+        )
         if image.contents.is_opaque:
             kernels = variables = SymbolIndex({entry.wanted or entry.name for entry in entries})
         for kind in image.kinds:
@@ -66,12 +69,14 @@ class Match(Record):
 class SymbolIndex:
     """Demangles nothing until a name fails to match exactly."""
 
-    def __init__(self, symbols: Collection[str]) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: Collection[str], renamed: dict[str, str] | None = None) -> None:
+        self.symbols, self._renamed = symbols, renamed or {}
         self._tables: tuple[dict[str, list[str]], ...] = ()
 
     def match(self, entry: Entry) -> Match:
         name = entry.wanted or entry.name
+        if name in self._renamed and self._renamed[name] in self.symbols:
+            return Match(WITHOUT_ID, [self._renamed[name]])
         found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry)
         return Match(BY_OPTION, found.candidates) if entry.wanted else found
 

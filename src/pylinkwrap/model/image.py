@@ -72,6 +72,7 @@ class Image(Record):
     file_name: str = ""  # in the workspace
     is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
     imports: tuple[Import, ...] = ()
+    renamed: dict[str, str] = {}  # its names for those of its inputs  # noqa: RUF012  it is never changed
     pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
 
     @property

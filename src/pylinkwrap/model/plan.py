@@ -17,7 +17,8 @@ class Plan(Record):
     compiler_arguments: tuple[str, ...] = ()  # the user's, as far as they are meant for this target
     linker_arguments: tuple[str, ...] = ()
     is_given: bool = False  # the one piece of code is the image
-    needs_whole_program: str = ""  # why one of its runtimes rules out a link in parts
+    may_rename: bool = False  # its runtimes can be told that the image has other names than the host
+    of_runtimes: tuple[str, ...] = ()  # the names of the archives that hold its runtimes' own device code
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
     variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
     dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them

@@ -106,7 +106,10 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
     def read(linked: Extent) -> Image:
         content, pointers = device_for(plan.target).with_open_slots(linked, link) if link.imports else (linked, [])
         return unread._replace(
-            content=content, contents=read_contents(content.view(), plan.target), pointers=tuple(pointers)
+            content=content,
+            contents=read_contents(content.view(), plan.target),
+            pointers=tuple(pointers),
+            renamed=outcome.renamed,
         )
 
     try:

@@ -11,9 +11,10 @@ from pylinkwrap.jobs.runner import Runner
 def write_time_trace(path: str, runner: Runner, granularity: int) -> None:
     timings = runner.timings
     origin = min((timing.start for timing in timings), default=0)
-    events = [
-        {"name": tool, "ph": "X", "pid": 1, "tid": thread, "ts": round((start - origin) * 1e6), "dur": duration}
-        for tool, thread, start, end in timings
-        if (duration := round((end - start) * 1e6)) >= granularity
-    ]
+    events = []
+    for tool, thread, start, end, files in timings:
+        if (duration := round((end - start) * 1e6)) >= granularity:
+            name = f"{tool}: {', '.join(files)}" if files else tool
+            moment = round((start - origin) * 1e6)
+            events.append({"name": name, "ph": "X", "pid": 1, "tid": thread, "ts": moment, "dur": duration})
     runner.write_output(path, [Extent.of_bytes(json.dumps({"traceEvents": events}, indent=1).encode())])

@@ -72,7 +72,6 @@ class Runtime:
     kernel_registrar = ""  # that such objects call with the name of each kernel
     null_launchers: tuple[str, ...] = ()  # that its compiler calls with no kernel, if the device pass never made it
     takes_entries_from_images = False  # the host has none
-    needs_whole_program = ""  # why its code cannot be optimised file by file
     linker_role = ""  # a device linker of its own, among the toolchain's tools
     can_share = True  # its source includes sharing.h
     can_share_without_entries = True  # false if a library of its that has none is from a compiler that links for itself

@@ -24,7 +24,6 @@ class OpenMp(Runtime):
     launch_function = "__tgt_target_kernel"
     launch_functions = (launch_function, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
                         "__tgt_target_mapper", "__tgt_target_teams_mapper")  # fmt: skip
-    needs_whole_program = "OpenMP's device runtime is specialised for the whole program"
     has_entries_per_image = True
     pairs_by_position = True
     device_archives = ("libomptarget.devicertl.a", "libompdevice.a")

@@ -30,9 +30,8 @@ def test_a_slow_full_link_mentions_the_option_once(tmp_path, capfd):
         ({}, {}, 30),
         ({"device_lto": "full"}, {}, 100),
         ({}, {"files": 1}, 100),
-        ({}, {"needs_whole_program": "yes"}, 100),
     ],
-    ids=["not on a terminal", "asked for", "one file", "no gain"],
+    ids=["not on a terminal", "asked for", "one file"],
 )
 def test_other_links_say_nothing(tmp_path, capfd, options, fields, seconds):
     mention_incremental(links(context_in(tmp_path, **options), **fields), seconds)

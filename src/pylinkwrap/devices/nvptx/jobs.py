@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
@@ -11,11 +12,13 @@ from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.nvidia_options import NvidiaOptions
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import are_understood
-from pylinkwrap.formats.binary import Extent, encode, pattern
+from pylinkwrap.formats import elf_edit
+from pylinkwrap.formats.binary import Extent, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
-from pylinkwrap.incremental.choice import explain_parts, explain_whole, goes_in_parts
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
+from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
+from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.system.digests import make_key
@@ -23,6 +26,8 @@ from pylinkwrap.toolchain.cuda import find_cuda_tool, folder_for_lto, root_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.incremental.division import Division
+    from pylinkwrap.incremental.parts import Part
     from pylinkwrap.jobs.job import Recipe
 
 EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
@@ -57,42 +62,58 @@ class ImageJobs:
     def recipe(self) -> Recipe:
         if self._compiler.needs_clang:
             return (yield from just(self._clang_job()))
+        is_divided = len(self._bitcode) > 1 and goes_in_parts(self._link, self._linker)
+        if is_divided and (outcome := (yield from in_parts_or_none(self._in_parts(), self._link))):
+            return outcome
         earlier: list[Outcome] = []
         ptx = list(self._ptx)
-        in_parts = self._goes_in_parts()
-        if in_parts:
-            earlier = yield [self._part_job(module) for module in self._bitcode]
-            explain_parts(self._link, [module.label for module in self._bitcode], earlier)
-            ptx += [
-                Extracted(module.name + ".ptx", outcome.content, module.label)
-                for module, outcome in zip(self._bitcode, earlier, strict=True)
+        if self._bitcode:
+            (optimised,) = yield [
+                self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins], self._bitcode)
             ]
-        elif self._bitcode:
-            (optimised,) = yield [self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins])]
             if self._link.keeps_bitcode:
                 return optimised
             earlier.append(optimised)
             ptx.append(Extracted(self._link.name + "-lto.ptx", optimised.content, "(the code after LTO)"))
-        jobs = [self._ptxas_job(source)._replace(is_part=in_parts) for source in ptx]
+        jobs = list(map(self._ptxas_job, ptx))
         assembled = yield jobs
-        cubins = [
-            Extracted(job.output, outcome.content, source.label)
-            for source, job, outcome in zip(ptx, jobs, assembled, strict=True)
-        ]
-        (linked,) = yield [self._nvlink_job(self._cubins + cubins)]
+        (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, {}))]
         return linked.after(earlier + assembled)
 
-    def _goes_in_parts(self) -> bool:
-        """nvlink works out what a kernel needs across files, so each file can be a part, with nothing copied in."""
-        if len(self._bitcode) < 2 or not goes_in_parts(self._link, self._linker):
-            return False
-        if self._link.plan.dispensable:
-            explain_whole(self._link, "only a link of all code can drop the unused parts of its libraries")
-        return not self._link.plan.dispensable
+    def _in_parts(self) -> Recipe:
+        """nvlink works out what a kernel needs across files. So each is alone, unless a library has to be inlined."""
+        from pylinkwrap.incremental.division import read_and_divide  # few links ask for it
+        from pylinkwrap.incremental.parts import CannotDivide
+        from pylinkwrap.incremental.report import report_parts
 
-    def _part_job(self, module: Extracted) -> Job:
-        job = self._lto_job([module], ["--relocatable"])
-        return job._replace(output=module.name + ".ptx", reads=(), side_files="", is_part=True)
+        link, start, code = self._link, time.monotonic(), [piece for piece in self._code if piece.is_bitcode]
+        is_alone = not link.plan.of_runtimes and not link.plan.dispensable
+        if not is_alone and (len(code) < len(self._code) or self._host_files):
+            raise CannotDivide("it has machine code or PTX, which may call any function")
+        division = yield from read_and_divide(code, link, is_alone=is_alone)
+        if division is None:
+            return SHOWN
+        compiled = yield [self._part_job(part, division, is_alone=is_alone) for part in division.parts]
+        labels = [division.labels(part.own) for part in division.parts]
+        ptx = [Extracted(f"{link.name}-part{at}.ptx", each.content, labels[at][0]) for at, each in enumerate(compiled)]
+        jobs = [self._ptxas_job(each)._replace(is_part=True, files=own) for each, own in zip(ptx, labels, strict=True)]
+        ptx, jobs = ptx + self._ptx, jobs + list(map(self._ptxas_job, self._ptx))
+        assembled = yield jobs
+        (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, division.restored))]
+        report_parts(division, compiled, time.monotonic() - start, link)
+        return linked.after(compiled + assembled)._replace(renamed=division.renamed)
+
+    def _part_job(self, part: Part, division: Division, *, is_alone: bool) -> Job:
+        name, program, imports = f"{self._link.name}-part{part.own[0]}", division.program, frozenset(part.imports)
+        previews = ((file, frozenset(each for each in imports if program.is_global(file, each))) for file in part.files)
+        modules = [division.sources[file].bitcode(names) for file, names in previews]
+        keeping = [] if is_alone else self._keeping(set(part.defined), name)
+        job = self._lto_job(
+            modules, ["--relocatable", *keeping], [division.sources[file].original for file in part.files]
+        )
+        return job._replace(
+            output=f"{name}.lto.ptx", reads=(), side_files="", is_part=True, files=division.labels(part.own)
+        )
 
     def _program(self, name: str) -> Program:
         if name == "ptxas" and (path := self._nvidia.ptxas_path):
@@ -123,17 +144,23 @@ class ImageJobs:
             for symbol in piece.symbols()
             if symbol.name not in link.plan.dispensable or not piece.is_bitcode
         }
-        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", name) + "\n" for name in sorted(kept))
+        return self._keeping(kept, link.name)
+
+    def _keeping(self, kept: set[str], name: str) -> list[Argument]:
+        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", each) + "\n" for each in sorted(kept))
         option = "--plugin-opt=-internalize-public-api-file="
-        listing = Extracted(f"{link.name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
+        listing = Extracted(f"{name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
         return [listing, f"--lto-newpm-passes=internalize,globaldce,lto<O{self._compiler.level or 2}>"]
 
-    def _lto_job(self, modules: list[Extracted], keeping: list[Argument]) -> Job:
-        """`keeping` tells LTO which symbols have to stay; a cubin there does no more than that."""
+    def _lto_job(self, modules: list[Extracted], keeping: list[Argument], originals: list[Extracted]) -> Job:
+        """`keeping` tells LTO which symbols have to stay; a cubin there does no more than that.
+
+        `originals` are what the modules were made from, and can be read at once.
+        """
         link, compiler = self._link, self._compiler
         emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
         arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
-        if version := self._ptx_version(modules):
+        if version := self._ptx_version(originals):
             arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
         for option in compiler.for_lld + self._for_lto:
             if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
@@ -183,3 +210,21 @@ class ImageJobs:
         arguments += for_linker(self._nvidia.for_nvlink + self._linker.options + self._host_files)
         arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
         return link.clang_job(arguments)
+
+
+def _cubins(
+    ptx: list[Extracted], jobs: list[Job], outcomes: list[Outcome], restored: dict[str, str]
+) -> list[Extracted]:
+    """With the `restored` names. A kernel's name is also in those of its sections."""
+
+    def renamed(name: str) -> str:
+        return pattern(r"[\w$]+").sub(lambda word: restored.get(word[0], word[0]), name)
+
+    cubins = []
+    for source, job, outcome in zip(ptx, jobs, outcomes, strict=True):
+        if restored and contains(outcome.content.view(), b"__static__", b"__intern__", b"__omp_offloading_"):
+            content = Extent.of_bytes(elf_edit.with_names(ElfFile(outcome.content.view()), renamed, {}))
+            cubins.append(Extracted("named-" + job.output, content, source.label))
+        else:
+            cubins.append(Extracted(job.output, outcome.content, source.label))
+    return cubins

@@ -57,7 +57,8 @@ def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) 
 def _with_demands(plan: Plan) -> Plan:
     runtimes = list(map(runtime_for, plan.kinds))
     return plan._replace(
-        needs_whole_program=max(runtime.needs_whole_program for runtime in runtimes),
+        may_rename=all(runtime.has_entries_per_image for runtime in runtimes),
+        of_runtimes=tuple(name for runtime in runtimes for name in runtime.device_archives),
         linker_role=max(runtime.linker_role for runtime in runtimes),
     )
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.options import Options
-from pylinkwrap.devices.table import is_served, parse_gpu, parse_target
+from pylinkwrap.devices.table import is_served, parse_gpu, parse_target, read_contents
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.image import NOTHING, Image
-from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, offers_of
+from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, code_of, offers_of
 
+_LARGEST_EMPTY = 1 << 14
 _ELF, _TEXT = Extent.of_bytes(b"\x7fELF".ljust(64, b"\0")), Extent.of_bytes(b"")  # only their forms are looked at
 
 
@@ -19,12 +20,33 @@ def choose_architectures(needed: list[Relocatable], others: list[HostObject], op
     named = [gpu.arch for gpu in (parse_gpu(arch, "--device-arch") for arch in options.device_archs)]
     if chosen := [arch for arch in named if arch.startswith("sm_") and any(can_serve(each, arch) for each in needed)]:
         return _in_order(set(chosen))
+    if (
+        len({frozenset(_meant_for([each.offers])) for each in needed}) > 1
+    ):  # a file of host code may well be compiled without -arch
+        needed = list(filter(_has_device_code, needed)) or needed
     own = [each.offers for each in needed if not each.host.lazy]
     archs = _meant_for(own) if own else _for_libraries_alone(needed, others)
     for each in needed:
         if not any(can_serve(each, arch) for arch in archs):  # it is for another GPU of the same machine
             archs |= _meant_for([each.offers])
     return _in_order(archs)
+
+
+def _has_device_code(relocatable: Relocatable) -> bool:
+    if sum(offer.size for offer in relocatable.offers) > _LARGEST_EMPTY * len(relocatable.offers):
+        return True
+    code = code_of(relocatable.host)
+    symbols = (symbol for piece in code for symbol in piece.symbols())
+    has_kernels = any(read_contents(piece.content.view(), piece.target).names for piece in code)
+    return not code or has_kernels or any(symbol.defined for symbol in symbols)
+
+
+def raised_to_fit(archs: list[str], objects: list[Relocatable]) -> list[str]:
+    """Code for sm_80 that needs code for sm_86 makes an image for sm_86. Empty if an architecture has no such heir."""
+    offered = {*archs, *_meant_for([each.offers for each in objects])}
+    usable = _in_order({arch for arch in offered if all(can_serve(each, arch) for each in objects)})
+    heirs = [next((each for each in usable if _runs_on(arch, fatbin.CUBIN, each)), "") for arch in archs]
+    return _in_order(set(heirs)) if all(heirs) else []
 
 
 def _for_libraries_alone(members: list[Relocatable], others: list[HostObject]) -> set[str]:
@@ -52,11 +74,12 @@ def _of_kind(offers: tuple[Offer, ...], kind: int) -> set[str]:
 
 
 def can_serve(relocatable: Relocatable, arch: str) -> bool:
-    images = [
-        Image(parse_target(TRIPLE, offer.arch), (), _ELF if offer.kind == fatbin.CUBIN else _TEXT, NOTHING)
-        for offer in relocatable.offers
-    ]
-    return is_served(parse_target(TRIPLE, arch), images)
+    return any(_runs_on(offer.arch, offer.kind, arch) for offer in relocatable.offers)
+
+
+def _runs_on(built: str, kind: int, gpu: str) -> bool:
+    image = Image(parse_target(TRIPLE, built), (), _ELF if kind == fatbin.CUBIN else _TEXT, NOTHING)
+    return is_served(parse_target(TRIPLE, gpu), [image])
 
 
 def _in_order(archs: set[str]) -> list[str]:

@@ -17,7 +17,7 @@ from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.producers.base import Completion
-from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures
+from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures, raised_to_fit
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, has_other_code, lacks_objects
 from pylinkwrap.producers.nvcc.linking import Request, link_each_architecture
 from pylinkwrap.producers.nvcc.objects import AWAITED, Relocatable, awaited_by, code_of, read_relocatable
@@ -106,9 +106,9 @@ class _DeviceLink:
             except Undefined as failure:
                 more = self._with_definers(objects, set(failure.symbols))
                 if len(more) == len(objects):
-                    if not is_lenient or not request.keeps_all:
+                    if not is_lenient:
                         raise
-                    return self._without_unused_kernels(request, failure)
+                    return self._in_spite_of(failure, request)
             else:
                 more = self._with_their_groups(objects, set(self._runtimes_ids(linked)))
                 if len(more) == len(objects):
@@ -135,8 +135,17 @@ class _DeviceLink:
                 names = names - own
         return objects
 
-    def _without_unused_kernels(self, request: Request, failure: Undefined) -> _Linked:
-        """An undefined function does no harm in a kernel that nothing launches."""
+    def _in_spite_of(self, failure: Undefined, request: Request) -> _Linked:
+        """An undefined function may be in code for a later GPU, and does no harm in a kernel that nothing launches."""
+        lacking = [(each, arch) for each in request.objects for arch in request.archs if not can_serve(each, arch)]
+        if lacking:
+            problem = f"{lacking[0][0].label} has no code for {lacking[0][1]}"
+            if archs := raised_to_fit(request.archs, request.objects):
+                linked = self._with_what_they_call(request.objects, archs, is_lenient=True)
+                return linked._replace(remark=f"{problem}, so the device code is linked only for {', '.join(archs)}")
+            failure.add_explanation(f"{problem}. Compile it for that too, or choose the GPUs with --device-arch=")
+        if not request.keeps_all:
+            raise failure
         linked = self._link(request._replace(keeps_all=False))
         images = [(image.target, image.content) for image in _images(linked)]
         if lacks_a_wanted_kernel(images, request.objects, self._inputs):

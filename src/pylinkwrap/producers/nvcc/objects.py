@@ -34,6 +34,7 @@ class Offer(Record):
     kind: int
     arch: str
     is_debug: bool
+    size: int
 
 
 class Relocatable(Record):
@@ -59,7 +60,7 @@ def read_relocatable(host: HostObject) -> Relocatable:
 
 
 def offers_of(host: HostObject, section: str = fatbin.RELOCATABLE_SECTION) -> tuple[Offer, ...]:
-    return tuple(Offer(entry.kind, entry.arch, entry.is_debug) for entry in _entries(host, section))
+    return tuple(Offer(entry.kind, entry.arch, entry.is_debug, entry.size) for entry in _entries(host, section))
 
 
 def code_of(host: HostObject, section: str = fatbin.RELOCATABLE_SECTION, arch: str = "") -> list[DeviceCode]:

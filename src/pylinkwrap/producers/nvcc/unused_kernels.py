@@ -27,7 +27,8 @@ _EXPORTING = ("-E", "-export-dynamic", "--export-dynamic", "--dynamic-list")
 
 
 def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
-    places = {host.place for host in inputs.objects if host.awaits}
+    # Of objects that `ld -r` has merged, nvlink reads only what the first one uses.
+    places = {host.place for host in inputs.objects if len(host.awaits) == 1}
     users = (file for file in inputs.files if os.path.basename(file.path) not in _OF_THE_DRIVERS)
     if any(place not in places for file in users for place, _ in contents_of(file)):
         return False

@@ -56,8 +56,12 @@ def _holds(name, a, b):
 
 
 def compare(kind, thread, modifiers, first, second, left, right, other):
-    verdict = _holds(modifiers[0], thread.number(left, kind), thread.number(right, kind))
-    set_predicates(thread, modifiers, verdict, first, second, other)
+    a, b = thread.number(left, kind), thread.number(right, kind)
+    if modifiers[0] in ("MIN", "MAX"):  # whether the first is to be chosen, and whether neither is a number
+        thread.put(first, not math.isnan(a) and (math.isnan(b) or (a < b if modifiers[0] == "MIN" else a > b)))
+        thread.put(second, math.isnan(a) and math.isnan(b))
+    else:
+        set_predicates(thread, modifiers, _holds(modifiers[0], a, b), first, second, other)
 
 
 def select(thread, modifiers, target, left, right, predicate):

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import time
 
 from emulator.bits import mask, signed
 from emulator.faults import Unknown
@@ -37,7 +38,8 @@ def read_special(thread, modifiers, target, source):
 
 
 def read_special_pair(thread, modifiers, target, source):
-    thread.put(target, thread.special[source], 1 if "32" in modifiers else 2)
+    value = time.monotonic_ns() if source in ("SR_CLOCKLO", "SR_GLOBALTIMERLO") else thread.special[source]
+    thread.put(target, value, 1 if "32" in modifiers else 2)
 
 
 def add(thread, modifiers, target, *operands):
@@ -122,6 +124,21 @@ def absolute(thread, modifiers, target, source):
     thread.put(target, abs(thread.number(source, "i32")))
 
 
+def distance(thread, modifiers, target, left, right, addend):
+    a, b = (thread.number(each, _kind(modifiers)) for each in (left, right))
+    thread.put(target, abs(a - b) + thread.get(addend))
+
+
+def dot_product(thread, modifiers, target, left, right, addend):
+    if modifiers[0] != "4A":
+        raise Unknown
+    a, b = (
+        [thread.number(f"{each}.B{at}", "i8" if kind == "S8" else "u8") for at in range(4)]
+        for each, kind in zip((left, right), modifiers[1:], strict=True)
+    )
+    thread.put(target, sum(map(operator.mul, a, b)) + thread.get(addend))
+
+
 def permute(thread, modifiers, target, low, selectors, high):
     if modifiers:
         raise Unknown
@@ -168,7 +185,7 @@ def register_to_predicates(thread, modifiers, _, source, chosen):
 
 
 def nothing(thread, modifiers, *operands):
-    """Memory is never stale here, and time does not pass."""
+    """Memory is never stale here."""
 
 
 INSTRUCTIONS = {
@@ -187,6 +204,8 @@ INSTRUCTIONS = {
     "SEL": select,
     "IMNMX": least_or_most,
     "IABS": absolute,
+    "VABSDIFF": distance,
+    "IDP": dot_product,
     "PRMT": permute,
     "FLO": leading_one,
     "POPC": count_ones,

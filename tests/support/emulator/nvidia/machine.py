@@ -19,7 +19,13 @@ def install_gpu(folder, nvdisasm):
     (folder / "libcuda.so").symlink_to("libcuda.so.1")  # libomptarget opens this name
     for name in (f"libcudart.so.{version}" for version in _RUNTIME_VERSIONS):
         (folder / "versions").write_text(f"{name} {{ global: *; }};")
-        _build(HERE / "runtime.c", folder / name, f"-Wl,--version-script={folder}/versions", folder / "libcuda.so.1")
+        _build(
+            HERE / "runtime.c",
+            folder / name,
+            "-Xlinker",
+            f"--version-script={folder}/versions",
+            folder / "libcuda.so.1",
+        )
     command = shlex.join([sys.executable, "-P", "-m", "emulator.nvidia.gpu", str(nvdisasm)])
     (folder / "gpu").write_text(f"#!/bin/sh\nPYTHONPATH={shlex.quote(str(HERE.parent.parent))} exec {command}\n")
     (folder / "gpu").chmod(0o755)

@@ -1,0 +1,91 @@
+"""Rewriting LLVM IR as text, so that the parts of an incremental link can be made from it. See `ir_module.py`."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import encode, pattern
+from pylinkwrap.formats.ir_graph import PINNING, Graph
+from pylinkwrap.formats.ir_module import NAME, VARIABLE_LINE, unquoted
+from pylinkwrap.formats.ir_text import with_names
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from re import Match
+
+_LINKAGE = rb"\b(?:private|internal|weak|weak_odr|linkonce|linkonce_odr) "
+_COMDAT = rb',? comdat(?:\(\$(?:[-\w$.]+|"[^"]*")\))?(?=[ ,]|$)|("[^"]*")'
+_OF_THE_COMPILATION = rb"\n(?:source_filename = |!omp_offload\.info = )[^\n]*"
+_CHECKSUM = rb', checksumkind: CSK_\w+, checksum: "\w+"'
+
+
+def without_origin(text: bytes, ids: dict[str, str]) -> bytes:
+    """Without what differs between two compilations of the same code. `ids` are pieces of names, old and new.
+
+    Debug information loses the checksums of its sources, which would no longer hold after an edit of host code.
+    """
+    regions = pattern(rb"\n!omp_offload\.info = !\{([^}]*)").search(text)
+    # These nodes hold the file's inode, and the offsets of assembly in the preprocessed source.
+    idle = {*(regions[1].split(b", ") if regions else ()), *pattern(rb"!srcloc (!\d+)").findall(text)}
+    text = pattern(_OF_THE_COMPILATION).sub(b"", text[text.find(b"\n") :])
+    if idle:
+        text = pattern(rb"\n(!\d+) = !\{i\d\d [^\n]*").sub(
+            lambda node: b"\n%s = !{}" % node[1] if node[1] in idle else node[0], text
+        )
+    text = pattern(_CHECKSUM).sub(b"", text)
+    text = pattern(rb"@__hip_cuid_\w+( = )?(?:dso_local |hidden |protected )*").sub(_private_id, text)
+    for old, new in ((encode(old), encode(new)) for old, new in ids.items()):
+        text = _with_strings_resized(text, old, len(new) - len(old)).replace(old, new)
+    return text
+
+
+def _private_id(found: Match[bytes]) -> bytes:
+    return b"@__hip_cuid = internal " if found[1] else b"@__hip_cuid"
+
+
+def _with_strings_resized(text: bytes, piece: bytes, growth: int) -> bytes:
+    def resized(string: Match[bytes]) -> bytes:
+        return b"[%d%s" % (int(string[1]) + growth * string[2].count(piece), string[2])
+
+    return pattern(rb'\[(\d+)( x i8\] c"[^"]*")').sub(resized, text)
+
+
+def as_its_graph_says(text: bytes, graph: Graph) -> bytes:
+    """Unless the file is odd, its promoted variables are weak, and nothing is pinned: each part says what to keep."""
+    if graph.oddity:
+        return text
+    has_groups, written = b'\ntarget triple = "nvptx' not in text, set()
+
+    def rewritten(line: Match[bytes]) -> bytes:
+        name = unquoted(line[1])
+        if name in PINNING or graph.promoted.get(name) in written:
+            return b""
+        if name not in graph.promoted:
+            return line[0]
+        written.add(graph.promoted[name])
+        words, rest = pattern(_LINKAGE + b"|dso_local ").sub(b"", line[2]), _without_comdat(line[4])
+        # The group goes before the alignment and the metadata, and lets the final link keep one copy.
+        grouped = pattern(rb"(?:, align \d+)?(?:, ![\w.]+ !\d+)*(?: #\d+)?$").sub(rb", comdat\g<0>", rest, count=1)
+        group = b'$"%s" = comdat any\n' % encode(graph.promoted[name])
+        definition = b"@%s = weak_odr hidden %s%s " % (line[1], words, line[3])
+        return group + definition + grouped if has_groups else definition + rest
+
+    return with_names(pattern(VARIABLE_LINE).sub(rewritten, text), graph.promoted)
+
+
+def with_previews(text: bytes, names: set[str]) -> bytes:
+    """These definitions serve only for inlining and folding. References to them stay."""
+
+    def previewed(start: Match[bytes]) -> bytes:
+        if unquoted(start[2] or start[4]) not in names:
+            return start[0]
+        keyword = start[1] or start[3]
+        return (
+            keyword
+            + b"available_externally "
+            + _without_comdat(pattern(_LINKAGE).sub(b"", start[0][len(keyword) :], count=1))
+        )
+
+    return pattern(rb"(?m)^(?:(" + NAME + rb" = )|(define )[^\n@]*" + NAME + rb")[^\n]*").sub(previewed, text)
+
+
+def _without_comdat(text: bytes) -> bytes:
+    return pattern(_COMDAT).sub(lambda found: found[1] or b"", text)

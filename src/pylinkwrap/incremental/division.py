@@ -1,0 +1,77 @@
+"""A link's bitcode, read and divided. The devices compile the parts."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
+from pylinkwrap.incremental.choice import OFF
+from pylinkwrap.incremental.ids import choose_ids, stable_name
+from pylinkwrap.incremental.parts import CannotDivide, Part, divide
+from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.incremental.sources import Source, read_sources
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+    from pylinkwrap.jobs.job import Job, Outcome
+
+
+class Division(Record):
+    sources: list[Source]
+    program: Program
+    calls: Calls
+    parts: list[Part]
+    renamed: dict[str, str]  # the inputs' names, and those that the image keeps in their place
+    restored: dict[str, str]  # the parts' names, and the inputs' names that the image must have instead
+
+    def labels(self, files: list[int]) -> tuple[str, ...]:
+        return tuple(self.program.files[file].label for file in files)
+
+
+def read_and_divide(
+    code: list[DeviceCode], link: DeviceLink, *, can_separate: bool = True, is_alone: bool = False
+) -> Generator[list[Job], list[Outcome], Division | None]:
+    """None if the runner only shows its jobs. Raises CannotDivide.
+
+    With `is_alone`, each file is a part as it is, and the device's linker sees to the rest.
+    """
+    names = list(map(stable_name, code))
+    ids = choose_ids(code, names)
+    sources = [
+        Source(piece, f"{link.name}-file{at}", ids.pieces[at], link, is_alone=is_alone) for at, piece in enumerate(code)
+    ]
+    graphs = yield from read_sources(sources, link)
+    if not graphs:
+        return None
+    files = [
+        File(graph, piece.label, (name, piece.label), os.path.basename(piece.origin.archive) in link.plan.of_runtimes)
+        for graph, piece, name in zip(graphs, code, names, strict=True)
+    ]
+    program = Program(files, link.plan.dispensable)
+    if program.duplicate:
+        raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
+    calls = Calls(program, NONE if not can_separate else ALL if link.context.options.device_lto == OFF else LARGE)
+    parts = _each_alone(program) if is_alone else divide(program, calls, [source.key for source in sources])
+    if not parts:
+        raise CannotDivide("none has a kernel")
+    if _may_keep_new_names(code, link):
+        return Division(sources, program, calls, parts, ids.names, {})
+    return Division(sources, program, calls, parts, {}, {new: old for old, new in ids.names.items()})
+
+
+def _each_alone(program: Program) -> list[Part]:
+    costs = (sum(definition.size for definition in graph.definitions.values()) for graph in program.graphs)
+    return [Part([file], [file], [], [], [], [], False, 1 + cost, []) for file, cost in enumerate(costs)]
+
+
+def _may_keep_new_names(code: list[DeviceCode], link: DeviceLink) -> bool:
+    """Not where another link or module will look for the old ones."""
+    is_final = link.inputs.line.output_kind != RELOCATABLE and not link.context.options.export_device_code
+    return link.plan.may_rename and is_final and not any(piece.library for piece in code)

@@ -1,0 +1,63 @@
+"""The pieces of names that tell one compilation from another, and what stands in their place.
+
+    OpenMP   __omp_offloading_DEVICE_INODE_FUNCTION_lLINE...
+    HIP      NAME.static.ID and NAME.intern.ID; CUDA has two underscores for each dot
+
+An id becomes 0, unless a name would then be another file's. Then it comes from the name of the source file.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.formats.binary import pattern
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.record import Record
+from pylinkwrap.system.digests import make_key
+
+_ID = r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|(?:\.static\.|\.intern\.|__static__|__intern__)([0-9a-f]{6,})$"
+_SIGNS = (b"__omp_offloading_", b".static.", b".intern.", b"__static__", b"__intern__")
+
+
+class Ids(Record):
+    pieces: list[dict[str, str]]  # for each file, old and new
+    names: dict[str, str]  # of all global symbols that change
+
+
+class _Use(Record):
+    file: int
+    name: str
+    piece: str
+    id: str
+
+    def piece_with(self, number: str) -> str:
+        return self.piece.replace(self.id, f"0_{number}" if "_" in self.id else f"{number:0>8}")
+
+    def name_with(self, number: str) -> str:
+        return self.name.replace(self.piece, self.piece_with(number))
+
+
+def stable_name(code: DeviceCode) -> str:
+    """The same in every checkout, and for an object with a temporary name."""
+    return os.path.basename(code.ask(lambda reader: reader.source_file(), "") or code.origin.member or code.label)
+
+
+def choose_ids(code: list[DeviceCode], stable_names: list[str]) -> Ids:
+    uses = []
+    for file, piece in enumerate(code):
+        for symbol in piece.symbols() if piece.may_name(*_SIGNS) else ():
+            if found := pattern(_ID).search(symbol.name):
+                uses.append(_Use(file, symbol.name, found[0], found[1] or found[2]))
+    rivals: dict[str, set[str]] = {}
+    for use in uses:
+        rivals.setdefault(use.name_with("0"), set()).add(use.id)
+    contested = {each for ids in rivals.values() if len(ids) > 1 for each in ids}
+    numbers, taken = dict[str, str](), dict[str, int]()
+    for use in sorted(uses, key=lambda use: (stable_names[use.file], code[use.file].label)):
+        if use.id in contested and use.id not in numbers:
+            count = taken[stable_names[use.file]] = taken.get(stable_names[use.file], 0) + 1
+            numbers[use.id] = make_key("id", [(stable_names[use.file], str(count))])[:12]
+    pieces: list[dict[str, str]] = [{} for _ in code]
+    for use in uses:
+        pieces[use.file][use.piece] = use.piece_with(numbers.get(use.id, "0"))
+    return Ids(pieces, {use.name: use.name_with(numbers.get(use.id, "0")) for use in uses})

@@ -1,0 +1,70 @@
+"""What `--explain` says about a link in parts, and the hint at `--device-lto=off`."""
+
+from __future__ import annotations
+
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.incremental.calls import ALL, Calls
+from pylinkwrap.incremental.choice import OFF, hint_once
+from pylinkwrap.incremental.division import Division
+from pylinkwrap.incremental.parts import CannotDivide, Part, divide
+from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.incremental.reach import POINTERS, STATIC, Tie
+from pylinkwrap.jobs.job import Outcome
+
+_FEWEST_BORROWED = 2
+
+
+def report_parts(division: Division, outcomes: list[Outcome], seconds: float, link: DeviceLink) -> None:
+    if not link.context.options.explain:
+        hint_once(link, seconds, OFF, lambda: _advice(division, link))
+        return
+    tell, parts = link.context.diagnostics.tell, division.parts
+    reused = [part for part, outcome in zip(parts, outcomes, strict=True) if outcome.cached]
+    tell(f"{len(parts)} parts for {link.target}, {len(reused)} reused, which is {_share(reused, parts)}% of the work:")
+    for part, outcome in zip(parts, outcomes, strict=True):
+        how = "reused" if outcome.cached else f"compiled on {outcome.worker}" if outcome.worker else "compiled"
+        tell(f"  {how}: {describe_part(part, division)}")
+    if advice := _advice(division, link):
+        tell(advice)
+
+
+def _share(some: list[Part], parts: list[Part]) -> int:
+    return 100 * sum(part.cost for part in some) // sum(part.cost for part in parts)
+
+
+def _advice(division: Division, link: DeviceLink) -> str:
+    """If most work is in one part that many files feed, and would be at most half as much without copies."""
+    largest = max(division.parts, key=lambda part: part.cost)
+    share, borrowed = _share([largest], division.parts), len(largest.files) - len(largest.own)
+    if link.context.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
+        return ""
+    try:
+        alone = divide(division.program, Calls(division.program, ALL), [source.key for source in division.sources])
+    except CannotDivide:
+        return ""
+    if 2 * max(part.cost for part in alone) > largest.cost:
+        return ""
+    return (
+        f"{division.labels(largest.own)[0]} has {share}% of the work, and an edit of any of {len(largest.files)} files"
+        " redoes it. With --device-lto=off, each of them is compiled alone"
+    )
+
+
+def describe_part(part: Part, division: Division) -> str:
+    text = ", ".join(division.labels(part.own))
+    if borrowed := sorted(set(part.files) - set(part.own)):
+        text += f", with functions from {', '.join(division.labels(borrowed))}"
+    reasons = dict.fromkeys(_reason(tie, node, division.program) for tie, node in part.causes)
+    return text + "".join(f"\n    together because {reason}" for reason in reasons)
+
+
+def _reason(tie: Tie, node: Node, program: Program) -> str:
+    label = program.files[node.file].label
+    if tie.kind == POINTERS:
+        addressed = program.function_addressed_by(node)
+        deed = f"takes the address of {demangle(addressed)}" if addressed else "calls through a function pointer"
+        return f"{demangle(node.name)} in {label} {deed}"
+    if tie.kind == STATIC:
+        return f"they share the static variable {demangle(tie.name)} of {label}"
+    return f"{label} {program.graphs[node.file].oddity}"

@@ -1,0 +1,53 @@
+"""Checking an AMDGPU image that was linked from parts against what a full link would have made."""
+
+from __future__ import annotations
+
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.amdgpu_metadata import why_notes_clash
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.ir_graph import IS_VISIBLE, KERNEL, VARIABLE
+from pylinkwrap.formats.mangling import describe
+from pylinkwrap.incremental.division import Division
+from pylinkwrap.incremental.parts import CannotDivide
+
+_STARTING = (b".init_array", b".fini_array")
+
+
+def check_image(image: Extent, objects: list[Extent], division: Division) -> None:
+    """`objects` are the parts'. Raises CannotDivide."""
+    file = elf.ElfFile(image.view())
+    if fault := _copied_or_lost(file, division) or why_notes_clash(file) or _misordered(file, objects, division):
+        raise CannotDivide(f"the image of its parts is not sound: {fault}")
+
+
+def _copied_or_lost(image: elf.ElfFile, division: Division) -> str:
+    """A private variable is in one part by construction, and may share its name with another file's."""
+    program, places = division.program, dict[str, set[int]]()
+    for symbol in image.symbol_table(elf.SHT_SYMTAB):
+        if symbol.section:
+            places.setdefault(symbol.name, set()).add(symbol.value)
+    for name in (name for part in division.parts for name in part.defined):
+        definition, found = program.winning(name), places.get(division.restored.get(name, name), ())
+        if definition.kind in (KERNEL, VARIABLE) and len(found) > 1 + _private_namesakes(name, division, len(found)):
+            return f"it has {describe(name)} more than once"
+        if definition.kind in (KERNEL, VARIABLE) and definition.flags & IS_VISIBLE and not found:
+            return f"it lacks {describe(name)}"
+    return ""
+
+
+def _private_namesakes(name: str, division: Division, found: int) -> int:
+    program = division.program
+    graphs = enumerate(program.graphs) if found > 1 else ()
+    return sum(name in graph.definitions and not program.is_global(file, name) for file, graph in graphs)
+
+
+def _misordered(image: elf.ElfFile, objects: list[Extent], division: Division) -> str:
+    """LTO orders constructors by their files, so all must be in one part that has its files in the line's order."""
+    if not any(map(image.mentions, _STARTING)):
+        return ""
+    readers = (elf.ElfFile(content.view()) for content in objects)
+    holders = [
+        part for part, reader in zip(division.parts, readers, strict=True) if any(map(reader.mentions, _STARTING))
+    ]
+    is_in_order = len(holders) == 1 and holders[0].files == sorted(holders[0].files)
+    return "" if is_in_order else "its constructors are not in the order of the line"
