@@ -25,12 +25,12 @@ def link_hip(project, *arguments, output="app", env=None):
     return output
 
 
-def particles_settings():
-    """CMake's arguments for tests/gpu/particles."""
+def particles_settings(source=ROOT / "tests/gpu/particles"):
+    """CMake's arguments for that project."""
     flags = " ".join((*WITH_HEADERS, "-Wl,--allow-shlib-undefined"))
     settings = {"HIP_COMPILER": "clang++-22", "CXX_COMPILER": "clang++-22", "HIP_COMPILER_ROCM_ROOT": HEADERS}
     settings |= {"HIP_ARCHITECTURES": "gfx90a", "HIP_FLAGS": f"{flags} -O3"}
-    return "-GNinja", f"-S{ROOT}/tests/gpu/particles", *(f"-DCMAKE_{name}={value}" for name, value in settings.items())
+    return "-GNinja", f"-S{source}", *(f"-DCMAKE_{name}={value}" for name, value in settings.items())
 
 
 class Emulator:

@@ -3,7 +3,7 @@
 import sysconfig
 from pathlib import Path
 
-from harness import LLVM, SUPPORT, need
+from harness import LLVM, SUPPORT, UNPACKED, need
 
 AMDGPU = "amdgcn-amd-amdhsa"
 CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
@@ -57,3 +57,12 @@ def section(project, name, file="app"):
 def comgr(project, file, *arguments):
     """The image's target, if comgr finds every symbol named."""
     return project.run("python", SUPPORT / "comgr.py", file, *arguments).out.strip()
+
+
+def openmp_for(arch):
+    """The options to compile and to link with LLVM 22's device runtime."""
+    triple = "nvptx64-nvidia-cuda" if arch.startswith("sm_") else AMDGPU
+    need(runtime := UNPACKED / "ompdevice" / triple)
+    own = (f"--cuda-path={CUDA}", "-foffload-lto") if triple != AMDGPU else ()
+    compiling = "-fopenmp", f"--offload-arch={arch}", "-nogpulib", "-nogpuinc", "-O2", "-w", *own
+    return compiling, (*compiling, "-Xoffload-linker", f"-L{runtime}", "-Xoffload-linker", "-lompdevice")

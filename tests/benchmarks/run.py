@@ -6,30 +6,35 @@ Whole processes are timed in alternation on the same line, with lld as the host 
 """
 
 import argparse
-import contextlib
 import itertools
-import json
 import os
-import shlex
-import shutil
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import workloads
-from emulator_harness import particles_settings
 from gpu_harness import CUDA
+from in_parts import incremental
 from nvidia_harness import Toolkit, gencode
 from plumbum import local
+from timing import (
+    CACHE_OFF,
+    CACHE_ON,
+    PYLINKWRAP,
+    cpu_seconds,
+    empty_cache,
+    forget_results,
+    fresh_folder,
+    medians,
+    seconds,
+    shim,
+    wrapper_line,
+)
 
-PYLINKWRAP = str(Path(sys.executable).with_name("pylinkwrap"))
-CACHE_OFF, CACHE_ON = {"PYLINKWRAP_CACHE": "0"}, {}
 INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
-RESOURCES = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 EDITS = itertools.count(1)
 # Runs us as a shim does, and then reports this process alone, without the tools it started.
 SELF_MEASURING = f"""
@@ -46,34 +51,6 @@ main()
 """
 
 
-@contextlib.contextmanager
-def fresh_folder():
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), local.cwd(folder):
-        yield
-
-
-def wrapper_line(arguments):
-    Path("clang.rsp").write_text(shlex.join(map(str, arguments)))
-    return shlex.split(workloads.clang.run(["-###", "-fuse-ld=lld", "@clang.rsp", "-o", "app"])[2].splitlines()[-1])
-
-
-def seconds(argv, variables):
-    start = time.perf_counter()
-    status = os.waitpid(os.posix_spawnp(argv[0], argv, {**os.environ, **variables}), 0)[1]
-    if status:
-        sys.exit(f"failed: {shlex.join(argv)[:300]}")
-    return time.perf_counter() - start
-
-
-def medians(commands, variables, rounds, between=lambda number: None, measure=seconds):
-    times = [[] for _ in commands]
-    for number in range(rounds + 1):  # the first round warms up
-        between(number)
-        for argv, taken in zip(commands, times, strict=True):
-            taken.append(measure(argv, variables))
-    return [statistics.median(taken[1:]) for taken in times]
-
-
 class Case(NamedTuple):
     name: str
     variables: dict
@@ -83,25 +60,12 @@ class Case(NamedTuple):
     their_options: tuple = ()
 
 
-def shim(name="clang-linker-wrapper"):
-    return str(Path(local[PYLINKWRAP]("shims").strip()) / name)
-
-
 def edit_main(number):
     workloads.main_calling([], number)
 
 
 def edit_one_of(count):
     return lambda number: workloads.hip_file(7, count, constant=next(EDITS))
-
-
-def empty_cache(_number):
-    local[PYLINKWRAP]("cache", "clear")
-
-
-def forget_results(_number):
-    """What was learned about the machine stays."""
-    shutil.rmtree(Path(os.environ["PYLINKWRAP_CACHE_DIR"], "results"), ignore_errors=True)
 
 
 def edit_cpp(number):
@@ -146,19 +110,10 @@ def speed(rounds, only):
                 print(f"| {case.name} | {times} | {case.goal} |", flush=True)
 
 
-def cpu_seconds(argv, variables):
-    before = os.times()
-    seconds(argv, variables)
-    return sum(os.times()[2:4]) - sum(before[2:4])
-
-
 def hip(rounds, _only):
     """The CMake project of the tests, on the line that CMake gives its static program."""
     with fresh_folder():
-        local["cmake"](*particles_settings(), "-B.")
-        local["ninja"]("particles_static")
-        printed = local["ninja"]("-t", "commands", "particles_static").splitlines()[-1]
-        driver, *line = (word for word in shlex.split(printed) if word not in (":", "&&"))
+        driver, *line = workloads.particles("build")
         commands = [driver, f"-B{shim('')}", *line], [driver, *line]
         print("\n| Link | Ours, CPU ms | clang's, CPU ms | Ratio | Goal |\n|---|---|---|---|---|")
         cases = [
@@ -192,36 +147,6 @@ def nvcc(rounds, only):
                 seconds([*theirs[:-1], "dlink.o", "-dlink"], {})
                 host, whole = medians([["g++", "dlink.o", *line, *runtime], theirs], {}, max(rounds // 3, 3))
                 print(f"| The host link alone | {host * 1000:.0f} | {whole * 1000:.0f} | {host / whole:.2f} | |")
-
-
-def incremental(rounds, _only):
-    print("\n| Files | One edited, ms | Of that, the parts' final link and the host link, ms |\n|---|---|---|")
-    for count in (300, 30):
-        with fresh_folder():
-            _, *line = wrapper_line(workloads.hip_files(count))
-            command = [shim(), *line, INCREMENTAL, "--wrapper-time-trace=trace.json"]
-            (whole,) = medians([command], CACHE_ON, max(rounds // 3, 3), edit_one_of(count))
-            events = sorted(json.loads(Path("trace.json").read_text())["traceEvents"], key=lambda event: event["ts"])
-            print(
-                f"| {count} | {whole * 1000:.0f} | {sum(event['dur'] for event in events[-2:]) / 1000:.0f} |",
-                flush=True,
-            )
-            if count == 30:
-                compare_resources([shim(), *line])
-
-
-def compare_resources(command):
-    def resources(*options):
-        seconds([*command, *options], {})
-        (image,) = json.loads(local[PYLINKWRAP]("inspect", "--json", "app"))["files"][0]["images"]
-        return {kernel["demangled"]: [kernel[field] for field in RESOURCES] for kernel in image["kernels"]}
-
-    full, in_parts = resources(), resources(INCREMENTAL)
-    print("\n| Kernel | VGPRs, full / incremental | SGPRs | LDS | Scratch |\n|---|---|---|---|---|")
-    for name, own in full.items():
-        pairs = (f"{whole} / {part}" for whole, part in zip(own, in_parts[name], strict=True))
-        print(f"| {name} | {' | '.join(pairs)} |")
-    print(f"\n{sum(own == in_parts[name] for name, own in full.items())} of {len(full)} kernels need the same.")
 
 
 def plain(rounds, _only):

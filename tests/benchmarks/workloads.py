@@ -1,10 +1,13 @@
 """Generated inputs for the benchmark. Each function returns clang's link arguments."""
 
 import os
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from emulator_harness import particles_settings
+from gpu_harness import openmp_for
 from plumbum import local
 
 OFFLOAD = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
@@ -119,10 +122,8 @@ def hip_file(number, count, constant=0):
 
 
 def hip_files(count):
-    clang("-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(lambda number: hip_file(number, count), range(count)))
-    return ["--hip-link", "-no-hip-rt", *ONE_GPU, main_calling([]), *objects, "-L.", "-lrecorder"]
+        return hip_line(*pool.map(lambda number: hip_file(number, count), range(count)))
 
 
 CPP_FILE = """
@@ -183,3 +184,82 @@ def thrust_program(nvcc, code):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda name: local[str(nvcc)](*flags, *files[name], "-o", f"{name}.o"), files))
     return [f"{name}.o" for name in files]
+
+
+def particles(checkout):
+    """A copy of the tests' CMake project, built. Returns the line that links its static program, to be run from here."""
+    source = shutil.copytree(SUPPORT.parent / "gpu/particles", Path(checkout).absolute())
+    local["cmake"](*particles_settings(source), f"-B{source}")
+    local["ninja"]("-C", source, "particles_static")
+    printed = local["ninja"]("-C", source, "-t", "commands", "particles_static").splitlines()[-1]
+    words = (word for word in shlex.split(printed) if word not in (":", "&&"))
+    return [str(source / word) if (source / word).is_file() else word for word in words]
+
+
+def physics(name, number, steps, attribute=""):
+    """A function with loops, tables and divisions, of about 40 instructions a step."""
+    body = "".join(
+        f"for (int i = 0; i < n; i++) {{ double d = p[i + {step}] - x; x += d > {number}.5 ? d / (p[n - i] + {step}) : d * x;"
+        f" if (x < {step}) p[i] = x * x + {number}; }}\n"
+        for step in range(steps)
+    )
+    return f"__device__ {attribute} double {name}(double *p, int n, double x) {{ {body} return x; }}\n"
+
+
+def compile_hip(name, text):
+    return compile_text(f"{name}.hip", text, *ONE_GPU, "-include", SUPPORT / "gpu.h")
+
+
+def hip_line(*objects):
+    clang("-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
+    return ["--hip-link", "-no-hip-rt", *ONE_GPU, main_calling([]), *objects, "-L.", "-lrecorder"]
+
+
+def stage(number, constant=0):
+    return compile_hip(f"stage{number}", physics(f"stage{number}", number + constant, 12))
+
+
+def one_kernel(count=14):
+    """As in Quicksilver, one kernel reaches all other files."""
+    declared = "".join(f"__device__ double stage{number}(double *, int, double);" for number in range(1, count))
+    calls = "".join(f"x = stage{number}(p, n, x);" for number in range(1, count))
+    kernel = (
+        f"{declared} __global__ void track(double *p, int n) {{ double x = *p; while (x < n) {{ {calls} }} *p = x; }}"
+    )
+    return hip_line(compile_hip("track", kernel), *map(stage, range(1, count)))
+
+
+def over_a_library(count=20, functions=30):
+    """Each small file's kernel calls the library's one entry, which reaches all of it."""
+    never = "__attribute__((noinline))"
+    library = "".join(physics(f"part{number}", number, 8, never) for number in range(functions))
+    calls = "".join(f"x = part{number}(p, n, x);" for number in range(functions))
+    library += f"__device__ {never} double solve(double *p, int n, double x) {{ {calls} return x; }}"
+    user = "__device__ double solve(double *, int, double); __global__ void k{0}(double *p) {{ *p = solve(p, {0}, p[1]); }}"
+    return hip_line(*(compile_hip(f"user{n}", user.format(n)) for n in range(count)), compile_hip("library", library))
+
+
+OPENMP_FILE = """
+#pragma omp begin declare target
+double mix{following}(double);
+double mix{number}(double x) {{ return x * {constant}.5 + {number} / (x + 3); }}
+#pragma omp end declare target
+double run{number}(double *p, int n) {{ double sum = 0;
+#pragma omp target teams distribute parallel for map(p[0 : n])
+  for (int i = 1; i < n - 1; i++) p[i] = mix{following}(p[i - 1] + p[i + 1]);
+#pragma omp target teams distribute parallel for reduction(+ : sum) map(to : p[0 : n])
+  for (int i = 0; i < n; i++) sum += p[i] * {constant}.25;
+  return sum; }}
+"""
+
+
+def openmp_file(number, count, constant=0):
+    """An edit changes one of its kernels, and nothing that another file uses."""
+    text = OPENMP_FILE.replace("{constant}.5", "2.5").format(
+        number=number, following=(number + 1) % count, constant=constant
+    )
+    return compile_text(f"o{number}.c", text, *openmp_for("gfx90a")[0])
+
+
+def openmp_files(count):
+    return [*openmp_for("gfx90a")[1], main_calling([]), *(openmp_file(number, count) for number in range(count))]

@@ -32,7 +32,7 @@ class Cluster:
         wait_for(lambda: (project / "cluster.json").exists() and (project / "cluster.json").read_text().endswith("}"))
         self.address = json.loads((project / "cluster.json").read_text())["address"]
 
-    def add_workers(self, *variables):
+    def add_workers(self, *variables, waits=True):
         from distributed import Client
 
         for own in variables:
@@ -48,7 +48,14 @@ class Cluster:
             env = {"PYLINKWRAP_CACHE_DIR": str(home), "TMPDIR": str(home), **own}
             self.workers.append(self.project.start("dask", "worker", self.address, *options, env=env, **QUIET))
         with Client(self.address, set_as_default=False) as client:
-            client.wait_for_workers(len(self.workers), timeout=120)
+            if waits:
+                client.wait_for_workers(len(self.workers), timeout=120)
+
+    def has_a_paused_worker(self):
+        from distributed import Client
+
+        with Client(self.address, set_as_default=False) as client:
+            return any(worker["status"] == "paused" for worker in client.scheduler_info()["workers"].values())
 
     def stop(self):
         for process in (*self.workers, self.scheduler):
@@ -108,7 +115,8 @@ def test_a_worker_with_another_toolchain_is_refused(project, cluster, line):
 
 
 @pytest.mark.parametrize("lost", ["one worker", "all workers", "the scheduler"])
-def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost, how):
     """On a worker the linker waits at a gate, so the link is sure to be under way."""
     waiting = f"echo >>{project / 'arrivals'}; while [ -e {project / 'gate'} ]; do sleep 0.05; done"
     script = f'#!/bin/sh\n[ -z "$IS_WORKER" ] || {{ {waiting}; }}\nexec {LLVM / "ld.lld"} "$@"\n'
@@ -122,8 +130,9 @@ def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost):
     assert link.poll() is None, link.communicate()
     victims = {"one worker": cluster.workers[:1], "all workers": cluster.workers, "the scheduler": [cluster.scheduler]}
     for process in victims[lost]:
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, how)
     if lost == "one worker":
+        time.sleep(7 * (how == signal.SIGSTOP))  # the other's job is longer than any silence that we put up with
         (project / "gate").unlink()
     said = link.communicate(timeout=120)[1].decode()
     (project / "gate").unlink(missing_ok=True)
@@ -131,6 +140,14 @@ def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost):
     assert said.count("compiled on") == (FILES if lost == "one worker" else 0)
     assert said.count("the link goes on here") == (lost != "one worker")
     assert_as_a_local_link(project, line, f"--toolchain={profile}")
+
+
+def test_a_paused_worker_gets_no_job(project, cluster, line):
+    cluster.add_workers({"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "0.000001"}, waits=False)
+    wait_for(cluster.has_a_paused_worker)
+    said = project.run(*line, f"--device-workers={cluster.address}", "-o", "app").err
+    assert "has no worker that can do the work" in said
+    assert_as_a_local_link(project, line)
 
 
 def test_a_scheduler_that_is_gone_costs_only_time(project, cluster, line):

@@ -77,6 +77,16 @@ def test_an_incremental_link(project, nvidia, objects):
     assert nvidia.output(project) == RIGHT
 
 
+@pytest.mark.parametrize("objects", ["clang -foffload-lto"], indirect=True)
+def test_a_part_with_a_static_kernel_is_reused_under_another_id(project, nvidia, objects):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    source = PROGRAM.replace("__global__", "static __global__")
+    for flag, expected in (("-DONE", "0 reused"), ("-DANOTHER", "2 reused")):
+        main = clang_cuda(project, "main", source, nvidia.arch, "-foffload-lto", flag)
+        assert expected in link(project, main, objects[2], "-Wl,--device-lto=off,--explain")
+        assert nvidia.output(project) == RIGHT
+
+
 @pytest.mark.parametrize("objects", ["clang", "clang -foffload-lto"], indirect=True)
 def test_the_device_code_of_a_shared_library(project, nvidia, objects):
     _, main, library = objects

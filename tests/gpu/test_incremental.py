@@ -1,15 +1,13 @@
 """--device-lto=incremental: the programs run on the emulator as under full LTO, and an edit redoes little."""
 
-import os
-import random
 import re
 
 import pytest
 from emulator_harness import DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
-from gpu_harness import AMDGPU, CUDA, cuda, images, recorder
-from harness import UNPACKED, need
+from gpu_harness import AMDGPU, CUDA, OLD_CODE_OBJECTS, comgr, cuda, images, recorder
+from harness import LLVM, UNPACKED, need
 
-INCREMENTAL = "--device-lto=incremental"
+INCREMENTAL, OFF = "--device-lto=incremental", "--device-lto=off"
 INLINE = "inline __device__ __noinline__"
 
 
@@ -37,6 +35,9 @@ inline __device__ void *operator new(size_t, void *place) { return place; }"""
 HEADER_STATIC = f"static __device__ int ticks; {INLINE} int tick() {{ return ++ticks; }}"
 MIRROR = f"{INLINE} int mirror(int v) {{ __shared__ int all[4]; all[v] = v; barrier(); return all[3 - v]; }}"
 ONE_THREAD = "t ? 0 : "
+HUNGRY = """__device__ __noinline__ int hungry(int t) { volatile int stack[400]; stack[t] = stack[399 - t] = t + 1;
+  asm volatile("v_mov_b32 v100, 0\\ns_mov_b32 s70, 0" ::: "v100", "s70"); int sum = 0;
+  _Pragma("unroll") for (int i = 0; i < 60; i++) sum += stack[t] ^ i; return sum + stack[399 - t]; }"""
 # The files, the order of the calls, what the program prints, and the files that have to be optimised together.
 CASES = {
     "shared functions and recursion": (
@@ -123,6 +124,33 @@ CASES = {
         {name: HEADER_STATIC + kernel(name, ONE_THREAD + "tick()") for name in "ab"} | {"c": kernel("c", "2")},
         "abac", "1 2 3 8", [],
     ),
+    "a string has one address": (
+        {
+            "a": "__device__ const char *first(); extern __device__ const char *cursor;"
+            + kernel("a", "0", "cursor = first()"),
+            "b": """static constexpr const char *names = "one, two"; __device__ const char *cursor;
+            __device__ const char *first() { return names; } __device__ const char *last() { return names + 5; }""",
+            "c": "__device__ const char *last(); extern __device__ const char *cursor;"
+            + kernel("c", "last() - cursor"),
+        },
+        "ac", "0 20", [],
+    ),
+    "a large function that needs many registers and much stack": (
+        {"a": "__device__ int hungry(int);" + kernel("a", "hungry(t)"), "b": HUNGRY + kernel("b", "hungry(0)")},
+        "ab", "7106 7084", [],
+    ),
+    "weak functions that are the same code but for their strings": (
+        {name: f'__attribute__((weak)) __device__ int letter(int at) {{ return "{text}"[at]; }}'
+         + kernel(name, "letter(t)") for name, text in (("a", "aaaa"), ("b", "bbbb"), ("c", "aaaa"))},
+        "abc", "388 388 388", [],
+    ),
+    "static kernels and variables of one name": (
+        {name: f"static __device__ int own = {value}; int {name}_read() {{ int n;"
+         "hipMemcpyFromSymbol(&n, &own, 4, 0, 2); return n; } static __global__ void k(int *p) { *p = own++; }"
+         f"int {name}() {{ int *p = mapped<int>(1); k<<<1, 1>>>(p); finish(); return *p + {name}_read(); }}"
+         for name, value in (("a", 1), ("b", 10))},
+        "aba", "3 21 5", [],
+    ),
     "a function that is marked as used": (
         {
             "a": "__device__ int kept(int);" + kernel("a", "kept(t)"),
@@ -135,8 +163,8 @@ CASES = {
 }  # fmt: skip
 
 
-def explained(project, *line, **options):
-    return project.run("pylinkwrap", *line, *HIP_RUNTIME, INCREMENTAL, "--explain", "-o", "app", **options).err
+def explained(project, *line, output="app", **options):
+    return project.run("pylinkwrap", INCREMENTAL, *line, *HIP_RUNTIME, "--explain", "-o", output, **options).err
 
 
 def parts(said, how="compiled|reused"):
@@ -155,18 +183,20 @@ def test_a_program_runs_as_under_full_lto(project, emulator, case, flags):
     said = explained(project, *objects)
     assert [part for part in parts(said) if "," in part] == together and len(parts(said)) > 1
     assert said.count("together because") >= len(together) and "all files" not in said
-    assert [emulator.output(project, program) for program in ("./full", "./app")] == [expected] * 2
+    assert "all files" not in explained(project, *objects, OFF, output="alone")
+    assert [emulator.output(project, program) for program in ("./full", "./app", "./alone")] == [expected] * 3
 
 
-@pytest.mark.parametrize(("major", "arch"), [(20, "gfx90a"), (21, "gfx1100")])
+@pytest.mark.parametrize(("major", "arch"), [(20, "gfx942"), (21, "gfx1100")])
 def test_other_llvms_and_gpus(project, emulator, major, arch):
     clang = UNPACKED / f"llvm-{major}/bin/clang"
     need(clang)
-    files = CASES["static and dynamic LDS"][0] | {"main": main(*"ab")}
+    files = CASES["static and dynamic LDS"][0] | {"main": main(*"abc"), "d": HUNGRY}
+    files["c"] = "__device__ int hungry(int);" + kernel("c", "hungry(0)")
     objects = [hip_object(project, name, source, "-g", arch=arch, clang=clang) for name, source in files.items()]
     said = explained(project, *objects, env={"CONDA_PREFIX": str(clang.parent.parent)})
     assert f"llvm-{major}/bin/ld.lld" in said and parts(said)[:2] == ["a.o", "b.o"]
-    assert emulator.output(project, arch=arch) == "1866 104"
+    assert "functions from d.o" not in said and emulator.output(project, arch=arch) == "1866 104 7084"
 
 
 def test_archives_the_default_driver_and_the_math_library(project, emulator):
@@ -182,15 +212,41 @@ def test_archives_the_default_driver_and_the_math_library(project, emulator):
     assert emulator.output(project) == "188 6"
 
 
-def test_one_kernel_runs_the_constructors_of_all_files(project, emulator):
+@pytest.mark.parametrize("order", ["12", "21"])
+def test_constructors_run_in_the_order_of_the_line(project, emulator, order):
     """HIP has none, but C for the GPU has."""
-    line = [hip_object(project, "main", main("a") + 'extern "C" __device__ int x, y;' + kernel("a", "x + y"))]
-    for name in "xy":
-        source = f"volatile int {name}; __attribute__((constructor)) static void start(void) {{ {name} = 3; }}"
+    line = [
+        hip_object(
+            project, "main", main("a") + 'extern "C" { __device__ int trail; }' + kernel("a", ONE_THREAD + "trail")
+        )
+    ]
+    for digit in order:
+        source = '__attribute__((visibility("default"))) extern volatile int trail;'
+        source += f"__attribute__((constructor)) static void start(void) {{ trail = 10 * trail + {digit}; }}"
         flags = f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-flto", "-O1"
-        line.append(f"--device-input={AMDGPU}={project.compile(name, source, *flags)}")
-    assert parts(explained(project, *line)) == ["main.o", "x.o, y.o"]
-    assert emulator.output(project) == "24"
+        line.append(f"--device-input={AMDGPU}={project.compile(f'c{digit}', source, *flags)}")
+    assert parts(explained(project, *line)) == [f"c{order[0]}.o, c{order[1]}.o", "main.o"]
+    assert emulator.output(project) == order
+
+
+def test_files_with_buffered_printf_stay_together_and_comgr_reads_the_notes(project, emulator):
+    printing = 'extern "C" __device__ int printf(const char *, ...);'
+    room = 'extern "C" __device__ __attribute__((address_space(1))) void *__printf_alloc(unsigned) { return 0; }'
+    sources = {name: printing + kernel(name, f't == 77 ? printf("{name} %d", t) : 1') for name in "ab"}
+    sources |= {"c": room + kernel("c", "2"), "main": main(*"abc")}
+    flags = "-mprintf-kind=buffered", OLD_CODE_OBJECTS
+    said = explained(project, *(hip_object(project, *named, *flags) for named in sources.items()))
+    assert "a.o has !llvm.printf.fmts in its IR" in said and emulator.output(project) == "4 4 8"
+    assert comgr(project, project.write("image", images(project)[0]), "_Z8a_kernelPi.kd") == f"{AMDGPU}--gfx90a"
+
+
+def test_the_bounds_of_a_section_take_a_full_link(project, emulator):
+    walker = (
+        "extern __device__ int __start_rows[], __stop_rows[];" + kernel("a", "__stop_rows - __start_rows") + main("a")
+    )
+    rows = [hip_object(project, name, f'__attribute__((section("rows"))) __device__ int {name} = 1;') for name in "xy"]
+    assert "optimised together: __start_rows bounds" in explained(project, hip_object(project, "a", walker), *rows)
+    assert emulator.output(project) == "8"
 
 
 def chain(project, count, arch="gfx90a"):
@@ -219,6 +275,82 @@ def test_an_edit_redoes_only_what_it_reaches_and_the_cache_changes_no_byte(proje
     added = hip_object(project, "added", "__device__ int step3(int);" + kernel("added", "step3(t)"))
     assert parts(explained(project, added, *reversed(objects)), "compiled") == ["added.o"]
     assert parts(explained(project, *objects[2:], *objects[:2]), "compiled") == []
+
+
+def test_each_file_uses_its_own_copy_of_the_same_weak_function(project):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    weak = '__attribute__((weak)) __device__ __noinline__ int stop(int at) { return "same"[at]; }'
+    objects = [hip_object(project, name, weak + kernel(name, "stop(t)")) for name in "abc"]
+    explained(project, "-shared", *objects)
+    hip_object(project, "a", weak + kernel("a", "stop(t) + 1"))
+    assert parts(explained(project, "-shared", *objects), "compiled") == ["a.o"]
+
+
+def resources(project, name):
+    kernels = project.inspect(name)["images"][0]["kernels"]
+    return {each["demangled"]: (each["vgprs"], each["scratch_bytes"]) for each in kernels}
+
+
+def test_a_large_function_is_compiled_once_and_its_callers_get_what_it_needs(project, emulator):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    callers = [hip_object(project, name, "__device__ int hungry(int);" + kernel(name, "hungry(t)")) for name in "ab"]
+    line = *callers, hip_object(project, "main", main("a")), hip_object(project, "library", HUNGRY)
+    link_hip(project, *line, output="full")
+    assert "with functions" not in explained(project, *line, "--wrapper-time-trace=trace.json")
+    assert resources(project, "app") == resources(project, "full")
+    assert (
+        b"hidden_hostcall_buffer" not in images(project)[0]
+        and "ld.lld: library.o" in (project / "trace.json").read_text()
+    )
+    hip_object(project, "library", HUNGRY.replace("v100", "v120").replace("400", "900"))
+    said = explained(project, *line)
+    assert parts(said, "compiled") == ["library.o"] and re.search(r"3 reused, which is \d% of the work", said)
+    assert resources(project, "app")["a_kernel(int*)"][0] == 121 and emulator.output(project) == "7106"
+
+
+def test_off_is_advised_where_one_kernel_reaches_everything(project, emulator):
+    def compile_file(number, constant=1):
+        body = "".join(f"v = v * v + {constant} + (v >> {shift});" for shift in range(9))
+        return hip_object(
+            project, f"f{number}", f"__device__ unsigned f{number}(unsigned v) {{ {body} return v & 7; }}"
+        )
+
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    caller = "__device__ unsigned f0(unsigned), f1(unsigned), f2(unsigned);" + kernel("a", "f0(t) + f1(t) + f2(t)")
+    line = hip_object(project, "a", caller + main("a")), *map(compile_file, range(3))
+    assert "an edit of any of 4 files redoes it. With --device-lto=off" in explained(project, *line)
+    explained(project, *line, OFF)
+    compile_file(1, constant=2)
+    assert parts(explained(project, *line, OFF), "compiled") == ["f1.o"]
+    link_hip(project, *line, output="full")
+    assert emulator.output(project) == emulator.output(project, "./full")
+
+
+@pytest.mark.parametrize("driver", [HIP_FLAGS, HIP_FLAGS[1:]], ids=["new driver", "default driver"])
+def test_another_checkout_and_other_options_compile_nothing(project, emulator, driver):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    files = CASES["static kernels and variables of one name"][0] | {"main": main(*"ab")}
+    for folder, compiled in (("one", 3), ("another", 0)):
+        flags = *driver, "-fgpu-rdc", "--offload-arch=gfx90a", "-O2", f"-D{folder}"
+        objects = [
+            project.compile(str(project / folder / name), text, *flags, suffix=".hip") for name, text in files.items()
+        ]
+        assert len(parts(explained(project, *objects), "compiled")) == compiled
+        assert emulator.output(project) == "3 21"
+
+
+def test_with_debug_information_an_edit_of_host_code_compiles_nothing(project):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    other = hip_object(project, "b", HUNGRY, "-g")
+    for number, compiled in ((1, 2), (2, 0)):
+        source = "__device__ int hungry(int);" + kernel("a", "hungry(t)") + f"\nint host() {{ return {number}; }}"
+        assert (
+            len(parts(explained(project, "-shared", hip_object(project, "a", source, "-g"), other), "compiled"))
+            == compiled
+        )
+    lines = project.run(LLVM / "llvm-dwarfdump", "--debug-line", project.write("image", images(project)[0])).out
+    assert "a.hip" in lines and "b.hip" in lines and "md5" not in lines
+    project.run(LLVM / "llvm-dwarfdump", "--verify", "image")
 
 
 def test_the_variable_and_the_default(project):
@@ -278,46 +410,15 @@ def test_cuda_bitcode_is_compiled_file_by_file(project):
     assert images(project) == warm
 
 
-def random_files(seed, files=5, functions=10):
-    """Functions that call later ones, over globals, statics, templates, LDS and, for odd seeds, a function pointer."""
-    chance = random.Random(seed)
-    header = "".join(f"__device__ int f{number}(int);" for number in range(functions))
-    header += "".join(f"extern __device__ int global{number};" for number in range(files))
-    header += """extern __device__ int (*slot)(int); template <int K> __device__ int tally = K;
-    template <int K> __device__ __noinline__ int step(int v) { static int total; __shared__ int cell; cell = v;
-                                                               return cell + (total += K) + f9(v); }"""
-    own = (
-        "__device__ int global{0} = {0}; static __device__ int mine; static __device__ const int table[] = {{1, {0}}};"
+def test_a_cuda_part_that_does_not_fit_its_kernels_launch_bounds_takes_a_full_link(project):
+    each = '_Pragma("unroll") for (int i = 0; i < 48; i++)'
+    mix = f"""__device__ void mix(double *p) {{ double v[48]; {each} v[i] = p[i];
+    _Pragma("nounroll") for (int r = 0; r < p[99]; r++) {each} v[i] = v[i] * v[(i + 7) % 48] + v[(i + 13) % 48];
+    {each} p[i] = v[i]; }}"""
+    caller = (
+        "__device__ void mix(double *); __global__ __attribute__((launch_bounds(1024))) void k(double *p) { mix(p); }"
     )
-    sources = [header + own.format(number) for number in range(files)]
-    sources[0] += f"__device__ int (*slot)(int) = {'f9' if seed % 2 else '0'};"
-
-    def body(first_callee):
-        terms = [f"global{chance.randrange(files)}++", "table[v & 1]", f"tally<{chance.randrange(2)}>++"]
-        terms += ["mine++"] * (chance.random() < 0.25)
-        if first_callee < functions:
-            terms += [f"f{chance.randrange(first_callee, functions)}(v + 1)"] * 4 + [f"step<{chance.randrange(2)}>(v)"]
-            terms += ["slot(v)"] * (seed % 2 and chance.random() < 0.3)
-        through_lds = "__shared__ volatile int room[5]; room[1] = x; x = room[1] + 1;" * (chance.random() < 0.4)
-        return (
-            f"{{ int x = {chance.choice(terms)}; x = 3 * x + {chance.choice(terms)}; {through_lds} return x & 1023; }}"
-        )
-
-    for number in range(functions):
-        inlining = chance.choice(["", "__noinline__"])
-        sources[chance.randrange(files)] += f"__device__ {inlining} int f{number}(int v) {body(number + 1)}"
-    for number in range(files):
-        sources[number] += f"static __device__ int start(int v) {body(0)}" + kernel(
-            f"k{number}", ONE_THREAD + "start(2)"
-        )
-    return {f"s{number}": source for number, source in enumerate(sources)}
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 3))))
-def test_a_random_program_runs_as_under_full_lto(project, emulator, seed):
-    files = random_files(seed)
-    objects = [hip_object(project, name, source, f"-O{2 - seed % 3}") for name, source in files.items()]
-    objects.append(hip_object(project, "main", main(*[name.replace("s", "k") for name in files] * 2)))
-    link_hip(project, *objects, output="full")
-    assert "all files" not in explained(project, *objects)
-    assert emulator.output(project) == emulator.output(project, "./full")
+    objects = cuda(project, "k", caller, "-foffload-lto"), cuda(project, "mix", mix, "-foffload-lto")
+    assert (
+        "its parts do not fit together" in project.run("pylinkwrap", "-shared", *objects, INCREMENTAL, "--explain").err
+    )

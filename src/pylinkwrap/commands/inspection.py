@@ -87,7 +87,8 @@ def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
 def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
     sizes = {entry.name: entry.size for entry in unit.entries}
     # With several fat binaries we cannot tell which should have had a kernel.
-    is_alone = len(unit.groups) == 1 and not image.contents.is_opaque
+    alike = sum((other.target, other.form) == (image.target, image.form) for other in unit.images)
+    is_alone = len(unit.groups) == alike == 1 and not image.contents.is_opaque
     absent = registered - image.contents.kernels.keys() if is_alone else set()
     variables = [
         GlobalInfo(

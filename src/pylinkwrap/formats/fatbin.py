@@ -75,13 +75,17 @@ def read_fatbins(section: memoryview) -> list[list[offload.OffloadImage]]:
 
 def list_fatbins(section: memoryview) -> list[list[FatEntry]]:
     """The entries of each fat binary in a section. Nothing is decompressed."""
+    return [_list_entries(binary[_HEADER.unpack_from(binary)[2] :]) for binary in split_fatbins(section)]
+
+
+def split_fatbins(section: memoryview) -> list[memoryview]:
     binaries = []
     start = offload.skip_zeros(section, 0)
     while start < len(section):
         magic, _, header_size, size = unpack(_HEADER, section, start, "the fat binary")
         if magic != MAGIC or header_size < _HEADER.size:
             raise FormatError("the fat binary has a damaged header")
-        binaries.append(_list_entries(cut(section, start + header_size, size, "the fat binary")))
+        binaries.append(cut(section, start, header_size + size, "the fat binary"))
         start = offload.skip_zeros(section, start + header_size + size)
     return binaries
 

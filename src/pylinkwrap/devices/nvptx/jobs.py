@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from functools import cached_property
 
 from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
@@ -68,9 +69,7 @@ class ImageJobs:
         earlier: list[Outcome] = []
         ptx = list(self._ptx)
         if self._bitcode:
-            (optimised,) = yield [
-                self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins], self._bitcode)
-            ]
+            (optimised,) = yield [self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins])]
             if self._link.keeps_bitcode:
                 return optimised
             earlier.append(optimised)
@@ -108,9 +107,7 @@ class ImageJobs:
         previews = ((file, frozenset(each for each in imports if program.is_global(file, each))) for file in part.files)
         modules = [division.sources[file].bitcode(names) for file, names in previews]
         keeping = [] if is_alone else self._keeping(set(part.defined), name)
-        job = self._lto_job(
-            modules, ["--relocatable", *keeping], [division.sources[file].original for file in part.files]
-        )
+        job = self._lto_job(modules, ["--relocatable", *keeping])
         return job._replace(
             output=f"{name}.lto.ptx", reads=(), side_files="", is_part=True, files=division.labels(part.own)
         )
@@ -120,10 +117,11 @@ class ImageJobs:
             return Program(os.path.join(path, name) if os.path.isdir(path) else path, role=name)
         return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path), role=name)
 
-    def _ptx_version(self, modules: list[Extracted]) -> int:
-        """The newest that any of them asks for; 0 if none does. It is slow to read, so it is remembered."""
+    @cached_property
+    def _ptx_version(self) -> int:
+        """The newest that any module asks for; 0 if none does. It is slow to read, so it is remembered."""
         context, newest = self._link.context, 0
-        for module in modules:
+        for module in self._bitcode:
             key = make_key("PTX version", [("code", context.runner.keys.digest(module.content))])
             if (version := context.cache.recall(key)) is None:
                 features = ",".join(Bitcode(module.content.view()).attribute_values("target-features")).split(",")
@@ -147,20 +145,18 @@ class ImageJobs:
         return self._keeping(kept, link.name)
 
     def _keeping(self, kept: set[str], name: str) -> list[Argument]:
+        """Nothing may be removed first, since OpenMP's optimiser adds calls of its runtime."""
         patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", each) + "\n" for each in sorted(kept))
         option = "--plugin-opt=-internalize-public-api-file="
         listing = Extracted(f"{name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
-        return [listing, f"--lto-newpm-passes=internalize,globaldce,lto<O{self._compiler.level or 2}>"]
+        return [listing, f"--lto-newpm-passes=internalize,lto<O{self._compiler.level or 2}>,globaldce"]
 
-    def _lto_job(self, modules: list[Extracted], keeping: list[Argument], originals: list[Extracted]) -> Job:
-        """`keeping` tells LTO which symbols have to stay; a cubin there does no more than that.
-
-        `originals` are what the modules were made from, and can be read at once.
-        """
+    def _lto_job(self, modules: list[Extracted], keeping: list[Argument]) -> Job:
+        """`keeping` tells LTO which symbols have to stay; a cubin there does no more than that."""
         link, compiler = self._link, self._compiler
         emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
         arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
-        if version := self._ptx_version(originals):
+        if version := self._ptx_version:
             arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
         for option in compiler.for_lld + self._for_lto:
             if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
@@ -203,7 +199,7 @@ class ImageJobs:
         link, cuda = self._link, root_of(self._program("nvlink").path)
         arguments: list[Argument] = [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
         arguments += ["-Wno-unknown-cuda-version", "-dumpdir", f"{link.side_files}{link.name}."]
-        if version := self._ptx_version(self._bitcode):
+        if version := self._ptx_version:
             arguments.append(f"--cuda-feature=+ptx{version}")
         for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
             arguments += [file._replace(name=file.name + extension) for file in files]

@@ -12,7 +12,7 @@ from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.jobs.schedule import run_recipes
 from pylinkwrap.producers.nvcc.architectures import can_serve
-from pylinkwrap.producers.nvcc.objects import Relocatable
+from pylinkwrap.producers.nvcc.objects import Relocatable, merged_fat_binaries
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import find_cuda_tool
 
@@ -50,10 +50,7 @@ def _job(request: Request, arch: str, context: Context) -> Job:
         arguments += ["-dlto", Located("-nvvmpath=" + request.lto[0])]
     if request.keeps_all and not any("host-info" in word for word in users):
         arguments.append("-ignore-host-info")
-    arguments += [
-        Extracted(f"nvcc{at}.o", each.host.place.extent, each.label, digest=each.digest)
-        for at, each in enumerate(request.objects)
-    ]
+    arguments += [file for at, each in enumerate(request.objects) for file in _files(each, f"nvcc{at}")]
     return Job(
         Program(_nvlink(context)),
         [*arguments, *map(Located, request.device_runtime), "-o", Output()],
@@ -64,6 +61,13 @@ def _job(request: Request, arch: str, context: Context) -> Job:
         response_option=("--options-file",),
         may_fail=True,
     )
+
+
+def _files(relocatable: Relocatable, name: str) -> list[Extracted]:
+    host = relocatable.host
+    if len(host.awaits) == 1:
+        return [Extracted(f"{name}.o", host.place.extent, host.label, digest=relocatable.digest)]
+    return [Extracted(f"{name}-{at}.fatbin", each, host.label) for at, each in enumerate(merged_fat_binaries(host))]
 
 
 def _refuse_overlooked_code(request: Request, arch: str, outcome: Outcome, context: Context) -> None:

@@ -25,7 +25,7 @@ from pylinkwrap.system.digests import digest
 
 AWAITED, WRAPPER = "__cudaRegisterLinkedBinary", "__fatbinwrap"
 LINKED_SECTION = ".nv_fatbin"
-_USES = b".nvHR"
+_ID, _USES = "__nv_module_id", b".nvHR"
 
 
 class Offer(Record):
@@ -54,9 +54,22 @@ class Relocatable(Record):
 
 def read_relocatable(host: HostObject) -> Relocatable:
     file = ElfFile(host.place.extent.view())
-    names = [fatbin.RELOCATABLE_SECTION, "__nv_module_id", *file.section_names(_USES)]
+    names = [fatbin.RELOCATABLE_SECTION, _ID, *file.section_names(_USES)]
     parts = [part for name in names for section in file.sections_named(name) for part in (name.encode(), section)]
     return Relocatable(host, offers_of(host), digest(*(Extent("", 0, len(part), part) for part in parts)))
+
+
+def merged_fat_binaries(host: HostObject) -> list[Extent]:
+    """Those that await a link, in an object that `ld -r` has made of several. nvlink would read only the first."""
+    file = ElfFile(host.place.extent.view())
+    binaries = [
+        each for section in file.sections_named(fatbin.RELOCATABLE_SECTION) for each in fatbin.split_fatbins(section)
+    ]
+    texts = (text for section in file.sections_named(_ID) for text in decode(section).split("\0"))
+    ids = [text for text in texts if text and not text.startswith("def ")]
+    if len(ids) != len(binaries):
+        raise InputError(f"{host.label}: its fat binaries do not match its ids; link the objects that it was made from")
+    return [Extent.of_view(binary) for own, binary in zip(ids, binaries, strict=True) if AWAITED + own in host.awaits]
 
 
 def offers_of(host: HostObject, section: str = fatbin.RELOCATABLE_SECTION) -> tuple[Offer, ...]:

@@ -27,7 +27,7 @@ _EXPORTING = ("-E", "-export-dynamic", "--export-dynamic", "--dynamic-list")
 
 
 def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
-    # Of objects that `ld -r` has merged, nvlink reads only what the first one uses.
+    # An object that `ld -r` has merged may hold any compiler's code.
     places = {host.place for host in inputs.objects if len(host.awaits) == 1}
     users = (file for file in inputs.files if os.path.basename(file.path) not in _OF_THE_DRIVERS)
     if any(place not in places for file in users for place, _ in contents_of(file)):

@@ -1,0 +1,133 @@
+"""Incremental links against LLVM's full link, in CPU time, and what their kernels need against a full link's."""
+
+import itertools
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+
+import workloads
+from plumbum import local
+from timing import CACHE_ON, PYLINKWRAP, cpu_seconds, forget_results, fresh_folder, medians, seconds, shim, wrapper_line
+
+from pylinkwrap.formats.ir_graph import read_graph
+from pylinkwrap.incremental.calls import LARGE, Calls
+from pylinkwrap.incremental.parts import divide
+from pylinkwrap.incremental.program import File, Program
+
+EDITS = itertools.count(1)
+RESOURCES = ("vgprs", "sgprs", "scratch_bytes")
+
+
+class Table:
+    def __init__(self, rounds):
+        self._rounds, self.resources = max(rounds // 10, 1), []
+        print("\n| Link | Ours, CPU ms | LLVM's, CPU ms | Ratio | Goal |\n|---|---|---|---|---|")
+
+    def row(self, name, goal, ours, theirs, between, mode="incremental"):
+        variables = {**CACHE_ON, "PYLINKWRAP_DEVICE_LTO": mode}
+        own, reference = medians([ours, theirs], variables, self._rounds, between, cpu_seconds)
+        print(f"| {name} | {own * 1000:.0f} | {reference * 1000:.0f} | {own / reference:.2f} | {goal} |", flush=True)
+
+    def compare(self, name, command):
+        """The largest of each resource over the kernels, and how many kernels need more than after a full link."""
+        kernels = {}
+        for mode in ("full", "incremental", "off"):
+            seconds([*command, "-o", "compared"], {"PYLINKWRAP_DEVICE_LTO": mode})
+            (image,) = json.loads(local[PYLINKWRAP]("inspect", "--json", "compared"))["files"][0]["images"]
+            kernels[mode] = {each["host_name"]: [each[field] for field in RESOURCES] for each in image["kernels"]}
+        for mode, own in kernels.items():
+            most = " | ".join(map(str, map(max, zip(*own.values(), strict=True))))
+            more = sum(any(a > b for a, b in zip(own[key], kernels["full"][key], strict=True)) for key in own)
+            self.resources.append(f"| {name}, `{mode}` | {most} | {more} of {len(own)} |")
+
+
+def from_scratch(_number):
+    """As on a machine that has linked other programs."""
+    forget_results(0)
+    local["rm"]("-rf", Path(os.environ["PYLINKWRAP_CACHE_DIR"], "scans"))
+
+
+def both(arguments):
+    wrapper, *line = wrapper_line(arguments)
+    return [shim(), *line], [wrapper, *line]
+
+
+def real_headers(table):
+    def commands(checkout):
+        driver, *line = workloads.particles(checkout)
+        return [driver, f"-B{shim('')}", *line], [driver, *line]
+
+    def edit(_number):
+        source = Path("one/forces.hip")
+        source.write_text(source.read_text().replace("position / ", f"position / {next(EDITS) + 2} / ", 1))
+        local["ninja"]("-C", "one", "libforces_static.a")
+
+    def as_the_first_checkout_left_it(_number):
+        local["rm"]("-rf", cache)
+        local["cp"]("-a", "shared-cache", cache)
+
+    first, second, cache = commands("one"), commands("another"), os.environ["PYLINKWRAP_CACHE_DIR"]
+    table.row("rocThrust, first link", "", *first, from_scratch)
+    local["cp"]("-a", cache, "shared-cache")
+    table.row("rocThrust, first link in a second checkout", 0.3, *second, as_the_first_checkout_left_it)
+    table.row("rocThrust, a small file is edited", 0.2, *first, edit)
+    table.compare("rocThrust", first[0])
+
+
+def one_kernel(table):
+    commands = both(workloads.one_kernel())
+    for mode, goal in (("incremental", ""), ("off", 0.25)):
+        name = f"One kernel over 14 files, one edited, `{mode}`"
+        table.row(name, goal, *commands, lambda _: workloads.stage(7, next(EDITS)), mode)
+    table.compare("One kernel", commands[0])
+
+
+def library(table):
+    commands = both(workloads.over_a_library())
+    table.row("20 small files over a large library, first link", 2, *commands, from_scratch)
+    table.compare("The library", commands[0])
+
+
+def openmp(table):
+    commands = both(workloads.openmp_files(30))
+    table.row("OpenMP, 30 files, first link", "", *commands, from_scratch)
+    table.row("OpenMP, 30 files, one edited", 0.3, *commands, lambda _: workloads.openmp_file(7, 30, next(EDITS)))
+    table.compare("OpenMP", commands[0])
+
+
+def dividing(_table):
+    """Each file has 50 inline functions that all share, and calls the next file, so that they also form one chain."""
+    shared = "".join(
+        f"inline __device__ __attribute__((noinline)) int shared{n}(int v) {{ return v * v + {n}; }}" for n in range(50)
+    )
+    own = "__device__ int NEXT(int); __device__ int THIS(int v) { return v ? NEXT(v - 1) + 1 : 0; }"
+    kernel = f"__global__ void kTHIS(int *p) {{ *p = THIS(*p) {''.join(f'+ shared{n}(p[{n}])' for n in range(50))}; }}"
+    flags = *workloads.ONE_GPU, "-include", workloads.SUPPORT / "gpu.h", "--offload-device-only", "-S", "-emit-llvm"
+    text = Path(workloads.compile_text("model.hip", shared + own + kernel, *flags)).read_text()
+
+    def taken(count):
+        texts = (text.replace("THIS", f"{n:04}").replace("NEXT", f"{min(n + 1, count - 1):04}") for n in range(count))
+        files = [File(read_graph(each.encode()), str(n), (f"{n:04}", "")) for n, each in enumerate(texts)]
+        times = []
+        for _ in range(3):
+            start, program = time.process_time(), Program(files)
+            assert len(divide(program, Calls(program, LARGE), [file.label for file in files])) == count
+            times.append(time.process_time() - start)
+        return statistics.median(times)
+
+    few, many = taken(300), taken(3000)
+    print(f"| Dividing 3,000 files, and 300 | {many * 1000:.0f} | {few * 1000:.0f} | {many / few:.1f} | 12 |")
+
+
+def incremental(rounds, only):
+    table = Table(rounds)
+    for part in (real_headers, one_kernel, library, openmp, dividing):
+        if only in part.__name__:
+            with fresh_folder():
+                part(table)
+    print(
+        "\n| Program and mode | Most VGPRs | Most SGPRs | Most scratch | Kernels that need more |\n|---|---|---|---|---|"
+    )
+    print("\n".join(table.resources))

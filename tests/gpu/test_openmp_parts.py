@@ -1,0 +1,73 @@
+"""OpenMP for GPUs, linked in parts with LLVM 22's device runtime."""
+
+import re
+
+from gpu_harness import images, openmp_for
+
+HEADER = """
+int printf(const char *, ...), omp_get_thread_num(void), reduce(void), nested(void), keep(void), fetch(void);
+#pragma omp begin declare target
+extern int total, *kept;
+int square(int);
+void spread(int *);
+void *malloc(unsigned long);
+#pragma omp end declare target
+"""
+FILES = {
+    "library": """#pragma omp begin declare target
+        int total = 100, *kept;
+        int square(int value) { return value * value + total; }
+        void spread(int *out) {
+        #pragma omp parallel num_threads(4)
+          out[omp_get_thread_num()] = ++(int){omp_get_thread_num()};
+        }
+        #pragma omp end declare target""",
+    "reduce": """int reduce(void) { int sum = 0;
+        #pragma omp target teams distribute parallel for reduction(+ : sum) num_teams(2) thread_limit(64)
+        for (int i = 0; i < 10; i++) sum += square(i);
+        return sum; }""",
+    "nested": """int nested(void) { int out[4] = {0};
+        #pragma omp target teams num_teams(1) thread_limit(64) map(out)
+        { total += 1; spread(out); }
+        return out[0] + 10 * out[3]; }
+        int keep(void) {
+        #pragma omp target
+        *(kept = malloc(4)) = 7;
+        return 0; }""",
+    "main": """int fetch(void) { int value;
+        #pragma omp target map(from : value)
+        { int *own = malloc(4); *own = 1; value = *kept + (own != kept); }
+        return value; }
+        int main(void) { printf("%d ", nested()); printf("%d ", reduce()); keep(); printf("%d", fetch()); }""",
+}
+RIGHT = "41 1295 8"
+
+
+def check_parts(project, arch, run):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    compiling, linking = openmp_for(arch)
+
+    def link(folder, files, mode="incremental"):
+        objects = [project.compile(f"{folder}/{name}", HEADER + text, *compiling) for name, text in files.items()]
+        line = "clang-22", f"-B{project.shims}", *linking, *objects, f"-Wl,--device-lto={mode},--explain", "-o", "app"
+        said = project.run(*line).err
+        assert "all files" not in said, said
+        return sorted(re.findall(r"compiled: \w+/(\w+)", said))
+
+    assert link("one", FILES) == sorted(FILES) and run() == RIGHT
+    first = images(project)
+    assert link("another", FILES) == [] and images(project) == first and run() == RIGHT
+    assert "reduce, line 10" in [kernel["demangled"] for kernel in project.inspect()["images"][0]["kernels"]]
+    assert project.run("pylinkwrap", "verify", "app").err == ""
+    assert link("one", FILES | {"reduce": FILES["reduce"].replace("< 10", "< 11")}) == ["reduce"]
+    assert run() == "41 1496 8"
+    link("one", FILES, "off")
+    assert run() == RIGHT
+
+
+def test_for_amd(project, emulator):
+    check_parts(project, "gfx90a", lambda: emulator.output(project))
+
+
+def test_for_nvidia(project, nvidia):
+    check_parts(project, nvidia.arch, lambda: nvidia.output(project))
