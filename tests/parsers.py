@@ -1,5 +1,7 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
+import contextlib
+
 from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
 from pylinkwrap.devices.table import parse_target, read_contents
@@ -25,8 +27,10 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_exported, with_local_groups_kept
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
-from pylinkwrap.incremental.parts import describe_part, divide
-from pylinkwrap.incremental.program import Program
+from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.incremental.calls import ALL, Calls
+from pylinkwrap.incremental.parts import CannotDivide, divide
+from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linkers.elf_linker import Trace
 from pylinkwrap.runtimes.table import stored_images
@@ -68,9 +72,15 @@ def read_image(view):
 
 def read_ir(view):
     text = bytes(view)
-    program = Program([read_graph(part) for part in text.split(b"; ModuleID")[-4:]], list("abcd"), frozenset())
-    for part in divide(program):
-        describe_part(part, program)
+    modules = [
+        without_paths(without_origin(part, {".static.1": ".static.0"}), "")[0]
+        for part in text.split(b"; ModuleID")[-4:]
+    ]
+    graphs = list(map(read_graph, modules))
+    program = Program([File(graph, "a.o", (str(at), "")) for at, graph in enumerate(graphs)])
+    with contextlib.suppress(CannotDivide):
+        divide(program, Calls(program, ALL), [""] * len(graphs))
+    with_previews(as_its_graph_says(modules[0], graphs[0]), {"plain"})
     ir_text.without_metadata(ir_text.with_exported(ir_text.with_declared(text, {"plain"}), {"first"}))
     ir_text.with_names(text, {"first": "second"})
 

@@ -1,5 +1,6 @@
 """Incremental links against LLVM's full link, in CPU time, and what their kernels need against a full link's."""
 
+import gc
 import itertools
 import json
 import os
@@ -56,13 +57,13 @@ def both(arguments):
 
 def real_headers(table):
     def commands(checkout):
-        driver, *line = workloads.particles(checkout)
+        driver, *line = workloads.particles(checkout, with_small_file=True)
         return [driver, f"-B{shim('')}", *line], [driver, *line]
 
-    def edit(_number):
-        source = Path("one/forces.hip")
-        source.write_text(source.read_text().replace("position / ", f"position / {next(EDITS) + 2} / ", 1))
-        local["ninja"]("-C", "one", "libforces_static.a")
+    def edit(file, text, target):
+        source = Path("one", file)
+        source.write_text(source.read_text().replace(text, f"{text} + {next(EDITS)}", 1))
+        local["ninja"]("-C", "one", target)
 
     def as_the_first_checkout_left_it(_number):
         local["rm"]("-rf", cache)
@@ -72,7 +73,9 @@ def real_headers(table):
     table.row("rocThrust, first link", "", *first, from_scratch)
     local["cp"]("-a", cache, "shared-cache")
     table.row("rocThrust, first link in a second checkout", 0.3, *second, as_the_first_checkout_left_it)
-    table.row("rocThrust, a small file is edited", 0.2, *first, edit)
+    table.row("rocThrust, a small file is edited", 0.2, *first, lambda _: edit("bounds.hip", "limit - 1", "main"))
+    inlined = "forces.hip", "position / 8", "libforces_static.a"
+    table.row("rocThrust, a function that all kernels inline is edited", "", *first, lambda _: edit(*inlined))
     table.compare("rocThrust", first[0])
 
 
@@ -113,11 +116,13 @@ def dividing(_table):
         times = []
         for _ in range(3):
             start, program = time.process_time(), Program(files)
-            assert len(divide(program, Calls(program, LARGE), [file.label for file in files])) == count
+            assert len(divide(program, Calls(program, LARGE), [file.label for file in files])) > count / 10
             times.append(time.process_time() - start)
         return statistics.median(times)
 
+    gc.disable()  # as in a link
     few, many = taken(300), taken(3000)
+    gc.enable()
     print(f"| Dividing 3,000 files, and 300 | {many * 1000:.0f} | {few * 1000:.0f} | {many / few:.1f} | 12 |")
 
 
@@ -127,7 +132,5 @@ def incremental(rounds, only):
         if only in part.__name__:
             with fresh_folder():
                 part(table)
-    print(
-        "\n| Program and mode | Most VGPRs | Most SGPRs | Most scratch | Kernels that need more |\n|---|---|---|---|---|"
-    )
+    print("\n| Program and mode | VGPRs | SGPRs | Scratch | Kernels that need more |\n|---|---|---|---|---|")
     print("\n".join(table.resources))

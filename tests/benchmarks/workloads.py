@@ -186,9 +186,15 @@ def thrust_program(nvcc, code):
     return [f"{name}.o" for name in files]
 
 
-def particles(checkout):
-    """A copy of the tests' CMake project, built. Returns the line that links its static program, to be run from here."""
+def particles(checkout, *, with_small_file=False):
+    """A copy of the tests' CMake project, built. Returns the line that links its static program from here."""
     source = shutil.copytree(SUPPORT.parent / "gpu/particles", Path(checkout).absolute())
+    if with_small_file:  # first on the line, where its weak functions win
+        shutil.copy(Path(__file__).with_name("bounds.hip"), source)
+        settings = (
+            (source / "CMakeLists.txt").read_text().replace("main OBJECT main.cpp", "main OBJECT bounds.hip main.cpp")
+        )
+        (source / "CMakeLists.txt").write_text(settings)
     local["cmake"](*particles_settings(source), f"-B{source}")
     local["ninja"]("-C", source, "particles_static")
     printed = local["ninja"]("-C", source, "-t", "commands", "particles_static").splitlines()[-1]
@@ -199,7 +205,8 @@ def particles(checkout):
 def physics(name, number, steps, attribute=""):
     """A function with loops, tables and divisions, of about 40 instructions a step."""
     body = "".join(
-        f"for (int i = 0; i < n; i++) {{ double d = p[i + {step}] - x; x += d > {number}.5 ? d / (p[n - i] + {step}) : d * x;"
+        f"for (int i = 0; i < n; i++) {{ double d = p[i + {step}] - x;"
+        f" x += d > {number}.5 ? d / (p[n - i] + {step}) : d * x;"
         f" if (x < {step}) p[i] = x * x + {number}; }}\n"
         for step in range(steps)
     )
@@ -216,7 +223,7 @@ def hip_line(*objects):
 
 
 def stage(number, constant=0):
-    return compile_hip(f"stage{number}", physics(f"stage{number}", number + constant, 12))
+    return compile_hip(f"stage{number}", physics(f"stage{number}", number + constant, 60))
 
 
 def one_kernel(count=14):
@@ -232,32 +239,29 @@ def one_kernel(count=14):
 def over_a_library(count=20, functions=30):
     """Each small file's kernel calls the library's one entry, which reaches all of it."""
     never = "__attribute__((noinline))"
-    library = "".join(physics(f"part{number}", number, 8, never) for number in range(functions))
+    library = "".join(physics(f"part{number}", number, 16, never) for number in range(functions))
     calls = "".join(f"x = part{number}(p, n, x);" for number in range(functions))
     library += f"__device__ {never} double solve(double *p, int n, double x) {{ {calls} return x; }}"
-    user = "__device__ double solve(double *, int, double); __global__ void k{0}(double *p) {{ *p = solve(p, {0}, p[1]); }}"
+    user = "__device__ double solve(double *, int, double);"
+    user += "__global__ void k{0}(double *p) {{ *p = solve(p, {0}, p[1]); }}"
     return hip_line(*(compile_hip(f"user{n}", user.format(n)) for n in range(count)), compile_hip("library", library))
 
 
 OPENMP_FILE = """
 #pragma omp begin declare target
 double mix{following}(double);
-double mix{number}(double x) {{ return x * {constant}.5 + {number} / (x + 3); }}
+double mix{number}(double x) {{ return x * 2.5 + {number} / (x + 3); }}
 #pragma omp end declare target
-double run{number}(double *p, int n) {{ double sum = 0;
+void run{number}(double *p, int n) {{
 #pragma omp target teams distribute parallel for map(p[0 : n])
-  for (int i = 1; i < n - 1; i++) p[i] = mix{following}(p[i - 1] + p[i + 1]);
-#pragma omp target teams distribute parallel for reduction(+ : sum) map(to : p[0 : n])
-  for (int i = 0; i < n; i++) sum += p[i] * {constant}.25;
-  return sum; }}
+  for (int i = 1; i < n - 1; i++) p[i] = mix{following}(p[i - 1] + p[i + 1]) * {constant}.25;
+}}
 """
 
 
 def openmp_file(number, count, constant=0):
-    """An edit changes one of its kernels, and nothing that another file uses."""
-    text = OPENMP_FILE.replace("{constant}.5", "2.5").format(
-        number=number, following=(number + 1) % count, constant=constant
-    )
+    """Its kernel calls the next file's function, so an edit reaches two files."""
+    text = OPENMP_FILE.format(number=number, following=(number + 1) % count, constant=constant)
     return compile_text(f"o{number}.c", text, *openmp_for("gfx90a")[0])
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from emulator_harness import DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
-from gpu_harness import AMDGPU, CUDA, OLD_CODE_OBJECTS, comgr, cuda, images, recorder
+from gpu_harness import AMDGPU, CUDA, OLD_CODE_OBJECTS, comgr, cuda, hip, images, recorder
 from harness import LLVM, UNPACKED, need
 
 INCREMENTAL, OFF = "--device-lto=incremental", "--device-lto=off"
@@ -329,14 +329,16 @@ def test_off_is_advised_where_one_kernel_reaches_everything(project, emulator):
 @pytest.mark.parametrize("driver", [HIP_FLAGS, HIP_FLAGS[1:]], ids=["new driver", "default driver"])
 def test_another_checkout_and_other_options_compile_nothing(project, emulator, driver):
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
-    files = CASES["static kernels and variables of one name"][0] | {"main": main(*"ab")}
-    for folder, compiled in (("one", 3), ("another", 0)):
+    files = CASES["static kernels and variables of one name"][0] | {"main": main(*"abc")}
+    files["d"] = "__device__ const char *where() { return __FILE__; }"
+    files["c"] = "__device__ const char *where();" + kernel("c", ONE_THREAD + "n", "int n = 0; while (where()[n]) n++")
+    for folder, compiled in (("one", 5), ("another", 0)):
         flags = *driver, "-fgpu-rdc", "--offload-arch=gfx90a", "-O2", f"-D{folder}"
         objects = [
             project.compile(str(project / folder / name), text, *flags, suffix=".hip") for name, text in files.items()
         ]
         assert len(parts(explained(project, *objects), "compiled")) == compiled
-        assert emulator.output(project) == "3 21"
+        assert emulator.output(project) == f"3 21 {len(str(project / folder / 'd.hip'))}"
 
 
 def test_with_debug_information_an_edit_of_host_code_compiles_nothing(project):
@@ -422,3 +424,12 @@ def test_a_cuda_part_that_does_not_fit_its_kernels_launch_bounds_takes_a_full_li
     assert (
         "its parts do not fit together" in project.run("pylinkwrap", "-shared", *objects, INCREMENTAL, "--explain").err
     )
+
+
+def test_many_tiny_files_share_parts_whatever_their_order(project):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    *objects, added = (hip(project, f"t{n}", f"__global__ void k{n}(int *p) {{ *p = {n}; }}") for n in range(21))
+    first = explained(project, "-shared", *objects)
+    assert 3 <= len(parts(first)) <= 8 and "together because they are tiny" in first
+    (compiled,) = parts(explained(project, "-shared", added, *reversed(objects)), "compiled")
+    assert "t20.o" in compiled and len(project.inspect()["images"][0]["kernels"]) == 21

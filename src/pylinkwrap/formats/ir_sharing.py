@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 _LINKAGE = rb"\b(?:private|internal|weak|weak_odr|linkonce|linkonce_odr) "
 _COMDAT = rb',? comdat(?:\(\$(?:[-\w$.]+|"[^"]*")\))?(?=[ ,]|$)|("[^"]*")'
 _OF_THE_COMPILATION = rb"\n(?:source_filename = |!omp_offload\.info = )[^\n]*"
+_STRING_WITH_A_PATH = (
+    rb"\n@([-\w$.]+) = private unnamed_addr ((?:addrspace\(\d\) )?)constant "
+    rb'(\[\d+ x i8\] c"(?:[^"]* at )?/[^"]+/[^"]*")(?=, align 1\n)'
+)
 _CHECKSUM = rb', checksumkind: CSK_\w+, checksum: "\w+"'
 
 
@@ -46,6 +50,29 @@ def _with_strings_resized(text: bytes, piece: bytes, growth: int) -> bytes:
         return b"[%d%s" % (int(string[1]) + growth * string[2].count(piece), string[2])
 
     return pattern(rb'\[(\d+)( x i8\] c"[^"]*")').sub(resized, text)
+
+
+def without_paths(text: bytes, tag: str) -> tuple[bytes, list[bytes]]:
+    """`__FILE__` differs between checkouts, so strings with a path become references, with `tag` in their names.
+
+    Also returns their definitions, after the lines that a module of them has to start with.
+    """
+    names, definitions = dict[str, str](), []
+
+    def declared(line: Match[bytes]) -> bytes:
+        name = names[unquoted(line[1])] = f"_path_{tag}_{len(names)}"
+        definitions.append(b"@%s = hidden %sconstant %s" % (encode(name), line[2], line[3]))
+        return b"\n@%s = external hidden %sconstant [0 x i8]" % (line[1], line[2])
+
+    if b"\n!llvm.dbg.cu = " in text:  # which has the path anyway
+        return text, []
+    text = pattern(_STRING_WITH_A_PATH).sub(declared, text)
+    if not names:
+        return text, []
+    head = b"".join(pattern(rb"\ntarget [^\n]*").findall(text))
+    if version := pattern(rb'!\{i32 1, !"amdhsa_code_object_version", i32 \d+\}').search(text):
+        head += b"\n!llvm.module.flags = !{!0}\n!0 = " + version[0]
+    return with_names(text, names), [head, *definitions]
 
 
 def as_its_graph_says(text: bytes, graph: Graph) -> bytes:

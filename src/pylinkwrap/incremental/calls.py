@@ -18,6 +18,7 @@ from pylinkwrap.formats.ir_graph import (
     USES_LDS,
     USES_SERVICES,
     VARIABLE,
+    WEAK,
     Definition,
 )
 from pylinkwrap.incremental.cycles import groups_from
@@ -73,6 +74,11 @@ class Calls:
             return None  # each file that has the same code uses its own
         return 0 if self._separating == ALL else _LARGE_IF_NEVER_INLINED if winning.flags & NEVER_INLINED else _LARGE
 
+    def _is_in_every_file(self, vertex: Node) -> bool:
+        """As `__assert_fail` is. A small function that calls such a one is still worth inlining."""
+        winning = self._program.winning(vertex.name)
+        return winning.binding == WEAK and bool(winning.flags & NEVER_INLINED) and winning.code != ""
+
     def _definitions(self, vertex: Node) -> list[tuple[int, Definition]]:
         """A global name is one vertex, whichever of its definitions a part will have."""
         program = self._program
@@ -103,7 +109,7 @@ class Calls:
                     deeds |= each.flags & _DEEDS
             for callee in {each for vertex in group for each in self._successors(vertex) if each in self._summaries}:
                 deeds |= self._summaries[callee].deeds
-                if callee.file != _ANY_FILE or not self.is_separate(callee.name):
+                if callee.file != _ANY_FILE or not (self.is_separate(callee.name) or self._is_in_every_file(callee)):
                     weight += self._summaries[callee].weight
             self._summaries.update(dict.fromkeys(group, _Summary(deeds, min(weight, _LARGE))))
         return self._summaries[start]

@@ -6,6 +6,7 @@ import os
 
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from collections.abc import Generator
 
     from pylinkwrap.jobs.job import Job, Outcome
+
+PATHS = "the paths of the sources"  # the label of a file of ours
 
 
 class Division(Record):
@@ -45,13 +48,26 @@ def read_and_divide(
     names = list(map(stable_name, code))
     ids = choose_ids(code, names)
     sources = [
-        Source(piece, f"{link.name}-file{at}", ids.pieces[at], link, is_alone=is_alone) for at, piece in enumerate(code)
+        Source(piece, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
+        for at, piece in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
     if not graphs:
         return None
+    if with_paths := sorted((source.paths for source in sources if source.paths), key=lambda paths: paths[1]):
+        text = b"\n".join([with_paths[0][0], *(line for paths in with_paths for line in paths[1:]), b""])
+        piece = DeviceCode(Place.named(PATHS), link.target, "", Extent.of_bytes(text), False)
+        sources.append(Source(piece, f"{link.name}-paths", {}, "", link, is_alone=is_alone))
+        graphs += yield from read_sources(sources[-1:], link)
+        code, names = [*code, piece], [*names, PATHS]
     files = [
-        File(graph, piece.label, (name, piece.label), os.path.basename(piece.origin.archive) in link.plan.of_runtimes)
+        File(
+            graph,
+            piece.label,
+            (name, piece.label),
+            os.path.basename(piece.origin.archive) in link.plan.of_runtimes,
+            name != PATHS,
+        )
         for graph, piece, name in zip(graphs, code, names, strict=True)
     ]
     program = Program(files, link.plan.dispensable)

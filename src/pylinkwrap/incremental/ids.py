@@ -21,6 +21,7 @@ _SIGNS = (b"__omp_offloading_", b".static.", b".intern.", b"__static__", b"__int
 
 class Ids(Record):
     pieces: list[dict[str, str]]  # for each file, old and new
+    tags: list[str]  # for each file, from its name
     names: dict[str, str]  # of all global symbols that change
 
 
@@ -52,12 +53,16 @@ def choose_ids(code: list[DeviceCode], stable_names: list[str]) -> Ids:
     for use in uses:
         rivals.setdefault(use.name_with("0"), set()).add(use.id)
     contested = {each for ids in rivals.values() if len(ids) > 1 for each in ids}
-    numbers, taken = dict[str, str](), dict[str, int]()
-    for use in sorted(uses, key=lambda use: (stable_names[use.file], code[use.file].label)):
-        if use.id in contested and use.id not in numbers:
-            count = taken[stable_names[use.file]] = taken.get(stable_names[use.file], 0) + 1
-            numbers[use.id] = make_key("id", [(stable_names[use.file], str(count))])[:12]
+    tags, counts, numbers = [""] * len(code), dict[str, int](), dict[str, str]()
+    for file in sorted(range(len(code)), key=lambda file: code[file].label):
+        count = counts[stable_names[file]] = counts.get(stable_names[file], 0) + 1
+        tags[file] = make_key("id", [(stable_names[file], str(count))])[:12]
+    counts.clear()
+    for use in sorted(uses, key=lambda use: tags[use.file]):
+        if use.id in contested and use.id not in numbers:  # a file may have the kernels of several headers
+            count = counts[tags[use.file]] = counts.get(tags[use.file], 0) + 1
+            numbers[use.id] = f"{tags[use.file]}{count:x}"
     pieces: list[dict[str, str]] = [{} for _ in code]
     for use in uses:
         pieces[use.file][use.piece] = use.piece_with(numbers.get(use.id, "0"))
-    return Ids(pieces, {use.name: use.name_with(numbers.get(use.id, "0")) for use in uses})
+    return Ids(pieces, tags, {use.name: use.name_with(numbers.get(use.id, "0")) for use in uses})

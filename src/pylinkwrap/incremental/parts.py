@@ -7,7 +7,10 @@ from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, Reach, Tie
 from pylinkwrap.record import Record
+from pylinkwrap.system.digests import make_key
 
+_TINY, _MANY, _MOST_IN_A_PART = 200, 16, 8  # the first is in instructions
+_MOST_SPLITS = 32  # files of one name stay alone
 _MOST_VISITS_PER_DEFINITION, _SPARE_VISITS = 100, 10_000
 
 
@@ -32,9 +35,12 @@ def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
     groups = {file: frozenset([file]) for file in range(len(program.graphs))}
     in_line = {file for file, graph in enumerate(program.graphs) if graph.oddity}
     causes: dict[Tie, set[Node]] = {}
+    may_gather = True
     while True:
         reaches = _reach_all(program, calls, groups, in_line)
         merged = _tied_groups(program, reaches, causes)
+        if may_gather and not merged:
+            merged, may_gather = _tiny_groups(program, reaches), False
         misled = [reach for reach in reaches if not reach.follows_the_line and _would_be_misled(program, reach, keys)]
         if not merged and not misled:
             break
@@ -88,6 +94,33 @@ def _tied_groups(program: Program, reaches: list[Reach], causes: dict[Tie, set[N
     return [frozenset(file for reach in group for file in reach.own) for group in groups]
 
 
+def _tiny_groups(program: Program, reaches: list[Reach]) -> list[frozenset[int]]:
+    """Starting the tools costs more than compiling a tiny file, so where there are many, they share parts.
+
+    A digest of its name chooses each file's part. So a new file changes one part, and the order changes none.
+    """
+    alone = (
+        reach
+        for reach in reaches
+        if len(reach.own) == 1 and Tie(POINTERS) not in reach.ties and not reach.follows_the_line
+    )
+    tiny = [min(reach.own) for reach in alone if _cost(program, reach, with_runtime=False) < _TINY]
+    tiny = [file for file in tiny if program.files[file].may_share_a_part]
+    digits = {file: int(make_key("part", [("name", program.files[file].rank[0])]), 16) for file in tiny}
+    groups, pending = [], [(tiny, 0)] if len(tiny) >= _MANY else []
+    for files, bit in pending:  # grows
+        if len(files) <= _MOST_IN_A_PART or bit == _MOST_SPLITS:
+            groups.append(frozenset(files))
+        else:
+            pending += [([file for file in files if digits[file] >> bit & 1 == half], bit + 1) for half in (0, 1)]
+    return [group for group in groups if 1 < len(group) <= _MOST_IN_A_PART]
+
+
+def _cost(program: Program, reach: Reach, *, with_runtime: bool) -> int:
+    counted = (node for node in reach.nodes if with_runtime or not program.files[node.file].is_of_a_runtime)
+    return 1 + sum(program.definition(node).size for node in counted)
+
+
 def _ordered(reach: Reach, keys: list[str]) -> list[int]:
     if reach.follows_the_line:
         return sorted(reach.files)
@@ -123,6 +156,6 @@ def _part(program: Program, reach: Reach, keys: list[str], imported: set[str], c
         imports=sorted(reach.imports),
         calls=sorted(name for name in reach.imports if program.winning(name).kind == FUNCTION),
         is_called=any(program.winning(name).kind == FUNCTION for name in reach.exports & imported),
-        cost=1 + sum(program.definition(node).size for node in reach.nodes),
+        cost=_cost(program, reach, with_runtime=True),
         causes=[(tie, node) for tie in sorted(reach.ties) for node in sorted(causes.get(tie, ()))],
     )

@@ -35,6 +35,7 @@ class File(Record):
     label: str
     rank: tuple[str, str]  # decides among equal definitions, so that the line's order does not
     is_of_a_runtime: bool = False  # its function pointers do not outlive a launch
+    may_share_a_part: bool = True
 
 
 class Program:

@@ -31,6 +31,7 @@ class Reach:
         self.exports: set[str] = set()  # those that it was asked for
         self.undefined: set[str] = set()
         self.ties: dict[Tie, Node] = {}  # each with a definition that causes it
+        self._borrowed: set[str] = set()  # the names inside that none of its own files, which come first, defines
         self._pending: list[Node] = []
         for file in sorted(own):
             self._add_file(file)
@@ -59,7 +60,7 @@ class Reach:
         self.files.add(file)
         graph = self._program.graphs[file]
         if not self.follows_the_line:  # the linker may take this file's definition of what is already here
-            shared = sorted(self.inside & graph.definitions.keys()) if self.inside else []
+            shared = sorted(graph.definitions.keys() & self._borrowed)
             self._pending += [Node(file, name) for name in shared if self._has_fitting(file, name)]
         if graph.oddity:
             self.ties.setdefault(Tie(ODD), Node(file, ""))
@@ -107,4 +108,8 @@ class Reach:
         """The files whose definition may be compiled into this part."""
         if self.follows_the_line:
             return [self._program.winners[name]]
-        return [file for file in self._holders(name) if self._has_fitting(file, name)] or [self._program.owner(name)]
+        fitting = [file for file in self._holders(name) if self._has_fitting(file, name)]
+        if own := [file for file in fitting if file in self.own]:
+            return own
+        self._borrowed.add(name)
+        return fitting or [self._program.owner(name)]

@@ -6,7 +6,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.choice import OFF, hint_once
-from pylinkwrap.incremental.division import Division
+from pylinkwrap.incremental.division import PATHS, Division
 from pylinkwrap.incremental.parts import CannotDivide, Part, divide
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, STATIC, Tie
@@ -19,10 +19,12 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
     if not link.context.options.explain:
         hint_once(link, seconds, OFF, lambda: _advice(division, link))
         return
-    tell, parts = link.context.diagnostics.tell, division.parts
-    reused = [part for part, outcome in zip(parts, outcomes, strict=True) if outcome.cached]
-    tell(f"{len(parts)} parts for {link.target}, {len(reused)} reused, which is {_share(reused, parts)}% of the work:")
-    for part, outcome in zip(parts, outcomes, strict=True):
+    pairs = zip(division.parts, outcomes, strict=True)
+    listed = [(part, outcome) for part, outcome in pairs if division.labels(part.own) != (PATHS,)]
+    reused, tell = [part for part, outcome in listed if outcome.cached], link.context.diagnostics.tell
+    share = _share(reused, [part for part, _ in listed])
+    tell(f"{len(listed)} parts for {link.target}, {len(reused)} reused, which is {share}% of the work:")
+    for part, outcome in listed:
         how = "reused" if outcome.cached else f"compiled on {outcome.worker}" if outcome.worker else "compiled"
         tell(f"  {how}: {describe_part(part, division)}")
     if advice := _advice(division, link):
@@ -30,7 +32,7 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
 
 
 def _share(some: list[Part], parts: list[Part]) -> int:
-    return 100 * sum(part.cost for part in some) // sum(part.cost for part in parts)
+    return 100 * sum(part.cost for part in some) // max(sum(part.cost for part in parts), 1)
 
 
 def _advice(division: Division, link: DeviceLink) -> str:
@@ -56,6 +58,8 @@ def describe_part(part: Part, division: Division) -> str:
     if borrowed := sorted(set(part.files) - set(part.own)):
         text += f", with functions from {', '.join(division.labels(borrowed))}"
     reasons = dict.fromkeys(_reason(tie, node, division.program) for tie, node in part.causes)
+    if len(part.own) > 1 and not reasons:
+        reasons["they are tiny"] = None
     return text + "".join(f"\n    together because {reason}" for reason in reasons)
 
 

@@ -12,7 +12,7 @@ from _thread import allocate_lock
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.ir_graph import Definition, Graph, read_graph
-from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin
+from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job
 from pylinkwrap.model.code import DeviceCode
@@ -32,16 +32,22 @@ _BYTES_OF_A_RUN = 1 << 18  # starting clang takes longer than converting a small
 
 
 class Source:
-    """`is_alone` is for a device whose parts are single files, so that none has to be rewritten for sharing."""
+    """`is_alone` is for a device whose parts are single files, so that none has to be rewritten for sharing.
 
-    def __init__(self, code: DeviceCode, name: str, ids: dict[str, str], link: DeviceLink, *, is_alone: bool) -> None:
+    `tag` is unique in the link, and lasts through edits.
+    """
+
+    def __init__(
+        self, code: DeviceCode, name: str, ids: dict[str, str], tag: str, link: DeviceLink, *, is_alone: bool
+    ) -> None:
         self.code, self.name, self._ids, self._link, self._is_alone = code, name, ids, link, is_alone
-        runner = link.context.runner
+        runner, self._tag = link.context.runner, tag
         self._setting = [("format", _FORMAT), ("alone", str(is_alone))]
         self._own_key = make_key(
-            "source", [*self._setting, ("code", runner.keys.digest(code.content)), *sorted(ids.items())]
+            "source", [*self._setting, (tag, runner.keys.digest(code.content)), *sorted(ids.items())]
         )
-        self.key = self._recall(self._own_key) or ""
+        known: tuple[str, list[bytes]] = self._recall(self._own_key) or ("", [])
+        self.key, self.paths = known
         self.graph = self._recall_graph()
         self._made: dict[str, Extent] = {}
         self._making = allocate_lock()
@@ -61,9 +67,9 @@ class Source:
 
     def learn(self, printed: bytes) -> bytes | None:
         """From clang's text. Returns that for the parts if it is new, since they will then have to be compiled."""
-        text = without_origin(printed, self._ids)
+        text, self.paths = without_paths(without_origin(printed, self._ids), self._tag)
         self.key = make_key("source text", [*self._setting, ("text", digest(Extent.of_bytes(text)))])
-        self._remember(self._own_key, self.key)
+        self._remember(self._own_key, (self.key, self.paths))
         self.graph = self._recall_graph()
         if self.graph:
             return None
@@ -96,7 +102,8 @@ class Source:
                 self._made[key] = Extent.of_file(path)
             if key not in self._made:
                 context.runner.perform(_conversion([self.original], ".ll", self._link))
-                text = self._for_the_parts(without_origin(_taken(self.original, self._link), self._ids), previews)
+                text, _ = without_paths(without_origin(_taken(self.original, self._link), self._ids), self._tag)
+                text = self._for_the_parts(text, previews)
                 source = Extracted(f"{name}.ll", Extent.of_bytes(text), self.code.label)
                 self.keep(context.runner.perform(_conversion([source], ".bc", self._link)).content, key)
             return self._made[key]

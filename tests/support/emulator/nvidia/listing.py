@@ -64,7 +64,9 @@ def disassemble(cubin, section_starts, symbols, nvdisasm):
     lines, addresses, offsets, start, offset = {}, dict(symbols), {}, 0, 0
     for section, label, place, text in _LINE.findall(listing):
         if section:
-            start, offset = section_starts[section], 0
+            # nvdisasm numbers the sections of static functions that share a name.
+            name, _, number = (section, "", 0) if section in section_starts else section.rpartition("__")
+            start, offset = section_starts[name][int(number)], 0
         elif label:
             addresses[label], offsets[label] = start + offset, offset
         else:

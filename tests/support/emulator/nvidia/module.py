@@ -96,7 +96,9 @@ class Module:
 
     @functools.cached_property
     def code(self):
-        starts = {self._sections[at].name: address for at, address in self._places.items()}
+        starts = {}
+        for at, address in self._places.items():
+            starts.setdefault(self._sections[at].name, []).append(address)
         known = (each for each in self._symbols if each.section or each.name in services.ADDRESSES or _is_weak(each))
         return disassemble(self._cubin, starts, {each.name: self._address(each) for each in known}, self._gpu.nvdisasm)
 
