@@ -35,6 +35,7 @@ def without_origin(text: bytes, ids: dict[str, str]) -> bytes:
             lambda node: b"\n%s = !{}" % node[1] if node[1] in idle else node[0], text
         )
     text = pattern(_CHECKSUM).sub(b"", text)
+    text = pattern(rb"@anon\.[0-9a-f]{32}\.").sub(b"@anon.", text)  # the digest is of the module's other names
     text = pattern(rb"@__hip_cuid_\w+( = )?(?:dso_local |hidden |protected )*").sub(_private_id, text)
     for old, new in ((encode(old), encode(new)) for old, new in ids.items()):
         text = _with_strings_resized(text, old, len(new) - len(old)).replace(old, new)
