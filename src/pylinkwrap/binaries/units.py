@@ -12,7 +12,7 @@ from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
-from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
 from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
@@ -43,6 +43,7 @@ class Unit(Record):
     imports: frozenset[str] = frozenset()
     is_static: bool = False
     has_gcc_code: bool = False  # GCC links and registers that by itself
+    is_left_open: bool = False  # a library whose device code is linked by the module that takes it in
 
     @property
     def label(self) -> str:
@@ -51,7 +52,7 @@ class Unit(Record):
     @property
     def needs_no_image(self) -> bool:
         """A static program without kernels has no runtime to give its globals to."""
-        return self.is_static and not self.groups and all(entry.size for entry in self.entries)
+        return self.is_left_open or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
 
     def host_code(self) -> ElfFile | None:
         reader = reader_of(self.origin.extent.view()) if self.origin.size else open_elf(self.origin.path)
@@ -76,6 +77,7 @@ def read_units(path: str) -> Iterator[Unit]:
             yield _unit(whole, True, file.sections_named, list(file.entries))._replace(
                 imports=file.imports,
                 is_static=file.is_static,
+                is_left_open=bool(file.sections_named(SHARED_CODE_SECTION)) and _lacks_a_symbol(path),
                 has_gcc_code=any(name.startswith(_GCC_REGISTER) for name in file.imports),
             )
         elif section := section_for_container(head):
@@ -96,6 +98,12 @@ def read_units(path: str) -> Iterator[Unit]:
         raise InputError(f"{path}: {error.strerror}") from None
     except LinkError as error:
         raise InputError(f"{label}: {error}") from None
+
+
+def _lacks_a_symbol(path: str) -> bool:
+    from pylinkwrap.formats.shared_units import units_in  # it needs msgpack
+
+    return any(unit.lacks for unit in units_in(path))
 
 
 def _bare_image(view: memoryview) -> Image | None:

@@ -23,6 +23,7 @@ class Clash(Record):
     name: str
     first: str  # the labels of two objects whose kernels differ
     second: str
+    is_offered: bool = False  # a library has one of them, and that one cannot be renamed
 
     @property
     def problem(self) -> str:
@@ -30,7 +31,8 @@ class Clash(Record):
 
 
 def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> list[Clash]:
-    suspects = sorted(filter(_may_differ, _repeated_kernels(selection)))
+    offered, repeated = _offered_kernels(plans, selection)
+    suspects = sorted(filter(_may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
         return []
     from pylinkwrap.checks.fingerprint import fingerprints  # few links have a suspect
@@ -45,7 +47,8 @@ def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> l
                 variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
         for (name, _), labels in variants.items():
             if len(labels) > 1:
-                clashes[name] = Clash(name, *list(labels.values())[:2])
+                first, second, *_ = labels.values()
+                clashes[name] = Clash(name, first, second, name in offered)
     return list(clashes.values())
 
 
@@ -74,6 +77,21 @@ def _repeated_kernels(selection: Selection) -> set[str]:
             elif entry.is_kernel and kinds.kind_if_bound(entry):
                 repeated.add(entry.name)
     return repeated
+
+
+def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str], set[str]]:
+    """The OpenMP kernels of the libraries that were taken in, and those of them that another object has too."""
+    offered, repeated = set[str](), set[str]()
+    for plan in plans:
+        symbols = (symbol for code in plan.taken if code.library for symbol in code.symbols())
+        names = [
+            symbol.name for symbol in symbols if symbol.defined and symbol.function and symbol.name.startswith(_OPENMP)
+        ]
+        seen = {entry.name for entry in selection.entries} if names else set()
+        for name in names:
+            (repeated if name in seen else seen).add(name)
+        offered.update(names)
+    return offered, repeated
 
 
 def _may_differ(name: str) -> bool:

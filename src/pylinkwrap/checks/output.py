@@ -74,7 +74,7 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
         file,
         images,
         {kind for image in images for kind in image.kinds} | {entry.kind for entry in foreign},
-        Loader([found.path for found in inputs.files if found.kind == identify.SHARED]),
+        Loader([*(found.path for found in inputs.files if found.kind == identify.SHARED), *inputs.sharing]),
         [path for path in libraries if loader_name(path) in needed],
         _compilers(registration, needed) if registration and images else [],
         archives=tuple(found.path for found in inputs.files if found.kind == identify.ARCHIVE),

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import os
+from itertools import combinations
 
+from pylinkwrap.binaries.finished import is_program
 from pylinkwrap.checks.findings import ERROR, WARN, Finding
 from pylinkwrap.errors import InputError
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.mangling import describe
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.loader import Loader
-from pylinkwrap.sharing.modules import Module, outermost, read_module
+from pylinkwrap.sharing.claims import by_key, first_clash
+from pylinkwrap.sharing.modules import Module, has_moved_note, outermost, read_module
 
 
 def check_sharing(path: str, loader: Loader) -> list[Finding]:
     file = open_elf(path)
-    found = loader.all_libraries_of(file, path) if file else {}
+    if file is None:
+        return []
+    found = loader.all_libraries_of(file, path)
     paths = dict.fromkeys(map(os.path.realpath, filter(None, found.values())))
     modules, unread = list[Module](), []
     for loaded in (path, *paths):
@@ -23,7 +30,9 @@ def check_sharing(path: str, loader: Loader) -> list[Finding]:
             unread.append(Finding(ERROR, f"{error.message}, so it was not checked"))
     known = {os.path.basename(name) for name, library in found.items() if library}
     builds = [] if unread else _check_builds(modules, known, is_complete=all(found.values()))
-    return unread + (builds or _check_copies(modules, path))
+    return (
+        unread + _check_notes(modules) + (builds or _check_copies(modules, path) or _check_claims(modules, path, file))
+    )
 
 
 def _check_builds(modules: list[Module], known: set[str], *, is_complete: bool) -> list[Finding]:
@@ -48,12 +57,40 @@ def _check_copies(modules: list[Module], path: str) -> list[Finding]:
     for module in outermost(modules):
         for unit in (unit for unit in module.units if unit.has_state):
             if (first := holders.setdefault(unit.id, module)) is not module:
-                unwilling = [other.path for other in (first, module) if not other.own.is_offered and other.path != path]
-                cure = f"Link {' and '.join(unwilling)} with --export-device-code, and then" if unwilling else "Link"
                 problem = f"{first.path} and {module.path} each have a copy of the device globals of {unit.name}"
-                return [
-                    Finding(
-                        ERROR, f"{problem}, so {path} will stop at load. {cure} {path} against both, with pylinkwrap"
-                    )
-                ]
+                return [_stopping(problem, first, module, path)]
     return []
+
+
+def _check_claims(modules: list[Module], path: str, file: ElfFile) -> list[Finding]:
+    """The program that loads a library may have what it lacks."""
+    images = [(module, by_key(module.own.claims or ())) for module in outermost(modules)]
+    for (first, claims), (second, others) in combinations(images, 2):
+        if clash := first_clash(claims, others):
+            problem = (
+                f"{first.path} and {second.path} have separate device images, and need one for {describe(clash.title)}"
+            )
+            return [_stopping(problem, first, second, path)]
+    cure = f"Link {path} with pylinkwrap, and with device code that defines it"
+    return [
+        Finding(ERROR, f"the device code of {module.path} uses {module.own.lacks}, so {path} will stop at load. {cure}")
+        for module, _ in images
+        if module.own.lacks and is_program(file)
+    ]
+
+
+def _stopping(problem: str, first: Module, second: Module, path: str) -> Finding:
+    unwilling = [other.path for other in (first, second) if not other.own.is_offered and other.path != path]
+    cure = f"Link {' and '.join(unwilling)} with --export-device-code, and then" if unwilling else "Link"
+    return Finding(ERROR, f"{problem}, so {path} will stop at load. {cure} {path} against both, with pylinkwrap")
+
+
+def _check_notes(modules: list[Module]) -> list[Finding]:
+    """A module without claims is from a release that follows a note even after a tool has moved it."""
+    trusting = [module.path for module in modules if module.own.claims is None]
+    moved = [module.path for module in modules if trusting and has_moved_note(open_elf(module.path))]
+    cure = f"Link {' and '.join(trusting)} again with this pylinkwrap"
+    return [
+        Finding(ERROR, f"a tool such as patchelf has moved our note in {path}, so {trusting[0]} will crash. {cure}")
+        for path in moved[:1]
+    ]

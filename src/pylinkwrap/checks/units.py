@@ -49,7 +49,7 @@ def _shifted_entries(unit: Unit) -> str:
 def entries_without_images(unit: Unit) -> str:
     kinds = {kind for image in unit.images for kind in image.kinds}
     orphans = [entry for entry in unit.entries if entry.kind not in kinds]
-    if not orphans:
+    if not orphans or unit.is_left_open:
         return ""
     cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
     return (

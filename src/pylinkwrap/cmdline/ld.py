@@ -141,7 +141,7 @@ def read(linker: str, words: list[str]) -> HostLine:
     state = {"static": False, "whole": False, "lazy": False}
     saved: list[dict[str, bool]] = []
     last: dict[str, str] = {}
-    repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "file": []}
+    repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "rpath-link": [], "file": []}
     kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
     for name, value, _, _ in split_words(words):
         if name in ("", "library", "script", "dT", "default-script"):
@@ -167,6 +167,8 @@ def read(linker: str, words: list[str]) -> HostLine:
             last[f"z {value}"] = ""
         elif name in ("wrap", "defsym"):
             repeated[name].append(value)
+        elif name == "rpath-link":
+            repeated[name] += value.split(":")
         elif name == "rpath" or (name == "just-symbols" and not os.path.isfile(value)):  # -R is either
             repeated["rpath"] += value.split(":")
         elif name in READS_FILE:
@@ -198,6 +200,8 @@ def read(linker: str, words: list[str]) -> HostLine:
         wrapped=tuple(repeated["wrap"]),
         assignments=tuple(repeated["defsym"]),
         rpaths=tuple(repeated["rpath"]),
+        link_paths=tuple(repeated["rpath-link"]),
+        refuses_undefined="no-undefined" in last or "z defs" in last,
         option_files=tuple(repeated["file"]),
     )
 

@@ -48,6 +48,8 @@ class HostLine(Record):
     wrapped: tuple[str, ...] = ()  # the symbols of --wrap
     assignments: tuple[str, ...] = ()  # SYMBOL=EXPRESSION of --defsym
     rpaths: tuple[str, ...] = ()
+    link_paths: tuple[str, ...] = ()  # where else to look for the libraries that libraries need
+    refuses_undefined: bool = False  # even in a shared library
     option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
 
     @property

@@ -29,6 +29,8 @@ def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], contex
     """Its undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
     symbols = code.symbols() if renamed or given_up else []
     renamed = {symbol.name: renamed[symbol.name] for symbol in symbols if symbol.name in renamed and not symbol.defined}
+    if given_up and code.library and not can_edit(code) and form_of(code.content) == ELF:
+        return code._replace(content=Extent.of_bytes(elf_edit.with_weak(ElfFile(code.content.view()), given_up)))
     if given_up and not can_edit(code):
         raise LaunchError(
             f"{code.label}: its definition of {describe(min(given_up))} would be used for {code.target},"

@@ -41,6 +41,7 @@ _TRIPLE, _SECTION_NAME, _VARIABLE, _FUNCTION, _ALIAS, _IFUNC = 2, 5, 7, 8, 14, 1
 _SET_TYPE, _INTEGER, _AGGREGATE, _STRING, _C_STRING, _CAST = 1, 4, 7, 8, 9, 11
 _LOCAL_LINKAGES = (3, 9, 13, 14)
 _WEAK_LINKAGES = (1, 4, 7, 8, 10, 11, 16, 17, 18, 19)
+_INLINE_LINKAGES = (10, 11, 17, 19)  # weak_odr and linkonce_odr, old and new
 _COMMON, _AVAILABLE_EXTERNALLY = 8, 12
 _KERNEL_CONVENTIONS = (71, 91)  # ptx_kernel, amdgpu_kernel
 _PAIR = Struct("<II")
@@ -258,6 +259,10 @@ class Bitcode(ObjectFile):
             if row.values[_INITIALIZER] and (is_set_by_the_host or not is_constant) and address_space != _LDS:
                 found.append(self._name(row))
         return found
+
+    def inline_names(self) -> set[str]:
+        rows = (row for module in self._modules for row in module.globals)
+        return {self._name(row) for row in rows if row.values[_LINKAGE] in _INLINE_LINKAGES}
 
     def kernels(self) -> list[str]:
         rows = (row for module in self._modules for row in module.globals if row.code == _FUNCTION)

@@ -45,6 +45,7 @@ _SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4
 _SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_GNU_RETAIN = 1, 2, 4, 0x200000
+_SHF_GROUP = 0x200
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION, STT_TLS = 1, 2, 3, 6
 _CODE = (STT_FUNC, 10)  # the other is a function that is chosen at load time
@@ -192,6 +193,10 @@ class ElfFile(ElfSections):
             if symbol.size and symbol.type != STT_FUNC
             if symbol.section == COMMON or (symbol.section > 0 and is_mutable(self.section_at(symbol.section)))
         ]
+
+    def inline_names(self) -> set[str]:
+        weak = (symbol for symbol in self.symbol_table() if symbol.binding == STB_WEAK and symbol.section > 0)
+        return {symbol.name for symbol in weak if self.section_at(symbol.section).flags & _SHF_GROUP}
 
     def private_names(self) -> set[str]:
         return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()

@@ -48,6 +48,15 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
     return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
 
 
+def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
+    """Nothing moves, so this suits a cubin too."""
+    table, changed = next(section for section in file.sections if section.type == elf.SHT_SYMTAB), bytearray(file.view)
+    for index, symbol in enumerate(file.symbol_table()):
+        if symbol.name in names and symbol.binding == elf.STB_GLOBAL:
+            changed[table.offset + index * elf.SYMBOL.size + _WORD.size] = elf.STB_WEAK << 4 | symbol.type
+    return bytes(changed)
+
+
 def with_names(file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.Section, bytes]) -> bytes:
     """Every symbol and section gets the name that `renamed` gives it, and some sections get other `contents`."""
     table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)

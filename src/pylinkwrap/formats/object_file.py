@@ -86,6 +86,10 @@ class ObjectFile:
         """Those that it defines, that outlive a launch, and that a kernel or the host can write."""
         return []
 
+    def inline_names(self) -> set[str]:
+        """The weak definitions that the language promises to be the same in every file, as far as the format tells."""
+        return set()
+
     def kernels(self) -> list[str]:
         """Those that the code itself marks. Only bitcode and PTX do so in a way that needs no knowledge of a device."""
         return []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.formats import identify, response
@@ -16,6 +18,7 @@ from pylinkwrap.inputs.scans import Scan
 from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
 from pylinkwrap.jobs.cache import SCANS, Cache
 from pylinkwrap.record import Record
+from pylinkwrap.system.places import is_installed
 
 GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
 _FAT_BINARY_SIGN = b"_fatbin\0"  # ends the names of both runtimes' sections
@@ -32,9 +35,10 @@ class Inputs(Record):
     symbols: Index
     has_lto: bool = False
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
-    sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in
+    sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in, in the loader's order
     offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
     fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
+    reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
 
 
 def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
@@ -69,11 +73,29 @@ class _Collector:
         files, output = list(seen.values()), host.output or search.script_output or host.default_output
         found = files, self._objects, search.dirs, search.missing
         names = {file.path: _section_names(file.path) for file in files if file.kind == identify.SHARED}
-        sharing = tuple(path for path, text in names.items() if text and SHARED_CODE_SECTION.encode() in text)
+        sharing = [path for path, text in names.items() if _shares_code(text)]
+        behind = self._sharing_behind(list(names), sharing, output)
         offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
         fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
-        twins = frozenset(self._has_twins)
-        return Inputs(host, *found, output, Index(files), self._has_lto, twins, sharing, offloading, fat)
+        twins, libraries = frozenset(self._has_twins), ((*sharing, *behind), offloading, fat, tuple(behind.items()))
+        return Inputs(host, *found, output, Index(files), self._has_lto, twins, *libraries)
+
+    def _sharing_behind(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
+        """An installed library is not followed, since that would slow every link. The checks at load remain."""
+
+        def is_followed(path: str) -> bool:
+            return path in sharing or not is_installed(path, [])
+
+        if not any(map(is_followed, shared)):
+            return {}
+        from pylinkwrap.inputs.loader import Loader, with_origin
+
+        folders = *self._host.link_paths, *with_origin(list(self._host.rpaths), output), *self._search.dirs
+        behind = Loader(shared, folders).libraries_behind(is_followed)
+        spellings = {os.path.realpath(path): path for path in reversed([*shared, *behind])}.values()
+        return {
+            path: first for path, first in behind.items() if path in spellings and _shares_code(_section_names(path))
+        }
 
     def _scan_file(self, file: InputFile) -> None:
         try:
@@ -141,6 +163,10 @@ class _Collector:
 
 def _section_names(library: str) -> bytes | None:
     return unless_damaged(lambda: peek_section_names(read_file(library)), None)
+
+
+def _shares_code(section_names: bytes | None) -> bool:
+    return SHARED_CODE_SECTION.encode() in (section_names or b"")
 
 
 def _is_slow_to_scan(file: InputFile) -> bool:

@@ -9,6 +9,10 @@ from pylinkwrap.formats.binary import decode, encode, read_file
 from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.system.places import listed_folders
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _CACHE = "/etc/ld.so.cache"  # has each library's path as a NUL-ended string
 _SYSTEM_FOLDERS = ("/lib/{}-linux-gnu", "/usr/lib/{}-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
@@ -50,9 +54,9 @@ def _first_library(paths: list[str], machine: str) -> str:
 
 
 class Loader:
-    def __init__(self, linked: list[str]) -> None:
-        """`linked` are the libraries of a link, which stand in for whatever the loader will find."""
-        self._linked = linked
+    def __init__(self, linked: list[str], folders: tuple[str, ...] = ()) -> None:
+        """`linked` are the libraries of a link, which stand in for whatever the loader will find. So do `folders`."""
+        self._linked, self._folders = linked, folders
         self._by_name: dict[str, str] | None = None
 
     def libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
@@ -61,7 +65,7 @@ class Loader:
             self._by_name = {loader_name(library): library for library in reversed(self._linked)}
         stored = _strings(file, elf.DT_RUNPATH) + _strings(file, elf.DT_RPATH)
         folders = [folder for value in stored for folder in value.split(":")]
-        folders = with_origin([*folders, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN"], path)
+        folders = with_origin([*folders, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN", *self._folders], path)
         return {
             name: self._by_name.get(os.path.basename(name))
             or found_in(["" if "/" in name else folder for folder in folders], name, file.machine)
@@ -70,13 +74,23 @@ class Loader:
         }
 
     def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
-        """With those that they name."""
+        """With those that they name, in the order in which the loader searches them for a symbol."""
         found = self.libraries_of(file, path)
-        pending = list(filter(None, found.values()))
-        while pending:
-            library = open_elf(path := pending.pop())
-            for name, further in self.libraries_of(library, path).items() if library else ():
+        for user in (pending := list(filter(None, found.values()))):
+            library = open_elf(user)
+            for name, further in self.libraries_of(library, user).items() if library else ():
                 if name not in found or (further and not found[name]):
                     found[name] = further
                     pending += filter(None, [further])
         return found
+
+    def libraries_behind(self, is_followed: Callable[[str], bool]) -> dict[str, str]:
+        """Those that only other libraries name, in the loader's order. Each with the linked one that leads to it."""
+        leading = {library: library for library in self._linked}
+        for user in (pending := list(leading)):
+            file = open_elf(user) if is_followed(user) else None
+            for further in self.libraries_of(file, user).values() if file else ():
+                if further and further not in leading:
+                    leading[further] = leading[user]
+                    pending.append(further)
+        return {library: first for library, first in leading.items() if library != first}

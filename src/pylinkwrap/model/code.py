@@ -29,6 +29,7 @@ class DeviceCode(Record):
     plain: bool = False
     is_library: bool = False  # plain code from an archive
     library: str = ""  # the id of the shared library that offered it
+    depth: int = 0  # how many libraries that one took in
 
     @property
     def label(self) -> str:

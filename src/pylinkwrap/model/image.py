@@ -76,6 +76,11 @@ class Image(Record):
     pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
 
     @property
+    def is_left_out(self) -> bool:
+        """Its code needs that of another module, whose image will have both."""
+        return self.contents is OPAQUE and not self.file_name
+
+    @property
     def form(self) -> str:
         return form_of(self.content)
 

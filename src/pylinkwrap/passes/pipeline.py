@@ -16,6 +16,7 @@ from pylinkwrap.producers.table import has_device_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.formats.shared_units import SharedUnit
     from pylinkwrap.model.image import Image
     from pylinkwrap.model.registration import Registration
     from pylinkwrap.model.selection import Selection
@@ -50,7 +51,7 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
     from pylinkwrap.passes.select.code import gather_device_code
     from pylinkwrap.passes.select.objects import select_objects
     from pylinkwrap.reports.explain import explain_inputs
-    from pylinkwrap.sharing import offer_device_code, take_in_libraries
+    from pylinkwrap.sharing import offer_device_code, take_in_libraries, unless_left_to_others
 
     context.children.import_meanwhile(_OUTCOME, _OUTPUT_CHECKS)
     linker, inputs = attempt.linker, attempt.inputs
@@ -69,13 +70,15 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
         from pylinkwrap.passes.plan.renaming import with_kernels_renamed
 
         return with_kernels_renamed(attempt, clashes, selection, tools)
-    units = offer_device_code(plans, intake, selection, inputs, tools)
-    linked = relocatable.unless_left_open(
-        lambda: images.link_images(plans, inputs, tools), plans, selection, linker, tools
-    )
-    if linked is None:
+    offer = offer_device_code(plans, intake, selection, inputs, tools)
+
+    def link_images() -> tuple[list[Image], tuple[SharedUnit, ...]]:
+        return unless_left_to_others(lambda: images.link_images(plans, inputs, tools), plans, offer, inputs)
+
+    if (made := relocatable.unless_left_open(link_images, plans, selection, linker, tools)) is None:
         _check(link_host(linker, Additions(), tools.options), None, inputs, linker, tools)
         return None
+    linked, units = made
     if tools.options.fatbin_only:
         images.emit_fat_binary(linked, inputs.output, tools)
         return None

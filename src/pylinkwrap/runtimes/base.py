@@ -159,7 +159,7 @@ class FatBinaryRuntime(Runtime):
         for name in payload.awaited:
             if name.startswith(self.container_symbols):
                 store.label(name, HIDDEN)
-        store.add_extents(self.fat_binary(images, context) or [])
+        store.add_extents((self.fat_binary(images, context) or []) if images else [])
         wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
         wrapper.add_pointer(f"{payload.label}.content")

@@ -18,7 +18,16 @@ struct units {
   u64 size;
   struct unit units[];
 };
-enum { HAS_STATE = 1, IS_REQUIRED = 2, IS_OFFERED = 4 };
+enum { HAS_STATE = 1, IS_REQUIRED = 2, IS_OFFERED = 4, HAS_TRAILER = 8 };
+struct claim {
+  u64 key, origin;
+  u32 title;
+  u16 offers, wants;
+};
+struct trailer {
+  u64 texts;
+  u32 claim_count, lacked;
+};
 
 struct member {
   const struct plan *plan;
@@ -28,7 +37,11 @@ struct member {
   struct member *next; /* of those that the owner serves, after the owner itself */
   u64 users;
   void *binary; /* the runtime's handle */
-  const char *path;
+  const char *path; /* empty for the program */
+  /* Only in a module whose units have a trailer: */
+  const char *scope; /* the same for modules whose host symbols replace each other */
+  u64 mark;
+  const struct member *itself;
 };
 
 static void register_members(struct member *owner);
@@ -41,7 +54,10 @@ extern const struct units *const __pylinkwrap_taker HIDDEN;
 #define JOINED(one, other) one##other
 #define NAMED(one, other) JOINED(one, other)
 #define self NAMED(__pylinkwrap_member_, KIND)
-HIDDEN __attribute__((used)) struct member self = {&PLAN, &__pylinkwrap_units, start, unregister_members};
+#define MARK (0x7265626d656d4c00 + KIND)
+__attribute__((weak, visibility("default"))) char __pylinkwrap_scope;
+HIDDEN __attribute__((used)) struct member self = {
+    &PLAN, &__pylinkwrap_units, start, unregister_members, .path = "", .scope = &__pylinkwrap_scope, .mark = MARK, .itself = &self};
 
 #define NOTE_TYPE 0x504c0100 /* the last two bytes are the version and the kind */
 struct __attribute__((packed, aligned(4))) note {
@@ -51,6 +67,9 @@ struct __attribute__((packed, aligned(4))) note {
 };
 #define TEXT(word) #word
 #define EXPANDED(word) TEXT(word)
+/* patchelf moves the first sections of a file to make room for program headers. An empty note goes in our place. */
+__asm__(".pushsection .note.padding.pylinkwrap, \"a\", %note\n.balign 4\n.long 4, 1008, 0\n.asciz \"pad\"\n.zero 1008\n"
+        ".popsection");
 __asm__(".pushsection .note.pylinkwrap, \"a\", %note\n.balign 4\n.long 11, 8, " EXPANDED(NOTE_TYPE + KIND) "\n"
         ".asciz \"pylinkwrap\"\n.balign 4\n.quad " EXPANDED(self) " - .\n.popsection");
 
@@ -64,7 +83,7 @@ struct loaded {
   const struct segment *segments;
   u16 segment_count;
 };
-enum { NOTE_SEGMENT = 4, LAZY = 1, NO_LOAD = 4, NO_DELETE = 0x1000 };
+enum { LOADED_SEGMENT = 1, NOTE_SEGMENT = 4, WRITABLE = 2, READABLE = 4, LAZY = 1, NO_LOAD = 4, NO_DELETE = 0x1000 };
 int dl_iterate_phdr(int (*)(struct loaded *, u64, void *), void *);
 void *dlopen(const char *, int) __attribute__((weak));
 long write(int, const void *, u64);
@@ -74,9 +93,37 @@ _Noreturn void _exit(int);
 struct search {
   int (*visit)(struct member *, struct search *);
   const struct unit *unit;
-  const char *name;
   struct member *found;
 };
+
+static int holds(const struct loaded *module, const void *address, u64 size, u32 access) {
+  for (const struct segment *each = module->segments; each < module->segments + module->segment_count; each++) {
+    u64 offset = (u64)address - module->base - each->address;
+    if (each->type == LOADED_SEGMENT && each->flags & access && offset < each->size && size <= each->size - offset)
+      return (u64)address % 8 == 0;
+  }
+  return 0;
+}
+
+static int is_member(const struct loaded *module, const struct member *member) {
+  return holds(module, member, __builtin_offsetof(struct member, scope), WRITABLE) &&
+         holds(module, member->units, sizeof(struct units), READABLE) &&
+         *(const u64 *)member->units->magic == *(const u64 *)self.units->magic;
+}
+
+/* A note that has been moved after all leads elsewhere, and then the member is sought in the module's data. */
+static struct member *member_of(const struct loaded *module, const struct note *note) {
+  struct member *member = (struct member *)((const char *)&note->distance + note->distance);
+  if (is_member(module, member))
+    return member;
+  for (const struct segment *each = module->segments; each < module->segments + module->segment_count; each++) {
+    u64 start = module->base + each->address, end = start + each->file_size;
+    for (u64 at = start + -start % 8; each->type == LOADED_SEGMENT && each->flags & WRITABLE && at + sizeof self <= end; at += 8)
+      if (member = (struct member *)at, member->mark == MARK && member->itself == member)
+        return member;
+  }
+  return 0;
+}
 
 /* Ours is looked for at every word, since mold puts notes with different paddings into one segment. */
 static int visit_notes(struct loaded *module, u64 size, void *data) {
@@ -87,7 +134,9 @@ static int visit_notes(struct loaded *module, u64 size, void *data) {
       const struct note *note = (const struct note *)(module->base + segment->address + at);
       if (note->name_size != 11 || note->type != NOTE_TYPE + KIND || compare(note->name, "pylinkwrap"))
         continue;
-      struct member *member = (struct member *)((const char *)&note->distance + note->distance);
+      struct member *member = member_of(module, note);
+      if (!member)
+        continue;
       member->path = module->path;
       if (search->visit(member, search))
         return 1;
@@ -108,7 +157,7 @@ static const char *name_of(const struct member *member, const struct unit *unit)
 }
 
 static const char *title(const struct member *member) {
-  return member->path && *member->path ? member->path : name_of(member, member->units->units);
+  return *member->path ? member->path : name_of(member, member->units->units);
 }
 
 static int find_outermost_taker(struct member *member, struct search *search) {
@@ -116,15 +165,6 @@ static int find_outermost_taker(struct member *member, struct search *search) {
     if (is_same(&member->units->units[at], search->unit) && member->units->count > search->found->units->count)
       search->found = member;
   return 0;
-}
-
-static int find_build(struct member *member, struct search *search) {
-  return is_same(member->units->units, search->unit) && (search->found = member);
-}
-
-static int find_namesake(struct member *member, struct search *search) {
-  const struct unit *own = member->units->units;
-  return own->flags & IS_OFFERED && !compare(name_of(member, own), search->name) && (search->found = member);
 }
 
 static struct member *find(struct search search) {
@@ -143,30 +183,90 @@ static _Noreturn void stop_with(const char *const *texts) {
 }
 #define STOP(...) stop_with((const char *const[]){"pylinkwrap: error: ", __VA_ARGS__, "\n", 0})
 
-static _Noreturn void stop_for_two_copies(const struct member *first, const struct member *second, const char *name) {
-  STOP(title(first), " and ", title(second), " each have a copy of the device globals of ", name,
-       ". Link one program or plugin against both, with pylinkwrap, and load that first. Each library in between needs "
-       "--export-device-code");
+static _Noreturn void stop_for_two_images(const struct member *first, const struct member *second, const char *problem,
+                                          const char *name) {
+  if (!*first->path || !*second->path) {
+    const struct member *program = *first->path ? second : first, *library = *first->path ? first : second;
+    STOP(title(first), " and ", title(second), problem, name, ". Link ", title(program), " against ", title(library),
+         ", with pylinkwrap. Each library in between needs --export-device-code");
+  }
+  STOP(title(first), " and ", title(second), problem, name,
+       ". Link one program or plugin against both, and load that first. For Python modules: pylinkwrap -shared ",
+       title(first), " ", title(second), " -o libjoined.so. Both, and each library in between, need --export-device-code");
+}
+#define TWO_COPIES " each have a copy of the device globals of "
+
+static const struct trailer *trailer_of(const struct member *member) {
+  const struct units *units = member->units;
+  return units->units->flags & HAS_TRAILER ? (const struct trailer *)((const char *)units + units->size) - 1 : 0;
+}
+
+static const char *own_text(u32 number) { return (const char *)self.units + trailer_of(&self)->texts + number; }
+
+static int has_taken_one_of(const struct member *taker, const struct member *other) {
+  for (u32 at = 1; at < taker->units->count; at++)
+    for (u32 number = 0; number < other->units->count; number++)
+      if (is_same(&taker->units->units[at], &other->units->units[number]))
+        return 1;
+  return 0;
+}
+
+/* Plugins that share neither a library nor host symbols are separate programs, as far as we can tell. */
+static int is_related(const struct member *other) {
+  return !*self.path || !*other->path || other->scope == self.scope || has_taken_one_of(&self, other) ||
+         has_taken_one_of(other, &self);
+}
+
+/* sharing/claims.py has the rule. */
+static int compare_claims(struct member *other, struct search *search) {
+  const struct trailer *own_end = trailer_of(&self), *other_end = trailer_of(other);
+  if (other == &self || other->owner != other || !other_end || !is_related(other))
+    return 0;
+  const struct claim *ours = (const struct claim *)own_end - own_end->claim_count;
+  const struct claim *theirs = (const struct claim *)other_end - other_end->claim_count;
+  while (ours < (const struct claim *)own_end && theirs < (const struct claim *)other_end) {
+    int is_wanted = ours->wants & theirs->offers || theirs->wants & ours->offers;
+    if (ours->key == theirs->key && is_wanted && (!ours->origin || ours->origin != theirs->origin))
+      stop_for_two_images(other, &self, " have separate device images, and need one for ", own_text(ours->title));
+    if (ours->key < theirs->key)
+      ours++;
+    else
+      theirs++;
+  }
+  return 0;
+}
+
+/* Several libraries may have the same device code, and so the same id. */
+static int adopt_build(struct member *library, struct search *search) {
+  if (!is_same(library->units->units, search->unit))
+    return 0;
+  search->found = library;
+  if (library->owner && search->unit->flags & HAS_STATE)
+    stop_for_two_images(library->owner, &self, TWO_COPIES, name_of(&self, search->unit));
+  if (!library->owner) {
+    struct member *last = &self;
+    while (last->next)
+      last = last->next;
+    last->next = library;
+    library->owner = &self;
+  }
+  return 0;
 }
 
 static void start(void) {
-  struct member *last = self.owner = &self;
+  self.owner = &self;
+  if (trailer_of(&self)->lacked)
+    STOP("the device code of ", title(&self), " uses ", own_text(trailer_of(&self)->lacked),
+         ", and no module has both. Link the program or plugin that defines it against ", title(&self),
+         ", with pylinkwrap");
   for (u32 at = 1; at < self.units->count; at++) {
     const struct unit *unit = &self.units->units[at];
     const char *name = name_of(&self, unit);
-    if (!(unit->kinds & 1 << KIND))
-      continue;
-    struct member *library = find((struct search){find_build, unit});
-    if (!library && (unit->flags & IS_REQUIRED || find((struct search){find_namesake, unit, name})))
+    if (unit->kinds & 1 << KIND && !find((struct search){adopt_build, unit}))
       STOP("the device code of ", name, " is not the one that ", title(&self), " was linked with. Link ", title(&self),
            " again, against a ", name, " that is linked with --export-device-code");
-    if (library && library->owner && unit->flags & HAS_STATE)
-      stop_for_two_copies(library->owner, &self, name);
-    if (library && !library->owner) {
-      library->owner = &self;
-      last = last->next = library;
-    }
   }
+  find((struct search){compare_claims});
   register_members(&self);
 }
 
@@ -179,12 +279,12 @@ static void join(void) {
   struct member *outer = &self, *inner = 0;
   while (!self.owner && outer != inner) {
     inner = outer;
-    outer = find((struct search){find_outermost_taker, inner->units->units, 0, inner});
+    outer = find((struct search){find_outermost_taker, inner->units->units, inner});
   }
   if (!self.owner && !outer->owner)
     outer->start();
   if (!self.owner && self.units->units->flags & HAS_STATE) /* that one had started before this one was loaded */
-    stop_for_two_copies(outer, &self, name_of(&self, self.units->units));
+    stop_for_two_images(outer, &self, TWO_COPIES, name_of(&self, self.units->units));
   if (!self.owner)
     start();
   if (self.owner != &self && __pylinkwrap_taker != self.owner->units && *self.owner->path && dlopen)

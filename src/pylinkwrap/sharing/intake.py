@@ -5,87 +5,97 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats.shared_units import SharedUnit
+from pylinkwrap.formats.shared_units import Claim, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.sharing.claims import Claimant, first_clash
+from pylinkwrap.sharing.contents import STRONG, contents_of
 from pylinkwrap.sharing.modules import Module, outermost, read_module
 from pylinkwrap.sharing.pieces import common_layout, pieces_of, with_library_code
 
 
 def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, context: Context) -> Intake:
-    units, needed = _libraries_to_take_in(code, inputs, context)
-    has_own_code = any(host.code for host in selection.taken)
+    if inputs.line.output_kind == RELOCATABLE or context.options.fatbin_only or context.options.override_images:
+        return Intake(code, selection.layout, selection.llvm)
+    modules = [module for path in inputs.sharing if (module := read_module(path))]
+    depths = {module.own.id: len(module.taken) for module in modules}
+    own = _needed_of(code)
+    offered = {unit.id: pieces_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered}
+    tools = context.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
+    claimant = Claimant(tools, _interposable(modules, [own, *offered.values()], tools))
+    chosen = _not_apart(own, modules, offered, claimant)
+    _refuse_stale(chosen, modules)
+    units = _in_the_loaders_order(chosen, modules)
+    has_own_code, leading = any(host.code for host in selection.taken), dict(inputs.reached_through)
     return Intake(
-        with_library_code(code, units, context),
+        with_library_code(code, [(unit, offered[unit.id]) for unit in units], claimant, tools),
         common_layout(selection, units),
         max((selection.llvm, *(unit.llvm for unit in units))),
         units,
-        needed,
+        tuple(leading.get(module.path, module.path) for module in chosen),
         () if has_own_code else tuple(option for unit in units for option in unit.libraries),
     )
 
 
-def _libraries_to_take_in(
-    code: list[DeviceCode], inputs: Inputs, context: Context
-) -> tuple[tuple[SharedUnit, ...], tuple[str, ...]]:
-    """Those that its device code refers to, and those that would otherwise have two copies of some state.
-
-    Returns their units, and the paths of the first sort.
-    """
-    if inputs.line.output_kind == RELOCATABLE or context.options.fatbin_only or context.options.override_images:
-        return (), ()
-    modules = [module for path in inputs.sharing if (module := read_module(path))]
-    offering = [module for module in modules if module.own.is_offered]
-    referred = _referred_to(code, offering)
-    chosen = _with_rivals(referred, offering)
-    required = {unit.id for module in referred for unit in module.units if unit.is_required}
-    units: dict[str, SharedUnit] = {}
-    for module in chosen:
-        for unit in module.units:
-            units.setdefault(unit.id, unit._replace(is_required=unit.id in required))
-    _refuse_stale(chosen, modules)
-    return tuple(units.values()), tuple(module.path for module in referred)
+def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
+    machines = sorted({piece.target.machine for piece in code if not piece.lazy})
+    by_machine = ([piece for piece in code if piece.target.machine == machine] for machine in machines)
+    return [piece for pieces in by_machine for piece in needed_code(pieces)]
 
 
-def _referred_to(code: list[DeviceCode], modules: list[Module]) -> list[Module]:
-    """A library comes before an archive's member that the host did not take, since the host took the library's."""
-    if not modules or all(piece.lazy for piece in code):
-        return []
-    referred: dict[str, Module] = {}
-    for machine in sorted({piece.target.machine for piece in code if not piece.lazy}):
-        own = [piece for piece in code if piece.target.machine == machine]
-        symbols = [
-            (piece, symbol) for piece in needed_code(own) if not is_of_a_runtime(piece) for symbol in piece.symbols()
+def _interposable(modules: list[Module], groups: list[list[DeviceCode]], context: Context) -> dict[str, set[str]]:
+    """A library's relocations are slow to read, so only where another object defines one of its names too."""
+    definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
+    for pieces in groups:
+        found = dict[str, tuple[str, str]]()
+        for piece in (piece for piece in pieces if not is_of_a_runtime(piece)):
+            contents = contents_of(piece, context)
+            found |= {
+                name: (contents.fingerprint, piece.library) for name, how in contents.names.items() if how == STRONG
+            }
+        for name, (fingerprint, library) in found.items():
+            definers.setdefault(name, {}).setdefault(fingerprint, library)
+    rivals = {library for libraries in definers.values() if len(libraries) > 1 for library in libraries.values()}
+    files = ((module.own.id, open_elf(module.path)) for module in modules if module.own.id in rivals)
+    return {library: unless_damaged(file.bound_by_the_loader, set[str]()) for library, file in files if file}
+
+
+def _not_apart(
+    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], claimant: Claimant
+) -> list[Module]:
+    """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
+
+    def claims(first: list[DeviceCode], taken: list[Module]) -> dict[int, Claim]:
+        units = _in_the_loaders_order(taken, modules)
+        return claimant.claims(first + [piece for unit in units for piece in offered[unit.id]])
+
+    offering, of_the_link = [module for module in modules if module.own.is_offered], claimant.claims(own)
+    chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
+    apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
+    while apart := [(module, image) for module, image in apart if module not in chosen]:
+        joined = claims(own, chosen)
+        more = [
+            module
+            for module, image in apart
+            if module.own.lacks
+            or first_clash(image, joined)
+            or any(first_clash(image, theirs) for other, theirs in apart if other is not module)
         ]
-        defined = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy}
-        strong = {symbol.name for piece, symbol in symbols if symbol.defined and not piece.lazy and not symbol.weak}
-        wanted = {symbol.name for _, symbol in symbols} - defined
-        for module in modules:
-            # An inline or template variable is defined by each file that uses it.
-            supplied = (_defined_by(module) & wanted) | (module.state & (defined - strong))
-            if supplied:
-                referred[module.path] = module
-                wanted -= supplied
-    return list(referred.values())
+        if not more:
+            break
+        chosen += more
+    return [module for module in modules if module in chosen]
 
 
-def _defined_by(module: Module) -> set[str]:
-    """For any target, so that a library which lacks the right one is named."""
-    pieces = (piece for unit in module.units for piece in pieces_of(unit) if not is_of_a_runtime(piece))
-    return {symbol.name for piece in pieces for symbol in piece.symbols() if symbol.defined}
-
-
-def _with_rivals(referred: list[Module], modules: list[Module]) -> list[Module]:
-    tops, holders = outermost(modules), dict[str, set[str]]()
-    for module in tops:
-        for mark in module.state:
-            holders.setdefault(mark, set()).add(module.path)
-    paths = {module.path for module in referred}.union(*(paths for paths in holders.values() if len(paths) > 1))
-    state = {mark for module in referred for mark in module.state}
-    return [module for module in modules if module.path in paths or (module in tops and module.state & state)]
+def _in_the_loaders_order(chosen: list[Module], modules: list[Module]) -> tuple[SharedUnit, ...]:
+    """Which is that of a static link, and so decides among weak definitions."""
+    places = {module.own.id: at for at, module in reversed(list(enumerate(modules)))}
+    units = {unit.id: unit._replace(is_required=True, claims=None, lacks="") for each in chosen for unit in each.units}
+    return tuple(sorted(units.values(), key=lambda unit: places.get(unit.id, len(places))))
 
 
 def _refuse_stale(chosen: list[Module], on_the_line: list[Module]) -> None:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.formats.shared_units import SharedUnit, units_in
 from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.record import Record
+
+_NOTE_SIZE = 32
 
 
 class Module(Record):
@@ -18,9 +22,8 @@ class Module(Record):
         return [self.own, *self.taken]
 
     @property
-    def state(self) -> set[str]:
-        """What must exist only once: the units that have mutable variables, and what those list."""
-        return {mark for unit in self.units if unit.has_state for mark in (unit.id, *unit.state)}
+    def offered(self) -> list[SharedUnit]:
+        return [unit for unit in self.units if unit.is_offered]
 
 
 def read_module(path: str) -> Module | None:
@@ -35,3 +38,20 @@ def outermost(modules: list[Module]) -> list[Module]:
     """Those that no other one took in. Each of them registers an image of its own."""
     taken = {unit.id for module in modules for unit in module.taken}
     return [module for module in modules if module.own.id not in taken]
+
+
+def has_moved_note(file: ElfFile | None) -> bool:
+    """Whether a note of runtimes/sharing.h no longer leads to its member, whose second word points at the units."""
+    sections = {section.name: section for section in file.sections} if file else {}
+    notes = sections.get(".note.pylinkwrap")
+    if file is None or notes is None:
+        return False
+    units, content = sections[SHARED_CODE_SECTION].address, file.content(notes)
+    pointers = {address for address, _, _, addend in file.dynamic_relocations() if addend == units}
+    for at in range(_NOTE_SIZE - 8, len(content), _NOTE_SIZE):
+        word = notes.address + at + int.from_bytes(content[at : at + 8], "little", signed=True) + 8
+        holders = (section for section in file.sections if 0 <= word - section.address < section.size)
+        stored = [bytes(file.content(section)[word - section.address :][:8]) for section in holders if section.address]
+        if word not in pointers and units.to_bytes(8, "little") not in stored:
+            return True
+    return False

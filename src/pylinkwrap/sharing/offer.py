@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import SHARED_LIBRARY
+from pylinkwrap.cmdline.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import ELF
-from pylinkwrap.formats.shared_units import Piece, SharedUnit
+from pylinkwrap.formats.shared_units import Claim, Piece, SharedUnit
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_variables
+from pylinkwrap.sharing.claims import Claimant
 from pylinkwrap.sharing.identity import fingerprint, is_empty
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
@@ -29,14 +31,15 @@ def units_to_record(
     is_asked = is_library and context.options.export_device_code
     if is_asked:
         _refuse_what_cannot_be_offered(plans, selection, inputs)
-    if not plans or not (is_asked or taken):
+    if not plans or not (is_asked or taken or _is_checked_program(plans, inputs, context)):
         return ()
     code = _own_code(plans)
     name, soname = os.path.basename(inputs.output), _soname(inputs)
     kinds = sum({1 << RUNTIMES[kind].number for plan in plans for kind in plan.kinds})
     # A library without code of its own has nothing to hold back.
     if not is_asked and not (is_library and all(piece.lazy for piece in code)):
-        own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False)
+        claims = _claims(plans, context, is_library=is_library, is_offered=False)
+        own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False, claims=claims)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
     fingerprints = {piece: fingerprint(piece, context) for piece in code if not is_empty(piece)}
     counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
@@ -66,8 +69,36 @@ def units_to_record(
             )
             for piece in code
         ),
+        claims=_claims(plans, context, is_library=True, is_offered=True),
     )
     return own, *taken
+
+
+def _is_checked_program(plans: list[Plan], inputs: Inputs, context: Context) -> bool:
+    """A program that took nothing in still has to be compared with the libraries and plugins that it loads."""
+    line, options = inputs.line, context.options
+    is_loaded = line.output_kind == EXECUTABLE and line.container == ELF and not line.is_static_program
+    can_share = all(not plan.is_given and runtime_for(kind).can_share for plan in plans for kind in plan.kinds)
+    return is_loaded and can_share and not options.fatbin_only and bool(options.export_device_code or inputs.sharing)
+
+
+def _claims(plans: list[Plan], context: Context, *, is_library: bool, is_offered: bool) -> tuple[Claim, ...]:
+    """A library that offers nothing has promised nothing about its own names."""
+    claimant = Claimant(context, {}, is_library=is_library)
+    code = list(dict.fromkeys(piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)))
+    claims = claimant.claims(code)
+    known = claimant.claims([piece for piece in code if piece.library]) if is_library and not is_offered else claims
+    return tuple(claim for key, claim in claims.items() if key in known)
+
+
+def hook_among(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str:
+    """One of these symbols, as the linker printed them. Empty if any is a runtime's, or has only a host copy."""
+    code = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
+    used = {symbol.name for piece in code for symbol in piece.symbols() if not symbol.defined}
+    names = {name for name in used if name in undefined or demangle(name) in undefined}
+    if not names or any(name.startswith("__") for name in names) or inputs.symbols.defined(names):
+        return ""
+    return demangle(min(names))
 
 
 def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
+from pylinkwrap.device_link.editing import edited
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import Place
@@ -11,23 +12,28 @@ from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.model.code import DeviceCode, with_one_processor
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.sharing.claims import Claimant
+from pylinkwrap.sharing.contents import STRONG
 
 
-def pieces_of(unit: SharedUnit) -> list[DeviceCode]:
+def pieces_of(unit: SharedUnit, depth: int = 0) -> list[DeviceCode]:
     """A unit keeps only the name of a piece's object, such as `libk.a(k.o)`, so its number tells it from others."""
     code = []
     for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.pieces):
         archive, _, member = name.removesuffix(")").partition("(") if name.endswith(")") else ("", "", "")
         origin = Place(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
-        code.append(DeviceCode(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id))
+        code.append(DeviceCode(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id, depth=depth))
     return code
 
 
-def with_library_code(own: list[DeviceCode], units: tuple[SharedUnit, ...], context: Context) -> list[DeviceCode]:
+def with_library_code(
+    own: list[DeviceCode], libraries: list[tuple[SharedUnit, list[DeviceCode]]], claimant: Claimant, context: Context
+) -> list[DeviceCode]:
     """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
-    if not units:
+    if not libraries:
         return own
-    offered = [pieces_of(unit) for unit in units]
+    units, offered = zip(*libraries, strict=True)
     fitting = []
     for kind in sorted({piece.kind for pieces in offered for piece in pieces}):
         of_the_kind = [[piece for piece in pieces if piece.kind == kind] for pieces in offered]
@@ -36,12 +42,36 @@ def with_library_code(own: list[DeviceCode], units: tuple[SharedUnit, ...], cont
             _refuse_lacking(unit, pieces, targets)
             fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
     taken, lazy = [piece for piece in own if not piece.lazy], [piece for piece in own if piece.lazy]
-    seen = {(piece.target.key, context.runner.keys.digest(piece.content)) for piece in taken}
+    seen = {_identity(piece, claimant, context) for piece in taken}
     for piece in sorted(fitting, key=lambda piece: piece.lazy):
-        if (identity := (piece.target.key, context.runner.keys.digest(piece.content))) not in seen:
+        if (identity := _identity(piece, claimant, context)) not in seen:
             seen.add(identity)
             taken.append(piece)
-    return with_one_processor(taken + lazy)
+    return with_one_processor(_with_one_winner(taken, claimant, context) + lazy)
+
+
+def _identity(piece: DeviceCode, claimant: Claimant, context: Context) -> tuple[object, str]:
+    digest = (
+        context.runner.keys.digest(piece.content) if is_of_a_runtime(piece) else claimant.contents(piece).fingerprint
+    )
+    return piece.target.key, digest
+
+
+def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Context) -> list[DeviceCode]:
+    """Of several strong definitions, a library's gives way where an archive's or the host's would."""
+    definers: dict[str, list[DeviceCode]] = {}
+    for piece in (piece for piece in code if not piece.lazy and not is_of_a_runtime(piece)):
+        for name, how in claimant.contents(piece).names.items():
+            if how == STRONG:
+                definers.setdefault(name, []).append(piece)
+    losing: dict[DeviceCode, set[str]] = {}
+    for name, pieces in definers.items():
+        ranked = sorted(pieces, key=lambda piece: claimant.may_yield(piece, name))
+        for at, piece in enumerate(ranked):
+            rivals = (other for other in ranked[:at] if other.library != piece.library)
+            if claimant.may_yield(piece, name) and any(_fit(other.target, piece.target) for other in rivals):
+                losing.setdefault(piece, set()).add(name)
+    return [edited(piece, {}, losing[piece], context) if piece in losing else piece for piece in code]
 
 
 def _fit(one: Target, other: Target) -> bool:

@@ -45,9 +45,10 @@ def libraries_behind(link: DeviceLink) -> list[InputFile]:
         {loader_name(file.path) for file in link.inputs.files if file.kind == identify.SHARED},
         dict[str, str](),
     )
+    loader = Loader(list(link.inputs.sharing), (*link.inputs.line.link_paths, *link.inputs.search_dirs))
     for path in link.inputs.sharing if any(code.library for code in link.plan.taken) else ():
         library = open_elf(path)
-        paths |= Loader([]).all_libraries_of(library, path) if library else {}
+        paths |= {loader_name(path): path} | (loader.all_libraries_of(library, path) if library else {})
     behind = (path for name, path in paths.items() if path and name not in known)
     return [InputFile(path, identify.SHARED, (0, at), searched=True) for at, path in enumerate(behind)]
 

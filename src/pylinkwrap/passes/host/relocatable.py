@@ -19,7 +19,6 @@ from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.model.image import Image
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
@@ -30,17 +29,20 @@ from pylinkwrap.system.digests import digest
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
+
+    Linked = TypeVar("Linked")
 
 _FLAGS_IN_HEADER = 8
 
 
 def unless_left_open(
-    link_images: Callable[[], list[Image]],
+    link_images: Callable[[], Linked],
     plans: list[Plan],
     selection: Selection,
     linker: RealLinker,
     context: Context,
-) -> list[Image] | None:
+) -> Linked | None:
     """In a plain linker's place, a part may refer to other parts, and its weak definitions may yield to theirs.
 
     Such a part keeps its device code embedded for the final link, and the result is None.

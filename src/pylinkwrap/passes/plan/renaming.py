@@ -26,8 +26,8 @@ def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Sele
     known = {entry.name for host in attempt.inputs.objects for entry in host.entries}
     for clash in (clash for clash in clashes if openmp_region(clash.name)):
         holders = [host for host in selection.taken if any(entry.name == clash.name for entry in host.entries)]
-        _, *others = sorted(holders, key=_can_be_edited)
-        if all(map(_can_be_edited, others)):
+        others = holders if clash.is_offered else sorted(holders, key=_can_be_edited)[1:]
+        if others and all(map(_can_be_edited, others)):
             for host in others:
                 known.add(new_name := _unused_name(clash.name, known))
                 renamed.setdefault(host.place, {})[clash.name] = new_name

@@ -73,7 +73,7 @@ class RegistrationData:
         payload = Payload(
             self._object, self._entry_section(kind), label, row.number, row.image_section, self._is_relocatable, awaited
         )
-        runtime.add_images([bound_image.image for bound_image in bound], payload, context)
+        runtime.add_images([each.image for each in bound if not each.image.is_left_out], payload, context)
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
         if rows[0].has_own_entries:
             hosts = (*selection.taken, *selection.stowaways)

@@ -67,7 +67,7 @@ def build_registration(
         objects=tuple(objects),
         kinds=tuple(kinds),
         fat_binaries=sum(bool(RUNTIMES[kind].magic_numbers) for kind in kinds),
-        images=tuple(bound_image.image for bound_image in bound),
+        images=tuple(each.image for each in bound if not each.image.is_left_out),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
     )
 
