@@ -77,7 +77,7 @@ def read_ir(view):
         for part in text.split(b"; ModuleID")[-4:]
     ]
     graphs = list(map(read_graph, modules))
-    program = Program([File(graph, "a.o", (str(at), "")) for at, graph in enumerate(graphs)])
+    program = Program([File(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
     with contextlib.suppress(CannotDivide):
         divide(program, Calls(program, ALL), [""] * len(graphs))
     with_previews(as_its_graph_says(modules[0], graphs[0]), {"plain"})

@@ -112,7 +112,7 @@ def dividing(_table):
 
     def taken(count):
         texts = (text.replace("THIS", f"{n:04}").replace("NEXT", f"{min(n + 1, count - 1):04}") for n in range(count))
-        files = [File(read_graph(each.encode()), str(n), (f"{n:04}", "")) for n, each in enumerate(texts)]
+        files = [File(read_graph(each.encode()), str(n), (0, f"{n:04}", "")) for n, each in enumerate(texts)]
         times = []
         for _ in range(3):
             start, program = time.process_time(), Program(files)

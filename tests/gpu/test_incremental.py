@@ -341,6 +341,14 @@ def test_another_checkout_and_other_options_compile_nothing(project, emulator, d
         assert emulator.output(project) == f"3 21 {len(str(project / folder / 'd.hip'))}"
 
 
+def test_a_path_in_an_inline_function_has_one_address(project, emulator):
+    tag = 'inline __device__ const char *tag() { return "/usr/share/name"; } __device__ const char *other();'
+    files = {"a": tag + kernel("a", ONE_THREAD + "tag() == other()"), "main": main("a")}
+    files["b"] = tag + "__device__ const char *other() { return tag(); }"
+    assert parts(explained(project, *(hip_object(project, *file) for file in files.items())), "compiled")
+    assert emulator.output(project) == "1"
+
+
 def test_with_debug_information_an_edit_of_host_code_compiles_nothing(project):
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     other = hip_object(project, "b", HUNGRY, "-g")

@@ -6,6 +6,7 @@ from gpu_harness import images, openmp_for
 
 HEADER = """
 int printf(const char *, ...), omp_get_thread_num(void), reduce(void), nested(void), keep(void), fetch(void);
+int second(void);
 #pragma omp begin declare target
 extern int total, *kept;
 int square(int);
@@ -25,7 +26,13 @@ FILES = {
     "reduce": """int reduce(void) { int sum = 0;
         #pragma omp target teams distribute parallel for reduction(+ : sum) num_teams(2) thread_limit(64)
         for (int i = 0; i < 10; i++) sum += square(i);
-        return sum; }""",
+        return sum; }
+        static int linked[2] = {5, 6};
+        #pragma omp declare target link(linked)
+        int second(void) { int value;
+        #pragma omp target map(from : value) map(to : linked)
+        value = linked[1];
+        return value; }""",
     "nested": """int nested(void) { int out[4] = {0};
         #pragma omp target teams num_teams(1) thread_limit(64) map(out)
         { total += 1; spread(out); }
@@ -38,9 +45,10 @@ FILES = {
         #pragma omp target map(from : value)
         { int *own = malloc(4); *own = 1; value = *kept + (own != kept); }
         return value; }
-        int main(void) { printf("%d ", nested()); printf("%d ", reduce()); keep(); printf("%d", fetch()); }""",
+        int main(void) { printf("%d ", nested()); printf("%d ", reduce()); keep();
+        printf("%d", fetch() + second()); }""",
 }
-RIGHT = "41 1295 8"
+RIGHT = "41 1295 14"
 
 
 def check_parts(project, arch, run):
@@ -60,7 +68,7 @@ def check_parts(project, arch, run):
     assert "reduce, line 10" in [kernel["demangled"] for kernel in project.inspect()["images"][0]["kernels"]]
     assert project.run("pylinkwrap", "verify", "app").err == ""
     assert link("one", FILES | {"reduce": FILES["reduce"].replace("< 10", "< 11")}) == ["reduce"]
-    assert run() == "41 1496 8"
+    assert run() == "41 1496 14"
     link("one", FILES, "off")
     assert run() == RIGHT
 
@@ -71,3 +79,26 @@ def test_for_amd(project, emulator):
 
 def test_for_nvidia(project, nvidia):
     check_parts(project, nvidia.arch, lambda: nvidia.output(project))
+
+
+def test_for_nvidia_a_static_variable_is_not_copied_with_a_function_of_its_file(project, nvidia):
+    compiling, linking = openmp_for(nvidia.arch)
+    owner = """#pragma omp begin declare target
+        static int state = 10;
+        int square(int value) { return value + state; }
+        void spread(int *out) {
+        #pragma omp parallel for
+          for (int at = 0; at < 4; at++) out[at] = at;
+        }
+        #pragma omp end declare target
+        int keep(void) {
+        #pragma omp target
+        state = 20;
+        return 0; }"""
+    user = """int main(void) { int value = keep(), out[4];
+        #pragma omp target map(value, out)
+        { spread(out); value = square(value); }
+        printf("%d", value); }"""
+    objects = [project.compile(name, HEADER + text, *compiling) for name, text in (("owner", owner), ("user", user))]
+    line = "clang-22", f"-B{project.shims}", *linking, *objects, "-Wl,--device-lto=off,--explain", "-o", "app"
+    assert "all files" not in project.run(*line).err and nvidia.output(project) == "20"

@@ -16,6 +16,7 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe
+from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
@@ -64,7 +65,8 @@ def _check_start(subject: Subject) -> list[Finding]:
 def _check_images(subject: Subject) -> list[Finding]:
     path, file = subject.path, subject.elf
     unsure = [image for image in subject.images if not image.is_known_to_be_complete and loads_into_the_process(image)]
-    return [finding for image in unsure if file for finding in _undefined_symbols(image, path, file, subject.loader)]
+    checks = (_undefined_symbols, _renamed_libraries)
+    return [each for image in unsure if file for check in checks for each in check(image, path, file, subject.loader)]
 
 
 def _check_shared_code(subject: Subject) -> list[Finding]:
@@ -96,6 +98,22 @@ def _check_libraries(subject: Subject) -> list[Finding]:
 def _registers_images(library: ElfFile) -> bool:
     """Only a wrapper adds this call. Seeing it spares reading the images."""
     return library.may_name(RUNTIMES[preferred_kind(set())].register_function.encode())
+
+
+def _renamed_libraries(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:
+    """An image with room for new names gets them at load. A renamed library is known by how its name begins."""
+    code, of_the_host = ElfFile(image.content.view()), loader.all_libraries_of(file, path)
+    lacking = (name for name in needed_by(code) if name not in of_the_host and not needed_names(code))
+    return [
+        Finding(
+            ERROR,
+            f"the image for {image.target} in {path} needs {name}, and {path} has {other} in its place, so both would"
+            f" be loaded. Link {path} again with this pylinkwrap, before its libraries are renamed",
+        )
+        for name in lacking
+        for other in of_the_host
+        if other.startswith(name.partition(".")[0] + "-")
+    ]
 
 
 def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:

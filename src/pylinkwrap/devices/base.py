@@ -11,6 +11,7 @@ from pylinkwrap.model.target import Target, Traits, split_target
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.formats.needed_names import NeededName
     from pylinkwrap.jobs.job import Recipe
 
 
@@ -36,6 +37,10 @@ class Device:
     def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
         """A linked image that has imports, and where their addresses belong."""
         raise NotImplementedError
+
+    def host_libraries(self, image: Extent, link: DeviceLink) -> list[tuple[NeededName, str]]:
+        """Those that a linked image needs and that packaging may rename, each with a symbol that only it defines."""
+        return []
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         """Empty if they are not installed."""

@@ -56,13 +56,13 @@ def _with_strings_resized(text: bytes, piece: bytes, growth: int) -> bytes:
 def without_paths(text: bytes, tag: str) -> tuple[bytes, list[bytes]]:
     """`__FILE__` differs between checkouts, so strings with a path become references, with `tag` in their names.
 
-    Also returns their definitions, after the lines that a module of them has to start with.
+    Also returns their definitions, after the lines that a module of them has to start with. Equal ones get merged.
     """
     names, definitions = dict[str, str](), []
 
     def declared(line: Match[bytes]) -> bytes:
         name = names[unquoted(line[1])] = f"_path_{tag}_{len(names)}"
-        definitions.append(b"@%s = hidden %sconstant %s" % (encode(name), line[2], line[3]))
+        definitions.append(b"@%s = hidden unnamed_addr %sconstant %s" % (encode(name), line[2], line[3]))
         return b"\n@%s = external hidden %sconstant [0 x i8]" % (line[1], line[2])
 
     if b"\n!llvm.dbg.cu = " in text:  # which has the path anyway
@@ -100,19 +100,20 @@ def as_its_graph_says(text: bytes, graph: Graph) -> bytes:
 
 
 def with_previews(text: bytes, names: set[str]) -> bytes:
-    """These definitions serve only for inlining and folding. References to them stay."""
+    """These definitions are another part's. A function becomes a declaration; a constant can still be folded."""
 
-    def previewed(start: Match[bytes]) -> bytes:
-        if unquoted(start[2] or start[4]) not in names:
-            return start[0]
-        keyword = start[1] or start[3]
-        return (
-            keyword
-            + b"available_externally "
-            + _without_comdat(pattern(_LINKAGE).sub(b"", start[0][len(keyword) :], count=1))
-        )
+    def previewed(line: Match[bytes]) -> bytes:
+        if unquoted(line[2]) not in names:
+            return line[0]
+        return line[1] + b"available_externally " + _without_comdat(pattern(_LINKAGE).sub(b"", line[3], count=1))
 
-    return pattern(rb"(?m)^(?:(" + NAME + rb" = )|(define )[^\n@]*" + NAME + rb")[^\n]*").sub(previewed, text)
+    def declared(function: Match[bytes]) -> bytes:
+        if unquoted(function[2]) not in names:
+            return function[0]
+        return b"declare " + _without_comdat(pattern(_LINKAGE).sub(b"", function[1], count=1))
+
+    text = pattern(rb"(?m)^(" + NAME + rb" = )([^\n]*)").sub(previewed, text)
+    return pattern(rb"(?ms)^define ([^\n@]*" + NAME + rb"\([^\n]*?)(?: ![\w.]+ !\d+)* \{\n.*?^}").sub(declared, text)
 
 
 def _without_comdat(text: bytes) -> bytes:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
-from pylinkwrap.incremental.ids import choose_ids, stable_name
+from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
 from pylinkwrap.incremental.parts import CannotDivide, Part, divide
 from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.incremental.sources import Source, read_sources
@@ -46,7 +46,8 @@ def read_and_divide(
     With `is_alone`, each file is a part as it is, and the device's linker sees to the rest.
     """
     names = list(map(stable_name, code))
-    ids = choose_ids(code, names)
+    is_offered = link.context.options.export_device_code and link.inputs.line.output_kind == SHARED_LIBRARY
+    ids = choose_ids(code, names, is_offered=is_offered)
     sources = [
         Source(piece, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
         for at, piece in enumerate(code)
@@ -64,9 +65,11 @@ def read_and_divide(
         File(
             graph,
             piece.label,
-            (name, piece.label),
+            (layer_of(piece), name, piece.label),
             os.path.basename(piece.origin.archive) in link.plan.of_runtimes,
             name != PATHS,
+            piece.library,
+            is_offered or bool(piece.library),
         )
         for graph, piece, name in zip(graphs, code, names, strict=True)
     ]

@@ -1,22 +1,27 @@
 """The pieces of names that tell one compilation from another, and what stands in their place.
 
-    OpenMP   __omp_offloading_DEVICE_INODE_FUNCTION_lLINE...
+    OpenMP   __omp_offloading_DEVICE_INODE_FUNCTION_lLINE..., and NAME_INODE_decl_tgt_ref_ptr for a static variable
     HIP      NAME.static.ID and NAME.intern.ID; CUDA has two underscores for each dot
 
-An id becomes 0, unless a name would then be another file's. Then it comes from the name of the source file.
+An id becomes 0, unless a name would then be another file's. Then it comes from the name of the source file. So it
+does in a library's code, which must not change when a later link adds files.
 """
 
 from __future__ import annotations
 
 import os
+import sys
 
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import make_key
 
-_ID = r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|(?:\.static\.|\.intern\.|__static__|__intern__)([0-9a-f]{6,})$"
-_SIGNS = (b"__omp_offloading_", b".static.", b".intern.", b"__static__", b"__intern__")
+_ID = (
+    r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|_([0-9a-f]{4,})_decl_tgt_ref_ptr$"
+    r"|(?:\.static\.|\.intern\.|__static__|__intern__)([0-9a-f]{6,})$"
+)
+SIGNS = (b"__omp_offloading_", b"_decl_tgt_ref_ptr", b".static.", b".intern.", b"__static__", b"__intern__")
 
 
 class Ids(Record):
@@ -43,22 +48,29 @@ def stable_name(code: DeviceCode) -> str:
     return os.path.basename(code.ask(lambda reader: reader.source_file(), "") or code.origin.member or code.label)
 
 
-def choose_ids(code: list[DeviceCode], stable_names: list[str]) -> Ids:
+def layer_of(code: DeviceCode) -> int:
+    """A library's code sorts before that of its users, in its own link and in theirs."""
+    return code.depth if code.library else sys.maxsize
+
+
+def choose_ids(code: list[DeviceCode], stable_names: list[str], *, is_offered: bool) -> Ids:
+    """`is_offered` is about the link's own code."""
     uses = []
     for file, piece in enumerate(code):
-        for symbol in piece.symbols() if piece.may_name(*_SIGNS) else ():
+        for symbol in piece.symbols() if piece.may_name(*SIGNS) else ():
             if found := pattern(_ID).search(symbol.name):
-                uses.append(_Use(file, symbol.name, found[0], found[1] or found[2]))
+                uses.append(_Use(file, symbol.name, found[0], found[1] or found[2] or found[3]))
     rivals: dict[str, set[str]] = {}
     for use in uses:
         rivals.setdefault(use.name_with("0"), set()).add(use.id)
     contested = {each for ids in rivals.values() if len(ids) > 1 for each in ids}
+    contested |= {use.id for use in uses if is_offered or code[use.file].library}
     tags, counts, numbers = [""] * len(code), dict[str, int](), dict[str, str]()
-    for file in sorted(range(len(code)), key=lambda file: code[file].label):
+    for file in sorted(range(len(code)), key=lambda file: (layer_of(code[file]), code[file].label)):
         count = counts[stable_names[file]] = counts.get(stable_names[file], 0) + 1
         tags[file] = make_key("id", [(stable_names[file], str(count))])[:12]
     counts.clear()
-    for use in sorted(uses, key=lambda use: tags[use.file]):
+    for use in sorted(uses, key=lambda use: (layer_of(code[use.file]), tags[use.file])):
         if use.id in contested and use.id not in numbers:  # a file may have the kernels of several headers
             count = counts[tags[use.file]] = counts.get(tags[use.file], 0) + 1
             numbers[use.id] = f"{tags[use.file]}{count:x}"

@@ -51,6 +51,7 @@ def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
     ):
         raise CannotDivide(f"{name} bounds a section that any file may add to")
     imported = {name for reach in reaches for name in reach.imports}
+    imported.update(name for file in groups for name in _offered(program, calls, file))
     return sorted(_part(program, reach, keys, imported, causes) for reach in reaches)
 
 
@@ -58,6 +59,7 @@ def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]]
     """A file has a part if it has a root, or owns something that a part imports."""
     reaches: dict[frozenset[int], Reach] = {}
     wanted = [Node(file, name) for file in groups for name in program.roots(file)]
+    wanted += [Node(file, name) for file in groups for name in _offered(program, calls, file)]
     wanted += [Node(file, "") for file, graph in enumerate(program.graphs) if graph.oddity]
     allowance = _SPARE_VISITS + _MOST_VISITS_PER_DEFINITION * sum(len(graph.definitions) for graph in program.graphs)
     while wanted:
@@ -71,6 +73,14 @@ def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]]
         if allowance < 0:
             raise CannotDivide("the parts would copy the same functions too many times")
     return list(reaches.values())
+
+
+def _offered(program: Program, calls: Calls, file: int) -> list[str]:
+    """All that another part could import from a library's file, so that no later link has to compile it again."""
+    each = program.files[file]
+    names = each.graph.definitions if each.is_offered and not each.is_of_a_runtime else ()
+    owned = (name for name in names if program.is_global(file, name) and program.owner(name) == file)
+    return [name for name in owned if program.is_owned_data(name) or calls.is_separate(name)]
 
 
 def _tied_groups(program: Program, reaches: list[Reach], causes: dict[Tie, set[Node]]) -> list[frozenset[int]]:
@@ -106,8 +116,11 @@ def _tiny_groups(program: Program, reaches: list[Reach]) -> list[frozenset[int]]
     )
     tiny = [min(reach.own) for reach in alone if _cost(program, reach, with_runtime=False) < _TINY]
     tiny = [file for file in tiny if program.files[file].may_share_a_part]
-    digits = {file: int(make_key("part", [("name", program.files[file].rank[0])]), 16) for file in tiny}
-    groups, pending = [], [(tiny, 0)] if len(tiny) >= _MANY else []
+    digits = {file: int(make_key("part", [("name", program.files[file].rank[1])]), 16) for file in tiny}
+    by_library: dict[str, list[int]] = {}
+    for file in tiny:
+        by_library.setdefault(program.files[file].library, []).append(file)
+    groups, pending = [], [(files, 0) for files in by_library.values() if len(files) >= _MANY]
     for files, bit in pending:  # grows
         if len(files) <= _MOST_IN_A_PART or bit == _MOST_SPLITS:
             groups.append(frozenset(files))

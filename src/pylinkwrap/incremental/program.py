@@ -33,9 +33,11 @@ class Node(Record):
 class File(Record):
     graph: Graph
     label: str
-    rank: tuple[str, str]  # decides among equal definitions, so that the line's order does not
+    rank: tuple[int, str, str]  # decides among equal definitions, so that the line's order does not
     is_of_a_runtime: bool = False  # its function pointers do not outlive a launch
     may_share_a_part: bool = True
+    library: str = ""  # that it came from
+    is_offered: bool = False  # its part has to serve whatever code later links add
 
 
 class Program:

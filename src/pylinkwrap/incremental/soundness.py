@@ -1,4 +1,4 @@
-"""Checking an AMDGPU image that was linked from parts against what a full link would have made."""
+"""Checking an image that was linked from parts against what a full link would have made."""
 
 from __future__ import annotations
 
@@ -14,18 +14,26 @@ _STARTING = (b".init_array", b".fini_array")
 
 
 def check_image(image: Extent, objects: list[Extent], division: Division) -> None:
-    """`objects` are the parts'. Raises CannotDivide."""
+    """For AMDGPU. `objects` are the parts'. Raises CannotDivide."""
     file = elf.ElfFile(image.view())
-    if fault := _copied_or_lost(file, division) or why_notes_clash(file) or _misordered(file, objects, division):
+    _refuse(_copied_or_lost(file, division) or why_notes_clash(file) or _misordered(file, objects, division))
+
+
+def check_variables(image: Extent, division: Division) -> None:
+    _refuse(_copied_or_lost(elf.ElfFile(image.view()), division))
+
+
+def _refuse(fault: str) -> None:
+    if fault:
         raise CannotDivide(f"the image of its parts is not sound: {fault}")
 
 
 def _copied_or_lost(image: elf.ElfFile, division: Division) -> str:
     """A private variable is in one part by construction, and may share its name with another file's."""
-    program, places = division.program, dict[str, set[int]]()
+    program, places = division.program, dict[str, set[tuple[int, int]]]()
     for symbol in image.symbol_table(elf.SHT_SYMTAB):
         if symbol.section:
-            places.setdefault(symbol.name, set()).add(symbol.value)
+            places.setdefault(symbol.name, set()).add((symbol.section, symbol.value))
     for name in (name for part in division.parts for name in part.defined):
         definition, found = program.winning(name), places.get(division.restored.get(name, name), ())
         if definition.kind in (KERNEL, VARIABLE) and len(found) > 1 + _private_namesakes(name, division, len(found)):

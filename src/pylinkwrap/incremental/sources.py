@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from pylinkwrap.jobs.job import Outcome
 
-_FORMAT = "2"
+_FORMAT = "3"
 _AT_ONCE = 64  # the text is ten times the size of the bitcode
 _BYTES_OF_A_RUN = 1 << 18  # starting clang takes longer than converting a small file, so one run gets several
 

@@ -30,6 +30,11 @@ def loader_name(path: str) -> str:
     return next(iter(_strings(open_elf(path), elf.DT_SONAME)), os.path.basename(path))
 
 
+def is_of_the_c_library(name: str) -> bool:
+    """Every process has these under their own names."""
+    return name.partition(".")[0] in ("libc", "libm", "libpthread", "libdl", "librt") or name.startswith("ld-")
+
+
 def with_origin(folders: list[str], path: str) -> list[str]:
     origin = os.path.dirname(os.path.realpath(path))
     return [folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for folder in folders]

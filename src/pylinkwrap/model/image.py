@@ -8,6 +8,10 @@ from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.needed_names import NeededName
+
 ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"
 
 
@@ -74,6 +78,7 @@ class Image(Record):
     imports: tuple[Import, ...] = ()
     renamed: dict[str, str] = {}  # its names for those of its inputs  # noqa: RUF012  it is never changed
     pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
+    libraries: tuple[tuple[NeededName, str], ...] = ()  # of the host that it needs, each with a symbol to know it by
 
     @property
     def is_left_out(self) -> bool:

@@ -104,12 +104,14 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
     )
 
     def read(linked: Extent) -> Image:
-        content, pointers = device_for(plan.target).with_open_slots(linked, link) if link.imports else (linked, [])
+        device = device_for(plan.target)
+        content, pointers = device.with_open_slots(linked, link) if link.imports else (linked, [])
         return unread._replace(
             content=content,
             contents=read_contents(content.view(), plan.target),
             pointers=tuple(pointers),
             renamed=outcome.renamed,
+            libraries=tuple(device.host_libraries(content, link)),
         )
 
     try:

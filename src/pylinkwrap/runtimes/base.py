@@ -61,6 +61,7 @@ def store_offload_binary(image: Image, payload: Payload) -> str:
 class Runtime:
     devices: tuple[str, ...]  # the rows of `devices/table.py` that it can run
     source: str  # the C file that registers
+    headers: tuple[str, ...] = ()  # that only it includes
     defines: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()  # the one that registers, then those that the same host code calls
     package: str = ""  # where to get them

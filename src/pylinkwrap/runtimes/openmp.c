@@ -32,8 +32,26 @@ static struct entry *copy_entries(const struct plan *plan, u64 image, struct ent
   return copy;
 }
 
+#if defined __linux__ && defined __LITTLE_ENDIAN__
+#include "renamed_libraries.h"
+
+/* A copy stays until the process ends, since libomptarget may still read it after the module is closed. */
+static void follow_libraries(struct image *images) {
+  stand_in_for_libomp();
+  for (u64 number = 0; number < PLAN.image_count; number++) {
+    u64 size = (const char *)images[number].end - (const char *)images[number].start;
+    char *copy = with_renamed_libraries(PLAN.libraries, number, images[number].start, size);
+    if (copy)
+      images[number].start = copy, images[number].end = copy + size;
+  }
+}
+#else
+#define follow_libraries(images)
+#endif
+
 static void register_descriptor(void) {
   struct image *images = PLAN.payload;
+  follow_libraries(images);
   descriptor.image_count = (u32)PLAN.image_count;
   descriptor.images = images;
   descriptor.entries_begin = images[0].entries_begin;

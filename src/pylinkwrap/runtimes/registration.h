@@ -47,6 +47,7 @@ struct plan {
   void *payload;                /* OpenMP: the device images. HIP, CUDA: the wrapper and the handle. */
   struct entry *copies;         /* room for `capacity` entries per image, or null if none is needed */
   u64 capacity;
+  const struct library *libraries; /* renamed_libraries.h */
 };
 
 #ifdef _WIN32

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import platform
+import shutil
 import sys
 import sysconfig
+from contextlib import suppress
 
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import Extent
@@ -27,6 +30,22 @@ _NAMES = (
 )
 ON_PATH = "path"  # the subfolder for `pylinkwrap run`. It has only linkers that exist, since builds probe for them.
 _MAX_SHEBANG = 127
+_OWNER = ".installation"  # the fields of `_owner`, separated by NULs
+_SCRIPT = """import sys
+sys.path += {path} if sys.version_info[:2] == {version} else []
+try:
+    {entry_point}
+except ImportError:  # it was installed again, under another Python
+    import site
+    site.main()
+    site.addsitedir(site.getusersitepackages())
+    try:
+        {entry_point}
+    except ImportError:
+        sys.exit(f"pylinkwrap: error: {{sys.argv[0]}} belongs to an installation for {{sys.executable}} that is gone."
+                 " Install pylinkwrap there again, or give the build the folder that `pylinkwrap shims` prints now")
+main()
+"""
 # clang calls the bundler twice for each object, and starting Python so often would be most of a relink.
 # cmdline/hip_link.py has the journal's format.
 _ADDING_TO_THE_JOURNAL = r"""
@@ -43,7 +62,7 @@ fi
 def install_shims(folder: str = "") -> str:
     """Create or refresh the folder. Its default path depends only on where we are installed."""
     installation = digest(Extent.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
-    folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
+    is_default, folder = not folder, os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
     suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
     installed = _installed_linkers()
     names = [*sorted({*_NAMES, *installed}), *(os.path.join(ON_PATH, name) for name in sorted(set(installed)))]
@@ -56,11 +75,30 @@ def install_shims(folder: str = "") -> str:
             raise LinkError(f"{folder}: shims need a folder of their own, and this one is not empty")
         for name, program in programs.items():
             _write_program(os.path.join(folder, name), program)
+        if is_default:
+            _write_program(os.path.join(folder, _OWNER), b"\0".join(map(os.fsencode, _owner())), 0o644)
+            _remove_orphans(os.path.dirname(folder))
     except OSError as error:
         raise LinkError(
             f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR"
         ) from None
     return folder
+
+
+def _owner() -> tuple[str, str, str]:
+    """This machine, our package, and our program, which keeps its place under another Python."""
+    root = os.stat(os.sep)
+    machine = f"{platform.node()} {root.st_dev} {root.st_ino}"
+    return machine, PACKAGE, os.path.join(os.path.dirname(sys.executable), "pylinkwrap")
+
+
+def _remove_orphans(parent: str) -> None:
+    """Only those made here: another machine or a container may share the home folder, and have other installations."""
+    for path in glob.glob(os.path.join(glob.escape(parent), "*", _OWNER)):
+        with suppress(OSError), open(path, "rb") as file:
+            machine, *places = map(os.fsdecode, file.read().split(b"\0"))
+            if machine == _owner()[0] and places and not any(map(os.path.lexists, places)):
+                shutil.rmtree(os.path.dirname(path))
 
 
 def _installed_linkers() -> list[str]:
@@ -82,11 +120,18 @@ def _script(shell_code: str = "") -> bytes:
     searched = sys.path if sys.flags.safe_path else sys.path[1:]
     folders = [folder for folder in searched if os.path.isabs(folder) and folder != own_folder]
     path = list(dict.fromkeys([*folders, os.path.dirname(PACKAGE)]))
-    start = f"#!{sys.executable} -IS\n"
+    python = _lasting_python()
+    start = f"#!{python} -IS\n"
     if shell_code or len(os.fsencode(start)) > _MAX_SHEBANG or len(start.split()) > 2:
         # To sh the second line is a command; to Python it is the start of a string.
-        start = f'#!/bin/sh\n""":"\n{shell_code.lstrip()}exec {posix_quote(sys.executable)} -IS "$0" "$@"\n"""\n'
-    return os.fsencode(f"{start}import sys\nsys.path[:] = {path!a}\n{ENTRY_POINT}\nmain()\n")
+        start = f'#!/bin/sh\n""":"\n{shell_code.lstrip()}exec {posix_quote(python)} -IS "$0" "$@"\n"""\n'
+    return os.fsencode(start + _SCRIPT.format(path=ascii(path), version=sys.version_info[:2], entry_point=ENTRY_POINT))
+
+
+def _lasting_python() -> str:
+    """A name such as python3.13 goes away when its environment is made again under another version."""
+    plain = os.path.join(os.path.dirname(sys.executable), "python3")
+    return plain if os.path.realpath(plain) == os.path.realpath(sys.executable) else sys.executable
 
 
 def _windows_launcher() -> bytes:
@@ -99,7 +144,7 @@ def _windows_launcher() -> bytes:
     raise LinkError("pylinkwrap.exe was not found; on Windows, shims need an installation made by pip")
 
 
-def _write_program(path: str, content: bytes) -> None:
+def _write_program(path: str, content: bytes, mode: int = 0o755) -> None:
     """Builds call `pylinkwrap shims` in parallel, while other links run these files."""
     if os.path.isfile(path):
         with open(path, "rb") as file:
@@ -111,5 +156,5 @@ def _write_program(path: str, content: bytes) -> None:
     draft = f"{path}.{os.getpid()}.draft"
     with open(draft, "wb") as file:
         file.write(content)
-    os.chmod(draft, 0o755)
+    os.chmod(draft, mode)
     os.replace(draft, path)

@@ -10,6 +10,7 @@ from pylinkwrap.devices.cpu.imports import fill_in_later, find_imports, stand_in
 from pylinkwrap.devices.cpu.libraries import (
     host_files,
     library_arguments,
+    renamable_libraries,
     run_path,
     start_files,
     system_files,
@@ -21,7 +22,9 @@ from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.needed_names import ROOM, NeededName
 from pylinkwrap.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.model.code import needed_code
@@ -73,6 +76,9 @@ class Cpu(Device):
     def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
         return fill_in_later(image, link)
 
+    def host_libraries(self, image: Extent, link: DeviceLink) -> list[tuple[NeededName, str]]:
+        return renamable_libraries(elf.ElfFile(image.view()), link) if is_elf(image.view()) else []
+
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
         faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
@@ -104,7 +110,7 @@ def _linker_flags(link: DeviceLink) -> LinkerFlags:
 
 def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
     start = start_files(files)
-    arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr"]
+    arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr", f"-soname={ROOM}"]
     arguments += [*map(Located, start.begin), *code_arguments(link), *stand_in_arguments(link)]
     arguments += ["--as-needed", *library_arguments(libraries), *extra, *map(Located, start.end)]
     arguments += [f"-rpath={folder}" for folder in run_path(libraries, link)]

@@ -7,16 +7,19 @@ that unnoticed. `offloading_libraries.py` makes the exceptions.
 from __future__ import annotations
 
 import os
+from itertools import islice
 
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.cmdline.style import dialect_of
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.devices.cpu.offloading_libraries import offloads
+from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, offloads
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.elf import DT_SONAME
+from pylinkwrap.formats.elf import DT_SONAME, ElfFile
+from pylinkwrap.formats.needed_names import NeededName, needed_names
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.loader import is_of_the_c_library, loader_name
 from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.record import Record
@@ -159,3 +162,20 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
         else:
             arguments.append(path)
     return arguments
+
+
+def renamable_libraries(image: ElfFile, link: DeviceLink) -> list[tuple[NeededName, str]]:
+    """Not the C library's parts, nor those that only the device link was given."""
+    needed = [each for each in needed_names(image) if not is_of_the_c_library(each.name)]
+    if not needed or not (files := host_files(link)):
+        return []
+    shared = {loader_name(file.path): file for file in files if file.kind == identify.SHARED}
+    if any(each.name not in shared for each in needed):
+        others = (file for file in system_files(link) + libraries_behind(link) if file.kind == identify.SHARED)
+        shared = {loader_name(file.path): file for file in others} | shared
+    imports, index, found = set(image.strong_imports().values()), link.inputs.symbols, []
+    for each in (each for each in needed if each.name in shared):
+        rest = [file for name, file in shared.items() if name != each.name]
+        own = (name for name in sorted(index.defined(imports, [shared[each.name]])) if not index.defined({name}, rest))
+        found += [(each, symbol) for symbol in islice(own, 1)]
+    return found

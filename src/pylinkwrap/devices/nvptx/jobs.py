@@ -19,6 +19,7 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
+from pylinkwrap.incremental.ids import SIGNS
 from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
@@ -84,6 +85,7 @@ class ImageJobs:
         from pylinkwrap.incremental.division import read_and_divide  # few links ask for it
         from pylinkwrap.incremental.parts import CannotDivide
         from pylinkwrap.incremental.report import report_parts
+        from pylinkwrap.incremental.soundness import check_variables
 
         link, start, code = self._link, time.monotonic(), [piece for piece in self._code if piece.is_bitcode]
         is_alone = not link.plan.of_runtimes and not link.plan.dispensable
@@ -99,12 +101,16 @@ class ImageJobs:
         ptx, jobs = ptx + self._ptx, jobs + list(map(self._ptxas_job, self._ptx))
         assembled = yield jobs
         (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, division.restored))]
+        check_variables(linked.content, division)
         report_parts(division, compiled, time.monotonic() - start, link)
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
 
     def _part_job(self, part: Part, division: Division, *, is_alone: bool) -> Job:
-        name, program, imports = f"{self._link.name}-part{part.own[0]}", division.program, frozenset(part.imports)
-        previews = ((file, frozenset(each for each in imports if program.is_global(file, each))) for file in part.files)
+        from pylinkwrap.formats.ir_graph import KERNEL
+
+        name, program = f"{self._link.name}-part{part.own[0]}", division.program
+        foreign = [each for each in part.foreign if program.winning(each).kind != KERNEL]
+        previews = ((file, frozenset(each for each in foreign if program.is_global(file, each))) for file in part.files)
         modules = [division.sources[file].bitcode(names) for file, names in previews]
         keeping = [] if is_alone else self._keeping(set(part.defined), name)
         job = self._lto_job(modules, ["--relocatable", *keeping])
@@ -218,7 +224,7 @@ def _cubins(
 
     cubins = []
     for source, job, outcome in zip(ptx, jobs, outcomes, strict=True):
-        if restored and contains(outcome.content.view(), b"__static__", b"__intern__", b"__omp_offloading_"):
+        if restored and contains(outcome.content.view(), *SIGNS):
             content = Extent.of_bytes(elf_edit.with_names(ElfFile(outcome.content.view()), renamed, {}))
             cubins.append(Extracted("named-" + job.output, content, source.label))
         else:

@@ -39,7 +39,7 @@ def host_additions(
         options += linker.keep_entries(selection.taken)
     if registration.large_sections:
         options += linker.kind.make_room(dict(registration.large_sections))
-    options += keeping_needed(registration, inputs, linker, context)
+    options += keeping_needed(registration, inputs, linker)
     if registration.shares_code:
         tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
         options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import ElfFile
@@ -13,7 +12,7 @@ from pylinkwrap.formats.mangling import describe
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, reader_of, symbols_of
-from pylinkwrap.inputs.loader import loader_name, needed_by
+from pylinkwrap.inputs.loader import is_of_the_c_library, loader_name, needed_by
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.registration import Registration
@@ -54,9 +53,9 @@ def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
     ]
 
 
-def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> list[str]:
+def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker) -> list[str]:
     """The options that keep shared libraries among those that the output loads, even under --as-needed."""
-    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs, context)}
+    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs)}
     options, uses = [], []
     for file in (file for file in inputs.files if file.path in wanted):
         folder, name = os.path.split(file.path)
@@ -66,12 +65,11 @@ def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinke
     return ["--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state", *uses] if options else []
 
 
-def _libraries_of_images(registration: Registration, inputs: Inputs, context: Context) -> list[str]:
-    """A CPU image is loaded from memory and cannot follow $ORIGIN, so the output has to load its libraries for it."""
-    if not any("$" in folder for folder in inputs.line.run_path(context.environment)):
-        return []
+def _libraries_of_images(registration: Registration, inputs: Inputs) -> list[str]:
+    """The output loads a CPU image's libraries for it. The image cannot follow $ORIGIN, and packaging cannot see it."""
     images = (image for image in registration.images if loads_into_the_process(image))
     needed = {name for image in images for name in needed_by(ElfFile(image.content.view()))}
+    needed = {name for name in needed if not is_of_the_c_library(name)}
     shared = (file.path for file in inputs.files if file.kind == identify.SHARED)
     return [path for path in shared if loader_name(path) in needed] if needed else []
 

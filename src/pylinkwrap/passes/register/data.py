@@ -90,7 +90,22 @@ class RegistrationData:
         else:
             variables.add_words(0)
         variables.add_words(capacity)
+        variables.add_pointer(f"pylinkwrap.{kind}.libraries")
+        self._add_libraries(f"pylinkwrap.{kind}.libraries", bound)
         self._images += rows
+
+    def _add_libraries(self, label: str, bound: list[BoundImage]) -> None:
+        """The list of runtimes/renamed_libraries.h."""
+        variables, constants = self._object.variables, self._object.constants
+        variables.label(label)
+        for number, each in enumerate(bound):
+            for needed, symbol in each.image.libraries:
+                for text in (needed.name, symbol):
+                    variables.add_pointer(own := f"pylinkwrap.name.{len(constants.labels)}")
+                    constants.label(own)
+                    constants.add(encode(text) + b"\0")
+                variables.add_words(number, *needed[1:])
+        variables.add_words(0)
 
     def add_renaming(self, bound: list[BoundImage]) -> None:
         """The plan of runtimes/renaming.c."""

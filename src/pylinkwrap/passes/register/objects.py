@@ -96,7 +96,7 @@ def has_tenants(kind: str, selection: Selection) -> bool:
 def _code_object(kind: str, registration: Registration, platform: Platform, context: Context) -> str:
     runtime, taken = runtime_for(kind), registration.selection.taken
     entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
-    sources, defines = [runtime.source], list(runtime.defines_for(entries))
+    sources, defines = [runtime.source, *runtime.headers], list(runtime.defines_for(entries))
     if registration.shares_code:
         defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, registration.selection) else [])]
         sources.append(os.path.join(SOURCES, "sharing.h"))

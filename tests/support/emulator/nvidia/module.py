@@ -100,7 +100,11 @@ class Module:
         for at, address in self._places.items():
             starts.setdefault(self._sections[at].name, []).append(address)
         known = (each for each in self._symbols if each.section or each.name in services.ADDRESSES or _is_weak(each))
-        return disassemble(self._cubin, starts, {each.name: self._address(each) for each in known}, self._gpu.nvdisasm)
+        addresses, counts = {}, {}
+        for each in known:  # nvdisasm numbers the symbols that repeat a name, from 0
+            count = counts[each.name] = counts.get(each.name, -2) + 1
+            addresses[each.name if count < 0 else f"{each.name}__{count}"] = self._address(each)
+        return disassemble(self._cubin, starts, addresses, self._gpu.nvdisasm)
 
     def _place(self, section):
         address = self._gpu.allocate(section.size)
