@@ -3,80 +3,10 @@
 import json
 
 import pytest
-from emulator_harness import HIP_FLAGS, HIP_RUNTIME, ROCM
 from gpu_harness import CUDA, cuda, recorder
-from harness import LINKERS, LLVM_19_LIB, OFFLOAD, SUPPORT, need
+from harness import LINKERS, LLVM_19_LIB, OFFLOAD, need
+from sharing_harness import BASE, EXPORT, FLAGS, LEFT, PURE, Modules, printing
 from windows_harness import kernel as windows_kernel
-
-EXPORT = "--export-device-code"
-HIP = "-fgpu-rdc", "--offload-arch=gfx90a"
-FLAGS = {"cpu": OFFLOAD, "hip": (*HIP_FLAGS, *HIP), "hip's default driver": (*HIP_FLAGS[1:], *HIP)}
-DECLARATIONS = """DEVICE(extern __device__ int counter; __device__ int bump(int), twice(), thrice(), pure(int);)
-extern "C" { int in_base(), in_left(), in_right(), in_pure(), in_plugin(); }
-"""
-BASE = """DEVICE(__device__ int counter = 1; __device__ int bump(int by) { return counter += by; })
-KERNEL(in_base, bump(1))"""
-LEFT = "DEVICE(__device__ int twice() { return bump(counter); }) KERNEL(in_left, bump(10))"
-RIGHT = "DEVICE(__device__ int thrice() { return bump(2 * counter); }) KERNEL(in_right, bump(100))"
-PURE = """DEVICE(static __device__ const int table[] = {5, 7, 9}; __device__ int pure(int at) { return table[at]; })
-KERNEL(in_pure, pure(0))"""
-LOADER = """import ctypes, _ctypes, sys
-loaded = {}
-for step in sys.argv[1:]:
-    name, _, function = step.partition(":")
-    if name not in loaded:
-        loaded[name] = ctypes.CDLL(f"./lib{name}.so")
-    if function == "close":
-        _ctypes.dlclose(loaded.pop(name)._handle)
-    else:
-        print(getattr(loaded[name], function)(), end=" ", flush=True)
-"""
-
-
-def printing(*expressions):
-    return "int main() {" + "".join(f'printf("%d ", {expression});' for expression in expressions) + "}"
-
-
-class Modules:
-    def __init__(self, project, emulator, device):
-        self.project, self._emulator, self._device = project, emulator, device
-        self._runtime = ("-lstdc++",) if device == "cpu" else HIP_RUNTIME
-        need(ROCM)
-
-    def compile(self, name, source, *flags):
-        flags = *FLAGS[self._device], "-include", SUPPORT / "portable.h", "-O1", *flags
-        suffix = ".cc" if self._device == "cpu" else ".hip"
-        return self.project.compile(name, DECLARATIONS + source, *flags, suffix=suffix)
-
-    def line(self, *arguments):
-        return "pylinkwrap", "-Wl,--as-needed", *arguments, "-L.", "-Wl,-rpath,$ORIGIN", *self._runtime
-
-    def link(self, *arguments):
-        assert self.project.run(*self.line(*arguments)).err == ""
-
-    def library(self, name, source, *arguments, export=True, flags=()):
-        self.link("-shared", self.compile(name, source, *flags), *arguments, *[EXPORT] * export, "-o", f"lib{name}.so")
-
-    def program(self, source, *arguments):
-        self.link(self.compile("main", source), *arguments, "-o", "app")
-
-    def attempt(self, *command):
-        if self._device == "cpu":
-            return self.project.attempt(*command or ["./app"])
-        return self._emulator.attempt(self.project, *command)
-
-    def output(self, *command):
-        result = self.attempt(*command)
-        assert (result.status, result.err) == (0, ""), result
-        return result.out.strip()
-
-    def python(self, *steps):
-        return "python", self.project.write("loader.py", LOADER), *steps
-
-    def diamond(self):
-        self.library("base", BASE)
-        self.library("left", LEFT, "-lbase")
-        self.library("right", RIGHT, "-lbase")
 
 
 @pytest.fixture(params=["cpu", "hip"])
@@ -163,6 +93,14 @@ def test_two_copies_of_state_stop_the_process(modules, first):
     stop = modules.attempt(*modules.python(first, "right:in_right"))
     assert stop.status == 127 and len(stop.out.split()) == 1
     assert "libright.so each have a copy of the device globals of libbase.so. Link one program" in stop.err
+
+
+def test_the_message_names_the_extra_link_with_which_python_modules_load_in_any_order(modules):
+    modules.diamond()
+    said = modules.attempt(*modules.python("left:in_left", "right:in_right")).err
+    modules.link(*said.partition("For Python modules: pylinkwrap ")[2].partition(". Both")[0].split())
+    assert modules.output(*modules.python("joined:in_base", "left:in_left", "right:in_right")) == "2 12 112"
+    assert modules.output(*modules.python("joined:in_base", "right:in_right", "left:in_left")) == "2 102 112"
 
 
 def test_without_mutable_state_any_order_works(modules):
@@ -322,3 +260,7 @@ def test_a_plain_program_joins_libraries_only_where_they_mean_the_same_variable(
         modules.library(name, f"KERNEL(in_{name}, bump(10))", common)
     modules.link(*line)
     assert modules.output() == "11 21"
+    for name in ("left", "right"):  # the host's loader makes these one variable
+        modules.library(name, f"DEVICE(__device__ int counter = 1;) KERNEL(in_{name}, ++counter)")
+    modules.link(*line)
+    assert modules.output() == "2 3"

@@ -10,6 +10,7 @@ from pylinkwrap.errors import FormatError, InputError, LinkError
 from pylinkwrap.formats import identify, kernel_table
 from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
+from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.kernel_table import ImageRows
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
@@ -73,6 +74,8 @@ def read_units(path: str) -> Iterator[Unit]:
         if image := _bare_image(view):
             yield Unit(whole, False, [[image]], [], [])
         elif identify.identify(head) == identify.SHARED:
+            if identify.is_elf(view) and _has_only_debug_information(view):
+                raise InputError("it holds only debug information; give the file that it was split from")
             file = read_finished(view)
             yield _unit(whole, True, file.sections_named, list(file.entries))._replace(
                 imports=file.imports,
@@ -98,6 +101,11 @@ def read_units(path: str) -> Iterator[Unit]:
         raise InputError(f"{path}: {error.strerror}") from None
     except LinkError as error:
         raise InputError(f"{label}: {error}") from None
+
+
+def _has_only_debug_information(view: memoryview) -> bool:
+    sections = () if is_unsupported_elf(view) else ElfFile(view).sections
+    return any(section.name == ".text" and section.type == SHT_NOBITS for section in sections)
 
 
 def _lacks_a_symbol(path: str) -> bool:

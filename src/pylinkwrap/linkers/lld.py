@@ -16,6 +16,7 @@ class Lld(ElfLinker):
     name = "ld.lld"
     habits = Habits(passes_over_other_machines=False, reads_dependent_libraries=True)
     wraps_defined_symbols = True
+    puts_unusual_sections_first = True
 
     def early_stop(self, trial: Trial) -> Additions:
         """A duplicate definition."""

@@ -86,7 +86,7 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
         attempt = attempt._replace(requested=attempt.requested.union(names))
         return with_other_line(attempt, {}, [f"--undefined={name}" for name in names], tools)
     bindings = bind.bind_kernels(selection, plans, clashes, linked, inputs, tools)
-    registration = build_registration(bindings, units, plans, intake, selection, inputs, tools)
+    registration = build_registration(bindings, units, plans, intake, selection, inputs, linker, tools)
     added = additions.host_additions(registration, inputs, linker, tools, may_guess=attempt.may_guess)
     host = link_host(linker, added, tools.options)
     if _has_guessed_wrongly(host, registration, inputs, tools):

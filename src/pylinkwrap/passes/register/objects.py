@@ -10,8 +10,9 @@ from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.entries import Layout
-from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
 from pylinkwrap.host_linker.platform import Platform, compiled_once, host_platform
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.binding import Bindings
 from pylinkwrap.model.image import BITCODE, form_of
@@ -37,6 +38,7 @@ def build_registration(
     intake: Intake,
     selection: Selection,
     inputs: Inputs,
+    linker: RealLinker,
     context: Context,
 ) -> Registration:
     """`units` are what the output has to say about shared device code."""
@@ -62,6 +64,8 @@ def build_registration(
         data.hide(private_handles(bindings.entries))
     _describe_for_later_links(data, units, plans, platform, inputs)
     sections = data.sections()
+    for section in (section for section in sections if section.name == OFFLOAD_SECTION):
+        section.writable = section.writable or linker.kind.puts_unusual_sections_first
     objects.append(context.runner.write("registration.o", platform.data_object(sections)))
     return empty._replace(
         objects=tuple(objects),

@@ -1,0 +1,3 @@
+#define NAME ones
+#define AMOUNT 1
+#include "module.h"

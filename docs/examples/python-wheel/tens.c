@@ -1,0 +1,3 @@
+#define NAME tens
+#define AMOUNT 10
+#include "module.h"

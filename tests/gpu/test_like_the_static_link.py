@@ -1,0 +1,234 @@
+"""Programs that are cut into libraries with --export-device-code give the values of their static link, or stop."""
+
+import os
+import random
+
+import pytest
+from sharing_harness import BASE, EXPORT, Modules, printing
+
+PROGRAMS = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
+DEVICES = ("cpu", "hip", "cpu", "hip's default driver", "cpu", "cuda", "cpu", "hip", "cpu", "cpu")
+WEAK = "__attribute__((weak))"
+COMMON = """DEVICE(inline __device__ void *operator new(__SIZE_TYPE__, void *at) { return at; }
+  struct Shape { __device__ virtual int area(int side) { return side; } }; __device__ int member(int), choice();)
+#ifdef _OPENMP
+#define LAUNCH(name) static long name##_launch(long it) { PRAGMA(omp target map(it)) it = name(it); return it; }
+#else
+#define LAUNCH(name) __global__ void name##_k(long *at) { *at = name(*at); } static long name##_launch(long it) { \\
+  long *at = mapped<long>(1); *at = it; name##_k<<<1, 1>>>(at); finish(); return *at; }
+#endif
+extern "C" void *dlopen(const char *, int), *dlsym(void *, const char *);
+"""
+MEMBERS = {
+    "member": "DEVICE(static __device__ int uses; __device__ int member(int by) { return uses += by; })",
+    "choice": "DEVICE(__device__ int choice() { return 3; })",
+}
+# What a module may define, and the term with which it then uses that.
+SHARED = (
+    (WEAK + " __device__ int policy() {{ return {n} + 1; }}", "policy()"),
+    (WEAK + " __device__ int level = 10 * {n};", "level++"),
+    ("inline __device__ int tally = 0;", "++tally"),
+    ("inline __device__ __attribute__((noinline)) int ticket() {{ static int next; return ++next; }}", "ticket()"),
+    ("template <int K> __device__ __attribute__((noinline)) int scale(int v) {{ return K * v; }}", "scale<3>(sum)"),
+    (WEAK + " __device__ int optional();", "(optional ? optional() : 0)"),
+    ("", "member({n} + 1)"),
+    ("", "choice()"),
+)
+# At most one module has each of these, in place of the weak definition with the same number.
+STRONG = {
+    0: "__device__ int policy() { return 70; }",
+    1: "__device__ int level = 500;",
+    5: "__device__ int optional() { return 9; }",
+    7: "__device__ int choice() { return 40; }",
+}
+# The kernel that calls it needs more registers than any of its own module's.
+HUNGRY = """#ifdef __AMDGCN__
+asm volatile("v_mov_b32 v%d, 0" ::: "v%d");
+#endif
+"""
+
+
+class RandomProgram:
+    """Module 0 is the program, which calls each of its libraries, as they call theirs. The last may be a plugin."""
+
+    def __init__(self, chance, device):
+        self.chance, self.count, self.device = chance, chance.randrange(3, 6), device
+        self.plugin = self.count - 1 if chance.random() < 0.2 else None
+        libraries = [n for n in range(1, self.count) if n != self.plugin]
+        self.needs = {n: [] for n in range(self.count)}
+        for n in libraries:
+            for user in {chance.randrange(n), chance.randrange(n)}:
+                self.needs[user].insert(chance.randrange(2), n)
+        if self.plugin:
+            self.needs[self.plugin] = chance.sample(libraries, chance.randrange(2))
+        self.plain = {n for n in range(self.count) if chance.random() < 0.15}  # those without device code
+        self.with_code = [n for n in range(self.count) if n not in self.plain and n != self.plugin]
+        self.features = [at for at in range(len(SHARED)) if chance.random() < 0.3 and (at, device) != (5, "cuda")]
+        self.overriders = {at: chance.choice([*self.with_code, self.plugin, None]) for at in STRONG}
+        self.has_shapes = chance.random() < 0.3
+        self.sources = [self._source(n) for n in range(self.count)]
+
+    def _source(self, n):
+        device, host = self._device_code(n) if n not in self.plain else ("", "")
+        calls = "".join(f"shape = run{other}(shape);" for other in self.needs[n])
+        text = "".join(f'extern "C" long run{other}(long);' for other in range(self.count))
+        text += f'\n{device}\nextern "C" long run{n}(long shape) {{ {host} {calls} return shape; }}\n'
+        if n == 0 and self.plugin:
+            found = f'(long (*)(long))dlsym(dlopen(names[1], 2), "run{self.plugin}")'
+            return text + f"int main(int, char **names) {{ run0(({found})(run0(0))); }}"
+        return text + "int main() { run0(run0(0)); }" * (n == 0)
+
+    def _device_code(self, n):
+        chance, definitions, terms = self.chance, [], [f"own{n}()"]
+        for at in self.features:
+            if self.overriders.get(at) == n:
+                definitions.append(STRONG[at])
+                terms += [SHARED[at][1].replace("optional ?", "1 ?")] * chance.randrange(2)
+            elif chance.random() < 0.6:
+                definitions.append(SHARED[at][0].format(n=n))
+                terms.append(SHARED[at][1].format(n=n))
+        state = chance.choice([f"{n}", "++calls"])
+        definitions.append(f"static __device__ int calls; __device__ int own{n}() {{ return {state}; }}")
+        # A library may call any module's function, as a hook. The program has to name the library on its line.
+        reachable = [other for other in self.with_code if n or other in self.needs[0]]
+        for other in chance.sample(reachable, min(len(reachable), chance.choice([0, 0, 1]))):
+            definitions.append(f"__device__ int own{other}();")
+            terms.append(f"own{other}()")
+        host = f'printf("%ld ", work{n}_launch(shape));'
+        if self.has_shapes and chance.random() < 0.6:
+            terms.append("(shape ? ((Shape *)shape)->area(sum & 7) : 0)")
+        steps = "".join(f"sum = (3 * sum + {term}) % 100003;" for term in terms)
+        definitions.append(f"static __device__ long work{n}(long shape) {{ int sum = 0; {steps} return sum; }}")
+        launches = f"LAUNCH(work{n})"
+        if self.has_shapes and chance.random() < 0.5:
+            registers = 60 + 10 * n
+            definitions.append(f"""struct Own{n} : Shape {{ __device__ int area(int side) override {{
+              \n{HUNGRY % (registers, registers)} return side * {n + 2}; }} }}; static __device__ long room[2];
+              static __device__ long make{n}(long) {{ return (long)new (room) Own{n}; }}""")
+            launches, host = launches + f" LAUNCH(make{n})", host + f"shape = make{n}_launch(0);"
+        declared = "\n".join(definitions)
+        return f"#pragma omp begin declare target\n{declared}\n#pragma omp end declare target\n{launches}", host
+
+    def in_the_loaders_order(self):
+        order = [0]
+        for n in order:
+            order += [other for other in self.needs[n] if other not in order]
+        return order + [self.plugin] * bool(self.plugin)
+
+
+def check_random_program(project, gpu, seed):
+    chance, device = random.Random(seed), DEVICES[seed % len(DEVICES)]
+    modules, program = Modules(project, gpu, device), RandomProgram(chance, device)
+    flags = "-fno-rtti", "-w", *["-foffload-lto"] * (device in ("cpu", "cuda") and chance.random() < 0.4)
+    project.env["PYLINKWRAP_DEVICE_LTO"] = chance.choice(["full", "full", "incremental"])
+    objects = [modules.compile(f"m{n}", COMMON + source, *flags) for n, source in enumerate(program.sources)]
+    members = [name for at, name in ((6, "member"), (7, "choice")) if at in program.features]
+    archives = [project.archive("libmembers.a", *(modules.compile(name, MEMBERS[name], *flags) for name in members))]
+    modules.link(*(objects[n] for n in program.in_the_loaders_order()), *archives, "-rdynamic", "-o", "static")
+    for n in [*range(program.count - 1 - bool(program.plugin), 0, -1), *[program.plugin] * bool(program.plugin), 0]:
+        libraries = [f"-lm{other}" for other in program.needs[n]]
+        libraries.insert(chance.choice([0, len(libraries)]), *archives)
+        output = ("-shared", "-o", f"libm{n}.so") if n else ("-rdynamic", "-o", "app")
+        modules.link(objects[n], *libraries, EXPORT, *output)
+    assert project.run("pylinkwrap", "verify", "app").out.count("error") == 0
+    result = modules.attempt("./app", *[f"./libm{program.plugin}.so"] * bool(program.plugin))
+    if program.plugin and result.status == 127:
+        assert result.err.startswith("pylinkwrap: error: ") and ". Link " in result.err
+    else:
+        assert (result.out.strip(), result.err, result.status) == (modules.output("./static"), "", 0)
+
+
+SEEDS = range(PROGRAMS) or range(8)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if DEVICES[seed % len(DEVICES)] != "cuda"])
+def test_a_random_program(project, emulator, seed):
+    check_random_program(project, emulator, seed)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if DEVICES[seed % len(DEVICES)] == "cuda"])
+def test_a_random_cuda_program(project, nvidia, seed):
+    check_random_program(project, nvidia, seed)
+
+
+@pytest.fixture
+def cpu(project, emulator):
+    return Modules(project, emulator, "cpu")
+
+
+def policy(value, attribute=WEAK):
+    return f"DEVICE({attribute} __device__ int policy() {{ return {value}; }})"
+
+
+def test_a_library_that_changes_nothing_is_left_out_and_stops_the_program_once_it_would(cpu, project):
+    cpu.library("base", BASE)
+    cpu.program(policy(2, "") + "KERNEL(own, policy())" + printing("own()", "in_base()"), "-lbase")
+    assert (project.inspect()["took_in"], cpu.output()) == ([], "2 2")
+    cpu.library("base", policy(1) + "KERNEL(in_base, policy())")
+    stop = cpu.attempt()
+    assert stop.status == 127 and "need one for _Z6policyv. Link app against " in stop.err
+    assert "need one for policy()" in project.attempt("pylinkwrap", "verify", "app").out
+    cpu.link("main.o", "-lbase", "-o", "app")
+    assert cpu.output() == "2 2"
+
+
+def test_a_library_that_was_joined_and_is_rebuilt_without_the_option_stops_the_program(cpu, project):
+    for name, value in (("left", 1), ("right", 2)):
+        cpu.library(name, policy(value) + f"KERNEL(in_{name}, policy())")
+    cpu.program(printing("in_left()", "in_right()"), "-lright", "-lleft")
+    assert cpu.output() == "2 2"
+    cpu.link("-shared", "left.o", "-o", "libleft.so")
+    assert "the device code of libleft.so is not the one" in cpu.attempt().err
+
+
+def test_plugins_that_share_nothing_on_the_host_stay_apart(cpu):
+    for name in ("left", "right"):
+        cpu.library(name, f"DEVICE(inline __device__ int tally = 0;) KERNEL(in_{name}, ++tally)")
+    assert cpu.output(*cpu.python("left:in_left", "right:in_right", "left:in_left")) == "1 1 2"
+
+
+def test_libraries_with_the_same_device_code_and_no_soname(cpu, project):
+    shared = cpu.compile("base", BASE)
+    for name in ("left", "right"):
+        host = project.compile(name, f"int in_base(void); int in_{name}(void) {{ return in_base(); }}")
+        cpu.link("-shared", host, shared, EXPORT, "-o", f"lib{name}.so")
+    cpu.program(printing("in_left()", "in_right()"), "-lleft", "-lright")
+    assert cpu.output() == "2 3"
+
+
+@pytest.mark.parametrize("device", ["cpu", "hip's default driver"])
+def test_a_library_with_a_hook_needs_a_module_that_defines_it(project, emulator, device):
+    modules = Modules(project, emulator, device)
+    modules.library("base", "KERNEL(in_base, pure(4))")
+    assert project.run("pylinkwrap", "verify", "libbase.so").err == ""
+    assert "undefined" in project.fails(*modules.line("-shared", "base.o", EXPORT, "-Wl,-z,defs"))
+    modules.program("DEVICE(__device__ int pure(int at) { return 2 * at; })" + printing("in_base()"), "-lbase")
+    assert modules.output() == "8"
+    host_only = project.compile("only", "int pure(int) { return 0; }", suffix=".cc")
+    project.run("g++", "-shared", host_only, "-Wl,--no-as-needed,-rpath,$ORIGIN", "libbase.so", "-o", "libonly.so")
+    stop = modules.attempt(*modules.python("only:in_base"))
+    assert stop.status == 127 and "libbase.so uses pure(int), and no module has both" in stop.err
+
+
+def test_openmp_kernels_of_one_name_in_a_program_and_its_library_stay_apart(cpu, project):
+    project.write("header.h", "static int local() { int out;\n#pragma omp target map(out)\nout = N;\nreturn out; }")
+    uses = '\n#include "header.h"\n'
+    cpu.library("base", BASE + uses + 'extern "C" int in_left() { return local(); }', flags=["-DN=1"])
+    main = cpu.compile("main", uses + "KERNEL(own, bump(1))" + printing("in_left()", "local()"), "-DN=2")
+    assert "They were renamed" in project.run(*cpu.line(main, "-lbase", "-o", "app")).err
+    assert cpu.output() == "1 2"
+
+
+def test_a_chain_of_libraries_compiles_each_file_once(project, emulator):
+    hip, line = Modules(project, emulator, "hip"), []
+    project.env |= {"PYLINKWRAP_DEVICE_LTO": "incremental", "PYLINKWRAP_CACHE_DIR": str(project / "cache")}
+    for n in range(3):
+        large = "".join(f"v = v * v + (v >> {shift % 7});" for shift in range(50))
+        source = f"""static __device__ int calls; __device__ int step{n - 1 if n else 0}(int);
+        __device__ __noinline__ int step{n}(int v) {{ {large} return v + calls++ + {f"step{n - 1}(v)" if n else 0}; }}
+        template <class T> __global__ void common(T *at) {{ *at = 1; }} static __global__ void local() {{ calls++; }}
+        KERNEL(in{n}, step{n}(1)) void start{n}() {{ common<<<1, 1>>>(mapped<int>(1)); local<<<1, 1>>>(); }}"""
+        link = hip.line("-shared", hip.compile(f"c{n}", source), *line, EXPORT, "--explain", "-o", f"libc{n}.so")
+        said = project.run(*link).err
+        assert (said.count(" compiled: "), said.count(" reused: ")) == (1, n), said
+        line = [f"-lc{n}"]

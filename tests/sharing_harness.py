@@ -1,0 +1,82 @@
+"""Building and running programs whose libraries share device code, from one source for every device."""
+
+from emulator_harness import HIP_FLAGS, HIP_RUNTIME, ROCM
+from gpu_harness import CUDA
+from harness import OFFLOAD, SUPPORT, need
+from nvidia_harness import HEADER
+
+EXPORT = "--export-device-code"
+HIP = "-fgpu-rdc", "--offload-arch=gfx90a"
+FLAGS = {"cpu": OFFLOAD, "hip": (*HIP_FLAGS, *HIP), "hip's default driver": (*HIP_FLAGS[1:], *HIP)}
+DECLARATIONS = """DEVICE(extern __device__ int counter; __device__ int bump(int), twice(), thrice(), pure(int);)
+extern "C" { int in_base(), in_left(), in_right(), in_pure(), in_plugin(); }
+"""
+BASE = """DEVICE(__device__ int counter = 1; __device__ int bump(int by) { return counter += by; })
+KERNEL(in_base, bump(1))"""
+LEFT = "DEVICE(__device__ int twice() { return bump(counter); }) KERNEL(in_left, bump(10))"
+RIGHT = "DEVICE(__device__ int thrice() { return bump(2 * counter); }) KERNEL(in_right, bump(100))"
+PURE = """DEVICE(static __device__ const int table[] = {5, 7, 9}; __device__ int pure(int at) { return table[at]; })
+KERNEL(in_pure, pure(0))"""
+LOADER = """import ctypes, _ctypes, sys
+loaded = {}
+for step in sys.argv[1:]:
+    name, _, function = step.partition(":")
+    if name not in loaded:
+        loaded[name] = ctypes.CDLL(f"./lib{name}.so")
+    if function == "close":
+        _ctypes.dlclose(loaded.pop(name)._handle)
+    else:
+        print(getattr(loaded[name], function)(), end=" ", flush=True)
+"""
+
+
+def printing(*expressions):
+    return "int main() {" + "".join(f'printf("%d ", {expression});' for expression in expressions) + "}"
+
+
+class Modules:
+    """`gpu` is the fixture that runs the device's programs."""
+
+    def __init__(self, project, gpu, device):
+        self.project, self._gpu, self._device = project, gpu, device
+        self._runtime = ("-lstdc++",) if device == "cpu" else HIP_RUNTIME
+        self._flags, self._suffix = FLAGS.get(device), ".cc" if device == "cpu" else ".hip"
+        if device == "cuda":
+            own = "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={gpu.arch}", f"--cuda-path={CUDA}", "-w"
+            self._flags, self._suffix = (*own, *HEADER), ".cu"
+            self._runtime = f"--cuda-path={CUDA}", "-lstdc++"
+        need(ROCM)
+
+    def compile(self, name, source, *flags):
+        flags = *self._flags, "-include", SUPPORT / "portable.h", "-O1", *flags
+        return self.project.compile(name, DECLARATIONS + source, *flags, suffix=self._suffix)
+
+    def line(self, *arguments):
+        return "pylinkwrap", "-Wl,--as-needed", *arguments, "-L.", "-Wl,-rpath,$ORIGIN", *self._runtime
+
+    def link(self, *arguments):
+        assert self.project.run(*self.line(*arguments)).err == ""
+
+    def library(self, name, source, *arguments, export=True, flags=()):
+        self.link("-shared", self.compile(name, source, *flags), *arguments, *[EXPORT] * export, "-o", f"lib{name}.so")
+
+    def program(self, source, *arguments):
+        self.link(self.compile("main", source), *arguments, "-o", "app")
+
+    def attempt(self, *command):
+        if self._device == "cpu":
+            return self.project.attempt(*command or ["./app"])
+        return self._gpu.attempt(self.project, *command)
+
+    def output(self, *command):
+        result = self.attempt(*command)
+        assert (result.status, result.err) == (0, ""), result
+        return result.out.strip()
+
+    def python(self, *steps):
+        return "python", self.project.write("loader.py", LOADER), *steps
+
+    def diamond(self):
+        self.library("base", BASE)
+        self.library("left", LEFT, "-lbase")
+        self.library("right", RIGHT, "-lbase")
