@@ -4,6 +4,7 @@ import gc
 import itertools
 import json
 import os
+import shlex
 import statistics
 import time
 from pathlib import Path
@@ -100,6 +101,21 @@ def openmp(table):
     table.compare("OpenMP", commands[0])
 
 
+def libraries(table):
+    """LLVM cannot share device code, so its time is that of the static link of the same objects."""
+    objects = [workloads.chained(number) for number in range(10)]
+    line = workloads.hip_line()
+    wrapper, *static = wrapper_line([*line, *objects])
+    script = []
+    for number, own in enumerate(objects):
+        earlier = [f"-lchain{number - 1}"] * bool(number)
+        arguments = wrapper_line([*line[: line.index("main.o")], "-shared", own, *line[-2:], *earlier])[1:]
+        script.append(shlex.join([shim(), "--export-device-code", *arguments, "-o", f"libchain{number}.so"]))
+    chain = ["/bin/sh", "-ec", "\n".join(script)]
+    for mode in ("full", "incremental"):
+        table.row(f"A chain of ten libraries, all links, `{mode}`", "", chain, [wrapper, *static], from_scratch, mode)
+
+
 def dividing(_table):
     """Each file has 50 inline functions that all share, and calls the next file, so that they also form one chain."""
     shared = "".join(
@@ -128,7 +144,7 @@ def dividing(_table):
 
 def incremental(rounds, only):
     table = Table(rounds)
-    for part in (real_headers, one_kernel, library, openmp, dividing):
+    for part in (real_headers, one_kernel, library, openmp, libraries, dividing):
         if only in part.__name__:
             with fresh_folder():
                 part(table)

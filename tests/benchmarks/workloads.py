@@ -247,6 +247,15 @@ def over_a_library(count=20, functions=30):
     return hip_line(*(compile_hip(f"user{n}", user.format(n)) for n in range(count)), compile_hip("library", library))
 
 
+def chained(number):
+    """Five kernels over a counter that all libraries share."""
+    text = "__device__ int count;" if number == 0 else "extern __device__ int count;"
+    for kernel in range(5):
+        text += physics(f"step{number}_{kernel}", number + kernel, 16, "static")
+        text += f"__global__ void k{number}_{kernel}(double *p) {{ *p = step{number}_{kernel}(p, count++, p[1]); }}"
+    return compile_hip(f"chain{number}", text)
+
+
 OPENMP_FILE = """
 #pragma omp begin declare target
 double mix{following}(double);

@@ -73,3 +73,17 @@ def test_a_released_library_works_beside_a_patched_program_or_verify_says_why_no
     project.link("main.o", user, "-L.", "-loffered", "-no-pie", "-Wl,-rpath,$ORIGIN")
     package(project, "app")
     assert "has moved our note in app, so " in project.attempt("pylinkwrap", "verify", "app").out
+
+
+def test_the_example_runs_after_cmakes_install_step(project):
+    project.copy("docs/examples/shared-libraries")
+    lists = "docs/examples/shared-libraries/CMakeLists.txt"
+    project.write(lists, (project / lists).read_text() + "install(TARGETS visits shapes app)\n")
+    ours = project.run("pylinkwrap", "cmake").out.strip()
+    settings = "BUILD_SHARED_LIBS=ON", "CMAKE_CXX_COMPILER=clang++-22", f"CMAKE_PROJECT_INCLUDE={ours}"
+    settings += ("CMAKE_INSTALL_RPATH=$ORIGIN/../lib",)
+    project.run("cmake", "-GNinja", "-Sdocs/examples/shared-libraries", "-Bbuild", *(f"-D{each}" for each in settings))
+    project.run("cmake", "--build", "build")
+    project.run("cmake", "--install", "build", "--strip", "--prefix", "installed")
+    shutil.rmtree(project / "build")
+    assert project.run("installed/bin/app").out == "area 49, 3 visits\n"
