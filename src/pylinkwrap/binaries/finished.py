@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import c_string
-from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
+from pylinkwrap.formats.entries import LLVM_19, SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
 from pylinkwrap.formats.kernel_table import SECTION_NAMES
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.formats.offload import find_offload_binaries
@@ -122,4 +122,7 @@ def _read_pe(view: memoryview) -> FinishedFile:
     ours += [name for row in RUNTIMES.values() for name in (row.entry_section, row.image_section)]
     file, long_names = PeFile(view), {name[:8]: name for name in ours}
     sections = [Section(long_names.get(name, name), address, content) for name, address, content in file.sections]
+    for name, _, content in (section for section in sections if _holds_entries(section.name)):
+        if bytes(LLVM_19.size) in bytes(content) and any(content[: LLVM_19.size]):  # a marker of zeros is not first
+            raise FormatError(f"some of its entries are not registered, since they were in {name} and not in {name}$OE")
     return FinishedFile(sections, {}, frozenset(file.imports()))

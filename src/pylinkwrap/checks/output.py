@@ -39,6 +39,8 @@ def check_launch(registration: Registration | None, libraries: list[str], inputs
         findings = _check_entries(subject.file, registration, inputs) if subject.file else []
     except InputError:
         findings = []  # the user may ask for an output that we cannot read
+    for check in registration.selection.brought.checks if registration else ():
+        findings += [Finding(ERROR, message) for message in check(inputs.output)]
     usual = ERROR if registration and registration.objects else WARN
     report(
         [

@@ -67,6 +67,12 @@ def retargeted(code: DeviceCode, context: Context) -> DeviceCode:
     return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", context))
 
 
+def assembled(code: DeviceCode, context: Context) -> DeviceCode:
+    """LLVM IR as text becomes bitcode."""
+    source = Extracted(f"text-{digest(code.content)[:16]}.ll", code.content, code.label)
+    return code._replace(content=_converted(code, source, "-c", source.name + ".bc", context))
+
+
 def as_text(code: DeviceCode, context: Context) -> bytes:
     source = Extracted(f"read-{digest(code.content)[:16]}.bc", code.content, code.label)
     return bytes(_converted(code, source, "-S", source.name + ".ll", context).view())

@@ -73,10 +73,10 @@ class Amdgpu(Device):
             )
         linker = gpu_linker_flags(link, linker_words(link))
         given, link = link, with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
-        if link is not given:  # the libraries name no version, so alone with machine code they would get LLVM's own
+        # Libraries name no version, so alone with machine code they would get LLVM's own.
+        if not any(code.is_bitcode for code in link.plan.taken) and any(code.is_bitcode for code in link.plan.lazy):
             option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
-            is_needed = not any(code.is_bitcode for code in link.plan.taken)
-            linker = linker._replace(arguments=[option, *linker.arguments]) if is_needed else linker
+            linker = linker._replace(arguments=[option, *linker.arguments])
         if goes_in_parts(link, linker):
             from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
 

@@ -112,13 +112,17 @@ class _Values:
             return None
         return row.text() + (b"\0" if row.code == _C_STRING else b"")
 
-    def pointed_string(self, number: int) -> str | None:
+    def pointed_global(self, number: int) -> Row | None:
         cast = self.constant(number)
         if cast.code == _CAST and len(cast.values) == 3:
             number = cast.values[2]
-        if number >= self._global_count or self._rows[number].code != _VARIABLE:
+        return self._rows[number] if number < self._global_count else None
+
+    def pointed_string(self, number: int) -> str | None:
+        variable = self.pointed_global(number)
+        if variable is None or variable.code != _VARIABLE:
             return None
-        data = self.data(self._rows[number].values[_INITIALIZER] - 1)
+        data = self.data(variable.values[_INITIALIZER] - 1)
         return None if data is None else decode(data.partition(b"\0")[0])
 
 
@@ -194,7 +198,9 @@ class Bitcode(ObjectFile):
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
         for section, initializer, values in self._variables():
-            section = section.partition("$")[0]
+            section, _, order = section.partition("$")
+            if self.container == COFF and entries.is_entry_section(section) and not order:
+                raise FormatError(f"its entries are in {section}, where nothing registers them; use {section}$OE")
             fields = values.constant(initializer).values
             if not entries.is_entry_section(section) or len(fields) not in (5, 9):
                 continue
@@ -207,6 +213,14 @@ class Bitcode(ObjectFile):
                 numbers = values.integer(kind), values.integer(size), values.integer(flags)
                 found.append(Entry(name, *numbers, section, layout))
         return found
+
+    def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
+        pairs = []
+        for name, initializer, values in self._variables():
+            if name == section and len(fields := values.constant(initializer).values) == 2:
+                target = values.pointed_global(fields[1])
+                pairs.append((values.pointed_string(fields[0]) or "", self._name(target) if target else ""))
+        return pairs
 
     def _old_names(self) -> dict[int, str]:
         if self._names_by_number is None:

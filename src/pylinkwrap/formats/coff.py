@@ -23,6 +23,10 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 HEADER = Struct("<HHIIIHH")
 SECTION = Struct("<8sIIIIIIHHI")
 SYMBOL = Struct("<8sIHHBB")
@@ -117,10 +121,8 @@ class CoffFile(ObjectFile):
                 continue
             skip = auxiliary
             if storage in (EXTERNAL, _WEAK_EXTERNAL):
-                long = raw.startswith(bytes(4))
-                name = table_string(self._strings, int.from_bytes(raw[4:], "little")) if long else decode(raw)
                 weak = storage == _WEAK_EXTERNAL  # always has a fallback, so it never stays undefined
-                found.append(Symbol(name.rstrip("\0"), bool(section or value or weak), weak, kind == 0x20))
+                found.append(Symbol(self._name(raw), bool(section or value or weak), weak, kind == 0x20))
         return found
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
@@ -128,28 +130,48 @@ class CoffFile(ObjectFile):
         for section in self.sections:
             name, _, order = section.name.partition("$")
             if entries.is_entry_section(name) and section.size and order not in ("OA", "OZ"):
-                found += self._entries_in(name, section)
+                if not "OA" < order < "OZ":  # linkers sort by this, and registration reads what lies between those two
+                    raise FormatError(f"its entries are in {section.name}, where nothing registers them; use {name}$OE")
+                found += entries.read_entries(name, self.content(section), self._text_finder(section))
         return found
 
-    def _entries_in(self, name: str, section: Section) -> list[Entry]:
+    def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
+        pairs = []
+        for holder in (each for each in self.sections if each.name == section):
+            pointers, text_at = self._pointers(holder), self._text_finder(holder)
+            for offset in range(0, holder.size, 16):
+                raw = self._symbol(pointers[offset + 8])[0] if offset + 8 in pointers else b""
+                pairs.append((text_at(offset) or "", self._name(raw)))
+        return pairs
+
+    def _symbol(self, index: int) -> tuple[bytes, int, int]:
+        """Its name as it is stored, its value and its section."""
+        raw, value, home, _, _, _ = unpack(self._layout, self._symbols, index * self._layout.size, "the symbol table")
+        return raw, value, home
+
+    def _name(self, raw: bytes) -> str:
+        is_long = raw.startswith(bytes(4))
+        return (table_string(self._strings, int.from_bytes(raw[4:], "little")) if is_long else decode(raw)).rstrip("\0")
+
+    def _pointers(self, section: Section) -> dict[int, int]:
+        """The index of each one's symbol, by its offset."""
         start, count = section.relocation_offset, section.relocation_count
         if section.flags & MANY_RELOCATIONS:
             count_with_itself, _, _ = unpack(RELOCATION, self.view, start, "the relocation count")
             start, count = start + RELOCATION.size, count_with_itself - 1
         rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
-        pointers = {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
-        content = self.content(section)
+        return {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
 
-        def name_at(offset: int) -> str | None:
-            if offset not in pointers:
-                return None
-            at = pointers[offset] * self._layout.size
-            _, value, home, _, _, _ = unpack(self._layout, self._symbols, at, "the symbol table")
+    def _text_finder(self, section: Section) -> Callable[[int], str | None]:
+        pointers, content = self._pointers(section), self.content(section)
+
+        def text_at(offset: int) -> str | None:
+            _, value, home = self._symbol(pointers[offset]) if offset in pointers else (b"", 0, 0)
             if home == 0:
                 return None
             if not 0 < home <= len(self.sections):
                 raise FormatError(f"there is no section {home}")
-            (addend,) = _POINTER.unpack_from(content, offset)
+            (addend,) = unpack(_POINTER, content, offset, "a pointer")
             return c_string(self.content(self.sections[home - 1]), value + addend)
 
-        return entries.read_entries(name, content, name_at)
+        return text_at

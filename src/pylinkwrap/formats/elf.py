@@ -301,6 +301,19 @@ class ElfFile(ElfSections):
 
         return entries.read_entries(section.name, self.content(section), name_at)
 
+    def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
+        holders = [each for each in self.sections_mentioning(encode(section)) if each.name == section]
+        symbols, pairs = self.symbol_table() if holders else [], []
+        named = {(each.section, each.value): each.name for each in symbols if each.type in (STT_OBJECT, STT_FUNC)}
+        for holder in holders:
+            relocations = [each for each in self.relocations(holder) if each[2] < len(symbols)]
+            pointers = {offset: (symbols[index], addend) for offset, _, index, addend in relocations}
+            for offset in (offset for offset in sorted(pointers) if offset % 16 == 0):
+                (text, start), (target, addend) = pointers[offset], pointers.get(offset + 8, (symbols[0], 0))
+                name = named.get((target.section, addend), "") if target.type == STT_SECTION else target.name
+                pairs.append((c_string(self.content(self.section_at(text.section)), text.value + start), name))
+        return pairs
+
     def notes(self) -> Iterator[tuple[bytes, int, memoryview]]:
         """(owner, type, content) of each note."""
         for section in self.sections:

@@ -71,6 +71,10 @@ class ObjectFile:
         """`sealed` adds those that a relocatable link moved to a section of their own."""
         raise NotImplementedError
 
+    def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
+        """Of a section that holds pairs of pointers: the text that the first leads to, and the symbol of the second."""
+        return []
+
     def symbols(self) -> list[Symbol]:
         raise NotImplementedError
 

@@ -3,11 +3,31 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.entries import CURRENT, Entry, Layout
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.binding import BoundImage
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Brought(Record):
+    """What a producer supplies for its objects."""
+
+    code: tuple[DeviceCode, ...] = ()
+    entries: tuple[Entry, ...] = ()  # for us to create, with handles that only `data` refers to
+    data: tuple[DataSection, ...] = ()  # for the registration
+    checks: tuple[Callable[[str], list[str]], ...] = ()  # each gives the errors of the output with that path
+
+    def merged(self, other: Brought) -> Brought:
+        return Brought(
+            self.code + other.code, self.entries + other.entries, self.data + other.data, self.checks + other.checks
+        )
 
 
 class Selection(Record):
@@ -26,6 +46,7 @@ class Selection(Record):
     renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
     awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
+    brought: Brought = Brought()  # its entries are among those above
 
     @property
     def kinds(self) -> set[str]:

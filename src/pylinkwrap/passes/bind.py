@@ -40,7 +40,7 @@ def _entries_from(images: list[Image]) -> list[Entry]:
 
 def _with_sizes_of_created_globals(entries: list[Entry], images: list[Image]) -> list[Entry]:
     """`--kernel=NAME` may name a global. The images tell that, and its size."""
-    created = [entry for entry in entries if entry.is_created]
+    created = [entry for entry in entries if entry.is_created and not entry.size]
     sizes: dict[Entry, int] = {}
     for contents in (image.contents for image in images if created):
         kernels, variables = candidates_among(contents.kernels, created), candidates_among(contents.variables, created)

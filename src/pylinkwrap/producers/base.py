@@ -7,14 +7,18 @@ from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.bitcode_tables import llvm_version
+from pylinkwrap.formats.object_file import Embedded, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.selection import Brought
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import refuse_unsupported
+
+_BITCODE_SECTION = ".llvmbc"
 
 
 class Completion(Record):
@@ -73,6 +77,10 @@ class Producer:
         """Whether it is a registration that another wrapper has made of this very line's device code."""
         return False
 
+    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+        """For objects of ours that have neither their device code nor their entries in them."""
+        return Brought()
+
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         """Device code that is in no host object, if one of the row's options is given."""
         return []
@@ -97,3 +105,27 @@ def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
                 raise Unsupported(f"{host.label}: {piece.unsupported} is not supported; {advice}")
             code.append(DeviceCode(host.place, targets[key], piece.kind, piece.content, lazy, False, False, ""))
     return code
+
+
+def as_bitcode(code: DeviceCode, context: Context) -> DeviceCode:
+    """rustc's objects for a GPU embed their bitcode, and rustc links that. So do we, if our linker can read it.
+
+    Machine code cannot lose what a panic would format, and its kernels cannot know what their callees need of the GPU.
+    """
+    if code.is_bitcode or not code.target.traits.is_gpu:
+        return code
+    sections = code.ask(
+        lambda reader: reader.embedded(_BITCODE_SECTION) if reader.is_relocatable else [], list[Embedded]()
+    )
+    if len(sections) != 1:
+        return code
+    ((offset, content),) = sections
+    inner = code._replace(content=code.content.part(offset or 0, content))
+    version = inner.ask(lambda _: llvm_version(content), 0) if inner.is_bitcode else 0
+    return inner if 0 < version <= context.toolchain.llvm and _defines_as_much(inner, code) else code
+
+
+def _defines_as_much(bitcode: DeviceCode, machine_code: DeviceCode) -> bool:
+    """After a partial link it may not."""
+    functions = {symbol.name for symbol in machine_code.symbols() if symbol.defined and symbol.function}
+    return functions <= {symbol.name for symbol in bitcode.symbols() if symbol.defined}

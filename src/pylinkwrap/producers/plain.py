@@ -5,20 +5,16 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
-from pylinkwrap.formats.bitcode_tables import llvm_version
-from pylinkwrap.formats.object_file import Embedded
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.producers.base import Producer
+from pylinkwrap.producers.base import Producer, as_bitcode
 from pylinkwrap.runtimes.table import RUNTIMES
-
-_SECTION = ".llvmbc"
 
 
 class Plain(Producer):
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         options = context.options
-        code = [_as_bitcode(piece, context) for value in options.device_inputs for piece in _device_input(value)]
+        code = [as_bitcode(piece, context) for value in options.device_inputs for piece in _device_input(value)]
         return code + [piece for value in options.bitcode_libraries for piece in _bitcode_library(value)]
 
 
@@ -55,28 +51,6 @@ def _bitcode_library(value: str) -> list[DeviceCode]:
         raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
     code = device_for(target).code_in(path, parse_target(triple, arch) if target.traits.is_gpu else target)
     return [piece._replace(lazy=True, plain=False, is_library=False) for piece in code]
-
-
-def _as_bitcode(code: DeviceCode, context: Context) -> DeviceCode:
-    """rustc's objects for a GPU embed their bitcode, and rustc links that. So do we, if our linker can read it.
-
-    Machine code cannot lose what a panic would format, and its kernels cannot know what their callees need of the GPU.
-    """
-    if code.is_bitcode or not code.target.traits.is_gpu:
-        return code
-    sections = code.ask(lambda reader: reader.embedded(_SECTION) if reader.is_relocatable else [], list[Embedded]())
-    if len(sections) != 1:
-        return code
-    ((offset, content),) = sections
-    inner = code._replace(content=code.content.part(offset or 0, content))
-    version = inner.ask(lambda _: llvm_version(content), 0) if inner.is_bitcode else 0
-    return inner if 0 < version <= context.toolchain.llvm and _defines_as_much(inner, code) else code
-
-
-def _defines_as_much(bitcode: DeviceCode, machine_code: DeviceCode) -> bool:
-    """After a partial link it may not."""
-    functions = {symbol.name for symbol in machine_code.symbols() if symbol.defined and symbol.function}
-    return functions <= {symbol.name for symbol in bitcode.symbols() if symbol.defined}
 
 
 PRODUCER = Plain()

@@ -41,6 +41,7 @@ PRODUCERS = {
         (b".nvFatBinSegment", b"__sti____cudaRegisterAll"),  # the second is all that an object for host LTO shows
         awaited="__cudaRegisterLinkedBinary",
     ),
+    "rust": Row("pylinkwrap.producers.rust.producer", (b"pylinkwrap_rust",)),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
 }
 

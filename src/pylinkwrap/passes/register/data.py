@@ -6,7 +6,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats import device_names, kernel_table
 from pylinkwrap.formats.binary import Extent, align, encode
-from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
+from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, LOCAL, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
 from pylinkwrap.model.binding import BoundImage
@@ -37,10 +37,11 @@ class RegistrationData:
         """An entry for `--kernel=NAME`. Of a kernel's handle only the address matters; a global's is its host copy."""
         constants, variables, layout = self._object.constants, self._object.variables, self._layout
         name = f"pylinkwrap.name.{len(constants.labels)}"
+        scope = LOCAL if entry in self._selection.brought.entries else EXPORTED
         if defines_handle and entry.is_kernel:
-            constants.label(entry.name, EXPORTED)
+            constants.label(entry.name, scope)
         elif defines_handle:
-            variables.label(entry.name, EXPORTED)
+            variables.label(entry.name, scope)
             variables.add(bytes(align(entry.size, 8)))
         constants.label(name)
         constants.add(encode(entry.name) + b"\0")
@@ -154,7 +155,7 @@ class RegistrationData:
         table = DataSection(kernel_table.SECTION_NAMES[self._object.container])
         table.label(_TABLE)
         table.add(kernel_table.write_kernel_table(self._images))
-        return [*self._object.sections.values(), table]
+        return [*self._object.sections.values(), *self._selection.brought.data, table]
 
     def _entry_section(self, kind: str, order: str = "E") -> DataSection:
         name = entry_section(kind, self._layout)

@@ -55,7 +55,9 @@ def build_registration(
         objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, context))
         data.add_renaming(renamed)
     loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
-    handles_of_the_user = inputs.symbols.defined({entry.name for entry in created}, loose_objects)
+    handles_of_the_user = inputs.symbols.defined(
+        {entry.name for entry in created if entry not in selection.brought.entries}, loose_objects
+    )
     for entry in created:
         data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
     for kind in kinds:

@@ -21,6 +21,7 @@ def gather_device_code(selection: Selection, inputs: Inputs, context: Context) -
     """That of the objects that the host leaves is lazy: other device code may still need it."""
     tools = context.following(selection.llvm)
     code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
+    code += selection.brought.code
     for producer in producers_asked_for(context.options):
         code += producer.loose_code(inputs, tools)
     code = _take_wanted_code(with_one_processor(code), list(selection.entries), tools)

@@ -25,6 +25,11 @@ from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supp
 
 def select_objects(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
     found = with_entries(_taken_and_left(inputs, linker, context, may_guess=may_guess), inputs, context.options)
+    for name in dict.fromkeys(name for host in inputs.objects for name in host.producers):
+        brought = producer_named(name).bring(
+            [host for host in inputs.objects if name in host.producers], inputs, context
+        )
+        found = found._replace(entries=found.entries + brought.entries, brought=found.brought.merged(brought))
     return _for_a_static_program(found, inputs) if inputs.line.is_static_program else found
 
 

@@ -1,6 +1,6 @@
 //! The devices, and which runtime runs them.
 
-use crate::Error;
+use crate::error::Error;
 use crate::tools::required;
 
 pub struct Device {

@@ -1,4 +1,5 @@
-//! Compiles a package's library as device code, and hands it to the link of its programs. In `build.rs`:
+//! Compiles a package's library as device code, and hands it to the link of every program that uses it.
+//! In `build.rs`:
 //!
 //! ```no_run
 //! pylinkwrap_build::Kernels::new().devices(["gfx90a"]).build();
@@ -9,29 +10,20 @@
 
 mod cargo;
 mod device;
+mod error;
+mod host;
 mod sysroot;
 mod tools;
 
 use std::path::PathBuf;
-use std::{env, fmt, process};
+use std::{env, fs, process};
 
+use cargo::NESTED;
 use device::Device;
-use tools::{required, setting};
-
-/// Set while the kernels are compiled, which runs their package's build script again.
-const NESTED: &str = "PYLINKWRAP_BUILDING_KERNELS";
-
-/// Why the kernels could not be built.
-#[derive(Debug)]
-pub struct Error(String);
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}
+pub use error::Error;
+use error::about;
+use host::Host;
+use tools::{required, setting, text};
 
 /// What to build.
 #[derive(Debug, Default)]
@@ -66,6 +58,7 @@ impl Kernels {
     }
 
     /// Ends the build script with a message if that fails.
+    #[inline]
     pub fn build(self) {
         if let Err(error) = self.try_build() {
             eprintln!("error: {error}");
@@ -73,24 +66,40 @@ impl Kernels {
         }
     }
 
+    #[inline]
     pub fn try_build(self) -> Result<(), Error> {
         println!("cargo::rustc-check-cfg=cfg(pylinkwrap_device)");
         if env::var_os(NESTED).is_some() {
             println!("cargo::rerun-if-env-changed={NESTED}"); // rather than after every edit
             return Ok(());
         }
+        self.build_for_each_device(host::has_overflow_checks())
+    }
+
+    /// cargo gives a search folder to the link of every program that depends on this package. There pylinkwrap finds a
+    /// description of the build, whose layout is in its `producers/rust/builds.py`.
+    fn build_for_each_device(self, has_overflow_checks: bool) -> Result<(), Error> {
         let devices = self.chosen_devices()?;
         let runtime = device::runtime_for(&devices, setting("PYLINKWRAP_KERNEL_RUNTIME").or(self.runtime))?;
-        println!("cargo::rustc-env=PYLINKWRAP_KERNEL_RUNTIME_IN_USE={runtime}");
-        println!("cargo::rustc-link-arg=--kernel-runtime={runtime}");
-        let out = PathBuf::from(required("OUT_DIR")?);
+        let (own, out) = (PathBuf::from(required("CARGO_MANIFEST_DIR")?), PathBuf::from(required("OUT_DIR")?));
+        let package = self.package.map(|folder| own.join(folder));
+        let host = Host::of(package.as_deref(), has_overflow_checks)?;
+        let mut description = format!("version 1\nscript {}\nruntime {runtime}\n", required("CARGO_PKG_NAME")?);
         for device in &devices {
-            let sysroot = sysroot::for_device(device, &out)?;
-            let kernels = cargo::build(self.package.as_deref(), device, &sysroot, &out.join(device.name()))?;
-            for library in kernels.iter().chain(&sysroot.libraries) {
-                println!("cargo::rustc-link-arg=--device-input={}={}", device.for_the_link(), tools::text(library)?);
+            let (sysroot, folder) = (sysroot::for_device(device, &out)?, out.join(device.name()));
+            let messages = cargo::build(package.as_ref().unwrap_or(&own), &host, device, &sysroot, &folder)?;
+            description +=
+                &format!("device {}\nfolder {}\n", device.for_the_link(), text(&folder.join(&device.target))?);
+            for library in &sysroot.libraries {
+                description += &format!("library {}\n", text(library)?);
             }
+            description.extend(messages.lines().map(|message| format!("message {message}\n")));
         }
+        let folder = out.join("pylinkwrap-kernels");
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(folder.join("build"), description))
+            .map_err(about(&folder))?;
+        println!("cargo::rustc-link-search=native={}", text(&folder)?);
         Ok(())
     }
 

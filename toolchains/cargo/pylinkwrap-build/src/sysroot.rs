@@ -6,9 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{fs, process};
 
-use crate::Error;
 use crate::device::Device;
-use crate::tools::{about, output_of, setting, tool};
+use crate::error::{Error, about};
+use crate::tools::{output_of, setting, tool};
 
 /// Each crate's name, its source below `library`, and its features.
 const CRATES: [(&str, &str, &[&str]); 2] = [
@@ -39,14 +39,27 @@ pub fn for_device(device: &Device, out: &Path) -> Result<Sysroot, Error> {
     }
     let mut hasher = DefaultHasher::new();
     (output_of(tool("RUSTC")?.arg("-vV"), "asking rustc for its version")?, device.rustc_flags()).hash(&mut hasher);
-    let store = setting("PYLINKWRAP_RUST_SYSROOTS").map_or_else(|| out.into(), PathBuf::from);
+    let store = setting("PYLINKWRAP_RUST_SYSROOTS").map_or_else(|| beside_all_packages(out), PathBuf::from);
     let folder = std::path::absolute(store.join(format!("sysroot-{}-{:x}", device.name(), hasher.finish())));
     let folder = folder.map_err(about(&store))?;
     if !folder.exists() {
-        build(&sources, device, &folder)?;
+        fs::create_dir_all(&store).map_err(about(&store))?;
+        // Other packages' scripts then wait for this one. A file system without locks only costs time.
+        let _turn =
+            fs::File::create(store.join(format!("{}.lock", device.name()))).and_then(|file| file.lock().map(|()| file));
+        if !folder.exists() {
+            build(&sources, device, &folder)?;
+        }
     }
     let incomplete = Error(format!("{} is incomplete; remove it", folder.display()));
     found_in(folder, device).ok_or(incomplete)
+}
+
+/// In cargo's target folder, which it marks with that tag.
+fn beside_all_packages(out: &Path) -> PathBuf {
+    let is_tagged =
+        |folder: &&Path| fs::read_to_string(folder.join("CACHEDIR.TAG")).is_ok_and(|tag| tag.contains("cargo"));
+    out.ancestors().find(is_tagged).unwrap_or(out).join("pylinkwrap")
 }
 
 fn libraries_in(sysroot: &Path, device: &Device) -> PathBuf {

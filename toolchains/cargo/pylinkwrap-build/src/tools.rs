@@ -1,10 +1,10 @@
 //! cargo's variables, and running its tools.
 
+use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, io};
 
-use crate::Error;
+use crate::error::{Error, about};
 
 pub fn required(variable: &str) -> Result<String, Error> {
     env::var(variable).map_err(|error| Error(format!("{variable}, which cargo gives to build scripts: {error}")))
@@ -20,10 +20,6 @@ pub fn setting(variable: &str) -> Option<String> {
 pub fn text(path: &Path) -> Result<&str, Error> {
     let usable = path.to_str().filter(|text| !text.contains('\n'));
     usable.ok_or_else(|| Error(format!("{path:?}: cargo takes only paths in UTF-8, on one line")))
-}
-
-pub fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |error| Error(format!("{}: {error}", path.display()))
 }
 
 /// The GPU targets need unstable features, which this variable opens on a stable toolchain.

@@ -2,6 +2,7 @@
 
 /// Blocks of threads, each counted in x, y and z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Grid {
     pub blocks: [u32; 3],
     pub threads: [u32; 3],
@@ -11,18 +12,6 @@ impl Grid {
     /// A row of blocks, each a row of threads.
     pub const fn new(blocks: u32, threads: u32) -> Self {
         Grid { blocks: [blocks, 1, 1], threads: [threads, 1, 1] }
-    }
-
-    /// A kernel's first three arguments. Each runtime has its own way to tell the sizes, and the CPU device has none.
-    #[cfg(not(pylinkwrap_device))]
-    pub(crate) fn to_words(self) -> [u64; 3] {
-        [0, 1, 2].map(|axis| u64::from(self.blocks[axis]) << 32 | u64::from(self.threads[axis]))
-    }
-
-    #[cfg(pylinkwrap_device)]
-    #[inline]
-    pub(crate) fn from_words(words: [u64; 3]) -> Self {
-        Grid { blocks: words.map(|word| (word >> 32) as u32), threads: words.map(|word| word as u32) }
     }
 }
 
@@ -54,6 +43,13 @@ impl Thread {
     #[inline]
     pub fn count(&self) -> usize {
         self.extent().iter().product()
+    }
+
+    /// Its number within its block.
+    #[inline]
+    pub fn index_in_block(&self) -> usize {
+        let ([x, y, z], [width, height, _]) = (self.local, self.grid.threads);
+        (x + width * (y + height * z)) as usize
     }
 
     #[inline]

@@ -5,16 +5,23 @@
 #![cfg_attr(
     pylinkwrap_device,
     no_std,
-    feature(abi_unadjusted, allow_internal_unstable, core_intrinsics, link_llvm_intrinsics)
+    feature(abi_gpu_kernel, abi_unadjusted, allow_internal_unstable, const_type_name, link_llvm_intrinsics, linkage)
 )]
 
+mod control;
 mod grid;
 mod kernel;
 pub mod math;
+mod parameters;
+#[doc(hidden)]
+pub mod record;
+mod tile;
 mod values;
 
 pub use grid::{Grid, Thread};
-pub use values::{Plain, Shared, Variable};
+pub use parameters::{Parameter, Parameters};
+pub use tile::{Tile, TileLength};
+pub use values::{Element, Plain, Shared, Variable};
 
 #[cfg(pylinkwrap_device)]
 #[doc(hidden)]

@@ -19,7 +19,7 @@ macro_rules! call {
 macro_rules! functions {
     ($($function:ident($($argument:ident),*))*) => {
         /// `f32` or `f64`.
-        pub trait Real: crate::Plain {
+        pub trait Real: crate::values::Plain {
             $(#[doc(hidden)] fn $function($($argument: Self),*) -> Self;)*
         }
         impl Real for f32 {

@@ -1,66 +1,89 @@
-//! Checking a launch's arguments against the kernel's parameters, and turning them into words.
+//! Checking a launch's arguments against the kernel's parameters, and laying them out.
 
-use super::device::Buffer;
-use crate::{Plain, Thread};
+use core::slice;
 
-/// What may be passed for a parameter: a value for itself, and a [`Buffer`] for a slice.
+use super::memory::{Buffer, Byte};
+use crate::control::STEP;
+use crate::parameters::for_tuples;
+use crate::tile::{Tile, TileLength};
+use crate::values::{Element, Plain};
+
+/// Only this crate can add to it, so no other can pass an address.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Written {
+    pub(super) bytes: Vec<Byte>,
+    pub(super) tile_bytes: usize,
+    /// Those that the buffers are on.
+    pub(super) devices: Vec<i32>,
+}
+
+impl Written {
+    pub(super) fn add<T>(&mut self, value: &T) {
+        self.bytes.extend(unsafe { slice::from_raw_parts(core::ptr::from_ref(value).cast::<Byte>(), size_of::<T>()) });
+        self.bytes.resize(self.bytes.len().next_multiple_of(STEP), Byte::new(0));
+    }
+
+    fn add_buffer<T: Plain>(&mut self, buffer: &Buffer<T>) {
+        self.add(&[buffer.address, buffer.len()]);
+        self.devices.push(buffer.memory.device);
+    }
+}
+
+/// What may be passed for a parameter: a value for itself, a [`Buffer`] for a slice, and a [`TileLength`] for a tile.
 pub trait Argument<Parameter>: Sized {
     #[doc(hidden)]
-    fn words(self) -> Words;
+    fn add_to(self, written: &mut Written);
 }
-
-/// Only this crate can make one, so no other can pass an address.
-#[doc(hidden)]
-pub struct Words([u64; 2]);
 
 impl<T: Plain> Argument<T> for T {
-    fn words(self) -> Words {
-        const { assert!(size_of::<T>() <= 8, "a value of more than 8 bytes has to be passed in a buffer") };
-        let mut number = 0u64;
-        unsafe { (&raw mut number).cast::<T>().write_unaligned(self) };
-        Words([0, number])
+    fn add_to(self, written: &mut Written) {
+        written.add(&self)
     }
 }
 
-impl<T: Plain> Argument<&[T]> for &Buffer<T> {
-    fn words(self) -> Words {
-        Words([self.address as u64, self.len() as u64])
+impl<T: Element> Argument<&[T]> for &Buffer<T::Stored> {
+    fn add_to(self, written: &mut Written) {
+        written.add_buffer(self)
     }
 }
 
-impl<T: Plain> Argument<&mut [T]> for &mut Buffer<T> {
-    fn words(self) -> Words {
-        Argument::<&[T]>::words(&*self)
+impl<T: Element> Argument<&[T]> for &mut Buffer<T::Stored> {
+    fn add_to(self, written: &mut Written) {
+        written.add_buffer(self)
     }
 }
 
-/// A function that [`kernel!`](crate::kernel) defined, with up to 16 parameters after its thread.
-pub trait Kernel<Parameters> {}
+impl<T: Element> Argument<&mut [T]> for &mut Buffer<T::Stored> {
+    fn add_to(self, written: &mut Written) {
+        written.add_buffer(self)
+    }
+}
 
-/// A tuple with an [`Argument`] for each of those parameters.
+impl<T: Element> Argument<Tile<'_, T>> for TileLength {
+    fn add_to(self, written: &mut Written) {
+        const { assert!(align_of::<T>() <= STEP, "a tile is not aligned that far") };
+        written.add(&[written.tile_bytes, self.0]);
+        let size = self.0.saturating_mul(size_of::<T>()).div_ceil(STEP).saturating_mul(STEP);
+        written.tile_bytes = written.tile_bytes.saturating_add(size);
+    }
+}
+
+/// A tuple with an [`Argument`] for each of a kernel's parameters.
 pub trait Arguments<Parameters> {
     #[doc(hidden)]
-    fn append_to(self, words: &mut Vec<u64>);
-}
-
-macro_rules! tuples {
-    () => { tuple!(); };
-    ($first:tt $($rest:tt)*) => { tuple!($first $($rest)*); tuples!($($rest)*); };
+    fn add_to(self, written: &mut Written);
 }
 
 macro_rules! tuple {
     ($(($parameter:ident $argument:ident))*) => {
-        impl<Function: Fn(Thread, $($parameter),*), $($parameter),*> Kernel<($($parameter,)*)> for Function {}
-
         impl<$($parameter, $argument: Argument<$parameter>),*> Arguments<($($parameter,)*)> for ($($argument,)*) {
             #[allow(non_snake_case, unused_variables)]
-            fn append_to(self, words: &mut Vec<u64>) {
+            fn add_to(self, written: &mut Written) {
                 let ($($argument,)*) = self;
-                $(let Words(own) = $argument.words(); words.extend(own);)*
+                $($argument.add_to(written);)*
             }
         }
     };
 }
-
-tuples!((P1 A1) (P2 A2) (P3 A3) (P4 A4) (P5 A5) (P6 A6) (P7 A7) (P8 A8) (P9 A9) (P10 A10) (P11 A11) (P12 A12)
-        (P13 A13) (P14 A14) (P15 A15) (P16 A16));
+for_tuples!(tuple);

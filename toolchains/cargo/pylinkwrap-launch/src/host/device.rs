@@ -1,122 +1,123 @@
-//! A device, and its memory.
+//! A device, and launching on it.
 
 use core::ffi::c_void;
+use core::hint::black_box;
 use core::marker::PhantomData;
+use core::mem::offset_of;
+use std::sync::{Mutex, PoisonError};
 
-use super::arguments::{Arguments, Kernel};
-use super::entry::Entry;
-use super::runtime::{Error, Result, Runtime};
-use crate::{Grid, Plain, Shared};
+use super::arguments::{Arguments, Written};
+use super::error::{Error, Result};
+use super::identity::{Kernel, Mark, Site, name_of};
+use super::linked::Linked;
+use super::memory::{Buffer, Global, Memory};
+use super::runtime::Launch;
+use crate::control::{Control, Header, Report};
+use crate::grid::Grid;
+use crate::values::{Plain, Shared};
 
 const MOST_THREADS: u128 = 1024;
+const MOST_TILE_BYTES: usize = 48 << 10;
 
-/// What [`device!`](crate::device) opens.
+/// A device has one `Control`, so its launches take turns.
+static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
+
+/// What [`device!`](crate::device) opens. Any thread may use it.
 #[derive(Clone, Copy)]
-pub struct Device(&'static dyn Runtime);
+pub struct Device(Memory);
 
 impl Device {
     #[doc(hidden)]
-    pub fn open(runtime: &'static dyn Runtime) -> Result<Self> {
-        runtime.open().map(|()| Device(runtime))
+    pub const CONTROL_SIZE: u64 = size_of::<Control>() as u64;
+
+    #[doc(hidden)]
+    pub fn open(linked: &'static Linked, number: Option<usize>) -> Result<Self> {
+        let all = Device::all(linked)?;
+        let number = match number {
+            Some(number) => number,
+            None => linked.runtime().default_device()? as usize,
+        };
+        all.get(number).copied().ok_or_else(|| Error::NoDevice(format!("{number} is asked for, of {}", all.len())))
+    }
+
+    #[doc(hidden)]
+    pub fn all(linked: &'static Linked) -> Result<Vec<Self>> {
+        let count = linked.runtime().count_devices()? as i32;
+        Ok((0..count).map(|device| Device(Memory { linked, device })).collect())
+    }
+
+    /// As its runtime counts, from 0.
+    pub fn number(&self) -> usize {
+        self.0.device as usize
     }
 
     /// A buffer with a copy of the values.
     pub fn buffer<T: Plain>(&self, values: &[T]) -> Result<Buffer<T>> {
-        const { assert!(align_of::<T>() <= 16, "not every runtime aligns its memory that far") };
-        let address = self.0.allocate(size_of_val(values).max(16))?; // even an empty slice needs an address
-        let mut buffer = Buffer { runtime: self.0, address, len: values.len(), values: PhantomData };
-        buffer.write(values).map(|()| buffer)
+        self.0.buffer(values)
     }
 
-    /// The host's copy of the kernel is passed only for its type.
+    /// The site and the host's copy of the kernel are passed only for their types.
     #[doc(hidden)]
-    pub unsafe fn launch<Parameters>(
+    pub unsafe fn launch<const ID: u64, P, Function: Kernel<ID, P>, Place: Site>(
         &self,
-        entry: &'static Entry,
-        _kernel: impl Kernel<Parameters>,
+        _site: Place,
+        _kernel: Function,
         grid: Grid,
-        arguments: impl Arguments<Parameters>,
+        arguments: impl Arguments<P>,
     ) -> Result<()> {
+        black_box(const { &Mark::of_launch::<Function, Place>() });
+        let mut written = Written::default();
+        arguments.add_to(&mut written);
+        unsafe { self.run(self.0.linked.handle(&name_of::<ID, Function>(), ID)?, grid, written) }
+    }
+
+    unsafe fn run(&self, kernel: *const c_void, grid: Grid, arguments: Written) -> Result<()> {
+        let (Memory { linked, device }, tile_bytes) = (self.0, arguments.tile_bytes);
+        self.refuse_mistakes(grid, &arguments)?;
+        let mut control = Written::default();
+        control.add(&[0_u8; size_of::<Report>()]);
+        control.add(&Header { zero: 0, tile_bytes, grid });
+        control.bytes.extend(arguments.bytes);
+        let start = offset_of!(Control, arguments);
+        let is_long = control.bytes.len() > size_of::<Control>();
+        let apart = is_long.then(|| self.0.buffer(&control.bytes.split_off(start))).transpose()?;
+
+        let _turn = TURNS[self.number() % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner);
+        let address = unsafe { linked.runtime().address_of(device, linked.control) }?;
+        let argument = apart.as_ref().map_or(address + start, |buffer| buffer.address);
+        unsafe {
+            self.0.write(address, &control.bytes)?;
+            linked.runtime().launch(device, kernel, Launch { grid, tile_bytes, argument })?;
+            outcome(&self.0.read(address, 1)?[0])
+        }
+    }
+
+    fn refuse_mistakes(&self, grid: Grid, arguments: &Written) -> Result<()> {
         let threads: u128 = grid.threads.map(u128::from).iter().product();
         if grid.blocks.contains(&0) || !(1..=MOST_THREADS).contains(&threads) {
-            return Err(Error::BadGrid(grid));
+            Err(Error::BadGrid(grid))
+        } else if arguments.tile_bytes > MOST_TILE_BYTES {
+            Err(Error::TilesTooLarge(arguments.tile_bytes))
+        } else if arguments.devices.iter().any(|device| *device != self.0.device) {
+            Err(Error::WrongDevice)
+        } else {
+            Ok(())
         }
-        let mut words = grid.to_words().to_vec();
-        arguments.append_to(&mut words);
-        unsafe { self.0.launch(entry.handle, grid, &mut words) }
     }
 
     #[doc(hidden)]
-    pub fn global<T: Shared>(&self, entry: &'static Entry, _variable: &T) -> Result<Global<T::Value>> {
-        let address = unsafe { self.0.address_of(entry.handle) }?;
-        Ok(Global { runtime: self.0, address, value: PhantomData })
+    pub fn global<T: Shared>(&self, place: u64, spelled: &str, _variable: &T) -> Result<Global<T::Value>> {
+        let Memory { linked, device } = self.0;
+        let address = unsafe { linked.runtime().address_of(device, linked.handle(spelled, place)?) }?;
+        Ok(Global { memory: self.0, address, value: PhantomData })
     }
 }
 
-/// Values in the device's memory. A kernel sees them as a slice.
-pub struct Buffer<T> {
-    runtime: &'static dyn Runtime,
-    pub(super) address: *mut c_void,
-    len: usize,
-    values: PhantomData<T>,
-}
-
-impl<T: Plain> Buffer<T> {
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// Replaces all its values.
-    pub fn write(&mut self, values: &[T]) -> Result<()> {
-        if values.len() != self.len {
-            return Err(Error::WrongLength { buffer: self.len, slice: values.len() });
-        }
-        unsafe { write(self.runtime, self.address, values) }
-    }
-
-    pub fn read(&self) -> Result<Vec<T>> {
-        unsafe { read(self.runtime, self.address, self.len) }
-    }
-}
-
-impl<T> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        unsafe { self.runtime.free(self.address) }
-    }
-}
-
-/// What [`global!`](crate::global) finds.
-pub struct Global<T> {
-    runtime: &'static dyn Runtime,
-    address: *mut c_void,
-    value: PhantomData<T>,
-}
-
-impl<T: Plain> Global<T> {
-    pub fn write(&self, value: T) -> Result<()> {
-        unsafe { write(self.runtime, self.address, &[value]) }
-    }
-
-    pub fn read(&self) -> Result<T> {
-        unsafe { read(self.runtime, self.address, 1) }.map(|values| values[0])
-    }
-}
-
-unsafe fn write<T>(runtime: &dyn Runtime, address: *mut c_void, values: &[T]) -> Result<()> {
-    match size_of_val(values) {
-        0 => Ok(()),
-        size => unsafe { runtime.copy(address, values.as_ptr().cast(), size, true) },
-    }
-}
-
-unsafe fn read<T: Plain>(runtime: &dyn Runtime, address: *mut c_void, len: usize) -> Result<Vec<T>> {
-    let mut values = vec![unsafe { core::mem::zeroed::<T>() }; len];
-    match size_of_val(values.as_slice()) {
-        0 => Ok(values),
-        size => unsafe { runtime.copy(values.as_mut_ptr().cast(), address, size, false) }.map(|()| values),
+fn outcome(report: &Report) -> Result<()> {
+    let text = String::from_utf8_lossy(&report.text[..report.text.len().min(report.length as usize)]);
+    match (report.has_panicked, report.line) {
+        (0, _) => Ok(()),
+        (_, 0) => Err(Error::Panic(text.into())),
+        (_, line) => Err(Error::Panic(format!("panicked at {text}:{line}:{}", report.column))),
     }
 }

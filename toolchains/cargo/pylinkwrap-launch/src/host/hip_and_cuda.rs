@@ -3,8 +3,8 @@
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::null_mut;
 
-use super::runtime::{Error, Result, Runtime};
-use crate::Grid;
+use super::error::{Error, Result};
+use super::runtime::{Address, Launch, Runtime};
 
 const TO_DEVICE: i32 = 1;
 const TO_HOST: i32 = 2;
@@ -12,97 +12,96 @@ const TO_HOST: i32 = 2;
 #[repr(C)]
 struct Sizes([u32; 3]);
 
-macro_rules! runtime {
-    ($name:ident, $prefix:literal) => {
-        pub struct $name;
+/// The link fills these in, in this order.
+#[repr(C)]
+pub struct Functions<const IS_HIP: bool> {
+    error_string: extern "C" fn(status: i32) -> *const c_char,
+    count_devices: extern "C" fn(count: &mut i32) -> i32,
+    get_device: extern "C" fn(device: &mut i32) -> i32,
+    set_device: extern "C" fn(device: i32) -> i32,
+    allocate: extern "C" fn(address: &mut Address, size: usize) -> i32,
+    free: unsafe extern "C" fn(address: Address) -> i32,
+    copy: unsafe extern "C" fn(to: *mut c_void, from: *const c_void, size: usize, direction: i32) -> i32,
+    symbol_address: unsafe extern "C" fn(address: &mut Address, handle: *const c_void) -> i32,
+    launch: unsafe extern "C" fn(
+        handle: *const c_void,
+        blocks: Sizes,
+        threads: Sizes,
+        arguments: *mut *mut Address,
+        shared_memory: usize,
+        stream: *mut c_void,
+    ) -> i32,
+    wait: extern "C" fn() -> i32,
+}
 
-        const _: () = {
-            unsafe extern "C" {
-                #[link_name = concat!($prefix, "GetErrorString")]
-                fn error_string(status: i32) -> *const c_char;
-                #[link_name = concat!($prefix, "GetDeviceCount")]
-                fn count_devices(count: *mut i32) -> i32;
-                #[link_name = concat!($prefix, "Malloc")]
-                fn allocate(address: *mut *mut c_void, size: usize) -> i32;
-                #[link_name = concat!($prefix, "Free")]
-                fn free(address: *mut c_void) -> i32;
-                #[link_name = concat!($prefix, "Memcpy")]
-                fn copy(to: *mut c_void, from: *const c_void, size: usize, direction: i32) -> i32;
-                #[link_name = concat!($prefix, "GetSymbolAddress")]
-                fn symbol_address(address: *mut *mut c_void, handle: *const c_void) -> i32;
-                #[link_name = concat!($prefix, "LaunchKernel")]
-                fn launch(
-                    handle: *const c_void,
-                    blocks: Sizes,
-                    threads: Sizes,
-                    arguments: *mut *mut u64,
-                    shared_memory: usize,
-                    stream: *mut c_void,
-                ) -> i32;
-                #[link_name = concat!($prefix, "DeviceSynchronize")]
-                fn wait() -> i32;
-            }
-
-            #[inline]
-            fn message(status: i32) -> String {
-                unsafe { CStr::from_ptr(error_string(status)) }.to_string_lossy().into()
-            }
-
-            #[inline]
-            fn check(call: &'static str, status: i32) -> Result<()> {
-                if status == 0 { Ok(()) } else { Err(Error::Runtime { call, message: message(status) }) }
-            }
-
-            impl Runtime for $name {
-                #[inline]
-                fn open(&self) -> Result<()> {
-                    let mut count = 0;
-                    let status = unsafe { count_devices(&mut count) };
-                    if status == 0 && count > 0 { Ok(()) } else { Err(Error::NoDevice(message(status))) }
-                }
-
-                #[inline]
-                fn allocate(&self, size: usize) -> Result<*mut c_void> {
-                    let mut address = null_mut();
-                    check(concat!($prefix, "Malloc"), unsafe { allocate(&mut address, size) }).map(|()| address)
-                }
-
-                #[inline]
-                unsafe fn free(&self, address: *mut c_void) {
-                    unsafe { free(address) };
-                }
-
-                #[inline]
-                unsafe fn copy(
-                    &self,
-                    to: *mut c_void,
-                    from: *const c_void,
-                    size: usize,
-                    is_to_device: bool,
-                ) -> Result<()> {
-                    let direction = if is_to_device { TO_DEVICE } else { TO_HOST };
-                    check(concat!($prefix, "Memcpy"), unsafe { copy(to, from, size, direction) })
-                }
-
-                #[inline]
-                unsafe fn address_of(&self, handle: *const c_void) -> Result<*mut c_void> {
-                    let mut address = null_mut();
-                    let status = unsafe { symbol_address(&mut address, handle) };
-                    check(concat!($prefix, "GetSymbolAddress"), status).map(|()| address)
-                }
-
-                #[inline]
-                unsafe fn launch(&self, handle: *const c_void, grid: Grid, words: &mut [u64]) -> Result<()> {
-                    let mut arguments: Vec<*mut u64> = words.iter_mut().map(core::ptr::from_mut).collect();
-                    let (blocks, threads) = (Sizes(grid.blocks), Sizes(grid.threads));
-                    let status = unsafe { launch(handle, blocks, threads, arguments.as_mut_ptr(), 0, null_mut()) };
-                    check(concat!($prefix, "LaunchKernel"), status)?;
-                    check(concat!($prefix, "DeviceSynchronize"), unsafe { wait() })
-                }
-            }
-        };
+macro_rules! named {
+    ($call:literal) => {
+        if IS_HIP { concat!("hip", $call) } else { concat!("cuda", $call) }
     };
 }
 
-runtime!(Hip, "hip");
-runtime!(Cuda, "cuda");
+impl<const IS_HIP: bool> Functions<IS_HIP> {
+    fn message(&self, status: i32) -> String {
+        unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy().into()
+    }
+
+    fn check(&self, call: &'static str, status: i32) -> Result<()> {
+        if status == 0 { Ok(()) } else { Err(Error::Runtime { call, message: self.message(status) }) }
+    }
+
+    /// The runtime's calls go to the thread's current device. Other code may rely on which that is.
+    fn on(&self, device: i32, call: &'static str, action: impl FnOnce() -> i32) -> Result<()> {
+        let before = self.default_device()?;
+        if before == device {
+            return self.check(call, action());
+        }
+        self.check(named!("SetDevice"), (self.set_device)(device))?;
+        let status = action();
+        (self.set_device)(before);
+        self.check(call, status)
+    }
+}
+
+impl<const IS_HIP: bool> Runtime for Functions<IS_HIP> {
+    fn count_devices(&self) -> Result<usize> {
+        let mut count = 0;
+        let status = (self.count_devices)(&mut count);
+        if status == 0 && count > 0 { Ok(count as usize) } else { Err(Error::NoDevice(self.message(status))) }
+    }
+
+    fn default_device(&self) -> Result<i32> {
+        let mut device = 0;
+        self.check(named!("GetDevice"), (self.get_device)(&mut device)).map(|()| device)
+    }
+
+    fn allocate(&self, device: i32, size: usize) -> Result<Address> {
+        let mut address = 0;
+        self.on(device, named!("Malloc"), || (self.allocate)(&mut address, size)).map(|()| address)
+    }
+
+    unsafe fn free(&self, device: i32, address: Address) {
+        self.on(device, named!("Free"), || unsafe { (self.free)(address) }).ok();
+    }
+
+    unsafe fn write(&self, device: i32, to: Address, from: *const c_void, size: usize) -> Result<()> {
+        self.on(device, named!("Memcpy"), || unsafe { (self.copy)(to as _, from, size, TO_DEVICE) })
+    }
+
+    unsafe fn read(&self, device: i32, to: *mut c_void, from: Address, size: usize) -> Result<()> {
+        self.on(device, named!("Memcpy"), || unsafe { (self.copy)(to, from as _, size, TO_HOST) })
+    }
+
+    unsafe fn address_of(&self, device: i32, handle: *const c_void) -> Result<Address> {
+        let mut address = 0;
+        let find = || unsafe { (self.symbol_address)(&mut address, handle) };
+        self.on(device, named!("GetSymbolAddress"), find).map(|()| address)
+    }
+
+    unsafe fn launch(&self, device: i32, handle: *const c_void, mut launch: Launch) -> Result<()> {
+        let (blocks, threads) = (Sizes(launch.grid.blocks), Sizes(launch.grid.threads));
+        let mut arguments = &raw mut launch.argument;
+        let start = || unsafe { (self.launch)(handle, blocks, threads, &mut arguments, launch.tile_bytes, null_mut()) };
+        self.on(device, named!("LaunchKernel"), start)?;
+        self.on(device, named!("DeviceSynchronize"), || (self.wait)())
+    }
+}

@@ -2,15 +2,21 @@
 
 mod arguments;
 mod device;
-mod entry;
+mod error;
 mod hip_and_cuda;
+mod identity;
+mod linked;
+mod macros;
+mod memory;
 mod openmp;
 mod runtime;
 
-pub use arguments::{Argument, Arguments, Kernel};
-pub use device::{Buffer, Device, Global};
+pub use arguments::{Argument, Arguments};
+pub use device::Device;
+pub use error::{Error, Result};
+pub use identity::{Kernel, ThreadOf};
 #[doc(hidden)]
-pub use entry::Entry;
-pub use runtime::{Error, Result};
+pub use identity::{Mark, Site, describe};
 #[doc(hidden)]
-pub use runtime::{Runtime, kind_named, runtime_named};
+pub use linked::Linked;
+pub use memory::{Buffer, Global};

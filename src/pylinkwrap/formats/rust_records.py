@@ -1,0 +1,109 @@
+"""What the crate pylinkwrap-launch tells the link, in the host's objects and in the device's. Version 1.
+
+    record   ptr text, ptr target; in the section `pylinkwrap_rust`
+    text     fields that each end with 0x1f, and then a NUL. The first is the version, and the second the kind:
+
+    device   size of the device's control block                  the program opens a device
+    names    id, the name of each parameter
+    kernel   place, id, name, then for each parameter: form, type, size, alignment
+    static   place, size, the path as it was written
+
+An id stands for a kernel's definition, and a place for the words that ask for an instance or a static. The target is
+the device's kernel, or the host's static. Generic code can have no record, so the host's data also has marks:
+
+    mark     16 B start, 16 B type of the kernel, 208 B text, 16 B end
+    instance place
+    launch   the path as it was written, and where
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.record import Record
+
+SECTION = "pylinkwrap_rust"
+_VERSION, _END_OF_FIELD = "1", "\x1f"
+_MARK = rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark"
+
+
+class Layout(Record):
+    form: str  # such as `&[_]`
+    name: str  # of the type in place of the underscore
+    size: str
+    alignment: str
+
+    def __str__(self) -> str:
+        return f"{self.form.replace('_', self.name)} of size {self.size} and alignment {self.alignment}"
+
+
+class Instance(Record):
+    place: int
+    id: int
+    name: str  # on the device, as Rust names its type; on the host, as it was written
+    parameters: tuple[Layout, ...]
+    symbol: str
+
+
+class Static(Record):
+    place: int
+    size: int
+    spelled: str
+    symbol: str
+
+
+class Records(Record):
+    control_sizes: list[int]
+    names: dict[int, list[str]]
+    instances: list[Instance]
+    statics: list[Static]
+
+
+class Marks(Record):
+    places: dict[bytes, set[int]]  # by the kernel's type
+    launches: list[tuple[bytes, str]]
+
+
+def read_records(reader: ObjectFile, earlier: Records | None = None) -> Records:
+    """They are added to the `earlier` ones."""
+    records = earlier or Records([], {}, [], [])
+    for text, target in reader.pointer_pairs(SECTION):
+        try:
+            _add(records, *_fields(text), target)
+        except (ValueError, TypeError):
+            raise FormatError(f"its section {SECTION} is damaged") from None
+    return records
+
+
+def _fields(text: str) -> tuple[str, list[str]]:
+    version, kind, *fields = text.removesuffix(_END_OF_FIELD).split(_END_OF_FIELD)
+    if version != _VERSION:
+        raise FormatError(f"it was built with a pylinkwrap-launch of version {version}, which needs a newer pylinkwrap")
+    return kind, fields
+
+
+def _add(records: Records, kind: str, fields: list[str], target: str) -> None:
+    first, *rest = fields
+    if kind == "device":
+        records.control_sizes.append(int(first))
+    elif kind == "names":
+        records.names[int(first)] = rest
+    elif kind == "kernel":
+        number, name, *rest = rest
+        layouts = tuple(Layout(*rest[at : at + 4]) for at in range(0, len(rest), 4))
+        records.instances.append(Instance(int(first), int(number), name, layouts, target))
+    elif kind == "static":
+        size, spelled = rest
+        records.statics.append(Static(int(first), int(size), spelled, target))
+
+
+def read_marks(output: memoryview) -> Marks:
+    marks = Marks({}, [])
+    for kernel, text in pattern(_MARK).findall(output):
+        _, kind, value, *_ = [*decode(text.rstrip(b"\0")).split(_END_OF_FIELD), "", ""]
+        if kind == "instance" and value.isdecimal():
+            marks.places.setdefault(kernel, set()).add(int(value))
+        elif kind == "launch":
+            marks.launches.append((kernel, value))
+    return marks

@@ -1,0 +1,110 @@
+"""Do the host's compilation and the device's agree? Each check returns its errors."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.rust_records import Instance, Layout, Records, read_marks
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.producers.rust.builds import Crate
+from pylinkwrap.producers.rust.device_code import Loaded
+
+_SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
+
+
+def check_signatures(host: Records, chosen: list[Loaded]) -> list[str]:
+    """One place has several instances if a macro repeats it, and then each has to be among the other side's."""
+    errors, own = [], dict[int, list[Instance]]()
+    for instance in host.instances:
+        own.setdefault(instance.place, []).append(instance)
+    for each in chosen:
+        for device, instances in zip(each.build.devices, each.instances, strict=True):
+            for instance in (instance for instance in instances if instance.place in own):
+                if all(other.parameters != instance.parameters for other in own[instance.place]):
+                    names = host.names.get(instance.id, [])
+                    difference = _difference(own[instance.place][0].parameters, instance.parameters, names)
+                    errors.append(f"the kernel {instance.name} {difference} for {device.device}. {_SAME_SETTINGS}")
+    return list(dict.fromkeys(errors))
+
+
+def _difference(on_the_host: tuple[Layout, ...], on_the_device: tuple[Layout, ...], names: list[str]) -> str:
+    for name, one, other in zip(names, on_the_host, on_the_device, strict=False):
+        if one != other:
+            return f"takes `{name.removeprefix('mut ')}` as {one} on the host, and as {other}"
+    return f"has {len(on_the_host)} parameters on the host, and {len(on_the_device)}"
+
+
+def check_features(chosen: list[Loaded], builds: list[Loaded], inputs: Inputs) -> list[str]:
+    """Of the crates with kernels. A build script cannot see what other packages or cargo's options ask of those."""
+    errors = []
+    for each in chosen:
+        with_kernels = {instance.name.partition("::")[0] for instance in each.instances[0]}
+        for crate in (crate for crate in each.build.crates if crate.name in with_kernels):
+            wanted = _features_on_the_host(crate, builds, inputs)
+            if wanted is not None and (differing := (wanted ^ crate.features) - {"default"}):
+                side = "host" if min(differing) in wanted else "device"
+                errors.append(
+                    f"the crate {crate.name} has the feature `{min(differing)}` only on the {side}, since the build"
+                    f" script of {each.build.script} did not see it. Choose it in that package's Cargo.toml, as with"
+                    " a feature of its own"
+                )
+    return errors
+
+
+def _features_on_the_host(crate: Crate, builds: list[Loaded], inputs: Inputs) -> frozenset[str] | None:
+    """The crate's own script knows them. Otherwise cargo's notes on its library may, whose layout is not promised."""
+    for build in (each.build for each in builds):
+        if build.crates[0].package == crate.package and build.script.replace("-", "_") == crate.name:
+            return build.crates[0].features
+    libraries = [Path(file.path) for file in inputs.files if Path(file.path).match(f"lib{crate.name}-*.rlib")]
+    for library in libraries if len(libraries) == 1 else ():
+        for notes in library.parent.parent.glob(f".fingerprint/*-{library.stem.rpartition('-')[2]}/lib-*.json"):
+            try:
+                return frozenset(json.loads(json.loads(notes.read_bytes())["features"]))
+            except (OSError, ValueError, KeyError, TypeError):
+                return None
+    return None
+
+
+def check_statics(chosen: list[Loaded]) -> list[str]:
+    """Two builds may each compile a crate in another way, and its symbols then differ."""
+    known: dict[tuple[str, str, object], tuple[str, str]] = {}
+    for each in chosen if len(chosen) > 1 else ():
+        for crate, code in each.code.items():
+            for target, symbol in ((piece.target, symbol) for piece in code for symbol in piece.mutable_variables()):
+                other, script = known.setdefault((crate.package, demangle(symbol), target), (symbol, each.build.script))
+                if other != symbol and script != each.build.script:
+                    return [
+                        f"the kernels of {script} and of {each.build.script} would each have their own"
+                        f" {demangle(symbol)}. Give {crate.name} the same features in both, in one workspace"
+                    ]
+    return []
+
+
+def check_launches(output: str, host: Records, chosen: list[Loaded], builds: list[Loaded]) -> list[str]:
+    """Nothing can be said if the linker has dropped the marks of instances."""
+    marks, errors = read_marks(read_file(output)), []
+    if {instance.place for instance in host.instances} - set[int]().union(*marks.places.values()):
+        return []
+    for kernel, site in sorted(set(marks.launches), key=lambda launch: launch[1]):
+        places = marks.places.get(kernel, set())
+        if not any(each.places & places for each in chosen):
+            errors.append(f"the kernel {site} is launched, and {_why_missing(places, chosen[0], builds)}")
+    return errors
+
+
+def _why_missing(places: set[int], first: Loaded, builds: list[Loaded]) -> str:
+    if not places:
+        return "the device code lacks that instance. Add it to `instances!` in the kernel's crate"
+    if other := next((each.build for each in builds if each.places & places), None):
+        return (
+            f"{other.script} built it for {other.setting}, and {first.build.script} its kernels for"
+            f" {first.build.setting}. Set PYLINKWRAP_DEVICES for all, as under [env] in .cargo/config.toml"
+        )
+    return (
+        "no build script has compiled it for a device. Kernels and their `instances!` belong in a library, outside its"
+        " tests, whose build.rs calls pylinkwrap_build::Kernels::build"
+    )

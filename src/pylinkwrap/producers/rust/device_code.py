@@ -1,0 +1,80 @@
+"""The device code of the builds that a program uses."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.context import Context
+from pylinkwrap.device_link.editing import assembled
+from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.rust_records import SECTION, Instance, read_records
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
+from pylinkwrap.producers.base import as_bitcode
+from pylinkwrap.producers.rust.builds import Build, Crate, DeviceBuild
+from pylinkwrap.record import Record
+
+
+class Loaded(Record):
+    build: Build
+    code: dict[Crate, list[DeviceCode]]  # for all its devices
+    instances: list[list[Instance]]  # for each of its devices
+
+    @property
+    def places(self) -> set[int]:
+        return {instance.place for instance in self.instances[0]}
+
+
+def load(build: Build, context: Context) -> Loaded:
+    loaded = Loaded(build, {}, [])
+    for device in build.devices:
+        code = {crate: _code_in(crate.library, _target(device), context) for crate in device.crates}
+        loaded.code.update(code)
+        loaded.instances.append([each for pieces in code.values() for piece in pieces for each in _instances(piece)])
+    return loaded
+
+
+def choose(builds: list[Loaded], wanted: set[int], program: str) -> list[Loaded]:
+    """Of those with one setting, which have most of the `wanted` places, and without any that adds nothing.
+
+    A build has its package's dependencies too. `program` is the package that is being linked.
+    """
+
+    def merit(setting: str) -> tuple[int, bool]:
+        alike = [each for each in builds if each.build.setting == setting]
+        places = {place for each in alike for place in each.places}
+        return len(places & wanted), any(each.build.script == program for each in alike)
+
+    best, chosen, covered = max((each.build.setting for each in builds), key=merit), list[Loaded](), set[int]()
+    for each in sorted(builds, key=lambda each: -len(each.places)):
+        if each.build.setting == best and (not chosen or each.places & wanted - covered):
+            chosen.append(each)
+            covered |= each.places
+    return chosen
+
+
+def code_of(chosen: list[Loaded], context: Context) -> list[DeviceCode]:
+    """All is lazy. Builds with one setting have the same sysroot."""
+    code = [piece for each in chosen for pieces in each.code.values() for piece in pieces]
+    for device in chosen[0].build.devices:
+        target = _target(device)
+        code += [piece for path in device.sysroot for piece in _code_in(path, target, context)]
+        if target.traits.is_gpu:
+            text = Extent.of_file(os.path.join(os.path.dirname(__file__), f"{target.machine}.ll"))
+            support = DeviceCode(Place.named("our support for Rust"), target, "", text, True, True, True)
+            code.append(assembled(support, context))
+    return code
+
+
+def _target(device: DeviceBuild) -> Target:
+    triple, _, arch = device.device.partition(":")
+    return parse_target(triple, arch)
+
+
+def _code_in(path: str, target: Target, context: Context) -> list[DeviceCode]:
+    return [as_bitcode(piece, context) for piece in device_for(target).code_in(path, target)]
+
+
+def _instances(piece: DeviceCode) -> list[Instance]:
+    return piece.ask(lambda file: read_records(file).instances if file.mentions(SECTION.encode()) else [], [])

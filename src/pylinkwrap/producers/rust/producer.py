@@ -1,0 +1,85 @@
+"""Objects with the records of pylinkwrap-launch. The link makes their entries, and finds their device code."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.errors import FormatError, InputError, LaunchError, several
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.rust_records import SECTION, Records, read_records
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import reader_of
+from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.model.selection import Brought
+from pylinkwrap.producers.base import Producer
+from pylinkwrap.producers.rust import agreement
+from pylinkwrap.producers.rust.builds import builds_among
+from pylinkwrap.producers.rust.device_code import Loaded, choose, code_of, load
+from pylinkwrap.producers.rust.table import CONTROL, Row, write_table
+
+
+class Rust(Producer):
+    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+        return Holdings() if SECTION in reader.section_names(SECTION.encode()) else None
+
+    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+        """rustc makes the linker take every member that has a record. A program that opens no device gets nothing."""
+        host = _records_of(objects)
+        if not host.control_sizes:
+            return Brought()
+        builds = [load(build, context) for build in builds_among(inputs.search_dirs)]
+        if not builds:
+            raise LaunchError(
+                f"{inputs.output} opens a device, and none of its crates has device code. The build.rs of the library"
+                " with the kernels has to call pylinkwrap_build::Kernels::build"
+            )
+        wanted = {instance.place for instance in host.instances}
+        chosen = choose(builds, wanted, context.environment.get("CARGO_PKG_NAME", ""))
+        errors = agreement.check_signatures(host, chosen) or agreement.check_features(chosen, builds, inputs)
+        if errors := errors or agreement.check_statics(chosen):
+            raise LaunchError(several(errors))
+        runtime, (entries, rows) = chosen[0].build.runtime, _entries_and_rows(host, chosen)
+        origin = Place.named(f"the Rust kernels of {chosen[0].build.script}")
+        return Brought(
+            tuple(code_of(chosen, context)),
+            tuple(entry._replace(kind=runtime, origin=origin, is_paired=False, is_created=True) for entry in entries),
+            (write_table(runtime, rows, objects[0].container),),
+            (lambda output: agreement.check_launches(output, host, chosen, builds),),
+        )
+
+
+def _records_of(objects: list[HostObject]) -> Records:
+    records = Records([], {}, [], [])
+    for host in objects:
+        try:
+            if reader := reader_of(host.place.extent.view()):
+                read_records(reader, records)
+        except FormatError as error:
+            raise InputError(f"{host.label}: {error}") from None
+    return records
+
+
+def _entries_and_rows(host: Records, chosen: list[Loaded]) -> tuple[list[Entry], list[Row]]:
+    """One entry for each symbol. Its name need only be readable, and differ from the others."""
+    entries, names = {CONTROL: Entry(CONTROL, size=max(host.control_sizes))}, {CONTROL}
+    rows: dict[tuple[str, int], Row] = {}
+
+    def entry_for(symbol: str, name: str, size: int) -> str:
+        if symbol not in entries:
+            names.add(name := f"{name} {len(names)}" if name in names else name)
+            entries[symbol] = Entry(name, size=size, wanted=symbol)
+        return entries[symbol].name
+
+    for instance in (instance for each in chosen for instance in each.instances[0]):
+        if (key := (instance.name, instance.id)) not in rows:
+            rows[key] = Row(*key, entry_for(instance.symbol, instance.name, 0))
+    for static in host.statics:
+        row = Row(static.spelled, static.place, entry_for(static.symbol, demangle(static.symbol), static.size))
+        if rows.setdefault((static.spelled, static.place), row) != row:
+            raise LaunchError(f"one macro call uses `global!` on several statics as {static.spelled}; spell them apart")
+    return list(entries.values()), list(rows.values())
+
+
+PRODUCER = Rust()

@@ -1,0 +1,50 @@
+"""The table through which pylinkwrap-launch finds its runtime and its kernels, since only the link knows either.
+
+    table   u64 the runtime's number, ptr functions, ptr the control block's handle, ptr rows, u64 row count
+    row     ptr name, u64 id, ptr handle
+
+The functions are in the order of the crate's structures. Records of the same version go with it.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.data_object import HIDDEN, DataSection
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES
+
+CONTROL = "__pylinkwrap_rust_control"
+# Any other linker reports this symbol as undefined.
+_SYMBOL = """kernels need linker = "pylinkwrap" under [target.'cfg(all())'] in .cargo/config.toml"""
+_OF_A_VENDOR = """GetErrorString GetDeviceCount GetDevice SetDevice Malloc Free Memcpy GetSymbolAddress LaunchKernel
+DeviceSynchronize""".split()
+_OF_OPENMP = """omp_get_num_devices omp_get_default_device omp_get_initial_device omp_target_alloc omp_target_free
+omp_target_memcpy omp_get_mapped_ptr __tgt_target_kernel""".split()
+
+
+class Row(Record):
+    name: str
+    id: int
+    entry: str  # its name is also that of the handle
+
+
+def write_table(runtime: str, rows: list[Row], container: str) -> DataSection:
+    section = DataSection(".data$rust" if container == COFF else ".data.rel.ro.rust", writable=True)
+    section.label(_SYMBOL, HIDDEN)
+    section.add_words(RUNTIMES[runtime].number)
+    for target in ("rust.functions", CONTROL, "rust.rows"):
+        section.add_pointer(target)
+    section.add_words(len(rows))
+    section.label("rust.functions")
+    for function in _OF_OPENMP if runtime == "openmp" else (runtime + name for name in _OF_A_VENDOR):
+        section.add_pointer(function)
+    section.label("rust.rows")
+    for number, row in enumerate(rows):
+        section.add_pointer(f"rust.name{number}")
+        section.add_words(row.id)
+        section.add_pointer(row.entry)
+    for number, row in enumerate(rows):
+        section.label(f"rust.name{number}")
+        section.add(encode(row.name) + b"\0")
+    return section

@@ -1,0 +1,34 @@
+//! The bytes that pass between the host and a kernel.
+//!
+//! Every kernel takes one pointer, whatever its runtime. It leads to a [`Header`], and then to the arguments, each at a
+//! multiple of [`STEP`]. A slice is an address and a length, and a tile an offset and a length.
+
+use crate::grid::Grid;
+
+pub const STEP: usize = 16;
+
+#[repr(C, align(16))]
+pub struct Header {
+    /// libomptarget 23 gives a CPU kernel a list of pointers instead, and the first of those is not zero.
+    pub zero: u64,
+    pub tile_bytes: usize,
+    pub grid: Grid,
+}
+
+/// What the first thread to panic leaves.
+#[repr(C, align(16))]
+pub struct Report {
+    pub has_panicked: u32,
+    /// Zero if the text is the whole message. Otherwise the text is the file's name.
+    pub line: u32,
+    pub column: u32,
+    pub length: u32,
+    pub text: [u8; 496],
+}
+
+/// The device has one of these. Longer arguments get memory of their own.
+#[repr(C)]
+pub struct Control {
+    pub report: Report,
+    pub arguments: [u8; 3584],
+}

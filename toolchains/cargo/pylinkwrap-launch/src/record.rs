@@ -1,0 +1,107 @@
+//! What both compilations tell pylinkwrap. Its `formats/rust_records.py` has the layout.
+
+use crate::parameters::Layout;
+
+#[repr(C)]
+pub struct Record {
+    pub text: *const u8,
+    pub target: *const (),
+}
+
+// SAFETY: a record is never written, and only the link reads it.
+unsafe impl Sync for Record {}
+
+/// A record's fields, put together at compile time.
+pub struct Text {
+    bytes: [u8; 8192],
+    pub len: usize,
+}
+
+impl Text {
+    pub const EMPTY: Text = Text { bytes: [0; _], len: 0 };
+
+    pub const fn new(kind: &str) -> Text {
+        Text::EMPTY.field("1").field(kind)
+    }
+
+    pub const fn field(self, text: &str) -> Text {
+        self.bytes(text.as_bytes()).bytes(b"\x1f")
+    }
+
+    pub const fn number(self, number: u64) -> Text {
+        self.digits(number).field("")
+    }
+
+    pub const fn layouts(self, layouts: &[Layout]) -> Text {
+        match layouts {
+            [] => self,
+            [first, rest @ ..] => {
+                let named = self.field(first.form).field(first.name);
+                named.number(first.size as u64).number(first.alignment as u64).layouts(rest)
+            }
+        }
+    }
+
+    /// Its beginning, with zeros up to that size and at least one.
+    pub const fn cut<const SIZE: usize>(&self) -> [u8; SIZE] {
+        let (mut bytes, len) = ([0; SIZE], if self.len < SIZE { self.len } else { SIZE - 1 });
+        bytes.split_at_mut(len).0.copy_from_slice(self.bytes.split_at(len).0);
+        bytes
+    }
+
+    const fn digits(self, number: u64) -> Text {
+        let start = if number < 10 { self } else { self.digits(number / 10) };
+        start.bytes(&[b'0' + (number % 10) as u8])
+    }
+
+    const fn bytes(mut self, more: &[u8]) -> Text {
+        self.bytes.split_at_mut(self.len).1.split_at_mut(more.len()).0.copy_from_slice(more);
+        self.len += more.len();
+        self
+    }
+}
+
+/// FNV-1a.
+pub const fn digest(texts: &[&str]) -> u64 {
+    let (mut state, mut number) = (0xcbf29ce484222325_u64, 0);
+    while number < texts.len() {
+        let (bytes, mut at) = (texts[number].as_bytes(), 0);
+        while at < bytes.len() {
+            state = (state ^ bytes[at] as u64).wrapping_mul(0x100000001b3);
+            at += 1;
+        }
+        number += 1;
+    }
+    state
+}
+
+/// A number for these words at this place in this version of the crate. Both compilations get the same.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __place {
+    ($($words:tt)*) => {
+        $crate::record::digest(&[
+            match ::core::option_env!("CARGO_PKG_VERSION") { ::core::option::Option::Some(version) => version, _ => "" },
+            ::core::concat!(::core::module_path!(), ":", ::core::line!(), ":", ::core::column!(), ":"),
+            ::core::stringify!($($words)*),
+        ])
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __record {
+    ($text:expr, $target:expr) => {
+        const _: () = {
+            const __TEXT: $crate::record::Text = $text;
+            const __BYTES: &[u8; __TEXT.len + 1] = &__TEXT.cut();
+            #[used]
+            #[cfg_attr(
+                not(any(target_vendor = "apple", target_family = "wasm")),
+                unsafe(link_section = "pylinkwrap_rust")
+            )]
+            static __RECORD: $crate::record::Record =
+                $crate::record::Record { text: __BYTES.as_ptr(), target: $target };
+        };
+    };
+}
