@@ -24,6 +24,9 @@ for step in sys.argv[1:]:
     if name not in loaded:
         loaded[name] = ctypes.CDLL(f"./lib{name}.so")
     if function == "close":
+        # HIP's event thread takes the loader's lock on its first callback, and would deadlock with dlclose.
+        if hasattr(library := loaded[name], "hipLaunchHostFunc"):
+            library.hipLaunchHostFunc(None, library.getpid, None), library.hipDeviceSynchronize()
         _ctypes.dlclose(loaded.pop(name)._handle)
     else:
         print(getattr(loaded[name], function)(), end=" ", flush=True)

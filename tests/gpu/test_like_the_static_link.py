@@ -232,3 +232,58 @@ def test_a_chain_of_libraries_compiles_each_file_once(project, emulator):
         said = project.run(*link).err
         assert (said.count(" compiled: "), said.count(" reused: ")) == (1, n), said
         line = [f"-lc{n}"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "hip"])
+def test_addresses_reserved_names_and_a_librarys_own_device_libraries(project, emulator, device):
+    modules = Modules(project, emulator, device)
+    tag = "DEVICE(template <class T> struct Tag { static constexpr char id = 0; };)"
+    modules.library("left", tag + "KERNEL(in_left, (int)(long)&Tag<int>::id)")
+    hook = 'DEVICE(extern "C" ' + WEAK + " __device__ int __hook() { return %d; })"
+    modules.library("right", hook % 2 + "KERNEL(in_right, __hook())")
+    target = ("--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-nogpulib", "-flto") if device == "hip" else ()
+    project.archive("own/libfar.a", project.compile("far", "int far(void) { return 30; }", *target))
+    project.compile("host", "int far(void) { return 0; }")
+    source = 'DEVICE(extern "C" __device__ int far(); __device__ int pure(int) { return far(); })'
+    modules.library("pure", source, "host.o", "--device-linker=-Lown", "--device-linker=-lfar")
+    own = tag + hook % 1 + "KERNEL(own, (int)(long)&Tag<int>::id) KERNEL(more, pure(0) + __hook())"
+    modules.program(own + printing("own() == in_left()", "in_right()", "more()"), "-lleft", "-lright", "-lpure")
+    assert modules.output() == "1 1 31"
+
+
+def test_a_weak_definition_keeps_a_librarys_member_from_being_taken(cpu, project):
+    archive = project.archive("libpolicy.a", cpu.compile("member", policy(1, "")))
+    cpu.library("base", "DEVICE(int policy();) KERNEL(in_base, policy())", archive)
+    cpu.program(policy(2) + "KERNEL(own, policy())" + printing("own()", "in_base()"), "-lbase")
+    assert cpu.output() == "2 2"
+
+
+def test_inline_constants_are_state_only_if_the_host_uses_them(project, emulator):
+    hip = Modules(project, emulator, "hip")
+    shared = """inline constexpr int fixed = 3; inline __constant__ int setting = 1;
+    static __device__ int read(const int &it) { return it; }"""
+    hip.library("plugin", shared + "KERNEL(in_plugin, read(fixed))", flags=["-O0"])
+    hip.library("base", shared + "KERNEL(in_base, read(setting))", flags=["-O0"])
+    opening = 'extern "C" void *dlopen(const char *, int);' + shared + "KERNEL(own, read(fixed))"
+    calls = '!!dlopen("./libplugin.so", 2)', "(WRITE(setting, 5), in_base())"
+    hip.link(hip.compile("main", opening + printing(*calls), "-O0"), "-lbase", "-o", "app")
+    assert hip.output() == "1 5"
+
+
+def test_an_edit_of_host_code_above_assembly_needs_no_relink(project, emulator):
+    hip = Modules(project, emulator, "hip")
+    source = 'int host() { return %d; } __device__ int pure(int at) { asm volatile("s_nop 0"); return at; }'
+    hip.library("pure", source % 1)
+    hip.program("KERNEL(own, pure(4))" + printing("own()"), "-lpure")
+    hip.library("pure", source % 1000)
+    assert hip.output() == "4"
+
+
+def test_two_libraries_with_one_file_name(cpu, project):
+    for folder, name in (("one", "left"), ("other", "right")):
+        (project / folder).mkdir()
+        source = f"DEVICE(int of_{name} = 4;) KERNEL(in_{name}, ++of_{name})"
+        cpu.link("-shared", cpu.compile(name, source), EXPORT, "-o", f"{folder}/core.so")
+    own = "DEVICE(extern int of_left, of_right;) KERNEL(own, of_left + of_right)"
+    cpu.program(own + printing("in_left()", "in_right()", "own()"), "one/core.so", "other/core.so")
+    assert cpu.output() == "5 5 10"

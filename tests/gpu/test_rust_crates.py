@@ -1,67 +1,17 @@
 """pylinkwrap-build and pylinkwrap-launch, with a real `core`, through docs/examples/cargo-gpu."""
 
-import fcntl
-import os
 import re
+import shutil
 
 import pytest
-from emulator_harness import DEVICE_LIBRARIES, ROCM
 from gpu_harness import AMDGPU, CUDA, images
-from harness import LLVM, ROOT, RUST, need
-
-EXAMPLE = "docs/examples/cargo-gpu"
-PROGRAM = f"./{EXAMPLE}/target/debug/demo"
-RIGHT = "200 sums and 128 sines are right"
-
-
-class Package:
-    def __init__(self, project, sysroots):
-        need(RUST, ROCM, DEVICE_LIBRARIES)
-        self.project, self.sysroots = project, sysroots
-        project.copy(EXAMPLE, "toolchains/cargo")
-        project.env |= {
-            "PATH": f"{RUST / 'bin'}:{project.env['PATH']}",
-            "ROCM_PATH": f"{ROCM}:{DEVICE_LIBRARIES}",
-            "PYLINKWRAP_RUST_SYSROOTS": str(sysroots),
-            "RUSTFLAGS": "-Dlinker-messages",
-            "RUSTC_BOOTSTRAP": "1",
-        }
-
-    def replace(self, file, old, new):
-        path = self.project / EXAMPLE / file
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new))
-
-    def write(self, kernels, main):
-        imports = "use pylinkwrap_launch::*;\n"
-        self.project.write(f"{EXAMPLE}/src/lib.rs", f"#![no_std]\n{imports}{kernels}")
-        program = f"{imports}fn main() -> Result<()> {{ let device = device!()?;\n{main}\nOk(()) }}"
-        self.project.write(f"{EXAMPLE}/src/main.rs", program)
-
-    def cargo(self, devices, command="build --quiet", **variables):
-        """One at a time for each GPU, so that its core is built once."""
-        with open(self.sysroots / f"{devices}.lock", "w") as lock:
-            finished = [folder for folder in self.sysroots.glob(f"sysroot-{devices}-*") if folder.suffix != ".draft"]
-            if devices != "cpu" and not finished:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            script = f"cd {EXAMPLE} && cargo {command} --offline"
-            return self.project.attempt("sh", "-c", script, env={"PYLINKWRAP_DEVICES": devices, **variables})
-
-    def build(self, devices, **variables):
-        result = self.cargo(devices, **variables)
-        assert (result.status, result.err) == (0, "")
-
-    def run(self, device, emulator, runtime=""):
-        self.build(device, PYLINKWRAP_KERNEL_RUNTIME=runtime)
-        return self.project.attempt(PROGRAM) if device == "cpu" else emulator.attempt(self.project, PROGRAM)
+from harness import LLVM, ROOT, RUST
+from rust_harness import EXAMPLE, PROGRAM, RIGHT, Package
 
 
 @pytest.fixture
 def package(project, tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    sysroots = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "rust-sysroots"
-    sysroots.mkdir(exist_ok=True)
-    return Package(project, sysroots)
+    return Package(project, tmp_path_factory)
 
 
 def test_cargo_run_on_the_gpu_and_an_edit_rebuilds_only_the_kernels(package, project, emulator):
@@ -159,19 +109,11 @@ def test_the_same_on_nvidias_gpu(package, project, nvidia, runtime):
     assert nvidia.output(project, PROGRAM) == "([94.5], [-1], [2], [[3, 4, 5]], [0, 0, 100])"
 
 
-@pytest.mark.parametrize(("device", "message"), [("cpu", "index out of bounds: the len is 1"), ("gfx90a", "trap")])
-def test_a_bounds_check_stops_the_kernel(package, emulator, device, message):
-    kernel = "kernel! { pub fn fill(thread: Thread, out: &mut [u8]) { out[thread.index()] = 1; } }"
-    package.write(kernel, "unsafe { launch!(device, demo::fill, Grid::new(1, 2), &mut device.buffer(&[0])?)? };")
-    result = package.run(device, emulator)
-    assert result.status != 0 and message in result.err
-
-
 def test_mistakes_are_found_before_the_program_runs(package):
     assert "vega is no device" in package.cargo("vega").err
     assert "the hip runtime cannot run kernels for cpu" in package.cargo("cpu", PYLINKWRAP_KERNEL_RUNTIME="hip").err
     package.replace("src/lib.rs", "row_sums::<f32>, ", "")
-    assert "kernel demo::row_sums::<f32> has a host entry but is missing" in package.cargo("cpu").err
+    assert re.search(r"demo::row_sums::<f32> at src/main.rs:\d+ is launched, .* `instances!`", package.cargo("cpu").err)
     package.replace("src/main.rs", "3, 0.5, &mut real_sums", "3, 0.5, &mut integer_sums")
     assert "Argument<&mut [f32]>" in package.cargo("cpu").err
 
@@ -179,9 +121,9 @@ def test_mistakes_are_found_before_the_program_runs(package):
 def test_a_libomptarget_with_another_convention_is_refused(package, project):
     package.build("cpu")
     (needed,) = re.findall(r"libomptarget\.so\.\S+(?=\])", project.run("readelf", "-d", PROGRAM).out)
-    project.write("libomptarget.so.23.1", (LLVM.parent / "lib" / needed).read_bytes())
-    result = project.attempt(PROGRAM, env={"LD_PRELOAD": str(project / "libomptarget.so.23.1")})
-    assert result.status == 1 and "UnknownConvention" in result.err and "libomptarget.so.23.1" in result.err
+    project.write("libomptarget.so.24.1", (LLVM.parent / "lib" / needed).read_bytes())
+    result = project.attempt(PROGRAM, env={"LD_PRELOAD": str(project / "libomptarget.so.24.1")})
+    assert result.status == 1 and "UnknownConvention" in result.err and "libomptarget.so.24.1" in result.err
 
 
 def test_kernels_in_another_package_with_a_dependency_and_the_crates_by_git_url(package, project):
@@ -218,12 +160,104 @@ def test_the_crates_are_clean_and_their_documentation_compiles(package, project,
     assert "1 passed" in project.run("cargo", "test", "--offline", "--doc", manifest).out
 
 
-def test_the_recipe_in_the_manual(package, project, emulator):
-    recipe, name = (ROOT / "docs/cargo.md").read_text().split("```")[1].splitlines()[1:], ""
-    files = {"Cargo.toml": '[package]\nname = "demo"\nversion = "0.1.0"\nedition = "2024"\n'}
-    for line in recipe:
-        name = line[:20].strip() or name
-        files[name] = files.get(name, "") + line[20:].replace("CLONE", str(project.folder)) + "\n"
-    for name, text in files.items():
-        project.write(f"{EXAMPLE}/{name}", text)
-    assert package.run("gfx90a", emulator) == (0, f"{[7] * 64}\n", "")
+def test_the_files_that_open_the_manual(package, project, emulator):
+    opening = (ROOT / "docs/cargo.md").read_text().partition("\n## ")[0]
+    files = re.findall(r"(?s)`(\S+)`[^`]*\n\n```(?:toml|rust)\n(.*?)```", opening)
+    assert [name for name, _ in files] == [".cargo/config.toml", "Cargo.toml", "build.rs", "src/lib.rs", "src/main.rs"]
+    shutil.rmtree(project / EXAMPLE)
+    for name, text in files:
+        project.write(f"{EXAMPLE}/{name}", text.replace("CLONE", str(project.folder)))
+    assert package.cargo("", "run --quiet") == (0, f"{[7] * 8}\n", "")
+    assert package.run("gfx90a", emulator) == (0, f"{[7] * 8}\n", "")
+
+
+PATHS = """
+pub mod naive { use super::*; kernel! { pub fn gemm(_: Thread, out: &mut [i32]) { out[0] = 1 } } }
+mod five { use super::*; kernel! { pub fn five(_: Thread, out: &mut [i32]) { out[0] = 5 } } }
+pub use five::five;
+pub mod other { pub static COUNT: super::Variable<u32> = super::Variable::new(1); }
+pub static TOTAL: Variable<u32> = Variable::new(2);
+kernel! {
+    pub fn gemm_tiled(_: Thread, out: &mut [i32]) { out[0] = 2 }
+    #[cfg(any())] pub fn absent(_: Thread) {}
+    pub fn sized<T: Plain, const N: usize>(_: Thread, out: &mut [i32]) { out[0] = (N * size_of::<T>()) as i32 }
+    fn private(_: Thread, out: &mut [i32]) { out[0] = 7 }
+}
+instances!(sized::<u8, 3>, self::sized::<[f32; 2], 3>);
+pub fn plain(_: Thread, _: &mut [i32]) {}
+#[cfg(not(pylinkwrap_device))]
+pub fn run_private(device: Device, out: &mut Buffer<i32>) -> Result<()> {
+    unsafe { launch!(device, crate::private, Grid::new(1, 1), out) }
+}
+"""
+PATHS_HOST = """
+use demo::{TOTAL as COUNT, gemm_tiled as gemm};
+fn of<T: Plain>(device: Device, out: &mut Buffer<i32>) -> Result<()> {
+    unsafe { launch!(device, demo::sized::<T, 3>, Grid::new(1, 1), out) }
+}
+let (mut out, one) = (device.buffer(&[0])?, Grid::new(1, 1));
+macro_rules! show { ($launch:expr) => { $launch?; print!("{} ", out.read()?[0]); } }
+show!(unsafe { launch!(device, gemm, one, &mut out) });
+show!(unsafe { launch!(device, demo::five, one, &mut out) });
+show!(of::<u8>(device, &mut out));
+show!(of::<[f32; 2]>(device, &mut out));
+show!(demo::run_private(device, &mut out));
+let mut here = [0];
+gemm(Thread { grid: one, block: [0; 3], local: [0; 3] }, &mut here);
+print!("{} {}", here[0], global!(device, COUNT)?.read()?);
+"""
+
+
+@pytest.mark.parametrize("profile", ["dev", "release"])
+def test_any_path_that_rust_resolves_leads_to_its_kernel(package, profile):
+    package.write(PATHS, PATHS_HOST)
+    result = package.cargo("cpu", f"run --quiet --profile={profile}", CARGO_PROFILE_RELEASE_LTO="fat")
+    assert (result.out, result.status) == ("2 5 3 24 7 2 2", 0), result.err
+
+
+def test_nothing_but_a_kernel_with_device_code_is_launched(package):
+    def error(main):
+        package.write(PATHS, main + PATHS_HOST)
+        return package.cargo("cpu").err
+
+    launching = "unsafe {{ launch!(device, {}, Grid::new(1, 1), &mut device.buffer(&[0])?)? }};"
+    assert "is not a kernel" in error(launching.format("demo::plain"))
+    assert "demo::sized::<T, 3> at src/main.rs" in error("of::<u16>(device, &mut device.buffer(&[0])?)?;")
+    local = "kernel! { fn local(_: Thread, _out: &mut [i32]) {} }" + launching.format("local")
+    assert "no build script has compiled it for a device" in error(local)
+
+
+SETTINGS = """
+#[cfg(feature = "double")] pub type Real = f64;
+#[cfg(not(feature = "double"))] pub type Real = f32;
+#[cfg(any(not(split), pylinkwrap_device))] pub type Count = u32;
+#[cfg(all(split, not(pylinkwrap_device)))] pub type Count = i32;
+kernel! { pub fn tell(_: Thread, out: &mut [Real], mut count: Count) {
+    count += cfg!(extra) as Count + 2 * cfg!(feature = "more") as Count;
+    out[0] = count as Real;
+} }
+kernel! { pub fn checked(_: Thread, value: u8, out: &mut [u8]) { debug_assert!(value != 0); out[0] = value + 1; } }
+"""
+SETTINGS_HOST = """let (mut real, mut byte, one) = (device.buffer(&[0.0_f64])?, device.buffer(&[0])?, Grid::new(1, 1));
+unsafe { launch!(device, kernels::tell, one, &mut real, 10)? };
+let fails = [0, 255].map(|value| unsafe { launch!(device, kernels::checked, one, value, &mut byte) }.is_err());
+print!("{:?} {fails:?}", real.read()?);"""
+
+
+def test_the_device_gets_the_hosts_features_flags_and_checks_or_the_link_fails(package, project):
+    manifest = (project / EXAMPLE / "Cargo.toml").read_text().replace("../../..", str(project.folder))
+    features = "[features]\ndouble = []\nmore = []\n"
+    project.write("kernels/Cargo.toml", manifest.replace('"demo"', '"kernels"').partition("[build")[0] + features)
+    project.write("kernels/src/lib.rs", f"#![no_std] #![allow(warnings)] use pylinkwrap_launch::*;{SETTINGS}")
+    dependency = 'kernels = { path = "../../../kernels", features = ["double"] }'
+    package.replace("Cargo.toml", "[dependencies]", f"[dependencies]\n{dependency}")
+    package.replace("build.rs", "new()", 'new().package("../../../kernels")')
+    package.write("", SETTINGS_HOST)
+    assert package.cargo("cpu", "run --quiet", RUSTFLAGS="--cfg extra").out == "[11.0] [true, true]"
+    assert (
+        "`more` only on the host" in package.cargo("cpu", "build --features kernels/more", RUSTFLAGS="--cfg extra").err
+    )
+    checking = {"CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS": "true"}
+    assert package.cargo("cpu", "run --quiet --release", **checking).out == "[10.0] [false, true]"
+    said = package.cargo("cpu", RUSTFLAGS="--cfg=split").err
+    assert "kernels::tell takes `count` as i32 of size 4 and alignment 4 on the host, and as u32 of size 4" in said

@@ -12,6 +12,7 @@ EXPECTED = {
     "cuda": ("no GPU: the kernel was registered, but not run", "all 32 results are right"),
     "cargo-stable": "[1, 2] [7.0, 7.0] [7, 7]",
     "cargo-gpu": "200 sums and 128 sines are right",
+    "cargo-workspace": "are right",
     "shared-libraries": "BUILD_SHARED_LIBS=ON: area 49, 3 visits\nBUILD_SHARED_LIBS=OFF: area 49, 3 visits",
     "python-wheel": "1 11 12",
     "std-offload": "42",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode, code_in_file
 from pylinkwrap.model.image import Contents, Image, Import
 from pylinkwrap.model.target import Target, Traits, split_target
@@ -29,6 +30,12 @@ class Device:
 
     def link(self, link: DeviceLink) -> Recipe:
         raise NotImplementedError
+
+    def libraries(self, link: DeviceLink) -> list[InputFile]:
+        """Those that the user's options give to its linker."""
+        from pylinkwrap.device_link.linker_flags import gpu_linker_flags, linker_words  # `inspect` needs neither
+
+        return gpu_linker_flags(link, linker_words(link)).libraries
 
     def imports(self, link: DeviceLink) -> list[Import]:
         """What the image will take from the program itself."""

@@ -2,7 +2,7 @@
 
     header   "PLWSHARE", u32 version, u32 unit count, u64 size of all
     unit     20 B id, u32 flags, u32 kinds, u32 offset of its NUL-ended name, u64 offset and u64 size of its details
-    details  MessagePack: {"llvm", "layout", "state", "libraries", "pieces"}
+    details  MessagePack: {"llvm", "layout", "state", "libraries", "pieces"}; "state" is not used
     piece    [label, kind, triple, arch, is lazy, offset, size]
 
 If the first unit's flags say so, the section ends with what the module's images need of other modules:
@@ -80,8 +80,7 @@ class SharedUnit(Record):
     is_required: bool = True  # the module's code depends on it, so it must be loaded
     llvm: int = 0
     layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
-    state: tuple[str, ...] = ()  # its weak mutable variables, and the digests of the pieces that have mutable ones
-    libraries: tuple[str, ...] = ()  # the device linker's -l options, as [TRIPLE=]OPTION
+    libraries: tuple[str, ...] = ()  # the device linker's, as [TRIPLE=]-lNAME and as TRIPLE=PATH
     pieces: tuple[Piece, ...] = ()
     claims: tuple[Claim, ...] | None = (
         None  # of the module's images, with all that it took in; None if they are unknown
@@ -102,7 +101,7 @@ def write_units(units: list[SharedUnit]) -> list[Extent]:
             size = align(size, _ALIGNMENT)
             pieces.append([*map(encode, piece[:4]), piece.lazy, size, piece.content.size])
             size += piece.content.size
-        texts = {"state": list(map(encode, unit.state)), "libraries": list(map(encode, unit.libraries))}
+        texts = {"state": [], "libraries": list(map(encode, unit.libraries))}
         details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
     rows, own = list[bytes](), units[0]
     for unit, name, packed in zip(units, names, details, strict=True):
@@ -169,7 +168,6 @@ def _with_details(unit: SharedUnit, packed: memoryview, section: Extent, view: m
     return unit._replace(
         llvm=int(details["llvm"]),
         layout=int(details["layout"]),
-        state=tuple(map(decode, details["state"])),
         libraries=tuple(map(decode, details["libraries"])),
         pieces=tuple(pieces),
     )

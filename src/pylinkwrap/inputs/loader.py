@@ -72,8 +72,9 @@ class Loader:
         folders = [folder for value in stored for folder in value.split(":")]
         folders = with_origin([*folders, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN", *self._folders], path)
         return {
-            name: self._by_name.get(os.path.basename(name))
-            or found_in(["" if "/" in name else folder for folder in folders], name, file.machine)
+            name: (found_in([""], name, file.machine) if "/" in name else "")
+            or self._by_name.get(os.path.basename(name))
+            or found_in([] if "/" in name else folders, name, file.machine)
             or found_by_default(name, file.machine)
             for name in needed_by(file)
         }

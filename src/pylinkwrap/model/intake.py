@@ -17,4 +17,4 @@ class Intake(Record):
     llvm: int  # the newest major version that made any of the code
     units: tuple[SharedUnit, ...] = ()  # of those libraries
     needed: tuple[str, ...] = ()  # the libraries on the line that the output's device code cannot do without
-    device_linker: tuple[str, ...] = ()  # the libraries' -l options, for a link that has no device code of its own
+    device_linker: tuple[str, ...] = ()  # the device libraries of those, as options

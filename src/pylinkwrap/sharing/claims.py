@@ -55,6 +55,11 @@ class Claimant:
         is_optional = code.lazy or bool(code.origin.archive and (code.library or self._is_library))
         return is_optional or name in self._interposable.get(code.library, ())
 
+    def addresses(self, code: list[DeviceCode]) -> dict[int, Claim]:
+        """An inline definition has an address in each image. Few programs compare those, so only links go by this."""
+        names = (name for piece in code if not is_of_a_runtime(piece) for name in self.contents(piece).addressed)
+        return by_key(Claim(_number("&" + name), 0, _ANY, _ANY, name) for name in names)
+
     def claims(self, code: list[DeviceCode]) -> dict[int, Claim]:
         """Of an image with this code, in the order of its link."""
         pieces = sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)

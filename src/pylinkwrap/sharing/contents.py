@@ -5,10 +5,11 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text
 from pylinkwrap.formats import cubin_calls
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.binary import Extent, pattern
+from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.formats.ir_graph import CALLS_POINTER, FUNCTION, read_graph
+from pylinkwrap.formats.ir_graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Definition, read_graph
+from pylinkwrap.formats.ir_module import NAME, unquoted
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
@@ -18,14 +19,21 @@ from pylinkwrap.system.digests import digest, make_key
 
 # How a piece has a name. Of several definitions in one link, the lowest wins.
 STRONG, WEAK, INLINE, WEAK_VARIABLE, UNDEFINED = range(5)
-_FORMAT = "1"
+_FORMAT = "3"
 _LOCK = "gomp_critical_user_"  # kernels of different images do not exclude each other anyway
+# Compilers, their headers and their runtimes define these. Those that are weak do the same in every file.
+OF_THE_TOOLCHAIN = ("__assert", "__cxa_", "__omp", "__kmpc_", "__hip", "__ockl_", "__ocml_", "__oclc_", "__nv",
+                    "__cuda", "__llvm_", "__clang_")  # fmt: skip
+# No program compares the addresses of a class's tables, or of what the standard library or a runtime's header keeps.
+_WITHOUT_IDENTITY = r"_ZT[VTCIS]|_ZZ?N?K?St|_Z.*\d__"
+_CALLS = (4, 282, 283)  # the relocations for one on x86-64 and AArch64
 
 
 class Contents(Record):
     fingerprint: str
     names: dict[str, int]
-    bodies: dict[str, str]  # digests of the weak functions, where only equal code shows that they are inline
+    bodies: dict[str, str]  # digests of weak definitions, which are equal where the code is
+    addressed: list[str]  # the inline definitions whose address it takes, and so may compare
     variable: str  # one that is mutable, if it has any
     calls_pointers: bool
     takes_addresses: bool  # of functions
@@ -37,24 +45,38 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
     key = make_key("shared contents", [("format", _FORMAT), (code.target.machine, runner.keys.digest(code.content))])
     if runner.uses_cache and (stored := context.cache.recall(key, SCANS)) is not None:
         return Contents._make(stored)
-    text = as_text(code, context) if code.is_bitcode and code.target.traits.is_gpu else b""
-    variables = [name for name in users_variables(code) if _LOCK not in name]
+    text = as_text(code, context) if code.is_bitcode else b""
+    is_converted = text != code.content.view()  # a runner that only shows its jobs gives the bitcode back
+    whole = read_graph(text) if text and is_converted else None
+    graph, fixed = (whole.definitions, _inline_constants(text) - set(whole.pinned)) if whole else (None, set())
+    variables = [name for name in users_variables(code) if _LOCK not in name and name not in fixed]
     names = _names(code, set(variables))
+    addressed = (name for name in _addressed(code, graph) if names.get(name) in (INLINE, WEAK))
     contents = Contents(
-        fingerprint(code, context), names, _bodies(code, names), min(variables, default=""), *_pointers(code, text)
+        fingerprint(code, text),
+        names,
+        {name: body for name, body in _bodies(code, graph).items() if body and names.get(name) == WEAK},
+        sorted(
+            name
+            for name in addressed
+            if not name.startswith(OF_THE_TOOLCHAIN) and not pattern(_WITHOUT_IDENTITY).match(name)
+        ),
+        min(variables, default=""),
+        *_pointers(code, graph),
     )
-    if runner.uses_cache and not _is_unconverted(text, code):
+    if runner.uses_cache and is_converted:
         context.cache.remember(key, tuple(contents), SCANS)
     return contents
 
 
-def _is_unconverted(text: bytes, code: DeviceCode) -> bool:
-    """A runner that only shows its jobs gives the bitcode back."""
-    return text == code.content.view()
+def _inline_constants(text: bytes) -> set[str]:
+    """HIP marks even `constexpr` ones as the host's to write. One that the host does use is pinned."""
+    return set(
+        map(unquoted, pattern(rb"(?m)^" + NAME + rb' = (?:linkonce|weak)_odr [^\n"%{[]* constant ').findall(text))
+    )
 
 
 def _names(code: DeviceCode, variables: set[str]) -> dict[str, int]:
-    """Headers define weak functions with reserved names, such as `__assert_fail`, alike in every file."""
     inline = code.ask(lambda reader: reader.inline_names(), set[str]())
     names = {symbol.name: UNDEFINED for symbol in code.symbols() if not symbol.defined}
     for symbol in (symbol for symbol in users_definitions(code) if _LOCK not in symbol.name):
@@ -63,7 +85,7 @@ def _names(code: DeviceCode, variables: set[str]) -> dict[str, int]:
         elif symbol.name in variables:
             names[symbol.name] = WEAK_VARIABLE
         else:
-            names[symbol.name] = INLINE if symbol.name in inline or symbol.name.startswith("__") else WEAK
+            names[symbol.name] = INLINE if symbol.name in inline or symbol.name.startswith(OF_THE_TOOLCHAIN) else WEAK
     return {name: how for name, how in names.items() if not name.startswith("llvm.")}
 
 
@@ -72,26 +94,39 @@ def _as_cubin(code: DeviceCode) -> ElfFile | None:
     return ElfFile(code.content.view()) if is_cubin else None
 
 
-def _bodies(code: DeviceCode, names: dict[str, int]) -> dict[str, str]:
-    cubin = _as_cubin(code)
-    sections = (section for section in cubin.sections if section.name.startswith(".text.")) if cubin else ()
-    return {
-        name: digest(Extent.of_bytes(bytes(cubin.content(section))))
-        for section in sections
-        if cubin and names.get(name := section.name.removeprefix(".text.")) == WEAK
-    }
+def _bodies(code: DeviceCode, graph: dict[str, Definition] | None) -> dict[str, str]:
+    if cubin := _as_cubin(code):
+        functions = (section for section in cubin.sections if section.name.startswith(".text."))
+        return {each.name.removeprefix(".text."): digest(Extent.of_view(cubin.content(each))) for each in functions}
+    return {name: definition.code for name, definition in (graph or {}).items()}
 
 
-def _pointers(code: DeviceCode, text: bytes) -> tuple[bool, bool]:
+def _addressed(code: DeviceCode, graph: dict[str, Definition] | None) -> set[str]:
+    """A cubin does not tell a call from any other use."""
+    if graph is not None:
+        taken = {name for definition in graph.values() for name in definition.addresses if name in graph}
+        return {
+            name
+            for name in taken
+            if graph[name].kind == FUNCTION or (graph[name].kind == VARIABLE and graph[name].flags & HAS_IDENTITY)
+        }
+    if not is_elf(code.content.view()) or code.target.traits.is_gpu:
+        return set()
+    file = ElfFile(code.content.view())
+    symbols, loaded = file.symbol_table(), (section for section in file.sections if section.flags & SHF_ALLOC)
+    uses = (use for section in loaded if section.name != ".eh_frame" for use in file.relocations(section))
+    return {symbols[index].name for _, kind, index, _ in uses if kind not in _CALLS and index < len(symbols)}
+
+
+def _pointers(code: DeviceCode, definitions: dict[str, Definition] | None) -> tuple[bool, bool]:
     """A CPU can call any address in its process. Of code that we cannot read, we assume both."""
     if not code.target.traits.is_gpu:
         return False, False
     if cubin := _as_cubin(code):
         lists = cubin_calls.lists_with_members(cubin)
         return cubin_calls.CALLING_POINTERS in lists, cubin_calls.ADDRESS_TAKEN in lists
-    if not text or _is_unconverted(text, code):
+    if definitions is None:
         return True, True
-    definitions = read_graph(text).definitions
     functions = {symbol.name for symbol in code.symbols() if symbol.function and not symbol.defined}
     functions |= {name for name, definition in definitions.items() if definition.kind == FUNCTION}
     return (

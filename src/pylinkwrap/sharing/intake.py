@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
@@ -37,8 +39,17 @@ def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, contex
         max((selection.llvm, *(unit.llvm for unit in units))),
         units,
         tuple(leading.get(module.path, module.path) for module in chosen),
-        () if has_own_code else tuple(option for unit in units for option in unit.libraries),
+        _device_libraries(units, has_own_code=has_own_code),
     )
+
+
+def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> tuple[str, ...]:
+    """The files that their own links found. If those are gone, a link with no options of its own searches by name."""
+    options = dict.fromkeys(option for unit in units for option in unit.libraries)
+    files = [option for option in options if os.path.isfile(option.partition("=")[2])]
+    found = {os.path.basename(option).partition(".")[0].removeprefix("lib") for option in files}
+    names = {option: option.split("=")[-1] for option in options if not has_own_code}
+    return (*files, *(option for option, name in names.items() if name.startswith("-l") and name[2:] not in found))
 
 
 def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
@@ -69,12 +80,15 @@ def _not_apart(
 ) -> list[Module]:
     """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
 
+    def claims_of(code: list[DeviceCode]) -> dict[int, Claim]:
+        return claimant.claims(code) | claimant.addresses(code)
+
     def claims(first: list[DeviceCode], taken: list[Module]) -> dict[int, Claim]:
         units = _in_the_loaders_order(taken, modules)
-        return claimant.claims(first + [piece for unit in units for piece in offered[unit.id]])
+        return claims_of(first + [piece for unit in units for piece in offered[unit.id]])
 
-    offering, of_the_link = [module for module in modules if module.own.is_offered], claimant.claims(own)
-    chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
+    offering, of_the_link = [module for module in modules if module.own.is_offered], claims_of(own)
+    chosen = [module for module in offering if first_clash(of_the_link, claims_of(offered[module.own.id]))]
     apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
     while apart := [(module, image) for module, image in apart if module not in chosen]:
         joined = claims(own, chosen)
@@ -100,8 +114,9 @@ def _in_the_loaders_order(chosen: list[Module], modules: list[Module]) -> tuple[
 
 def _refuse_stale(chosen: list[Module], on_the_line: list[Module]) -> None:
     sources = {module.own.name: (module.own.id, module.path) for module in on_the_line}
+    builds = {module.own.id for module in on_the_line}  # libraries in different folders may have one name
     for module in chosen:
-        for unit in module.taken:
+        for unit in (unit for unit in module.taken if unit.id not in builds):
             current, source = sources.setdefault(unit.name, (unit.id, module.path))
             if current != unit.id:
                 problem = f"{module.path} was linked with other device code of {unit.name} than is in {source}"

@@ -7,7 +7,10 @@ import os
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import Unsupported
+from pylinkwrap.formats.identify import OBJECT
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.shared_units import Claim, Piece, SharedUnit
@@ -16,9 +19,10 @@ from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_variables
+from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for
 from pylinkwrap.sharing.claims import Claimant
-from pylinkwrap.sharing.identity import fingerprint, is_empty
+from pylinkwrap.sharing.contents import OF_THE_TOOLCHAIN, STRONG, contents_of
+from pylinkwrap.sharing.identity import is_empty, runs_by_itself
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
@@ -41,30 +45,25 @@ def units_to_record(
         claims = _claims(plans, context, is_library=is_library, is_offered=False)
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False, claims=claims)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
-    fingerprints = {piece: fingerprint(piece, context) for piece in code if not is_empty(piece)}
+    fingerprints = {piece: contents_of(piece, context).fingerprint for piece in code if not is_empty(piece)}
     counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
-    state = {mark for piece in counted for mark in _state_of(piece, fingerprints[piece])}
+    optional = _optional_members(code, selection, context)
     own = SharedUnit(
         _identity(soname, fingerprints, taken),
         soname or name,
         kinds,
-        has_state=bool(state),
+        has_state=any(contents_of(piece, context).variable for piece in counted),
         is_offered=True,
         llvm=intake.llvm,
         layout=intake.layout.llvm if any(host.entries for host in selection.taken) else -1,
-        state=tuple(sorted(state)),
-        libraries=tuple(
-            option
-            for option in dict.fromkeys((*context.options.device_linker, *intake.device_linker))
-            if option.split("=")[-1].startswith("-l")
-        ),
+        libraries=_device_libraries(plans, intake, inputs, context),
         pieces=tuple(
             Piece(
                 os.path.basename(piece.label),
                 piece.kind,
                 piece.target.triple,
                 piece.target.arch,
-                piece.lazy,
+                piece.lazy or piece in optional,
                 piece.content,
             )
             for piece in code
@@ -72,6 +71,28 @@ def units_to_record(
         claims=_claims(plans, context, is_library=True, is_offered=True),
     )
     return own, *taken
+
+
+def _device_libraries(plans: list[Plan], intake: Intake, inputs: Inputs, context: Context) -> tuple[str, ...]:
+    given = (*context.options.device_linker, *intake.device_linker)
+    options = [option for option in given if option.split("=")[-1].startswith("-l")]
+    for plan in (plan for plan in plans if plan.linker_arguments):
+        files = device_for(plan.target).libraries(DeviceLink(plan, "", inputs, context, ""))
+        options += [f"{plan.target.triple}={os.path.abspath(file.path)}" for file in files if file.kind != OBJECT]
+    return tuple(dict.fromkeys(options))
+
+
+def _optional_members(code: list[DeviceCode], selection: Selection, context: Context) -> set[DeviceCode]:
+    """Archives' members that a static link takes only for an undefined name, and not to replace a weak definition."""
+    members = {host.place for host in selection.taken if host.lazy and not (host.entries or host.launches)}
+    candidates = [piece for piece in code if piece.origin in members and not runs_by_itself(piece)]
+    weak = {symbol.name for piece in code if candidates for symbol in piece.symbols() if symbol.weak}
+    return {
+        piece
+        for piece in candidates
+        if not (contents := contents_of(piece, context)).variable
+        and not any(how == STRONG and name in weak for name, how in contents.names.items())
+    }
 
 
 def _is_checked_program(plans: list[Plan], inputs: Inputs, context: Context) -> bool:
@@ -96,7 +117,7 @@ def hook_among(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) ->
     code = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
     used = {symbol.name for piece in code for symbol in piece.symbols() if not symbol.defined}
     names = {name for name in used if name in undefined or demangle(name) in undefined}
-    if not names or any(name.startswith("__") for name in names) or inputs.symbols.defined(names):
+    if not names or any(name.startswith(OF_THE_TOOLCHAIN) for name in names) or inputs.symbols.defined(names):
         return ""
     return demangle(min(names))
 
@@ -126,13 +147,6 @@ def _own_code(plans: list[Plan]) -> list[DeviceCode]:
     """General code is in several plans."""
     needed = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
     return list(dict.fromkeys(piece for piece in needed if not piece.library and piece.kind))
-
-
-def _state_of(code: DeviceCode, digest: str) -> set[str]:
-    """Another library means the same variables if it has the same object, or a weak variable of the same name."""
-    variables = set(users_variables(code))
-    weak = {symbol.name for symbol in code.symbols() if symbol.weak} if variables else set()
-    return {digest, *variables & weak} if variables else set()
 
 
 def _soname(inputs: Inputs) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.shared_units import Piece, SharedUnit, read_units, write_units
+from pylinkwrap.formats.shared_units import Claim, Piece, SharedUnit, read_units, write_units
 
 DETAILS = (
     b"\x85\xa4llvm\x16\xa6layout\x00\xa5state\x91\xc4\x01n\xa9libraries\x90"
@@ -16,12 +16,21 @@ VERSION_1 = (
     + DETAILS
 )
 PIECE = Piece("a.o", "hip", "amdgcn", "gfx90a", False, Extent.of_bytes(b"code"))
-UNIT = SharedUnit("11" * 20, "liba.so", 16, True, True, True, 22, 0, ("n",), (), (PIECE,))
+UNIT = SharedUnit("11" * 20, "liba.so", 16, True, True, True, 22, 0, (), (PIECE,))
 
 
 def test_version_1_stays_as_it_is():
     assert read_units(Extent.of_bytes(VERSION_1)) == [UNIT]
-    assert b"".join(bytes(part.view()) for part in write_units([UNIT])) == VERSION_1
+    written = b"".join(bytes(part.view()) for part in write_units([UNIT]))
+    assert (written[:16], written[24:64], written[72:84]) == (VERSION_1[:16], VERSION_1[24:64], VERSION_1[72:84])
+    assert read_units(Extent.of_bytes(written)) == [UNIT]
+
+
+def test_claims_follow_the_details_in_the_order_of_their_keys():
+    claims = Claim(1, 0, 1, 1, "tally"), Claim(9, 7, 3, 0, "policy")
+    written = b"".join(bytes(part.view()) for part in write_units([UNIT._replace(claims=claims[::-1], lacks="hook")]))
+    assert read_units(Extent.of_bytes(written)) == [UNIT._replace(claims=claims, lacks="hook")]
+    assert len(written) % 8 == 0 and struct.unpack("<QQ4xHH8xII", written[-40:]) == (9, 7, 3, 0, 2, 1)
 
 
 def test_a_later_version_asks_for_a_newer_pylinkwrap():

@@ -3,7 +3,8 @@ from unit_values import context_in, inputs_of
 
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.runtimes.table import users_variables
-from pylinkwrap.sharing.identity import fingerprint, is_empty
+from pylinkwrap.sharing.contents import contents_of
+from pylinkwrap.sharing.identity import is_empty
 
 
 def code_of(project, name):
@@ -15,7 +16,8 @@ def code_of(project, name):
 def test_the_fingerprint_changes_with_the_device_code_alone(project, flags):
     def of(value, comment):
         source = f"int f(void) {{ return {value}; }} /* {comment} */"
-        return fingerprint(code_of(project, project.device_function("f", source, *flags)), context_in(project.folder))
+        code = code_of(project, project.device_function("f", source, *flags))
+        return contents_of(code, context_in(project.folder)).fingerprint
 
     assert of(1, "before") == of(1, "after") != of(2, "after")
 

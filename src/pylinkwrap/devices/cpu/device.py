@@ -70,8 +70,11 @@ class Cpu(Device):
                     raise
         return (yield from _attempt(link, files, libraries, ["-z", "undefs"]))
 
+    def libraries(self, link: DeviceLink) -> list[InputFile]:
+        return _linker_flags(link).libraries if link.plan.linker_arguments else []
+
     def imports(self, link: DeviceLink) -> list[Import]:
-        return find_imports(link, _linker_flags(link).libraries if link.plan.linker_arguments else [])
+        return find_imports(link, self.libraries(link))
 
     def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
         return fill_in_later(image, link)

@@ -11,6 +11,8 @@ from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host_linker.platform import host_platform
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.linkers.base import Library
 from pylinkwrap.passes.host.rpath import rpaths_for
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
@@ -35,7 +37,7 @@ def runtimes_to_add(
 
 def _runtime_library(kind: str, machine: str, inputs: Inputs, context: Context) -> Library | None:
     runtime, container = runtime_for(kind), inputs.line.container
-    folders = runtime.library_dirs(context.toolchain, context.options) + inputs.search_dirs
+    folders = runtime.library_dirs(context.toolchain, context.options) + inputs.search_dirs + _folders_behind(inputs)
     main = find_library(runtime.libraries[0], folders, container, machine) if runtime.libraries else ""
     if not main:
         return None
@@ -46,6 +48,13 @@ def _runtime_library(kind: str, machine: str, inputs: Inputs, context: Context) 
         search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(kind, inputs) else "",
         rpaths=() if container == COFF else rpaths_for(paths, machine, inputs, context),
     )
+
+
+def _folders_behind(inputs: Inputs) -> list[str]:
+    """A program that only takes libraries in may know nothing of their runtime."""
+    files = ((open_elf(path), path) for path in inputs.sharing)
+    found = (each for file, path in files if file for each in Loader([]).libraries_of(file, path).values())
+    return [os.path.dirname(path) for path in found if path]
 
 
 def _missing_library_advice(kind: str, context: Context) -> str:

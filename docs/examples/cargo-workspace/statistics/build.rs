@@ -1,0 +1,3 @@
+fn main() {
+    pylinkwrap_build::Kernels::new().build();
+}
