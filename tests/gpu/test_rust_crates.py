@@ -1,7 +1,9 @@
 """pylinkwrap-build and pylinkwrap-launch, with a real `core`, through docs/examples/cargo-gpu."""
 
+import ctypes
 import re
 import shutil
+import struct
 
 import pytest
 from gpu_harness import AMDGPU, CUDA, images
@@ -158,6 +160,30 @@ def test_the_crates_are_clean_and_their_documentation_compiles(package, project,
     project.run("cargo", "fmt", "--check", manifest)
     project.run("cargo", "clippy", "--offline", manifest, "--", "-Dwarnings")
     assert "1 passed" in project.run("cargo", "test", "--offline", "--doc", manifest).out
+
+
+@pytest.mark.parametrize("device", ["cpu", "gfx90a"])
+def test_the_devices_side_of_the_crate_is_clean(package, project, device):
+    source, target = "toolchains/cargo/pylinkwrap-launch/src", ()
+    project.run("rustfmt", "--check", "--edition=2024", f"{source}/on_device/cpu.rs", f"{source}/on_device/gpu.rs")
+    if device != "cpu":
+        package.build(device)
+        (sysroot,) = package.sysroots.glob(f"sysroot-{device}-*")
+        target = f"--target={AMDGPU}", f"-Ctarget-cpu={device}", f"--sysroot={sysroot}"
+    options = "--edition=2024", "--crate-type=rlib", "--emit=metadata", "--cfg=pylinkwrap_device", "-Cpanic=abort"
+    project.run("clippy-driver", f"{source}/lib.rs", *options, *target, "-Dwarnings", "-Ainternal-features")
+
+
+def test_a_cpu_kernel_takes_its_argument_as_libomptarget_23_passes_it(package, project):
+    """That version needs a newer system, so its call is made by hand: a list of pointers to the arguments."""
+    main = "unsafe { launch!(device, demo::set, Grid::new(1, 1), &mut device.buffer(&[0])?)? };"
+    package.write("kernel! { pub fn set(_: Thread, out: &mut [u64]) { out[0] = 42 } }", main)
+    package.build("cpu")
+    (kernel,) = project.inspect(PROGRAM)["images"][0]["kernels"]
+    image, out = ctypes.CDLL(project / project.write("image.so", images(project, PROGRAM)[0])), ctypes.c_uint64()
+    block = ctypes.create_string_buffer(struct.pack("<2Q6I8x2Q", 0, 0, *[1] * 6, ctypes.addressof(out), 1))
+    getattr(image, kernel["device_name"])(ctypes.pointer(ctypes.pointer(ctypes.pointer(block))))
+    assert out.value == 42
 
 
 def test_the_files_that_open_the_manual(package, project, emulator):

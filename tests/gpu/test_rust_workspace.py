@@ -65,7 +65,8 @@ pylinkwrap_launch::kernel! { pub fn double(_: pylinkwrap_launch::Thread) {
 MODULE = """use pylinkwrap_launch::*;
 #[unsafe(no_mangle)] extern "C" fn answer() -> i64 {
     let device = device!().unwrap();
-    unsafe { launch!(device, counting::count, Grid::new(1, 2), 3, counting::Large(0, [0; 600]), TileLength(1)) }.unwrap();
+    let large = counting::Large(0, [0; 600]);
+    unsafe { launch!(device, counting::count, Grid::new(1, 2), 3, large, TileLength(1)) }.unwrap();
     unsafe { launch!(device, doubling::double, Grid::new(1, 1)) }.unwrap();
     let calls = global!(device, counting::CALLS).unwrap().read().unwrap();
     statistics::sum(device, &device.buffer(&[100, calls.into()]).unwrap()).unwrap()

@@ -99,6 +99,11 @@ class _Values:
     def constant(self, number: int) -> Row:
         return self._rows[number] if self._global_count <= number < len(self._rows) else _NOTHING
 
+    def fields(self, number: int) -> list[int]:
+        """Of a struct. Where their numbers take eight bits each, they have been read as bytes."""
+        row = self.constant(number)
+        return [*row.values, *row.data] if row.code == _AGGREGATE else []
+
     def integer(self, number: int) -> int:
         row = self.constant(number)
         return row.values[0] >> 1 if row.code == _INTEGER and row.values else 0
@@ -106,8 +111,8 @@ class _Values:
     def data(self, number: int) -> bytes | None:
         """The bytes of a string, or of a packed struct around one as rustc writes it."""
         row = self.constant(number)
-        if row.code == _AGGREGATE and len(row.values) == 1:
-            row = self.constant(row.values[0])
+        if len(fields := self.fields(number)) == 1:
+            row = self.constant(fields[0])
         if row.code not in (_STRING, _C_STRING):
             return None
         return row.text() + (b"\0" if row.code == _C_STRING else b"")
@@ -201,7 +206,7 @@ class Bitcode(ObjectFile):
             section, _, order = section.partition("$")
             if self.container == COFF and entries.is_entry_section(section) and not order:
                 raise FormatError(f"its entries are in {section}, where nothing registers them; use {section}$OE")
-            fields = values.constant(initializer).values
+            fields = values.fields(initializer)
             if not entries.is_entry_section(section) or len(fields) not in (5, 9):
                 continue
             if len(fields) == 9:
@@ -217,7 +222,7 @@ class Bitcode(ObjectFile):
     def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
         pairs = []
         for name, initializer, values in self._variables():
-            if name == section and len(fields := values.constant(initializer).values) == 2:
+            if name == section and len(fields := values.fields(initializer)) == 2:
                 target = values.pointed_global(fields[1])
                 pairs.append((values.pointed_string(fields[0]) or "", self._name(target) if target else ""))
         return pairs
