@@ -117,7 +117,7 @@ def test_mistakes_are_found_before_the_program_runs(package):
     package.replace("src/lib.rs", "row_sums::<f32>, ", "")
     assert re.search(r"demo::row_sums::<f32> at src/main.rs:\d+ is launched, .* `instances!`", package.cargo("cpu").err)
     package.replace("src/main.rs", "3, 0.5, &mut real_sums", "3, 0.5, &mut integer_sums")
-    assert "Argument<&mut [f32]>" in package.cargo("cpu").err
+    assert "<f32 as Element>::Stored == i64" in package.cargo("cpu").err
 
 
 def test_a_libomptarget_with_another_convention_is_refused(package, project):

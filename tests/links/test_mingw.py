@@ -88,3 +88,12 @@ def test_a_template_kernel_in_two_objects(windows, linker):
         "app.exe",
     )
     assert len(set(events(windows)[1:-2])) == 1
+
+
+def test_entries_in_a_section_that_nothing_would_register_are_refused(windows):
+    entry = "struct { long long zero; short version, kind; int flags; void *handle; char *name; long long rest[3]; }"
+    source = f'__attribute__((section("llvm_offload_entries"))) {entry} entry = {{0, 1, 1, 0, &entry, "k"}};'
+    objects = main_calling(windows, "a", target=MINGW), kernel(windows, "a", target=MINGW)
+    stray = compile_for_windows(windows, "stray", source, target=MINGW)
+    said = windows.fails(MINGW_GCC, f"-B{windows.shims}", *objects, stray, "librecorder.dll.a")
+    assert "stray.obj: its entries are in llvm_offload_entries, where nothing registers them" in said

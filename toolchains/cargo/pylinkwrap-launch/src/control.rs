@@ -1,7 +1,8 @@
 //! The bytes that pass between the host and a kernel.
 //!
-//! Every kernel takes one pointer, whatever its runtime. It leads to a [`Header`], and then to the arguments, each at a
-//! multiple of [`STEP`]. A slice is an address and a length, and a tile an offset and a length.
+//! Under every runtime a kernel takes a pointer, and a word that libomptarget 23 needs for itself. The pointer leads to
+//! a [`Header`], and then to the arguments, each at a multiple of [`STEP`].
+//! A slice is an address and a length, and a tile an offset and a length.
 
 use crate::grid::Grid;
 

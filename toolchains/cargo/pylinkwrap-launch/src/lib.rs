@@ -2,10 +2,10 @@
 //!
 //! A `no_std` library defines them with [`kernel!`]. Its build script compiles them for the devices with
 //! `pylinkwrap-build`. A program opens the [`device!`], and uses [`launch!`] and [`global!`].
+#![cfg_attr(pylinkwrap_device, no_std, feature(const_type_name, linkage))]
 #![cfg_attr(
-    pylinkwrap_device,
-    no_std,
-    feature(abi_gpu_kernel, abi_unadjusted, allow_internal_unstable, const_type_name, link_llvm_intrinsics, linkage)
+    any(target_arch = "amdgpu", target_arch = "nvptx64"),
+    feature(abi_gpu_kernel, abi_unadjusted, allow_internal_unstable, link_llvm_intrinsics)
 )]
 
 mod control;

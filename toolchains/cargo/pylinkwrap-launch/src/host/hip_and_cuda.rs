@@ -99,8 +99,10 @@ impl<const IS_HIP: bool> Runtime for Functions<IS_HIP> {
 
     unsafe fn launch(&self, device: i32, handle: *const c_void, mut launch: Launch) -> Result<()> {
         let (blocks, threads) = (Sizes(launch.grid.blocks), Sizes(launch.grid.threads));
-        let mut arguments = &raw mut launch.argument;
-        let start = || unsafe { (self.launch)(handle, blocks, threads, &mut arguments, launch.tile_bytes, null_mut()) };
+        let mut unused = 0;
+        let mut arguments = [&raw mut launch.argument, &raw mut unused];
+        let start =
+            || unsafe { (self.launch)(handle, blocks, threads, arguments.as_mut_ptr(), launch.tile_bytes, null_mut()) };
         self.on(device, named!("LaunchKernel"), start)?;
         self.on(device, named!("DeviceSynchronize"), || (self.wait)())
     }

@@ -2,12 +2,16 @@
 
 use core::ffi::c_void;
 use core::ptr::null;
+use std::sync::LazyLock;
 
 use super::error::{Error, Result};
 use super::runtime::{Address, Launch, Runtime};
 
-/// From version 3 of the launch on, a kernel would get a pointer of the runtime's beside its own argument.
-const LAUNCH_VERSION: u32 = 2;
+/// Up to libomptarget 22, a later version of the request would put a pointer of the runtime's before the argument.
+/// From 23 on that pointer comes last, in a place that we have to leave for it.
+const OLD_REQUEST: u32 = 2;
+const NEW_REQUEST: u32 = 5;
+const WITH_EXACTLY_THIS_GRID: u64 = 64;
 const PASSED_BY_VALUE: i64 = 0x120;
 
 #[repr(C)]
@@ -54,8 +58,20 @@ pub struct Functions {
 }
 
 /// It has no call that tells its version, but its file is named `libomptarget.so.22.1`. Older ones have other entries.
+fn request_version() -> Result<u32> {
+    static VERSION: LazyLock<Result<u32>> = LazyLock::new(|| {
+        let path = library_path().unwrap_or_default();
+        match path.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next()?.parse::<u32>().ok()) {
+            None | Some(21 | 22) => Ok(OLD_REQUEST),
+            Some(23) => Ok(NEW_REQUEST),
+            Some(_) => Err(Error::UnknownConvention(path)),
+        }
+    });
+    VERSION.clone()
+}
+
 #[cfg(unix)]
-fn refuse_unknown_version() -> Result<()> {
+fn library_path() -> Option<String> {
     use core::ffi::{CStr, c_char};
 
     unsafe extern "C" {
@@ -63,14 +79,13 @@ fn refuse_unknown_version() -> Result<()> {
         fn dladdr(address: *const c_void, found: &mut [*const c_char; 4]) -> i32;
     }
     let mut found = [null(); 4];
-    if unsafe { dladdr(dlsym(null(), c"__tgt_target_kernel".as_ptr()), &mut found) } == 0 {
-        return Ok(());
-    }
-    let path = unsafe { CStr::from_ptr(found[0]) }.to_string_lossy();
-    match path.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next()?.parse().ok()) {
-        Some(..21 | 24_u32..) => Err(Error::UnknownConvention(path.into())),
-        _ => Ok(()),
-    }
+    let is_found = unsafe { dladdr(dlsym(null(), c"__tgt_target_kernel".as_ptr()), &mut found) } != 0;
+    is_found.then(|| unsafe { CStr::from_ptr(found[0]) }.to_string_lossy().into())
+}
+
+#[cfg(not(unix))]
+fn library_path() -> Option<String> {
+    None
 }
 
 fn check(call: &'static str, has_worked: bool) -> Result<()> {
@@ -79,8 +94,7 @@ fn check(call: &'static str, has_worked: bool) -> Result<()> {
 
 impl Runtime for Functions {
     fn count_devices(&self) -> Result<usize> {
-        #[cfg(unix)]
-        refuse_unknown_version()?;
+        request_version()?;
         match (self.count_devices)() {
             ..=0 => Err(Error::NoDevice("libomptarget finds none that the kernels were built for".into())),
             count => Ok(count as usize),
@@ -115,17 +129,19 @@ impl Runtime for Functions {
         check("omp_get_mapped_ptr", address != 0).map(|()| address)
     }
 
-    unsafe fn launch(&self, device: i32, handle: *const c_void, mut launch: Launch) -> Result<()> {
-        let (grid, values) = (launch.grid, &raw mut launch.argument);
+    unsafe fn launch(&self, device: i32, handle: *const c_void, launch: Launch) -> Result<()> {
+        let (grid, version, mut arguments) = (launch.grid, request_version()?, [launch.argument, 0]);
+        let (values, is_new) = (arguments.as_mut_ptr(), version == NEW_REQUEST);
+        let (sizes, map_types) = ([8, if is_new { 0 } else { 8 }], [PASSED_BY_VALUE; 2]);
         let mut request = Request {
-            version: LAUNCH_VERSION,
-            count: 1,
+            version,
+            count: 2,
             bases: values,
             values,
-            sizes: &8,
-            map_types: &PASSED_BY_VALUE,
+            sizes: sizes.as_ptr(),
+            map_types: map_types.as_ptr(),
             names_and_mappers: [null(); 2],
-            trip_count_and_flags: [0; 2],
+            trip_count_and_flags: [0, if is_new { WITH_EXACTLY_THIS_GRID } else { 0 }],
             blocks: grid.blocks,
             threads: grid.threads,
             dynamic_memory: launch.tile_bytes as u32,

@@ -12,7 +12,7 @@ use super::report;
 use crate::control::{Header, Report};
 use crate::grid::Thread;
 
-pub type EntryPoint<Given> = unsafe extern "C" fn(*const Given);
+pub type EntryPoint<Given> = unsafe extern "C" fn(*const Given, usize);
 
 #[doc(hidden)]
 #[macro_export]

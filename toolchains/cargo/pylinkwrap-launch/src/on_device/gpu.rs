@@ -7,7 +7,7 @@ use super::report;
 use crate::control::Header;
 use crate::grid::Thread;
 
-pub type EntryPoint<Given> = unsafe extern "gpu-kernel" fn(*const Given);
+pub type EntryPoint<Given> = unsafe extern "gpu-kernel" fn(*const Given, usize);
 
 #[doc(hidden)]
 #[macro_export]

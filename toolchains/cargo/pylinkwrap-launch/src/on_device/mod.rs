@@ -14,7 +14,7 @@ pub use processor::{EntryPoint, for_each_thread};
 use crate::parameters::Parameters;
 use crate::record::Text;
 
-/// What a kernel's one parameter points to. Only its type is used.
+/// What a kernel's first parameter points to. Only its type is used.
 pub struct Given<const ID: u64, P>(PhantomData<P>);
 
 /// The kernel is given twice: once for its own type, which has its name, and once for the types of its parameters.
@@ -43,7 +43,8 @@ macro_rules! __define {
     ($head:tt $name:ident $generics:tt [[$($thread:tt)*]: $of_thread:ty, $([$($pattern:tt)*]: $kind:ty,)*]
      { $($records:tt)* } $body:tt) => {
         $crate::__entry_point! {
-            $head $name $generics (given: *const $crate::on_device::Given<{ $crate::__place!($name) }, ($($kind,)*)>) {
+            $head $name $generics
+            (given: *const $crate::on_device::Given<{ $crate::__place!($name) }, ($($kind,)*)>, _: usize) {
                 $($records)*
                 let body = |thread, mut _cursor: $crate::on_device::Cursor| {
                     let $($thread)*: $of_thread = thread;
