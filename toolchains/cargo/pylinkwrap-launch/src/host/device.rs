@@ -87,7 +87,7 @@ impl Device {
         let argument = apart.as_ref().map_or(address + start, |buffer| buffer.address);
         unsafe {
             self.0.write(address, &control.bytes)?;
-            linked.runtime().launch(device, kernel, Launch { grid, tile_bytes, argument })?;
+            linked.runtime().launch(device, kernel, Launch { grid, tile_bytes, argument, control: address })?;
             outcome(&self.0.read(address, 1)?[0])
         }
     }

@@ -72,19 +72,32 @@ fn request_version() -> Result<u32> {
 
 #[cfg(unix)]
 fn library_path() -> Option<String> {
+    unsafe extern "C" {
+        fn dlsym(library: *const c_void, name: *const core::ffi::c_char) -> *const c_void;
+    }
+    file_at(unsafe { dlsym(null(), c"__tgt_target_kernel".as_ptr()) })
+}
+
+/// The path of the library of this process that has the address.
+#[cfg(unix)]
+fn file_at(address: *const c_void) -> Option<String> {
     use core::ffi::{CStr, c_char};
 
     unsafe extern "C" {
-        fn dlsym(library: *const c_void, name: *const c_char) -> *const c_void;
         fn dladdr(address: *const c_void, found: &mut [*const c_char; 4]) -> i32;
     }
     let mut found = [null(); 4];
-    let is_found = unsafe { dladdr(dlsym(null(), c"__tgt_target_kernel".as_ptr()), &mut found) } != 0;
+    let is_found = unsafe { dladdr(address, &mut found) } != 0;
     is_found.then(|| unsafe { CStr::from_ptr(found[0]) }.to_string_lossy().into())
 }
 
 #[cfg(not(unix))]
 fn library_path() -> Option<String> {
+    None
+}
+
+#[cfg(not(unix))]
+fn file_at(_address: *const c_void) -> Option<String> {
     None
 }
 
@@ -133,6 +146,8 @@ impl Runtime for Functions {
         let (grid, version, mut arguments) = (launch.grid, request_version()?, [launch.argument, 0]);
         let (values, is_new) = (arguments.as_mut_ptr(), version == NEW_REQUEST);
         let (sizes, map_types) = ([8, if is_new { 0 } else { 8 }], [PASSED_BY_VALUE; 2]);
+        // A CPU kernel allocates its own tiles, and libomptarget 23 refuses to be asked for any.
+        let is_cpu = is_new && launch.tile_bytes > 0 && file_at(launch.control as _).is_some();
         let mut request = Request {
             version,
             count: 2,
@@ -144,7 +159,7 @@ impl Runtime for Functions {
             trip_count_and_flags: [0, if is_new { WITH_EXACTLY_THIS_GRID } else { 0 }],
             blocks: grid.blocks,
             threads: grid.threads,
-            dynamic_memory: launch.tile_bytes as u32,
+            dynamic_memory: if is_cpu { 0 } else { launch.tile_bytes as u32 },
         };
         let status =
             unsafe { (self.launch)(null(), device.into(), grid.blocks[0], grid.threads[0], handle, &mut request) };

@@ -25,4 +25,6 @@ pub struct Launch {
     pub grid: Grid,
     pub tile_bytes: usize,
     pub argument: Address,
+    /// A static of the device's image.
+    pub control: Address,
 }
