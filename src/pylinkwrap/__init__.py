@@ -4,12 +4,12 @@ Importing it loads nothing else, because every link does that. The pipeline is i
 """
 
 __version__ = "0.1.0"
-__all__ = ["LinkError", "LinkResult", "inspect", "link", "verify"]
+__all__ = ["LinkError", "LinkResult", "inspect", "link", "size", "verify"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.errors import LinkError
-    from pylinkwrap.library import LinkResult, inspect, link, verify
+    from pylinkwrap.library import LinkResult, inspect, link, size, verify
 else:
 
     def __getattr__(name):

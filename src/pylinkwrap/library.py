@@ -24,9 +24,9 @@ from pylinkwrap.system.diagnostics import PREFIX
 from pylinkwrap.system.places import PACKAGE
 
 if TYPE_CHECKING:
-    from pylinkwrap.commands.schema import InspectReport, VerifyReport
+    from pylinkwrap.commands.schema import InspectReport, SizeReport, VerifyReport
 
-__all__ = ["LinkError", "LinkResult", "inspect", "link", "verify"]
+__all__ = ["LinkError", "LinkResult", "inspect", "link", "size", "verify"]
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -67,6 +67,13 @@ def inspect(path: AnyPath) -> InspectReport:
     from pylinkwrap.commands.inspection import inspect_files  # imports pydantic, which `link` does without
 
     return inspect_files([os.fsdecode(path)])
+
+
+def size(path: AnyPath, *, baseline: AnyPath = "", max_growth: float | None = None) -> SizeReport:
+    """What `pylinkwrap size --json` prints. Raises LinkError if a file cannot be read."""
+    from pylinkwrap.commands.sizing import size_of  # imports pydantic
+
+    return size_of(os.fsdecode(path), os.fsdecode(baseline), max_growth)
 
 
 def verify(path: AnyPath, *, archs: Iterable[str] = ()) -> VerifyReport:

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.call_sites import callers_that_pass_null, calls_with_addresses, strings_passed_to
+from pylinkwrap.formats.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
@@ -46,7 +47,8 @@ def registered_kernels(kind: str, file: ElfFile | None) -> Registered:
     if calls is None:
         return Registered(kind, [], obstacle=f"it has no symbol {function}, as when a static runtime was stripped")
     named = [(address, name) for address, name in calls if name]
-    return Registered(kind, named, len(calls) - len(named))
+    dropped = {name for section in file.sections_named(DROPPED_SECTION) for name in read_names(section)}
+    return Registered(kind, [call for call in named if call[1] not in dropped], len(calls) - len(named))
 
 
 def null_launches(kind: str, file: ElfFile) -> list[tuple[str, str]]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.calling_driver import named_gpus
+from pylinkwrap.cmdline.calling_driver import named_gpus, names_gpus
 from pylinkwrap.cmdline.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
-from pylinkwrap.cmdline.options import SAVE_TEMPS, Options, take_options, with_variables
+from pylinkwrap.cmdline.options import OFFLOAD_ARCH, SAVE_TEMPS, Options, take_options, with_variables
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.cmdline.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.errors import UsageError
@@ -91,7 +91,8 @@ def read_invocation(
     syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
     given = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
     owns_mllvm = is_wrapper and dialect.name != CC
-    options, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm)
+    drivers = [OFFLOAD_ARCH] if dialect.name == CC else []
+    options, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm, of_the_driver=drivers)
     options = with_variables(options, environment)
     words = all_words(arguments)
     if options.fatbin_only or options.help:
@@ -99,16 +100,25 @@ def read_invocation(
     wanted = _wanted_linker(called_as, options.linker_path, environment)
     linker = find_linker(Wanted(wanted or rust.default, dialect.name, words, options.toolchain))
     if options.save_temps and called_as != WRAPPER and _runs_lld(linker, dialect, words):
-        _, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm, shared=[SAVE_TEMPS])
+        _, arguments = take_options(
+            given, dialect.takes_value, owns_mllvm=owns_mllvm, shared=[SAVE_TEMPS], of_the_driver=drivers
+        )
         arguments = _addressed_to_the_linker(arguments, SAVE_TEMPS) if dialect.name == CC else arguments
         words = all_words(arguments)
     if dialect.name == OTHER and options.ask_for_device_work:
         raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
-    if options.rocm_path and dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker)):
+    is_clang = dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker))
+    if options.rocm_path and is_clang:
         words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
         arguments = [Argument(words[0], words[:1]), *arguments]
-    if dialect.name == CC and not options.device_archs:
-        options = options._replace(device_archs=tuple(named_gpus(words)))
+    if dialect.name == CC and (named := named_gpus(words)) and not options.offload_archs and not options.device_archs:
+        options = options._replace(
+            offload_archs=tuple(named), spelled=(*options.spelled, f"{OFFLOAD_ARCH}={','.join(named)}")
+        )
+    if dialect.name == CC and not is_clang and names_gpus(words):  # only clang has a use for that too
+        arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)[1]
+        words = all_words(arguments)
+    options = options._replace(device_archs=options.offload_archs or options.device_archs)
     host = dialect.read(linker, words, children)
     if host.only_asks and options.device_inputs and dialect.name == CC:
         host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one

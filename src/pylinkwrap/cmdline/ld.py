@@ -68,12 +68,13 @@ _OUTPUT_KINDS = {
     **dict.fromkeys(("shared", "Bshareable", "dll"), line.SHARED_LIBRARY),
     **dict.fromkeys(("r", "i", "Ur", "relocatable"), line.RELOCATABLE),
 }
+STRIPS_ALL, _STRIPS_DEBUG = ("s", "strip-all"), ("S", "strip-debug")
 _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
                     "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
                     "as-needed", "no-as-needed", "cref", "save-temps", "print-gc-sections", "print-archive-stats",
-                    "start-group", "end-group"})  # fmt: skip
+                    "start-group", "end-group", "strip-all", "strip-debug", "discard-all"})  # fmt: skip
 _KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
 
 EMULATIONS = {
@@ -201,6 +202,7 @@ def read(linker: str, words: list[str]) -> HostLine:
         assignments=tuple(repeated["defsym"]),
         rpaths=tuple(repeated["rpath"]),
         link_paths=tuple(repeated["rpath-link"]),
+        strips=line.EVERYTHING if last.keys() & STRIPS_ALL else line.DEBUG if last.keys() & _STRIPS_DEBUG else "",
         refuses_undefined="no-undefined" in last or "z defs" in last,
         option_files=tuple(repeated["file"]),
     )

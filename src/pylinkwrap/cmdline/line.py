@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 EXECUTABLE, SHARED_LIBRARY, RELOCATABLE = "executable", "shared library", "relocatable object"
 FILE, LIBRARY, SCRIPT, DEFAULT_LIBRARY = "file", "library", "script", "default library"
+DEBUG, EVERYTHING = "debug information", "all symbols"
 LD, CC, LINK, OTHER = "ld", "cc", "link", "other"
 
 
@@ -50,6 +51,7 @@ class HostLine(Record):
     rpaths: tuple[str, ...] = ()
     link_paths: tuple[str, ...] = ()  # where else to look for the libraries that libraries need
     refuses_undefined: bool = False  # even in a shared library
+    strips: str = ""  # DEBUG or EVERYTHING
     option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.response_files import Argument
 from pylinkwrap.errors import UsageError
+from pylinkwrap.formats.binary import pattern
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -22,6 +23,8 @@ class Options(Record):
     device_linker: tuple[str, ...] = ()
     device_inputs: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
+    offload_archs: tuple[str, ...] = ()
+    kept_kernels: tuple[str, ...] = ()
     bitcode_libraries: tuple[str, ...] = ()
     override_images: tuple[str, ...] = ()
     llvm_options: tuple[str, ...] = ()
@@ -38,6 +41,7 @@ class Options(Record):
     time_trace: str = ""
     time_trace_granularity: str = "0"
     export_device_code: bool = False
+    gc_kernels: bool = False
     as_hip_link: bool = False
     compress: bool = False
     embed_bitcode: bool = False
@@ -80,12 +84,16 @@ class Option(Record):
     stored: str = "{}"  # how the value is spelled in the field
 
 
+OFFLOAD_ARCH = "--offload-arch"
 OPTIONS = {
     "--linker-path": Option("linker_path", "PATH", "The real linker or compiler driver."),
     "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc, link or other."),
     "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
     "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
     "--device-arch": Option("device_archs", "GPU", "Of that vendor's GPUs, link only for those so named."),
+    OFFLOAD_ARCH: Option("offload_archs", "GPU[,GPU]", "Ship code for just these GPUs, in finished fat binaries too."),
+    "--gc-kernels": Option("gc_kernels", "", "Drop the kernels that no host code can launch."),
+    "--keep-kernel": Option("kept_kernels", "PATTERN", "Keep these kernels in spite of --gc-kernels."),
     "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
     "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
     "--kernel-runtime": Option(
@@ -146,15 +154,21 @@ REFUSED = {
 
 
 def take_options(
-    arguments: list[Argument], takes_value: Callable[[str], bool], *, owns_mllvm: bool, shared: Sequence[str] = ()
+    arguments: list[Argument],
+    takes_value: Callable[[str], bool],
+    *,
+    owns_mllvm: bool,
+    shared: Sequence[str] = (),
+    of_the_driver: Sequence[str] = (),
 ) -> tuple[Options, list[Argument]]:
     """Our options, and the arguments that remain. `takes_value` tells which of those own the next word.
 
-    The `shared` options mean something to the real linker too, and so stay on its line.
+    The `shared` options mean something to the real linker too, and so stay on its line. Those `of_the_driver` are
+    ours only where they are addressed to the linker.
     """
     words = [word for argument in arguments for word in argument.words]
     found: list[tuple[str, str | None]] = []
-    kept = _sieve(words, takes_value, owns_mllvm, shared, found)
+    kept = _sieve(words, takes_value, owns_mllvm, shared, found, of_the_driver)
     remaining, start = [], 0
     for argument in arguments:
         survivors = kept[start : start + len(argument.words)]
@@ -182,6 +196,7 @@ def _sieve(
     owns_mllvm: bool,
     shared: Sequence[str],
     found: list[tuple[str, str | None]],
+    of_the_driver: Sequence[str] = (),
 ) -> list[str | None]:
     """The words, with None in place of those that moved to `found`."""
     kept: list[str | None] = list(words)
@@ -189,7 +204,7 @@ def _sieve(
     while at < len(words):
         word, start = words[at], at
         at += 1
-        if not word.startswith("-"):
+        if not word.startswith("-") or (of_the_driver and word.partition("=")[0] in of_the_driver):
             continue
         if word == "-Xlinker" and _is_ours("".join(words[at : at + 1])):
             word = words[at]
@@ -202,6 +217,8 @@ def _sieve(
                 if words[at] == "-Xlinker" and at + 1 < len(words):
                     at += 1
                 equals, value, at = "=", words[at], at + 1
+            while name == OFFLOAD_ARCH and _is_a_gpu("".join(words[at : at + 1])):  # -Wl, has split the list
+                value, at = f"{value},{words[at]}", at + 1
             found.append((name, value if equals else None))
             if name not in shared:
                 kept[start:at] = [None] * (at - start)
@@ -215,6 +232,12 @@ def _sieve(
         elif takes_value(word):
             at += 1
     return kept
+
+
+def _is_a_gpu(word: str) -> bool:
+    return (
+        pattern(r"gfx\d[\da-f]+(:[a-z]+[-+])*|gfx[-\d]+generic(:[a-z]+[-+])*|sm_\d+[af]?").fullmatch(word) is not None
+    )
 
 
 def _is_ours(word: str) -> bool:
@@ -234,7 +257,8 @@ def _collect(found: list[tuple[str, str | None]]) -> Options:
         option = OPTIONS[name]
         _check(name, option, value)
         if isinstance(getattr(defaults, option.field, None), tuple):
-            lists.setdefault(option.field, []).append(option.stored.format(value))
+            text = option.stored.format(value)
+            lists.setdefault(option.field, []).extend(text.split(",") if name == OFFLOAD_ARCH else [text])
         elif option.field:
             values[option.field] = True if value is None else value
     values.update({field: tuple(items) for field, items in lists.items()})

@@ -34,16 +34,19 @@ _OF_DRIVERS = ("--coverage", "--save-temps", "-MD", "-MF", "-MJ", "-MMD", "-MP",
 _RESOLUTION_FILE = "-fresolution="  # GCC's plugin cannot do without one
 
 
-def without_side_files(invocation: Invocation, scratch: str) -> Invocation:
-    """`scratch` is the folder for the files that have to go somewhere."""
+def without_side_files(invocation: Invocation, scratch: str, unwanted: tuple[str, ...] = ()) -> Invocation:
+    """`scratch` is the folder for the files that have to go somewhere. The `unwanted` options of ld go too."""
     words, is_link_exe = all_words(invocation.arguments), invocation.line.syntax == LINK
     if invocation.dialect.name != CC:
-        quiet = _joined(_for_linker(words, is_link_exe, scratch))
+        quiet = _joined(_for_linker(words, is_link_exe, scratch, unwanted))
         is_unchanged = quiet == words
     else:
         pieces = _pieces(words)
-        of_the_linker = iter(_for_linker([word for word, is_linkers in pieces if is_linkers], is_link_exe, scratch))
+        of_the_linker = iter(
+            _for_linker([word for word, is_linkers in pieces if is_linkers], is_link_exe, scratch, unwanted)
+        )
         kept = [next(of_the_linker) if is_linkers else [word] for word, is_linkers in pieces]
+        kept = [[] if own == ["-s"] and "s" in unwanted else own for own in kept]  # a driver has this one too
         spelled = (for_linker(own) if is_linkers else own for own, (_, is_linkers) in zip(kept, pieces, strict=True))
         quiet = [word for own in spelled for word in own]
         is_unchanged = _joined(kept) == [word for word, _ in pieces] and _for_driver(words) == words
@@ -95,20 +98,25 @@ def _for_driver(words: list[str]) -> list[str]:
     return kept
 
 
-def _for_linker(words: list[str], is_link_exe: bool, scratch: str) -> list[list[str]]:
+def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tuple[str, ...] = ()) -> list[list[str]]:
     """For each word, the words that take its place."""
     if is_link_exe:
         return [[] if linkexe.option(word)[0] in _OF_LINK_EXE else [word] for word in words]
     kept, has_binary_inputs = [[word] for word in words], any(word.endswith("binary") for word in words)
     for name, value, start, end in ld.split_words(words):
         inner = value.partition("=")[0] if name in ("plugin-opt", "mllvm") else ""
-        if name in _OF_LD or (name == "plugin-opt" and inner in _OF_LD) or inner.replace("--", "-") in _OF_LLVM:
+        if (
+            name in _OF_LD
+            or name in unwanted
+            or (name == "plugin-opt" and inner in _OF_LD)
+            or inner.replace("--", "-") in _OF_LLVM
+        ):
             kept[start:end] = [[] for _ in range(start, end)]
         elif name == "plugin-opt" and value.startswith(_RESOLUTION_FILE):
             kept[end - 1] = [words[end - 1].removesuffix(value) + _RESOLUTION_FILE + os.path.join(scratch, "trial.res")]
         elif not name and value.startswith("@"):  # behind a driver, the linker expands it
             inside = all_words(ResponseFiles().expand([value], response.GNU))
-            quiet = inside if inside == [value] else _joined(_for_linker(inside, False, scratch))
+            quiet = inside if inside == [value] else _joined(_for_linker(inside, False, scratch, unwanted))
             kept[start] = [value] if quiet == inside else quiet
         elif (
             not name and has_binary_inputs and is_pipe(value)

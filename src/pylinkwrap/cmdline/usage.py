@@ -21,6 +21,7 @@ Commands:
   run        Run a link or a whole build with pylinkwrap in the linker's place.
   cmake      Print the path of a file for CMake to include().
   inspect    List the images, kernels and globals of files.
+  size       Show what the device code takes, or what has grown.
   verify     Tell whether files will load and launch.
   extract    Write a file's device images to a folder.
   doctor     Show what is installed, and try a link.

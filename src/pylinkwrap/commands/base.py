@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from plumbum import cli, colors
 
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import ENCODING
+
+_GAP = 2
 
 
 class Command(cli.Application):
@@ -41,16 +44,36 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:
-    """Columns that are empty in every row are left out."""
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "", spare: Sequence[str] = ()
+) -> None:
+    """Columns that are empty in every row are left out. So are the `spare` ones where the terminal is too narrow.
+
+    The widest columns are then cut short. A pipe gets whole names, unless COLUMNS is set.
+    """
+    from rich.console import Console  # `verify` and others print no table
+    from rich.table import Table
+    from rich.text import Text
+
     cells = [["" if value is None else printable(str(value)) for value in row] for row in rows]
-    widths = {at: max(len(heading), *(len(row[at]) for row in cells))
+    widths = {at: max(len(heading), *(Text(row[at]).cell_len for row in cells))
               for at, heading in enumerate(headings) if any(row[at] for row in cells)}  # fmt: skip
-
-    def line(row: Sequence[str]) -> str:
-        return "  ".join(row[at].ljust(width) for at, width in widths.items()).rstrip()
-
-    if cells:
-        print(indent + paint(line(headings), "bold"))
+    is_limited = sys.stdout.isatty() or "COLUMNS" in os.environ
+    room = (shutil.get_terminal_size().columns if is_limited else sys.maxsize) - len(indent) + _GAP
+    if sum(widths.values()) + _GAP * len(widths) > room:
+        widths = {at: width for at, width in widths.items() if headings[at] not in spare}
+    limit = max(widths.values(), default=0)
+    while limit > 1 and sum(min(width, limit) + _GAP for width in widths.values()) > room:
+        limit -= 1
+    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
+    for at, width in widths.items():
+        is_number = all(isinstance(row[at], int | None) for row in rows)
+        table.add_column(
+            Text(headings[at]), width=min(width, limit), no_wrap=True, justify="right" if is_number else "left"
+        )
     for row in cells:
-        print(indent + line(row))
+        table.add_row(*(Text(row[at]) for at in widths))
+    console = Console(file=io.StringIO(), width=sum(min(width, limit) + _GAP for width in widths.values()) + 1)
+    for number, line in enumerate(console.render_lines(table, pad=False) if widths else ()):
+        text = "".join(segment.text for segment in line).rstrip()
+        print(indent + (text if number else paint(text, "bold")))

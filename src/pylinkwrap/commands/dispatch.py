@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-COMMANDS = ("inspect", "verify", "extract", "doctor", "shims", "cmake", "cache")
+COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")
 INTERNAL_ERROR = 70
 TERMINAL = Diagnostics(output=1, errors=2)
 

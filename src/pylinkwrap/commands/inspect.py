@@ -53,9 +53,15 @@ def _describe_build(code: SharedCodeInfo) -> str:
 def _print_image(image: ImageInfo) -> None:
     title = printable(f"{image.kind} {image.triple} {image.arch}".rstrip())
     print(f"  {paint(title, 'cyan')}: {image.format}, {image.size} bytes, {'linked' if image.linked else 'not linked'}")
-    print_table(_KERNEL_COLUMNS, list(map(_kernel_row, image.kernels)), "    ")
+    print_table(_KERNEL_COLUMNS, list(map(_kernel_row, image.kernels)), "    ", _spare(image))
     rows = [(info.demangled, info.host_name, info.device_name or "(missing)", info.size) for info in image.globals]
-    print_table(["GLOBAL", "HOST NAME", "DEVICE NAME", "SIZE"], rows, "    ")
+    print_table(["GLOBAL", "HOST NAME", "DEVICE NAME", "SIZE"], rows, "    ", _spare(image))
+
+
+def _spare(image: ImageInfo) -> list[str]:
+    """The device's names stay if they show that something is missing."""
+    is_whole = all(each.device_name for each in image.kernels) and all(each.device_name for each in image.globals)
+    return ["HOST NAME", "DESCRIPTOR", *["DEVICE NAME"] * is_whole]
 
 
 def _kernel_row(kernel: KernelInfo) -> tuple[object, ...]:

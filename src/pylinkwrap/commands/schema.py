@@ -90,6 +90,47 @@ class VerifyReport(Report):
     files: list[Verdict]
 
 
+class KernelSize(BaseModel):
+    name: str  # demangled, and without what tells one build from another
+    template: str  # the same for all instances
+    copies: int  # in several fat binaries; `code_bytes` is their sum, and the other figures are their largest
+    code_bytes: int
+    registers: int | None
+    scalar_registers: int | None
+    spills: int | None  # AMD: registers. NVIDIA: instructions that spill or refill.
+    shared_bytes: int | None  # LDS or static shared memory
+    stack_bytes: int | None  # scratch or stack, for each thread
+
+
+class GpuSize(BaseModel):
+    gpu: str
+    form: str  # elf, unlinked, bitcode, ptx, spirv or NVIDIA's IR
+    images: int
+    stored_bytes: int  # in the file: the next three, less the fourth
+    code_bytes: int
+    debug_bytes: int
+    other_bytes: int
+    compression_saves_bytes: int
+    kernels: list[KernelSize]
+
+
+class SizeChange(BaseModel):
+    gpu: str  # empty for the total
+    kernel: str  # empty for a GPU's own bytes
+    figure: str
+    old: int | None  # None if it is new
+    new: int | None  # None if it has gone
+    is_too_much: bool
+
+
+class SizeReport(Report):
+    path: str
+    file_bytes: int
+    device_bytes: int
+    gpus: list[GpuSize]
+    changes: list[SizeChange] | None = None  # against a baseline
+
+
 class ExtractReport(Report):
     written: list[str]
 

@@ -39,7 +39,7 @@ def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], contex
     if not renamed and not given_up:
         return code
     if code.is_bitcode:
-        return _with_text_changed(
+        return with_text_changed(
             code, lambda text: ir_text.with_names(ir_text.with_declared(text, given_up), renamed), context
         )
     changed = elf_edit.with_references(ElfFile(code.content.view()), renamed, given_up)
@@ -51,7 +51,7 @@ def with_exported(code: DeviceCode, names: set[str], context: Context) -> Device
     if not names:
         return code
     if code.is_bitcode:
-        return _with_text_changed(code, lambda text: ir_text.with_exported(text, names), context)
+        return with_text_changed(code, lambda text: ir_text.with_exported(text, names), context)
     return code._replace(content=Extent.of_bytes(elf_edit.with_exported(ElfFile(code.content.view()), names)))
 
 
@@ -78,7 +78,7 @@ def as_text(code: DeviceCode, context: Context) -> bytes:
     return bytes(_converted(code, source, "-S", source.name + ".ll", context).view())
 
 
-def _with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], context: Context) -> DeviceCode:
+def with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], context: Context) -> DeviceCode:
     name, text = f"edited-{digest(code.content)[:16]}", change(as_text(code, context))
     after = Extracted(f"{name}.ll", Extent.of_bytes(text), code.label)
     return code._replace(content=_converted(code, after, "-c", f"{name}.bc", context))

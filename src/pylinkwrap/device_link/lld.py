@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.cmdline.line import EVERYTHING
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
@@ -44,6 +45,8 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append(f"-soname={link.name}.img")
     elif link.plan.dispensable:
         arguments += _trimming_options(link)
+    if strips := link.inputs.line.strips:  # debuggers and our own checks want a GPU's symbols
+        arguments.append("--strip-all" if strips == EVERYTHING and not link.target.traits.is_gpu else "--strip-debug")
     if link.context.options.save_temps:
         arguments.append("--save-temps")
     # `#pragma comment(lib)` names the host's libraries, and the CPU device is offered those anyway.

@@ -41,3 +41,8 @@ def take_nvidia_options(words: list[str]) -> tuple[NvidiaOptions, list[str]]:
         else:
             remaining.append(word)
     return NvidiaOptions(for_nvlink, asks_for_lto, ptxas_path, saves_temps), remaining
+
+
+def used_kernels(names: set[str]) -> list[str]:
+    """nvlink then drops the kernels whose names hold none of these. An empty list would keep all."""
+    return [f"--kernels-used={name}" for name in sorted(names) or ["__pylinkwrap_no_kernel"]]

@@ -17,7 +17,7 @@ from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.jobs.job import Argument, Extracted
-from pylinkwrap.model.image import Contents, Image, Resources
+from pylinkwrap.model.image import Contents, Cost, Image, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
 
@@ -126,6 +126,13 @@ class Amdgpu(Device):
             undefined=tuple(file.strong_imports().values()),
             sizes={name: symbol.size for name, symbol in exported.objects.items()},
         )
+
+    def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:
+        sizes = {name: symbol.size for name, symbol in _Exported(image).functions.items()}
+        return [
+            Cost(note.name, sizes.get(note.name, 0), note.vgprs, note.sgprs, note.spills, note.lds, note.scratch)
+            for note in read_metadata(image).kernels
+        ]
 
     def processor_of(self, code: Extent) -> str:
         reader = identify.open_object(code.view())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.formats.mangling import openmp_region
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode, code_in_file
-from pylinkwrap.model.image import Contents, Image, Import
+from pylinkwrap.model.image import Contents, Cost, Image, Import
 from pylinkwrap.model.target import Target, Traits, split_target
 
 TYPE_CHECKING = False
@@ -56,6 +58,11 @@ class Device:
     def read(self, image: memoryview, target: Target) -> Contents:
         """Of an image, or of an object that is not linked yet. Never of bitcode."""
         raise NotImplementedError
+
+    def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:
+        """Where any function can be launched, of those that OpenMP has named as kernels."""
+        symbols = (symbol for symbol in image.symbol_table() if symbol.section and symbol.type == elf.STT_FUNC)
+        return [Cost(symbol.name, symbol.size) for symbol in symbols if openmp_region(symbol.name)]
 
     def processor_of(self, code: Extent) -> str:
         """Of plain code that came without one."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from itertools import product
 
 from pylinkwrap.devices.base import Device
-from pylinkwrap.errors import FormatError, UsageError
+from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.image import OPAQUE, Contents, Image
 from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -127,3 +127,22 @@ def is_served(gpu: Target, images: list[Image]) -> bool:
     left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
     modes = product(*((name + "+", name + "-") for name in left_open))
     return all(any(set(target.features) <= {*gpu.features, *mode} for target in fitting) for mode in modes)
+
+
+def lacking_gpu(label: str, arch: str, offered: list[str]) -> InputError:
+    has = ", ".join(dict.fromkeys(offered)) or "no GPU"
+    return InputError(
+        f"{label} has no code for {arch}, only for {has}. Compile it for that too, or change --offload-arch"
+    )
+
+
+def outline(target: Target, *, is_machine_code: bool) -> Image:
+    """An image of which only the target and the form are known."""
+    return Image(target, (), Extent.of_bytes(b"\x7fELF".ljust(64, b"\0") if is_machine_code else b""), OPAQUE)
+
+
+def may_serve(target: Target, gpu: Target, *, is_machine_code: bool = True) -> bool:
+    """Whether such code runs on that GPU in some mode that the GPU's name allows."""
+    image, device = outline(target, is_machine_code=is_machine_code), device_for(target)
+    opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in target.features}
+    return device.is_for_vendor_of(image, gpu) and device.runs_on(image, gpu) and opposites.isdisjoint(gpu.features)

@@ -41,6 +41,7 @@ class KernelNote(Record):
     sgprs: int
     lds: int
     scratch: int
+    spills: int = 0  # of both kinds of register
 
 
 class Metadata(Record):
@@ -60,8 +61,10 @@ def read_metadata(image: ElfFile) -> Metadata:
                 target_ids.append(note["amdhsa.target"].split("-", 4)[4])
             for kernel in note.get("amdhsa.kernels", ()):
                 keys = (".vgpr_count", ".sgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
+                spills = int(kernel.get(".vgpr_spill_count", 0)) + int(kernel.get(".sgpr_spill_count", 0))
+                vgprs, sgprs, lds, scratch = (int(kernel[key]) for key in keys)
                 kernels.append(
-                    KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), *(int(kernel[k]) for k in keys))
+                    KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), vgprs, sgprs, lds, scratch, spills)
                 )
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException):
             raise FormatError("the AMDGPU metadata note is damaged") from None

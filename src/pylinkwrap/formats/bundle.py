@@ -20,6 +20,10 @@ from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, paddin
 from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
 from pylinkwrap.formats.object_file import ObjectFile
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 SECTION_PREFIX = MAGIC.decode()  # in a host object, each image has a section named with this and its id
 COMPRESSED_MAGIC = b"CCOB"
@@ -55,7 +59,11 @@ def split_id(name: str) -> tuple[str, str, str]:
 
 def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
     """The device images of each bundle in a section."""
-    bundles = []
+    return [images for _, _, images in each_bundle(section)]
+
+
+def each_bundle(section: memoryview) -> Iterator[tuple[int, int, list[offload.OffloadImage]]]:
+    """With its offset and its size. One is decompressed at a time."""
     start = offload.skip_zeros(section, 0)
     while start < len(section):
         if bytes(section[start : start + 4]) == COMPRESSED_MAGIC:
@@ -63,9 +71,26 @@ def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
             images, _ = _read_bundle(plain)
         else:
             images, size = _read_bundle(section[start:])
-        bundles.append(images)
+        yield start, size, images
         start = offload.skip_zeros(section, start + size)
-    return bundles
+
+
+def with_images_of(stored: memoryview, is_wanted: Callable[[offload.OffloadImage], bool]) -> bytes:
+    """Of one bundle. The images keep their ids, and the result is compressed if that was."""
+    is_compressed = bytes(stored[:4]) == COMPRESSED_MAGIC
+    plain = _decompress(stored)[0] if is_compressed else stored
+    rows = ((name, image) for name, image in _rows(plain) if not name.startswith("host"))
+    kept = write_bundle([(name, Extent.of_view(image.content)) for name, image in rows if is_wanted(image)])
+    content = b"".join(bytes(part.view()) for part in kept)
+    if not is_compressed:
+        return content
+    import hashlib
+
+    import zstandard
+
+    packed, checksum = zstandard.compress(content, 9), hashlib.md5(content, usedforsecurity=False).digest()[:8]
+    sizes = pack("<II", _COMPRESSED.size + _SIZES[2].size + len(packed), len(content))
+    return _COMPRESSED.pack(COMPRESSED_MAGIC, 2, 1) + sizes + checksum + packed
 
 
 def read_fat_object(view: memoryview) -> tuple[memoryview, list[offload.OffloadImage]]:
@@ -91,21 +116,28 @@ def in_oldest_format(compressed: Extent) -> list[Extent]:
 
 
 def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[list[offload.OffloadImage], int]:
+    rows = _rows(view)
+    index = _HEADER.size + sum(_ENTRY.size + len(encode(name)) for name, _ in rows)
+    end = max([index, *(image.offset + len(image.content) for _, image in rows if len(image.content))])
+    return [image for name, image in rows if (name.partition("-")[0] == "host") == wants_the_host], end
+
+
+def _rows(view: memoryview) -> list[tuple[str, offload.OffloadImage]]:
+    """Each with its id."""
     magic, count = unpack(_HEADER, view, 0, "the offload bundle")
     if magic != MAGIC:
         raise FormatError("the offload bundle has a wrong magic number")
     if count > _MAX_IMAGES:
         raise FormatError(f"the offload bundle claims {count} images; the limit is {_MAX_IMAGES}")
-    images, at, end = [], _HEADER.size, 0
+    rows, at = [], _HEADER.size
     for _ in range(count):
         offset, size, length = unpack(_ENTRY, view, at, "the offload bundle")
-        kind, triple, arch = split_id(decode(cut(view, at + _ENTRY.size, length, "a bundle's id")[:_LONGEST_ID]))
-        at += _ENTRY.size + length
-        if (kind == "host") == wants_the_host:
-            content = cut(view, offset, size, "a bundled image")
-            images.append(offload.OffloadImage(0, offload.OBJECT, triple, arch, offset, content))
-        end = max(end, offset + size if size else 0)
-    return images, max(at, end)
+        if length > _LONGEST_ID:
+            raise FormatError(f"a bundle's id has {length} bytes; the limit is {_LONGEST_ID}")
+        name, at = decode(cut(view, at + _ENTRY.size, length, "a bundle's id")), at + _ENTRY.size + length
+        content = cut(view, offset, size, "a bundled image") if size else view[:0]
+        rows.append((name, offload.OffloadImage(0, offload.OBJECT, *split_id(name)[1:], offset, content)))
+    return rows
 
 
 def _decompress(view: memoryview) -> tuple[memoryview, int]:

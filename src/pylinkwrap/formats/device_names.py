@@ -4,6 +4,7 @@
 
 Only those from bitcode are listed, since LTO may leave no trace of them in the image.
 A `-r` object has such a list too, of all that its device code defines for any target.
+`.pylinkwrap.dropped` lists in the same way the kernels that --gc-kernels has dropped.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import cut, decode, encode, unpack
 from pylinkwrap.formats.offload import skip_zeros
 
-SECTION = ".pylinkwrap.names"
+SECTION, DROPPED_SECTION = ".pylinkwrap.names", ".pylinkwrap.dropped"
 _MAGIC, _VERSION = b"PYLWDEF\0", 1
 _HEADER = Struct("<8sII")
 

@@ -280,10 +280,10 @@ class ElfFile(ElfSections):
             if section.size and (
                 entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
             ):
-                found += self._entries_in(section)
+                found += self.entries_in(section)
         return found
 
-    def _entries_in(self, section: Section) -> list[Entry]:
+    def entries_in(self, section: Section) -> list[Entry]:
         pointers = {offset: (symbol, addend) for offset, _, symbol, addend in self.relocations(section)}
         table = self._symbol_section(SHT_SYMTAB)
         symbols = self.content(table) if table else self.view[:0]

@@ -1,4 +1,4 @@
-"""Changing the symbols of an ELF object, without renumbering any.
+"""Changing the symbols and sections of an ELF object, without renumbering any.
 
 Locals must come first in a symbol table, so one that is exported gets a global twin at the table's end. A changed
 table is appended to the file, and its section header is pointed there. `elf.py` has the layouts.
@@ -15,7 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_WORD = Struct("<I")
+_WORD, _OFFSET, _SPAN = Struct("<I"), Struct("<Q"), Struct("<QQ")
+_STEP = 1024  # no section of a cubin is aligned further
 
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
@@ -94,6 +95,70 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
             changed = changed or bytearray(file.view)
             changed[group.offset : group.offset + 4] = bytes(4)
     return bytes(changed) if changed else None
+
+
+def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool]) -> bytes:
+    """They lose their bytes and their names, and keep their numbers. All that follows moves by whole `_STEP`s."""
+    emptied = [section for section in file.sections if is_unwanted(section.name)]
+    gaps: list[list[int]] = []
+    staying = [each.offset for each in file.sections if each.size and each not in emptied]
+    for section in sorted(emptied, key=lambda each: each.offset):
+        if gaps and not any(gaps[-1][1] <= offset < section.offset for offset in staying):
+            gaps[-1][1] = section.offset + section.size
+        else:
+            gaps.append([section.offset, section.offset + section.size])
+    cuts = [(start, (end - start) // _STEP * _STEP) for start, end in gaps]
+
+    def moved(offset: int) -> int:
+        return offset - sum(min(size, offset - start) for start, size in cuts if start < offset)
+
+    result, header = bytearray(file.view), list(elf_sections.HEADER.unpack_from(file.view))
+    for section in file.sections:
+        at = file.table_offset + section.number * elf_sections.SECTION.size
+        name, kind, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(result, at)
+        if section in emptied:
+            result[offset : offset + size], name, size = bytes(size), 0, 0
+        elf_sections.SECTION.pack_into(result, at, name, kind, flags, address, moved(offset), size, *rest)
+    for at in range(header[5] + 8, header[5] + header[9] * header[10], header[9] or 1):  # each segment's offset
+        _OFFSET.pack_into(result, at, moved(_OFFSET.unpack_from(result, at)[0]))
+    header[5:7] = map(moved, header[5:7])
+    elf_sections.HEADER.pack_into(result, 0, *header)
+    for start, size in reversed(cuts):
+        del result[start : start + size]
+    return bytes(result)
+
+
+def without_relocations_in(
+    content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.Section, range]]
+) -> None:
+    """Changes `content`, which is the file's. Those of the parts of sections then refer to nothing."""
+    for table in (section for section in file.sections if section.type == elf.SHT_RELA):
+        own = [span for section, span in spans if section.number == table.info]
+        for row, (offset, *_) in enumerate(elf.RELA.iter_unpack(file.content(table)) if own else ()):
+            if any(offset in span for span in own):
+                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, 0, 0, 0)
+
+
+def shrink_section(
+    content: memoryview, file: elf.ElfFile, section: elf_sections.Section, new: bytes, moves: dict[int, int]
+) -> None:
+    """Changes `content`, which is the file's. `moves` has the new place of each thing that others point at."""
+    content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
+    _OFFSET.pack_into(content, file.table_offset + section.number * elf_sections.SECTION.size + 32, len(new))
+    table, symbols = next(each for each in file.sections if each.type == elf.SHT_SYMTAB), file.symbol_table()
+    ends = dict(zip(moves.values(), [*list(moves.values())[1:], len(new)], strict=True))
+    for index, symbol in enumerate(symbols):
+        if symbol.section == section.number and symbol.type != elf.STT_SECTION:
+            value = moves.get(symbol.value, min(symbol.value, len(new)))
+            size = min(symbol.size, ends.get(value, value) - value)
+            _SPAN.pack_into(content, table.offset + index * elf.SYMBOL.size + 8, value, size)
+    own = {
+        index for index, each in enumerate(symbols) if (each.section, each.type) == (section.number, elf.STT_SECTION)
+    }
+    for table in (each for each in file.sections if each.type == elf.SHT_RELA and own and len(moves) > 1):
+        for row, (offset, kind, index, addend) in enumerate(elf.RELA.iter_unpack(file.content(table))):
+            if index in own and addend in moves:
+                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, kind, index, moves[addend])
 
 
 def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.Section, bytes]) -> bytes:

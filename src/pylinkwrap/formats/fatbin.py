@@ -22,6 +22,10 @@ from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.record import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # of `nvcc -rdc=true`
 PTX, CUBIN, LTO_IR = 1, 2, 8
@@ -133,3 +137,15 @@ def _inner_headers(outer: memoryview) -> list[_Header]:
     if at != len(outer):
         raise FormatError(f"{what} is laid out in a way that we do not know; compile without --concat")
     return headers
+
+
+def with_entries_of(binary: memoryview, is_wanted: Callable[[FatEntry], bool]) -> bytes:
+    """Of one fat binary. A concatenated entry stays whole if any part of it is wanted."""
+    magic, version, at, _ = _HEADER.unpack_from(binary)
+    head, kept = bytes(binary[_HEADER.size : at]), []
+    while at < len(binary):
+        header = _Header._make(unpack(_ENTRY, binary, at, "the fat binary"))
+        entry = binary[at : at + max(header.header_size, _ENTRY.size) + header.size]
+        kept += [entry] if any(map(is_wanted, _list_entries(entry))) else []
+        at += len(entry)
+    return b"".join([_HEADER.pack(magic, version, _HEADER.size + len(head), sum(map(len, kept))), head, *kept])

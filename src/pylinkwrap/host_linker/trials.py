@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.invocation import Invocation
 from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.cmdline.side_files import variables_without_side_files, without_side_files
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
+from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.host_linker.trial_memory import TrialMemory
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.linkers.base import TRIAL_OUTPUT, Linker, Loaded, Trial, has_resolved_symbols
 from pylinkwrap.system.identity import lasting_identity
@@ -51,12 +54,28 @@ def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
     return kind.taken_members(trial._replace(runs_lto=True))
 
 
+def surviving_symbols(invocation: Invocation, search_dirs: list[str], context: Context) -> set[str] | None:
+    """Those of an ELF link that collects its garbage. None if it fails, or if its output does not show local ones."""
+    runs = _Runs(invocation, search_dirs, context, (*ld.STRIPS_ALL, "x", "discard-all", "retain-symbols-file"))
+    options = "--gc-sections", "--unresolved-symbols=ignore-all", "--strip-debug"
+    output = (
+        None
+        if runs.run(Additions(options=options)).status
+        else open_elf(context.runner.workspace.scratch(TRIAL_OUTPUT))
+    )
+    symbols = [symbol for symbol in output.symbol_table(elf.SHT_SYMTAB) if symbol.section > 0] if output else []
+    has_locals = any(symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC for symbol in symbols)
+    return {symbol.name.partition("@")[0] for symbol in symbols} if has_locals else None
+
+
 class _Runs:
     """Runs the linker for a trial, and keeps track of whether every run got far enough to be believed next time."""
 
-    def __init__(self, invocation: Invocation, search_dirs: list[str], context: Context) -> None:
+    def __init__(
+        self, invocation: Invocation, search_dirs: list[str], context: Context, unwanted: tuple[str, ...] = ()
+    ) -> None:
         self._workspace, self._children = context.runner.workspace, context.children
-        self._invocation = without_side_files(invocation, self._workspace.scratch())
+        self._invocation = without_side_files(invocation, self._workspace.scratch(), unwanted)
         self._options = [f"-L{folder}" for folder in search_dirs]
         self.have_resolved_symbols = True
 

@@ -25,6 +25,18 @@ class Resources(Record):
     scratch: int
 
 
+class Cost(Record):
+    """What a kernel takes in an image and on a GPU. None where the device or the image does not tell."""
+
+    kernel: str
+    code: int
+    registers: int | None = None
+    scalar_registers: int | None = None
+    spills: int | None = None
+    shared: int | None = None
+    stack: int | None = None
+
+
 class Contents(Record):
     kernels: dict[str, str]  # each with its descriptor symbol, if the device has such a thing
     variables: frozenset[str]

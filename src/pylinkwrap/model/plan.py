@@ -22,3 +22,4 @@ class Plan(Record):
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
     variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
     dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
+    dropped: frozenset[str] = frozenset()  # the kernels of machine code that its linker has to leave out

@@ -46,6 +46,7 @@ class Selection(Record):
     renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
     awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
+    dead_kernels: frozenset[str] = frozenset()  # those that --gc-kernels drops, by their names on the device
     brought: Brought = Brought()  # its entries are among those above
 
     @property

@@ -10,14 +10,17 @@ from pylinkwrap.cmdline.line import Additions
 from pylinkwrap.context import Context
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.passes.host.run import HostLink, link_host
+from pylinkwrap.passes.host.run import HostLink, link_host, room_for_images
 from pylinkwrap.passes.read import Attempt, first_attempt, with_other_line
 from pylinkwrap.producers.table import has_device_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.checks.duplicates import Clash
     from pylinkwrap.formats.shared_units import SharedUnit
     from pylinkwrap.model.image import Image
+    from pylinkwrap.model.intake import Intake
+    from pylinkwrap.model.plan import Plan
     from pylinkwrap.model.registration import Registration
     from pylinkwrap.model.selection import Selection
 
@@ -27,12 +30,24 @@ _OUTCOME, _OUTPUT_CHECKS = "pylinkwrap.passes.host.outcome", "pylinkwrap.checks.
 def link(given: RealLinker, context: Context) -> str:
     """Returns the output's path."""
     attempt = first_attempt(given, context)
+    if not context.options.offload_archs:
+        return _link_attempt(attempt, context)
+    from pylinkwrap.passes.slim.fat_binaries import for_the_listed_gpus
+
+    pruned, check = for_the_listed_gpus(attempt, context)
+    output = _link_attempt(pruned, context)
+    context.runner.examine_output(lambda: check(output), None)
+    return output
+
+
+def _link_attempt(attempt: Attempt, context: Context) -> str:
     linker, inputs = attempt.linker, attempt.inputs
     if not has_device_work(inputs, context.options):
         if context.options.explain:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
         context.children.import_meanwhile(_OUTCOME)
-        _check(link_host(linker, Additions(), context.options), None, inputs, linker, context)
+        added = Additions(options=tuple(room_for_images({}, inputs, linker)))
+        _check(link_host(linker, added, context.options), None, inputs, linker, context)
         return inputs.output
     while another := _link_with_device_code(attempt, context):
         if context.options.explain:
@@ -44,14 +59,11 @@ def link(given: RealLinker, context: Context) -> str:
 def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None:
     """Returns the next attempt, if this one shows that the host has to link other objects than we thought."""
     from pylinkwrap.checks.duplicates import find_clashes
-    from pylinkwrap.passes import bind, images
-    from pylinkwrap.passes.host import additions, relocatable
     from pylinkwrap.passes.plan.images import plan_images
-    from pylinkwrap.passes.register.objects import build_registration
     from pylinkwrap.passes.select.code import gather_device_code
     from pylinkwrap.passes.select.objects import select_objects
     from pylinkwrap.reports.explain import explain_inputs
-    from pylinkwrap.sharing import offer_device_code, take_in_libraries, unless_left_to_others
+    from pylinkwrap.sharing import offer_device_code, take_in_libraries
 
     context.children.import_meanwhile(_OUTCOME, _OUTPUT_CHECKS)
     linker, inputs = attempt.linker, attempt.inputs
@@ -71,6 +83,35 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
 
         return with_kernels_renamed(attempt, clashes, selection, tools)
     offer = offer_device_code(plans, intake, selection, inputs, tools)
+    return _link_planned(*_slimmed(plans, selection, attempt, tools), offer, clashes, intake, attempt, tools)
+
+
+def _slimmed(
+    plans: list[Plan], selection: Selection, attempt: Attempt, context: Context
+) -> tuple[list[Plan], Selection]:
+    """This comes after the offer, since other modules know a library's objects by their whole code."""
+    if not context.options.gc_kernels:
+        return plans, selection
+    from pylinkwrap.passes.slim.kernels import drop_dead_kernels
+
+    return drop_dead_kernels(plans, selection, attempt, context)
+
+
+def _link_planned(
+    plans: list[Plan],
+    selection: Selection,
+    offer: tuple[SharedUnit, ...],
+    clashes: list[Clash],
+    intake: Intake,
+    attempt: Attempt,
+    tools: Context,
+) -> Attempt | None:
+    from pylinkwrap.passes import bind, images
+    from pylinkwrap.passes.host import additions, relocatable
+    from pylinkwrap.passes.register.objects import build_registration
+    from pylinkwrap.sharing import unless_left_to_others
+
+    linker, inputs = attempt.linker, attempt.inputs
 
     def link_images() -> tuple[list[Image], tuple[SharedUnit, ...]]:
         return unless_left_to_others(lambda: images.link_images(plans, inputs, tools), plans, offer, inputs)

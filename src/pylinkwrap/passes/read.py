@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats.binary import Extent, Place, write_extents
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.producers.table import files_to_open, producer_named, scanner
 from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 class Attempt(Record):
@@ -42,6 +49,24 @@ def with_other_line(attempt: Attempt, copies: dict[str, str], options: list[str]
     linker = RealLinker(with_options_first(invocation, options, context.children), context)
     inputs = read_inputs(linker, context)
     return attempt._replace(linker=linker, inputs=inputs._replace(objects=[*attempt.opened, *inputs.objects]))
+
+
+def with_members_edited(
+    attempt: Attempt, edits: dict[Place, Callable[[memoryview], None]], context: Context
+) -> Attempt:
+    """Each edit changes the bytes of an object in a copy of its file. Those of a thin archive cannot be replaced."""
+    copies, options = dict[str, str](), []
+    for file in attempt.inputs.files:
+        if (own := [place for place in edits if place.path == file.path]) and file.path not in copies:
+            copies[file.path] = context.runner.workspace.path_for_copy(file.path)
+            write_extents(copies[file.path], [Extent.of_file(file.path)])
+            with open(copies[file.path], "r+b") as stream:
+                for place in own:
+                    edits[place](content := memoryview(bytearray(place.extent.view())))
+                    stream.seek(place.offset)
+                    stream.write(content)
+            options += [f"-L{os.path.dirname(copies[file.path])}"] if file.searched else []
+    return with_other_line(attempt, copies, options, context)
 
 
 def read_inputs(linker: RealLinker, context: Context) -> Inputs:

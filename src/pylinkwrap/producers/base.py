@@ -49,11 +49,18 @@ class Producer:
         return [host for host in objects if defined.intersection(host.awaits)]
 
     def own_device_link(
-        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
+        self,
+        taken: list[HostObject],
+        left: list[HostObject],
+        dead: frozenset[str],
+        inputs: Inputs,
+        context: Context,
+        *,
+        may_guess: bool,
     ) -> Completion:
         """For objects of ours that await a device link which only their compiler's tools can do.
 
-        Without `may_guess`, the result must not be tentative.
+        The `dead` kernels have to go. Without `may_guess`, the result must not be tentative.
         """
         return Completion()
 

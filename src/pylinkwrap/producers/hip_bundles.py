@@ -80,7 +80,14 @@ class HipBundles(Producer):
             )
 
     def own_device_link(
-        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
+        self,
+        taken: list[HostObject],
+        left: list[HostObject],
+        dead: frozenset[str],
+        inputs: Inputs,
+        context: Context,
+        *,
+        may_guess: bool,
     ) -> Completion:
         advice = (
             f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"

@@ -25,7 +25,7 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable, Iterator
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
 _TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8
@@ -41,6 +41,22 @@ class Payload(Record):
     image_section: str
     is_relocatable: bool
     awaited: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
+
+
+class Stored(Record):
+    """An image in a fat binary."""
+
+    triple: str
+    arch: str
+    is_machine_code: bool
+    size: int  # its share of the fat binary's bytes
+    content: Callable[[], memoryview] | None  # None for a form that we cannot read
+
+
+class FatBinary(Record):
+    offset: int  # in its section
+    content: memoryview
+    images: list[Stored]
 
 
 def store_offload_binary(image: Image, payload: Payload) -> str:
@@ -69,6 +85,8 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
     unregister_function = ""  # that objects with a registration of their own call
+    other_sections: tuple[str, ...] = ()  # with fat binaries that are not finished
+    alignment = 1  # of a fat binary
     wrapper_magic = 0  # begins the record that names a fat binary
     kernel_registrar = ""  # that such objects call with the name of each kernel
     null_launchers: tuple[str, ...] = ()  # that its compiler calls with no kernel, if the device pass never made it
@@ -131,6 +149,13 @@ class Runtime:
         """Those of each fat binary in the row's `image_section`."""
         raise NotImplementedError
 
+    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
+        """Little is decompressed at a time."""
+        return iter(())
+
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+        raise NotImplementedError
+
 
 def is_managed(entry: Entry) -> bool:
     return bool(entry.size) and entry.flags & _TYPE_MASK == _MANAGED
@@ -141,7 +166,6 @@ class FatBinaryRuntime(Runtime):
     symbolless_flags = _EXTERN
     finds_variables_lazily = True
     wrapper_section: str
-    alignment: int
     container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
     handle_symbols: tuple[str, ...] = ()
 

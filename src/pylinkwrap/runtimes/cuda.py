@@ -9,16 +9,17 @@ from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.formats.offload import OffloadImage, skip_zeros
+from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
-from pylinkwrap.runtimes.base import FatBinaryRuntime, is_managed, made_by, operand
+from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable, Iterator
 
 
 class Cuda(FatBinaryRuntime):
@@ -34,6 +35,7 @@ class Cuda(FatBinaryRuntime):
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
+    other_sections = (fatbin.RELOCATABLE_SECTION,)
 
     def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
         """Managed variables make the runtime start with the program, so only a program that has some does that."""
@@ -66,6 +68,23 @@ class Cuda(FatBinaryRuntime):
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return fatbin.read_fatbins(section)
+
+    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
+        start = 0
+        for binary in fatbin.split_fatbins(section):
+            start = skip_zeros(section, start)
+            yield FatBinary(start, binary, list(map(_stored, fatbin.list_fatbins(binary)[0])))
+            start += len(binary)
+
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+        return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
+
+
+def _stored(entry: fatbin.FatEntry) -> Stored:
+    size = len(entry.payload) * entry.size // max(entry.plain_size, 1)
+    return Stored(
+        TRIPLE, entry.arch, entry.kind == fatbin.CUBIN, size, None if entry.kind == fatbin.LTO_IR else entry.content
+    )
 
 
 def _cuda_path(image: Image, context: Context) -> str:

@@ -35,6 +35,17 @@ struct payload {
 #define PAYLOAD ((struct payload *)PLAN.payload)
 #define handle (PAYLOAD->shared_handle)
 
+#ifdef SKIPS_KERNELS /* the link has --wrap, because the default driver's objects would register the dropped ones too */
+int __real___hipRegisterFunction(void **, void *, string, string, int, void *, void *, void *, void *, void *);
+HIDDEN int __wrap___hipRegisterFunction(void **binary, void *kernel, string device, string name, int limit, void *thread,
+                                        void *block, void *block_size, void *grid_size, void *warp_size) {
+  if (binary == handle && !device_name(&PLAN, 0, name))
+    return 0;
+  return __real___hipRegisterFunction(binary, kernel, device, name, limit, thread, block, block_size, grid_size, warp_size);
+}
+#define __hipRegisterFunction __real___hipRegisterFunction
+#endif
+
 static void register_entry(const struct entry *entry, string name) {
   int type = entry->flags & TYPE_MASK, external = !!(entry->flags & EXTERNAL);
   if (entry->size == 0)

@@ -9,9 +9,13 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
-from pylinkwrap.runtimes.base import FatBinaryRuntime, made_by, operand
+from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
 
 _LARGEST_INDEX = 4096  # of a plain bundle; the runtime shows no more to the library that parses it
 
@@ -55,6 +59,20 @@ class Hip(FatBinaryRuntime):
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)
+
+    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
+        for start, size, images in bundle.each_bundle(section):
+            plain = max(sum(len(image.content) for image in images), 1)
+            yield FatBinary(
+                start, section[start : start + size], [_stored(each, min(size / plain, 1)) for each in images]
+            )
+
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+        return bundle.with_images_of(fat_binary.content, lambda image: is_wanted(_stored(image, 1)))
+
+
+def _stored(image: OffloadImage, share: float) -> Stored:
+    return Stored(image.triple, image.arch, True, round(len(image.content) * share), lambda: image.content)
 
 
 def _bundle_id(image: Image) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text
-from pylinkwrap.formats import cubin_calls
 from pylinkwrap.formats.binary import Extent, pattern
+from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, lists_with_members
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ir_graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Definition, read_graph
@@ -123,8 +123,8 @@ def _pointers(code: DeviceCode, definitions: dict[str, Definition] | None) -> tu
     if not code.target.traits.is_gpu:
         return False, False
     if cubin := _as_cubin(code):
-        lists = cubin_calls.lists_with_members(cubin)
-        return cubin_calls.CALLING_POINTERS in lists, cubin_calls.ADDRESS_TAKEN in lists
+        lists = lists_with_members(cubin)
+        return CALLING_POINTERS in lists, ADDRESS_TAKEN in lists
     if definitions is None:
         return True, True
     functions = {symbol.name for symbol in code.symbols() if symbol.function and not symbol.defined}

@@ -13,14 +13,14 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.devices.nvptx.borrowing import refuse_split_variables
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import cubin, elf
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
 from pylinkwrap.model.code import DeviceCode, needed_code
-from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Image, form_of
+from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Cost, Image, form_of
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
@@ -28,8 +28,6 @@ from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.jobs.job import Recipe
-
-_KERNEL = 0x10  # in a symbol's `other`
 
 
 class _Processor(Record):
@@ -96,13 +94,30 @@ class Nvptx(Device):
         defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
         functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
         return Contents(
-            kernels={symbol.name: "" for symbol in functions if symbol.other & _KERNEL},
+            kernels={symbol.name: "" for symbol in functions if symbol.other & cubin.KERNEL},
             variables=frozenset(
                 symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
             ),
-            not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & _KERNEL),
+            not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & cubin.KERNEL),
             sizes={symbol.name: symbol.size for symbol in defined},
         )
+
+    def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:
+        sections = {section.name: section for section in image.sections}
+
+        def attributes(section: str, number: int) -> list[tuple[int, int]]:
+            return cubin.attribute_pairs(image.content(sections[section]), number) if section in sections else []
+
+        registers, costs = dict(attributes(".nv.info", cubin.REGISTERS)), []
+        stacks = dict(attributes(".nv.info", cubin.OWN_STACK) + attributes(".nv.info", cubin.WHOLE_STACK))
+        for index, symbol in enumerate(image.symbol_table(elf.SHT_SYMTAB)):
+            if symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL:
+                notes = attributes(f".nv.info.{symbol.name}", cubin.ANNOTATIONS)
+                spills = sum(kind == 1 for kind, _ in notes) if image.view[8] >= 8 else None
+                shared, stack = sections.get(f".nv.shared.{symbol.name}"), stacks.get(index, 0)
+                figures = registers.get(index), None, spills, shared.size if shared else 0, None if stack < 0 else stack
+                costs.append(Cost(symbol.name, image.section_at(symbol.section).size, *figures))
+        return costs
 
     def processor_of(self, code: Extent) -> str:
         view, form = code.view(), form_of(code)

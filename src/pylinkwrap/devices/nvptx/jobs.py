@@ -10,12 +10,13 @@ from pylinkwrap.cmdline.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags
-from pylinkwrap.device_link.nvidia_options import NvidiaOptions
+from pylinkwrap.device_link.nvidia_options import NvidiaOptions, used_kernels
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.formats import elf_edit
 from pylinkwrap.formats.binary import Extent, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
+from pylinkwrap.formats.cubin import kernels_in, stripped
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
@@ -62,6 +63,11 @@ class ImageJobs:
                 self._for_nvlink.append(option)
 
     def recipe(self) -> Recipe:
+        outcome = yield from self._linking()
+        is_stripped = self._link.inputs.line.strips and not self._link.keeps_bitcode
+        return outcome._replace(content=outcome.read(stripped, outcome.content)) if is_stripped else outcome
+
+    def _linking(self) -> Recipe:
         if self._compiler.needs_clang:
             return (yield from just(self._clang_job()))
         is_divided = len(self._bitcode) > 1 and goes_in_parts(self._link, self._linker)
@@ -196,6 +202,9 @@ class ImageJobs:
             context = self._link.context
             found = folder_for_lto(context.runner, context.toolchain, self._compiler.cuda_path)
             arguments += ["-nvvmpath=" + folder for folder in found[:1]]
+        if dropped := self._link.plan.dropped:
+            kept = {name for cubin in cubins for name in kernels_in(cubin.content)} - dropped
+            arguments += used_kernels(kept)
         arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
         job = self._link.job(self._program("nvlink"), arguments)
         cacheable = self._linker.cacheable and are_understood(self._for_nvlink) and not has_lto

@@ -9,6 +9,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.host.libraries import advice_on_members, keeping_needed, members_for_images
+from pylinkwrap.passes.host.run import room_for_images
 from pylinkwrap.passes.host.runtime_libraries import runtimes_to_add
 from pylinkwrap.passes.register.objects import has_tenants
 from pylinkwrap.producers.base import Completion
@@ -37,12 +38,14 @@ def host_additions(
     options += libraries
     if registration.objects or any(host.claims_entries for host in selection.taken):
         options += linker.keep_entries(selection.taken)
-    if registration.large_sections:
-        options += linker.kind.make_room(dict(registration.large_sections))
+    options += room_for_images(dict(registration.large_sections), inputs, linker)
     options += keeping_needed(registration, inputs, linker)
     if registration.shares_code:
         tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
         options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]
+    if selection.dead_kernels:
+        tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
+        options += [f"--wrap={runtime_for(kind).kernel_registrar}" for kind in tenanted]
     is_tentative = (selection.is_guess and not registration.objects) or any(each.is_tentative for each in completions)
     dropped = (*selection.dropped, *(path for completion in completions for path in completion.dropped))
     return Additions(objects, tuple(options), "", dropped, tuple(advice), is_tentative)
@@ -54,5 +57,9 @@ def _own_device_links(selection: Selection, inputs: Inputs, context: Context, *,
         taken, left = (
             [host for host in hosts if name in host.producers] for hosts in (selection.taken, selection.left)
         )
-        completions.append(producer_named(name).own_device_link(taken, left, inputs, context, may_guess=may_guess))
+        completions.append(
+            producer_named(name).own_device_link(
+                taken, left, selection.dead_kernels, inputs, context, may_guess=may_guess
+            )
+        )
     return completions

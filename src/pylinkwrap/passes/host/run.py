@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import Additions
+from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.cmdline.options import Options
+from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.record import Record
 from pylinkwrap.system.process import Finished
+
+# Host code reaches a fat binary through a whole pointer, so it may lie at any distance.
+_FAT_BINARIES = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin")
+_TOO_MUCH, _LARGE_OF_OURS, _PAGE = 1 << 30, 1 << 29, 4096
 
 
 class HostLink(Record):
@@ -19,3 +25,17 @@ def link_host(linker: RealLinker, additions: Additions, options: Options) -> Hos
         additions = additions._replace(advice=(*additions.advice, linker.invocation.advice))
     finished = linker.run(additions, capture=additions.is_tentative or options.device_leaks == "stub")
     return HostLink(additions, finished)
+
+
+def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker) -> list[str]:
+    """`own` are our registration's large sections. Members that the linker leaves count too, which is harmless."""
+    sizes = dict(own)
+    if inputs.line.container == ELF and sum(file.size for file in inputs.files) > _TOO_MUCH:
+        found = dict.fromkeys(_FAT_BINARIES, 0)
+        for _, reader in inputs.symbols.objects():
+            for name in found if reader.mentions(b"fatbin") and not reader.is_bitcode else ():
+                found[name] += sum(len(content) + _PAGE for content in reader.sections_named(name))
+        is_placed = any(name in word for word in inputs.line.words for name in found)
+        if sum(found.values()) > _TOO_MUCH and inputs.line.output_kind != RELOCATABLE and not is_placed:
+            sizes |= {name: size + sizes.get(name, _LARGE_OF_OURS) for name, size in found.items() if size}
+    return linker.kind.make_room(sizes) if sizes else []

@@ -6,16 +6,18 @@ of the object gets other digits there, on the host and on the device alike. Noth
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.checks.duplicates import Clash
 from pylinkwrap.context import Context
-from pylinkwrap.formats.binary import Extent, Place, contains, encode, read_file, write_extents
+from pylinkwrap.formats.binary import Extent, Place, contains, encode
 from pylinkwrap.formats.mangling import openmp_region
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.passes.read import Attempt, with_other_line
+from pylinkwrap.passes.read import Attempt, with_members_edited
 from pylinkwrap.system.digests import digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _PREFIX = "__omp_offloading_"
 
@@ -32,14 +34,8 @@ def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Sele
                 known.add(new_name := _unused_name(clash.name, known))
                 renamed.setdefault(host.place, {})[clash.name] = new_name
             context.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
-    copies, options = dict[str, str](), []
-    for file in attempt.inputs.files:
-        own = {place: names for place, names in renamed.items() if place.path == file.path}
-        if own and file.path not in copies:
-            copies[file.path] = context.runner.workspace.path_for_copy(file.path)
-            write_extents(copies[file.path], [Extent.of_bytes(_edited(file.path, own))])
-            options += [f"-L{os.path.dirname(copies[file.path])}"] if file.searched else []
-    return with_other_line(attempt._replace(may_rename=False), copies, options, context)
+    edits = {place: _renaming(names) for place, names in renamed.items()}
+    return with_members_edited(attempt._replace(may_rename=False), edits, context)
 
 
 def _can_be_edited(host: HostObject) -> bool:
@@ -57,11 +53,9 @@ def _unused_name(name: str, known: set[str]) -> str:
     return name
 
 
-def _edited(path: str, renamed: dict[Place, dict[str, str]]) -> bytes:
-    content = bytearray(read_file(path))
-    for place, names in renamed.items():
-        member = bytes(place.extent.view())
+def _renaming(names: dict[str, str]) -> Callable[[memoryview], None]:
+    def edit(content: memoryview) -> None:
         for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
-            member = member.replace(encode(old), encode(new))
-        content[place.offset : place.offset + len(member)] = member
-    return bytes(content)
+            content[:] = bytes(content).replace(encode(old), encode(new))
+
+    return edit

@@ -139,11 +139,11 @@ class RegistrationData:
         else:
             variables.add_words(0)
 
-    def add_device_names(self, names: set[str]) -> None:
-        section = self._object.section(device_names.SECTION)
-        section.label(device_names.SECTION)
+    def add_device_names(self, names: set[str], name: str = device_names.SECTION) -> None:
+        section = self._object.section(name)
+        section.label(name)
         section.add(device_names.write_names(names))
-        self._object.variables.add_pointer(device_names.SECTION)  # keeps it from being collected
+        self._object.variables.add_pointer(name)  # keeps it from being collected
 
     def _has_other_kinds(self, kind: str) -> bool:
         hosts = (*self._selection.taken, *self._selection.stowaways)

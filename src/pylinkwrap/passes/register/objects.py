@@ -8,7 +8,7 @@ from pylinkwrap.checks.copies import defined_names, weak_variables
 from pylinkwrap.checks.duplicates import private_handles
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
-from pylinkwrap.formats import identify
+from pylinkwrap.formats import device_names, identify
 from pylinkwrap.formats.entries import Layout
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
 from pylinkwrap.host_linker.platform import Platform, compiled_once, host_platform
@@ -46,7 +46,7 @@ def build_registration(
     is_relocatable = inputs.line.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
     empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
-    if not bound and not created and not renamed:
+    if not bound and not created and not renamed and not selection.dead_kernels:
         return empty
     platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
     objects = [_code_object(kind, empty, platform, context) for kind in kinds]
@@ -64,6 +64,8 @@ def build_registration(
         data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
     if inputs.line.output_kind == SHARED_LIBRARY:
         data.hide(private_handles(bindings.entries))
+    if selection.dead_kernels:
+        data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
     _describe_for_later_links(data, units, plans, platform, inputs)
     sections = data.sections()
     for section in (section for section in sections if section.name == OFFLOAD_SECTION):
@@ -103,6 +105,8 @@ def _code_object(kind: str, registration: Registration, platform: Platform, cont
     runtime, taken = runtime_for(kind), registration.selection.taken
     entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
     sources, defines = [runtime.source, *runtime.headers], list(runtime.defines_for(entries))
+    if registration.selection.dead_kernels and has_tenants(kind, registration.selection):
+        defines.append("-DSKIPS_KERNELS")
     if registration.shares_code:
         defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, registration.selection) else [])]
         sources.append(os.path.join(SOURCES, "sharing.h"))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from pylinkwrap.cmdline.options import OFFLOAD_ARCH
 from pylinkwrap.context import Context
-from pylinkwrap.devices.table import parse_gpu
+from pylinkwrap.devices.table import lacking_gpu, may_serve, parse_gpu
+from pylinkwrap.formats.binary import Place
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.table import can_run, users_definitions
 
 
 def for_the_programs_gpus(code: list[DeviceCode], context: Context) -> list[DeviceCode]:
     if not any(piece.target.traits.is_gpu for piece in code):
         return code
-    named = _with_code(context.options.device_archs, code, context)
+    code = _for_listed_vendors(code, context.options.offload_archs)
+    named = _with_code(() if context.options.offload_archs else context.options.device_archs, code, context)
     kinds = {piece.kind for piece in code if not piece.lazy and any(map(piece.target.serves, named))}
     code = [each for piece in code for each in _for_named_gpus(piece, named if piece.kind in kinds else [])]
     chosen = {*named, *(piece.target for piece in code if not piece.lazy and not piece.origin.archive)}
@@ -22,6 +26,23 @@ def for_the_programs_gpus(code: list[DeviceCode], context: Context) -> list[Devi
     served = {piece.origin for piece in code if _fits(piece.target, chosen)}
     chosen |= {piece.target for piece in code if not piece.lazy and piece.origin not in served}
     return [piece for piece in code if not piece.target.traits.is_gpu or _fits(piece.target, chosen)]
+
+
+def _for_listed_vendors(code: list[DeviceCode], archs: tuple[str, ...]) -> list[DeviceCode]:
+    """Each object needs code for every GPU of --offload-arch that its runtime can run, and for at least one."""
+    if not archs:
+        return code
+    gpus, objects = [parse_gpu(arch, OFFLOAD_ARCH) for arch in archs], dict[tuple[Place, str], list[DeviceCode]]()
+    for piece in (piece for piece in code if piece.target.traits.is_gpu and piece.kind and not piece.lazy):
+        objects.setdefault((piece.origin, piece.kind), []).append(piece)
+    for (origin, kind), pieces in objects.items():
+        for gpu in [gpu for gpu in gpus if can_run(kind, gpu)] or gpus:
+            if not any(may_serve(piece.target, gpu) for piece in pieces) and any(map(users_definitions, pieces)):
+                raise lacking_gpu(origin.label, gpu.arch, [piece.target.arch for piece in pieces])
+    kept = (
+        piece for piece in code if not piece.target.traits.is_gpu or any(may_serve(piece.target, gpu) for gpu in gpus)
+    )
+    return list(kept)
 
 
 def _with_code(archs: tuple[str, ...], code: list[DeviceCode], context: Context) -> list[Target]:

@@ -105,7 +105,7 @@ def _trial_link(inputs: Inputs, linker: RealLinker, context: Context, *, may_gue
         return Loaded([])  # it would change nothing to know
     from pylinkwrap.host_linker.trials import taken_members  # only an archive with device code needs a trial
 
-    folders = _folders_the_line_lacks(inputs, context)
+    folders = folders_the_line_lacks(inputs, context)
     return taken_members([host.place for host in lazy], inputs, linker, context, folders, may_guess=may_guess)
 
 
@@ -171,7 +171,7 @@ def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
     )
 
 
-def _folders_the_line_lacks(inputs: Inputs, context: Context) -> list[str]:
+def folders_the_line_lacks(inputs: Inputs, context: Context) -> list[str]:
     """Those of runtimes that the line names without saying where they are."""
     kinds = [kind for kind in RUNTIMES if inputs.missing and is_named_without_folder(kind, inputs)]
     return [folder for kind in kinds for folder in runtime_for(kind).library_dirs(context.toolchain, context.options)]

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.options import Options
-from pylinkwrap.devices.table import is_served, parse_gpu, parse_target, read_contents
+from pylinkwrap.devices.table import is_served, lacking_gpu, outline, parse_gpu, parse_target, read_contents
 from pylinkwrap.formats import fatbin
-from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.model.image import NOTHING, Image
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, code_of, offers_of
 
 _LARGEST_EMPTY = 1 << 14
-_ELF, _TEXT = Extent.of_bytes(b"\x7fELF".ljust(64, b"\0")), Extent.of_bytes(b"")  # only their forms are looked at
 
 
 def choose_architectures(needed: list[Relocatable], others: list[HostObject], options: Options) -> list[str]:
@@ -30,6 +27,13 @@ def choose_architectures(needed: list[Relocatable], others: list[HostObject], op
         if not any(can_serve(each, arch) for arch in archs):  # it is for another GPU of the same machine
             archs |= _meant_for([each.offers])
     return _in_order(archs)
+
+
+def refuse_lacking(needed: list[Relocatable], options: Options) -> None:
+    listed = [arch for arch in options.offload_archs if arch.startswith("sm_")] or options.offload_archs
+    for each, arch in ((each, arch) for each in needed for arch in listed):
+        if (not arch.startswith("sm_") or not can_serve(each, arch)) and _has_device_code(each):
+            raise lacking_gpu(each.label, arch, [offer.arch for offer in each.offers])
 
 
 def _has_device_code(relocatable: Relocatable) -> bool:
@@ -78,7 +82,7 @@ def can_serve(relocatable: Relocatable, arch: str) -> bool:
 
 
 def _runs_on(built: str, kind: int, gpu: str) -> bool:
-    image = Image(parse_target(TRIPLE, built), (), _ELF if kind == fatbin.CUBIN else _TEXT, NOTHING)
+    image = outline(parse_target(TRIPLE, built), is_machine_code=kind == fatbin.CUBIN)
     return is_served(parse_target(TRIPLE, gpu), [image])
 
 

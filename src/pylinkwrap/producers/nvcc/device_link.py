@@ -7,7 +7,7 @@ import os
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import JobFailed, LaunchError, ToolchainError, Undefined
-from pylinkwrap.formats import fatbin
+from pylinkwrap.formats import cubin, fatbin
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.inputs.archives import objects_in
@@ -17,12 +17,12 @@ from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.producers.base import Completion
-from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures, raised_to_fit
+from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures, raised_to_fit, refuse_lacking
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, has_other_code, lacks_objects
 from pylinkwrap.producers.nvcc.linking import Request, link_each_architecture
 from pylinkwrap.producers.nvcc.objects import AWAITED, Relocatable, awaited_by, code_of, read_relocatable
 from pylinkwrap.producers.nvcc.registration import registration_objects
-from pylinkwrap.producers.nvcc.unused_kernels import lacks_a_wanted_kernel, may_drop_kernels
+from pylinkwrap.producers.nvcc.unused_kernels import kept_kernels, lacks_a_wanted_kernel, may_drop_kernels
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
 from pylinkwrap.toolchain.cuda import cuda_library_folders, folder_for_lto, installation_of
@@ -37,9 +37,15 @@ class _Linked(Record):
 
 
 def complete(
-    taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
+    taken: list[HostObject],
+    left: list[HostObject],
+    dead: frozenset[str],
+    inputs: Inputs,
+    context: Context,
+    *,
+    may_guess: bool,
 ) -> Completion:
-    link = _DeviceLink(taken, left, inputs, _with_the_lines_cuda(inputs, context))
+    link = _DeviceLink(taken, left, dead, inputs, _with_the_lines_cuda(inputs, context))
     try:
         return link.completion(may_guess=may_guess)
     except (JobFailed, ToolchainError):
@@ -62,8 +68,10 @@ def _is_of_the_runtime(host: HostObject) -> bool:
 
 
 class _DeviceLink:
-    def __init__(self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context) -> None:
-        self._inputs, self._context, self._taken = inputs, context, taken
+    def __init__(
+        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], inputs: Inputs, context: Context
+    ) -> None:
+        self._inputs, self._context, self._taken, self._dead = inputs, context, taken, dead
         self._earlier = earlier_links(inputs)
         self._needed = [read_relocatable(host) for host in taken if host.awaits and not _is_of_the_runtime(host)]
         known = {each.host.awaits for each in self._needed}
@@ -79,6 +87,7 @@ class _DeviceLink:
             return Completion()
         _refuse_wrapping(self._needed, self._inputs)
         archs = choose_architectures(self._needed, self._taken, self._context.options)
+        refuse_lacking(self._needed, self._context.options)
         spare = [each for each in self._spare if may_guess and any(can_serve(each, arch) for arch in archs)]
         try:  # nvcc links every member that has device code, and one may replace a weak definition or run by itself
             linked = self._with_what_they_call(self._needed + spare, archs, is_lenient=False) if spare else None
@@ -153,7 +162,7 @@ class _DeviceLink:
         return linked
 
     def _link(self, request: Request) -> _Linked:
-        context = self._context
+        context, request = self._context, request._replace(kept=kept_kernels(request, self._dead))
         with_ir = [each for each in request.objects if each.archs(fatbin.LTO_IR)]
         if not with_ir:
             return _Linked(request, link_each_architecture(request, context))
@@ -198,7 +207,10 @@ class _DeviceLink:
         dropped = [link.host.place.path for link in replaced if _is_named_by(self._inputs, link)]
         staying = (link for link in replaced if link.host.place.path not in dropped)
         wrapped = {name for link in staying for name in link.defines.intersection(awaited)}
-        fat_binary = runtime_for("cuda").fat_binary(_images(linked), self._context) or []
+        images = _images(linked)
+        if self._inputs.line.strips:
+            images = [image._replace(content=cubin.stripped(image.content)) for image in images]
+        fat_binary = runtime_for("cuda").fat_binary(images, self._context) or []
         objects = registration_objects(fat_binary, awaited, wrapped, self._inputs, self._context)
         options = (*(f"--wrap={name}" for name in sorted(wrapped)), *(self._device_runtime if of_the_runtime else ()))
         return Completion(objects, options, ("cuda",), dropped=tuple(dropped))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.device_link.nvidia_options import take_nvidia_options
+from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import ToolchainError
@@ -25,6 +25,7 @@ class Request(Record):
     device_runtime: tuple[str, ...]  # libcudadevrt, if it is installed; nvlink leaves it out unless it is used
     lto: tuple[str, ...]  # the folder for -nvvmpath= and the files behind it; empty for a link without LTO
     keeps_all: bool  # or else only the kernels that the host code of these objects uses
+    kept: frozenset[str] | None = None  # if we choose the kernels instead
 
 
 def link_each_architecture(request: Request, context: Context) -> list[Outcome]:
@@ -48,7 +49,9 @@ def _job(request: Request, arch: str, context: Context) -> Job:
         arguments.append("-g")
     if request.lto:
         arguments += ["-dlto", Located("-nvvmpath=" + request.lto[0])]
-    if request.keeps_all and not any("host-info" in word for word in users):
+    if request.kept is not None:
+        arguments += used_kernels(set(request.kept))
+    elif request.keeps_all and not any("host-info" in word for word in users):
         arguments.append("-ignore-host-info")
     arguments += [file for at, each in enumerate(request.objects) for file in _files(each, f"nvcc{at}")]
     return Job(

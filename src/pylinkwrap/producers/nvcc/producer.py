@@ -66,11 +66,18 @@ class Nvcc(Producer):
         return [host for host in served if outdated.isdisjoint(host.awaits)]
 
     def own_device_link(
-        self, taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context, *, may_guess: bool
+        self,
+        taken: list[HostObject],
+        left: list[HostObject],
+        dead: frozenset[str],
+        inputs: Inputs,
+        context: Context,
+        *,
+        may_guess: bool,
     ) -> Completion:
         from pylinkwrap.producers.nvcc.device_link import complete  # most of nvcc's objects need none
 
-        return complete(taken, left, inputs, context, may_guess=may_guess)
+        return complete(taken, left, dead, inputs, context, may_guess=may_guess)
 
 
 PRODUCER = Nvcc()

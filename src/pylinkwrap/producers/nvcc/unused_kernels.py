@@ -6,6 +6,7 @@ nvcc lets it only if all of the user's objects are relocatable ones of its own, 
 from __future__ import annotations
 
 import os
+from fnmatch import fnmatchcase
 
 from pylinkwrap.cmdline.line import EXECUTABLE
 from pylinkwrap.devices.table import read_contents
@@ -14,7 +15,9 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import contents_of, open_elf
 from pylinkwrap.model.target import Target
+from pylinkwrap.producers.nvcc.linking import Request
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of
+from pylinkwrap.runtimes.table import runtime_for
 from pylinkwrap.system.places import is_installed
 
 # What a compiler driver adds to every link, and nvcc to its own.
@@ -52,6 +55,18 @@ def _exports_a_kernel(objects: list[Relocatable], inputs: Inputs) -> bool:
 def _kernels_of(objects: list[Relocatable]) -> set[str]:
     code = (piece for each in objects for piece in code_of(each.host))
     return {name for piece in code for name in read_contents(piece.content.view(), piece.target).kernels}
+
+
+def kept_kernels(request: Request, dead: frozenset[str]) -> frozenset[str] | None:
+    """For --gc-kernels. None if it has nothing to add, or if an object has kernels that we cannot read."""
+    if not dead or not all(code_of(each.host) for each in request.objects):
+        return None
+    kept = _kernels_of(request.objects) - dead
+    if not request.keeps_all:  # a list of ours would replace nvlink's own choice
+        files = (elf.ElfFile(each.host.place.extent.view()) for each in request.objects)
+        used = {pattern for file in files for pattern in runtime_for("cuda").kernels_in_use(file)}
+        kept = {name for name in kept if name in used or any(fnmatchcase(name, pattern) for pattern in used)}
+    return frozenset(kept)
 
 
 def lacks_a_wanted_kernel(images: list[tuple[Target, Extent]], objects: list[Relocatable], inputs: Inputs) -> bool:

@@ -1,0 +1,108 @@
+"""`pylinkwrap size`."""
+
+from __future__ import annotations
+
+from plumbum import cli
+
+from pylinkwrap.commands.base import Command, paint, print_table, printable
+from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
+from pylinkwrap.commands.sizing import FIGURES, size_of, title_of
+from pylinkwrap.errors import UsageError
+
+_KERNEL_COLUMNS = ("KERNEL", "CODE", "REGS", "SGPRS", "SPILLS", "SHARED", "STACK")
+
+
+class Size(Command):
+    """Show what the device code of a file takes, by GPU and by kernel, or what has changed in that."""
+
+    DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap size --baseline old.json --max-growth 5 app\n"
+    json = cli.Flag("--json", help="Print JSON")
+    top = cli.SwitchAttr("--top", int, default=20, argname="N", help="The kernels or templates to show; 0 for all")
+    baseline = cli.SwitchAttr("--baseline", str, default="", argname="OLD", help="A file, or its saved --json")
+    max_growth = cli.SwitchAttr(
+        "--max-growth",
+        str,
+        default="",
+        argname="PERCENT",
+        requires=["--baseline"],
+        help="Exit with 1 if the total, or any figure of a kernel, grew by more",
+    )
+
+    def main(self, file: str) -> int:
+        limit = self.max_growth.removesuffix("%")
+        if self.max_growth and not limit.replace(".", "", 1).isdecimal():
+            raise UsageError(f"--max-growth={self.max_growth}: the value must be a number of percent", 2)
+        report = size_of(file, self.baseline, float(limit) if limit else None)
+        if self.json:
+            print(report.as_json())
+        elif report.changes is not None:
+            _print_changes(report.changes)
+        else:
+            _print_report(report, max(self.top, 0))
+        return int(any(change.is_too_much for change in report.changes or ()))
+
+
+def _print_report(report: SizeReport, top: int) -> None:
+    print(
+        f"{paint(printable(report.path), 'bold')}: {report.device_bytes} of {report.file_bytes} bytes are device code"
+    )
+    rows = [
+        (
+            title_of(gpu),
+            gpu.stored_bytes,
+            gpu.code_bytes,
+            gpu.debug_bytes,
+            gpu.other_bytes,
+            -gpu.compression_saves_bytes,
+        )
+        for gpu in report.gpus
+    ]
+    print_table(("GPU", "STORED", "CODE", "DEBUG", "OTHER", "COMPRESSION"), rows, "  ")
+    for gpu in (gpu for gpu in report.gpus if gpu.kernels):
+        print(f"\n  {paint(printable(title_of(gpu)), 'cyan')}: {len(gpu.kernels)} kernels")
+        print_table(_KERNEL_COLUMNS, _kernel_rows(gpu, top), "    ")
+
+
+def _kernel_rows(gpu: GpuSize, top: int) -> list[tuple[object, ...]]:
+    templates: dict[str, list[KernelSize]] = {}
+    for kernel in gpu.kernels:
+        templates.setdefault(kernel.template, []).append(kernel)
+    groups, rows = sorted(templates.values(), key=_code_of, reverse=True), list[tuple[object, ...]]()
+    for group in groups[: top or None]:
+        indent = "  " * (len(group) > 1)
+        if indent:
+            rows.append(_summary(f"{group[0].template}, {len(group)} instances", group))
+        rows += [(indent + each.name, *(getattr(each, figure) for figure in FIGURES)) for each in group[: top or None]]
+        if rest := group[top or len(group) :]:
+            rows.append(_summary(f"{indent}{len(rest)} more; --top 0 shows all", rest))
+    if rest := [kernel for group in groups[top or len(groups) :] for kernel in group]:
+        rows.append(_summary(f"{len(rest)} more; --top 0 shows all", rest))
+    return rows
+
+
+def _code_of(kernels: list[KernelSize]) -> int:
+    return sum(kernel.code_bytes for kernel in kernels)
+
+
+def _summary(title: str, kernels: list[KernelSize]) -> tuple[object, ...]:
+    return title, _code_of(kernels), *[None] * (len(FIGURES) - 1)
+
+
+def _print_changes(changes: list[SizeChange]) -> None:
+    if not changes:
+        print("nothing has changed")
+    rows = [
+        (each.gpu or "all", each.kernel, each.figure.removesuffix("_bytes"), each.old, each.new, _growth(each))
+        for each in changes
+    ]
+    print_table(("GPU", "KERNEL", "FIGURE", "OLD", "NEW", "CHANGE"), rows)
+
+
+def _growth(change: SizeChange) -> str:
+    if change.old is None or change.new is None:
+        return "new" if change.old is None else "gone"
+    growth = f"{(change.new - change.old) / change.old:+.1%}" if change.old else f"+{change.new}"
+    return growth + " too much" * change.is_too_much
+
+
+COMMAND = Size

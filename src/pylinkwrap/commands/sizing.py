@@ -1,0 +1,128 @@
+"""The report of `size`, for the command and the library."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from functools import cache
+
+from pydantic import ValidationError
+
+from pylinkwrap.binaries.sizes import Weighed, weigh_images
+from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.mangling import demangle, openmp_region, parse_name
+from pylinkwrap.model.image import Cost
+
+FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
+_OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")
+_ID_SUFFIX = re.compile(r"(?:\.static\.|\.intern\.|__static__|__intern__|\.llvm\.)[0-9a-f]+$")
+_ID_PREFIX = re.compile(r"__nv_static_(\d+)_")
+_ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
+
+
+def size_of(path: str, baseline: str = "", max_growth: float | None = None) -> SizeReport:
+    report = _measured(path)
+    if baseline:
+        report.changes = _changes(_saved(baseline) or _measured(baseline), report, max_growth)
+    return report
+
+
+def _measured(path: str) -> SizeReport:
+    groups: dict[tuple[str, str], list[Weighed]] = {}
+    for image in weigh_images(path):
+        groups.setdefault((image.gpu, image.form), []).append(image)
+    gpus = sorted((_summed(*key, images) for key, images in groups.items()), key=lambda gpu: -gpu.stored_bytes)
+    total = sum(gpu.stored_bytes for gpu in gpus)
+    return SizeReport(path=path, file_bytes=os.path.getsize(path), device_bytes=total, gpus=gpus)
+
+
+def _summed(gpu: str, form: str, images: list[Weighed]) -> GpuSize:
+    stored, plain, code, debug = map(sum, zip(*(image[2:6] for image in images), strict=True))
+    copies: dict[tuple[str, str], list[Cost]] = {}
+    costs = [cost for image in images for cost in image.kernels]
+    names = _names_for([cost.kernel for cost in costs])
+    for cost in costs:
+        copies.setdefault(names[cost.kernel], []).append(cost)
+    return GpuSize(
+        gpu=gpu,
+        form=form,
+        images=len(images),
+        stored_bytes=stored,
+        code_bytes=code,
+        debug_bytes=debug,
+        other_bytes=plain - code - debug,
+        compression_saves_bytes=plain - stored,
+        kernels=sorted((_kernel(*name, own) for name, own in copies.items()), key=lambda kernel: -kernel.code_bytes),
+    )
+
+
+def _kernel(name: str, template: str, copies: list[Cost]) -> KernelSize:
+    columns = zip(*(cost[2:] for cost in copies), strict=True)
+    largest = (max((value for value in column if value is not None), default=None) for column in columns)
+    figures = dict(zip(FIGURES, (sum(cost.code for cost in copies), *largest), strict=True))
+    return KernelSize.model_validate({"name": name, "template": template, "copies": len(copies), **figures})
+
+
+def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
+    """An OpenMP kernel is known by its place among those of its function, since an edit moves its line."""
+    regions = {symbol: region for symbol in symbols if (region := openmp_region(symbol))}
+    names, counts = {symbol: _readable(symbol) for symbol in symbols if symbol not in regions}, dict[str, int]()
+    for symbol, region in sorted(regions.items(), key=lambda pair: (int(pair[1].line), pair[0].rpartition("_l")[2])):
+        count = counts[region.function] = counts.get(region.function, 0) + 1
+        function, template = _readable(region.function)
+        names[symbol] = f"{function}, target region {count}", f"{template}, target region {count}"
+    return names
+
+
+@cache
+def _readable(symbol: str) -> tuple[str, str]:
+    """The name, and that of its template."""
+    if found := _ID_PREFIX.match(symbol):
+        symbol = symbol[found.end() + int(found[1]) + 1 :]
+    name = _ID_INSIDE.sub("", demangle(_ID_SUFFIX.sub("", symbol)))
+    template = parse_name(name).path or name
+    while template != (shorter := re.sub(r"<[^<>]*>", "", template)):
+        template = shorter
+    return name, template
+
+
+def _saved(path: str) -> SizeReport | None:
+    """None if it is no JSON. PowerShell saves output as UTF-16, which Python's reader recognises."""
+    content = read_file(path) if os.path.isfile(path) else memoryview(b"")
+    if not bytes(content[:64]).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+        return None
+    try:
+        return SizeReport.model_validate(json.loads(bytes(content)))
+    except (ValidationError, ValueError, RecursionError):
+        raise InputError(f"{path}: it is not what this version of `pylinkwrap size --json` prints") from None
+
+
+def _figures(report: SizeReport) -> dict[tuple[str, str, str], int | None]:
+    figures: dict[tuple[str, str, str], int | None] = {("", "", "device_bytes"): report.device_bytes}
+    for gpu in report.gpus:
+        title = title_of(gpu)
+        figures |= {(title, "", figure): getattr(gpu, figure) for figure in _OF_A_GPU}
+        figures |= {(title, each.name, figure): getattr(each, figure) for each in gpu.kernels for figure in FIGURES}
+    return figures
+
+
+def title_of(gpu: GpuSize) -> str:
+    return gpu.gpu if gpu.form == "elf" else f"{gpu.gpu} ({gpu.form})"
+
+
+def _changes(before: SizeReport, after: SizeReport, max_growth: float | None) -> list[SizeChange]:
+    """A kernel that comes or goes has one change, and counts only through the total."""
+    old, new, changes = _figures(before), _figures(after), []
+    for gpu, kernel, figure in new | old:
+        one, other = old.get((gpu, kernel, figure)), new.get((gpu, kernel, figure))
+        is_in_both = one is not None and other is not None
+        if one != other and (is_in_both or figure == ("code_bytes" if kernel else "stored_bytes")):
+            is_limited = is_in_both and max_growth is not None and bool(kernel or not gpu)
+            is_too_much = is_limited and 100 * ((other or 0) - (one or 0)) > (max_growth or 0) * (one or 0)
+            changes.append(
+                SizeChange(gpu=gpu, kernel=kernel, figure=figure, old=one, new=other, is_too_much=is_too_much)
+            )
+    return changes

@@ -1,0 +1,61 @@
+"""Taking kernels out of device code. The results are remembered, since clang has to print bitcode for them."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.device_link.editing import as_text, with_text_changed
+from pylinkwrap.formats import elf, ir_text
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import is_entry_section
+from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.jobs.cache import SCANS
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.system.digests import make_key
+
+_DESCRIBING = (".eh_frame", ".nv.constant0")
+
+
+def can_drop_from(code: DeviceCode) -> bool:
+    """An AMDGPU object lists its kernels in one note. Another module's code is the same for all that take it in."""
+    traits = code.target.traits
+    is_linkers_job = is_elf(code.content.view()) and not (traits.is_gpu and traits.links_with_lld)
+    return not code.library and not code.plain and (code.is_bitcode or is_linkers_job)
+
+
+def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set[str]:
+    """Those of them that it launches, pins, or takes the address of."""
+    if not code.is_bitcode:
+        return kernels & code.ask(lambda _: _relocated_names(elf.ElfFile(code.content.view())), set[str]())
+    key = _key("kernels in use", code, kernels, context)
+    if not context.runner.uses_cache or (used := context.cache.recall(key, SCANS)) is None:
+        text = as_text(code, context)
+        if text == code.content.view():  # the runner only shows its jobs
+            return kernels
+        used = sorted(kernels & ir_text.names_in_use(text))
+        if context.runner.uses_cache:
+            context.cache.remember(key, used, SCANS)
+    return set(used)
+
+
+def _relocated_names(file: elf.ElfFile) -> set[str]:
+    loaded = (each for each in file.sections if each.flags & elf.SHF_ALLOC and not each.name.startswith(_DESCRIBING))
+    uses = (use for section in loaded if not is_entry_section(section.name) for use in file.relocations(section))
+    symbols = file.symbol_table()
+    return {symbols[index].name for _, _, index, _ in uses if index < len(symbols)}
+
+
+def without_kernels(code: DeviceCode, kernels: set[str], context: Context) -> DeviceCode:
+    """Of bitcode that has no use for them."""
+    key, runner = _key("without kernels", code, kernels, context), context.runner
+    path = runner.workspace.path(f"without-{key[:16]}.bc")
+    if runner.uses_cache and context.cache.fetch(key, path) is not None:
+        return code._replace(content=Extent.of_file(path))
+    changed = with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), context)
+    if runner.uses_cache and changed.content is not code.content:
+        context.cache.store(key, changed.content, "")
+    return changed
+
+
+def _key(purpose: str, code: DeviceCode, kernels: set[str], context: Context) -> str:
+    digest = context.runner.keys.digest(code.content)
+    return make_key(purpose, [(str(code.target), digest), *(("kernel", name) for name in sorted(kernels))])

@@ -1,0 +1,98 @@
+"""`--gc-kernels`: dropping the kernels that no surviving host code can launch, before they are compiled."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+
+from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.device_link.dropping import can_drop_from, kernels_in_use, without_kernels
+from pylinkwrap.devices.table import read_contents
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.mangling import demangle, describe, openmp_region, parse_name
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.read import Attempt
+from pylinkwrap.passes.slim.handles import find_dead_kernels
+from pylinkwrap.producers.base import embedded_code
+from pylinkwrap.producers.table import code_linked_elsewhere
+
+
+def drop_dead_kernels(
+    plans: list[Plan], selection: Selection, attempt: Attempt, context: Context
+) -> tuple[list[Plan], Selection]:
+    line, tell = attempt.inputs.line, context.diagnostics.tell if context.options.explain else lambda _: None
+    is_final = line.output_kind != RELOCATABLE and not context.options.fatbin_only
+    if not is_final or line.container != ELF or any(plan.is_given for plan in plans):
+        tell("--gc-kernels drops nothing here: it is for ELF programs and libraries whose images we link")
+        return plans, selection
+    kernels = [(host, names) for host in selection.taken if (names := _kernels_of(host))]
+    liveness = find_dead_kernels(kernels, attempt, context) if kernels else None
+    if liveness is None:
+        tell("--gc-kernels drops nothing here: " + ("its trial link failed" if kernels else "no kernel is linked now"))
+        return plans, selection
+    dead = {name for name in liveness.dead if not _is_kept(name, context.options.kept_kernels)}
+    dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
+    of_others = [piece for host in selection.taken if not host.code for piece in code_linked_elsewhere(host)]
+    code = [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)] + of_others
+    for piece in dict.fromkeys(code):
+        if own := dead & _names_in(piece):
+            dead -= kernels_in_use(piece, own, context) if can_drop_from(piece) else own
+    tell(f"--gc-kernels drops {len(dead)} of {len({name for _, names in kernels for name in names})} kernels")
+    for name in sorted(dead):
+        tell(f"  dropped: {describe(name)}")
+    if liveness.coarse:
+        tell(f"  more may go if you compile {', '.join(liveness.coarse)} with -ffunction-sections -fdata-sections")
+    return [_without(plan, dead, context) for plan in plans], _with_entries_dropped(selection, dead)
+
+
+def _kernels_of(host: HostObject) -> set[str]:
+    """By their names on the device. Finished fat binaries stay as they are."""
+    names = {entry.name for entry in host.entries if entry.is_kernel} if host.code else set()
+    for piece in (embedded_code([host], lazy=False) or code_linked_elsewhere(host)) if host.awaits else ():
+        if (contents := read_contents(piece.content.view(), piece.target)).marks_kernels:
+            names.update(contents.kernels)
+    return names
+
+
+def _names_in(piece: DeviceCode) -> set[str]:
+    return {symbol.name for symbol in piece.symbols()} | piece.ask(lambda reader: reader.private_names(), set[str]())
+
+
+def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
+    """A pattern may match the symbol, the function with or without its parameters, or just its name."""
+    if not patterns:
+        return False
+    function = region.function if (region := openmp_region(name)) else name
+    path = parse_name(function).path
+    spellings = name, demangle(function), path, path.partition("<")[0], path.partition("<")[0].rpartition("::")[2]
+    return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in patterns)
+
+
+def _without(plan: Plan, dead: set[str], context: Context) -> Plan:
+    """Bitcode loses their definitions. Machine code is left to its linker."""
+    own = {piece: names for piece in plan.taken + plan.lazy if (names := dead & _names_in(piece))}
+    of_machine_code = {name for piece, names in own.items() if not piece.is_bitcode for name in names}
+    taken, lazy = (
+        [without_kernels(each, own[each], context) if each in own and each.is_bitcode else each for each in pieces]
+        for pieces in (plan.taken, plan.lazy)
+    )
+    if not plan.target.traits.links_with_lld:
+        return plan._replace(taken=taken, lazy=lazy, dropped=frozenset(of_machine_code))
+    entries = {f"{start}.entry.{name}" for name in of_machine_code for start in (".offloading", ".omp_offloading")}
+    return plan._replace(taken=taken, lazy=lazy, dispensable=plan.dispensable | of_machine_code | entries)
+
+
+def _with_entries_dropped(selection: Selection, dead: set[str]) -> Selection:
+    """Objects that register by themselves have static kernels that no entry names."""
+    unused = [entry for entry in selection.entries if entry.name in dead]
+    others = sorted(dead - {entry.name for entry in unused})
+    unused += [Entry(name, kind=kind) for kind in sorted(selection.awaiting) for name in others]
+    return selection._replace(
+        entries=tuple(entry for entry in selection.entries if entry.name not in dead),
+        unused=(*selection.unused, *unused),
+        dead_kernels=frozenset(dead),
+    )

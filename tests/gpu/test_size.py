@@ -1,0 +1,139 @@
+"""--offload-arch, stripping, very large fat binaries, and `pylinkwrap size`."""
+
+import json
+import re
+import struct
+
+import pytest
+from emulator_harness import HIP_RUNTIME, hip_object, link_hip
+from gpu_harness import CUDA, images
+from harness import LLVM
+from nvidia_harness import gencode
+
+import pylinkwrap
+
+PROGRAM = """__global__ void kernel(int *out) { *out = 4; } int other();
+int main() { int *out = mapped<int>(1); kernel<<<1, 1>>>(out); finish(); printf("%d", *out + other()); }"""
+OTHER = """static __global__ void NAME_kernel(int *out) { *out = 30; }
+int NAME() { int *out = mapped<int>(1); NAME_kernel<<<1, 1>>>(out); finish(); return *out; }"""
+
+
+def archs(project, name="app"):
+    return sorted(f"{image['arch']} {image['format']}" for image in project.inspect(name)["images"])
+
+
+def test_only_the_listed_amd_gpus_are_shipped(project, emulator):
+    three = "gfx90a,gfx1030,gfx1100"
+    main = hip_object(project, "main", PROGRAM, arch=three)
+    plain = hip_object(project, "other", OTHER.replace("NAME", "other"), arch=three, rdc=False)
+    compressed = hip_object(project, "more", OTHER.replace("NAME", "more"), "--offload-compress", arch=three, rdc=False)
+    project.run("ld", "-r", compressed, plain, "-o", "merged.o")
+    narrow = hip_object(project, "narrow", OTHER.replace("NAME", "narrow"), arch="gfx1030", rdc=False)
+    before = (project / project.archive("libk.a", "merged.o", narrow)).read_bytes()
+    link_hip(project, main, "-L.", "-lk", "-Wl,--offload-arch=gfx90a,gfx1100")
+    assert archs(project) == ["gfx1100 elf"] * 3 + ["gfx90a elf"] * 3
+    assert emulator.output(project) == "34" and (project / "libk.a").read_bytes() == before
+    said = project.fails("pylinkwrap", main, "libk.a", *HIP_RUNTIME, "--offload-arch=gfx90a", "-u", "_Z6narrowv")
+    assert "libk.a(narrow.o) has no code for gfx90a, only for gfx1030" in said
+    assert "main.o has no code for gfx942" in project.fails("pylinkwrap", main, plain, "--offload-arch=gfx942")
+    assert "name a GPU such as" in project.fails("pylinkwrap", main, plain, "-Wl,--offload-arch=vega")
+
+
+def test_compatible_cubins_and_ptx_stay_and_stripping_reaches_the_images(project, nvidia, toolkit):
+    more = *gencode("sm_75", nvidia.arch, "sm_120"), "-gencode=arch=compute_75,code=compute_75"
+    main = toolkit.compile(project, "main", PROGRAM, *more, "-lineinfo")
+    other = toolkit.compile(project, "other", OTHER.replace("NAME", "other"), *more, mode="-c")
+    project.run(*toolkit.our_link(project, main, other, f"-Wl,--offload-arch={nvidia.arch}", "-s", "-o", "app"))
+    assert archs(project) == sorted(["sm_75 ptx", f"{nvidia.arch} elf", f"{nvidia.arch} elf"])
+    assert not any(
+        b".debug_line" in names_of_sections(project, image) for image in images(project) if image[1:4] == b"ELF"
+    )
+    assert nvidia.output(project) == "34"
+    assert "ENTRY" in project.run(CUDA / "bin/cuobjdump", "-symbols", "app").out
+
+
+def names_of_sections(project, image):
+    return project.run(LLVM / "llvm-readelf", "-S", project.write("image", image)).out.encode()
+
+
+@pytest.mark.parametrize("option", ["-s", "-Wl,--strip-debug"])
+def test_stripping_reaches_the_images_of_lld(project, emulator, option):
+    main = hip_object(project, "main", PROGRAM + OTHER.replace("NAME", "other"), "-g")
+    link_hip(project, main, option)
+    project.link(project.main("a"), project.kernel("a", 5, "", "-g"), option, output="cpu")
+    assert not any(b".debug_" in names_of_sections(project, images(project, name)[0]) for name in ("app", "cpu"))
+    assert (emulator.output(project), project.output("cpu")) == ("34", "5")
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_more_than_2_gib_of_fat_binaries(project, linker):
+    """The padding is a hole in its file."""
+    source = '.section .hip_fatbin,"a"\n.globl fat\nfat: .quad 7\n.section .note.GNU-stack,""'
+    project.run("as", project.write("pad.s", source + "\n"), "-o", "pad.o")
+    content, size = bytearray((project / "pad.o").read_bytes()), 2_200_000_000
+    table, count = struct.unpack_from("<Q12xH", content, 40)
+    for header in range(table, table + 64 * count, 64):
+        if struct.unpack_from("<IQ", content, header + 4) == (1, 2):
+            struct.pack_into("<QQ", content, header + 24, 4096, size)
+    with open(project / project.write("pad.o", bytes(content)), "r+b") as file:
+        file.truncate(4096 + size)
+    main = "extern char fat[]; char *volatile far = fat; int near; int main() { return far[2100000000] + near; }"
+    project.run("gcc", f"-B{project.shims}", f"-fuse-ld={linker}", project.compile("m", main), "pad.o", "-o", "app")
+    assert project.run("./app").err == ""
+    (project / "app").unlink()
+
+
+SIZED = """template <class T> __global__ void fill(T *out) { *out = 1; }
+template __global__ void fill(int *); template __global__ void fill(double *);
+static __global__ void hungry(int *out) { __shared__ volatile int tile[LDS]; volatile int stack[50];
+  stack[*out] = tile[*out]; out[1] = stack[out[2]]; }
+int main() { hungry<<<1, 1>>>(0); }"""
+
+
+def size(project, *arguments, env=None):
+    return project.attempt("pylinkwrap", "size", *arguments, env=env)
+
+
+def test_sizes_and_what_has_grown_between_builds(project):
+    link_hip(project, hip_object(project, "one", SIZED, "-DLDS=100", "-g", arch="gfx90a,gfx1030"), "--compress")
+    saved = project.write("old.json", size(project, "--json", "app").out.encode("utf-16"))
+    (gpu,) = [gpu for gpu in pylinkwrap.size(project / "app").gpus if gpu.gpu == "gfx90a"]
+    assert gpu.stored_bytes == gpu.code_bytes + gpu.debug_bytes + gpu.other_bytes - gpu.compression_saves_bytes
+    assert min(gpu.code_bytes, gpu.debug_bytes, gpu.compression_saves_bytes) > 0
+    (hungry,) = [kernel for kernel in gpu.kernels if kernel.name == "hungry(int*)"]
+    assert (hungry.shared_bytes, hungry.spills, hungry.stack_bytes >= 200) == (400, 0, True)
+    assert "fill, 2 instances" in size(project, "app").out
+    assert size(project, "--baseline", saved, "--max-growth=0", "app") == (0, "nothing has changed\n", "")
+    link_hip(
+        project, hip_object(project, "two", SIZED, "-DLDS=110", "-g", arch="gfx90a,gfx1030"), "--compress", output="new"
+    )
+    grown = size(project, "--baseline=app", "--max-growth=9", "new")
+    assert grown.status == 1 and re.search(r"gfx90a +hungry\(int\*\) +shared +400 +440 +\+10.0% too much", grown.out)
+    assert "fill" not in grown.out and size(project, "--baseline", saved, "--max-growth=10", "new").status == 0
+
+
+def test_nvidias_figures_are_those_of_cuobjdump(project, toolkit):
+    name = toolkit.compile(project, "k", SIZED, "-DLDS=100", *gencode("sm_80"), "-Xfatbin=-compress-all", mode="-c")
+    (gpu,) = json.loads(size(project, "--json", name).out)["gpus"]
+    listed = re.findall(
+        r"REG:(\d+) STACK:(\d+) SHARED:(\d+)", project.run(CUDA / "bin/cuobjdump", "-res-usage", name).out
+    )
+    ours = [(str(each["registers"]), str(each["stack_bytes"]), str(each["shared_bytes"])) for each in gpu["kernels"]]
+    assert sorted(ours) == sorted(listed) and len(ours) == 3
+
+
+def test_tables_fit_the_terminal_and_names_stay_text(project):
+    name = "[bold red]" + "long" * 100
+    source = f'__global__ void kernel() asm("{name}"); __global__ void kernel() {{}} int main() {{}}'
+    hip_object(project, "k", source)
+    for command in ("size", "inspect"):
+        shown = project.run("pylinkwrap", command, "k.o", env={"COLUMNS": "70"}).out
+        assert max(map(len, shown.splitlines())) <= 70 and "[bold red]long" in shown
+        assert name in project.run("pylinkwrap", command, "k.o").out
+
+
+def test_a_damaged_file_gets_one_error(project):
+    whole = (project / hip_object(project, "k", "__global__ void kernel() {}", rdc=False)).read_bytes()
+    project.write("bad.o", whole.replace(b"__CLANG_OFFLOAD_BUNDLE__\2", b"__CLANG_OFFLOAD_BUNDLE__\xff"))
+    for arguments in (["bad.o"], ["absent"], ["--baseline", project.write("old.json", "{}"), "k.o"]):
+        assert len(project.fails("pylinkwrap", "size", *arguments).splitlines()) == 1
