@@ -24,6 +24,7 @@ def environment(tmp_path_factory):
         "XDG_CACHE_HOME": str(home / "cache"),
         "XDG_CONFIG_HOME": str(home / "config"),
         "XDG_DATA_HOME": str(home / "data"),
+        "COLUMNS": "",
         "OMP_TARGET_OFFLOAD": "MANDATORY",
         "PYLINKWRAP_TRACEBACK": "1",
     }

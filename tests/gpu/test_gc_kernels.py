@@ -131,7 +131,9 @@ def test_what_keeps_a_kernel_and_what_is_explained(project):
     assert "-ffunction-sections" not in said
     assert link("--keep-kernel=plain[23]")[1] == "01235"
     assert link("-rdynamic")[1] == link("-shared")[1] == "012345"
-    assert link("-shared", flags=(*SECTIONS, "-fvisibility=hidden"))[1] == "15"
+    assert (
+        link("-shared", "-Wl,--version-script=" + project.write("own.map", "{ global: main; local: *; };"))[1] == "015"
+    )
     said, kept = link(flags=())
     assert kept == "012345" and "if you compile k.o with -ffunction-sections -fdata-sections" in said
-    assert link(flags=(*SECTIONS, "-flto", "-Xarch_host", "-flto"))[1] == "012345"
+    assert link("--linker-path=clang-22", "-fuse-ld=lld", flags=(*SECTIONS, "-flto"))[1] == "012345"

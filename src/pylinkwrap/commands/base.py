@@ -58,7 +58,7 @@ def print_table(
     cells = [["" if value is None else printable(str(value)) for value in row] for row in rows]
     widths = {at: max(len(heading), *(Text(row[at]).cell_len for row in cells))
               for at, heading in enumerate(headings) if any(row[at] for row in cells)}  # fmt: skip
-    is_limited = sys.stdout.isatty() or "COLUMNS" in os.environ
+    is_limited = sys.stdout.isatty() or bool(os.environ.get("COLUMNS"))
     room = (shutil.get_terminal_size().columns if is_limited else sys.maxsize) - len(indent) + _GAP
     if sum(widths.values()) + _GAP * len(widths) > room:
         widths = {at: width for at, width in widths.items() if headings[at] not in spare}

@@ -25,7 +25,9 @@ def can_drop_from(code: DeviceCode) -> bool:
 def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set[str]:
     """Those of them that it launches, pins, or takes the address of."""
     if not code.is_bitcode:
-        return kernels & code.ask(lambda _: _relocated_names(elf.ElfFile(code.content.view())), set[str]())
+        return kernels & code.ask(
+            lambda _: _relocated_names(elf.ElfFile(code.content.view()), is_gpu=code.target.traits.is_gpu), set[str]()
+        )
     key = _key("kernels in use", code, kernels, context)
     if not context.runner.uses_cache or (used := context.cache.recall(key, SCANS)) is None:
         text = as_text(code, context)
@@ -37,11 +39,14 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set
     return set(used)
 
 
-def _relocated_names(file: elf.ElfFile) -> set[str]:
+def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
     loaded = (each for each in file.sections if each.flags & elf.SHF_ALLOC and not each.name.startswith(_DESCRIBING))
-    uses = (use for section in loaded if not is_entry_section(section.name) for use in file.relocations(section))
-    symbols = file.symbol_table()
-    return {symbols[index].name for _, _, index, _ in uses if index < len(symbols)}
+    symbols, names = file.symbol_table(), set[str]()
+    for section in (section for section in loaded if not is_entry_section(section.name)):
+        targets = (symbols[index] for _, _, index, _ in file.relocations(section) if index < len(symbols))
+        # A cubin's kernel has a section to itself, and names itself for the addresses that its calls return to.
+        names.update(each.name for each in targets if section.name != f".text.{each.name}" or not is_gpu)
+    return names
 
 
 def without_kernels(code: DeviceCode, kernels: set[str], context: Context) -> DeviceCode:

@@ -98,7 +98,7 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
 
 
 def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool]) -> bytes:
-    """They lose their bytes and their names, and keep their numbers. All that follows moves by whole `_STEP`s."""
+    """They keep their numbers, and `debug` in their names becomes `empty`. All that follows moves by whole `_STEP`s."""
     emptied = [section for section in file.sections if is_unwanted(section.name)]
     gaps: list[list[int]] = []
     staying = [each.offset for each in file.sections if each.size and each not in emptied]
@@ -113,11 +113,14 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
         return offset - sum(min(size, offset - start) for start, size in cuts if start < offset)
 
     result, header = bytearray(file.view), list(elf_sections.HEADER.unpack_from(file.view))
+    names = file.section_at(header[-1]).offset
     for section in file.sections:
         at = file.table_offset + section.number * elf_sections.SECTION.size
         name, kind, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(result, at)
         if section in emptied:
-            result[offset : offset + size], name, size = bytes(size), 0, 0
+            result[offset : offset + size], size = bytes(size), 0
+            spelled = encode(section.name).replace(b"debug", b"empty")
+            result[names + name : names + name + len(spelled)] = spelled
         elf_sections.SECTION.pack_into(result, at, name, kind, flags, address, moved(offset), size, *rest)
     for at in range(header[5] + 8, header[5] + header[9] * header[10], header[9] or 1):  # each segment's offset
         _OFFSET.pack_into(result, at, moved(_OFFSET.unpack_from(result, at)[0]))

@@ -8,9 +8,10 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import pattern
-from pylinkwrap.formats.elf_edit import without_relocations_in
+from pylinkwrap.formats.elf_edit import with_weak, without_relocations_in
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
+from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.host_linker.trials import surviving_symbols
 from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.objects import HostObject
@@ -18,7 +19,7 @@ from pylinkwrap.passes.read import Attempt, with_members_edited
 from pylinkwrap.passes.select.objects import folders_the_line_lacks
 from pylinkwrap.record import Record
 
-_REGISTERING = r"__hip_register_globals|__hip_module_ctor|_ZL\d+__nv_cudaEntityRegisterCallback"
+_REGISTERING = r"__hip_register_globals|__hip_module_[cd]tor|_ZL\d+__nv_cudaEntityRegisterCallback"
 # What compilers add to the device's name of a static kernel.
 _SUFFIX, _PREFIX = r"(?:\.static\.|\.intern\.)[0-9a-f]+$", r"__nv_static_(\d+)_"
 
@@ -86,7 +87,10 @@ def _without_registration(content: memoryview) -> None:
     file = elf.ElfFile(memoryview(bytes(content)))
     functions = (each for each in file.symbol_table() if each.section > 0 and pattern(_REGISTERING).match(each.name))
     spans = [(file.section_at(each.section), range(each.value, each.value + each.size)) for each in functions]
-    without_relocations_in(content, file, spans + [(section, range(section.size)) for section in _entry_sections(file)])
+    tables = _entry_sections(file) + file.sections_mentioning(WRAPPER_SIGN)
+    awaited = {each.name for each in file.symbol_table() if not each.section and each.name.startswith("__hip_")}
+    content[:] = with_weak(file, awaited)  # some linkers insist on a hidden symbol even if nothing uses it
+    without_relocations_in(content, file, spans + [(section, range(section.size)) for section in tables])
 
 
 def _is_coarse(file: elf.ElfFile) -> bool:
