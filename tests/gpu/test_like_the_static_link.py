@@ -65,6 +65,7 @@ class RandomProgram:
         self.with_code = [n for n in range(self.count) if n not in self.plain and n != self.plugin]
         self.features = [at for at in range(len(SHARED)) if chance.random() < 0.3 and (at, device) != (5, "cuda")]
         self.overriders = {at: chance.choice([*self.with_code, self.plugin, None]) for at in STRONG}
+        self.has_a_rival_member = 7 in self.features and bool(self.overriders[7])
         self.has_shapes = chance.random() < 0.3
         self.sources = [self._source(n) for n in range(self.count)]
 
@@ -127,7 +128,8 @@ def check_random_program(project, gpu, seed):
     modules.link(*(objects[n] for n in program.in_the_loaders_order()), *archives, "-rdynamic", "-o", "static")
     for n in [*range(program.count - 1 - bool(program.plugin), 0, -1), *[program.plugin] * bool(program.plugin), 0]:
         libraries = [f"-lm{other}" for other in program.needs[n]]
-        libraries.insert(chance.choice([0, len(libraries)]), *archives)
+        # Before a library that has its member's name, an archive would be a duplicate in the static link.
+        libraries.insert(chance.choice([0, len(libraries)]) or len(libraries) * program.has_a_rival_member, *archives)
         output = ("-shared", "-o", f"libm{n}.so") if n else ("-rdynamic", "-o", "app")
         modules.link(objects[n], *libraries, EXPORT, *output)
     assert project.run("pylinkwrap", "verify", "app").out.count("error") == 0
@@ -158,6 +160,39 @@ def cpu(project, emulator):
 
 def policy(value, attribute=WEAK):
     return f"DEVICE({attribute} __device__ int policy() {{ return {value}; }})"
+
+
+def test_weak_definitions_win_in_the_programs_order_though_it_has_no_device_code(cpu):
+    cpu.library("base", policy(1) + "KERNEL(in_base, policy())")
+    cpu.library("left", policy(2) + "KERNEL(in_left, policy())", "-Wl,--no-as-needed", "-lbase")
+    main = cpu.project.compile(
+        "main", "int printf(const char *, ...), in_base(), in_left();" + printing("in_base()", "in_left()")
+    )
+    for libraries, expected in (("-lbase", "-lleft"), "1 1"), (("-lleft", "-lbase"), "2 2"):
+        cpu.link(main, *libraries, "-o", "app")
+        assert cpu.output() == expected
+
+
+@pytest.mark.parametrize("is_library", [False, True])
+@pytest.mark.parametrize(("order", "expected"), [(("rival.a", "-lleft"), "2"), (("-lleft", "rival.a"), "1")])
+def test_an_archive_overrides_only_the_libraries_after_it(cpu, project, order, expected, is_library):
+    cpu.library(
+        "base", policy(1, "__attribute__((noinline))") + "KERNEL(in_base, policy())", flags=["-fsemantic-interposition"]
+    )
+    cpu.library("left", "KERNEL(in_left, 0)", "-Wl,--no-as-needed", "-lbase")
+    project.archive("rival.a", cpu.compile("rival", policy(2, "")))
+    user = "DEVICE(__device__ int policy();) KERNEL(in_right, policy())"
+    if is_library:
+        cpu.library("right", user, "-Wl,--no-as-needed", *order)
+        cpu.program(
+            "DEVICE(__device__ int policy();) KERNEL(own, policy())" + printing("own() * in_right()"),
+            "-lright",
+            "-lbase",
+        )
+        expected = str(int(expected) ** 2)
+    else:
+        cpu.program(user + printing("in_right()"), "-Wl,--no-as-needed", *order)
+    assert cpu.output() == expected
 
 
 def test_a_library_that_changes_nothing_is_left_out_and_stops_the_program_once_it_would(cpu, project):

@@ -65,7 +65,7 @@ def check_parts(project, arch, run):
     assert link("one", FILES) == sorted(FILES) and run() == RIGHT
     first = images(project)
     assert link("another", FILES) == [] and images(project) == first and run() == RIGHT
-    assert "reduce, line 10" in [kernel["demangled"] for kernel in project.inspect()["images"][0]["kernels"]]
+    assert "reduce, line 11" in [kernel["demangled"] for kernel in project.inspect()["images"][0]["kernels"]]
     assert project.run("pylinkwrap", "verify", "app").err == ""
     assert link("one", FILES | {"reduce": FILES["reduce"].replace("< 10", "< 11")}) == ["reduce"]
     assert run() == "41 1496 14"

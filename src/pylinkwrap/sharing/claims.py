@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 POINTERS = "function pointers"
+# The standing of a strong definition. The lowest wins, and two firm ones are a duplicate.
+OVERRIDING, FIRM, YIELDING, OPTIONAL = range(4)
 _ANY, _STRONG = 1, 2
 _OFFERS_AND_WANTS = {
     STRONG: (_ANY | _STRONG, 0),
@@ -36,13 +38,13 @@ _LONGEST_TITLE = 120
 
 
 class Claimant:
-    """`interposable` has, for a library's id, those of its definitions that the host's loader may replace.
+    """`displaced` has the names that another module may take over, by their library's id. The link's own is empty.
 
     With `is_library`, the link's own code is judged as a later link will judge it.
     """
 
-    def __init__(self, context: Context, interposable: dict[str, set[str]], *, is_library: bool = False) -> None:
-        self._context, self._interposable, self._is_library = context, interposable, is_library
+    def __init__(self, context: Context, displaced: dict[str, set[str]], *, is_library: bool = False) -> None:
+        self._context, self._displaced, self._is_library = context, displaced, is_library
         self._contents: dict[DeviceCode, Contents] = {}
 
     def contents(self, code: DeviceCode) -> Contents:
@@ -50,10 +52,30 @@ class Claimant:
             self._contents[code] = contents_of(code, self._context)
         return self._contents[code]
 
-    def may_yield(self, code: DeviceCode, name: str) -> bool:
+    def standing(self, code: DeviceCode, name: str) -> int:
         """Of a strong definition. A static link does not take an archive's member for a name that it has already."""
-        is_optional = code.lazy or bool(code.origin.archive and (code.library or self._is_library))
-        return is_optional or name in self._interposable.get(code.library, ())
+        is_displaced = name in self._displaced.get(code.library, ())
+        if code.lazy or (is_displaced and code.origin.archive and not code.library):
+            return OPTIONAL
+        if code.origin.archive:
+            return YIELDING if code.library or self._is_library else OVERRIDING
+        return YIELDING if is_displaced and code.library else FIRM
+
+    def winners(self, code: list[DeviceCode]) -> dict[str, tuple[int, int, DeviceCode]]:
+        """For each name in an image with this code: how it has it, its standing if that is strong, and where."""
+        winners: dict[str, tuple[int, int, DeviceCode]] = {}
+        for piece in _users_pieces(code):
+            for name, how in self.contents(piece).names.items():
+                rank = how, self.standing(piece, name) if how == STRONG else FIRM
+                if name not in winners or rank < winners[name][:2]:
+                    winners[name] = *rank, piece
+        return winners
+
+    def choices(self, code: list[DeviceCode]) -> dict[str, str]:
+        """What the order of this code decides: a digest of each winning definition that is not inline."""
+        winners = self.winners(code).items()
+        chosen = ((name, self.contents(piece)) for name, (how, _, piece) in winners if how not in (INLINE, UNDEFINED))
+        return {name: contents.bodies.get(name, contents.fingerprint) for name, contents in chosen}
 
     def addresses(self, code: list[DeviceCode]) -> dict[int, Claim]:
         """An inline definition has an address in each image. Few programs compare those, so only links go by this."""
@@ -62,22 +84,19 @@ class Claimant:
 
     def claims(self, code: list[DeviceCode]) -> dict[int, Claim]:
         """Of an image with this code, in the order of its link."""
-        pieces = sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)
-        winners: dict[str, tuple[tuple[int, bool], DeviceCode]] = {}
-        for piece in pieces:
-            for name, how in self.contents(piece).names.items():
-                rank = how, how == STRONG and self.may_yield(piece, name)
-                if name not in winners or rank < winners[name][0]:
-                    winners[name] = rank, piece
-        claims = [self._claim(name, *rank, piece) for name, (rank, piece) in winners.items()]
-        contents = list(map(self.contents, pieces))
+        claims = [self._claim(name, *winner) for name, winner in self.winners(code).items()]
+        contents = list(map(self.contents, _users_pieces(code)))
         claims += [Claim(_number(each.fingerprint), 0, _ANY, _ANY, each.variable) for each in contents if each.variable]
         return {claim.key: claim for claim in claims + _for_pointers(contents)}
 
-    def _claim(self, name: str, how: int, yields: bool, piece: DeviceCode) -> Claim:
+    def _claim(self, name: str, how: int, standing: int, piece: DeviceCode) -> Claim:
         contents, (offers, wants) = self.contents(piece), _OFFERS_AND_WANTS[how]
         origin = 0 if how in (WEAK_VARIABLE, UNDEFINED) else _number(contents.bodies.get(name, contents.fingerprint))
-        return Claim(_number(name), origin, offers, _STRONG if yields else wants, name[:_LONGEST_TITLE])
+        return Claim(_number(name), origin, offers, _STRONG if standing >= YIELDING else wants, name[:_LONGEST_TITLE])
+
+
+def _users_pieces(code: list[DeviceCode]) -> list[DeviceCode]:
+    return sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)
 
 
 def _for_pointers(contents: list[Contents]) -> list[Claim]:

@@ -69,6 +69,10 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
     return contents
 
 
+def strong_names(code: list[DeviceCode], context: Context) -> set[str]:
+    return {name for piece in code for name, how in contents_of(piece, context).names.items() if how == STRONG}
+
+
 def _inline_constants(text: bytes) -> set[str]:
     """HIP marks even `constexpr` ones as the host's to write. One that the host does use is pinned."""
     return set(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.shared_units import Claim, SharedUnit
@@ -15,7 +15,7 @@ from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.sharing.claims import Claimant, first_clash
-from pylinkwrap.sharing.contents import STRONG, contents_of
+from pylinkwrap.sharing.contents import STRONG, contents_of, strong_names
 from pylinkwrap.sharing.modules import Module, outermost, read_module
 from pylinkwrap.sharing.pieces import common_layout, pieces_of, with_library_code
 
@@ -28,7 +28,9 @@ def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, contex
     own = _needed_of(code)
     offered = {unit.id: pieces_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered}
     tools = context.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
-    claimant = Claimant(tools, _interposable(modules, [own, *offered.values()], tools))
+    displaced = _interposable(modules, [own, *offered.values()], tools)
+    displaced[""] = _met_before(own, modules, offered, inputs, tools)
+    claimant = Claimant(tools, displaced, is_library=inputs.line.output_kind == SHARED_LIBRARY)
     chosen = _not_apart(own, modules, offered, claimant)
     _refuse_stale(chosen, modules)
     units = _in_the_loaders_order(chosen, modules)
@@ -75,6 +77,23 @@ def _interposable(modules: list[Module], groups: list[list[DeviceCode]], context
     return {library: unless_damaged(file.bound_by_the_loader, set[str]()) for library, file in files if file}
 
 
+def _met_before(
+    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], inputs: Inputs, context: Context
+) -> set[str]:
+    """The names in the link's own archives that a static link would already have, from a library earlier on the line.
+
+    The host takes such a member if that library is only reached through another.
+    """
+    places, leading = {file.path: at for at, file in enumerate(inputs.files)}, dict(inputs.reached_through)
+    names = set[str]()
+    for module in modules:
+        place = places.get(leading.get(module.path, module.path), len(places))
+        if later := [piece for piece in own if places.get(piece.origin.archive, -1) > place]:
+            theirs = [piece for unit in module.offered for piece in offered[unit.id] if not piece.lazy]
+            names |= strong_names(later, context) & strong_names(theirs, context)
+    return names
+
+
 def _not_apart(
     own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], claimant: Claimant
 ) -> list[Module]:
@@ -87,6 +106,12 @@ def _not_apart(
         units = _in_the_loaders_order(taken, modules)
         return claims_of(first + [piece for unit in units for piece in offered[unit.id]])
 
+    def is_reordered(module: Module) -> bool:
+        """Its image has the winners of its own link, in which it came before all that it took in."""
+        orders = module.units, _in_the_loaders_order([module], modules)
+        then, now = ([piece for unit in units for piece in offered[unit.id]] for units in orders)
+        return then != now and claimant.choices(then) != claimant.choices(now)
+
     offering, of_the_link = [module for module in modules if module.own.is_offered], claims_of(own)
     chosen = [module for module in offering if first_clash(of_the_link, claims_of(offered[module.own.id]))]
     apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
@@ -96,6 +121,7 @@ def _not_apart(
             module
             for module, image in apart
             if module.own.lacks
+            or is_reordered(module)
             or first_clash(image, joined)
             or any(first_clash(image, theirs) for other, theirs in apart if other is not module)
         ]

@@ -21,8 +21,9 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for
 from pylinkwrap.sharing.claims import Claimant
-from pylinkwrap.sharing.contents import OF_THE_TOOLCHAIN, STRONG, contents_of
+from pylinkwrap.sharing.contents import OF_THE_TOOLCHAIN, contents_of, strong_names
 from pylinkwrap.sharing.identity import is_empty, runs_by_itself
+from pylinkwrap.sharing.pieces import pieces_of
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
@@ -47,7 +48,7 @@ def units_to_record(
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
     fingerprints = {piece: contents_of(piece, context).fingerprint for piece in code if not is_empty(piece)}
     counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
-    optional = _optional_members(code, selection, context)
+    optional = _optional_members(code, taken, selection, context)
     own = SharedUnit(
         _identity(soname, fingerprints, taken),
         soname or name,
@@ -82,16 +83,19 @@ def _device_libraries(plans: list[Plan], intake: Intake, inputs: Inputs, context
     return tuple(dict.fromkeys(options))
 
 
-def _optional_members(code: list[DeviceCode], selection: Selection, context: Context) -> set[DeviceCode]:
-    """Archives' members that a static link takes only for an undefined name, and not to replace a weak definition."""
+def _optional_members(
+    code: list[DeviceCode], taken: tuple[SharedUnit, ...], selection: Selection, context: Context
+) -> set[DeviceCode]:
+    """Archives' members that a static link takes only for an undefined name, and not to replace a definition."""
     members = {host.place for host in selection.taken if host.lazy and not (host.entries or host.launches)}
-    candidates = [piece for piece in code if piece.origin in members and not runs_by_itself(piece)]
-    weak = {symbol.name for piece in code if candidates for symbol in piece.symbols() if symbol.weak}
+    if not (candidates := [piece for piece in code if piece.origin in members and not runs_by_itself(piece)]):
+        return set()
+    replaceable = {symbol.name for piece in code for symbol in piece.symbols() if symbol.weak}
+    replaceable |= strong_names([piece for unit in taken for piece in pieces_of(unit) if not piece.lazy], context)
     return {
         piece
         for piece in candidates
-        if not (contents := contents_of(piece, context)).variable
-        and not any(how == STRONG and name in weak for name, how in contents.names.items())
+        if not contents_of(piece, context).variable and replaceable.isdisjoint(strong_names([piece], context))
     }
 
 

@@ -13,7 +13,7 @@ from pylinkwrap.model.code import DeviceCode, with_one_processor
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import is_of_a_runtime
-from pylinkwrap.sharing.claims import Claimant
+from pylinkwrap.sharing.claims import FIRM, Claimant
 from pylinkwrap.sharing.contents import STRONG
 
 
@@ -58,7 +58,7 @@ def _identity(piece: DeviceCode, claimant: Claimant, context: Context) -> tuple[
 
 
 def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Context) -> list[DeviceCode]:
-    """Of several strong definitions, a library's gives way where an archive's or the host's would."""
+    """Of several strong definitions, one gives way where it would in an archive, or on the host."""
     definers: dict[str, list[DeviceCode]] = {}
     for piece in (piece for piece in code if not piece.lazy and not is_of_a_runtime(piece)):
         for name, how in claimant.contents(piece).names.items():
@@ -66,10 +66,10 @@ def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Contex
                 definers.setdefault(name, []).append(piece)
     losing: dict[DeviceCode, set[str]] = {}
     for name, pieces in definers.items():
-        ranked = sorted(pieces, key=lambda piece: claimant.may_yield(piece, name))
+        ranked = sorted(pieces, key=lambda piece: claimant.standing(piece, name))
         for at, piece in enumerate(ranked):
-            rivals = (other for other in ranked[:at] if other.library != piece.library)
-            if claimant.may_yield(piece, name) and any(_fit(other.target, piece.target) for other in rivals):
+            rivals = [each for each in ranked[:at] if each.library != piece.library and _fit(each.target, piece.target)]
+            if rivals and {claimant.standing(each, name) for each in (rivals[0], piece)} != {FIRM}:
                 losing.setdefault(piece, set()).add(name)
     return [edited(piece, {}, losing[piece], context) if piece in losing else piece for piece in code]
 

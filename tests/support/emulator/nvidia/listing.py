@@ -56,12 +56,29 @@ class Code:
         raise Fault(f"a relocation against {name} is unresolved")
 
 
+def _repeated(symbols, listing):
+    """nvdisasm gives rising numbers to the symbols that repeat a name."""
+    numbers = {}
+    for name, number in re.findall(r"\.map_symbolname (\S+)__(\d+) ", listing):
+        numbers.setdefault(name, set()).add(int(number))
+    return {
+        f"{name}__{number}": address
+        for name, places in symbols.items()
+        for number, address in zip(sorted(numbers.get(name, ())), places[1:], strict=False)
+    }
+
+
 def disassemble(cubin, section_starts, symbols, nvdisasm):
+    """`symbols` has each name's addresses, in the order of the symbol table."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
         listing = subprocess.run([nvdisasm, "-c", file.name], capture_output=True, text=True, check=True).stdout
-    lines, addresses, offsets, start, offset = {}, dict(symbols), {}, 0, 0
+        addresses = {name: places[0] for name, places in symbols.items()}
+        if any(name and len(places) > 1 for name, places in symbols.items()):
+            whole = subprocess.run([nvdisasm, file.name], capture_output=True, text=True, check=True).stdout
+            addresses |= _repeated(symbols, whole)
+    lines, offsets, start, offset = {}, {}, 0, 0
     for section, label, place, text in _LINE.findall(listing):
         if section:
             # nvdisasm numbers the sections of static functions that share a name.

@@ -100,10 +100,9 @@ class Module:
         for at, address in self._places.items():
             starts.setdefault(self._sections[at].name, []).append(address)
         known = (each for each in self._symbols if each.section or each.name in services.ADDRESSES or _is_weak(each))
-        addresses, counts = {}, {}
-        for each in known:  # nvdisasm numbers the symbols that repeat a name, from 0
-            count = counts[each.name] = counts.get(each.name, -2) + 1
-            addresses[each.name if count < 0 else f"{each.name}__{count}"] = self._address(each)
+        addresses = {}
+        for each in known:
+            addresses.setdefault(each.name, []).append(self._address(each))
         return disassemble(self._cubin, starts, addresses, self._gpu.nvdisasm)
 
     def _place(self, section):
