@@ -80,7 +80,7 @@ def test_an_object_that_thin_archives_name_too(project, linker):
 
 
 def test_the_linker_is_not_asked_when_no_archive_has_device_code(project):
-    project.write("counting-ld", '#!/bin/sh\necho >>calls\nexec ld "$@"\n', executable=True)
+    project.write("counting-ld", '#!/bin/sh\n[ "$1" = --version ] || echo >>calls\nexec ld "$@"\n', executable=True)
     plain = project.archive("libplain.a", project.compile("plain", "int plain;"))
     project.link(f"--ld-path={project / 'counting-ld'}", *project.two_kernels(), plain)
     assert (project / "calls").read_text() == "\n"

@@ -68,7 +68,8 @@ def build_registration(
         data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
     _describe_for_later_links(data, units, plans, platform, inputs)
     sections = data.sections()
-    for section in (section for section in sections if section.name == OFFLOAD_SECTION):
+    # A very large one has to stay read-only, or lld puts it between the code and its data.
+    for section in (each for each in sections if each.name == OFFLOAD_SECTION and each.size <= LARGE_SECTION):
         section.writable = section.writable or linker.kind.puts_unusual_sections_first
     objects.append(context.runner.write("registration.o", platform.data_object(sections)))
     return empty._replace(
