@@ -105,7 +105,7 @@ def test_a_replay_has_the_links_variables(project):
     shutil.rmtree(project / "gpu")
     project.run("tar", "-xf", "bug.tar")
     said = project.run("bug/replay.sh", "--explain", env={"LDEMULATION": "elf_i386"}).err
-    assert "optimised together" in said
+    assert "1 parts for" in said
     assert (project / f"bug/root{project.folder}/libk.so").read_bytes() == (project / "libk.so").read_bytes()
     record = (project / "bug/command.txt").read_text()
     assert "PYLINKWRAP_DEVICE_LTO=incremental" in record and "hush" not in record

@@ -19,7 +19,6 @@ from pylinkwrap.model.image import Cost
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
 _OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")
 _ID_SUFFIX = re.compile(r"(?:\.static\.|\.intern\.|__static__|__intern__|\.llvm\.)[0-9a-f]+$")
-_ID_PREFIX = re.compile(r"__nv_static_(\d+)_")
 _ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
 
 
@@ -80,8 +79,6 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 @cache
 def _readable(symbol: str) -> tuple[str, str]:
     """The name, and that of its template."""
-    if found := _ID_PREFIX.match(symbol):
-        symbol = symbol[found.end() + int(found[1]) + 1 :]
     name = _ID_INSIDE.sub("", demangle(_ID_SUFFIX.sub("", symbol)))
     template = parse_name(name).path or name
     while template != (shorter := re.sub(r"<[^<>]*>", "", template)):

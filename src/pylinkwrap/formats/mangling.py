@@ -41,8 +41,15 @@ def is_legacy_rust(symbol: str) -> bool:
     return pattern(_LEGACY_RUST).fullmatch(symbol) is not None
 
 
+def without_file_prefix(symbol: str) -> str:
+    """nvcc puts the file's id, after its length, before the name of a static kernel or variable."""
+    found = pattern(r"__nv_static_(\d{1,4})_").match(symbol) if symbol.startswith("__nv_static_") else None
+    return (found and symbol[found.end() + int(found[1]) + 1 :]) or symbol
+
+
 def demangle(symbol: str) -> str:
     """Without hashes and disambiguators. A name that is not mangled comes back as it is."""
+    symbol = without_file_prefix(symbol)
     if not symbol.startswith(("_Z", "_R", "?")) or len(symbol) >= _MAX_LENGTH:
         return symbol
     import pycxxfilt

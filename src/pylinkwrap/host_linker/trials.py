@@ -56,16 +56,17 @@ def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
 
 def surviving_symbols(invocation: Invocation, search_dirs: list[str], context: Context) -> set[str] | None:
     """Those of an ELF link that collects its garbage. None if it fails, or if its output does not show local ones."""
-    runs = _Runs(invocation, search_dirs, context, (*ld.STRIPS_ALL, "x", "discard-all", "retain-symbols-file"))
-    options = "--gc-sections", "--unresolved-symbols=ignore-all", "--strip-debug"
-    output = (
-        None
-        if runs.run(Additions(options=options)).status
-        else open_elf(context.runner.workspace.scratch(TRIAL_OUTPUT))
-    )
-    symbols = [symbol for symbol in output.symbol_table(elf.SHT_SYMTAB) if symbol.section > 0] if output else []
-    has_locals = any(symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC for symbol in symbols)
-    return {symbol.name.partition("@")[0] for symbol in symbols} if has_locals else None
+    stripping = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
+    runs = _Runs(invocation, search_dirs, context, stripping)
+    # Debug information only costs time here, but mold 1 leaves out the local symbols with it.
+    for saving in (("--strip-debug",), ()):
+        if runs.run(Additions(options=("--gc-sections", "--unresolved-symbols=ignore-all", *saving))).status:
+            break
+        output = open_elf(context.runner.workspace.scratch(TRIAL_OUTPUT))
+        symbols = [symbol for symbol in output.symbol_table(elf.SHT_SYMTAB) if symbol.section > 0] if output else []
+        if any(symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC for symbol in symbols):
+            return {symbol.name.partition("@")[0] for symbol in symbols}
+    return None
 
 
 class _Runs:

@@ -11,6 +11,7 @@ from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.elf_edit import with_weak, without_relocations_in
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
+from pylinkwrap.formats.mangling import without_file_prefix
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.host_linker.trials import surviving_symbols
 from pylinkwrap.inputs.index import reader_of
@@ -20,8 +21,7 @@ from pylinkwrap.passes.select.objects import folders_the_line_lacks
 from pylinkwrap.record import Record
 
 _REGISTERING = r"__hip_register_globals|__hip_module_[cd]tor|_ZL\d+__nv_cudaEntityRegisterCallback"
-# What compilers add to the device's name of a static kernel.
-_SUFFIX, _PREFIX = r"(?:\.static\.|\.intern\.)[0-9a-f]+$", r"__nv_static_(\d+)_"
+_SUFFIX = r"(?:\.static\.|\.intern\.)[0-9a-f]+$"  # clang's, after the device's name of a static kernel
 
 
 class Liveness(Record):
@@ -72,8 +72,7 @@ def _handles_in(file: elf.ElfFile, host: HostObject, kernels: set[str]) -> dict[
 
 def _host_name(kernel: str, known: set[str]) -> str:
     names = [kernel, pattern(_SUFFIX).sub("", kernel)]
-    if found := pattern(_PREFIX).match(kernel):
-        plain = kernel[found.end() + int(found[1]) + 1 :]
+    if (plain := without_file_prefix(kernel)) != kernel:
         names += [plain, "_ZL" + plain.removeprefix("_Z")]
     return next((name for name in names if name in known), "")
 
