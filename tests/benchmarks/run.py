@@ -1,6 +1,6 @@
 """The figures of docs/performance.md.
 
-run.py [speed] [hip] [nvcc] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
+run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import workloads
 from gpu_harness import CUDA
-from in_parts import incremental
+from in_parts import from_scratch, incremental
 from nvidia_harness import Toolkit, gencode
 from plumbum import local
 from timing import (
@@ -33,6 +33,8 @@ from timing import (
     shim,
     wrapper_line,
 )
+
+import pylinkwrap
 
 INCREMENTAL, ONE = "--device-lto=incremental", ("--device-compiler=-flto-partitions=1",)
 EDITS = itertools.count(1)
@@ -126,6 +128,33 @@ def hip(rounds, _only):
             print(f"| {name} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} | {goal} |", flush=True)
 
 
+def size(rounds, _only):
+    """The same project with a `main` that calls one of its functions, linked with and without --gc-kernels."""
+    with fresh_folder():
+        driver, *line = workloads.particles("build", with_sections=True)
+        whole = [driver, f"-B{shim('')}", *line, "-o", "whole"]
+        print(
+            "\n| `main` calls | Kernels | Image, bytes | Ratio | First link, CPU ms | Ratio |\n|---|---|---|---|---|---|"
+        )
+        for call in ("energy({1})", "in_order({1})", "after_steps({1}, 1)"):
+            Path("build/main.cpp").write_text(f'#include "particles.h"\nint main() {{ {call}; }}')
+            local["ninja"]("-C", "build", "main")
+            times = medians(
+                [[*whole[:-1], "slim", "-Wl,--gc-kernels"], whole], CACHE_ON, max(rounds // 6, 3), measure=first_link
+            )
+            slim, full = (pylinkwrap.size(name).gpus[0] for name in ("slim", "whole"))
+            print(
+                f"| `{call.partition('(')[0]}` | {len(slim.kernels)} of {len(full.kernels)}"
+                f" | {slim.stored_bytes:,} of {full.stored_bytes:,} | {slim.stored_bytes / full.stored_bytes:.2f}"
+                f" | {times[0] * 1000:.0f} of {times[1] * 1000:.0f} | {times[0] / times[1]:.2f} |"
+            )
+
+
+def first_link(argv, variables):
+    from_scratch(0)
+    return cpu_seconds(argv, variables)
+
+
 def nvcc(rounds, only):
     """The Thrust program of the tests for three architectures, under g++ with us and under nvcc's own link."""
     print("\n| Link | Ours, ms | nvcc's, ms | Ratio | Goal |\n|---|---|---|---|---|")
@@ -152,10 +181,10 @@ def nvcc(rounds, only):
 def plain(rounds, _only):
     with fresh_folder():
         linker, *line = wrapper_line(workloads.plain_archives())
-        size = sum(path.stat().st_size for path in Path().glob("*.a")) / 1e6
+        megabytes = sum(path.stat().st_size for path in Path().glob("*.a")) / 1e6
         for name, variables in (("cache on", CACHE_ON), ("cache off", CACHE_OFF)):
             ours, bare = medians([[shim("ld.lld"), *line], [linker, *line]], variables, max(rounds // 3, 3))
-            print(f"\nA plain link of {size:.0f} MB of archives, {name}: {ours * 1000:.0f} ms with us,", end=" ")
+            print(f"\nA plain link of {megabytes:.0f} MB of archives, {name}: {ours * 1000:.0f} ms with us,", end=" ")
             print(f"{bare * 1000:.0f} ms with ld.lld alone: {ours / bare:.2f} (goal 1.15)")
 
 
@@ -200,6 +229,7 @@ def main():
     parts = {
         "speed": speed,
         "hip": hip,
+        "size": size,
         "nvcc": nvcc,
         "incremental": incremental,
         "plain": plain,

@@ -186,7 +186,7 @@ def thrust_program(nvcc, code):
     return [f"{name}.o" for name in files]
 
 
-def particles(checkout, *, with_small_file=False):
+def particles(checkout, *, with_small_file=False, with_sections=False):
     """A copy of the tests' CMake project, built. Returns the line that links its static program from here."""
     source = shutil.copytree(SUPPORT.parent / "gpu/particles", Path(checkout).absolute())
     if with_small_file:  # first on the line, where its weak functions win
@@ -195,6 +195,11 @@ def particles(checkout, *, with_small_file=False):
             (source / "CMakeLists.txt").read_text().replace("main OBJECT main.cpp", "main OBJECT bounds.hip main.cpp")
         )
         (source / "CMakeLists.txt").write_text(settings)
+    if with_sections:
+        settings = (source / "CMakeLists.txt").read_text()
+        (source / "CMakeLists.txt").write_text(
+            settings.replace("add_compile_options(", "add_compile_options(-ffunction-sections -fdata-sections ")
+        )
     local["cmake"](*particles_settings(source), f"-B{source}")
     local["ninja"]("-C", source, "particles_static")
     printed = local["ninja"]("-C", source, "-t", "commands", "particles_static").splitlines()[-1]
