@@ -133,9 +133,7 @@ def size(rounds, _only):
     with fresh_folder():
         driver, *line = workloads.particles("build", with_sections=True)
         whole = [driver, f"-B{shim('')}", *line, "-o", "whole"]
-        print(
-            "\n| `main` calls | Kernels | Image, bytes | Ratio | First link, CPU ms | Ratio |\n|---|---|---|---|---|---|"
-        )
+        print("\n| Called | Kernels | Image, bytes | Ratio | First link, CPU ms | Ratio |\n|---|---|---|---|---|---|")
         for call in ("energy({1})", "in_order({1})", "after_steps({1}, 1)"):
             Path("build/main.cpp").write_text(f'#include "particles.h"\nint main() {{ {call}; }}')
             local["ninja"]("-C", "build", "main")

@@ -287,3 +287,36 @@ def test_the_device_gets_the_hosts_features_flags_and_checks_or_the_link_fails(p
     assert package.cargo("cpu", "run --quiet --release", **checking).out == "[10.0] [false, true]"
     said = package.cargo("cpu", RUSTFLAGS="--cfg=split").err
     assert "kernels::tell takes `count` as i32 of size 4 and alignment 4 on the host, and as u32 of size 4" in said
+
+
+BARRIERS = """
+fn step(thread: Thread, data: &mut [u64]) -> u64 {
+    let before = data[0];
+    thread.barrier();
+    if thread.index() == 0 { data[0] = 50 }
+    thread.barrier();
+    before + data[0]
+}
+kernel! { pub fn exchange(thread: Thread, data: &mut [u64], out: &mut [u64], tile: Tile<u64>) {
+    let (at, mut value) = (thread.index(), step(thread, data));
+    let is_chosen = at % 3 == 0;
+    for round in 0..3 {
+        if is_chosen { tile.set(at, value * 2 + round) } else { tile.set(at, value + 100) }
+        thread.barrier();
+        if is_chosen { value = tile.get((at + 67) % 128) + 1 } else { value = tile.get((at + 1) % 128) * 2 }
+        thread.barrier();
+    }
+    out[at] = value;
+} }"""
+BARRIERS_HOST = """let (mut data, mut out) = (device.buffer(&[1])?, device.buffer(&[0; 128])?);
+unsafe { launch!(device, demo::exchange, Grid::new(1, 128), &mut data, &mut out, TileLength(128))? };
+print!("{:?}", out.read()?);"""
+
+
+def test_the_optimiser_neither_copies_a_barrier_nor_keeps_a_slices_value_across_it(package, emulator):
+    values = [51] * 128
+    for round in range(3):
+        tile = [value + 100 if at % 3 else value * 2 + round for at, value in enumerate(values)]
+        values = [tile[(at + 1) % 128] * 2 if at % 3 else tile[(at + 67) % 128] + 1 for at in range(128)]
+    package.write(BARRIERS, BARRIERS_HOST)
+    assert package.run("gfx90a", emulator).out == str(values)

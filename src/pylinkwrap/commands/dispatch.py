@@ -54,6 +54,10 @@ def dispatch(argv: list[str]) -> int:
         from pylinkwrap.commands.run import run
 
         return run(arguments[1:])
+    if is_by_hand and arguments[:1] == ["cargo-workspace"]:
+        from pylinkwrap.commands.cargo_workspace import write_workspace
+
+        return write_workspace(arguments[1:])
     if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
         from pylinkwrap.commands.base import run_command
 

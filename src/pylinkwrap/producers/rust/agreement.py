@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.mangling import demangle
-from pylinkwrap.formats.rust_records import Instance, Layout, Records, read_marks
+from pylinkwrap.formats.rust_records import Instance, Layout, Marks, Records, read_marks
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.producers.rust.builds import Crate
 from pylinkwrap.producers.rust.device_code import Loaded
@@ -86,14 +86,31 @@ def check_statics(chosen: list[Loaded]) -> list[str]:
 
 def check_launches(output: str, host: Records, chosen: list[Loaded], builds: list[Loaded]) -> list[str]:
     """Nothing can be said if the linker has dropped the marks of instances."""
-    marks, errors = read_marks(read_file(output)), []
+    marks = read_marks(read_file(output))
     if {instance.place for instance in host.instances} - set[int]().union(*marks.places.values()):
         return []
+    errors = _alike_on_the_device(marks, chosen)
     for kernel, site in sorted(set(marks.launches), key=lambda launch: launch[1]):
         places = marks.places.get(kernel, set())
         if not any(each.places & places for each in chosen):
             errors.append(f"the kernel {site} is launched, and {_why_missing(places, chosen[0], builds)}")
     return errors
+
+
+def _alike_on_the_device(marks: Marks, chosen: list[Loaded]) -> list[str]:
+    """A launch finds an instance by the name of its type, which leaves out the version of each crate."""
+    kernels, types = dict[int, set[bytes]](), dict[tuple[str, int], set[bytes]]()
+    for kernel, places in marks.places.items():
+        for place in places:
+            kernels.setdefault(place, set()).add(kernel)
+    for instance in (instance for each in chosen for instance in each.instances[0]):
+        if len(own := kernels.get(instance.place, set())) == 1:
+            types.setdefault((instance.name, instance.id), set()).update(own)
+    return [
+        f"different instances are named {name}, as for types from two versions of a crate. Wrap one in a new type"
+        for (name, _), alike in types.items()
+        if len(alike) > 1
+    ]
 
 
 def _why_missing(places: set[int], first: Loaded, builds: list[Loaded]) -> str:

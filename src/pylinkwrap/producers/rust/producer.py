@@ -33,7 +33,8 @@ class Rust(Producer):
         if not builds:
             raise LaunchError(
                 f"{inputs.output} opens a device, and none of its crates has device code. The build.rs of the library"
-                " with the kernels has to call pylinkwrap_build::Kernels::build"
+                " with the kernels has to call pylinkwrap_build::Kernels::build. To link a staticlib or a Rust dylib,"
+                " add -L with the folder `pylinkwrap-kernels` in that script's OUT_DIR"
             )
         wanted = {instance.place for instance in host.instances}
         chosen = choose(builds, wanted, context.environment.get("CARGO_PKG_NAME", ""))

@@ -1,62 +1,78 @@
 //! Compiling the kernels' package, with its dependencies, by a second cargo that has a target folder of its own.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
 
 use crate::device::Device;
-use crate::error::{Error, about};
+use crate::error::Error;
 use crate::host::Host;
+use crate::program::{Program, root_above};
 use crate::sysroot::Sysroot;
-use crate::tools::{output_of, text, tool};
+use crate::tools::{output_of, text};
+use crate::watching::{watch, watch_inputs};
 
 /// Set while the kernels are compiled, which runs their package's build script again.
 pub const NESTED: &str = "PYLINKWRAP_BUILDING_KERNELS";
+/// Where the device's profile differs from the host's.
+const SETTINGS: [&str; 4] = ["opt-level=3", "lto=false", "incremental=false", "codegen-units=16"];
+const FOR_KERNELS: [&str; 4] = [
+    "--cfg=pylinkwrap_device",
+    "-Cdebuginfo=0",
+    "-Zmir-enable-passes=-JumpThreading", // it copies a barrier into two branches, which then wait apart
+    "-Zmutable-noalias=no",               // other threads write to a slice, and a barrier shows that
+];
+
+/// The arguments that make cargo build the package with the program's versions of its dependencies.
+pub fn selection(package: &Path, host: &Host, program: &Program, out: &Path) -> Result<Vec<OsString>, Error> {
+    let (manifest, own_root) = (package.join("Cargo.toml"), root_above(package));
+    for root in program.root.iter().chain(&own_root) {
+        watch(root)?;
+        watch(&root.with_file_name("Cargo.lock"))?;
+    }
+    let is_the_same =
+        |root: &Path| own_root.as_ref().is_some_and(|own| fs::canonicalize(own).ok() == fs::canonicalize(root).ok());
+    let Some(root) = program.root.as_ref().filter(|root| !is_the_same(root)) else {
+        let features = host.features.iter().flat_map(|features| ["--no-default-features", "--features", features]);
+        return Ok(["--manifest-path".into(), manifest.into()]
+            .into_iter()
+            .chain(features.map(OsString::from))
+            .collect());
+    };
+    let workspace = out.join("workspace");
+    let linker = env::var_os("RUSTC_LINKER").filter(|path| Path::new(path).file_stem() == Some("pylinkwrap".as_ref()));
+    let mut helper = Command::new(linker.unwrap_or("pylinkwrap".into()));
+    helper.arg("cargo-workspace").args([&workspace, root, &manifest]).args(&host.features);
+    let name = output_of(&mut helper, "making a workspace for the kernels")?;
+    Ok(vec!["--manifest-path".into(), workspace.join("Cargo.toml").into(), "--package".into(), name.into()])
+}
 
 /// Returns cargo's messages in JSON, from which the link learns the libraries.
-pub fn build(package: &Path, host: &Host, device: &Device, sysroot: &Sysroot, folder: &Path) -> Result<String, Error> {
-    let manifest = package.join("Cargo.toml");
-    let mut flags = [device.rustc_flags(), host.flags.clone()].concat();
-    flags.extend(["--cfg=pylinkwrap_device".into(), format!("--sysroot={}", text(&sysroot.folder)?)]);
+pub fn build(
+    selection: &[OsString],
+    host: &Host,
+    program: &Program,
+    device: &Device,
+    sysroot: &Sysroot,
+    folder: &Path,
+) -> Result<String, Error> {
+    let mut flags = [device.rustc_flags(), host.flags.clone(), FOR_KERNELS.map(String::from).into()].concat();
+    flags.push(format!("--sysroot={}", text(&sysroot.folder)?));
 
-    let mut cargo = tool("CARGO")?;
-    cargo.args(["rustc", "--lib", "--crate-type=rlib", "--release", "--quiet", "--target", &device.target]);
-    cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(&manifest);
-    if let Some(features) = &host.features {
-        cargo.args(["--no-default-features", "--features", features]);
-    }
-    cargo.env(NESTED, "1").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
-    cargo.env("CARGO_TARGET_DIR", folder).env("CARGO_BUILD_BUILD_DIR", folder);
-    cargo.env("CARGO_PROFILE_RELEASE_LTO", "false").env("CARGO_PROFILE_RELEASE_DEBUG", "false");
-    cargo.env("CARGO_PROFILE_RELEASE_DEBUG_ASSERTIONS", host.has_debug_assertions.to_string());
-    cargo.env("CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS", host.has_overflow_checks.to_string());
-    let messages = output_of(&mut cargo, &format!("compiling {} for {}", manifest.display(), device.name()))?;
-
-    let sources = sources_in(&folder.join(&device.target).join("release"))?;
-    // What the second build generates is always newer than the start of this script.
-    for source in sources.iter().map(Path::new).filter(|source| !source.starts_with(folder)) {
-        println!("cargo::rerun-if-changed={}", text(source)?);
-        if let Some(manifest) = nearest("Cargo.toml", source) {
-            println!("cargo::rerun-if-changed={}", text(&manifest)?);
+    let mut cargo = program.cargo()?;
+    cargo.args(SETTINGS.map(|setting| format!("--config=profile.{}.{setting}", program.profile)));
+    cargo.args(["rustc", "--lib", "--crate-type=rlib", "--quiet", "--message-format=json-render-diagnostics"]);
+    cargo.args(["--profile", &program.profile, "--target", &device.target]).args(selection);
+    // The scripts of other packages would take these for their own.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_FEATURE_", "CARGO_CFG_", "DEP_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            cargo.env_remove(name);
         }
     }
-    if let Some(lock) = nearest("Cargo.lock", &manifest) {
-        println!("cargo::rerun-if-changed={}", text(&lock)?);
-    }
+    cargo.env(NESTED, "1").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    cargo.env("CARGO_TARGET_DIR", folder).env("CARGO_BUILD_BUILD_DIR", folder).env("CARGO_INCREMENTAL", "0");
+    let messages = output_of(&mut cargo, &format!("compiling the kernels for {}", device.name()))?;
+    watch_inputs(&folder.join(&device.target), folder)?;
     Ok(messages)
-}
-
-fn nearest(name: &str, below: &Path) -> Option<PathBuf> {
-    below.ancestors().map(|above| above.join(name)).find(|file| file.is_file())
-}
-
-/// From the folder's dependency file: `LIBRARY: SOURCE SOURCE…`, where a backslash keeps a space in a name.
-fn sources_in(folder: &Path) -> Result<Vec<String>, Error> {
-    let files = fs::read_dir(folder).map_err(about(folder))?.flatten().map(|file| file.path());
-    let mut sources = Vec::new();
-    for path in files.filter(|path| path.extension() == Some("d".as_ref())) {
-        let rule = fs::read_to_string(&path).map_err(about(&path))?.replace("\\ ", "\0");
-        let listed = rule.split_once(": ").map_or("", |(_, listed)| listed).trim_end().split(' ');
-        sources.extend(listed.filter(|source| !source.is_empty()).map(|source| source.replace('\0', " ")));
-    }
-    Ok(sources)
 }

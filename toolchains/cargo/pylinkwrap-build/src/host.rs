@@ -1,12 +1,11 @@
 //! How the host's copy of the kernels is compiled, as far as the device's copy has to agree.
 
-use std::hint::black_box;
-use std::ops::Add;
 use std::path::Path;
-use std::{env, fs, panic};
+use std::{env, fs};
 
 use crate::error::{Error, about};
-use crate::tools::{output_of, required, tool};
+use crate::program::Program;
+use crate::tools::{output_of, required};
 
 const MEANINGFUL_OPTIONS: [&str; 4] = ["--cfg", "--check-cfg", "-Cdebug-assertions", "-Coverflow-checks"];
 
@@ -14,34 +13,20 @@ pub struct Host {
     /// None if the package is not among the host's dependencies, and so gets its default ones.
     pub features: Option<String>,
     pub flags: Vec<String>,
-    pub has_debug_assertions: bool,
-    pub has_overflow_checks: bool,
 }
 
 impl Host {
     /// None is the package that is being built.
-    pub fn of(package: Option<&Path>, has_overflow_checks: bool) -> Result<Host, Error> {
+    pub fn of(package: Option<&Path>, program: &Program) -> Result<Host, Error> {
         let own = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
         Ok(Host {
             features: match package {
-                Some(folder) => features_of_dependency(folder, &own)?,
+                Some(folder) => features_of_dependency(folder, &own, program)?,
                 None => Some(own),
             },
             flags: meaningful_flags(&env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default()),
-            has_debug_assertions: env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some(),
-            has_overflow_checks,
         })
     }
-}
-
-/// cargo does not tell. But inline code is compiled with the script, and so with its package's profile.
-#[inline(always)]
-pub fn has_overflow_checks() -> bool {
-    let hook = panic::take_hook();
-    panic::set_hook(Box::new(|_| ()));
-    let has_checks = panic::catch_unwind(|| black_box(u8::MAX).add(1)).is_err();
-    panic::set_hook(hook);
-    has_checks
 }
 
 fn meaningful_flags(encoded: &str) -> Vec<String> {
@@ -51,10 +36,10 @@ fn meaningful_flags(encoded: &str) -> Vec<String> {
     joined.split('\x1f').filter(is_meaningful).map(String::from).collect()
 }
 
-fn features_of_dependency(folder: &Path, own: &str) -> Result<Option<String>, Error> {
+fn features_of_dependency(folder: &Path, own: &str, program: &Program) -> Result<Option<String>, Error> {
     let manifest = required("CARGO_MANIFEST_PATH")?;
     println!("cargo::rerun-if-changed={manifest}");
-    let mut cargo = tool("CARGO")?;
+    let mut cargo = program.cargo()?;
     cargo.args([
         "tree",
         "--quiet",

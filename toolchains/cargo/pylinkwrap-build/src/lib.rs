@@ -12,8 +12,10 @@ mod cargo;
 mod device;
 mod error;
 mod host;
+mod program;
 mod sysroot;
 mod tools;
+mod watching;
 
 use std::path::PathBuf;
 use std::{env, fs, process};
@@ -23,6 +25,7 @@ use device::Device;
 pub use error::Error;
 use error::about;
 use host::Host;
+use program::Program;
 use tools::{required, setting, text};
 
 /// What to build.
@@ -58,7 +61,6 @@ impl Kernels {
     }
 
     /// Ends the build script with a message if that fails.
-    #[inline]
     pub fn build(self) {
         if let Err(error) = self.try_build() {
             eprintln!("error: {error}");
@@ -66,28 +68,29 @@ impl Kernels {
         }
     }
 
-    #[inline]
     pub fn try_build(self) -> Result<(), Error> {
         println!("cargo::rustc-check-cfg=cfg(pylinkwrap_device)");
         if env::var_os(NESTED).is_some() {
             println!("cargo::rerun-if-env-changed={NESTED}"); // rather than after every edit
             return Ok(());
         }
-        self.build_for_each_device(host::has_overflow_checks())
+        self.build_for_each_device()
     }
 
     /// cargo gives a search folder to the link of every program that depends on this package. There pylinkwrap finds a
     /// description of the build, whose layout is in its `producers/rust/builds.py`.
-    fn build_for_each_device(self, has_overflow_checks: bool) -> Result<(), Error> {
+    fn build_for_each_device(self) -> Result<(), Error> {
         let devices = self.chosen_devices()?;
         let runtime = device::runtime_for(&devices, setting("PYLINKWRAP_KERNEL_RUNTIME").or(self.runtime))?;
         let (own, out) = (PathBuf::from(required("CARGO_MANIFEST_DIR")?), PathBuf::from(required("OUT_DIR")?));
         let package = self.package.map(|folder| own.join(folder));
-        let host = Host::of(package.as_deref(), has_overflow_checks)?;
+        let program = Program::that_builds_into(&out)?;
+        let host = Host::of(package.as_deref(), &program)?;
+        let selection = cargo::selection(package.as_ref().unwrap_or(&own), &host, &program, &out)?;
         let mut description = format!("version 1\nscript {}\nruntime {runtime}\n", required("CARGO_PKG_NAME")?);
         for device in &devices {
             let (sysroot, folder) = (sysroot::for_device(device, &out)?, out.join(device.name()));
-            let messages = cargo::build(package.as_ref().unwrap_or(&own), &host, device, &sysroot, &folder)?;
+            let messages = cargo::build(&selection, &host, &program, device, &sysroot, &folder)?;
             description +=
                 &format!("device {}\nfolder {}\n", device.for_the_link(), text(&folder.join(&device.target))?);
             for library in &sysroot.libraries {

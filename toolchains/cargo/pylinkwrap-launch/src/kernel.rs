@@ -34,6 +34,12 @@ macro_rules! __take_generics {
         $crate::kernel! { $($head)* fn $name($($parameters)*) $body }
         $crate::kernel! { $($others)* }
     };
+    ($head:tt $name:ident [<$($life:lifetime $(: $bound:lifetime)?),+ $(,)?>] ($($parameters:tt)*) $body:block $($others:tt)*) => {
+        $crate::__take_parameters! {
+            $head $name [<$($life $(: $bound)?),+>] ($($parameters)*) { $crate::__instance!($name); } $body
+        }
+        $crate::kernel! { $($others)* }
+    };
     ($head:tt $name:ident $generics:tt ($($parameters:tt)*) $body:block $($others:tt)*) => {
         $crate::__take_parameters! { $head $name $generics ($($parameters)*) {} $body }
         $crate::kernel! { $($others)* }

@@ -36,4 +36,4 @@ macro_rules! functions {
     };
 }
 
-functions!(sin(x) cos(x) tan(x) atan2(y, x) tanh(x) exp(x) log(x) pow(x, y) sqrt(x) floor(x) ceil(x));
+functions!(sin(x) cos(x) tan(x) atan2(y, x) tanh(x) exp(x) log(x) pow(x, y) fmod(x, y) sqrt(x) floor(x) ceil(x));

@@ -75,12 +75,13 @@ pub const fn digest(texts: &[&str]) -> u64 {
     state
 }
 
-/// A number for these words at this place in this version of the crate. Both compilations get the same.
+/// A number for these words at this place in this version of the package. Both compilations get the same.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __place {
     ($($words:tt)*) => {
         $crate::record::digest(&[
+            match ::core::option_env!("CARGO_PKG_NAME") { ::core::option::Option::Some(name) => name, _ => "" },
             match ::core::option_env!("CARGO_PKG_VERSION") { ::core::option::Option::Some(version) => version, _ => "" },
             ::core::concat!(::core::module_path!(), ":", ::core::line!(), ":", ::core::column!(), ":"),
             ::core::stringify!($($words)*),
