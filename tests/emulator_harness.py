@@ -1,7 +1,7 @@
 """Running AMDGPU programs on the emulator, under AMD's real runtimes."""
 
 from emulator.machine import install_gpu
-from harness import ROOT, SUPPORT, UNPACKED, need
+from harness import CLANG, CLANGXX, ROOT, SUPPORT, UNPACKED, need
 
 ROCM = UNPACKED / "rocm"
 DEVICE_LIBRARIES = UNPACKED / "rocm-device-libs"
@@ -14,7 +14,7 @@ HIP_FLAGS = ("--offload-new-driver", "-nogpuinc", "-nogpulib", "-include", SUPPO
 HIP_RUNTIME = (f"-L{ROCM}/lib", "-lamdhip64", "-Wl,--allow-shlib-undefined")
 
 
-def hip_object(project, name, source, *flags, arch="gfx90a", rdc=True, clang="clang-22"):
+def hip_object(project, name, source, *flags, arch="gfx90a", rdc=True, clang=CLANG):
     need(ROCM)
     own = ("-fgpu-rdc" if rdc else "-fno-gpu-rdc", f"--offload-arch={arch}", "-O2")
     return project.compile(name, source, *HIP_FLAGS, *own, *flags, suffix=".hip", clang=clang)
@@ -28,7 +28,7 @@ def link_hip(project, *arguments, output="app", env=None):
 def particles_settings(source=ROOT / "tests/gpu/particles"):
     """CMake's arguments for that project."""
     flags = " ".join((*WITH_HEADERS, "-Wl,--allow-shlib-undefined"))
-    settings = {"HIP_COMPILER": "clang++-22", "CXX_COMPILER": "clang++-22", "HIP_COMPILER_ROCM_ROOT": HEADERS}
+    settings = {"HIP_COMPILER": CLANGXX, "CXX_COMPILER": CLANGXX, "HIP_COMPILER_ROCM_ROOT": HEADERS}
     settings |= {"HIP_ARCHITECTURES": "gfx90a", "HIP_FLAGS": f"{flags} -O3"}
     return "-GNinja", f"-S{source}", *(f"-DCMAKE_{name}={value}" for name, value in settings.items())
 

@@ -3,7 +3,7 @@
 import sysconfig
 from pathlib import Path
 
-from harness import LLVM, SUPPORT, UNPACKED, need
+from harness import CLANG, LLVM, SUPPORT, UNPACKED, need
 
 AMDGPU = "amdgcn-amd-amdhsa"
 CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
@@ -25,13 +25,13 @@ __global__ void second(int *out) { *out = 7; }
 """
 
 
-def hip(project, name, source, *flags, arch="gfx90a", clang="clang-22"):
+def hip(project, name, source, *flags, arch="gfx90a", clang=CLANG):
     return project.compile(
         name, source, *NEW_DRIVER, f"--offload-arch={arch}", "-O2", *flags, suffix=".hip", clang=clang
     )
 
 
-def cuda(project, name, source, *flags, arch="sm_80", clang="clang-22"):
+def cuda(project, name, source, *flags, arch="sm_80", clang=CLANG):
     need(CUDA / "bin/ptxas")
     own = (f"--offload-arch={arch}", f"--cuda-path={CUDA}", "-O2", "-Wno-unknown-cuda-version")
     return project.compile(name, source, *NEW_DRIVER, *own, *flags, suffix=".cu", clang=clang)

@@ -15,7 +15,8 @@ SUPPORT = ROOT / "tests" / "support"
 EXAMPLES = ROOT / "docs" / "examples"
 UNPACKED = Path(os.environ.get("PYLINKWRAP_TEST_TOOLS", ROOT / ".test-tools"))
 BIN = Path(sys.executable).parent
-LLVM = Path("/usr/lib/llvm-22/bin")
+VERSION = int(os.environ.get("PYLINKWRAP_TEST_LLVM", 22))
+LLVM, CLANG, CLANGXX = Path(f"/usr/lib/llvm-{VERSION}/bin"), f"clang-{VERSION}", f"clang++-{VERSION}"
 RUST = UNPACKED / "rust"  # with the source of core, and llvm-bitcode-linker
 LLVM_19_LIB = UNPACKED / "llvm-19/usr/lib/llvm-19/lib"
 
@@ -123,7 +124,7 @@ class Project:
         assert not [each for each in self.temp.iterdir() if each.name.startswith("pylinkwrap")]
         return result.err
 
-    def compile(self, name, source, *flags, suffix=".c", clang="clang-22"):
+    def compile(self, name, source, *flags, suffix=".c", clang=CLANG):
         self.run(clang, "-fPIC", "-c", self.write(name + suffix, source), "-o", name + ".o", *flags)
         return name + ".o"
 
@@ -148,7 +149,7 @@ class Project:
 
     def clang(self, *arguments):
         """The command of a drop-in link."""
-        return "clang-22", f"-B{self.shims}", *OFFLOAD, *arguments
+        return CLANG, f"-B{self.shims}", *OFFLOAD, *arguments
 
     def link(self, *arguments, output="app", env=None):
         result = self.run(*self.clang(*arguments, "-o", output), env=env)
@@ -168,7 +169,7 @@ class Project:
         """What clang would pass to a plain ld."""
         import shlex
 
-        return shlex.split(self.run("clang-22", "-###", *arguments).err.splitlines()[-1])[1:]
+        return shlex.split(self.run(CLANG, "-###", *arguments).err.splitlines()[-1])[1:]
 
     @staticmethod
     def is_running(pid):

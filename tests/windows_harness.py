@@ -2,7 +2,7 @@
 
 import re
 
-from harness import CPU, LLVM, SUPPORT, need
+from harness import CLANG, CPU, LLVM, SUPPORT, need
 
 MSVC, MINGW = "x86_64-pc-windows-msvc", "x86_64-w64-mingw32"
 MINGW_GCC = "x86_64-w64-mingw32-gcc"
@@ -23,9 +23,7 @@ def kernel(project, name, *flags, target=MSVC, body="0", declarations="", prefix
 
 
 def compile_for_windows(project, name, source, *flags, target=MSVC, suffix=".c"):
-    project.run(
-        "clang-22", f"--target={target}", "-c", project.write(name + suffix, source), "-o", f"{name}.obj", *flags
-    )
+    project.run(CLANG, f"--target={target}", "-c", project.write(name + suffix, source), "-o", f"{name}.obj", *flags)
     return f"{name}.obj"
 
 

@@ -6,7 +6,7 @@ import pty
 
 import pytest
 from gpu_harness import CALLEE, CALLER, cuda, hip
-from harness import CPU, LLVM, OFFLOAD
+from harness import CLANG, CPU, LLVM, OFFLOAD, VERSION
 
 from pylinkwrap.commands.dispatch import COMMANDS
 from pylinkwrap.commands.schema import DoctorReport, InspectReport, VerifyReport
@@ -31,7 +31,7 @@ def test_help_has_an_example(project, command):
 def test_stripped_binaries(project, wrapper, flags):
     inputs = project.main("a"), project.kernel("a", "g", "long g = 21;")
     project.run(
-        "clang-22", *[f"-B{project.shims}"] * (wrapper == "ours"), *OFFLOAD, *flags.split(), *inputs, "-s", "-o", "app"
+        CLANG, *[f"-B{project.shims}"] * (wrapper == "ours"), *OFFLOAD, *flags.split(), *inputs, "-s", "-o", "app"
     )
     report = InspectReport.model_validate_json(project.run("pylinkwrap", "inspect", "--json", "app").out)
     (image,) = report.files[0].images
@@ -74,15 +74,15 @@ def test_archives_show_their_fat_members(project):
 
 def test_verify_finds_what_crashes_at_launch(project):
     main, a, b = project.two_kernels()
-    runtime = ("-fopenmp", "-L/usr/lib/llvm-22/lib", "-lomptarget")
-    project.run("clang-22", main, a, b, *runtime, "-o", "unwrapped")
+    runtime = ("-fopenmp", f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
+    project.run(CLANG, main, a, b, *runtime, "-o", "unwrapped")
     assert "linked without any linker wrapper" in reasons(project, "unwrapped")
     marker = project.compile("marker", '.section llvm_offload_entries,"awR"\n.section .note.GNU-stack', suffix=".s")
-    project.run("clang-22", *OFFLOAD, "-fuse-ld=lld", "-Wl,--gc-sections", main, a, b, marker, "-o", "collected")
+    project.run(CLANG, *OFFLOAD, "-fuse-ld=lld", "-Wl,--gc-sections", main, a, b, marker, "-o", "collected")
     assert "collected them as garbage" in reasons(project, "collected")
-    project.run("clang-22", *OFFLOAD, main, a, b, "-Wl,--save-temps", "-o", "once")
+    project.run(CLANG, *OFFLOAD, main, a, b, "-Wl,--save-temps", "-o", "once")
     project.run(
-        "clang-22",
+        CLANG,
         *OFFLOAD,
         main,
         a,
@@ -94,7 +94,7 @@ def test_verify_finds_what_crashes_at_launch(project):
     )
     assert "registered twice" in reasons(project, "twice")
     project.run(LLVM / "llvm-objcopy", "--remove-section=.llvm.offloading", b)
-    project.run("clang-22", *OFFLOAD, main, a, b, "-o", "lacking")
+    project.run(CLANG, *OFFLOAD, main, a, b, "-o", "lacking")
     assert "target region in b" in reasons(project, "lacking") and "target region in b" in reasons(project, b)
 
 
@@ -139,9 +139,9 @@ def test_files_that_are_not_binaries(project, command):
 
 def test_doctor(project):
     report = DoctorReport.model_validate_json(project.run("pylinkwrap", "doctor", "--json").out)
-    assert report.toolchain == "llvm-22" and {"ld.lld", "omptarget", "AMDGPU", "OpenMP kernel"} <= {
+    assert report.toolchain == f"llvm-{VERSION}" and {"ld.lld", "omptarget", "AMDGPU", "OpenMP kernel"} <= {
         each.name for each in report.checks if each.ok
     }
-    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'absent'")
+    profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.lld = 'absent'")
     result = project.attempt("pylinkwrap", "doctor", "--toolchain", profile)
-    assert result.status == 1 and "lld-22" in result.out and "needs ld.lld" in result.out
+    assert result.status == 1 and f"lld-{VERSION}" in result.out and "needs ld.lld" in result.out

@@ -3,12 +3,18 @@
 import signal
 
 import pytest
-from harness import OFFLOAD, kernel_source, sum_source
+from harness import CLANG, OFFLOAD, VERSION, kernel_source, sum_source
 
 
 @pytest.mark.parametrize(
     "line",
-    ["gcc", "clang-22 -fuse-ld=lld", "clang-22 --ld-path=/usr/bin/ld.gold", "gcc -B/usr/bin", "clang-22 -fuse-ld=mold"],
+    [
+        "gcc",
+        f"clang-{VERSION} -fuse-ld=lld",
+        f"clang-{VERSION} --ld-path=/usr/bin/ld.gold",
+        "gcc -B/usr/bin",
+        f"clang-{VERSION} -fuse-ld=mold",
+    ],
 )
 def test_one_link_line(project, line):
     assert project.run("pylinkwrap", "run", *line.split(), *project.two_kernels(), "-o", "app").err == ""
@@ -31,7 +37,9 @@ def test_as_cmakes_launcher(project):
     project.write("a.c", kernel_source("a", 4) + sum_source("a"))
     text = f"project(p C)\nadd_executable(app a.c)\ntarget_compile_options(app PRIVATE {' '.join(OFFLOAD)})"
     project.write("CMakeLists.txt", f"cmake_minimum_required(VERSION 3.21)\n{text}")
-    project.run("cmake", "-GNinja", "-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_C_LINKER_LAUNCHER=pylinkwrap;run", ".")
+    project.run(
+        "cmake", "-GNinja", f"-DCMAKE_C_COMPILER=clang-{VERSION}", "-DCMAKE_C_LINKER_LAUNCHER=pylinkwrap;run", "."
+    )
     project.run("ninja")
     assert project.output() == "4"
 
@@ -61,5 +69,5 @@ def test_a_script_without_a_first_line_gets_the_environment_as_it_was(project):
 
 def test_a_linkers_path_in_a_response_file(project):
     project.write("line.rsp", "--ld-path=/usr/bin/ld.gold -o app")
-    project.run("pylinkwrap", "run", "clang-22", *project.two_kernels(), "@line.rsp")
+    project.run("pylinkwrap", "run", CLANG, *project.two_kernels(), "@line.rsp")
     assert project.output() == "21"

@@ -9,7 +9,7 @@ import time
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
 from gpu_harness import cuda
-from harness import LLVM
+from harness import LLVM, VERSION
 
 FILES = 6
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
@@ -123,7 +123,9 @@ def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost, how):
     project.write("bin/ld.lld", script, executable=True)
     project.write("gate", "")
     project.write("arrivals", "")
-    profile = project.write("gated.toml", f'format = 1\nextends = "llvm-22"\n[tools]\nlld = "{project / "bin/ld.lld"}"')
+    profile = project.write(
+        "gated.toml", f'format = 1\nextends = "llvm-{VERSION}"\n[tools]\nlld = "{project / "bin/ld.lld"}"'
+    )
     cluster.add_workers({"IS_WORKER": "1"}, {"IS_WORKER": "1"})
     link = project.start(*line, f"--toolchain={profile}", f"--device-workers={cluster.address}", "-o", "app")
     wait_for(lambda: link.poll() is not None or len((project / "arrivals").read_text()) >= 2)

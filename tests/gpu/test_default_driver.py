@@ -2,6 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object, link_hip
+from harness import CLANG, VERSION
 
 DEFAULT = ("--no-offload-new-driver",)
 LIBRARY = """
@@ -48,7 +49,7 @@ def test_what_the_driver_has_linked_is_not_linked_again(project, emulator):
     objects = hip_object(project, "program", PROGRAM, *DEFAULT), hip_object(project, "library", LIBRARY, *DEFAULT)
     flags = ("--hip-link", "-no-hip-rt", "-fgpu-rdc", "--offload-arch=gfx90a", "-nogpulib", "-save-temps")
     project.run(
-        "clang-22",
+        CLANG,
         f"-B{project.shims}",
         *flags,
         objects[0],
@@ -85,7 +86,7 @@ def test_inputs_that_are_whole_bundles(project, emulator, flags):
         hip_object(project, name, source, *DEFAULT, "-flto", *flags)
         for name, source in (("program", PROGRAM), ("library", LIBRARY))
     ]
-    link_hip(project, "--linker-path=clang-22", "-fuse-ld=lld", *objects)
+    link_hip(project, f"--linker-path=clang-{VERSION}", "-fuse-ld=lld", *objects)
     assert emulator.output(project) == "49 1"
 
 

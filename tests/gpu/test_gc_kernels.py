@@ -7,7 +7,7 @@ import re
 import pytest
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
 from gpu_harness import CUDA, openmp_for
-from harness import LINKERS, OFFLOAD
+from harness import CLANGXX, LINKERS, OFFLOAD, VERSION
 from nvidia_harness import HEADER, gencode
 
 PROGRAMS = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
@@ -77,7 +77,7 @@ class Builder:
         return self.project.compile(name, source, *flags, suffix=self._suffix)
 
     def link(self, *arguments):
-        return self.project.run("clang++-22", f"-B{self.project.shims}", *arguments, *self._runtime).err
+        return self.project.run(CLANGXX, f"-B{self.project.shims}", *arguments, *self._runtime).err
 
 
 def kernels_of(project, name):
@@ -136,4 +136,4 @@ def test_what_keeps_a_kernel_and_what_is_explained(project):
     )
     said, kept = link(flags=())
     assert kept == "012345" and "if you compile k.o with -ffunction-sections -fdata-sections" in said
-    assert link("--linker-path=clang-22", "-fuse-ld=lld", flags=(*SECTIONS, "-flto"))[1] == "012345"
+    assert link(f"--linker-path=clang-{VERSION}", "-fuse-ld=lld", flags=(*SECTIONS, "-flto"))[1] == "012345"

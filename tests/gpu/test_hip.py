@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from emulator_harness import ARCHS, DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
+from harness import CLANG, VERSION
 
 LIBRARY = """
 __device__ int bias = 100, calls;
@@ -85,7 +86,7 @@ def test_an_archive_with_garbage_collection(project, emulator, compiled, linker)
     unused = hip_object(project, "unused", "__device__ int nowhere(); __global__ void k(int *p) { *p = nowhere(); }")
     collect = "-Wl,--gc-sections,--device-linker=--gc-sections"
     archive = project.archive("libk.a", unused, *members)
-    link_hip(project, "--linker-path=clang-22", f"-fuse-ld={linker}", main, archive, collect)
+    link_hip(project, f"--linker-path=clang-{VERSION}", f"-fuse-ld={linker}", main, archive, collect)
     assert emulator.output(project) == EXPECTED
 
 
@@ -149,7 +150,7 @@ def test_without_relocatable_device_code(project, emulator):
 
 def test_unoptimised_through_clang(project, emulator):
     flags = "--hip-link", "-no-hip-rt", *HIP_FLAGS[:3], "-fgpu-rdc", "--offload-arch=gfx90a", "-O0"
-    project.run("clang-22", f"-B{project.shims}", *flags, *compile_all(project, "-O0"), *HIP_RUNTIME, "-o", "app")
+    project.run(CLANG, f"-B{project.shims}", *flags, *compile_all(project, "-O0"), *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == EXPECTED
 
 
@@ -191,7 +192,7 @@ def test_two_relocatable_objects_in_one_program(project, emulator, compiled):
     project.run("pylinkwrap", "-r", *objects, "-o", "one.o")
     both = SMALLEST.replace("int main() {", 'extern "C" int run(); int main() { run();')
     project.run("pylinkwrap", "-r", hip_object(project, "k", both), "-o", "two.o")
-    project.run("clang-22", "-fuse-ld=lld", "-Wl,--gc-sections", "one.o", "two.o", *HIP_RUNTIME, "-o", "app")
+    project.run(CLANG, "-fuse-ld=lld", "-Wl,--gc-sections", "one.o", "two.o", *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project).splitlines() == [EXPECTED, "7"]
 
 
@@ -205,7 +206,7 @@ def test_beside_openmp_on_the_cpu(project, emulator):
 def test_behind_llvms_wrapper_it_is_registered_once(project, emulator, compiled, flags):
     line = ("--hip-link", "-no-hip-rt", *HIP_FLAGS[:3], "-fgpu-rdc", "--offload-arch=gfx90a", *flags, *compiled)
     version = {"COMPRESSED_BUNDLE_FORMAT_VERSION": "2"}
-    project.run("clang-22", "--ld-path=ld.pylinkwrap", *line, *HIP_RUNTIME, "-o", "app", env=version)
+    project.run(CLANG, "--ld-path=ld.pylinkwrap", *line, *HIP_RUNTIME, "-o", "app", env=version)
     assert len(project.inspect()["images"]) == 1
     assert emulator.output(project) == EXPECTED
 
@@ -218,7 +219,7 @@ def test_old_style_bundles(project, emulator):
     )
     assert "--offload-new-driver" in (message := project.fails("pylinkwrap", "omp.o")) and "omp.o" in message
     old = "--hip-link", "-no-hip-rt", "--no-offload-new-driver", "-fgpu-rdc", "-nogpulib", "--offload-arch=gfx90a"
-    project.run("clang-22", f"-B{project.shims}", *old, bundled, *HIP_RUNTIME, "-o", "app")
+    project.run(CLANG, f"-B{project.shims}", *old, bundled, *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == "7"
 
 
@@ -253,6 +254,6 @@ def test_ockl_finds_the_hidden_arguments_of_the_codes_own_version(project, emula
 
 def test_the_dependency_file_names_a_bundle_and_not_our_copy(project):
     bundle = hip_object(project, "a", SMALLEST, "--no-offload-new-driver", "-flto")
-    link_hip(project, "--linker-path=clang-22", "-fuse-ld=lld", bundle, "-Wl,--dependency-file=app.d")
+    link_hip(project, f"--linker-path=clang-{VERSION}", "-fuse-ld=lld", bundle, "-Wl,--dependency-file=app.d")
     listed = [line[:-1] for line in (project / "app.d").read_text().splitlines() if line.endswith(":")]
     assert "a.o" in listed and all((project / path).exists() for path in listed)

@@ -5,7 +5,7 @@ import os
 import pytest
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
 from gpu_harness import images, section
-from harness import UNPACKED, need
+from harness import CLANG, UNPACKED, VERSION, need
 
 OLD = "--no-offload-new-driver"
 LINK = ("-fgpu-rdc", "--hip-link", "-no-hip-rt", "-nogpulib")
@@ -16,14 +16,14 @@ __device__ int square(int);
 static __global__ void compute(int *out) { *out = square(*out); }
 int main() { int *out = mapped<int>(1); *out = 7; compute<<<1, 1>>>(out); finish(); printf("%d", *out); }
 """
-CLANGS = {19: "clang-19", 20: UNPACKED / "llvm-20/bin/clang", 21: UNPACKED / "llvm-21/bin/clang", 22: "clang-22"}
+CLANGS = {19: "clang-19", 20: UNPACKED / "llvm-20/bin/clang", 21: UNPACKED / "llvm-21/bin/clang", 22: CLANG}
 
 
 def objects(project, *flags, **options):
     return [hip_object(project, name, text, OLD, *flags, **options) for name, text in (("m", PROGRAM), ("s", SQUARE))]
 
 
-def ours(project, *arguments, clang="clang-22"):
+def ours(project, *arguments, clang=CLANG):
     return clang, f"-B{project.shims}", *LINK, *arguments, *HIP_RUNTIME, "-o", "app"
 
 
@@ -31,7 +31,7 @@ def archs(project):
     return sorted(image["arch"] for image in project.inspect()["images"])
 
 
-def assert_like_clang(project, *arguments, clang="clang-22"):
+def assert_like_clang(project, *arguments, clang=CLANG):
     project.run(clang, *LINK, *arguments, *HIP_RUNTIME, "-o", "theirs")
     said = project.run(*ours(project, *arguments, "-Wl,--explain", clang=clang)).err
     assert "image for amdgcn" in said and sorted(images(project)) == sorted(images(project, "theirs"))
@@ -100,13 +100,13 @@ def test_a_bundle_of_device_code_alone(project, emulator):
 def test_options_in_a_configuration_file_and_the_linkers_own_e(project):
     project.write("hip.cfg", f"{' '.join(LINK)} {GFX90A}")
     line = "--config=./hip.cfg", *objects(project, arch="gfx90a,gfx942"), "-Xlinker", "-E", "-Wl,--explain"
-    said = project.run("clang-22", f"-B{project.shims}", *line, *HIP_RUNTIME, "-o", "app").err
+    said = project.run(CLANG, f"-B{project.shims}", *line, *HIP_RUNTIME, "-o", "app").err
     assert "image for amdgcn" in said and archs(project) == ["gfx90a"]
 
 
 def test_our_own_options_go_before_the_drivers(project):
     inputs = objects(project, arch="gfx90a,gfx942")
-    project.run("clang-22", *LINK, GFX90A, "-O0", *inputs, *HIP_RUNTIME, "-o", "theirs")
+    project.run(CLANG, *LINK, GFX90A, "-O0", *inputs, *HIP_RUNTIME, "-o", "theirs")
     project.run(
         *ours(project, "--offload-arch=gfx90a,gfx942", "-O3", "-Wl,--opt-level=O0,--device-arch=gfx90a", *inputs)
     )
@@ -162,17 +162,17 @@ def test_there_an_option_of_ours_is_an_error(project):
 
 
 def test_a_relocatable_object_is_finished_as_without_us(project, emulator):
-    project.run("clang-22", f"-B{project.shims}", *LINK, GFX90A, "-r", *objects(project), "-o", "part.o")
+    project.run(CLANG, f"-B{project.shims}", *LINK, GFX90A, "-r", *objects(project), "-o", "part.o")
     project.run("g++", "part.o", *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == "49"
 
 
 def test_by_hand_in_front_of_clang(project, emulator):
-    line = "--linker-path=clang-22", *LINK, GFX90A, *objects(project), *HIP_RUNTIME, "--explain", "-o", "app"
+    line = f"--linker-path=clang-{VERSION}", *LINK, GFX90A, *objects(project), *HIP_RUNTIME, "--explain", "-o", "app"
     assert project.run("pylinkwrap", *line).err.count("image for amdgcn") == 1 and emulator.output(project) == "49"
 
 
-@pytest.mark.parametrize("driver", ["clang-22", "gcc"])
+@pytest.mark.parametrize("driver", [CLANG, "gcc"])
 def test_a_library_for_more_gpus_adds_none(project, emulator, driver):
     main = hip_object(project, "m", SQUARE + "void go(); int main() { go(); }", OLD)
     solver = hip_object(project, "solver", PROGRAM.replace("int main", "void go"), OLD, arch="gfx90a,gfx942")
@@ -184,7 +184,7 @@ def test_a_library_for_more_gpus_adds_none(project, emulator, driver):
 @pytest.mark.parametrize("way", ["shim", "by hand"])
 def test_the_drivers_gpus_or_else_those_of_the_archives(project, named, wanted, way):
     library = project.archive("liball.a", *objects(project, arch="gfx90a,gfx942"))
-    start = ("clang-22", f"-B{project.shims}") if way == "shim" else ("pylinkwrap", "--linker-path=clang-22")
+    start = (CLANG, f"-B{project.shims}") if way == "shim" else ("pylinkwrap", f"--linker-path=clang-{VERSION}")
     project.run(*start, *named, library, *HIP_RUNTIME, "-o", "app")
     assert archs(project) == wanted
 

@@ -3,6 +3,7 @@
 import re
 
 from gpu_harness import images, openmp_for
+from harness import CLANG
 
 HEADER = """
 int printf(const char *, ...), omp_get_thread_num(void), reduce(void), nested(void), keep(void), fetch(void);
@@ -57,7 +58,7 @@ def check_parts(project, arch, run):
 
     def link(folder, files, mode="incremental"):
         objects = [project.compile(f"{folder}/{name}", HEADER + text, *compiling) for name, text in files.items()]
-        line = "clang-22", f"-B{project.shims}", *linking, *objects, f"-Wl,--device-lto={mode},--explain", "-o", "app"
+        line = CLANG, f"-B{project.shims}", *linking, *objects, f"-Wl,--device-lto={mode},--explain", "-o", "app"
         said = project.run(*line).err
         assert "all files" not in said, said
         return sorted(re.findall(r"compiled: \w+/(\w+)", said))
@@ -100,5 +101,5 @@ def test_for_nvidia_a_static_variable_is_not_copied_with_a_function_of_its_file(
         { spread(out); value = square(value); }
         printf("%d", value); }"""
     objects = [project.compile(name, HEADER + text, *compiling) for name, text in (("owner", owner), ("user", user))]
-    line = "clang-22", f"-B{project.shims}", *linking, *objects, "-Wl,--device-lto=off,--explain", "-o", "app"
+    line = CLANG, f"-B{project.shims}", *linking, *objects, "-Wl,--device-lto=off,--explain", "-o", "app"
     assert "all files" not in project.run(*line).err and nvidia.output(project) == "20"

@@ -3,7 +3,7 @@
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
 from gpu_harness import CUDA
-from harness import LINKERS, need
+from harness import CLANGXX, LINKERS, need
 
 OLD = "--no-offload-new-driver"
 PROGRAM = """
@@ -23,7 +23,7 @@ MISSING = "kernel void fill<float>(float*)"
 
 
 def link(project, *arguments, output="app"):
-    return project.run("clang++-22", f"-B{project.shims}", *arguments, *HIP_RUNTIME, "-o", output).err
+    return project.run(CLANGXX, f"-B{project.shims}", *arguments, *HIP_RUNTIME, "-o", output).err
 
 
 def host_names(project, file="app"):

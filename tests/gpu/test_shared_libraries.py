@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gpu_harness import CUDA, cuda, recorder
-from harness import LINKERS, LLVM_19_LIB, OFFLOAD, need
+from harness import CLANG, LINKERS, LLVM_19_LIB, OFFLOAD, VERSION, need
 from sharing_harness import BASE, EXPORT, FLAGS, LEFT, PURE, Modules, printing
 from windows_harness import kernel as windows_kernel
 
@@ -159,13 +159,13 @@ def test_a_library_that_lacks_a_target_is_a_link_error(project, emulator):
 def test_every_linker_with_garbage_collection_and_a_library_that_the_host_does_not_use(project, emulator, linker):
     hip, options = (
         Modules(project, emulator, "hip"),
-        ("--linker-path=clang-22", f"-fuse-ld={linker}", "-Wl,--gc-sections"),
+        (f"--linker-path=clang-{VERSION}", f"-fuse-ld={linker}", "-Wl,--gc-sections"),
     )
     hip.library("base", BASE, *options)
     hip.program("KERNEL(own, bump(10))" + printing("own()"), "-lbase", *options, "--device-lto=incremental")
     assert hip.output() == "11"
     alone = project.compile("alone", "int printf(const char *, ...), in_base();" + printing("in_base()"))
-    project.run("clang-22", f"-fuse-ld={linker}", alone, "-L.", "-lbase", "-Wl,--allow-shlib-undefined", "-o", "app")
+    project.run(CLANG, f"-fuse-ld={linker}", alone, "-L.", "-lbase", "-Wl,--allow-shlib-undefined", "-o", "app")
     assert hip.output() == "2"
 
 
@@ -237,7 +237,7 @@ def test_llvm_19_shares_with_its_own_layout_and_not_with_22(project):
 
 
 def test_llvms_wrapper_in_front_does_not_lose_the_flag(project):
-    ours = "clang-22", *OFFLOAD, "--ld-path=ld.pylinkwrap"
+    ours = CLANG, *OFFLOAD, "--ld-path=ld.pylinkwrap"
     project.run(*ours, "-shared", project.kernel("a", "++counter", "int counter;"), f"-Wl,{EXPORT}", "-o", "liba.so")
     project.link(project.main("a", "b"), project.kernel("b", "10 * ++counter", "extern int counter;"), "-L.", "-la")
     assert project.output() == "21"

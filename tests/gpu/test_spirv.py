@@ -5,7 +5,7 @@ import os
 
 import pytest
 from gpu_harness import CALLEE, CALLER, FOR_INTEL, NEW_DRIVER, hip, images, recorder
-from harness import LINKERS, LLVM, SUPPORT, UNPACKED, kernel_source, need
+from harness import CLANG, LINKERS, LLVM, SUPPORT, UNPACKED, kernel_source, need
 
 POCL = UNPACKED / "pocl"
 SYCL_KERNELS = """
@@ -38,7 +38,7 @@ def sycl(shared_project):
 
 
 def with_llvms_wrapper(project, *arguments):
-    project.run("clang-22", *arguments, "-o", "theirs", env={"PATH": f"{LLVM}:{os.environ['PATH']}"})
+    project.run(CLANG, *arguments, "-o", "theirs", env={"PATH": f"{LLVM}:{os.environ['PATH']}"})
 
 
 def explained(project, *arguments):
@@ -64,7 +64,7 @@ def test_a_sycl_kernel_calls_into_an_archive_and_runs_on_pocl(project, sycl):
 def test_sycl_is_registered_as_by_llvms_wrapper(project, sycl, linker):
     line = "-fsycl", f"-fuse-ld={linker}", "-Wl,--gc-sections", *sycl("kernels.o", "cube.o")
     with_llvms_wrapper(project, *line)
-    assert project.run("clang-22", f"-B{project.shims}", *line, "-o", "app").err == ""
+    assert project.run(CLANG, f"-B{project.shims}", *line, "-o", "app").err == ""
     assert project.output() == project.output("theirs") and "entry _ZTS7Negated 1 8" in project.output()
     assert images(project) == images(project, "theirs")
 
@@ -112,7 +112,7 @@ def test_amdgcnspirv_beside_a_real_gpu_gives_llvms_images(project):
     objects = hip(project, "a", CALLER, *ANY_AMD_GPU), hip(project, "b", CALLEE, *ANY_AMD_GPU)
     line = *NEW_DRIVER, *ANY_AMD_GPU, "-O2", "--hip-link", "-no-hip-rt", *objects, *recorder(project)
     with_llvms_wrapper(project, *line)
-    said = [project.run("clang-22", f"-B{project.shims}", *line, "-Wl,--explain", "-o", "app").err for _ in range(2)]
+    said = [project.run(CLANG, f"-B{project.shims}", *line, "-Wl,--explain", "-o", "app").err for _ in range(2)]
     assert [text.count("cache hit") for text in said] == [0, 2]
     assert sorted(images(project)) == sorted(images(project, "theirs"))
     assert project.output() == project.output("theirs")
@@ -145,10 +145,10 @@ def test_openmp_for_intel_gives_llvms_image(project):
         project.compile(name, kernel_source(name, name + "_g", f"int {name}_g = 2;"), *FOR_INTEL) for name in "ab"
     ]
     line = *FOR_INTEL, "-shared", *objects
-    said = project.fails("clang-22", f"-B{project.shims}", *line)
+    said = project.fails(CLANG, f"-B{project.shims}", *line)
     assert "no OpenMP device runtime for SPIR-V; " + " ".join(PARTIAL) in said
     with_llvms_wrapper(project, *line, *PARTIAL)
-    ours = "clang-22", f"-B{project.shims}", *line, *PARTIAL, "-Wl,--explain", "-o", "app"
+    ours = CLANG, f"-B{project.shims}", *line, *PARTIAL, "-Wl,--explain", "-o", "app"
     assert ["cache hit" in project.run(*ours).err for _ in range(2)] == [False, True]
     assert images(project) == images(project, "theirs")
     assert kernels(project) == kernels(project, "theirs") == [("openmp", "elf", ["a, line 18", "b, line 18"])]

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip
-from harness import LLVM, OFFLOAD, kernel_source
+from harness import CLANG, LLVM, OFFLOAD, VERSION, kernel_source
 
 from pylinkwrap import __version__
 
@@ -14,8 +14,8 @@ KERNEL = 'extern "C" __global__ void {}(int *out) {{ *out = 1; }}'
 
 @pytest.mark.parametrize(
     ("driver", "option"),
-    [("gcc", "-J mods"), ("gcc", "--include-directory-after mods"), ("clang-22", "-iwithsysroot mods"),
-     ("clang-22", "-Xarch_host -O2")],
+    [("gcc", "-J mods"), ("gcc", "--include-directory-after mods"), (CLANG, "-iwithsysroot mods"),
+     (CLANG, "-Xarch_host -O2")],
 )  # fmt: skip
 def test_driver_options_with_a_separate_value(project, driver, option):
     main, a, b = project.two_kernels()
@@ -115,7 +115,7 @@ def test_a_gpu_never_gets_the_hosts_library(project, compile_for_gpu):
 
 
 def test_a_home_that_cannot_be_written_to(project):
-    line = ("pylinkwrap", "--linker-path=clang-22", *OFFLOAD, *project.two_kernels(), "-o", "app")
+    line = ("pylinkwrap", f"--linker-path=clang-{VERSION}", *OFFLOAD, *project.two_kernels(), "-o", "app")
     project.run(*line, env={f"XDG_{name}_HOME": "/dev/null/none" for name in ("DATA", "CACHE", "CONFIG")})
     assert project.output() == "21"
 
@@ -182,7 +182,7 @@ def test_link_exe_is_told_not_to_link_incrementally(project):
 @pytest.mark.parametrize("option", ["--save-temps", "--save-temps=preopt"])
 @pytest.mark.parametrize("way", ["shims", "by hand"])
 def test_llds_own_save_temps(project, way, option):
-    start = ("clang-22", f"-B{project.shims}") if way == "shims" else ("pylinkwrap", "--linker-path=clang-22")
+    start = (CLANG, f"-B{project.shims}") if way == "shims" else ("pylinkwrap", f"--linker-path=clang-{VERSION}")
     main = project.compile("main", "int main(void) {}", "-flto")
     assert not project.run(*start, "-flto", "-fuse-ld=lld", main, f"-Wl,{option}", "-o", "app").err
     assert (project / "app.0.0.preopt.bc").exists() and not (project / "app.temps").exists()
@@ -190,5 +190,7 @@ def test_llds_own_save_temps(project, way, option):
 
 def test_no_note_asks_for_a_system_library_to_be_linked_again(project):
     source = 'extern "C" __device__ int puts(const char *), absent(); __global__ void k() { puts(""); absent(); }'
-    message = project.fails("pylinkwrap", "-shared", hip(project, "k", source), "-L/usr/lib/llvm-22/lib", "-lomptarget")
+    message = project.fails(
+        "pylinkwrap", "-shared", hip(project, "k", source), f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget"
+    )
     assert "libc.so.6 has it only for the host" in message and "--export-device-code" not in message

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import LINKERS, LLVM
+from harness import CLANG, LINKERS, LLVM, VERSION
 
 CALLS_A_LIBRARY = """int seven(void);
 static int pick(void) { return -1; }
@@ -19,7 +19,7 @@ def run_path(project, name="app"):
 def library(project, path, source):
     (project / path).parent.mkdir(exist_ok=True)
     soname = path.rpartition("/")[2]
-    project.run("clang-22", "-shared", project.compile("library", source), f"-Wl,-soname,{soname}", "-o", path)
+    project.run(CLANG, "-shared", project.compile("library", source), f"-Wl,-soname,{soname}", "-o", path)
     return path
 
 
@@ -29,7 +29,7 @@ def own_runtime(project):
     (project / "sdk").mkdir()
     shutil.copy(LLVM / "../lib/libomptarget.so", project / "sdk/libomptarget.so.22.1")
     (project / "sdk/libomp.so.5").symlink_to(LLVM / "../lib/libomp.so")
-    project.write("sdk.toml", 'format = 1\nextends = "llvm-22"\n[libraries]\nruntime_dirs = ["sdk"]\n')
+    project.write("sdk.toml", f'format = 1\nextends = "llvm-{VERSION}"\n[libraries]\nruntime_dirs = ["sdk"]\n')
     return "pylinkwrap", "--toolchain=sdk.toml"
 
 

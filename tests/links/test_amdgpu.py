@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import AMDGPU, CALLEE, CALLER, NEW_DRIVER, OLD_CODE_OBJECTS, comgr, hip, images, section
-from harness import CPU, LLVM, OFFLOAD, kernel_source
+from harness import CLANG, CPU, LLVM, OFFLOAD, VERSION, kernel_source
 
 OPENCL = "kernel void wanted(global int *out) { *out = 1; }\nkernel void other(global int *out) { *out = 2; }"
 
@@ -37,8 +37,8 @@ def test_images_equal_those_of_llvms_wrapper(project, flags):
     compile_flags = [flag for flag in flags.split() if flag in ("-g", "-foffload-lto=thin")]
     objects = hip(project, "a", CALLER, *compile_flags, arch=arch), hip(project, "b", CALLEE, *compile_flags, arch=arch)
     line = ("--hip-link", "-no-hip-rt", *NEW_DRIVER[:4], f"--offload-arch={arch}", *flags.split(), *objects, "-shared")
-    project.run("clang-22", *line, "-o", "theirs")
-    project.run("clang-22", f"-B{project.shims}", *line, "-o", "app")
+    project.run(CLANG, *line, "-o", "theirs")
+    project.run(CLANG, f"-B{project.shims}", *line, "-o", "app")
     assert len(images(project)) == 2
     assert sorted(images(project)) == sorted(images(project, "theirs"))
 
@@ -95,7 +95,7 @@ def test_a_kernel_merged_into_an_alias_is_an_error(project):
     define amdgpu_kernel void @kept() {{ ret void }}
     @merged = alias void (), ptr @kept"""
     project.run(
-        "clang-22", f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-c", project.write("m.ll", module), "-o", "m.o"
+        CLANG, f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-c", project.write("m.ll", module), "-o", "m.o"
     )
     message = project.fails(*link_plain("m.o", "--kernel=merged"))
     assert "merged has no descriptor merged.kd" in message and "-Zmerge-functions=disabled" in message
@@ -149,7 +149,7 @@ def test_device_libraries_are_found_where_clang_looks(project):
     )
     assert "-lompdevice" in (message := project.fails(*line)) and "-nogpulib" in message
     project.archive(f"llvm/lib/{AMDGPU}/libompdevice.a", library)
-    profile = project.write("own.toml", "format = 1\nextends = 'llvm-22'\ntools.dirs = ['llvm/bin']")
+    profile = project.write("own.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.dirs = ['llvm/bin']")
     project.run(*line, f"--toolchain={profile}", "-o", "app")
     assert archs(project) == ["gfx90a"]
 

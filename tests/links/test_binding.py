@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import AMDGPU
-from harness import CPU, EXAMPLES, LINKERS, LLVM, need
+from harness import CLANG, CPU, EXAMPLES, LINKERS, LLVM, VERSION, need
 
 HOST = (EXAMPLES / "manual-link/host.c").read_text()  # launches the handle `triple` on 14 and prints the result
 ENTRY = """
@@ -174,18 +174,18 @@ def test_device_code_in_an_allocated_section(project):
 def test_an_object_that_registers_its_own_image(project, linker):
     """As rustc's nightlies emit it: entries, a linked image and the registration in one object."""
     main, a, b = project.two_kernels()
-    project.run("clang-22", "-fopenmp", "--offload-link", "-shared", a, "-o", "theirs.so", "-Wl,--save-temps")
+    project.run(CLANG, "-fopenmp", "--offload-link", "-shared", a, "-o", "theirs.so", "-Wl,--save-temps")
     project.run(LLVM / "llvm-objcopy", "--remove-section=.llvm.offloading", a)
     project.run(LLVM / "ld.lld", "-r", a, *project.folder.glob("*.image.wrapper.o"), "-o", "own.o")
     line = (
         f"-fuse-ld={linker}",
         "own.o",
         project.compile("m", (project / "main.c").read_text().replace("+b()", "")),
-        "-L/usr/lib/llvm-22/lib",
+        f"-L/usr/lib/llvm-{VERSION}/lib",
         "-lomptarget",
     )
-    project.run("gcc", "-B/usr/lib/llvm-22/bin", *line, "-o", "plain")
-    project.run("pylinkwrap", "-B/usr/lib/llvm-22/bin", *line, "-o", "app")
+    project.run("gcc", f"-B/usr/lib/llvm-{VERSION}/bin", *line, "-o", "plain")
+    project.run("pylinkwrap", f"-B/usr/lib/llvm-{VERSION}/bin", *line, "-o", "app")
     assert (project / "app").read_bytes() == (project / "plain").read_bytes()
     project.link(f"-fuse-ld={linker}", main, "own.o", b)
     assert project.output() == "21"

@@ -1,7 +1,7 @@
 """The recipes in docs/drop-in.md for Fortran and for build systems."""
 
 import pytest
-from harness import CPU, OFFLOAD, kernel_source, need
+from harness import CLANG, CPU, OFFLOAD, kernel_source, need
 
 FORTRAN = """
 program main
@@ -45,10 +45,8 @@ def test_libtool(project, way):
     project.write("a.c", kernel_source("a", 7))
     options, variables = ([], {way: project.shims}) if way == "COMPILER_PATH" else ([f"{way}{project.shims}"], {})
     libtool = ("libtool", "--tag=CC")
-    project.run(*libtool, "--mode=compile", "clang-22", *OFFLOAD, "-c", "a.c")
-    project.run(
-        *libtool, "--mode=link", "clang-22", *options, "a.lo", "-rpath", "/usr/lib", "-o", "liba.la", env=variables
-    )
+    project.run(*libtool, "--mode=compile", CLANG, *OFFLOAD, "-c", "a.c")
+    project.run(*libtool, "--mode=link", CLANG, *options, "a.lo", "-rpath", "/usr/lib", "-o", "liba.la", env=variables)
     project.link(project.main("a"), "-L.libs", "-la", f"-Wl,-rpath,{project / '.libs'}")
     assert project.output() == "7"
 
@@ -62,7 +60,7 @@ def test_setuptools(project):
     need("/usr/bin/python3")
     for name, text in (("a.c", kernel_source("a", 7)), ("module.c", EXTENSION), ("setup.py", SETUP)):
         project.write(name, text)
-    variables = {"CC": "clang-22", "LDFLAGS": f"-B{project.shims}"}
+    variables = {"CC": CLANG, "LDFLAGS": f"-B{project.shims}"}
     project.run("/usr/bin/python3", "setup.py", "build_ext", "--inplace", env=variables)
     assert project.run("/usr/bin/python3", "-c", "import kernels; print(kernels.answer)").out == "7\n"
 

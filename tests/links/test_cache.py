@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from gpu_harness import CALLEE, CALLER, cuda, hip
-from harness import CPU, LLVM
+from harness import CPU, LLVM, VERSION
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_replaced_tool_changes_the_key(project):
     line = (
         "pylinkwrap",
         *project.two_kernels(),
-        "--toolchain=" + project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'lld'"),
+        "--toolchain=" + project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.lld = 'lld'"),
     )
     for flag in ("-O1", "-O1", "-O2"):
         project.write("lld", f'#!/bin/sh\nexec {LLVM}/ld.lld {flag} "$@"\n', executable=True)

@@ -1,7 +1,7 @@
 """What would fail at launch fails at link time, in the user's own names."""
 
 import pytest
-from harness import LLVM, OFFLOAD, PRELUDE, kernel_source
+from harness import CLANG, LLVM, OFFLOAD, PRELUDE, kernel_source
 
 SHARED_KERNEL = PRELUDE + """
 static int helper(int value) { return value * FACTOR; }
@@ -48,7 +48,7 @@ def test_different_kernels_under_one_name(project, flags):
         )
         more = ("-include", padding) if name == "c" else ()
         project.run(
-            "clang-22",
+            CLANG,
             *OFFLOAD,
             *flags.split(),
             *more,
@@ -72,7 +72,7 @@ def test_kernels_under_one_name_that_differ_only_in_their_data(project, body, fl
     project.write("k.c", SHARED_KERNEL.replace("return value * FACTOR;", body + " return table[value % 2];"))
     for name, factor, path in (("a", 1, "k.c"), ("b", 2, "k.c"), ("c", 1, "./k.c" if flags else "k.c")):
         macros = f"-DNAME={name}", f"-DFACTOR={factor}", f'-DTEXT="{factor}"'
-        project.run("clang-22", *OFFLOAD, *flags, *macros, "-fPIC", "-c", path, "-o", f"{name}.o")
+        project.run(CLANG, *OFFLOAD, *flags, *macros, "-fPIC", "-c", path, "-o", f"{name}.o")
     message = project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-o", "app")).err
     assert "different kernels under one name" in message and project.output() in ("3", str(ord("1") + ord("2")))
     project.link(project.main("a", "c"), "a.o", "c.o")
@@ -82,17 +82,17 @@ def three_variants(project, *flags):
     project.write("k.c", SHARED_KERNEL)
     for name, factor in (("a", 1), ("b", 10), ("c", 100)):
         macros = f"-DNAME={name}", f"-DFACTOR={factor}"
-        project.run("clang-22", *OFFLOAD, *flags, *macros, "-fPIC", "-c", "k.c", "-o", f"{name}.o")
+        project.run(CLANG, *OFFLOAD, *flags, *macros, "-fPIC", "-c", "k.c", "-o", f"{name}.o")
     return project.main("a", "b", "c"), "a.o"
 
 
 @pytest.mark.parametrize("way", [("libk.a",), ("-L.", "-lk"), ("@more.rsp",)])
-@pytest.mark.parametrize("driver", ["clang-22", "pylinkwrap"])
+@pytest.mark.parametrize("driver", [CLANG, "pylinkwrap"])
 def test_kernels_under_one_name_in_an_archive(project, way, driver):
     line = *three_variants(project), *way, "-Wl,--dependency-file=deps", "-o", "app"
     before = (project / project.archive("libk.a", "b.o", "c.o")).read_bytes()
     project.write("more.rsp", "libk.a")
-    project.run(*(project.clang(*line) if driver == "clang-22" else (driver, *line)))
+    project.run(*(project.clang(*line) if driver == CLANG else (driver, *line)))
     assert project.output() == "333" and (project / "libk.a").read_bytes() == before
     assert "libk.a" in (project / "deps").read_text() and str(project.temp) not in (project / "deps").read_text()
     project.run("pylinkwrap", "verify", "app")
@@ -129,9 +129,7 @@ def test_a_kernel_of_the_same_name_in_another_module(project, kind):
 def test_kernels_under_one_name_with_local_data(project, body, total, flags):
     project.write("k.c", SHARED_KERNEL.replace("return value * FACTOR;", body))
     for name, factor in (("a", 1), ("b", 2)):
-        project.run(
-            "clang-22", *OFFLOAD, *flags, f"-DNAME={name}", f"-DFACTOR={factor}", "-c", "k.c", "-o", f"{name}.o"
-        )
+        project.run(CLANG, *OFFLOAD, *flags, f"-DNAME={name}", f"-DFACTOR={factor}", "-c", "k.c", "-o", f"{name}.o")
     project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-o", "app"))
     assert project.output() == total
 
@@ -142,7 +140,7 @@ def test_a_template_kernel_for_a_private_lambda(project):
         "k.cc", template + 'static int go() { return run([] { return N; }); } extern "C" int NAME() { return go(); }'
     )
     for name, number in (("a", 1), ("b", 20)):
-        project.run("clang-22", *OFFLOAD, f"-DNAME={name}", f"-DN={number}", "-c", "k.cc", "-o", f"{name}.o")
+        project.run(CLANG, *OFFLOAD, f"-DNAME={name}", f"-DN={number}", "-c", "k.cc", "-o", f"{name}.o")
     project.run(*project.clang(project.main("a", "b"), "a.o", "b.o", "-lstdc++", "-o", "app"))
     assert project.output() == "21"
 

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from harness import LLVM
+from harness import CLANG, LLVM, VERSION
 
 # Each step is a tool, and a pattern that only its arguments in that step match.
 STEPS = {
@@ -27,7 +27,7 @@ def line_that_stalls(project, step, action):
         )
     project.write("armed", "")
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
-    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\n[tools]\nlld = 'lld'\nclang = 'clang'")
+    profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\n[tools]\nlld = 'lld'\nclang = 'clang'")
     main, a, b = project.two_kernels()
     line = project.raw_line(main, a, project.archive("libb.a", b), "-o", "app")
     return "pylinkwrap", "--linker-path=./ld", f"--toolchain={profile}", *line
@@ -105,17 +105,17 @@ def test_no_room_to_write(project):
 
 def test_nothing_is_run_or_loaded_from_the_working_directory(project):
     inputs = project.two_kernels()
-    for name in ("ld", "cc", "clang", "clang-22", "ld.lld", "ld.lld-22", "llvm-objcopy"):
+    for name in ("ld", "cc", "clang", CLANG, "ld.lld", f"ld.lld-{VERSION}", "llvm-objcopy"):
         project.write(name, "#!/bin/sh\ntouch trapped\n", executable=True)
     for name in ("struct.py", "pylinkwrap/__init__.py", "pydantic.py", "sitecustomize.py"):
         project.write(name, "open('trapped', 'w')")
-    project.write("llvm-22.toml", "nonsense")
+    project.write(f"llvm-{VERSION}.toml", "nonsense")
     line = project.raw_line(*inputs, "-o", "app")
     for program in (f"{project.shims}/ld", "pylinkwrap"):
         path = {
             "PATH": f".::{project.env['PATH']}",
             "PYLINKWRAP_CACHE_DIR": str(project / f"cache{len(program)}"),
-            "PYLINKWRAP_TOOLCHAIN": "llvm-22",
+            "PYLINKWRAP_TOOLCHAIN": f"llvm-{VERSION}",
         }
         project.run(program, *line, env=path)
     assert not (project / "trapped").exists() and project.output() == "21"

@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip, images, recorder, section
-from harness import LLVM_19_LIB, SUPPORT, need
+from harness import CLANG, LLVM_19_LIB, SUPPORT, VERSION, need
 
 HIP_ONLY = """
 __managed__ int managed = 5;
@@ -100,7 +100,7 @@ void keep(void **all) {
 """
 
 
-@pytest.mark.parametrize("clang", ["clang-22", "clang-19"])
+@pytest.mark.parametrize("clang", [CLANG, "clang-19"])
 @pytest.mark.parametrize(("build", "flags"), [(hip, "-O0"), (hip, "-O2"), (cuda, "-O0 -g"), (cuda, "-foffload-lto")])
 def test_every_kind_of_linkage_links_in_silence(project, build, flags, clang):
     if (build, clang) == (cuda, "clang-19"):
@@ -144,9 +144,9 @@ def test_nvidias_tools_are_found_in_their_wheels(project):
 
 
 def test_a_missing_tool_names_its_package(project):
-    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.bundler = 'absent'")
+    profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.bundler = 'absent'")
     message = project.fails("pylinkwrap", "-shared", hip(project, "b", CALLEE), "--compress", f"--toolchain={profile}")
-    assert "clang-offload-bundler was not found" in message and "clang-tools-22" in message
+    assert "clang-offload-bundler was not found" in message and f"clang-tools-{VERSION}" in message
 
 
 @pytest.mark.parametrize(("build", "name", "magic"), [(hip, ".hip_fatbin", b"CCOB"), (cuda, ".nv_fatbin", b"\x50\xed")])
@@ -165,7 +165,7 @@ def test_relocatable_cuda_links(project):
             "pylinkwrap", "-r", cuda(project, name, f'extern "C" __global__ void {name}() {{}}'), "-o", f"r{name}.o"
         )
     main = project.compile("main", "int main(void) {}")
-    project.run("clang-22", "-fuse-ld=lld", "-Wl,--gc-sections", main, "ra.o", "rb.o", *recorder(project), "-o", "app")
+    project.run(CLANG, "-fuse-ld=lld", "-Wl,--gc-sections", main, "ra.o", "rb.o", *recorder(project), "-o", "app")
     calls = [line.split()[1:3] for line in project.output().splitlines() if " binary" in line or " function" in line]
     assert [call[1] if call[0] == "function" else "binary" for call in calls] == ["binary", "a", "binary", "b"]
 
@@ -182,7 +182,7 @@ def test_hip_without_rdc_calls_us_while_compiling(project):
         "-cuid=1",
     )
     project.compile("theirs", CALLEE + "int main() {}", *flags, suffix=".hip")
-    project.run("clang-22", f"-B{project.shims}", *flags, "-fPIC", "-c", "theirs.hip", "-o", "ours.o")
+    project.run(CLANG, f"-B{project.shims}", *flags, "-fPIC", "-c", "theirs.hip", "-o", "ours.o")
     assert sorted(images(project, "ours.o")) == sorted(images(project, "theirs.o"))
     project.run("pylinkwrap", "-shared", "ours.o", "-o", "app")
     assert len(images(project)) == 2  # registered once

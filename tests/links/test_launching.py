@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import AMDGPU, CUDA, hip, images, recorder
-from harness import CPU, LINKERS, LLVM, OFFLOAD, kernel_source, need
+from harness import CLANG, CPU, LINKERS, LLVM, OFFLOAD, VERSION, kernel_source, need
 
 GLOBAL_ONLY = "int g = 7; int f(void) { return g; }"
 PRINTS_ITS_IMAGES = """
@@ -22,8 +22,8 @@ int main(void) {}
 
 def test_entries_from_an_input_that_we_cannot_read(project):
     main, a, _ = project.two_kernels()
-    project.run("clang-22", *OFFLOAD, "-fPIC", "-fno-addrsig", "-S", "b.c")
-    line = ("pylinkwrap", "--linker-path=clang-22", main, a, "b.s", "-o", "app")
+    project.run(CLANG, *OFFLOAD, "-fPIC", "-fno-addrsig", "-S", "b.c")
+    line = ("pylinkwrap", f"--linker-path=clang-{VERSION}", main, a, "b.s", "-o", "app")
     message = project.fails(*line)
     assert "could not read" in message and "the target region in b," in message
     assert not (project / "app").exists()
@@ -50,7 +50,7 @@ def test_entries_that_we_cannot_see_in_the_output_are_not_called_lost(project):
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
 @pytest.mark.parametrize("how", ["-static", "-static-pie"])
 def test_static_programs(project, linker, how):
-    start = ("clang-22", f"-B{project.shims}", f"-fuse-ld={linker}", how)
+    start = (CLANG, f"-B{project.shims}", f"-fuse-ld={linker}", how)
     assert not project.run(*start, project.main("f"), project.device_function("f", GLOBAL_ONLY), "-o", "app").err
     assert project.output() == "7"
     project.run("pylinkwrap", "verify", "app")
@@ -102,10 +102,10 @@ def test_a_linked_cpu_image_may_use_the_programs_libraries(project):
 
 def test_a_library_that_was_linked_without_a_wrapper(project):
     main, a, b = project.two_kernels()
-    project.run("clang-22", "-shared", "-fopenmp", b, "-o", "libb.so")
+    project.run(CLANG, "-shared", "-fopenmp", b, "-o", "libb.so")
     assert "libb.so has 1 openmp entries" in project.link_error(main, a, "-L.", "-lb")
     project.link(project.main("a"), a, "-L.", "-Wl,--as-needed", "-lb")
-    plain = ("clang-22", f"-B{project.shims}", project.main("b"), "-L.", "-lb", "-Wl,--allow-shlib-undefined")
+    plain = (CLANG, f"-B{project.shims}", project.main("b"), "-L.", "-lb", "-Wl,--allow-shlib-undefined")
     assert "warning: ./libb.so has 1 openmp entries" in project.run(*plain, "-o", "app").err
     verdict = project.attempt("pylinkwrap", "verify", "app")
     assert verdict.status == 1 and "libb.so has 1 openmp entries" in verdict.out
@@ -123,22 +123,22 @@ def test_hip_entries_ahead_of_openmp_ones(project, way):
     elif way == "-r":
         project.link(project.link("-r", *inputs, output="part.o"), runtime, *rest)
     else:
-        project.run("clang-22", *OFFLOAD, "--ld-path=ld.pylinkwrap", *inputs, runtime, *rest, "-o", "app")
+        project.run(CLANG, *OFFLOAD, "--ld-path=ld.pylinkwrap", *inputs, runtime, *rest, "-o", "app")
     assert "1" in project.output().replace("1hip", "1\nhip").split("\n")
     project.run("pylinkwrap", "verify", "app")
 
 
 def test_verify_sees_the_shifted_entries_of_llvms_wrapper(project):
     main, a, b = project.two_kernels()
-    project.run("clang-22", *OFFLOAD, hip(project, "h", "__global__ void h() {}"), main, a, b, *recorder(project))
+    project.run(CLANG, *OFFLOAD, hip(project, "h", "__global__ void h() {}"), main, a, b, *recorder(project))
     assert "will therefore run the wrong kernels" in project.attempt("pylinkwrap", "verify", "a.out").out
 
 
 @pytest.mark.parametrize(
     ("clang", "archs", "order"),
     [
-        ("clang-22", "sm_80,sm_89,sm_86", "89 86 80"),
-        ("clang-22", "gfx11-generic,gfx1100", "65 84"),
+        (CLANG, "sm_80,sm_89,sm_86", "89 86 80"),
+        (CLANG, "gfx11-generic,gfx1100", "65 84"),
         ("clang-19", "sm_80,sm_89,sm_86", "80 86 89"),  # its runtime takes the last that fits
     ],
 )
@@ -186,9 +186,7 @@ def test_same_named_kernels_are_found_in_any_target(project):
     source = kernel_source("scaled", "FACTOR").replace("int scaled", "static int scaled")
     project.write("k.c", source + "int NAME(void) { return scaled(); }")
     for name, factor in (("a", 1), ("b", 20)):
-        project.run(
-            "clang-22", *OFFLOAD, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o"
-        )
+        project.run(CLANG, *OFFLOAD, "-fPIC", "-c", "k.c", f"-DNAME={name}", f"-DFACTOR={factor}", "-o", f"{name}.o")
     gpu = hip(project, "h", "__global__ void h() {}")
     said = project.run("pylinkwrap", "-shared", "a.o", "b.o", gpu, "-o", "libk.so").err
     assert said.count("a.o and b.o have different kernels under one name") == 1
@@ -205,10 +203,10 @@ def test_same_named_kernels_for_a_gpu(project, arch, factor):
     )
     flags = ("-fopenmp", f"--offload-arch={arch}", "-nogpulib", "-nogpuinc", f"--cuda-path={CUDA}", "-w", "-fPIC", "-c")
     for name, value in (("a", 1), ("b", factor)):
-        project.run("clang-22", *flags, "k.c", f"-DNAME={name}", f"-DFACTOR={value}", "-o", f"{name}.o")
+        project.run(CLANG, *flags, "k.c", f"-DNAME={name}", f"-DFACTOR={value}", "-o", f"{name}.o")
     stubs = "int __kmpc_target_init(void *a, void *b) { return -1; } void __kmpc_target_deinit(void) {}"
     project.write("runtime.c", f"#pragma omp begin declare target\n{stubs}\n#pragma omp end declare target\n")
-    project.run("clang-22", *flags, "runtime.c")
+    project.run(CLANG, *flags, "runtime.c")
     status, _, said = project.attempt("pylinkwrap", "-shared", "a.o", "b.o", "runtime.o", "-o", "libk.so")
     assert (status, "have different kernels under one name" in said) == (0, factor != 1)
     assert len(project.inspect("libk.so")["images"][0]["kernels"]) == (1 if factor == 1 else 2)
@@ -248,7 +246,7 @@ def test_a_very_large_image_does_not_part_code_from_its_data(project, linker):
 
 
 def test_an_unreadable_library_hides_no_other_finding(project):
-    project.run("clang-22", "-shared", project.kernel("b", 20), "-o", "libb.so")
+    project.run(CLANG, "-shared", project.kernel("b", 20), "-o", "libb.so")
     project.link("-shared", project.kernel("a", 1), "-Wl,--export-device-code", output="liba.so")
     project.write("liba.so", (project / "liba.so").read_bytes().replace(b"PLWSHARE\1", b"PLWSHARE\7"))
     line = project.main("a", "b"), "./liba.so", "./libb.so", "-Wl,--allow-shlib-undefined"

@@ -1,7 +1,7 @@
 """Device-only symbols in host code."""
 
 import pytest
-from harness import LINKERS
+from harness import LINKERS, VERSION
 from windows_harness import MINGW, MINGW_LIB, compile_for_windows
 
 LEAK = """
@@ -94,7 +94,8 @@ def test_a_failed_link_is_explained_only_if_a_leak_failed_it(project):
 
 def test_a_profile_adds_a_family(project):
     profile = project.write(
-        "p.toml", "format = 1\nextends = 'llvm-22'\n[[device_symbols]]\nfamily = 'our SDK'\nfunctions = ['sdk_*_dev']"
+        "p.toml",
+        f"format = 1\nextends = 'llvm-{VERSION}'\n[[device_symbols]]\nfamily = 'our SDK'\nfunctions = ['sdk_*_dev']",
     )
     user = project.compile("user", "void sdk_x_dev(void), sdk_x(void); void f(void) { sdk_x_dev(); sdk_x(); }")
     warning = project.run("pylinkwrap", "-shared", user, env={"PYLINKWRAP_TOOLCHAIN": profile}).err

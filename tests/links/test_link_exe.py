@@ -4,7 +4,7 @@ import os
 
 import pytest
 from gpu_harness import CUDA, NEW_DRIVER
-from harness import CPU, LLVM, need
+from harness import CLANG, CPU, LLVM, need
 from windows_harness import MSVC, assert_registered, compile_for_windows, events, image_kernels, kernel, main_calling
 
 BASE = ("start.obj", "recorder.lib")
@@ -59,7 +59,7 @@ def test_through_the_clang_shim(windows, offload):
     inputs = usual_inputs(windows)
     library(windows, "libs/libomp.lib", compile_for_windows(windows, "omp", "int omp;"))  # -fopenmp asks for it
     windows.run(
-        "clang-22",
+        CLANG,
         f"--target={MSVC}",
         f"-B{windows.shims}",
         "-fuse-ld=lld",

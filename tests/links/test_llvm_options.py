@@ -5,7 +5,7 @@ import re
 
 import pytest
 from gpu_harness import AMDGPU, CALLEE, CALLER, CUDA, cuda, hip
-from harness import CPU
+from harness import CLANG, CPU
 
 # Each option as it is given, and what that changes in the commands that the link prints.
 IN_THE_COMMANDS = {
@@ -51,7 +51,7 @@ def link_with(shared_project):
         project.write(spy, '#!/bin/sh\necho "$@" >seen\n', executable=True)
     (project / "cuda").symlink_to(CUDA)
     library = project.write("lib.c", "int unused;")
-    project.run("clang-22", f"--target={AMDGPU}", "-nogpulib", "-c", "-emit-llvm", library, "-o", "lib.bc")
+    project.run(CLANG, f"--target={AMDGPU}", "-nogpulib", "-c", "-emit-llvm", library, "-o", "lib.bc")
     objects = hip(project, "a", CALLER + CALLEE), cuda(project, "b", "__global__ void b() {}", "-foffload-lto")
 
     def link(given):
@@ -106,7 +106,7 @@ def test_mllvm_is_for_the_device_in_a_wrappers_place_and_for_the_host_in_a_linke
     commands = project.run(*project.clang(*inputs, "-Wl,-mllvm,-inline-threshold=9,--wrapper-verbose")).err.splitlines()
     assert "-inline-threshold" in commands[0] and "-inline-threshold" not in commands[-1]
     flags = (f"-B{project.shims}", "-fuse-ld=lld", "-Wl,-mllvm,-inline-threshold=9,--wrapper-verbose")
-    assert "-inline-threshold" in project.run("clang-22", *flags, *inputs).err.splitlines()[-1]
+    assert "-inline-threshold" in project.run(CLANG, *flags, *inputs).err.splitlines()[-1]
 
 
 def test_override_image_registers_the_given_file(project):

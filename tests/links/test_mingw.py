@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from harness import CPU, LLVM
+from harness import CLANG, CPU, LLVM
 from windows_harness import (
     MINGW,
     MINGW_GCC,
@@ -14,7 +14,7 @@ from windows_harness import (
     main_calling,
 )
 
-CLANG = ("clang-22", f"--target={MINGW}")
+CLANG = (CLANG, f"--target={MINGW}")
 
 
 def usual_inputs(project, *flags):

@@ -1,14 +1,14 @@
 """What the host has once, kernels have once too, or else the link fails."""
 
 import pytest
-from harness import LINKERS, OFFLOAD, kernel_source
+from harness import LINKERS, OFFLOAD, VERSION, kernel_source
 
 LIBRARY = """static int level = 1; int shown = 2, starts;
 __attribute__((constructor)) static void start(void) { starts++; }
 void set(int value) { level = shown = value; } int get(void) { return level; }"""
 USES = "int get(void); extern int shown, starts;"
 SETTER = 'int printf(const char *, ...), k(void); void set(int); int main(void) { set(40); printf("%d", k()); }'
-RUNTIME = ("-L/usr/lib/llvm-22/lib", "-lomptarget")
+RUNTIME = (f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
 TALLY = "__attribute__((weak)) int tally;"
 
 
@@ -198,7 +198,7 @@ def test_a_plugin_without_start_files_can_be_closed(project, linker):
 
 def test_a_relocatable_link_leaves_a_device_file_alone(project):
     (project / "sink").symlink_to("/dev/null")
-    project.run("pylinkwrap", "--linker-path=ld.lld-22", "-r", project.kernel("a", 1), "-o", "sink")
+    project.run("pylinkwrap", f"--linker-path=ld.lld-{VERSION}", "-r", project.kernel("a", 1), "-o", "sink")
     assert (project / "sink").is_symlink() and (project / "sink").is_char_device()
 
 

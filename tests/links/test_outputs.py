@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from harness import LINKERS, LLVM, LLVM_19_LIB, OFFLOAD, UNPACKED, kernel_source, need
+from harness import CLANG, LINKERS, LLVM, LLVM_19_LIB, OFFLOAD, UNPACKED, VERSION, kernel_source, need
 
-RUNTIME = ("-fopenmp", "-L/usr/lib/llvm-22/lib", "-lomptarget")
+RUNTIME = ("-fopenmp", f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
 
 
 @pytest.mark.parametrize("linker", LINKERS)
@@ -45,7 +45,7 @@ def test_dlopen_and_dlclose(project):
     }
     int main(void) { int sum = call("./liba.so", "a"); sum += call("./libb.so", "b");
       printf("%d", sum + call("./liba.so", "a")); }"""
-    project.run("clang-22", "-fopenmp", project.write("loader.c", source), "-o", "app")
+    project.run(CLANG, "-fopenmp", project.write("loader.c", source), "-o", "app")
     assert project.output() == "22"
 
 
@@ -63,13 +63,13 @@ def test_relocatable_objects_link_again(project, linker):
     project.link(f"-fuse-ld={linker}", "-r", a, output="ra.o")
     project.link(f"-fuse-ld={linker}", "-r", b, output="rb.o")
     for final in ("bfd", "lld"):
-        project.run("clang-22", f"-fuse-ld={final}", "-Wl,--gc-sections", main, "ra.o", "rb.o", *RUNTIME, "-o", "app")
+        project.run(CLANG, f"-fuse-ld={final}", "-Wl,--gc-sections", main, "ra.o", "rb.o", *RUNTIME, "-o", "app")
         assert project.output() == "21"
     project.link(main, "ra.o", b)
     assert project.output() == "21"
     project.run("pylinkwrap", "verify", "app", "ra.o")
     project.link("-r", "ra.o", b, output="again.o")
-    project.run("clang-22", *OFFLOAD, main, "again.o", "-o", "app")  # through LLVM's wrapper
+    project.run(CLANG, *OFFLOAD, main, "again.o", "-o", "app")  # through LLVM's wrapper
     assert project.output() == "21"
 
 
@@ -181,24 +181,22 @@ def test_aarch64_under_qemu(project, link_flags):
     )
     plain = project.compile("plain", "int more = 10; int ten(void) { return more; }", *target)
     folders = [
-        root / "usr/lib/llvm-22/lib",
+        root / f"usr/lib/llvm-{VERSION}/lib",
         root / "usr/lib/llvm-19/lib",
         root / "usr/lib/aarch64-linux-gnu",
         root / "lib/aarch64-linux-gnu",
     ]
     profile = project.write(
-        "arm.toml", f"format = 1\nextends = 'llvm-22'\n[libraries]\nruntime_dirs = {list(map(str, folders))}"
+        "arm.toml", f"format = 1\nextends = 'llvm-{VERSION}'\n[libraries]\nruntime_dirs = {list(map(str, folders))}"
     )
     inputs = project.main("a", "b", flags=target), a, project.archive("libb.a", b, plain)
     flags = (f"-B{project.shims}", f"-Wl,--toolchain={profile},--allow-shlib-undefined", *link_flags)
-    project.run("clang-22", target[0], *flags, *inputs, "-o", "app")
+    project.run(CLANG, target[0], *flags, *inputs, "-o", "app")
     (loader,) = {path.resolve() for path in root.rglob("aarch64-linux-gnu/ld-linux-aarch64.so.1")}
     assert project.run("qemu-aarch64", loader, "--library-path", ":".join(map(str, folders)), "./app").out == "21\n"
-    project.run(
-        "clang-22", target[0], *flags, "-shared", "-nostartfiles", a, "-Wl,--export-device-code", "-o", "liba.so"
-    )
+    project.run(CLANG, target[0], *flags, "-shared", "-nostartfiles", a, "-Wl,--export-device-code", "-o", "liba.so")
     assert "BTI, PAC" in project.run(LLVM / "llvm-readelf", "-n", "liba.so").out
-    project.run("clang-22", target[0], *flags, "main.o", b, "libb.a", "./liba.so", "-o", "app")
+    project.run(CLANG, target[0], *flags, "main.o", b, "libb.a", "./liba.so", "-o", "app")
     assert project.run("qemu-aarch64", loader, "--library-path", ":".join(map(str, folders)), "./app").out == "21\n"
 
 

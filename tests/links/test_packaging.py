@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import LINKERS, LLVM, ROOT
+from harness import LINKERS, LLVM, ROOT, VERSION
 from sharing_harness import BASE, EXPORT, LEFT, Modules, printing
 
 LONG = "$ORIGIN/" + "a/long/path/" * 10
@@ -25,7 +25,10 @@ def package(project, *files, rounds=1):
 
 @pytest.mark.parametrize(("device", "linker"), [*(("cpu", linker) for linker in LINKERS), ("hip", "bfd")])
 def test_shared_device_code_after_patchelf_and_strip(project, emulator, device, linker):
-    modules, options = Modules(project, emulator, device), ("--linker-path=clang-22", f"-fuse-ld={linker}", "-g")
+    modules, options = (
+        Modules(project, emulator, device),
+        (f"--linker-path=clang-{VERSION}", f"-fuse-ld={linker}", "-g"),
+    )
     modules.library("base", BASE, *options)
     modules.library("left", LEFT, "-lbase", *options)
     main = "KERNEL(own, twice())" + printing("in_base()", "in_left()", "own()")
@@ -80,7 +83,7 @@ def test_the_example_runs_after_cmakes_install_step(project):
     lists = "docs/examples/shared-libraries/CMakeLists.txt"
     project.write(lists, (project / lists).read_text() + "install(TARGETS visits shapes app)\n")
     ours = project.run("pylinkwrap", "cmake").out.strip()
-    settings = "BUILD_SHARED_LIBS=ON", "CMAKE_CXX_COMPILER=clang++-22", f"CMAKE_PROJECT_INCLUDE={ours}"
+    settings = "BUILD_SHARED_LIBS=ON", f"CMAKE_CXX_COMPILER=clang++-{VERSION}", f"CMAKE_PROJECT_INCLUDE={ours}"
     settings += ("CMAKE_INSTALL_RPATH=$ORIGIN/../lib",)
     project.run("cmake", "-GNinja", "-Sdocs/examples/shared-libraries", "-Bbuild", *(f"-D{each}" for each in settings))
     project.run("cmake", "--build", "build")

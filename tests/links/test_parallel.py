@@ -4,7 +4,7 @@ import os
 
 import pytest
 from gpu_harness import CALLEE, hip
-from harness import LLVM
+from harness import LLVM, VERSION
 
 ARCHS = "gfx1030,gfx1100,gfx908,gfx90a"
 
@@ -14,7 +14,7 @@ def line_with_lld(project, before, source=CALLEE):
     script = f'#!/bin/sh\ncase "$1" in *mcpu=*) cpu=${{1##*=}}; {before};; esac\nexec {LLVM}/ld.lld "$@"\n'
     project.write("lld", script, executable=True)
     project.env["PYLINKWRAP_CACHE"] = "0"
-    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'lld'")
+    profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.lld = 'lld'")
     return "pylinkwrap", "-shared", hip(project, "a", source, arch=ARCHS), f"--toolchain={profile}"
 
 

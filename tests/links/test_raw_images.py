@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import hip, images
-from harness import LINKERS, LLVM
+from harness import CLANG, LINKERS, LLVM, VERSION
 
 HOST = """int printf(const char *, ...);
 struct { long r; short v, k; int f; void *h; char *n; long s, d, a; } entry
@@ -15,7 +15,7 @@ int own(void) {
   __tgt_target_kernel(0, -1, 1, 1, &entry, &arguments);
   return result;
 }"""
-RUNTIME = ("-L/usr/lib/llvm-22/lib", "-lomptarget", "-B/usr/lib/llvm-22/bin")
+RUNTIME = (f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget", f"-B/usr/lib/llvm-{VERSION}/bin")
 
 
 def registering(project, image):
@@ -23,7 +23,7 @@ def registering(project, image):
     project.run(
         LLVM / "llvm-offload-wrapper", "--kind=openmp", "--triple=x86_64-unknown-linux-gnu", image, "-o", "w.bc"
     )
-    project.run("clang-22", "-w", "-fPIC", "-c", "w.bc", "-o", "w.o")
+    project.run(CLANG, "-w", "-fPIC", "-c", "w.bc", "-o", "w.o")
     return "w.o"
 
 
@@ -31,7 +31,7 @@ def program(project, symbol):
     source = project.write(
         "k.c", f'void k(void *c, int *p) __asm__("{symbol}"); void k(void *c, int *p) {{ *p = 42; }}'
     )
-    project.run("clang-22", "-shared", "-fPIC", source, "-o", "k.elf")
+    project.run(CLANG, "-shared", "-fPIC", source, "-o", "k.elf")
     return project.main("own"), project.compile("host", HOST), registering(project, "k.elf"), *RUNTIME
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BIN
+from harness import BIN, CLANG
 
 MOST_CALLS = 40
 # Run first by every script and copy here, so that a fault fails its test and not the machine.
@@ -36,7 +36,7 @@ def first_on_path(project, *folders):
     return {"PATH": os.pathsep.join([*(str(project / folder) for folder in folders), project.env["PATH"]])}
 
 
-@pytest.mark.parametrize("driver", ["gcc", "clang-22"])
+@pytest.mark.parametrize("driver", ["gcc", CLANG])
 def test_copies_of_the_shims_without_their_marker(project, driver):
     for folder in ("copy", "another"):
         for name in ("ld", "ld.bfd", "ld.lld", "clang-linker-wrapper"):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gpu_harness import hip
-from harness import LINKERS, OFFLOAD, sum_source
+from harness import LINKERS, OFFLOAD, VERSION, sum_source
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def host_links(project, *arguments, linker="ld.lld"):
     """Links, and says how often the host linker ran."""
     script = f'#!/bin/sh\ncase "$*" in *main.o*) echo >>{project / "calls"};; esac\nexec {linker} "$@"\n'
     if not (project / f"counting/{linker}").exists():
-        project.write(f"counting/{linker}", script.replace("exec ld.lld", "exec ld.lld-22"), executable=True)
+        project.write(f"counting/{linker}", script.replace("exec ld.lld", f"exec ld.lld-{VERSION}"), executable=True)
     project.write("calls", "")
     project.run("pylinkwrap", f"--linker-path=counting/{linker}", *project.raw_line(*arguments, "-o", "app"))
     return len((project / "calls").read_text())

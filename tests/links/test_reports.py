@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from gpu_harness import hip
-from harness import CPU, LLVM
+from harness import CLANG, CPU, LLVM, VERSION
 from windows_harness import events, kernel, main_calling
 
 
@@ -30,7 +30,7 @@ def test_explain(project):
     assert "cache hit" in project.run(*line).err
 
 
-@pytest.mark.parametrize("driver", ["clang-22", "gcc", "pylinkwrap"])
+@pytest.mark.parametrize("driver", [CLANG, "gcc", "pylinkwrap"])
 def test_a_reproduce_archive_replays_elsewhere(project, driver):
     main, a, b = project.two_kernels()
     device = project.compile("dev", "void k(void *c) {}")
@@ -78,7 +78,7 @@ def test_a_long_device_link_shows_progress_only_on_a_terminal(project):
     project.write(
         "slow-lld", f'#!/bin/sh\ncase "$*" in *-shared*) {waiting};; esac\nexec {LLVM}/ld.lld "$@"\n', executable=True
     )
-    profile = project.write("p.toml", "format = 1\nextends = 'llvm-22'\ntools.lld = 'slow-lld'")
+    profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.lld = 'slow-lld'")
     line, env = ("pylinkwrap", *project.two_kernels(), f"--toolchain={profile}"), {"PYLINKWRAP_CACHE": "0"}
     quiet = project.start(*line, "-o", "quiet", env=env)
     project.run("sh", "-c", "until [ -e waiting ]; do sleep 0.02; done")

@@ -5,9 +5,9 @@ import random
 
 import pytest
 from gpu_harness import cuda
-from harness import LINKERS, OFFLOAD, PRELUDE
+from harness import CLANG, LINKERS, OFFLOAD, PRELUDE, VERSION
 
-PLAIN = ("-fopenmp", "-L/usr/lib/llvm-22/lib", "-lomptarget")
+PLAIN = ("-fopenmp", f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
 POOL_SIZE = 10
 LINES = int(os.environ.get("PYLINKWRAP_RANDOM_LINES", 20))  # for each linker
 SELDOM_SEEN = {"gold": [35], "mold": [42, 124]}  # seeds: gold passes a definer by; mold drops a member after LTO
@@ -82,13 +82,13 @@ def test_random_lines(project, pool, linker):
     compared = 0
     for seed in dict.fromkeys([*range(LINES), *SELDOM_SEEN.get(linker, ())]):
         line = [f"-fuse-ld={linker}", *random_line(project, pool, random.Random(f"{linker} {seed}"), f"s{seed}")]
-        if project.attempt("clang-22", *line, *PLAIN, "-o", "plain").status:
+        if project.attempt(CLANG, *line, *PLAIN, "-o", "plain").status:
             continue  # the order of the archives does not do for this linker
         on_the_host = project.run("./plain", env={"OMP_TARGET_OFFLOAD": "DISABLED"}).out
         if seed % 2:
             project.link(*line)
         else:  # without the runtime on the line
-            assert not project.run("clang-22", f"-B{project.shims}", *line, "-o", "app").err
+            assert not project.run(CLANG, f"-B{project.shims}", *line, "-o", "app").err
         assert project.run("./app").out == on_the_host, f"seed {seed}: {line}"
         compared += 1
     assert compared > LINES // 2

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 from gpu_harness import CUDA, hip
-from harness import LLVM, need
+from harness import LLVM, VERSION, need
 
 PTX = """.version 8.0\n.target sm_80\n.address_size 64
 .visible .entry k(.param .u64 p) { .reg .b64 %a; ld.param.u64 %a, [p]; st.u32 [%a], 7; ret; }"""
@@ -78,7 +78,7 @@ def test_a_program_behind_a_script(project):
 
     install("")
     project.write("bin/ld.lld", '#!/bin/sh\nexec "$(dirname "$0")/../real/lld" "$@"\n', executable=True)
-    project.write("own.toml", 'format = 1\nextends = "llvm-22"\n[tools]\nlld = "bin/ld.lld"\n')
+    project.write("own.toml", f'format = 1\nextends = "llvm-{VERSION}"\n[tools]\nlld = "bin/ld.lld"\n')
     assert_follows(project, ("pylinkwrap", "--toolchain=own.toml", *project.two_kernels()), lambda: install("-s"))
 
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from gpu_harness import hip
-from harness import LLVM, OFFLOAD, SUPPORT, kernel_source
+from harness import LLVM, OFFLOAD, SUPPORT, VERSION, kernel_source
 
 
 @pytest.fixture
@@ -34,7 +34,9 @@ def test_the_clang_that_is_first_on_path_is_followed(project, elsewhere):
     path = {"PATH": f"{elsewhere}{os.pathsep}{project.env['PATH']}"}
     line = ("pylinkwrap", *project.two_kernels(), "--explain")
     assert f"({elsewhere}/ld.lld)" in project.run(*line, env=path).err
-    assert f"({LLVM}/ld.lld): the profile was asked for" in project.run(*line, "--toolchain=llvm-22", env=path).err
+    assert (
+        f"({LLVM}/ld.lld): the profile was asked for" in project.run(*line, f"--toolchain=llvm-{VERSION}", env=path).err
+    )
 
 
 def test_objects_that_are_too_new_for_the_runtime(project):

@@ -1,7 +1,7 @@
 """A trial link leaves no trace among the user's files, and one that died leaves none in the cache."""
 
 import pytest
-from harness import LINKERS, OFFLOAD, kernel_source, sum_source
+from harness import CLANG, LINKERS, OFFLOAD, VERSION, kernel_source, sum_source
 
 
 def files_in(project):
@@ -9,7 +9,7 @@ def files_in(project):
     return {path.name: path.read_bytes() for path in paths}
 
 
-@pytest.mark.parametrize("driver", ["clang-22", "gcc", "pylinkwrap"])
+@pytest.mark.parametrize("driver", [CLANG, "gcc", "pylinkwrap"])
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_dry_run_writes_nothing(project, linker, driver):
     main, *members = project.two_kernels()
@@ -23,7 +23,7 @@ def test_a_dry_run_writes_nothing(project, linker, driver):
     for name in ("map", "deps", "app"):
         project.write(name, "mine")
     line = f"-fuse-ld={linker}", main, project.archive("libk.a", *members), *options, "-o", "app"
-    folders = [f"-B{project.shims}"] if driver != "pylinkwrap" else ["-B/usr/lib/llvm-22/bin"]
+    folders = [f"-B{project.shims}"] if driver != "pylinkwrap" else [f"-B/usr/lib/llvm-{VERSION}/bin"]
     before = files_in(project)
     project.run(driver, *folders, *line, "-Wl,--dry-run", env={"PYLINKWRAP_CACHE": "0", "LLD_REPRODUCE": "env.tar"})
     assert files_in(project) == before
@@ -76,9 +76,9 @@ def test_a_trial_that_died_is_not_remembered(project, death, fails):
 
 
 def test_a_toolchain_whose_linker_died_is_not_remembered(project):
-    script = f'#!/bin/sh\n[ -e {project / "ill"} ] && kill -KILL $$\nexec ld.lld-22 "$@"\n'
+    script = f'#!/bin/sh\n[ -e {project / "ill"} ] && kill -KILL $$\nexec ld.lld-{VERSION} "$@"\n'
     project.write("tools/ld.lld", script, executable=True)
-    project.write("own.toml", 'format = 1\n[tools]\nlld = "tools/ld.lld"\nclang = "/usr/bin/clang-22"\n')
+    project.write("own.toml", f'format = 1\n[tools]\nlld = "tools/ld.lld"\nclang = "/usr/bin/clang-{VERSION}"\n')
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     line = "pylinkwrap", "--toolchain=own.toml", *project.two_kernels()
     project.write("ill", "")
@@ -89,13 +89,19 @@ def test_a_toolchain_whose_linker_died_is_not_remembered(project):
 def test_data_from_a_pipe_reaches_the_real_link(project):
     main, *members = project.two_kernels()
     words = f"{main} {project.archive('libk.a', *members)} -Wl,-b,binary,/dev/stdin,-b,elf"
-    project.run("sh", "-c", f"echo piped-data | clang-22 -B{project.shims} -fuse-ld=lld {words} -o app")
+    project.run("sh", "-c", f"echo piped-data | clang-{VERSION} -B{project.shims} -fuse-ld=lld {words} -o app")
     assert project.output() == "21" and b"piped-data" in (project / "app").read_bytes()
 
 
 @pytest.mark.parametrize(
     "command",
-    ["gcc --for-linker=-Map=F", "gcc -Wl,-Ma=F", "gcc -Wl,--Ma,F", "gcc -time=F", "clang-22 -fproc-stat-report=F"],
+    [
+        "gcc --for-linker=-Map=F",
+        "gcc -Wl,-Ma=F",
+        "gcc -Wl,--Ma,F",
+        "gcc -time=F",
+        f"clang-{VERSION} -fproc-stat-report=F",
+    ],
 )
 def test_rarer_spellings_of_a_side_file(project, command):
     (driver, option), (main, *members) = command.split(), project.two_kernels()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from gpu_harness import hip
-from harness import BIN, CPU, EXAMPLES, LINKERS, LLVM, OFFLOAD, ROOT, kernel_source, need, sum_source
+from harness import BIN, CLANG, CPU, EXAMPLES, LINKERS, LLVM, OFFLOAD, ROOT, VERSION, kernel_source, need, sum_source
 
 
 def assert_runs_registered_once(project, expected="21"):
@@ -16,7 +16,7 @@ def assert_runs_registered_once(project, expected="21"):
 
 
 @pytest.mark.parametrize("linker", LINKERS)
-@pytest.mark.parametrize("driver", [("clang-22", *OFFLOAD), ("clang-22",), ("gcc",)], ids=["offload", "clang", "gcc"])
+@pytest.mark.parametrize("driver", [(CLANG, *OFFLOAD), (CLANG,), ("gcc",)], ids=["offload", "clang", "gcc"])
 def test_shims_serve_every_driver_and_linker(project, driver, linker):
     main, a, b = project.two_kernels()
     command = (*driver, f"-B{project.shims}", f"-fuse-ld={linker}", main, a, project.archive("libb.a", b))
@@ -27,7 +27,7 @@ def test_shims_serve_every_driver_and_linker(project, driver, linker):
 
 
 def test_versioned_linker_names_have_shims(project):
-    project.run("clang-22", f"-B{project.shims}", "-fuse-ld=lld-22", *project.two_kernels(), "-o", "app")
+    project.run(CLANG, f"-B{project.shims}", f"-fuse-ld=lld-{VERSION}", *project.two_kernels(), "-o", "app")
     assert_runs_registered_once(project)
 
 
@@ -46,7 +46,7 @@ def test_shims_first_on_path_do_not_loop(project):
 
 def test_a_later_prefix_folder_still_supplies_the_linker(project):
     project.write("mine/ld", '#!/bin/sh\ntouch used\nexec /usr/bin/ld "$@"\n', executable=True)
-    for driver in ("gcc", "clang-22"):
+    for driver in ("gcc", CLANG):
         project.run(driver, f"-B{project.shims}", "-Bmine", *project.two_kernels(), "-o", "app")
         (project / "used").unlink()
         assert_runs_registered_once(project)
@@ -57,14 +57,14 @@ def test_a_later_prefix_folder_still_supplies_the_linker(project):
 def test_as_the_linker(project, flags, in_archive):
     main, a, b = project.two_kernels()
     inputs = (project.archive("libk.a", a, b),) if in_archive else (a, b)
-    project.run("clang-22", *flags, "--ld-path=ld.pylinkwrap", "-Wl,--gc-sections", main, *inputs, "-o", "app")
+    project.run(CLANG, *flags, "--ld-path=ld.pylinkwrap", "-Wl,--gc-sections", main, *inputs, "-o", "app")
     assert_runs_registered_once(project)
 
 
 def test_an_incomplete_registration_by_llvm_is_replaced(project):
     main, a, b = project.two_kernels()
     project.write("libk.so", f"GROUP({project.archive('libb.a', b)})")  # LLVM's wrapper does not read scripts
-    project.run("clang-22", *OFFLOAD, "--ld-path=ld.pylinkwrap", main, a, "-L.", "-lk", "-o", "app")
+    project.run(CLANG, *OFFLOAD, "--ld-path=ld.pylinkwrap", main, a, "-L.", "-lk", "-o", "app")
     assert_runs_registered_once(project)
 
 
@@ -73,8 +73,8 @@ def test_an_incomplete_registration_by_llvm_is_replaced(project):
     [
         (),
         ("--linker-path=gcc", "-Wl,--gc-sections"),
-        ("--linker-path", "clang-22", "-fuse-ld=lld", "-Xlinker", "--missing-kernels=error"),
-        ("--linker-path=clang-22", *OFFLOAD),
+        ("--linker-path", CLANG, "-fuse-ld=lld", "-Xlinker", "--missing-kernels=error"),
+        (f"--linker-path=clang-{VERSION}", *OFFLOAD),
         ("--link-style=cc", "-Wl,-z,now,--wrapper-jobs=1,-z,relro"),
     ],
 )
@@ -114,8 +114,8 @@ def test_arguments_reach_the_linker_token_for_token(project):
 def test_a_plain_link_gives_the_plain_linkers_bytes(project):
     project.compile("plain", "int main(void) { return 0; }")
     for linker in LINKERS:
-        project.run("clang-22", f"-fuse-ld={linker}", "plain.o", "-o", "theirs")
-        project.run("clang-22", f"-fuse-ld={linker}", f"-B{project.shims}", "plain.o", "-o", "ours")
+        project.run(CLANG, f"-fuse-ld={linker}", "plain.o", "-o", "theirs")
+        project.run(CLANG, f"-fuse-ld={linker}", f"-B{project.shims}", "plain.o", "-o", "ours")
         assert (project / "ours").read_bytes() == (project / "theirs").read_bytes()
 
 
@@ -151,7 +151,7 @@ def test_build_systems_take_the_shims_as_ldflags(project, system):
     project.write(
         "meson.build", "project('p', 'c')\nexecutable('app', 'main.c', link_with: static_library('k', 'k.c'))\n"
     )
-    project.env |= {"CC": "clang-22", "CFLAGS": " ".join(OFFLOAD), "LDFLAGS": f"-B{project.shims}"}
+    project.env |= {"CC": CLANG, "CFLAGS": " ".join(OFFLOAD), "LDFLAGS": f"-B{project.shims}"}
     project.run(*{"cmake": ("cmake", "-GNinja", "-Bbuild"), "meson": ("meson", "setup", "build")}[system])
     project.run("ninja", "-Cbuild")
     assert project.output("build/app") == "21"
@@ -165,7 +165,7 @@ def test_the_cmake_snippet(project):
         f"add_executable(app {EXAMPLES}/openmp/saxpy.c)\n"
         f"target_compile_options(app PRIVATE -fopenmp -fopenmp-targets={CPU})\n",
     )
-    project.run("cmake", "-GNinja", "-Bbuild", env={"CC": "clang-22"})
+    project.run("cmake", "-GNinja", "-Bbuild", env={"CC": CLANG})
     project.run("ninja", "-Cbuild")
     assert project.output("build/app") == "sum = 1000000, computed on the device"
 

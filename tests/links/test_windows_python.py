@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import LLVM, ROOT, SUPPORT, need
+from harness import CLANG, LLVM, ROOT, SUPPORT, need
 from windows_harness import MINGW_GCC, MSVC, events, kernel, main_calling
 
 # Wine 8 lacks this DLL, which pydantic's Rust core imports.
@@ -54,9 +54,7 @@ def test_whole_links_on_windows(windows):
     windows.run(LLVM / "llvm-lib", "/out:k.lib", unused, kernel(windows, "b"))
     source = windows.write("gpu.cl", "kernel void k(void) {}")
     for arch in ("gfx90a", "gfx1030"):  # more targets, so that they link side by side
-        windows.run(
-            "clang-22", "--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "-nogpulib", "-c", source, "-o", f"{arch}.o"
-        )
+        windows.run(CLANG, "--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "-nogpulib", "-c", source, "-o", f"{arch}.o")
     inputs = main_calling(windows, "a", "b"), f"{here}\\{kernel(windows, 'a')}", "start.obj", "recorder.lib"
 
     line = (

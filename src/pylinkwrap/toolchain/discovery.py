@@ -37,7 +37,8 @@ def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...]
     else:
         ours = os.listdir(profile_folders()[-1])
         candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in ours]
-        for clang in filter(None, (compiler, *hinted)):
+        debians = glob.glob(f"/usr/lib/llvm-{llvm}/bin/clang")  # for a version that has no profile
+        for clang in filter(None, (compiler, *hinted, *debians)):
             if not any(_is_home_of(clang, found.toolchain) for found in candidates):
                 candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
         toolchain = _best([found.toolchain for found in candidates], llvm, compiler, hinted if llvm else ())
