@@ -69,11 +69,11 @@ def inspect(path: AnyPath) -> InspectReport:
     return inspect_files([os.fsdecode(path)])
 
 
-def size(path: AnyPath, *, baseline: AnyPath = "", max_growth: float | None = None) -> SizeReport:
+def size(path: AnyPath, *, baseline: AnyPath | None = None, max_growth: float | None = None) -> SizeReport:
     """What `pylinkwrap size --json` prints. Raises LinkError if a file cannot be read."""
     from pylinkwrap.commands.sizing import size_of  # imports pydantic
 
-    return size_of(os.fsdecode(path), os.fsdecode(baseline), max_growth)
+    return size_of(os.fsdecode(path), None if baseline is None else os.fsdecode(baseline), max_growth)
 
 
 def verify(path: AnyPath, *, archs: Iterable[str] = ()) -> VerifyReport:

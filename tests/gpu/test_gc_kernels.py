@@ -6,8 +6,8 @@ import re
 
 import pytest
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
-from gpu_harness import CUDA, openmp_for
-from harness import CLANGXX, LINKERS, OFFLOAD, VERSION
+from gpu_harness import CUDA, images, openmp_for
+from harness import CLANG, CLANGXX, LINKERS, OFFLOAD, VERSION
 from nvidia_harness import HEADER, gencode
 
 PROGRAMS = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
@@ -137,3 +137,37 @@ def test_what_keeps_a_kernel_and_what_is_explained(project):
     said, kept = link(flags=())
     assert kept == "012345" and "if you compile k.o with -ffunction-sections -fdata-sections" in said
     assert link(f"--linker-path=clang-{VERSION}", "-fuse-ld=lld", flags=(*SECTIONS, "-flto"))[1] == "012345"
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_table_that_only_its_bounds_lead_to_and_static_namesakes(project, linker):
+    kernel = "static __global__ void local1(int *out) { *out = 1; } static void run() { local1<<<1, 1>>>(0); }"
+    listed = kernel + '__attribute__((section("hooks"))) void (*hook)() = run;'
+    main = (
+        'extern "C" void (*__start_hooks[])(); int main() { __start_hooks[0](); }' + kernel + "void unused() { run(); }"
+    )
+    line = [hip_object(project, name, source, *SECTIONS) for name, source in (("main", main), ("listed", listed))]
+    line += [f"--linker-path={CLANG}", f"-fuse-ld={linker}", *HIP_RUNTIME, GC, "--explain", "-o", "app"]
+    assert "drops 1 of 2 kernels" in project.run("pylinkwrap", *line).err
+    (kept,) = project.inspect()["images"][0]["kernels"]
+    assert kept["device_name"] == project.inspect("listed.o")["images"][0]["kernels"][0]["device_name"]
+    if linker in ("bfd", "lld"):
+        script = project.write("own.ld", "SECTIONS { .own : { own = .; *(.own) } } INSERT AFTER .data;")
+        assert "drops nothing here: the linker script" in project.run("pylinkwrap", *line, f"-Wl,-T,{script}").err
+
+
+def test_nvccs_usual_objects_with_ptx_and_the_code_of_a_cpu_kernel(project, toolkit):
+    source = "".join(f"__global__ void plain{number}() {{}}" for number in range(3))
+    source += (
+        "__device__ void *address = (void *)plain1; int main() { plain0<<<1, 1>>>(); } void f() { plain2<<<1, 1>>>(); }"
+    )
+    code = toolkit.compile(project, "k", source, "-arch=sm_80", *(f"-Xcompiler={each}" for each in SECTIONS))
+    project.run("pylinkwrap", code, f"--cuda-path={CUDA}", "-lstdc++", GC, "-o", "app")
+    assert kernels_of(project, "app") == {"plain0", "plain1"}
+    line = (
+        project.main("a"),
+        project.kernel("a", 1, "", *SECTIONS),
+        project.kernel("b", 0x12345671, "", "-O2", *SECTIONS),
+    )
+    project.link(*line, f"-Wl,{GC}")
+    assert project.output() == "1" and (0x12345671).to_bytes(4, "little") not in images(project, "app")[0]

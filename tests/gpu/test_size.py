@@ -137,3 +137,13 @@ def test_a_damaged_file_gets_one_error(project):
     project.write("bad.o", whole.replace(b"__CLANG_OFFLOAD_BUNDLE__\2", b"__CLANG_OFFLOAD_BUNDLE__\xff"))
     for arguments in (["bad.o"], ["absent"], ["--baseline", project.write("old.json", "{}"), "k.o"]):
         assert len(project.fails("pylinkwrap", "size", *arguments).splitlines()) == 1
+
+
+def test_nothing_is_passed_over_in_silence(project):
+    code = hip_object(project, "k", SIZED, "-DLDS=9000")
+    assert "names no file" in project.fails("pylinkwrap", "size", "--baseline", "", "--max-growth", "0", code)
+    link_hip(project, code)
+    assert " 36000 " in size(project, "app", env={"COLUMNS": "30"}).out
+    project.archive("thin.a", code, mode="rcT")
+    (project / code).unlink()
+    assert "its member k.o is missing" in project.fails("pylinkwrap", "size", "thin.a")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.binaries.finished import read_finished
-from pylinkwrap.binaries.units import read_units
+from pylinkwrap.binaries.units import images_of_other_tools, read_units
 from pylinkwrap.devices.table import device_for, parse_target, read_contents, target_told_by
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import bundle, elf, identify, offload
@@ -58,6 +58,8 @@ def _stored_in(path: str) -> Iterator[Stored]:
     elif kind == identify.SHARED:
         file = read_finished(view)
         yield from _in_sections(file.sections_named)
+        others = images_of_other_tools([section.name for section in file.sections], file.sections_named)
+        yield from (_whole(image.target.triple, "", image.content.view()) for group in others for image in group)
         offered = (
             (piece for unit in units_in(path) for piece in unit.pieces)
             if file.sections_named(SHARED_CODE_SECTION)

@@ -17,7 +17,7 @@ from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
 from pylinkwrap.inputs.archives import objects_in
 from pylinkwrap.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import code_linked_elsewhere, producer_named, scan_object
+from pylinkwrap.producers.table import code_linked_elsewhere, producer_named, producers_traced_by, scan_object
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import (
     EntryKinds,
@@ -44,6 +44,7 @@ class Unit(Record):
     imports: frozenset[str] = frozenset()
     is_static: bool = False
     has_gcc_code: bool = False  # GCC links and registers that by itself
+    lost_code: str = ""  # what to say of device code that another compiler should have linked
     is_left_open: bool = False  # a library whose device code is linked by the module that takes it in
 
     @property
@@ -77,7 +78,20 @@ def read_units(path: str) -> Iterator[Unit]:
             if identify.is_elf(view) and _has_only_debug_information(view):
                 raise InputError("it holds only debug information; give the file that it was split from")
             file = read_finished(view)
-            yield _unit(whole, True, file.sections_named, list(file.entries))._replace(
+            unit, names = (
+                _unit(whole, True, file.sections_named, list(file.entries)),
+                [each.name for each in file.sections],
+            )
+            groups = unit.groups + images_of_other_tools(names, file.sections_named)
+            images, tracing = (
+                [image for group in groups for image in group],
+                producers_traced_by([*names, *file.imports]),
+            )
+            yield unit._replace(
+                groups=groups,
+                lost_code=max(
+                    (each.lost_code(images, file.sections_named, file.imports) for each in tracing), default=""
+                ),
                 imports=file.imports,
                 is_static=file.is_static,
                 is_left_open=bool(file.sections_named(SHARED_CODE_SECTION)) and _lacks_a_symbol(path),
@@ -93,7 +107,9 @@ def read_units(path: str) -> Iterator[Unit]:
                 if reader := identify.open_object(content):
                     unit = _unit(place, False, reader.sections_named, reader.entries(sealed=True))
                     yield unit._replace(
-                        groups=unit.groups + _unlinked_images(place, reader),
+                        groups=unit.groups
+                        + _unlinked_images(place, reader)
+                        + images_of_other_tools(reader.section_names(b""), reader.sections_named),
                         has_gcc_code=reader.mentions(_GCC_SECTIONS),
                     )
                 label = path
@@ -101,6 +117,12 @@ def read_units(path: str) -> Iterator[Unit]:
         raise InputError(f"{path}: {error.strerror}") from None
     except LinkError as error:
         raise InputError(f"{label}: {error}") from None
+
+
+def images_of_other_tools(names: list[str], sections_named: Callable[[str], list[memoryview]]) -> list[list[Image]]:
+    """Of a file whose sections have these names."""
+    groups = (producer.finished_images(names, sections_named) for producer in producers_traced_by(names))
+    return list(filter(None, groups))
 
 
 def _has_only_debug_information(view: memoryview) -> bool:

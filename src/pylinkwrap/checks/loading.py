@@ -164,6 +164,10 @@ def _check_runtime_versions(subject: Subject) -> list[Finding]:
             problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
             way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
             findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))
+    for image, library in product(subject.images, needed):
+        reasons = (runtime_for(kind).why_unfit(library, image) for kind in image.kinds if kind in RUNTIMES)
+        for reason in filter(None, reasons):
+            return [Finding(ERROR, f"{subject.path} would crash at its start, since {library} is {reason}")]
     return findings
 
 

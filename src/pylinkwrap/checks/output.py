@@ -40,7 +40,7 @@ def check_launch(registration: Registration | None, libraries: list[str], inputs
     except InputError:
         findings = []  # the user may ask for an output that we cannot read
     for check in registration.selection.brought.checks if registration else ():
-        findings += [Finding(ERROR, message) for message in check(inputs.output)]
+        findings += [Finding(ERROR, message, is_silent=True) for message in check(inputs.output)]
     usual = ERROR if registration and registration.objects else WARN
     report(
         [

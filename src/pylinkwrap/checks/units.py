@@ -15,6 +15,8 @@ from pylinkwrap.system.places import is_installed
 
 
 def check_unit(unit: Unit) -> list[Finding]:
+    if unit.lost_code:
+        return [Finding(ERROR, f"{unit.label} {unit.lost_code}")]
     if unit.needs_no_image:
         return []
     if unit.is_binary and (

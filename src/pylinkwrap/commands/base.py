@@ -14,6 +14,7 @@ from plumbum import cli, colors
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import ENCODING
 
+_NARROWEST = 8
 _GAP = 2
 
 
@@ -49,7 +50,7 @@ def print_table(
 ) -> None:
     """Columns that are empty in every row are left out. So are the `spare` ones where the terminal is too narrow.
 
-    The widest columns are then cut short. A pipe gets whole names, unless COLUMNS is set.
+    The widest names are then cut short, and figures never. A pipe gets whole names, unless COLUMNS is set.
     """
     from rich.console import Console  # `verify` and others print no table
     from rich.table import Table
@@ -62,18 +63,20 @@ def print_table(
     room = (shutil.get_terminal_size().columns if is_limited else sys.maxsize) - len(indent) + _GAP
     if sum(widths.values()) + _GAP * len(widths) > room:
         widths = {at: width for at, width in widths.items() if headings[at] not in spare}
+    figures = {at for at in widths if all(isinstance(row[at], int | None) for row in rows)}
+
+    def fitted(limit: int) -> dict[int, int]:
+        return {at: width if at in figures else min(width, limit) for at, width in widths.items()}
+
     limit = max(widths.values(), default=0)
-    while limit > 1 and sum(min(width, limit) + _GAP for width in widths.values()) > room:
+    while limit > _NARROWEST and sum(fitted(limit).values()) + _GAP * len(widths) > room:
         limit -= 1
-    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
+    widths, table = fitted(limit), Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
     for at, width in widths.items():
-        is_number = all(isinstance(row[at], int | None) for row in rows)
-        table.add_column(
-            Text(headings[at]), width=min(width, limit), no_wrap=True, justify="right" if is_number else "left"
-        )
+        table.add_column(Text(headings[at]), width=width, no_wrap=True, justify="right" if at in figures else "left")
     for row in cells:
         table.add_row(*(Text(row[at]) for at in widths))
-    console = Console(file=io.StringIO(), width=sum(min(width, limit) + _GAP for width in widths.values()) + 1)
+    console = Console(file=io.StringIO(), width=sum(widths.values()) + _GAP * len(widths) + 1)
     for number, line in enumerate(console.render_lines(table, pad=False) if widths else ()):
         text = "".join(segment.text for segment in line).rstrip()
         print(indent + (text if number else paint(text, "bold")))

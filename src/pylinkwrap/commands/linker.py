@@ -18,10 +18,11 @@ from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.passes.pipeline import link
+from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import beside, program_name
-from pylinkwrap.system.process import Children
+from pylinkwrap.system.process import Children, given_environment, replace_process
 from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
 from pylinkwrap.toolchain.resolved import Toolchains
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Returns the output's path, or the empty string if the line asks for no link."""
     refuse_endless_nesting()
+    if program_name(argv[0]) == WRAPPER and (other := wrapper_of_the_compiler(argv)):
+        raise ToolFailed("", replace_process([other, *argv[1:]], given_environment()))
     argv = _as_clang_meant_it(argv) if is_called_by_clang() and not os.environ.get(NESTED) else argv
     cache, children = user_cache(), Children(dict(os.environ))
     toolchains = Toolchains(cache)

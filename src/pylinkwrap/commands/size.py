@@ -18,19 +18,18 @@ class Size(Command):
     DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap size --baseline old.json --max-growth 5 app\n"
     json = cli.Flag("--json", help="Print JSON")
     top = cli.SwitchAttr("--top", int, default=20, argname="N", help="The kernels or templates to show; 0 for all")
-    baseline = cli.SwitchAttr("--baseline", str, default="", argname="OLD", help="A file, or its saved --json")
+    baseline = cli.SwitchAttr("--baseline", str, argname="OLD", help="A file, or its saved --json")
     max_growth = cli.SwitchAttr(
         "--max-growth",
         str,
-        default="",
         argname="PERCENT",
         requires=["--baseline"],
         help="Exit with 1 if the total, or any figure of a kernel, grew by more",
     )
 
     def main(self, file: str) -> int:
-        limit = self.max_growth.removesuffix("%")
-        if self.max_growth and not limit.replace(".", "", 1).isdecimal():
+        limit = (self.max_growth or "").removesuffix("%")
+        if self.max_growth is not None and not limit.replace(".", "", 1).isdecimal():
             raise UsageError(f"--max-growth={self.max_growth}: the value must be a number of percent", 2)
         report = size_of(file, self.baseline, float(limit) if limit else None)
         if self.json:

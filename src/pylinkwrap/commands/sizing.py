@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from pylinkwrap.binaries.sizes import Weighed, weigh_images
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
-from pylinkwrap.errors import InputError
+from pylinkwrap.errors import InputError, UsageError
+from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.mangling import demangle, openmp_region, parse_name
 from pylinkwrap.model.image import Cost
@@ -22,7 +23,9 @@ _ID_SUFFIX = re.compile(r"(?:\.static\.|\.intern\.|__static__|__intern__|\.llvm\
 _ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
 
 
-def size_of(path: str, baseline: str = "", max_growth: float | None = None) -> SizeReport:
+def size_of(path: str, baseline: str | None = None, max_growth: float | None = None) -> SizeReport:
+    if not baseline and (baseline is not None or max_growth is not None):
+        raise UsageError("the baseline names no file", 2)
     report = _measured(path)
     if baseline:
         report.changes = _changes(_saved(baseline) or _measured(baseline), report, max_growth)
@@ -33,9 +36,20 @@ def _measured(path: str) -> SizeReport:
     groups: dict[tuple[str, str], list[Weighed]] = {}
     for image in weigh_images(path):
         groups.setdefault((image.gpu, image.form), []).append(image)
+    members = _thin_members(path)
     gpus = sorted((_summed(*key, images) for key, images in groups.items()), key=lambda gpu: -gpu.stored_bytes)
     total = sum(gpu.stored_bytes for gpu in gpus)
-    return SizeReport(path=path, file_bytes=os.path.getsize(path), device_bytes=total, gpus=gpus)
+    file_bytes = sum(map(os.path.getsize, [path, *members]))
+    return SizeReport(path=path, file_bytes=file_bytes, device_bytes=total, gpus=gpus)
+
+
+def _thin_members(path: str) -> list[str]:
+    view = read_file(path)
+    names = [member.name for member in archive.read_members(view)] if archive.is_thin(view) else []
+    members = list(dict.fromkeys(os.path.join(os.path.dirname(path), name) for name in names))
+    for member in (member for member in members if not os.path.isfile(member)):
+        raise InputError(f"{path}: its member {member} is missing")
+    return members
 
 
 def _summed(gpu: str, form: str, images: list[Weighed]) -> GpuSize:

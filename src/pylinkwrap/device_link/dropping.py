@@ -5,11 +5,12 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text, with_text_changed
 from pylinkwrap.formats import elf, ir_text
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, decode, pattern
+from pylinkwrap.formats.elf_edit import without_relocations_in
 from pylinkwrap.formats.entries import is_entry_section
-from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.image import ELF, PTX, form_of
 from pylinkwrap.system.digests import make_key
 
 _DESCRIBING = (".eh_frame", ".nv.constant0")
@@ -18,12 +19,15 @@ _DESCRIBING = (".eh_frame", ".nv.constant0")
 def can_drop_from(code: DeviceCode) -> bool:
     """An AMDGPU object lists its kernels in one note. Another module's code is the same for all that take it in."""
     traits = code.target.traits
-    is_linkers_job = is_elf(code.content.view()) and not (traits.is_gpu and traits.links_with_lld)
+    is_linkers_job = form_of(code.content) in (ELF, PTX) and not (traits.is_gpu and traits.links_with_lld)
     return not code.library and not code.plain and (code.is_bitcode or is_linkers_job)
 
 
 def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set[str]:
     """Those of them that it launches, pins, or takes the address of."""
+    if form_of(code.content) == PTX:
+        text = pattern(rb"//[^\n]*|\.entry\s+[\w$]+").sub(b"", code.content.view())
+        return kernels.intersection(map(decode, pattern(rb"[\w$]+").findall(text)))
     if not code.is_bitcode:
         return kernels & code.ask(
             lambda _: _relocated_names(elf.ElfFile(code.content.view()), is_gpu=code.target.traits.is_gpu), set[str]()
@@ -50,7 +54,9 @@ def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
 
 
 def without_kernels(code: DeviceCode, kernels: set[str], context: Context) -> DeviceCode:
-    """Of bitcode that has no use for them."""
+    """Of code that has no use for them. Machine code is left to its linker."""
+    if not code.is_bitcode:
+        return code if code.target.traits.is_gpu else _without_their_entries(code, kernels)
     key, runner = _key("without kernels", code, kernels, context), context.runner
     path = runner.workspace.path(f"without-{key[:16]}.bc")
     if runner.uses_cache and context.cache.fetch(key, path) is not None:
@@ -59,6 +65,20 @@ def without_kernels(code: DeviceCode, kernels: set[str], context: Context) -> De
     if runner.uses_cache and changed.content is not code.content:
         context.cache.store(key, changed.content, "")
     return changed
+
+
+def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
+    """A CPU's object has entries too, which nothing reads, and which would keep the kernels."""
+    file, content = elf.ElfFile(code.content.view()), memoryview(bytearray(code.content.view()))
+    symbols, tables = file.symbol_table(), (each for each in file.sections if is_entry_section(each.name))
+    uses = ((table, offset, index) for table in tables for offset, _, index, _ in file.relocations(table))
+    spans = [
+        (table, range(at, at + 1))
+        for table, at, index in uses
+        if index < len(symbols) and symbols[index].name in kernels
+    ]
+    without_relocations_in(content, file, spans)
+    return code._replace(content=Extent.of_bytes(bytes(content)))
 
 
 def _key(purpose: str, code: DeviceCode, kernels: set[str], context: Context) -> str:

@@ -61,12 +61,13 @@ class Amdgpu(Device):
             return split_target("spirv64-amd-amdhsa", target.processor)
         if target.machine.startswith("amdgpu"):  # LLVM after 22 puts the processor here: amdgpu9.08
             major, _, minor = target.machine.removeprefix("amdgpu").partition(".")
-            processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else "")
+            family = "-".join(filter(None, (f"gfx{major}", minor, "generic")))  # as in amdgpu9 and amdgpu10.3
+            processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else family if major else "")
             target = target._replace(machine=_MACHINE, processor=processor)
         return target._replace(system="", triple=_TRIPLE) if target.system in ("", "amdhsa") else target
 
     def link(self, link: DeviceLink) -> Recipe:
-        if not link.target.processor:
+        if not link.target.processor or pattern(r"gfx([1-8]|10)-generic").fullmatch(link.target.processor):
             raise InputError(
                 f"{link.plan.taken[0].label}: its code for {link.target.triple} names no processor, and no other input"
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"

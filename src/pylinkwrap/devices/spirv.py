@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _AMD, _INTEL = "amdhsa", "intel"
 _FOR_ANY_AMD_GPU = split_target("spirv64-amd-amdhsa", "amdgcnspirv")
+_WITH_CONTAINERS, _OPENMP = 23, 1  # the first such LLVM; the number of that runtime
 _BACKEND = "-use-spirv-backend"
 _PARTIAL = ("--allow-partial-linkage", "--create-library")
 _PLAIN_OPTIONS = (*_PARTIAL, "--use-highest-version", "--verify-ids", "--allow-pointer-mismatch")  # they read no file
@@ -50,13 +51,20 @@ class Spirv(Device):
         return _link_for_intel(link, inputs) if link.target.system == _INTEL else just(_clang_job(link, inputs))
 
     def read(self, image: memoryview, target: Target) -> Contents:
-        modules = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
-        if not modules or not identify.is_spirv(modules[0]):
+        if offload.is_offload_binary(image):
+            contents = [each.content for each in offload.read_offload_binaries(image)]
+        else:
+            contents = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
+        if not contents or not all(map(identify.is_spirv, contents)):
             return OPAQUE  # compiled ahead of time
-        module = spirv.Spirv(modules[0])
-        imports = module.imported_by_kernels() if target.system != _INTEL else []  # spirv-link judges those
-        undefined = (name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name)
-        return Contents(dict.fromkeys(module.kernels(), ""), frozenset(module.variables()), undefined=tuple(undefined))
+        modules = list(map(spirv.Spirv, contents))
+        is_judged = target.system == _INTEL or not target.machine.startswith("spirv")  # by its own linker
+        imports = [name for module in modules if not is_judged for name in module.imported_by_kernels()]
+        return Contents(
+            {name: "" for module in modules for name in module.kernels()},
+            frozenset(name for module in modules for name in module.variables()),
+            undefined=tuple(name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name),
+        )
 
     def gpu_named(self, arch: str) -> Target | None:
         return _FOR_ANY_AMD_GPU if arch == _FOR_ANY_AMD_GPU.arch else None
@@ -84,11 +92,12 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
     ]
     job = link.job(link.context.toolchain.program(link.plan.linker_role), arguments)
     (outcome,) = yield [job._replace(cacheable=not words)]
-    return outcome._replace(content=outcome.read(lambda linked: _only_module(linked, link), outcome.content))
+    return outcome._replace(content=outcome.read(lambda linked: _for_the_runtime(linked, link), outcome.content))
 
 
-def _only_module(linked: Extent, link: DeviceLink) -> Extent:
-    if identify.is_spirv(linked.view()):
+def _for_the_runtime(linked: Extent, link: DeviceLink) -> Extent:
+    """LLVM 23 splits the code into modules, and its runtime takes their container as it is."""
+    if identify.is_spirv(linked.view()) or link.context.toolchain.llvm >= _WITH_CONTAINERS:
         return linked
     images = offload.read_offload_binaries(linked.view())
     if len(images) != 1 or not identify.is_spirv(images[0].content):
@@ -105,8 +114,14 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
             options = " ".join(f"-Xoffload-linker {option}" for option in _PARTIAL)
             failure.add_explanation(f"this LLVM has no OpenMP device runtime for SPIR-V; {options} links without one")
         raise
-    image = outcome.read(lambda module: Extent.of_bytes(intel_image.write_intel_image(module)), outcome.content)
-    return outcome._replace(content=image)
+
+    def packed(module: Extent) -> Extent:
+        if link.context.toolchain.llvm < _WITH_CONTAINERS:
+            return Extent.of_bytes(intel_image.write_intel_image(module))
+        strings = {"triple": link.target.triple, "version": "1.0"}
+        return Extent.of_bytes(offload.write_with_strings(_OPENMP, offload.SPIRV, strings, module))
+
+    return outcome._replace(content=outcome.read(packed, outcome.content))
 
 
 def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:

@@ -25,7 +25,7 @@ DEVICES = {
     "cpu": Row("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
     "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
     "nvptx": Row("pylinkwrap.devices.nvptx.device", ("nvptx64",)),
-    "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32")),
+    "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32", "spir64", "spir64_x86_64", "spir64_gen")),
 }
 _FOR_ALL_OTHERS = "pylinkwrap.devices.other"
 

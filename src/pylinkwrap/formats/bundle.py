@@ -101,6 +101,10 @@ def read_fat_object(view: memoryview) -> tuple[memoryview, list[offload.OffloadI
     return hosts[0].content if hosts else view[:0], _read_bundle(view)[0]
 
 
+def ids_in(view: memoryview) -> list[str]:
+    return [name for name, _ in _rows(_decompress(view)[0] if bytes(view[:4]) == COMPRESSED_MAGIC else view)]
+
+
 def in_oldest_format(compressed: Extent) -> list[Extent]:
     """Version 2 if its sizes fit that, since ROCm up to 6.3 loads no later one. Only the header differs."""
     view, sizes = compressed.view(), _SIZES[3]

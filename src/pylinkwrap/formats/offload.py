@@ -6,7 +6,8 @@
     string  u64 key offset, u64 value offset (version 2 adds u64 value size)
 
 Little-endian and 8-aligned; offsets count from the header. A section holds any number of them.
-Among them LLVM's wrapper puts its SYCL images, as bare SPIR-V. An object that registers its own image may have that
+From LLVM 23 on, OpenMP's image for Intel's GPUs is itself an offload binary, and so is all that a SYCL runtime gets.
+Among them LLVM 22's wrapper puts its SYCL images, as bare SPIR-V. An object that registers its own image may have that
 bare too, as ELF, bitcode or PTX; only the image itself then tells its target.
 """
 
@@ -57,7 +58,10 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
         if magic != MAGIC:
             raise FormatError(f"no offload binary starts at offset {start} (wrong magic number)")
         if version not in _STRINGS:
-            raise FormatError(f"offload binary version {version} is not known (only 1 and 2 are)")
+            raise FormatError(
+                f"offload binary version {version} is not known (only 1 and 2 are)."
+                " Update pylinkwrap, or link with the compiler's own wrapper"
+            )
         if size < _HEADER.size:
             raise FormatError(f"an offload binary claims to have {size} bytes")
         binary = cut(section, start, size, "an offload binary")
@@ -130,3 +134,21 @@ def write_offload_binary(kind_number: int, image_kind: int, triple: str, arch: s
     head += _ENTRY.pack(image_kind, kind_number, 0, table, 2, start, image.size)
     head += _STRINGS[1].pack(*offsets[:2]) + _STRINGS[1].pack(*offsets[2:4]) + b"".join(words)
     return [Extent.of_bytes(head.ljust(start, b"\0")), image, padding(image.size, 16)]
+
+
+def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str], image: Extent) -> bytes:
+    """Version 2, with one image."""
+    table = _HEADER.size + _ENTRY.size
+    first, rows, texts = table + len(strings) * _STRINGS[2].size, b"", b""
+    for key, value in ((encode(key), encode(value)) for key, value in strings.items()):
+        rows += _STRINGS[2].pack(first + len(texts), first + len(texts) + len(key) + 1, len(value))
+        texts += key + b"\0" + value + b"\0"
+    start = align(first + len(texts), 8)
+    size = align(start + image.size, 8)
+    head = _HEADER.pack(MAGIC, 2, size, _HEADER.size, 1)
+    head += _ENTRY.pack(image_kind, kind_number, 0, table, len(strings), start, image.size)
+    return ((head + rows + texts).ljust(start, b"\0") + image.view()).ljust(size, b"\0")
+
+
+def is_offload_binary(view: memoryview) -> bool:
+    return bytes(view[:4]) == MAGIC

@@ -20,6 +20,8 @@ from pylinkwrap.linkers.base import TRIAL_OUTPUT, Linker, Loaded, Trial, has_res
 from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.process import ENGLISH, Finished
 
+_STT_FILE = 4
+
 
 def taken_members(
     wanted: list[Place],
@@ -54,19 +56,35 @@ def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
     return kind.taken_members(trial._replace(runs_lto=True))
 
 
-def surviving_symbols(invocation: Invocation, search_dirs: list[str], context: Context) -> set[str] | None:
-    """Those of an ELF link that collects its garbage. None if it fails, or if its output does not show local ones."""
+def surviving_symbols(
+    invocation: Invocation, collecting: list[str], search_dirs: list[str], context: Context
+) -> set[tuple[str, str]] | None:
+    """Those of an ELF link that collects its garbage with these options, as `with_their_sources` gives them.
+
+    None if it fails, or if its output does not show local ones.
+    """
     stripping = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
     runs = _Runs(invocation, search_dirs, context, stripping)
     # Debug information only costs time here, but mold 1 leaves out the local symbols with it.
     for saving in (("--strip-debug",), ()):
-        if runs.run(Additions(options=("--gc-sections", "--unresolved-symbols=ignore-all", *saving))).status:
+        if runs.run(Additions(options=(*collecting, "--unresolved-symbols=ignore-all", *saving))).status:
             break
         output = open_elf(context.runner.workspace.scratch(TRIAL_OUTPUT))
-        symbols = [symbol for symbol in output.symbol_table(elf.SHT_SYMTAB) if symbol.section > 0] if output else []
-        if any(symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC for symbol in symbols):
-            return {symbol.name.partition("@")[0] for symbol in symbols}
+        symbols = output.symbol_table(elf.SHT_SYMTAB) if output else []
+        if any(each.binding == elf.STB_LOCAL and each.type == elf.STT_FUNC and each.section > 0 for each in symbols):
+            return with_their_sources(symbols)
     return None
+
+
+def with_their_sources(symbols: list[elf.ElfSymbol]) -> set[tuple[str, str]]:
+    """The name of each definition, and for a local one that of its source file."""
+    found, source = set(), ""
+    for symbol in symbols:
+        if symbol.type == _STT_FILE:
+            source = symbol.name
+        elif symbol.section > 0:
+            found.add((symbol.name.partition("@")[0], source if symbol.binding == elf.STB_LOCAL else ""))
+    return found
 
 
 class _Runs:

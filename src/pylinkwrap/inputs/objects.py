@@ -27,6 +27,7 @@ class Holdings(Record):
     claims_entries: bool = False  # with the whole link's entries, rather than a table of its own
     awaits: tuple[str, ...] = ()  # the symbols by which its own registration finds the linked device code
     launches: tuple[str, ...] = ()  # the kernels that its own registration names
+    has_own_linker: bool = False  # its producer links its device code, though it awaits no symbol
 
     def merged(self, other: Holdings) -> Holdings:
         return Holdings(
@@ -36,6 +37,7 @@ class Holdings(Record):
             self.claims_entries or other.claims_entries,
             self.awaits + other.awaits,
             self.launches + other.launches,
+            self.has_own_linker or other.has_own_linker,
         )
 
 
@@ -46,12 +48,13 @@ class HostObject(Record):
     container: str = ""
     machine: str = ""
     is_bitcode: bool = False
-    code: tuple[EmbeddedCode, ...] = ()  # this and the next five are its `Holdings`
+    code: tuple[EmbeddedCode, ...] = ()  # this and the next six are its `Holdings`
     entries: tuple[Entry, ...] = ()
     registers: tuple[str, ...] = ()
     claims_entries: bool = False
     awaits: tuple[str, ...] = ()
     launches: tuple[str, ...] = ()
+    has_own_linker: bool = False
     damage: str = ""  # matters only if the object is taken
 
     @property

@@ -57,6 +57,7 @@ class Linker:
     habits = Habits()
     ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
     prefers_weak_to_common = False
+    collecting_options: tuple[str, ...] = ("--gc-sections",)  # that keep a section whose bounds are used
     puts_unusual_sections_first = False  # read-only ones, where patchelf takes them for tables that it may move
     wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
     goes_by_first_mention = False  # of a library, for whether it is as-needed

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.data_object import Pointer
+from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 
@@ -106,4 +107,6 @@ def form_of(code: Extent) -> str:
     view = code.view()
     if identify.is_elf(view):
         return ELF
-    return BITCODE if identify.is_bitcode(view) else SPIRV if identify.is_spirv(view) else PTX
+    if identify.is_spirv(view) or is_offload_binary(view):  # only SPIR-V comes in such a container
+        return SPIRV
+    return BITCODE if identify.is_bitcode(view) else PTX

@@ -7,6 +7,7 @@ from pylinkwrap.checks.duplicates import Clash
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.model.binding import Bindings, bind_entries, candidates_among
 from pylinkwrap.model.image import Image
@@ -27,12 +28,12 @@ def bind_kernels(
 
 
 def _entries_from(images: list[Image]) -> list[Entry]:
-    """For the runtimes whose host code has none."""
+    """For the runtimes whose host code has none. A container lists its kernels itself."""
     made = (
         Entry(kernel, kind=kind, origin=Place.named(f"the image for {image.target}"))
         for image in images
         for kind in image.kinds
-        if runtime_for(kind).takes_entries_from_images
+        if runtime_for(kind).takes_entries_from_images and not is_offload_binary(image.content.view())
         for kernel in image.contents.kernels
     )
     return list(dict.fromkeys(made))

@@ -18,6 +18,12 @@ from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import refuse_unsupported
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pylinkwrap.model.image import Image
+
 _BITCODE_SECTION = ".llvmbc"
 
 
@@ -30,6 +36,7 @@ class Completion(Record):
     advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
     dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
     is_tentative: bool = False  # it makes the host take members that the program can do without
+    folders: tuple[str, ...] = ()  # in which to look first for those runtimes
 
 
 class Producer:
@@ -40,7 +47,25 @@ class Producer:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
         return None
 
-    def check(self, taken: list[HostObject], inputs: Inputs) -> None:
+    def merge(self, earlier: Holdings, own: Holdings) -> Holdings:
+        """With what the producers before us in the table have found in the same object."""
+        return earlier.merged(own)
+
+    def own_wrapper(self, option: str) -> str:
+        """The linker wrapper of its compiler, which takes our place if we are given the row's `wrapper_option`."""
+        raise NotImplementedError
+
+    def finished_images(self, names: list[str], sections_named: Callable[[str], list[memoryview]]) -> list[Image]:
+        """Those that its compiler's tools have put into a file with sections of these names."""
+        return []
+
+    def lost_code(
+        self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
+    ) -> str:
+        """For a finished file whose device code nothing has linked: the rest of a sentence about it, and the cure."""
+        return ""
+
+    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
         """Refuses a link that takes these objects of ours, if it must."""
 
     def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:

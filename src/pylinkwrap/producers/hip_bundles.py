@@ -10,10 +10,11 @@ from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_extents
+from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import symbols_of
+from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.producers.base import Completion, Producer
@@ -47,6 +48,9 @@ class HipBundles(Producer):
         reader = open_object(host_part)
         if reader is None and (len(host_part) or not images):
             return None
+        for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
+            cure = "Link with the compiler that made it, or compile without -flto"
+            raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {cure}")
         content = Extent.of_view(host_part) if reader else Extent.of_bytes(_NOTHING)
         write_extents(copy, [content])
         code = tuple(EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images)
@@ -70,14 +74,20 @@ class HipBundles(Producer):
         launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
         return Holdings(awaits=tuple(awaits), launches=tuple(launches))
 
-    def check(self, taken: list[HostObject], inputs: Inputs) -> None:
-        """OpenMP had such a driver too, and only that can link its objects."""
-        others = [host for host in taken if not host.code and not host.awaits and _has_openmp_bundle(host)]
-        if others and inputs.line.output_kind != RELOCATABLE and not _defines(_OPENMP_DESCRIPTOR, inputs):
-            raise Unsupported(
-                f"{others[0].label}: its device code is in old-style {bundle.SECTION_PREFIX} sections, which nothing"
-                " in this link has linked; compile it with --offload-new-driver"
-            )
+    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
+        """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
+        for host in (host for host in taken if not host.has_own_linker and inputs.line.output_kind != RELOCATABLE):
+            for name in _foreign_sections(host)[:1]:
+                problem = (
+                    f"{host.label}: nothing in this link has linked the device code in its old-style section {name}"
+                )
+                if not name.startswith(f"{bundle.SECTION_PREFIX}openmp"):
+                    cure = (
+                        "We do not know that kind. Link with the compiler that made it, or use --missing-kernels=warn"
+                    )
+                    _refuse(f"{problem}. {cure}", context)
+                elif not _defines(_OPENMP_DESCRIPTOR, inputs):
+                    _refuse(f"{problem}; compile it with --offload-new-driver", context)
 
     def own_device_link(
         self,
@@ -133,8 +143,31 @@ def _kernels_of(stub: str) -> list[str]:
     return [f"{start}{length}{after}" for start, length in splits] if before else [after]
 
 
-def _has_openmp_bundle(host: HostObject) -> bool:
-    return contains(host.place.extent.view(), f"{bundle.SECTION_PREFIX}openmp".encode())
+def _foreign_sections(host: HostObject) -> list[str]:
+    """One that the program loads holds finished images."""
+    reader = reader_of(host.place.extent.view())
+    names = (
+        [name for name in bundle.section_names(reader) if not _is_known(name.removeprefix(bundle.SECTION_PREFIX))]
+        if reader
+        else []
+    )
+    loaded = (
+        {each.name for each in reader.sections if each.flags & SHF_ALLOC}
+        if names and isinstance(reader, ElfFile)
+        else set()
+    )
+    return [name for name in names if name not in loaded]
+
+
+def _is_known(bundle_id: str) -> bool:
+    return bundle_id.partition("-")[0] in ("host", "hip", "hipv4")
+
+
+def _refuse(message: str, context: Context) -> None:
+    if context.options.missing_kernels in ("", "error"):
+        raise Unsupported(message)
+    if context.options.missing_kernels == "warn":
+        context.diagnostics.warn(message)
 
 
 def _defines(beginning: str, inputs: Inputs) -> bool:

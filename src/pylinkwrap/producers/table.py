@@ -10,7 +10,7 @@ from pylinkwrap.formats.identify import ARCHIVE, BUNDLE, HEAD_SIZE, identify
 from pylinkwrap.formats.object_file import COFF, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import contents_of, unless_damaged
-from pylinkwrap.inputs.objects import HostObject, Scanner
+from pylinkwrap.inputs.objects import Holdings, HostObject, Scanner
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
@@ -26,6 +26,9 @@ class Row(Record):
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
     file_kind: str = ""  # of the inputs that it has to open for the linker
     awaited: str = ""  # how a symbol begins that stays undefined without its device link
+    triples: tuple[str, ...] = ()  # how those begin whose code is its own, in whichever container
+    traces: tuple[str, ...] = ()  # how a section's or an import's name begins, in a finished file that it has a part in
+    wrapper_option: str = ""  # that its compiler gives only to a linker wrapper of its own
 
 
 PRODUCERS = {
@@ -41,6 +44,14 @@ PRODUCERS = {
         (b".nvFatBinSegment", b"__sti____cudaRegisterAll"),  # the second is all that an object for host LTO shows
         awaited="__cudaRegisterLinkedBinary",
     ),
+    "intel": Row(
+        "pylinkwrap.producers.intel",
+        (b"BUNDLE__sycl-", b"BUNDLE__openmp-spir", b".tgtimg"),
+        triples=("spir64", "spir-"),
+        traces=(".tgtimg", ".tgtsym"),
+        wrapper_option="-sycl-device-library-location=",
+    ),
+    "gcc": Row("pylinkwrap.producers.gcc", (b".gnu.offload_lto_",), traces=("GOMP_target", "GOACC_parallel")),
     "rust": Row("pylinkwrap.producers.rust.producer", (b"pylinkwrap_rust",)),
     "plain": Row("pylinkwrap.producers.plain", options=("device_inputs", "bitcode_libraries")),
 }
@@ -54,6 +65,22 @@ def producer_named(name: str) -> Producer:
 def producers_asked_for(options: Options) -> list[Producer]:
     rows = PRODUCERS.items()
     return [producer_named(name) for name, row in rows if any(getattr(options, field) for field in row.options)]
+
+
+def producers_traced_by(names: list[str]) -> list[Producer]:
+    """Those of a finished file's sections and imports."""
+    rows = PRODUCERS.items()
+    return [
+        producer_named(name) for name, row in rows if row.traces and any(each.startswith(row.traces) for each in names)
+    ]
+
+
+def wrapper_of_the_compiler(arguments: list[str]) -> str:
+    for name, row in PRODUCERS.items():
+        for argument in arguments if row.wrapper_option else ():
+            if argument.startswith(row.wrapper_option):
+                return producer_named(name).own_wrapper(argument)
+    return ""
 
 
 def has_device_work(inputs: Inputs, options: Options) -> bool:
@@ -101,15 +128,17 @@ def scanner() -> Scanner:
 
 def scan_object(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | None:
     """A plain linker's `-r` can merge the objects of several producers into one."""
-    names, held = [], None
-    for name in unless_damaged(lambda: _signed_by(reader), list[str]()):
-        try:
-            holdings = producer_named(name).scan(place, reader)
-        except FormatError as error:
-            return HostObject(place, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
-        if holdings is not None:
-            names.append(name)
-            held = holdings if held is None else held.merged(holdings)
+    held: Holdings | None = None
+    names, signed = [], unless_damaged(lambda: _signed_by(reader), list[str]())
+    for name, row in PRODUCERS.items() if signed else ():
+        if name in signed or (held and row.triples and any(code.triple.startswith(row.triples) for code in held.code)):
+            try:
+                holdings = producer_named(name).scan(place, reader)
+            except FormatError as error:
+                return HostObject(place, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
+            if holdings is not None:
+                names.append(name)
+                held = holdings if held is None else producer_named(name).merge(held, holdings)
     if held is None:
         return None
     return HostObject(place, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *held, "")

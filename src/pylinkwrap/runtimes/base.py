@@ -138,6 +138,10 @@ class Runtime:
         """The version of the library with that soname, if it is ours and cannot run code from that LLVM; else 0."""
         return 0
 
+    def why_unfit(self, library: str, image: Image) -> str:
+        """If the library with that soname has our name and cannot take the image: what it is, and the cure."""
+        return ""
+
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         raise NotImplementedError
 

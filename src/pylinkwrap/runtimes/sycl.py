@@ -1,4 +1,8 @@
-"""A SYCL runtime, given what LLVM 22's wrapper gives it. Its entries name the images' kernels, and have no address.
+"""A SYCL runtime, given what LLVM's wrapper gives it. The host has no entries for it.
+
+payload     rows of ptr argument, u64 size, ended by nulls. Each is one call.
+
+From LLVM 23 on, the argument is an offload binary. For LLVM 22 it is one descriptor, whose entries have no address:
 
 descriptor  u16 1, u16 image count, ptr images, 2 null pointers
 image       u16 3, u8 kind, u8 0, ptr triple, compile options, link options, start, end, entries, their end, 2 nulls
@@ -10,10 +14,14 @@ import os
 from struct import pack
 
 from pylinkwrap.context import Context
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import encode, padding
 from pylinkwrap.formats.entries import CURRENT
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
+
+_OLDEST_OF_INTEL = 5
 
 
 class Sycl(Runtime):
@@ -25,7 +33,33 @@ class Sycl(Runtime):
     linker_role = "sycl_linker"
     can_share = False
 
+    def why_unfit(self, library: str, image: Image) -> str:
+        """LLVM's own began at version 0, when Intel's was at 8."""
+        name, _, version = library.partition(".so.")
+        is_intels = name == "libsycl" and version.isdecimal() and int(version) >= _OLDEST_OF_INTEL
+        if not is_intels or not image.target.machine.startswith("spirv"):
+            return ""
+        return "Intel's, which cannot read the images of LLVM's clang. Compile with icpx, or link with LLVM's libsycl"
+
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+        calls = []
+        if all(is_offload_binary(image.content.view()) for image in images):
+            store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
+            for image in images:
+                calls.append((f"pylinkwrap.image{len(store.labels)}", image.content.size))
+                store.label(calls[-1][0])
+                store.add_extents([image.content, padding(image.content.size, 16)])
+        else:
+            calls.append((f"{payload.label}.descriptor", 0))
+            self._add_descriptor(images, payload._replace(label=calls[-1][0]))
+        rows = payload.data.variables
+        rows.label(payload.label)
+        for label, size in calls:
+            rows.add_pointer(label)
+            rows.add_words(size)
+        rows.add_words(0, 0)
+
+    def _add_descriptor(self, images: list[Image], payload: Payload) -> None:
         constants, array = payload.data.constants, payload.data.variables
 
         def text(value: str) -> str:

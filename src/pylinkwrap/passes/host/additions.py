@@ -30,7 +30,8 @@ def host_additions(
     kinds |= {kind for completion in completions for kind in completion.kinds}
     if inputs.line.output_kind == EXECUTABLE:
         kinds |= {kind for host in selection.taken for kind in host.registers}
-    libraries, advice = runtimes_to_add(kinds, inputs, linker, context)
+    folders = [folder for completion in completions for folder in completion.folders]
+    libraries, advice = runtimes_to_add(kinds, folders, inputs, linker, context)
     advice += [text for completion in completions for text in completion.advice if not registration.objects]
     advice += (
         advice_on_members(registration, inputs) if any(word.startswith("--undefined=") for word in options) else []
@@ -53,7 +54,9 @@ def host_additions(
 
 def _own_device_links(selection: Selection, inputs: Inputs, context: Context, *, may_guess: bool) -> list[Completion]:
     completions = []
-    for name in dict.fromkeys(name for host in selection.taken if host.awaits for name in host.producers):
+    for name in dict.fromkeys(
+        name for host in selection.taken if host.awaits or host.has_own_linker for name in host.producers
+    ):
         taken, left = (
             [host for host in hosts if name in host.producers] for hosts in (selection.taken, selection.left)
         )

@@ -19,7 +19,7 @@ from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supp
 
 
 def runtimes_to_add(
-    kinds: set[str], inputs: Inputs, linker: RealLinker, context: Context
+    kinds: set[str], first_folders: list[str], inputs: Inputs, linker: RealLinker, context: Context
 ) -> tuple[list[str], list[str]]:
     """The options that add them, and for those that cannot be added, what to say if the link fails."""
     options, advice = [], []
@@ -28,16 +28,19 @@ def runtimes_to_add(
         if inputs.line.is_static_program:
             function = RUNTIMES[kind].register_function
             advice.append(f"{inputs.output} is linked statically, so a static library has to supply {function}")
-        elif library := _runtime_library(kind, machine, inputs, context):
+        elif library := _runtime_library(kind, machine, first_folders, inputs, context):
             options += linker.add_library(library)
         else:
             advice.append(_missing_library_advice(kind, context))
     return options, advice
 
 
-def _runtime_library(kind: str, machine: str, inputs: Inputs, context: Context) -> Library | None:
+def _runtime_library(
+    kind: str, machine: str, first_folders: list[str], inputs: Inputs, context: Context
+) -> Library | None:
     runtime, container = runtime_for(kind), inputs.line.container
-    folders = runtime.library_dirs(context.toolchain, context.options) + inputs.search_dirs + _folders_behind(inputs)
+    folders = first_folders + runtime.library_dirs(context.toolchain, context.options)
+    folders += inputs.search_dirs + _folders_behind(inputs)
     main = find_library(runtime.libraries[0], folders, container, machine) if runtime.libraries else ""
     if not main:
         return None

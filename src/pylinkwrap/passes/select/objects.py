@@ -49,7 +49,7 @@ def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may
             raise InputError(f"{host.label}: {host.damage}")
     for name in PRODUCERS:
         if own := [host for host in taken if name in host.producers]:
-            producer_named(name).check(own, inputs)
+            producer_named(name).check(own, inputs, context)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
     linked = _linked_already(taken, left, inputs, context)
     by_others = [host.label for host in taken if host.place in linked or (host.registers and _is_device_link(host))]
@@ -99,7 +99,8 @@ def _trial_link(inputs: Inputs, linker: RealLinker, context: Context, *, may_gue
     if not any(host.damage or host.entries or defined_symbols(host.place) for host in lazy):
         return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
     only_register = not any(
-        host.code or host.entries or host.awaits or host.claims_entries or host.damage for host in lazy
+        host.code or host.entries or host.awaits or host.claims_entries or host.has_own_linker or host.damage
+        for host in lazy
     )
     if only_register and all(is_supplied(kind, inputs) for kind in {kind for host in lazy for kind in host.registers}):
         return Loaded([])  # it would change nothing to know

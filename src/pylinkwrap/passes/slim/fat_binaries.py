@@ -74,7 +74,15 @@ def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks:
             elif any(map(_has_names, binary.images)):
                 offered = [image.arch for image in binary.images]
                 lacks.append(_Lack(binary.content, lacking_gpu(place.label, lacking, offered)))
+        for section in (each for name in _unfinished_sections(kind, reader) for each in reader.sections_named(name)):
+            images = (image for binary in runtime_for(kind).each_fat_binary(section) for image in binary.images)
+            kinds += [kind] if not all(_is_wanted(image, gpus) for image in images) else []
     return list(dict.fromkeys(kinds))
+
+
+def _unfinished_sections(kind: str, reader: ObjectFile) -> tuple[str, ...]:
+    """The output keeps those too. What they lack is for their device link to say."""
+    return runtime_for(kind).other_sections if reader.mentions(b"fatbin") else ()
 
 
 def _is_a_reference(reader: ObjectFile) -> bool:
@@ -106,9 +114,10 @@ def _is_wanted(stored: Stored, gpus: list[Target]) -> bool:
 def _pruning(kinds: list[str], gpus: list[Target]) -> Callable[[memoryview], None]:
     def edit(content: memoryview) -> None:
         for kind in kinds:
-            file = ElfFile(memoryview(bytes(content)))
-            for section in (each for each in file.sections if each.name == RUNTIMES[kind].image_section):
-                _prune(content, file, section, kind, gpus)
+            for name in (RUNTIMES[kind].image_section, *runtime_for(kind).other_sections):
+                file = ElfFile(memoryview(bytes(content)))
+                for section in (each for each in file.sections if each.name == name):
+                    _prune(content, file, section, kind, gpus)
 
     return edit
 

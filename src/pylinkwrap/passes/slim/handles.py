@@ -13,7 +13,7 @@ from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.mangling import without_file_prefix
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
-from pylinkwrap.host_linker.trials import surviving_symbols
+from pylinkwrap.host_linker.trials import surviving_symbols, with_their_sources
 from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.passes.read import Attempt, with_members_edited
@@ -33,18 +33,23 @@ def find_dead_kernels(
     kernels: list[tuple[HostObject, set[str]]], attempt: Attempt, context: Context
 ) -> Liveness | None:
     """None if the trial does not tell. A kernel is dead if no handle of it survives, in any of its objects."""
-    handles: dict[str, set[str]] = {}
+    handles: dict[str, set[tuple[str, str]]] = {}  # each with its source file, if it is local
     files = [(host, names, _editable(host)) for host, names in kernels]
     for host, names, file in files:
-        own = _handles_in(file, host, names) if file else {}
+        own, sources = _handles_in(file, host, names) if file else {}, dict[str, set[str]]()
+        for handle, source in with_their_sources(file.symbol_table()) if file else ():
+            sources.setdefault(handle, set()).add(source)
         for name in names:
-            handles.setdefault(name, set()).add(own.get(name, ""))
+            handle = own.get(name, "")
+            handles.setdefault(name, set()).update((handle, source) for source in sources.get(handle, {""}))
     edits = {host.place: _without_registration for host, _, file in files if file}
     line = with_members_edited(attempt, dict(edits), context).linker.invocation
-    survivors = surviving_symbols(line, folders_the_line_lacks(attempt.inputs, context), context)
-    if survivors is None:
+    collecting, folders = attempt.linker.kind.collecting_options, folders_the_line_lacks(attempt.inputs, context)
+    if (survivors := surviving_symbols(line, list(collecting), folders, context)) is None:
         return None
-    dead = {name for name, own in handles.items() if own.isdisjoint(survivors) and "" not in own}
+    # Static kernels may share a name. A survivor from a source that we do not know may be any of them.
+    of_any_source = {"", *(handle for handle, _ in survivors.difference(*handles.values()))}
+    dead = {name for name, own in handles.items() if own.isdisjoint(survivors) and of_any_source.isdisjoint(dict(own))}
     return Liveness(dead, [host.label for host, names, file in files if file and names - dead and _is_coarse(file)])
 
 

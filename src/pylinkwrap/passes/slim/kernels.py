@@ -8,10 +8,13 @@ from pylinkwrap.cmdline.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.dropping import can_drop_from, kernels_in_use, without_kernels
 from pylinkwrap.devices.table import read_contents
+from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.mangling import demangle, describe, openmp_region, parse_name
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -19,6 +22,8 @@ from pylinkwrap.passes.read import Attempt
 from pylinkwrap.passes.slim.handles import find_dead_kernels
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
+
+_NO_KERNELS = "all kernels are in finished fat binaries, or in the IR of -dlto"
 
 
 def drop_dead_kernels(
@@ -29,10 +34,13 @@ def drop_dead_kernels(
     if not is_final or line.container != ELF or any(plan.is_given for plan in plans):
         tell("--gc-kernels drops nothing here: it is for ELF programs and libraries whose images we link")
         return plans, selection
+    if _may_be_reached_by_a_script(attempt.inputs):
+        tell("--gc-kernels drops nothing here: the linker script may use sections that nothing refers to")
+        return plans, selection
     kernels = [(host, names) for host in selection.taken if (names := _kernels_of(host))]
     liveness = find_dead_kernels(kernels, attempt, context) if kernels else None
     if liveness is None:
-        tell("--gc-kernels drops nothing here: " + ("its trial link failed" if kernels else "no kernel is linked now"))
+        tell("--gc-kernels drops nothing here: " + ("its trial link failed" if kernels else _NO_KERNELS))
         return plans, selection
     dead = {name for name in liveness.dead if not _is_kept(name, context.options.kept_kernels)}
     dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
@@ -47,6 +55,13 @@ def drop_dead_kernels(
     if liveness.coarse:
         tell(f"  more may go if you compile {', '.join(liveness.coarse)} with -ffunction-sections -fdata-sections")
     return [_without(plan, dead, context) for plan in plans], _with_entries_dropped(selection, dead)
+
+
+def _may_be_reached_by_a_script(inputs: Inputs) -> bool:
+    """A script can put symbols around a table that nothing else refers to."""
+    scripts = (read_file(file.path) for file in inputs.files if file.kind == SCRIPT)
+    is_collected = any(word.endswith("-gc-sections") and "no-gc" not in word for word in inputs.line.words)
+    return not is_collected and any(contains(text, b"SECTIONS") for text in scripts)
 
 
 def _kernels_of(host: HostObject) -> set[str]:
@@ -77,7 +92,7 @@ def _without(plan: Plan, dead: set[str], context: Context) -> Plan:
     own = {piece: names for piece in plan.taken + plan.lazy if (names := dead & _names_in(piece))}
     of_machine_code = {name for piece, names in own.items() if not piece.is_bitcode for name in names}
     taken, lazy = (
-        [without_kernels(each, own[each], context) if each in own and each.is_bitcode else each for each in pieces]
+        [without_kernels(each, own[each], context) if each in own else each for each in pieces]
         for pieces in (plan.taken, plan.lazy)
     )
     if not plan.target.traits.links_with_lld:

@@ -30,7 +30,7 @@ class Nvcc(Producer):
         is_ours = awaits or reader.may_name(_REGISTER) or reader.mentions(_CONSTRUCTOR)
         return Holdings(registers=("cuda",), awaits=awaits) if is_ours else None
 
-    def check(self, taken: list[HostObject], inputs: Inputs) -> None:
+    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
         for host in taken if inputs.has_lto and inputs.line.output_kind != RELOCATABLE else ():
             reader = reader_of(host.place.extent.view())
             is_hidden = host.is_bitcode or (reader and not reader.mentions(fatbin.RELOCATABLE_SECTION.encode()))

@@ -1,0 +1,67 @@
+"""Objects with GCC's offload code, which GCC links through its linker plugin. We only see to it that this happens."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf
+from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.selection import Brought
+from pylinkwrap.producers.base import Producer
+from pylinkwrap.system.places import listed_folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection
+
+_LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
+_CURE = (
+    "Link with gcc -fopenmp and GNU ld or gold, which run GCC's plugin."
+    " To run them on the host, compile with -foffload=disable"
+)
+
+
+class Gcc(Producer):
+    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+        return Holdings()
+
+    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+        def check(output: str) -> list[str]:
+            file = open_elf(output)
+            imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
+            if not _lacks_an_image(imports) or not _would_gcc_make_one(inputs, context):
+                return []
+            first = min(objects, key=lambda host: host.lazy)
+            return [
+                f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_CURE}"
+            ]
+
+        return Brought(checks=(check,))
+
+    def lost_code(
+        self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
+    ) -> str:
+        return f"has no image for GCC's target regions. {_CURE}" if _lacks_an_image(imports) else ""
+
+
+def _lacks_an_image(imports: Collection[str]) -> bool:
+    names = {name.partition("@")[0] for name in imports}
+    return bool(names & _LAUNCHERS) and not any(name.startswith("GOMP_offload_register") for name in names)
+
+
+def _would_gcc_make_one(inputs: Inputs, context: Context) -> bool:
+    """Debian's GCC always writes such code, and drops it without a word if no compiler for a GPU is installed."""
+    if "-foffload=disable" in (*inputs.line.words, *context.environment.get("COLLECT_GCC_OPTIONS", "").split("'")):
+        return False
+    of_the_caller = [glob.escape(folder) for folder in listed_folders("COMPILER_PATH") if folder]
+    folders = of_the_caller if "COLLECT_GCC" in context.environment else ["/usr/lib*/gcc/*/*"]
+    return any(glob.glob(os.path.join(folder, "accel", "*", "mkoffload")) for folder in folders)
+
+
+PRODUCER = Gcc()
