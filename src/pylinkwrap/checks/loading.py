@@ -134,7 +134,8 @@ def _check_rivals(subject: Subject) -> list[Finding]:
     if file is None:
         return []
     for kind in sorted(subject.kinds & RUNTIMES.keys()):
-        rivals = runtime_for(kind).rival_libraries
+        is_another_build = not set(runtime_for(kind).namesakes).isdisjoint(needed_by(file))
+        rivals = () if is_another_build else runtime_for(kind).rival_libraries
         found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
         found = [name for name in found if _is_called(name, file, subject)]
         static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)

@@ -31,6 +31,7 @@ _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = Extent.of_bytes(b"{ global: *.kd; };\n")
 _ABI_VERSION = 8  # its place in the ELF header; 2 means code object version 4
+_FAMILIES_WITHOUT_CODE = tuple(f"gfx{major}-generic" for major in (6, 7, 8, 10))  # only a triple can name these
 _VERSION_FLAG = b"amdhsa_code_object_version"
 _EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
 _GENERIC_FAMILIES = {
@@ -67,7 +68,7 @@ class Amdgpu(Device):
         return target._replace(system="", triple=_TRIPLE) if target.system in ("", "amdhsa") else target
 
     def link(self, link: DeviceLink) -> Recipe:
-        if not link.target.processor or pattern(r"gfx([1-8]|10)-generic").fullmatch(link.target.processor):
+        if not link.target.processor or link.target.processor in _FAMILIES_WITHOUT_CODE:
             raise InputError(
                 f"{link.plan.taken[0].label}: its code for {link.target.triple} names no processor, and no other input"
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"

@@ -52,7 +52,8 @@ def is_spirv(view: memoryview) -> bool:
 
 
 def is_linked_elf(view: memoryview) -> bool:
-    return is_elf(view) and bytes(view[16:18]) in (b"\2\0", b"\3\0", b"\0\2", b"\0\3")
+    """Any type but an object's, since Intel's images have none."""
+    return is_elf(view) and bytes(view[16:18]) not in (b"\1\0", b"\0\1")
 
 
 def open_object(view: memoryview) -> ObjectFile | None:

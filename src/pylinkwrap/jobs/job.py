@@ -69,6 +69,7 @@ class Job(Record):
     may_fail: bool = False  # its recipe goes on after undefined symbols, so that outcome is remembered too
     is_part: bool = False  # one of an incremental link's many, which a cluster may take
     stays_here: bool = False  # although it is a part
+    hidden_variables: tuple[str, ...] = ()  # those of the environment that would mislead the tool
     files: tuple[str, ...] = ()  # the labels of those that it compiles, for the time trace
 
     def with_inputs_made(self) -> Job:

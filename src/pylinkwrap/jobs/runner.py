@@ -19,7 +19,7 @@ from pylinkwrap.system.workspace import Workspace, remove_quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from pylinkwrap.jobs.job import Job, Outcome, Value
     from pylinkwrap.jobs.keys import Keys
@@ -115,7 +115,7 @@ class Runner:
 
     def _execute(self, job: Job, argv: list[str]) -> Ran:
         self._write_inputs(job)
-        argv, variables = self._within_limits(argv, job), self._tool_variables()
+        argv, variables = self._within_limits(argv, job), self._tool_variables() | dict.fromkeys(job.hidden_variables)
         return Ran(self._timed(argv, job.files, capture=True, variables=variables))
 
     def _write_inputs(self, job: Job) -> None:
@@ -188,13 +188,13 @@ class Runner:
         path = self.write(job.output + ".rsp", [Extent.of_bytes(response.render(words, response.NATIVE))])
         return [program, *job.response_option, path] if job.response_option else [program, "@" + path]
 
-    def _tool_variables(self) -> dict[str, str]:
+    def _tool_variables(self) -> dict[str, str | None]:
         """Their temporary files go where we clean up, and they start nothing from the working directory."""
         path = os.pathsep.join(listed_folders("PATH"))
         return {**ENGLISH, "TMPDIR": os.path.dirname(self.workspace.scratch()), "PATH": path}
 
     def _timed(
-        self, argv: list[str], files: tuple[str, ...], *, capture: bool, variables: dict[str, str] | None
+        self, argv: list[str], files: tuple[str, ...], *, capture: bool, variables: Mapping[str, str | None] | None
     ) -> Finished:
         start = time.time()
         finished = self.children.run(argv, capture=capture, variables=variables)

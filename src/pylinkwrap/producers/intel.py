@@ -13,11 +13,12 @@ from __future__ import annotations
 import glob
 import os
 
+from pylinkwrap.cmdline.calling_driver import driver_words
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for, parse_target, read_contents
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
-from pylinkwrap.formats import bundle, identify, offload, spirv
+from pylinkwrap.formats import bundle, identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import Extent, Place, contains, decode, encode, pattern
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf import ElfFile
@@ -32,7 +33,7 @@ from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.producers.base import Completion, Producer
 from pylinkwrap.runtimes.table import kind_numbered
-from pylinkwrap.system.places import calling_arguments, calling_program, first_program_in, listed_folders
+from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Intel(Producer):
     def merge(self, earlier: Holdings, own: Holdings) -> Holdings:
         """Intel's runtime reads the entries of its OpenMP, and Intel's tools register them."""
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
-        return earlier._replace(code=others).merged(own) if others or earlier.awaits else own
+        return earlier._replace(code=others).merged(own) if others or earlier.awaits or earlier.registers else own
 
     def own_wrapper(self, option: str) -> str:
         """It gets options for its tools that only it understands."""
@@ -83,7 +84,7 @@ class Intel(Producer):
         for found in filter(None, map(pattern(_IMAGES).fullmatch, names)) if _FINISHED in names else ():
             kind, target = found[1] or "sycl", parse_target(found[2].replace("spirv", "spir64") + "-unknown-unknown")
             for module in (module for section in sections_named(found[0]) for module in _modules_in(section)):
-                contents = read_contents(module, target) if identify.is_spirv(module) else OPAQUE
+                contents = read_contents(module, target) if _holds_spirv(module) else OPAQUE
                 images.append(Image(target, (kind,), Extent.of_view(module), contents))
         return images
 
@@ -127,7 +128,9 @@ class Intel(Producer):
             objects.append(_link(code, icpx, libraries, inputs, context, is_offered=is_offered, is_wanted=is_wanted))
         folder = os.path.join(os.path.dirname(os.path.dirname(icpx)), "lib")
         archives = filter(os.path.isfile, (os.path.join(folder, f"lib{name}.a") for name in _HOST_ARCHIVES))
-        return Completion(tuple(objects), ("--start-group", *archives, "--end-group"), ("sycl",), folders=(folder,))
+        # The objects name one of these archives themselves, and lld looks for it.
+        options = ("--start-group", *archives, "--end-group", f"-L{folder}")
+        return Completion(tuple(objects), options, ("sycl",), folders=(folder,))
 
 
 def _code_in(place: Place, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceCode]:
@@ -196,13 +199,15 @@ def _modules_in(section: memoryview) -> list[memoryview]:
     return modules
 
 
+def _holds_spirv(module: memoryview) -> bool:
+    return identify.is_spirv(module) or (identify.is_elf(module) and contains(module, encode(intel_image.SECTION)))
+
+
 def _is_driven_by_intel(inputs: Inputs) -> bool:
     """Whether its own driver calls us, or is called by us, and so links the device code."""
     asking = ("-fsycl", "-sycl-device-librar", "-fopenmp-targets=spir")
     is_the_caller = os.path.exists(os.path.join(os.path.dirname(calling_program()), "sycl-post-link"))
-    return any(
-        word.startswith(asking) for word in (*inputs.line.words, *(calling_arguments() if is_the_caller else ()))
-    )
+    return any(word.startswith(asking) for word in (*inputs.line.words, *(driver_words() if is_the_caller else ())))
 
 
 def _find_icpx(inputs: Inputs, context: Context) -> str:
@@ -274,6 +279,7 @@ def _job(code: list[DeviceCode], icpx: str, context: Context) -> Job:
         "sycl-images.o",
         "the device link for Intel's SYCL",
         reads=(*reads, *filter(os.path.isfile, [icpx + ".cfg"])),
+        hidden_variables=("COMPILER_PATH",),  # gcc lists its -B folders there, and they may hold another LLVM's tools
         cacheable=all(map(pattern(_WITHOUT_FILES).fullmatch, words)),
     )
 

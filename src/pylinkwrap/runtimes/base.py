@@ -99,6 +99,7 @@ class Runtime:
     pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
     finds_variables_lazily = False  # so that an entry does no harm until the host asks for its variable
     rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it
+    namesakes: tuple[str, ...] = ()  # the sonames of other makers' builds of it, which may need such a rival
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs

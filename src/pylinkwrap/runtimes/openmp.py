@@ -29,6 +29,7 @@ class OpenMp(Runtime):
     pairs_by_position = True
     device_archives = ("libomptarget.devicertl.a", "libompdevice.a")
     rival_libraries = ("libgomp", "libiomp5")
+    namesakes = ("libomptarget.so",)  # Intel's; LLVM's has a version
 
     def advice_on_undefined(self, symbol: str, target: Target) -> str:
         if symbol not in _OF_THE_GPU_RUNTIME or target.traits.is_gpu:

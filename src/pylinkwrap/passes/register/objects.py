@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.checks.copies import defined_names, weak_variables
 from pylinkwrap.checks.duplicates import private_handles
-from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.cmdline.line import EVERYTHING, RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import device_names, identify
 from pylinkwrap.formats.entries import Layout
@@ -85,7 +85,7 @@ def _describe_for_later_links(
     data: RegistrationData, units: tuple[SharedUnit, ...], plans: list[Plan], platform: Platform, inputs: Inputs
 ) -> None:
     is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
-    if is_elf_library and (names := _names_that_lto_may_drop(plans, platform.machine)):
+    if is_elf_library and (names := _names_the_image_may_lose(plans, platform.machine, inputs)):
         data.add_device_names(names)
     if inputs.line.output_kind == RELOCATABLE and plans:
         data.add_device_names(defined_names(plans))
@@ -121,7 +121,9 @@ def _compiled(
     return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, context)
 
 
-def _names_that_lto_may_drop(plans: list[Plan], machine: str) -> set[str]:
-    bitcode = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
-    symbols = (symbol for code in bitcode if form_of(code.content) == BITCODE for symbol in code.symbols())
+def _names_the_image_may_lose(plans: list[Plan], machine: str, inputs: Inputs) -> set[str]:
+    """To LTO, or with its symbol table."""
+    own = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
+    at_risk = (code for code in own if inputs.line.strips == EVERYTHING or form_of(code.content) == BITCODE)
+    symbols = (symbol for code in at_risk for symbol in code.symbols())
     return {symbol.name for symbol in symbols if symbol.defined}

@@ -35,7 +35,9 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
             {entry.name for entry in host.entries},
         )
         own = [entry for entry in every if entry.kind in host.registers and (entry.kind, entry.name) not in foreign]
-        if any(producer_named(name).is_replaceable(host) for name in host.producers):
+        if host.has_own_linker:
+            served = {entry.name for entry in own if not entry.is_paired}  # its compiler has linked their code
+        elif any(producer_named(name).is_replaceable(host) for name in host.producers):
             served = in_images | in_the_object
             if shifted in host.registers or not _will_do(own, served, inputs, options):
                 dropped.append(host.place.path)
