@@ -1,15 +1,24 @@
 """Each of our parsers, driven as far as a link would drive it. Only a `LinkError` may come out."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
+import pylinkwrap
 from pylinkwrap.binaries.finished import read_finished
 from pylinkwrap.cmdline import ld, linkexe, options, response_files
 from pylinkwrap.devices.table import parse_target, read_contents
+from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import (
+    amdgpu_assembly,
+    amdgpu_metadata,
     archive,
     bitcode_tables,
     bundle,
+    call_sites,
+    cubin,
     device_names,
+    elf_edit,
     fatbin,
     identify,
     ir_text,
@@ -18,21 +27,23 @@ from pylinkwrap.formats import (
     offload,
     ptx,
     response,
+    rust_records,
     script,
     shared_units,
     spirv,
 )
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_edit import with_exported, with_local_groups_kept
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.ir_graph import read_graph
 from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linkers.elf_linker import Trace
+from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.runtimes.table import stored_images
 
 
@@ -45,29 +56,93 @@ def read_object(view):
         reader.symbols()
         reader.entries()
         reader.mutable_variables()
+        rust_records.read_records(reader)
         for section in reader.embedded(".llvm.offloading"):
             offload.read_offload_binaries(section.content)
         if (private := reader.private_names()) and isinstance(reader, ElfFile):
-            with_exported(reader, private)
+            elf_edit.with_exported(reader, private)
         if isinstance(reader, ElfFile):
             reader.symbol_outline()
-            with_local_groups_kept(reader)
+            elf_edit.with_local_groups_kept(reader)
+            elf_edit.with_weak(reader, {"g", "elf"})
+            elf_edit.with_references(reader, {"g": "h"}, {"elf"})
+            elf_edit.with_names(reader, str.upper, {})
+            call_sites.strings_passed_to("__hipRegisterFunction", reader)
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
+            reader.source_file(), reader.inline_names()
+    rust_records.read_marks(view)
+
+
+def each_of(*steps):
+    """A step that refuses the input must not hide the next one."""
+    refusals = []
+    for step in steps:
+        try:
+            step()
+        except LinkError as error:
+            refusals.append(error)
+    if len(refusals) == len(steps):
+        raise refusals[0]
 
 
 def read_image(view):
-    for triple in ("x86_64-linux", "amdgcn", "nvptx64", "spirv64", "powerpc64le"):
-        read_contents(view, parse_target(triple, "gfx90a"))
+    triples = "x86_64-linux", "amdgcn", "nvptx64", "spirv64", "powerpc64le"
+    each_of(*(lambda triple=triple: read_contents(view, parse_target(triple, "gfx90a")) for triple in triples))
     if identify.is_elf(view):
-        file = ElfFile(view)
-        (
-            file.strong_imports(),
-            list(file.dynamic_relocations()),
-            file.dynamic_strings(1),
-            file.has_entries(),
-            file.defined_among({"first"}),
+        file, whole = ElfFile(view), Extent.of_view(view)
+        each_of(
+            lambda: (file.strong_imports(), list(file.dynamic_relocations()), file.dynamic_strings(1)),
+            lambda: (file.has_entries(), file.defined_among({"first"}), needed_names(file)),
+            lambda: (cubin.lists_with_members(file), cubin.kernels_in(whole), cubin.stripped(whole)),
+            lambda: amdgpu_metadata.why_notes_clash(file),
+            lambda: [
+                amdgpu_metadata.with_kernels_renamed(note, {"first": "a"}) for note in file.sections_named(".note")
+            ],
+            lambda: elf_edit.with_sections_emptied(file, lambda name: "text" in name),
         )
+
+
+def read_bundles(view):
+    for start, end, _ in bundle.each_bundle(view):
+        bundle.with_images_of(view[start:end], lambda image: image.arch != "gfx90a")
+    each_of(lambda: bundle.read_bundles(view), lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
+
+
+def read_fatbins(view):
+    for binary in fatbin.split_fatbins(view):
+        fatbin.with_entries_of(binary, lambda entry: len(entry.content()) % 2)
+    fatbin.read_fatbins(view)
+
+
+def read_assembly(view):
+    kernels = {name: each for name, each in amdgpu_assembly.read_functions(bytes(view)).items() if each.is_kernel}
+    demands = {name: amdgpu_assembly.Demands(each.own, False, False) for name, each in kernels.items()}
+    amdgpu_assembly.with_demands(bytes(view), demands)
+
+
+@contextlib.contextmanager
+def saved(view, name):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(view)
+        yield path
+
+
+def run_commands(view):
+    with saved(view, "file") as path:
+        each_of(
+            lambda: pylinkwrap.inspect(path),
+            lambda: pylinkwrap.verify(path, archs=["gfx90a", "sm_80"]),
+            lambda: pylinkwrap.size(path, baseline=path, max_growth=1),
+        )
+
+
+def read_build(view):
+    with saved(view, "pylinkwrap-kernels/build") as path:
+        (build,) = builds_among([str(path.parent)])
+        return build.setting, build.crates
 
 
 def read_ir(view):
@@ -83,6 +158,7 @@ def read_ir(view):
     with_previews(as_its_graph_says(modules[0], graphs[0]), {"plain"})
     ir_text.without_metadata(ir_text.with_exported(ir_text.with_declared(text, {"plain"}), {"first"}))
     ir_text.with_names(text, {"first": "second"})
+    ir_text.without_kernels(text, {"first"} - ir_text.names_in_use(text))
 
 
 def read_messages(view):
@@ -119,8 +195,11 @@ PARSERS = {
     "finished": read_finished_file,
     "archive": lambda view: (list(archive.read_members(view)), archive.indexed_symbols(view)),
     "offload": offload.read_offload_binaries,
-    "bundle": bundle.read_bundles,
-    "fatbin": fatbin.read_fatbins,
+    "bundle": read_bundles,
+    "fatbin": read_fatbins,
+    "assembly": read_assembly,
+    "commands": run_commands,
+    "build": read_build,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
     "units": lambda view: shared_units.read_units(Extent.of_bytes(bytes(view))),
@@ -130,5 +209,5 @@ PARSERS = {
     "device names": device_names.read_names,
     "script": lambda view: list(script.read_script(bytes(view))) + list(script.read_script(b" " * 70_000 + view)),
     "arguments": read_arguments,
-    "name": lambda view: mangling.parse_name(decode(view)),
+    "name": lambda view: (mangling.parse_name(decode(view)), mangling.without_file_prefix(decode(view))),
 }

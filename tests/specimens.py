@@ -1,12 +1,23 @@
 """Real files for each parser in `parsers.py`, made with the real tools."""
 
 from gpu_harness import CALLEE, CALLER, FOR_INTEL, cuda, hip, images, section
-from harness import kernel_source
+from harness import LLVM, kernel_source
 from windows_harness import kernel
 
 from pylinkwrap.formats.device_names import write_names
 
 AS_TEXT = "--offload-device-only", "-S", "-emit-llvm"
+RUST_RECORDS = """int target; struct record { const char *text; void *target; };
+__attribute__((section("pylinkwrap_rust"))) struct record
+  first = {"1\\37kernel\\0371\\0372\\37k\\37value\\37u32\\0374\\0374\\37", &target},
+  second = {"1\\37static\\0371\\0374\\37S\\37", &target};"""
+BUILD = b"""version 1
+script /a/build.rs
+runtime openmp
+device amdgcn-amd-amdhsa:gfx90a
+folder /a
+message {"reason":"compiler-artifact","filenames":["/a/k.rlib"],"target":{"name":"k"},"package_id":"k","features":[]}
+library /b/libcore.rlib"""
 
 
 def make_specimens(project):
@@ -18,6 +29,8 @@ def make_specimens(project):
         project.kernel("bitcode", "g", "int g;", "-flto=thin"),
         project.kernel("crel", 1, "", "-Wa,--crel,--allow-experimental-crel"),
         project.kernel("legacy", 1, clang="clang-19"),
+        project.compile("records", RUST_RECORDS),
+        project.compile("records-bitcode", RUST_RECORDS, "-emit-llvm"),
         kernel(project, "coff"),
     ]
     gpu = hip(project, "amd", CALLER + CALLEE), cuda(project, "nvidia", "__global__ void nvidia() {}")
@@ -26,9 +39,20 @@ def make_specimens(project):
     )
     project.run("pylinkwrap", "-shared", *gpu, "--compress", "--export-device-code", "-o", "packed")
     project.attempt("pylinkwrap-link", objects[-1], "/dll", "/noentry", "/force:unresolved", "/out:app.dll")
+    whole = hip(project, "whole", CALLEE, "-fno-gpu-rdc", "--no-offload-new-driver")
+    (module,) = images(project, project.compile("intel", kernel_source("a", "g", "int g;"), *FOR_INTEL))
+    for_intel = {
+        ".tgtimg": bytes(16),
+        ".tgtsym": b"sycl-spir64._ZTS1K\0",
+        "__CLANG_OFFLOAD_BUNDLE__sycl-spir64": module,
+    }
+    added = [f"--add-section={name}={project.write(name, data)}" for name, data in for_intel.items()]
+    project.run("pylinkwrap", "-shared", whole, "-s", "-z", "noseparate-code", "-o", "small")
+    project.run(LLVM / "llvm-objcopy", *added, "small")
+    report = project.run("pylinkwrap", "size", "--json", "app").out.encode()
     long_name = project.write("a_member_with_a_long_name.o", "text")
     return {
-        "object": [content(name) for name in objects],
+        "object": [content(name) for name in (*objects, whole)],
         "image": images(project) + images(project, gpu[0]),
         "finished": [content("app"), content("app.dll")],
         "archive": [content(project.archive(f"{mode}.a", long_name, "elf.o", mode=mode)) for mode in ("rcs", "rcsT")],
@@ -38,7 +62,10 @@ def make_specimens(project):
         "table": [content(section(project, ".pylinkwrap"))],
         "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
         "units": [content(section(project, ".pylinkwrap.code", "packed"))],
-        "spirv": images(project, project.compile("intel", kernel_source("a", "g", "int g;"), *FOR_INTEL)),
+        "spirv": [module],
+        "assembly": [content(hip(project, "assembly", CALLER + CALLEE, "-fno-gpu-rdc", *AS_TEXT[:2]))],
+        "commands": [*map(content, ("app", "packed", "small", whole, *gpu)), report],
+        "build": [BUILD],
         "ir": [b"".join(content(hip(project, "ir", source, *AS_TEXT)) for source in (CALLER, CALLEE))],
         "messages": [b"ld.lld: error: undefined symbol: f(int)\n/(a.o)\nld: (/)a.o: definition of main\n"],
         "device names": [write_names({"first", "second"})],

@@ -139,10 +139,11 @@ def write_offload_binary(kind_number: int, image_kind: int, triple: str, arch: s
 def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str], image: Extent) -> bytes:
     """Version 2, with one image."""
     table = _HEADER.size + _ENTRY.size
-    first, rows, texts = table + len(strings) * _STRINGS[2].size, b"", b""
-    for key, value in ((encode(key), encode(value)) for key, value in strings.items()):
-        rows += _STRINGS[2].pack(first + len(texts), first + len(texts) + len(key) + 1, len(value))
-        texts += key + b"\0" + value + b"\0"
+    first, places, texts = table + len(strings) * _STRINGS[2].size, {}, b"\0"
+    for text in sorted({*strings, *strings.values()}, key=lambda text: text[::-1], reverse=True):  # LLVM's order
+        places[text] = first + len(texts)
+        texts += encode(text) + b"\0"
+    rows = b"".join(_STRINGS[2].pack(places[key], places[value], len(encode(value))) for key, value in strings.items())
     start = align(first + len(texts), 8)
     size = align(start + image.size, 8)
     head = _HEADER.pack(MAGIC, 2, size, _HEADER.size, 1)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
 _CURE = (
     "Link with gcc -fopenmp and GNU ld or gold, which run GCC's plugin."
-    " To run them on the host, compile with -foffload=disable"
+    " To run them on the host, link with gcc -foffload=disable"
 )
 
 

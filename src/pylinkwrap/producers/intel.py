@@ -85,11 +85,15 @@ class Intel(Producer):
             kind, target = found[1] or "sycl", parse_target(found[2].replace("spirv", "spir64") + "-unknown-unknown")
             for module in (module for section in sections_named(found[0]) for module in _modules_in(section)):
                 contents = read_contents(module, target) if _holds_spirv(module) else OPAQUE
+                # OpenMP's image has a table of its own, by which the entries find variables of other names.
+                contents = contents._replace(is_opaque=contents.is_opaque or kind == "openmp")
                 images.append(Image(target, (kind,), Extent.of_view(module), contents))
         return images
 
     def lost_code(self, images: list[Image], sections_named: Sections, imports: frozenset[str]) -> str:
-        own = [image.contents for image in images if image.target.triple.startswith(_MACHINES)]
+        own = [
+            image.contents for image in images if image.target.triple.startswith(_MACHINES) and "sycl" in image.kinds
+        ]
         listed = (text.partition(".") for section in sections_named(_SYMBOLS) for text in decode(section).split("\0"))
         kernels = {name for side, _, name in listed if side.startswith("sycl-") and name.startswith("_ZTS")}
         lost = kernels.difference(*(contents.kernels for contents in own))
