@@ -67,6 +67,10 @@ def read_object(view):
             elf_edit.with_weak(reader, {"g", "elf"})
             elf_edit.with_references(reader, {"g": "h"}, {"elf"})
             elf_edit.with_names(reader, str.upper, {})
+            for section in (each for each in reader.sections if each.name == ".hip_fatbin" and reader.content(each)):
+                changed = memoryview(bytearray(view))
+                elf_edit.without_relocations_in(changed, reader, [(each, range(8)) for each in reader.sections])
+                elf_edit.shrink_section(changed, reader, section, b"1", {0: 0, 8: 1})
             call_sites.strings_passed_to("__hipRegisterFunction", reader)
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))

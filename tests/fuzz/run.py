@@ -38,7 +38,7 @@ def fuzz_one(name, arguments):
 def survives(name, corpus, seconds):
     limits = f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=1024", f"-artifact_prefix=crash-{name}-"
     result = subprocess.run([sys.executable, __file__, "--one", name, corpus, *limits], capture_output=True)
-    lines = (result.stdout[-1500:] + result.stderr[-500:]) if result.returncode else result.stderr.splitlines()[-1]
+    lines = (result.stdout[-1500:] + result.stderr[-200:]) if result.returncode else result.stderr.splitlines()[-1]
     print(f"{name}: {lines.decode(errors='replace')}", flush=True)
     return result.returncode == 0
 

@@ -94,10 +94,11 @@ def with_demands(text: bytes, kernels: dict[str, Demands]) -> bytes:
     def entry(block: Match[bytes]) -> bytes:
         fields = dict(pattern(rb"(?m)^  [- ] \.(\w+): +([^\n]+)").findall(block[0]))
         name = _name(fields.get(b"symbol", b"")).removesuffix(".kd")
-        if (demands := kernels.get(name)) is None:
+        limit = fields.get(b"max_flat_workgroup_size", b"")
+        if name not in extra_sgprs or not limit.isdigit():
             return block[0]
         noted.add(name)
-        needs, threads = demands.needs, int(fields[b"max_flat_workgroup_size"])
+        demands, needs, threads = kernels[name], kernels[name].needs, int(limit)
         total = _total_vgprs(needs, shares_registers)
         if shares_registers and align(total, 8) * -(-threads // _THREADS_OF_A_UNIT) > _REGISTERS_OF_A_SIMD:
             raise FormatError(f"{name} and its callees need more registers than {threads} threads can have")

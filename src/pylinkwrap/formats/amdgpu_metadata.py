@@ -32,6 +32,8 @@ _PROCESSORS = {
     0x53: "10-3-generic", 0x54: "11-generic", 0x55: "1152", 0x58: "1153", 0x59: "12-generic", 0x5A: "1251",
     0x5F: "9-4-generic",
 }  # fmt: skip
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException)
+_DAMAGED = "the AMDGPU metadata note is damaged"
 
 
 class KernelNote(Record):
@@ -66,8 +68,8 @@ def read_metadata(image: ElfFile) -> Metadata:
                 kernels.append(
                     KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), vgprs, sgprs, lds, scratch, spills)
                 )
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException):
-            raise FormatError("the AMDGPU metadata note is damaged") from None
+        except _DAMAGE:
+            raise FormatError(_DAMAGED) from None
     number = image.flags & 0xFF
     processor = "gfx" + _PROCESSORS[number] if number in _PROCESSORS else "" if number else "none"
     return Metadata(processor, target_ids, kernels)
@@ -79,20 +81,26 @@ def with_kernels_renamed(notes: memoryview, names: dict[str, str]) -> bytes:
     _, size, kind, owner = unpack(_NOTE_HEAD, notes, 0, "the AMDGPU metadata note")
     if (owner.rstrip(b"\0"), kind) != _NOTE:
         return bytes(notes)
-    note = msgpack.unpackb(notes[head : head + size], unicode_errors="surrogateescape")
-    for kernel in note.get("amdhsa.kernels", ()):
-        kernel |= {key: names.get(kernel[key], kernel[key]) for key in (".name", ".symbol")}
-    content: bytes = msgpack.packb(note, unicode_errors="surrogateescape")
+    try:
+        note = msgpack.unpackb(notes[head : head + size], unicode_errors="surrogateescape")
+        for kernel in note.get("amdhsa.kernels", ()):
+            kernel |= {key: names.get(kernel[key], kernel[key]) for key in (".name", ".symbol")}
+        content: bytes = msgpack.packb(note, unicode_errors="surrogateescape")
+    except _DAMAGE:
+        raise FormatError(_DAMAGED) from None
     return _NOTE_HEAD.pack(len(_NOTE[0]) + 1, len(content), kind, owner) + content + bytes(-len(content) % 4)
 
 
 def why_notes_clash(image: ElfFile) -> str:
     """AMD's comgr merges the notes, and then loads nothing if that fails. Empty if it will succeed."""
     contents = (content for owner, kind, content in image.notes() if (owner, kind) == _NOTE)
-    notes = [msgpack.unpackb(content, unicode_errors="surrogateescape") for content in contents]
-    if any(not {"amdhsa.version", "amdhsa.kernels"} <= note.keys() for note in notes):
-        return "a note lacks its version or its kernels"
-    if len({(*note["amdhsa.version"], note.get("amdhsa.target")) for note in notes}) > 1:
-        return "the notes are for different versions or targets"
+    try:
+        notes = [msgpack.unpackb(content, unicode_errors="surrogateescape") for content in contents]
+        if any(not {"amdhsa.version", "amdhsa.kernels"} <= note.keys() for note in notes):
+            return "a note lacks its version or its kernels"
+        if len({(*note["amdhsa.version"], note.get("amdhsa.target")) for note in notes}) > 1:
+            return "the notes are for different versions or targets"
+    except _DAMAGE:
+        return "a note is damaged"
     others = [key for note in notes for key in note if key not in ("amdhsa.version", "amdhsa.kernels", "amdhsa.target")]
     return f"two notes have {others[0]}" if len(others) > len(set(others)) else ""

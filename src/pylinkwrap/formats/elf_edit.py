@@ -8,21 +8,30 @@ from __future__ import annotations
 
 from struct import Struct
 
+from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, elf_sections
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import cut, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 _WORD, _OFFSET, _SPAN = Struct("<I"), Struct("<Q"), Struct("<QQ")
+_SEGMENT_SIZE = 56
 _STEP = 1024  # no section of a cubin is aligned further
 
 
+def _symbol_section(file: elf.ElfFile) -> elf_sections.Section:
+    tables = [section for section in file.sections if section.type == elf.SHT_SYMTAB]
+    if len(tables) != 1 or len(file.content(tables[0])) != len(file.symbol_table()) * elf.SYMBOL.size:
+        raise FormatError("it is not an object with one symbol table")
+    return tables[0]
+
+
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
-    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    table = _symbol_section(file)
     symbols = file.symbol_table()
-    stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
+    stored = elf.SYMBOL.iter_unpack(file.content(table))
     rows, twins = [], []
     for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
         if symbol.name in names and symbol.is_private:
@@ -35,9 +44,9 @@ def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
 
 def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[str]) -> bytes:
     """Undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
-    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    table = _symbol_section(file)
     symbols, string_table = file.symbol_table(), file.section_at(table.link)
-    stored = elf.SYMBOL.iter_unpack(file.content(table)[: len(symbols) * elf.SYMBOL.size])
+    stored = elf.SYMBOL.iter_unpack(file.content(table))
     rows, strings = [], bytearray(file.content(string_table))
     for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
         if symbol.binding != elf.STB_LOCAL and symbol.name in given_up:
@@ -51,7 +60,7 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
 
 def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
     """Nothing moves, so this suits a cubin too."""
-    table, changed = next(section for section in file.sections if section.type == elf.SHT_SYMTAB), bytearray(file.view)
+    table, changed = _symbol_section(file), bytearray(file.view)
     for index, symbol in enumerate(file.symbol_table()):
         if symbol.name in names and symbol.binding == elf.STB_GLOBAL:
             changed[table.offset + index * elf.SYMBOL.size + _WORD.size] = elf.STB_WEAK << 4 | symbol.type
@@ -60,7 +69,7 @@ def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
 
 def with_names(file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.Section, bytes]) -> bytes:
     """Every symbol and section gets the name that `renamed` gives it, and some sections get other `contents`."""
-    table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+    table = _symbol_section(file)
     names_of_sections = file.section_at(elf_sections.HEADER.unpack_from(file.view)[-1])
     strings = {each: bytearray(file.content(each)) for each in (file.section_at(table.link), names_of_sections)}
 
@@ -100,6 +109,10 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
 def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool]) -> bytes:
     """They keep their numbers, and `debug` in their names becomes `empty`. All that follows moves by whole `_STEP`s."""
     emptied = [section for section in file.sections if is_unwanted(section.name)]
+    header = list(elf_sections.HEADER.unpack_from(file.view))
+    cut(file.view, header[5], header[10] * _SEGMENT_SIZE, "the segments")
+    for section in emptied:
+        cut(file.view, section.offset, section.size, f"section {section.name}")
     gaps: list[list[int]] = []
     staying = [each.offset for each in file.sections if each.size and each not in emptied]
     for section in sorted(emptied, key=lambda each: each.offset):
@@ -112,17 +125,16 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
     def moved(offset: int) -> int:
         return offset - sum(min(size, offset - start) for start, size in cuts if start < offset)
 
-    result, header = bytearray(file.view), list(elf_sections.HEADER.unpack_from(file.view))
-    names = file.section_at(header[-1]).offset
+    result, names = bytearray(file.view), file.section_at(header[-1]).offset
     for section in file.sections:
         at = file.table_offset + section.number * elf_sections.SECTION.size
-        name, kind, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(result, at)
+        name, kind, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(file.view, at)
         if section in emptied:
             result[offset : offset + size], size = bytes(size), 0
             spelled = encode(section.name).replace(b"debug", b"empty")
             result[names + name : names + name + len(spelled)] = spelled
         elf_sections.SECTION.pack_into(result, at, name, kind, flags, address, moved(offset), size, *rest)
-    for at in range(header[5] + 8, header[5] + header[9] * header[10], header[9] or 1):  # each segment's offset
+    for at in range(header[5] + 8, header[5] + header[10] * _SEGMENT_SIZE, _SEGMENT_SIZE):  # each segment's offset
         _OFFSET.pack_into(result, at, moved(_OFFSET.unpack_from(result, at)[0]))
     header[5:7] = map(moved, header[5:7])
     elf_sections.HEADER.pack_into(result, 0, *header)
@@ -131,13 +143,17 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
     return bytes(result)
 
 
+def _relocations(file: elf.ElfFile, table: elf_sections.Section) -> list[tuple[int, ...]]:
+    return list(elf.RELA.iter_unpack(file.content(table)[: table.size // elf.RELA.size * elf.RELA.size]))
+
+
 def without_relocations_in(
     content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.Section, range]]
 ) -> None:
     """Changes `content`, which is the file's. Those of the parts of sections then refer to nothing."""
     for table in (section for section in file.sections if section.type == elf.SHT_RELA):
         own = [span for section, span in spans if section.number == table.info]
-        for row, (offset, *_) in enumerate(elf.RELA.iter_unpack(file.content(table)) if own else ()):
+        for row, (offset, *_) in enumerate(_relocations(file, table) if own else ()):
             if any(offset in span for span in own):
                 elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, 0, 0, 0)
 
@@ -148,7 +164,7 @@ def shrink_section(
     """Changes `content`, which is the file's. `moves` has the new place of each thing that others point at."""
     content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
     _OFFSET.pack_into(content, file.table_offset + section.number * elf_sections.SECTION.size + 32, len(new))
-    table, symbols = next(each for each in file.sections if each.type == elf.SHT_SYMTAB), file.symbol_table()
+    table, symbols = _symbol_section(file), file.symbol_table()
     ends = dict(zip(moves.values(), [*list(moves.values())[1:], len(new)], strict=True))
     for index, symbol in enumerate(symbols):
         if symbol.section == section.number and symbol.type != elf.STT_SECTION:
@@ -159,7 +175,7 @@ def shrink_section(
         index for index, each in enumerate(symbols) if (each.section, each.type) == (section.number, elf.STT_SECTION)
     }
     for table in (each for each in file.sections if each.type == elf.SHT_RELA and own and len(moves) > 1):
-        for row, (offset, kind, index, addend) in enumerate(elf.RELA.iter_unpack(file.content(table))):
+        for row, (offset, kind, index, addend) in enumerate(_relocations(file, table)):
             if index in own and addend in moves:
                 elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, kind, index, moves[addend])
 

@@ -71,7 +71,7 @@ def read_records(reader: ObjectFile, earlier: Records | None = None) -> Records:
     for text, target in reader.pointer_pairs(SECTION):
         try:
             _add(records, *_fields(text), target)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError):
             raise FormatError(f"its section {SECTION} is damaged") from None
     return records
 

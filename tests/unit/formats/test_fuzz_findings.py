@@ -1,0 +1,39 @@
+"""Damage that the fuzzer has shown to matter."""
+
+import pytest
+from gpu_harness import CALLEE, hip, images
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import amdgpu_assembly, amdgpu_metadata, elf_edit
+from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.rust_records import read_records
+
+
+def test_an_object_without_symbols_cannot_be_edited(project):
+    project.run("strip", project.compile("a", "int value;"))
+    with pytest.raises(FormatError, match="one symbol table"):
+        elf_edit.with_weak(ElfFile(read_file(str(project / "a.o"))), {"value"})
+
+
+def test_a_note_whose_key_is_no_text(project):
+    (image,) = images(project, hip(project, "a", CALLEE, "-fno-gpu-rdc"))
+    file = ElfFile(memoryview(image.replace(b"\xaeamdhsa.kernels", b"\x01amdhsa.kernels")))
+    assert amdgpu_metadata.why_notes_clash(file) == "a note is damaged"
+    with pytest.raises(FormatError, match="damaged"):
+        amdgpu_metadata.with_kernels_renamed(file.sections_named(".note")[0], {})
+
+
+@pytest.mark.parametrize("lost", [b".end_amdhsa_kernel", b".max_flat_workgroup_size"])
+def test_assembly_that_describes_half_a_kernel(project, lost):
+    text = (project / hip(project, "a", CALLEE, "-fno-gpu-rdc", "--offload-device-only", "-S")).read_bytes()
+    demands = {"_Z6secondPi": amdgpu_assembly.Demands(amdgpu_assembly.Needs(1, 0, 1, 0), False, False)}
+    with pytest.raises(FormatError, match="does not describe all"):
+        amdgpu_assembly.with_demands(text.replace(lost, b".other"), demands)
+
+
+def test_a_rust_record_that_ends_within_a_parameter(project):
+    text = "\\037".join(("1", "kernel", "1", "2", "fill", "value", "u32", ""))
+    source = f'int target; __attribute__((section("pylinkwrap_rust"))) void *record[] = {{"{text}", &target}};'
+    with pytest.raises(FormatError, match="damaged"):
+        read_records(ElfFile(read_file(str(project / project.compile("a", source)))))
