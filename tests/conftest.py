@@ -76,6 +76,12 @@ def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"a skip is a failure in CI: {report.longrepr}"
+    # A file name that is not UTF-8 would stop the whole run on its way from an xdist worker.
+    if (
+        report.failed
+        and (text := report.longreprtext.encode(errors="backslashreplace").decode()) != report.longreprtext
+    ):
+        report.longrepr = text
     return report
 
 

@@ -114,6 +114,13 @@ def test_a_gpu_never_gets_the_hosts_library(project, compile_for_gpu):
     assert "there is no device library -lm" in said and "libm.a is the host's" in said
 
 
+def test_the_driver_that_we_started_is_still_the_toolchains_compiler(project):
+    line = "pylinkwrap", f"--linker-path={CLANG}", *OFFLOAD, *project.two_kernels(), "--wrapper-verbose"
+    said = project.run(*line, env={"PYLINKWRAP_CACHE_DIR": str(project / "cache")}).err
+    (compiling,) = (command for command in said.splitlines() if "openmp.c" in command)
+    assert "clang" in compiling.split()[0]
+
+
 def test_a_home_that_cannot_be_written_to(project):
     line = ("pylinkwrap", f"--linker-path=clang-{VERSION}", *OFFLOAD, *project.two_kernels(), "-o", "app")
     project.run(*line, env={f"XDG_{name}_HOME": "/dev/null/none" for name in ("DATA", "CACHE", "CONFIG")})
@@ -134,7 +141,7 @@ def test_a_relative_folder_on_path_gives_the_linker_that_the_driver_would_run(pr
         ("--device-compiler=-fsave-optimization-record", "libk.so.*.yaml"),
         ("--device-linker=--save-temps", "libk.so.amdgcn-gfx90a*.opt.bc"),
         ("--save-temps", "libk.so.temps/amdgcn-gfx90a*.opt.bc"),
-        ("--device-linker=--time-trace", "libk.so.amdgcn-gfx90a*.time-trace"),
+        ("--device-linker=--time-trace", "libk.so.amdgcn-gfx90a*.time-trace*"),
     ],
 )
 def test_files_that_a_device_link_is_asked_for(project, option, pattern):

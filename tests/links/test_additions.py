@@ -27,7 +27,7 @@ def library(project, path, source):
 def own_runtime(project):
     """A toolchain whose runtime is in a folder that the loader does not know."""
     (project / "sdk").mkdir()
-    shutil.copy(LLVM / "../lib/libomptarget.so", project / "sdk/libomptarget.so.22.1")
+    shutil.copy(LLVM / "../lib/libomptarget.so", project / f"sdk/libomptarget.so.{VERSION}.1")
     (project / "sdk/libomp.so.5").symlink_to(LLVM / "../lib/libomp.so")
     project.write("sdk.toml", f'format = 1\nextends = "llvm-{VERSION}"\n[libraries]\nruntime_dirs = ["sdk"]\n')
     return "pylinkwrap", "--toolchain=sdk.toml"

@@ -62,6 +62,7 @@ def link(*arguments, device="dev.o"):
         ("k", "-Wl,--kernel=k=only", 2),
     ],
 )
+@pytest.mark.llvm_22
 def test_cpp_names(project, name, option, added):
     project.compile("dev", CPP, suffix=".cpp")
     assert project.run(*link(host_with_entry(project, name), *filter(None, [option]))).err == ""
@@ -87,6 +88,7 @@ def test_no_candidate_or_several(project, name, expected):
 
 @pytest.mark.parametrize("host_scheme", ["legacy", "v0"])
 @pytest.mark.parametrize("device_scheme", ["legacy", "v0"])
+@pytest.mark.llvm_22
 def test_rust_names_from_two_compilations(project, host_scheme, device_scheme):
     (name,) = symbols(project, rust_object(project, "first.o", host_scheme), "1b4same")
     assert name not in symbols(project, rust_object(project, "dev.o", device_scheme), "")
@@ -94,6 +96,7 @@ def test_rust_names_from_two_compilations(project, host_scheme, device_scheme):
     assert project.output() == "16"
 
 
+@pytest.mark.llvm_22
 def test_rust_generics_need_v0(project):
     rust_object(project, "dev.o", "v0")
     for name in (symbols(project, rust_object(project, "first.o", "v0"), "4sizex")[0], "demo::size::<i64>"):
@@ -105,6 +108,7 @@ def test_rust_generics_need_v0(project):
 
 
 @pytest.mark.parametrize("form", ["--emit=link", "--emit=llvm-bc"])
+@pytest.mark.llvm_22
 def test_an_rlib_or_bitcode_as_device_input(project, form):
     project.run(
         *link(host_with_entry(project, "demo::a::same"), device=rust_object(project, "libdemo.rlib", "v0", form))
@@ -112,6 +116,7 @@ def test_an_rlib_or_bitcode_as_device_input(project, form):
     assert project.output() == "15"
 
 
+@pytest.mark.llvm_22
 def test_only_wanted_members_of_a_device_archive_are_linked(project):
     members = [
         project.compile("k", "int helper(int); void triple(void *c, int *x) { *x = helper(*x); }"),
@@ -123,6 +128,7 @@ def test_only_wanted_members_of_a_device_archive_are_linked(project):
 
 
 @pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.llvm_22
 def test_a_created_entry_survives_garbage_collection(project, linker):
     project.compile("dev", CPP, suffix=".cpp")
     project.run(
@@ -137,6 +143,7 @@ def test_a_created_entry_survives_garbage_collection(project, linker):
     assert "dev.o" in (project / "app.d").read_text()
 
 
+@pytest.mark.llvm_22
 def test_images_may_mangle_a_kernel_differently(project, emulator):
     source = 'void k(long, int *) __asm__("_ZN3gpu4onlyEv"); KERNEL void k(long context, int *x) { *x += 100; }'
     flags = f"--target={AMDGPU}", "-mcpu=gfx90a", "-nogpulib", "-O1"
@@ -154,6 +161,7 @@ def test_images_may_mangle_a_kernel_differently(project, emulator):
     assert emulator.output(project) == "114"
 
 
+@pytest.mark.llvm_22
 def test_device_code_in_an_allocated_section(project):
     """As Rust's #[link_section] makes it."""
     project.run(
@@ -191,6 +199,7 @@ def test_an_object_that_registers_its_own_image(project, linker):
     assert project.output() == "21"
 
 
+@pytest.mark.llvm_22
 def test_a_kernel_that_the_compiler_kept_local(project):
     project.compile("dev", "__attribute__((used)) static void triple(void *c, int *x) { *x *= 3; }")
     project.run(*link(project.compile("host", HOST), "--kernel=triple"))

@@ -186,7 +186,8 @@ def test_thinlto_has_a_cache_that_is_checked(project):
     first = set((project / "cache/thinlto").glob("*/llvmcache-*"))
     project.link(main, a, project.kernel("b", 30, "", "-O2", "-foffload-lto=thin"))
     assert len(first) == 2 and len(set((project / "cache/thinlto").glob("*/llvmcache-*")) - first) == 1
-    store_one, store_two = b"\xc7\x06\x01\0\0\0", b"\xc7\x06\x02\0\0\0"  # movl $1, (%rsi)
+    move = b"\xc7\x06" if VERSION < 23 else b"\xc7\x00"  # movl to (%rsi), or to (%rax)
+    store_one, store_two = move + b"\x01\0\0\0", move + b"\x02\0\0\0"
     (victim,) = [path for path in first if store_one in path.read_bytes()]
     victim.write_bytes(victim.read_bytes().replace(store_one, store_two))
     project.link(main, a, project.kernel("b", 40, "", "-O2", "-foffload-lto=thin"))

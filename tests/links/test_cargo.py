@@ -137,6 +137,7 @@ def test_another_target_gets_the_bytes_that_rustcs_own_linker_makes(project, tar
 
 
 def test_a_foreign_linux_gets_its_cross_gcc(project):
+    need("aarch64-linux-gnu-gcc")
     assert cross_build(project, "aarch64-unknown-linux-gnu").err == ""
     assert lief.parse(built(project, "aarch64-unknown-linux-gnu", "libtop.so")).header.machine_type.name == "AARCH64"
 
@@ -147,6 +148,7 @@ def test_without_a_cross_gcc_the_error_says_how_to_name_one(project):
 
 
 def test_a_linker_for_one_target_leaves_build_scripts_alone(project):
+    need("aarch64-linux-gnu-gcc")
     script = f'#!/bin/sh\necho "$@" >>{project / "calls"}\nexec aarch64-linux-gnu-gcc "$@"\n'
     project.write("my-gcc", script, executable=True)
     setting = f'[env]\nPYLINKWRAP_LINKER_AARCH64_UNKNOWN_LINUX_GNU = "{project / "my-gcc"}"\n'

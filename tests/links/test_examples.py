@@ -5,6 +5,7 @@ from emulator_harness import ROCM
 from gpu_harness import AMDGPU, CUDA, comgr
 from harness import EXAMPLES, SUPPORT, need
 
+pytestmark = pytest.mark.llvm_22
 EXPECTED = {
     "openmp": "sum = 1000000, computed on the device",
     "manual-link": "42",

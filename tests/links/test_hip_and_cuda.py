@@ -22,7 +22,7 @@ def both_wrappers(project, version, *arguments):
     return theirs, project.output()
 
 
-@pytest.mark.parametrize("version", [22, 19])
+@pytest.mark.parametrize("version", [VERSION, 19])
 def test_hip_makes_llvms_calls(project, version):
     more = "\n".join(line for line in HIP_ONLY.splitlines() if version > 19 or "managed" not in line)
     objects = [
@@ -30,7 +30,7 @@ def test_hip_makes_llvms_calls(project, version):
     ]
     theirs, ours = both_wrappers(project, version, *objects)
     assert ours == theirs
-    assert {"function", "variable", "surface", "texture", *["managed"] * (version == 22)} <= set(ours.split())
+    assert {"function", "variable", "surface", "texture", *["managed"] * (version > 19)} <= set(ours.split())
 
 
 @pytest.mark.parametrize("flags", [(), ("-foffload-lto",)], ids=["cubin", "bitcode"])
@@ -38,7 +38,7 @@ def test_cuda_makes_llvms_calls_and_cuobjdump_lists_the_kernels(project, flags):
     objects = [
         cuda(project, name, source, *flags, arch="sm_80,sm_90") for name, source in (("a", CALLER), ("b", CALLEE))
     ]
-    theirs, ours = both_wrappers(project, 22, *objects)
+    theirs, ours = both_wrappers(project, VERSION, *objects)
     assert ours == theirs and "cuda variable constant constant 0 8 1 0" in ours and "cuda end 1" in ours
     listing = project.run(CUDA / "bin/cuobjdump", "-symbols", "app").out
     assert listing.count("ENTRY ") == 4 and "arch = sm_80" in listing and "arch = sm_90" in listing

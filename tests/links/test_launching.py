@@ -235,10 +235,11 @@ def test_override_images_need_no_device_code(project):
 def test_a_very_large_image_does_not_part_code_from_its_data(project, linker):
     """With the limit lowered; the real one takes gigabytes of disk."""
     script = "import pylinkwrap.passes.register.objects as o, pylinkwrap.main as m; o.LARGE_SECTION = 1000; m.main()"
-    project.run(
-        "python", "-c", script, f"--linker-path=ld.{linker}", *project.raw_line(*project.two_kernels(), "-o", "app")
-    )
-    assert project.output() == "21"
+    throwing = 'extern "C" int c() { try { throw 300; } catch (int value) { return value; } }'
+    _, *kernels = project.two_kernels()
+    inputs = project.main("a", "b", "c"), *kernels, project.compile("c", throwing, suffix=".cc"), "-lstdc++"
+    project.run("python", "-c", script, f"--linker-path=ld.{linker}", *project.raw_line(*inputs, "-o", "app"))
+    assert project.output() == "321"
     rows = [row.partition("]")[2].split() for row in project.run(LLVM / "llvm-readelf", "-S", "app").out.splitlines()]
     addresses = {row[0]: int(row[2], 16) for row in rows if row and row[0] in (".text", ".bss", ".llvm.offloading")}
     assert not addresses[".text"] < addresses[".llvm.offloading"] < addresses[".bss"]

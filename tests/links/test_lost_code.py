@@ -33,6 +33,9 @@ def test_gccs_code_may_be_disabled_and_an_unused_member_is_no_reason(project, re
     ):
         project.run(*lld, *inputs)
         project.run("./app")
+    by_hand = "pylinkwrap", "--linker-path=gcc", *lld[2:], region
+    assert "-foffload=disable" in project.fails(*by_hand)
+    project.run(*by_hand, "-foffload=disable")
 
 
 def with_section(project, name, content):

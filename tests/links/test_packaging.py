@@ -54,7 +54,7 @@ def test_a_cpu_image_follows_its_renamed_libraries(project, emulator):
     renamed = {
         "libfar.so": "libother.so",
         "libomp.so.5": "libomp-12.so.5",
-        "libomptarget.so.22.1": "libomptarget-12.so",
+        f"libomptarget.so.{VERSION}.1": "libomptarget-12.so",
     }
     for old in list(renamed)[1:]:
         shutil.copy(LLVM.with_name("lib") / old, project / renamed[old])
@@ -66,6 +66,7 @@ def test_a_cpu_image_follows_its_renamed_libraries(project, emulator):
     assert project.run("pylinkwrap", "verify", "libpure.so").err == ""
 
 
+@pytest.mark.llvm_22
 def test_a_released_library_works_beside_a_patched_program_or_verify_says_why_not(project):
     shutil.copy(ROOT / "tests/released/d80f3de/liboffered.so", project / "liboffered.so")
     user = project.kernel("own", "visit()", "int visit(void);")

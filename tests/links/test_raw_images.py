@@ -35,6 +35,7 @@ def program(project, symbol):
     return project.main("own"), project.compile("host", HOST), registering(project, "k.elf"), *RUNTIME
 
 
+@pytest.mark.llvm_22
 def test_it_passes_through_and_is_read(project):
     line = program(project, "answer")
     project.run("gcc", *line, "-o", "plain")
@@ -46,6 +47,7 @@ def test_it_passes_through_and_is_read(project):
 
 
 @pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.llvm_22
 def test_a_kernel_under_a_mangled_name_is_bound(project, linker):
     line = f"-fuse-ld={linker}", *program(project, "_RNvCs1_4demo6answer")
     assert not project.run("pylinkwrap", *line, "-o", "app").err
@@ -55,6 +57,7 @@ def test_a_kernel_under_a_mangled_name_is_bound(project, linker):
 
 
 @pytest.mark.parametrize("symbol", ["answer", "_RNvCs1_4demo6answer"])
+@pytest.mark.llvm_22
 def test_beside_fat_objects(project, symbol):
     line = program(project, symbol)
     project.main("own", "a")

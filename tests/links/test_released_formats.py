@@ -32,6 +32,7 @@ def test_the_kernel_table_and_the_json(project, command, model):
     assert is_contained(json.loads(stored), json.loads(project.run("pylinkwrap", command, "--json", "libtable.so").out))
 
 
+@pytest.mark.llvm_22
 def test_a_relocatable_object(project):
     project.link(project.main("part", "a"), "part.o", project.kernel("a", 100))
     assert project.output() == "121"
@@ -40,6 +41,7 @@ def test_a_relocatable_object(project):
     assert "part.o and a.o each have their own step" in project.link_error("main.o", "part.o", rival)
 
 
+@pytest.mark.llvm_22
 def test_a_reproduce_archive(project):
     project.run("tar", "-xf", "link.tar")
     project.run("link/replay.sh")
@@ -52,6 +54,7 @@ def test_a_librarys_device_names(project):
     assert "libnames.so has only its host copy" in message
 
 
+@pytest.mark.llvm_22
 def test_shared_device_code(project):
     kernel = project.kernel("a", "100 * visit()", "int visit(void);")
     project.link(project.main("a", "visit_there"), kernel, "liboffered.so")

@@ -5,13 +5,13 @@ import os
 import shutil
 
 import pytest
-from gpu_harness import hip
-from harness import LLVM, OFFLOAD, SUPPORT, VERSION, kernel_source
+from gpu_harness import hip, openmp_for
+from harness import CLANG, LLVM, OFFLOAD, SUPPORT, VERSION, kernel_source
 
 
 @pytest.fixture
 def elsewhere(project):
-    """A second LLVM 22, with a device library that only it has."""
+    """A second LLVM of the same version, with a device library that only it has."""
     (project / "own/bin").mkdir(parents=True)
     (project / "own/lib").mkdir()
     for path in (LLVM / "../lib").iterdir():
@@ -26,7 +26,7 @@ def test_the_clang_that_calls_us_is_followed(project, elsewhere):
     said = project.run(
         elsewhere / "clang", f"-B{project.shims}", *project.two_kernels(), "-Wl,--explain", "-o", "app"
     ).err
-    assert f"({elsewhere}/ld.lld): the objects are from LLVM 22, and its clang runs this link" in said
+    assert f"({elsewhere}/ld.lld): the objects are from LLVM {VERSION}, and its clang runs this link" in said
     assert project.output() == "21"
 
 
@@ -41,8 +41,23 @@ def test_the_clang_that_is_first_on_path_is_followed(project, elsewhere):
 
 def test_objects_that_are_too_new_for_the_runtime(project):
     main, a = project.main("a"), project.compile("a", kernel_source("a", 1), *OFFLOAD)
-    project.write(a, (project / a).read_bytes().replace(b"clang version 22", b"clang version 23"))
-    assert "a.o is from LLVM 23, and libomptarget.so.22.1 is from LLVM 22" in project.link_error(main, a)
+    project.write(a, (project / a).read_bytes().replace(b"clang version %d" % VERSION, b"clang version 99"))
+    assert f"a.o is from LLVM 99, and libomptarget.so.{VERSION}.1 is from" in project.link_error(main, a)
+
+
+@pytest.mark.llvm_22
+def test_cpu_kernels_that_are_too_old_for_the_runtime(project):
+    """The runtime is only renamed here. tests/llvm_next has the real one, which aborts on such kernels."""
+    project.run(
+        "patchelf", "--set-soname", "libomptarget.so.23.1", LLVM / "../lib/libomptarget.so", "--output", "new.so"
+    )
+    line = *project.two_kernels(), "new.so", "-o", "app"
+    assert "a.o is from LLVM 22, and libomptarget.so.23.1 is from LLVM 23" in project.fails("pylinkwrap", *line)
+    project.link(*project.two_kernels())
+    project.run("patchelf", "--replace-needed", "libomptarget.so.22.1", "libomptarget.so.23.1", "app")
+    assert "is from LLVM 22, and libomptarget.so.23.1" in project.attempt("pylinkwrap", "verify", "app").out
+    for_a_gpu = project.compile("g", kernel_source("g", 1), *openmp_for("gfx90a")[0])
+    project.run(CLANG, f"-B{project.shims}", *openmp_for("gfx90a")[1], "new.so", "-shared", for_a_gpu)
 
 
 @pytest.mark.parametrize("way", ["variable", "option", "passed on by clang"])

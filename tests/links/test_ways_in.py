@@ -12,7 +12,7 @@ from harness import BIN, CLANG, CPU, EXAMPLES, LINKERS, LLVM, OFFLOAD, ROOT, VER
 
 def assert_runs_registered_once(project, expected="21"):
     assert project.output() == expected
-    assert (project / "app").read_bytes().count(b"\x10\xff\x10\xad\1\0\0\0") == 1
+    assert len(re.findall(rb"\x10\xff\x10\xad[\x01\x02]\0\0\0", (project / "app").read_bytes())) == 1
 
 
 @pytest.mark.parametrize("linker", LINKERS)
@@ -23,7 +23,7 @@ def test_shims_serve_every_driver_and_linker(project, driver, linker):
     assert project.run(*command, "-o", "app").err == ""
     assert_runs_registered_once(project)
     banner = project.run(*command, "-Wl,--version").out
-    assert {"bfd": "GNU ld", "gold": "GNU gold", "lld": "LLD 22", "mold": "mold"}[linker] in banner
+    assert {"bfd": "GNU ld", "gold": "GNU gold", "lld": f"LLD {VERSION}", "mold": "mold"}[linker] in banner
 
 
 def test_versioned_linker_names_have_shims(project):

@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import AMDGPU, CALLEE, CALLER, FOR_INTEL, NEW_DRIVER, hip, images, recorder
-from harness import CLANG, LLVM, kernel_source, need
+from harness import CLANG, CPU, EXAMPLES, LLVM, OFFLOAD, kernel_source, need
 
 pytestmark = pytest.mark.llvm_next
 SYCL = """template <class Name, class Body> [[clang::sycl_kernel_entry_point(Name)]] void task(Body body) { body(); }
@@ -83,3 +83,27 @@ def test_hipcc_links_through_us(project, mode):
     assert kernels(project) == kernels(project, "theirs") == ["_Z4fillPf"]
     project.run("pylinkwrap", "verify", "--arch=gfx90a", "app")
     project.run("./app")
+
+
+def test_cpu_kernels_from_an_older_clang_are_refused(project):
+    need("clang-21")
+    inputs = project.main("a", "b"), project.kernel("a", 1), project.kernel("b", 20, clang="clang-21")
+    assert "b.o is from LLVM 21, and libomptarget.so.23.1 is from LLVM 23" in project.link_error(*inputs)
+    project.run(CLANG, *OFFLOAD, *inputs, "-o", "theirs")
+    assert "Incompatible kernel argument version" in project.attempt("./theirs").err
+
+
+def test_a_handwritten_launch_as_the_manual_describes_it(project):
+    host = (EXAMPLES / "manual-link/host.c").read_text()
+    changes = {
+        "void *pointer = &value;": "void *pointers[2] = {&value};",
+        "size = sizeof value, map_type = COPY_IN | COPY_OUT | PARAMETER": "sizes[2] = {4}, types[] = {0x23, 0x120}",
+        "{3, 1, &pointer, &pointer, &size, &map_type,": "{5, 2, pointers, pointers, sizes, types,",
+    }
+    for old, new in changes.items():
+        assert old in host
+        host = host.replace(old, new)
+    kernel = "namespace math { void triple(void **arguments) { **(int **)arguments[0] *= 3; } }"
+    device = f"--device-input={CPU}={project.compile('kernel', kernel, suffix='.cc')}"
+    project.run("pylinkwrap", project.compile("host", host), device, "--kernel=triple", "-o", "app")
+    assert project.output() == "42"

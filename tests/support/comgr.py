@@ -1,11 +1,12 @@
 """Prints what AMD's code object manager finds: comgr.py FILE SYMBOL... or comgr.py BUNDLE --isa ISA SYMBOL..."""
 
 import ctypes
+import ctypes.util
 import sys
 from pathlib import Path
 
 EXECUTABLE, FAT_BINARY = 0x8, 0x10
-library = ctypes.CDLL("libamd_comgr.so.2")
+library = ctypes.CDLL(ctypes.util.find_library("amd_comgr"))
 
 
 class Lookup(ctypes.Structure):

@@ -27,6 +27,15 @@ from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 _MOST_REPORTED = 5
 
 
+class Compiled(Record):
+    """Who made some of a file's device code."""
+
+    kind: str  # its runtime
+    llvm: int
+    label: str
+    on_cpu: bool  # it has kernels for the CPU device, which that compiler's code launches
+
+
 class Subject(Record):
     """A finished file, and what is known about it. The link knows more than `verify` can read."""
 
@@ -37,7 +46,7 @@ class Subject(Record):
     kinds: set[str]  # the runtimes that it registers images with
     loader: Loader
     libraries: list[str]  # those that it needs, and that may have entries
-    compilers: list[tuple[str, int, str]]  # for each runtime: the LLVM that made its kernels, and whose those are
+    compilers: list[Compiled]
     archives: tuple[str, ...] = ()  # that it was linked with
     may_share_code: bool = True
     lacking_a_loader: str = ERROR  # the severity of that; a program may be meant to be started by the loader
@@ -160,8 +169,8 @@ def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
 
 def _check_runtime_versions(subject: Subject) -> list[Finding]:
     findings, needed = [], sorted(map(os.path.basename, needed_by(subject.elf)))
-    for (kind, llvm, label), library in product(subject.compilers, needed):
-        if kind in RUNTIMES and (version := runtime_for(kind).too_old_for(llvm, library)):
+    for (kind, llvm, label, on_cpu), library in product(subject.compilers, needed):
+        if kind in RUNTIMES and (version := runtime_for(kind).unfit_version(library, llvm, on_cpu=on_cpu)):
             problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
             way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
             findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))

@@ -9,22 +9,24 @@ from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import read_units
 from pylinkwrap.checks.bindings import check_bindings
 from pylinkwrap.checks.findings import ERROR, IGNORE, WARN, Finding, report
-from pylinkwrap.checks.loading import Subject, check_file
+from pylinkwrap.checks.loading import Compiled, Subject, check_file
 from pylinkwrap.checks.units import check_unit
 from pylinkwrap.context import Context
+from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_sealed_section
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.formats.mangling import describe, is_target_region
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.inputs.search import SCRIPT
-from pylinkwrap.inputs.versions import newest_llvm
+from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 
 _MOST_NAMED = 5
 
@@ -90,15 +92,20 @@ def _finished(path: str) -> FinishedFile | None:
     return read_finished(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
 
 
-def _compilers(registration: Registration, needed: set[str]) -> list[tuple[str, int, str]]:
-    """Reading each object's version is slow, so only for a runtime that is too old for the newest of all."""
-    taken, newest = registration.selection.taken, registration.selection.llvm
-    kinds = {entry.kind for entry in registration.entries if entry.is_kernel} & RUNTIMES.keys()
-    return [
-        (kind, *newest_llvm([host for host in taken if any(code.kind == kind for code in host.code)]))
-        for kind in kinds
-        if any(runtime_for(kind).too_old_for(newest, library) for library in needed)
-    ]
+def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
+    """One object for each compiler. Reading their versions is slow, so only where a runtime could object."""
+    found: dict[tuple[str, int, bool], Compiled] = {}
+    extremes = OLDEST_LLVM, registration.selection.llvm
+    for kind in {entry.kind for entry in registration.entries if entry.is_kernel} & RUNTIMES.keys():
+        if not any(runtime_for(kind).unfit_version(name, llvm, on_cpu=True) for name in needed for llvm in extremes):
+            continue
+        for host in registration.selection.taken:
+            if targets := [parse_target(code.triple, code.arch) for code in host.code if code.kind == kind]:
+                launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host.entries)
+                on_cpu = launches and not all(target.traits.is_gpu for target in targets)
+                llvm = llvm_of(host.place.extent.view())
+                found.setdefault((kind, llvm, on_cpu), Compiled(kind, llvm, host.label, on_cpu))
+    return list({(each.kind, each.llvm): each for _, each in sorted(found.items())}.values())
 
 
 def _check_entries(file: FinishedFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:

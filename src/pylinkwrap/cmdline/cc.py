@@ -87,7 +87,8 @@ def read(driver: str, words: list[str], children: Children) -> HostLine:
         return ld.read("", question.without_markers(_as_for_ld(question.words)))
     linker, *linker_words = command
     is_link_exe = any(word.startswith("-out:") for word in command)
-    return (linkexe.read if is_link_exe else ld.read)(linker, question.without_markers(linker_words))
+    found = (linkexe.read if is_link_exe else ld.read)(linker, question.without_markers(linker_words))
+    return found._replace(driver_words=tuple(question.words))
 
 
 def _as_for_ld(words: list[str]) -> list[str]:

@@ -44,6 +44,7 @@ class HostLine(Record):
     dependency_file: str = ""
     only_asks: bool = False  # for the version or help, or a driver that will not link
     linker: str = ""  # behind a compiler driver: the linker's path or name
+    driver_words: tuple[str, ...] = ()  # and that driver's own options
     allows_duplicates: bool = False
     is_static_program: bool = False  # no loader will start it, so it can use no shared library
     wrapped: tuple[str, ...] = ()  # the symbols of --wrap

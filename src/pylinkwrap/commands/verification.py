@@ -10,7 +10,7 @@ from pylinkwrap.binaries.units import Unit, read_units
 from pylinkwrap.checks.findings import ERROR, Finding
 from pylinkwrap.checks.leak_families import Families, Leak, load_families
 from pylinkwrap.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
-from pylinkwrap.checks.loading import Subject, check_file
+from pylinkwrap.checks.loading import Compiled, Subject, check_file
 from pylinkwrap.checks.registered import check_fully, check_handles
 from pylinkwrap.checks.units import check_unit
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
@@ -18,12 +18,14 @@ from pylinkwrap.devices.table import for_vendor_of, is_served, parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.mangling import is_target_region
 from pylinkwrap.inputs.collect import has_fat_binary
 from pylinkwrap.inputs.index import Index, open_elf
 from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.jobs.cache import user_cache
+from pylinkwrap.model.image import Image
 from pylinkwrap.model.target import Target
 from pylinkwrap.toolchain.resolved import Toolchains
 
@@ -74,11 +76,15 @@ def _check_objects(path: str, families: Families) -> list[Finding]:
     return _as_findings(leaks_in_inputs(objects, families), path, objects)
 
 
+def _has_cpu_regions(image: Image) -> bool:
+    return not image.target.traits.is_gpu and any(map(is_target_region, image.contents.kernels))
+
+
 def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     file, loader = open_elf(path), Loader([])
     libraries = list(filter(None, loader.libraries_of(file, path).values())) if file else []
     compilers = [
-        (kind, llvm_of(image.content.view()), f"the image for {image.target}")
+        Compiled(kind, llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
         for image in unit.images
         if image.contents.kernels
         for kind in image.kinds

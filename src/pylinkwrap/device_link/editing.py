@@ -6,7 +6,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf_edit, ir_text
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.bitcode_tables import for_full_lto
+from pylinkwrap.formats.bitcode_tables import for_full_lto, llvm_version
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
@@ -18,6 +18,8 @@ from pylinkwrap.system.digests import digest
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+_ANCIENT = 7  # NVIDIA's libdevice comes from LLVM 3.8 or 7
 
 
 def can_edit(code: DeviceCode) -> bool:
@@ -61,8 +63,10 @@ def as_one_module(code: DeviceCode) -> DeviceCode:
     return code._replace(content=Extent.of_bytes(whole)) if whole else code
 
 
-def retargeted(code: DeviceCode, context: Context) -> DeviceCode:
+def modernised(code: DeviceCode, context: Context) -> DeviceCode:
     """Old bitcode gets today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
+    if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _ANCIENT:
+        return code
     source = Extracted(f"old-{digest(code.content)[:16]}.bc", code.content, code.label)
     return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", context))
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.device_link.editing import retargeted
+from pylinkwrap.device_link.editing import modernised
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.inputs.index import Index
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.code import code_in_file
@@ -13,8 +12,6 @@ from pylinkwrap.model.code import code_in_file
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-_ANCIENT = 7  # NVIDIA's libdevice comes from LLVM 3.8 or 7
 
 
 def with_math_libraries(
@@ -35,10 +32,7 @@ def with_math_libraries(
         return link
     paths = find(link)
     libraries = [piece for path in paths for piece in code_in_file(path, link.target, lambda _machine: True)]
-    libraries = [
-        piece if llvm_version(piece.content.view()) > _ANCIENT else retargeted(piece, link.context)
-        for piece in libraries
-    ]
+    libraries = [modernised(piece, link.context) for piece in libraries]
     supplied = {symbol.name for piece in libraries for symbol in piece.symbols() if symbol.defined}
     supplied -= {symbol.name for piece in plan.taken for symbol in piece.symbols() if symbol.defined}
     lazy = plan.lazy + [piece._replace(lazy=True) for piece in libraries]

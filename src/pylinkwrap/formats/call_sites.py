@@ -123,7 +123,7 @@ def _name_at(address: int, constants: list[Section], file: elf.ElfFile) -> str:
 
 
 def _name_in(content: memoryview, offset: int) -> str:
-    found = _NAME.match(content, offset)
+    found = _NAME.match(content, offset) if 0 <= offset < len(content) else None
     return decode(found[1]) if found else ""
 
 

@@ -34,6 +34,7 @@ class DataSection:
         self.pointers: list[Pointer] = []
         self.weak: set[str] = set()  # external symbols that may stay undefined; only for ELF
         self.hidden: list[str] = []  # other objects' symbols that the output must not export; only for ELF
+        self.mentioned: list[str] = []  # external symbols that nothing points at
         self.size = 0
 
     def label(self, name: str, scope: str = LOCAL) -> None:
@@ -70,4 +71,5 @@ class DataObject:
 
 def external_symbols(sections: list[DataSection]) -> list[str]:
     defined = {label.name for section in sections for label in section.labels}
-    return sorted({pointer.symbol for section in sections for pointer in section.pointers} - defined)
+    used = {pointer.symbol for section in sections for pointer in section.pointers}
+    return sorted(used.union(*(section.mentioned for section in sections)) - defined)

@@ -112,3 +112,8 @@ def has_internal_linkage(name: str) -> bool:
     if name.startswith(("_ZL", "_ZZL")) or "_GLOBAL__N_" in name or "?A0x" in name:
         return True
     return name.startswith(("_ZN", "_ZZN")) and any(part[:1].isdigit() for part in name.split("L")[1:])
+
+
+def is_target_region(symbol: str) -> bool:
+    """A compiler made this kernel from OpenMP's directives, and the code that launches it too."""
+    return symbol.startswith("__omp_offloading_")

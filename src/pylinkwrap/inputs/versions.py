@@ -10,11 +10,11 @@ _SIGNATURE = b"lang version "  # clang's or flang's, after any vendor's name
 _MOST_ASKED = 8  # the others have to agree with these on their entries' layout
 
 
-def newest_llvm(objects: list[HostObject]) -> tuple[int, str]:
-    """Its major version and an object's label; 0 if none tells."""
+def newest_llvm(objects: list[HostObject]) -> int:
+    """Its major version; 0 if none tells."""
     with_code = [host for host in objects if host.code]
     asked = with_code[:: len(with_code) // _MOST_ASKED + 1]
-    return max(((llvm_of(host.place.extent.view()), host.label) for host in asked), default=(0, ""))
+    return max((llvm_of(host.place.extent.view()) for host in asked), default=0)
 
 
 def llvm_of(view: memoryview) -> int:

@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pylinkwrap.formats.data_object import DataSection
+
     Ask = Callable[[list[str]], str]  # what the linker prints for those arguments alone
 
 
@@ -52,6 +54,11 @@ class Library(Record):
     rpaths: tuple[str, ...] = ()
 
 
+class Room(Record):
+    options: list[str]
+    sections: list[DataSection]  # for an object of ours, which the options refer to
+
+
 class Linker:
     name = "ld"
     habits = Habits()
@@ -82,9 +89,9 @@ class Linker:
         """The options without which it would drop the objects' entries."""
         raise NotImplementedError
 
-    def make_room(self, sections: dict[str, int]) -> list[str]:
-        """The options that sections of these sizes need, if they are very large."""
-        return []
+    def make_room(self, sections: dict[str, int]) -> Room:
+        """What sections of these sizes need, if they are very large."""
+        return Room([], [])
 
     def add_library(self, line: HostLine, library: Library) -> list[str]:
         raise NotImplementedError

@@ -11,10 +11,10 @@ import os
 
 from pylinkwrap.cmdline import ld
 from pylinkwrap.cmdline.line import Additions, HostLine
-from pylinkwrap.formats.binary import Place, align
+from pylinkwrap.formats.binary import Place, align, encode
 from pylinkwrap.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.linkers.base import DEFINITIONS, Library, Linker, Loaded, Trial, trial_log
+from pylinkwrap.linkers.base import DEFINITIONS, Library, Linker, Loaded, Room, Trial, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
 TO_THE_END = "--unresolved-symbols=ignore-all"  # a trial lacks the runtime that we have yet to add
@@ -65,13 +65,13 @@ class ElfLinker(Linker):
         bounds_do_not_keep = "start-stop-gc" in line.words or "-zstart-stop-gc" in line.words
         return KEEP_BOUNDED_SECTIONS if bounds_do_not_keep else []
 
-    def make_room(self, sections: dict[str, int]) -> list[str]:
+    def make_room(self, sections: dict[str, int]) -> Room:
         """Code reaches its data only within 2 GiB, so they go above both."""
         options, address = [], _FAR_ADDRESS
         for name, size in sections.items() if not self.places_large_sections else ():
             options.append(f"--section-start={name}={address:#x}")
             address = align(address + size, _FAR_ADDRESS)
-        return options
+        return Room(options, [])
 
     def add_library(self, line: HostLine, library: Library) -> list[str]:
         options = ["--push-state", "-Bdynamic", "--as-needed", *library.paths, "--pop-state"]
@@ -86,11 +86,21 @@ def in_order(lines: dict[Place, int | None]) -> list[Place]:
     return sorted(named, key=named.__getitem__)
 
 
+def _with_true_names(text: str, wanted: list[Place]) -> str:
+    """mold 3 prints a replacement character for each byte of a name that is not UTF-8."""
+    names = {name for place in wanted for name in (*place.label.split("/"), place.member) if not name.isascii()}
+    pieces = {piece for name in names for piece in name.replace(")", "(").split("(")}
+    for piece in sorted(pieces, key=len, reverse=True) if "\ufffd" in text else ():
+        text = text.replace(encode(piece).decode(errors="replace"), piece)
+    return text
+
+
 class Trace:
     def __init__(self, text: str, wanted: list[Place]) -> None:
         names = {part for place in wanted for part in place.label.split("/") if "\n" in part}
         for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
             text = text.replace(part, part.replace("\n", "\0"))
+        text = _with_true_names(text, wanted)
         self._real_paths: dict[str, str] = {}
         self._loaded: dict[tuple[str, str], int] = {}  # with the line that first names it
         self._definers: dict[str, list[tuple[int, str]]] = {}

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats.binary import Place, decode, read_file
+from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.inputs.search import Habits
-from pylinkwrap.linkers.base import Loaded, Trial
+from pylinkwrap.linkers.base import Loaded, Room, Trial
 from pylinkwrap.linkers.elf_linker import ElfLinker, Trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+
+_STEP = 1 << 28  # room for the host's own sections before and between the large ones
 
 
 class Mold(ElfLinker):
@@ -46,6 +49,17 @@ class Mold(ElfLinker):
         compiled = (host for host in trial.inputs.objects if host.lazy and not host.is_bitcode and host.place in taken)
         would_show = all(any(holders[entry.name] == 1 for entry in host.entries) for host in compiled)
         return not would_show or super().needs_lto_to_tell(loaded, trial)
+
+    def make_room(self, sections: dict[str, int]) -> Room:
+        """It sorts sections by name, and goes on from the address of a placed one. So the next has to lead back."""
+        options, followers = super().make_room(sections).options, []
+        for number, name in enumerate(sorted(sections), 1):
+            follower, symbol = DataSection(f"{name}."), f"__pylinkwrap_after_large_section_{number}"
+            follower.label(symbol, HIDDEN)
+            follower.add_words(0)
+            followers.append(follower)
+            options += [f"--section-start={follower.name}={number * _STEP:#x}", f"--undefined={symbol}"]
+        return Room(options, followers)
 
     def marks(self, trial: Trial) -> dict[Place, list[str]]:
         """It traces the members that it skips too. One symbol each will do, as it reports every definition."""

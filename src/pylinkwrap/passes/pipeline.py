@@ -46,7 +46,7 @@ def _link_attempt(attempt: Attempt, context: Context) -> str:
         if context.options.explain:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
         context.children.import_meanwhile(_OUTCOME)
-        added = Additions(options=tuple(room_for_images({}, inputs, linker)))
+        added = room_for_images({}, inputs, linker, context)
         _check(link_host(linker, added, context.options), None, inputs, linker, context)
         return inputs.output
     while another := _link_with_device_code(attempt, context):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+from itertools import product
 
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
@@ -57,11 +58,13 @@ def _lacks_an_image(imports: Collection[str]) -> bool:
 
 def _would_gcc_make_one(inputs: Inputs, context: Context) -> bool:
     """Debian's GCC always writes such code, and drops it without a word if no compiler for a GPU is installed."""
-    if "-foffload=disable" in (*inputs.line.words, *context.environment.get("COLLECT_GCC_OPTIONS", "").split("'")):
-        return False
-    of_the_caller = [glob.escape(folder) for folder in listed_folders("COMPILER_PATH") if folder]
-    folders = of_the_caller if "COLLECT_GCC" in context.environment else ["/usr/lib*/gcc/*/*"]
-    return any(glob.glob(os.path.join(folder, "accel", "*", "mkoffload")) for folder in folders)
+    if "COLLECT_GCC" not in context.environment:
+        is_disabled = "-foffload=disable" in inputs.line.driver_words
+        return not is_disabled and bool(glob.glob("/usr/lib*/gcc/*/*/accel/*/mkoffload"))
+    # This is how gcc passes -foffload= on to its linker.
+    targets = filter(None, context.environment.get("OFFLOAD_TARGET_NAMES", "").split(":"))
+    places = product(listed_folders("COMPILER_PATH"), targets)
+    return any(os.path.exists(os.path.join(folder, "accel", target, "mkoffload")) for folder, target in places)
 
 
 PRODUCER = Gcc()

@@ -135,7 +135,7 @@ class Runtime:
         """Rather than the first. The layout of the entries tells its version."""
         return False
 
-    def too_old_for(self, llvm: int, library: str) -> int:
+    def unfit_version(self, library: str, llvm: int, *, on_cpu: bool) -> int:
         """The version of the library with that soname, if it is ours and cannot run code from that LLVM; else 0."""
         return 0
 

@@ -11,6 +11,7 @@ from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 _REQUIRES = 16
+_NEW_CPU_CALLS = 23  # from this version on, the CPU device refuses the launches of earlier compilers
 _OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
 _OF_THE_GPU_RUNTIME = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
@@ -47,10 +48,12 @@ class OpenMp(Runtime):
     def takes_the_last_fitting_image(self, layout: Layout) -> bool:
         return not layout.has_shared_section  # before LLVM 21
 
-    def too_old_for(self, llvm: int, library: str) -> int:
+    def unfit_version(self, library: str, llvm: int, *, on_cpu: bool) -> int:
         major = library.removeprefix("libomptarget.so.").partition(".")[0]
-        is_older = major.isdecimal() and int(major) < llvm
-        return int(major) if is_older and (llvm, int(major)) != (22, 21) else 0  # these two agree on all that we know
+        version = int(major) if major.isdecimal() else 0
+        is_too_old = version < llvm and (llvm, version) != (22, 21)  # these two agree on all that we know
+        is_too_new = on_cpu and 0 < llvm < _NEW_CPU_CALLS <= version
+        return version if is_too_old or is_too_new else 0
 
     def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
         array = payload.data.variables

@@ -5,6 +5,10 @@ typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;
 typedef __UINT64_TYPE__ u64;
 
+#ifndef __clang__
+#define __builtin_memcpy_inline __builtin_memcpy
+#endif
+
 /* formats/entries.py */
 #ifdef NARROW_ENTRIES
 struct entry {

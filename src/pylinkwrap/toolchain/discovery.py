@@ -15,7 +15,7 @@ from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.recursion import tool_marks
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
-from pylinkwrap.toolchain.shims import is_real_tool
+from pylinkwrap.toolchain.shims import is_ours, is_real_tool
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
 
 DEFAULT_PROFILE = "default"
@@ -69,8 +69,9 @@ def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[s
         reasons.append("its clang is the first on PATH")
     elif any(_is_home_of(clang, best) for clang in hinted):
         reasons.append("the line or the environment points at it")
-    # An installation may lack a tool or a runtime; conda's has no libomptarget. A newer LLVM's will do.
+    # An installation may lack a tool or a runtime; conda's has no libomptarget. The next LLVM's is likeliest to do.
     spare = [other for other in others if other.llvm >= best.llvm and best.name == _ON_PATH]
+    spare.sort(key=lambda other: other.llvm)
     return best._replace(
         tools={role: path for other in reversed(spare) for role, path in other.tools.items()} | best.tools,
         runtime_dirs=list(
@@ -130,11 +131,16 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
     program, search_path = TOOLS[role].program, listed_folders("PATH")
     certain = [program_in(folder, program) for folder in profile.tools.dirs]
     certain += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path if profile.llvm]
+
+    def is_usable(path: str) -> bool:
+        """A clang that we started as the driver of this link has led back to us, and can still compile."""
+        return bool(path) and not is_ours(path) if role == "clang" else is_real_tool(path)
+
     for path in certain:
-        if is_real_tool(path):
+        if is_usable(path):
             return path
     for path in (program_in(folder, program) for folder in beside + search_path):
-        if is_real_tool(path) and profile.llvm in (None, _major(version_of(path))):
+        if is_usable(path) and profile.llvm in (None, _major(version_of(path))):
             return path
     return ""
 

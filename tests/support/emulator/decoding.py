@@ -5,6 +5,7 @@ NAME OPERAND, ... MODIFIER[:VALUE] ...  [:: a second operation that issues with 
 
 import ctypes
 import functools
+import os
 import re
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Instruction(NamedTuple):
 
 @functools.cache
 def _llvm():
-    library = ctypes.CDLL("libLLVM-22.so")
+    library = ctypes.CDLL(f"libLLVM-{os.environ.get('LLVM', 22)}.so")
     for part in ("TargetInfo", "TargetMC", "Disassembler"):
         getattr(library, f"LLVMInitializeAMDGPU{part}")()
     library.LLVMCreateDisasmCPUFeatures.restype = ctypes.c_void_p

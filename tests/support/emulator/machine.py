@@ -18,7 +18,8 @@ def install_gpu(folder, arch, rocm):
     driver = folder / "libdriver.so"
     subprocess.run(["gcc", "-shared", "-fPIC", f"-I{folder}/include", HERE / "driver.c", "-o", driver], check=True)
     command = shlex.join([sys.executable, "-S", "-P", "-m", "emulator.gpu", arch])
-    _write(folder / "gpu", f"#!/bin/sh\nPYTHONPATH={shlex.quote(str(HERE.parent))} exec {command}\n")
+    variables = f"PYTHONPATH={shlex.quote(str(HERE.parent))} LLVM={int(os.environ.get('PYLINKWRAP_TEST_LLVM', 22))}"
+    _write(folder / "gpu", f"#!/bin/sh\n{variables} exec {command}\n")
     (folder / "gpu").chmod(0o755)
     return {
         "EMULATOR_FOLDER": str(folder),

@@ -6,7 +6,8 @@ from gpu_harness import CALLEE, hip, images
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import amdgpu_assembly, amdgpu_metadata, elf_edit
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.call_sites import strings_passed_to
+from pylinkwrap.formats.elf import SYMBOL, ElfFile
 from pylinkwrap.formats.rust_records import read_records
 
 
@@ -37,3 +38,14 @@ def test_a_rust_record_that_ends_within_a_parameter(project):
     source = f'int target; __attribute__((section("pylinkwrap_rust"))) void *record[] = {{"{text}", &target}};'
     with pytest.raises(FormatError, match="damaged"):
         read_records(ElfFile(read_file(str(project / project.compile("a", source)))))
+
+
+def test_a_registered_name_that_lies_far_outside_its_section(project):
+    whole = hip(project, "a", CALLEE, "-fno-gpu-rdc", "--no-offload-new-driver")
+    data = bytearray((project / whole).read_bytes())
+    file = ElfFile(memoryview(bytes(data)))
+    assert strings_passed_to("__hipRegisterFunction", file) == [(0, "_Z6secondPi")]
+    (table,) = (section for section in file.sections if section.name == ".symtab")
+    for row in range(table.offset, table.offset + table.size, SYMBOL.size):
+        data[row + 8 : row + 16] = b"\xff" * 8  # the symbol's value
+    assert (0, "_Z6secondPi") not in strings_passed_to("__hipRegisterFunction", ElfFile(memoryview(data)))

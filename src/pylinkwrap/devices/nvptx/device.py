@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.device_link.compiler_flags import compiler_flags
+from pylinkwrap.device_link.editing import modernised
 from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.device_link.math_libraries import with_math_libraries
 from pylinkwrap.device_link.nvidia_options import take_nvidia_options
@@ -61,6 +62,7 @@ class Nvptx(Device):
             piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
         ]:
             refuse_split_variables(code, copied)
+        code = [modernised(piece, link.context) for piece in code]
         return ImageJobs(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:

@@ -39,8 +39,10 @@ def host_additions(
     options += libraries
     if registration.objects or any(host.claims_entries for host in selection.taken):
         options += linker.keep_entries(selection.taken)
-    options += room_for_images(dict(registration.large_sections), inputs, linker)
-    options += keeping_needed(registration, inputs, linker)
+    room = room_for_images(dict(registration.large_sections), inputs, linker, context)
+    needed = keeping_needed(registration, inputs, linker, context)
+    objects += room.objects + needed.objects
+    options += room.options + needed.options
     if registration.shares_code:
         tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
         options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from itertools import islice
 
+from pylinkwrap.cmdline.line import Additions
+from pylinkwrap.context import Context
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.host_linker.real import RealLinker
@@ -17,6 +20,7 @@ from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.host.run import object_with
 
 
 def unrequested_imports(images: list[Image], selection: Selection, inputs: Inputs, *, trusts_lto: bool) -> list[str]:
@@ -53,16 +57,19 @@ def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
     ]
 
 
-def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker) -> list[str]:
-    """The options that keep shared libraries among those that the output loads, even under --as-needed."""
+def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
+    """What keeps shared libraries among those that the output loads, even under --as-needed."""
     wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs)}
-    options, uses = [], []
+    options, uses = [], DataSection(".rodata")
     for file in (file for file in inputs.files if file.path in wanted):
         folder, name = os.path.split(file.path)
         options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
-        if linker.kind.goes_by_first_mention:  # so it has to see a use
-            uses += [f"--undefined={symbol}" for symbol in _own_symbol(file, inputs)]
-    return ["--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state", *uses] if options else []
+        if linker.kind.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
+            uses.mentioned += _own_symbol(file, inputs)
+    if not options:
+        return Additions()
+    objects = object_with([uses] if uses.mentioned else [], "uses.o", inputs, context)
+    return Additions(objects, ("--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state"))
 
 
 def _libraries_of_images(registration: Registration, inputs: Inputs) -> list[str]:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.cmdline.options import Options
+from pylinkwrap.context import Context
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.record import Record
 from pylinkwrap.system.process import Finished
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.data_object import DataSection
 
 # Host code reaches a fat binary through a whole pointer, so it may lie at any distance.
 _FAT_BINARIES = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin")
@@ -27,7 +32,7 @@ def link_host(linker: RealLinker, additions: Additions, options: Options) -> Hos
     return HostLink(additions, finished)
 
 
-def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker) -> list[str]:
+def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
     """`own` are our registration's large sections. Members that the linker leaves count too, which is harmless."""
     sizes = dict(own)
     if inputs.line.container == ELF and sum(file.size for file in inputs.files) > _TOO_MUCH:
@@ -38,4 +43,16 @@ def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker) -> 
         is_placed = any(name in word for word in inputs.line.words for name in found)
         if sum(found.values()) > _TOO_MUCH and inputs.line.output_kind != RELOCATABLE and not is_placed:
             sizes |= {name: size + sizes.get(name, _LARGE_OF_OURS) for name, size in found.items() if size}
-    return linker.kind.make_room(sizes) if sizes else []
+    if not sizes:
+        return Additions()
+    room = linker.kind.make_room(sizes)
+    return Additions(object_with(room.sections, "room.o", inputs, context), tuple(room.options))
+
+
+def object_with(sections: list[DataSection], name: str, inputs: Inputs, context: Context) -> tuple[str, ...]:
+    """The path of an object that holds them; none if there are none."""
+    if not sections:
+        return ()
+    from pylinkwrap.host_linker.platform import host_platform
+
+    return (context.runner.write(name, host_platform(inputs, context.options.host_triple).data_object(sections)),)
