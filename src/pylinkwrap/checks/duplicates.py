@@ -9,13 +9,12 @@ from __future__ import annotations
 from pylinkwrap.checks.findings import ERROR, Finding
 from pylinkwrap.context import Context
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.mangling import describe, has_internal_linkage
+from pylinkwrap.formats.mangling import TARGET_REGION, describe, has_internal_linkage
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryKinds
 
-_OPENMP = "__omp_offloading_"
 _LOCAL_TYPES = ("$_", "ZL")  # among a template's arguments: a lambda or class that no other file can name
 
 
@@ -58,7 +57,9 @@ def private_handles(entries: list[Entry]) -> list[str]:
     They are weak, so the linker or the loader would otherwise merge them with that module's.
     """
     return [
-        f".{entry.name}.region_id" for entry in entries if entry.name.startswith(_OPENMP) and _may_differ(entry.name)
+        f".{entry.name}.region_id"
+        for entry in entries
+        if entry.name.startswith(TARGET_REGION) and _may_differ(entry.name)
     ]
 
 
@@ -85,7 +86,9 @@ def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str],
     for plan in plans:
         symbols = (symbol for code in plan.taken if code.library for symbol in code.symbols())
         names = [
-            symbol.name for symbol in symbols if symbol.defined and symbol.function and symbol.name.startswith(_OPENMP)
+            symbol.name
+            for symbol in symbols
+            if symbol.defined and symbol.function and symbol.name.startswith(TARGET_REGION)
         ]
         seen = {entry.name for entry in selection.entries} if names else set()
         for name in names:
@@ -96,6 +99,6 @@ def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str],
 
 def _may_differ(name: str) -> bool:
     """False for C++ functions with external linkage, whose definitions the language requires to agree."""
-    function = name.removeprefix(_OPENMP).split("_", 2)[-1] if name.startswith(_OPENMP) else name
+    function = name.removeprefix(TARGET_REGION).split("_", 2)[-1] if name.startswith(TARGET_REGION) else name
     has_local_type = any(sign in function for sign in _LOCAL_TYPES)
     return not function.startswith(("_Z", "?")) or has_internal_linkage(function) or has_local_type

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _LEGACY_RUST = r"(?s)_ZN.*17h[0-9a-f]{16}E(\..*)?"
 _LEGACY_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
+TARGET_REGION = "__omp_offloading_"  # how the name of its kernel begins
 _OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l(\d+)(_\d+)?"
 _ANONYMOUS = "(anonymous namespace)"
 _MAX_LENGTH = 1 << 14
@@ -116,4 +117,4 @@ def has_internal_linkage(name: str) -> bool:
 
 def is_target_region(symbol: str) -> bool:
     """A compiler made this kernel from OpenMP's directives, and the code that launches it too."""
-    return symbol.startswith("__omp_offloading_")
+    return symbol.startswith(TARGET_REGION)

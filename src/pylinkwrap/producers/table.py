@@ -26,6 +26,8 @@ class Row(Record):
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
     file_kind: str = ""  # of the inputs that it has to open for the linker
     awaited: str = ""  # how a symbol begins that stays undefined without its device link
+    registering: str = ""  # a pattern for the functions with which its objects register their kernels
+    handles: str = ""  # how the hidden symbols begin that only those functions use
     triples: tuple[str, ...] = ()  # how those begin whose code is its own, in whichever container
     traces: tuple[str, ...] = ()  # how a section's or an import's name begins, in a finished file that it has a part in
     wrapper_option: str = ""  # that its compiler gives only to a linker wrapper of its own
@@ -38,11 +40,14 @@ PRODUCERS = {
         (b"__CLANG_OFFLOAD_BUNDLE__", b".hipFatBinSegment", b"__hip_fatbin"),
         file_kind=BUNDLE,
         awaited="__hip_fatbin",
+        registering="__hip_register_globals|__hip_module_[cd]tor",
+        handles="__hip_",
     ),
     "nvcc": Row(
         "pylinkwrap.producers.nvcc.producer",
         (b".nvFatBinSegment", b"__sti____cudaRegisterAll"),  # the second is all that an object for host LTO shows
         awaited="__cudaRegisterLinkedBinary",
+        registering=r"_ZL\d+__nv_cudaEntityRegisterCallback",
     ),
     "intel": Row(
         "pylinkwrap.producers.intel",

@@ -64,6 +64,11 @@ def preferred_kind(kinds: set[str]) -> str:
     return next((kind for kind in RUNTIMES if kind in kinds), next(iter(RUNTIMES)))
 
 
+def fat_binary_sections() -> list[str]:
+    rows = ((kind, row) for kind, row in RUNTIMES.items() if row.magic_numbers)
+    return [name for kind, row in rows for name in (row.image_section, *runtime_for(kind).other_sections)]
+
+
 def kind_numbered(number: int) -> str:
     for kind, row in RUNTIMES.items():
         if number in row.numbers:

@@ -9,14 +9,13 @@ from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import fat_binary_sections
 from pylinkwrap.system.process import Finished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.data_object import DataSection
 
-# Host code reaches a fat binary through a whole pointer, so it may lie at any distance.
-_FAT_BINARIES = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin")
 _TOO_MUCH, _LARGE_OF_OURS, _PAGE = 1 << 30, 1 << 29, 4096
 
 
@@ -36,7 +35,7 @@ def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker, con
     """`own` are our registration's large sections. Members that the linker leaves count too, which is harmless."""
     sizes = dict(own)
     if inputs.line.container == ELF and sum(file.size for file in inputs.files) > _TOO_MUCH:
-        found = dict.fromkeys(_FAT_BINARIES, 0)
+        found = dict.fromkeys(fat_binary_sections(), 0)  # host code reaches them through a whole pointer
         for _, reader in inputs.symbols.objects():
             for name in found if reader.mentions(b"fatbin") and not reader.is_bitcode else ():
                 found[name] += sum(len(content) + _PAGE for content in reader.sections_named(name))

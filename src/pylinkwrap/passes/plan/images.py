@@ -5,15 +5,17 @@ from __future__ import annotations
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.model.binding import candidates_among
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.plan.overrides import with_overrides
 from pylinkwrap.passes.plan.resolution import follow_the_host
-from pylinkwrap.passes.plan.trimming import trim_libraries
+from pylinkwrap.passes.select.code import defined_by, kernel_symbols
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.table import RUNTIMES, can_run, preferred_kind, refuse_unsupported, runtime_for
 
@@ -22,7 +24,7 @@ def plan_images(
     intake: Intake, selection: Selection, inputs: Inputs, linker: RealLinker, context: Context
 ) -> list[Plan]:
     assigned = assign_runtimes(one_for_each_target(intake.code), selection.kinds, context.options)
-    resolved = follow_the_host(trim_libraries(assigned, list(selection.entries)), selection, linker, context)
+    resolved = follow_the_host(_trim_libraries(assigned, list(selection.entries)), selection, linker, context)
     variables = tuple(sorted({entry.name for entry in selection.entries if not entry.is_kernel}))
     return [
         _with_surroundings(plan._replace(variables=variables), intake, inputs, context.options) for plan in resolved
@@ -76,3 +78,26 @@ def one_for_each_target(code: list[DeviceCode]) -> list[Plan]:
             taken, lazy = [piece for piece in usable if not piece.lazy], [piece for piece in usable if piece.lazy]
             plans.append(Plan(target, taken, lazy))
     return plans
+
+
+def _trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:
+    """What a plain library defines stays only if a kernel, an entry or the other code reaches it."""
+    return [_for_full_lto(plan)._replace(dispensable=_dispensable(plan, entries)) for plan in plans]
+
+
+def _for_full_lto(plan: Plan) -> Plan:
+    """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
+    if not plan.target.traits.is_gpu or not any(code.plain for code in plan.taken + plan.lazy):
+        return plan
+    from pylinkwrap.device_link.editing import as_one_module
+
+    return plan._replace(taken=list(map(as_one_module, plan.taken)), lazy=list(map(as_one_module, plan.lazy)))
+
+
+def _dispensable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
+    libraries = [piece for piece in plan.taken + plan.lazy if piece.is_library]
+    if not libraries:
+        return frozenset()
+    names = defined_by(libraries) - defined_by([piece for piece in plan.taken if not piece.is_library])
+    names -= {name for candidates in candidates_among(names, entries) for name in candidates}
+    return frozenset(names.difference(*(kernel_symbols(piece, plan.target) for piece in libraries)))

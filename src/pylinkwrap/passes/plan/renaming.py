@@ -9,7 +9,7 @@ from __future__ import annotations
 from pylinkwrap.checks.duplicates import Clash
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Extent, Place, contains, encode
-from pylinkwrap.formats.mangling import openmp_region
+from pylinkwrap.formats.mangling import TARGET_REGION, openmp_region
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.read import Attempt, with_members_edited
@@ -18,8 +18,6 @@ from pylinkwrap.system.digests import digest
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-_PREFIX = "__omp_offloading_"
 
 
 def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Selection, context: Context) -> Attempt:
@@ -45,11 +43,11 @@ def _can_be_edited(host: HostObject) -> bool:
 
 
 def _unused_name(name: str, known: set[str]) -> str:
-    device, file, rest = name.removeprefix(_PREFIX).split("_", 2)
+    device, file, rest = name.removeprefix(TARGET_REGION).split("_", 2)
     seed = name
     while name in known:
         seed = digest(Extent.of_bytes(encode(seed)))
-        name = f"{_PREFIX}{seed[: len(device)]}_{seed[-len(file) :]}_{rest}"
+        name = f"{TARGET_REGION}{seed[: len(device)]}_{seed[-len(file) :]}_{rest}"
     return name
 
 

@@ -23,6 +23,7 @@ from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.model.target import Target
 from pylinkwrap.passes.read import Attempt, with_members_edited
+from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import FatBinary, Stored
 from pylinkwrap.runtimes.table import RUNTIMES, can_run, runtime_for
@@ -87,9 +88,8 @@ def _unfinished_sections(kind: str, reader: ObjectFile) -> tuple[str, ...]:
 
 def _is_a_reference(reader: ObjectFile) -> bool:
     """Bitcode names the section for a fat binary that is elsewhere too."""
-    return reader.is_bitcode and any(
-        not each.defined and each.name.startswith("__hip_fatbin") for each in reader.symbols()
-    )
+    awaited = tuple(row.awaited for row in PRODUCERS.values() if row.awaited)
+    return reader.is_bitcode and any(not each.defined and each.name.startswith(awaited) for each in reader.symbols())
 
 
 def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:

@@ -18,9 +18,11 @@ from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.passes.read import Attempt, with_members_edited
 from pylinkwrap.passes.select.objects import folders_the_line_lacks
+from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.record import Record
 
-_REGISTERING = r"__hip_register_globals|__hip_module_[cd]tor|_ZL\d+__nv_cudaEntityRegisterCallback"
+_REGISTERING = "|".join(row.registering for row in PRODUCERS.values() if row.registering)
+_OF_REGISTRATION = tuple(row.handles for row in PRODUCERS.values() if row.handles)
 _SUFFIX = r"(?:\.static\.|\.intern\.)[0-9a-f]+$"  # clang's, after the device's name of a static kernel
 
 
@@ -92,7 +94,7 @@ def _without_registration(content: memoryview) -> None:
     functions = (each for each in file.symbol_table() if each.section > 0 and pattern(_REGISTERING).match(each.name))
     spans = [(file.section_at(each.section), range(each.value, each.value + each.size)) for each in functions]
     tables = _entry_sections(file) + file.sections_mentioning(WRAPPER_SIGN)
-    awaited = {each.name for each in file.symbol_table() if not each.section and each.name.startswith("__hip_")}
+    awaited = {each.name for each in file.symbol_table() if not each.section and each.name.startswith(_OF_REGISTRATION)}
     content[:] = with_weak(file, awaited)  # some linkers insist on a hidden symbol even if nothing uses it
     without_relocations_in(content, file, spans + [(section, range(section.size)) for section in tables])
 
