@@ -21,6 +21,7 @@ from pylinkwrap.formats import (
     elf_edit,
     fatbin,
     identify,
+    intel_sections,
     ir_text,
     kernel_table,
     mangling,
@@ -44,6 +45,7 @@ from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linkers.elf_linker import Trace
 from pylinkwrap.producers.rust.builds import builds_among
+from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import stored_images
 
 
@@ -178,6 +180,16 @@ def read_spirv(view):
     offload.read_offload_binaries(view)
 
 
+def read_intels(view):
+    file = ElfFile(view)
+    each_of(
+        lambda: list(intel_sections.unlinked_modules(file)),
+        lambda: list(intel_sections.finished_modules(file.section_names(b""), file.sections_named)),
+        lambda: intel_sections.named_kernels(file.sections_named),
+        lambda: producer_named("intel").unresolved(file, {}),
+    )
+
+
 def read_finished_file(view):
     file = read_finished(view)
     file.entries_with_one_address()
@@ -203,6 +215,7 @@ PARSERS = {
     "fatbin": read_fatbins,
     "assembly": read_assembly,
     "commands": run_commands,
+    "intel": read_intels,
     "build": read_build,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),

@@ -1,5 +1,6 @@
 """Real files for each parser in `parsers.py`, made with the real tools."""
 
+import zstandard
 from gpu_harness import CALLEE, CALLER, FOR_INTEL, cuda, hip, images, section
 from harness import LLVM, kernel_source
 from windows_harness import kernel
@@ -44,11 +45,15 @@ def make_specimens(project):
     for_intel = {
         ".tgtimg": bytes(16),
         ".tgtsym": b"sycl-spir64._ZTS1K\0",
-        "__CLANG_OFFLOAD_BUNDLE__sycl-spir64": module,
+        "__CLANG_OFFLOAD_BUNDLE__sycl-spir64": module + zstandard.compress(module),
     }
     added = [f"--add-section={name}={project.write(name, data)}" for name, data in for_intel.items()]
     project.run("pylinkwrap", "-shared", whole, "-s", "-z", "noseparate-code", "-o", "small")
     project.run(LLVM / "llvm-objcopy", *added, "small")
+    unlinked = (
+        f"--add-section=__CLANG_OFFLOAD_BUNDLE__{name}=bitcode.o" for name in ("sycl-spir64-a-b", "openmp-spir64")
+    )
+    project.run(LLVM / "llvm-objcopy", *added, *unlinked, "records.o", of_icpx := "of-icpx.o")
     report = project.run("pylinkwrap", "size", "--json", "app").out.encode()
     long_name = project.write("a_member_with_a_long_name.o", "text")
     return {
@@ -65,6 +70,7 @@ def make_specimens(project):
         "spirv": [module],
         "assembly": [content(hip(project, "assembly", CALLER + CALLEE, "-fno-gpu-rdc", *AS_TEXT[:2]))],
         "commands": [*map(content, ("app", "packed", "small", whole, *gpu)), report],
+        "intel": [content("small"), content(of_icpx)],
         "build": [BUILD],
         "ir": [b"".join(content(hip(project, "ir", source, *AS_TEXT)) for source in (CALLER, CALLEE))],
         "messages": [b"ld.lld: error: undefined symbol: f(int)\n/(a.o)\nld: (/)a.o: definition of main\n"],

@@ -150,9 +150,18 @@ def test_openmp_is_refused_with_advice_that_works(intel):
         code = intel.compile("region", REGION, *OPENMP, *flags, clang=ICX)
         advice = intel.fails("pylinkwrap", code, *runtime).split("`")[1]
     intel.run(ICX, *advice.replace("OBJECTS", code).split()[1:])
-    for command in ("pylinkwrap", "all.o"), (ICX, f"-B{intel.shims}", *OPENMP, code):
-        assert intel.run(*command, *runtime, "-o", "app").err == ""
+    for command in (
+        ("pylinkwrap", "all.o", *runtime),
+        ("pylinkwrap", "all.o"),
+        ("g++", f"-B{intel.shims}", "all.o", "k.o", "h.o"),
+        (ICX, f"-B{intel.shims}", *OPENMP, code, *runtime),
+    ):
+        assert intel.run(*command, "-o", "app").err == ""
         assert (intel.output(), intel.run("pylinkwrap", "verify", "app").out) == ("0", "app: ok\n")
+    another = intel.compile("another", "void f(void) {\n#pragma omp target\n;}", *OPENMP, clang=ICX)
+    intel.run("ld", "-r", "all.o", another, "-o", "merged.o")
+    assert "merged.o: only icx can link" in intel.fails("pylinkwrap", "merged.o")
+    assert "another.o" in intel.fails(ICPX, "-fsycl", f"-B{intel.shims}", "main.o", "k.o", "h.o", another, *runtime)
 
 
 def test_clangs_objects_are_refused_with_intels_runtime(intel):
@@ -162,3 +171,75 @@ def test_clangs_objects_are_refused_with_intels_runtime(intel):
     code = intel.compile("own", source, "-fsycl", suffix=".cpp", clang=CLANGXX)
     said = intel.fails("g++", f"-B{intel.shims}", code, *FOLDER, "-lsycl")
     assert "libsycl.so.8 is Intel's" in said
+
+
+def test_what_icpx_leaves_unlinked_is_linked_or_refused(intel):
+    line = ICPX, "-fsycl", f"-B{intel.shims}", *FOLDER, "main.o", "-o", "app"
+    intel.run(*line, "k-new.o", "h-new.o")
+    assert intel.output() == "42"
+    assert "app has no image with the SYCL kernel run::Fill" in intel.fails(*line, "k-aot.o", "h-aot.o")
+    intel.run("g++", "main.o", "k-new.o", "h-new.o", *FOLDER, "-lsycl", "-lsvml", "-lintlc", "-o", "plain")
+    assert "has no image with the SYCL kernel" in intel.attempt("pylinkwrap", "verify", "plain").out
+
+
+def test_our_partial_link_is_finished_and_a_plain_one_hides_nothing(intel):
+    intel.run("pylinkwrap", "-r", "k.o", "h.o", "-o", "all.o")
+    intel.run("g++", "main.o", "all.o", *FOLDER, "-lsycl", "-lsvml", "-lintlc", "-o", "app")
+    assert intel.output() == "42"
+    check(intel, "all.o")
+    assert kernels(intel, "app") == ["_ZTSZ3runE4Fill"]
+    other = KERNEL.replace("run(", "run_too(").replace("sines", "sines_too")
+    intel.run("ld", "-r", "all.o", intel.compile("o", other, "-fsycl", suffix=".cpp", clang=ICPX), "-o", "merged.o")
+    check(intel, "merged.o")
+    assert "_ZTSZ7run_tooE4Fill" in kernels(intel, "app")
+
+
+def helper(intel, name, source, *flags):
+    return intel.compile(name, source, "-fsycl", "-DEDIT=0", *flags, suffix=".cpp", clang=ICPX)
+
+
+def test_a_library_has_to_offer_that_function_for_that_target(intel):
+    namesake = helper(intel, "two", HELPER.replace("int value", "int value, int") + "int twice(int) { return 0; }")
+    for code in "h-aot.o", namesake:
+        link(intel, "-shared", code, "-Wl,--export-device-code", "-o", "libh.so")
+        assert "calls twice(int)" in intel.fails("g++", f"-B{intel.shims}", "main.o", "k.o", "./libh.so")
+    link(intel, "-shared", "k.o", "-Wl,--export-device-code", "-o", "libk.so")
+    link(intel, "-shared", "h.o", "-o", "libh.so")
+    link(intel, "main.o", "./libk.so", "./libh.so", "-o", "app")
+    assert "libk.so for spir64 uses twice(int)" in intel.attempt("pylinkwrap", "verify", "app").out
+    check(intel, "./libk.so", "h.o")
+
+
+def test_an_undefined_device_global(intel):
+    declared = "extern SYCL_EXTERNAL sycl::ext::oneapi::experimental::device_global<int> count;\nSYCL_EXTERNAL"
+    user = helper(intel, "user", KERNEL.replace("SYCL_EXTERNAL", declared).replace("twice(value)", "count"))
+    host_copy = intel.compile("copy", "long count[4];")
+    assert "uses count, which no module" in intel.fails("g++", f"-B{intel.shims}", "main.o", user, host_copy)
+
+
+def test_a_target_that_a_helper_lacks(intel):
+    check(intel, helper(intel, "both", KERNEL, "-fsycl-targets=spir64,spir64_x86_64"), "h.o")
+    assert "compiled only for other targets" in intel.fails("g++", f"-B{intel.shims}", "main.o", "k-aot.o", "h.o")
+
+
+def test_wrapping_a_device_function_is_refused(intel):
+    wrapper = helper(intel, "w", 'extern "C" __attribute__((sycl_device)) int __wrap__Z5twicei(int) { return 1; }')
+    assert "cannot apply --wrap" in intel.fails("pylinkwrap", "main.o", "k.o", "h.o", wrapper, "-Wl,--wrap=_Z5twicei")
+
+
+def test_clangs_openmp_keeps_its_own_runtime(intel):
+    main = intel.compile("both", MAIN.replace("run(21)", "run(21) + a()").replace("run(int)", "run(int), a(void)"))
+    region = intel.kernel("a", "100 * omp_get_num_threads()", "int omp_get_num_threads(void);")
+    assert link(intel, main, region, "k.o", "h.o", "-o", "app") == ""
+    assert intel.output() == "142"
+
+
+def test_compressed_images_are_read(intel):
+    check(intel, "k.o", "h.o", "-Wl,--device-compiler=--offload-compress")
+    (image,) = intel.inspect()["images"]
+    assert [kernel["demangled"] for kernel in image["kernels"]] == ["run::Fill"]
+
+
+def test_the_devices_sanitizer_is_linked_in(intel):
+    flags = "-Xarch_device", "-fsanitize=address"
+    check(intel, helper(intel, "ks", KERNEL, *flags), helper(intel, "hs", HELPER, *flags))

@@ -78,3 +78,11 @@ def test_code_for_a_family_goes_into_no_other_familys_image(project):
         for path in project.run("pylinkwrap", "extract", "out.hipfb", "-o", "out").out.split()
     }
     assert found == {"gfx1030": ["member"], "gfx9-generic": ["family"]}
+
+
+@pytest.mark.parametrize("flags", [("-Wl,--gc-sections",), ("-flto", "-fuse-ld=mold")])
+def test_an_empty_table_of_gccs_regions_is_refused(project, region, flags):
+    line = *FOR_GCC, *flags, project.compile("region", REGION, *FOR_GCC, *flags, clang="gcc"), "-o", "app"
+    assert "an empty table of them" in project.fails("gcc", f"-B{project.shims}", *line)
+    project.run("gcc", *line)
+    assert "an empty table of them" in project.attempt("pylinkwrap", "verify", "app").out

@@ -21,6 +21,7 @@ from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, needed_by
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.model.image import Image
+from pylinkwrap.producers.table import producers_traced_by
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
 
@@ -49,6 +50,7 @@ class Subject(Record):
     compilers: list[Compiled]
     archives: tuple[str, ...] = ()  # that it was linked with
     may_share_code: bool = True
+    may_have_other_images: bool = True  # that a compiler's own tools have linked
     lacking_a_loader: str = ERROR  # the severity of that; a program may be meant to be started by the loader
 
 
@@ -84,6 +86,20 @@ def _check_shared_code(subject: Subject) -> list[Finding]:
     from pylinkwrap.checks.sharing import check_sharing  # it needs msgpack
 
     return check_sharing(subject.path, subject.loader)
+
+
+def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
+    """Only of a program, since a library may leave a function to that."""
+    file = subject.elf
+    if file is None or not subject.may_have_other_images or not file.sections_named(".interp"):
+        return []
+    found = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
+    libraries = {path: library for path, library in found.items() if library}
+    producers = producers_traced_by([name for each in (file, *libraries.values()) for name in each.section_names(b"")])
+    problems = (text for producer in producers for text in producer.unresolved(file, libraries))
+    return [Finding(ERROR, f"{subject.path}: {text}", is_silent=True) for text in dict.fromkeys(problems)][
+        :_MOST_REPORTED
+    ]
 
 
 def _check_libraries(subject: Subject) -> list[Finding]:
@@ -201,6 +217,7 @@ FILE_CHECKS = (
     _check_addresses,
     _check_rivals,
     _check_libraries,
+    _check_images_of_other_tools,
     _check_shared_code,
     _check_runtime_versions,
 )

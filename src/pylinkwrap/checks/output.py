@@ -83,6 +83,7 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
         _compilers(registration, needed) if registration and images else [],
         archives=tuple(found.path for found in inputs.files if found.kind == identify.ARCHIVE),
         may_share_code=bool(inputs.sharing),
+        may_have_other_images=any(host.has_own_linker for host in inputs.objects),
         lacking_a_loader=IGNORE if not images else ERROR if is_meant_to_be_static else WARN,
     )
 

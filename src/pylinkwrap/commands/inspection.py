@@ -17,7 +17,7 @@ from pylinkwrap.commands.schema import (
     SharedCodeInfo,
 )
 from pylinkwrap.formats.identify import is_linked_elf
-from pylinkwrap.formats.mangling import demangle, openmp_region
+from pylinkwrap.formats.mangling import demangle, kernel_name, openmp_region
 from pylinkwrap.formats.shared_units import SharedUnit
 from pylinkwrap.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
@@ -146,4 +146,4 @@ def _describe_kernels(
 
 def _readable(symbol: str) -> str:
     region = openmp_region(symbol)
-    return f"{demangle(region.function)}, line {region.line}" if region else demangle(symbol)
+    return f"{demangle(region.function)}, line {region.line}" if region else kernel_name(symbol)

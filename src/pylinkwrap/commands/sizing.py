@@ -14,7 +14,7 @@ from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeRepo
 from pylinkwrap.errors import InputError, UsageError
 from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.mangling import demangle, openmp_region, parse_name
+from pylinkwrap.formats.mangling import kernel_name, openmp_region, parse_name
 from pylinkwrap.model.image import Cost
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
@@ -93,7 +93,7 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 @cache
 def _readable(symbol: str) -> tuple[str, str]:
     """The name, and that of its template."""
-    name = _ID_INSIDE.sub("", demangle(_ID_SUFFIX.sub("", symbol)))
+    name = _ID_INSIDE.sub("", kernel_name(_ID_SUFFIX.sub("", symbol)))
     template = parse_name(name).path or name
     while template != (shorter := re.sub(r"<[^<>]*>", "", template)):
         template = shorter

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 ZLIB, ZSTD, LZ4 = "zlib", "zstd", "lz4"
 MAX_DECOMPRESSED = 2 << 30
 _LZ4_BEST_RATIO = 255
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_BLOCK_HEADER, _REPEATED_BYTE = 3, 1
 
 
 def decompress(method: str, data: memoryview, size: int) -> memoryview:
@@ -30,6 +32,22 @@ def decompress(method: str, data: memoryview, size: int) -> memoryview:
     if result.tell() != size:
         raise FormatError(f"compressed device code does not have the {size} bytes it claims")
     return memoryview(result)[:size].toreadonly()
+
+
+def first_zstd_frame(data: memoryview) -> tuple[memoryview, int]:
+    """Its content and stored size. A block's header has a bit for the last one, two for its type, then its size."""
+    import zstandard
+
+    try:
+        frame, end, is_last = zstandard.get_frame_parameters(data), zstandard.frame_header_size(data), False
+    except zstandard.ZstdError as error:
+        raise FormatError(f"compressed device code is damaged: {error}") from None
+    while not is_last and end < len(data):
+        header = int.from_bytes(data[end : end + _BLOCK_HEADER], "little")
+        is_last = bool(header & 1)
+        end += _BLOCK_HEADER + (1 if header >> 1 & 3 == _REPEATED_BYTE else header >> 3)
+    end += 4 * frame.has_checksum
+    return decompress(ZSTD, data[:end], frame.content_size), end
 
 
 def _pieces(method: str, data: memoryview, size: int) -> Iterator[bytes]:

@@ -100,6 +100,11 @@ def openmp_region(symbol: str) -> Region | None:
     return Region(found[1], found[2]) if found else None
 
 
+def kernel_name(symbol: str) -> str:
+    """Demangled. SYCL gives a kernel the symbol that the name of its type would have."""
+    return demangle(symbol).removeprefix("typeinfo name for ")
+
+
 def describe(symbol: str) -> str:
     """The symbol, and what it means if that differs."""
     if region := openmp_region(symbol):

@@ -22,9 +22,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pylinkwrap.formats.elf import ElfFile
     from pylinkwrap.model.image import Image
 
 _BITCODE_SECTION = ".llvmbc"
+
+
+class OwnRuntime(Record):
+    """A compiler's own build of a runtime, which takes the place of the toolchain's."""
+
+    kind: str
+    folder: str
+    libraries: tuple[str, ...]
 
 
 class Completion(Record):
@@ -36,7 +45,7 @@ class Completion(Record):
     advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
     dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
     is_tentative: bool = False  # it makes the host take members that the program can do without
-    folders: tuple[str, ...] = ()  # in which to look first for those runtimes
+    own_runtimes: tuple[OwnRuntime, ...] = ()
 
 
 class Producer:
@@ -64,6 +73,10 @@ class Producer:
     ) -> str:
         """For a finished file whose device code nothing has linked: the rest of a sentence about it, and the cure."""
         return ""
+
+    def unresolved(self, program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
+        """What the images of a program and of its libraries, by their paths, want of each other in vain."""
+        return []
 
     def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
         """Refuses a link that takes these objects of ours, if it must."""

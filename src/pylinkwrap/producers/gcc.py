@@ -26,6 +26,10 @@ _CURE = (
     "Link with gcc -fopenmp and GNU ld or gold, which run GCC's plugin."
     " To run them on the host, link with gcc -foffload=disable"
 )
+_EMPTY_TABLE = (
+    "has an image for GCC's target regions, and an empty table of them, so none can run there."
+    " Link with GNU ld or gold, and without --gc-sections"
+)
 
 
 class Gcc(Producer):
@@ -36,6 +40,13 @@ class Gcc(Producer):
         def check(output: str) -> list[str]:
             file = open_elf(output)
             imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
+            if (
+                file
+                and _launches(imports)
+                and not _lacks_an_image(imports)
+                and _has_an_empty_table(file.sections_named)
+            ):
+                return [f"{output} {_EMPTY_TABLE}"]
             if not _lacks_an_image(imports) or not _would_gcc_make_one(inputs, context):
                 return []
             first = min(objects, key=lambda host: host.lazy)
@@ -48,12 +59,23 @@ class Gcc(Producer):
     def lost_code(
         self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
     ) -> str:
-        return f"has no image for GCC's target regions. {_CURE}" if _lacks_an_image(imports) else ""
+        if _lacks_an_image(imports):
+            return f"has no image for GCC's target regions. {_CURE}"
+        return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(sections_named) else ""
+
+
+def _launches(imports: Collection[str]) -> bool:
+    return any(name.partition("@")[0] in _LAUNCHERS for name in imports)
 
 
 def _lacks_an_image(imports: Collection[str]) -> bool:
-    names = {name.partition("@")[0] for name in imports}
-    return bool(names & _LAUNCHERS) and not any(name.startswith("GOMP_offload_register") for name in names)
+    return _launches(imports) and not any(name.startswith("GOMP_offload_register") for name in imports)
+
+
+def _has_an_empty_table(sections_named: Callable[[str], list[memoryview]]) -> bool:
+    """mold puts the table's bounds into an empty section, and its rows into another of that name."""
+    sections = sections_named(".gnu.offload_funcs")
+    return not sections or not all(sections)
 
 
 def _would_gcc_make_one(inputs: Inputs, context: Context) -> bool:

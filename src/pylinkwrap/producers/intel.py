@@ -1,10 +1,5 @@
 """Objects from Intel's icx and icpx. Its tools link their SYCL code, as `icpx -fsycl-link`.
 
-    __CLANG_OFFLOAD_BUNDLE__KIND-TRIPLE[-GPU]   bitcode, from the default driver; the new one uses .llvm.offloading
-    __CLANG_OFFLOAD_BUNDLE__KIND-MACHINE        finished images, one after another; the new driver names it MACHINE
-    .tgtimg                                     the address and size of each finished image
-    .tgtsym                                     KIND-TRIPLE.SYMBOL for each device function, ended by NUL
-
 No symbol shows that the device code is unlinked, so a plain link succeeds, and the program fails at its first kernel.
 """
 
@@ -13,46 +8,49 @@ from __future__ import annotations
 import glob
 import os
 
-from pylinkwrap.cmdline.calling_driver import driver_words
 from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for, parse_target, read_contents
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
-from pylinkwrap.formats import bundle, identify, intel_image, offload, spirv
-from pylinkwrap.formats.binary import Extent, Place, contains, decode, encode, pattern
-from pylinkwrap.formats.data_object import DataSection
+from pylinkwrap.formats import identify, intel_image, intel_sections, offload
+from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.elf_writer import write_elf
-from pylinkwrap.formats.mangling import describe
-from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.formats.intel_sections import FINISHED
+from pylinkwrap.formats.mangling import describe, kernel_name
+from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
+from pylinkwrap.formats.spirv import Spirv
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, reader_of
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import OPAQUE, Image
-from pylinkwrap.producers.base import Completion, Producer
+from pylinkwrap.model.selection import Brought
+from pylinkwrap.model.target import Target
+from pylinkwrap.producers.base import Completion, OwnRuntime, Producer
+from pylinkwrap.producers.table import advice_on_failure
 from pylinkwrap.runtimes.table import kind_numbered
 from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from pylinkwrap.formats.intel_sections import Sections
 
-    Sections = Callable[[str], list[memoryview]]
-
-_MACHINES, _FINISHED, _SYMBOLS = ("spir64", "spir-"), ".tgtimg", ".tgtsym"
-_IMAGES = rf"(?:{bundle.SECTION_PREFIX}(sycl|openmp)-)?(spir(?:64|v)?(?:_\w+)?)"
-_START_OF_BITCODE = rb"BC\xc0\xde\x35\x14\0\0"
+_MACHINES = ("spir64", "spir-")
 _TOOLS = ("clang", "llvm-link", "sycl-post-link", "llvm-spirv", "clang-offload-wrapper")
 _HOST_ARCHIVES = ("sycl-devicelib-host", "svml", "irng", "imf", "irc", "irc_s")
+_RUNTIMES = {"sycl": ("sycl",), "openmp": ("omptarget", "iomp5")}
+_SANITIZERS = {b"__asan_": "address", b"__msan_": "memory", b"__tsan_": "thread"}
 _ACROSS_MODULES = "-fsycl-allow-device-image-dependencies"
+_IMPORTS, _EXPORTS = b"SYCL/imported symbols", b"SYCL/exported symbols"
+_OF_THE_DRIVER = r"_(Z\d+_)?_|_Z\d+intel_|_ZTV|llvm\."  # how the names begin that a device's driver supplies
 _WITHOUT_FILES = r"-(O\w|g\w*|f(no-)?sycl-[-\w]+(=\w+)?)"
+_CURE = "Mark its definition SYCL_EXTERNAL; if that is in a shared library, link the library with --export-device-code"
 
 
 class Intel(Producer):
     def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        is_ours = reader.container == ELF and (reader.sections_named(_FINISHED) or _code_in(place, reader))
+        is_ours = reader.container == ELF and (reader.sections_named(FINISHED) or _code_in(place, reader))
         return Holdings(has_own_linker=True) if is_ours else None
 
     def merge(self, earlier: Holdings, own: Holdings) -> Holdings:
@@ -65,14 +63,13 @@ class Intel(Producer):
         return os.path.join(option.partition("=")[2], os.pardir, "bin", "compiler", "clang-linker-wrapper")
 
     def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
-        is_ours_to_judge = inputs.line.output_kind != RELOCATABLE and not _is_driven_by_intel(inputs)
+        is_ours_to_judge = inputs.line.output_kind != RELOCATABLE and not _is_left_to_intel(inputs)
         for code in _unlinked(taken, "openmp") if is_ours_to_judge else ():
             if _kernels(code):
                 raise Unsupported(
                     f"{code.label}: only icx can link its OpenMP code for {code.target.machine}. Compile without"
                     f" --offload-new-driver, and finish all such objects with `icx -fiopenmp -fopenmp-targets="
-                    f"{code.target.machine} -r -fPIC OBJECTS -o all.o`."
-                    " Link that with Intel's -liomp5 -lomptarget"
+                    f"{code.target.machine} -r -fPIC OBJECTS -o all.o`. Link that in their place"
                 )
 
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
@@ -81,25 +78,42 @@ class Intel(Producer):
 
     def finished_images(self, names: list[str], sections_named: Sections) -> list[Image]:
         images = []
-        for found in filter(None, map(pattern(_IMAGES).fullmatch, names)) if _FINISHED in names else ():
-            kind, target = found[1] or "sycl", parse_target(found[2].replace("spirv", "spir64") + "-unknown-unknown")
-            for module in (module for section in sections_named(found[0]) for module in _modules_in(section)):
-                contents = read_contents(module, target) if _holds_spirv(module) else OPAQUE
-                # OpenMP's image has a table of its own, by which the entries find variables of other names.
-                contents = contents._replace(is_opaque=contents.is_opaque or kind == "openmp")
-                images.append(Image(target, (kind,), Extent.of_view(module), contents))
+        for kind, triple, _, module in intel_sections.finished_modules(names, sections_named):
+            target = parse_target(triple)
+            contents = read_contents(module, target) if _holds_spirv(module) else OPAQUE
+            # OpenMP's image has a table of its own, by which the entries find variables of other names.
+            contents = contents._replace(is_opaque=contents.is_opaque or kind == "openmp")
+            images.append(Image(target, (kind,), Extent.of_view(module), contents))
         return images
 
     def lost_code(self, images: list[Image], sections_named: Sections, imports: frozenset[str]) -> str:
-        own = [
-            image.contents for image in images if image.target.triple.startswith(_MACHINES) and "sycl" in image.kinds
-        ]
-        listed = (text.partition(".") for section in sections_named(_SYMBOLS) for text in decode(section).split("\0"))
-        kernels = {name for side, _, name in listed if side.startswith("sycl-") and name.startswith("_ZTS")}
-        lost = kernels.difference(*(contents.kernels for contents in own))
-        if not lost or any(contents.is_opaque for contents in own):
+        own = [image for image in images if "sycl" in image.kinds]
+        lost = intel_sections.named_kernels(sections_named).difference(*(image.contents.kernels for image in own))
+        has_unread = intel_sections.image_count(sections_named) > len(images)  # as for other vendors' GPUs
+        if not lost or has_unread or any(image.contents.is_opaque for image in own):
             return ""
-        return f"has no image with the SYCL kernel {describe(min(lost))}. Link it with pylinkwrap, or with icpx -fsycl"
+        return (
+            f"has no image with the SYCL kernel {kernel_name(min(lost))}. Link it with pylinkwrap, or with"
+            " icpx -fsycl and the options that it was compiled with"
+        )
+
+    def unresolved(self, program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
+        modules = {"the program": program, **libraries}
+        return [
+            f"the SYCL code of {label} for {target.machine} uses {describe(symbol.name)}, which no module offers. "
+            + (_CURE if symbol.function else "A device_global has to be defined in the module that uses it")
+            for label, file in modules.items()
+            for target, symbol in _imports(file)
+            if not symbol.function or not any(_offers(other, symbol.name, target) for other in modules.values())
+        ]
+
+    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+        def check(output: str) -> list[str]:
+            file = None if _is_a_rehearsal(inputs) else open_elf(output)
+            lost = file and self.lost_code(_images_of(file), file.sections_named, frozenset())
+            return [f"{output} {lost}"] if lost else []
+
+        return Brought(checks=(check,))
 
     def own_device_link(
         self,
@@ -111,53 +125,48 @@ class Intel(Producer):
         *,
         may_guess: bool,
     ) -> Completion:
-        if _is_driven_by_intel(inputs) or not any(_has_sycl(host) for host in taken):
+        readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
+        kinds = {kind for reader in readers for image in _images_of(reader) for kind in image.kinds}
+        kinds |= {code.kind for host in taken for code in _code_of(host)}
+        if _is_left_to_intel(inputs):
             return Completion()
         own, icpx = _unlinked(taken, "sycl"), _find_icpx(inputs, context)
         is_offered = context.options.export_device_code and inputs.line.output_kind == SHARED_LIBRARY
         libraries = _libraries_with_images(inputs)
-        is_wanted = is_offered or any(contains(file.view, b"SYCL/imported symbols") for file in libraries)
-        first = next((code for code in own if _kernels(code) or (is_wanted and code.symbols())), None)
+        is_wanted = is_offered or any(contains(file.view, _IMPORTS) for file in libraries)
+        has_work = is_wanted and not _is_called_by_intel()
+        first = next((code for code in own if _kernels(code) or (has_work and code.symbols())), None)
         if first and not icpx:
             raise ToolchainError(
                 f"{first.label} has SYCL code that only Intel's tools can link, and icpx was not found. Put it on PATH,"
                 " as oneAPI's setvars.sh does, or name its lib folder with -L"
             )
-        if not icpx:
+        if not icpx or (_is_called_by_intel() and not first):
             return Completion()
         objects = []
         if first:
             spare = [code for host in left for code in _code_of(host, lazy=True) if code.kind == "sycl"]
             code = _needed(own + spare)
+            _refuse_wrapping(code, inputs)
             objects.append(_link(code, icpx, libraries, inputs, context, is_offered=is_offered, is_wanted=is_wanted))
         folder = os.path.join(os.path.dirname(os.path.dirname(icpx)), "lib")
         archives = filter(os.path.isfile, (os.path.join(folder, f"lib{name}.a") for name in _HOST_ARCHIVES))
         # The objects name one of these archives themselves, and lld looks for it.
         options = ("--start-group", *archives, "--end-group", f"-L{folder}")
-        return Completion(tuple(objects), options, ("sycl",), folders=(folder,))
+        runtimes = tuple(OwnRuntime(kind, folder, names) for kind, names in _RUNTIMES.items() if kind in kinds)
+        return Completion(tuple(objects), options, tuple(each.kind for each in runtimes), own_runtimes=runtimes)
 
 
 def _code_in(place: Place, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceCode]:
-    """`ld -r` puts the modules of several objects into one section."""
-    stored = [
-        (kind_numbered(image.kind_number), image.triple, image.arch, image.content)
+    of_the_new_driver = [
+        intel_sections.Module(kind_numbered(image.kind_number), image.triple, image.arch, image.content)
         for section in reader.sections_named(OFFLOAD_SECTION)
         for image in offload.read_offload_binaries(section)
         if image.triple.startswith(_MACHINES)
     ]
-    for name in (name for name in bundle.section_names(reader) if not pattern(_IMAGES).fullmatch(name)):
-        kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
-        triple, arch = "-".join(words[:3]), "-".join(filter(None, words[3:]))
-        for section in reader.sections_named(name) if kind == "sycl" else ():
-            starts = [0, *(found.start() for found in pattern(_START_OF_BITCODE).finditer(section, 1))]
-            ends = [*starts[1:], len(section)]
-            stored += [(kind, triple, arch, section[start:end]) for start, end in zip(starts, ends, strict=True)]
-    if not reader.sections_named(_FINISHED):  # OpenMP's names have no more than the machine, finished or not
-        for found in filter(None, map(pattern(_IMAGES).fullmatch, bundle.section_names(reader))):
-            stored += [(found[1], found[2], "", section) for section in reader.sections_named(found[0])]
     return [
         DeviceCode(place, parse_target(triple, arch), kind, Extent.of_view(content), lazy)
-        for kind, triple, arch, content in stored
+        for kind, triple, arch, content in (*of_the_new_driver, *intel_sections.unlinked_modules(reader))
     ]
 
 
@@ -166,10 +175,8 @@ def _code_of(host: HostObject, *, lazy: bool = False) -> list[DeviceCode]:
     return _code_in(host.place, reader, lazy=lazy) if reader else []
 
 
-def _has_sycl(host: HostObject) -> bool:
-    return any(code.kind == "sycl" for code in _code_of(host)) or contains(
-        host.place.extent.view(), b"__sycl_register_lib"
-    )
+def _images_of(reader: ObjectFile) -> list[Image]:
+    return PRODUCER.finished_images(reader.section_names(b""), reader.sections_named)
 
 
 def _kernels(code: DeviceCode) -> list[str]:
@@ -178,8 +185,8 @@ def _kernels(code: DeviceCode) -> list[str]:
 
 def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceCode]:
     """Without the code whose kernels an earlier device link on the line has."""
-    readers = ((host.place.extent.view(), reader_of(host.place.extent.view())) for host in taken)
-    finished = [view for view, reader in readers if reader and reader.sections_named(_FINISHED)]
+    readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
+    finished = [image.content.view() for reader in readers for image in _images_of(reader)]
 
     def is_linked(code: DeviceCode) -> bool:
         names = [encode(name) + b"\0" for name in _kernels(code)] if finished else []
@@ -189,29 +196,51 @@ def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceCode]:
 
 
 def _needed(code: list[DeviceCode]) -> list[DeviceCode]:
+    """A target for which a function was not compiled is left out, if another target has all of its kernels."""
     targets = dict.fromkeys(piece.target for piece in code if not piece.lazy)
-    return [each for target in targets for each in needed_code([piece for piece in code if piece.target == target])]
+    needed = {target: needed_code([piece for piece in code if piece.target == target]) for target in targets}
+    symbols = {target: [each for piece in own for each in piece.symbols()] for target, own in needed.items()}
+    defined = {target: {each.name for each in own if each.defined} for target, own in symbols.items()}
+    anywhere = set[str]().union(*defined.values())
+    lacking = {target: anywhere & {each.name for each in symbols[target]} - defined[target] for target in targets}
+    kernels = {target: {name for piece in own for name in _kernels(piece)} for target, own in needed.items()}
+    for target in filter(lacking.get, targets):
+        if not any(kernels[target] <= kernels[other] for other in targets if not lacking[other]):
+            raise LaunchError(
+                f"the SYCL code of {needed[target][0].label} for {target.machine} uses"
+                f" {describe(min(lacking[target]))}, which was compiled only for other targets."
+                " Compile all files with the same -fsycl-targets="
+            )
+    return [piece for target in targets if not lacking[target] for piece in needed[target]]
 
 
-def _modules_in(section: memoryview) -> list[memoryview]:
-    """What was compiled ahead of time stays one piece."""
-    modules, start = [], offload.skip_zeros(section, 0)
-    while start < len(section):
-        rest = section[start:]
-        modules.append(rest[: spirv.module_size(rest)] if identify.is_spirv(rest) else rest)
-        start = offload.skip_zeros(section, start + len(modules[-1]))
-    return modules
+def _refuse_wrapping(code: list[DeviceCode], inputs: Inputs) -> None:
+    symbols = [symbol for piece in code for symbol in piece.symbols()] if inputs.line.wrapped else []
+    defined, used = ({symbol.name for symbol in symbols if symbol.defined == is_so} for is_so in (True, False))
+    for name in (name for name in inputs.line.wrapped if name in used and f"__wrap_{name}" in defined):
+        raise Unsupported(f"Intel's tools cannot apply --wrap={name} to SYCL code; call __wrap_{name} there yourself")
 
 
 def _holds_spirv(module: memoryview) -> bool:
     return identify.is_spirv(module) or (identify.is_elf(module) and contains(module, encode(intel_image.SECTION)))
 
 
-def _is_driven_by_intel(inputs: Inputs) -> bool:
-    """Whether its own driver calls us, or is called by us, and so links the device code."""
+def _is_called_by_intel() -> bool:
+    """Then we link only the device code that its driver has left."""
+    return os.path.exists(os.path.join(os.path.dirname(calling_program()), "sycl-post-link"))
+
+
+def _is_a_rehearsal(inputs: Inputs) -> bool:
+    """Its driver links once without images, to learn which members are needed."""
+    return _is_called_by_intel() and "--unresolved-symbols=ignore-all" in inputs.line.words
+
+
+def _is_left_to_intel(inputs: Inputs) -> bool:
+    """Whether its own driver has yet to link the device code."""
     asking = ("-fsycl", "-sycl-device-librar", "-fopenmp-targets=spir")
-    is_the_caller = os.path.exists(os.path.join(os.path.dirname(calling_program()), "sycl-post-link"))
-    return any(word.startswith(asking) for word in (*inputs.line.words, *(driver_words() if is_the_caller else ())))
+    return _is_a_rehearsal(inputs) or any(
+        word.startswith(asking) for word in (*inputs.line.words, *inputs.line.driver_words)
+    )
 
 
 def _find_icpx(inputs: Inputs, context: Context) -> str:
@@ -229,7 +258,7 @@ def _find_icpx(inputs: Inputs, context: Context) -> str:
 
 def _libraries_with_images(inputs: Inputs) -> list[ElfFile]:
     files = (open_elf(file.path) for file in inputs.files if file.kind == identify.SHARED)
-    return [file for file in files if file and file.mentions(_FINISHED.encode())]
+    return [file for file in files if file and file.mentions(FINISHED.encode())]
 
 
 def _link(
@@ -246,14 +275,15 @@ def _link(
     job = _job(code, icpx, context)
     outcome = context.runner.perform(job)
     undefined = set(pattern(r"Undefined function (\S+) found in").findall(outcome.printed))
-    lacking = [name for name in sorted(undefined) if not any(_offers(file, name) for file in libraries)]
-    if lacking and (not is_offered or inputs.line.refuses_undefined):
-        users = (piece.label for piece in code if any(symbol.name == lacking[0] for symbol in piece.symbols()))
-        raise LaunchError(
-            f"the SYCL code of {next(users, code[0].label)} calls {describe(lacking[0])}, which no object defines"
-            " for the device. Mark its definition SYCL_EXTERNAL; if that is in a shared library, link the library"
-            " with --export-device-code"
-        )
+    lacking = [
+        (piece, symbol.name)
+        for piece in (code if undefined else ())
+        for symbol in piece.symbols()
+        if symbol.name in undefined and not any(_offers(file, symbol.name, piece.target) for file in libraries)
+    ]
+    for piece, name in lacking if not is_offered or inputs.line.refuses_undefined else ():
+        problem = f"the SYCL code of {piece.label} calls {describe(name)}, which no object defines"
+        raise LaunchError("\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_failure(inputs)]))
     if undefined or is_wanted:
         across = job._replace(arguments=[_ACROSS_MODULES, *job.arguments], output="sycl-across-modules.o")
         job, outcome = across, context.runner.perform(across)
@@ -261,9 +291,26 @@ def _link(
     return context.runner.workspace.path(job.output)
 
 
-def _offers(library: ElfFile, name: str) -> bool:
-    sections = (each for title in library.section_names(b"spir") for each in library.sections_named(title))
-    return contains(library.view, b"SYCL/exported symbols") and any(contains(each, encode(name)) for each in sections)
+def _offers(module: ElfFile, name: str, target: Target) -> bool:
+    images = (each for each in _images_of(module) if each.target.machine == target.machine)
+    for view in (image.content.view() for image in images) if contains(module.view, _EXPORTS) else ():
+        if contains(view, encode(name) + b"\0") and (
+            not identify.is_spirv(view) or any(each.defined and each.name == name for each in Spirv(view).symbols())
+        ):
+            return True
+    return False
+
+
+def _imports(module: ElfFile) -> list[tuple[Target, Symbol]]:
+    """What its images want of other modules. The runtime has a list of such functions, and none of variables."""
+    images = (each for each in _images_of(module) if "sycl" in each.kinds and identify.is_spirv(each.content.view()))
+    return [
+        (image.target, symbol)
+        for image in images
+        for symbol in Spirv(image.content.view()).symbols()
+        if not symbol.defined and not pattern(_OF_THE_DRIVER).match(symbol.name)
+        if not symbol.function or any(contains(each, encode(symbol.name)) for each in module.sections_named(".rodata"))
+    ]
 
 
 def _job(code: list[DeviceCode], icpx: str, context: Context) -> Job:
@@ -274,6 +321,8 @@ def _job(code: list[DeviceCode], icpx: str, context: Context) -> Job:
     names = (f"intel_gpu_{target.processor}" if target.processor else target.triple for target in targets)
     arguments: list[Argument] = ["-fsycl", "-fsycl-link", "-fPIC", f"-fsycl-targets={','.join(names)}", *words]
     arguments += [Extracted(f"sycl-{at}.o", _as_object(piece), piece.label) for at, piece in enumerate(code)]
+    for sanitizer in (name for sign, name in _SANITIZERS.items() if any(piece.may_name(sign) for piece in code)):
+        arguments += ["-Xarch_device", f"-fsanitize={sanitizer}"]
     home = os.path.dirname(icpx)
     tools = filter(os.path.isfile, (os.path.join(home, "compiler", name) for name in _TOOLS))
     reads = sorted(glob.glob(os.path.join(glob.escape(home), os.pardir, "lib", "libsycl-*.bc")))
@@ -290,12 +339,7 @@ def _job(code: list[DeviceCode], icpx: str, context: Context) -> Job:
 
 def _as_object(code: DeviceCode) -> Extent:
     target = "-".join(filter(None, (code.target.triple, code.target.processor)))
-    device, host = (
-        DataSection(bundle.SECTION_PREFIX + name, 1) for name in (f"sycl-{target}", "host-x86_64-unknown-linux-gnu")
-    )
-    device.add_extents([code.content])
-    host.add(b"\0")
-    return Extent.of_bytes(b"".join(part.view() for part in write_elf("x86_64", [device, host])))
+    return intel_sections.object_with(target, code.content)
 
 
 def _report(outcome: Outcome, code: list[DeviceCode], context: Context) -> None:

@@ -53,7 +53,7 @@ PRODUCERS = {
         "pylinkwrap.producers.intel",
         (b"BUNDLE__sycl-", b"BUNDLE__openmp-spir", b".tgtimg"),
         triples=("spir64", "spir-"),
-        traces=(".tgtimg", ".tgtsym"),
+        traces=(".tgtimg", ".tgtsym", "_ZN4sycl3_V1"),
         wrapper_option="-sycl-device-library-location=",
     ),
     "gcc": Row("pylinkwrap.producers.gcc", (b".gnu.offload_lto_",), traces=("GOMP_target", "GOACC_parallel")),
@@ -116,8 +116,9 @@ def _on_archives(inputs: Inputs) -> list[str]:
     members = (member for file in inputs.files if file.kind == ARCHIVE for member in contents_of(file))
     for place in (place for place, view in members if identify(bytes(view[:HEAD_SIZE])) == BUNDLE):
         return [
-            f"{place.label} is a bundle, as HIP's default driver writes under -flto, and no linker finds symbols in an"
-            " archive of those. Name the objects on the line, or compile them with -fno-lto or --offload-new-driver"
+            f"{place.label} is a bundle, as HIP's default driver and icpx write under -flto, and no linker finds"
+            " symbols in an archive of those. Compile without -flto or -ipo; for HIP, you can also name the objects on"
+            " the line, or use --offload-new-driver"
         ]
     return []
 

@@ -4,12 +4,13 @@ import struct
 import zlib
 
 import pytest
+import zstandard
 from harness import LLVM
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import archive, bundle, offload, script
+from pylinkwrap.formats import archive, bundle, compression, offload, script
 from pylinkwrap.formats.binary import Extent, read_file
 from pylinkwrap.formats.kernel_table import ImageRows, Row, read_kernel_tables, write_kernel_table
 
@@ -118,3 +119,10 @@ PIECES = [
 def test_a_long_script_is_read_as_a_short_one(pieces):
     text = "".join(pieces).encode()
     assert list(script.read_script(b" " * 70_000 + text)) == list(script.read_script(text))
+
+
+@pytest.mark.parametrize("content", [b"", bytes(300_000), bytes(range(256)) * 1000], ids=len)
+@pytest.mark.parametrize("has_checksum", [False, True])
+def test_a_zstd_frame_ends_where_its_blocks_do(content, has_checksum):
+    frame = zstandard.ZstdCompressor(write_checksum=has_checksum).compress(content)
+    assert compression.first_zstd_frame(memoryview(frame + frame)) == (content, len(frame))

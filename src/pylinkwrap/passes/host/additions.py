@@ -21,17 +21,18 @@ def host_additions(
     registration: Registration, inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool
 ) -> Additions:
     selection, options = registration.selection, members_for_images(registration, inputs)
-    if inputs.line.output_kind == RELOCATABLE:
-        return Additions(registration.objects, tuple(options), dropped=selection.dropped)
-    completions = _own_device_links(selection, inputs, context, may_guess=may_guess)
+    is_left_open = inputs.line.output_kind == RELOCATABLE and not linker.invocation.is_wrapper
+    completions = [] if is_left_open else _own_device_links(selection, inputs, context, may_guess=may_guess)
     objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
+    if inputs.line.output_kind == RELOCATABLE:
+        return Additions(objects, tuple(options), dropped=selection.dropped)
     options += [option for completion in completions for option in completion.options]
     kinds = {*registration.kinds, *(entry.kind for entry in registration.entries)}
     kinds |= {kind for completion in completions for kind in completion.kinds}
     if inputs.line.output_kind == EXECUTABLE:
         kinds |= {kind for host in selection.taken for kind in host.registers}
-    folders = [folder for completion in completions for folder in completion.folders]
-    libraries, advice = runtimes_to_add(kinds, folders, inputs, linker, context)
+    own = {runtime.kind: runtime for completion in completions for runtime in completion.own_runtimes}
+    libraries, advice = runtimes_to_add(kinds, own, inputs, linker, context)
     advice += [text for completion in completions for text in completion.advice if not registration.objects]
     advice += (
         advice_on_members(registration, inputs) if any(word.startswith("--undefined=") for word in options) else []

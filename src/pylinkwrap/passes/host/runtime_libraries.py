@@ -15,11 +15,12 @@ from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.linkers.base import Library
 from pylinkwrap.passes.host.rpath import rpaths_for
+from pylinkwrap.producers.base import OwnRuntime
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
 
 
 def runtimes_to_add(
-    kinds: set[str], first_folders: list[str], inputs: Inputs, linker: RealLinker, context: Context
+    kinds: set[str], own: dict[str, OwnRuntime], inputs: Inputs, linker: RealLinker, context: Context
 ) -> tuple[list[str], list[str]]:
     """The options that add them, and for those that cannot be added, what to say if the link fails."""
     options, advice = [], []
@@ -28,7 +29,7 @@ def runtimes_to_add(
         if inputs.line.is_static_program:
             function = RUNTIMES[kind].register_function
             advice.append(f"{inputs.output} is linked statically, so a static library has to supply {function}")
-        elif library := _runtime_library(kind, machine, first_folders, inputs, context):
+        elif library := _runtime_library(kind, machine, own, inputs, context):
             options += linker.add_library(library)
         else:
             advice.append(_missing_library_advice(kind, context))
@@ -36,20 +37,24 @@ def runtimes_to_add(
 
 
 def _runtime_library(
-    kind: str, machine: str, first_folders: list[str], inputs: Inputs, context: Context
+    kind: str, machine: str, of_compilers: dict[str, OwnRuntime], inputs: Inputs, context: Context
 ) -> Library | None:
-    runtime, container = runtime_for(kind), inputs.line.container
-    folders = first_folders + runtime.library_dirs(context.toolchain, context.options)
-    folders += inputs.search_dirs + _folders_behind(inputs)
-    main = find_library(runtime.libraries[0], folders, container, machine) if runtime.libraries else ""
+    runtime, container, own = runtime_for(kind), inputs.line.container, of_compilers.get(kind)
+    names = own.libraries if own else runtime.libraries
+    folders = [own.folder] if own else runtime.library_dirs(context.toolchain, context.options)
+    folders = folders + inputs.search_dirs + _folders_behind(inputs)
+    main = find_library(names[0], folders, container, machine) if names else ""
     if not main:
         return None
     folders.insert(0, os.path.dirname(main))  # the others have to be of the same installation
-    paths = [main, *filter(None, (find_library(name, folders, container, machine) for name in runtime.libraries[1:]))]
+    paths = [main, *filter(None, (find_library(name, folders, container, machine) for name in names[1:]))]
+    # One rpath serves all the runtimes of a folder, so what any of them needs from there has to come from there.
+    neighbours = (each.libraries[0] for each in of_compilers.values() if own and each.folder == own.folder)
+    beside = filter(None, (find_library(name, folders[:1], container, machine) for name in neighbours))
     return Library(
         paths,
         search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(kind, inputs) else "",
-        rpaths=() if container == COFF else rpaths_for(paths, machine, inputs, context),
+        rpaths=() if container == COFF else rpaths_for([*paths, *beside], machine, inputs, context),
     )
 
 
