@@ -161,7 +161,7 @@ def test_openmp_is_refused_with_advice_that_works(intel):
     another = intel.compile("another", "void f(void) {\n#pragma omp target\n;}", *OPENMP, clang=ICX)
     intel.run("ld", "-r", "all.o", another, "-o", "merged.o")
     assert "merged.o: only icx can link" in intel.fails("pylinkwrap", "merged.o")
-    assert "another.o" in intel.fails(ICPX, "-fsycl", f"-B{intel.shims}", "main.o", "k.o", "h.o", another, *runtime)
+    assert "another-" in intel.fails(ICPX, "-fsycl", f"-B{intel.shims}", "main.o", "k.o", "h.o", another, *runtime)
 
 
 def test_clangs_objects_are_refused_with_intels_runtime(intel):
