@@ -46,8 +46,10 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set
 def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
     loaded = (each for each in file.sections if each.flags & elf.SHF_ALLOC and not each.name.startswith(_DESCRIBING))
     symbols, names = file.symbol_table(), set[str]()
+    shorter = file.used_without_addend()
     for section in (section for section in loaded if not is_entry_section(section.name)):
-        targets = (symbols[index] for _, _, index, _ in file.relocations(section) if index < len(symbols))
+        used = [index for _, _, index, _ in file.relocations(section)] + shorter.get(section.number, [])
+        targets = (symbols[index] for index in used if index < len(symbols))
         # A cubin's kernel has a section to itself, and names itself for the addresses that its calls return to.
         names.update(each.name for each in targets if section.name != f".text.{each.name}" or not is_gpu)
     return names

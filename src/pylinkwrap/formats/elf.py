@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 SYMBOL = Struct("<IBBHQQ")
 RELA = Struct("<QIIq")
+_REL, _SHT_REL = Struct("<QII"), 9
 ENTRIES_SIGN = b"_entries"  # in the name of every section that has some
 _SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
 _NOTE = Struct("<III")
@@ -267,6 +268,11 @@ class ElfFile(ElfSections):
 
             return read_crel(self.content(table))
         return RELA.iter_unpack(self._rows(table, RELA))
+
+    def used_without_addend(self) -> dict[int, list[int]]:
+        """For each section's number, the symbols of its REL rows. Cubins have such rows beside their RELA ones."""
+        tables = (each for each in self.sections if each.type == _SHT_REL)
+        return {each.info: [row[2] for row in _REL.iter_unpack(self._rows(each, _REL))] for each in tables}
 
     def has_entries(self) -> bool:
         return any(
