@@ -134,15 +134,18 @@ def size(rounds, _only):
         driver, *line = workloads.particles("build", with_sections=True)
         whole = [driver, f"-B{shim('')}", *line, "-o", "whole"]
         print("\n| Called | Kernels | Image, bytes | Ratio | First link, CPU ms | Ratio |\n|---|---|---|---|---|---|")
-        for call in ("energy({1})", "in_order({1})", "after_steps({1}, 1)"):
-            Path("build/main.cpp").write_text(f'#include "particles.h"\nint main() {{ {call}; }}')
+        declared = '#include "particles.h"\nusing Values = const std::vector<int> &;\n'
+        declared += "int first_force(Values), total_distance(Values);\n"
+        calls = {"transform": "first_force", "reduction": "energy", "scan": "total_distance", "sort": "in_order"}
+        for algorithm, function in calls.items():
+            Path("build/main.cpp").write_text(f"{declared}int main() {{ {function}({{1}}); }}")
             local["ninja"]("-C", "build", "main")
             times = medians(
                 [[*whole[:-1], "slim", "-Wl,--gc-kernels"], whole], CACHE_ON, max(rounds // 6, 3), measure=first_link
             )
             slim, full = (pylinkwrap.size(name).gpus[0] for name in ("slim", "whole"))
             print(
-                f"| `{call.partition('(')[0]}` | {len(slim.kernels)} of {len(full.kernels)}"
+                f"| A {algorithm} | {len(slim.kernels)} of {len(full.kernels)}"
                 f" | {slim.stored_bytes:,} of {full.stored_bytes:,} | {slim.stored_bytes / full.stored_bytes:.2f}"
                 f" | {times[0] * 1000:.0f} of {times[1] * 1000:.0f} | {times[0] / times[1]:.2f} |"
             )

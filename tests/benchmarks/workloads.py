@@ -196,6 +196,8 @@ def particles(checkout, *, with_small_file=False, with_sections=False):
         )
         (source / "CMakeLists.txt").write_text(settings)
     if with_sections:
+        with open(source / "statistics.hip", "a") as statistics:
+            statistics.write(Path(__file__).with_name("algorithms.hip").read_text())
         settings = (source / "CMakeLists.txt").read_text()
         (source / "CMakeLists.txt").write_text(
             settings.replace("add_compile_options(", "add_compile_options(-ffunction-sections -fdata-sections ")

@@ -103,3 +103,16 @@ def test_for_nvidia_a_static_variable_is_not_copied_with_a_function_of_its_file(
     objects = [project.compile(name, HEADER + text, *compiling) for name, text in (("owner", owner), ("user", user))]
     line = CLANG, f"-B{project.shims}", *linking, *objects, "-Wl,--device-lto=off,--explain", "-o", "app"
     assert "all files" not in project.run(*line).err and nvidia.output(project) == "20"
+
+
+def test_the_runtime_may_share_a_part_with_tiny_files(project, emulator):
+    compiling, linking = openmp_for("gfx90a")
+    source = """int NAME(void) { int values[4] = {0};
+        #pragma omp target teams distribute parallel for map(values) num_teams(1) thread_limit(64)
+        for (int at = 0; at < 4; at++) values[at] = at;
+        return values[3]; }"""
+    names = [f"k{number}" for number in range(16)]
+    objects = [project.compile(name, source, f"-DNAME={name}", *compiling) for name in names]
+    line = *linking, project.main(*names), *objects, "-Wl,--device-lto=incremental,--explain", "-o", "app"
+    assert " parts for amdgcn" in project.run(CLANG, f"-B{project.shims}", *line).err
+    assert emulator.output(project) == "48"

@@ -11,6 +11,8 @@ from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
 
 _STARTING = (b".init_array", b".fini_array")
+# LLVM removes this one where nothing uses it, in a full link too. If another part does, the parts do not link.
+_IF_USED = "__llvm_rpc_client"
 
 
 def check_image(image: Extent, objects: list[Extent], division: Division) -> None:
@@ -38,7 +40,7 @@ def _copied_or_lost(image: elf.ElfFile, division: Division) -> str:
         definition, found = program.winning(name), places.get(division.restored.get(name, name), ())
         if definition.kind in (KERNEL, VARIABLE) and len(found) > 1 + _private_namesakes(name, division, len(found)):
             return f"it has {describe(name)} more than once"
-        if definition.kind in (KERNEL, VARIABLE) and definition.flags & IS_VISIBLE and not found:
+        if definition.kind in (KERNEL, VARIABLE) and definition.flags & IS_VISIBLE and not found and name != _IF_USED:
             return f"it lacks {describe(name)}"
     return ""
 
