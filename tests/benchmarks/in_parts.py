@@ -95,9 +95,14 @@ def library(table):
 
 
 def openmp(table):
-    commands = both(workloads.openmp_files(30))
-    table.row("OpenMP, 30 files, first link", "", *commands, from_scratch)
-    table.row("OpenMP, 30 files, one edited", 0.3, *commands, lambda _: workloads.openmp_file(7, 30, next(EDITS)))
+    for kernels, title in (1, "OpenMP, 30 tiny files"), (4, "OpenMP, 30 files"):
+        commands = both(workloads.openmp_files(30, kernels))
+
+        def edit(_number, kernels=kernels):
+            workloads.openmp_file(7, 30, kernels, next(EDITS))
+
+        table.row(f"{title}, first link", "", *commands, from_scratch)
+        table.row(f"{title}, one edited", 0.3, *commands, edit)
     table.compare("OpenMP", commands[0])
 
 

@@ -268,18 +268,25 @@ OPENMP_FILE = """
 double mix{following}(double);
 double mix{number}(double x) {{ return x * 2.5 + {number} / (x + 3); }}
 #pragma omp end declare target
-void run{number}(double *p, int n) {{
+"""
+OPENMP_KERNEL = """
+void run{number}_{kernel}(double *p, int n) {{
 #pragma omp target teams distribute parallel for map(p[0 : n])
-  for (int i = 1; i < n - 1; i++) p[i] = mix{following}(p[i - 1] + p[i + 1]) * {constant}.25;
+  for (int i = 1; i < n - 1; i++) p[i] = mix{following}(p[i - 1] + p[i + {kernel}]) * {constant}.25;
 }}
 """
 
 
-def openmp_file(number, count, constant=0):
-    """Its kernel calls the next file's function, so an edit reaches two files."""
-    text = OPENMP_FILE.format(number=number, following=(number + 1) % count, constant=constant)
+def openmp_file(number, count, kernels, constant=0):
+    """Its kernels call the next file's function, so an edit reaches two files."""
+    names = {"number": number, "following": (number + 1) % count, "constant": constant}
+    text = OPENMP_FILE.format(**names) + "".join(OPENMP_KERNEL.format(**names, kernel=at + 1) for at in range(kernels))
     return compile_text(f"o{number}.c", text, *openmp_for("gfx90a")[0])
 
 
-def openmp_files(count):
-    return [*openmp_for("gfx90a")[1], main_calling([]), *(openmp_file(number, count) for number in range(count))]
+def openmp_files(count, kernels):
+    return [
+        *openmp_for("gfx90a")[1],
+        main_calling([]),
+        *(openmp_file(number, count, kernels) for number in range(count)),
+    ]

@@ -116,3 +116,7 @@ def test_the_runtime_may_share_a_part_with_tiny_files(project, emulator):
     line = *linking, project.main(*names), *objects, "-Wl,--device-lto=incremental,--explain", "-o", "app"
     assert " parts for amdgcn" in project.run(CLANG, f"-B{project.shims}", *line).err
     assert emulator.output(project) == "48"
+    in_parts = project.inspect()["images"][0]["kernels"]
+    project.run(CLANG, f"-B{project.shims}", *line, "-Wl,--device-lto=full")
+    (whole,) = {kernel["sgprs"] for kernel in project.inspect()["images"][0]["kernels"]}
+    assert {kernel["sgprs"] for kernel in in_parts} == {whole}  # the runtime's assertions are gone from both

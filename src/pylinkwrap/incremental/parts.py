@@ -12,6 +12,8 @@ from pylinkwrap.system.digests import make_key
 _TINY, _MANY, _MOST_IN_A_PART = 200, 16, 8  # the first is in instructions
 _MOST_SPLITS = 32  # files of one name stay alone
 _MOST_VISITS_PER_DEFINITION, _SPARE_VISITS = 100, 10_000
+# OpenMP's runtime only reads these weak constants. With private copies, LTO can drop the code that they switch off.
+_SWITCHES = ("__omp_rtl_debug_kind", "__omp_rtl_assume_")
 
 
 class CannotDivide(Exception):
@@ -159,7 +161,7 @@ def _part(program: Program, reach: Reach, keys: list[str], imported: set[str], c
         name
         for file in reach.files
         for name, definition in program.graphs[file].definitions.items()
-        if definition.kind in data and program.is_global(file, name)
+        if definition.kind in data and program.is_global(file, name) and not name.startswith(_SWITCHES)
     }
     return Part(
         own=sorted(reach.own),
