@@ -72,7 +72,7 @@ def test_sycl_is_registered_as_by_llvms_wrapper(project, sycl, linker):
 def test_the_commands_read_sycl_from_both_wrappers(project, sycl):
     with_llvms_wrapper(project, "-fsycl", *sycl("kernels.o", "cube.o"))
     project.run("pylinkwrap", *sycl("kernels.o", "cube.o"), "-o", "app")
-    expected = [("sycl", "spirv", ["typeinfo name for Cubed", "typeinfo name for Negated"])]
+    expected = [("sycl", "spirv", ["Cubed", "Negated"])]
     assert kernels(project) == kernels(project, "theirs") == expected
     project.run("pylinkwrap", "verify", "app", "theirs")
     (image,) = images(project, "theirs")

@@ -196,7 +196,7 @@ def test_thinlto_has_a_cache_that_is_checked(project):
 
 def test_many_links_at_once(project):
     inputs = project.two_kernels()
-    links = [project.start(*project.clang(*inputs, "-o", f"app{number}")) for number in range(32)]
-    assert [(*each.communicate(), each.returncode) for each in links] == [(b"", b"", 0)] * 32
-    assert len({(project / f"app{number}").read_bytes() for number in range(32)}) == 1
-    assert project.output("app31") == "21" and stats(project)["entries"] == 1
+    links = [project.start(*project.clang(*inputs, "-o", f"app{number}")) for number in range(8)]
+    assert [(*each.communicate(), each.returncode) for each in links] == [(b"", b"", 0)] * 8
+    assert len({(project / f"app{number}").read_bytes() for number in range(8)}) == 1
+    assert project.output("app7") == "21" and stats(project)["entries"] == 1

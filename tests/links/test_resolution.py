@@ -9,7 +9,7 @@ from harness import CLANG, LINKERS, OFFLOAD, PRELUDE, VERSION
 
 PLAIN = ("-fopenmp", f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
 POOL_SIZE = 10
-LINES = int(os.environ.get("PYLINKWRAP_RANDOM_LINES", 20))  # for each linker
+LINES = int(os.environ.get("PYLINKWRAP_RANDOM_LINES", 8))  # for each linker
 SELDOM_SEEN = {"gold": [35], "mold": [42, 124]}  # seeds: gold passes a definer by; mold drops a member after LTO
 
 

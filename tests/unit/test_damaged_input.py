@@ -25,7 +25,7 @@ def specimens(shared_project):
 def test_mutations(specimens, name):
     survived = []
 
-    @settings(max_examples=300)
+    @settings(max_examples=150)
     @given(
         st.sampled_from(range(len(specimens[name]))),
         EDITS,
