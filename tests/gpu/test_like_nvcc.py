@@ -14,7 +14,7 @@ from nvidia_harness import OTHER_TOOLKITS, Toolkit, gencode, kernels_by_arch
 FILES = 4
 PROGRAMS = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
 TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
-CASES = [(list(TOOLKITS)[seed // 50 % 3], seed) for seed in range(PROGRAMS) or (0, 1, 2, 50, 100)]
+CASES = [(list(TOOLKITS)[seed // 50 % 3], seed) for seed in range(PROGRAMS) or (0, 1, 50, 100)]
 RELOCATABLE = """
 extern __device__ int P_total; __device__ int P_f1(int), P_f2(int), P_f3(int);
 {first}

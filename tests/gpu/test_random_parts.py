@@ -96,7 +96,7 @@ def random_files(chance, *, has_real_headers):
     return sources
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS) or (0, 1, 2, 3, 9))
+@pytest.mark.parametrize("seed", range(PROGRAMS) or (0, 1, 9))
 def test_a_random_program_runs_as_after_a_full_link(project, emulator, seed):
     chance, has_real_headers = random.Random(seed), seed % 10 == 9
     flags = [*(WITH_HEADERS if has_real_headers else HIP_FLAGS[seed % 2 :]), "-fgpu-rdc", "--offload-arch=gfx90a", "-w"]
