@@ -77,7 +77,8 @@ def test_more_than_2_gib_of_fat_binaries(project, linker):
             struct.pack_into("<QQ", content, header + 24, 4096, size)
     with open(project / project.write("pad.o", bytes(content)), "r+b") as file:
         file.truncate(4096 + size)
-    main = "extern char fat[]; char *volatile far = fat; int near; int main() { return far[2100000000] + near; }"
+    main = "extern char fat[]; char *volatile far = fat; int near; static const volatile char constant[] = {0};"
+    main += 'int main() { return far[2100000000] + near + *constant + *(volatile char *)""; }'
     project.run("gcc", f"-B{project.shims}", f"-fuse-ld={linker}", project.compile("m", main), "pad.o", "-o", "app")
     assert project.run("./app").err == ""
     (project / "app").unlink()

@@ -57,6 +57,7 @@ class Library(Record):
 class Room(Record):
     options: list[str]
     sections: list[DataSection]  # for an object of ours, which the options refer to
+    script: str = ""
 
 
 class Linker:

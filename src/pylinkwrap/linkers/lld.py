@@ -8,7 +8,7 @@ from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.formats.elf_writer import MACHINES, write_elf
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.search import Habits
-from pylinkwrap.linkers.base import STOP, Trial
+from pylinkwrap.linkers.base import STOP, Room, Trial
 from pylinkwrap.linkers.elf_linker import KEEP_BOUNDED_SECTIONS, ElfLinker
 
 
@@ -32,6 +32,11 @@ class Lld(ElfLinker):
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """By default, a section's bounds do not keep it."""
         return KEEP_BOUNDED_SECTIONS
+
+    def make_room(self, sections: dict[str, int]) -> Room:
+        """It would put them between the code and its constants. A script that only inserts keeps its usual layout."""
+        described = "".join(f"{name} : {{ *({name}) }} " for name in sections)
+        return Room([], [], f"SECTIONS {{ {described}}} INSERT AFTER .bss;\n")
 
 
 LINKER = Lld()

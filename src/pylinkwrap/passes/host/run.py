@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
@@ -45,7 +46,10 @@ def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker, con
     if not sizes:
         return Additions()
     room = linker.kind.make_room(sizes)
-    return Additions(object_with(room.sections, "room.o", inputs, context), tuple(room.options))
+    options = list(room.options)
+    if room.script and not any(word.startswith(("-T", "--script")) for word in inputs.line.words):
+        options.append("--script=" + context.runner.write("room.ld", [Extent.of_bytes(room.script.encode())]))
+    return Additions(object_with(room.sections, "room.o", inputs, context), tuple(options))
 
 
 def object_with(sections: list[DataSection], name: str, inputs: Inputs, context: Context) -> tuple[str, ...]:
