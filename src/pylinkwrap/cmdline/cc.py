@@ -84,11 +84,17 @@ def read(driver: str, words: list[str], children: Children) -> HostLine:
         return HostLine(words, [], [], only_asks=True)
     command = _link_command(children.ask([driver, "-###", *question.words]).stderr)
     if not command:  # a driver that does not tell, or a mistake that it will report itself
-        return ld.read("", question.without_markers(_as_for_ld(question.words)))
+        return _as_written(question)
     linker, *linker_words = command
     is_link_exe = any(word.startswith("-out:") for word in command)
     found = (linkexe.read if is_link_exe else ld.read)(linker, question.without_markers(linker_words))
-    return found._replace(driver_words=tuple(question.words))
+    is_output_implied = found.output == found.default_output and not _as_written(question).output
+    return found._replace(driver_words=tuple(question.words), is_output_implied=is_output_implied)
+
+
+def _as_written(question: _Question) -> HostLine:
+    """Read only what the user wrote, without the files and options that the driver adds."""
+    return ld.read("", question.without_markers(_as_for_ld(question.words)))
 
 
 def _as_for_ld(words: list[str]) -> list[str]:

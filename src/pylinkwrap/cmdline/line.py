@@ -33,6 +33,7 @@ class HostLine(Record):
     requests: list[Request]
     search_dirs: list[str]
     output: str = ""  # empty if the linker is to choose
+    is_output_implied: bool = False  # a compiler driver chose `output`, because the user named none
     output_kind: str = EXECUTABLE
     container: str = ELF
     syntax: str = LD  # of `words`: LD or LINK
@@ -58,6 +59,11 @@ class HostLine(Record):
     @property
     def default_output(self) -> str:
         return "a.exe" if self.container == COFF else "a.out"
+
+    @property
+    def names_output(self) -> bool:
+        """Tell whether the user gave the output a name."""
+        return bool(self.output) and not self.is_output_implied
 
     def run_path(self, environment: dict[str, str]) -> list[str]:
         """Where the user wants the loader to look. GNU ld reads the variable if no option says."""

@@ -6,6 +6,7 @@ import os
 import sys
 
 from pylinkwrap import __version__
+from pylinkwrap.commands.names import COMMANDS
 from pylinkwrap.errors import Interrupted, LinkError
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
@@ -17,7 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")
 INTERNAL_ERROR = 70
 TERMINAL = Diagnostics(output=1, errors=2)
 

@@ -10,6 +10,7 @@ from pylinkwrap.cmdline.line import CC, Additions, for_linker
 from pylinkwrap.cmdline.origin import compiler_of, prefixes_named
 from pylinkwrap.cmdline.pipes import with_pipes_copied
 from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
+from pylinkwrap.commands.names import refuse_mistyped_command
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
 from pylinkwrap.formats.response import GNU
@@ -21,7 +22,8 @@ from pylinkwrap.passes.pipeline import link
 from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
-from pylinkwrap.system.places import beside, program_name
+from pylinkwrap.system.identity import file_identity
+from pylinkwrap.system.places import BY_HAND, beside, program_name
 from pylinkwrap.system.process import Children, given_environment, replace_process
 from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
@@ -48,6 +50,9 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     if invocation.options.help:
         show_usage()
         return ""
+    if program_name(argv[0]) in BY_HAND and not invocation.line.names_output:
+        refuse_mistyped_command(invocation)
+    default_output_before = file_identity(invocation.line.default_output)
     toolchains.compiler, toolchains.prefixes = compiler_of(invocation), prefixes_named(invocation)
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
         is_a_link = _is_a_link(invocation, children.environment)
@@ -66,7 +71,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
             if is_a_link:
                 from pylinkwrap.passes.host.discard import discard_output
 
-                discard_output(linker, context)
+                discard_output(linker, context, default_output_before)
             raise
         finally:
             if cache.may_be_too_large:

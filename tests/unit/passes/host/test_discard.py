@@ -19,5 +19,5 @@ def test_only_a_regular_file_that_is_no_input_is_discarded(project, monkeypatch,
     invocation = read_invocation(
         ["ld", project.write("a.o", ""), "-o", output], lambda _: "ld", context.children, context.cache
     )
-    discard_output(RealLinker(invocation, context), context)
+    discard_output(RealLinker(invocation, context), context, "")
     assert (project / output).exists() == survives

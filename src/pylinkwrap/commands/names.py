@@ -1,0 +1,48 @@
+"""The names of the subcommands, and the check that keeps a mistyped one from being taken for a link."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.cmdline.line import FILE
+from pylinkwrap.cmdline.response_files import all_words
+from pylinkwrap.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.cmdline.invocation import Invocation
+
+COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")  # parsed by commands/base.py
+_ALL_COMMANDS = (*COMMANDS, "run", "cargo-workspace")
+_USAGE_STATUS = 2
+
+
+def refuse_mistyped_command(invocation: Invocation) -> None:
+    """Raise UsageError if the first operand is not an existing file.
+
+    This is for a command line that names no output. Linking it could only fail, and a failing linker deletes `a.out`.
+    """
+    operand = _first_operand(invocation)
+    if operand is None or os.path.exists(operand):
+        return
+    if operand in _ALL_COMMANDS:
+        raise UsageError(f"the command {operand} has to come first: pylinkwrap {operand} [OPTIONS]", _USAGE_STATUS)
+
+    import difflib  # only this error needs it
+
+    advice = "`pylinkwrap --help` lists the commands and the options"
+    if similar := difflib.get_close_matches(operand, _ALL_COMMANDS, n=1):
+        advice = f"Did you mean `pylinkwrap {similar[0]}`?"
+    raise UsageError(f"{operand} is neither a command nor an existing file. {advice}", _USAGE_STATUS)
+
+
+def _first_operand(invocation: Invocation) -> str | None:
+    """Return the first word that is neither an option nor the value of one."""
+    operands = {request.name for request in invocation.line.requests if request.how == FILE}
+    words = iter(all_words(invocation.arguments))
+    for word in words:
+        if invocation.dialect.takes_value(word):
+            next(words, None)
+        elif word in operands and word != "-":
+            return word
+    return None
