@@ -14,6 +14,7 @@ from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
 _MOST_OPEN_FEATURES = 8
+_VENDORS = ("unknown", "none", "pc", "amd", "apple", "ibm", "intel", "nvidia")  # as the second part of a triple
 
 
 class Row(Record):
@@ -75,20 +76,24 @@ def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
     for argument in arguments:
         prefix, equals, value = argument.partition("=")
         triple, _, arch = prefix.partition(":") if prefix[:1].isalpha() else (prefix, "", "")
-        if not (equals and _is_triple(triple)):
+        if not (equals and _is_triple(triple, target)):
             chosen.append(argument)
         elif not triple or parse_target(triple, arch).serves(target):
             chosen.append(value)
     return list(filter(None, chosen))
 
 
-def _is_triple(text: str) -> bool:
+def _is_triple(text: str, target: Target) -> bool:
+    """Tell whether the text before an argument's `=` is a triple, and not a keyword such as `max-page-size`."""
     if not text:
         return True
     named = parse_target(text)
     if named.traits.is_gpu:
         return True
-    return text[0].isalpha() and "/" not in text and (bool(named.system) or text.count("-") > 1)
+    machine, dash, rest = text.partition("-")
+    if not dash or not machine[:1].isalpha() or "/" in text:
+        return False
+    return bool(named.system) or named.machine == target.machine or rest.partition("-")[0] in _VENDORS
 
 
 def loads_into_the_process(image: Image) -> bool:

@@ -39,3 +39,9 @@ def test_plans_do_not_depend_on_the_order_of_the_code():
 def test_arguments_for_a_target():
     given = ("x86_64-linux-gnu=-a=1", "nvptx64=-b", "--c=d", "dir/e=f.o", "=-g", "-h")
     assert arguments_for(parse_target("x86_64-pc-linux-gnu"), given) == ["-a=1", "--c=d", "dir/e=f.o", "-g", "-h"]
+
+
+def test_a_keyword_with_dashes_is_not_taken_for_a_triple():
+    keywords = ("max-page-size=65536", "dead-reloc-in-nonalloc=.debug=0", "start-stop-visibility=hidden", "a-b-c=1")
+    for_others = ("riscv64-unknown-elf=-a", "aarch64-linux-gnu=-b")
+    assert arguments_for(parse_target("x86_64-pc-linux-gnu"), keywords + for_others) == list(keywords)
