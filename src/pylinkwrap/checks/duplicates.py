@@ -15,7 +15,7 @@ from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryKinds
 
-_LOCAL_TYPES = ("$_", "ZL")  # among a template's arguments: a lambda or class that no other file can name
+_UNNAMED_TYPE = "$_"  # how clang begins the name of a lambda or class that no other file can refer to
 
 
 class Clash(Record):
@@ -31,7 +31,7 @@ class Clash(Record):
 
 def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> list[Clash]:
     offered, repeated = _offered_kernels(plans, selection)
-    suspects = sorted(filter(_may_differ, _repeated_kernels(selection) | repeated))
+    suspects = sorted(filter(may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
         return []
     from pylinkwrap.checks.fingerprint import fingerprints  # few links have a suspect
@@ -59,7 +59,7 @@ def private_handles(entries: list[Entry]) -> list[str]:
     return [
         f".{entry.name}.region_id"
         for entry in entries
-        if entry.name.startswith(TARGET_REGION) and _may_differ(entry.name)
+        if entry.name.startswith(TARGET_REGION) and may_differ(entry.name)
     ]
 
 
@@ -97,8 +97,10 @@ def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str],
     return offered, repeated
 
 
-def _may_differ(name: str) -> bool:
-    """False for C++ functions with external linkage, whose definitions the language requires to agree."""
+def may_differ(name: str) -> bool:
+    """Tell whether two objects may have different kernels under this name.
+
+    They may not if it is a C++ function with external linkage, whose definitions the language requires to agree.
+    """
     function = name.removeprefix(TARGET_REGION).split("_", 2)[-1] if name.startswith(TARGET_REGION) else name
-    has_local_type = any(sign in function for sign in _LOCAL_TYPES)
-    return not function.startswith(("_Z", "?")) or has_internal_linkage(function) or has_local_type
+    return not function.startswith(("_Z", "?")) or _UNNAMED_TYPE in function or has_internal_linkage(function)

@@ -114,10 +114,22 @@ def describe(symbol: str) -> str:
 
 
 def has_internal_linkage(name: str) -> bool:
-    """Of a C++ name: it is static, in an unnamed namespace, or local to a function that is."""
+    """Tell whether a C++ name belongs to one file, because it involves something static or in an unnamed namespace.
+
+    The mangling marks something static with an `L` before the length of its name. An `L` may also end an identifier,
+    or begin a template argument. Only the mark can be left out without changing the demangled name.
+    """
     if name.startswith(("_ZL", "_ZZL")) or "_GLOBAL__N_" in name or "?A0x" in name:
         return True
-    return name.startswith(("_ZN", "_ZZN")) and any(part[:1].isdigit() for part in name.split("L")[1:])
+    if not name.startswith("_Z"):
+        return False
+    position = name.find("L")
+    while position >= 0:
+        rest = name[position + 1 :]
+        if rest[:1].isdigit() and demangle(name[:position] + rest) == demangle(name):
+            return True
+        position = name.find("L", position + 1)
+    return False
 
 
 def is_target_region(symbol: str) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from pylinkwrap.formats.mangling import parse_name
+from pylinkwrap.formats.mangling import has_internal_linkage, parse_name
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,22 @@ from pylinkwrap.formats.mangling import parse_name
 )
 def test_paths(symbol, path, last):
     assert parse_name(symbol)[1:] == (path, last)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "is_internal"),
+    [
+        ("_ZL4fillPi", True),
+        ("_ZN2MLL4fillEPi", True),  # static, in the namespace ML
+        ("_ZN12_GLOBAL__N_11kEv", True),
+        ("_Z3runIZL4mainvE5LocalEvv", True),  # run<T>, where T is local to a static function
+        ("_Z3runIXadL_ZL4stepvEEEvv", True),  # run<&step>, where step is static
+        ("_ZN2ML4fillILi7EEEvPi", False),
+        ("_ZN3XZL4fillEPi", False),
+        ("_ZN2ns4fillIL5Color1EEEvPi", False),  # an enumerator as a template argument
+        ("_ZN2ns7CacheL24fillEPi", False),
+        ("L2", False),
+    ],
+)
+def test_internal_linkage(symbol, is_internal):
+    assert has_internal_linkage(symbol) == is_internal
