@@ -108,3 +108,16 @@ def test_the_options_that_clang_23_gives_its_wrapper(project, emulator):
     program = project.compile("all", LIBRARY + PROGRAM, *flags, suffix=".hip", clang=clang_of(project, 23))
     project.run("pylinkwrap", program, *HIP_RUNTIME, "-o", "app")
     assert emulator.output(project) == "51"
+
+
+@pytest.mark.parametrize("flags", [(), ("-fno-ident",)])
+def test_the_tools_follow_the_newest_object_wherever_it_is(project, emulator, flags):
+    common = (*HIP_FLAGS, "--no-offload-new-driver", "-fgpu-rdc", "--offload-arch=gfx90a", "-mcode-object-version=5")
+    old_library = project.compile("old", "__device__ void other() {}", *common, suffix=".hip", clang="clang-19")
+    program = project.compile("program", PROGRAM, *common, suffix=".hip", clang="clang-19")
+    new_library = project.compile("new", LIBRARY, *common, *flags, suffix=".hip")
+    copies = [project.write(f"old{number}.o", (project / old_library).read_bytes()) for number in range(8)]
+    for newest in (new_library, project.archive("libnew.a", new_library)):
+        line = program, newest, *copies, "-Wl,--allow-multiple-definition"
+        assert not project.run("pylinkwrap", *line, *HIP_RUNTIME, "-o", "app").err
+        assert emulator.output(project) == "51"

@@ -22,7 +22,6 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.inputs.search import SCRIPT
-from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
@@ -94,7 +93,7 @@ def _finished(path: str) -> FinishedFile | None:
 
 
 def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
-    """One object for each compiler. Reading their versions is slow, so only where a runtime could object."""
+    """Return one object of each compiler version, for the runtimes whose library may not suit every version."""
     found: dict[tuple[str, int, bool], Compiled] = {}
     extremes = OLDEST_LLVM, registration.selection.llvm
     for kind in {entry.kind for entry in registration.entries if entry.is_kernel} & RUNTIMES.keys():
@@ -104,8 +103,7 @@ def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
             if targets := [parse_target(code.triple, code.arch) for code in host.code if code.kind == kind]:
                 launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host.entries)
                 on_cpu = launches and not all(target.traits.is_gpu for target in targets)
-                llvm = llvm_of(host.place.extent.view())
-                found.setdefault((kind, llvm, on_cpu), Compiled(kind, llvm, host.label, on_cpu))
+                found.setdefault((kind, host.llvm, on_cpu), Compiled(kind, host.llvm, host.label, on_cpu))
     return list({(each.kind, each.llvm): each for _, each in sorted(found.items())}.values())
 
 

@@ -56,6 +56,7 @@ class HostObject(Record):
     launches: tuple[str, ...] = ()
     has_own_linker: bool = False
     damage: str = ""  # matters only if the object is taken
+    llvm: int = 0  # the major version that made its device code; 0 if it has none, or does not tell
 
     @property
     def label(self) -> str:

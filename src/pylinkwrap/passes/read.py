@@ -10,6 +10,7 @@ from pylinkwrap.formats.binary import Extent, Place, write_extents
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.inputs.versions import llvm_of
 from pylinkwrap.producers.table import files_to_open, producer_named, scanner
 from pylinkwrap.record import Record
 
@@ -78,4 +79,6 @@ def _open(path: str, producer: str, copy: str) -> HostObject | None:
         host = producer_named(producer).open_file(path, copy)
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
-    return host._replace(producers=(producer,)) if host else None
+    if host is None:
+        return None
+    return host._replace(producers=(producer,), llvm=llvm_of(host.place.extent.view()))

@@ -11,6 +11,7 @@ from pylinkwrap.formats.object_file import COFF, ObjectFile
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import contents_of, unless_damaged
 from pylinkwrap.inputs.objects import Holdings, HostObject, Scanner
+from pylinkwrap.inputs.versions import llvm_of_object
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
@@ -147,7 +148,8 @@ def scan_object(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | No
                 held = holdings if held is None else producer_named(name).merge(held, holdings)
     if held is None:
         return None
-    return HostObject(place, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *held, "")
+    llvm = llvm_of_object(place.extent.view(), reader, held.code) if held.code else 0
+    return HostObject(place, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *held, "", llvm)
 
 
 def _signed_by(reader: ObjectFile) -> list[str]:

@@ -35,7 +35,7 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context, *, may_
 
 def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
     if context.options.fatbin_only:
-        return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects))
+        return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects, []))
     loaded = _trial_link(inputs, linker, context, may_guess=may_guess)
     wanted = set(loaded.places)
     taken = [host for host in inputs.objects if not host.lazy or host.place in wanted]
@@ -61,7 +61,7 @@ def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may
             for hosts in (taken, left)
         )
     layout = _entry_layout(taken)
-    llvm = layout.llvm or newest_llvm(taken)
+    llvm = layout.llvm or newest_llvm(taken, left)
     return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)._replace(
         awaiting=frozenset(kind for host in taken if host.awaits for kind in _kinds_awaited(host)),
         linked_by_others=tuple(by_others),
