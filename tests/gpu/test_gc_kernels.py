@@ -173,3 +173,94 @@ def test_nvccs_usual_objects_with_ptx_and_the_code_of_a_cpu_kernel(project, tool
     )
     project.link(*line, f"-Wl,{GC}")
     assert project.output() == "1" and (0x12345671).to_bytes(4, "little") not in images(project, "app")[0]
+
+
+LAUNCHER = """int printf(const char *, ...);
+static int launch(void) {
+  int result = -1;
+#pragma omp target map(result)
+  result = %d;
+  return result;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def table_objects(shared_project):
+    """main walks from one end of a custom section to the other. Only there is the launch of 42 mentioned."""
+    project = shared_project
+    row = '__attribute__((section(".rows"))) int (*%s)(void) = %s;'
+    walk = (
+        "int printf(const char *, ...); extern int (*last)(void); int (**volatile at)(void) = &first;"
+        'int main(void) { for (; at < &last; at++) if (*at) printf("%d", (*at)()); }'
+    )
+    project.compile("first", row % ("first", "0") + walk, *SECTIONS)
+    project.compile("last", row % ("last", "0"), *SECTIONS)
+    project.compile("used", LAUNCHER % 42 + "int call(void) { return launch(); }", *OFFLOAD, *SECTIONS)
+    project.compile("unused", LAUNCHER % 7 + "int never(void) { return launch(); }", *OFFLOAD, *SECTIONS)
+    project.compile("row", "int call(void);" + row % ("row", "call"), *SECTIONS)
+    project.archive("librow.a", "row.o")
+    project.archive("libthin.a", "row.o", mode="rcsT")
+    return project
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.parametrize(("row", "dropped"), [("row.o", 1), ("librow.a", 1), ("libthin.a", 0)])
+def test_a_custom_section_keeps_its_kernels_unless_the_real_link_collects_it(table_objects, linker, row, dropped):
+    project = table_objects
+    line = "first.o", "-Wl,--whole-archive", row, "-Wl,--no-whole-archive", "last.o", "used.o", "unused.o"
+    options = f"-fuse-ld={linker}", "-Wl,--gc-sections,--no-gc-sections,--gc-kernels,--explain"
+    said = project.run(*project.clang(*line, *options, "-o", "app")).err
+    assert ("drops 1 of 2 kernels" if dropped else "the program may use the section .rows") in said
+    assert project.output() == "42"
+
+
+def test_a_script_may_use_any_section_after_no_gc_sections(table_objects):
+    project = table_objects
+    script = project.write("own.ld", "SECTIONS { .own : { own = .; *(.own) } } INSERT AFTER .data;")
+    line = "first.o", "row.o", "last.o", "used.o", f"-Wl,-T,{script},--gc-sections,--no-gc-sections,--explain,{GC}"
+    assert "drops nothing here: the linker script" in project.run(*project.clang(*line, "-o", "app")).err
+
+
+@pytest.fixture(scope="module")
+def static_kernels(shared_project):
+    """Three objects with a static kernel of one name. The program launches 11 and 22, and not 33."""
+    project = shared_project
+    source = "static __global__ void fill(int *out) { *out = %d; }"
+    source += "int %s() { int *out = mapped<int>(1); fill<<<1, 1>>>(out); finish(); return *out; }"
+    main = 'int second(); int main() { printf("%d ", first()); printf("%d", second()); }'
+    hip_object(project, "first_static", source % (11, "first") + main, *SECTIONS)
+    hip_object(project, "second_static", source % (22, "second"), *SECTIONS)
+    hip_object(project, "third_static", source % (33, "third"), *SECTIONS)
+    return project
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.parametrize(("way", "dropped"), [("--strip-debug", 1), ("--strip-unneeded", 1), ("script", 0)])
+def test_static_kernels_of_one_name_in_an_archive(static_kernels, emulator, linker, way, dropped):
+    project = static_kernels
+    (project / "libstatic.a").unlink(missing_ok=True)
+    library = project.archive("libstatic.a", "second_static.o", "third_static.o")
+    if way == "script":  # the trial link reads the archive itself here, and not our copy
+        library = project.write("static.ld", f"INPUT({project / library})")
+    else:
+        project.run("strip", way, library)
+    line = "first_static.o", "-Wl,--whole-archive", library, "-Wl,--no-whole-archive", *HIP_RUNTIME
+    said = project.run(
+        "pylinkwrap", f"--linker-path={CLANG}", f"-fuse-ld={linker}", *line, GC, "--explain", "-oapp"
+    ).err
+    assert f"drops {dropped} of 3 kernels" in said and emulator.output(project) == "11 22"
+
+
+def test_a_member_that_only_the_device_link_extracts_keeps_what_it_launches(project, nvidia, toolkit):
+    """nvcc's device link refers to every member, so the host links this one and runs its initialiser."""
+    flags = *gencode(nvidia.arch), *(f"-Xcompiler={option}" for option in SECTIONS)
+    main = """__global__ void plain0(int *out) { *out = 22; } __global__ void plain1() {}
+    int launch() { int *out = mapped<int>(1); plain0<<<1, 1>>>(out); finish(); return *out; }
+    void never() { plain1<<<1, 1>>>(); } int main() {}"""
+    member = 'int launch(); __device__ int own; static int at_start = printf("%d", launch());'
+    library = project.archive("libstart.a", toolkit.compile(project, "start", member, *flags))
+    project.run(
+        *toolkit.our_link(project, toolkit.compile(project, "main", main, *flags), library, f"-Wl,{GC}", "-oapp")
+    )
+    assert nvidia.output(project) == "22" and kernels_of(project, "app") == {"plain0"}

@@ -107,8 +107,7 @@ def test_kernels_under_one_name_that_cannot_be_renamed(project, flags, mode):
 def test_renaming_keeps_an_archives_name_and_its_commands_can_be_run(project):
     _, first = three_variants(project)
     line = "-shared", first, project.archive("libk.a", "b.o", "c.o"), "-Wl,--exclude-libs,libk.a", "-o", "lib.so"
-    shown = project.run(*project.clang("-Wl,--dry-run", *line)).err.splitlines()
-    project.run("sh", "-ec", "\n".join(command for command in shown if not command.startswith("pylinkwrap: ")))
+    project.run("sh", "-ec", project.run(*project.clang("-Wl,--dry-run", *line)).err)
     exported = project.run("nm", "-D", "--defined-only", "lib.so").out.split()
     assert "a" in exported and "b" not in exported
 

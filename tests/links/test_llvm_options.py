@@ -26,13 +26,12 @@ IN_THE_COMMANDS = {
     "--compress": "bundler .*-compress",
     "--compression-level=3 --compress": "-compression-level=3",
     "--cuda-path=cuda": "^cuda/bin/ptxas",
-    "--embed-bitcode --dry-run": "--lto-emit-llvm",
     "--dry-run": "--wrapper-prepare",
     "--save-temps": "out.temps/",
     "--linker-path=./other-spy": "^./other-spy",
 }
 WITH_A_TEST_OF_THEIR_OWN = {
-    "--emit-fatbin-only", "--help-hidden", "--host-triple", "--override-image", "--wrapper-jobs",
+    "--embed-bitcode", "--emit-fatbin-only", "--help-hidden", "--host-triple", "--override-image", "--wrapper-jobs",
     "--wrapper-time-trace", "--wrapper-time-trace-granularity", "--wrapper-verbose",
 }  # fmt: skip
 WITHOUT_EFFECT_BY_DESIGN = {"--should-extract=gfx90a", "--whole-program"}

@@ -130,3 +130,34 @@ def test_gnu_ld_with_lto_looks_at_a_member_for_a_common_symbol(project, more):
     library = project.archive("libk.a", project.kernel("a", 7, "", "-flto"), *members)
     project.link("-fuse-ld=bfd", "-flto", main, library, *more)
     assert project.output() == "7"
+
+
+STARTS_BY_ITSELF = """int printf(const char *, ...);
+%s
+__attribute__((constructor)) static void start(void) {
+  int result = -1;
+#pragma omp target map(tofrom : result)
+  result = %d;
+  printf("%%d ", result);
+}
+"""
+
+
+@pytest.mark.parametrize("way", ["-lparts", "script", "thin archive in a script"])
+@pytest.mark.parametrize("more", [(), ("-Wl,--gc-sections",)])
+def test_the_output_shows_which_members_the_lto_plugin_has_loaded(project, way, more):
+    """GNU ld never extracts the first member, and yet may run its constructor. The plain link is the reference."""
+    unwanted = project.compile("unwanted", STARTS_BY_ITSELF % ("int optional;", 2), *OFFLOAD, "-flto")
+    uses = "extern int optional __attribute__((weak)); void *wanted = &optional;"
+    wanted = project.compile("wanted", STARTS_BY_ITSELF % (uses, 1), *OFFLOAD, "-flto")
+    main = project.compile("main", "extern void *wanted; int main(void) { return wanted == main; }")
+    archive = project.archive("libparts.a", unwanted, wanted, mode="rcsT" if "thin" in way else "rcs")
+    library = way if way == "-lparts" else project.write("parts.ld", f"GROUP({project / archive})")
+    runtime = f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget", "-fopenmp"
+    line = "-fuse-ld=bfd", "-flto", main, "-L.", library, *more, *runtime
+
+    project.run(CLANG, *line, "-o", "plain")
+    expected = project.run("./plain", env={"OMP_TARGET_OFFLOAD": "DISABLED"}).out.strip()
+    project.link(*line)
+    assert project.output() == expected and "1" in expected
+    project.run("pylinkwrap", "verify", "app")

@@ -23,7 +23,6 @@ from pylinkwrap.inputs.index import open_elf, unless_damaged
 from pylinkwrap.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.model.registration import Registration
-from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 
@@ -52,17 +51,6 @@ def check_launch(registration: Registration | None, libraries: list[str], inputs
         ],
         context.diagnostics,
     )
-
-
-def has_misjudged_members(selection: Selection, output: str) -> bool:
-    """A trial link stops before LTO, which can still add or drop members. The output's entries show whether it did."""
-    present = unless_damaged(lambda: {entry.name for entry in read_finished(read_file(output)).entries}, None)
-    if present is None:
-        return False
-    of_members = {entry.name for host in selection.taken if host.lazy for entry in host.entries}
-    expected = {entry.name for host in selection.taken for entry in host.entries}
-    strangers = {entry.name for host in selection.left for entry in host.entries} - expected
-    return bool(of_members - present or strangers & present)
 
 
 def _subject(registration: Registration | None, libraries: list[str], inputs: Inputs) -> Subject:

@@ -35,22 +35,44 @@ _RESOLUTION_FILE = "-fresolution="  # GCC's plugin cannot do without one
 
 
 def without_side_files(invocation: Invocation, scratch: str, unwanted: tuple[str, ...] = ()) -> Invocation:
-    """`scratch` is the folder for the files that have to go somewhere. The `unwanted` options of ld go too."""
+    """Return the invocation without the options that write other files than the output.
+
+    `scratch` is the folder for the files that have to go somewhere. The `unwanted` options of ld are removed too.
+    """
     words, is_link_exe = all_words(invocation.arguments), invocation.line.syntax == LINK
-    if invocation.dialect.name != CC:
-        quiet = _joined(_for_linker(words, is_link_exe, scratch, unwanted))
-        is_unchanged = quiet == words
+    if invocation.dialect.name == CC:
+        quiet = driver_words_without_side_files(words, scratch, unwanted, is_link_exe=is_link_exe)
     else:
-        pieces = _pieces(words)
-        of_the_linker = iter(
-            _for_linker([word for word, is_linkers in pieces if is_linkers], is_link_exe, scratch, unwanted)
-        )
-        kept = [next(of_the_linker) if is_linkers else [word] for word, is_linkers in pieces]
-        kept = [[] if own == ["-s"] and "s" in unwanted else own for own in kept]  # a driver has this one too
-        spelled = (for_linker(own) if is_linkers else own for own, (_, is_linkers) in zip(kept, pieces, strict=True))
-        quiet = [word for own in spelled for word in own]
-        is_unchanged = _joined(kept) == [word for word, _ in pieces] and _for_driver(words) == words
-    return invocation if is_unchanged else invocation._replace(arguments=[Argument("", quiet, False)])
+        quiet = linker_words_without_side_files(words, scratch, unwanted, is_link_exe=is_link_exe)
+    return invocation if quiet == words else invocation._replace(arguments=[Argument("", quiet, False)])
+
+
+def linker_words_without_side_files(
+    words: list[str], scratch: str, unwanted: tuple[str, ...] = (), *, is_link_exe: bool = False
+) -> list[str]:
+    """Do what `without_side_files` does, to the arguments of a linker."""
+    return _joined(_for_linker(words, is_link_exe, scratch, unwanted))
+
+
+def driver_words_without_side_files(
+    words: list[str], scratch: str, unwanted: tuple[str, ...] = (), *, is_link_exe: bool = False
+) -> list[str]:
+    """Do what `without_side_files` does, to the arguments of a compiler driver."""
+    pieces = _pieces(words)
+    linker_words = [word for word, is_for_linker in pieces if is_for_linker]
+    replacements = iter(_for_linker(linker_words, is_link_exe, scratch, unwanted))
+    quiet = []
+    is_changed = _for_driver(words) != words
+    for word, is_for_linker in pieces:
+        if is_for_linker:
+            replacement = next(replacements)
+            is_changed = is_changed or replacement != [word]
+            quiet += for_linker(replacement)
+        elif word == "-s" and "s" in unwanted:  # a driver has this one too
+            is_changed = True
+        else:
+            quiet.append(word)
+    return quiet if is_changed else words
 
 
 def variables_without_side_files(environment: dict[str, str]) -> dict[str, str | None]:

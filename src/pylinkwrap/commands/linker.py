@@ -21,7 +21,7 @@ from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.passes.pipeline import link
 from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
-from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.diagnostics import CommentedDiagnostics, Diagnostics
 from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.places import BY_HAND, beside, program_name
 from pylinkwrap.system.process import Children, given_environment, replace_process
@@ -32,6 +32,9 @@ from pylinkwrap.toolchain.resolved import Toolchains
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.jobs.cluster import Cluster
+    from pylinkwrap.jobs.job import Job
+
+_SHOWING_OPTIONS = ("--dry-run", "--wrapper-verbose", "--save-temps")
 
 
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
@@ -59,6 +62,8 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         if is_a_link and not invocation.options.dry_run:
             invocation = with_pipes_copied(invocation, workspace, children)
         runner = _runner(invocation, workspace, cache, children, diagnostics)
+        if invocation.options.dry_run:
+            diagnostics = CommentedDiagnostics(diagnostics)
         context = Context(invocation.options, cache, children, runner, diagnostics, toolchains)
         linker = RealLinker(invocation, context)
         try:
@@ -74,6 +79,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
                 discard_output(linker, context, default_output_before)
             raise
         finally:
+            runner.finish()
             if cache.may_be_too_large:
                 from pylinkwrap.jobs.eviction import keep_within_limit
 
@@ -150,36 +156,57 @@ def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
     return invocation.line.output or invocation.line.default_output
 
 
+def _temps_folder(invocation: Invocation) -> str:
+    """Return the folder OUTPUT.temps, in which the user can ask us to keep the intermediate files."""
+    return os.path.abspath(beside(invocation.line.output or invocation.line.default_output) + ".temps")
+
+
 def _kept_folder(invocation: Invocation) -> str:
-    options, output = invocation.options, invocation.line.output or invocation.line.default_output
-    if not (options.save_temps or options.dry_run or options.prepare_only):
-        return ""
-    return os.path.abspath(beside(output) + ".temps")
+    options = invocation.options
+    keeps_files = (options.save_temps or options.prepare_only) and not options.dry_run
+    return _temps_folder(invocation) if keeps_files else ""
 
 
 def _runner(
     invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
 ) -> Runner:
     options = invocation.options
-    echo = diagnostics if options.verbose or options.save_temps or options.dry_run else None
+    if options.dry_run:
+        return _dry_runner(invocation, workspace, cache, children, diagnostics)
+    echo = diagnostics if options.verbose or options.save_temps else None
+    if options.prepare_only:
+        from pylinkwrap.jobs.partial import PreparingRunner
+
+        return PreparingRunner(workspace, cache, children, echo)
     if options.device_workers and not workspace.kept_in:
         from pylinkwrap.jobs.distributed import DistributedRunner
 
         distributed = DistributedRunner(workspace, cache, children, echo)
         distributed.open_cluster = lambda: _cluster(options.device_workers, diagnostics)
         return distributed
-    if not (options.dry_run or options.prepare_only):
-        plain = Runner(workspace, cache, children, echo)
-        plain.shows_plain_links = options.verbose  # --save-temps may be meant for ld.lld alone
-        return plain
-    from pylinkwrap.jobs.partial import DryRunner, PreparingRunner
+    plain = Runner(workspace, cache, children, echo)
+    plain.shows_plain_links = options.verbose  # --save-temps may be meant for ld.lld alone
+    return plain
 
-    if not options.dry_run:
-        return PreparingRunner(workspace, cache, children, echo)
-    runner = DryRunner(workspace, cache, children, echo)
-    ours = [word for word in options.spelled if word not in ("--dry-run", "--wrapper-verbose", "--save-temps")]
-    runner.preparation = [invocation.argv[0], *as_given(invocation.arguments), *ours, "--wrapper-prepare"]
-    return runner
+
+def _dry_runner(
+    invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
+) -> Runner:
+    from pylinkwrap.cmdline.side_files import driver_words_without_side_files, linker_words_without_side_files
+    from pylinkwrap.jobs.partial import DryRun, DryRunner
+
+    def without_side_files(job: Job, argv: list[str]) -> list[str]:
+        program, *words = argv
+        if job.program.role == "lld":
+            words = linker_words_without_side_files(words, workspace.scratch())
+        elif job.program.role == "clang":
+            words = driver_words_without_side_files(words, workspace.scratch())
+        return [program, *words]
+
+    ours = [word for word in invocation.options.spelled if word not in _SHOWING_OPTIONS]
+    preparation = [invocation.argv[0], *as_given(invocation.arguments), *ours, "--wrapper-prepare"]
+    dry_run = DryRun(_temps_folder(invocation), preparation, without_side_files)
+    return DryRunner(workspace, cache, children, diagnostics, dry_run)
 
 
 def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:

@@ -35,8 +35,6 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set
     key = _key("kernels in use", code, kernels, context)
     if not context.runner.uses_cache or (used := context.cache.recall(key, SCANS)) is None:
         text = as_text(code, context)
-        if text == code.content.view():  # the runner only shows its jobs
-            return kernels
         used = sorted(kernels & ir_text.names_in_use(text))
         if context.runner.uses_cache:
             context.cache.remember(key, used, SCANS)

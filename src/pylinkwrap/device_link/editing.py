@@ -91,7 +91,7 @@ def with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], contex
 def _converted(code: DeviceCode, source: Extracted, how: str, output: str, context: Context) -> Extent:
     """A copy, because the same code may be converted again, for another target."""
     outcome = context.runner.perform(conversion_job(source, how, output, code.target, context))
-    return outcome.read(lambda content: Extent.of_bytes(bytes(content.view())), code.content)
+    return Extent.of_bytes(bytes(outcome.content.view()))
 
 
 def conversion_job(source: Extracted, how: str, output: str, target: Target, context: Context) -> Job:

@@ -92,7 +92,7 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
     ]
     job = link.job(link.context.toolchain.program(link.plan.linker_role), arguments)
     (outcome,) = yield [job._replace(cacheable=not words)]
-    return outcome._replace(content=outcome.read(lambda linked: _for_the_runtime(linked, link), outcome.content))
+    return outcome._replace(content=_for_the_runtime(outcome.content, link))
 
 
 def _for_the_runtime(linked: Extent, link: DeviceLink) -> Extent:
@@ -121,7 +121,7 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
         strings = {"triple": link.target.triple, "version": "1.0"}
         return Extent.of_bytes(offload.write_with_strings(_OPENMP, offload.SPIRV, strings, module))
 
-    return outcome._replace(content=outcome.read(packed, outcome.content))
+    return outcome._replace(content=packed(outcome.content))
 
 
 def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import ENCODING, cut
+from pylinkwrap.formats.binary import ENCODING, Extent, cut, unpack
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _HEADER = Struct("16s32x10s2s")
+_MAGIC_SIZE, _SIZE_FIELD = 8, 48  # the latter is an offset in the header
 MAX_NAME = 1 << 13
 
 
@@ -78,6 +79,57 @@ def indexed_symbols(view: memoryview) -> list[bytes] | None:
         return None
     index = cut(view, 8 + _HEADER.size, int(digits), "the archive's index")
     return bytes(index[4 + 4 * int.from_bytes(index[:4], "big") :]).split(b"\0")
+
+
+def with_members_replaced(whole: Extent, replacements: dict[int, bytes]) -> list[Extent]:
+    """Return the parts of a copy of the archive. `replacements` has new contents by the offsets of the old.
+
+    A member may change its size, but not the symbols that the index lists for it.
+    """
+    view = whole.view()
+    parts = []
+    moved_headers = {}  # by the old offset of each member's header, the new one
+    offset = copied = _MAGIC_SIZE
+    growth = 0
+    while offset + _HEADER.size <= len(view):
+        name, digits, _ = _HEADER.unpack_from(view, offset)
+        start, size = offset + _HEADER.size, _number(digits.strip())
+        end = start + size + size % 2
+        moved_headers[offset] = offset + growth
+        name_size = _number(name[3:].strip()) if name.startswith(b"#1/") else 0
+        if start + name_size in replacements:
+            content = bytes(view[start : start + name_size]) + replacements[start + name_size]
+            header = bytes(view[offset : offset + _SIZE_FIELD]) + b"%-10d`\n" % len(content)
+            member = header + content + b"\n" * (len(content) % 2)
+            parts += [Extent(whole.path, copied, offset - copied), Extent.of_bytes(member)]
+            growth += len(member) - (end - offset)
+            copied = end
+        offset = end
+    parts.append(Extent(whole.path, copied, max(len(view) - copied, 0)))
+
+    if any(old != new for old, new in moved_headers.items()):
+        index = _with_offsets_moved(view, moved_headers)
+        parts[0] = Extent(whole.path, _MAGIC_SIZE + len(index), parts[0].size - len(index))
+        parts.insert(0, Extent.of_bytes(index))
+    return [Extent.of_bytes(bytes(view[:_MAGIC_SIZE])), *parts]
+
+
+def _with_offsets_moved(view: memoryview, moved_headers: dict[int, int]) -> bytes:
+    """Return the start of the archive's index, from its header to its last offset. It is empty if there is no index."""
+    name = _HEADER.unpack_from(view, _MAGIC_SIZE)[0].rstrip()
+    start = _MAGIC_SIZE + _HEADER.size
+    if name.startswith(b"__.SYMDEF") or bytes(view[start : start + 9]) == b"__.SYMDEF":
+        raise FormatError("its index is in BSD's format, which we cannot rewrite")
+    if name not in (b"/", b"/SYM64/"):
+        return b""
+    word = Struct(">I" if name == b"/" else ">Q")
+    (count,) = unpack(word, view, start, "the archive's index")
+    index = bytearray(view[_MAGIC_SIZE : start + word.size])
+    for (old,) in word.iter_unpack(cut(view, start + word.size, count * word.size, "the archive's index")):
+        if old not in moved_headers or moved_headers[old] >> 8 * word.size:
+            raise FormatError("its index is damaged, or the archive would outgrow it")
+        index += word.pack(moved_headers[old])
+    return bytes(index)
 
 
 def _number(digits: bytes) -> int:

@@ -42,7 +42,7 @@ _DYNAMIC = Struct("<qQ")
 
 ET_REL, ET_EXEC = 1, 2
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 4, 7, 11
-_SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
+SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
 _SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_GNU_RETAIN = 1, 2, 4, 0x200000
@@ -149,7 +149,7 @@ class ElfFile(ElfSections):
         if reserved != SHN_XINDEX:
             return COMMON if reserved == _SHN_COMMON else -1
         if not hasattr(self, "_far_sections"):
-            table = self._symbol_section(_SHT_SYMTAB_SHNDX)
+            table = self._symbol_section(SHT_SYMTAB_SHNDX)
             self._far_sections = self.content(table) if table else self.view[:0]
         (number,) = unpack(_WORD, self._far_sections, 4 * symbol, "the extended section index")
         return int(number)

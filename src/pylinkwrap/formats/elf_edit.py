@@ -11,6 +11,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import cut, encode
+from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
 _WORD, _OFFSET, _SPAN = Struct("<I"), Struct("<Q"), Struct("<QQ")
 _SEGMENT_SIZE = 56
 _STEP = 1024  # no section of a cubin is aligned further
+_FIRST_RESERVED_SECTION, _SHN_ABS, _STV_HIDDEN = 0xFF00, 0xFFF1, 2
+ABSOLUTE = -1  # as a marker's section
+
+
+class Marker(Record):
+    """A symbol to add to an object."""
+
+    name: str
+    section: int
+    offset: int
 
 
 def _symbol_section(file: elf.ElfFile) -> elf_sections.Section:
@@ -40,6 +51,27 @@ def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
                 twins.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
         rows.append(elf.SYMBOL.pack(name, info, other, *place))
     return _with_contents(file, {table: b"".join(rows + twins)})
+
+
+def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
+    """Return the object with these symbols added. They are weak and hidden, so they change nothing in a link."""
+    table = _symbol_section(file)
+    string_table = file.section_at(table.link)
+    rows = bytearray(file.content(table))
+    strings = bytearray(file.content(string_table))
+    far_sections = bytearray()
+    for name, section, offset in markers:
+        is_far = section >= _FIRST_RESERVED_SECTION
+        stored_section = elf_sections.SHN_XINDEX if is_far else _SHN_ABS if section == ABSOLUTE else section
+        rows += elf.SYMBOL.pack(len(strings), elf.STB_WEAK << 4, _STV_HIDDEN, stored_section, offset, 0)
+        strings += encode(name) + b"\0"
+        far_sections += _WORD.pack(section if is_far else 0)
+
+    contents = {table: bytes(rows), string_table: bytes(strings)}
+    for section_table in file.sections:
+        if section_table.type == elf.SHT_SYMTAB_SHNDX:
+            contents[section_table] = bytes(file.content(section_table)) + far_sections
+    return _with_contents(file, contents)
 
 
 def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[str]) -> bytes:

@@ -68,10 +68,10 @@ def compiled_once(title: str, sources: list[str], flags: list[str], platform: Pl
     runner, name, (compiler, own_flags) = context.runner, f"register-{title}.o", _compiler(platform, context)
     fields = [("compiler", lasting_identity(compiler.path)), ("source", digest(*map(Extent.of_file, sources)))]
     key = make_key("registration code", [*fields, ("flags", " ".join(own_flags + flags))])
-    if not runner.workspace.kept_in and (compiled := context.cache.recall(key)):
+    if not runner.runs_every_step and (compiled := context.cache.recall(key)):
         return runner.write(name, [Extent.of_bytes(compiled)])
     outcome = compile_c(sources[0], flags, name, platform, context)
-    if not runner.workspace.kept_in:
+    if not runner.runs_every_step:
         context.cache.remember(key, bytes(outcome.content.view()))
     return runner.workspace.path(name)
 

@@ -78,7 +78,7 @@ class RealLinker(SearchingLinker):
         scratch = runner.workspace.scratch()
         for copy in filter(os.path.isfile, runner.workspace.copies):
             runner.write(copy.removeprefix(scratch), [Extent.of_file(copy)])
-        kept = [word.replace(scratch, runner.workspace.path()) for word in words]
+        kept = runner.workspace.moved_to(runner.workspace.kept_in, words)
         return self.invocation._replace(arguments=[Argument("", kept, False)])
 
     @property

@@ -34,10 +34,9 @@ class TrialMemory:
         stored = self._cache.recall(self._key) if self._key else None
         if stored is None:
             return None
-        (taken, stowaways, preempted, is_guess), places = stored, self._places
+        (taken, preempted, is_guess), places = stored, self._places
         return Loaded(
             [places[at] for at in taken],
-            tuple(places[at] for at in stowaways),
             tuple((places[at], name) for at, name in preempted),
             is_guess,
         )
@@ -47,11 +46,9 @@ class TrialMemory:
         if not self._key or self._identities != list(map(file_identity, self._paths)):
             return
         numbers: dict[Place, int] = {place: at for at, place in enumerate(self._places)}
-        taken, stowaways = (
-            [numbers[place] for place in places if place in numbers] for places in (loaded.places, loaded.stowaways)
-        )
+        taken = [numbers[place] for place in loaded.places if place in numbers]
         preempted = [(numbers[place], name) for place, name in loaded.preempted]
-        self._cache.remember(self._key, (taken, stowaways, preempted, loaded.is_guess))
+        self._cache.remember(self._key, (taken, preempted, loaded.is_guess))
 
     def _make_key(self, linker: str) -> str:
         """Empty if some file could change unnoticed."""
@@ -67,7 +64,7 @@ class TrialMemory:
         fields = [("linker", linker), *(("word", word) for word in self._words(numbers))]
         fields += [("file", state) for state in files] + [("missing", name) for name in inputs.missing]
         fields += [("object", f"{numbers.get(place.archive or place.path)} {place.member}") for place in self._places]
-        return make_key("trial link", fields)
+        return make_key("extracted members", fields)
 
     def _words(self, numbers: dict[str, str]) -> list[str]:
         """With numbers for the files, some of which a compiler names anew each time."""

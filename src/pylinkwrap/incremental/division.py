@@ -40,8 +40,8 @@ class Division(Record):
 
 def read_and_divide(
     code: list[DeviceCode], link: DeviceLink, *, can_separate: bool = True, is_alone: bool = False
-) -> Generator[list[Job], list[Outcome], Division | None]:
-    """None if the runner only shows its jobs. Raises CannotDivide.
+) -> Generator[list[Job], list[Outcome], Division]:
+    """Read the code and divide it into parts. Raises CannotDivide.
 
     With `is_alone`, each file is a part as it is, and the device's linker sees to the rest.
     """
@@ -53,8 +53,6 @@ def read_and_divide(
         for at, piece in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
-    if not graphs:
-        return None
     if with_paths := sorted((source.paths for source in sources if source.paths), key=lambda paths: paths[1]):
         text = b"\n".join([with_paths[0][0], *(line for paths in with_paths for line in paths[1:]), b""])
         piece = DeviceCode(Place.named(PATHS), link.target, "", Extent.of_bytes(text), False)

@@ -27,7 +27,7 @@ from pylinkwrap.incremental.reach import ODD
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
 from pylinkwrap.jobs.cache import SCANS
-from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job, Outcome, Output
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
 from pylinkwrap.model.code import DeviceCode, code_in_file, needed_code
 from pylinkwrap.system.digests import make_key
 
@@ -53,8 +53,6 @@ def link_in_parts(
     start, code = time.monotonic(), needed_code(link.plan.taken + link.plan.lazy + _libraries(link, linker))
     _refuse_obstacles(code, linker)
     division = yield from read_and_divide(code, link, can_separate=link.context.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
-    if division is None:
-        return SHOWN
     is_odd = any(graph.oddity for graph in division.program.graphs)
     if len(division.parts) == 1 and any(tie.kind == ODD for tie, _ in division.parts[0].causes):
         raise CannotDivide(describe_part(division.parts[0], division))

@@ -14,7 +14,7 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.ir_graph import Definition, Graph, read_graph
 from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.jobs.cache import SCANS
-from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job
+from pylinkwrap.jobs.job import Argument, Extracted, Job
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.system.digests import digest, make_key
 from pylinkwrap.system.workspace import remove_quietly
@@ -114,13 +114,11 @@ class Source:
 
 
 def read_sources(sources: list[Source], link: DeviceLink) -> Generator[list[Job], list[Outcome], list[Graph]]:
-    """Empty if the graphs are not known, because the runner gave no text."""
+    """Return the graph of each source, after converting those that the cache does not have."""
     unread, runner = [source for source in sources if source.graph is None], link.context.runner
     for start in range(0, len(unread), _AT_ONCE):
         batch = unread[start : start + _AT_ONCE]
-        outcomes = yield [_conversion([each.original for each in run], ".ll", link) for run in _runs(batch)]
-        if SHOWN in outcomes:
-            return []
+        yield [_conversion([each.original for each in run], ".ll", link) for run in _runs(batch)]
         texts = {}
         for source in batch:
             if text := source.learn(_taken(source.original, link)):

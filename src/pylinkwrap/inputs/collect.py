@@ -7,7 +7,7 @@ import os
 from pylinkwrap.cmdline import line
 from pylinkwrap.cmdline.line import HostLine, Request
 from pylinkwrap.formats import identify, response
-from pylinkwrap.formats.binary import decode, read_file
+from pylinkwrap.formats.binary import contains, decode, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
@@ -15,7 +15,7 @@ from pylinkwrap.inputs import scans
 from pylinkwrap.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.inputs.objects import HostObject, Scanner
 from pylinkwrap.inputs.scans import Scan
-from pylinkwrap.inputs.search import InputFile, Search, SearchingLinker
+from pylinkwrap.inputs.search import SCRIPT, InputFile, Search, SearchingLinker
 from pylinkwrap.jobs.cache import SCANS, Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import is_installed
@@ -39,6 +39,11 @@ class Inputs(Record):
     offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
     fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
     reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
+
+    @property
+    def has_sections_script(self) -> bool:
+        """Tell whether a linker script lays out sections, so that it may move, discard or refer to any of them."""
+        return any(contains(read_file(file.path), b"SECTIONS") for file in self.files if file.kind == SCRIPT)
 
 
 def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:

@@ -104,18 +104,10 @@ class Outcome(Record):
     worker: str = ""  # that made it, if another machine did
     renamed: dict[str, str] = {}  # of an image, its names for those of its inputs  # noqa: RUF012  it is never changed
 
-    def read(self, reader: Callable[[Extent], Value], unknown: Value) -> Value:
-        """What `reader` makes of the content. A job that was only shown has none, and `unknown` stands in."""
-        return unknown if self.content is _NOT_MADE else reader(self.content)
-
     def after(self, earlier: list[Outcome]) -> Outcome:
         """This outcome as the last of several steps."""
         steps = [*earlier, self]
         return self._replace(printed="".join(step.printed for step in steps), cached=all(step.cached for step in steps))
-
-
-_NOT_MADE = Extent.of_bytes(b"")
-SHOWN = Outcome(_NOT_MADE)
 
 
 def just(job: Job) -> Recipe:

@@ -1,11 +1,19 @@
-"""The runners that leave the user's files alone: `--wrapper-prepare` and `--dry-run`."""
+"""The runners that leave the user's files alone: `--wrapper-prepare` and `--dry-run`.
+
+Both run the device jobs, because what one job finds often decides the next command. Neither runs a command that
+writes the output, so a trial link stands in for the host link.
+"""
 
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.jobs.job import SHOWN, Job, Outcome
-from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.system.process import Finished
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.job import Job, Outcome
+from pylinkwrap.jobs.runner import Ran, Runner
+from pylinkwrap.record import Record
+from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.process import NO_REPORTS, Children, Finished
+from pylinkwrap.system.workspace import Workspace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +24,8 @@ if TYPE_CHECKING:
 
 class PreparingRunner(Runner):
     """Makes the intermediate files only."""
+
+    writes_output = False
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         return Finished(0)
@@ -30,32 +40,69 @@ class PreparingRunner(Runner):
         pass
 
 
+class DryRun(Record):
+    """What a dry run has to know about the link."""
+
+    folder: str  # where the printed commands keep their intermediate files
+    preparation: list[str]  # the command that fills that folder
+    without_side_files: Callable[[Job, list[str]], list[str]]  # removes the options that write files of the user's
+
+
 class DryRunner(PreparingRunner):
-    """Prints commands that can be pasted. No other tool writes our own files, so `preparation` comes first."""
+    """Works in a temporary folder, and at the end prints the commands that led to the result.
 
-    preparation: list[str]
+    A command that failed, or whose output a later one replaced, is left out. So all that are printed work.
+    """
 
-    def write(self, name: str, parts: list[Extent]) -> str:
-        self._show_preparation()
-        return self.workspace.path(name)
+    def __init__(
+        self, workspace: Workspace, cache: Cache, children: Children, echo: Diagnostics, dry_run: DryRun
+    ) -> None:
+        super().__init__(workspace, cache, children, echo)
+        self._dry_run = dry_run
+        self._commands: dict[str, list[str]] = {}  # by the output of a job, or by the program that edits the output
+        self._needs_preparation = False
 
-    def link_to(self, target: str, name: str) -> None:
-        self._show_preparation()
+    @property
+    def runs_every_step(self) -> bool:
+        return True
 
     def perform(self, job: Job) -> Outcome:
-        self._show_preparation()
-        self.show(self.command_of(job))
-        return SHOWN
+        self._commands.pop(job.output, None)
+        outcome = self._outcome_of(job)
+        self._commands[job.output] = self.command_of(job)
+        return outcome
+
+    def _run(self, job: Job, output: str) -> tuple[Finished, str, bool]:
+        """Run the job without its side files. If it would have written some, its result is not for the cache."""
+        finished, worker, has_side_files = super()._run(job, output)
+        argv = self.command_of(job)
+        return finished, worker, has_side_files or self._dry_run.without_side_files(job, argv) != argv
+
+    def _execute(self, job: Job, argv: list[str]) -> Ran:
+        return super()._execute(job, self._dry_run.without_side_files(job, argv))
+
+    def _tool_variables(self) -> dict[str, str | None]:
+        return {**super()._tool_variables(), **NO_REPORTS}
+
+    def _keep_side_file(self, path: str, destination: str) -> None:
+        pass
+
+    def show(self, argv: list[str], remark: str = "") -> None:
+        pass
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
-        self.show(argv)
+        self._commands.pop(argv[0], None)
+        self._commands[argv[0]] = argv
         return Finished(0)
 
     def write_output(self, path: str, parts: list[Extent]) -> None:
-        self._show_preparation()
+        self._needs_preparation = True
 
-    def _show_preparation(self) -> None:
-        if self.preparation:
-            remark = f"extracts the device code and writes the registration in {self.workspace.kept_in}"
-            self.show(self.preparation, remark)
-            self.preparation = []
+    def finish(self) -> None:
+        """Print the commands. No other tool writes our own files, so the preparation comes first."""
+        folder = self._dry_run.folder
+        if self._needs_preparation or self._our_names or self.workspace.copies:
+            remark = f"extracts the device code and writes the registration in {folder}"
+            super().show(self._dry_run.preparation, remark)
+        for argv in self._commands.values():
+            super().show(self.workspace.moved_to(folder, argv))

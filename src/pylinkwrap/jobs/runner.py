@@ -44,6 +44,8 @@ class RunHere(Exception):
 
 
 class Runner:
+    writes_output = True
+
     def __init__(self, workspace: Workspace, cache: Cache, children: Children, echo: Diagnostics | None = None) -> None:
         """Each command is printed to `echo`."""
         self.workspace, self.children = workspace, children
@@ -64,9 +66,14 @@ class Runner:
         return self._results().keys
 
     @property
+    def runs_every_step(self) -> bool:
+        """Tell whether the user wants to see all intermediate files or commands, so that no step may be skipped."""
+        return bool(self.workspace.kept_in)
+
+    @property
     def uses_cache(self) -> bool:
-        """Kept files should be those that the tools really wrote."""
-        return self._cache.reuses_results and not self.workspace.kept_in
+        """Tell whether a remembered value may take the place of the steps that would compute it."""
+        return self._cache.reuses_results and not self.runs_every_step
 
     def write(self, name: str, parts: list[Extent]) -> str:
         """An intermediate file."""
@@ -86,10 +93,16 @@ class Runner:
         return 0
 
     def perform(self, job: Job) -> Outcome:
-        outcome = self._results().outcome(job, self._prepared_path(job.output), self._run)
+        outcome = self._outcome_of(job)
         if outcome.cached and self._echo:
             self.show(self.command_of(job), "the result of this command came from the cache")
         return outcome
+
+    def _outcome_of(self, job: Job) -> Outcome:
+        return self._results().outcome(job, self._prepared_path(job.output), self._run)
+
+    def finish(self) -> None:
+        """Do what is left when the link has ended, whether it failed or not."""
 
     def has_stored(self, job: Job) -> bool:
         return self._results().has(job)
@@ -97,9 +110,10 @@ class Runner:
     def _results(self) -> Results:
         from pylinkwrap.jobs.results import Results  # a plain link has no jobs
 
+        uses_cache = self._cache.reuses_results and not self.workspace.kept_in  # kept files are to be the tools' own
         with self._writing:
             self._known_results = self._known_results or Results(
-                self._cache, self.workspace, self.children.environment, uses_cache=self.uses_cache
+                self._cache, self.workspace, self.children.environment, uses_cache=uses_cache
             )
         return self._known_results
 
@@ -138,9 +152,12 @@ class Runner:
         names = [name for name in others if name.startswith(beginnings) and not name.startswith(job.output + ".tmp")]
         for name in names:
             if os.path.isfile(path := self.workspace.path(name)):
-                write_extents(job.side_files + name, [Extent.of_file(path)])
+                self._keep_side_file(path, job.side_files + name)
                 remove_quietly(path)
         return names
+
+    def _keep_side_file(self, path: str, destination: str) -> None:
+        write_extents(destination, [Extent.of_file(path)])
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """A command that writes the user's own files."""

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     Ask = Callable[[list[str]], str]  # what the linker prints for those arguments alone
 
 
-TRIAL_OUTPUT = "trial.exe"  # in the scratch folder
 STOP = "pylinkwrap-stop-here"  # names whatever we add to end a trial early
 DEFINITIONS = (": definition of ", ": common definition of ")
 
@@ -41,7 +40,6 @@ class Loaded(Record):
     """What a trial link showed."""
 
     places: list[Place]  # the wanted objects that it took, and any others that it named, in the order of loading
-    stowaways: tuple[Place, ...] = ()  # members that it did not take, and whose entries it links all the same
     preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose although the order favours them
     is_guess: bool = False  # LTO has yet to run, and the output has to confirm this
 
@@ -65,7 +63,7 @@ class Linker:
     habits = Habits()
     ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
     prefers_weak_to_common = False
-    collecting_options: tuple[str, ...] = ("--gc-sections",)  # that keep a section whose bounds are used
+    shows_unextracted_members_to_lto = False  # so that their entries and constructors may be in the output
     puts_unusual_sections_first = False  # read-only ones, where patchelf takes them for tables that it may move
     wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
     goes_by_first_mention = False  # of a library, for whether it is as-needed

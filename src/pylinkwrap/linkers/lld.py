@@ -17,7 +17,6 @@ class Lld(ElfLinker):
     habits = Habits(passes_over_other_machines=False, reads_dependent_libraries=True)
     wraps_defined_symbols = True
     puts_unusual_sections_first = True
-    collecting_options = ("--gc-sections", *KEEP_BOUNDED_SECTIONS)
 
     def early_stop(self, trial: Trial) -> Additions:
         """A duplicate definition."""

@@ -9,13 +9,12 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, read_contents
 from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
 from pylinkwrap.formats import trampolines
-from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
-from pylinkwrap.model.image import OPAQUE, Image
+from pylinkwrap.model.image import Image
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import runtime_for
@@ -99,23 +98,22 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
     plan = link.plan
     is_complete = not (outcome.content is plan.taken[0].content or link.plan.linker_arguments)
     is_complete = is_complete and not any(each.is_thread_local for each in link.imports)
-    unread = Image(
-        plan.target, plan.kinds, outcome.content, OPAQUE, outcome.cached, link.name + ".img", is_complete, link.imports
-    )
-
-    def read(linked: Extent) -> Image:
-        device = device_for(plan.target)
-        content, pointers = device.with_open_slots(linked, link) if link.imports else (linked, [])
-        return unread._replace(
-            content=content,
-            contents=read_contents(content.view(), plan.target),
-            pointers=tuple(pointers),
+    device = device_for(plan.target)
+    try:
+        content, pointers = device.with_open_slots(outcome.content, link) if link.imports else (outcome.content, [])
+        return Image(
+            plan.target,
+            plan.kinds,
+            content,
+            read_contents(content.view(), plan.target),
+            cached=outcome.cached,
+            file_name=link.name + ".img",
+            is_known_to_be_complete=is_complete,
+            imports=link.imports,
             renamed=outcome.renamed,
+            pointers=tuple(pointers),
             libraries=tuple(device.host_libraries(content, link)),
         )
-
-    try:
-        return outcome.read(read, unread)
     except FormatError as error:
         raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pylinkwrap.model.plan import Plan
     from pylinkwrap.model.registration import Registration
     from pylinkwrap.model.selection import Selection
+    from pylinkwrap.passes.slim.kernels import KernelRemoval
 
 _OUTCOME, _OUTPUT_CHECKS = "pylinkwrap.passes.host.outcome", "pylinkwrap.checks.output"
 
@@ -47,7 +48,7 @@ def _link_attempt(attempt: Attempt, context: Context) -> str:
             context.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
         context.children.import_meanwhile(_OUTCOME)
         added = room_for_images({}, inputs, linker, context)
-        _check(link_host(linker, added, context.options), None, inputs, linker, context)
+        _finish(link_host(linker, added, inputs, context), None, inputs, linker, context)
         return inputs.output
     while another := _link_with_device_code(attempt, context):
         if context.options.explain:
@@ -67,7 +68,7 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
 
     context.children.import_meanwhile(_OUTCOME, _OUTPUT_CHECKS)
     linker, inputs = attempt.linker, attempt.inputs
-    selection = select_objects(inputs, linker, context, may_guess=attempt.may_guess)
+    selection = select_objects(attempt, context)
     code = gather_device_code(selection, inputs, context)
     intake = take_in_libraries(code, selection, inputs, context)
     tools = context.following(intake.llvm)
@@ -83,23 +84,19 @@ def _link_with_device_code(attempt: Attempt, context: Context) -> Attempt | None
 
         return with_kernels_renamed(attempt, clashes, selection, tools)
     offer = offer_device_code(plans, intake, selection, inputs, tools)
-    return _link_planned(*_slimmed(plans, selection, attempt, tools), offer, clashes, intake, attempt, tools)
-
-
-def _slimmed(
-    plans: list[Plan], selection: Selection, attempt: Attempt, context: Context
-) -> tuple[list[Plan], Selection]:
-    """This comes after the offer, since other modules know a library's objects by their whole code."""
     if not context.options.gc_kernels:
-        return plans, selection
+        return _link_planned(plans, selection, None, offer, clashes, intake, attempt, tools)
     from pylinkwrap.passes.slim.kernels import drop_dead_kernels
 
-    return drop_dead_kernels(plans, selection, attempt, context)
+    # This comes after the offer, since other modules know a library's objects by their whole code.
+    removal = drop_dead_kernels(plans, selection, attempt, tools)
+    return _link_planned(removal.plans, removal.selection, removal, offer, clashes, intake, attempt, tools)
 
 
 def _link_planned(
     plans: list[Plan],
     selection: Selection,
+    removal: KernelRemoval | None,
     offer: tuple[SharedUnit, ...],
     clashes: list[Clash],
     intake: Intake,
@@ -117,7 +114,7 @@ def _link_planned(
         return unless_left_to_others(lambda: images.link_images(plans, inputs, tools), plans, offer, inputs)
 
     if (made := relocatable.unless_left_open(link_images, plans, selection, linker, tools)) is None:
-        _check(link_host(linker, Additions(), tools.options), None, inputs, linker, tools)
+        _finish(link_host(linker, Additions(), inputs, tools), None, inputs, linker, tools)
         return None
     linked, units = made
     if tools.options.fatbin_only:
@@ -129,11 +126,16 @@ def _link_planned(
     bindings = bind.bind_kernels(selection, plans, clashes, linked, inputs, tools)
     registration = build_registration(bindings, units, plans, intake, selection, inputs, linker, tools)
     added = additions.host_additions(registration, inputs, linker, tools, may_guess=attempt.may_guess)
-    host = link_host(linker, added, tools.options)
-    if _has_guessed_wrongly(host, registration, inputs, tools):
-        return attempt._replace(may_guess=False)
-    _check(host, registration, inputs, linker, tools)
-    relocatable.seal_relocatable(registration, inputs, tools)
+    if removal:
+        from pylinkwrap.passes.slim.kernels import kernels_used_after_all
+
+        if used := kernels_used_after_all(removal, added, inputs):
+            return attempt._replace(used_kernels=attempt.used_kernels | used)
+    host = link_host(linker, added, inputs, tools)
+    if corrected := _corrected_by(host, selection, attempt):
+        return corrected
+    host = _finish(host, registration, inputs, linker, tools)
+    relocatable.seal_relocatable(registration, host.output, inputs, tools)
     return None
 
 
@@ -145,18 +147,28 @@ def _asked_for_late(images: list[Image], selection: Selection, attempt: Attempt)
     return [name for name in names if name not in attempt.requested]
 
 
-def _has_guessed_wrongly(host: HostLink, registration: Registration, inputs: Inputs, context: Context) -> bool:
-    from pylinkwrap.checks.output import has_misjudged_members
+def _corrected_by(host: HostLink, selection: Selection, attempt: Attempt) -> Attempt | None:
+    """Return the next attempt if the host link shows that it has other archive members than we predicted."""
+    if host.finished.status:  # a member that we missed may lack its runtime, or one that we added may be unfit
+        return attempt._replace(may_guess=False) if host.additions.is_tentative else None
+    members = [member for member in (*selection.taken, *selection.left) if member.lazy and member.entries]
+    if not members or attempt.entries_in_output is not None:
+        return None
+    from pylinkwrap.passes.select.correction import compare_with_output, entry_names_in
 
-    if host.finished.status:
-        return host.additions.is_tentative  # a member that we missed lacks its runtime, or one that we added is unfit
-    selection, examine = registration.selection, context.runner.examine_output
-    return selection.is_guess and examine(lambda: has_misjudged_members(selection, inputs.output), False)
+    entries = entry_names_in(host.output)
+    if entries is None:
+        return None
+    unexpected, absent = compare_with_output(entries, selection.taken, selection.left, attempt.inputs)
+    # LTO can extract or drop machine code, which a trial that includes LTO shows in full. It cannot add more bitcode.
+    if selection.is_guess and not all(member.is_bitcode for member in unexpected + absent):
+        return attempt._replace(may_guess=False)
+    return attempt._replace(entries_in_output=entries) if unexpected or absent else None
 
 
-def _check(
+def _finish(
     host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
-) -> None:
-    from pylinkwrap.passes.host.outcome import check_host_link
+) -> HostLink:
+    from pylinkwrap.passes.host.outcome import finish_host_link
 
-    context.runner.examine_output(lambda: check_host_link(host, registration, inputs, linker, context), None)
+    return finish_host_link(host, registration, inputs, linker, context)

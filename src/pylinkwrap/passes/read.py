@@ -6,6 +6,7 @@ import os
 
 from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import archive, identify
 from pylinkwrap.formats.binary import Extent, Place, write_extents
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs, collect_inputs
@@ -26,7 +27,9 @@ class Attempt(Record):
     inputs: Inputs
     opened: tuple[HostObject, ...] = ()  # the line has the host part of each in its place
     may_guess: bool = True  # which archive members host LTO will take, and that the host can take unused ones
+    entries_in_output: frozenset[str] | None = None  # if an earlier host link had other entries than we predicted
     may_rename: bool = True  # kernels that share a name
+    used_kernels: frozenset[str] = frozenset()  # those that --gc-kernels must keep because of what we add
     requested: frozenset[str] = frozenset()  # the symbols that we made the line ask for
 
 
@@ -55,18 +58,37 @@ def with_other_line(attempt: Attempt, copies: dict[str, str], options: list[str]
 def with_members_edited(
     attempt: Attempt, edits: dict[Place, Callable[[memoryview], None]], context: Context
 ) -> Attempt:
-    """Each edit changes the bytes of an object in a copy of its file. Those of a thin archive cannot be replaced."""
-    copies, options = dict[str, str](), []
+    """Do what `with_members_replaced` does, for edits that change an object's bytes in place."""
+    replacements = {}
+    for place, edit in edits.items():
+        content = bytearray(place.extent.view())
+        edit(memoryview(content))
+        replacements[place] = bytes(content)
+    return with_members_replaced(attempt, replacements, context)
+
+
+def with_members_replaced(attempt: Attempt, replacements: dict[Place, bytes], context: Context) -> Attempt:
+    """Return the attempt with copies of the files that hold these objects, in which the objects have new contents.
+
+    The members of a thin archive cannot be replaced.
+    """
+    by_file: dict[str, dict[int, bytes]] = {}
+    for place, content in replacements.items():
+        by_file.setdefault(place.path, {})[place.offset] = content
+
+    copies: dict[str, str] = {}
+    options = []
     for file in attempt.inputs.files:
-        if (own := [place for place in edits if place.path == file.path]) and file.path not in copies:
-            copies[file.path] = context.runner.workspace.path_for_copy(file.path)
-            write_extents(copies[file.path], [Extent.of_file(file.path)])
-            with open(copies[file.path], "r+b") as stream:
-                for place in own:
-                    edits[place](content := memoryview(bytearray(place.extent.view())))
-                    stream.seek(place.offset)
-                    stream.write(content)
-            options += [f"-L{os.path.dirname(copies[file.path])}"] if file.searched else []
+        if file.path not in by_file or file.path in copies:
+            continue
+        if file.kind == identify.ARCHIVE:
+            parts = archive.with_members_replaced(Extent.of_file(file.path), by_file[file.path])
+        else:
+            parts = [Extent.of_bytes(by_file[file.path][0])]
+        copies[file.path] = context.runner.workspace.path_for_copy(file.path)
+        write_extents(copies[file.path], parts)
+        if file.searched:
+            options.append(f"-L{os.path.dirname(copies[file.path])}")
     return with_other_line(attempt, copies, options, context)
 
 

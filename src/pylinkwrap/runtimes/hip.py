@@ -55,7 +55,7 @@ class Hip(FatBinaryRuntime):
             return [index, *contents]
         compressed = made_by(_compressing_job(images, context), context)
         is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in context.environment
-        return [compressed.content] if is_chosen else compressed.read(bundle.in_oldest_format, [])
+        return [compressed.content] if is_chosen else bundle.in_oldest_format(compressed.content)
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
         return bundle.read_bundles(section)

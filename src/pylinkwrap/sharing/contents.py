@@ -46,8 +46,7 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
     if runner.uses_cache and (stored := context.cache.recall(key, SCANS)) is not None:
         return Contents._make(stored)
     text = as_text(code, context) if code.is_bitcode else b""
-    is_converted = text != code.content.view()  # a runner that only shows its jobs gives the bitcode back
-    whole = read_graph(text) if text and is_converted else None
+    whole = read_graph(text) if text else None
     graph, fixed = (whole.definitions, _inline_constants(text) - set(whole.pinned)) if whole else (None, set())
     variables = [name for name in users_variables(code) if _LOCK not in name and name not in fixed]
     names = _names(code, set(variables))
@@ -64,7 +63,7 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
         min(variables, default=""),
         *_pointers(code, graph),
     )
-    if runner.uses_cache and is_converted:
+    if runner.uses_cache:
         context.cache.remember(key, tuple(contents), SCANS)
     return contents
 

@@ -35,6 +35,16 @@ class Diagnostics:
         self.tell(f"warning: {message}")
 
 
+class CommentedDiagnostics(Diagnostics):
+    """Writes each line as a shell comment, so that the messages of a dry run can be pasted with its commands."""
+
+    def __init__(self, plain: Diagnostics) -> None:
+        super().__init__(plain._output, plain._errors)
+
+    def write(self, text: str) -> None:
+        super().write("".join(f"# {line}\n" for line in text.splitlines()))
+
+
 def _write_all(descriptor: int, text: str) -> None:
     data = text.encode(*_SPELLING)
     try:

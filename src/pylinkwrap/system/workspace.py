@@ -51,6 +51,12 @@ class Workspace:
         """A path for an intermediate file. Names are ours; none comes from an input."""
         return os.path.join(self.kept_in, name) if self.kept_in else self.scratch(name)
 
+    def moved_to(self, folder: str, words: list[str]) -> list[str]:
+        """Return a command's words with `folder` in the place of our temporary folder."""
+        if not self._temporary:
+            return words
+        return [word.replace(self._temporary, folder) for word in words]
+
     def files(self) -> list[str]:
         folders = filter(os.path.isdir, (self._temporary, self.kept_in))
         return [

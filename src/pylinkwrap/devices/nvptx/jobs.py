@@ -21,7 +21,7 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.incremental.ids import SIGNS
-from pylinkwrap.jobs.job import SHOWN, Argument, Extracted, Job, Located, Outcome, Output, Program, just
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.system.digests import make_key
@@ -65,7 +65,7 @@ class ImageJobs:
     def recipe(self) -> Recipe:
         outcome = yield from self._linking()
         is_stripped = self._link.inputs.line.strips and not self._link.keeps_bitcode
-        return outcome._replace(content=outcome.read(stripped, outcome.content)) if is_stripped else outcome
+        return outcome._replace(content=stripped(outcome.content)) if is_stripped else outcome
 
     def _linking(self) -> Recipe:
         if self._compiler.needs_clang:
@@ -98,8 +98,6 @@ class ImageJobs:
         if not is_alone and (len(code) < len(self._code) or self._host_files):
             raise CannotDivide("it has machine code or PTX, which may call any function")
         division = yield from read_and_divide(code, link, is_alone=is_alone)
-        if division is None:
-            return SHOWN
         compiled = yield [self._part_job(part, division, is_alone=is_alone) for part in division.parts]
         labels = [division.labels(part.own) for part in division.parts]
         ptx = [Extracted(f"{link.name}-part{at}.ptx", each.content, labels[at][0]) for at, each in enumerate(compiled)]

@@ -19,7 +19,7 @@ from pylinkwrap.inputs.collect import Inputs, has_fat_binary
 from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.passes.host.dependency_file import correct_dependency_file
-from pylinkwrap.passes.host.run import HostLink
+from pylinkwrap.passes.host.run import HostLink, link_host
 from pylinkwrap.producers.table import advice_on_failure
 from pylinkwrap.system.process import ENGLISH
 
@@ -28,13 +28,26 @@ if TYPE_CHECKING:
     from pylinkwrap.model.registration import Registration
 
 
-def check_host_link(
+def finish_host_link(
     host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
-) -> None:
-    last, leaks = _relink_with_stubs(host, _find_leaks(host, inputs, linker, context), inputs, linker, context)
-    correct_dependency_file(inputs.line, context)
-    _judge_host_link(last, leaks, inputs, context)
-    _check_output(registration, inputs, context)
+) -> HostLink:
+    """Link again where that repairs the output, then report what is wrong with it. Return the link that stands."""
+    if _is_amdgpu_code_object(host):
+        from pylinkwrap.passes.host.descriptors import export_descriptors  # few links make one
+
+        host = export_descriptors(host, inputs, linker, context)
+    leaks = _find_leaks(host, inputs, linker, context)
+    host, leaks = _relink_with_stubs(host, leaks, inputs, linker, context)
+    if context.runner.writes_output:
+        correct_dependency_file(inputs.line, context)
+        _judge_host_link(host, leaks, inputs, context)
+        _check_output(registration, inputs, context)
+    return host
+
+
+def _is_amdgpu_code_object(host: HostLink) -> bool:
+    output = None if host.finished.status else _open_output(host.output)
+    return output is not None and output.machine == "amdgcn" and not output.is_relocatable
 
 
 def _find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Context) -> list[Leak]:
@@ -43,14 +56,16 @@ def _find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Con
         return []
     families = load_families(context.options.toolchain, context.toolchains)
     if host.finished.status == 0:
-        output, libraries = _open_output(inputs.output), [file for file in inputs.files if file.kind == identify.SHARED]
+        output, libraries = _open_output(host.output), [file for file in inputs.files if file.kind == identify.SHARED]
         leaks = leaks_in_output(output, Index(libraries), families) if output else []
         return [] if leaks and _is_device_code(inputs) else leaks
     suspects = leaks_in_inputs(inputs.symbols, families)
     if not suspects or _is_device_code(inputs):
         return []
     # The link may have failed for another reason, and what it printed went to the user, in their language.
-    again = linker.run(host.additions, capture=True, variables=ENGLISH)
+    again = host.finished
+    if context.runner.writes_output:
+        again = linker.run(host.additions, capture=True, variables=ENGLISH)
     undefined = read_complaints(again.printed).undefined
     named = [leak for leak in suspects if leak.symbol in undefined or demangle(leak.symbol) in undefined]
     return suspects if named and policy == "stub" else named  # linkers list only a few
@@ -66,8 +81,7 @@ def _relink_with_stubs(
     from pylinkwrap.passes.register.stubs import stub_object  # a plain link has no other use for the compiler
 
     additions = host.additions._replace(objects=(*host.additions.objects, stub_object(functions, inputs, context)))
-    finished = linker.run(additions, capture=False)
-    return HostLink(additions, finished), [leak for leak in leaks if not leak.is_function]
+    return link_host(linker, additions, inputs, context), [leak for leak in leaks if not leak.is_function]
 
 
 def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context: Context) -> None:

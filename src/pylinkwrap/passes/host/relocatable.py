@@ -61,13 +61,14 @@ def unless_left_open(
     return None
 
 
-def seal_relocatable(registration: Registration, inputs: Inputs, context: Context) -> None:
+def seal_relocatable(registration: Registration, linked: str, inputs: Inputs, context: Context) -> None:
+    """Make a `-r` output self-contained. `linked` is the file that the linker wrote."""
     if inputs.line.output_kind != RELOCATABLE or not registration.kinds:
         return
     if os.path.exists(inputs.output) and not os.path.isfile(inputs.output):
         return  # editing would replace /dev/null by a file
     output, layout = os.path.join(".", inputs.output), registration.intake.layout
-    suffix = "_" + digest(Extent.of_file(output) if os.path.isfile(output) else Extent.of_bytes(b""))[:16]
+    suffix = "_" + digest(Extent.of_file(linked) if os.path.isfile(linked) else Extent.of_bytes(b""))[:16]
     sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
     argv = [context.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
     argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.kinds, RENAMING)]

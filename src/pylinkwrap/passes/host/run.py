@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pylinkwrap.cmdline.line import RELOCATABLE, Additions
-from pylinkwrap.cmdline.options import Options
 from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host_linker.real import RealLinker
@@ -21,15 +21,29 @@ _TOO_MUCH, _LARGE_OF_OURS, _PAGE = 1 << 30, 1 << 29, 4096
 
 
 class HostLink(Record):
+    """One run of the real linker."""
+
     additions: Additions
     finished: Finished  # with what it printed, if that has been held back
+    output: str  # the file that it wrote, which in a dry run is a scratch file
 
 
-def link_host(linker: RealLinker, additions: Additions, options: Options) -> HostLink:
-    if linker.invocation.advice:
+def link_host(linker: RealLinker, additions: Additions, inputs: Inputs, context: Context) -> HostLink:
+    """Run the host link. If the runner must not write the output, a trial link shows what would happen."""
+    if linker.invocation.advice and linker.invocation.advice not in additions.advice:
         additions = additions._replace(advice=(*additions.advice, linker.invocation.advice))
-    finished = linker.run(additions, capture=additions.is_tentative or options.device_leaks == "stub")
-    return HostLink(additions, finished)
+    finished = linker.run(additions, capture=additions.is_tentative or context.options.device_leaks == "stub")
+    if context.runner.writes_output:
+        return HostLink(additions, finished, inputs.output)
+
+    from pylinkwrap.host_linker.trials import TrialLinker
+
+    trial = TrialLinker(linker.invocation, [], context)
+    try:
+        finished = trial.run(additions)
+    except ToolchainError as error:  # the commands may be meant for a machine that has this linker
+        finished = Finished(error.status)
+    return HostLink(additions, finished, trial.output)
 
 
 def room_for_images(own: dict[str, int], inputs: Inputs, linker: RealLinker, context: Context) -> Additions:

@@ -12,19 +12,20 @@ from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.members import defined_symbols
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.inputs.versions import newest_llvm
 from pylinkwrap.linkers.base import Loaded
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.passes.read import Attempt
 from pylinkwrap.passes.select.registrars import with_entries
 from pylinkwrap.producers.table import PRODUCERS, producer_named
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
 
 
-def select_objects(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
-    found = with_entries(_taken_and_left(inputs, linker, context, may_guess=may_guess), inputs, context.options)
+def select_objects(attempt: Attempt, context: Context) -> Selection:
+    inputs = attempt.inputs
+    found = with_entries(_taken_and_left(attempt, context), inputs, context.options)
     for name in dict.fromkeys(name for host in inputs.objects for name in host.producers):
         brought = producer_named(name).bring(
             [host for host in inputs.objects if name in host.producers], inputs, context
@@ -33,17 +34,20 @@ def select_objects(inputs: Inputs, linker: RealLinker, context: Context, *, may_
     return _for_a_static_program(found, inputs) if inputs.line.is_static_program else found
 
 
-def _taken_and_left(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Selection:
+def _taken_and_left(attempt: Attempt, context: Context) -> Selection:
+    inputs, linker = attempt.inputs, attempt.linker
     if context.options.fatbin_only:
         return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects, []))
-    loaded = _trial_link(inputs, linker, context, may_guess=may_guess)
+    loaded = _trial_link(inputs, linker, context, may_guess=attempt.may_guess)
     wanted = set(loaded.places)
     taken = [host for host in inputs.objects if not host.lazy or host.place in wanted]
     if loaded.places and not linker.kind.ranks_by_position:
         taken = _in_order(taken, loaded.places)
-    stowaways = tuple(host for host in inputs.objects if host.place in loaded.stowaways)
-    taken = _each_once(taken + list(filter(_runs_by_itself, stowaways)))
-    wanted.update(host.place for host in taken)
+    stowaways: tuple[HostObject, ...] = ()
+    if attempt.entries_in_output is not None:
+        taken, stowaways = _as_the_output_shows(attempt.entries_in_output, taken, inputs, linker)
+    wanted = {host.place for host in taken}
+    taken = _each_once(taken)
     for host in taken:
         if host.damage:
             raise InputError(f"{host.label}: {host.damage}")
@@ -119,9 +123,27 @@ def _in_order(objects: list[HostObject], order: list[Place]) -> list[HostObject]
     return sorted(objects, key=lambda host: positions[host.place])
 
 
-def _runs_by_itself(host: HostObject) -> bool:
-    reader = reader_of(host.place.extent.view())
-    return reader is not None and (reader.may_name(b"llvm.global_ctors") or reader.may_name(b"llvm.global_dtors"))
+def _as_the_output_shows(
+    entries_in_output: frozenset[str], predicted: list[HostObject], inputs: Inputs, linker: RealLinker
+) -> tuple[list[HostObject], tuple[HostObject, ...]]:
+    """Return the objects whose device code has to be linked, and the members that only the LTO plugin has loaded.
+
+    The host code of such a member is left out except for its constructors, so without those it launches nothing.
+    """
+    from pylinkwrap.passes.select.correction import compare_with_output, has_constructors
+
+    places = {host.place for host in predicted}
+    others = [host for host in inputs.objects if host.place not in places]
+    wrong = compare_with_output(entries_in_output, predicted, others, inputs)
+    taken = [host for host in predicted if host not in wrong.absent]
+    only_in_plugin = []
+    for host in wrong.unexpected:
+        is_extracted = not (host.is_bitcode and linker.kind.shows_unextracted_members_to_lto)
+        if not is_extracted:
+            only_in_plugin.append(host)
+        if is_extracted or has_constructors(host):
+            taken.append(host)
+    return taken, tuple(only_in_plugin)
 
 
 def _each_once(objects: list[HostObject]) -> list[HostObject]:

@@ -4,64 +4,98 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.line import RELOCATABLE, Additions
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.dropping import can_drop_from, kernels_in_use, without_kernels
 from pylinkwrap.devices.table import read_contents
-from pylinkwrap.formats.binary import contains, read_file
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.mangling import demangle, describe, openmp_region, parse_name
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.inputs.search import SCRIPT
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.passes.read import Attempt
-from pylinkwrap.passes.slim.handles import find_dead_kernels
+from pylinkwrap.passes.slim.trial import KernelTrial, TrialFailed
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
+from pylinkwrap.record import Record
 
-_NO_KERNELS = "all kernels are in finished fat binaries, or in the IR of -dlto"
+
+class KernelRemoval(Record):
+    """The link without its unused kernels."""
+
+    plans: list[Plan]
+    selection: Selection
+    trial: KernelTrial | None = None  # None if no trial link could tell
 
 
-def drop_dead_kernels(
-    plans: list[Plan], selection: Selection, attempt: Attempt, context: Context
-) -> tuple[list[Plan], Selection]:
-    line, tell = attempt.inputs.line, context.diagnostics.tell if context.options.explain else lambda _: None
-    is_final = line.output_kind != RELOCATABLE and not context.options.fatbin_only
-    if not is_final or line.container != ELF or any(plan.is_given for plan in plans):
-        tell("--gc-kernels drops nothing here: it is for ELF programs and libraries whose images we link")
-        return plans, selection
-    if _may_be_reached_by_a_script(attempt.inputs):
-        tell("--gc-kernels drops nothing here: the linker script may use sections that nothing refers to")
-        return plans, selection
+def drop_dead_kernels(plans: list[Plan], selection: Selection, attempt: Attempt, context: Context) -> KernelRemoval:
+    """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
+    tell = context.diagnostics.tell if context.options.explain else lambda _: None
     kernels = [(host, names) for host in selection.taken if (names := _kernels_of(host))]
-    liveness = find_dead_kernels(kernels, attempt, context) if kernels else None
-    if liveness is None:
-        tell("--gc-kernels drops nothing here: " + ("its trial link failed" if kernels else _NO_KERNELS))
-        return plans, selection
-    dead = {name for name in liveness.dead if not _is_kept(name, context.options.kept_kernels)}
+    try:
+        _refuse_unsuitable_link(plans, attempt.inputs, context)
+        if not kernels:
+            raise TrialFailed("all kernels are in finished fat binaries, or in the IR of -dlto")
+        trial = KernelTrial(kernels, attempt, context)
+        unused = trial.unused_kernels(Additions(dropped=selection.dropped)) - attempt.used_kernels
+    except TrialFailed as failure:
+        tell(f"--gc-kernels drops nothing here: {failure}")
+        return KernelRemoval(plans, selection)
+
+    dead = {name for name in unused if not _is_kept(name, context.options.kept_kernels)}
     dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
     of_others = [piece for host in selection.taken if not host.code for piece in code_linked_elsewhere(host)]
     code = [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)] + of_others
     for piece in dict.fromkeys(code):
         if own := dead & _names_in(piece):
             dead -= kernels_in_use(piece, own, context) if can_drop_from(piece) else own
+
     tell(f"--gc-kernels drops {len(dead)} of {len({name for _, names in kernels for name in names})} kernels")
     for name in sorted(dead):
         tell(f"  dropped: {describe(name)}")
-    if liveness.coarse:
-        tell(f"  more may go if you compile {', '.join(liveness.coarse)} with -ffunction-sections -fdata-sections")
-    return [_without(plan, dead, context) for plan in plans], _with_entries_dropped(selection, dead)
+    if coarse := trial.coarse_objects(unused):
+        tell(f"  more may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections")
+    plans = [_without(plan, dead, context) for plan in plans]
+    return KernelRemoval(plans, _with_entries_dropped(selection, dead), trial)
 
 
-def _may_be_reached_by_a_script(inputs: Inputs) -> bool:
-    """A script can put symbols around a table that nothing else refers to."""
-    scripts = (read_file(file.path) for file in inputs.files if file.kind == SCRIPT)
-    is_collected = any(word.endswith("-gc-sections") and "no-gc" not in word for word in inputs.line.words)
-    return not is_collected and any(contains(text, b"SECTIONS") for text in scripts)
+def kernels_used_after_all(removal: KernelRemoval, additions: Additions, inputs: Inputs) -> frozenset[str]:
+    """Return the dropped kernels that the host can launch once our own additions are in the link.
+
+    Those may extract archive members or keep shared libraries, and then the trial link is repeated with them.
+    """
+    dead = removal.selection.dead_kernels
+    if not dead or removal.trial is None or not _may_bring_host_code(additions, inputs):
+        return frozenset()
+    try:
+        return dead - removal.trial.unused_kernels(additions)
+    except TrialFailed:
+        return dead
+
+
+def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:
+    """Tell whether the additions keep a shared library, or refer to anything that a lazy input defines."""
+    if "--no-as-needed" in additions.options:
+        return True
+    names = {option.partition("=")[2] for option in additions.options if option.startswith("--undefined=")}
+    for path in additions.objects:
+        names.update(symbol.name for symbol in symbols_of(reader_of(read_file(path))) if not symbol.defined)
+    lazy_files = [file for file in inputs.files if file.lazy or file.kind == identify.ARCHIVE]
+    return bool(inputs.symbols.defined(names, lazy_files))
+
+
+def _refuse_unsuitable_link(plans: list[Plan], inputs: Inputs, context: Context) -> None:
+    is_final = inputs.line.output_kind != RELOCATABLE and not context.options.fatbin_only
+    if not is_final or inputs.line.container != ELF or any(plan.is_given for plan in plans):
+        raise TrialFailed("it is for ELF programs and libraries whose images we link")
+    if inputs.has_sections_script and not inputs.line.collects_garbage:  # it can put symbols around any section
+        raise TrialFailed("the linker script may use sections that nothing refers to")
 
 
 def _kernels_of(host: HostObject) -> set[str]:

@@ -3,14 +3,14 @@ from unit_values import context_in
 
 from pylinkwrap.cmdline.invocation import read_invocation
 from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.jobs.partial import DryRunner
+from pylinkwrap.jobs.partial import PreparingRunner
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.passes.host.discard import discard_output
 
 
 @pytest.mark.parametrize(
     ("output", "runner", "survives"),
-    [("old", Runner, False), ("old", DryRunner, True), ("./a.o", Runner, True), ("link", Runner, True)],
+    [("old", Runner, False), ("old", PreparingRunner, True), ("./a.o", Runner, True), ("link", Runner, True)],
 )
 def test_only_a_regular_file_that_is_no_input_is_discarded(project, monkeypatch, output, runner, survives):
     monkeypatch.chdir(project.folder)

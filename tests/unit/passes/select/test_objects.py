@@ -3,6 +3,7 @@ from unit_values import context_in
 from pylinkwrap.cmdline.invocation import read_invocation
 from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import collect_inputs
+from pylinkwrap.passes.read import Attempt
 from pylinkwrap.passes.select.code import gather_device_code
 from pylinkwrap.passes.select.objects import select_objects
 from pylinkwrap.producers.table import scanner
@@ -14,7 +15,7 @@ def test_the_code_of_members_that_the_host_leaves_is_lazy(project, monkeypatch):
     context, line = context_in(project.folder), ["ld", "-shared", "-u", "b", project.archive("libk.a", a, b)]
     linker = RealLinker(read_invocation(line, lambda _: "/usr/bin/ld", context.children, context.cache), context)
     inputs = collect_inputs(linker.line, linker, scanner(), context.cache)
-    code = gather_device_code(select_objects(inputs, linker, context, may_guess=True), inputs, context)
+    code = gather_device_code(select_objects(Attempt(linker, inputs), context), inputs, context)
     assert [(piece.label, piece.kind, piece.lazy) for piece in code] == [
         ("libk.a(b.o)", "openmp", False),
         ("libk.a(a.o)", "openmp", True),
