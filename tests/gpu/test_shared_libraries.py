@@ -264,3 +264,46 @@ def test_a_plain_program_joins_libraries_only_where_they_mean_the_same_variable(
         modules.library(name, f"DEVICE(__device__ int counter = 1;) KERNEL(in_{name}, ++counter)")
     modules.link(*line)
     assert modules.output() == "2 3"
+
+
+@pytest.mark.parametrize("device", ["cpu", "hip", "hip's default driver"])
+def test_a_copy_relocation_must_not_split_a_global(project, emulator, device):
+    modules = Modules(project, emulator, device)
+    main = modules.compile("main", printing("(WRITE(counter, 7), in_base())"), "-fno-pic")
+    modules.library("base", BASE)
+    modules.link(main, "-no-pie", "-lbase", "-o", "app")
+    assert modules.output() == "8"
+
+    modules.library("base", BASE, "-Wl,-Bsymbolic")
+    assert "app has a copy of counter" in project.attempt("pylinkwrap", "verify", "app").out
+    message = project.fails(*modules.line(main, "-no-pie", "-lbase", "-o", "app"))
+    assert "app has a copy of counter" in message and "with -fPIC" in message
+    modules.program(printing("(WRITE(counter, 7), in_base())"), "-lbase")
+    assert modules.output() == "8"
+
+
+def check_inline_address_after_an_edit(modules, inline, harmless_use):
+    main = inline + "KERNEL(in_main, (long)&tag)" + printing("in_main() == in_pure()")
+    modules.library("pure", inline + f"KERNEL(in_pure, {harmless_use})")
+    modules.program(main, "-lpure", EXPORT)
+    assert modules.output() == "0"
+
+    modules.library("pure", inline + "KERNEL(in_pure, (long)&tag)")
+    result = modules.attempt()
+    assert result.status == 127 and "have separate device images, and need one for" in result.err
+    modules.program(main, "-lpure", EXPORT)
+    assert modules.output() == "1"
+
+
+INLINE_FUNCTION = "DEVICE(__attribute__((noinline)) inline __device__ int tag(int x) { return x + 1; })"
+
+
+@pytest.mark.parametrize(
+    ("inline", "use"), [(INLINE_FUNCTION, "tag(3)"), ("DEVICE(inline constexpr int tag = 4;)", "tag")]
+)
+def test_a_library_that_begins_to_take_an_inline_address_stops_the_program(modules, inline, use):
+    check_inline_address_after_an_edit(modules, inline, use)
+
+
+def test_so_does_one_with_a_cubin(project, nvidia):
+    check_inline_address_after_an_edit(Modules(project, nvidia, "cuda"), INLINE_FUNCTION, "tag(3)")

@@ -240,3 +240,51 @@ def test_an_image_that_uses_the_programs_library_cannot_move(project):
     line = project.compile("main", SETTER), project.kernel("k", "get()", USES), library
     image = project.run("pylinkwrap", "extract", project.link(*line)).out.strip()
     assert "works only there" in project.link_error(*line, f"-Wl,--override-image=openmp={image}")
+
+
+COUNTING = """#include "count.h"
+void bump();
+extern "C" int printf(const char *, ...);
+int main() {
+  int result = -1;
+#pragma omp target map(from : result)
+  { bump(); result = count(); }
+  printf("%d", result);
+}"""
+
+
+def counting_library(project, name, more=""):
+    project.write("count.h", "inline int &count() { static int value; return value; }")
+    source = project.write("bump.cpp", f'#include "count.h"\n{more}\nvoid bump() {{ count() += 5; }}')
+    project.run("g++", "-O1", "-fPIC", "-c", source)
+    if name.endswith(".a"):
+        return project.archive(name, "bump.o")
+    project.run("g++", "-shared", "bump.o", "-o", name)
+    return name
+
+
+@pytest.mark.parametrize("flags", [("-O0",), ("-O1", "-foffload-lto")])
+@pytest.mark.parametrize("more", ["", "#include <iostream>"])
+def test_a_static_library_shares_an_inline_variable_with_the_kernel(project, more, flags):
+    library = counting_library(project, "libcount.a", more)
+    project.link(project.compile("main", COUNTING, *OFFLOAD, *flags, suffix=".cpp"), library, "-lstdc++")
+    assert project.output() == "5"
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto",)])
+@pytest.mark.parametrize(("name", "more"), [("libcount.so", ""), ("libcount.a", "int state;")])
+def test_a_library_that_cannot_be_copied_needs_the_programs_inline_variable(project, name, more, flags):
+    line = "main.o", "-L.", f"-l:{counting_library(project, name, more)}", "-lstdc++"
+    project.compile("main", COUNTING, *OFFLOAD, *flags, suffix=".cpp")
+    message = project.link_error(*line)
+    assert "each would have its own count()::value" in message and "Compile main.o with -fvisibility=default" in message
+    project.compile("main", COUNTING, *OFFLOAD, *flags, "-fvisibility=default", suffix=".cpp")
+    project.link(*line)
+    assert project.output() == "5"
+
+
+def test_a_library_that_the_kernel_does_not_call_leaves_it_its_own_inline_variable(project):
+    library = counting_library(project, "libcount.so")
+    source = COUNTING.replace("{ bump(); result", "{ result").replace("int result = -1;", "bump(); int result;")
+    project.link(project.compile("main", source, *OFFLOAD, suffix=".cpp"), "-L.", f"-l:{library}", "-lstdc++")
+    assert project.output() == "0"

@@ -81,3 +81,41 @@ def test_an_image_for_a_gpu_tells_its_target(project):
         "pylinkwrap", project.main("own"), project.compile("host", HOST), registering(project, image), "-o", "app"
     )
     project.run("pylinkwrap", "verify", "--arch=gfx90a", "app")
+
+
+def crate(project, function, value, entry=None, symbol=None):
+    """An object with a launch, its entry and its own registration, as one crate with `std::offload` gives."""
+    entry = entry or f"{function}_kernel"
+    kernel = f'void k(void *c, int *p) __asm__("{symbol or entry}"); void k(void *c, int *p) {{ *p = {value}; }}'
+    project.run(CLANG, "-shared", "-fPIC", project.write("k.c", kernel), "-o", "k.elf")
+    host = HOST.replace("struct {", "static struct {").replace("answer", entry).replace("own(", f"{function}(")
+    parts = project.compile("host", host), registering(project, "k.elf")
+    project.run(LLVM / "llvm-objcopy", "--wildcard", "--localize-symbol=*omp_offloading*", parts[1])
+    project.run("ld", "-r", *parts, "-o", f"{function}.o")
+    return f"{function}.o"
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.llvm_22
+def test_several_objects_each_get_their_own_entries(project, linker):
+    crates = crate(project, "x", 1), crate(project, "y", 20, symbol="_RNvCs1_4demo8y_kernel"), crate(project, "z", 300)
+    line = f"-fuse-ld={linker}", project.main("x", "y", "z", "a"), crates[0], project.kernel("a", 4000), *RUNTIME
+    library = project.archive("libcrates.a", *crates[1:])
+    assert not project.run("pylinkwrap", *line, library, "-Wl,--gc-sections", "-o", "app").err
+    assert project.run("./app") == (0, "4321\n", "")
+    project.run("pylinkwrap", "verify", "app")
+
+
+@pytest.mark.llvm_22
+def test_two_registrations_in_one_merged_object_of_a_library(project):
+    project.run("ld", "-r", crate(project, "x", 1), crate(project, "y", 20), "-o", "both.o")
+    assert not project.run("pylinkwrap", "-shared", "both.o", *RUNTIME, "-o", "libboth.so").err
+    project.run("gcc", project.main("x", "y"), "-L.", "-lboth", "-Wl,--allow-shlib-undefined", "-o", "app")
+    assert project.output() == "21"
+
+
+@pytest.mark.llvm_22
+def test_two_objects_with_different_kernels_of_one_name_are_refused(project):
+    line = project.main("x", "y"), crate(project, "x", 1, entry="same"), crate(project, "y", 20, entry="same")
+    message = project.fails("pylinkwrap", *line, *RUNTIME, "-o", "app")
+    assert "x.o and y.o each register their own kernel same" in message

@@ -23,7 +23,8 @@ def check_before_the_host_link(
     findings += _check_entry_kinds(selection)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], context.diagnostics)
     # Where the only images are an object's own, the message should say what those have instead.
-    bound = bindings.images or bind_entries(bindings.entries, list(selection.foreign_images))
+    of_objects = [image for registration in selection.self_registrations for image in registration.images]
+    bound = bindings.images or bind_entries(bindings.entries, of_objects)
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
     lenient = selection.awaiting if context.options.as_hip_link else frozenset[str]()
     report(check_bindings(bindings.entries, bound, policy, lenient), context.diagnostics)

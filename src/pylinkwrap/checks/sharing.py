@@ -14,6 +14,7 @@ from pylinkwrap.inputs.index import open_elf
 from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.sharing.claims import by_key, first_clash
 from pylinkwrap.sharing.modules import Module, has_moved_note, outermost, read_module
+from pylinkwrap.sharing.pieces import pieces_of
 
 
 def check_sharing(path: str, loader: Loader) -> list[Finding]:
@@ -30,9 +31,38 @@ def check_sharing(path: str, loader: Loader) -> list[Finding]:
             unread.append(Finding(ERROR, f"{error.message}, so it was not checked"))
     known = {os.path.basename(name) for name, library in found.items() if library}
     builds = [] if unread else _check_builds(modules, known, is_complete=all(found.values()))
-    return (
-        unread + _check_notes(modules) + (builds or _check_copies(modules, path) or _check_claims(modules, path, file))
-    )
+    stops = builds or _check_copies(modules, path) or _check_claims(modules, path, file)
+    return unread + _check_notes(modules) + stops + _check_copy_relocations(modules, path, file)
+
+
+def _check_copy_relocations(modules: list[Module], path: str, program: ElfFile) -> list[Finding]:
+    """Report the device symbols of libraries that the program and the library know by different host addresses.
+
+    Code that is not position-independent makes the linker copy a library's variable into the program. A library that
+    was linked with -Bsymbolic goes on using its own, and registers only that with the runtime.
+    """
+    copied = program.copied_symbols()
+    findings = []
+    for module in modules if copied else ():
+        library = open_elf(module.path)
+        if library is None or module.path == path:
+            continue
+        split = library.defined_among(copied) - library.bound_by_the_loader()
+        registered = _variables_and_kernels(module) if split else set()
+        for name in sorted(split & registered):
+            problem = f"{path} has a copy of {describe(name)}, and {module.path} registers its own with the runtime"
+            fix = f"Compile the code of {path} that uses it with -fPIC, or link {module.path} without -Bsymbolic"
+            findings.append(Finding(ERROR, f"{problem}. {fix}", is_silent=True))
+    return findings
+
+
+def _variables_and_kernels(module: Module) -> set[str]:
+    """Return the names of the mutable variables and the functions in the device code that a library exports."""
+    names = set()
+    for code in pieces_of(module.own):
+        names.update(code.mutable_variables())
+        names.update(symbol.name for symbol in code.symbols() if symbol.defined and symbol.function)
+    return names
 
 
 def _check_builds(modules: list[Module], known: set[str], *, is_complete: bool) -> list[Finding]:

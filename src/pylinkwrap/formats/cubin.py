@@ -24,14 +24,16 @@ _PAIR, _ATTRIBUTE, _SIZED = Struct("<ii"), Struct("<BBH"), 4
 _DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # every cubin has that last one
 
 
-def lists_with_members(cubin: ElfFile) -> set[int]:
-    found, current = set(), 0
+def members_of_lists(cubin: ElfFile) -> dict[int, list[int]]:
+    """Map the number of each list of the call graph that is not empty to the symbol indices of its functions."""
+    found: dict[int, list[int]] = {}
+    current = 0
     for section in cubin.sections_named(".nv.callgraph"):
         for first, second in _PAIR.iter_unpack(section[: len(section) // _PAIR.size * _PAIR.size]):
             if first == 0 and second < 0:
                 current = -second
             else:
-                found.add(current)
+                found.setdefault(current, []).append(first)
     return found
 
 

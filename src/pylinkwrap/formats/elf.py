@@ -52,6 +52,7 @@ STT_OBJECT, STT_FUNC, STT_SECTION, STT_TLS = 1, 2, 3, 6
 _CODE = (STT_FUNC, 10)  # the other is a function that is chosen at load time
 _SHN_LORESERVE, _SHN_COMMON = 0xFF00, 0xFFF2
 VISIBILITY, _HIDDEN = 3, (1, 2)  # in a symbol's `other`
+_COPY_RELOCATIONS = {"x86_64": 5, "aarch64": 1024}
 COMMON = -2  # as a symbol's section
 
 MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 190: "nvptx64", 205: "spirv64",
@@ -254,6 +255,13 @@ class ElfFile(ElfSections):
         """The symbols for which another module's definition may be used. -Bsymbolic and protected ones are not."""
         symbols = self.symbol_table()
         return {symbols[index].name for _, _, index, _ in self.dynamic_relocations() if index < len(symbols)}
+
+    def copied_symbols(self) -> set[str]:
+        """Return the variables of shared libraries that the loader copies into this program."""
+        copy = _COPY_RELOCATIONS.get(self.machine)
+        indices = [index for _, kind, index, _ in self.dynamic_relocations() if kind == copy]
+        symbols = self.symbol_table() if indices else []
+        return {symbols[index].name for index in indices if index < len(symbols)}
 
     def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
         """(offset, type, symbol, addend) of each relocation that applies to `target`."""

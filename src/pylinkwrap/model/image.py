@@ -77,6 +77,7 @@ class Import(Record):
     host_name: str = ""  # by which the host link finds it; that differs under --wrap
     is_thread_local: bool = False  # so it has no one address, and the loader has to find it
     constant: bytes = b""  # its value, if a copy serves as well
+    is_inline: bool = False  # the device code defines it too, and that definition must not be used
     member: Place | None = None  # in place of a symbol: a whole member that the image gets a copy of
 
 

@@ -17,5 +17,6 @@ class Registration(Record):
     objects: tuple[str, ...] = ()  # the data object is last
     kinds: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+    options: tuple[str, ...] = ()  # the linker options that its objects need
     fat_binaries: int = 0
     large_sections: tuple[tuple[str, int], ...] = ()  # with their sizes

@@ -30,6 +30,14 @@ class Brought(Record):
         )
 
 
+class SelfRegistration(Record):
+    """An object that registers its own images with the whole link's entries."""
+
+    label: str
+    images: list[Image]
+    entry_names: set[str]  # of the entries that we leave to it
+
+
 class Selection(Record):
     taken: list[HostObject]  # in the order that decides among the host's weak definitions
     left: list[HostObject]  # the lazy objects that the host does not take
@@ -42,8 +50,8 @@ class Selection(Record):
     foreign: tuple[Entry, ...] = ()  # those that an object registers by itself
     unused: tuple[Entry, ...] = ()  # in the output, though nothing there can use them
     dropped: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
-    foreign_images: tuple[Image, ...] = ()  # those that objects register by themselves, with the link's entries
-    renamed: tuple[BoundImage, ...] = ()  # such images that have an entry's kernel under another name
+    self_registrations: tuple[SelfRegistration, ...] = ()
+    renamed: tuple[BoundImage, ...] = ()  # the images of those that have an entry's kernel under another name
     awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
     dead_kernels: frozenset[str] = frozenset()  # those that --gc-kernels drops, by their names on the device

@@ -1,15 +1,6 @@
 /* Registers OpenMP device images with libomptarget. */
 #include "registration.h"
-
-struct image {
-  const void *start, *end;
-  struct entry *entries_begin, *entries_end;
-};
-struct descriptor {
-  u32 image_count;
-  struct image *images;
-  struct entry *entries_begin, *entries_end;
-};
+#include "openmp_descriptor.h"
 
 void __tgt_register_lib(struct descriptor *);
 void __tgt_unregister_lib(struct descriptor *);

@@ -19,7 +19,7 @@ _OF_THE_GPU_RUNTIME = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_par
 class OpenMp(Runtime):
     devices = ("cpu", "amdgpu", "nvptx", "spirv")
     source = os.path.join(SOURCES, "openmp.c")
-    headers = (os.path.join(SOURCES, "renamed_libraries.h"),)
+    headers = (os.path.join(SOURCES, "renamed_libraries.h"), os.path.join(SOURCES, "openmp_descriptor.h"))
     libraries = ("omptarget", "omp")
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
     symbolless_flags = _REQUIRES

@@ -24,6 +24,7 @@ struct claim {
   u32 title;
   u16 offers, wants;
 };
+enum { UNLESS_A_PLUGIN = 4 }; /* among the bits of `offers` and `wants` */
 struct trailer {
   u64 texts;
   u32 claim_count, lacked;
@@ -201,7 +202,9 @@ static const struct trailer *trailer_of(const struct member *member) {
   return units->units->flags & HAS_TRAILER ? (const struct trailer *)((const char *)units + units->size) - 1 : 0;
 }
 
-static const char *own_text(u32 number) { return (const char *)self.units + trailer_of(&self)->texts + number; }
+static const char *text_of(const struct member *member, u32 offset) {
+  return (const char *)member->units + trailer_of(member)->texts + offset;
+}
 
 static int has_taken_one_of(const struct member *taker, const struct member *other) {
   for (u32 at = 1; at < taker->units->count; at++)
@@ -217,22 +220,38 @@ static int is_related(const struct member *other) {
          has_taken_one_of(other, &self);
 }
 
-/* sharing/claims.py has the rule. */
-static int compare_claims(struct member *other, struct search *search) {
-  const struct trailer *own_end = trailer_of(&self), *other_end = trailer_of(other);
-  if (other == &self || other->owner != other || !other_end || !is_related(other))
-    return 0;
+/* sharing/claims.py has the rule. Only the bits of `mask` count. */
+static void compare_claims(const struct member *one, const struct member *other, u16 mask) {
+  const struct trailer *own_end = trailer_of(one), *other_end = trailer_of(other);
+  if (one == other || one->owner != one || other->owner != other || !own_end || !other_end)
+    return;
   const struct claim *ours = (const struct claim *)own_end - own_end->claim_count;
   const struct claim *theirs = (const struct claim *)other_end - other_end->claim_count;
   while (ours < (const struct claim *)own_end && theirs < (const struct claim *)other_end) {
-    int is_wanted = ours->wants & theirs->offers || theirs->wants & ours->offers;
+    int is_wanted = (ours->wants & theirs->offers | theirs->wants & ours->offers) & mask;
     if (ours->key == theirs->key && is_wanted && (!ours->origin || ours->origin != theirs->origin))
-      stop_for_two_images(other, &self, " have separate device images, and need one for ", own_text(ours->title));
+      stop_for_two_images(other, one, " have separate device images, and need one for ", text_of(one, ours->title));
     if (ours->key < theirs->key)
       ours++;
     else
       theirs++;
   }
+}
+
+static int compare_with_self(struct member *other, struct search *search) {
+  if (is_related(other))
+    compare_claims(&self, other, (u16)~UNLESS_A_PLUGIN);
+  return 0;
+}
+
+static int compare_with_found(struct member *other, struct search *search) {
+  compare_claims(search->found, other, UNLESS_A_PLUGIN);
+  return 0;
+}
+
+/* When the program starts, no plugin is loaded yet. So it compares every two modules by the remaining claims. */
+static int compare_with_all(struct member *member, struct search *search) {
+  find((struct search){compare_with_found, 0, member});
   return 0;
 }
 
@@ -256,7 +275,7 @@ static int adopt_build(struct member *library, struct search *search) {
 static void start(void) {
   self.owner = &self;
   if (trailer_of(&self)->lacked)
-    STOP("the device code of ", title(&self), " uses ", own_text(trailer_of(&self)->lacked),
+    STOP("the device code of ", title(&self), " uses ", text_of(&self, trailer_of(&self)->lacked),
          ", and no module has both. Link the program or plugin that defines it against ", title(&self),
          ", with pylinkwrap");
   for (u32 at = 1; at < self.units->count; at++) {
@@ -266,7 +285,9 @@ static void start(void) {
       STOP("the device code of ", name, " is not the one that ", title(&self), " was linked with. Link ", title(&self),
            " again, against a ", name, " that is linked with --export-device-code");
   }
-  find((struct search){compare_claims});
+  find((struct search){compare_with_self});
+  if (!*self.path)
+    find((struct search){compare_with_all});
   register_members(&self);
 }
 

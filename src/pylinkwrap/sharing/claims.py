@@ -1,9 +1,10 @@
 """The one rule for shared device code: two images may stay apart only if neither wants what the other offers.
 
 An image makes a claim for each name in it. It *offers* a definition, which may be strong. It *wants* the definitions
-that a static link could have preferred to its own. Two more kinds of claim have no symbol. An object with mutable
-variables claims itself. And on a GPU, a call through a pointer wants every function whose address is taken, because a
-kernel has the registers only for the functions of its own image.
+that a static link could have preferred to its own. There are three more kinds of claim. An object with mutable
+variables claims itself. Code that takes the address of an inline definition claims that address. And on a GPU, a call
+through a pointer wants every function whose address is taken, because a kernel has the registers only for the
+functions of its own image.
 
 The link, `verify` and `runtimes/sharing.h` all compare claims in the same way.
 """
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 POINTERS = "function pointers"
 # The standing of a strong definition. The lowest wins, and two firm ones are a duplicate.
 OVERRIDING, FIRM, YIELDING, OPTIONAL = range(4)
-_ANY, _STRONG = 1, 2
+_ANY, _STRONG, _UNLESS_A_PLUGIN = 1, 2, 4  # the bits of what a claim offers and wants
 _OFFERS_AND_WANTS = {
     STRONG: (_ANY | _STRONG, 0),
     WEAK: (_ANY, _ANY),
@@ -77,17 +78,12 @@ class Claimant:
         chosen = ((name, self.contents(piece)) for name, (how, _, piece) in winners if how not in (INLINE, UNDEFINED))
         return {name: contents.bodies.get(name, contents.fingerprint) for name, contents in chosen}
 
-    def addresses(self, code: list[DeviceCode]) -> dict[int, Claim]:
-        """An inline definition has an address in each image. Few programs compare those, so only links go by this."""
-        names = (name for piece in code if not is_of_a_runtime(piece) for name in self.contents(piece).addressed)
-        return by_key(Claim(_number("&" + name), 0, _ANY, _ANY, name) for name in names)
-
     def claims(self, code: list[DeviceCode]) -> dict[int, Claim]:
         """Of an image with this code, in the order of its link."""
         claims = [self._claim(name, *winner) for name, winner in self.winners(code).items()]
         contents = list(map(self.contents, _users_pieces(code)))
         claims += [Claim(_number(each.fingerprint), 0, _ANY, _ANY, each.variable) for each in contents if each.variable]
-        return {claim.key: claim for claim in claims + _for_pointers(contents)}
+        return by_key(claims + _for_addresses(contents) + _for_pointers(contents))
 
     def _claim(self, name: str, how: int, standing: int, piece: DeviceCode) -> Claim:
         contents, (offers, wants) = self.contents(piece), _OFFERS_AND_WANTS[how]
@@ -97,6 +93,19 @@ class Claimant:
 
 def _users_pieces(code: list[DeviceCode]) -> list[DeviceCode]:
     return sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)
+
+
+def _for_addresses(contents: list[Contents]) -> list[Claim]:
+    """Claim each inline definition whose address is taken. It would have another address in each image.
+
+    Passing a constant by reference takes its address too. That is so common that it does not stop a plugin.
+    """
+    claims = []
+    for piece in contents:
+        for name, is_function in piece.addressed.items():
+            bits = _ANY if is_function else _UNLESS_A_PLUGIN
+            claims.append(Claim(_number("&" + name), 0, bits, bits, name[:_LONGEST_TITLE]))
+    return claims
 
 
 def _for_pointers(contents: list[Contents]) -> list[Claim]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text
 from pylinkwrap.formats.binary import Extent, pattern
-from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, lists_with_members
-from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
+from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
+from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile, ElfSymbol
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ir_graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Definition, read_graph
 from pylinkwrap.formats.ir_module import NAME, unquoted
@@ -19,21 +19,23 @@ from pylinkwrap.system.digests import digest, make_key
 
 # How a piece has a name. Of several definitions in one link, the lowest wins.
 STRONG, WEAK, INLINE, WEAK_VARIABLE, UNDEFINED = range(5)
-_FORMAT = "3"
+_FORMAT = "4"
 _LOCK = "gomp_critical_user_"  # kernels of different images do not exclude each other anyway
 # Compilers, their headers and their runtimes define these. Those that are weak do the same in every file.
 OF_THE_TOOLCHAIN = ("__assert", "__cxa_", "__omp", "__kmpc_", "__hip", "__ockl_", "__ocml_", "__oclc_", "__nv",
                     "__cuda", "__llvm_", "__clang_")  # fmt: skip
 # No program compares the addresses of a class's tables, or of what the standard library or a runtime's header keeps.
 _WITHOUT_IDENTITY = r"_ZT[VTCIS]|_ZZ?N?K?St|_Z.*\d__"
-_CALLS = (4, 282, 283)  # the relocations for one on x86-64 and AArch64
+_VTABLE = "_ZTV"
+# The relocations of a call. AMDGPU's machine code has none of its own, so there every use counts as taking the address.
+_CALLS = {"x86_64": (4,), "aarch64": (282, 283)}
 
 
 class Contents(Record):
     fingerprint: str
     names: dict[str, int]
     bodies: dict[str, str]  # digests of weak definitions, which are equal where the code is
-    addressed: list[str]  # the inline definitions whose address it takes, and so may compare
+    addressed: dict[str, bool]  # the inline definitions whose address it takes, each with whether it is a function
     variable: str  # one that is mutable, if it has any
     calls_pointers: bool
     takes_addresses: bool  # of functions
@@ -50,16 +52,17 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
     graph, fixed = (whole.definitions, _inline_constants(text) - set(whole.pinned)) if whole else (None, set())
     variables = [name for name in users_variables(code) if _LOCK not in name and name not in fixed]
     names = _names(code, set(variables))
-    addressed = (name for name in _addressed(code, graph) if names.get(name) in (INLINE, WEAK))
+    functions = {symbol.name for symbol in code.symbols() if symbol.function}
+    addressed = {}
+    for name in sorted(_addressed(code, graph)):
+        has_identity = not name.startswith(OF_THE_TOOLCHAIN) and not pattern(_WITHOUT_IDENTITY).match(name)
+        if has_identity and names.get(name) in (INLINE, WEAK):
+            addressed[name] = name in functions
     contents = Contents(
         fingerprint(code, text),
         names,
         {name: body for name, body in _bodies(code, graph).items() if body and names.get(name) == WEAK},
-        sorted(
-            name
-            for name in addressed
-            if not name.startswith(OF_THE_TOOLCHAIN) and not pattern(_WITHOUT_IDENTITY).match(name)
-        ),
+        addressed,
         min(variables, default=""),
         *_pointers(code, graph),
     )
@@ -105,20 +108,41 @@ def _bodies(code: DeviceCode, graph: dict[str, Definition] | None) -> dict[str, 
 
 
 def _addressed(code: DeviceCode, graph: dict[str, Definition] | None) -> set[str]:
-    """A cubin does not tell a call from any other use."""
+    """Return the symbols whose address the code takes, and so may compare. A slot of a vtable cannot be compared."""
     if graph is not None:
-        taken = {name for definition in graph.values() for name in definition.addresses if name in graph}
-        return {
-            name
-            for name in taken
-            if graph[name].kind == FUNCTION or (graph[name].kind == VARIABLE and graph[name].flags & HAS_IDENTITY)
-        }
-    if not is_elf(code.content.view()) or code.target.traits.is_gpu:
+        return _addressed_in_bitcode(graph)
+    if cubin := _as_cubin(code):
+        return _addressed_in_cubin(cubin)
+    if not is_elf(code.content.view()):
         return set()
     file = ElfFile(code.content.view())
-    symbols, loaded = file.symbol_table(), (section for section in file.sections if section.flags & SHF_ALLOC)
-    uses = (use for section in loaded if section.name != ".eh_frame" for use in file.relocations(section))
-    return {symbols[index].name for _, kind, index, _ in uses if kind not in _CALLS and index < len(symbols)}
+    return {symbol.name for symbol, kind in _relocated_symbols(file) if kind not in _CALLS.get(file.machine, ())}
+
+
+def _addressed_in_bitcode(graph: dict[str, Definition]) -> set[str]:
+    addressed = set()
+    for user, definition in graph.items():
+        for name in () if user.startswith(_VTABLE) else definition.addresses:
+            used = graph.get(name)
+            if used and (used.kind == FUNCTION or (used.kind == VARIABLE and used.flags & HAS_IDENTITY)):
+                addressed.add(name)
+    return addressed
+
+
+def _addressed_in_cubin(cubin: ElfFile) -> set[str]:
+    """Return the functions that the cubin's call graph lists as taken by address."""
+    symbols = cubin.symbol_table()
+    return {symbols[index].name for index in members_of_lists(cubin).get(ADDRESS_TAKEN, ()) if index < len(symbols)}
+
+
+def _relocated_symbols(file: ElfFile) -> list[tuple[ElfSymbol, int]]:
+    """Return the symbol and the type of each relocation in the code and the data, except in vtables."""
+    symbols = file.symbol_table()
+    found = []
+    for section in file.sections:
+        if section.flags & SHF_ALLOC and section.name != ".eh_frame" and f".{_VTABLE}" not in section.name:
+            found += [(symbols[index], kind) for _, kind, index, _ in file.relocations(section) if index < len(symbols)]
+    return found
 
 
 def _pointers(code: DeviceCode, definitions: dict[str, Definition] | None) -> tuple[bool, bool]:
@@ -126,7 +150,7 @@ def _pointers(code: DeviceCode, definitions: dict[str, Definition] | None) -> tu
     if not code.target.traits.is_gpu:
         return False, False
     if cubin := _as_cubin(code):
-        lists = lists_with_members(cubin)
+        lists = members_of_lists(cubin)
         return CALLING_POINTERS in lists, ADDRESS_TAKEN in lists
     if definitions is None:
         return True, True

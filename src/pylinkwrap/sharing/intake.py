@@ -99,12 +99,9 @@ def _not_apart(
 ) -> list[Module]:
     """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
 
-    def claims_of(code: list[DeviceCode]) -> dict[int, Claim]:
-        return claimant.claims(code) | claimant.addresses(code)
-
     def claims(first: list[DeviceCode], taken: list[Module]) -> dict[int, Claim]:
         units = _in_the_loaders_order(taken, modules)
-        return claims_of(first + [piece for unit in units for piece in offered[unit.id]])
+        return claimant.claims(first + [piece for unit in units for piece in offered[unit.id]])
 
     def is_reordered(module: Module) -> bool:
         """Its image has the winners of its own link, in which it came before all that it took in."""
@@ -112,8 +109,8 @@ def _not_apart(
         then, now = ([piece for unit in units for piece in offered[unit.id]] for units in orders)
         return then != now and claimant.choices(then) != claimant.choices(now)
 
-    offering, of_the_link = [module for module in modules if module.own.is_offered], claims_of(own)
-    chosen = [module for module in offering if first_clash(of_the_link, claims_of(offered[module.own.id]))]
+    offering, of_the_link = [module for module in modules if module.own.is_offered], claimant.claims(own)
+    chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
     apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
     while apart := [(module, image) for module, image in apart if module not in chosen]:
         joined = claims(own, chosen)

@@ -7,7 +7,7 @@ the host link fills in the program's addresses. Unlike the loader's search, that
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_program, usable_libraries
+from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_compiler, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
 from pylinkwrap.formats.binary import Extent
@@ -19,34 +19,53 @@ from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.inputs.index import Index, contents_of, symbols_of
 from pylinkwrap.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
-from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import Import
 
 _LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden reads the copy
 
 
 def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Import]:
-    """`own_libraries` are those that the user gave to the device link, and so asked to have copied."""
-    files = host_files(link)
-    fat = {host.place for host in link.inputs.objects}
-    archives = [file for file in files if is_of_the_program(file, link)]
-    archives = [file for file in archives if any(place not in fat for place, _ in contents_of(file))]
-    if not archives or link.keeps_bitcode:
-        return []
-    wanted, defined = _symbols_of_the_device(link)
-    imports = _imports_for(wanted, archives, link, own_libraries)
-    from pylinkwrap.devices.cpu.members import members_to_copy
+    """Return the symbols that the image takes from the program, and the members of which it gets a copy.
 
-    copied = members_to_copy([each.name for each in imports], archives, defined, link) if imports else {}
-    if not copied:
-        return imports
-    symbols = [symbol for own in copied.values() for symbol in own]
-    for symbol in (symbol for symbol in symbols if not symbol.defined and symbol.name not in defined):
-        wanted[symbol.name] = wanted.get(symbol.name, True) and symbol.weak
-    for symbol in (symbol for symbol in symbols if symbol.defined):
-        wanted.pop(symbol.name, None)
-    copies = [Import("", False, is_weak=True, member=place) for place in copied]
-    return _imports_for(wanted, archives, link, own_libraries) + copies
+    `own_libraries` are those that the user gave to the device link, and so asked to have copied.
+    """
+    if link.keeps_bitcode or not host_files(link):
+        return []
+    fat = {host.place for host in link.inputs.objects}
+    archives = [file for file in host_files(link) if is_of_the_program(file, link)]
+    archives = [file for file in archives if any(place not in fat for place, _ in contents_of(file))]
+    if not archives and not _has_users_shared_library(link):
+        return []
+    from pylinkwrap.devices.cpu.members import plan_library_use
+
+    code = _needed_code(link)
+    wanted, defined = _symbols_of_the_device(code, link)
+    given = Index(own_libraries).defined(set(wanted))
+    use = plan_library_use(code, wanted.keys() - given, defined, archives, link)
+    symbols = [symbol for own in use.copied_members.values() for symbol in own]
+    for symbol in symbols:
+        if not symbol.defined and symbol.name not in defined:
+            wanted[symbol.name] = wanted.get(symbol.name, True) and symbol.weak
+    for symbol in symbols:
+        if symbol.defined:
+            wanted.pop(symbol.name, None)
+
+    imports = _imports_for(wanted, archives, link, own_libraries) if archives else []
+    for name, library in sorted(use.host_variables.items()):
+        imports.append(Import(name, False, library=library, host_name=name, is_inline=True))
+    return imports + [Import("", False, is_weak=True, member=place) for place in use.copied_members]
+
+
+def _has_users_shared_library(link: DeviceLink) -> bool:
+    return any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in host_files(link))
+
+
+def _needed_code(link: DeviceLink) -> list[DeviceCode]:
+    try:
+        return needed_code(link.plan.taken + link.plan.lazy)
+    except InputError:
+        return link.plan.taken  # damage matters only in what is needed, and ld.lld will tell
 
 
 def _imports_for(
@@ -93,12 +112,8 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
     return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 
 
-def _symbols_of_the_device(link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
-    """The undefined ones, each with whether all references to it are weak; and the defined ones."""
-    try:
-        code = needed_code(link.plan.taken + link.plan.lazy)
-    except InputError:
-        code = link.plan.taken  # damage matters only in what is needed, and ld.lld will tell
+def _symbols_of_the_device(code: list[DeviceCode], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
+    """Return the undefined symbols, each with whether all references to it are weak, and the defined ones."""
     real = {"__real_" + name: name for name in link.inputs.line.wrapped}
     symbols = [symbol for piece in code for symbol in piece.symbols()]
     symbols = [symbol._replace(name=real.get(symbol.name, symbol.name)) for symbol in symbols] if real else symbols
@@ -126,14 +141,27 @@ def stand_in_arguments(link: DeviceLink) -> list[Argument]:
 
 def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
     content, pointers, fixed = trampolines.with_open_slots(ElfFile(image.view()), *_by_type(link.imports))
-    for imported in (imported for imported in link.imports if imported.name in fixed):
-        raise LaunchError(
-            f"a kernel for {link.target} uses the variable {describe(imported.name)} of {imported.library} as a hidden"
-            " symbol, so it cannot reach the program's. Declare it with default visibility, or give the image its own"
-            f" copy with -Xoffload-linker {imported.library}"
-        )
+    for imported in link.imports:
+        if imported.name in fixed:
+            raise LaunchError(_why_unreachable(imported, link))
     host_names = {imported.name: imported.host_name for imported in link.imports}
     return Extent.of_bytes(content), [pointer._replace(symbol=host_names[pointer.symbol]) for pointer in pointers]
+
+
+def _why_unreachable(variable: Import, link: DeviceLink) -> str:
+    """Return the error for a variable that the image's code addresses directly, so that we cannot redirect it."""
+    name, library = describe(variable.name), variable.library
+    if not variable.is_inline:
+        return (
+            f"a kernel for {link.target} uses the variable {name} of {library} as a hidden symbol, so it cannot reach"
+            " the program's. Declare it with default visibility, or give the image its own copy with"
+            f" -Xoffload-linker {library}"
+        )
+    user = next(code.label for code in _needed_code(link) if variable.name in code.mutable_variables())
+    return (
+        f"a kernel for {link.target} calls into {library}, and each would have its own {name}. Compile {user} with"
+        " -fvisibility=default, so that the kernel can use the program's"
+    )
 
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:

@@ -46,6 +46,11 @@ def _family(file: InputFile) -> str:
     return name.replace("-", ".").replace("_", ".").partition(".")[0]
 
 
+def is_of_the_compiler(library: InputFile) -> bool:
+    """Tell whether a library is one of those that the compiler calls by itself, such as libc or libomp."""
+    return _family(library) in _OF_THE_COMPILER
+
+
 def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
     """The name only raises the question; a user's library may have any."""
     if _family(file) not in _SANITIZERS:
@@ -131,19 +136,19 @@ def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile
 
 def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFile]:
     """Leave out the program's libraries if no kernel calls one, so that editing them keeps the image cached."""
-    own = [file for file in libraries if _family(file) not in _OF_THE_COMPILER]
+    own = [file for file in libraries if not is_of_the_compiler(file)]
     if not own:
         return libraries
     symbols = [symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols()]
     wanted = {symbol.name for symbol in symbols} - {symbol.name for symbol in symbols if symbol.defined}
     if link.inputs.symbols.defined(wanted, own):
         return libraries
-    return [file for file in libraries if _family(file) in _OF_THE_COMPILER]
+    return [file for file in libraries if is_of_the_compiler(file)]
 
 
 def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
     """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
-    if not any(file.kind == identify.SHARED and _family(file) not in _OF_THE_COMPILER for file in libraries):
+    if not any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in libraries):
         return []
     return [folder for folder in link.inputs.line.run_path(link.context.environment) if "$" not in folder]
 

@@ -1,83 +1,166 @@
-"""The members of static libraries that call back into device code, or use its variables.
+"""Keeping a CPU kernel and the host libraries that it calls on one copy of each function and variable.
 
-The program's copy of such a member would reach the host's definitions instead, so a CPU image needs its own.
+A kernel normally calls the program's copy of a static library. That is wrong for a member that calls back into device
+code or uses its variables, because the program's copy would reach the host's definitions. The image gets its own copy
+of such a member.
+
+An inline variable, or the static variable of an inline function, is defined by every file that uses it. If the library
+that defines one cannot be copied, the image uses the program's variable in place of its own.
 """
 
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.cpu.libraries import host_files, usable_libraries
 from pylinkwrap.errors import LaunchError
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.inputs.index import reader_of, symbols_of, unless_damaged
+from pylinkwrap.inputs.index import Index, open_elf, reader_of, symbols_of, unless_damaged
+from pylinkwrap.inputs.loader import Loader
 from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.record import Record
 from pylinkwrap.system.places import is_installed
 
+_OF_COMPILERS = ("__", ".", "DW.ref.")  # how the names of counters, locks and the like begin
+_IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
 
-def members_to_copy(
-    imported: list[str], archives: list[InputFile], defined: set[str], link: DeviceLink
-) -> dict[Place, list[Symbol]]:
-    """Each with its symbols. `defined` are the device code's names."""
-    of_the_user = [file for file in archives if not is_installed(file.path, [])]
-    if not link.inputs.symbols.defined(set(imported), of_the_user):
-        return {}
-    code = link.plan.taken
-    variables = {name for piece in code for name in piece.mutable_variables()} & {*link.plan.variables}
-    strong = {symbol.name for piece in code for symbol in piece.symbols() if symbol.defined and not symbol.weak}
-    members, definers = _reached(imported, of_the_user, defined, link) if strong or variables else ({}, {})
-    with_variables = _users_of(variables, members, definers)
-    copied = {}
-    for place in _users_of(strong | variables, members, definers):
-        if not _has_state(place):
-            copied[place] = members[place]
-        elif place in with_variables:
+
+class LibraryUse(Record):
+    """What the image needs so that it agrees with the libraries that its kernels call."""
+
+    copied_members: dict[Place, list[Symbol]]
+    host_variables: dict[str, str]  # the inline variables that the image leaves to the program, each with a library
+
+
+def plan_library_use(
+    code: list[DeviceCode], undefined: set[str], defined: set[str], archives: list[InputFile], link: DeviceLink
+) -> LibraryUse:
+    """Decide which members of these static libraries the image copies, and which variables it leaves to the program.
+
+    `undefined` are the names that the device code takes from the host's libraries, and `defined` are its own.
+    """
+    if not undefined:
+        return LibraryUse({}, {})
+    symbols = {piece: piece.symbols() for piece in code}
+    strong = {symbol.name for own in symbols.values() for symbol in own if symbol.defined and not symbol.weak}
+    inline = _mutable_among(symbols, {name for name in defined - strong if not name.startswith(_OF_COMPILERS)})
+
+    index = link.inputs.symbols
+    archives = [file for file in archives if not is_installed(file.path, []) or index.defined(inline, [file])]
+    members = _Members(undefined, archives, defined, link)
+    with_entries = _mutable_among(symbols, set(link.plan.variables)) if members.symbols else set()
+    variable_users = members.users_of(with_entries | inline, inline)
+    # An inline function of the device code may use one of its inline variables.
+    functions = defined if inline else strong
+
+    use = LibraryUse({}, {})
+    for place in members.users_of(functions | with_entries | inline, inline):
+        variable = variable_users.get(place)
+        if not _has_state(place, inline):
+            use.copied_members[place] = members.symbols[place]
+        elif variable in with_entries:
             raise LaunchError(
                 f"a kernel for {link.target} calls into {place.label}, which has variables of its own and also uses"
-                f" {describe(with_variables[place])}, of which the device has a copy. Compile it for the device, or"
+                f" {describe(variable or '')}, of which the device has a copy. Compile it for the device, or"
                 f" give the image its own copy with -Xoffload-linker {place.archive}"
             )
-    return copied
+        elif variable:
+            use.host_variables.update(dict.fromkeys(members.variables_behind(place, inline), place.archive))
+
+    called = undefined | {symbol.name for own in members.symbols.values() for symbol in own if not symbol.defined}
+    use.host_variables.update(_defined_by_shared_libraries(inline.difference(link.plan.variables), called, link))
+    return use
 
 
-def _reached(
-    names: list[str], archives: list[InputFile], defined: set[str], link: DeviceLink
-) -> tuple[dict[Place, list[Symbol]], dict[str, Place]]:
-    """The members that these names lead to, and the member for each name on the way."""
-    fat = {host.place for host in link.inputs.objects}
-    offered = {place: symbols_of(reader) for place, reader in link.inputs.symbols.objects(archives) if place not in fat}
-    definers: dict[str, Place] = {}
-    for place, symbols in offered.items():
-        for symbol in (symbol for symbol in symbols if symbol.defined and symbol.name not in defined):
-            definers.setdefault(symbol.name, place)
-    members, pending = {}, list(names)
-    for name in pending:  # it grows
-        if (found := definers.get(name)) and found not in members:
-            members[found] = offered[found]
-            pending += [symbol.name for symbol in offered[found] if not symbol.defined]
-    return members, definers
+def _mutable_among(symbols: dict[DeviceCode, list[Symbol]], names: set[str]) -> set[str]:
+    """Return those of the names that are mutable variables. Bitcode is slow to ask, so only likely pieces are."""
+    mutable = set()
+    for piece, own in symbols.items():
+        if any(symbol.defined and not symbol.function and symbol.name in names for symbol in own):
+            mutable.update(names.intersection(piece.mutable_variables()))
+    return mutable
 
 
-def _users_of(names: set[str], members: dict[Place, list[Symbol]], definers: dict[str, Place]) -> dict[Place, str]:
-    """The members that use one of the names, also through other members, each with that name."""
-    users, callers = {}, dict[Place, list[Place]]()
-    for place, symbols in members.items():
-        for symbol in (symbol for symbol in symbols if not symbol.defined):
-            if symbol.name in names:
-                users[place] = symbol.name
-            elif symbol.name in definers:
-                callers.setdefault(definers[symbol.name], []).append(place)
-    pending = list(users)
-    for place in pending:  # it grows
-        new = [caller for caller in callers.get(place, ()) if caller not in users]
-        users |= dict.fromkeys(new, users[place])
-        pending += new
-    return users
+class _Members:
+    """The members of static libraries that the device code reaches."""
+
+    def __init__(self, names: set[str], archives: list[InputFile], defined: set[str], link: DeviceLink) -> None:
+        """`names` are those that the device code uses, and `defined` those that it has itself."""
+        self.symbols: dict[Place, list[Symbol]] = {}
+        self._definers: dict[str, Place] = {}
+        if not link.inputs.symbols.defined(names, archives):
+            return
+
+        with_device_code = {host.place for host in link.inputs.objects}
+        available = {}
+        for place, reader in link.inputs.symbols.objects(archives):
+            if place not in with_device_code:
+                available[place] = symbols_of(reader)
+                for symbol in available[place]:
+                    if symbol.defined and symbol.name not in defined:
+                        self._definers.setdefault(symbol.name, place)
+
+        pending = sorted(names)
+        for name in pending:  # the list grows while we go through it
+            member = self._definers.get(name)
+            if member and member not in self.symbols:
+                self.symbols[member] = available[member]
+                pending += [symbol.name for symbol in available[member] if not symbol.defined]
+
+    def users_of(self, names: set[str], inline: set[str]) -> dict[Place, str]:
+        """Map each member that uses one of the names, also through other members, to that name.
+
+        A member uses one of the `inline` variables if it defines it.
+        """
+        users = {}
+        callers: dict[Place, list[Place]] = {}
+        for place, symbols in self.symbols.items():
+            for symbol in symbols:
+                if symbol.name in names and (not symbol.defined or symbol.name in inline):
+                    users[place] = symbol.name
+                elif not symbol.defined and symbol.name in self._definers:
+                    callers.setdefault(self._definers[symbol.name], []).append(place)
+
+        pending = list(users)
+        for place in pending:  # the list grows while we go through it
+            for caller in callers.get(place, ()):
+                if caller not in users:
+                    users[caller] = users[place]
+                    pending.append(caller)
+        return users
+
+    def variables_behind(self, member: Place, variables: set[str]) -> set[str]:
+        """Return those of the variables that the member uses, also through other members."""
+        return {name for name in variables if member in self.users_of({name}, variables)}
 
 
-def _has_state(member: Place) -> bool:
+def _has_state(member: Place, inline: set[str]) -> bool:
+    """Tell whether a copy of the member would have variables or constructors besides those of the device code."""
     reader = reader_of(member.extent.view())
     if reader is None:
         return False
     variables = unless_damaged(reader.mutable_variables, list[str]())
-    return reader.mentions(b".init_array") or any(not name.startswith("DW.ref.") for name in variables)
+    if any(name not in inline and not name.startswith(("DW.ref.", _IOSTREAM_INITIALISER)) for name in variables):
+        return True
+    explains_constructor = any(name.startswith((_IOSTREAM_INITIALISER, _GUARD)) for name in variables)
+    return reader.mentions(b".init_array") and not explains_constructor
+
+
+def _defined_by_shared_libraries(variables: set[str], called: set[str], link: DeviceLink) -> dict[str, str]:
+    """Map each of the variables to a shared library that defines it, if the kernels call into that library."""
+    if not variables:
+        return {}
+    shared = [file for file in usable_libraries(host_files(link), link) if file.kind == identify.SHARED]
+    loader = Loader([file.path for file in shared], (*link.inputs.line.link_paths, *link.inputs.search_dirs))
+    found = {}
+    for file in shared:
+        library = open_elf(file.path)
+        if library is None or not link.inputs.symbols.defined(called, [file]):
+            continue
+        for path in filter(None, (file.path, *loader.all_libraries_of(library, file.path).values())):
+            defined = Index([InputFile(path, identify.SHARED)]).defined(variables)
+            found.update(dict.fromkeys(defined, path))
+    return found

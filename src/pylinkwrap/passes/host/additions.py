@@ -37,7 +37,7 @@ def host_additions(
     advice += (
         advice_on_members(registration, inputs) if any(word.startswith("--undefined=") for word in options) else []
     )
-    options += libraries
+    options += [*libraries, *registration.options]
     if registration.objects or any(host.claims_entries for host in selection.taken):
         options += linker.keep_entries(selection.taken)
     room = room_for_images(dict(registration.large_sections), inputs, linker, context)

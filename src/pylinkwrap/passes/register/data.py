@@ -11,13 +11,14 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
 from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.model.registration import Registration
+from pylinkwrap.passes.register.self_registering import KIND, KnownImage, add_known_images
 from pylinkwrap.runtimes.base import Payload
 from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
 _TAKER = "__pylinkwrap_took_"
 _TABLE = "pylinkwrap.table"
 _SEALED_VARIABLE = "__pylinkwrap_link_its_users_in_one_step.device_variable."
-RENAMING = "renaming"
+RENAMING, OWN_ENTRIES = "renaming", "own_entries"
 
 
 def plan_symbol(kind: str) -> str:
@@ -116,6 +117,13 @@ class RegistrationData:
         variables.add_pointer(_TABLE)
         variables.add_words(len(self._images), len(bound), 0, 0, 0)
         self._images += [_image_rows(image, []) for image in bound]
+
+    def add_own_entries(self, images: list[KnownImage]) -> None:
+        """Add the data of runtimes/own_entries.c."""
+        self._entry_section(KIND)  # linkers define the bounds only of a section that exists
+        self._object.variables.label(plan_symbol(OWN_ENTRIES), HIDDEN)
+        self._object.variables.add_pointer(f"__start_{entry_section(KIND, self._layout)}")
+        add_known_images(images, self._object)
 
     def hide(self, names: list[str]) -> None:
         self._object.variables.hidden += names

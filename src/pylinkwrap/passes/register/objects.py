@@ -20,7 +20,8 @@ from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.passes.register.data import RENAMING, RegistrationData
+from pylinkwrap.passes.register.data import OWN_ENTRIES, RENAMING, RegistrationData
+from pylinkwrap.passes.register.self_registering import images_to_separate, wrapping_options
 from pylinkwrap.runtimes.base import SOURCES
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
@@ -46,7 +47,8 @@ def build_registration(
     is_relocatable = inputs.line.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
     empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
-    if not bound and not created and not renamed and not selection.dead_kernels:
+    known_images = images_to_separate(selection, [image.image for image in bound], inputs)
+    if not bound and not created and not renamed and not selection.dead_kernels and not known_images:
         return empty
     platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
     objects = [_code_object(kind, empty, platform, context) for kind in kinds]
@@ -54,6 +56,10 @@ def build_registration(
     if renamed:
         objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, context))
         data.add_renaming(renamed)
+    if known_images:
+        sources = [os.path.join(SOURCES, name) for name in ("own_entries.c", "openmp_descriptor.h")]
+        objects.append(_compiled(OWN_ENTRIES, sources, [], intake.layout, platform, context))
+        data.add_own_entries(known_images)
     loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
     handles_of_the_user = inputs.symbols.defined(
         {entry.name for entry in created if entry not in selection.brought.entries}, loose_objects
@@ -75,6 +81,7 @@ def build_registration(
     return empty._replace(
         objects=tuple(objects),
         kinds=tuple(kinds),
+        options=tuple(wrapping_options() if known_images else ()),
         fat_binaries=sum(bool(RUNTIMES[kind].magic_numbers) for kind in kinds),
         images=tuple(each.image for each in bound if not each.image.is_left_out),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),

@@ -15,7 +15,7 @@ from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import HostObject
 from pylinkwrap.model.binding import BoundImage, bind_entries
 from pylinkwrap.model.image import Image
-from pylinkwrap.model.selection import Selection
+from pylinkwrap.model.selection import Selection, SelfRegistration
 from pylinkwrap.passes.select.entries import host_entries, kind_for_plain_kernels
 from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import shifted_kind, stored_images
@@ -27,7 +27,7 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
     is_claimed = any(host.claims_entries for host in objects.taken)
     shifted = shifted_kind([entry.kind for entry in every]) if is_claimed else ""
     foreign: dict[tuple[str, str], Entry] = {}
-    dropped, linked_kinds, foreign_images, renamed = [], set[str](), list[Image](), list[BoundImage]()
+    dropped, linked_kinds, registrations, renamed = [], set[str](), list[SelfRegistration](), list[BoundImage]()
     for host in (host for host in objects.taken if host.registers and (host.claims_entries or host.entries)):
         images = _images_of(host) if host.claims_entries else []
         in_images, in_the_object = (
@@ -46,18 +46,19 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
         elif images:
             bound = _bound_by_other_names(own, images, objects) if inputs.line.container == ELF else []
             served = in_images | {binding.entry.name for image in bound for binding in image.bindings}
-            foreign_images += images
             renamed += bound
         else:
             served = in_the_object
         foreign |= {(entry.kind, entry.name): entry for entry in own if entry.name in served}
+        if images and not host.has_own_linker:
+            registrations.append(SelfRegistration(host.label, images, served & {entry.name for entry in own}))
     return objects._replace(
         taken=[_without_code(host, linked_kinds) for host in objects.taken] if linked_kinds else objects.taken,
         entries=tuple(entry for entry in every if (entry.kind, entry.name) not in foreign) if foreign else tuple(every),
         foreign=tuple(foreign.values()),
         unused=tuple(_of_stowaways(objects, every)),
         dropped=tuple(dropped),
-        foreign_images=tuple(foreign_images),
+        self_registrations=tuple(registrations),
         renamed=tuple(renamed),
     )
 
