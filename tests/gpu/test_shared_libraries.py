@@ -290,7 +290,7 @@ def check_inline_address_after_an_edit(modules, inline, harmless_use):
 
     modules.library("pure", inline + "KERNEL(in_pure, (long)&tag)")
     result = modules.attempt()
-    assert result.status == 127 and "have separate device images, and need one for" in result.err
+    assert result.status == 127 and "Link app again" in result.err
     modules.program(main, "-lpure", EXPORT)
     assert modules.output() == "1"
 
