@@ -7,6 +7,8 @@ from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
 from gpu_harness import images, section
 from harness import CLANG, UNPACKED, VERSION, need
 
+from pylinkwrap.formats import bundle
+
 OLD = "--no-offload-new-driver"
 LINK = ("-fgpu-rdc", "--hip-link", "-no-hip-rt", "-nogpulib")
 GFX90A = "--offload-arch=gfx90a"
@@ -31,10 +33,16 @@ def archs(project):
     return sorted(image["arch"] for image in project.inspect()["images"])
 
 
+def device_ids(project, name="app"):
+    fat_binary = (project / section(project, ".hip_fatbin", name)).read_bytes()
+    return sorted(bundle.ids_in(memoryview(fat_binary))[1:])
+
+
 def assert_like_clang(project, *arguments, clang=CLANG):
     project.run(clang, *LINK, *arguments, *HIP_RUNTIME, "-o", "theirs")
     said = project.run(*ours(project, *arguments, "-Wl,--explain", clang=clang)).err
     assert "image for amdgcn" in said and sorted(images(project)) == sorted(images(project, "theirs"))
+    assert device_ids(project) == device_ids(project, "theirs")
     assert list(project.temp.iterdir()) == []
 
 
@@ -75,6 +83,15 @@ def test_features_and_compression(project, emulator):
     assert_like_clang(project, "--offload-arch=gfx90a:xnack-", "--offload-compress", *objects(project))
     assert archs(project) == ["gfx90a:xnack-"] and emulator.output(project) == "49"
     assert (project / section(project, ".hip_fatbin")).read_bytes().startswith(b"CCOB")
+
+
+@pytest.mark.parametrize("driver", [OLD, "--offload-new-driver"])
+def test_a_triple_with_an_environment(project, emulator, driver):
+    flags = driver, "--offload-targets=amdgcn-amd-amdhsa-llvm"
+    assert project.run(*ours(project, GFX90A, *flags, "-w", *objects(project, *flags))).err == ""
+    assert device_ids(project) == ["hipv4-amdgcn-amd-amdhsa--gfx90a"]
+    assert emulator.output(project) == "49"
+    assert project.run("pylinkwrap", "verify", "--arch=gfx90a", "app").out == "app: ok\n"
 
 
 def test_sources_on_the_line_and_a_response_file(project, emulator):

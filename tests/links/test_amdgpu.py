@@ -54,7 +54,7 @@ def test_the_bundle_equals_the_bundlers_and_comgr_reads_it(project):
         symbols = ("first", "first.kd", "_Z6secondPi", "_Z6secondPi.kd", "plain")
         assert comgr(project, bundle, "--isa", f"{AMDGPU}--{arch}", *symbols) == f"{AMDGPU}--{arch}"
     inputs = [f"-input={path}" for path in project.run("pylinkwrap", "extract", "app").out.split()]
-    targets = f"-targets=host-x86_64-unknown-linux-gnu,hip-{AMDGPU}--gfx1030,hip-{AMDGPU}--gfx90a"
+    targets = f"-targets=host-x86_64-unknown-linux-gnu,hipv4-{AMDGPU}--gfx1030,hipv4-{AMDGPU}--gfx90a"
     project.run(
         LLVM / "clang-offload-bundler",
         "-type=o",

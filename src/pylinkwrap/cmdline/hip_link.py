@@ -15,7 +15,7 @@ from contextlib import suppress
 from pylinkwrap.cmdline import cc, ld
 from pylinkwrap.cmdline.calling_driver import JOURNAL, names_gpus
 from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.formats import response
+from pylinkwrap.formats import bundle, response
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.system.places import CLANG_DRIVERS, program_name
 from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
@@ -122,8 +122,9 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
     line += [path for path in dict.fromkeys(archives) if path not in line and os.path.exists(path[:-2] + ".so")]
 
     options = ["--as-hip-link"]
-    arch_of = dict(zip(_values(bundling, "-input=")[1:], _targets(bundling)[1:], strict=True))
-    links = {arch_of[call[_output_at(call)]].partition("--")[2]: call for call in calls if call[0] == DEVICE_LINKER}
+    archs = [bundle.split_id(bundle_id)[2] for bundle_id in _targets(bundling)[1:]]
+    arch_of = dict(zip(_values(bundling, "-input=")[1:], archs, strict=True))
+    links = {arch_of[call[_output_at(call)]]: call for call in calls if call[0] == DEVICE_LINKER}
     is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
     if not is_assumed and not _values(words, "--device-arch"):
         options += [f"--device-arch={arch}" for arch in links]

@@ -65,6 +65,8 @@ class Amdgpu(Device):
             family = "-".join(filter(None, (f"gfx{major}", minor, "generic")))  # as in amdgpu9 and amdgpu10.3
             processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else family if major else "")
             target = target._replace(machine=_MACHINE, processor=processor)
+        if target.system == "amdhsa-llvm":  # This environment chooses clang's libraries, and the GPU is the same.
+            return target._replace(system="", triple=f"{_TRIPLE}-llvm")
         return target._replace(system="", triple=_TRIPLE) if target.system in ("", "amdhsa") else target
 
     def link(self, link: DeviceLink) -> Recipe:

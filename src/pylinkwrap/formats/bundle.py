@@ -2,7 +2,7 @@
 
     "__CLANG_OFFLOAD_BUNDLE__", u64 count, then for each: u64 offset, u64 size, u64 id size, id
 
-An id is KIND-ARCH-VENDOR-OS-ENVIRONMENT-PROCESSOR, such as `hip-amdgcn-amd-amdhsa--gfx90a:xnack+`.
+An id is KIND-ARCH-VENDOR-OS-ENVIRONMENT-PROCESSOR, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`.
 A compressed bundle wraps all that:
 
     "CCOB", u16 version, u16 method (0 zlib, 1 zstd), total size, plain size, u64 hash, data
@@ -50,11 +50,22 @@ def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
     return [Extent.of_bytes(head), *parts]
 
 
+def join_id(kind: str, triple: str, arch: str) -> str:
+    """Return the id of an image. The triple's environment is left empty, because HIP loads no image that has one."""
+    without_environment = "-".join(triple.split("-")[:3])
+    return f"{kind}-{without_environment}--{arch}"
+
+
 def split_id(name: str) -> tuple[str, str, str]:
-    """Its kind, triple and processor."""
+    """Return the kind, the triple without its environment, and the processor with its features."""
     kind, *words = name.split("-")
-    arch = words[3:] if "".join(words[3:4]).startswith(("gfx", "amdgcnspirv")) else words[4:]
-    return kind, "-".join(words[:3]), "-".join(arch)
+    triple = "-".join(words[:3])
+
+    rest = "-".join(words[3:])
+    if rest.startswith(("gfx", "amdgcnspirv")):  # Older compilers omit the environment field.
+        return kind, triple, rest
+    _environment, _, arch = rest.partition("-")
+    return kind, triple, arch
 
 
 def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:

@@ -50,7 +50,8 @@ class Hip(FatBinaryRuntime):
         return rocm_library_folders(toolchain, options.rocm_paths)
 
     def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
-        index, *contents = bundle.write_bundle([(_bundle_id(image), image.content) for image in images])
+        named_images = zip(_bundle_ids(images), images, strict=True)
+        index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
         if not context.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
         compressed = made_by(_compressing_job(images, context), context)
@@ -75,12 +76,19 @@ def _stored(image: OffloadImage, share: float) -> Stored:
     return Stored(image.triple, image.arch, True, round(len(image.content) * share), lambda: image.content)
 
 
-def _bundle_id(image: Image) -> str:
-    return f"hip-{image.target.triple}--{image.target.arch}"
+def _bundle_ids(images: list[Image]) -> list[str]:
+    """Return the id that `clang --hip-link` gives each of the images of one bundle.
+
+    The kind `hipv4` tells the runtime to take the processor from the id. For the kind `hip`, ROCm 6.4 looks the
+    processor up in a table that lacks some GPUs, so clang uses that kind only for a bundle of SPIR-V alone.
+    """
+    has_machine_code = any(image.target.machine == "amdgcn" for image in images)
+    kind = "hipv4" if has_machine_code else "hip"
+    return [bundle.join_id(kind, image.target.triple, image.target.arch) for image in images]
 
 
 def _compressing_job(images: list[Image], context: Context) -> Job:
-    targets = ",".join([bundle.HOST_ID, *map(_bundle_id, images)])
+    targets = ",".join([bundle.HOST_ID, *_bundle_ids(images)])
     arguments: list[Argument] = ["-type=o", f"-bundle-align={bundle.ALIGNMENT}", "-compress", f"-targets={targets}"]
     if level := context.options.compression_level:
         arguments.append(f"-compression-level={level}")
