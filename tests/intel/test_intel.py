@@ -234,6 +234,26 @@ def test_clangs_openmp_keeps_its_own_runtime(intel):
     assert intel.output() == "142"
 
 
+def test_clangs_openmp_behind_intels_wrapper(intel):
+    main = intel.compile("both", MAIN.replace("run(21)", "run(21) + a()").replace("run(int)", "run(int), a(void)"))
+    region = intel.kernel("a", 100)
+    runtime = [LLVM.parent / "lib" / name for name in ("libomptarget.so", "libomp.so")]
+    folders = f"-Wl,-rpath,{INTEL / 'lib'}:{LLVM.parent / 'lib'}"
+    line = ICPX, "-fsycl", NEW, main, "k-new.o", "h-new.o", *runtime, folders, "-o", "app"
+
+    intel.run(*line, region, "-s")
+    assert "with an empty table of entries" in intel.attempt("pylinkwrap", "verify", "app").out
+
+    for linker in (), (f"--ld-path={shutil.which('ld.bfd')}",):
+        assert intel.run(*line, region, f"-B{intel.shims}", *linker).err == ""
+        assert intel.output() == "142"
+        assert intel.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+
+    flags = "-fopenmp", "--offload-arch=gfx90a", "-nogpulib"
+    for_a_gpu = intel.compile("gpu", "int a(void) {\n#pragma omp target\n;return 0; }", *flags)
+    assert "Link with g++ or clang++" in intel.fails(*line, for_a_gpu, f"-B{intel.shims}")
+
+
 def test_compressed_images_are_read(intel):
     check(intel, "k.o", "h.o", "-Wl,--device-compiler=--offload-compress")
     (image,) = intel.inspect()["images"]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pylinkwrap.binaries.descriptors import images_registered_without_entries
 from pylinkwrap.binaries.pairing import pair_entries
 from pylinkwrap.binaries.units import Unit
 from pylinkwrap.checks.bindings import check_bindings
 from pylinkwrap.checks.findings import ERROR, Finding
+from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.entries import SHARED_SECTION
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.model.image import Image
@@ -28,7 +30,11 @@ def check_unit(unit: Unit) -> list[Finding]:
     findings = [
         finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
     ]
-    if unit.is_binary and (problem := _registered_twice(unit, pairings.registered) or _shifted_entries(unit)):
+    if unit.is_binary and (
+        problem := _registered_twice(unit, pairings.registered)
+        or _shifted_entries(unit)
+        or _registered_without_entries(unit)
+    ):
         findings.append(Finding(ERROR, problem))
     return list(dict.fromkeys(findings))
 
@@ -46,6 +52,24 @@ def _shifted_entries(unit: Unit) -> str:
         return ""
     problem = f"{unit.label} has another runtime's entries among those for {RUNTIMES[kind].title}"
     return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
+
+
+def _registered_without_entries(unit: Unit) -> str:
+    """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
+    entries = [entry for entry in unit.entries if entry.kind == "openmp"]
+    file = unit.host_code() if entries else None
+    if file is None:
+        return ""
+
+    for image in images_registered_without_entries(file):
+        for entry in entries:
+            if contains(image, encode(entry.name) + b"\0"):
+                return (
+                    f"{unit.label} registers the image of {describe(entry.name)} with an empty table of entries, so"
+                    " the runtime cannot find it. Its linker wrapper did not match the compiler, as when"
+                    " icpx --offload-new-driver links clang's objects. Link it again with pylinkwrap"
+                )
+    return ""
 
 
 def entries_without_images(unit: Unit) -> str:

@@ -24,7 +24,7 @@ from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import CommentedDiagnostics, Diagnostics
 from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.places import BY_HAND, beside, program_name
-from pylinkwrap.system.process import Children, given_environment, replace_process
+from pylinkwrap.system.process import Children
 from pylinkwrap.system.recursion import NESTED, refuse_endless_nesting
 from pylinkwrap.system.workspace import Workspace
 from pylinkwrap.toolchain.resolved import Toolchains
@@ -41,7 +41,10 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Returns the output's path, or the empty string if the line asks for no link."""
     refuse_endless_nesting()
     if program_name(argv[0]) == WRAPPER and (other := wrapper_of_the_compiler(argv)):
-        raise ToolFailed("", replace_process([other, *argv[1:]], given_environment()))
+        from pylinkwrap.commands.other_wrapper import run_other_wrapper
+
+        run_other_wrapper(other, argv)
+        return ""
     argv = _as_clang_meant_it(argv) if is_called_by_clang() and not os.environ.get(NESTED) else argv
     cache, children = user_cache(), Children(dict(os.environ))
     toolchains = Toolchains(cache)

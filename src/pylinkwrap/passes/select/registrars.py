@@ -39,7 +39,8 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
             served = {entry.name for entry in own if not entry.is_paired}  # its compiler has linked their code
         elif any(producer_named(name).is_replaceable(host) for name in host.producers):
             served = in_images | in_the_object
-            if shifted in host.registers or not _will_do(own, served, inputs, options):
+            is_mislinked = shifted in host.registers or _registers_another_section(host, own)
+            if is_mislinked or not _will_do(own, served, inputs, options):
                 dropped.append(host.place.path)
                 continue
             linked_kinds.update(host.registers)
@@ -67,6 +68,19 @@ def _will_do(entries: list[Entry], served: set[str], inputs: Inputs, options: Op
     """Whether the registration of LLVM's wrapper is all that ours would be."""
     needs_us = options.device_inputs or options.override_images or options.export_device_code or inputs.sharing
     return not needs_us and all(entry.name in served and not entry.wanted for entry in entries)
+
+
+def _registers_another_section(wrapper: HostObject, entries: list[Entry]) -> bool:
+    """Return whether one of the entries is in a section that a linker wrapper's object does not give to the runtime.
+
+    The section's name depends on the compiler. For example, Intel's wrapper registers `omp_offloading_entries`, and
+    clang 22 puts its entries into `llvm_offload_entries`.
+    """
+    reader = identify.open_object(wrapper.place.extent.view())
+    if reader is None or reader.container != ELF or not wrapper.claims_entries:
+        return False
+    symbols = {symbol.name for symbol in reader.symbols()}
+    return any(entry.section and f"__start_{entry.section}" not in symbols for entry in entries)
 
 
 def _of_stowaways(objects: Selection, known: list[Entry]) -> list[Entry]:
