@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
+from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.inputs.collect import Inputs
@@ -15,6 +16,7 @@ class Plain(Producer):
     def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
         options = context.options
         code = [as_bitcode(piece, context) for value in options.device_inputs for piece in _device_input(value)]
+        code = [with_exact_remainder(piece, context) for piece in code]
         return code + [piece for value in options.bitcode_libraries for piece in _bitcode_library(value)]
 
 
