@@ -280,9 +280,7 @@ def test_the_device_gets_the_hosts_features_flags_and_checks_or_the_link_fails(p
     package.replace("build.rs", "new()", 'new().package("../../../kernels")')
     package.write("", SETTINGS_HOST)
     assert package.cargo("cpu", "run --quiet", RUSTFLAGS="--cfg extra").out == "[11.0] [true, true]"
-    assert (
-        "`more` only on the host" in package.cargo("cpu", "build --features kernels/more", RUSTFLAGS="--cfg extra").err
-    )
+    assert package.cargo("cpu", "run -q --features kernels/more", RUSTFLAGS="--cfg extra").out == "[13.0] [true, true]"
     checking = {"CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS": "true"}
     assert package.cargo("cpu", "run --quiet --release", **checking).out == "[10.0] [false, true]"
     said = package.cargo("cpu", RUSTFLAGS="--cfg=split").err

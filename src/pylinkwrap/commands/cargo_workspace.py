@@ -1,77 +1,57 @@
-"""`pylinkwrap cargo-workspace FOLDER ROOT MANIFEST [FEATURES]`, which the crate pylinkwrap-build runs.
+"""`pylinkwrap cargo-workspace`, which the crate pylinkwrap-build runs.
 
-A package outside the program's workspace would get its own versions and profiles if cargo built it alone. So FOLDER
-becomes a workspace that depends on it, and has the lock file, patches and profiles of the program's ROOT manifest.
-This is here because the crate has no reader for TOML.
+cargo-workspace --build REQUEST                    compiles the kernels, and prints lines that describe the result
+cargo-workspace FOLDER ROOT MANIFEST [FEATURES]    only writes the workspace; earlier releases of the crate run this
 """
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
-import tomllib
+import sys
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl
 
-from pylinkwrap.errors import InputError, UsageError
+from pylinkwrap.cargo.compiling import compile_kernels
+from pylinkwrap.cargo.features import HostFeatures
+from pylinkwrap.cargo.request import read_request, split_features, split_lines
+from pylinkwrap.cargo.workspace import Workspace
+from pylinkwrap.errors import InputError, Interrupted, UsageError
+from pylinkwrap.system.process import Children, given_environment
 
 
 def write_workspace(arguments: list[str]) -> int:
-    """Prints the package's name, as cargo's --package takes it."""
-    if len(arguments) not in (3, 4):
-        raise UsageError("cargo-workspace is for the crate pylinkwrap-build")
-    folder, root, manifest = (Path(argument).absolute() for argument in arguments[:3])
-    program, name, lock = _read(root), _read(manifest)["package"]["name"], root.with_name("Cargo.lock")
-    version = os.environ.get("CARGO_PKG_VERSION") if name == os.environ.get("CARGO_PKG_NAME") else None
-    locked = [each for each in _read(lock).get("package", ()) if (each["name"], each["version"]) == (name, version)]
-    if len(locked) == 1 and "source" in locked[0]:
-        dependency, spelled = _from_its_source(locked[0]), f"{name}@{version}"
+    if len(arguments) == 2 and arguments[0] == "--build":
+        _build(Path(arguments[1]))
+    elif len(arguments) in (3, 4):
+        _write_only(arguments)
     else:
-        package = manifest.parent.resolve()
-        dependency, spelled = {"path": str(package)}, f"path+{package.as_uri()}#{name}"
-    if arguments[3:]:
-        dependency |= {"default-features": False, "features": list(filter(None, arguments[3].split(",")))}
-    for replacements in (*program.get("patch", {}).values(), program.get("replace", {})):
-        for source in (source for source in replacements.values() if isinstance(source, dict) and "path" in source):
-            source["path"] = str(root.parent / source["path"])
-    tables = {
-        "package": {"name": "pylinkwrap-kernels", "edition": "2024"},
-        "workspace": {},
-        "lib": {"path": "lib.rs"},
-        "dependencies": {name: dependency},
-    } | {table: program[table] for table in ("patch", "replace", "profile") if table in program}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "Cargo.toml").write_text("\n".join(map(_pair, tables.items())), encoding="utf-8")
-    (folder / "lib.rs").touch()
-    shutil.copyfile(lock, folder / "Cargo.lock")
-    print(spelled)
+        raise UsageError("cargo-workspace is for the crate pylinkwrap-build")
     return 0
 
 
-def _from_its_source(locked: dict[str, str]) -> dict[str, object]:
-    """Its folder would not do for a vendored package, whose own dependencies have moved."""
-    kind, _, address = locked["source"].partition("+")
-    if kind == "git":
-        url, _, choice = address.partition("#")[0].partition("?")
-        return {"git": url, **dict(parse_qsl(choice))}
-    return {"version": f"={locked['version']}", "registry-index": address if kind == "registry" else locked["source"]}
-
-
-def _read(manifest: Path) -> dict[str, Any]:
+def _build(path: Path) -> None:
+    """Compile the kernels as the request in that file says."""
     try:
-        return tomllib.loads(manifest.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{manifest}: {error}") from None
+        request = read_request(split_lines(path.read_text(encoding="utf-8")))
+    except (KeyError, ValueError):
+        raise InputError(f"{path}: this is not a request from the crate pylinkwrap-build of this release") from None
+
+    children = Children(given_environment())
+    host = HostFeatures(os.environ.get("CARGO_PKG_NAME", ""), path.parent, request, None, children)
+    try:
+        lines = compile_kernels(request, host, children)
+    except Interrupted:
+        children.stop()
+        raise
+    sys.stdout.buffer.write("\n".join(lines).encode())
 
 
-def _pair(item: tuple[str, object]) -> str:
-    """These tables hold only what JSON and TOML spell alike."""
-    key, value = item
-    text = (
-        f"{{ {', '.join(map(_pair, value.items()))} }}"
-        if isinstance(value, dict)
-        else json.dumps(value, ensure_ascii=False)
-    )
-    return f"{json.dumps(key, ensure_ascii=False)} = {text}"
+def _write_only(arguments: list[str]) -> None:
+    """Write the workspace, and print the package's name as cargo's --package takes it."""
+    folder, root, manifest = (Path(argument).absolute() for argument in arguments[:3])
+    features = split_features(arguments[3]) if arguments[3:] else None
+    is_own_package = manifest.parent == Path(os.environ.get("CARGO_MANIFEST_DIR", ""))
+    version = os.environ.get("CARGO_PKG_VERSION") if is_own_package else None
+
+    workspace = Workspace(folder, root, manifest, version, features)
+    workspace.write()
+    print(workspace.package_spec)

@@ -201,6 +201,17 @@ def _parents() -> dict[int, int]:
     return parents
 
 
+def ancestors() -> list[int]:
+    """Return the ids of the processes above this one, nearest first, where /proc tells."""
+    parents = _parents()
+    pids: list[int] = []
+    pid = parents.get(os.getpid())
+    while pid and pid not in pids:
+        pids.append(pid)
+        pid = parents.get(pid)
+    return pids
+
+
 def _descendants(known: set[int]) -> set[int]:
     """A link has its process to itself, and a signal may have come between starting a tool and noting it."""
     parents, found = _parents(), {os.getpid(), *known}

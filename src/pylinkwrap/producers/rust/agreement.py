@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
-
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.mangling import demangle
 from pylinkwrap.formats.rust_records import Instance, Layout, Marks, Records, read_marks
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.producers.rust.builds import Crate
 from pylinkwrap.producers.rust.device_code import Loaded
 
 _SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
@@ -35,38 +30,6 @@ def _difference(on_the_host: tuple[Layout, ...], on_the_device: tuple[Layout, ..
         if one != other:
             return f"takes `{name.removeprefix('mut ')}` as {one} on the host, and as {other}"
     return f"has {len(on_the_host)} parameters on the host, and {len(on_the_device)}"
-
-
-def check_features(chosen: list[Loaded], builds: list[Loaded], inputs: Inputs) -> list[str]:
-    """Of the crates with kernels. A build script cannot see what other packages or cargo's options ask of those."""
-    errors = []
-    for each in chosen:
-        with_kernels = {instance.name.partition("::")[0] for instance in each.instances[0]}
-        for crate in (crate for crate in each.build.crates if crate.name in with_kernels):
-            wanted = _features_on_the_host(crate, builds, inputs)
-            if wanted is not None and (differing := (wanted ^ crate.features) - {"default"}):
-                side = "host" if min(differing) in wanted else "device"
-                errors.append(
-                    f"the crate {crate.name} has the feature `{min(differing)}` only on the {side}, since the build"
-                    f" script of {each.build.script} did not see it. Choose it in that package's Cargo.toml, as with"
-                    " a feature of its own"
-                )
-    return errors
-
-
-def _features_on_the_host(crate: Crate, builds: list[Loaded], inputs: Inputs) -> frozenset[str] | None:
-    """The crate's own script knows them. Otherwise cargo's notes on its library may, whose layout is not promised."""
-    for build in (each.build for each in builds):
-        if build.crates[0].package == crate.package and build.script.replace("-", "_") == crate.name:
-            return build.crates[0].features
-    libraries = [Path(file.path) for file in inputs.files if Path(file.path).match(f"lib{crate.name}-*.rlib")]
-    for library in libraries if len(libraries) == 1 else ():
-        for notes in library.parent.parent.glob(f".fingerprint/*-{library.stem.rpartition('-')[2]}/lib-*.json"):
-            try:
-                return frozenset(json.loads(json.loads(notes.read_bytes())["features"]))
-            except (OSError, ValueError, KeyError, TypeError):
-                return None
-    return None
 
 
 def check_statics(chosen: list[Loaded]) -> list[str]:

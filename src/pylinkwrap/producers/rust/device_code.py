@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.cargo.crates import Crate
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import assembled
+from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.rust_records import SECTION, Instance, read_records
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import as_bitcode
-from pylinkwrap.producers.rust.builds import Build, Crate, DeviceBuild
+from pylinkwrap.producers.rust.builds import Build, DeviceBuild
 from pylinkwrap.record import Record
 
 
@@ -73,7 +75,9 @@ def _target(device: DeviceBuild) -> Target:
 
 
 def _code_in(path: str, target: Target, context: Context) -> list[DeviceCode]:
-    return [as_bitcode(piece, context) for piece in device_for(target).code_in(path, target)]
+    """Return the device code in an rlib, in the form in which we link it."""
+    members = device_for(target).code_in(path, target)
+    return [with_exact_remainder(as_bitcode(member, context), context) for member in members]
 
 
 def _instances(piece: DeviceCode) -> list[Instance]:

@@ -17,6 +17,7 @@ from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.rust import agreement
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.producers.rust.device_code import Loaded, choose, code_of, load
+from pylinkwrap.producers.rust.features import with_host_features
 from pylinkwrap.producers.rust.table import CONTROL, Row, write_table
 
 
@@ -29,7 +30,9 @@ class Rust(Producer):
         host = _records_of(objects)
         if not host.control_sizes:
             return Brought()
-        builds = [load(build, context) for build in builds_among(inputs.search_dirs)]
+        builds = [
+            load(with_host_features(build, inputs, context), context) for build in builds_among(inputs.search_dirs)
+        ]
         if not builds:
             raise LaunchError(
                 f"{inputs.output} opens a device, and none of its crates has device code. The build.rs of the library"
@@ -38,8 +41,8 @@ class Rust(Producer):
             )
         wanted = {instance.place for instance in host.instances}
         chosen = choose(builds, wanted, context.environment.get("CARGO_PKG_NAME", ""))
-        errors = agreement.check_signatures(host, chosen) or agreement.check_features(chosen, builds, inputs)
-        if errors := errors or agreement.check_statics(chosen):
+        errors = agreement.check_signatures(host, chosen) or agreement.check_statics(chosen)
+        if errors:
             raise LaunchError(several(errors))
         runtime, (entries, rows) = chosen[0].build.runtime, _entries_and_rows(host, chosen)
         origin = Place.named(f"the Rust kernels of {chosen[0].build.script}")

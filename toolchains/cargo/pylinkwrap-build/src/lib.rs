@@ -7,6 +7,7 @@
 //!
 //! These variables override the script: `PYLINKWRAP_DEVICES` (such as `gfx90a,gfx1100`) and
 //! `PYLINKWRAP_KERNEL_RUNTIME`. `PYLINKWRAP_RUST_SYSROOTS` names a folder that keeps `core` for each GPU.
+//! `PYLINKWRAP_HOST_ONLY_FEATURES` (such as `log/kv,units/files`) keeps features of the host's build from the device's.
 
 mod cargo;
 mod device;
@@ -20,11 +21,10 @@ mod watching;
 use std::path::PathBuf;
 use std::{env, fs, process};
 
-use cargo::NESTED;
+use cargo::{NESTED, Package};
 use device::Device;
 pub use error::Error;
 use error::about;
-use host::Host;
 use program::Program;
 use tools::{required, setting, text};
 
@@ -85,18 +85,15 @@ impl Kernels {
         let (own, out) = (PathBuf::from(required("CARGO_MANIFEST_DIR")?), PathBuf::from(required("OUT_DIR")?));
         let package = self.package.map(|folder| own.join(folder));
         let program = Program::that_builds_into(&out)?;
-        let host = Host::of(package.as_deref(), &program)?;
-        let selection = cargo::selection(package.as_ref().unwrap_or(&own), &host, &program, &out)?;
+        let package = Package::find(package.as_deref(), &program)?;
         let mut description = format!("version 1\nscript {}\nruntime {runtime}\n", required("CARGO_PKG_NAME")?);
         for device in &devices {
-            let (sysroot, folder) = (sysroot::for_device(device, &out)?, out.join(device.name()));
-            let messages = cargo::build(&selection, &host, &program, device, &sysroot, &folder)?;
-            description +=
-                &format!("device {}\nfolder {}\n", device.for_the_link(), text(&folder.join(&device.target))?);
+            let sysroot = sysroot::for_device(device, &out)?;
+            description += &format!("device {}\n", device.for_the_link());
             for library in &sysroot.libraries {
                 description += &format!("library {}\n", text(library)?);
             }
-            description.extend(messages.lines().map(|message| format!("message {message}\n")));
+            description += &package.build(device, &sysroot, &out)?;
         }
         let folder = out.join("pylinkwrap-kernels");
         fs::create_dir_all(&folder)

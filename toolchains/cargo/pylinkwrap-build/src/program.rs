@@ -36,21 +36,28 @@ impl Program {
         Ok(program)
     }
 
-    /// With the same configuration, which cargo looks for above its working directory.
+    /// Returns a command for cargo with the same configuration.
     pub fn cargo(&self) -> Result<Command, Error> {
         let mut cargo = tool("CARGO")?;
-        if let Some(folder) = &self.folder {
-            cargo.current_dir(folder);
-        }
-        cargo.args(self.values_of("--config").map(|value| format!("--config={value}")));
-        cargo.args(
-            self.arguments
-                .iter()
-                .filter(|word| *word == "--offline" || *word == "--frozen")
-                .map(|_| "--offline")
-                .take(1),
-        );
+        cargo.current_dir(self.directory()?).args(self.options());
         Ok(cargo)
+    }
+
+    /// Returns the working directory, above which cargo looks for its configuration.
+    pub fn directory(&self) -> Result<PathBuf, Error> {
+        match &self.folder {
+            Some(folder) => Ok(folder.clone()),
+            None => Ok(required("CARGO_MANIFEST_DIR")?.into()),
+        }
+    }
+
+    /// Returns the options that change cargo's configuration.
+    pub fn options(&self) -> Vec<String> {
+        let mut options: Vec<String> = self.values_of("--config").map(|value| format!("--config={value}")).collect();
+        if self.arguments.iter().any(|word| word == "--offline" || word == "--frozen") {
+            options.push("--offline".into());
+        }
+        options
     }
 
     fn values_of(&self, option: &str) -> impl Iterator<Item = &str> {
