@@ -58,7 +58,7 @@ def built_crates(messages: list[str], device_folder: str) -> list[Crate]:
         if not line.startswith("{"):
             continue
         message = json.loads(line)
-        if message["reason"] != "compiler-artifact" or _BUILD_SCRIPT in message["target"]["kind"]:
+        if message["reason"] != "compiler-artifact" or _BUILD_SCRIPT in message["target"].get("kind", []):
             continue
 
         library = ""
@@ -66,8 +66,8 @@ def built_crates(messages: list[str], device_folder: str) -> list[Crate]:
             if file.endswith(".rlib") and Path(file).is_relative_to(device_folder):
                 library = file
         features = frozenset(message["features"])
-        name = _crate_name(message)
-        crates.append(Crate(name, message["package_id"], features, not library, library, message["manifest_path"]))
+        manifest = message.get("manifest_path", "")
+        crates.append(Crate(_crate_name(message), message["package_id"], features, not library, library, manifest))
     return crates
 
 

@@ -46,6 +46,11 @@ class Build(Record):
         names = (each.device.partition(":")[2] or "cpu" for each in self.devices)
         return f"{','.join(names)} under {self.runtime}"
 
+    @property
+    def crates(self) -> list[Crate]:
+        """Return the crates that were built for the first device."""
+        return self.devices[0].crates
+
 
 def builds_among(folders: list[str]) -> list[Build]:
     return [_read(Path(folder, _FILE)) for folder in dict.fromkeys(folders) if os.path.basename(folder) == _FOLDER]
@@ -74,7 +79,7 @@ def _read(path: Path) -> Build:
         starts = [at for at, (word, _) in enumerate(lines) if word == "device"]
         devices = [_device(lines[start:end]) for start, end in zip(starts, [*starts[1:], len(lines)], strict=True)]
         return Build(values["script"], values["runtime"], devices, path.absolute().parent.parent)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path}: this description of Rust kernels cannot be read. Run `cargo clean`") from None
 
 
