@@ -100,7 +100,7 @@ def read_image(view):
         each_of(
             lambda: (file.strong_imports(), list(file.dynamic_relocations()), file.dynamic_strings(1)),
             lambda: (file.has_entries(), file.defined_among({"first"}), needed_names(file)),
-            lambda: (cubin.lists_with_members(file), cubin.kernels_in(whole), cubin.stripped(whole)),
+            lambda: (cubin.members_of_lists(file), cubin.kernels_in(whole), cubin.stripped(whole)),
             lambda: amdgpu_metadata.why_notes_clash(file),
             lambda: [
                 amdgpu_metadata.with_kernels_renamed(note, {"first": "a"}) for note in file.sections_named(".note")
