@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 
 import pytest
 from gpu_harness import CUDA, images
@@ -57,21 +58,58 @@ def test_a_kernel_calls_into_code_that_has_its_own_device_link(project, toolkit,
     assert nvidia.output(project) == "22"
 
 
-@pytest.mark.parametrize("where", ["on the line", "in an archive"])
-def test_a_device_link_that_is_older_than_its_objects_is_made_again(project, toolkit, nvidia, objects, where):
-    def relink():
-        files = ["main.o", "vendor.o", "helper.o", "all.o"]
-        return link(
-            project,
-            toolkit,
-            *(files if where == "on the line" else [project.archive("lib.a", *files)]),
-            "-Wl,--explain",
-        )
+PLACES = {
+    "on the line": "main.o vendor.o helper.o all.o",
+    "in an archive": "lib.a",
+    "in a whole archive": "-Wl,--whole-archive lib.a -Wl,--no-whole-archive",
+    "before its objects' archive": "all.o libobjects.a",
+    "in an archive before its objects": "liblink.a main.o vendor.o helper.o",
+    "merged with its objects": "merged.o",
+}
 
+
+@pytest.mark.parametrize("where", PLACES)
+def test_a_stale_device_link_is_made_again_whatever_the_file_times(project, toolkit, nvidia, objects, where):
+    def relink():
+        project.archive("lib.a", "all.o", "main.o", "vendor.o", "helper.o")
+        project.archive("libobjects.a", "main.o", "vendor.o", "helper.o")
+        project.archive("liblink.a", "all.o")
+        project.run("ld", "-r", "all.o", "main.o", "vendor.o", "helper.o", "-o", "merged.o")
+        return link(project, toolkit, *PLACES[where].split(), "-Wl,--explain")
+
+    os.utime(project / "all.o", (0, 0))
     assert "device code of" not in relink() and nvidia.output(project) == "22"
     shutil.copyfile(project / "edited.o", project / "helper.o")
+    os.utime(project / "helper.o", (0, 0))
+    os.utime(project / "all.o")
     assert "device code of" in relink() and nvidia.output(project) == "42"
-    assert project.run("pylinkwrap", "verify", "app").err == ""
+
+
+def test_a_stale_device_link_keeps_its_architectures_and_its_lto_options(project, toolkit):
+    source = "__global__ void k(double *p) { *p *= FACTOR; } int main() { k<<<1, 1>>>(0); }"
+    compiled = toolkit.compile(project, "a", source, "-arch=sm_80", "-dlto", "-DFACTOR=1.1")
+    project.run(toolkit.nvcc, "-arch=sm_86", "-dlto", "-maxrregcount=40", "-dlink", compiled, "-o", "link.o")
+    assert "device code of" not in link(project, toolkit, compiled, "link.o", "-Wl,--explain")
+
+    toolkit.compile(project, "a", source, "-arch=sm_80", "-dlto", "-DFACTOR=1.3")
+    assert link(project, toolkit, compiled, "link.o") == ""
+    assert list(kernels_by_arch(project, "app")) == ["sm_86"]
+    (image,) = images(project)
+    assert struct.pack("<d", 1.3) in image and b"-maxrregcount 40" in image
+
+
+def test_a_device_link_that_cannot_be_made_again_stays_unless_it_is_stale(project, toolkit, nvidia, objects):
+    project.write("cuda/bin/nvlink", "#!/bin/sh\nexit 1\n", executable=True)
+    options = f"-Wl,--cuda-path={project / 'cuda'}", f"-L{toolkit.libraries}", "-lcudart", "-o", "app"
+    line = "g++", f"-B{project.shims}", "main.o", "vendor.o", "all.o"
+    assert project.run(*line, "helper.o", *options).err == "" and nvidia.output(project) == "22"
+    assert "all.o is out of date. Run nvcc -dlink again" in project.fails(*line, "edited.o", *options)
+
+
+def test_a_stale_device_link_is_noticed_in_objects_that_lose_other_gpus(project, toolkit, nvidia, objects):
+    edited = toolkit.compile(project, "helper", HELPER, *gencode(nvidia.arch, "sm_120"), "-DSTEP=20")
+    assert link(project, toolkit, "main.o", "vendor.o", edited, "all.o", f"-Wl,--offload-arch={nvidia.arch}") == ""
+    assert nvidia.output(project) == "42"
 
 
 def test_an_edit_of_host_code_links_no_device_code(project, toolkit, nvidia, objects):
@@ -199,6 +237,43 @@ def test_makes_jobserver_limits_the_architectures(project, toolkit):
 def test_objects_that_were_merged_keep_all_their_kernels(project, toolkit, nvidia, objects):
     project.run("ld", "-r", "main.o", "vendor.o", "helper.o", "-o", "merged.o")
     assert link(project, toolkit, "merged.o") == "" and nvidia.output(project) == "22"
+
+
+def test_objects_from_nvccs_partial_link(project, toolkit, nvidia, objects):
+    arch = f"-arch={nvidia.arch}"
+    project.run(toolkit.nvcc, arch, "-r", "vendor.o", "helper.o", "-o", "both.o")
+    project.run(toolkit.nvcc, arch, "-r", "both.o", "main.o", "-o", "nested.o")
+    project.run("ld", "-r", "both.o", "main.o", "-o", "mixed.o")
+    for inputs in (["main.o", project.archive("libboth.a", "both.o")], ["nested.o"], ["mixed.o"]):
+        assert link(project, toolkit, *inputs) == "" and nvidia.output(project) == "22"
+
+
+SPECIFIC = """
+#ifdef __CUDA_ARCH_SPECIFIC__
+__device__ char which[] = "specific code";
+#else
+__device__ char which[] = "portable code";
+#endif
+__device__ int help(int x) { return which[x]; }"""
+
+
+@pytest.mark.parametrize("version", ["13.0", "13.5"])
+def test_specific_code_is_neither_replaced_nor_labelled_as_portable(project, toolkit, tmp_path_factory, version):
+    def code_by_arch(*arguments):
+        assert link(project, toolkit, *arguments) == ""
+        archs = [image["arch"] for image in project.inspect()["images"]]
+        codes = ["specific" if b"specific code" in image else "portable" for image in images(project)]
+        return dict(zip(archs, codes, strict=True))
+
+    if version in OTHER_TOOLKITS:
+        toolkit = Toolkit(OTHER_TOOLKITS[version], tmp_path_factory.mktemp("toolkit"))
+    caller = toolkit.compile(project, "caller", VENDOR + "int main() {}", *gencode("sm_90", "sm_100"))
+    with_fallback = "-gencode=arch=compute_90,code=compute_90"
+    callee = toolkit.compile(project, "callee", SPECIFIC, *gencode("sm_90a", "sm_100a"), with_fallback)
+
+    assert code_by_arch(caller, callee) == {"sm_90a": "specific", "sm_100": "portable", "sm_100a": "specific"}
+    library = project.archive("libcallee.a", callee)
+    assert code_by_arch(caller, library, "-Wl,--offload-arch=sm_90") == {"sm_90a": "specific"}
 
 
 def test_objects_for_different_gpus(project, toolkit):

@@ -130,7 +130,7 @@ def test_an_undefined_function_matters_only_in_a_kernel_that_is_launched(project
     gxx(project, "-shared", *(built / f"{name}.o" for name in ("unused", "kernel", "helper")), "-o", "libk.so")
     assert kernels_in(project, "libk.so") & {"_Z1kPi", "_Z6unusedPi"} == {"_Z1kPi"}
     launcher = project.compile("launcher", "void unused(int *); auto kept = unused;", suffix=".cc")
-    line = "pylinkwrap", f"--cuda-path={CUDA}", "-shared", launcher, built / "unused.o"
+    line = "pylinkwrap", f"--cuda-path={CUDA}", "-shared", "--no-undefined", launcher, built / "unused.o"
     assert "nowhere" in project.fails(*line, built / "kernel.o", built / "helper.o")
 
 

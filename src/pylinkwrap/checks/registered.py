@@ -35,6 +35,7 @@ from pylinkwrap.inputs.loader import loader_name, needed_by
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.registration import Registration
+from pylinkwrap.producers.table import awaited_among
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
 
@@ -99,6 +100,8 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
         runtime_for(registered.kind).kernels_in_use(file),
         {image.target for group in groups for image in group},
     )
+    if unlinked and awaited_among(file.strong_imports().values()):
+        targets = set()  # another module has the images for these objects
     missing = []
     for name in sorted(names - held):
         homes = [image for group in unlinked for image in group if name in image.contents.kernels]

@@ -11,7 +11,7 @@ from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.entries import SHARED_SECTION
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import PRODUCERS
+from pylinkwrap.producers.table import awaited_among
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
 from pylinkwrap.system.places import is_installed
 
@@ -40,10 +40,10 @@ def check_unit(unit: Unit) -> list[Finding]:
 
 
 def _lacks_device_link(unit: Unit) -> str:
-    beginnings = tuple(row.awaited for row in PRODUCERS.values() if row.awaited)
-    awaited = sorted(name for name in unit.imports if name.startswith(beginnings))
+    awaited = awaited_among(unit.imports)
     problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
-    return f"{problem}. Link it with pylinkwrap" if awaited else ""
+    fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
+    return f"{problem}. {fix}" if awaited else ""
 
 
 def _shifted_entries(unit: Unit) -> str:

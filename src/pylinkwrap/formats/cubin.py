@@ -5,14 +5,17 @@
 .nv.info[.KERNEL]  attributes: u8 form, u8 number, u16 value. In form 4 that is the size of what follows.
                    0x2f registers, 0x11 own stack and 0x12 whole stack are each u32 symbol, u32 value.
                    0x55, from CUDA 13 on, has u32 kind and u32 offset of instructions; kind 1 spills or refills.
+                   0x1b has the kernel's limit on registers as its value, or 255 if there is none.
 .nv.shared.KERNEL  as large as the kernel's static shared memory
+.note.nv.tkinfo    from CUDA 13 on, a note for each tool that made the cubin: u32 version, then the u32 offsets of five
+                   strings, then the strings. They are a file, the tool, its release, its build and its options.
 """
 
 from __future__ import annotations
 
 from struct import Struct
 
-from pylinkwrap.formats.binary import Extent, cut, pattern
+from pylinkwrap.formats.binary import Extent, c_string, cut, pattern, unpack
 from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile
 from pylinkwrap.formats.elf_edit import with_sections_emptied
 from pylinkwrap.formats.identify import is_elf
@@ -21,6 +24,9 @@ ADDRESS_TAKEN, CALLING_POINTERS = 2, 3
 KERNEL = 0x10  # in a symbol's `other`
 REGISTERS, OWN_STACK, WHOLE_STACK, ANNOTATIONS = 0x2F, 0x11, 0x12, 0x55
 _PAIR, _ATTRIBUTE, _SIZED = Struct("<ii"), Struct("<BBH"), 4
+_SHT_NOBITS = 8
+_REGISTER_LIMIT, _NO_LIMIT = 0x1B, 255
+_TOOL_NOTES, _TOOL_NOTE_TYPE, _TOOL_NOTE = ".note.nv.tkinfo", 2000, Struct("<6I")
 _DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # every cubin has that last one
 
 
@@ -38,14 +44,65 @@ def members_of_lists(cubin: ElfFile) -> dict[int, list[int]]:
 
 
 def attribute_pairs(section: memoryview, number: int) -> list[tuple[int, int]]:
-    pairs, at = list[tuple[int, int]](), 0
-    while at + _ATTRIBUTE.size <= len(section):
-        form, found, size = _ATTRIBUTE.unpack_from(section, at)
-        at, size = at + _ATTRIBUTE.size, size if form == _SIZED else 0
-        if found == number:
-            pairs += _PAIR.iter_unpack(cut(section, at, size // _PAIR.size * _PAIR.size, "an attribute"))
-        at += size
+    """Return the pairs of 32-bit words in the attributes with that number."""
+    pairs = list[tuple[int, int]]()
+    for _, data in _attributes(section, number):
+        pairs += _PAIR.iter_unpack(data[: len(data) // _PAIR.size * _PAIR.size])
     return pairs
+
+
+def _attributes(section: memoryview, number: int) -> list[tuple[int, memoryview]]:
+    """Return the value and the data of each attribute with that number."""
+    attributes = []
+    at = 0
+    while at + _ATTRIBUTE.size <= len(section):
+        form, found, value = _ATTRIBUTE.unpack_from(section, at)
+        at += _ATTRIBUTE.size
+        size = value if form == _SIZED else 0
+        if found == number:
+            attributes.append((value, cut(section, at, size, "an attribute")))
+        at += size
+    return attributes
+
+
+def register_limit(cubin: ElfFile) -> int | None:
+    """Return the highest of the kernels' limits on registers, or None if a kernel has no limit."""
+    limits = []
+    for section in cubin.sections:
+        if section.name.startswith(".nv.info."):
+            limits += [value for value, _ in _attributes(cubin.content(section), _REGISTER_LIMIT)]
+    highest = max(limits, default=_NO_LIMIT)
+    return highest if highest < _NO_LIMIT else None
+
+
+def tool_options(cubin: ElfFile) -> dict[str, list[str]]:
+    """Map each tool that made a cubin to the options of its last run. Before CUDA 13 there is no such record."""
+    options: dict[str, list[str]] = {}
+    for _, kind, note in cubin.notes():
+        if kind == _TOOL_NOTE_TYPE:
+            _, _, tool, _, _, arguments = unpack(_TOOL_NOTE, note, 0, "a tool's note")
+            strings = note[_TOOL_NOTE.size :]
+            options.setdefault(c_string(strings, tool), c_string(strings, arguments).split())
+    return options
+
+
+def are_equal(one: Extent, other: Extent) -> bool:
+    """Tell whether two cubins are the same in every section but the one that records the tools' command lines."""
+    if not is_elf(one.view()) or not is_elf(other.view()):
+        return False
+    first = ElfFile(one.view())
+    second = ElfFile(other.view())
+    if first.flags != second.flags or len(first.sections) != len(second.sections):
+        return False
+
+    for ours, theirs in zip(first.sections, second.sections, strict=True):
+        if ours.name == theirs.name == _TOOL_NOTES:
+            continue
+        if ours._replace(offset=0) != theirs._replace(offset=0):
+            return False
+        if ours.type != _SHT_NOBITS and first.content(ours) != second.content(theirs):
+            return False
+    return True
 
 
 def stripped(image: Extent) -> Extent:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # of `nvcc -rdc=true`
 PTX, CUBIN, LTO_IR = 1, 2, 8
+SUFFIXES = ("", "f", "a")  # of an architecture, from the most portable to the most specific
 _HEADER, _ENTRY, _PAIR = Struct("<4sHHQ"), Struct("<HHIQII4xIIIQ8xQ"), Struct("<II")
 _CONCATENATED = 256
 _IMAGE_KINDS = {PTX: offload.PTX, CUBIN: offload.CUBIN}
@@ -65,6 +66,16 @@ class FatEntry(Record):
         return cut(plain, self.start, self.size, "an image in the fat binary")
 
 
+def suffix_level(arch: str) -> int:
+    """Return how specific an architecture is, as an index of `SUFFIXES`."""
+    return SUFFIXES.index(arch[-1]) if arch.endswith(("a", "f")) else 0
+
+
+def is_more_specific(arch: str, other: str) -> bool:
+    """Tell whether an architecture's suffix limits it to fewer GPUs than the other's suffix does."""
+    return suffix_level(arch) > suffix_level(other)
+
+
 def read_fatbins(section: memoryview) -> list[list[offload.OffloadImage]]:
     """The PTX and the cubins of each fat binary in a section."""
     return [
@@ -83,15 +94,21 @@ def list_fatbins(section: memoryview) -> list[list[FatEntry]]:
 
 
 def split_fatbins(section: memoryview) -> list[memoryview]:
+    """Return each fat binary of a section."""
     binaries = []
     start = offload.skip_zeros(section, 0)
     while start < len(section):
-        magic, _, header_size, size = unpack(_HEADER, section, start, "the fat binary")
-        if magic != MAGIC or header_size < _HEADER.size:
-            raise FormatError("the fat binary has a damaged header")
-        binaries.append(cut(section, start, header_size + size, "the fat binary"))
-        start = offload.skip_zeros(section, start + header_size + size)
+        binaries.append(fatbin_at(section, start))
+        start = offload.skip_zeros(section, start + len(binaries[-1]))
     return binaries
+
+
+def fatbin_at(section: memoryview, start: int) -> memoryview:
+    """Return the fat binary that begins at an offset in a section."""
+    magic, _, header_size, size = unpack(_HEADER, section, start, "the fat binary")
+    if magic != MAGIC or header_size < _HEADER.size:
+        raise FormatError("the fat binary has a damaged header")
+    return cut(section, start, header_size + size, "the fat binary")
 
 
 def _list_entries(view: memoryview) -> list[FatEntry]:

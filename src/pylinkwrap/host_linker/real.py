@@ -49,6 +49,11 @@ class RealLinker(SearchingLinker):
     def habits(self) -> Habits:
         return self.kind.habits
 
+    @property
+    def keeps_wrapped_references_weak(self) -> bool:
+        """Tell whether under --wrap=f a weak reference to __real_f gives a weak reference to f."""
+        return self.kind.keeps_wrapped_references_weak(self._ask)
+
     def builtin_dirs(self) -> list[str]:
         return self.kind.builtin_dirs(self.line, self._ask) if self.line.uses_builtin_dirs else []
 

@@ -22,6 +22,7 @@ from pylinkwrap.system.places import is_installed
 
 GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
 _FAT_BINARY_SIGN = b"_fatbin\0"  # ends the names of both runtimes' sections
+_RDC_SIGN = b"__nv_relfatbin"
 _LARGE = 1 << 16
 
 
@@ -39,6 +40,7 @@ class Inputs(Record):
     offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
     fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
     reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
+    rdc_libraries: tuple[str, ...] = ()  # the shared libraries that have nvcc's relocatable objects
 
     @property
     def has_sections_script(self) -> bool:
@@ -83,7 +85,8 @@ class _Collector:
         offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
         fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
         twins, libraries = frozenset(self._has_twins), ((*sharing, *behind), offloading, fat, tuple(behind.items()))
-        return Inputs(host, *found, output, Index(files), self._has_lto, twins, *libraries)
+        rdc = tuple(path for path, text in names.items() if text and _RDC_SIGN in text)
+        return Inputs(host, *found, output, Index(files), self._has_lto, twins, *libraries, rdc)
 
     def _sharing_behind(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
         """An installed library is not followed, since that would slow every link. The checks at load remain."""

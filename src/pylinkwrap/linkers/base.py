@@ -77,6 +77,10 @@ class Linker:
         """Where it looks for libraries without being told."""
         return []
 
+    def keeps_wrapped_references_weak(self, ask: Ask) -> bool:
+        """Tell whether under --wrap=f a weak reference to __real_f gives a weak reference to f."""
+        return True
+
     def taken_members(self, trial: Trial) -> Loaded:
         raise NotImplementedError
 

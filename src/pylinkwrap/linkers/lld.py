@@ -11,6 +11,12 @@ from pylinkwrap.inputs.search import Habits
 from pylinkwrap.linkers.base import STOP, Room, Trial
 from pylinkwrap.linkers.elf_linker import KEEP_BOUNDED_SECTIONS, ElfLinker
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.linkers.base import Ask
+
+_FIRST_WITH_WEAK_REAL = 19
+
 
 class Lld(ElfLinker):
     name = "ld.lld"
@@ -27,6 +33,11 @@ class Lld(ElfLinker):
         section.label(STOP, HIDDEN)
         write_extents(path, write_elf(machine, [section]))
         return Additions(objects=(path, path))
+
+    def keeps_wrapped_references_weak(self, ask: Ask) -> bool:
+        """Older versions give f the binding of the references that now go to __wrap_f."""
+        major = ask(["--version"]).partition("LLD ")[2].partition(".")[0]
+        return major.isdecimal() and int(major) >= _FIRST_WITH_WEAK_REAL
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """By default, a section's bounds do not keep it."""

@@ -9,6 +9,7 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.formats.object_file import Embedded, ObjectFile
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.inputs.search import InputFile
@@ -46,6 +47,19 @@ class Completion(Record):
     dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
     is_tentative: bool = False  # it makes the host take members that the program can do without
     own_runtimes: tuple[OwnRuntime, ...] = ()
+    needed: tuple[str, ...] = ()  # the shared libraries that the output has to load, even under --as-needed
+
+    def merged(self, other: Completion) -> Completion:
+        return Completion(
+            self.objects + other.objects,
+            self.options + other.options,
+            self.kinds + other.kinds,
+            self.advice + other.advice,
+            self.dropped + other.dropped,
+            self.is_tentative or other.is_tentative,
+            self.own_runtimes + other.own_runtimes,
+            self.needed + other.needed,
+        )
 
 
 class Producer:
@@ -86,12 +100,25 @@ class Producer:
         defined = inputs.symbols.defined({name for host in objects for name in host.awaits}, _unshared(inputs))
         return [host for host in objects if defined.intersection(host.awaits)]
 
+    def has_link_work(self, inputs: Inputs) -> bool:
+        """Tell whether to call `own_device_link` even if none of the extracted objects needs a device link."""
+        return False
+
+    def check_libraries(self, program: ElfFile, inputs: Inputs) -> list[str]:
+        """Return the errors in how a linked program completes the device code of its shared libraries."""
+        return []
+
+    def advice_on_libraries(self, inputs: Inputs) -> list[str]:
+        """Return notes for a failed host link about shared libraries whose device code nothing completes."""
+        return []
+
     def own_device_link(
         self,
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
         inputs: Inputs,
+        linker: RealLinker,
         context: Context,
         *,
         may_guess: bool,

@@ -13,6 +13,7 @@ from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
@@ -95,6 +96,7 @@ class HipBundles(Producer):
         left: list[HostObject],
         dead: frozenset[str],
         inputs: Inputs,
+        linker: RealLinker,
         context: Context,
         *,
         may_guess: bool,

@@ -19,6 +19,7 @@ from pylinkwrap.formats.intel_sections import FINISHED
 from pylinkwrap.formats.mangling import describe, kernel_name
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
 from pylinkwrap.formats.spirv import Spirv
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import Inputs
 from pylinkwrap.inputs.index import open_elf, reader_of
 from pylinkwrap.inputs.objects import Holdings, HostObject
@@ -121,6 +122,7 @@ class Intel(Producer):
         left: list[HostObject],
         dead: frozenset[str],
         inputs: Inputs,
+        linker: RealLinker,
         context: Context,
         *,
         may_guess: bool,

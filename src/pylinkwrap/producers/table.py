@@ -17,6 +17,8 @@ from pylinkwrap.tables import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from pylinkwrap.model.code import DeviceCode
     from pylinkwrap.producers.base import Producer
 
@@ -81,6 +83,17 @@ def producers_traced_by(names: list[str]) -> list[Producer]:
     ]
 
 
+def awaited_among(imports: Iterable[str]) -> list[str]:
+    """Return the imported symbols that only a device link defines."""
+    beginnings = tuple(row.awaited for row in PRODUCERS.values() if row.awaited)
+    return sorted(name for name in imports if name.startswith(beginnings))
+
+
+def producers_of_libraries(inputs: Inputs) -> list[str]:
+    """Return the names of the producers whose unlinked device code is in the link's shared libraries."""
+    return ["nvcc"] if inputs.rdc_libraries else []
+
+
 def wrapper_of_the_compiler(arguments: list[str]) -> str:
     for name, row in PRODUCERS.items():
         for argument in arguments if row.wrapper_option else ():
@@ -94,6 +107,9 @@ def has_device_work(inputs: Inputs, options: Options) -> bool:
     is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
     has_bundles = bool(files_to_open(inputs))
     may_join_libraries = len(inputs.sharing) > 1
+    for name in [] if inputs.objects else producers_of_libraries(inputs):
+        if producer_named(name).has_link_work(inputs):
+            return True
     return (
         options.ask_for_device_work or has_bundles or may_join_libraries or (bool(inputs.objects) and not is_coff_part)
     )
@@ -109,7 +125,11 @@ def advice_on_failure(inputs: Inputs) -> list[str]:
     """For a host link that has failed."""
     names = dict.fromkeys(name for host in inputs.objects for name in host.producers)
     own = {name: [host for host in inputs.objects if name in host.producers] for name in names}
-    return [text for name in names for text in producer_named(name).advice_on_failure(own[name])] + _on_archives(inputs)
+    advice = [text for name in names for text in producer_named(name).advice_on_failure(own[name])]
+    advice += [
+        text for name in producers_of_libraries(inputs) for text in producer_named(name).advice_on_libraries(inputs)
+    ]
+    return advice + _on_archives(inputs)
 
 
 def _on_archives(inputs: Inputs) -> list[str]:

@@ -13,7 +13,7 @@ from pylinkwrap.passes.host.run import room_for_images
 from pylinkwrap.passes.host.runtime_libraries import runtimes_to_add
 from pylinkwrap.passes.register.objects import has_tenants
 from pylinkwrap.producers.base import Completion
-from pylinkwrap.producers.table import producer_named
+from pylinkwrap.producers.table import producer_named, producers_of_libraries
 from pylinkwrap.runtimes.table import runtime_for
 
 
@@ -22,7 +22,7 @@ def host_additions(
 ) -> Additions:
     selection, options = registration.selection, members_for_images(registration, inputs)
     is_left_open = inputs.line.output_kind == RELOCATABLE and not linker.invocation.is_wrapper
-    completions = [] if is_left_open else _own_device_links(selection, inputs, context, may_guess=may_guess)
+    completions = [] if is_left_open else _own_device_links(selection, inputs, linker, context, may_guess=may_guess)
     objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
     if inputs.line.output_kind == RELOCATABLE:
         return Additions(objects, tuple(options), dropped=selection.dropped)
@@ -41,7 +41,9 @@ def host_additions(
     if registration.objects or any(host.claims_entries for host in selection.taken):
         options += linker.keep_entries(selection.taken)
     room = room_for_images(dict(registration.large_sections), inputs, linker, context)
-    needed = keeping_needed(registration, inputs, linker, context)
+    needed = keeping_needed(
+        registration, [path for each in completions for path in each.needed], inputs, linker, context
+    )
     objects += room.objects + needed.objects
     options += room.options + needed.options
     if registration.shares_code:
@@ -55,17 +57,19 @@ def host_additions(
     return Additions(objects, tuple(options), "", dropped, tuple(advice), is_tentative)
 
 
-def _own_device_links(selection: Selection, inputs: Inputs, context: Context, *, may_guess: bool) -> list[Completion]:
+def _own_device_links(
+    selection: Selection, inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool
+) -> list[Completion]:
+    """Run the device links that only a compiler's own tools can do."""
+    names = [name for host in (*selection.taken, *selection.left) for name in host.producers]
     completions = []
-    for name in dict.fromkeys(
-        name for host in selection.taken if host.awaits or host.has_own_linker for name in host.producers
-    ):
-        taken, left = (
-            [host for host in hosts if name in host.producers] for hosts in (selection.taken, selection.left)
-        )
-        completions.append(
-            producer_named(name).own_device_link(
-                taken, left, selection.dead_kernels, inputs, context, may_guess=may_guess
+    for name in dict.fromkeys([*names, *producers_of_libraries(inputs)]):
+        producer = producer_named(name)
+        taken = [host for host in selection.taken if name in host.producers]
+        left = [host for host in selection.left if name in host.producers]
+        if any(host.awaits or host.has_own_linker for host in taken) or producer.has_link_work(inputs):
+            dead = selection.dead_kernels
+            completions.append(
+                producer.own_device_link(taken, left, dead, inputs, linker, context, may_guess=may_guess)
             )
-        )
     return completions

@@ -57,9 +57,11 @@ def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
     ]
 
 
-def keeping_needed(registration: Registration, inputs: Inputs, linker: RealLinker, context: Context) -> Additions:
+def keeping_needed(
+    registration: Registration, more: list[str], inputs: Inputs, linker: RealLinker, context: Context
+) -> Additions:
     """What keeps shared libraries among those that the output loads, even under --as-needed."""
-    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs)}
+    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs), *more}
     options, uses = [], DataSection(".rodata")
     for file in (file for file in inputs.files if file.path in wanted):
         folder, name = os.path.split(file.path)

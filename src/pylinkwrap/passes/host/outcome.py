@@ -7,7 +7,7 @@ import os
 from pylinkwrap.checks.findings import ERROR, WARN, Finding, report
 from pylinkwrap.checks.leak_families import Leak, load_families
 from pylinkwrap.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.cmdline.line import EXECUTABLE, RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
@@ -20,7 +20,7 @@ from pylinkwrap.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.passes.host.dependency_file import correct_dependency_file
 from pylinkwrap.passes.host.run import HostLink, link_host
-from pylinkwrap.producers.table import advice_on_failure
+from pylinkwrap.producers.table import advice_on_failure, producer_named, producers_of_libraries
 from pylinkwrap.system.process import ENGLISH
 
 TYPE_CHECKING = False
@@ -106,6 +106,7 @@ def _check_output(registration: Registration | None, inputs: Inputs, context: Co
     is_finished = inputs.line.output_kind != RELOCATABLE and os.path.isfile(inputs.output)
     if not is_finished or context.options.missing_kernels == "ignore":
         return
+    _check_device_code_of_libraries(inputs, context)
     libraries = list(filter(_has_entries, inputs.offloading_libraries))
     if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not _is_device_code(inputs)):
         from pylinkwrap.checks.output import check_launch  # a plain link does not pay for it
@@ -115,6 +116,15 @@ def _check_output(registration: Registration | None, inputs: Inputs, context: Co
         from pylinkwrap.checks.registered import check_registered_kernels
 
         check_registered_kernels(registration, inputs, context)
+
+
+def _check_device_code_of_libraries(inputs: Inputs, context: Context) -> None:
+    """Fail the link of a program whose libraries need a device link that no module has."""
+    names = producers_of_libraries(inputs)
+    program = open_elf(inputs.output) if names and inputs.line.output_kind == EXECUTABLE else None
+    if program is not None:
+        errors = [text for name in names for text in producer_named(name).check_libraries(program, inputs)]
+        report([Finding(context.options.missing_kernels or ERROR, text) for text in errors], context.diagnostics)
 
 
 def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:

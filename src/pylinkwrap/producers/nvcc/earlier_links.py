@@ -1,137 +1,177 @@
-"""The objects that `nvcc -dlink` has made, and whether they still fit the objects that they serve."""
+"""The objects that `nvcc -dlink` has made: which objects each was made from, and how."""
 
 from __future__ import annotations
 
 import os
 
 from pylinkwrap.cmdline.line import EXECUTABLE
-from pylinkwrap.formats import elf, fatbin, identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats import cubin, fatbin, identify
+from pylinkwrap.formats.binary import Extent, Place, decode
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of, symbols_of, unless_damaged
+from pylinkwrap.inputs.index import reader_of, symbols_of
 from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.producers.nvcc.objects import AWAITED, LINKED_SECTION, code_of, offers_of, wrapper_for
+from pylinkwrap.producers.nvcc.libraries import LinkedModule
+from pylinkwrap.producers.nvcc.objects import (
+    AWAITED,
+    ID_SECTION,
+    LINKED_SECTION,
+    code_of,
+    offers_of,
+    source_file_of,
+    wrapper_for,
+)
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import make_key
-from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import is_installed
 
-_INSTRUCTION = 16
-_FIRST_REWRITTEN = 100  # from this architecture on, nvlink makes the machine code anew
-_LARGEST_COMPARED = 64 << 20
-_ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
+# The options of nvlink that change the image.
+_FLAGS = ("-g", "-use-host-info", "-ignore-host-info", "-keep-system-libraries", "-preserve-relocs",
+          "-suppress-debug-info", "-device-stack-protector")  # fmt: skip
+_WITH_VALUE = ("-kernels-used", "-variables-used", "-Xnvvm", "-Ofc", "-split-compile", "-split-compile-extended")
+_SET_BY_NVLINK = {"-arch": 2, "-m": 2, "-c": 1}  # among the options of ptxas, each with its number of words
 
 
 class EarlierLink(Record):
+    """An object from `nvcc -dlink`."""
+
     host: HostObject
-    defines: frozenset[str]
-    served: tuple[HostObject, ...]  # those of its objects that are on the line
+    defines: tuple[str, ...]  # the registration functions, in the order in which nvlink read their objects
+    served: tuple[HostObject, ...]  # those of its objects that we found; a shared library may stand for several
+
+    @property
+    def is_merged(self) -> bool:
+        """Tell whether `ld -r` has merged the link with some of its objects."""
+        return any(host.place == self.host.place for host in self.served)
+
+    def archs(self) -> list[str]:
+        return [offer.arch for offer in offers_of(self.host, LINKED_SECTION) if offer.kind == fatbin.CUBIN]
+
+    def images(self) -> list[Extent]:
+        """Return the cubin for each of `archs`."""
+        contents = [code.content for code in code_of(self.host, LINKED_SECTION)]
+        return [content for content in contents if identify.is_elf(content.view())]
+
+    def missing(self) -> set[str]:
+        """Return the registration functions whose objects we did not find."""
+        return set(self.defines).difference(*(host.awaits for host in self.served))
 
 
-def earlier_links(inputs: Inputs) -> list[EarlierLink]:
-    own = [host for host in inputs.objects if "nvcc" in host.producers]
+def earlier_links(inputs: Inputs, taken: set[Place], libraries: list[LinkedModule]) -> list[EarlierLink]:
+    """Find the objects from `nvcc -dlink` among the inputs, whether or not the host link takes them."""
+    nvcc_objects = [host for host in inputs.objects if "nvcc" in host.producers]
+
+    # If several inputs have the same object, the host link uses the one that it takes, or else a shared library's.
+    owners: dict[str, HostObject | LinkedModule] = {}
+    for host in nvcc_objects:
+        if host.place in taken:
+            for name in host.awaits:
+                owners.setdefault(name, host)
+    for library in libraries:
+        for name in library.unlinked:
+            owners.setdefault(name, library)
+    for host in nvcc_objects:
+        for name in host.awaits:
+            owners.setdefault(name, host)
+
     links = []
-    for host in (host for host in own if not host.awaits):
-        reader = reader_of(host.place.extent.view())
-        symbols = symbols_of(reader) if reader and reader.may_name(AWAITED.encode()) else []
-        defines = frozenset(each.name for each in symbols if each.defined and each.name.startswith(AWAITED))
-        if defines:
-            links.append(EarlierLink(host, defines, tuple(each for each in own if defines.intersection(each.awaits))))
+    for host in nvcc_objects:
+        defines = () if host.awaits else _registration_functions(host)
+        if not defines:
+            continue
+        wrappers = ElfFile(host.place.extent.view()).defined_among(set(map(wrapper_for, defines)))
+        merged = host._replace(awaits=tuple(name for name in defines if wrapper_for(name) in wrappers))
+        own = dict.fromkeys(merged.awaits, merged)
+        links.append(EarlierLink(host, defines, _objects_of(defines, owners | own, host.machine)))
     return links
 
 
-def served_by_a_library(objects: list[HostObject], inputs: Inputs) -> list[HostObject]:
-    """A shared library that has only the device link. One that has the object too serves only its own copy."""
-    libraries = [file for file in inputs.files if file.kind == identify.SHARED and not is_installed(file.path, [])]
-    names = inputs.symbols.defined({name for host in objects for name in host.awaits}, libraries)
-    copied = inputs.symbols.defined(set(map(wrapper_for, names)), libraries)
-    return [host for host in objects if any(name in names and wrapper_for(name) not in copied for name in host.awaits)]
+def _registration_functions(host: HostObject) -> tuple[str, ...]:
+    """Return those that an object defines, in the order of their ids."""
+    reader = reader_of(host.place.extent.view())
+    if reader is None or reader.is_bitcode or not reader.may_name(AWAITED.encode()):
+        return ()
+    defined = {symbol.name for symbol in symbols_of(reader) if symbol.defined and symbol.name.startswith(AWAITED)}
+
+    listed = []
+    for section in reader.sections_named(ID_SECTION):
+        listed += [AWAITED + text.removeprefix("def ") for text in decode(section).split("\0")]
+    return tuple(name for name in dict.fromkeys([*listed, *sorted(defined)]) if name in defined)
 
 
-def is_outdated(link: EarlierLink, inputs: Inputs, cache: Cache) -> bool:
-    """A member of an archive has no age, so there the code has to tell."""
-    if lacks_objects(link, inputs):
-        return True
-    if is_installed(link.host.place.path, []):
-        return False
-    if any(_age(host) < _age(link.host) for host in link.served if not host.place.archive):
-        return True
-    is_surely_newer = not link.host.place.archive and all(_age(link.host) <= _age(host) for host in link.served)
-    return not is_surely_newer and has_other_code(link, cache)
+def _objects_of(
+    names: tuple[str, ...], owners: dict[str, HostObject | LinkedModule], machine: str
+) -> tuple[HostObject, ...]:
+    """Return the objects that call these registration functions. Those of one shared library become one object."""
+    objects: dict[Place, HostObject] = {}
+    for name in names:
+        owner = owners.get(name)
+        if isinstance(owner, HostObject):
+            objects[owner.place] = owner
+        elif owner is not None:
+            place = Place(owner.path, 0, os.path.getsize(owner.path))
+            library = objects.get(place, HostObject(place, False, ("nvcc",), machine=machine))
+            objects[place] = library._replace(awaits=(*library.awaits, name))
+    return tuple(objects.values())
 
 
-def lacks_objects(link: EarlierLink, inputs: Inputs) -> bool:
-    """An edit may change an object's id. A library may leave such a symbol to the program."""
-    wrappers = set(map(wrapper_for, link.defines)) - {wrapper_for(name) for host in link.served for name in host.awaits}
-    return inputs.line.output_kind == EXECUTABLE and bool(wrappers - inputs.symbols.defined(wrappers))
+def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs) -> bool:
+    """Tell whether an object that the link was made from is gone, or has another id after an edit.
+
+    `unlinked` are the objects that no earlier link serves.
+    """
+    missing = link.missing()
+    if inputs.line.output_kind != EXECUTABLE:  # a library may leave an object to the program
+        edited = {source_file_of(name) for host in unlinked for name in host.awaits} - {None}
+        missing = {name for name in missing if source_file_of(name) in edited}
+    wrappers = set(map(wrapper_for, missing))
+    return bool(wrappers - inputs.symbols.defined(wrappers))
 
 
-def _age(host: HostObject) -> int:
-    return -os.stat(host.place.path).st_mtime_ns
+def is_part_of_a_package(link: EarlierLink) -> bool:
+    """Tell whether a package manager has installed the link and all its objects as one file."""
+    path = link.host.place.path
+    return all(host.place.path == path for host in link.served) and is_installed(path, [])
 
 
-def has_other_code(link: EarlierLink, cache: Cache) -> bool:
-    """Whether a function or an initial value in its image is surely none that the objects have now."""
-    places = [host.place for host in (link.host, *link.served)]
-    if sum(place.size for place in places) > _LARGEST_COMPARED:
-        return False
-    identities = {path: lasting_identity(path) for path in {place.path for place in places}}
-    key = make_key(
-        "outdated device link", [(f"{place.path} {place.offset}", identities[place.path]) for place in places]
-    )
-    if (differs := cache.recall(key)) is None:
-        differs = unless_damaged(lambda: _compare(link), False)
-        cache.remember(key, differs)
-    return bool(differs)
+class LinkSettings(Record):
+    """How `nvcc -dlink` ran nvlink, as far as the image shows."""
+
+    options: tuple[str, ...] = ()
+    uses_ir: bool = True
 
 
-def _compare(link: EarlierLink) -> bool:
-    offers = [offer for host in link.served for offer in offers_of(host)]
-    with_lto = {offer.arch for offer in offers if offer.kind == fatbin.LTO_IR}
-    compiled = {offer.arch for offer in offers if offer.kind == fatbin.CUBIN}
-    archs = [offer.arch for offer in offers_of(link.host, LINKED_SECTION) if offer.arch in compiled]
-    if with_lto or not archs:
-        return False
-    has_code = int(archs[0].removeprefix("sm_").rstrip("af")) < _FIRST_REWRITTEN
-    linked = _definitions(code_of(link.host, LINKED_SECTION, archs[0])[0].content, has_code=has_code)
-    now: dict[str, list[_Definition]] = {}
-    for code in (code for host in link.served for code in code_of(host, arch=archs[0])):
-        for name, definition in _definitions(code.content, has_code=has_code).items():
-            now.setdefault(name, []).append(definition)
-    return any(not any(each.became(linked[name]) for each in now[name]) for name in now.keys() & linked.keys())
+def settings_of(link: EarlierLink) -> LinkSettings:
+    """Recover nvlink's options from the link's first image."""
+    images = link.images()
+    if not images:
+        return LinkSettings()
+    image = ElfFile(images[0].view())
+    tools = cubin.tool_options(image)
+    nvlink = tools.get("nvlink", [])
+
+    options = [word for word in nvlink if word in _FLAGS]
+    for word, value in zip(nvlink, nvlink[1:], strict=False):
+        if word in _WITH_VALUE:
+            options.append(f"{word}={value}")
+
+    # If all code went through LTO, the image is the output of ptxas, and has no note from nvlink.
+    offers = (offer for host in link.served for offer in offers_of(host, fatbin.RELOCATABLE_SECTION))
+    uses_ir = not nvlink or "-dlto" in nvlink or "-lto" in nvlink
+    if uses_ir and any(offer.kind == fatbin.LTO_IR for offer in offers):
+        options += _lto_options(tools.get("ptxas"), image)
+    return LinkSettings(tuple(options), uses_ir)
 
 
-class _Definition(Record):
-    content: bytes
-    relocated: list[range]
+def _lto_options(ptxas: list[str] | None, image: ElfFile) -> list[str]:
+    """Return the options that make nvlink's LTO run ptxas as it ran for the image."""
+    if ptxas is None:
+        limit = cubin.register_limit(image)
+        return [f"-maxrregcount={limit}"] if limit else []
 
-    def became(self, linked: _Definition) -> bool:
-        expected = bytearray(self.content)
-        for place in self.relocated if len(self.content) == len(linked.content) else ():
-            expected[place.start : place.stop] = linked.content[place.start : place.stop]
-        return expected == linked.content
-
-
-def _definitions(cubin: Extent, *, has_code: bool) -> dict[str, _Definition]:
-    if not identify.is_elf(cubin.view()):
-        return {}
-    file, offsets, found = elf.ElfFile(cubin.view()), dict[int, list[int]](), {}
-    for table in (section for section in file.sections if section.type in _ROW_SIZES):
-        rows, size = file.content(table), _ROW_SIZES[table.type]
-        own = offsets.setdefault(table.info, [])
-        own += [int.from_bytes(rows[at : at + 8], "little") for at in range(0, len(rows), size)]
-    for symbol in file.symbol_table(elf.SHT_SYMTAB):
-        home = file.section_at(symbol.section) if 0 < symbol.section < len(file.sections) else None
-        is_code = symbol.type == elf.STT_FUNC
-        if (
-            home
-            and symbol.size
-            and (has_code if is_code else home.name.startswith((".nv.global.init", ".nv.constant3")))
-        ):
-            starts = (offset - symbol.value for offset in offsets.get(home.number, ()))
-            places = [range(at, at + (_INSTRUCTION if is_code else 8)) for at in starts if 0 <= at < symbol.size]
-            found[symbol.name] = _Definition(
-                bytes(file.content(home)[symbol.value : symbol.value + symbol.size]), places
-            )
-    return found
+    words = []
+    at = 0
+    while at < len(ptxas):
+        if ptxas[at] not in _SET_BY_NVLINK:
+            words.append(ptxas[at])
+        at += _SET_BY_NVLINK.get(ptxas[at], 1)
+    return ["-Xptxas", " ".join(words)] if words else []

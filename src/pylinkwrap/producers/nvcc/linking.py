@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from pylinkwrap.context import Context
 from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import fatbin
+from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.data_object import DataSection
+from pylinkwrap.formats.elf_writer import write_elf
+from pylinkwrap.formats.object_file import WRAPPER_SIZE
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.jobs.schedule import run_recipes
-from pylinkwrap.producers.nvcc.architectures import can_serve
-from pylinkwrap.producers.nvcc.objects import Relocatable, merged_fat_binaries
+from pylinkwrap.producers.nvcc.architectures import can_serve, has_only_specific_code, is_too_specific
+from pylinkwrap.producers.nvcc.objects import AWAITED, ID_SECTION, Relocatable, UnlinkedBinary
 from pylinkwrap.record import Record
+from pylinkwrap.system.digests import digest, make_key
 from pylinkwrap.toolchain.cuda import find_cuda_tool
 
 _CPUS = {"x86_64": "X86_64", "aarch64": "AARCH64"}
@@ -26,6 +33,10 @@ class Request(Record):
     lto: tuple[str, ...]  # the folder for -nvvmpath= and the files behind it; empty for a link without LTO
     keeps_all: bool  # or else only the kernels that the host code of these objects uses
     kept: frozenset[str] | None = None  # if we choose the kernels instead
+    name: str = "nvcc"  # begins the names of its files, which must differ from those of the link's other images
+    options: tuple[str, ...] = ()  # nvlink's, as an earlier `nvcc -dlink` had them
+    uses_ir: bool = True  # LTO is wanted for the objects that have NVIDIA's IR
+    is_replay: bool = False  # nvlink gets all entries of the fat binaries, as it did from `nvcc -dlink`
 
 
 def link_each_architecture(request: Request, context: Context) -> list[Outcome]:
@@ -42,7 +53,7 @@ def _nvlink(context: Context) -> str:
 
 def _job(request: Request, arch: str, context: Context) -> Job:
     nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), context.options.device_linker))
-    users = nvidia.for_nvlink  # the line's other device options are for clang's objects
+    users = [*request.options, *nvidia.for_nvlink]  # the line's other device options are for clang's objects
     arguments: list[Argument] = ["-m64", f"--arch={arch}", *users]
     arguments += [f"-cpu-arch={cpu}" for machine, cpu in _CPUS.items() if machine == request.objects[0].host.machine]
     if any(offer.is_debug for each in request.objects for offer in each.offers):
@@ -53,11 +64,12 @@ def _job(request: Request, arch: str, context: Context) -> Job:
         arguments += used_kernels(set(request.kept))
     elif request.keeps_all and not any("host-info" in word for word in users):
         arguments.append("-ignore-host-info")
-    arguments += [file for at, each in enumerate(request.objects) for file in _files(each, f"nvcc{at}")]
+    for number, relocatable in enumerate(request.objects):
+        arguments += _files(relocatable, f"{request.name}-{number}", arch, is_replay=request.is_replay)
     return Job(
         Program(_nvlink(context)),
         [*arguments, *map(Located, request.device_runtime), "-o", Output()],
-        f"nvcc-{arch}.cubin",
+        f"{request.name}-{arch}.cubin",
         f"the device link of nvcc's objects for {arch}",
         reads=(*request.device_runtime, *request.lto[1:]),
         cacheable=are_understood(users),
@@ -66,11 +78,51 @@ def _job(request: Request, arch: str, context: Context) -> Job:
     )
 
 
-def _files(relocatable: Relocatable, name: str) -> list[Extracted]:
-    host = relocatable.host
-    if len(host.awaits) == 1:
-        return [Extracted(f"{name}.o", host.place.extent, host.label, digest=relocatable.digest)]
-    return [Extracted(f"{name}-{at}.fatbin", each, host.label) for at, each in enumerate(merged_fat_binaries(host))]
+def _files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -> list[Extracted]:
+    """Return an object for each of the fat binaries that nvlink has to read.
+
+    nvlink cannot be given the user's files, because it reads only the first fat binary of an object, and no shared
+    library. Without the host code, an edit of that code also leaves the job's key unchanged.
+    """
+    files = []
+    uses = make_key("host uses", [(section, digest(content)) for section, content in relocatable.host_uses.items()])
+    for number, binary in enumerate(relocatable.binaries):
+        if not is_replay and has_only_specific_code(binary.offers, arch):
+            continue
+
+        # Given sm_90 or sm_100, nvlink may take the entries for sm_90a or sm_100f.
+        stem = f"{name}-{number}"
+        if not is_replay and any(is_too_specific(offer.arch, offer.kind, arch) for offer in binary.offers):
+            stem += f"-{arch}"
+            binary = binary._replace(content=_without_specific_entries(binary.content, arch))
+
+        key = make_key("object for nvlink", [("id", binary.function), ("code", digest(binary.content)), ("uses", uses)])
+        make = partial(_object_for_nvlink, binary, relocatable)
+        files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, key, make))
+    return files
+
+
+def _without_specific_entries(fat_binary: Extent, arch: str) -> Extent:
+    def is_wanted(entry: fatbin.FatEntry) -> bool:
+        return not is_too_specific(entry.arch, entry.kind, arch)
+
+    return Extent.of_bytes(fatbin.with_entries_of(fat_binary.view(), is_wanted))
+
+
+def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> Extent:
+    """Write an object that has only the sections which nvlink reads."""
+    contents = {
+        fatbin.RELOCATABLE_SECTION: binary.content,
+        ID_SECTION: Extent.of_bytes(encode(binary.function.removeprefix(AWAITED)) + b"\0"),
+        ".nvFatBinSegment": Extent.of_bytes(bytes(WRAPPER_SIZE)),  # nvlink ignores an object without this section
+        **relocatable.host_uses,
+    }
+    sections = []
+    for name, content in contents.items():
+        sections.append(DataSection(name))
+        sections[-1].add_extents([content])
+    parts = write_elf(relocatable.host.machine, sections)
+    return Extent.of_bytes(b"".join(part.view() for part in parts))
 
 
 def _refuse_overlooked_code(request: Request, arch: str, outcome: Outcome, context: Context) -> None:

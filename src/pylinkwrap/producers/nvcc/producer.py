@@ -7,14 +7,17 @@ from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Place, contains
+from pylinkwrap.formats.elf import ENTRIES_SIGN, ElfFile
 from pylinkwrap.formats.object_file import ELF, ObjectFile
+from pylinkwrap.host_linker.real import RealLinker
 from pylinkwrap.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.inputs.index import reader_of
 from pylinkwrap.inputs.objects import Holdings, HostObject
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Completion, Producer
-from pylinkwrap.producers.nvcc.earlier_links import earlier_links, is_outdated, served_by_a_library
+from pylinkwrap.producers.nvcc import libraries
 from pylinkwrap.producers.nvcc.objects import awaited_by, code_of
+from pylinkwrap.system.places import is_installed
 
 _REGISTER, _CONSTRUCTOR, _PRELINKED = b"__cudaRegisterFatBinary", b"__sti____cudaRegisterAll", b"__cudaPrelinkedFatbins"
 _WITHOUT_LTO = "Give nvcc -Xcompiler=-fno-lto; the other objects can keep their LTO"
@@ -28,7 +31,13 @@ class Nvcc(Producer):
             return None
         awaits = awaited_by(reader)
         is_ours = awaits or reader.may_name(_REGISTER) or reader.mentions(_CONSTRUCTOR)
-        return Holdings(registers=("cuda",), awaits=awaits) if is_ours else None
+        if not is_ours:
+            return None
+
+        # `ld -r` may have merged relocatable objects with their device link, which may be stale.
+        is_merged = not awaits and reader.mentions(fatbin.RELOCATABLE_SECTION.encode())
+        needs_check = is_merged and not reader.mentions(ENTRIES_SIGN) and not is_installed(place.path, [])
+        return Holdings(registers=("cuda",), awaits=awaits, has_own_linker=needs_check)
 
     def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
         for host in taken if inputs.has_lto and inputs.line.output_kind != RELOCATABLE else ():
@@ -58,12 +67,31 @@ class Nvcc(Producer):
         return not host.lazy and contains(host.place.extent.view(), _PRELINKED)
 
     def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
-        """An outdated device link serves none, so it is done again."""
+        """Return the objects that an earlier device link serves. `own_device_link` checks that the link is current.
+
+        A shared library that has its own copy of an object serves only that copy.
+        """
         waiting = [host for host in objects if host.awaits]
-        links = earlier_links(inputs) if waiting else []
-        outdated = {name for link in links if is_outdated(link, inputs, context.cache) for name in link.defines}
-        served = super().linked_already(waiting, inputs, context) + served_by_a_library(waiting, inputs)
-        return [host for host in served if outdated.isdisjoint(host.awaits)]
+        if not waiting:
+            return []
+        in_libraries = {
+            name for library in libraries.device_link_libraries(inputs) for name in library.linked_for_others
+        }
+        served = [host for host in waiting if in_libraries.intersection(host.awaits)]
+        return served + super().linked_already(waiting, inputs, context)
+
+    def has_link_work(self, inputs: Inputs) -> bool:
+        """Tell whether an input has relocatable code, whose earlier device link may need a check or some help."""
+        own = [host for host in inputs.objects if "nvcc" in host.producers]
+        if any(host.awaits for host in own) or libraries.libraries_to_keep(inputs):
+            return True
+        return bool(own) and bool(libraries.libraries_with_objects(inputs))  # one of them may be the device link
+
+    def check_libraries(self, program: ElfFile, inputs: Inputs) -> list[str]:
+        return libraries.check_program(program, inputs)
+
+    def advice_on_libraries(self, inputs: Inputs) -> list[str]:
+        return libraries.advice_on_libraries(inputs)
 
     def own_device_link(
         self,
@@ -71,13 +99,16 @@ class Nvcc(Producer):
         left: list[HostObject],
         dead: frozenset[str],
         inputs: Inputs,
+        linker: RealLinker,
         context: Context,
         *,
         may_guess: bool,
     ) -> Completion:
-        from pylinkwrap.producers.nvcc.device_link import complete  # most of nvcc's objects need none
+        if inputs.line.output_kind == RELOCATABLE:
+            return Completion()
+        from pylinkwrap.producers.nvcc.completion import Completer  # most of nvcc's objects need no device link
 
-        return complete(taken, left, dead, inputs, context, may_guess=may_guess)
+        return Completer(taken, left, dead, inputs, linker, context).completion(may_guess=may_guess)
 
 
 PRODUCER = Nvcc()

@@ -1,7 +1,13 @@
-/* What the constructors of nvcc's relocatable objects call. Each brings its own fat binary, from which the driver can
-   link for a GPU that has no image, and the function that registers its kernels. The last to arrive registers all. */
+/* Registers one image that we have linked from nvcc's relocatable objects.
+
+   The constructor of each object calls its registration function, and all of those lead to ARRIVE. An object passes its
+   own fat binary, from which the driver can link for a GPU that has no image, and the function that registers its
+   kernels. When the last object has arrived, the image and all kernels are registered.
+
+   PLAN and ARRIVE are macros, because an output may have several images. IN_LIBRARY is defined for a shared library. */
 
 #define HIDDEN __attribute__((visibility("hidden")))
+typedef __UINT64_TYPE__ u64;
 
 struct wrapper {
   int magic, version;
@@ -9,14 +15,22 @@ struct wrapper {
   const void **parts;
 };
 typedef void (*registrar)(void **);
+typedef void (*registration_function)(registrar, const struct wrapper *, const char *id, void *);
 
-/* registration.py writes this. Both lists have room for `count` objects and a null pointer. */
+/* registration.py writes these two. */
+struct object {
+  const char *name;               /* of its registration function */
+  registration_function imported; /* the loader's choice for that name, if the output imports or exports it */
+  const struct wrapper *wrapper;  /* makes the host link take the object */
+  u64 flags;
+};
+enum { LOOKS_UP = 1, IS_EXTRA = 2, HAS_OWN_LINK = 4 };
 extern const struct {
-  struct wrapper *linked;
-  registrar *registrars;
-  __UINT64_TYPE__ count;
-} __pylinkwrap_nvcc HIDDEN;
-#define PLAN __pylinkwrap_nvcc
+  struct wrapper *linked; /* its list of parts has room for `count` objects and a null pointer */
+  registrar *registrars;  /* so has this list */
+  u64 count;
+  const struct object *objects;
+} PLAN HIDDEN;
 
 void **__cudaRegisterFatBinary(void *);
 void __cudaRegisterFatBinaryEnd(void **);
@@ -31,19 +45,97 @@ static void unregister_binary(void *unused) { __cudaUnregisterFatBinary(handle);
 /* A library that is closed has to unregister then, and may lack the start files that would see to it. */
 __attribute__((destructor(101))) static void at_end(void) { __cxa_finalize(&handle); }
 
-HIDDEN void __pylinkwrap_nvcc_arrive(registrar register_kernels, const struct wrapper *own) {
-  static __UINT64_TYPE__ arrived;
-  if (arrived == PLAN.count) { /* Another module has a copy of the object, and the loader has bound its call to us. */
-    register_kernels(handle);
+/* Counts an object. `register_kernels` is null if another image has its kernels. The image is registered only if an
+   object has arrived that `needs_image`. */
+static void add_object(registrar register_kernels, const struct wrapper *own, int needs_image) {
+  static u64 arrived, registrars;
+  static int is_needed;
+  if (arrived == PLAN.count) { /* Two modules have a copy of an object whose registration function we export. */
+    if (handle && register_kernels)
+      register_kernels(handle);
     return;
   }
-  PLAN.linked->parts[arrived] = own->fat_binary;
-  PLAN.registrars[arrived++] = register_kernels;
-  if (arrived < PLAN.count)
+
+  PLAN.linked->parts[arrived++] = own->fat_binary;
+  if (register_kernels)
+    PLAN.registrars[registrars++] = register_kernels;
+  is_needed |= needs_image;
+  if (arrived < PLAN.count || !is_needed)
     return;
+
   handle = __cudaRegisterFatBinary(PLAN.linked);
   __cxa_atexit(unregister_binary, 0, &handle);
   for (registrar *each = PLAN.registrars; *each; each++)
     (*each)(handle);
   __cudaRegisterFatBinaryEnd(handle);
 }
+
+#ifndef IN_LIBRARY
+
+HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own) { add_object(register_kernels, own, 1); }
+
+#else
+
+#include "loaded_modules.h"
+
+void *dlsym(void *, const char *) __attribute__((weak));
+char *dlerror(void) __attribute__((weak));
+
+static const char FUNCTION[] = "__cudaRegisterLinkedBinary", WRAPPER[] = "__fatbinwrap";
+
+static const struct object *object_with_id(const char *id) {
+  for (u64 at = 0; at < PLAN.count; at++)
+    if (is_named(PLAN.objects[at].name, FUNCTION, id))
+      return &PLAN.objects[at];
+  return 0;
+}
+
+/* Returns the definition of an object's registration function that the loader finds first, or null. */
+static registration_function first_definition(const struct object *object) {
+  if (!(object->flags & LOOKS_UP) || !dlsym)
+    return object->imported;
+  registration_function function = (registration_function)dlsym(0, object->name);
+  if (!function)
+    dlerror(); /* The program must not see our failed search. */
+  return function;
+}
+
+/* Tells whether `function` belongs to a device link that was made for this library's copy of the object. The device
+   link of a module that has its own copy expects only the call of that copy. */
+static int serves_this_library(registration_function function, const char *id, const struct module *self) {
+  struct module other;
+  if (!function || contains(self, (void *)function) || !find_module((void *)function, &other))
+    return 0;
+  const struct wrapper *wrapper = imported_variable(&other, WRAPPER, id);
+  return wrapper && contains(self, wrapper->fat_binary);
+}
+
+HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own, const char *id, void *unused) {
+  const struct object *object = object_with_id(id);
+  struct module self;
+  if (!object || !find_module(&handle, &self)) {
+    add_object(register_kernels, own, 1);
+    return;
+  }
+
+  /* The project's own device link wins. */
+  registration_function function = first_definition(object);
+  if (serves_this_library(function, id, &self)) {
+    function(register_kernels, own, id, unused);
+    add_object(0, own, 0);
+    return;
+  }
+
+  /* The loader may have bound both of the object's symbols to another module's copy of the object. */
+  if (!contains(&self, own->fat_binary))
+    own = own_definition(&self, WRAPPER, id) ?: own;
+  if (object->flags & HAS_OWN_LINK) {
+    if (!contains(&self, (void *)function))
+      function = (registration_function)own_definition(&self, FUNCTION, id) ?: function;
+    function(register_kernels, own, id, unused);
+    return;
+  }
+  add_object(register_kernels, own, !(object->flags & IS_EXTRA));
+}
+
+#endif

@@ -1,47 +1,147 @@
-"""The objects that stand where nvcc's link would put that of its `link.stub`."""
+"""The objects that stand where nvcc's link would put that of its `link.stub`.
+
+They define the registration functions that the constructors of nvcc's objects call. A function for one of the output's
+own objects is hidden, because another module may have a copy of that object, and an image of its own for it.
+"""
 
 from __future__ import annotations
 
 import os
 from struct import pack
 
+from pylinkwrap.cmdline.line import SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import trampolines
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.data_object import HIDDEN, DataObject
+from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
 from pylinkwrap.host_linker.platform import compiled_once, host_platform
 from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.producers.base import Completion
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, wrapper_for
+from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
 
-_SOURCE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "registration.c")
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_SOURCES = [os.path.join(_FOLDER, name) for name in ("registration.c", "loaded_modules.h")]
 _WITH_PARTS = 2  # the version of a wrapper that lists the fat binaries which it was linked from
+_LOOKS_UP, _IS_EXTRA, _HAS_OWN_LINK = 1, 2, 4  # as in registration.c
 
 
-def registration_objects(
-    fat_binary: list[Extent], awaited: list[str], wrapped: set[str], inputs: Inputs, context: Context
-) -> tuple[str, ...]:
-    """The calls of those of the awaited functions that are `wrapped` reach us through the linker's --wrap."""
+class Caller(Record):
+    """One of nvcc's objects, as the caller of a registration function."""
+
+    function: str
+    is_in_another_module: bool = False  # so the function has to be exported
+    is_extra: bool = False  # an archive member that the host link takes only because we ask for it
+    is_private: bool = False  # no other module's device link may use this copy of the object
+    is_defined_twice: bool = False  # an object from `nvcc -dlink` that we cannot drop also defines the function
+    is_beside_its_definition: bool = False  # `ld -r` has merged the two, so --wrap does not apply to the call
+    can_import: bool = False  # the linker can leave the function undefined and weak
+
+
+def registration_for(
+    fat_binary: list[Extent] | None, callers: list[Caller], number: int, inputs: Inputs, context: Context
+) -> Completion:
+    """Return the objects and the linker options that register the output's image with that number.
+
+    Without a fat binary, the calls are passed on to the object from `nvcc -dlink` that is in the output.
+    """
     platform = host_platform(inputs, context.options.host_triple)
+    suffix = f"_{number}" if number else ""
+    plan = f"__pylinkwrap_nvcc{suffix}"
+    arrive = f"__pylinkwrap_nvcc_arrive{suffix}"
+    is_library = inputs.line.output_kind == SHARED_LIBRARY
+
     data = DataObject(platform.container)
-    store, wrapper = data.section(LINKED_SECTION), data.section(".nvFatBinSegment", writable=True)
-    store.label("fat_binary")
-    store.add_extents(fat_binary)
+    _write_plan(data, plan, fat_binary, len(callers))
+    scopes = {}
+    options = []
+    for caller in callers:
+        name = caller.function
+        overrides = caller.is_defined_twice and (caller.is_in_another_module or caller.is_beside_its_definition)
+        imports = is_library and not overrides and (caller.can_import or caller.is_defined_twice)
+        _write_caller(data, caller, imports=imports, has_own_link=fat_binary is None)
+
+        if overrides:
+            scopes[f"__wrap_{name}"] = EXPORTED  # GNU ld gives an alias the visibility of its target
+            options.append(f"--defsym={name}=__wrap_{name}")
+        elif caller.is_in_another_module:
+            scopes[name] = EXPORTED
+        elif imports or caller.is_defined_twice:
+            scopes[f"__wrap_{name}"] = HIDDEN
+            options.append(f"--wrap={name}")
+        else:
+            scopes[name] = HIDDEN
+
+    aliases = trampolines.aliases(platform.machine, list(scopes), arrive)
+    aliases.labels = [label._replace(scope=scopes[label.name]) for label in aliases.labels]
+    content = platform.data_object([*data.sections.values(), aliases])
+    flags = [f"-DPLAN={plan}", f"-DARRIVE={arrive}", *(["-DIN_LIBRARY"] if is_library else [])]
+    code = compiled_once(f"nvcc{suffix}", _SOURCES, flags, platform, context)
+    return Completion((code, context.runner.write(f"nvcc-registration{suffix}.o", content)), tuple(options), ("cuda",))
+
+
+def stand_ins_for(wrappers: list[str], inputs: Inputs, context: Context) -> Completion:
+    """Return an object that defines fat binary wrappers which only a replaced `nvcc -dlink` object refers to."""
+    if not wrappers:
+        return Completion()
+    section = DataSection(".rodata")
+    for wrapper in wrappers:
+        section.label(wrapper, HIDDEN)
+    section.add_words(0)
+    platform = host_platform(inputs, context.options.host_triple)
+    return Completion((context.runner.write("nvcc-stand-ins.o", platform.data_object([section])),))
+
+
+def _write_plan(data: DataObject, name: str, fat_binary: list[Extent] | None, count: int) -> None:
+    """Write the PLAN of registration.c. Its list of objects has to follow in `data.variables`."""
+    variables = data.variables
+    for label in ("parts", "registrars"):
+        variables.label(label)
+        variables.add(bytes(8 * (count + 1)))
+
+    wrapper = variables
+    if fat_binary is not None:
+        store = data.section(LINKED_SECTION)
+        store.label("fat_binary")
+        store.add_extents(fat_binary)
+        wrapper = data.section(".nvFatBinSegment", writable=True)
     wrapper.label("wrapper")
     wrapper.add(pack("<II", runtime_for("cuda").wrapper_magic, _WITH_PARTS))
-    wrapper.add_pointer("fat_binary")
+    wrapper.add_pointer("parts" if fat_binary is None else "fat_binary")  # without an image it is never read
     wrapper.add_pointer("parts")
-    variables = data.variables
-    variables.label("__pylinkwrap_nvcc", HIDDEN)
+
+    variables.label(name, HIDDEN)
     variables.add_pointer("wrapper")
     variables.add_pointer("registrars")
-    variables.add_words(len(awaited))
-    for name in ("parts", "registrars"):
-        variables.label(name)
-        variables.add(bytes(8 * (len(awaited) + 1)))
-    for name in awaited:  # these make the host take each member, whose constructor has to run
-        variables.add_pointer(wrapper_for(name))
-    names = ["__wrap_" + name if name in wrapped else name for name in awaited]
-    sections = [*data.sections.values(), trampolines.aliases(platform.machine, names, "__pylinkwrap_nvcc_arrive")]
-    code = compiled_once("nvcc", [_SOURCE], [], platform, context)
-    return code, context.runner.write("nvcc-registration.o", platform.data_object(sections))
+    variables.add_words(count)
+    variables.add_pointer("objects")
+    variables.label("objects")
+
+
+def _write_caller(data: DataObject, caller: Caller, *, imports: bool, has_own_link: bool) -> None:
+    """Append a `struct object` of registration.c."""
+    variables = data.variables
+    data.constants.label(f"name{caller.function}")
+    data.constants.add(encode(caller.function) + b"\0")
+    variables.add_pointer(f"name{caller.function}")
+
+    if imports:
+        variables.add_pointer(f"__real_{caller.function}")
+        if not has_own_link:  # which a weak reference would not extract from its archive
+            variables.weak.add(f"__real_{caller.function}")
+    else:
+        variables.add_words(0)
+
+    variables.add_pointer(wrapper_for(caller.function))
+    if caller.is_private:
+        variables.hidden.append(wrapper_for(caller.function))
+
+    flags = 0
+    if not imports and not caller.is_in_another_module and not caller.is_private:
+        flags |= _LOOKS_UP
+    if caller.is_extra:
+        flags |= _IS_EXTRA
+    if has_own_link:
+        flags |= _HAS_OWN_LINK
+    variables.add_words(flags)

@@ -1,0 +1,162 @@
+"""Shared libraries whose device link is in another module.
+
+Some projects leave nvcc's relocatable objects unlinked in their libraries, and put one object from `nvcc -dlink` into
+a last library or into the program. That module defines the registration functions and imports the fat binary wrappers.
+
+We link the device code of such a library too, if it is complete, so that the library works alone. The library then
+imports its registration functions weakly, and `registration.c` prefers the project's device link if one is loaded.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import decode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.inputs.index import open_elf, unless_damaged
+from pylinkwrap.inputs.loader import Loader
+from pylinkwrap.producers.nvcc.objects import AWAITED, WRAPPER
+from pylinkwrap.record import Record
+
+_COPY = (5, 1024)  # the relocation type on x86-64 and on AArch64
+_ALLOWING_UNDEFINED = ("allow-shlib-undefined", "warn-unresolved-symbols", "unresolved-symbols=ignore-all",
+                       "unresolved-symbols=ignore-in-shared-libs")  # fmt: skip
+
+
+class LinkedModule(Record):
+    """The registration functions that the dynamic symbols of a program or library show."""
+
+    path: str
+    imported: frozenset[str] = frozenset()  # weakly or strongly
+    unlinked: frozenset[str] = frozenset()  # of its own objects, which another module's device link may register
+    linked_for_others: frozenset[str] = frozenset()  # of objects that are in its device link, but in another module
+    hidden_from_others: frozenset[str] = frozenset()  # of such objects, but not exported
+
+
+def read_module(path: str) -> LinkedModule:
+    file = open_elf(path)
+    if file is None or not file.mentions(b"fatbin"):
+        return LinkedModule(path)
+    return unless_damaged(lambda: _read_module(path, file), LinkedModule(path))
+
+
+def _read_module(path: str, file: ElfFile) -> LinkedModule:
+    functions = _dynamic_names(file, AWAITED)
+    defined = file.defined_among(functions)
+    wrappers = _dynamic_names(file, WRAPPER)
+    own_wrappers = file.defined_among(wrappers)
+    if defined and own_wrappers and file.sections_named(".interp"):
+        own_wrappers -= _copied_symbols(file)
+
+    own_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in own_wrappers}
+    other_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in wrappers - own_wrappers}
+    return LinkedModule(
+        path,
+        imported=frozenset(functions - defined),
+        unlinked=frozenset(own_objects - defined),
+        linked_for_others=frozenset(other_objects & defined),
+        hidden_from_others=frozenset(other_objects - defined),
+    )
+
+
+def _copied_symbols(program: ElfFile) -> set[str]:
+    """Return the symbols that a program defines only as the target of a copy relocation."""
+    symbols = program.symbol_table()
+    relocations = program.dynamic_relocations()
+    return {symbols[index].name for _, kind, index, _ in relocations if kind in _COPY and index < len(symbols)}
+
+
+def _dynamic_names(file: ElfFile, prefix: str) -> set[str]:
+    """Find the dynamic symbols with a prefix. A library may have very many others, so only the strings are searched."""
+    names = set()
+    for table in file.sections_named(".dynstr"):
+        for rest in bytes(table).split(prefix.encode())[1:]:
+            names.add(prefix + decode(rest.partition(b"\0")[0]))
+    return names
+
+
+def libraries_with_objects(inputs: Inputs) -> list[LinkedModule]:
+    """Return the link's shared libraries that have objects for another module's device link."""
+    modules = [read_module(path) for path in inputs.rdc_libraries]
+    return [module for module in modules if module.unlinked or module.imported]
+
+
+def device_link_libraries(inputs: Inputs) -> list[LinkedModule]:
+    """Return the link's shared libraries that hold a device link for the objects of other modules."""
+    modules = [read_module(path) for path in inputs.fat_libraries]
+    return [module for module in modules if module.linked_for_others]
+
+
+def libraries_to_keep(inputs: Inputs) -> list[str]:
+    """Return the libraries that hold the device link of other libraries, and those other libraries.
+
+    A weak import does not keep a library under --as-needed, so the link has to ask for them.
+    """
+    with_objects = libraries_with_objects(inputs)
+    if not with_objects:
+        return []
+
+    paths = []
+    for device_link in device_link_libraries(inputs):
+        served = []
+        for library in with_objects:
+            if device_link.linked_for_others & (library.unlinked | library.imported):
+                served.append(library.path)
+        if served:
+            paths += [device_link.path, *served]
+    return paths
+
+
+def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
+    """Return an error for each library of a program whose kernels would not be registered, or not with one image."""
+    if any(word.lstrip("-") in _ALLOWING_UNDEFINED for word in inputs.line.words):
+        return []
+    if not any(read_module(path).imported for path in inputs.rdc_libraries):
+        return []
+
+    loader = Loader([file.path for file in inputs.files if file.kind == identify.SHARED], inputs.line.link_paths)
+    paths = list(loader.all_libraries_of(program, inputs.output).values())
+    if not all(paths):
+        return []  # a library that we cannot find may have the device link
+    modules = [read_module(path) for path in (inputs.output, *paths)]
+    linked = {name for module in modules for name in module.linked_for_others}
+    hiding = {name: path for path in inputs.fat_libraries for name in read_module(path).hidden_from_others}
+
+    errors = []
+    for module in modules:
+        missing = module.imported - linked
+        if hidden := missing & hiding.keys():
+            errors.append(
+                f"{hiding[min(hidden)]} has the device link for {module.path}, but does not export {min(hidden)}."
+                f" Export {AWAITED}* in its version script"
+            )
+        elif missing and module.imported & linked:
+            errors.append(
+                f"{module.path}: the object from nvcc -dlink has only some of this library's objects, and lacks"
+                f" {min(missing)}. Run nvcc -dlink again, over all of them"
+            )
+        elif required := missing & _strong_imports(module.path):
+            errors.append(_never_linked(module.path, min(required)))
+    return errors
+
+
+def advice_on_libraries(inputs: Inputs) -> list[str]:
+    """Return a note for a failed host link, for each library that needs a device link which no input has."""
+    notes = []
+    for path in inputs.rdc_libraries:
+        required = _strong_imports(path) & read_module(path).imported
+        if missing := required - inputs.symbols.defined(required):
+            notes.append(_never_linked(path, min(missing)))
+    return notes
+
+
+def _strong_imports(path: str) -> set[str]:
+    file = open_elf(path)
+    return unless_damaged(lambda: set(file.strong_imports().values()), set[str]()) if file else set()
+
+
+def _never_linked(path: str, name: str) -> str:
+    return (
+        f"{path} has device code that no device link completes, so {name} is undefined. Add the object that nvcc -dlink"
+        " makes of this library's objects and of the objects that they call, or put all of them into one library"
+    )
