@@ -84,6 +84,13 @@ def test_a_clang_kernel_calls_an_nvcc_function(project, built):
     project.run("pylinkwrap", "verify", "--arch=sm_86", "libk.so")
 
 
+def test_a_portable_clang_kernel_gets_no_code_for_a_specific_architecture(project):
+    project.run(CUDA / "bin/nvcc", "-arch=sm_90a", "-dc", "-Xcompiler=-fPIC", project.write("h.cu", SOURCES["helper"]))
+    source = "__device__ int helper(int); __global__ void c(int *p) { *p = helper(*p); }"
+    line = "pylinkwrap", f"--cuda-path={CUDA}", "-shared", cuda(project, "caller", source, arch="sm_90"), "h.o"
+    assert "calls its code, which is only for sm_90a" in project.fails(*line)
+
+
 def test_a_clang_kernel_finds_the_device_runtime_on_the_host_line(project):
     source = """extern "C" __device__ int cudaMalloc(void **, unsigned long);
     __global__ void k(void **p) { cudaMalloc(p, 8); }"""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
+from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.formats.mangling import describe
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.target import Target
 
 _ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
 
@@ -26,6 +28,16 @@ def refuse_split_variables(code: list[DeviceCode], copied: list[DeviceCode]) -> 
         used = uses.get(name, set())
         pending += used - seen
         seen |= used
+
+
+def refuse_specific_code(copied: list[DeviceCode], target: Target) -> None:
+    """Fail if an image would get code for an `a` or `f` architecture that its own name does not show."""
+    for code in copied:
+        if is_more_specific(code.target.processor, target.processor):
+            raise LaunchError(
+                f"{code.label}: a kernel from clang for {target.processor} calls its code, which is only for"
+                f" {code.target.processor}. Compile both files for the same architecture"
+            )
 
 
 def _references(cubin: DeviceCode) -> dict[str, set[str]]:

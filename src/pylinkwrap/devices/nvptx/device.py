@@ -11,12 +11,13 @@ from pylinkwrap.device_link.math_libraries import with_math_libraries
 from pylinkwrap.device_link.nvidia_options import take_nvidia_options
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
-from pylinkwrap.devices.nvptx.borrowing import refuse_split_variables
+from pylinkwrap.devices.nvptx.borrowing import refuse_specific_code, refuse_split_variables
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import cubin, elf
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
+from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.inputs.archives import file_machine
@@ -62,6 +63,7 @@ class Nvptx(Device):
             piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
         ]:
             refuse_split_variables(code, copied)
+        refuse_specific_code([piece for piece in of_nvcc if piece in code], link.target)
         code = [modernised(piece, link.context) for piece in code]
         return ImageJobs(link, linker, nvidia, code, host_files).recipe()
 
@@ -69,12 +71,16 @@ class Nvptx(Device):
         return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
 
     def _best_cubins(self, link: DeviceLink) -> list[DeviceCode]:
-        """Of each of nvcc's objects on the host line, libcudadevrt's among them, the cubin that suits best."""
-        cubins: dict[Place, list[tuple[Image, DeviceCode]]] = {}
-        for code in (code for code in link.plan.borrowable if form_of(code.content) == ELF):
-            if self.runs_on(image := Image(code.target, (), code.content, NOTHING), link.target):
-                cubins.setdefault(code.origin, []).append((image, code))
-        return [max(own, key=lambda pair: self.specificity(pair[0]))[1] for own in cubins.values()]
+        """Return the cubin that suits best from each of nvcc's objects on the host line, libcudadevrt's among them."""
+        cubins: dict[Place, list[DeviceCode]] = {}
+        for code in link.plan.borrowable:
+            if form_of(code.content) == ELF and self.runs_on(_as_image(code), link.target):
+                cubins.setdefault(code.origin, []).append(code)
+
+        def rank(code: DeviceCode) -> tuple[bool, tuple[int, ...]]:
+            return not is_more_specific(code.target.processor, link.target.processor), self.specificity(_as_image(code))
+
+        return [max(candidates, key=rank) for candidates in cubins.values()]
 
     def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
         """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
@@ -151,6 +157,10 @@ class Nvptx(Device):
 
     def elf_extension(self, is_linked: bool) -> str:
         return EXTENSIONS[ELF]
+
+
+def _as_image(code: DeviceCode) -> Image:
+    return Image(code.target, (), code.content, NOTHING)
 
 
 def _parse_processor(name: str) -> _Processor | None:
