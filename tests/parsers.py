@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 import pylinkwrap
-from pylinkwrap.binaries.finished import read_finished
-from pylinkwrap.cmdline import ld, linkexe, options, response_files
+from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.host.arguments import ld, linkexe, options, response_files
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import (
@@ -36,14 +36,14 @@ from pylinkwrap.formats import (
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.formats.ir_graph import read_graph
-from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.ir.graph import read_graph
+from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.jobs.failures import read_complaints
-from pylinkwrap.linkers.elf_linker import Trace
+from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import stored_images

@@ -5,7 +5,7 @@ from gpu_harness import CALLEE, CALLER, FOR_INTEL, cuda, hip, images, section
 from harness import LLVM, kernel_source
 from windows_harness import kernel
 
-from pylinkwrap.formats.device_names import write_names
+from pylinkwrap.formats.stored.device_names import write_names
 
 AS_TEXT = "--offload-device-only", "-S", "-emit-llvm"
 RUST_RECORDS = """int target; struct record { const char *text; void *target; };

@@ -2,15 +2,15 @@
 
 import os
 
-from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.entries import CURRENT, SHARED_SECTION, Entry
-from pylinkwrap.inputs.collect import collect_inputs
-from pylinkwrap.inputs.objects import HostObject
-from pylinkwrap.inputs.search import Habits, SearchingLinker
+from pylinkwrap.host.inputs.collect import collect_inputs
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.host.inputs.search import Habits, SearchingLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.model.image import Contents, Image

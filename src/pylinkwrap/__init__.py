@@ -1,6 +1,6 @@
 """A linker wrapper for offloading programs. docs/library.md describes what this package offers.
 
-Importing it loads nothing else, because every link does that. The pipeline is in `passes/pipeline.py`.
+Importing it loads nothing else, because every link does that. The pipeline is in `linking/pipeline.py`.
 """
 
 __version__ = "0.1.0"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.record import Record

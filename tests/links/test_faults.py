@@ -122,7 +122,7 @@ def test_nothing_is_run_or_loaded_from_the_working_directory(project):
 
 
 def test_an_internal_error_says_that_it_is_ours(project):
-    script = "import pylinkwrap.passes.bind as b, pylinkwrap.main as m, sys; b.Bindings = 0; sys.argv.pop(0); m.main()"
+    script = "import pylinkwrap.linking.bind as b, pylinkwrap.main as m, sys; b.Bindings = 0; sys.argv.pop(0); m.main()"
     result = project.attempt(
         "python", "-c", script, "pylinkwrap", *project.two_kernels(), env={"PYLINKWRAP_TRACEBACK": ""}
     )

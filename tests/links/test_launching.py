@@ -234,7 +234,7 @@ def test_override_images_need_no_device_code(project):
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_very_large_image_does_not_part_code_from_its_data(project, linker):
     """With the limit lowered; the real one takes gigabytes of disk."""
-    script = "import pylinkwrap.passes.register.objects as o, pylinkwrap.main as m; o.LARGE_SECTION = 1000; m.main()"
+    script = "import pylinkwrap.linking.register.objects as o, pylinkwrap.main as m; o.LARGE_SECTION = 1000; m.main()"
     throwing = 'extern "C" int c() { try { throw 300; } catch (int value) { return value; } }'
     _, *kernels = project.two_kernels()
     inputs = project.main("a", "b", "c"), *kernels, project.compile("c", throwing, suffix=".cc"), "-lstdc++"

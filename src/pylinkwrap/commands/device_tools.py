@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.calling_driver import driver_words, is_called_by_clang, journal_path
-from pylinkwrap.cmdline.hip_link import (
+from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path
+from pylinkwrap.host.arguments.hip_link import (
     can_take_over,
     may_link_device_code,
     note_call,

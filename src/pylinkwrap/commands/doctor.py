@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from plumbum import cli
 
 from pylinkwrap import __version__
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.commands.base import Command, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
 from pylinkwrap.commands.trials import try_runtimes
@@ -18,7 +18,7 @@ from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.model.target import machine_named
-from pylinkwrap.passes.host.runtime_libraries import find_library
+from pylinkwrap.linking.host.runtime_libraries import find_library
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.discovery import tool_version

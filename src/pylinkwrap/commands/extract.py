@@ -7,7 +7,7 @@ import re
 
 from plumbum import cli
 
-from pylinkwrap.binaries.units import read_units
+from pylinkwrap.verification.files.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
 from pylinkwrap.devices.table import device_for

@@ -7,7 +7,7 @@ from plumbum import cli
 from pylinkwrap.commands.base import Command, paint, print_table, printable
 from pylinkwrap.commands.inspection import inspect_files
 from pylinkwrap.commands.schema import FileInfo, ImageInfo, KernelInfo, SharedCodeInfo
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.symbols.mangling import demangle
 
 _KERNEL_COLUMNS = ("KERNEL", "HOST NAME", "DEVICE NAME", "DESCRIPTOR", "VGPRS", "SGPRS", "LDS", "SCRATCH")
 

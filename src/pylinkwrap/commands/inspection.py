@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from pylinkwrap.binaries.pairing import Pairings, pair_entries
-from pylinkwrap.binaries.registered import registered_kernels
-from pylinkwrap.binaries.units import Unit, read_units
+from pylinkwrap.verification.files.pairing import Pairings, pair_entries
+from pylinkwrap.verification.files.registered import registered_kernels
+from pylinkwrap.verification.files.units import Unit, read_units
 from pylinkwrap.commands.schema import (
     EntryInfo,
     FileInfo,
@@ -17,14 +17,14 @@ from pylinkwrap.commands.schema import (
     SharedCodeInfo,
 )
 from pylinkwrap.formats.identify import is_linked_elf
-from pylinkwrap.formats.mangling import demangle, kernel_name, openmp_region
-from pylinkwrap.formats.shared_units import SharedUnit
-from pylinkwrap.inputs.index import unless_damaged
+from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
+from pylinkwrap.formats.stored.shared_units import SharedUnit
+from pylinkwrap.host.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
 from pylinkwrap.model.image import ELF, Image
 from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_definitions
-from pylinkwrap.sharing.modules import read_module
-from pylinkwrap.sharing.pieces import pieces_of
+from pylinkwrap.shared_libraries.modules import read_module
+from pylinkwrap.shared_libraries.pieces import pieces_of
 
 
 def inspect_files(paths: list[str]) -> InspectReport:

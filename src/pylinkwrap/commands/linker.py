@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
-from pylinkwrap.cmdline.invocation import WRAPPER, Invocation, read_invocation
-from pylinkwrap.cmdline.line import CC, Additions, for_linker
-from pylinkwrap.cmdline.origin import compiler_of, prefixes_named
-from pylinkwrap.cmdline.pipes import with_pipes_copied
-from pylinkwrap.cmdline.response_files import Argument, ResponseFiles, all_words, as_given
+from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
+from pylinkwrap.host.arguments.invocation import WRAPPER, Invocation, read_invocation
+from pylinkwrap.host.arguments.line import CC, Additions, for_linker
+from pylinkwrap.host.arguments.origin import compiler_of, prefixes_named
+from pylinkwrap.host.arguments.pipes import with_pipes_copied
+from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.commands.names import refuse_mistyped_command
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
 from pylinkwrap.formats.response import GNU
-from pylinkwrap.host_linker.finding import find_real_linker
-from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.host.finding import find_real_linker
+from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.passes.pipeline import link
+from pylinkwrap.linking.pipeline import link
 from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import CommentedDiagnostics, Diagnostics
@@ -77,7 +77,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
                 children.stop()  # before the output goes, or the linker could write it again
             children.resume()
             if is_a_link:
-                from pylinkwrap.passes.host.discard import discard_output
+                from pylinkwrap.linking.host.discard import discard_output
 
                 discard_output(linker, context, default_output_before)
             raise
@@ -93,14 +93,14 @@ def _as_clang_meant_it(argv: list[str]) -> list[str]:
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
         return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(driver_words()))]
-    from pylinkwrap.cmdline.hip_link import as_our_line, take_calls
+    from pylinkwrap.host.arguments.hip_link import as_our_line, take_calls
 
     calls = take_calls(journal)
     return [argv[0], *as_our_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
 
 
 def show_usage() -> None:
-    from pylinkwrap.cmdline.usage import usage
+    from pylinkwrap.host.arguments.usage import usage
 
     print(usage())
 
@@ -116,12 +116,12 @@ def _link(linker: RealLinker, context: Context) -> str:
     if invocation.dialect.name == CC and _links_device_code_itself(invocation):
         return _let_clang_call_us(invocation, context)
     if options.reproduce:
-        from pylinkwrap.reports.reproduce import write_reproduce_archive
+        from pylinkwrap.commands.reproduce import write_reproduce_archive
 
         write_reproduce_archive(linker, options.reproduce, context.cache, context.environment)
     output = link(linker, context)
     if options.time_trace:
-        from pylinkwrap.reports.time_trace import write_time_trace
+        from pylinkwrap.commands.time_trace import write_time_trace
 
         write_time_trace(options.time_trace, context.runner, int(options.time_trace_granularity))
     return output
@@ -195,7 +195,7 @@ def _runner(
 def _dry_runner(
     invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
 ) -> Runner:
-    from pylinkwrap.cmdline.side_files import driver_words_without_side_files, linker_words_without_side_files
+    from pylinkwrap.host.arguments.side_files import driver_words_without_side_files, linker_words_without_side_files
     from pylinkwrap.jobs.partial import DryRun, DryRunner
 
     def without_side_files(job: Job, argv: list[str]) -> list[str]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import FILE
-from pylinkwrap.cmdline.response_files import all_words
+from pylinkwrap.host.arguments.line import FILE
+from pylinkwrap.host.arguments.response_files import all_words
 from pylinkwrap.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.cmdline.invocation import Invocation
+    from pylinkwrap.host.arguments.invocation import Invocation
 
 COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")  # parsed by commands/base.py
 _ALL_COMMANDS = (*COMMANDS, "run", "cargo-workspace")

@@ -7,7 +7,7 @@ import os
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
 from pylinkwrap.formats.identify import open_object
-from pylinkwrap.inputs.archives import objects_in
+from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.producers.table import scan_object
 from pylinkwrap.system.process import Children, given_environment
 from pylinkwrap.system.recursion import NESTED

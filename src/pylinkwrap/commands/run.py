@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import CC, LD, LINK
-from pylinkwrap.cmdline.response_files import ResponseFiles
-from pylinkwrap.cmdline.style import style_of_program
+from pylinkwrap.host.arguments.line import CC, LD, LINK
+from pylinkwrap.host.arguments.response_files import ResponseFiles
+from pylinkwrap.host.arguments.style import style_of_program
 from pylinkwrap.errors import ToolchainError, UsageError
 from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.system.places import first_program_in, program_in, program_name

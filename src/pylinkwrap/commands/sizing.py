@@ -9,12 +9,12 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from pylinkwrap.binaries.sizes import Weighed, weigh_images
+from pylinkwrap.verification.files.sizes import Weighed, weigh_images
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
 from pylinkwrap.errors import InputError, UsageError
 from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.mangling import kernel_name, openmp_region, parse_name
+from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name
 from pylinkwrap.model.image import Cost
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")

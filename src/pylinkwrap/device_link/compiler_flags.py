@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline import ld
+from pylinkwrap.host.arguments import ld
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import is_understood
 from pylinkwrap.record import Record

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.formats import elf_edit, ir_text
+from pylinkwrap.ir import editing as ir_text
+from pylinkwrap.formats import elf_edit
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.bitcode_tables import for_full_lto, llvm_version
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, form_of

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline import ld
-from pylinkwrap.cmdline.line import LIBRARY, HostLine, Request
-from pylinkwrap.cmdline.response_files import ResponseFiles, all_words
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import LIBRARY, HostLine, Request
+from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import is_understood, profile_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.response import GNU
-from pylinkwrap.inputs.archives import file_machine
-from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
+from pylinkwrap.host.inputs.archives import file_machine
+from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
 from pylinkwrap.jobs.job import Located
 from pylinkwrap.record import Record
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import EVERYTHING
+from pylinkwrap.host.arguments.line import EVERYTHING
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink

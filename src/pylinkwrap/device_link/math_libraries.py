@@ -5,8 +5,8 @@ from __future__ import annotations
 from pylinkwrap.device_link.editing import modernised
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.inputs.index import Index
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import code_in_file
 
 TYPE_CHECKING = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.context import Context
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, Import, form_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline import ld
+from pylinkwrap.host.arguments import ld
 
 # Parts of the names of options that write other files, or read files that we cannot list.
 _SIDE_EFFECTS = ("-Map", "-print-", "save-temps", "-why-", "-reproduce", "-dependency-file", "remarks-file", "-trace",

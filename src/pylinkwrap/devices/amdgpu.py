@@ -14,7 +14,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.image import Contents, Cost, Image, Resources

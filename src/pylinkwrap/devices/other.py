@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import for_linker
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.linker_flags import linker_words
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device

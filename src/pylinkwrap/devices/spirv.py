@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import for_linker
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import linker_words
 from pylinkwrap.device_link.request import DeviceLink

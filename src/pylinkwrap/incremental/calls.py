@@ -5,7 +5,7 @@ That depends only on the function and on what it reaches, never on who calls it.
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import (
+from pylinkwrap.ir.graph import (
     CALLS_POINTER,
     FUNCTION,
     GROWS_STACK,

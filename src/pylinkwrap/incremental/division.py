@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name

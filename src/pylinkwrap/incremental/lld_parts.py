@@ -10,13 +10,13 @@ from __future__ import annotations
 import os
 import time
 
-from pylinkwrap.cmdline import ld
+from pylinkwrap.host.arguments import ld
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.lld import lto_options
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf_edit, identify
-from pylinkwrap.formats.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
+from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_renamed
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.elf import ElfFile

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import FUNCTION, KERNEL, STRONG, VARIABLE
+from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, Reach, Tie

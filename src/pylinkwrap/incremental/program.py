@@ -7,7 +7,7 @@ part that reaches it, which only functions and LDS are.
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import (
+from pylinkwrap.ir.graph import (
     FUNCTION,
     INTERCHANGEABLE,
     IS_VISIBLE,

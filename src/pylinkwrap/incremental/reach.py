@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.ir_graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
+from pylinkwrap.ir.graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.record import Record

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.choice import OFF, hint_once
 from pylinkwrap.incremental.division import PATHS, Division

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import why_notes_clash
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.ir_graph import IS_VISIBLE, KERNEL, VARIABLE
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.ir.graph import IS_VISIBLE, KERNEL, VARIABLE
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
 

@@ -11,8 +11,8 @@ from _thread import allocate_lock
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.ir_graph import Definition, Graph, read_graph
-from pylinkwrap.formats.ir_sharing import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.ir.graph import Definition, Graph, read_graph
+from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.jobs.job import Argument, Extracted, Job
 from pylinkwrap.model.code import DeviceCode

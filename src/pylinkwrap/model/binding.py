@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.mangling import demangle, parse_name
+from pylinkwrap.symbols.mangling import demangle, parse_name
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
 

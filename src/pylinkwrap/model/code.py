@@ -6,7 +6,7 @@ from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.inputs.archives import objects_in
+from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 

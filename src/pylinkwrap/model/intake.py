@@ -8,7 +8,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.shared_units import SharedUnit
+    from pylinkwrap.formats.stored.shared_units import SharedUnit
 
 
 class Intake(Record):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.entries import CURRENT, Entry, Layout
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image

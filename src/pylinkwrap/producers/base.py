@@ -9,10 +9,10 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.formats.object_file import Embedded, ObjectFile
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.objects import Holdings, HostObject
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.selection import Brought
 from pylinkwrap.model.target import Target

@@ -9,9 +9,9 @@ from itertools import product
 from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import open_elf
-from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import open_elf
+from pylinkwrap.host.inputs.objects import Holdings, HostObject
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Brought
 from pylinkwrap.producers.base import Producer

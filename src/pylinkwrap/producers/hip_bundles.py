@@ -5,7 +5,7 @@ Each registers its own kernels, given two symbols: the fat binary, and the place
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
@@ -13,11 +13,11 @@ from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of, symbols_of
-from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
-from pylinkwrap.inputs.search import SCRIPT
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.host.inputs.search import SCRIPT
 from pylinkwrap.producers.base import Completion, Producer
 
 _FAT_BINARY = "__hip_fatbin"

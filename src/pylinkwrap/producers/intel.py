@@ -8,7 +8,7 @@ from __future__ import annotations
 import glob
 import os
 
-from pylinkwrap.cmdline.line import RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for, parse_target, read_contents
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
@@ -16,13 +16,13 @@ from pylinkwrap.formats import identify, intel_image, intel_sections, offload
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.intel_sections import FINISHED
-from pylinkwrap.formats.mangling import describe, kernel_name
+from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
 from pylinkwrap.formats.spirv import Spirv
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import open_elf, reader_of
-from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import open_elf, reader_of
+from pylinkwrap.host.inputs.objects import Holdings, HostObject
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import OPAQUE, Image

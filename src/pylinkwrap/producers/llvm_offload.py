@@ -11,8 +11,8 @@ from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.formats.offload import read_offload_binaries
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings, HostObject
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Producer, embedded_code
 from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, kind_numbered, runtime_for

@@ -6,7 +6,7 @@ from pylinkwrap.context import Context
 from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Producer, as_bitcode
 from pylinkwrap.runtimes.table import RUNTIMES

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import RELOCATABLE
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.identify import ARCHIVE, BUNDLE, HEAD_SIZE, identify
 from pylinkwrap.formats.object_file import COFF, ObjectFile
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import contents_of, unless_damaged
-from pylinkwrap.inputs.objects import Holdings, HostObject, Scanner
-from pylinkwrap.inputs.versions import llvm_of_object
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import contents_of, unless_damaged
+from pylinkwrap.host.inputs.objects import Holdings, HostObject, Scanner
+from pylinkwrap.host.inputs.versions import llvm_of_object
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from struct import pack
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent

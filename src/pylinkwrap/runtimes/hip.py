@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.context import Context
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent

@@ -5,7 +5,7 @@
 #include "registration.h"
 #include "openmp_descriptor.h"
 
-/* passes/register/self_registering.py writes these. */
+/* linking/register/self_registering.py writes these. */
 struct known_image {
   const char *sample; /* bytes that only this image has near its start */
   u64 sample_size, search_size;

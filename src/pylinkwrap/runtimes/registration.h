@@ -1,5 +1,5 @@
 /* What the registration code shares. It is freestanding, so it compiles for any host without a sysroot,
-   and it is the same for every link: all that varies is in a `struct plan`, which passes/register/data.py writes. */
+   and it is the same for every link: all that varies is in a `struct plan`, which linking/register/data.py writes. */
 
 typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;
@@ -31,7 +31,7 @@ struct entry {
 #define IS_OF_KIND(entry, number) ((entry)->kind == (number))
 #endif
 
-/* formats/kernel_table.py */
+/* formats/stored/kernel_table.py */
 struct row {
   u32 host, device, descriptor, flags;
 };

@@ -1,7 +1,7 @@
 /* A tool such as auditwheel renames the libraries that a module needs, and cannot see those of the CPU images in it.
    An image would then load a second copy of each, or none. So it gets the names of the module's own before it is loaded. */
 
-/* passes/register/data.py, and formats/needed_names.py for the offsets. A null name ends the list. */
+/* linking/register/data.py, and formats/needed_names.py for the offsets. A null name ends the list. */
 struct library {
   const char *name, *symbol; /* no other library of the link had that symbol */
   u64 image, in_entry, in_version_need, strings, room;

@@ -13,7 +13,7 @@ from pylinkwrap.formats import identify, offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry, Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, Symbol
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.target import Target

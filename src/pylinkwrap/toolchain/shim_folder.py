@@ -47,7 +47,7 @@ except ImportError:  # it was installed again, under another Python
 main()
 """
 # clang calls the bundler twice for each object, and starting Python so often would be most of a relink.
-# cmdline/hip_link.py has the journal's format.
+# host/arguments/hip_link.py has the journal's format.
 _ADDING_TO_THE_JOURNAL = r"""
 name_journal() { shift 19; journal=${TMPDIR:-/tmp}/pylinkwrap-link-$PPID-$1; }
 journal=

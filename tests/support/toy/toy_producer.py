@@ -1,6 +1,6 @@
 """A producer whose objects hold one CPU object in the section `.toy_code`."""
 
-from pylinkwrap.inputs.objects import EmbeddedCode, Holdings
+from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings
 from pylinkwrap.producers.base import Producer
 
 

@@ -1,7 +1,7 @@
 import pytest
 from unit_values import image
 
-from pylinkwrap.checks.bindings import check_bindings
+from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import bind_entries

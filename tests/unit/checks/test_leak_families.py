@@ -1,4 +1,4 @@
-from pylinkwrap.checks.leak_families import Families
+from pylinkwrap.linking.checks.leak_families import Families
 
 
 def test_functions_variables_and_look_alikes():

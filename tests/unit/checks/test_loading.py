@@ -1,9 +1,9 @@
-from pylinkwrap.binaries.finished import FinishedFile
-from pylinkwrap.checks import loading
-from pylinkwrap.checks.loading import Subject, check_file
+from pylinkwrap.verification.files.finished import FinishedFile
+from pylinkwrap.verification.checks import loading
+from pylinkwrap.verification.checks.loading import Subject, check_file
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.inputs.loader import Loader
+from pylinkwrap.host.inputs.loader import Loader
 
 
 def findings_for(*entries):

@@ -5,10 +5,10 @@ import re
 import pytest
 from harness import LLVM
 
-from pylinkwrap.cmdline import ld, linkexe
-from pylinkwrap.cmdline.options import take_options
-from pylinkwrap.cmdline.response_files import Argument, all_words
-from pylinkwrap.cmdline.style import detect_style
+from pylinkwrap.host.arguments import ld, linkexe
+from pylinkwrap.host.arguments.options import take_options
+from pylinkwrap.host.arguments.response_files import Argument, all_words
+from pylinkwrap.host.arguments.style import detect_style
 from pylinkwrap.errors import LinkError
 
 

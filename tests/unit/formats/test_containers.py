@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, bundle, compression, offload, script
 from pylinkwrap.formats.binary import Extent, read_file
-from pylinkwrap.formats.kernel_table import ImageRows, Row, read_kernel_tables, write_kernel_table
+from pylinkwrap.formats.stored.kernel_table import ImageRows, Row, read_kernel_tables, write_kernel_table
 
 
 def joined(parts):

@@ -1,6 +1,6 @@
 import pytest
 
-from pylinkwrap.formats.mangling import has_internal_linkage, parse_name
+from pylinkwrap.symbols.mangling import has_internal_linkage, parse_name
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from harness import LLVM
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pylinkwrap.cmdline.response_files import ResponseFiles
+from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.formats.response import GNU, WINDOWS, render, split
 
 WORDS = st.lists(st.text("ab \t\n\"'\\é#@", min_size=1).filter(lambda word: word[0] != "@"), max_size=5)

@@ -4,7 +4,7 @@ import pytest
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.shared_units import Claim, Piece, SharedUnit, read_units, write_units
+from pylinkwrap.formats.stored.shared_units import Claim, Piece, SharedUnit, read_units, write_units
 
 DETAILS = (
     b"\x85\xa4llvm\x16\xa6layout\x00\xa5state\x91\xc4\x01n\xa9libraries\x90"

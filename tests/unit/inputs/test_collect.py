@@ -4,7 +4,7 @@ from unit_values import inputs_of
 
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.inputs import collect, index
+from pylinkwrap.host.inputs import collect, index
 from pylinkwrap.jobs import cache
 
 

@@ -2,7 +2,7 @@ import pytest
 from harness import LLVM
 
 from pylinkwrap.formats.object_file import COFF, ELF
-from pylinkwrap.linkers.table import identify_linker
+from pylinkwrap.host.linkers.table import identify_linker
 
 
 @pytest.mark.parametrize(

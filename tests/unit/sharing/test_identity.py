@@ -3,8 +3,8 @@ from unit_values import context_in, inputs_of
 
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.runtimes.table import users_variables
-from pylinkwrap.sharing.contents import contents_of
-from pylinkwrap.sharing.identity import is_empty
+from pylinkwrap.shared_libraries.contents import contents_of
+from pylinkwrap.shared_libraries.identity import is_empty
 
 
 def code_of(project, name):

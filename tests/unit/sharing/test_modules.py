@@ -3,10 +3,10 @@ from harness import ROOT
 
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.shared_units import Piece, SharedUnit
+from pylinkwrap.formats.stored.shared_units import Piece, SharedUnit
 from pylinkwrap.runtimes.table import is_of_a_runtime
-from pylinkwrap.sharing.modules import Module, outermost, read_module
-from pylinkwrap.sharing.pieces import pieces_of
+from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
+from pylinkwrap.shared_libraries.pieces import pieces_of
 
 OFFERED = ROOT / "tests/released/d80f3de/liboffered.so"
 

@@ -23,9 +23,9 @@ from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.needed_names import ROOM, NeededName
-from pylinkwrap.inputs.search import InputFile, files_read
+from pylinkwrap.host.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of

@@ -14,10 +14,10 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.inputs.index import Index, contents_of, symbols_of
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.host.inputs.index import Index, contents_of, symbols_of
+from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import Import

@@ -9,18 +9,18 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from pylinkwrap.cmdline import line
-from pylinkwrap.cmdline.line import HostLine, Request
-from pylinkwrap.cmdline.style import dialect_of
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.host.arguments.style import dialect_of
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, offloads
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import DT_SONAME, ElfFile
 from pylinkwrap.formats.needed_names import NeededName, needed_names
 from pylinkwrap.formats.object_file import ELF
-from pylinkwrap.inputs.index import open_elf
-from pylinkwrap.inputs.loader import is_of_the_c_library, loader_name
-from pylinkwrap.inputs.search import Habits, InputFile, Search, SearchingLinker
+from pylinkwrap.host.inputs.index import open_elf
+from pylinkwrap.host.inputs.loader import is_of_the_c_library, loader_name
+from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import make_key

@@ -15,11 +15,11 @@ from pylinkwrap.devices.cpu.libraries import host_files, usable_libraries
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.inputs.index import Index, open_elf, reader_of, symbols_of, unless_damaged
-from pylinkwrap.inputs.loader import Loader
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.host.inputs.index import Index, open_elf, reader_of, symbols_of, unless_damaged
+from pylinkwrap.host.inputs.loader import Loader
+from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import is_installed

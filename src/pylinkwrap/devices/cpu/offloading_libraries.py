@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats import device_names, elf, identify
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.formats.stored import device_names
+from pylinkwrap.formats import elf, identify
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import read_offload_binaries
-from pylinkwrap.inputs.index import open_elf, unless_damaged
-from pylinkwrap.inputs.loader import Loader, loader_name
-from pylinkwrap.inputs.search import InputFile
+from pylinkwrap.host.inputs.index import open_elf, unless_damaged
+from pylinkwrap.host.inputs.loader import Loader, loader_name
+from pylinkwrap.host.inputs.search import InputFile
 
 _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
 
@@ -34,7 +35,7 @@ def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
     taken = {code.library for code in link.plan.taken if code.library}
     if not taken:
         return False
-    from pylinkwrap.formats.shared_units import SharedUnit, units_in  # it needs msgpack
+    from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in  # it needs msgpack
 
     return any(own.id in taken for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
 

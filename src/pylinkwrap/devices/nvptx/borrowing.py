@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.fatbin import is_more_specific
-from pylinkwrap.formats.mangling import describe
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
 

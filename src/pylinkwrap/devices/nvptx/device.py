@@ -20,7 +20,7 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
-from pylinkwrap.inputs.archives import file_machine
+from pylinkwrap.host.inputs.archives import file_machine
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Cost, Image, form_of
 from pylinkwrap.model.target import Target, Traits, split_target

@@ -6,7 +6,7 @@ import os
 import time
 from functools import cached_property
 
-from pylinkwrap.cmdline.line import for_linker
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags
@@ -110,7 +110,7 @@ class ImageJobs:
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
 
     def _part_job(self, part: Part, division: Division, *, is_alone: bool) -> Job:
-        from pylinkwrap.formats.ir_graph import KERNEL
+        from pylinkwrap.ir.graph import KERNEL
 
         name, program = f"{self._link.name}-part{part.own[0]}", division.program
         foreign = [each for each in part.foreign if program.winning(each).kind != KERNEL]

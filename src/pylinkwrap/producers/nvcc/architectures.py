@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import cache
 from itertools import pairwise
 
-from pylinkwrap.cmdline.options import Options
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.devices.table import is_served, lacking_gpu, outline, parse_gpu, parse_target, read_contents
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.fatbin import SUFFIXES, is_more_specific, suffix_level
 from pylinkwrap.formats.ptx import TRIPLE
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, code_of, offers_of
 
 _LARGEST_EMPTY = 1 << 14

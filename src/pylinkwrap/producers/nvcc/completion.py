@@ -9,14 +9,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from pylinkwrap.cmdline.line import EXECUTABLE, SHARED_LIBRARY
+from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.errors import JobFailed, LaunchError, ToolchainError, Undefined
 from pylinkwrap.formats import cubin, identify
-from pylinkwrap.formats.mangling import describe
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.base import Completion
 from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures, has_device_code, refuse_lacking
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker, Linked, functions_of

@@ -10,10 +10,10 @@ from pylinkwrap.errors import ToolchainError, Undefined
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.ptx import TRIPLE
-from pylinkwrap.inputs.archives import objects_in
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of, symbols_of
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.host.inputs.archives import objects_in
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.producers.nvcc.architectures import (

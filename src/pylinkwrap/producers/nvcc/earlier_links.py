@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.cmdline.line import EXECUTABLE
+from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.formats import cubin, fatbin, identify
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of, symbols_of
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.nvcc.libraries import LinkedModule
 from pylinkwrap.producers.nvcc.objects import (
     AWAITED,

@@ -12,9 +12,9 @@ from __future__ import annotations
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import open_elf, unless_damaged
-from pylinkwrap.inputs.loader import Loader
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import open_elf, unless_damaged
+from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.producers.nvcc.objects import AWAITED, WRAPPER
 from pylinkwrap.record import Record
 

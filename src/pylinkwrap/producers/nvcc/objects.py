@@ -20,8 +20,8 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.fatbin import FatEntry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.ptx import TRIPLE
-from pylinkwrap.inputs.collect import GCC_LTO
-from pylinkwrap.inputs.objects import HostObject
+from pylinkwrap.host.inputs.collect import GCC_LTO
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 

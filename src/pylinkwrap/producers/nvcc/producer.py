@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from pylinkwrap.cmdline.line import RELOCATABLE
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Place, contains
 from pylinkwrap.formats.elf import ENTRIES_SIGN, ElfFile
 from pylinkwrap.formats.object_file import ELF, ObjectFile
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import GCC_LTO, Inputs
-from pylinkwrap.inputs.index import reader_of
-from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
+from pylinkwrap.host.inputs.index import reader_of
+from pylinkwrap.host.inputs.objects import Holdings, HostObject
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.producers.base import Completion, Producer
 from pylinkwrap.producers.nvcc import libraries

@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 from struct import pack
 
-from pylinkwrap.cmdline.line import SHARED_LIBRARY
+from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.context import Context
 from pylinkwrap.formats import trampolines
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
-from pylinkwrap.host_linker.platform import compiled_once, host_platform
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.device_link.host_platform import compiled_once, host_platform
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.producers.base import Completion
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, wrapper_for
 from pylinkwrap.record import Record

@@ -8,12 +8,12 @@ from __future__ import annotations
 import os
 from fnmatch import fnmatchcase
 
-from pylinkwrap.cmdline.line import EXECUTABLE
+from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.devices.table import read_contents
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import contents_of, open_elf
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import contents_of, open_elf
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.nvcc.linking import Request
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of

@@ -10,7 +10,7 @@ from pylinkwrap.device_link.editing import assembled
 from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.formats.rust_records import SECTION, Instance, read_records
+from pylinkwrap.formats.stored.rust_records import SECTION, Instance, read_records
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import as_bitcode

@@ -6,7 +6,7 @@ from pylinkwrap.cargo.crates import Crate, may_have_features
 from pylinkwrap.cargo.request import split_lines
 from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.inputs.collect import Inputs
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.producers.rust.builds import Build, DeviceBuild, with_result
 
 TYPE_CHECKING = False

@@ -6,12 +6,12 @@ from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError, LaunchError, several
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.mangling import demangle
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.formats.rust_records import SECTION, Records, read_records
-from pylinkwrap.inputs.collect import Inputs
-from pylinkwrap.inputs.index import reader_of
-from pylinkwrap.inputs.objects import Holdings, HostObject
+from pylinkwrap.formats.stored.rust_records import SECTION, Records, read_records
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of
+from pylinkwrap.host.inputs.objects import Holdings, HostObject
 from pylinkwrap.model.selection import Brought
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.rust import agreement

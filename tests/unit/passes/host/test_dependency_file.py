@@ -1,6 +1,6 @@
 import pytest
 
-from pylinkwrap.passes.host.dependency_file import corrected
+from pylinkwrap.linking.host.dependency_file import corrected
 
 
 @pytest.mark.parametrize(

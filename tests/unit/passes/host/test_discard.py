@@ -1,11 +1,11 @@
 import pytest
 from unit_values import context_in
 
-from pylinkwrap.cmdline.invocation import read_invocation
-from pylinkwrap.host_linker.real import RealLinker
+from pylinkwrap.host.arguments.invocation import read_invocation
+from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.partial import PreparingRunner
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.passes.host.discard import discard_output
+from pylinkwrap.linking.host.discard import discard_output
 
 
 @pytest.mark.parametrize(

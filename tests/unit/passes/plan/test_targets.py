@@ -5,7 +5,7 @@ import pytest
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.passes.plan.images import one_for_each_target
+from pylinkwrap.linking.plan.images import one_for_each_target
 
 
 @pytest.mark.parametrize(

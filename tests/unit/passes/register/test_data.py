@@ -1,7 +1,8 @@
 import pytest
 from unit_values import context_in, entry, host_object, image
 
-from pylinkwrap.formats import entries, kernel_table
+from pylinkwrap.formats.stored import kernel_table
+from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF
@@ -9,7 +10,7 @@ from pylinkwrap.model.binding import bind_entries
 from pylinkwrap.model.intake import Intake
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.passes.register.data import RegistrationData
+from pylinkwrap.linking.register.data import RegistrationData
 
 
 def content(section):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pylinkwrap.passes.register.stubs import c_string
+from pylinkwrap.linking.register.stubs import c_string
 
 
 @given(st.text())

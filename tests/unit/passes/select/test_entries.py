@@ -2,7 +2,7 @@ import pytest
 from unit_values import entry, host_object
 
 from pylinkwrap.errors import UsageError
-from pylinkwrap.passes.select.entries import host_entries
+from pylinkwrap.linking.select.entries import host_entries
 
 
 def entries_of(*objects, options=()):

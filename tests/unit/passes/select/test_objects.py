@@ -1,11 +1,11 @@
 from unit_values import context_in
 
-from pylinkwrap.cmdline.invocation import read_invocation
-from pylinkwrap.host_linker.real import RealLinker
-from pylinkwrap.inputs.collect import collect_inputs
-from pylinkwrap.passes.read import Attempt
-from pylinkwrap.passes.select.code import gather_device_code
-from pylinkwrap.passes.select.objects import select_objects
+from pylinkwrap.host.arguments.invocation import read_invocation
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import collect_inputs
+from pylinkwrap.linking.read import Attempt
+from pylinkwrap.linking.select.code import gather_device_code
+from pylinkwrap.linking.select.objects import select_objects
 from pylinkwrap.producers.table import scanner
 
 

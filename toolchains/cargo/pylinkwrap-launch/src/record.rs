@@ -1,4 +1,4 @@
-//! What both compilations tell pylinkwrap. Its `formats/rust_records.py` has the layout.
+//! What both compilations tell pylinkwrap. Its `formats/stored/rust_records.py` has the layout.
 
 use crate::parameters::Layout;
 

@@ -1,0 +1,226 @@
+"""`--wrapper-reproduce`: a tar of everything a link reads, which replays on another machine. Format version 1.
+
+NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker and tools
+NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
+NAME/command.txt    the format version, ours, the command as it was given, and each variable that bears on a link
+NAME/root/...       the files, each under its absolute path
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import tarfile
+from pathlib import Path
+
+from pylinkwrap import __version__
+from pylinkwrap.host.arguments import ld, linkexe
+from pylinkwrap.host.arguments.line import FILE, LD, LINK
+from pylinkwrap.host.arguments.options import Options
+from pylinkwrap.errors import LinkError, UsageError
+from pylinkwrap.formats import identify, response
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.archives import thin_member_paths
+from pylinkwrap.host.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.search import files_read
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.hidden_inputs import settings_of_tools
+from pylinkwrap.producers.table import scanner
+from pylinkwrap.system.quoting import posix_quote, shell_line
+from pylinkwrap.system.workspace import remove_quietly
+
+FORMAT = 1
+_OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
+_WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
+
+
+# A replay has these as the link had them, set or not. So it has those that `hidden_inputs.py` lists for the tools.
+_REPLAYED = ("PYLINKWRAP_DEVICE_LTO", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "SOURCE_DATE_EPOCH",
+             "CCC_OVERRIDE_OPTIONS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS",
+             "COMPRESSED_BUNDLE_FORMAT_VERSION")  # fmt: skip
+# These name installations, which a replay uses where its machine has them too.
+_INSTALLATIONS = ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX", "NVCC_CCBIN")
+# What these say is in the arguments, or is about the first machine alone.
+_IN_THE_ARGUMENTS = ("LINK", "_LINK_", "LIB")
+_OF_THE_MACHINE = ("PYLINKWRAP_", "LD_PRELOAD", "LLD_REPRODUCE", "LD_LIBRARY_PATH", "COMPILER_PATH")
+
+
+class _Mirror:
+    """Collects files, and respells their paths as they are seen from the mirrored working directory."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self.home = self.inside(os.getcwd())
+
+    @staticmethod
+    def inside(path: str) -> str:
+        drive, rest = os.path.splitdrive(os.path.abspath(path))
+        return "root/" + (drive.strip(":\\/") + rest).replace(os.sep, "/").lstrip("/")
+
+    def respell(self, path: str) -> str:
+        if os.path.isfile(path):
+            self.files[self.inside(path)] = path
+        return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
+
+
+def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache, environment: dict[str, str]) -> None:
+    invocation, line = linker.invocation, linker.line
+    try:
+        inputs = collect_inputs(line, linker, scanner(), cache)
+    except Exception:  # the fault to report may lie in that very step
+        named = [request.name for request in line.requests if request.how == FILE]
+        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([])), named
+    else:
+        paths = files_read(inputs.files)
+    mirror = _Mirror()
+    for file in paths:
+        mirror.respell(file)
+    if os.path.exists(path) and any(os.path.samefile(path, file) for file in mirror.files.values()):
+        raise UsageError(f"--wrapper-reproduce={path}: that file is an input of the link")
+    is_link_exe = line.syntax == LINK
+    words = (_link_exe_words if is_link_exe else _ld_words)(inputs, mirror)
+    words += [_own_option(word, mirror) for word in invocation.options.spelled if not word.startswith(_OF_THIS_MACHINE)]
+    arguments = os.path.relpath("arguments.rsp", mirror.home).replace(os.sep, "/")
+    command = [
+        f"--linker-path={linker.kind.program(line)}",
+        f"--link-style={LINK if is_link_exe else LD}",
+        f"@{arguments}",
+    ]
+    script = (
+        f'#!/bin/sh\ncd "$(dirname "$0")"/{posix_quote(mirror.home)} || exit\n'
+        + "".join(f"{setting}\n" for setting in _settings(environment, invocation.options, mirror))
+        + f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
+    )
+    record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
+    record += "".join(f"{name}={posix_quote(environment[name])}\n" for name in _bearing_on_a_link(environment))
+    syntax = response.WINDOWS if is_link_exe else response.GNU
+    texts = {
+        "replay.sh": encode(script),
+        "arguments.rsp": response.render(words, syntax),
+        "command.txt": encode(record),
+    }
+    _write_tar(path, texts, mirror)
+
+
+def _of_the_tools(environment: dict[str, str]) -> list[str]:
+    names = (setting.partition("=")[0] for setting in settings_of_tools(environment))
+    return [name for name in names if name.isidentifier() and name.isascii()]
+
+
+def _bearing_on_a_link(environment: dict[str, str]) -> list[str]:
+    """Never all variables: the archive is meant to be shared, and others may hold secrets."""
+    listed = {*_REPLAYED, *_INSTALLATIONS, *_IN_THE_ARGUMENTS, *_of_the_tools(environment)}
+    listed |= {"LIBRARY_PATH", "HIP_DEVICE_LIB_PATH"}
+    return sorted(name for name in environment if name in listed or name.startswith(_OF_THE_MACHINE))
+
+
+def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) -> list[str]:
+    """The lines of the script that give the replay the link's variables."""
+    names = [name for name in (*_REPLAYED, *_of_the_tools(environment)) if name in environment]
+    values = {
+        name: posix_quote(environment[name])
+        for name in names
+        if name in _REPLAYED or not name.startswith(_OF_THE_MACHINE)
+    }
+    if options.device_lto:  # a cluster's address implies it
+        values["PYLINKWRAP_DEVICE_LTO"] = options.device_lto
+    libraries = [
+        word.value
+        for word in ld.split_words([value.split("=")[-1] for value in options.device_linker])
+        if word.name == "library"
+    ]
+    wanted = {
+        "LIBRARY_PATH": [name[1:] if name.startswith(":") else f"lib{name}.*" for name in libraries],
+        "HIP_DEVICE_LIB_PATH": ["*.bc"],
+    }
+    for name, patterns in wanted.items():
+        folders = list(filter(os.path.isdir, environment.get(name, "").split(os.pathsep)))
+        for path in (path for folder in folders for pattern in patterns for path in Path(folder).glob(pattern)):
+            mirror.respell(str(path))
+        if folders and patterns:
+            values[name] = ":".join('"$PWD"/' + posix_quote(mirror.respell(folder)) for folder in folders)
+    lines = ["unset " + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *wanted, "PYLINKWRAP_DEVICE_WORKERS"))]
+    lines += [f"export {name}={value}" for name, value in values.items()]
+    installations = {name: posix_quote(environment[name]) for name in _INSTALLATIONS if name in environment}
+    return lines + [f"if [ -e {path} ]; then export {name}={path}; fi" for name, path in installations.items()]
+
+
+def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
+    given, words = inputs.line.words, []
+    left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
+    if any("lto_plugin" in word for word in given):  # gcc's works only under gcc
+        left_out += ["plugin", "plugin-opt"]
+    for name, value, start, end in ld.split_words(given):
+        if not name and value:
+            words.append(mirror.respell(value))
+        elif name in ld.READS_FILE and os.path.isfile(value):
+            words.append(f"--{name}={mirror.respell(value)}")
+        elif name in _WRITES_FILE:
+            words.append(f"--{name}={os.path.basename(value)}")
+        elif name not in left_out and not given[start].startswith(("-flto", "-fno-lto")):
+            words += given[start:end]
+    folders = inputs.search_dirs + [os.path.dirname(file.path) for file in inputs.files if file.searched]
+    if inputs.line.container != COFF:  # what shared libraries need in turn is not in the archive
+        words += [
+            "--allow-shlib-undefined",
+            *(f"-rpath-link={folder}" for folder in dict.fromkeys(folders) if os.path.isabs(folder)),
+        ]
+    # With the mirror as the sysroot, the absolute paths in scripts such as libc.so lead into it.
+    return [f"--sysroot={mirror.respell(inputs.line.sysroot or os.sep)}", *words,
+            *("-L" + mirror.respell(folder) for folder in dict.fromkeys(folders))]  # fmt: skip
+
+
+def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
+    words = []
+    for name, value in linkexe.split_options(inputs.line.words):
+        if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
+            value = mirror.respell(value)
+        elif name in _WRITES_FILE:
+            value = os.path.basename(value)
+        if not name:
+            words.append(value)
+        elif name != "libpath":
+            words.append(f"/{name}:{value}" if value else f"/{name}")
+    return words + [f"/libpath:{mirror.respell(folder)}" for folder in inputs.search_dirs]
+
+
+def _own_option(word: str, mirror: _Mirror) -> str:
+    """A path in one of our options is whatever follows an = and names a file."""
+    for at, character in enumerate(word):
+        rest = word[at + 1 :]
+        if character == "=" and os.path.isfile(rest):
+            for member in thin_member_paths(rest, identify.ARCHIVE):
+                mirror.respell(member)
+            return word[: at + 1] + mirror.respell(rest)
+        if character == "=" and rest.startswith("-L") and os.path.isdir(rest[2:]):
+            for name in os.listdir(rest[2:]):
+                if name.startswith("lib") and name.endswith(".a"):
+                    mirror.respell(os.path.join(rest[2:], name))
+            return word[: at + 1] + "-L" + mirror.respell(rest[2:])
+    return word
+
+
+def _write_tar(path: str, texts: dict[str, bytes], mirror: _Mirror) -> None:
+    top, draft = os.path.splitext(os.path.basename(path))[0].strip(".") or "link", f"{path}.{os.getpid()}.draft"
+
+    def member(name: str, size: int, mode: int = 0o644, kind: bytes = tarfile.REGTYPE) -> tarfile.TarInfo:
+        info = tarfile.TarInfo(f"{top}/{name}")
+        info.size, info.mode, info.type = size, mode, kind
+        return info
+
+    try:
+        with tarfile.open(draft, "w") as archive:
+            for name, text in texts.items():
+                archive.addfile(member(name, len(text), 0o755 if name.endswith(".sh") else 0o644), io.BytesIO(text))
+            archive.addfile(member(mirror.home, 0, 0o755, tarfile.DIRTYPE))
+            for name, source in sorted(mirror.files.items()):
+                with open(source, "rb") as file:
+                    archive.addfile(member(name, os.path.getsize(source)), file)
+        os.replace(draft, path)
+    except OSError as error:
+        raise LinkError(f"{path}: cannot write the reproduce archive: {error.strerror}") from None
+    finally:
+        remove_quietly(draft)

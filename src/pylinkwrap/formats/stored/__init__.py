@@ -1,0 +1,1 @@
+"""The formats that pylinkwrap itself stores in users' files. Each later release has to read them."""

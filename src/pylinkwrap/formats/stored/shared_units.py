@@ -1,0 +1,173 @@
+"""The section `.pylinkwrap.code`: the device code that a module offers, and the libraries that it took in. Version 1.
+
+    header   "PLWSHARE", u32 version, u32 unit count, u64 size of all
+    unit     20 B id, u32 flags, u32 kinds, u32 offset of its NUL-ended name, u64 offset and u64 size of its details
+    details  MessagePack: {"llvm", "layout", "state", "libraries", "pieces"}; "state" is not used
+    piece    [label, kind, triple, arch, is lazy, offset, size]
+
+If the first unit's flags say so, the section ends with what the module's images need of other modules:
+
+    texts    NUL-ended
+    claim    u64 key, u64 origin, u32 text, u16 offers, u16 wants; sorted by key
+    trailer  u64 offset of the texts, u32 claim count, u32 text for a symbol that the images lack
+
+The first unit is the module's own. Offsets count from the header, and a text from the first, which is empty.
+`runtimes/sharing.h` reads all but the details when the module is loaded; `kinds` has bit N for the runtime whose
+entries have the number N. Text is bytes.
+"""
+
+from __future__ import annotations
+
+from struct import Struct
+
+import msgpack
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.binary import (
+    Extent,
+    align,
+    c_string,
+    cut,
+    decode,
+    encode,
+    padding,
+    read_file,
+    total_size,
+    unpack,
+)
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
+from pylinkwrap.record import Record
+
+MAGIC, VERSION = b"PLWSHARE", 1
+_HEADER, _UNIT = Struct("<8sIIQ"), Struct("<20sIIIQQ")
+_CLAIM, _TRAILER = Struct("<QQIHH"), Struct("<QII")
+_HAS_STATE, _IS_REQUIRED, _IS_OFFERED, _HAS_TRAILER = 1, 2, 4, 8
+_ALIGNMENT = 16
+
+
+class Piece(Record):
+    label: str
+    kind: str
+    triple: str
+    arch: str
+    lazy: bool
+    content: Extent
+
+
+class Claim(Record):
+    """What an image has for one name, and which definitions in another image would have changed that."""
+
+    key: int  # a digest of the name
+    origin: int  # a digest of the defining code; 0 if even the same code must not exist twice
+    offers: int  # bits, which shared_libraries/claims.py explains
+    wants: int
+    title: str  # for a message
+
+    def clashes_with(self, other: Claim) -> bool:
+        is_the_same = self.origin != 0 and self.origin == other.origin
+        return not is_the_same and bool(self.wants & other.offers or other.wants & self.offers)
+
+
+class SharedUnit(Record):
+    """One module's own device code."""
+
+    id: str  # a digest of that code
+    name: str
+    kinds: int
+    has_state: bool
+    is_offered: bool  # its pieces are here
+    is_required: bool = True  # the module's code depends on it, so it must be loaded
+    llvm: int = 0
+    layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
+    libraries: tuple[str, ...] = ()  # the device linker's, as [TRIPLE=]-lNAME and as TRIPLE=PATH
+    pieces: tuple[Piece, ...] = ()
+    claims: tuple[Claim, ...] | None = (
+        None  # of the module's images, with all that it took in; None if they are unknown
+    )
+    lacks: str = ""  # a symbol that another module has to define, so that this one has no images
+
+
+def write_units(units: list[SharedUnit]) -> list[Extent]:
+    """The pieces come before the details, which have their offsets."""
+    start = _HEADER.size + len(units) * _UNIT.size
+    names = [encode(unit.name) + b"\0" for unit in units]
+    parts, details = [Extent.of_bytes(b"".join(names))], []
+    size = start + total_size(parts)
+    for unit in units:
+        pieces = []
+        for piece in unit.pieces:
+            parts += [padding(size, _ALIGNMENT), piece.content]
+            size = align(size, _ALIGNMENT)
+            pieces.append([*map(encode, piece[:4]), piece.lazy, size, piece.content.size])
+            size += piece.content.size
+        texts = {"state": [], "libraries": list(map(encode, unit.libraries))}
+        details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
+    rows, own = list[bytes](), units[0]
+    for unit, name, packed in zip(units, names, details, strict=True):
+        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_offered * _IS_OFFERED
+        flags |= _HAS_TRAILER if not rows and own.claims is not None else 0
+        rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.kinds, start, size, len(packed)))
+        start, size = start + len(name), size + len(packed)
+    end = b"" if own.claims is None else _written_claims(own.claims, own.lacks, size)
+    head = _HEADER.pack(MAGIC, VERSION, len(units), size + len(end)) + b"".join(rows)
+    return [Extent.of_bytes(head), *parts, Extent.of_bytes(b"".join(details) + end)]
+
+
+def _written_claims(claims: tuple[Claim, ...], lacks: str, start: int) -> bytes:
+    texts, rows = bytearray(b"\0" + encode(lacks) + b"\0"), []
+    for claim in sorted(claims):
+        rows.append(_CLAIM.pack(claim.key, claim.origin, len(texts), claim.offers, claim.wants))
+        texts += encode(claim.title) + b"\0"
+    texts += bytes(-(start + len(texts)) % 8)
+    return b"".join([texts, *rows, _TRAILER.pack(start, len(rows), 1 if lacks else 0)])
+
+
+def units_in(path: str) -> list[SharedUnit]:
+    """Of an ELF file, its own first. Empty if it has no such section."""
+    sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
+    return read_units(Extent(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
+
+
+def read_units(section: Extent) -> list[SharedUnit]:
+    view = section.view()
+    magic, version, count, end = unpack(_HEADER, view, 0, "the header of the shared device code")
+    if magic != MAGIC or not count:
+        raise FormatError("its shared device code is damaged")
+    if version != VERSION:
+        raise FormatError(f"its shared device code has version {version}, which needs a newer pylinkwrap")
+    units = []
+    for digest, flags, kinds, name, offset, size in _UNIT.iter_unpack(
+        cut(view, _HEADER.size, count * _UNIT.size, "the units")
+    ):
+        facts = bool(flags & _HAS_STATE), bool(flags & _IS_OFFERED), bool(flags & _IS_REQUIRED)
+        unit = SharedUnit(digest.hex(), c_string(view, name), kinds, *facts)
+        try:
+            units.append(_with_details(unit, cut(view, offset, size, "a unit's details"), section, view))
+        except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException):
+            raise FormatError(f"its description of {unit.name} is damaged") from None
+        if len(units) == 1 and flags & _HAS_TRAILER:
+            units[0] = _with_claims(units[0], cut(view, 0, end, "the shared device code"))
+    return units
+
+
+def _with_claims(unit: SharedUnit, view: memoryview) -> SharedUnit:
+    end = len(view) - _TRAILER.size
+    texts, count, lacks = unpack(_TRAILER, view, end, "the trailer of the shared device code")
+    rows = _CLAIM.iter_unpack(cut(view, end - count * _CLAIM.size, count * _CLAIM.size, "the claims"))
+    claims = (Claim(key, origin, offers, wants, c_string(view, texts + at)) for key, origin, at, offers, wants in rows)
+    return unit._replace(claims=tuple(claims), lacks=c_string(view, texts + lacks))
+
+
+def _with_details(unit: SharedUnit, packed: memoryview, section: Extent, view: memoryview) -> SharedUnit:
+    details = msgpack.unpackb(packed)
+    pieces = []
+    for label, kind, triple, arch, lazy, offset, size in details["pieces"]:
+        content = section.part(offset, cut(view, offset, size, "a piece of device code"))
+        pieces.append(Piece(decode(label), decode(kind), decode(triple), decode(arch), bool(lazy), content))
+    return unit._replace(
+        llvm=int(details["llvm"]),
+        layout=int(details["layout"]),
+        libraries=tuple(map(decode, details["libraries"])),
+        pieces=tuple(pieces),
+    )

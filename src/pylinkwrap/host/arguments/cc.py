@@ -1,0 +1,132 @@
+"""The cc dialect: a compiler driver as the linker.
+
+Only the driver knows its start files, libraries and search paths, so we ask it with `-###` and read
+its answer in the linker's own dialect. Markers stand in for the inputs, which keeps the question short.
+A word that may be the value of an option that we do not know stays where it is, for the driver to judge.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments import ld, line, linkexe
+from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, for_linker
+from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
+from pylinkwrap.formats.response import GNU, split
+from pylinkwrap.system.process import Children
+
+_MARKER = "--pylinkwrap-inputs"
+_TAKES_VALUE = frozenset(
+    """-A -B -D -F -G -I -L -MF -MQ -MT -T -U -Xassembler -Xclang -Xlinker -Xoffload-compiler -Xoffload-linker
+    -Xopenmp-target -Xpreprocessor -arch -aux-info -dumpbase -dumpbase-ext -dumpdir -e -framework -idirafter
+    -imacros -imultilib -include -iprefix -iquote -isysroot -isystem -iwithprefix -iwithprefixbefore -l -mllvm -o
+    -resource-dir -rpath -specs -target -u -wrapper -x -z --config --entry --for-linker --gcc-toolchain --language
+    --library-directory --output --param --specs --sysroot -J -MJ -Xcuda-fatbinary -Xcuda-ptxas -ccc-gcc-name
+    -cxx-isystem -fintrinsic-modules-path -iframework -imultiarch -include-pch -isystem-after -ivfsoverlay -meabi
+    -mmlir -mthread-model -serialize-diagnostics -working-directory --assert --define-macro --dumpbase --dumpdir
+    --imacros --include --include-directory --include-prefix --undefine-macro""".split()
+)
+_FAMILIES_WITH_VALUE = ("-Xarch_", "-Xoffload-linker-", "-Xoffload-compiler-", "-Xopenmp-target=")
+# The driver would answer with the name of an object that it has yet to make.
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".s", ".S", ".f", ".f90", ".F90", ".cu", ".hip", ".ll", ".bc", ".i")
+_NO_LINK = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "--version", "--help", "-###", "-dumpmachine")
+
+
+def takes_value(word: str) -> bool:
+    return word in _TAKES_VALUE or word.startswith(_FAMILIES_WITH_VALUE)
+
+
+class _Question:
+    """The driver's own words, with a marker for each run of words that it would only pass to the linker."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words: list[str] = []
+        self.runs: dict[str, list[str]] = {}
+        self._open_run: list[str] | None = None
+        pending, may_be_a_value = iter(words), False
+        for word in pending:
+            value = [next(pending, "")] if takes_value(word) else []
+            is_own_option = False
+            if word in ("-Xlinker", "--for-linker"):
+                self._pass_on(value)
+            elif word.startswith("-Wl,"):
+                self._pass_on(word.split(",")[1:])
+            elif may_be_a_value and not word.startswith("-") and not word.endswith(_SOURCES):
+                self._keep_in_place(word)
+            elif word.startswith("-l") or not word.startswith("-"):
+                self._pass_on([word, *value])
+            elif word != "-x":
+                self.words += [word, *value]
+                is_own_option = True
+            may_be_a_value = is_own_option and not value
+
+    def _pass_on(self, words: list[str]) -> None:
+        if self._open_run is None:
+            marker = f"{_MARKER}-{len(self.runs)}"
+            self._open_run = self.runs[marker] = []
+            self.words += ["-Xlinker", marker]
+        self._open_run += words
+
+    def _keep_in_place(self, word: str) -> None:
+        self.words.append(word)
+        self._open_run = None
+        self._pass_on([])
+
+    def without_markers(self, words: list[str]) -> list[str]:
+        files = ResponseFiles()
+        runs = {marker: all_words(files.expand(run, GNU)) for marker, run in self.runs.items()}
+        return [part for word in words for part in runs.get(word, [word])]
+
+
+def read(driver: str, words: list[str], children: Children) -> HostLine:
+    question = _Question(words)
+    if not question.runs or any(word in _NO_LINK or word.startswith("-print-") for word in question.words):
+        return HostLine(words, [], [], only_asks=True)
+    command = _link_command(children.ask([driver, "-###", *question.words]).stderr)
+    if not command:  # a driver that does not tell, or a mistake that it will report itself
+        return _as_written(question)
+    linker, *linker_words = command
+    is_link_exe = any(word.startswith("-out:") for word in command)
+    found = (linkexe.read if is_link_exe else ld.read)(linker, question.without_markers(linker_words))
+    is_output_implied = found.output == found.default_output and not _as_written(question).output
+    return found._replace(driver_words=tuple(question.words), is_output_implied=is_output_implied)
+
+
+def _as_written(question: _Question) -> HostLine:
+    """Read only what the user wrote, without the files and options that the driver adds."""
+    return ld.read("", question.without_markers(_as_for_ld(question.words)))
+
+
+def _as_for_ld(words: list[str]) -> list[str]:
+    """Without the driver's options that ld would read as something else."""
+    kept = []
+    pending = iter(words)
+    for word in pending:
+        if word in ("-o", "--output", "-L", "-T", "--sysroot"):
+            kept += [word, next(pending, "")]
+        elif takes_value(word) and word != "-Xlinker":
+            next(pending, "")
+        elif not word.startswith(("-m", "-X")):
+            kept.append(word)
+    return kept
+
+
+def _link_command(printed: str) -> list[str]:
+    """Commands are the lines that start with a space. A path with a newline continues on the next line."""
+    at = printed.rfind(_MARKER)
+    command = printed[printed.rfind("\n ", 0, at) + 1 :].partition("\nCOLLECT_GCC_OPTIONS=")[0]
+    words = split(os.fsencode(command), GNU) if at >= 0 else []
+    return words if any(word.startswith(_MARKER) for word in words[1:]) else []
+
+
+def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
+    if host.syntax == line.LINK:
+        before, after = linkexe.surround(host, additions)
+    else:
+        before, after = ld.surround(host, additions)
+    # The driver is told too, or a failure would make it delete the real output.
+    output = ["-o", additions.output] if additions.output else []
+    return for_linker(before), output + for_linker(after)
+
+
+DIALECT = Dialect(line.CC, GNU, takes_value, read, surround)

@@ -1,0 +1,172 @@
+"""Taking over the device link of `clang -fgpu-rdc --hip-link`.
+
+clang runs a bundler and lld before the linker. Our shims for those only note their arguments in a journal, which the
+linker's shim then turns into our own options. The journal is named after the clang process, and holds for each call
+
+    TOOL NUL, the number of arguments NUL, each argument NUL
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from pylinkwrap.host.arguments import cc, ld
+from pylinkwrap.host.arguments.calling_driver import JOURNAL, names_gpus
+from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.formats import bundle, response
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.system.places import CLANG_DRIVERS, program_name
+from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+_START = ["-flavor", "gnu", "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
+_KEEPS_ITS_FILES = ("-save-temps", "--save-temps", "-working-directory")
+_ASSUMED_GPU = "gfx906"
+_DAY = 24 * 3600
+_COMPILERS = (*CLANG_DRIVERS, "llvm-mc")
+
+
+def may_link_device_code(driver_words: list[str], tool_words: list[str]) -> bool:
+    """A quick answer for the many calls that compile. A configuration file may hold -fgpu-rdc."""
+    preceded = zip(["", *driver_words], driver_words, strict=False)
+    words = {word for previous, word in preceded if not cc.takes_value(previous)}
+    if words & {"-c", "-S", "-E"} or any(word.startswith(_KEEPS_ITS_FILES) for word in words):
+        return False
+    return "-unbundle" in tool_words or any(word.startswith(("-fgpu-rdc", "-fcuda-rdc", "--config")) for word in words)
+
+
+def question(driver_words: list[str]) -> list[str]:
+    """What makes clang print its steps. Even then it would delete the file that -MJ names."""
+    preceded = zip(["", *driver_words], driver_words, strict=False)
+    return ["-###", *(word for previous, word in preceded if previous != "-MJ" and not word.startswith("-MJ"))]
+
+
+def can_take_over(printed: str, shims: str) -> bool:
+    """Whether we know each step that `clang -###` printed, and all that use device code are that folder's shims."""
+    commands = [
+        response.split(os.fsencode(line), response.GNU) for line in printed.split("\n") if line.startswith(' "')
+    ]
+    if not commands or not _is_in(shims, commands[-1][0]):
+        return False
+    *steps, (linker, *words) = commands
+    host = ld.read(linker, words)
+    fat_binaries = [path for step in steps for path in _values(step, "-output=") if path.endswith(".hipfb")]
+    return (
+        program_name(linker).startswith("ld")
+        and (host.container, len(fat_binaries)) == (ELF, 1)
+        and host.output_kind != RELOCATABLE
+        and _object_of(fat_binaries[0]) in words
+        and all(_is_known(step, shims) for step in steps)
+    )
+
+
+def _is_known(step: list[str], shims: str) -> bool:
+    name, words = program_name(step[0]), step[1:]
+    if name == DEVICE_LINKER:
+        return _is_in(shims, step[0]) and words[: len(_START)] == _START and "-o" in words
+    if name == BUNDLER:
+        is_last = any(path.endswith(".hipfb") for path in _values(words, "-output="))
+        is_for_hip = all(target.startswith(("host-", "hip")) and "spirv" not in target for target in _targets(words))
+        unbundles = "-unbundle" in words and _values(words, "-type=") in (["o"], ["a"])
+        return _is_in(shims, step[0]) and is_for_hip and (is_last or unbundles)
+    return name.startswith(_COMPILERS) and "-fcuda-include-gpubinary" not in words
+
+
+def _is_in(folder: str, program: str) -> bool:
+    return os.path.realpath(os.path.dirname(program)) == os.path.realpath(folder)
+
+
+def note_call(journal: str, argv: list[str]) -> bool:
+    """Starts the journal. False if that is not possible."""
+    record = [program_name(argv[0]), str(len(argv) - 1), *argv[1:]]
+    try:
+        with open(journal, "xb", opener=lambda path, flags: os.open(path, flags | os.O_APPEND, 0o600)) as file:
+            file.write(os.fsencode("\0".join(record) + "\0"))
+    except OSError:
+        return False
+    return True
+
+
+def remove_abandoned_journals(journal: str) -> None:
+    """A clang that fails to compile a source, or is interrupted, never gets to the linker."""
+    with os.scandir(os.path.dirname(journal)) as entries:
+        for entry in (entry for entry in entries if entry.name.startswith(JOURNAL)):
+            with suppress(OSError):
+                if entry.stat().st_mtime < time.time() - _DAY:
+                    os.unlink(entry.path)
+
+
+def take_calls(journal: str) -> list[list[str]]:
+    with open(journal, "rb") as file:
+        fields = os.fsdecode(file.read()).split("\0")[:-1]
+    os.unlink(journal)
+    calls, at = [], 0
+    while at < len(fields):
+        end = at + 2 + int(fields[at + 1])
+        calls.append([fields[at], *fields[at + 2 : end]])
+        at = end
+    return calls
+
+
+def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str]) -> list[str]:
+    """The linker's arguments with the user's own objects, and with options that ask for what the calls did."""
+    unbundlings = [call for call in calls if "-unbundle" in call and call[0] == BUNDLER]
+    (bundling,) = (call for call in calls if "-unbundle" not in call and call[0] == BUNDLER)
+    originals = {path: _values(call, "-input=")[0] for call in unbundlings for path in _values(call, "-output=")}
+    dropped = _object_of(_values(bundling, "-output=")[0])
+    line = [originals.get(word, word) for word in words if word != dropped]
+    archives = (_values(call, "-input=")[0] for call in unbundlings if "-type=a" in call)
+    # For -lNAME clang takes device code from libNAME.a even if the host takes libNAME.so.
+    line += [path for path in dict.fromkeys(archives) if path not in line and os.path.exists(path[:-2] + ".so")]
+
+    options = ["--as-hip-link"]
+    archs = [bundle.split_id(bundle_id)[2] for bundle_id in _targets(bundling)[1:]]
+    arch_of = dict(zip(_values(bundling, "-input=")[1:], archs, strict=True))
+    links = {arch_of[call[_output_at(call)]]: call for call in calls if call[0] == DEVICE_LINKER}
+    is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
+    if not is_assumed and not _values(words, "--device-arch"):
+        options += [f"--device-arch={arch}" for arch in links]
+    has_own_level = any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in words)
+    overridden = ("-plugin-opt=mcpu=", *(("-plugin-opt=O", "--lto-CGO") if has_own_level else ()))
+    options += _linker_options({arch: _settings(call, overridden) for arch, call in links.items()})
+    for arch, call in links.items():
+        compiled = (path for path in call[_output_at(call) + 1 : -1] if path not in originals)
+        options += [f"--device-input=hip-{_TRIPLE}:{arch}={path}" for path in compiled]
+    if {"-compress", "--compress"}.intersection(bundling):
+        levels = _values(bundling, "-compression-level=") + _values(bundling, "--compression-level=")
+        options += ["--compress", *(f"--compression-level={level}" for level in levels)]
+    return options + line
+
+
+def _output_at(call: list[str]) -> int:
+    return len(call) - call[::-1].index("-o")
+
+
+def _settings(call: list[str], overridden: tuple[str, ...]) -> list[str]:
+    """What the driver's options have added to lld's line. The user's own words follow --whole-archive."""
+    words = [word for word in call[1 + len(_START) : _output_at(call) - 1] if not word.startswith(overridden)]
+    if any(word.name in ("", "library") for word in ld.split_words(words)):
+        return [*words, "--no-whole-archive"]
+    return [word for word in words if word != "--whole-archive"]
+
+
+def _linker_options(settings: dict[str, list[str]]) -> list[str]:
+    first, *others = settings.values()
+    if all(words == first for words in others):
+        return [f"--device-linker={_TRIPLE}={word}" for word in first]
+    return [f"--device-linker={_TRIPLE}:{arch}={word}" for arch, words in settings.items() for word in words]
+
+
+def _values(words: list[str], option: str) -> list[str]:
+    return [word.removeprefix(option) for word in words if word.startswith(option)]
+
+
+def _targets(words: list[str]) -> list[str]:
+    return ",".join(_values(words, "-targets=")).split(",")
+
+
+def _object_of(fat_binary: str) -> str:
+    """clang assembles NAME-1a2b3c.hipfb into NAME.o."""
+    return fat_binary.rpartition("-")[0] + ".o"

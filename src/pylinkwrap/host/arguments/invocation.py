@@ -1,0 +1,185 @@
+"""One call of the wrapper, understood; and the real linker's command made from it."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.calling_driver import named_gpus, names_gpus
+from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
+from pylinkwrap.host.arguments.options import OFFLOAD_ARCH, SAVE_TEMPS, Options, take_options, with_variables
+from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
+from pylinkwrap.host.arguments.style import detect_style, dialect_of, style_of_program
+from pylinkwrap.errors import UsageError
+from pylinkwrap.formats import response
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.record import Record
+from pylinkwrap.system.places import BY_HAND, program_name
+from pylinkwrap.system.process import Children
+from pylinkwrap.system.recursion import NESTED
+from pylinkwrap.toolchain.shims import OUR_NAMES, is_ours
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+WRAPPER = "clang-linker-wrapper"
+
+
+class Wanted(Record):
+    """What is known of the real linker before it is found."""
+
+    linker: str  # a path, a name, or empty for the style's usual one
+    style: str
+    words: list[str]
+    toolchain: str
+
+
+class Invocation(Record):
+    argv: list[str]
+    options: Options
+    dialect: Dialect
+    linker: str
+    arguments: list[Argument]  # the user's, without ours
+    line: HostLine
+    is_wrapper: bool  # called for offloading, rather than in a plain linker's place
+    advice: str = ""  # to print if that linker fails
+
+    def command(self, additions: Additions, write_response_file: Callable[[bytes], str]) -> list[str]:
+        """The user's arguments, token for token, between our additions; in a response file if need be."""
+        words, given = all_words(self.arguments), as_given(self.arguments)
+        flavor = words[:2] if words[:1] == ["-flavor"] else []  # it has to stay first
+        words = [word for word in words[len(flavor) :] if word not in additions.dropped]
+        given = given[len(flavor) :] if given[: len(flavor)] == flavor and not additions.dropped else words
+        if self.dialect.name == LINK and not is_llvms(self.linker):
+            flavor = []  # rustc says it to any linker whose name it does not know
+        before, after = self.dialect.surround(self.line, additions)
+        command = [self.linker, *flavor, *before, *given, *after]
+        if response.command_size(command) <= _longest_command(self.argv):
+            return command
+        quoting = [word for word in words if word.startswith("--rsp-quoting=")]
+        content = response.render([*before, *words, *after], _response_syntax(self.dialect, self.linker, words))
+        return [self.linker, *flavor, *quoting, "@" + write_response_file(content)]
+
+
+def _longest_command(argv: list[str]) -> int:
+    """What reached us without a response file should go on without one, if the system has room."""
+    if not hasattr(os, "sysconf"):
+        return response.MAX_COMMAND
+    room = os.sysconf("SC_ARG_MAX") - response.command_size([*os.environ, *os.environ.values()]) - 8192
+    return min(room, response.command_size(argv) + response.MAX_COMMAND)
+
+
+def read_invocation(
+    argv: list[str], find_linker: Callable[[Wanted], str], children: Children, cache: Cache
+) -> Invocation:
+    called_as, environment = program_name(argv[0]), children.environment
+    is_wrapper = called_as in (WRAPPER, *BY_HAND)
+    files = ResponseFiles()
+    # The style decides how response files are split, and they may hold all the evidence for the style.
+    first_look = files.expand(argv[1:], response.NATIVE)
+    options, rest = take_options(first_look, ld.takes_value, owns_mllvm=False)
+    rust = _rust_link(called_as, all_words(rest), children, cache)
+    if rust.named:
+        environment = {**environment, "PYLINKWRAP_LINKER": rust.named}
+    wanted = _wanted_linker(called_as, options.linker_path, environment)
+    style = rust.style if rust.style == OTHER or not wanted else ""
+    style = style or detect_style(all_words(rest), wanted or rust.default or _name_as_hint(called_as))
+    dialect = dialect_of(options.link_style or style)
+
+    syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
+    given = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
+    owns_mllvm = is_wrapper and dialect.name != CC
+    drivers = [OFFLOAD_ARCH] if dialect.name == CC else []
+    options, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm, of_the_driver=drivers)
+    options = with_variables(options, environment)
+    words = all_words(arguments)
+    if options.fatbin_only or options.help:
+        return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)
+    wanted = _wanted_linker(called_as, options.linker_path, environment)
+    linker = find_linker(Wanted(wanted or rust.default, dialect.name, words, options.toolchain))
+    if options.save_temps and called_as != WRAPPER and _runs_lld(linker, dialect, words):
+        _, arguments = take_options(
+            given, dialect.takes_value, owns_mllvm=owns_mllvm, shared=[SAVE_TEMPS], of_the_driver=drivers
+        )
+        arguments = _addressed_to_the_linker(arguments, SAVE_TEMPS) if dialect.name == CC else arguments
+        words = all_words(arguments)
+    if dialect.name == OTHER and options.ask_for_device_work:
+        raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
+    is_clang = dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker))
+    if options.rocm_path and is_clang:
+        words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
+        arguments = [Argument(words[0], words[:1]), *arguments]
+    if dialect.name == CC and (named := named_gpus(words)) and not options.offload_archs and not options.device_archs:
+        options = options._replace(
+            offload_archs=tuple(named), spelled=(*options.spelled, f"{OFFLOAD_ARCH}={','.join(named)}")
+        )
+    if dialect.name == CC and not is_clang and names_gpus(words):  # only clang has a use for that too
+        arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)[1]
+        words = all_words(arguments)
+    options = options._replace(device_archs=options.offload_archs or options.device_archs)
+    host = dialect.read(linker, words, children)
+    if host.only_asks and options.device_inputs and dialect.name == CC:
+        host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one
+    if "windows" in options.host_triple or "mingw" in options.host_triple:
+        host = host._replace(container=COFF)
+    return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper, "" if wanted else rust.advice)
+
+
+def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:
+    """ld.lld and wasm-ld have a --save-temps of their own."""
+    if dialect.name == CC:
+        return any(word.startswith(("-fuse-ld=", "--ld-path=")) and is_llvms(word) for word in words)
+    is_for_windows = dialect.name == LINK or ld.read(linker, words).container == COFF
+    return is_llvms(os.path.realpath(linker)) and not is_for_windows
+
+
+def _addressed_to_the_linker(arguments: list[Argument], option: str) -> list[Argument]:
+    """Without the option where it stands bare, for the driver would take it for its own."""
+    before = ["", *(argument.given for argument in arguments)]
+    return [each for each, last in zip(arguments, before, strict=False) if each.given != option or last == "-Xlinker"]
+
+
+def _rust_link(called_as: str, words: list[str], children: Children, cache: Cache) -> RustLink:
+    """Under a linker's name we get another line than rustc's own linker would."""
+    if called_as not in OUR_NAMES or children.environment.get(NESTED):
+        return RustLink()
+    from pylinkwrap.host.arguments.rustc import rust_link
+
+    rust = rust_link(words, children, cache)
+    return rust if called_as in BY_HAND else RustLink(rust.named, "ld.lld" if rust.default == "rust-lld" else "")
+
+
+def _name_as_hint(called_as: str) -> str:
+    """A linker's name that tells the style as our own name does."""
+    if called_as == WRAPPER:
+        return "ld"
+    return called_as if called_as in OUR_NAMES and called_as not in BY_HAND else ""
+
+
+def _wanted_linker(called_as: str, linker_path: str, environment: dict[str, str]) -> str:
+    """The real linker's path or name, as far as anyone has said."""
+    if linker_path and program_name(linker_path) not in OUR_NAMES and not _is_our_path(linker_path):
+        return linker_path
+    stand_in = program_name(linker_path) or called_as
+    if stand_in in (*OUR_NAMES, WRAPPER) or not style_of_program(stand_in):
+        stand_in = ""
+    named = "" if environment.get(NESTED) else environment.get("PYLINKWRAP_LINKER", "")
+    if stand_in not in ("", "ld") or not named or program_name(named) in OUR_NAMES:
+        return stand_in
+    if style_of_program(named) == CC and (linker_path or called_as not in BY_HAND):
+        return stand_in  # it names a driver, and this call comes from behind one
+    return program_name(named) if _is_our_path(named) else named
+
+
+def _is_our_path(path: str) -> bool:
+    return bool(os.path.dirname(path)) and is_ours(path)
+
+
+def _response_syntax(dialect: Dialect, linker: str, words: list[str]) -> str:
+    if "--rsp-quoting=windows" in words:
+        return response.WINDOWS
+    if "--rsp-quoting=posix" in words:
+        return response.GNU
+    return response.NATIVE if dialect.name == LD and is_llvms(linker) else dialect.response_syntax

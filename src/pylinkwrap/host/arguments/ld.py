@@ -1,0 +1,229 @@
+"""The ld dialect: GNU ld, gold, ld.lld and mold, for ELF and for MinGW."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
+from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.formats.response import GNU
+from pylinkwrap.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_SHORT = {"o": "output", "l": "library", "L": "library-path", "T": "script", "b": "format", "R": "just-symbols",
+          "c": "mri-script", **{letter: letter for letter in "aAefFhImOPuyYz"}}  # fmt: skip
+
+# Options whose value is a file that the linker reads.
+READS_FILE = frozenset(
+    """call-graph-ordering-file dT default-script dynamic-list export-dynamic-symbol-list in-implib irpgo-profile
+    just-symbols lto-sample-profile mri-script remap-inputs-file retain-symbols-file script section-ordering-file
+    symbol-ordering-file version-script""".split()
+)
+# Options whose value may be the next word. That word is never an input, whatever it looks like.
+TAKES_VALUE = READS_FILE | frozenset(
+    """Map Tbss Tdata Tldata-segment Trodata-segment Ttext Ttext-segment android-memtag-mode architecture
+    assert audit auxiliary base-file base_file bp-compression-sort bp-startup-sort
+    build-id-chunk-size-for-treehash build-id-min-file-size-for-treehash call-graph-profile-sort chroot
+    compress-debug-sections compress-sections ctf-share-types debug defsym delayload depaudit dependency-file
+    dependent-load-flag directory dll-search-prefix dynamic-linker entry error-handling-script error-limit
+    exclude-libs exclude-modules-for-implib exclude-symbols export-dynamic-symbol file-alignment filler filter fini
+    flavor format fuse-ld gpsize hash-bucket-empty-fraction hash-size hash-style heap icf icf-iterations
+    ignore-unresolved-symbol image-base incremental-base incremental-patch init keep-unique library library-path
+    load-pass-plugin lto-aa-pipeline lto-basic-block-sections lto-cs-profile-file lto-known-safe-vtables
+    lto-newpm-passes lto-partitions major-image-version major-os-version major-subsystem-version max-cache-size
+    minor-image-version minor-os-version minor-subsystem-version mllvm oformat opt-remarks-filename
+    opt-remarks-format opt-remarks-hotness-threshold opt-remarks-passes optimize orphan-handling out-implib output
+    output-def pack-dyn-relocs pdb plugin plugin-opt print-symbol-counts print-symbol-order
+    randomize-section-padding remap-inputs reproduce require-defined rosegment-gap rpath rpath-link rsp-quoting
+    section-alignment section-start shuffle-sections soname sort-section spare-dynamic-tags
+    split-stack-adjust-size stack stub-group-size subsystem sysroot target2 task-link thinlto-cache-dir
+    thinlto-cache-policy thinlto-distributor thinlto-distributor-arg thinlto-jobs thinlto-remote-compiler
+    thinlto-remote-compiler-arg thinlto-remote-compiler-prepend-arg thinlto-single-module thread-count
+    thread-count-final thread-count-initial thread-count-middle thumb-entry time-trace-granularity trace-symbol
+    undefined undefined-glob unresolved-symbols version-exports-section warn-backrefs-exclude why-extract why-live
+    wrap""".split()
+)
+# Some linkers take the next word as the value of these, and others do not. How the value begins tells.
+_DIGITS = tuple("0123456789")
+_MAY_TAKE_VALUE = {
+    "G": _DIGITS,
+    "threads": _DIGITS,
+    "package-metadata": ("{", "%"),
+    "flto-partition": ("1to1", "balanced", "cache", "max", "none", "one"),
+    "Xlink": ("-", "/"),
+}
+_STATE = {
+    **dict.fromkeys(("Bstatic", "static", "dn", "non_shared", "N", "n", "omagic", "nmagic"), ("static", True)),
+    **dict.fromkeys(("Bdynamic", "dy", "call_shared"), ("static", False)),
+    "whole-archive": ("whole", True),
+    "no-whole-archive": ("whole", False),
+    "start-lib": ("lazy", True),
+    "end-lib": ("lazy", False),
+}
+_OUTPUT_KINDS = {
+    **dict.fromkeys(("shared", "Bshareable", "dll"), line.SHARED_LIBRARY),
+    **dict.fromkeys(("r", "i", "Ur", "relocatable"), line.RELOCATABLE),
+}
+STRIPS_ALL, _STRIPS_DEBUG = ("s", "strip-all"), ("S", "strip-debug")
+_QUESTIONS = ("version", "help", "target-help")
+_FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
+                    "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
+                    "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
+                    "as-needed", "no-as-needed", "cref", "save-temps", "print-gc-sections", "print-archive-stats",
+                    "start-group", "end-group", "strip-all", "strip-debug", "discard-all"})  # fmt: skip
+_KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
+
+EMULATIONS = {
+    "elf_x86_64": ("x86_64", ELF), "aarch64linux": ("aarch64", ELF), "aarch64elf": ("aarch64", ELF),
+    "elf_i386": ("i386", ELF), "armelf_linux_eabi": ("arm", ELF), "elf64lppc": ("powerpc64le", ELF),
+    "elf64lriscv": ("riscv64", ELF), "elf64loongarch": ("loongarch64", ELF),
+    "i386pep": ("x86_64", COFF), "i386pe": ("i386", COFF), "arm64pe": ("aarch64", COFF),
+}  # fmt: skip
+
+
+class Word(Record):
+    """An option under its long name, or an input under the name ''. It fills words[start:end]."""
+
+    name: str
+    value: str
+    start: int
+    end: int
+
+
+def _option(word: str) -> tuple[str, str | None]:
+    """An option's name, and its value if that is in the same word."""
+    two_dashes = word.startswith("--")
+    name, equals, value = word[2 if two_dashes else 1 :].partition("=")
+    may_be_long = (two_dashes or word[1] not in _SHORT) and (len(name) > 2 or name == "Ma")
+    if may_be_long and name not in _KNOWN:  # GNU ld accepts any unambiguous beginning
+        longer = [known for known in _KNOWN if known.startswith(name)]
+        # Whole words, such as --rosegment before -gap, are more likely a flag of their own.
+        if len(longer) == 1 and not (longer[0] in TAKES_VALUE and longer[0][len(name)] == "-"):
+            name = longer[0]
+    if two_dashes or (name in _KNOWN and name not in ("output", "omagic", "oformat")):
+        return name, value if equals else None
+    if word[1] in _SHORT:
+        return _SHORT[word[1]], word[2:] or None
+    return name, ""
+
+
+def takes_value(word: str) -> bool:
+    if len(word) < 2 or word[0] != "-":
+        return False
+    name, value = _option(word)
+    return value is None and (name in TAKES_VALUE or name in _SHORT)
+
+
+def split_words(words: list[str]) -> Iterator[Word]:
+    at = 0
+    while at < len(words):
+        word, start = words[at], at
+        at += 1
+        if len(word) < 2 or word[0] != "-":
+            yield Word("", word, start, at)
+            continue
+        name, value = _option(word)
+        if value is None and at < len(words) and (name in TAKES_VALUE or name in _SHORT or _is_value(words[at], name)):
+            value, at = words[at], at + 1
+        yield Word(name, value or "", start, at)
+
+
+def _is_value(word: str, option: str) -> bool:
+    return word.startswith(_MAY_TAKE_VALUE.get(option, ())) and not os.path.isfile(word)
+
+
+def read(linker: str, words: list[str]) -> HostLine:
+    requests: list[Request] = []
+    dirs: list[str] = []
+    state = {"static": False, "whole": False, "lazy": False}
+    saved: list[dict[str, bool]] = []
+    last: dict[str, str] = {}
+    repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "rpath-link": [], "file": []}
+    kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
+    for name, value, _, _ in split_words(words):
+        if name in ("", "library", "script", "dT", "default-script"):
+            how = {"": line.FILE, "library": line.LIBRARY}.get(name, line.SCRIPT)
+            if value and (how == line.SCRIPT or last.get("format") != "binary"):
+                requests.append(Request(value, how, state["static"], state["whole"], state["lazy"]))
+        elif name == "library-path":
+            dirs.append(value)
+        elif name in _STATE:
+            switch, is_on = _STATE[name]
+            state[switch] = is_on
+        elif name == "push-state":
+            saved.append(dict(state))
+        elif name == "pop-state" and saved:
+            state = {**saved.pop(), "lazy": state["lazy"]}
+        elif name in _OUTPUT_KINDS:
+            kind = _OUTPUT_KINDS[name]
+        elif name == "m":
+            machine, container = EMULATIONS.get(value, (machine, container))
+        elif name in ("gc-sections", "no-gc-sections"):
+            last["gc"] = name
+        elif name == "z":
+            last[f"z {value}"] = ""
+        elif name in ("wrap", "defsym"):
+            repeated[name].append(value)
+        elif name == "rpath-link":
+            repeated[name] += value.split(":")
+        elif name == "rpath" or (name == "just-symbols" and not os.path.isfile(value)):  # -R is either
+            repeated["rpath"] += value.split(":")
+        elif name in READS_FILE:
+            repeated["file"].append(value)
+        else:
+            last[name] = value
+    if os.path.basename(linker) == "collect2":  # gcc's front for the linker
+        linker = f"ld.{last['fuse-ld']}" if "fuse-ld" in last else linker
+    if kind == line.RELOCATABLE:
+        requests = [request._replace(static=True) for request in requests]
+    has_loader = "dynamic-linker" in last or "I" in last
+    is_static = not has_loader and ("no-dynamic-linker" in last or state["static"])
+    return HostLine(
+        words,
+        requests,
+        dirs,
+        output=last.get("output", ""),
+        output_kind=kind,
+        container=container,
+        machine=machine,
+        sysroot=last.get("sysroot", ""),
+        uses_builtin_dirs="nostdlib" not in last,
+        collects_garbage=last.get("gc") == "gc-sections",
+        dependency_file=last.get("dependency-file", ""),
+        only_asks=any(question in last for question in _QUESTIONS),
+        linker=linker,
+        allows_duplicates="allow-multiple-definition" in last or "z muldefs" in last,
+        is_static_program=is_static and kind == line.EXECUTABLE and container == ELF,
+        wrapped=tuple(repeated["wrap"]),
+        assignments=tuple(repeated["defsym"]),
+        rpaths=tuple(repeated["rpath"]),
+        link_paths=tuple(repeated["rpath-link"]),
+        strips=line.EVERYTHING if last.keys() & STRIPS_ALL else line.DEBUG if last.keys() & _STRIPS_DEBUG else "",
+        refuses_undefined="no-undefined" in last or "z defs" in last,
+        option_files=tuple(repeated["file"]),
+    )
+
+
+def closing_options(host: HostLine, additions: Additions) -> list[str]:
+    """Our options go last, so first undo any state that the user's line leaves switched on."""
+    left_open = {"--end-lib": False, "--no-whole-archive": False}
+    if additions.options:
+        for name in (word.name for word in split_words(host.words)):
+            if name in ("start-lib", "end-lib"):
+                left_open["--end-lib"] = name == "start-lib"
+            elif name in ("whole-archive", "no-whole-archive"):
+                left_open["--no-whole-archive"] = name == "whole-archive"
+    return [*(option for option, needed in left_open.items() if needed), *additions.options]
+
+
+def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
+    """Our objects go first: every library is searched after them, and their constructor runs earliest."""
+    output = ["-o", additions.output] if additions.output else []
+    return list(additions.objects), closing_options(host, additions) + output
+
+
+DIALECT = Dialect(line.LD, GNU, takes_value, lambda linker, words, _children: read(linker, words), surround)

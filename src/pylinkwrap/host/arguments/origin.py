@@ -1,0 +1,24 @@
+"""What a link says about the compiler that it belongs to."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments.invocation import Invocation
+from pylinkwrap.host.arguments.line import CC
+from pylinkwrap.system.places import CLANG_DRIVERS, calling_program, program_name
+
+
+def compiler_of(invocation: Invocation) -> str:
+    """The clang that called us, or that we call."""
+    drivers = (calling_program(), invocation.linker if invocation.dialect.name == CC else "")
+    return next((path for path in drivers if program_name(path).startswith(CLANG_DRIVERS)), "")
+
+
+def prefixes_named(invocation: Invocation) -> list[str]:
+    """ROCm, those with clang's own libraries, and a conda prefix, whose sysroot is PREFIX/TRIPLE/sysroot."""
+    line = invocation.line
+    prefixes = [folder.partition("/lib/clang/")[0] for folder in line.search_dirs if "/lib/clang/" in folder]
+    if line.sysroot.rstrip("/").endswith("/sysroot"):
+        prefixes.append(os.path.join(line.sysroot, os.pardir, os.pardir))
+    return [os.path.abspath(prefix) for prefix in (*invocation.options.rocm_paths, *prefixes)]

@@ -1,0 +1,48 @@
+"""Inputs that are pipes. A pipe can be read once, and we, a trial link and the link itself all have to read it."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.invocation import Invocation
+from pylinkwrap.host.arguments.line import FILE, SCRIPT
+from pylinkwrap.formats.binary import CHUNK
+from pylinkwrap.system.process import Children
+from pylinkwrap.system.workspace import Workspace
+
+
+def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Children) -> Invocation:
+    pipes = dict.fromkeys(filter(is_pipe, _files_named(invocation)))
+    if not pipes:
+        return invocation
+    copies = {
+        pipe: _copy(pipe, workspace.scratch(f"pipe{at}-{os.path.basename(pipe)}")) for at, pipe in enumerate(pipes)
+    }
+    from pylinkwrap.host.arguments.respelling import with_paths_replaced
+
+    return with_paths_replaced(invocation, copies, children)
+
+
+def _files_named(invocation: Invocation) -> list[str]:
+    """Only those that are read: a map may be written to a pipe."""
+    line, options = invocation.line, invocation.options
+    named = [request.name for request in line.requests if request.how in (FILE, SCRIPT)]
+    for_devices = [value if value.startswith("-") else value.split("=", 1)[-1] for value in options.device_linker]
+    named += [word.value for word in ld.split_words(for_devices) if not word.name or word.name in ld.READS_FILE]
+    return [*named, *line.option_files, *options.device_input_paths]
+
+
+def is_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return False
+
+
+def _copy(pipe: str, path: str) -> str:
+    with open(pipe, "rb") as source, open(path, "wb") as copy:
+        while chunk := source.read(CHUNK):
+            copy.write(chunk)
+    return path

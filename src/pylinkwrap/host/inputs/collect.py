@@ -1,0 +1,211 @@
+"""Every file of the link, each scanned once for the objects that have to do with offloading."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.formats import identify, response
+from pylinkwrap.formats.binary import contains, decode, read_file
+from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
+from pylinkwrap.formats.elf_peek import peek_section_names
+from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
+from pylinkwrap.host.inputs import scans
+from pylinkwrap.host.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
+from pylinkwrap.host.inputs.objects import HostObject, Scanner
+from pylinkwrap.host.inputs.scans import Scan
+from pylinkwrap.host.inputs.search import SCRIPT, InputFile, Search, SearchingLinker
+from pylinkwrap.jobs.cache import SCANS, Cache
+from pylinkwrap.record import Record
+from pylinkwrap.system.places import is_installed
+
+GCC_LTO, _DEPENDENT_LIBRARIES = b".gnu.lto_", b".deplibs"
+_FAT_BINARY_SIGN = b"_fatbin\0"  # ends the names of both runtimes' sections
+_RDC_SIGN = b"__nv_relfatbin"
+_LARGE = 1 << 16
+
+
+class Inputs(Record):
+    line: HostLine
+    files: list[InputFile]  # each once, in the order of first mention
+    objects: list[HostObject]
+    search_dirs: list[str]
+    missing: list[str]
+    output: str
+    symbols: Index
+    has_lto: bool = False
+    has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
+    sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in, in the loader's order
+    offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
+    fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
+    reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
+    rdc_libraries: tuple[str, ...] = ()  # the shared libraries that have nvcc's relocatable objects
+
+    @property
+    def has_sections_script(self) -> bool:
+        """Tell whether a linker script lays out sections, so that it may move, discard or refer to any of them."""
+        return any(contains(read_file(file.path), b"SECTIONS") for file in self.files if file.kind == SCRIPT)
+
+
+def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
+    return _Collector(host, linker, scanner, cache).collect()
+
+
+def has_fat_binary(file: ObjectFile | None) -> bool:
+    return file is not None and file.mentions(_FAT_BINARY_SIGN)
+
+
+class _Collector:
+    def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> None:
+        self._host, self._linker, self._scanner, self._cache = host, linker, scanner, cache
+        self._signs = (*scanner.signs, GCC_LTO, _DEPENDENT_LIBRARIES)
+        self._search = Search(host, linker)
+        self._objects: list[HostObject] = []
+        self._requests_followed = {b""}
+        self._has_lto = False
+        self._has_twins: set[str] = set()
+
+    def collect(self) -> Inputs:
+        host, search = self._host, self._search
+        for request in host.requests:
+            if not _is_excluded(request, host):
+                search.follow(request)
+        merged = _merge_mentions(search.files)
+        seen: dict[tuple[int, int], InputFile] = {}
+        for file in search.files:  # grows while objects ask for libraries
+            if file.identity not in seen:
+                seen[file.identity] = merged.get(file.identity, file)
+                self._scan_file(seen[file.identity])
+        files, output = list(seen.values()), host.output or search.script_output or host.default_output
+        found = files, self._objects, search.dirs, search.missing
+        names = {file.path: _section_names(file.path) for file in files if file.kind == identify.SHARED}
+        sharing = [path for path, text in names.items() if _shares_code(text)]
+        behind = self._sharing_behind(list(names), sharing, output)
+        offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
+        fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
+        twins, libraries = frozenset(self._has_twins), ((*sharing, *behind), offloading, fat, tuple(behind.items()))
+        rdc = tuple(path for path, text in names.items() if text and _RDC_SIGN in text)
+        return Inputs(host, *found, output, Index(files), self._has_lto, twins, *libraries, rdc)
+
+    def _sharing_behind(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
+        """An installed library is not followed, since that would slow every link. The checks at load remain."""
+
+        def is_followed(path: str) -> bool:
+            return path in sharing or not is_installed(path, [])
+
+        if not any(map(is_followed, shared)):
+            return {}
+        from pylinkwrap.host.inputs.loader import Loader, with_origin
+
+        folders = *self._host.link_paths, *with_origin(list(self._host.rpaths), output), *self._search.dirs
+        behind = Loader(shared, folders).libraries_behind(is_followed)
+        spellings = {os.path.realpath(path): path for path in reversed([*shared, *behind])}.values()
+        return {
+            path: first for path, first in behind.items() if path in spellings and _shares_code(_section_names(path))
+        }
+
+    def _scan_file(self, file: InputFile) -> None:
+        try:
+            is_worth_remembering = self._cache.reuses_results and _is_slow_to_scan(file)
+            scan = self._remembered_scan(file) if is_worth_remembering else self._scan(file)
+        except OSError:
+            return  # the real linker may manage it, and the output shows any entries that we missed
+        self._objects += scan.objects
+        self._has_lto = self._has_lto or scan.has_lto
+        if scan.has_twins:
+            self._has_twins.add(file.path)
+        for requests in scan.requests:
+            self._follow_requests(requests)
+
+    def _remembered_scan(self, file: InputFile) -> Scan:
+        topic = f"scan {self._signs} {file.path} {file.whole} {file.lazy} {scans.SHAPE}"
+        fact = self._cache.fact_about(file.path, topic, SCANS)
+        if fact.value is not None:
+            return scans.restored(fact.value)
+        scan = self._scan(file)
+        fact.learn(scans.plain_values(scan))
+        return scan
+
+    def _scan(self, file: InputFile) -> Scan:
+        members, objects, requests, has_lto = [], [], {}, False
+        for place, view in whole_contents_of(file):
+            members.append(place.member)
+            if _is_plain_elf(view, self._signs):
+                continue
+            lazy = not file.whole if place.archive else file.lazy
+            if is_unsupported_elf(view):
+                if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
+                    damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
+                    objects.append(HostObject(place, lazy, damage=damage))
+            elif reader := reader_of(view):
+                if found := self._scanner.scan(place, reader, lazy):
+                    objects.append(found)
+                has_lto = has_lto or reader.is_bitcode or reader.mentions(GCC_LTO)
+                requests[unless_damaged(reader.linker_requests, b"")] = True
+        return Scan(objects, list(requests), has_lto, len(set(members)) < len(members))
+
+    def _follow_requests(self, requests: bytes) -> None:
+        """Follows the libraries that an object names, even if the linker may leave that object.
+
+        A library too many is harmless: the trial link shows that none of its members is taken.
+        """
+        if requests in self._requests_followed:
+            return
+        self._requests_followed.add(requests)
+        if self._host.container == COFF:
+            self._follow_directives(requests)
+        elif self._linker.habits.reads_dependent_libraries and "--no-dependent-libraries" not in self._host.words:
+            for name in filter(None, decode(requests).split("\0")):
+                self._search.follow(Request(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
+
+    def _follow_directives(self, directives: bytes) -> None:
+        from pylinkwrap.host.arguments import linkexe  # only Windows objects speak this dialect
+
+        words = response.split(directives.replace(b"\0", b" ").removeprefix(b"\xef\xbb\xbf"), response.WINDOWS)
+        for name, value in linkexe.split_options(words):
+            request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
+            if name == "defaultlib" and not _is_excluded(request, self._host):
+                self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
+
+
+def _section_names(library: str) -> bytes | None:
+    return unless_damaged(lambda: peek_section_names(read_file(library)), None)
+
+
+def _shares_code(section_names: bytes | None) -> bool:
+    return SHARED_CODE_SECTION.encode() in (section_names or b"")
+
+
+def _is_slow_to_scan(file: InputFile) -> bool:
+    """Whether asking the cache is quicker. Never for a thin archive, whose members can change without it."""
+    if file.kind not in (identify.ARCHIVE, identify.OBJECT) or file.size < _LARGE:
+        return False
+    start = unless_damaged(lambda: bytes(read_file(file.path)[:8]), b"")
+    return not start.startswith((b"\x7fELF", b"!<thin>"))
+
+
+def _is_plain_elf(view: memoryview, signs: tuple[bytes, ...]) -> bool:
+    """True for nearly every object of nearly every link, so it has to be quick."""
+    names = peek_section_names(view)
+    if names is None:
+        return False
+    for sign in signs:  # noqa: SIM110  a generator would double the cost
+        if sign in names:
+            return False
+    return True
+
+
+def _merge_mentions(files: list[InputFile]) -> dict[tuple[int, int], InputFile]:
+    """A file named twice is taken as eagerly as either mention asks."""
+    merged: dict[tuple[int, int], InputFile] = {}
+    for file in files:
+        first = merged.setdefault(file.identity, file)
+        if first is not file:
+            merged[file.identity] = first._replace(whole=first.whole or file.whole, lazy=first.lazy and file.lazy)
+    return merged
+
+
+def _is_excluded(request: Request, host: HostLine) -> bool:
+    excluded = host.excluded_libraries
+    return request.how == line.DEFAULT_LIBRARY and ("" in excluded or request.name.lower() in excluded)

@@ -1,0 +1,32 @@
+"""GNU ld."""
+
+from __future__ import annotations
+
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import Additions, HostLine
+from pylinkwrap.formats import script
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.host.linkers.base import STOP, Trial
+from pylinkwrap.host.linkers.elf_linker import ElfLinker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.host.linkers.base import Ask
+
+
+class GnuLd(ElfLinker):
+    name = "ld.bfd"
+    places_large_sections = False
+    shows_unextracted_members_to_lto = True
+
+    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+        """They are in its default script."""
+        emulation = [f"-m{word.value}" for word in ld.split_words(line.words) if word.name == "m"]
+        commands = script.read_script(encode(ask([*emulation, "--verbose"]).partition("=====")[2]))
+        return [command.name for command in commands if command.action == script.SEARCH_DIR]
+
+    def early_stop(self, trial: Trial) -> Additions:
+        return Additions(options=(trial.workspace.scratch(STOP),))  # a missing file
+
+
+LINKER = GnuLd()

@@ -1,0 +1,98 @@
+"""GNU gold."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.formats.binary import Place, decode, read_file
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.members import defined_symbols, members_of
+from pylinkwrap.host.linkers.base import Loaded, Trial
+from pylinkwrap.host.linkers.elf_linker import ElfLinker, Trace, in_order
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pylinkwrap.host.linkers.base import Ask
+
+_NO_SUCH_LIBRARY = "pylinkwrap-no-such-library"
+
+
+class Gold(ElfLinker):
+    name = "ld.gold"
+    places_large_sections = False
+
+    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+        """They are in its code, and show when it fails to find a library."""
+        attempts = ask(["--verbose", "-l" + _NO_SUCH_LIBRARY, "-o", os.devnull]).split("Attempt to open ")
+        ending = f"/lib{_NO_SUCH_LIBRARY}.a failed"
+        return ["=" + text.partition(ending)[0][1:] for text in attempts if ending in text and text.startswith("//")]
+
+    def taken_members(self, trial: Trial) -> Loaded:
+        """Its trace has no bitcode file, and gives a bitcode member's symbols to the archive. Its map says more."""
+        if not trial.inputs.has_lto:
+            return super().taken_members(trial)
+        map_path, places = trial.workspace.scratch("trial.map"), [host.place for host in trial.inputs.objects]
+        marks = {place: defined_symbols(place) for place in places} | self.marks(trial)
+        trace = self.run_traced(trial, marks, f"-Map={map_path}")
+        lines = {place: trace.defined_at(place, marks[place]) for place in places}
+        scans: dict[str, _Scan] = {}
+        previous = ""
+        for archive, symbol in _nameless_members(map_path, trial.inputs):
+            if archive not in scans:
+                scans[archive] = _Scan(archive, trace, set(places), trial.inputs)
+            if member := scans[archive].take(symbol, goes_on=archive == previous):
+                lines[member] = trace.defined_at(Place(archive, 0, 0), [symbol]) or 0
+            previous = archive
+        for host in trial.inputs.objects:
+            if lines[host.place] is None and not host.lazy:  # a member of a whole archive
+                lines[host.place] = trace.defined_at(Place(host.place.archive, 0, 0), marks[host.place][:1])
+        return Loaded(in_order(lines))
+
+
+class _Scan:
+    """gold goes round an archive's index, and takes the next member that defines a symbol which it lacks."""
+
+    def __init__(self, archive: str, trace: Trace, traced: set[Place], inputs: Inputs) -> None:
+        self._archive, self._trace, self._traced = Place(archive, 0, 0), trace, traced
+        self._members = members_of({archive}, inputs)
+        self._definers: dict[str, list[int]] = {}
+        for number, place in enumerate(self._members):
+            for name in defined_symbols(place):
+                self._definers.setdefault(name, []).append(number)
+        self._taken: set[int] = set()
+        self._last = -1
+
+    def take(self, symbol: str, *, goes_on: bool) -> Place | None:
+        start = self._last if goes_on else -1
+        for number in sorted(self._definers.get(symbol, ()), key=lambda number: number <= start):
+            if number not in self._taken and self._agrees_with_trace(self._members[number]):
+                self._taken.add(number)
+                self._last = number
+                return self._members[number]
+        return None
+
+    def _agrees_with_trace(self, place: Place) -> bool:
+        reader = reader_of(place.extent.view()) if place in self._traced else None
+        # A weak definition in a group that another object has supplied is traced as a reference.
+        strong = (symbol.name for symbol in symbols_of(reader) if symbol.defined and not symbol.weak)
+        names = (name for name in strong if "@" not in name and not name.startswith("llvm."))
+        return all(self._trace.defined_at(self._archive, [name]) is not None for name in names)
+
+
+def _nameless_members(map_path: str, inputs: Inputs) -> Iterator[tuple[str, str]]:
+    """The archive and the symbol of each. The map has `ARCHIVE  USER (SYMBOL)` or `ARCHIVE  -u SYMBOL`."""
+    text = decode(read_file(map_path)) if os.path.isfile(map_path) else ""
+    listing = text.partition("because of file (symbol)\n\n")[2].partition("\n\n")[0].replace("\n ", "  ")
+    archives = {file.identity: file.path for file in inputs.files}
+    for line in listing.split("\n"):
+        named = (line[:end] for end, character in enumerate(line) if character == " " and os.path.isfile(line[:end]))
+        if status := next(map(os.stat, named), None):
+            symbol = line.rpartition(" ")[2].removeprefix("(").removesuffix(")")
+            yield archives.get((status.st_dev, status.st_ino), ""), symbol
+
+
+LINKER = Gold()

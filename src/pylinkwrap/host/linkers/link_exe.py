@@ -1,0 +1,14 @@
+"""Microsoft's link.exe."""
+
+from __future__ import annotations
+
+from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.linkers.coff_linker import CoffLinker
+
+
+class LinkExe(CoffLinker):
+    def verbose_options(self, line: HostLine) -> tuple[str, ...]:
+        return ("/verbose",)
+
+
+LINKER = LinkExe()

@@ -1,0 +1,115 @@
+"""The real linker of one link. Which one it is gets asked only when the answer matters."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments.invocation import Invocation
+from pylinkwrap.host.arguments.line import CC, Additions
+from pylinkwrap.host.arguments.response_files import Argument, all_words
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed
+from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.host.inputs.search import Habits, SearchingLinker
+from pylinkwrap.jobs.failures import ran_out
+from pylinkwrap.host.linkers.base import Library, Linker
+from pylinkwrap.host.linkers.table import any_linker, identify_linker
+from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.identity import lasting_identity
+from pylinkwrap.system.places import first_program_in, listed_folders, program_name
+from pylinkwrap.system.process import Finished
+
+_CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
+
+
+class RealLinker(SearchingLinker):
+    def __init__(self, invocation: Invocation, context: Context) -> None:
+        self.invocation, self.line, self._context = invocation, invocation.line, context
+        self._kind: Linker | None = None
+        self._program = ""
+
+    @property
+    def kind(self) -> Linker:
+        if self._kind is None:
+            self._kind = identify_linker(self.line.container, self._name(), lambda: self._ask(["--version"]))
+        return self._kind
+
+    @property
+    def apparent_kind(self) -> Linker:
+        """As far as it is known without starting it."""
+        return self._kind or identify_linker(self.line.container, self._name(), str)
+
+    def _name(self) -> str:
+        path = self.line.linker
+        return program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
+
+    @property
+    def habits(self) -> Habits:
+        return self.kind.habits
+
+    @property
+    def keeps_wrapped_references_weak(self) -> bool:
+        """Tell whether under --wrap=f a weak reference to __real_f gives a weak reference to f."""
+        return self.kind.keeps_wrapped_references_weak(self._ask)
+
+    def builtin_dirs(self) -> list[str]:
+        return self.kind.builtin_dirs(self.line, self._ask) if self.line.uses_builtin_dirs else []
+
+    def keep_entries(self, objects: list[HostObject]) -> list[str]:
+        may_drop_them = self.line.collects_garbage or self.line.container == COFF
+        return self.kind.keep_entries(self.line, objects) if may_drop_them else []
+
+    def add_library(self, library: Library) -> list[str]:
+        return any_linker(self.line.container).add_library(self.line, library)
+
+    def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
+        """The link itself."""
+        runner = self._context.runner
+        argv = self._with_copies_kept().command(
+            additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)])
+        )
+        finished = runner.run_for_output(argv, capture=capture, variables=variables)
+        if finished.status < 0:
+            raise ToolFailed(f"{self.invocation.linker} {finished.ending}", finished.exit_status)
+        return finished
+
+    def _with_copies_kept(self) -> Invocation:
+        """A command that is shown has to work after we have ended."""
+        runner, words = self._context.runner, all_words(self.invocation.arguments)
+        if not (runner.workspace.kept_in and runner.workspace.copies):
+            return self.invocation
+        scratch = runner.workspace.scratch()
+        for copy in filter(os.path.isfile, runner.workspace.copies):
+            runner.write(copy.removeprefix(scratch), [Extent.of_file(copy)])
+        kept = runner.workspace.moved_to(runner.workspace.kept_in, words)
+        return self.invocation._replace(arguments=[Argument("", kept, False)])
+
+    @property
+    def program(self) -> str:
+        """The linker itself, where a compiler driver stands in front of it."""
+        self._program = self._program or self._program_behind_driver()
+        return self._program
+
+    def _ask(self, question: list[str]) -> str:
+        argv, cache = [self.program, *question], self._context.cache
+        key = make_key("linker", [("identity", lasting_identity(self._program)), *(("word", word) for word in argv)])
+        answer = cache.recall(key)
+        if answer is None:
+            if not os.path.isfile(self._program):
+                return ""  # the link itself will say that it is missing
+            finished = self._context.children.ask(argv)
+            answer = finished.printed
+            if answer and not ran_out(finished):
+                cache.remember(key, answer)
+        return str(answer)
+
+    def _program_behind_driver(self) -> str:
+        if self.invocation.dialect.name != CC:
+            return self.invocation.linker
+        name = self.line.linker
+        if program_name(name) in ("", "collect2"):
+            choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
+            name = self._context.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
+        return name if os.path.dirname(name) else first_program_in(listed_folders("PATH"), name) or name

@@ -1,0 +1,92 @@
+"""Trial links: running the real linker into a scratch file, to learn what only it can tell.
+
+The main use is to learn which archive members the host link extracts.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.host.arguments.invocation import Invocation
+from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
+from pylinkwrap.host.arguments.side_files import variables_without_side_files, without_side_files
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.trial_memory import TrialMemory
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.jobs.failures import ran_out
+from pylinkwrap.host.linkers.base import Linker, Loaded, Trial, has_resolved_symbols
+from pylinkwrap.system.identity import lasting_identity
+from pylinkwrap.system.process import ENGLISH, Finished
+from pylinkwrap.system.workspace import remove_quietly
+
+
+def taken_members(
+    wanted: list[Place],
+    inputs: Inputs,
+    linker: RealLinker,
+    context: Context,
+    search_dirs: list[str],
+    *,
+    may_guess: bool,
+) -> Loaded:
+    """Return which of the `wanted` archive members the linker extracts, from memory or from a trial link.
+
+    `search_dirs` are the library folders that the command line needs from us to link at all. With `may_guess`, the
+    trial may stop before host LTO, and the real link's output then has to confirm the answer.
+    """
+    kind = linker.kind
+    memory = TrialMemory(f"{lasting_identity(linker.program)} {type(kind).__name__}", inputs, context.cache)
+    remembered = memory.recall()
+    if remembered is not None and (may_guess or not remembered.is_guess):
+        return remembered
+    trial_linker = TrialLinker(linker.invocation, search_dirs, context)
+    loaded = _try(kind, Trial(wanted, inputs, context.runner.workspace, trial_linker.run), may_guess=may_guess)
+    if trial_linker.has_resolved_symbols:
+        memory.remember(loaded)
+    return loaded
+
+
+def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
+    line = trial.inputs.line
+    if not trial.inputs.has_lto:
+        return kind.taken_members(trial)
+    if may_guess and line.container == ELF and line.output_kind != RELOCATABLE:
+        loaded = kind.taken_members(trial)
+        if not kind.needs_lto_to_tell(loaded, trial):
+            return loaded._replace(is_guess=True)
+    return kind.taken_members(trial._replace(runs_lto=True))
+
+
+class TrialLinker:
+    """Runs the user's link so that it writes the file `output` in our scratch folder, and none of the user's files."""
+
+    def __init__(
+        self, invocation: Invocation, search_dirs: list[str], context: Context, unwanted: tuple[str, ...] = ()
+    ) -> None:
+        """`unwanted` are the names of more linker options to leave out."""
+        self._workspace = context.runner.workspace
+        self._children = context.children
+        self._invocation = without_side_files(invocation, self._workspace.scratch(), unwanted)
+        self._options = [f"-L{folder}" for folder in search_dirs]
+        self.output = self._workspace.scratch("trial.exe")
+        self.has_resolved_symbols = True  # every run got far enough to be believed next time
+
+    def run(self, additions: Additions) -> Finished:
+        """Link with these additions, and return what the linker printed, in English."""
+        workspace = self._workspace
+        ours = additions._replace(options=(*self._options, *additions.options), output=self.output)
+        argv = self._invocation.command(ours, lambda text: workspace.write_scratch("trial.rsp", text))
+        variables = {
+            **variables_without_side_files(self._children.environment),
+            **ENGLISH,
+            "TMPDIR": workspace.scratch(),
+        }
+        remove_quietly(self.output)
+        finished = self._children.run(argv, capture=True, variables=variables)
+        if ran_out(finished):  # what it traced until then is only a part
+            headline = f"{self._invocation.linker} {finished.ending} while it chose archive members"
+            raise ToolFailed("\n".join([headline, *finished.stderr.splitlines()[-3:]]), finished.exit_status)
+        self.has_resolved_symbols = self.has_resolved_symbols and has_resolved_symbols(finished)
+        return finished

@@ -1,0 +1,1 @@
+"""LLVM IR as text. No other code matches patterns in it."""

@@ -1,0 +1,51 @@
+"""Binding each entry to its symbol in each image, and refusing what would not launch."""
+
+from __future__ import annotations
+
+from pylinkwrap.linking.checks.device_code import check_before_the_host_link
+from pylinkwrap.linking.checks.duplicates import Clash
+from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.offload import is_offload_binary
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.model.binding import Bindings, bind_entries, candidates_among
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.linking.explain import explain_images
+from pylinkwrap.runtimes.table import runtime_for
+
+
+def bind_kernels(
+    selection: Selection, plans: list[Plan], clashes: list[Clash], images: list[Image], inputs: Inputs, context: Context
+) -> Bindings:
+    entries = _with_sizes_of_created_globals([*selection.entries, *_entries_from(images)], images)
+    bindings = Bindings(entries, bind_entries(entries, images))
+    explain_images(plans, images, bindings.images, context)
+    check_before_the_host_link(selection, plans, clashes, bindings, inputs, context)
+    return bindings
+
+
+def _entries_from(images: list[Image]) -> list[Entry]:
+    """For the runtimes whose host code has none. A container lists its kernels itself."""
+    made = (
+        Entry(kernel, kind=kind, origin=Place.named(f"the image for {image.target}"))
+        for image in images
+        for kind in image.kinds
+        if runtime_for(kind).takes_entries_from_images and not is_offload_binary(image.content.view())
+        for kernel in image.contents.kernels
+    )
+    return list(dict.fromkeys(made))
+
+
+def _with_sizes_of_created_globals(entries: list[Entry], images: list[Image]) -> list[Entry]:
+    """`--kernel=NAME` may name a global. The images tell that, and its size."""
+    created = [entry for entry in entries if entry.is_created and not entry.size]
+    sizes: dict[Entry, int] = {}
+    for contents in (image.contents for image in images if created):
+        kernels, variables = candidates_among(contents.kernels, created), candidates_among(contents.variables, created)
+        for entry, as_kernel, as_variable in zip(created, kernels, variables, strict=True):
+            if as_variable and not as_kernel:
+                sizes.setdefault(entry, contents.sizes.get(as_variable[0]) or 1)  # 0 would mean a kernel
+    return [entry._replace(size=sizes[entry]) if entry in sizes else entry for entry in entries] if sizes else entries

@@ -1,0 +1,130 @@
+"""Device definitions that the host link has once, and that several images of one program would each have.
+
+A `-r` object and a shared library bring finished images. The host's linker and loader still merge their weak and inline
+definitions with ours, but nothing can merge those in the images.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.model.findings import ERROR, Finding
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats.stored import device_names
+from pylinkwrap.formats.binary import read_file
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.formats.object_file import SEALED_OFFLOAD_SECTION, ObjectFile, Symbol
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import reader_of, symbols_of, unless_damaged
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import is_of_a_runtime, stored_images, users_definitions, users_variables
+from pylinkwrap.system.places import is_installed
+
+_MOST_REPORTED = 5
+
+
+def check_copies(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:
+    findings = _check_parts(selection, plans) + _check_libraries(selection, plans, inputs)
+    return findings[:_MOST_REPORTED]
+
+
+def defined_names(plans: list[Plan]) -> set[str]:
+    return set(_definitions(plans))
+
+
+def weak_variables(plans: list[Plan]) -> set[str]:
+    """The mutable ones, which another object may define too."""
+    weak = {name for name, (symbol, _) in _definitions(plans).items() if symbol.weak}
+    return weak & _mutable_variables(plans)
+
+
+def replaceable_definition(plans: list[Plan], taken: list[HostObject]) -> str:
+    """The name of one that a later link may replace, so that it matters which wins. Inline functions all do alike."""
+    on_the_host = {symbol.name for host in taken for symbol in _host_symbols(host) if symbol.defined and symbol.weak}
+    kernels = {entry.name for host in taken for entry in host.entries}
+    definitions = (symbol for symbol, _ in _definitions(plans).values())
+    functions = {symbol.name for symbol in definitions if symbol.weak and symbol.function} & on_the_host
+    plain = (name for name in functions - kernels if not name.startswith(("_Z", "__")))
+    return min((*weak_variables(plans), *plain), default="")
+
+
+def _linked_code(plans: list[Plan]) -> list[DeviceCode]:
+    return [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy) if not is_of_a_runtime(piece)]
+
+
+def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
+    """The one that wins, with the label of its object."""
+    found: dict[str, tuple[Symbol, str]] = {}
+    for piece in _linked_code(plans):
+        for symbol in users_definitions(piece):
+            if symbol.name not in found or (found[symbol.name][0].weak and not symbol.weak):
+                found[symbol.name] = symbol._replace(weak=symbol.weak or symbol.common), piece.label
+    return found
+
+
+def _mutable_variables(plans: list[Plan]) -> set[str]:
+    """OpenMP's named locks are left out, since kernels of different images do not exclude each other anyway."""
+    names = {name for piece in _linked_code(plans) for name in users_variables(piece)}
+    return {name for name in names if "gomp_critical_user_" not in name}
+
+
+def _host_symbols(host: HostObject) -> list[Symbol]:
+    return symbols_of(reader_of(host.place.extent.view()))
+
+
+def _check_parts(selection: Selection, plans: list[Plan]) -> list[Finding]:
+    readers = ((host, reader_of(host.place.extent.view())) for host in selection.taken if host.registers)
+    parts = [(host, reader) for host, reader in readers if reader and _is_sealed(reader)]
+    if not parts:
+        return []
+    known, variables, findings = _definitions(plans), _mutable_variables(plans), []
+    for host, reader in parts:
+        names = unless_damaged(lambda: _device_names(reader), set[str]())  # noqa: B023  it is called at once
+        on_the_host = {symbol.name: symbol for symbol in symbols_of(reader) if symbol.defined}
+        for name in sorted(names & known.keys()):
+            other, label = known[name]
+            is_replaced = name in on_the_host and other.function and on_the_host[name].weak != other.weak
+            if name in variables or is_replaced:
+                problem = f"{host.label} and {label} each have their own {describe(name)} on the device"
+                cure = f"{host.label} was finished by a link with -r; link the objects that it was made from instead"
+                findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
+        known |= {name: (on_the_host[name], host.label) for name in names & on_the_host.keys() - known.keys()}
+    return findings
+
+
+def _is_sealed(reader: ObjectFile) -> bool:
+    return reader.mentions(SEALED_OFFLOAD_SECTION.encode()) or reader.mentions(device_names.SECTION.encode())
+
+
+def _device_names(part: ObjectFile) -> set[str]:
+    """An older `-r` object has no list, and then its images have to tell."""
+    if lists := part.sections_named(device_names.SECTION):
+        return {name for section in lists for name in device_names.read_names(section)}
+    return {name for group in stored_images(part.sections_named) for image in group for name in image.contents.names}
+
+
+def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:
+    """A library that offers its device code is taken in instead."""
+    closed = [
+        file for file in inputs.files if file.path in inputs.offloading_libraries and file.path not in inputs.sharing
+    ]
+    variables = {entry.name: entry for entry in selection.entries if not entry.is_kernel}
+    findings = []
+    for file in closed if variables else ():
+        if not (exported := inputs.symbols.defined(set(variables), [file])):
+            continue
+        try:
+            registered = {entry.name for entry in read_finished(read_file(file.path)).entries}
+            registered &= ElfFile(read_file(file.path)).bound_by_the_loader()
+        except FormatError:
+            continue  # the check of the output says so
+        for name in sorted(exported & registered & _mutable_variables(plans)):
+            problem = f"{variables[name].label} and {file.path} each have their own {describe(name)} on the device"
+            cure = "Give your variable hidden visibility or another name"
+            if not is_installed(file.path, []):
+                cure += f", or link {file.path} with --export-device-code"
+            findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
+    return findings

@@ -1,0 +1,40 @@
+"""The checks that need the device code of each object, and so can be made only before the host link."""
+
+from __future__ import annotations
+
+from pylinkwrap.verification.checks.bindings import check_bindings
+from pylinkwrap.linking.checks.copies import check_copies
+from pylinkwrap.linking.checks.duplicates import Clash, refusal_of
+from pylinkwrap.model.findings import ERROR, Finding, report
+from pylinkwrap.context import Context
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.model.binding import Bindings, bind_entries
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+
+
+def check_before_the_host_link(
+    selection: Selection, plans: list[Plan], clashes: list[Clash], bindings: Bindings, inputs: Inputs, context: Context
+) -> None:
+    policy = context.options.missing_kernels
+    findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, inputs)
+    findings += _check_entry_kinds(selection)
+    report([finding._replace(severity=policy or finding.severity) for finding in findings], context.diagnostics)
+    # Where the only images are an object's own, the message should say what those have instead.
+    of_objects = [image for registration in selection.self_registrations for image in registration.images]
+    bound = bindings.images or bind_entries(bindings.entries, of_objects)
+    # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
+    lenient = selection.awaiting if context.options.as_hip_link else frozenset[str]()
+    report(check_bindings(bindings.entries, bound, policy, lenient), context.diagnostics)
+
+
+def _check_entry_kinds(selection: Selection) -> list[Finding]:
+    kinds, findings = EntryKinds(), []
+    for host in selection.taken:
+        for entry in (entry for entry in host.entries if entry.flags):
+            kind = kinds.kind_if_bound(entry)
+            if kind in RUNTIMES and (reason := runtime_for(kind).why_not_registered(entry)):
+                findings.append(Finding(ERROR, f"{host.label}: {describe(entry.name)} {reason}"))
+    return findings

@@ -1,0 +1,133 @@
+"""Explaining the symbols that fail a device link. After LTO the linker cannot say who used them."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.symbols.mangling import demangle
+from pylinkwrap.host.inputs.index import open_elf
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.model.code import needed_code
+from pylinkwrap.producers.table import code_linked_elsewhere
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.system.places import is_installed
+
+_MOST_EXPLAINED = 10
+_MOST_USERS = 3
+# The compiler adds these by itself, so where they are defined would tell the user nothing.
+_OF_THE_COMPILER = {
+    ("__llvm_profile_", "__llvm_prf_", "__llvm_coverage_", "__covrec_", "llvm_gcda_", "llvm_gcov_", "__llvm_gcov_"): (
+        "the device code was compiled for coverage or profiling, which a GPU has no runtime for. Put -Xarch_host"
+        " before each such option when you compile, as in -Xarch_host -fprofile-instr-generate"
+    ),
+    ("__cxa_pure_virtual", "__cxa_deleted_virtual"): (
+        "a class's table of virtual functions names it, and only HIP's and CUDA's own headers define it for a GPU. Add"
+        ' to one file: extern "C" __device__ void __cxa_pure_virtual() { __builtin_trap(); }, or the same in'
+        " `declare target`"
+    ),
+}
+
+
+def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
+    names = printed_names[:_MOST_EXPLAINED]
+    users: dict[str, list[str]] = {}
+    for code in needed_code(link.plan.taken + link.plan.lazy):
+        for symbol in code.symbols():
+            if not symbol.defined and (symbol.name in names or demangle(symbol.name) in names):
+                users.setdefault(symbol.name, []).append(code.label)
+    notes = []
+    for name, labels in users.items():
+        who = ", ".join(labels[:_MOST_USERS])
+        if len(labels) > _MOST_USERS:
+            who += f" and {len(labels) - _MOST_USERS} more"
+        notes.append(f"{demangle(name)} is used by the device code of {who}; {_way_out(name, link)}")
+    return notes
+
+
+def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
+    notes = [_known_cure(name, link) for name in names]
+    notes += [runtime_for(kind).advice_on_duplicate(name) for name in names for kind in link.plan.kinds]
+    return list(dict.fromkeys(filter(None, notes)))
+
+
+def _known_cure(symbol: str, link: DeviceLink) -> str:
+    cures = (cure for beginnings, cure in _OF_THE_COMPILER.items() if symbol.startswith(beginnings))
+    return next(cures, "") if link.target.traits.is_gpu else ""
+
+
+def _way_out(symbol: str, link: DeviceLink) -> str:
+    if cure := _known_cure(symbol, link):
+        return cure
+    definer = link.inputs.symbols.definer(symbol)
+    advice = (runtime_for(kind).advice_on_undefined(symbol, link.target) for kind in link.plan.kinds)
+    if definer is None and (known := next(filter(None, advice), "")):
+        return known
+    if definer is None and symbol.startswith((device := device_for(link.target)).math_symbols):
+        if not device.math_libraries(link):
+            return device.math_advice
+        return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
+    if definer is None:
+        return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
+    file, place = definer
+    label = place.label
+    if _is_installed(file.path, link) and not any(host.place.archive == file.path for host in link.inputs.objects):
+        return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
+    if file.path in link.inputs.sharing and any(code.library for code in link.plan.taken):
+        return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
+    if file.kind == identify.SHARED and _could_offer_code(file.path, link):
+        return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
+    if file.kind == identify.SHARED:
+        return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
+    host = next((host for host in link.inputs.objects if host.place == place), None)
+    return f"{label} defines it {_for_whom(host, link)}"
+
+
+def _about_closed_libraries(link: DeviceLink) -> str:
+    """A GPU's function has no host symbol, so we cannot tell which library has it."""
+    shared = (file.path for file in link.inputs.files if file.kind == identify.SHARED)
+    closed = [path for path in shared if path not in link.inputs.sharing and _could_offer_code(path, link)]
+    return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
+
+
+def _could_offer_code(path: str, link: DeviceLink) -> bool:
+    """Whether it is an ELF library of the user's, with device code that we could have linked."""
+    library = open_elf(path)
+    has_code = library is not None and (
+        library.has_entries()
+        or any(
+            library.mentions(encode(RUNTIMES[kind].image_section))
+            for kind in link.plan.kinds
+            if runtime_for(kind).can_share_without_entries
+        )
+    )
+    return has_code and not _is_installed(path, link)
+
+
+def _is_installed(path: str, link: DeviceLink) -> bool:
+    """Whether it came with the system, a compiler or a runtime, so that the user cannot build it again."""
+    context = link.context
+    folders = [*context.toolchain.runtime_dirs, *context.options.rocm_paths, link.inputs.line.sysroot.rstrip("/")]
+    return is_installed(path, [folder for folder in folders if folder])
+
+
+def _for_whom(host: HostObject | None, link: DeviceLink) -> str:
+    if host is not None and host.damage:
+        return f"for the host, and its device code cannot be read: {host.damage}"
+    if host is not None and host.registers and not host.code and not host.awaits:
+        return (
+            "only for the host, as other objects see it: its device code is linked already."
+            " Link with the objects that it was made from"
+        )
+    if host is not None and (of_nvcc := code_linked_elsewhere(host)):
+        targets = ", ".join(dict.fromkeys(piece.target.processor for piece in of_nvcc))
+        return f"for the host; no cubin of it that runs on {link.target} does (it has code for {targets})"
+    code = host.code if host else ()
+    if any(parse_target(piece.triple, piece.arch).serves(link.target) for piece in code):
+        return f"for the host, and not in its code for {link.target}. Mark it `declare target` or `__device__` there"
+    if code:
+        return f"for the host, and has no code for {link.target}. Compile it for that too"
+    return f"only for the host. Compile it for {link.target} too"

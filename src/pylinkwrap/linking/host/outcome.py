@@ -1,0 +1,149 @@
+"""What follows the real link. That a plain link's output has nothing to do with offloading is told quickly."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.model.findings import ERROR, WARN, Finding, report
+from pylinkwrap.linking.checks.leak_families import Leak, load_families
+from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
+from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
+from pylinkwrap.context import Context
+from pylinkwrap.errors import ToolFailed, several
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
+from pylinkwrap.symbols.mangling import demangle
+from pylinkwrap.formats.object_file import WRAPPER_SIGN, WRAPPER_SIZE
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs, has_fat_binary
+from pylinkwrap.host.inputs.index import Index, open_elf, unless_damaged
+from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.linking.host.dependency_file import correct_dependency_file
+from pylinkwrap.linking.host.run import HostLink, link_host
+from pylinkwrap.producers.table import advice_on_failure, producer_named, producers_of_libraries
+from pylinkwrap.system.process import ENGLISH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.model.registration import Registration
+
+
+def finish_host_link(
+    host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
+) -> HostLink:
+    """Link again where that repairs the output, then report what is wrong with it. Return the link that stands."""
+    if _is_amdgpu_code_object(host):
+        from pylinkwrap.linking.host.descriptors import export_descriptors  # few links make one
+
+        host = export_descriptors(host, inputs, linker, context)
+    leaks = _find_leaks(host, inputs, linker, context)
+    host, leaks = _relink_with_stubs(host, leaks, inputs, linker, context)
+    if context.runner.writes_output:
+        correct_dependency_file(inputs.line, context)
+        _judge_host_link(host, leaks, inputs, context)
+        _check_output(registration, inputs, context)
+    return host
+
+
+def _is_amdgpu_code_object(host: HostLink) -> bool:
+    output = None if host.finished.status else _open_output(host.output)
+    return output is not None and output.machine == "amdgcn" and not output.is_relocatable
+
+
+def _find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Context) -> list[Leak]:
+    policy = context.options.device_leaks
+    if policy == "ignore" or inputs.line.output_kind == RELOCATABLE:
+        return []
+    families = load_families(context.options.toolchain, context.toolchains)
+    if host.finished.status == 0:
+        output, libraries = _open_output(host.output), [file for file in inputs.files if file.kind == identify.SHARED]
+        leaks = leaks_in_output(output, Index(libraries), families) if output else []
+        return [] if leaks and _is_device_code(inputs) else leaks
+    suspects = leaks_in_inputs(inputs.symbols, families)
+    if not suspects or _is_device_code(inputs):
+        return []
+    # The link may have failed for another reason, and what it printed went to the user, in their language.
+    again = host.finished
+    if context.runner.writes_output:
+        again = linker.run(host.additions, capture=True, variables=ENGLISH)
+    undefined = read_complaints(again.printed).undefined
+    named = [leak for leak in suspects if leak.symbol in undefined or demangle(leak.symbol) in undefined]
+    return suspects if named and policy == "stub" else named  # linkers list only a few
+
+
+def _relink_with_stubs(
+    host: HostLink, leaks: list[Leak], inputs: Inputs, linker: RealLinker, context: Context
+) -> tuple[HostLink, list[Leak]]:
+    """The link that stands, and the leaks that remain."""
+    functions = [leak.symbol for leak in leaks if leak.is_function]
+    if context.options.device_leaks != "stub" or not functions:
+        return host, leaks
+    from pylinkwrap.linking.register.stubs import stub_object  # a plain link has no other use for the compiler
+
+    additions = host.additions._replace(objects=(*host.additions.objects, stub_object(functions, inputs, context)))
+    return link_host(linker, additions, inputs, context), [leak for leak in leaks if not leak.is_function]
+
+
+def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context: Context) -> None:
+    finished = host.finished
+    context.diagnostics.write_output(finished.stdout)
+    context.diagnostics.write(finished.stderr)
+    output = _open_output(inputs.output) if leaks and not finished.status else None
+    survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
+    messages = leak_messages(leaks, inputs.output, inputs.symbols, survivors)
+    if finished.status:
+        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_failure(inputs)]), finished.status)
+    severity = ERROR if context.options.device_leaks == "error" else WARN
+    report([Finding(severity, message) for message in messages], context.diagnostics)
+
+
+def _open_output(path: str) -> ElfFile | None:
+    """None unless it is an ELF file that we can read."""
+    return open_elf(path) if os.path.isfile(path) else None
+
+
+def _check_output(registration: Registration | None, inputs: Inputs, context: Context) -> None:
+    is_finished = inputs.line.output_kind != RELOCATABLE and os.path.isfile(inputs.output)
+    if not is_finished or context.options.missing_kernels == "ignore":
+        return
+    _check_device_code_of_libraries(inputs, context)
+    libraries = list(filter(_has_entries, inputs.offloading_libraries))
+    if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not _is_device_code(inputs)):
+        from pylinkwrap.linking.checks.output import check_launch  # a plain link does not pay for it
+
+        check_launch(registration, libraries, inputs, context)
+    if _has_kernels_of_others(registration, inputs):
+        from pylinkwrap.verification.checks.registered import check_registered_kernels
+
+        check_registered_kernels(registration, inputs, context)
+
+
+def _check_device_code_of_libraries(inputs: Inputs, context: Context) -> None:
+    """Fail the link of a program whose libraries need a device link that no module has."""
+    names = producers_of_libraries(inputs)
+    program = open_elf(inputs.output) if names and inputs.line.output_kind == EXECUTABLE else None
+    if program is not None:
+        errors = [text for name in names for text in producer_named(name).check_libraries(program, inputs)]
+        report([Finding(context.options.missing_kernels or ERROR, text) for text in errors], context.diagnostics)
+
+
+def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:
+    """Whether code that is not ours registers some, in the output or in two of its modules."""
+    output = open_elf(inputs.output)
+    if output is None or not has_fat_binary(output):
+        return len(inputs.fat_libraries) > 1
+    wrappers = sum(section.size for section in output.sections_mentioning(WRAPPER_SIGN)) // WRAPPER_SIZE
+    return bool(inputs.fat_libraries) or wrappers > (registration.fat_binaries if registration else 0)
+
+
+def _has_entries(path: str) -> bool:
+    file = open_elf(path)
+    return file is not None and unless_damaged(file.has_entries, False)
+
+
+def _is_device_code(inputs: Inputs) -> bool:
+    """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
+    from pylinkwrap.devices.table import parse_target  # asked only when a check has found something
+
+    machine = next((reader.machine for _, reader in inputs.symbols.objects()), "")
+    return parse_target(machine).traits.is_gpu

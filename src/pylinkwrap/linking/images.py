@@ -1,0 +1,127 @@
+"""Linking every planned image."""
+
+from __future__ import annotations
+
+import time
+
+from pylinkwrap.context import Context
+from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.devices.table import device_for, read_contents
+from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
+from pylinkwrap.formats import trampolines
+from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.incremental.choice import mention_incremental
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.jobs.job import Outcome
+from pylinkwrap.jobs.schedule import run_recipes
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.system.progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.jobs.job import Recipe
+
+_MOST_MISSING_NAMED = 3
+
+
+def link_images(plans: list[Plan], inputs: Inputs, context: Context) -> list[Image]:
+    links = [_device_link(plan, plans[:at], inputs, context) for at, plan in enumerate(plans)]
+    names = [plan.target.arch or plan.target.triple for plan in plans]
+    width = 0 if context.runner.is_verbose else context.diagnostics.terminal_width
+    start = time.monotonic()
+    with Progress(names, context.diagnostics, width) as progress:
+        outcomes = run_recipes(list(map(_link_one, links)), context.runner, context.options.job_limit, progress)
+    for outcome in outcomes:
+        context.diagnostics.write(outcome.printed)
+    mention_incremental(links, time.monotonic() - start)
+    return [_image(link, outcome) for link, outcome in zip(links, outcomes, strict=True)]
+
+
+def _device_link(plan: Plan, earlier: list[Plan], inputs: Inputs, context: Context) -> DeviceLink:
+    name, own = _file_name(plan.target, earlier), set(plan.linker_arguments)
+    shares_options = any(own.intersection(other.linker_arguments) for other in earlier)
+    link = DeviceLink(plan, name, inputs, context, "." + name if shares_options else "")
+    return link if _is_linked_already(plan) else link._replace(imports=tuple(device_for(plan.target).imports(link)))
+
+
+def _is_linked_already(plan: Plan) -> bool:
+    return plan.is_given or (len(plan.taken) == 1 and is_linked_elf(plan.taken[0].content.view()))
+
+
+def _file_name(target: Target, earlier: list[Plan]) -> str:
+    """Readable, safe on every file system, and the same whichever other targets the link has."""
+    return _spell(target) + "_" * sum(_spell(plan.target) == _spell(target) for plan in earlier)
+
+
+def _spell(target: Target) -> str:
+    features = (feature[:-1] + ("on" if feature.endswith("+") else "off") for feature in target.features)
+    name = "-".join(filter(None, (target.machine, target.processor, *features)))
+    return "".join(letter if letter.isascii() and (letter.isalnum() or letter == "-") else "_" for letter in name)[:80]
+
+
+def _link_one(link: DeviceLink) -> Recipe:
+    first = link.plan.taken[0]
+    if _is_linked_already(link.plan):
+        if first.ask(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
+            raise InputError(
+                f"{first.label}: this image uses static libraries of the program that it was taken from, and works only"
+                " there. Link that program with those libraries after -Xoffload-linker too, and extract it again"
+            )
+        return Outcome(first.content)
+    try:
+        return (yield from device_for(link.target).link(link))
+    except JobFailed as failure:
+        from pylinkwrap.linking.failure_notes import explain_duplicates, explain_undefined
+
+        notes = explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else []
+        for note in explain_duplicates(failure.symbols, link) if isinstance(failure, Duplicate) else notes:
+            failure.add_explanation(note)
+        made_by, toolchain = link.context.llvm, link.context.toolchain
+        if made_by > toolchain.llvm > 0:
+            failure.add_explanation(
+                f"the objects are from LLVM {made_by}, and the linker is from LLVM {toolchain.llvm}, which cannot read"
+                f" newer bitcode. Install lld {made_by}, or compile with -fno-offload-lto"
+            )
+        for name in link.inputs.missing[:_MOST_MISSING_NAMED]:
+            failure.add_explanation(f"the input {name} was not found")
+        raise
+    except FormatError as error:
+        for code in link.plan.taken + link.plan.lazy:
+            code.symbols()  # names the damaged file, if it can
+        raise InputError(f"{first.label}: damaged device code for {link.target}: {error}") from None
+
+
+def _image(link: DeviceLink, outcome: Outcome) -> Image:
+    plan = link.plan
+    is_complete = not (outcome.content is plan.taken[0].content or link.plan.linker_arguments)
+    is_complete = is_complete and not any(each.is_thread_local for each in link.imports)
+    device = device_for(plan.target)
+    try:
+        content, pointers = device.with_open_slots(outcome.content, link) if link.imports else (outcome.content, [])
+        return Image(
+            plan.target,
+            plan.kinds,
+            content,
+            read_contents(content.view(), plan.target),
+            cached=outcome.cached,
+            file_name=link.name + ".img",
+            is_known_to_be_complete=is_complete,
+            imports=link.imports,
+            renamed=outcome.renamed,
+            pointers=tuple(pointers),
+            libraries=tuple(device.host_libraries(content, link)),
+        )
+    except FormatError as error:
+        raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
+
+
+def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:
+    """What clang asks for while it compiles HIP without -fgpu-rdc."""
+    kinds = {kind for image in images for kind in image.kinds}
+    parts = runtime_for(kinds.pop()).fat_binary(images, context) if len(kinds) == 1 else None
+    if parts is None:
+        raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")
+    context.runner.write_output(output, parts)

@@ -1,0 +1,137 @@
+"""The objects that register a link's images: code for each runtime, and the data for all."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.linking.checks.copies import defined_names, weak_variables
+from pylinkwrap.linking.checks.duplicates import private_handles
+from pylinkwrap.host.arguments.line import EVERYTHING, RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.context import Context
+from pylinkwrap.formats.stored import device_names
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.entries import Layout
+from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
+from pylinkwrap.device_link.host_platform import Platform, compiled_once, host_platform
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.model.binding import Bindings
+from pylinkwrap.model.image import BITCODE, form_of
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.linking.register.data import OWN_ENTRIES, RENAMING, RegistrationData
+from pylinkwrap.linking.register.self_registering import images_to_separate, wrapping_options
+from pylinkwrap.runtimes.base import SOURCES
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.stored.shared_units import SharedUnit
+
+LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
+
+
+def build_registration(
+    bindings: Bindings,
+    units: tuple[SharedUnit, ...],
+    plans: list[Plan],
+    intake: Intake,
+    selection: Selection,
+    inputs: Inputs,
+    linker: RealLinker,
+    context: Context,
+) -> Registration:
+    """`units` are what the output has to say about shared device code."""
+    bound, created = bindings.images, [entry for entry in bindings.entries if entry.is_created]
+    is_relocatable = inputs.line.output_kind == RELOCATABLE
+    renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
+    empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
+    known_images = images_to_separate(selection, [image.image for image in bound], inputs)
+    if not bound and not created and not renamed and not selection.dead_kernels and not known_images:
+        return empty
+    platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
+    objects = [_code_object(kind, empty, platform, context) for kind in kinds]
+    data = RegistrationData(platform.container, empty, is_relocatable=is_relocatable)
+    if renamed:
+        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, context))
+        data.add_renaming(renamed)
+    if known_images:
+        sources = [os.path.join(SOURCES, name) for name in ("own_entries.c", "openmp_descriptor.h")]
+        objects.append(_compiled(OWN_ENTRIES, sources, [], intake.layout, platform, context))
+        data.add_own_entries(known_images)
+    loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
+    handles_of_the_user = inputs.symbols.defined(
+        {entry.name for entry in created if entry not in selection.brought.entries}, loose_objects
+    )
+    for entry in created:
+        data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
+    for kind in kinds:
+        data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
+    if inputs.line.output_kind == SHARED_LIBRARY:
+        data.hide(private_handles(bindings.entries))
+    if selection.dead_kernels:
+        data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
+    _describe_for_later_links(data, units, plans, platform, inputs)
+    sections = data.sections()
+    # A very large one has to stay read-only, or lld puts it between the code and its data.
+    for section in (each for each in sections if each.name == OFFLOAD_SECTION and each.size <= LARGE_SECTION):
+        section.writable = section.writable or linker.kind.puts_unusual_sections_first
+    objects.append(context.runner.write("registration.o", platform.data_object(sections)))
+    return empty._replace(
+        objects=tuple(objects),
+        kinds=tuple(kinds),
+        options=tuple(wrapping_options() if known_images else ()),
+        fat_binaries=sum(bool(RUNTIMES[kind].magic_numbers) for kind in kinds),
+        images=tuple(each.image for each in bound if not each.image.is_left_out),
+        large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
+    )
+
+
+def _describe_for_later_links(
+    data: RegistrationData, units: tuple[SharedUnit, ...], plans: list[Plan], platform: Platform, inputs: Inputs
+) -> None:
+    is_elf_library = inputs.line.output_kind == SHARED_LIBRARY and platform.container == ELF
+    if is_elf_library and (names := _names_the_image_may_lose(plans, platform.machine, inputs)):
+        data.add_device_names(names)
+    if inputs.line.output_kind == RELOCATABLE and plans:
+        data.add_device_names(defined_names(plans))
+        data.add_sealed_variables(weak_variables(plans))
+    if units:
+        from pylinkwrap.formats.stored.shared_units import write_units  # it needs msgpack
+
+        own, *taken = units
+        data.add_shared_units(own.id if own.is_offered else "", [unit.id for unit in taken], write_units(list(units)))
+
+
+def has_tenants(kind: str, selection: Selection) -> bool:
+    """Objects that register their own kernels with our fat binary, and would unregister it while others use it."""
+    return kind in selection.awaiting
+
+
+def _code_object(kind: str, registration: Registration, platform: Platform, context: Context) -> str:
+    runtime, taken = runtime_for(kind), registration.selection.taken
+    entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
+    sources, defines = [runtime.source, *runtime.headers], list(runtime.defines_for(entries))
+    if registration.selection.dead_kernels and has_tenants(kind, registration.selection):
+        defines.append("-DSKIPS_KERNELS")
+    if registration.shares_code:
+        defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, registration.selection) else [])]
+        sources.append(os.path.join(SOURCES, "sharing.h"))
+    return _compiled(kind, sources, defines, registration.intake.layout, platform, context)
+
+
+def _compiled(
+    title: str, sources: list[str], defines: list[str], layout: Layout, platform: Platform, context: Context
+) -> str:
+    flags = [*defines, *([] if layout.has_kind else ["-DNARROW_ENTRIES"]), "-I", SOURCES]
+    return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, context)
+
+
+def _names_the_image_may_lose(plans: list[Plan], machine: str, inputs: Inputs) -> set[str]:
+    """To LTO, or with its symbol table."""
+    own = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
+    at_risk = (code for code in own if inputs.line.strips == EVERYTHING or form_of(code.content) == BITCODE)
+    symbols = (symbol for code in at_risk for symbol in code.symbols())
+    return {symbol.name for symbol in symbols if symbol.defined}

@@ -1,0 +1,150 @@
+"""Keeping apart the entries of objects that each register their own image with the whole link's entries.
+
+rustc's `std::offload` and LLVM's llvm-offload-wrapper make such objects. Each works if it is the only one that
+offloads. If the link has other entries too, `runtimes/own_entries.c` hides those from it.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.linking.checks.duplicates import may_differ
+from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.errors import LaunchError
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.data_object import DataObject
+from pylinkwrap.symbols.mangling import describe, is_legacy_rust
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.selection import Selection, SelfRegistration
+from pylinkwrap.record import Record
+
+KIND = "openmp"  # the runtime whose calls we can redirect
+_SAMPLE_SIZE = 32
+_LARGEST_HEADER = 4096  # of a container in front of an image
+_CANNOT_SEPARATE = (
+    "{} registers its own image with all of the link's entries, and other objects have entries too, so their kernels"
+    " would not launch. Link it into a shared library of its own"
+)
+
+
+class KnownImage(Record):
+    """An image that another object registers, as `runtimes/own_entries.c` recognises it."""
+
+    sample: bytes
+    sample_offset: int
+    entry_names: list[str]
+
+
+def images_to_separate(selection: Selection, own_images: list[Image], inputs: Inputs) -> list[KnownImage]:
+    """Return the other objects' images if one of them would be given an entry that is not its own, and else none.
+
+    Raises LaunchError where we cannot keep the entries apart.
+    """
+    registrations = selection.self_registrations
+    if not registrations or inputs.line.output_kind == RELOCATABLE:
+        return []
+    _refuse_duplicate_kernels(selection)
+
+    every_image = own_images + [image for registration in registrations for image in registration.images]
+    known = []
+    has_strangers = False
+    for registration in registrations:
+        kind = registration.images[0].kinds[0]
+        if kind != KIND:
+            _refuse_second_fat_binary(registration, kind, registrations)
+            continue
+        for image in registration.images:
+            names = _served_by(image, registration, selection)
+            has_strangers = has_strangers or _has_other_entries(names, kind, selection)
+            device_names = sorted(names.values())
+            known.append(KnownImage(*_sample_of(image, every_image), device_names))
+
+    if has_strangers and inputs.line.container != ELF:
+        raise LaunchError(_CANNOT_SEPARATE.format(registrations[0].label))
+    return known if has_strangers else []
+
+
+def _served_by(image: Image, registration: SelfRegistration, selection: Selection) -> dict[str, str]:
+    """Map the host name of each entry that the image serves to its name there."""
+    renamed = {binding.entry.name: binding.device for bound in selection.renamed for binding in bound.bindings}
+    in_image = image.contents.names
+    served = {}
+    for name in registration.entry_names:
+        if renamed.get(name, name) in in_image:
+            served[name] = renamed.get(name, name)
+    return served
+
+
+def _has_other_entries(served: dict[str, str], kind: str, selection: Selection) -> bool:
+    for entry in (*selection.entries, *selection.foreign, *selection.unused):
+        is_in_its_section = entry.kind == kind or selection.layout.has_shared_section
+        if is_in_its_section and entry.name not in served:
+            return True
+    return False
+
+
+def _sample_of(image: Image, every_image: list[Image]) -> tuple[bytes, int]:
+    """Return the first bytes that no other image has near that offset, and the offset."""
+    content = image.content.view()
+    others = [other.content.view() for other in every_image if other.content.view() != content]
+    for offset in range(0, len(content), _SAMPLE_SIZE):
+        sample = bytes(content[offset : offset + _SAMPLE_SIZE])
+        if any(other[offset : offset + _SAMPLE_SIZE] == sample for other in others):
+            continue
+        if not any(sample in bytes(other[: offset + _LARGEST_HEADER + _SAMPLE_SIZE]) for other in others):
+            return sample, offset
+    raise LaunchError(_CANNOT_SEPARATE.format(f"the object with the image for {image.target}"))
+
+
+def _refuse_second_fat_binary(
+    registration: SelfRegistration, kind: str, registrations: tuple[SelfRegistration, ...]
+) -> None:
+    """Raise LaunchError for two such objects of HIP or CUDA, where the first to start would take all entries."""
+    for other in registrations:
+        if other is not registration and kind in other.images[0].kinds and other.entry_names:
+            raise LaunchError(_CANNOT_SEPARATE.format(registration.label))
+
+
+def _refuse_duplicate_kernels(selection: Selection) -> None:
+    """Raise LaunchError if two of the objects have entries of one name, whose kernels need not be the same."""
+    labels = {registration.label for registration in selection.self_registrations}
+    first_with: dict[str, str] = {}
+    for host in selection.taken:
+        if host.label not in labels:
+            continue
+        for entry in host.entries:
+            first = first_with.setdefault(entry.name, host.label)
+            is_rust = entry.name.startswith("_R") or is_legacy_rust(entry.name)  # its name has the crate's hash
+            if first != host.label and entry.is_kernel and not entry.flags and not is_rust and may_differ(entry.name):
+                raise LaunchError(
+                    f"{first} and {host.label} each register their own kernel {describe(entry.name)}, and both would"
+                    " run the first. Give the kernels different names"
+                )
+
+
+def wrapping_options() -> list[str]:
+    """Return the linker options that send the objects' calls to `runtimes/own_entries.c`."""
+    return ["--wrap=__tgt_register_lib", "--wrap=__tgt_unregister_lib"]
+
+
+def add_known_images(images: list[KnownImage], data: DataObject) -> None:
+    """Write the count of the images and then their `struct known_image`s, at the end of the object's variables."""
+    constants, variables = data.constants, data.variables
+
+    def constant(content: bytes) -> str:
+        label = f"pylinkwrap.name.{len(constants.labels)}"
+        constants.label(label)
+        constants.add(content)
+        return label
+
+    variables.add_words(len(images))
+    for number, image in enumerate(images):
+        variables.add_pointer(constant(image.sample))
+        variables.add_words(len(image.sample), image.sample_offset + _LARGEST_HEADER)
+        variables.add_pointer(f"pylinkwrap.entry_names.{number}")
+        variables.add_words(len(image.entry_names))
+    for number, image in enumerate(images):
+        variables.label(f"pylinkwrap.entry_names.{number}")
+        for name in image.entry_names:
+            variables.add_pointer(constant(encode(name) + b"\0"))
+        variables.add_words(0)

@@ -1,0 +1,42 @@
+"""`--device-leaks=stub`: hidden definitions of leaked functions, which say what they are and abort."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.device_link.host_platform import compile_c, host_platform
+from pylinkwrap.host.inputs.collect import Inputs
+
+_PRELUDE = """\
+#ifdef _WIN32
+#define HIDDEN
+int write(int, const void *, unsigned) __asm__("_write");
+#else
+#define HIDDEN __attribute__((visibility("hidden")))
+long write(int, const void *, unsigned long);
+#endif
+_Noreturn void abort(void);
+#define STUB(number, name, message)        \\
+  HIDDEN void stub##number(void) __asm__(name); \\
+  void stub##number(void) {                \\
+    write(2, message, sizeof message - 1); \\
+    abort();                               \\
+  }
+"""
+
+
+def c_string(text: str) -> str:
+    """A C literal in which nothing is code: all but letters and digits is escaped."""
+    return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
+
+
+def stub_object(symbols: list[str], inputs: Inputs, context: Context) -> str:
+    lines = [_PRELUDE]
+    for number, symbol in enumerate(symbols):
+        message = f"{symbol} exists only on a device, and host code called it\n"
+        # \1 keeps LLVM from taking a name such as llvm.nvvm.barrier0 for its own intrinsic.
+        name = "\1" + symbol if symbol.startswith("llvm.") else symbol
+        lines.append(f"STUB({number}, {c_string(name)}, {c_string(message)})\n")
+    source = context.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
+    compile_c(source, [], "stubs.o", host_platform(inputs, context.options.host_triple), context)
+    return context.runner.workspace.path("stubs.o")

@@ -1,0 +1,115 @@
+"""Objects that register images themselves, and what that leaves for us.
+
+LLVM's wrapper may have run in front of us. Its registration stays if it serves every entry, because only
+it saw the device options. If not, it is dropped and we link the device code again.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.host.arguments.options import Options
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.model.binding import BoundImage, bind_entries
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.selection import Selection, SelfRegistration
+from pylinkwrap.linking.select.entries import host_entries, kind_for_plain_kernels
+from pylinkwrap.producers.table import producer_named
+from pylinkwrap.runtimes.table import shifted_kind, stored_images
+
+
+def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
+    """Divides the entries between us and those objects, and takes out the device code that they have linked."""
+    every = host_entries(objects.taken, options.kernels, lambda kinds: kind_for_plain_kernels(kinds, inputs, options))
+    is_claimed = any(host.claims_entries for host in objects.taken)
+    shifted = shifted_kind([entry.kind for entry in every]) if is_claimed else ""
+    foreign: dict[tuple[str, str], Entry] = {}
+    dropped, linked_kinds, registrations, renamed = [], set[str](), list[SelfRegistration](), list[BoundImage]()
+    for host in (host for host in objects.taken if host.registers and (host.claims_entries or host.entries)):
+        images = _images_of(host) if host.claims_entries else []
+        in_images, in_the_object = (
+            {name for image in images for name in image.contents.names},
+            {entry.name for entry in host.entries},
+        )
+        own = [entry for entry in every if entry.kind in host.registers and (entry.kind, entry.name) not in foreign]
+        if host.has_own_linker:
+            served = {entry.name for entry in own if not entry.is_paired}  # its compiler has linked their code
+        elif any(producer_named(name).is_replaceable(host) for name in host.producers):
+            served = in_images | in_the_object
+            is_mislinked = shifted in host.registers or _registers_another_section(host, own)
+            if is_mislinked or not _will_do(own, served, inputs, options):
+                dropped.append(host.place.path)
+                continue
+            linked_kinds.update(host.registers)
+        elif images:
+            bound = _bound_by_other_names(own, images, objects) if inputs.line.container == ELF else []
+            served = in_images | {binding.entry.name for image in bound for binding in image.bindings}
+            renamed += bound
+        else:
+            served = in_the_object
+        foreign |= {(entry.kind, entry.name): entry for entry in own if entry.name in served}
+        if images and not host.has_own_linker:
+            registrations.append(SelfRegistration(host.label, images, served & {entry.name for entry in own}))
+    return objects._replace(
+        taken=[_without_code(host, linked_kinds) for host in objects.taken] if linked_kinds else objects.taken,
+        entries=tuple(entry for entry in every if (entry.kind, entry.name) not in foreign) if foreign else tuple(every),
+        foreign=tuple(foreign.values()),
+        unused=tuple(_of_stowaways(objects, every)),
+        dropped=tuple(dropped),
+        self_registrations=tuple(registrations),
+        renamed=tuple(renamed),
+    )
+
+
+def _will_do(entries: list[Entry], served: set[str], inputs: Inputs, options: Options) -> bool:
+    """Whether the registration of LLVM's wrapper is all that ours would be."""
+    needs_us = options.device_inputs or options.override_images or options.export_device_code or inputs.sharing
+    return not needs_us and all(entry.name in served and not entry.wanted for entry in entries)
+
+
+def _registers_another_section(wrapper: HostObject, entries: list[Entry]) -> bool:
+    """Return whether one of the entries is in a section that a linker wrapper's object does not give to the runtime.
+
+    The section's name depends on the compiler. For example, Intel's wrapper registers `omp_offloading_entries`, and
+    clang 22 puts its entries into `llvm_offload_entries`.
+    """
+    reader = identify.open_object(wrapper.place.extent.view())
+    if reader is None or reader.container != ELF or not wrapper.claims_entries:
+        return False
+    symbols = {symbol.name for symbol in reader.symbols()}
+    return any(entry.section and f"__start_{entry.section}" not in symbols for entry in entries)
+
+
+def _of_stowaways(objects: Selection, known: list[Entry]) -> list[Entry]:
+    """The entries that the host links although it leaves their objects."""
+    left_behind = [host for host in objects.stowaways if host in objects.left]
+    names = {(entry.kind, entry.name) for entry in known} if left_behind else set()
+    return [entry for entry in host_entries(left_behind) if (entry.kind, entry.name) not in names]
+
+
+def _bound_by_other_names(entries: list[Entry], images: list[Image], selection: Selection) -> list[BoundImage]:
+    """The entries that have no device code beside them, and that lead to one other name in all of these images."""
+    with_code = {entry.name for host in selection.taken if host.code for entry in host.entries}
+    bound = bind_entries([entry for entry in entries if entry.name not in with_code and not entry.is_created], images)
+    names: dict[str, set[str]] = {}
+    for binding in (binding for image in bound for binding in image.bindings):
+        names.setdefault(binding.entry.name, set()).add(binding.device)
+    renamed = {name for name, found in names.items() if len(found) == 1 and found.isdisjoint(("", name))}
+    kept = ([binding for binding in image.bindings if binding.entry.name in renamed] for image in bound)
+    return [image._replace(bindings=own) for image, own in zip(bound, kept, strict=True) if own]
+
+
+def _without_code(host: HostObject, kinds: set[str]) -> HostObject:
+    return host._replace(code=tuple(code for code in host.code if code.kind not in kinds))
+
+
+def _images_of(host: HostObject) -> list[Image]:
+    try:
+        reader = identify.open_object(host.place.extent.view())
+        groups = stored_images(reader.sections_named) if reader else []
+    except FormatError as error:
+        raise InputError(f"{host.label}: {error}") from None
+    return [image for group in groups for image in group if set(image.kinds) <= set(host.registers)]

@@ -1,1 +1,0 @@
-"""The phases of a link. `pipeline.py` calls them in order."""

@@ -1,1 +1,0 @@
-"""What a link can tell about itself when asked."""

@@ -1,0 +1,128 @@
+"""The one rule for shared device code: two images may stay apart only if neither wants what the other offers.
+
+An image makes a claim for each name in it. It *offers* a definition, which may be strong. It *wants* the definitions
+that a static link could have preferred to its own. There are three more kinds of claim. An object with mutable
+variables claims itself. Code that takes the address of an inline definition claims that address. And on a GPU, a call
+through a pointer wants every function whose address is taken, because a kernel has the registers only for the
+functions of its own image.
+
+The link, `verify` and `runtimes/sharing.h` all compare claims in the same way.
+"""
+
+from __future__ import annotations
+
+from _blake2 import blake2b
+
+from pylinkwrap.context import Context
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.stored.shared_units import Claim
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.shared_libraries.contents import INLINE, STRONG, UNDEFINED, WEAK, WEAK_VARIABLE, Contents, contents_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+POINTERS = "function pointers"
+# The standing of a strong definition. The lowest wins, and two firm ones are a duplicate.
+OVERRIDING, FIRM, YIELDING, OPTIONAL = range(4)
+_ANY, _STRONG, _UNLESS_A_PLUGIN = 1, 2, 4  # the bits of what a claim offers and wants
+_OFFERS_AND_WANTS = {
+    STRONG: (_ANY | _STRONG, 0),
+    WEAK: (_ANY, _ANY),
+    INLINE: (_ANY, _STRONG),
+    WEAK_VARIABLE: (_ANY, _ANY),
+    UNDEFINED: (0, _ANY),
+}
+_LONGEST_TITLE = 120
+
+
+class Claimant:
+    """`displaced` has the names that another module may take over, by their library's id. The link's own is empty.
+
+    With `is_library`, the link's own code is judged as a later link will judge it.
+    """
+
+    def __init__(self, context: Context, displaced: dict[str, set[str]], *, is_library: bool = False) -> None:
+        self._context, self._displaced, self._is_library = context, displaced, is_library
+        self._contents: dict[DeviceCode, Contents] = {}
+
+    def contents(self, code: DeviceCode) -> Contents:
+        if code not in self._contents:
+            self._contents[code] = contents_of(code, self._context)
+        return self._contents[code]
+
+    def standing(self, code: DeviceCode, name: str) -> int:
+        """Of a strong definition. A static link does not take an archive's member for a name that it has already."""
+        is_displaced = name in self._displaced.get(code.library, ())
+        if code.lazy or (is_displaced and code.origin.archive and not code.library):
+            return OPTIONAL
+        if code.origin.archive:
+            return YIELDING if code.library or self._is_library else OVERRIDING
+        return YIELDING if is_displaced and code.library else FIRM
+
+    def winners(self, code: list[DeviceCode]) -> dict[str, tuple[int, int, DeviceCode]]:
+        """For each name in an image with this code: how it has it, its standing if that is strong, and where."""
+        winners: dict[str, tuple[int, int, DeviceCode]] = {}
+        for piece in _users_pieces(code):
+            for name, how in self.contents(piece).names.items():
+                rank = how, self.standing(piece, name) if how == STRONG else FIRM
+                if name not in winners or rank < winners[name][:2]:
+                    winners[name] = *rank, piece
+        return winners
+
+    def choices(self, code: list[DeviceCode]) -> dict[str, str]:
+        """What the order of this code decides: a digest of each winning definition that is not inline."""
+        winners = self.winners(code).items()
+        chosen = ((name, self.contents(piece)) for name, (how, _, piece) in winners if how not in (INLINE, UNDEFINED))
+        return {name: contents.bodies.get(name, contents.fingerprint) for name, contents in chosen}
+
+    def claims(self, code: list[DeviceCode]) -> dict[int, Claim]:
+        """Of an image with this code, in the order of its link."""
+        claims = [self._claim(name, *winner) for name, winner in self.winners(code).items()]
+        contents = list(map(self.contents, _users_pieces(code)))
+        claims += [Claim(_number(each.fingerprint), 0, _ANY, _ANY, each.variable) for each in contents if each.variable]
+        return by_key(claims + _for_addresses(contents) + _for_pointers(contents))
+
+    def _claim(self, name: str, how: int, standing: int, piece: DeviceCode) -> Claim:
+        contents, (offers, wants) = self.contents(piece), _OFFERS_AND_WANTS[how]
+        origin = 0 if how in (WEAK_VARIABLE, UNDEFINED) else _number(contents.bodies.get(name, contents.fingerprint))
+        return Claim(_number(name), origin, offers, _STRONG if standing >= YIELDING else wants, name[:_LONGEST_TITLE])
+
+
+def _users_pieces(code: list[DeviceCode]) -> list[DeviceCode]:
+    return sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)
+
+
+def _for_addresses(contents: list[Contents]) -> list[Claim]:
+    """Claim each inline definition whose address is taken. It would have another address in each image.
+
+    Passing a constant by reference takes its address too. That is so common that it does not stop a plugin.
+    """
+    claims = []
+    for piece in contents:
+        for name, is_function in piece.addressed.items():
+            bits = _ANY if is_function else _UNLESS_A_PLUGIN
+            claims.append(Claim(_number("&" + name), 0, bits, bits, name[:_LONGEST_TITLE]))
+    return claims
+
+
+def _for_pointers(contents: list[Contents]) -> list[Claim]:
+    """Two images with the same functions can call each other's."""
+    offering = sorted({each.fingerprint for each in contents if each.takes_addresses})
+    offers, wants = _ANY * bool(offering), _ANY * any(each.calls_pointers for each in contents)
+    return [Claim(_number(POINTERS), _number(" ".join(offering)), offers, wants, POINTERS)] if offers or wants else []
+
+
+def _number(text: str) -> int:
+    """Modules from different releases compare these, so it is no cache key."""
+    return int.from_bytes(blake2b(encode(text), digest_size=8).digest(), "little") or 1
+
+
+def by_key(claims: Iterable[Claim]) -> dict[int, Claim]:
+    return {claim.key: claim for claim in claims}
+
+
+def first_clash(one: dict[int, Claim], other: dict[int, Claim]) -> Claim | None:
+    return next((one[key] for key in sorted(one.keys() & other.keys()) if one[key].clashes_with(other[key])), None)

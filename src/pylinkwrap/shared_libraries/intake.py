@@ -1,0 +1,146 @@
+"""Which libraries' device code a link takes into its own images."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
+from pylinkwrap.context import Context
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats.stored.shared_units import Claim, SharedUnit
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import open_elf, unless_damaged
+from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.shared_libraries.claims import Claimant, first_clash
+from pylinkwrap.shared_libraries.contents import STRONG, contents_of, strong_names
+from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
+from pylinkwrap.shared_libraries.pieces import common_layout, pieces_of, with_library_code
+
+
+def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, context: Context) -> Intake:
+    if inputs.line.output_kind == RELOCATABLE or context.options.fatbin_only or context.options.override_images:
+        return Intake(code, selection.layout, selection.llvm)
+    modules = [module for path in inputs.sharing if (module := read_module(path))]
+    depths = {module.own.id: len(module.taken) for module in modules}
+    own = _needed_of(code)
+    offered = {unit.id: pieces_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered}
+    tools = context.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
+    displaced = _interposable(modules, [own, *offered.values()], tools)
+    displaced[""] = _met_before(own, modules, offered, inputs, tools)
+    claimant = Claimant(tools, displaced, is_library=inputs.line.output_kind == SHARED_LIBRARY)
+    chosen = _not_apart(own, modules, offered, claimant)
+    _refuse_stale(chosen, modules)
+    units = _in_the_loaders_order(chosen, modules)
+    has_own_code, leading = any(host.code for host in selection.taken), dict(inputs.reached_through)
+    return Intake(
+        with_library_code(code, [(unit, offered[unit.id]) for unit in units], claimant, tools),
+        common_layout(selection, units),
+        max((selection.llvm, *(unit.llvm for unit in units))),
+        units,
+        tuple(leading.get(module.path, module.path) for module in chosen),
+        _device_libraries(units, has_own_code=has_own_code),
+    )
+
+
+def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> tuple[str, ...]:
+    """The files that their own links found. If those are gone, a link with no options of its own searches by name."""
+    options = dict.fromkeys(option for unit in units for option in unit.libraries)
+    files = [option for option in options if os.path.isfile(option.partition("=")[2])]
+    found = {os.path.basename(option).partition(".")[0].removeprefix("lib") for option in files}
+    names = {option: option.split("=")[-1] for option in options if not has_own_code}
+    return (*files, *(option for option, name in names.items() if name.startswith("-l") and name[2:] not in found))
+
+
+def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
+    machines = sorted({piece.target.machine for piece in code if not piece.lazy})
+    by_machine = ([piece for piece in code if piece.target.machine == machine] for machine in machines)
+    return [piece for pieces in by_machine for piece in needed_code(pieces)]
+
+
+def _interposable(modules: list[Module], groups: list[list[DeviceCode]], context: Context) -> dict[str, set[str]]:
+    """A library's relocations are slow to read, so only where another object defines one of its names too."""
+    definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
+    for pieces in groups:
+        found = dict[str, tuple[str, str]]()
+        for piece in (piece for piece in pieces if not is_of_a_runtime(piece)):
+            contents = contents_of(piece, context)
+            found |= {
+                name: (contents.fingerprint, piece.library) for name, how in contents.names.items() if how == STRONG
+            }
+        for name, (fingerprint, library) in found.items():
+            definers.setdefault(name, {}).setdefault(fingerprint, library)
+    rivals = {library for libraries in definers.values() if len(libraries) > 1 for library in libraries.values()}
+    files = ((module.own.id, open_elf(module.path)) for module in modules if module.own.id in rivals)
+    return {library: unless_damaged(file.bound_by_the_loader, set[str]()) for library, file in files if file}
+
+
+def _met_before(
+    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], inputs: Inputs, context: Context
+) -> set[str]:
+    """The names in the link's own archives that a static link would already have, from a library earlier on the line.
+
+    The host takes such a member if that library is only reached through another.
+    """
+    places, leading = {file.path: at for at, file in enumerate(inputs.files)}, dict(inputs.reached_through)
+    names = set[str]()
+    for module in modules:
+        place = places.get(leading.get(module.path, module.path), len(places))
+        if later := [piece for piece in own if places.get(piece.origin.archive, -1) > place]:
+            theirs = [piece for unit in module.offered for piece in offered[unit.id] if not piece.lazy]
+            names |= strong_names(later, context) & strong_names(theirs, context)
+    return names
+
+
+def _not_apart(
+    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], claimant: Claimant
+) -> list[Module]:
+    """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
+
+    def claims(first: list[DeviceCode], taken: list[Module]) -> dict[int, Claim]:
+        units = _in_the_loaders_order(taken, modules)
+        return claimant.claims(first + [piece for unit in units for piece in offered[unit.id]])
+
+    def is_reordered(module: Module) -> bool:
+        """Its image has the winners of its own link, in which it came before all that it took in."""
+        orders = module.units, _in_the_loaders_order([module], modules)
+        then, now = ([piece for unit in units for piece in offered[unit.id]] for units in orders)
+        return then != now and claimant.choices(then) != claimant.choices(now)
+
+    offering, of_the_link = [module for module in modules if module.own.is_offered], claimant.claims(own)
+    chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
+    apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
+    while apart := [(module, image) for module, image in apart if module not in chosen]:
+        joined = claims(own, chosen)
+        more = [
+            module
+            for module, image in apart
+            if module.own.lacks
+            or is_reordered(module)
+            or first_clash(image, joined)
+            or any(first_clash(image, theirs) for other, theirs in apart if other is not module)
+        ]
+        if not more:
+            break
+        chosen += more
+    return [module for module in modules if module in chosen]
+
+
+def _in_the_loaders_order(chosen: list[Module], modules: list[Module]) -> tuple[SharedUnit, ...]:
+    """Which is that of a static link, and so decides among weak definitions."""
+    places = {module.own.id: at for at, module in reversed(list(enumerate(modules)))}
+    units = {unit.id: unit._replace(is_required=True, claims=None, lacks="") for each in chosen for unit in each.units}
+    return tuple(sorted(units.values(), key=lambda unit: places.get(unit.id, len(places))))
+
+
+def _refuse_stale(chosen: list[Module], on_the_line: list[Module]) -> None:
+    sources = {module.own.name: (module.own.id, module.path) for module in on_the_line}
+    builds = {module.own.id for module in on_the_line}  # libraries in different folders may have one name
+    for module in chosen:
+        for unit in (unit for unit in module.taken if unit.id not in builds):
+            current, source = sources.setdefault(unit.name, (unit.id, module.path))
+            if current != unit.id:
+                problem = f"{module.path} was linked with other device code of {unit.name} than is in {source}"
+                raise InputError(f"{problem}. Link {module.path} again")

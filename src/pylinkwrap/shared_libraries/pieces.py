@@ -1,0 +1,112 @@
+"""The device code of the libraries that a link took in, as part of its own."""
+
+from __future__ import annotations
+
+from pylinkwrap.context import Context
+from pylinkwrap.device_link.editing import edited
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.errors import InputError
+from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.entries import LAYOUTS, Layout
+from pylinkwrap.formats.stored.shared_units import SharedUnit
+from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.selection import Selection
+from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.shared_libraries.claims import FIRM, Claimant
+from pylinkwrap.shared_libraries.contents import STRONG
+
+
+def pieces_of(unit: SharedUnit, depth: int = 0) -> list[DeviceCode]:
+    """A unit keeps only the name of a piece's object, such as `libk.a(k.o)`, so its number tells it from others."""
+    code = []
+    for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.pieces):
+        archive, _, member = name.removesuffix(")").partition("(") if name.endswith(")") else ("", "", "")
+        origin = Place(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
+        code.append(DeviceCode(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id, depth=depth))
+    return code
+
+
+def with_library_code(
+    own: list[DeviceCode], libraries: list[tuple[SharedUnit, list[DeviceCode]]], claimant: Claimant, context: Context
+) -> list[DeviceCode]:
+    """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
+    if not libraries:
+        return own
+    units, offered = zip(*libraries, strict=True)
+    fitting = []
+    for kind in sorted({piece.kind for pieces in offered for piece in pieces}):
+        of_the_kind = [[piece for piece in pieces if piece.kind == kind] for pieces in offered]
+        targets = {piece.target for piece in own if piece.kind == kind and not piece.lazy} or _common(of_the_kind)
+        for unit, pieces in zip(units, of_the_kind, strict=True):
+            _refuse_lacking(unit, pieces, targets)
+            fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
+    taken, lazy = [piece for piece in own if not piece.lazy], [piece for piece in own if piece.lazy]
+    seen = {_identity(piece, claimant, context) for piece in taken}
+    for piece in sorted(fitting, key=lambda piece: piece.lazy):
+        if (identity := _identity(piece, claimant, context)) not in seen:
+            seen.add(identity)
+            taken.append(piece)
+    return with_one_processor(_with_one_winner(taken, claimant, context) + lazy)
+
+
+def _identity(piece: DeviceCode, claimant: Claimant, context: Context) -> tuple[object, str]:
+    digest = (
+        context.runner.keys.digest(piece.content) if is_of_a_runtime(piece) else claimant.contents(piece).fingerprint
+    )
+    return piece.target.key, digest
+
+
+def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Context) -> list[DeviceCode]:
+    """Of several strong definitions, one gives way where it would in an archive, or on the host."""
+    definers: dict[str, list[DeviceCode]] = {}
+    for piece in (piece for piece in code if not piece.lazy and not is_of_a_runtime(piece)):
+        for name, how in claimant.contents(piece).names.items():
+            if how == STRONG:
+                definers.setdefault(name, []).append(piece)
+    losing: dict[DeviceCode, set[str]] = {}
+    for name, pieces in definers.items():
+        ranked = sorted(pieces, key=lambda piece: claimant.standing(piece, name))
+        for at, piece in enumerate(ranked):
+            rivals = [each for each in ranked[:at] if each.library != piece.library and _fit(each.target, piece.target)]
+            if rivals and {claimant.standing(each, name) for each in (rivals[0], piece)} != {FIRM}:
+                losing.setdefault(piece, set()).add(name)
+    return [edited(piece, {}, losing[piece], context) if piece in losing else piece for piece in code]
+
+
+def _fit(one: Target, other: Target) -> bool:
+    is_one_cpu = one.same_triple(other) and not one.traits.chooses_by_processor
+    return is_one_cpu or one.serves(other) or other.serves(one)
+
+
+def _common(libraries: list[list[DeviceCode]]) -> set[Target]:
+    """For a link with no such code of its own. If the libraries share no target it is all, and one will lack."""
+    offered = [{piece.target for piece in pieces if not piece.lazy} for pieces in libraries]
+    every = set().union(*offered)
+    return {
+        target for target in every if all(not own or any(_fit(target, other) for other in own) for own in offered)
+    } or every
+
+
+def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceCode], targets: set[Target]) -> None:
+    offered = {piece.target for piece in pieces}
+    for target in sorted(targets) if any(not piece.lazy for piece in pieces) else ():
+        if not any(_fit(target, other) for other in offered):
+            has = ", ".join(sorted(map(str, offered)))
+            raise InputError(
+                f"{unit.name} has no device code for {target}, only for {has}. Build it for that target too"
+            )
+
+
+def common_layout(selection: Selection, units: tuple[SharedUnit, ...]) -> Layout:
+    """One runtime gets the entries of all, so their layouts must agree."""
+    with_entries = next((host for host in selection.taken if host.entries), None)
+    layouts = {selection.layout.llvm: with_entries.label} if with_entries else {}
+    for unit in units:
+        if unit.layout in LAYOUTS:
+            layouts.setdefault(unit.layout, unit.name)
+    if len(layouts) > 1:
+        (one, first), (other, second), *_ = layouts.items()
+        origins = f"{first} is from {LAYOUTS[one].writers} and {second} from {LAYOUTS[other].writers}"
+        raise InputError(f"{origins}, so they cannot share device code. Compile them with the same compiler")
+    return LAYOUTS[next(iter(layouts), selection.layout.llvm)]

@@ -1,0 +1,189 @@
+"""The trial link of `--gc-kernels`. It collects garbage, and shows which kernels' handles the host can reach.
+
+The trial gets edited copies of the objects, with marker symbols whose names nothing else can have:
+
+- One at each static handle, because static handles of different objects may share a name.
+- An absolute one, which shows that the linker has read the copy. Without it, all of the object's kernels stay.
+- One in each custom section that has to stay. If the real link collects no garbage, the program may walk such a
+  section as a table, although nothing refers to it.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import Additions
+from pylinkwrap.context import Context
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import elf
+from pylinkwrap.formats.binary import Place, encode, pattern
+from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
+from pylinkwrap.formats.entries import is_entry_section
+from pylinkwrap.formats.object_file import WRAPPER_SIGN, ObjectFile
+from pylinkwrap.host.trials import TrialLinker
+from pylinkwrap.host.inputs.collect import GCC_LTO
+from pylinkwrap.host.inputs.index import open_elf, reader_of
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.linking.read import Attempt, with_members_replaced
+from pylinkwrap.linking.select.objects import folders_the_line_lacks
+from pylinkwrap.shrinking.handles import find_handles, has_shared_sections, without_registration
+from pylinkwrap.runtimes.table import fat_binary_sections
+
+_MARKER = "__pylinkwrap_marker_"
+_STRIPPING = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
+# What --print-gc-sections prints: the first form is GNU ld's and gold's, and the second is lld's and mold's.
+_REMOVED_SECTION = r"removing unused section (?:(?:from )?'([^'\n]*)' in file |[^\n]*:\(([^\n]*)\)(?:\n|$))"
+# The sections that compilers make. Code reaches what is in those through relocations.
+_USUAL_SECTION = (
+    r"\.(?:l?text|l?rodata|l?data1?|l?bss|tdata|tbss|eh_frame|gcc_except_table|sframe|tm_clone_table|note|comment"
+    r"|group|gnu|llvm|pylinkwrap)(?:\.|$)|\.(?:z?debug_|llvm_|nvHR|hip_gpubin)|__nv_|__CLANG_OFFLOAD_BUNDLE__"
+)
+
+
+class TrialFailed(Exception):
+    """The trial link cannot tell which kernels are unused. The argument is the reason."""
+
+
+class KernelTrial:
+    """Finds the kernels that no host code can launch."""
+
+    def __init__(self, kernels: list[tuple[HostObject, set[str]]], attempt: Attempt, context: Context) -> None:
+        """`kernels` has each object with the names of its kernels on the device."""
+        self._attempt = attempt
+        self._context = context
+        self._files: dict[Place, elf.ElfFile] = {}  # the objects that the trial gets a copy of
+        self._markers: dict[Place, list[Marker]] = {}
+        self._marker_count = 0
+        self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
+        self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
+        self._unknown: set[str] = set()  # the kernels that have a handle which we cannot watch
+        self._roots: list[str] = []  # the markers of the custom sections that stay
+        self._settled_sections: set[str] = set()  # custom sections that have a marker, or that are never loaded
+        self._linker: TrialLinker | None = None
+        self._kernels = kernels
+        for host, names in kernels:
+            self._watch(host, names)
+
+    def unused_kernels(self, additions: Additions) -> set[str]:
+        """Return the kernels of which no handle survives a link with these additions. Raises TrialFailed."""
+        survivors, removed = self._link(additions)
+        if custom := self._custom_among(removed):
+            self._keep_sections(custom)
+            survivors, removed = self._link(additions)
+        if custom := self._custom_among(removed):
+            raise TrialFailed(
+                f"the program may use the section {min(custom)}, which nothing refers to. Link with --gc-sections if"
+                " it does not"
+            )
+
+        unused = set()
+        for kernel, handles in self._handles.items():
+            if self._object_markers[kernel] <= survivors and handles.isdisjoint(survivors):
+                unused.add(kernel)
+        return unused - self._unknown
+
+    def coarse_objects(self, unused: set[str]) -> list[str]:
+        """Return the labels of the objects in which a kernel may stay only because it shares a section."""
+        labels = []
+        for host, kernels in self._kernels:
+            file = self._files.get(host.place)
+            if file and kernels - unused and has_shared_sections(file):
+                labels.append(host.label)
+        return labels
+
+    def _watch(self, host: HostObject, kernels: set[str]) -> None:
+        """Plan the markers for an object's kernels."""
+        file = _editable(host.place, reader_of(host.place.extent.view()))
+        if file is None:
+            self._unknown |= kernels
+            return
+        self._files[host.place] = file
+        object_marker = self._add_marker(host.place, ABSOLUTE, 0)
+        handles = find_handles(file, host, kernels)
+        self._unknown |= kernels - handles.keys()
+        for kernel, symbols in handles.items():
+            self._object_markers.setdefault(kernel, set()).add(object_marker)
+            for symbol in symbols:
+                is_static = symbol.binding == elf.STB_LOCAL
+                name = self._add_marker(host.place, symbol.section, symbol.value) if is_static else symbol.name
+                self._handles.setdefault(kernel, set()).add(name)
+
+    def _add_marker(self, place: Place, section: int, offset: int) -> str:
+        self._marker_count += 1
+        marker = Marker(f"{_MARKER}{self._marker_count}", section, offset)
+        self._markers.setdefault(place, []).append(marker)
+        return marker.name
+
+    def _custom_among(self, removed: set[str]) -> set[str]:
+        """Return those of the removed sections that the real link keeps, and that a program might walk."""
+        if self._attempt.inputs.line.collects_garbage:
+            return set()
+        custom = set()
+        for name in removed - self._settled_sections:
+            is_of_offloading = is_entry_section(name) or name in fat_binary_sections() or WRAPPER_SIGN in encode(name)
+            if not is_of_offloading and not pattern(_USUAL_SECTION).match(name):
+                custom.add(name)
+        return custom
+
+    def _keep_sections(self, names: set[str]) -> None:
+        """Make the sections of these names roots of the garbage collection, in every object that we can edit."""
+        loaded, not_loaded = set(), set()
+        for place, reader in self._attempt.inputs.symbols.objects():
+            file = _editable(place, reader)
+            if file is None or not any(file.mentions(encode(name)) for name in names):
+                continue
+            for section in file.sections:
+                if section.name in names and section.flags & elf.SHF_ALLOC:
+                    loaded.add(section.name)
+                    self._files.setdefault(place, file)
+                    self._roots.append(self._add_marker(place, section.number, 0))
+                elif section.name in names:
+                    not_loaded.add(section.name)
+        self._settled_sections |= not_loaded - loaded
+        self._linker = None
+
+    def _link(self, additions: Additions) -> tuple[set[str], set[str]]:
+        """Run the trial, and return the names of the symbols that survive and of the sections that do not."""
+        linker = self._linker = self._linker or self._linker_for_copies()
+        line = self._attempt.inputs.line
+        options = [*additions.options, "--gc-sections", "--print-gc-sections", "--unresolved-symbols=ignore-all"]
+        options += self._attempt.linker.kind.keep_entries(line, [])
+        options += [f"--undefined={root}" for root in self._roots]
+        # Debug information only costs time here, but mold 1 leaves out the hidden symbols with it.
+        for saving in (["--strip-debug"], []):
+            finished = linker.run(additions._replace(options=(*options, *saving)))
+            if finished.status:
+                complaints = [text for text in finished.stderr.splitlines() if "unused section" not in text]
+                raise TrialFailed(": ".join(["its trial link failed", *complaints[:1]]))
+            survivors = _defined_symbols(linker.output)
+            if any(name.startswith(_MARKER) for name in survivors):
+                break
+        removed = {gnu or llvm for gnu, llvm in pattern(_REMOVED_SECTION).findall(finished.printed)}
+        return survivors, removed
+
+    def _linker_for_copies(self) -> TrialLinker:
+        with_kernels = {host.place for host, _ in self._kernels}
+        replacements = {}
+        try:
+            for place, file in self._files.items():
+                if place in with_kernels:
+                    file = elf.ElfFile(memoryview(without_registration(file)))
+                replacements[place] = with_markers(file, self._markers[place])
+            attempt = with_members_replaced(self._attempt, replacements, self._context)
+        except FormatError as error:
+            raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
+        folders = folders_the_line_lacks(self._attempt.inputs, self._context)
+        return TrialLinker(attempt.linker.invocation, folders, self._context, _STRIPPING)
+
+
+def _editable(place: Place, reader: ObjectFile | None) -> elf.ElfFile | None:
+    """Return the object if the linker would read our edits. With LTO it reads the IR instead."""
+    is_thin_member = bool(place.archive) and not place.offset
+    if not isinstance(reader, elf.ElfFile) or is_thin_member:
+        return None
+    return None if reader.mentions(GCC_LTO) or reader.mentions(b".llvm.lto") else reader
+
+
+def _defined_symbols(path: str) -> set[str]:
+    output = open_elf(path)
+    symbols = output.symbol_table(elf.SHT_SYMTAB) if output else []
+    return {symbol.name.partition("@")[0] for symbol in symbols if symbol.section}

@@ -1,0 +1,1 @@
+"""Which definition of a symbol wins, and what mangled names mean."""

@@ -1,0 +1,248 @@
+"""Will the kernels that host code registers by itself launch?
+
+A program works as long as it does not launch a kernel that is missing, and whether it will cannot be seen here. So
+a link only warns of these faults.
+"""
+
+from __future__ import annotations
+
+import os
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import islice
+
+from pylinkwrap.verification.files.finished import is_program
+from pylinkwrap.verification.files.registered import (
+    Registered,
+    exported_handles,
+    fat_binaries,
+    fat_binary_of_each,
+    has_unread_objects,
+    kinds_with_fat_binaries,
+    null_launches,
+    registered_kernels,
+)
+from pylinkwrap.verification.files.units import Unit
+from pylinkwrap.model.findings import ERROR, WARN, Finding, report
+from pylinkwrap.context import Context
+from pylinkwrap.devices.table import is_served
+from pylinkwrap.formats.binary import contains, encode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.symbols.mangling import describe, has_internal_linkage
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import contents_of, open_elf, unless_damaged
+from pylinkwrap.host.inputs.loader import loader_name, needed_by
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.producers.table import awaited_among
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_MOST_REPORTED = 10
+_MISSING = (
+    "is missing from its device images. Its device code was not compiled: a template may be used only under #ifndef"
+    " __HIP_DEVICE_COMPILE__ or __CUDA_ARCH__, or with other arguments there"
+)
+_LARGEST_CHECKED = 64 << 20  # of fat binaries that others made; reading more would show in the link's time
+
+
+class _Fault(Record):
+    kernel: str
+    problem: str
+
+
+def check_fully(unit: Unit) -> list[Finding]:
+    """For `verify`, which also says what it did not check."""
+    findings, file = [], unit.host_code()
+    for kind in sorted({kind for image in unit.images for kind in image.kinds} & RUNTIMES.keys()):
+        if not runtime_for(kind).kernel_registrar:
+            continue
+        images, registered = [image for image in unit.images if kind in image.kinds], registered_kernels(kind, file)
+        faults, unsure = _faults(registered, fat_binaries(kind, file) or [images], file) if file else ([], 0)
+        findings += _as_findings(faults, lambda _: unit.label) + (
+            _check_launches(kind, file, unit.label) if file else []
+        )
+        obstacle = f"{unsure} of them may be in code that we cannot read" if unsure else ""
+        if obstacle := obstacle or _obstacle(registered, images, unit, file):
+            problem = f"{unit.label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
+            findings.append(Finding(WARN, f"{problem}: {obstacle}"))
+    return findings
+
+
+def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
+    loops = len(unit.tables) + any(entry.kind == registered.kind for entry in unit.entries)  # each has one call for all
+    has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
+    if registered.obstacle:
+        fat_binaries = sum(any(registered.kind in image.kinds for image in group) for group in unit.groups)
+        return registered.obstacle if has_kernels and (not loops or fat_binaries > 1) else ""
+    if registered.unread > loops or (file and has_unread_objects(registered.kind, file)):
+        return "we could not find all their names in the host code"
+    return ""
+
+
+def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_Fault], int]:
+    """Also returns how many kernels could not be checked."""
+    if len(groups) > 1 and registered.calls and (own := fat_binary_of_each(registered, file)):
+        return _faults_of_each(registered.names, own), 0
+    names, faults, held = set(registered.names), [], set()
+    for group in groups:
+        here = {name for image in group for name in image.contents.kernels} & names
+        faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
+        held |= here
+    before = runtime_for(registered.kind).code_before_its_link(file) if names - held else []
+    unlinked = [[read_image(stored, registered.kind) for stored in group] for group in before]
+    in_use, targets = (
+        runtime_for(registered.kind).kernels_in_use(file),
+        {image.target for group in groups for image in group},
+    )
+    if unlinked and awaited_among(file.strong_imports().values()):
+        targets = set()  # another module has the images for these objects
+    missing = []
+    for name in sorted(names - held):
+        homes = [image for group in unlinked for image in group if name in image.contents.kernels]
+        if not homes:
+            missing.append(name)
+        elif targets and not any(is_served(target, homes) for target in targets):
+            faults.append(
+                _Fault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
+            )
+        elif targets and any(
+            fnmatchcase(name, pattern) for pattern in in_use
+        ):  # else it went because nothing launches it
+            faults.append(_Fault(name, "is missing from its device link, which may be older than its object"))
+    if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
+        return faults, len(missing)
+    return [_Fault(name, _MISSING) for name in missing] + faults, 0
+
+
+def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_Fault]:
+    """A template's handle is one for all objects, and only its first registration counts. A static one's is not."""
+    faults, first = [], dict[str, list[Image]]()
+    for name, group in zip(names, groups, strict=True):
+        if name not in first or has_internal_linkage(name):
+            first[name] = group
+            faults += _faults_in(name, group)
+        elif lost := sorted({image.target.arch for image in group} - {image.target.arch for image in first[name]}):
+            problem = f"an earlier object registers it without code for {', '.join(lost)}, and only that one counts"
+            faults.append(_Fault(name, f"{problem}. Compile both for the same GPUs"))
+    return list(dict.fromkeys(faults))
+
+
+def _faults_in(name: str, group: list[Image]) -> list[_Fault]:
+    lacking = [image for image in group if not image.contents.is_opaque and name not in image.contents.kernels]
+    if lacking and len(lacking) < len(group):
+        targets = ", ".join(dict.fromkeys(str(image.target) for image in lacking))
+        return [_Fault(name, f"is missing from the image for {targets}, so it cannot be launched there")]
+    return [_Fault(name, _MISSING)] if lacking else []
+
+
+def _as_findings(faults: list[_Fault], registrant: Callable[[str], str]) -> list[Finding]:
+    """`registrant` gives the label of what registers a kernel."""
+    findings = [
+        Finding(ERROR, f"{registrant(name)}: kernel {describe(name)} is registered, but {problem}")
+        for name, problem in faults[:_MOST_REPORTED]
+    ]
+    rest = len(faults) - _MOST_REPORTED
+    return [*findings, Finding(ERROR, f"{rest} more registered kernels would not launch")] if rest > 0 else findings
+
+
+def _check_launches(kind: str, file: ElfFile, label: str) -> list[Finding]:
+    """Where the kernel's stub was inlined, the program itself may be passing a null pointer."""
+    return [
+        Finding(ERROR, f"{label}: kernel {kernel} {_MISSING}")
+        if kernel
+        else Finding(WARN, f"{label}: a kernel that {caller or 'it'} launches is a null pointer, or {_MISSING}")
+        for kernel, caller in null_launches(kind, file)[:_MOST_REPORTED]
+    ]
+
+
+def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
+    """The loader gives a kernel one handle in the whole process, and the runtime then uses only one module's images."""
+    exporters: dict[str, list[str]] = {}
+    for path in paths if len(paths) > 1 else ():
+        for name in _remembered_handles(path, cache):
+            exporters.setdefault(name, []).append(path)
+    shared = {name: own for name, own in exporters.items() if len(own) > 1}
+    gpus = {path: _remembered_gpus(path, cache) for path in {path for own in shared.values() for path in own}}
+    clashes: dict[tuple[str, str], list[str]] = {}
+    for name, own in sorted(shared.items()):
+        first, *others = [path for path in own if name in gpus[path]] or [""]
+        for other in (other for other in others if gpus[other][name] != gpus[first][name]):
+            clashes.setdefault((first, other), []).append(name)
+    findings = []
+    for (first, other), (name, *more) in clashes.items():
+        kernels = f"the kernel {describe(name)}" + (f" and {len(more)} more" if more else "")
+        lists = " and ".join(", ".join(gpus[path][name]) for path in (first, other))
+        problem = f"{first} and {other} both export {kernels}, for different GPUs: {lists}"
+        cure = "Build both for the same GPUs, or link them with -Bsymbolic"
+        findings.append(Finding(ERROR, f"{problem}. One's code would serve the launches of both. {cure}"))
+    return findings[:_MOST_REPORTED]
+
+
+def _remembered_handles(path: str, cache: Cache) -> list[str]:
+    fact = cache.fact_about(path, "exported handles")
+    if fact.value is None:
+        file = open_elf(path)
+        fact.learn(unless_damaged(lambda: _replaceable(exported_handles(file), file), list[str]()) if file else [])
+    return list(fact.value)
+
+
+def _replaceable(names: set[str], file: ElfFile) -> list[str]:
+    """Under -Bsymbolic a library keeps to its own handles. A program's always win."""
+    return sorted(names & file.bound_by_the_loader() if names and not is_program(file) else names)
+
+
+def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
+    def read(file: ElfFile) -> dict[str, list[str]]:
+        handles, gpus = set(_remembered_handles(path, cache)), dict[str, set[str]]()
+        groups = (group for kind in kinds_with_fat_binaries(file) for group in fat_binaries(kind, file))
+        for image in (image for group in groups for image in group):
+            for name in handles.intersection(image.contents.kernels):
+                gpus.setdefault(name, set()).add(image.target.arch)
+        return {name: sorted(archs) for name, archs in gpus.items()}
+
+    fact = cache.fact_about(path, "the GPUs of exported handles")
+    if fact.value is None:
+        file = open_elf(path)
+        fact.learn(unless_damaged(lambda: read(file), dict[str, list[str]]()) if file else {})
+    return dict(fact.value)
+
+
+def check_registered_kernels(registration: Registration | None, inputs: Inputs, context: Context) -> None:
+    """Those that the output's host code registers with no entry, and their handles in its libraries."""
+    file = open_elf(inputs.output)
+    if file is None:
+        return
+    findings, kinds = list[Finding](), kinds_with_fat_binaries(file)
+    for kind in kinds:
+        findings += unless_damaged(partial(_check_launches, kind, file, inputs.output), list[Finding]())
+        findings += unless_damaged(partial(_check_registered, kind, file, registration, inputs), list[Finding]())
+    needed = set(map(os.path.basename, needed_by(file))) if inputs.fat_libraries else set()
+    libraries = [path for path in inputs.fat_libraries if loader_name(path) in needed]
+    findings += check_handles([*[inputs.output] * bool(kinds), *libraries], context.cache)
+    policy = context.options.missing_kernels or WARN
+    report([finding._replace(severity=policy) for finding in findings], context.diagnostics)
+
+
+def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
+    def registrant(name: str) -> str:
+        objects = (each for file in inputs.files for each in contents_of(file))
+        labels = list(islice((place.label for place, view in objects if contains(view, encode(name))), 3))
+        return " or ".join(labels) or inputs.output
+
+    bound = {entry.name for entry in registration.entries} if registration else set()
+    found = registered_kernels(kind, file)
+    registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
+    sections = file.sections_named(RUNTIMES[kind].image_section)
+    ours = [image for image in registration.images if kind in image.kinds] if registration else []
+    of_others = sum(map(len, sections)) - sum(image.content.size for image in ours)
+    if not registered.calls or of_others > _LARGEST_CHECKED:
+        return []
+    is_only_ours = ours and sum(len(runtime_for(kind).read_images(each)) for each in sections) == 1
+    faults, _ = _faults(registered, [ours] if is_only_ours else fat_binaries(kind, file), file)
+    return _as_findings(faults, registrant)

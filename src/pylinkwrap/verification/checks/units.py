@@ -1,0 +1,110 @@
+"""Will a unit load, and launch its kernels?"""
+
+from __future__ import annotations
+
+from pylinkwrap.verification.files.descriptors import images_registered_without_entries
+from pylinkwrap.verification.files.pairing import pair_entries
+from pylinkwrap.verification.files.units import Unit
+from pylinkwrap.verification.checks.bindings import check_bindings
+from pylinkwrap.model.findings import ERROR, Finding
+from pylinkwrap.formats.binary import contains, encode
+from pylinkwrap.formats.entries import SHARED_SECTION
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.model.image import Image
+from pylinkwrap.producers.table import awaited_among
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
+from pylinkwrap.system.places import is_installed
+
+
+def check_unit(unit: Unit) -> list[Finding]:
+    if unit.lost_code:
+        return [Finding(ERROR, f"{unit.label} {unit.lost_code}")]
+    if unit.needs_no_image:
+        return []
+    if unit.is_binary and (
+        problem := _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
+    ):
+        return [Finding(ERROR, problem)]
+    pairings = pair_entries(unit)
+    # What a link only warns about, because it may never run there, is a reason here.
+    findings = [
+        finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
+    ]
+    if unit.is_binary and (
+        problem := _registered_twice(unit, pairings.registered)
+        or _shifted_entries(unit)
+        or _registered_without_entries(unit)
+    ):
+        findings.append(Finding(ERROR, problem))
+    return list(dict.fromkeys(findings))
+
+
+def _lacks_device_link(unit: Unit) -> str:
+    awaited = awaited_among(unit.imports)
+    problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
+    fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
+    return f"{problem}. {fix}" if awaited else ""
+
+
+def _shifted_entries(unit: Unit) -> str:
+    kind = shifted_kind([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
+    if not kind or any(rows.has_own_entries for table in unit.tables for rows in table):
+        return ""
+    problem = f"{unit.label} has another runtime's entries among those for {RUNTIMES[kind].title}"
+    return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
+
+
+def _registered_without_entries(unit: Unit) -> str:
+    """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
+    entries = [entry for entry in unit.entries if entry.kind == "openmp"]
+    file = unit.host_code() if entries else None
+    if file is None:
+        return ""
+
+    for image in images_registered_without_entries(file):
+        for entry in entries:
+            if contains(image, encode(entry.name) + b"\0"):
+                return (
+                    f"{unit.label} registers the image of {describe(entry.name)} with an empty table of entries, so"
+                    " the runtime cannot find it. Its linker wrapper did not match the compiler, as when"
+                    " icpx --offload-new-driver links clang's objects. Link it again with pylinkwrap"
+                )
+    return ""
+
+
+def entries_without_images(unit: Unit) -> str:
+    kinds = {kind for image in unit.images for kind in image.kinds}
+    orphans = [entry for entry in unit.entries if entry.kind not in kinds]
+    if not orphans or unit.is_left_open:
+        return ""
+    cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
+    return (
+        f"{unit.label} has {len(orphans)} {orphans[0].kind} entries, such as {describe(orphans[0].name)}, and no"
+        f" device image: its fat objects were linked without any linker wrapper. {cure}"
+    )
+
+
+def _launches_without_entries(unit: Unit) -> str:
+    for kind in RUNTIMES.keys() - {entry.kind for entry in unit.entries}:
+        if runtime_for(kind).launch_function in unit.imports - {""}:
+            has_images = any(kind in image.kinds for image in unit.images)
+            cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
+            problem = f"{unit.label} launches {RUNTIMES[kind].title} kernels but has no entries"
+            return f"{problem}: {cause}. Link it with pylinkwrap"
+    return ""
+
+
+def _registered_twice(unit: Unit, images: list[Image]) -> str:
+    """Each table of entries has one image per target; a `-r` object brings a table of its own."""
+    tables: dict[tuple[str, str], set[str]] = {}
+    for entry in unit.entries:
+        tables.setdefault((entry.kind, entry.name), set()).add(entry.section)
+    copies: dict[tuple[str, str, object], int] = {}
+    for image in images:
+        for key in ((kind, name, image.target.key) for kind in image.kinds for name in image.contents.kernels):
+            copies[key] = copies.get(key, 0) + 1
+    for (kind, name, _), count in copies.items():
+        if (kind, name) in tables and count > len(tables[kind, name]):
+            problem = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"
+            return problem + ". Two wrappers ran; link with only one"
+    return ""

@@ -1,0 +1,128 @@
+"""Finished ELF and PE files, as far as their entries and images go."""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats.binary import c_string
+from pylinkwrap.formats.entries import LLVM_19, SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
+from pylinkwrap.formats.stored.kernel_table import SECTION_NAMES
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION
+from pylinkwrap.formats.offload import find_offload_binaries
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES
+
+_DF_1_PIE = 0x8000000
+_NO_LOADER = {b"/lib/ld64.so.1", b"/lib/ld.so.1"}  # what GNU linkers write when nobody named one
+_MERGED_BY_LLD_LINK = ".llvm"  # every .llvm.* section
+_CONSTANTS = (".rodata", ".lrodata", ".data.rel.ro", ".rdata")
+
+
+class Section(Record):
+    name: str
+    address: int
+    content: memoryview
+
+
+class FinishedFile(Record):
+    sections: list[Section]
+    pointers: dict[int, int]  # what the loader will store at an address
+    imports: frozenset[str]
+    is_static: bool = False  # a program that no loader starts
+    entries: tuple[Entry, ...] = ()
+
+    def sections_named(self, name: str) -> list[memoryview]:
+        found = [section.content for section in self.sections if section.name == name]
+        for mixed in self.sections_named(_MERGED_BY_LLD_LINK) if name == OFFLOAD_SECTION else ():
+            found += find_offload_binaries(mixed)
+        return found
+
+    def entries_with_one_address(self) -> list[tuple[Entry, Entry]]:
+        """A runtime knows an entry by its address. A weak definition rightly has the same entry in several objects."""
+        first: dict[tuple[int, int], Entry] = {}
+        pairs = []
+        for entry in self.entries:
+            if entry.address:
+                other = first.setdefault((entry.address, entry.kind_number), entry)
+                is_split = other.section != entry.section and not entry.is_kernel
+                if other.name != entry.name or (is_split and not self._is_constant(entry.address)):
+                    pairs.append((other, entry))
+        return pairs
+
+    def _is_constant(self, address: int) -> bool:
+        constants = (section for section in self.sections if section.name.startswith(_CONSTANTS))
+        return any(0 <= address - section.address < len(section.content) for section in constants)
+
+    def entries_in(self, table: Section) -> list[Entry]:
+        home = table  # names lie together, so the last one's section is tried first
+
+        def pointer_at(offset: int) -> int:
+            relocated = self.pointers.get(table.address + offset)
+            return relocated or int.from_bytes(table.content[offset : offset + 8], "little")
+
+        def name_at(offset: int) -> str | None:
+            nonlocal home
+            address = pointer_at(offset)
+            if not address:
+                return None
+            if not 0 <= address - home.address < len(home.content):
+                home = self._section_at(address)
+            return c_string(home.content, address - home.address)
+
+        return read_entries(table.name, table.content, name_at, pointer_at)
+
+    def _section_at(self, address: int) -> Section:
+        for section in self.sections:
+            if section.address and 0 <= address - section.address < len(section.content):
+                return section
+        raise FormatError(f"an entry's name at address {address:#x} lies in no section")
+
+
+def is_program(file: elf.ElfFile) -> bool:
+    return file.type == elf.ET_EXEC or any(flags & _DF_1_PIE for flags in file.dynamic_values(elf.DT_FLAGS_1))
+
+
+def is_static_program(file: elf.ElfFile) -> bool:
+    loaders = [bytes(section).rstrip(b"\0") for section in file.sections_named(".interp")]
+    return is_program(file) and set(loaders) <= _NO_LOADER
+
+
+def read_finished(view: memoryview) -> FinishedFile:
+    file = _read_elf(view) if identify.is_elf(view) else _read_pe(view)
+    tables = (section for section in file.sections if _holds_entries(section.name))
+    return file._replace(entries=tuple(entry for table in tables for entry in file.entries_in(table)))
+
+
+def _holds_entries(section: str) -> bool:
+    return is_entry_section(section) or is_sealed_section(section)
+
+
+def _read_elf(view: memoryview) -> FinishedFile:
+    if elf.is_unsupported_elf(view):
+        return FinishedFile([], {}, frozenset())  # nothing offloads from such a host
+    file = elf.ElfFile(view)
+    sections = [Section(section.name, section.address, file.content(section)) for section in file.sections]
+    if not sections:
+        raise FormatError("it has no section table, so its device images cannot be located")
+    tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
+    low, high = min((table.start for table in tables), default=0), max((table.stop for table in tables), default=0)
+    relocations = file.dynamic_relocations() if low < high else ()
+    pointers = {
+        address: addend + (file.dynamic_symbol_value(symbol) if symbol else 0)
+        for address, _, symbol, addend in relocations
+        if low <= address < high
+    }
+    return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
+
+
+def _read_pe(view: memoryview) -> FinishedFile:
+    from pylinkwrap.formats.pe import PeFile  # only for Windows
+
+    ours = [OFFLOAD_SECTION, SHARED_SECTION, *SECTION_NAMES.values()]
+    ours += [name for row in RUNTIMES.values() for name in (row.entry_section, row.image_section)]
+    file, long_names = PeFile(view), {name[:8]: name for name in ours}
+    sections = [Section(long_names.get(name, name), address, content) for name, address, content in file.sections]
+    for name, _, content in (section for section in sections if _holds_entries(section.name)):
+        if bytes(LLVM_19.size) in bytes(content) and any(content[: LLVM_19.size]):  # a marker of zeros is not first
+            raise FormatError(f"some of its entries are not registered, since they were in {name} and not in {name}$OE")
+    return FinishedFile(sections, {}, frozenset(file.imports()))

@@ -1,0 +1,130 @@
+"""The kernels that host code registers by calls of its own, with no entries.
+
+That is how nvcc, HIP without -fgpu-rdc and HIP's default driver do it.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from itertools import pairwise
+
+from pylinkwrap.formats.binary import decode, encode
+from pylinkwrap.formats.call_sites import callers_that_pass_null, calls_with_addresses, strings_passed_to
+from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.symbols.mangling import demangle
+from pylinkwrap.formats.object_file import WRAPPER_SIGN
+from pylinkwrap.model.image import Image
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+
+_NVCC_STUB = "__wrapper__device_stub_"
+
+
+class Registered(Record):
+    kind: str
+    calls: list[tuple[int, str]]  # the address of each, and the kernel's name; the host's handle has that name too
+    unread: int = 0  # the calls whose name we could not find
+    obstacle: str = ""  # why we could find none
+
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self.calls]
+
+
+def kinds_with_fat_binaries(file: ElfFile) -> list[str]:
+    present = (kind for kind, row in RUNTIMES.items() if row.magic_numbers and file.mentions(encode(row.image_section)))
+    return [kind for kind in present if runtime_for(kind).kernel_registrar]
+
+
+def registered_kernels(kind: str, file: ElfFile | None) -> Registered:
+    """`file` is None for host code in another format."""
+    function = runtime_for(kind).kernel_registrar
+    if file is None or (not file.is_relocatable and file.machine != "x86_64"):
+        return Registered(kind, [], obstacle="we read only ELF objects, and ELF programs and libraries for x86-64")
+    calls = strings_passed_to(function, file)
+    if calls is None:
+        return Registered(kind, [], obstacle=f"it has no symbol {function}, as when a static runtime was stripped")
+    named = [(address, name) for address, name in calls if name]
+    dropped = {name for section in file.sections_named(DROPPED_SECTION) for name in read_names(section)}
+    return Registered(kind, [call for call in named if call[1] not in dropped], len(calls) - len(named))
+
+
+def null_launches(kind: str, file: ElfFile) -> list[tuple[str, str]]:
+    """Where the device pass never made a kernel, nvcc launches a null one. Each is the kernel, or else its caller."""
+    launchers = () if file.is_relocatable else runtime_for(kind).null_launchers
+    callers = dict.fromkeys(demangle(caller) for name in launchers for caller in callers_that_pass_null(name, file))
+    return [(caller.replace(_NVCC_STUB, ""), "") if _NVCC_STUB in caller else ("", caller) for caller in callers]
+
+
+def fat_binaries(kind: str, file: ElfFile) -> list[list[Image]]:
+    """The images of each. A list is empty if we cannot read what its fat binary holds."""
+    sections = file.sections_named(RUNTIMES[kind].image_section)
+    groups = (group for section in sections for group in runtime_for(kind).read_images(section))
+    return [[read_image(stored, kind) for stored in group] for group in groups]
+
+
+def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image]]:
+    """For each call, the images that it registers its kernel with. Empty if we cannot tell that of all.
+
+    An object's code for this ends with the call that unregisters, and has one call that names its fat binary.
+    """
+    kind, runtime = registered.kind, runtime_for(registered.kind)
+    if file.is_relocatable or not runtime.unregister_function:
+        return []
+    ends = [call.address for call in calls_with_addresses(runtime.unregister_function, file) or ()]
+    wrappers = _wrappers(kind, file)
+    starts = {
+        bisect(ends, call.address): next((wrappers[at] for at in call.loaded if at in wrappers), 0)
+        for call in calls_with_addresses(RUNTIMES[kind].register_function, file) or ()
+    }
+    groups = _groups_at(sorted(set(wrappers.values())), kind, file)
+    own = [groups.get(starts.get(bisect(ends, address), 0), []) for address, _ in registered.calls]
+    found = sum(
+        any(name in image.contents.kernels for image in group)
+        for name, group in zip(registered.names, own, strict=True)
+    )
+    # If most do not fit, the linker has put the functions into another order.
+    return own if all(own) and 2 * found >= len(own) else []
+
+
+def has_unread_objects(kind: str, file: ElfFile) -> bool:
+    """Whether one registers its fat binary by a call that we cannot find, as under -mcmodel=large."""
+    if file.is_relocatable or not runtime_for(kind).unregister_function:
+        return False
+    return len(calls_with_addresses(RUNTIMES[kind].register_function, file) or ()) < len(_wrappers(kind, file))
+
+
+def _wrappers(kind: str, file: ElfFile) -> dict[int, int]:
+    """By the address of each record that names a fat binary, the address of that."""
+    records, magic = {}, runtime_for(kind).wrapper_magic.to_bytes(4, "little")
+    for section in file.sections_mentioning(WRAPPER_SIGN):
+        content = file.content(section)
+        # A sanitizer pads the records.
+        for at in (at for at in range(0, len(content), 8) if content[at : at + 4] == magic):
+            records[section.address + at] = int.from_bytes(content[at + 8 : at + 16], "little")
+    for address, _, symbol, addend in file.dynamic_relocations():
+        if address - 8 in records:
+            records[address - 8] = addend + (file.dynamic_symbol_value(symbol) if symbol else 0)
+    return records
+
+
+def _groups_at(starts: list[int], kind: str, file: ElfFile) -> dict[int, list[Image]]:
+    groups = {}
+    for section in (section for section in file.sections if section.name == RUNTIMES[kind].image_section):
+        offsets = [start - section.address for start in starts if 0 <= start - section.address < section.size]
+        for start, end in pairwise([*offsets, section.size]):
+            first = next(iter(runtime_for(kind).read_images(file.content(section)[start:end])), [])
+            groups[section.address + start] = [read_image(stored, kind) for stored in first]
+    return groups
+
+
+def exported_handles(file: ElfFile) -> set[str]:
+    """With few other symbols. No image is read: a C++ name is among the strings too, and a C name has a stub."""
+    constants = (file.content(section) for section in file.sections if ".rodata" in section.name)
+    names = {name for content in constants for name in re.findall(rb"_Z[\w$]+(?=\0)", content)}
+    names.update(
+        name for table in file.sections_named(".dynstr") for name in re.findall(rb"__device_stub__(\w+)", table)
+    )
+    return file.defined_among(set(map(decode, names)))
