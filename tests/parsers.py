@@ -5,8 +5,6 @@ import tempfile
 from pathlib import Path
 
 import pylinkwrap
-from pylinkwrap.verification.files.finished import read_finished
-from pylinkwrap.host.arguments import ld, linkexe, options, response_files
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import (
@@ -36,17 +34,19 @@ from pylinkwrap.formats import (
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.ir.graph import read_graph
-from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.formats.needed_names import needed_names
+from pylinkwrap.host.arguments import ld, linkexe, options, response_files
+from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.ir.graph import read_graph
+from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.jobs.failures import read_complaints
-from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import stored_images
+from pylinkwrap.verification.files.finished import read_finished
 
 
 def read_object(view):

@@ -2,18 +2,21 @@
 
 import os
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.options import Options
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.entries import CURRENT, SHARED_SECTION, Entry
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.invocation import read_invocation
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import collect_inputs
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import Habits, SearchingLinker
+from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.linking.start import read_inputs
 from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.process import Children
@@ -41,7 +44,9 @@ def inputs_of(*words, cache=NO_CACHE, **habits):
     return collect_inputs(ld.read("ld", list(map(str, words))), SearchingLinker(Habits(**habits)), scanner(), cache)
 
 
-def context_in(folder, runner_class=Runner, **options):
+def link_in(folder, runner_class=Runner, words=(), **options):
+    """Return a link of these arguments of ld, with its cache and its temporary files in the folder."""
     cache, children = Cache(str(folder / "cache")), Children({**os.environ, "TMPDIR": str(folder)})
     runner = runner_class(Workspace(children.environment), cache, children)
-    return Context(Options(**options), cache, children, runner, Diagnostics(1, 2), Toolchains(cache))
+    linker = RealLinker(read_invocation(["ld", *words], lambda _: "/usr/bin/ld", children, cache), runner)
+    return Link(Options(**options), linker, read_inputs(linker), runner, Diagnostics(1, 2), Toolchains(cache))

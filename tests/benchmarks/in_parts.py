@@ -13,10 +13,10 @@ import workloads
 from plumbum import local
 from timing import CACHE_ON, PYLINKWRAP, cpu_seconds, forget_results, fresh_folder, medians, seconds, shim, wrapper_line
 
-from pylinkwrap.ir.graph import read_graph
 from pylinkwrap.incremental.calls import LARGE, Calls
 from pylinkwrap.incremental.parts import divide
 from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.ir.graph import read_graph
 
 EDITS = itertools.count(1)
 RESOURCES = ("vgprs", "sgprs", "scratch_bytes")

@@ -201,18 +201,24 @@ def table_objects(shared_project):
     project.compile("row", "int call(void);" + row % ("row", "call"), *SECTIONS)
     project.archive("librow.a", "row.o")
     project.archive("libthin.a", "row.o", mode="rcsT")
+    project.compile("lto_row", "int call(void);" + (row % ("row", "call")).replace("((", "((used, "), "-flto")
     return project
 
 
 @pytest.mark.parametrize("linker", LINKERS)
-@pytest.mark.parametrize(("row", "dropped"), [("row.o", 1), ("librow.a", 1), ("libthin.a", 0)])
-def test_a_custom_section_keeps_its_kernels_unless_the_real_link_collects_it(table_objects, linker, row, dropped):
+@pytest.mark.parametrize("row", ["row.o", "librow.a", "libthin.a"])
+def test_a_custom_section_keeps_its_kernels_unless_the_real_link_collects_it(table_objects, linker, row):
     project = table_objects
     line = "first.o", "-Wl,--whole-archive", row, "-Wl,--no-whole-archive", "last.o", "used.o", "unused.o"
     options = f"-fuse-ld={linker}", "-Wl,--gc-sections,--no-gc-sections,--gc-kernels,--explain"
     said = project.run(*project.clang(*line, *options, "-o", "app")).err
-    assert ("drops 1 of 2 kernels" if dropped else "the program may use the section .rows") in said
-    assert project.output() == "42"
+    assert "drops 1 of 2 kernels" in said and project.output() == "42"
+
+
+def test_a_custom_section_of_an_object_that_we_cannot_edit_keeps_all_kernels(table_objects):
+    line = "-fuse-ld=bfd", "-flto", "first.o", "lto_row.o", "last.o", "used.o", "unused.o", f"-Wl,--explain,{GC}"
+    said = table_objects.run(*table_objects.clang(*line, "-o", "app")).err
+    assert "the program may use the section .rows" in said and len(table_objects.inspect()["images"][0]["kernels"]) == 2
 
 
 def test_a_script_may_use_any_section_after_no_gc_sections(table_objects):
@@ -236,12 +242,12 @@ def static_kernels(shared_project):
 
 
 @pytest.mark.parametrize("linker", LINKERS)
-@pytest.mark.parametrize(("way", "dropped"), [("--strip-debug", 1), ("--strip-unneeded", 1), ("script", 0)])
-def test_static_kernels_of_one_name_in_an_archive(static_kernels, emulator, linker, way, dropped):
+@pytest.mark.parametrize("way", ["--strip-debug", "--strip-unneeded", "script"])
+def test_static_kernels_of_one_name_in_an_archive(static_kernels, emulator, linker, way):
     project = static_kernels
     (project / "libstatic.a").unlink(missing_ok=True)
     library = project.archive("libstatic.a", "second_static.o", "third_static.o")
-    if way == "script":  # the trial link reads the archive itself here, and not our copy
+    if way == "script":
         library = project.write("static.ld", f"INPUT({project / library})")
     else:
         project.run("strip", way, library)
@@ -249,7 +255,7 @@ def test_static_kernels_of_one_name_in_an_archive(static_kernels, emulator, link
     said = project.run(
         "pylinkwrap", f"--linker-path={CLANG}", f"-fuse-ld={linker}", *line, GC, "--explain", "-oapp"
     ).err
-    assert f"drops {dropped} of 3 kernels" in said and emulator.output(project) == "11 22"
+    assert "drops 1 of 3 kernels" in said and emulator.output(project) == "11 22"
 
 
 def test_a_member_that_only_the_device_link_extracts_keeps_what_it_launches(project, nvidia, toolkit):

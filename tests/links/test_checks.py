@@ -98,9 +98,8 @@ def test_kernels_under_one_name_in_an_archive(project, way, driver):
     project.run("pylinkwrap", "verify", "app")
 
 
-@pytest.mark.parametrize(("flags", "mode"), [(("-flto",), "rcs"), ((), "rcsT")], ids=["host-bitcode", "thin"])
-def test_kernels_under_one_name_that_cannot_be_renamed(project, flags, mode):
-    line = *three_variants(project, *flags), project.archive("libk.a", "b.o", "c.o", mode=mode), "-fuse-ld=lld"
+def test_kernels_under_one_name_in_host_bitcode_cannot_be_renamed(project):
+    line = *three_variants(project, "-flto"), project.archive("libk.a", "b.o", "c.o"), "-fuse-ld=lld"
     assert "both would run the first" in project.link_error(*line)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import ToolchainError
 from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path
 from pylinkwrap.host.arguments.hip_link import (
     can_take_over,
@@ -12,7 +13,6 @@ from pylinkwrap.host.arguments.hip_link import (
     question,
     remove_abandoned_journals,
 )
-from pylinkwrap.errors import ToolchainError
 from pylinkwrap.system.places import calling_arguments, calling_program, program_in, program_name, tool_folders
 from pylinkwrap.system.process import Children, given_environment, replace_process
 from pylinkwrap.system.recursion import NESTED

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from plumbum import cli
 
 from pylinkwrap import __version__
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.commands.base import Command, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
 from pylinkwrap.commands.trials import try_runtimes
 from pylinkwrap.devices.table import DEVICES, device_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats.object_file import COFF, ELF
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.cache import user_cache
-from pylinkwrap.model.target import machine_named
 from pylinkwrap.linking.host.runtime_libraries import find_library
+from pylinkwrap.model.target import machine_named
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.discovery import tool_version

@@ -7,7 +7,6 @@ import re
 
 from plumbum import cli
 
-from pylinkwrap.verification.files.units import read_units
 from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
 from pylinkwrap.devices.table import device_for
@@ -15,6 +14,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
+from pylinkwrap.verification.files.units import read_units
 
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
 

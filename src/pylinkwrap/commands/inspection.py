@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from pylinkwrap.verification.files.pairing import Pairings, pair_entries
-from pylinkwrap.verification.files.registered import registered_kernels
-from pylinkwrap.verification.files.units import Unit, read_units
 from pylinkwrap.commands.schema import (
     EntryInfo,
     FileInfo,
@@ -17,7 +14,6 @@ from pylinkwrap.commands.schema import (
     SharedCodeInfo,
 )
 from pylinkwrap.formats.identify import is_linked_elf
-from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
 from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.host.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
@@ -25,6 +21,10 @@ from pylinkwrap.model.image import ELF, Image
 from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_definitions
 from pylinkwrap.shared_libraries.modules import read_module
 from pylinkwrap.shared_libraries.pieces import pieces_of
+from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
+from pylinkwrap.verification.files.pairing import Pairings, pair_entries
+from pylinkwrap.verification.files.registered import registered_kernels
+from pylinkwrap.verification.files.units import Unit, read_units
 
 
 def inspect_files(paths: list[str]) -> InspectReport:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.commands.names import refuse_mistyped_command
+from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
+from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
 from pylinkwrap.host.arguments.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.host.arguments.line import CC, Additions, for_linker
 from pylinkwrap.host.arguments.origin import compiler_of, prefixes_named
 from pylinkwrap.host.arguments.pipes import with_pipes_copied
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
-from pylinkwrap.commands.names import refuse_mistyped_command
-from pylinkwrap.context import Context
-from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
-from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.finding import find_real_linker
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.linking.pipeline import link
+from pylinkwrap.linking.start import read_inputs, run_link
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
-from pylinkwrap.system.diagnostics import CommentedDiagnostics, Diagnostics
+from pylinkwrap.system.diagnostics import Diagnostics, as_comment
 from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.places import BY_HAND, beside, program_name
 from pylinkwrap.system.process import Children
@@ -66,20 +66,23 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
             invocation = with_pipes_copied(invocation, workspace, children)
         runner = _runner(invocation, workspace, cache, children, diagnostics)
         if invocation.options.dry_run:
-            diagnostics = CommentedDiagnostics(diagnostics)
-        context = Context(invocation.options, cache, children, runner, diagnostics, toolchains)
-        linker = RealLinker(invocation, context)
+            diagnostics = diagnostics.rewriting(as_comment)  # so that they can be pasted with the commands
+        linker = RealLinker(invocation, runner)
         try:
-            return _link(linker, context) if is_a_link else _pass_through(linker)
+            if not is_a_link:
+                return _pass_through(linker)
+            return _link(linker, diagnostics.rewriting(workspace.with_origins), toolchains)
         except BaseException as error:
             signals.ignore_signals()
-            if not isinstance(error, LinkError):
+            if isinstance(error, LinkError):
+                error.message = workspace.with_origins(error.message)
+            else:
                 children.stop()  # before the output goes, or the linker could write it again
             children.resume()
             if is_a_link:
-                from pylinkwrap.linking.host.discard import discard_output
+                from pylinkwrap.commands.discard import discard_output
 
-                discard_output(linker, context, default_output_before)
+                discard_output(linker, default_output_before)
             raise
         finally:
             runner.finish()
@@ -111,20 +114,23 @@ def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
     return has_inputs and not line.only_asks and not environment.get(NESTED)
 
 
-def _link(linker: RealLinker, context: Context) -> str:
-    options, invocation = context.options, linker.invocation
+def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) -> str:
+    """Perform the link, and return the path of its output."""
+    invocation, runner = linker.invocation, linker.runner
+    options = invocation.options
     if invocation.dialect.name == CC and _links_device_code_itself(invocation):
-        return _let_clang_call_us(invocation, context)
+        return _let_clang_call_us(invocation, runner)
     if options.reproduce:
         from pylinkwrap.commands.reproduce import write_reproduce_archive
 
-        write_reproduce_archive(linker, options.reproduce, context.cache, context.environment)
-    output = link(linker, context)
+        write_reproduce_archive(linker, options.reproduce, runner.children.environment)
+    link = Link(options, linker, read_inputs(linker), runner, diagnostics, toolchains)
+    run_link(link)
     if options.time_trace:
         from pylinkwrap.commands.time_trace import write_time_trace
 
-        write_time_trace(options.time_trace, context.runner, int(options.time_trace_granularity))
-    return output
+        write_time_trace(options.time_trace, runner, int(options.time_trace_granularity))
+    return link.inputs.output
 
 
 def _links_device_code_itself(driver: Invocation) -> bool:
@@ -141,7 +147,7 @@ def _pass_through(linker: RealLinker) -> str:
     return "" if linker.line.only_asks else linker.line.output
 
 
-def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
+def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:
     """With offload flags clang runs device tools itself, and tells them the device options. They have to be ours."""
     from pylinkwrap.toolchain.shim_folder import install_shims
 
@@ -149,12 +155,12 @@ def _let_clang_call_us(invocation: Invocation, context: Context) -> str:
     try:
         shims = install_shims()
     except LinkError:  # a home that cannot be written to
-        shims = install_shims(context.runner.workspace.scratch("shims"))
+        shims = install_shims(runner.workspace.scratch("shims"))
     words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(ours)]
     argv = invocation._replace(arguments=[Argument("", words, False)]).command(
-        Additions(), lambda text: context.runner.workspace.write_scratch("cc.rsp", text)
+        Additions(), lambda text: runner.workspace.write_scratch("cc.rsp", text)
     )
-    if status := context.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:
+    if status := runner.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:
         raise ToolFailed("", status)
     return invocation.line.output or invocation.line.default_output
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import FILE
 from pylinkwrap.host.arguments.response_files import all_words
-from pylinkwrap.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,20 +14,20 @@ import tarfile
 from pathlib import Path
 
 from pylinkwrap import __version__
-from pylinkwrap.host.arguments import ld, linkexe
-from pylinkwrap.host.arguments.line import FILE, LD, LINK
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.errors import LinkError, UsageError
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments import ld, linkexe
+from pylinkwrap.host.arguments.line import FILE, LD, LINK
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.archives import thin_member_paths
-from pylinkwrap.host.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import Index
 from pylinkwrap.host.inputs.search import files_read
-from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
+from pylinkwrap.linking.start import read_inputs
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.quoting import posix_quote, shell_line
 from pylinkwrap.system.workspace import remove_quietly
@@ -66,13 +66,13 @@ class _Mirror:
         return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
 
 
-def write_reproduce_archive(linker: RealLinker, path: str, cache: Cache, environment: dict[str, str]) -> None:
+def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str, str]) -> None:
     invocation, line = linker.invocation, linker.line
     try:
-        inputs = collect_inputs(line, linker, scanner(), cache)
+        inputs = read_inputs(linker)
     except Exception:  # the fault to report may lie in that very step
         named = [request.name for request in line.requests if request.how == FILE]
-        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([])), named
+        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([]), [], scanner()), named
     else:
         paths = files_read(inputs.files)
     mirror = _Mirror()

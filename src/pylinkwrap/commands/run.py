@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import ToolchainError, UsageError
+from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.host.arguments.line import CC, LD, LINK
 from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.host.arguments.style import style_of_program
-from pylinkwrap.errors import ToolchainError, UsageError
-from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.system.places import first_program_in, program_in, program_name
 from pylinkwrap.system.process import given_environment, replace_process
 from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims

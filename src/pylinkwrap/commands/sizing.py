@@ -9,13 +9,13 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from pylinkwrap.verification.files.sizes import Weighed, weigh_images
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
 from pylinkwrap.errors import InputError, UsageError
 from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name
 from pylinkwrap.model.image import Cost
+from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name
+from pylinkwrap.verification.files.sizes import Weighed, weigh_images
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
 _OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")

@@ -5,29 +5,29 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from pylinkwrap.verification.files.finished import read_finished
-from pylinkwrap.verification.files.units import Unit, read_units
-from pylinkwrap.model.findings import ERROR, Finding
-from pylinkwrap.linking.checks.leak_families import Families, Leak, load_families
-from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
-from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.registered import check_fully, check_handles
-from pylinkwrap.verification.checks.units import check_unit
 from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
 from pylinkwrap.devices.table import for_vendor_of, is_served, parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.symbols.mangling import is_target_region
 from pylinkwrap.host.inputs.collect import has_fat_binary
 from pylinkwrap.host.inputs.index import Index, open_elf
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.jobs.cache import user_cache
+from pylinkwrap.linking.checks.leak_families import Families, Leak, load_families
+from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
+from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.target import Target
+from pylinkwrap.symbols.mangling import is_target_region
 from pylinkwrap.toolchain.resolved import Toolchains
+from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
+from pylinkwrap.verification.checks.registered import check_fully, check_handles
+from pylinkwrap.verification.checks.units import check_unit
+from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.verification.files.units import Unit, read_units
 
 
 def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str = "") -> VerifyReport:

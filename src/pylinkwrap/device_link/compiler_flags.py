@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments import ld
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import is_understood
+from pylinkwrap.host.arguments import ld
 from pylinkwrap.record import Record
 
 _LEVELS = {"": "1", "0": "0", "1": "1", "2": "2", "3": "3", "g": "1", "s": "2", "z": "2", "fast": "3"}
@@ -42,7 +42,7 @@ class CompilerFlags(Record):
 
 
 def compiler_flags(link: DeviceLink) -> CompilerFlags:
-    options = link.context.options
+    options = link.parent.options
     level, debug, cuda_path, needs_clang = "", False, options.cuda_path, options.clang_backend
     for_lld, for_ptxas = [], list(options.ptxas_options)
     pending = iter(link.plan.compiler_arguments)

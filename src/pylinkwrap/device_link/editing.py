@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.formats import elf_edit
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.bitcode_tables import for_full_lto, llvm_version
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, form_of
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.digests import digest
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ def can_edit(code: DeviceCode) -> bool:
     return form == BITCODE or (form == ELF and code.target.traits.links_with_lld)
 
 
-def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], context: Context) -> DeviceCode:
+def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], link: Link) -> DeviceCode:
     """Its undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
     symbols = code.symbols() if renamed or given_up else []
     renamed = {symbol.name: renamed[symbol.name] for symbol in symbols if symbol.name in renamed and not symbol.defined}
@@ -43,18 +43,18 @@ def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], contex
         return code
     if code.is_bitcode:
         return with_text_changed(
-            code, lambda text: ir_text.with_names(ir_text.with_declared(text, given_up), renamed), context
+            code, lambda text: ir_text.with_names(ir_text.with_declared(text, given_up), renamed), link
         )
     changed = elf_edit.with_references(ElfFile(code.content.view()), renamed, given_up)
     return code._replace(content=Extent.of_bytes(changed))
 
 
-def with_exported(code: DeviceCode, names: set[str], context: Context) -> DeviceCode:
+def with_exported(code: DeviceCode, names: set[str], link: Link) -> DeviceCode:
     """These local or hidden definitions become visible to a runtime."""
     if not names:
         return code
     if code.is_bitcode:
-        return with_text_changed(code, lambda text: ir_text.with_exported(text, names), context)
+        return with_text_changed(code, lambda text: ir_text.with_exported(text, names), link)
     return code._replace(content=Extent.of_bytes(elf_edit.with_exported(ElfFile(code.content.view()), names)))
 
 
@@ -64,41 +64,41 @@ def as_one_module(code: DeviceCode) -> DeviceCode:
     return code._replace(content=Extent.of_bytes(whole)) if whole else code
 
 
-def modernised(code: DeviceCode, context: Context) -> DeviceCode:
+def modernised(code: DeviceCode, link: Link) -> DeviceCode:
     """Old bitcode gets today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
     if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _ANCIENT:
         return code
     source = Extracted(f"old-{digest(code.content)[:16]}.bc", code.content, code.label)
-    return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", context))
+    return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", link))
 
 
-def assembled(code: DeviceCode, context: Context) -> DeviceCode:
+def assembled(code: DeviceCode, link: Link) -> DeviceCode:
     """LLVM IR as text becomes bitcode."""
     source = Extracted(f"text-{digest(code.content)[:16]}.ll", code.content, code.label)
-    return code._replace(content=_converted(code, source, "-c", source.name + ".bc", context))
+    return code._replace(content=_converted(code, source, "-c", source.name + ".bc", link))
 
 
-def as_text(code: DeviceCode, context: Context) -> bytes:
+def as_text(code: DeviceCode, link: Link) -> bytes:
     source = Extracted(f"read-{digest(code.content)[:16]}.bc", code.content, code.label)
-    return bytes(_converted(code, source, "-S", source.name + ".ll", context).view())
+    return bytes(_converted(code, source, "-S", source.name + ".ll", link).view())
 
 
-def with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], context: Context) -> DeviceCode:
-    name, text = f"edited-{digest(code.content)[:16]}", change(as_text(code, context))
+def with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], link: Link) -> DeviceCode:
+    name, text = f"edited-{digest(code.content)[:16]}", change(as_text(code, link))
     after = Extracted(f"{name}.ll", Extent.of_bytes(text), code.label)
-    return code._replace(content=_converted(code, after, "-c", f"{name}.bc", context))
+    return code._replace(content=_converted(code, after, "-c", f"{name}.bc", link))
 
 
-def _converted(code: DeviceCode, source: Extracted, how: str, output: str, context: Context) -> Extent:
+def _converted(code: DeviceCode, source: Extracted, how: str, output: str, link: Link) -> Extent:
     """A copy, because the same code may be converted again, for another target."""
-    outcome = context.runner.perform(conversion_job(source, how, output, code.target, context))
+    outcome = link.runner.perform(conversion_job(source, how, output, code.target, link))
     return Extent.of_bytes(bytes(outcome.content.view()))
 
 
-def conversion_job(source: Extracted, how: str, output: str, target: Target, context: Context) -> Job:
+def conversion_job(source: Extracted, how: str, output: str, target: Target, link: Link) -> Job:
     """To bitcode with `-c`, and to text with `-S`."""
     arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}", "-nogpulib", "-w"]
     if target.processor and target.traits.processor_option:
         arguments.append(target.traits.processor_option + target.processor)
     arguments += [how, "-emit-llvm", "-Xclang", "-disable-llvm-passes", source, "-o", Output()]
-    return Job(context.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")
+    return Job(link.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import LINK
-from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.arguments.line import LINK
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Job, Outcome, Output, Program
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import machine_named
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest, make_key
@@ -52,38 +52,38 @@ def host_platform(inputs: Inputs, host_triple: str) -> Platform:
     return Platform(container, machine, f"{machine}-{'pc-windows-msvc' if line.syntax == LINK else 'w64-windows-gnu'}")
 
 
-def compile_c(source: str, flags: list[str], output: str, platform: Platform, context: Context) -> Outcome:
+def compile_c(source: str, flags: list[str], output: str, platform: Platform, link: Link) -> Outcome:
     """`output` is a name in the workspace."""
-    compiler, own_flags = _compiler(platform, context)
+    compiler, own_flags = _compiler(platform, link)
     arguments: list[Argument] = [*own_flags, *flags, source, "-o", Output()]
     subject = f"compiling {os.path.basename(source)}"
-    return context.runner.perform(Job(compiler, arguments, output, subject, cacheable=False))
+    return link.runner.perform(Job(compiler, arguments, output, subject, cacheable=False))
 
 
-def compiled_once(title: str, sources: list[str], flags: list[str], platform: Platform, context: Context) -> str:
+def compiled_once(title: str, sources: list[str], flags: list[str], platform: Platform, link: Link) -> str:
     """The object of the first source, which includes the others.
 
     Such code is the same for every link, so it is compiled once per toolchain and host, even with the cache off.
     """
-    runner, name, (compiler, own_flags) = context.runner, f"register-{title}.o", _compiler(platform, context)
+    runner, name, (compiler, own_flags) = link.runner, f"register-{title}.o", _compiler(platform, link)
     fields = [("compiler", lasting_identity(compiler.path)), ("source", digest(*map(Extent.of_file, sources)))]
     key = make_key("registration code", [*fields, ("flags", " ".join(own_flags + flags))])
-    if not runner.runs_every_step and (compiled := context.cache.recall(key)):
+    if not runner.runs_every_step and (compiled := link.cache.recall(key)):
         return runner.write(name, [Extent.of_bytes(compiled)])
-    outcome = compile_c(sources[0], flags, name, platform, context)
+    outcome = compile_c(sources[0], flags, name, platform, link)
     if not runner.runs_every_step:
-        context.cache.remember(key, bytes(outcome.content.view()))
+        link.cache.remember(key, bytes(outcome.content.view()))
     return runner.workspace.path(name)
 
 
-def _compiler(platform: Platform, context: Context) -> tuple[Program, list[str]]:
+def _compiler(platform: Platform, link: Link) -> tuple[Program, list[str]]:
     """nvcc's objects need no LLVM, so without one the gcc that runs this link will do, or the system's compiler."""
     targeting = ["--no-default-config", f"--target={platform.triple}", *_FREESTANDING]
     if platform.container == COFF:
-        return context.toolchain.program("clang"), [*targeting, "-mno-incremental-linker-compatible"]
+        return link.toolchain.program("clang"), [*targeting, "-mno-incremental-linker-compatible"]
     flags = ["-fPIC", _PROTECTIONS[platform.machine]]
-    if "clang" not in context.toolchain.tools:
-        names = filter(None, (context.environment.get("COLLECT_GCC"), "cc"))
+    if "clang" not in link.toolchain.tools:
+        names = filter(None, (link.environment.get("COLLECT_GCC"), "cc"))
         for path in filter(None, (first_program_in(listed_folders("PATH"), name) for name in names)):
             return Program(path), [*_FREESTANDING, *flags, "-x", "c"]
-    return context.toolchain.program("clang"), targeting + flags
+    return link.toolchain.program("clang"), targeting + flags

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import LIBRARY, HostLine, Request
-from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import is_understood, profile_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.response import GNU
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import LIBRARY, HostLine, Request
+from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.host.inputs.archives import file_machine
 from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
 from pylinkwrap.jobs.job import Located
@@ -34,14 +34,14 @@ class LinkerFlags(Record):
 
 def linker_words(link: DeviceLink) -> list[str]:
     words = all_words(ResponseFiles().expand(list(link.plan.linker_arguments), GNU))
-    return words + [word for option in link.context.options.llvm_options for word in ("-mllvm", option)]
+    return words + [word for option in link.parent.options.llvm_options for word in ("-mllvm", option)]
 
 
 def gpu_linker_flags(link: DeviceLink, words: list[str]) -> LinkerFlags:
     """Libraries are searched where clang looks for a GPU's, then in the host's own folders."""
-    roots = link.context.toolchain.device_dirs
+    roots = link.parent.toolchain.device_dirs
     per_target = [os.path.join(root, link.target.triple) for root in roots]
-    from_environment = filter(None, link.context.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    from_environment = filter(None, link.parent.environment.get("LIBRARY_PATH", "").split(os.pathsep))
     search_dirs = list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
     folders = [word.value for word in ld.split_words(words) if word.name == "library-path"] + search_dirs
     kept = []
@@ -61,7 +61,7 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
         passed_over += search.files[:1]
     if not passed_over:
         return ["-l" + name]
-    link.context.diagnostics.warn(
+    link.parent.diagnostics.warn(
         f"there is no device library -l{name} for {link.target}; {passed_over[0].path} is the host's, and is left out"
     )
     return []

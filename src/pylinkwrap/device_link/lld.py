@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import EVERYTHING
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.host.arguments.line import EVERYTHING
 from pylinkwrap.jobs import thinlto
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, just
 from pylinkwrap.model.image import BITCODE, form_of
@@ -37,7 +37,7 @@ def on_offer(objects: list[Extracted]) -> list[Argument]:
 
 def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
     compiler, arguments = compiler_flags(link), list(request.arguments)
-    if link.inputs.line.allows_duplicates:  # then the objects' other halves have them too
+    if link.command.allows_duplicates:  # then the objects' other halves have them too
         arguments.append("--allow-multiple-definition")
     if link.keeps_bitcode:
         arguments.append("--lto-emit-llvm")
@@ -45,20 +45,20 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append(f"-soname={link.name}.img")
     elif link.plan.dispensable:
         arguments += _trimming_options(link)
-    if strips := link.inputs.line.strips:  # debuggers and our own checks want a GPU's symbols
+    if strips := link.command.strips:  # debuggers and our own checks want a GPU's symbols
         arguments.append("--strip-all" if strips == EVERYTHING and not link.target.traits.is_gpu else "--strip-debug")
-    if link.context.options.save_temps:
+    if link.parent.options.save_temps:
         arguments.append("--save-temps")
     # `#pragma comment(lib)` names the host's libraries, and the CPU device is offered those anyway.
     arguments += ["--no-dependent-libraries", *link.plan.host_options, *request.linker.arguments]
     if compiler.needs_clang:
         return just(_clang_job(link, arguments, request.for_clang))
-    job = link.job(link.context.toolchain.program("lld"), [*lto_options(link, compiler), *arguments, "-o", Output()])
+    job = link.job(link.parent.toolchain.program("lld"), [*lto_options(link, compiler), *arguments, "-o", Output()])
     cacheable = request.linker.cacheable and compiler.is_understood
     job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable, may_fail=request.may_fail)
     return (
         _with_thinlto_cache(job, link)
-        if cacheable and link.context.runner.uses_cache and _has_thin_lto(link)
+        if cacheable and link.parent.runner.uses_cache and _has_thin_lto(link)
         else just(job)
     )
 
@@ -83,7 +83,7 @@ def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
 
 
 def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) -> Job:
-    line: list[Argument] = [Located("--ld-path=" + link.context.toolchain.tool("lld")), *options]
+    line: list[Argument] = [Located("--ld-path=" + link.parent.toolchain.tool("lld")), *options]
     line += ["-dumpdir", f"{link.side_files}{link.name}."]
     for argument in arguments:
         line += [argument] if isinstance(argument, Extracted) and not argument.prefix else ["-Xlinker", argument]
@@ -100,7 +100,7 @@ def _has_thin_lto(link: DeviceLink) -> bool:
 
 
 def _with_thinlto_cache(job: Job, link: DeviceLink) -> Recipe:
-    cache = link.context.cache
+    cache = link.parent.cache
     folder, options = thinlto.prepare(cache, str(link.target))
     if not options:
         return (yield from just(job))

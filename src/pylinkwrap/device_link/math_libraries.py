@@ -32,7 +32,7 @@ def with_math_libraries(
         return link
     paths = find(link)
     libraries = [piece for path in paths for piece in code_in_file(path, link.target, lambda _machine: True)]
-    libraries = [modernised(piece, link.context) for piece in libraries]
+    libraries = [modernised(piece, link.parent) for piece in libraries]
     supplied = {symbol.name for piece in libraries for symbol in piece.symbols() if symbol.defined}
     supplied -= {symbol.name for piece in plan.taken for symbol in piece.symbols() if symbol.defined}
     lazy = plan.lazy + [piece._replace(lazy=True) for piece in libraries]

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text, with_text_changed
 from pylinkwrap.formats.binary import contains, decode, pattern, read_file
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ _FREM = (
 )
 
 
-def with_exact_remainder(code: DeviceCode, context: Context) -> DeviceCode:
+def with_exact_remainder(code: DeviceCode, link: Link) -> DeviceCode:
     """Return the code with each `frem` replaced, if it is rustc's bitcode for a GPU. Other code is unchanged."""
     if not code.target.traits.is_gpu or not code.is_bitcode or code.origin.member.startswith(_SYSROOT_MEMBERS):
         return code
-    if not contains(code.content.view(), _RUSTC_MARKER) or b" = frem " not in as_text(code, context):
+    if not contains(code.content.view(), _RUSTC_MARKER) or b" = frem " not in as_text(code, link):
         return code
-    return with_text_changed(code, _replace_frem, context)
+    return with_text_changed(code, _replace_frem, link)
 
 
 def _replace_frem(text: bytes) -> bytes:

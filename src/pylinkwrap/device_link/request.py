@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
+from pylinkwrap.host.arguments.line import HostLine
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, Import, form_of
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -22,10 +23,18 @@ class DeviceLink(Record):
 
     plan: Plan
     name: str  # starts the names of its files
-    inputs: Inputs
-    context: Context
+    parent: Link  # the link that it is a part of
     file_suffix: str = ""  # for the files that its options name, where another target has the same options
     imports: tuple[Import, ...] = ()
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.parent.inputs
+
+    @property
+    def command(self) -> HostLine:
+        """Return the parsed command line of the host link."""
+        return self.parent.command
 
     @property
     def target(self) -> Target:
@@ -34,7 +43,7 @@ class DeviceLink(Record):
     @property
     def keeps_bitcode(self) -> bool:
         """For the OpenMP JIT. Code that is already compiled cannot go back."""
-        return self.context.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
+        return self.parent.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
 
     @property
     def side_files(self) -> str:
@@ -54,4 +63,4 @@ class DeviceLink(Record):
         """With the user's compiler options. It is not cached, since we cannot know what they make clang read."""
         start = "--no-default-config", f"--target={self.target.triple}", "-Wno-unused-command-line-argument"
         line: list[Argument] = [*start, *arguments, *self.plan.compiler_arguments, "-o", Output()]
-        return self.job(self.context.toolchain.program("clang"), line)._replace(cacheable=False)
+        return self.job(self.parent.toolchain.program("clang"), line)._replace(cacheable=False)

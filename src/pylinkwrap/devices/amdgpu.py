@@ -14,11 +14,11 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.image import Contents, Cost, Image, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
 
 TYPE_CHECKING = False
@@ -102,8 +102,8 @@ class Amdgpu(Device):
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         """With the control libraries that give clang's defaults: exact results, and the processor's own wave size."""
-        toolchain, processor = link.context.toolchain, link.target.processor
-        folder = rocm_bitcode_folder(toolchain, link.context.options.rocm_paths, link.inputs.search_dirs)
+        toolchain, processor = link.parent.toolchain, link.target.processor
+        folder = rocm_bitcode_folder(toolchain, link.parent.options.rocm_paths, link.inputs.search_dirs)
         features = link.plan.taken[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
         version = _code_object_version(link)
@@ -177,11 +177,11 @@ def _code_object_version(link: DeviceLink) -> int:
             return view[_ABI_VERSION] + 2
     flagged = [piece for piece in code if piece.is_bitcode and contains(piece.content.view(), _VERSION_FLAG)]
     for piece in sorted(flagged, key=lambda piece: (piece.lazy, piece.content.size))[:1]:  # LTO makes them agree
-        if found := pattern(rb'!"%s", i32 (\d+)00}' % _VERSION_FLAG).search(as_text(piece, link.context)):
+        if found := pattern(rb'!"%s", i32 (\d+)00}' % _VERSION_FLAG).search(as_text(piece, link.parent)):
             return int(found[1])
-    words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.context.options.llvm_options]
+    words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.parent.options.llvm_options]
     asked = [word.partition("code-object-version=")[2] for word in words]
-    return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.context.toolchain.llvm == 19 else 6))
+    return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.parent.toolchain.llvm == 19 else 6))
 
 
 class _Exported:

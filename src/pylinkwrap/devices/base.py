@@ -6,11 +6,11 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
-from pylinkwrap.symbols.mangling import openmp_region
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode, code_in_file
 from pylinkwrap.model.image import Contents, Cost, Image, Import
 from pylinkwrap.model.target import Target, Traits, split_target
+from pylinkwrap.symbols.mangling import openmp_region
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.linker_flags import linker_words
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import just
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import OPAQUE, Contents, exports_of

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import linker_words
 from pylinkwrap.device_link.request import DeviceLink
@@ -13,6 +12,7 @@ from pylinkwrap.errors import ToolchainError, Undefined, Unsupported
 from pylinkwrap.formats import identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import OPAQUE, Contents, Image
@@ -90,14 +90,14 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
         "-o",
         Output(),
     ]
-    job = link.job(link.context.toolchain.program(link.plan.linker_role), arguments)
+    job = link.job(link.parent.toolchain.program(link.plan.linker_role), arguments)
     (outcome,) = yield [job._replace(cacheable=not words)]
     return outcome._replace(content=_for_the_runtime(outcome.content, link))
 
 
 def _for_the_runtime(linked: Extent, link: DeviceLink) -> Extent:
     """LLVM 23 splits the code into modules, and its runtime takes their container as it is."""
-    if identify.is_spirv(linked.view()) or link.context.toolchain.llvm >= _WITH_CONTAINERS:
+    if identify.is_spirv(linked.view()) or link.parent.toolchain.llvm >= _WITH_CONTAINERS:
         return linked
     images = offload.read_offload_binaries(linked.view())
     if len(images) != 1 or not identify.is_spirv(images[0].content):
@@ -116,7 +116,7 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
         raise
 
     def packed(module: Extent) -> Extent:
-        if link.context.toolchain.llvm < _WITH_CONTAINERS:
+        if link.parent.toolchain.llvm < _WITH_CONTAINERS:
             return Extent.of_bytes(intel_image.write_intel_image(module))
         strings = {"triple": link.target.triple, "version": "1.0"}
         return Extent.of_bytes(offload.write_with_strings(_OPENMP, offload.SPIRV, strings, module))
@@ -126,7 +126,7 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
 
 def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
     """clang knows which translator suits its own bitcode, and with which options."""
-    toolchain, target, words = link.context.toolchain, link.target, linker_words(link)
+    toolchain, target, words = link.parent.toolchain, link.target, linker_words(link)
     translators = _helpers(link, f"llvm-spirv-{toolchain.llvm}", "llvm-spirv", "amd-llvm-spirv")
     needed = "llvm-link" if target.system == _AMD else "spirv-link"
     if not _helpers(link, needed):
@@ -145,7 +145,7 @@ def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
 
 def _helpers(link: DeviceLink, *names: str) -> list[str]:
     """Those that are installed where clang looks for them."""
-    folders = [os.path.dirname(os.path.realpath(link.context.toolchain.tool("clang"))), *listed_folders("PATH")]
+    folders = [os.path.dirname(os.path.realpath(link.parent.toolchain.tool("clang"))), *listed_folders("PATH")]
     return [path for name in names if (path := first_program_in(folders, name))]
 
 

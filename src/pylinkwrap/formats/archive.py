@@ -14,7 +14,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import ENCODING, Extent, cut, unpack
+from pylinkwrap.formats.binary import ENCODING, Extent, cut, encode, unpack
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ MAX_NAME = 1 << 13
 
 class Member(Record):
     name: str
-    offset: int  # of the content; meaningless in a thin archive
+    offset: int  # of the content; in a thin archive, of the end of the header
     size: int
 
 
@@ -112,6 +112,32 @@ def with_members_replaced(whole: Extent, replacements: dict[int, bytes]) -> list
         parts[0] = Extent(whole.path, _MAGIC_SIZE + len(index), parts[0].size - len(index))
         parts.insert(0, Extent.of_bytes(index))
     return [Extent.of_bytes(bytes(view[:_MAGIC_SIZE])), *parts]
+
+
+def with_thin_members(view: memoryview, paths: list[str], sizes: list[int]) -> bytes:
+    """Return a thin archive like this one, whose members are the files with these paths and sizes."""
+    long_names = b""
+    headers = []
+    for path, size in zip(paths, sizes, strict=True):
+        headers.append(_header(b"/%d" % len(long_names), size))
+        long_names += encode(path) + b"/\n"
+    long_names += b"\n" * (len(long_names) % 2)
+
+    name, digits, _ = _HEADER.unpack_from(view, _MAGIC_SIZE)
+    index_size = _number(digits.strip()) if name.rstrip() in (b"/", b"/SYM64/") else None
+    index_end = _MAGIC_SIZE if index_size is None else _MAGIC_SIZE + _HEADER.size + index_size + index_size % 2
+    first_header = index_end + _HEADER.size + len(long_names)
+    moved_headers = {}
+    for number, member in enumerate(read_members(view)):
+        moved_headers[member.offset - _HEADER.size] = first_header + number * _HEADER.size
+    index = _with_offsets_moved(view, moved_headers)
+    symbol_names = bytes(view[_MAGIC_SIZE + len(index) : index_end])
+    name_table = _header(b"//", len(long_names)) + long_names
+    return b"".join([view[:_MAGIC_SIZE], index, symbol_names, name_table, *headers])
+
+
+def _header(name: bytes, size: int) -> bytes:
+    return b"%-16s%-12d%-6d%-6d%-8s%-10d`\n" % (name, 0, 0, 0, b"644", size)
 
 
 def _with_offsets_moved(view: memoryview, moved_headers: dict[int, int]) -> bytes:

@@ -45,6 +45,7 @@ SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 
 SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
 _SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
+_DF_1_PIE = 0x8000000
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_GNU_RETAIN = 1, 2, 4, 0x200000
 _SHF_GROUP = 0x200
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
@@ -92,6 +93,11 @@ class ElfFile(ElfSections):
     @property
     def is_relocatable(self) -> bool:
         return self.type == ET_REL
+
+    @property
+    def is_program(self) -> bool:
+        """Tell whether it is an executable, position-independent or not."""
+        return self.type == ET_EXEC or any(flags & _DF_1_PIE for flags in self.dynamic_values(DT_FLAGS_1))
 
     @property
     def machine(self) -> str:

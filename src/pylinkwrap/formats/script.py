@@ -8,12 +8,13 @@ Words may be quoted. Comments are /* ... */, or # to the end of the line. The re
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.formats.binary import decode, encode, pattern
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from re import Match
 
 INPUT, INCLUDE, SEARCH_DIR, OUTPUT = "INPUT", "INCLUDE", "SEARCH_DIR", "OUTPUT"
 _LISTS = {"INPUT": INPUT, "GROUP": INPUT, "STARTUP": INPUT, "SEARCH_DIR": SEARCH_DIR, "OUTPUT": OUTPUT}
@@ -47,6 +48,19 @@ def read_script(text: bytes) -> Iterator[Command]:
         elif previous == INCLUDE:
             yield Command(INCLUDE, word)
         previous = "" if quoted else word
+
+
+def with_names_replaced(text: bytes, names: dict[str, str]) -> bytes:
+    """Return the script with a quoted path in the place of each word that is one of these names."""
+
+    def replaced(token: Match[bytes]) -> bytes:
+        word = decode(token[token.lastgroup]) if token.lastgroup else ""
+        name = word.strip(",") if token.lastgroup == "word" else word
+        if name not in names:
+            return token[0]
+        return encode(f' "{names[name]}" ')
+
+    return pattern(_TOKEN).sub(replaced, text)
 
 
 def _words_that_matter(text: bytes) -> Iterator[tuple[str, bool]]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import ToolchainError
+from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.invocation import Wanted
 from pylinkwrap.host.arguments.line import CC, LD, LINK
-from pylinkwrap.errors import ToolchainError
-from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.system.places import (
     program_in,
     tool_folders,

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.invocation import Invocation
-from pylinkwrap.host.arguments.line import CC, Additions
-from pylinkwrap.host.arguments.response_files import Argument, all_words
-from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.arguments.invocation import Invocation
+from pylinkwrap.host.arguments.line import CC, Additions
+from pylinkwrap.host.arguments.response_files import Argument, all_words
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import Habits, SearchingLinker
-from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.host.linkers.base import Library, Linker
 from pylinkwrap.host.linkers.table import any_linker, identify_linker
+from pylinkwrap.jobs.failures import ran_out
+from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.system.digests import make_key
 from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import first_program_in, listed_folders, program_name
@@ -25,8 +25,8 @@ _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
 
 
 class RealLinker(SearchingLinker):
-    def __init__(self, invocation: Invocation, context: Context) -> None:
-        self.invocation, self.line, self._context = invocation, invocation.line, context
+    def __init__(self, invocation: Invocation, runner: Runner) -> None:
+        self.invocation, self.line, self.runner = invocation, invocation.line, runner
         self._kind: Linker | None = None
         self._program = ""
 
@@ -66,7 +66,7 @@ class RealLinker(SearchingLinker):
 
     def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """The link itself."""
-        runner = self._context.runner
+        runner = self.runner
         argv = self._with_copies_kept().command(
             additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)])
         )
@@ -77,11 +77,11 @@ class RealLinker(SearchingLinker):
 
     def _with_copies_kept(self) -> Invocation:
         """A command that is shown has to work after we have ended."""
-        runner, words = self._context.runner, all_words(self.invocation.arguments)
-        if not (runner.workspace.kept_in and runner.workspace.copies):
+        runner, words = self.runner, all_words(self.invocation.arguments)
+        if not (runner.workspace.kept_in and runner.workspace.origins):
             return self.invocation
         scratch = runner.workspace.scratch()
-        for copy in filter(os.path.isfile, runner.workspace.copies):
+        for copy in filter(os.path.isfile, runner.workspace.origins):
             runner.write(copy.removeprefix(scratch), [Extent.of_file(copy)])
         kept = runner.workspace.moved_to(runner.workspace.kept_in, words)
         return self.invocation._replace(arguments=[Argument("", kept, False)])
@@ -93,13 +93,13 @@ class RealLinker(SearchingLinker):
         return self._program
 
     def _ask(self, question: list[str]) -> str:
-        argv, cache = [self.program, *question], self._context.cache
+        argv, cache = [self.program, *question], self.runner.cache
         key = make_key("linker", [("identity", lasting_identity(self._program)), *(("word", word) for word in argv)])
         answer = cache.recall(key)
         if answer is None:
             if not os.path.isfile(self._program):
                 return ""  # the link itself will say that it is missing
-            finished = self._context.children.ask(argv)
+            finished = self.runner.children.ask(argv)
             answer = finished.printed
             if answer and not ran_out(finished):
                 cache.remember(key, answer)
@@ -111,5 +111,5 @@ class RealLinker(SearchingLinker):
         name = self.line.linker
         if program_name(name) in ("", "collect2"):
             choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
-            name = self._context.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
+            name = self.runner.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
         return name if os.path.dirname(name) else first_program_in(listed_folders("PATH"), name) or name

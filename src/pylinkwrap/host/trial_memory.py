@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import LD
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.archive import indexed_symbols
 from pylinkwrap.formats.binary import Place, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import LD
 from pylinkwrap.host.inputs.archives import thin_member_paths
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.host.inputs.index import reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.host.linkers.base import Loaded
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.system.digests import make_key, new_hash
 from pylinkwrap.system.identity import file_identity, is_settled, quick_identity
 

@@ -5,18 +5,16 @@ The main use is to learn which archive members the host link extracts.
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.invocation import Invocation
-from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
-from pylinkwrap.host.arguments.side_files import variables_without_side_files, without_side_files
-from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
+from pylinkwrap.host.arguments.side_files import variables_without_side_files, without_side_files
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.linkers.base import Linker, Loaded, Trial, has_resolved_symbols
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.host.trial_memory import TrialMemory
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.failures import ran_out
-from pylinkwrap.host.linkers.base import Linker, Loaded, Trial, has_resolved_symbols
 from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.workspace import remove_quietly
@@ -26,7 +24,6 @@ def taken_members(
     wanted: list[Place],
     inputs: Inputs,
     linker: RealLinker,
-    context: Context,
     search_dirs: list[str],
     *,
     may_guess: bool,
@@ -37,12 +34,12 @@ def taken_members(
     trial may stop before host LTO, and the real link's output then has to confirm the answer.
     """
     kind = linker.kind
-    memory = TrialMemory(f"{lasting_identity(linker.program)} {type(kind).__name__}", inputs, context.cache)
+    memory = TrialMemory(f"{lasting_identity(linker.program)} {type(kind).__name__}", inputs, linker.runner.cache)
     remembered = memory.recall()
     if remembered is not None and (may_guess or not remembered.is_guess):
         return remembered
-    trial_linker = TrialLinker(linker.invocation, search_dirs, context)
-    loaded = _try(kind, Trial(wanted, inputs, context.runner.workspace, trial_linker.run), may_guess=may_guess)
+    trial_linker = TrialLinker(linker, search_dirs)
+    loaded = _try(kind, Trial(wanted, inputs, linker.runner.workspace, trial_linker.run), may_guess=may_guess)
     if trial_linker.has_resolved_symbols:
         memory.remember(loaded)
     return loaded
@@ -62,13 +59,11 @@ def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
 class TrialLinker:
     """Runs the user's link so that it writes the file `output` in our scratch folder, and none of the user's files."""
 
-    def __init__(
-        self, invocation: Invocation, search_dirs: list[str], context: Context, unwanted: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, linker: RealLinker, search_dirs: list[str], unwanted: tuple[str, ...] = ()) -> None:
         """`unwanted` are the names of more linker options to leave out."""
-        self._workspace = context.runner.workspace
-        self._children = context.children
-        self._invocation = without_side_files(invocation, self._workspace.scratch(), unwanted)
+        self._workspace = linker.runner.workspace
+        self._children = linker.runner.children
+        self._invocation = without_side_files(linker.invocation, self._workspace.scratch(), unwanted)
         self._options = [f"-L{folder}" for folder in search_dirs]
         self.output = self._workspace.scratch("trial.exe")
         self.has_resolved_symbols = True  # every run got far enough to be believed next time

@@ -5,6 +5,8 @@ That depends only on the function and on what it reaches, never on who calls it.
 
 from __future__ import annotations
 
+from pylinkwrap.incremental.cycles import groups_from
+from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.ir.graph import (
     CALLS_POINTER,
     FUNCTION,
@@ -21,8 +23,6 @@ from pylinkwrap.ir.graph import (
     WEAK,
     Definition,
 )
-from pylinkwrap.incremental.cycles import groups_from
-from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.record import Record
 
 NONE, LARGE, ALL = "none", "large", "all"

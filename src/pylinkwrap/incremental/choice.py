@@ -22,9 +22,7 @@ _SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
-    if link.context.options.device_lto not in (INCREMENTAL, OFF) or not any(
-        code.is_bitcode for code in link.plan.taken
-    ):
+    if link.parent.options.device_lto not in (INCREMENTAL, OFF) or not any(code.is_bitcode for code in link.plan.taken):
         return False
     obstacle = _obstacle(link, linker)
     if obstacle:
@@ -54,24 +52,24 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
                 )
         return ""
 
-    if links and not links[0].context.options.device_lto:
+    if links and not links[0].parent.options.device_lto:
         hint_once(links[0], seconds, INCREMENTAL, advice)
 
 
 def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[], str]) -> None:
     """Once for each output. A build that nobody watches is told only of a link that is slow by any measure."""
-    context = link.context
-    if seconds < (_SLOW_SECONDS if context.diagnostics.terminal_width else _VERY_SLOW_SECONDS):
+    parent = link.parent
+    if seconds < (_SLOW_SECONDS if parent.diagnostics.terminal_width else _VERY_SLOW_SECONDS):
         return
     key = make_key(f"mentioned {topic}", [("output", os.path.abspath(link.inputs.output))])
-    if not context.cache.recall(key) and (text := advice()):
-        context.cache.remember(key, True)
-        context.diagnostics.tell(f"note: the device link took {seconds:.0f} s. {text}")
+    if not parent.cache.recall(key) and (text := advice()):
+        parent.cache.remember(key, True)
+        parent.diagnostics.tell(f"note: the device link took {seconds:.0f} s. {text}")
 
 
 def explain_whole(link: DeviceLink, reason: str) -> None:
-    if link.context.options.explain:
-        link.context.diagnostics.tell(f"all files for {link.target} are optimised together: {reason}")
+    if link.parent.options.explain:
+        link.parent.diagnostics.tell(f"all files for {link.target} are optimised together: {reason}")
 
 
 def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], list[Outcome], Outcome | None]:

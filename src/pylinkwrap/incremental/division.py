@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.symbols.mangling import demangle
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
@@ -16,6 +15,7 @@ from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.incremental.sources import Source, read_sources
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import demangle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def read_and_divide(
     With `is_alone`, each file is a part as it is, and the device's linker sees to the rest.
     """
     names = list(map(stable_name, code))
-    is_offered = link.context.options.export_device_code and link.inputs.line.output_kind == SHARED_LIBRARY
+    is_offered = link.parent.options.export_device_code and link.command.output_kind == SHARED_LIBRARY
     ids = choose_ids(code, names, is_offered=is_offered)
     sources = [
         Source(piece, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
@@ -74,7 +74,7 @@ def read_and_divide(
     program = Program(files, link.plan.dispensable)
     if program.duplicate:
         raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
-    calls = Calls(program, NONE if not can_separate else ALL if link.context.options.device_lto == OFF else LARGE)
+    calls = Calls(program, NONE if not can_separate else ALL if link.parent.options.device_lto == OFF else LARGE)
     parts = _each_alone(program) if is_alone else divide(program, calls, [source.key for source in sources])
     if not parts:
         raise CannotDivide("none has a kernel")
@@ -90,5 +90,5 @@ def _each_alone(program: Program) -> list[Part]:
 
 def _may_keep_new_names(code: list[DeviceCode], link: DeviceLink) -> bool:
     """Not where another link or module will look for the old ones."""
-    is_final = link.inputs.line.output_kind != RELOCATABLE and not link.context.options.export_device_code
+    is_final = link.command.output_kind != RELOCATABLE and not link.parent.options.export_device_code
     return link.plan.may_rename and is_final and not any(piece.library for piece in code)

@@ -10,16 +10,16 @@ from __future__ import annotations
 import os
 import time
 
-from pylinkwrap.host.arguments import ld
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.lld import lto_options
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf_edit, identify
-from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_renamed
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
 from pylinkwrap.incremental.division import Division, read_and_divide
 from pylinkwrap.incremental.needs import Totals
 from pylinkwrap.incremental.parts import CannotDivide, Part
@@ -52,7 +52,7 @@ def link_in_parts(
     """Raises CannotDivide, or whatever a job raises."""
     start, code = time.monotonic(), needed_code(link.plan.taken + link.plan.lazy + _libraries(link, linker))
     _refuse_obstacles(code, linker)
-    division = yield from read_and_divide(code, link, can_separate=link.context.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
+    division = yield from read_and_divide(code, link, can_separate=link.parent.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
     is_odd = any(graph.oddity for graph in division.program.graphs)
     if len(division.parts) == 1 and any(tie.kind == ODD for tie, _ in division.parts[0].causes):
         raise CannotDivide(describe_part(division.parts[0], division))
@@ -121,7 +121,7 @@ def _job(part: Part, division: Division, options: list[str], link: DeviceLink) -
         output, arguments = name + _ASSEMBLY, [*arguments, "--lto-emit-asm", "-o", Output(added=_ASSEMBLY)]
     else:
         output, arguments = f"{name}.o", [*arguments, Output("--lto-obj-path="), "-o", os.devnull]
-    job = link.job(link.context.toolchain.program("lld"), arguments)
+    job = link.job(link.parent.toolchain.program("lld"), arguments)
     return job._replace(output=output, side_files="", is_part=True, files=division.labels(part.own))
 
 
@@ -146,7 +146,7 @@ def _assembled(
 
 
 def _functions_in(text: Extent, link: DeviceLink) -> dict[str, Function]:
-    cache, runner = link.context.cache, link.context.runner
+    cache, runner = link.parent.cache, link.parent.runner
     key = make_key("functions in assembly", [("text", runner.keys.digest(text))])
     if runner.uses_cache and (stored := cache.recall(key, SCANS)) is not None:
         return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
@@ -162,14 +162,14 @@ def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Di
 
     name, labels = f"{link.name}-assembly{at}", division.labels(division.parts[at].own)
     numbers = [(kernel, str((*each.needs, *each[1:]))) for kernel, each in demands.items()]
-    key = make_key("completed assembly", [("text", link.context.runner.keys.digest(text)), *numbers])
+    key = make_key("completed assembly", [("text", link.parent.runner.keys.digest(text)), *numbers])
     arguments: list[Argument] = ["-cc1as", "-triple", link.target.triple, "-target-cpu", link.target.processor]
     arguments += [word for each in link.target.features for word in ("-target-feature", each[-1] + each[:-1])]
     if any(division.program.graphs[file].is_wide for file in division.parts[at].own):
         arguments += ["-target-feature", "+wavefrontsize64"]
     arguments += ["-filetype", "obj", "-dwarf-version=5", "-mrelocation-model", "pic"]
     arguments += [Extracted.on_demand(f"{name}.s", labels[0], key, completed), "-o", Output()]
-    job = link.job(link.context.toolchain.program("clang"), arguments)
+    job = link.job(link.parent.toolchain.program("clang"), arguments)
     return job._replace(output=f"{name}.o", side_files="", is_part=True, stays_here=True, files=labels)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs
-from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, GROWS_STACK, USES_SERVICES
 from pylinkwrap.incremental.cycles import groups_from
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
+from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, GROWS_STACK, USES_SERVICES
 from pylinkwrap.record import Record
 
 

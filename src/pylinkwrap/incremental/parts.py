@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, Reach, Tie
+from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import make_key
 

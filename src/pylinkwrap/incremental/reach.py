@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.ir.graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.ir.graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
 from pylinkwrap.record import Record
 
 POINTERS, ODD, STATIC = "pointers", "odd", "static"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.choice import OFF, hint_once
 from pylinkwrap.incremental.division import PATHS, Division
@@ -11,17 +10,18 @@ from pylinkwrap.incremental.parts import CannotDivide, Part, divide
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, STATIC, Tie
 from pylinkwrap.jobs.job import Outcome
+from pylinkwrap.symbols.mangling import demangle
 
 _FEWEST_BORROWED = 2
 
 
 def report_parts(division: Division, outcomes: list[Outcome], seconds: float, link: DeviceLink) -> None:
-    if not link.context.options.explain:
+    if not link.parent.options.explain:
         hint_once(link, seconds, OFF, lambda: _advice(division, link))
         return
     pairs = zip(division.parts, outcomes, strict=True)
     listed = [(part, outcome) for part, outcome in pairs if division.labels(part.own) != (PATHS,)]
-    reused, tell = [part for part, outcome in listed if outcome.cached], link.context.diagnostics.tell
+    reused, tell = [part for part, outcome in listed if outcome.cached], link.parent.diagnostics.tell
     share = _share(reused, [part for part, _ in listed])
     tell(f"{len(listed)} parts for {link.target}, {len(reused)} reused, which is {share}% of the work:")
     for part, outcome in listed:
@@ -39,7 +39,7 @@ def _advice(division: Division, link: DeviceLink) -> str:
     """If most work is in one part that many files feed, and would be at most half as much without copies."""
     largest = max(division.parts, key=lambda part: part.cost)
     share, borrowed = _share([largest], division.parts), len(largest.files) - len(largest.own)
-    if link.context.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
+    if link.parent.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
         return ""
     try:
         alone = divide(division.program, Calls(division.program, ALL), [source.key for source in division.sources])

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import why_notes_clash
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.ir.graph import IS_VISIBLE, KERNEL, VARIABLE
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
+from pylinkwrap.ir.graph import IS_VISIBLE, KERNEL, VARIABLE
+from pylinkwrap.symbols.mangling import describe
 
 _STARTING = (b".init_array", b".fini_array")
 # LLVM removes this one where nothing uses it, in a full link too. If another part does, the parts do not link.

@@ -41,7 +41,7 @@ class Source:
         self, code: DeviceCode, name: str, ids: dict[str, str], tag: str, link: DeviceLink, *, is_alone: bool
     ) -> None:
         self.code, self.name, self._ids, self._link, self._is_alone = code, name, ids, link, is_alone
-        runner, self._tag = link.context.runner, tag
+        runner, self._tag = link.parent.runner, tag
         self._setting = [("format", _FORMAT), ("alone", str(is_alone))]
         self._own_key = make_key(
             "source", [*self._setting, (tag, runner.keys.digest(code.content)), *sorted(ids.items())]
@@ -53,12 +53,12 @@ class Source:
         self._making = allocate_lock()
 
     def _recall(self, key: str) -> Any:
-        context = self._link.context
-        return context.cache.recall(key, SCANS) if key and context.runner.uses_cache else None
+        parent = self._link.parent
+        return parent.cache.recall(key, SCANS) if key and parent.runner.uses_cache else None
 
     def _remember(self, key: str, value: Any) -> None:
-        if self._link.context.runner.uses_cache:
-            self._link.context.cache.remember(key, value, SCANS)
+        if self._link.parent.runner.uses_cache:
+            self._link.parent.cache.remember(key, value, SCANS)
 
     def _recall_graph(self) -> Graph | None:
         if (stored := self._recall(self.key)) is None:
@@ -83,8 +83,8 @@ class Source:
 
     def keep(self, bitcode: Extent, key: str) -> None:
         self._made[key] = bitcode
-        if self._link.context.runner.uses_cache:
-            self._link.context.cache.store(key, bitcode, "")
+        if self._link.parent.runner.uses_cache:
+            self._link.parent.cache.store(key, bitcode, "")
 
     def bitcode(self, previews: frozenset[str] = frozenset()) -> Extracted:
         """The definitions named in `previews` are left to other parts."""
@@ -95,17 +95,17 @@ class Source:
         return Extracted.on_demand(f"{name}.bc", self.code.label, key, lambda: self._make(name, key, previews))
 
     def _make(self, name: str, key: str, previews: frozenset[str]) -> Extent:
-        context = self._link.context
+        parent = self._link.parent
         with self._making:
-            path = context.runner.workspace.path(f"{name}.bc")
-            if key not in self._made and context.runner.uses_cache and context.cache.fetch(key, path) is not None:
+            path = parent.runner.workspace.path(f"{name}.bc")
+            if key not in self._made and parent.runner.uses_cache and parent.cache.fetch(key, path) is not None:
                 self._made[key] = Extent.of_file(path)
             if key not in self._made:
-                context.runner.perform(_conversion([self.original], ".ll", self._link))
+                parent.runner.perform(_conversion([self.original], ".ll", self._link))
                 text, _ = without_paths(without_origin(_taken(self.original, self._link), self._ids), self._tag)
                 text = self._for_the_parts(text, previews)
                 source = Extracted(f"{name}.ll", Extent.of_bytes(text), self.code.label)
-                self.keep(context.runner.perform(_conversion([source], ".bc", self._link)).content, key)
+                self.keep(parent.runner.perform(_conversion([source], ".bc", self._link)).content, key)
             return self._made[key]
 
     @property
@@ -115,7 +115,7 @@ class Source:
 
 def read_sources(sources: list[Source], link: DeviceLink) -> Generator[list[Job], list[Outcome], list[Graph]]:
     """Return the graph of each source, after converting those that the cache does not have."""
-    unread, runner = [source for source in sources if source.graph is None], link.context.runner
+    unread, runner = [source for source in sources if source.graph is None], link.parent.runner
     for start in range(0, len(unread), _AT_ONCE):
         batch = unread[start : start + _AT_ONCE]
         yield [_conversion([each.original for each in run], ".ll", link) for run in _runs(batch)]
@@ -157,12 +157,12 @@ def _conversion(files: list[Extracted], extension: str, link: DeviceLink) -> Job
         "ir",
     ]
     output, subject = files[-1].name[:-3] + extension, f"converting the bitcode of {files[0].label}"
-    job = Job(link.context.toolchain.program("clang"), [*arguments, *files], output, subject, cacheable=False)
+    job = Job(link.parent.toolchain.program("clang"), [*arguments, *files], output, subject, cacheable=False)
     return job._replace(files=tuple(file.label for file in files))
 
 
 def _taken(original: Extracted, link: DeviceLink) -> bytes:
-    path = link.context.runner.workspace.path(original.name[:-3] + ".ll")
+    path = link.parent.runner.workspace.path(original.name[:-3] + ".ll")
     text = bytes(Extent.of_file(path).view())
     remove_quietly(path)
     return text

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import encode, pattern
+from pylinkwrap.ir.editing import with_names
 from pylinkwrap.ir.graph import PINNING, Graph
 from pylinkwrap.ir.module import NAME, VARIABLE_LINE, unquoted
-from pylinkwrap.ir.editing import with_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

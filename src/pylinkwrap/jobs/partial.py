@@ -101,7 +101,7 @@ class DryRunner(PreparingRunner):
     def finish(self) -> None:
         """Print the commands. No other tool writes our own files, so the preparation comes first."""
         folder = self._dry_run.folder
-        if self._needs_preparation or self._our_names or self.workspace.copies:
+        if self._needs_preparation or self._our_names or self.workspace.origins:
             remark = f"extracts the device code and writes the registration in {folder}"
             super().show(self._dry_run.preparation, remark)
         for argv in self._commands.values():

@@ -10,7 +10,7 @@ from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import Extent, write_extents
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
-from pylinkwrap.system.diagnostics import Diagnostics
+from pylinkwrap.system.diagnostics import Diagnostics, as_comment
 from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.places import listed_folders
 from pylinkwrap.system.process import ENGLISH, Children, Finished
@@ -50,7 +50,7 @@ class Runner:
         """Each command is printed to `echo`."""
         self.workspace, self.children = workspace, children
         self.timings: list[Timing] = []
-        self._cache, self._echo = cache, echo
+        self.cache, self._echo = cache, echo
         self.shows_plain_links = True
         self._known_results: Results | None = None
         self._our_names: set[str] = set()
@@ -73,7 +73,7 @@ class Runner:
     @property
     def uses_cache(self) -> bool:
         """Tell whether a remembered value may take the place of the steps that would compute it."""
-        return self._cache.reuses_results and not self.runs_every_step
+        return self.cache.reuses_results and not self.runs_every_step
 
     def write(self, name: str, parts: list[Extent]) -> str:
         """An intermediate file."""
@@ -110,10 +110,10 @@ class Runner:
     def _results(self) -> Results:
         from pylinkwrap.jobs.results import Results  # a plain link has no jobs
 
-        uses_cache = self._cache.reuses_results and not self.workspace.kept_in  # kept files are to be the tools' own
+        uses_cache = self.cache.reuses_results and not self.workspace.kept_in  # kept files are to be the tools' own
         with self._writing:
             self._known_results = self._known_results or Results(
-                self._cache, self.workspace, self.children.environment, uses_cache=uses_cache
+                self.cache, self.workspace, self.children.environment, uses_cache=uses_cache
             )
         return self._known_results
 
@@ -190,7 +190,7 @@ class Runner:
 
     def show(self, argv: list[str], remark: str = "") -> None:
         if self._echo:
-            self._echo.write("".join(f"# {line}\n" for line in remark.splitlines()) + shell_line(argv) + "\n")
+            self._echo.write(as_comment(remark) + shell_line(argv) + "\n")
 
     def _prepared_path(self, name: str) -> str:
         self._our_names.add(name)

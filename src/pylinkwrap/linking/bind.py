@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from pylinkwrap.linking.checks.device_code import check_before_the_host_link
-from pylinkwrap.linking.checks.duplicates import Clash
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import is_offload_binary
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.linking.checks.device_code import check_before_the_host_link
+from pylinkwrap.linking.checks.duplicates import Clash
+from pylinkwrap.linking.explain import explain_images
 from pylinkwrap.model.binding import Bindings, bind_entries, candidates_among
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.explain import explain_images
 from pylinkwrap.runtimes.table import runtime_for
 
 
 def bind_kernels(
-    selection: Selection, plans: list[Plan], clashes: list[Clash], images: list[Image], inputs: Inputs, context: Context
+    link: Link, selection: Selection, plans: list[Plan], clashes: list[Clash], images: list[Image]
 ) -> Bindings:
     entries = _with_sizes_of_created_globals([*selection.entries, *_entries_from(images)], images)
     bindings = Bindings(entries, bind_entries(entries, images))
-    explain_images(plans, images, bindings.images, context)
-    check_before_the_host_link(selection, plans, clashes, bindings, inputs, context)
+    explain_images(plans, images, bindings.images, link)
+    check_before_the_host_link(selection, plans, clashes, bindings, link)
     return bindings
 
 

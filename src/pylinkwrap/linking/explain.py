@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.members import defined_symbols
 from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.symbols.mangling import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
-def explain_inputs(selection: Selection, code: list[DeviceCode], inputs: Inputs, context: Context) -> None:
-    if context.options.explain:
-        toolchain = context.toolchain
-        context.diagnostics.tell(
+def explain_inputs(link: Link, selection: Selection, code: list[DeviceCode]) -> None:
+    if link.options.explain:
+        toolchain = link.toolchain
+        link.diagnostics.tell(
             f"toolchain {toolchain.name} ({toolchain.tools.get('lld', 'no ld.lld')}): {toolchain.reason}"
         )
-        for line in (*_origins(code), *_members(selection, inputs), *_plain_members(code), *_registrars(selection)):
-            context.diagnostics.tell(line)
+        for line in (
+            *_origins(code),
+            *_members(selection, link.inputs),
+            *_plain_members(code),
+            *_registrars(selection),
+        ):
+            link.diagnostics.tell(line)
 
 
-def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImage], context: Context) -> None:
-    if not context.options.explain:
+def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImage], link: Link) -> None:
+    if not link.options.explain:
         return
     for plan, image in zip(plans, images, strict=True):
-        cache = "cache hit" if image.cached else "cache miss" if context.cache.reuses_results else "cache off"
+        cache = "cache hit" if image.cached else "cache miss" if link.cache.reuses_results else "cache off"
         sources = f"{len(plan.taken)} inputs, {len(plan.lazy)} on offer"
-        context.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
+        link.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
         for binding in (binding for own in bound if own.image is image for binding in own.bindings):
             found = f"{describe(binding.device)}, by {binding.match.rule}" if binding.device else "nothing"
-            context.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
+            link.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
 
 
 def _origins(code: list[DeviceCode]) -> Iterator[str]:

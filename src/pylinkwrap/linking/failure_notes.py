@@ -8,12 +8,12 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.places import is_installed
 
 _MOST_EXPLAINED = 10
@@ -109,9 +109,9 @@ def _could_offer_code(path: str, link: DeviceLink) -> bool:
 
 def _is_installed(path: str, link: DeviceLink) -> bool:
     """Whether it came with the system, a compiler or a runtime, so that the user cannot build it again."""
-    context = link.context
-    folders = [*context.toolchain.runtime_dirs, *context.options.rocm_paths, link.inputs.line.sysroot.rstrip("/")]
-    return is_installed(path, [folder for folder in folders if folder])
+    parent = link.parent
+    folders = [*parent.toolchain.runtime_dirs, *parent.options.rocm_paths, link.command.sysroot.rstrip("/")]
+    return is_installed(link.inputs.origins.get(path, path), [folder for folder in folders if folder])
 
 
 def _for_whom(host: HostObject | None, link: DeviceLink) -> str:

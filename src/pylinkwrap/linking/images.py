@@ -4,47 +4,78 @@ from __future__ import annotations
 
 import time
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, read_contents
 from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
 from pylinkwrap.formats import trampolines
+from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
-from pylinkwrap.model.image import Image
+from pylinkwrap.linking.host.relocatable import has_replaceable_definitions, may_defer_device_code, warn_of_deferring
+from pylinkwrap.model.image import OPAQUE, Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
+from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.shared_libraries import leave_to_the_program
 from pylinkwrap.system.progress import Progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pylinkwrap.formats.stored.shared_units import SharedUnit
     from pylinkwrap.jobs.job import Recipe
 
 _MOST_MISSING_NAMED = 3
 
 
-def link_images(plans: list[Plan], inputs: Inputs, context: Context) -> list[Image]:
-    links = [_device_link(plan, plans[:at], inputs, context) for at, plan in enumerate(plans)]
+class LinkedImages(Record):
+    images: list[Image]  # one for each plan
+    exports: tuple[SharedUnit, ...]  # what the output records for later links
+
+
+def link_images(
+    link: Link, selection: Selection, plans: list[Plan], exports: tuple[SharedUnit, ...]
+) -> LinkedImages | None:
+    """Link an image for each plan. Return None if a `-r` link has to leave its device code to the final link."""
+    if has_replaceable_definitions(link, selection, plans):
+        return None
+    try:
+        return LinkedImages(_run_device_links(link, plans), exports)
+    except Undefined as failure:
+        if may_defer_device_code(link):
+            warn_of_deferring(link, "its device code has undefined symbols, and")
+            return None
+        if incomplete := leave_to_the_program(link, failure, plans, exports):
+            return LinkedImages(
+                [Image(plan.target, plan.kinds, Extent.of_bytes(b""), OPAQUE) for plan in plans], incomplete
+            )
+        raise
+
+
+def _run_device_links(link: Link, plans: list[Plan]) -> list[Image]:
+    device_links = [_device_link(link, plan, plans[:at]) for at, plan in enumerate(plans)]
     names = [plan.target.arch or plan.target.triple for plan in plans]
-    width = 0 if context.runner.is_verbose else context.diagnostics.terminal_width
+    width = 0 if link.runner.is_verbose else link.diagnostics.terminal_width
     start = time.monotonic()
-    with Progress(names, context.diagnostics, width) as progress:
-        outcomes = run_recipes(list(map(_link_one, links)), context.runner, context.options.job_limit, progress)
+    with Progress(names, link.diagnostics, width) as progress:
+        outcomes = run_recipes(list(map(_link_one, device_links)), link.runner, link.options.job_limit, progress)
     for outcome in outcomes:
-        context.diagnostics.write(outcome.printed)
-    mention_incremental(links, time.monotonic() - start)
-    return [_image(link, outcome) for link, outcome in zip(links, outcomes, strict=True)]
+        link.diagnostics.write(outcome.printed)
+    mention_incremental(device_links, time.monotonic() - start)
+    return list(map(_image, device_links, outcomes))
 
 
-def _device_link(plan: Plan, earlier: list[Plan], inputs: Inputs, context: Context) -> DeviceLink:
-    name, own = _file_name(plan.target, earlier), set(plan.linker_arguments)
-    shares_options = any(own.intersection(other.linker_arguments) for other in earlier)
-    link = DeviceLink(plan, name, inputs, context, "." + name if shares_options else "")
-    return link if _is_linked_already(plan) else link._replace(imports=tuple(device_for(plan.target).imports(link)))
+def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
+    name = _file_name(plan.target, earlier)
+    shares_options = any(set(plan.linker_arguments).intersection(other.linker_arguments) for other in earlier)
+    device_link = DeviceLink(plan, name, link, "." + name if shares_options else "")
+    if _is_linked_already(plan):
+        return device_link
+    return device_link._replace(imports=tuple(device_for(plan.target).imports(device_link)))
 
 
 def _is_linked_already(plan: Plan) -> bool:
@@ -79,7 +110,7 @@ def _link_one(link: DeviceLink) -> Recipe:
         notes = explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else []
         for note in explain_duplicates(failure.symbols, link) if isinstance(failure, Duplicate) else notes:
             failure.add_explanation(note)
-        made_by, toolchain = link.context.llvm, link.context.toolchain
+        made_by, toolchain = link.parent.llvm, link.parent.toolchain
         if made_by > toolchain.llvm > 0:
             failure.add_explanation(
                 f"the objects are from LLVM {made_by}, and the linker is from LLVM {toolchain.llvm}, which cannot read"
@@ -118,10 +149,11 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
         raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
 
 
-def emit_fat_binary(images: list[Image], output: str, context: Context) -> None:
+def emit_fat_binary(link: Link, images: list[Image]) -> None:
     """What clang asks for while it compiles HIP without -fgpu-rdc."""
+    output = link.inputs.output
     kinds = {kind for image in images for kind in image.kinds}
-    parts = runtime_for(kinds.pop()).fat_binary(images, context) if len(kinds) == 1 else None
+    parts = runtime_for(kinds.pop()).fat_binary(images, link) if len(kinds) == 1 else None
     if parts is None:
         raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")
-    context.runner.write_output(output, parts)
+    link.runner.write_output(output, parts)

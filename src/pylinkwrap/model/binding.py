@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import demangle, parse_name
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import demangle, parse_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
 
 
-class Intake(Record):
+class ImportedCode(Record):
     code: list[DeviceCode]  # the link's own, and the libraries'
     layout: Layout  # of the entries of all
     llvm: int  # the newest major version that made any of the code

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.image import Image
-from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 
 
 class Registration(Record):
     selection: Selection
-    intake: Intake
+    intake: ImportedCode
     entries: list[Entry]  # those that it binds
     shares_code: bool = False
     objects: tuple[str, ...] = ()  # the data object is last

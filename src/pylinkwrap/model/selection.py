@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-class Brought(Record):
+class ExtraInputs(Record):
     """What a producer supplies for its objects."""
 
     code: tuple[DeviceCode, ...] = ()
@@ -24,8 +24,8 @@ class Brought(Record):
     data: tuple[DataSection, ...] = ()  # for the registration
     checks: tuple[Callable[[str], list[str]], ...] = ()  # each gives the errors of the output with that path
 
-    def merged(self, other: Brought) -> Brought:
-        return Brought(
+    def merged(self, other: ExtraInputs) -> ExtraInputs:
+        return ExtraInputs(
             self.code + other.code, self.entries + other.entries, self.data + other.data, self.checks + other.checks
         )
 
@@ -55,7 +55,7 @@ class Selection(Record):
     awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
     dead_kernels: frozenset[str] = frozenset()  # those that --gc-kernels drops, by their names on the device
-    brought: Brought = Brought()  # its entries are among those above
+    brought: ExtraInputs = ExtraInputs()  # its entries are among those above
 
     @property
     def kinds(self) -> set[str]:

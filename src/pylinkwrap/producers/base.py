@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.formats.object_file import Embedded, ObjectFile
-from pylinkwrap.host.real import RealLinker
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.model.selection import Brought
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import refuse_unsupported
@@ -37,7 +36,7 @@ class OwnRuntime(Record):
     libraries: tuple[str, ...]
 
 
-class Completion(Record):
+class VendorLinkResult(Record):
     """What the host link gets from such a device link."""
 
     objects: tuple[str, ...] = ()
@@ -49,8 +48,8 @@ class Completion(Record):
     own_runtimes: tuple[OwnRuntime, ...] = ()
     needed: tuple[str, ...] = ()  # the shared libraries that the output has to load, even under --as-needed
 
-    def merged(self, other: Completion) -> Completion:
-        return Completion(
+    def merged(self, other: VendorLinkResult) -> VendorLinkResult:
+        return VendorLinkResult(
             self.objects + other.objects,
             self.options + other.options,
             self.kinds + other.kinds,
@@ -66,11 +65,11 @@ class Producer:
     registers_by_itself = False  # its objects have no entries, and await symbols instead
     takes_our_images = False  # those symbols are the ones that our registration defines
 
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
         return None
 
-    def merge(self, earlier: Holdings, own: Holdings) -> Holdings:
+    def merge(self, earlier: OffloadInfo, own: OffloadInfo) -> OffloadInfo:
         """With what the producers before us in the table have found in the same object."""
         return earlier.merged(own)
 
@@ -92,12 +91,14 @@ class Producer:
         """What the images of a program and of its libraries, by their paths, want of each other in vain."""
         return []
 
-    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
+    def check(self, taken: list[HostObject], link: Link) -> None:
         """Refuses a link that takes these objects of ours, if it must."""
 
-    def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
+    def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Those of ours whose device link another input holds."""
-        defined = inputs.symbols.defined({name for host in objects for name in host.awaits}, _unshared(inputs))
+        defined = link.inputs.symbols.defined(
+            {name for host in objects for name in host.awaits}, _unshared(link.inputs)
+        )
         return [host for host in objects if defined.intersection(host.awaits)]
 
     def has_link_work(self, inputs: Inputs) -> bool:
@@ -117,17 +118,15 @@ class Producer:
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
-        inputs: Inputs,
-        linker: RealLinker,
-        context: Context,
+        link: Link,
         *,
         may_guess: bool,
-    ) -> Completion:
+    ) -> VendorLinkResult:
         """For objects of ours that await a device link which only their compiler's tools can do.
 
         The `dead` kernels have to go. Without `may_guess`, the result must not be tentative.
         """
-        return Completion()
+        return VendorLinkResult()
 
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
         """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
@@ -149,11 +148,11 @@ class Producer:
         """Whether it is a registration that another wrapper has made of this very line's device code."""
         return False
 
-    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         """For objects of ours that have neither their device code nor their entries in them."""
-        return Brought()
+        return ExtraInputs()
 
-    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
+    def loose_code(self, link: Link) -> list[DeviceCode]:
         """Device code that is in no host object, if one of the row's options is given."""
         return []
 
@@ -179,7 +178,7 @@ def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
     return code
 
 
-def as_bitcode(code: DeviceCode, context: Context) -> DeviceCode:
+def as_bitcode(code: DeviceCode, link: Link) -> DeviceCode:
     """rustc's objects for a GPU embed their bitcode, and rustc links that. So do we, if our linker can read it.
 
     Machine code cannot lose what a panic would format, and its kernels cannot know what their callees need of the GPU.
@@ -194,7 +193,7 @@ def as_bitcode(code: DeviceCode, context: Context) -> DeviceCode:
     ((offset, content),) = sections
     inner = code._replace(content=code.content.part(offset or 0, content))
     version = inner.ask(lambda _: llvm_version(content), 0) if inner.is_bitcode else 0
-    return inner if 0 < version <= context.toolchain.llvm and _defines_as_much(inner, code) else code
+    return inner if 0 < version <= link.toolchain.llvm and _defines_as_much(inner, code) else code
 
 
 def _defines_as_much(bitcode: DeviceCode, machine_code: DeviceCode) -> bool:

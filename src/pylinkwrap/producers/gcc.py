@@ -6,14 +6,13 @@ import glob
 import os
 from itertools import product
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf
-from pylinkwrap.host.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.model.image import Image
-from pylinkwrap.model.selection import Brought
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.system.places import listed_folders
 
@@ -33,10 +32,10 @@ _EMPTY_TABLE = (
 
 
 class Gcc(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        return Holdings()
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+        return OffloadInfo()
 
-    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
             file = open_elf(output)
             imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
@@ -47,14 +46,14 @@ class Gcc(Producer):
                 and _has_an_empty_table(file.sections_named)
             ):
                 return [f"{output} {_EMPTY_TABLE}"]
-            if not _lacks_an_image(imports) or not _would_gcc_make_one(inputs, context):
+            if not _lacks_an_image(imports) or not _would_gcc_make_one(link):
                 return []
             first = min(objects, key=lambda host: host.lazy)
             return [
                 f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_CURE}"
             ]
 
-        return Brought(checks=(check,))
+        return ExtraInputs(checks=(check,))
 
     def lost_code(
         self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
@@ -78,13 +77,13 @@ def _has_an_empty_table(sections_named: Callable[[str], list[memoryview]]) -> bo
     return not sections or not all(sections)
 
 
-def _would_gcc_make_one(inputs: Inputs, context: Context) -> bool:
+def _would_gcc_make_one(link: Link) -> bool:
     """Debian's GCC always writes such code, and drops it without a word if no compiler for a GPU is installed."""
-    if "COLLECT_GCC" not in context.environment:
-        is_disabled = "-foffload=disable" in inputs.line.driver_words
+    if "COLLECT_GCC" not in link.environment:
+        is_disabled = "-foffload=disable" in link.command.driver_words
         return not is_disabled and bool(glob.glob("/usr/lib*/gcc/*/*/accel/*/mkoffload"))
     # This is how gcc passes -foffload= on to its linker.
-    targets = filter(None, context.environment.get("OFFLOAD_TARGET_NAMES", "").split(":"))
+    targets = filter(None, link.environment.get("OFFLOAD_TARGET_NAMES", "").split(":"))
     places = product(listed_folders("COMPILER_PATH"), targets)
     return any(os.path.exists(os.path.join(folder, "accel", target, "mkoffload")) for folder, target in places)
 

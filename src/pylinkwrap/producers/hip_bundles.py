@@ -5,20 +5,19 @@ Each registers its own kernels, given two symbols: the fat binary, and the place
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_extents
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
-from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject, OffloadInfo
 from pylinkwrap.host.inputs.search import SCRIPT
-from pylinkwrap.producers.base import Completion, Producer
+from pylinkwrap.model.link import Link
+from pylinkwrap.producers.base import Producer, VendorLinkResult
 
 _FAT_BINARY = "__hip_fatbin"
 _AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
@@ -31,7 +30,7 @@ class HipBundles(Producer):
     registers_by_itself = True
     takes_our_images = True
 
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         sections = bundle.section_names(reader)
         if not sections:
             is_finished = not reader.is_bitcode and reader.mentions(
@@ -39,7 +38,7 @@ class HipBundles(Producer):
             )  # bitcode names it for a reference too
             is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
             awaits = self._registration_of(reader).awaits if is_host_half else ()
-            return Holdings(registers=("hip",), awaits=awaits) if awaits else None
+            return OffloadInfo(registers=("hip",), awaits=awaits) if awaits else None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]
         return self._registration_of(reader)._replace(code=tuple(code))
 
@@ -67,17 +66,17 @@ class HipBundles(Producer):
             launches=holdings.launches,
         )
 
-    def _registration_of(self, reader: ObjectFile) -> Holdings:
+    def _registration_of(self, reader: ObjectFile) -> OffloadInfo:
         symbols = reader.symbols()
         awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
         stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
         handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
         launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
-        return Holdings(awaits=tuple(awaits), launches=tuple(launches))
+        return OffloadInfo(awaits=tuple(awaits), launches=tuple(launches))
 
-    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
+    def check(self, taken: list[HostObject], link: Link) -> None:
         """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
-        for host in (host for host in taken if not host.has_own_linker and inputs.line.output_kind != RELOCATABLE):
+        for host in (host for host in taken if not host.has_own_linker and link.command.output_kind != RELOCATABLE):
             for name in _foreign_sections(host)[:1]:
                 problem = (
                     f"{host.label}: nothing in this link has linked the device code in its old-style section {name}"
@@ -86,38 +85,36 @@ class HipBundles(Producer):
                     cure = (
                         "We do not know that kind. Link with the compiler that made it, or use --missing-kernels=warn"
                     )
-                    _refuse(f"{problem}. {cure}", context)
-                elif not _defines(_OPENMP_DESCRIPTOR, inputs):
-                    _refuse(f"{problem}; compile it with --offload-new-driver", context)
+                    _refuse(f"{problem}. {cure}", link)
+                elif not _defines(_OPENMP_DESCRIPTOR, link.inputs):
+                    _refuse(f"{problem}; compile it with --offload-new-driver", link)
 
     def own_device_link(
         self,
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
-        inputs: Inputs,
-        linker: RealLinker,
-        context: Context,
+        link: Link,
         *,
         may_guess: bool,
-    ) -> Completion:
+    ) -> VendorLinkResult:
         advice = (
             f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"
             " that with --device-input=amdgcn-amd-amdhsa=FILE, or compile without --offload-host-only"
             for host in taken
             if host.awaits and not host.code
         )
-        return Completion(advice=tuple(advice)[:1])
+        return VendorLinkResult(advice=tuple(advice)[:1])
 
-    def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
+    def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """hipcc adds an object that defines the symbols; older versions add a linker script."""
-        scripts = (read_file(file.path) for file in inputs.files if file.kind == SCRIPT)
+        scripts = (read_file(file.path) for file in link.inputs.files if file.kind == SCRIPT)
         if any(contains(text, _FAT_BINARY.encode()) for text in scripts):
             return objects
-        linked = super().linked_already(objects, inputs, context)
+        linked = super().linked_already(objects, link)
         places = {host.place for host in linked}
         is_all_linked = all(host.place in places for host in objects if host.awaits and not host.lazy)
-        if is_all_linked and (linked or _defines(_FAT_BINARY, inputs)):
+        if is_all_linked and (linked or _defines(_FAT_BINARY, link.inputs)):
             linked += [host for host in objects if not host.awaits]  # these have only device functions
         return linked
 
@@ -165,11 +162,11 @@ def _is_known(bundle_id: str) -> bool:
     return bundle_id.partition("-")[0] in ("host", "hip", "hipv4")
 
 
-def _refuse(message: str, context: Context) -> None:
-    if context.options.missing_kernels in ("", "error"):
+def _refuse(message: str, link: Link) -> None:
+    if link.options.missing_kernels in ("", "error"):
         raise Unsupported(message)
-    if context.options.missing_kernels == "warn":
-        context.diagnostics.warn(message)
+    if link.options.missing_kernels == "warn":
+        link.diagnostics.warn(message)
 
 
 def _defines(beginning: str, inputs: Inputs) -> bool:

@@ -8,29 +8,28 @@ from __future__ import annotations
 import glob
 import os
 
-from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for, parse_target, read_contents
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
 from pylinkwrap.formats import identify, intel_image, intel_sections, offload
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.intel_sections import FINISHED
-from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
 from pylinkwrap.formats.spirv import Spirv
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, reader_of
-from pylinkwrap.host.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import OPAQUE, Image
-from pylinkwrap.model.selection import Brought
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.model.target import Target
-from pylinkwrap.producers.base import Completion, OwnRuntime, Producer
+from pylinkwrap.producers.base import OwnRuntime, Producer, VendorLinkResult
 from pylinkwrap.producers.table import advice_on_failure
 from pylinkwrap.runtimes.table import kind_numbered
+from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
 
 TYPE_CHECKING = False
@@ -50,11 +49,11 @@ _CURE = "Mark its definition SYCL_EXTERNAL; if that is in a shared library, link
 
 
 class Intel(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         is_ours = reader.container == ELF and (reader.sections_named(FINISHED) or _code_in(place, reader))
-        return Holdings(has_own_linker=True) if is_ours else None
+        return OffloadInfo(has_own_linker=True) if is_ours else None
 
-    def merge(self, earlier: Holdings, own: Holdings) -> Holdings:
+    def merge(self, earlier: OffloadInfo, own: OffloadInfo) -> OffloadInfo:
         """Intel's runtime reads the entries of its OpenMP, and Intel's tools register them."""
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
         return earlier._replace(code=others).merged(own) if others or earlier.awaits or earlier.registers else own
@@ -63,8 +62,8 @@ class Intel(Producer):
         """It gets options for its tools that only it understands."""
         return os.path.join(option.partition("=")[2], os.pardir, "bin", "compiler", "clang-linker-wrapper")
 
-    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
-        is_ours_to_judge = inputs.line.output_kind != RELOCATABLE and not _is_left_to_intel(inputs)
+    def check(self, taken: list[HostObject], link: Link) -> None:
+        is_ours_to_judge = link.command.output_kind != RELOCATABLE and not _is_left_to_intel(link.inputs)
         for code in _unlinked(taken, "openmp") if is_ours_to_judge else ():
             if _kernels(code):
                 raise Unsupported(
@@ -108,33 +107,31 @@ class Intel(Producer):
             if not symbol.function or not any(_offers(other, symbol.name, target) for other in modules.values())
         ]
 
-    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
-            file = None if _is_a_rehearsal(inputs) else open_elf(output)
+            file = None if _is_a_rehearsal(link.inputs) else open_elf(output)
             lost = file and self.lost_code(_images_of(file), file.sections_named, frozenset())
             return [f"{output} {lost}"] if lost else []
 
-        return Brought(checks=(check,))
+        return ExtraInputs(checks=(check,))
 
     def own_device_link(
         self,
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
-        inputs: Inputs,
-        linker: RealLinker,
-        context: Context,
+        link: Link,
         *,
         may_guess: bool,
-    ) -> Completion:
+    ) -> VendorLinkResult:
         readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
         kinds = {kind for reader in readers for image in _images_of(reader) for kind in image.kinds}
         kinds |= {code.kind for host in taken for code in _code_of(host)}
-        if _is_left_to_intel(inputs):
-            return Completion()
-        own, icpx = _unlinked(taken, "sycl"), _find_icpx(inputs, context)
-        is_offered = context.options.export_device_code and inputs.line.output_kind == SHARED_LIBRARY
-        libraries = _libraries_with_images(inputs)
+        if _is_left_to_intel(link.inputs):
+            return VendorLinkResult()
+        own, icpx = _unlinked(taken, "sycl"), _find_icpx(link)
+        is_offered = link.options.export_device_code and link.command.output_kind == SHARED_LIBRARY
+        libraries = _libraries_with_images(link.inputs)
         is_wanted = is_offered or any(contains(file.view, _IMPORTS) for file in libraries)
         has_work = is_wanted and not _is_called_by_intel()
         first = next((code for code in own if _kernels(code) or (has_work and code.symbols())), None)
@@ -144,19 +141,19 @@ class Intel(Producer):
                 " as oneAPI's setvars.sh does, or name its lib folder with -L"
             )
         if not icpx or (_is_called_by_intel() and not first):
-            return Completion()
+            return VendorLinkResult()
         objects = []
         if first:
             spare = [code for host in left for code in _code_of(host, lazy=True) if code.kind == "sycl"]
             code = _needed(own + spare)
-            _refuse_wrapping(code, inputs)
-            objects.append(_link(code, icpx, libraries, inputs, context, is_offered=is_offered, is_wanted=is_wanted))
+            _refuse_wrapping(code, link.inputs)
+            objects.append(_link(code, icpx, libraries, link, is_offered=is_offered, is_wanted=is_wanted))
         folder = os.path.join(os.path.dirname(os.path.dirname(icpx)), "lib")
         archives = filter(os.path.isfile, (os.path.join(folder, f"lib{name}.a") for name in _HOST_ARCHIVES))
         # The objects name one of these archives themselves, and lld looks for it.
         options = ("--start-group", *archives, "--end-group", f"-L{folder}")
         runtimes = tuple(OwnRuntime(kind, folder, names) for kind, names in _RUNTIMES.items() if kind in kinds)
-        return Completion(tuple(objects), options, tuple(each.kind for each in runtimes), own_runtimes=runtimes)
+        return VendorLinkResult(tuple(objects), options, tuple(each.kind for each in runtimes), own_runtimes=runtimes)
 
 
 def _code_in(place: Place, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceCode]:
@@ -245,10 +242,12 @@ def _is_left_to_intel(inputs: Inputs) -> bool:
     )
 
 
-def _find_icpx(inputs: Inputs, context: Context) -> str:
+def _find_icpx(link: Link) -> str:
     """First the one whose runtime the line names."""
-    of_the_line = [os.path.dirname(file.path) for file in inputs.files if "libsycl" in file.path] + inputs.search_dirs
-    named = filter(None, map(context.environment.get, ("CMPLR_ROOT", "CONDA_PREFIX")))
+    of_the_line = [
+        os.path.dirname(file.path) for file in link.inputs.files if "libsycl" in file.path
+    ] + link.inputs.search_dirs
+    named = filter(None, map(link.environment.get, ("CMPLR_ROOT", "CONDA_PREFIX")))
     folders = [
         os.path.join(folder, os.pardir, "bin") for folder in of_the_line if glob.glob("libsycl.so*", root_dir=folder)
     ]
@@ -267,15 +266,14 @@ def _link(
     code: list[DeviceCode],
     icpx: str,
     libraries: list[ElfFile],
-    inputs: Inputs,
-    context: Context,
+    link: Link,
     *,
     is_offered: bool,
     is_wanted: bool,
 ) -> str:
     """Returns the object that registers the images. icpx only warns of an undefined function."""
-    job = _job(code, icpx, context)
-    outcome = context.runner.perform(job)
+    job = _job(code, icpx, link)
+    outcome = link.runner.perform(job)
     undefined = set(pattern(r"Undefined function (\S+) found in").findall(outcome.printed))
     lacking = [
         (piece, symbol.name)
@@ -283,14 +281,16 @@ def _link(
         for symbol in piece.symbols()
         if symbol.name in undefined and not any(_offers(file, symbol.name, piece.target) for file in libraries)
     ]
-    for piece, name in lacking if not is_offered or inputs.line.refuses_undefined else ():
+    for piece, name in lacking if not is_offered or link.command.refuses_undefined else ():
         problem = f"the SYCL code of {piece.label} calls {describe(name)}, which no object defines"
-        raise LaunchError("\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_failure(inputs)]))
+        raise LaunchError(
+            "\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_failure(link.inputs)])
+        )
     if undefined or is_wanted:
         across = job._replace(arguments=[_ACROSS_MODULES, *job.arguments], output="sycl-across-modules.o")
-        job, outcome = across, context.runner.perform(across)
-    _report(outcome, code, context)
-    return context.runner.workspace.path(job.output)
+        job, outcome = across, link.runner.perform(across)
+    _report(outcome, code, link)
+    return link.runner.workspace.path(job.output)
 
 
 def _offers(module: ElfFile, name: str, target: Target) -> bool:
@@ -315,9 +315,9 @@ def _imports(module: ElfFile) -> list[tuple[Target, Symbol]]:
     ]
 
 
-def _job(code: list[DeviceCode], icpx: str, context: Context) -> Job:
+def _job(code: list[DeviceCode], icpx: str, link: Link) -> Job:
     """icpx gets objects with nothing but the device code. So it reads no archive, and the key holds no host code."""
-    targets, options = list(dict.fromkeys(piece.target for piece in code)), context.options
+    targets, options = list(dict.fromkeys(piece.target for piece in code)), link.options
     given = (*options.device_compiler, *options.device_linker)
     words = max((arguments_for(target, given) for target in targets), key=len)
     names = (f"intel_gpu_{target.processor}" if target.processor else target.triple for target in targets)
@@ -344,11 +344,11 @@ def _as_object(code: DeviceCode) -> Extent:
     return intel_sections.object_with(target, code.content)
 
 
-def _report(outcome: Outcome, code: list[DeviceCode], context: Context) -> None:
-    context.diagnostics.write(outcome.printed)
-    if context.options.explain:
+def _report(outcome: Outcome, code: list[DeviceCode], link: Link) -> None:
+    link.diagnostics.write(outcome.printed)
+    if link.options.explain:
         labels = ", ".join(dict.fromkeys(piece.label for piece in code))
-        context.diagnostics.tell(f"SYCL code of {labels}: {'cache hit' if outcome.cached else 'linked by icpx'}")
+        link.diagnostics.tell(f"SYCL code of {labels}: {'cache hit' if outcome.cached else 'linked by icpx'}")
 
 
 PRODUCER = Intel()

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
 from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.formats.offload import read_offload_binaries
-from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings, HostObject
+from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject, OffloadInfo
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import Producer, embedded_code
 from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, kind_numbered, runtime_for
 
@@ -21,7 +20,7 @@ _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
 
 class LlvmOffload(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         names = reader.section_names(OFFLOAD_SECTION.encode()) + reader.section_names(ENTRIES_SIGN)
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
@@ -39,15 +38,15 @@ class LlvmOffload(Producer):
                 registers = [kind for kind in registers if kind not in sharing_our_section]
         if not all(piece.triple for piece in code):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
-        return Holdings(tuple(code), tuple(reader.entries()), tuple(registers), claims)
+        return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), claims)
 
     def is_replaceable(self, host: HostObject) -> bool:
         return _is_from_llvm_wrapper(host)
 
-    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
+    def loose_code(self, link: Link) -> list[DeviceCode]:
         """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
         holders = []
-        for file in inputs.files:
+        for file in link.inputs.files:
             if file.kind == identify.OFFLOAD_BINARY:
                 view = read_file(file.path)
                 place = Place(file.path, 0, len(view))

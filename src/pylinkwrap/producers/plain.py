@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, device_name, parse_target
 from pylinkwrap.errors import FormatError, InputError, UsageError
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import Producer, as_bitcode
 from pylinkwrap.runtimes.table import RUNTIMES
 
 
 class Plain(Producer):
-    def loose_code(self, inputs: Inputs, context: Context) -> list[DeviceCode]:
-        options = context.options
-        code = [as_bitcode(piece, context) for value in options.device_inputs for piece in _device_input(value)]
-        code = [with_exact_remainder(piece, context) for piece in code]
+    def loose_code(self, link: Link) -> list[DeviceCode]:
+        options = link.options
+        code = [as_bitcode(piece, link) for value in options.device_inputs for piece in _device_input(value)]
+        code = [with_exact_remainder(piece, link) for piece in code]
         return code + [piece for value in options.bitcode_libraries for piece in _bitcode_library(value)]
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.identify import ARCHIVE, BUNDLE, HEAD_SIZE, identify
 from pylinkwrap.formats.object_file import COFF, ObjectFile
+from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import contents_of, unless_damaged
-from pylinkwrap.host.inputs.objects import Holdings, HostObject, Scanner
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo, Scanner
 from pylinkwrap.host.inputs.versions import llvm_of_object
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -155,7 +155,7 @@ def scanner() -> Scanner:
 
 def scan_object(place: Place, reader: ObjectFile, lazy: bool) -> HostObject | None:
     """A plain linker's `-r` can merge the objects of several producers into one."""
-    held: Holdings | None = None
+    held: OffloadInfo | None = None
     names, signed = [], unless_damaged(lambda: _signed_by(reader), list[str]())
     for name, row in PRODUCERS.items() if signed else ():
         if name in signed or (held and row.triples and any(code.triple.startswith(row.triples) for code in held.code)):

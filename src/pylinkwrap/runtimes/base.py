@@ -9,16 +9,16 @@ from __future__ import annotations
 import os
 from struct import pack
 
-from pylinkwrap.host.arguments.options import Options
-from pylinkwrap.context import Context
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
 from pylinkwrap.model.image import BITCODE, SPIRV, Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -143,10 +143,10 @@ class Runtime:
         """If the library with that soname has our name and cannot take the image: what it is, and the cure."""
         return ""
 
-    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+    def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         raise NotImplementedError
 
-    def fat_binary(self, images: list[Image], context: Context) -> list[Extent] | None:
+    def fat_binary(self, images: list[Image], link: Link) -> list[Extent] | None:
         """All images in the one container that the runtime takes, if it has one."""
         return None
 
@@ -182,14 +182,14 @@ class FatBinaryRuntime(Runtime):
             )
         return ""
 
-    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+    def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         store = payload.data.section(payload.image_section, self.alignment)
         wrapper = payload.data.section(self.wrapper_section, writable=True)
         store.label(f"{payload.label}.content")
         for name in payload.awaited:
             if name.startswith(self.container_symbols):
                 store.label(name, HIDDEN)
-        store.add_extents((self.fat_binary(images, context) or []) if images else [])
+        store.add_extents((self.fat_binary(images, link) or []) if images else [])
         wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
         wrapper.add_pointer(f"{payload.label}.content")
@@ -207,7 +207,7 @@ def operand(image: Image, prefix: str, suffix: str = "") -> Extracted:
     return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
 
 
-def made_by(job: Job, context: Context) -> Outcome:
-    outcome = context.runner.perform(job)
-    context.diagnostics.write(outcome.printed)
+def made_by(job: Job, link: Link) -> Outcome:
+    outcome = link.runner.perform(job)
+    link.diagnostics.write(outcome.printed)
     return outcome

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import Options
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent, decode
@@ -11,8 +9,10 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.offload import OffloadImage, skip_zeros
 from pylinkwrap.formats.ptx import TRIPLE
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -45,17 +45,17 @@ class Cuda(FatBinaryRuntime):
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs + cuda_library_folders(toolchain, options.cuda_path)
 
-    def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
+    def fat_binary(self, images: list[Image], link: Link) -> list[Extent]:
         arguments: list[Argument] = ["-64"]
-        if context.options.compress:
+        if link.options.compress:
             arguments.append("--compress-all")
         arguments += ["--create", Output()]
-        quote = '"' if "," in context.runner.workspace.path() else ""  # commas separate the parts of --image3
+        quote = '"' if "," in link.runner.workspace.path() else ""  # commas separate the parts of --image3
         for image in images:
             number = image.target.processor.removeprefix("sm_")
             arguments.append(operand(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
-        tool = Program(find_cuda_tool("fatbinary", context.toolchain, _cuda_path(images[0], context)))
-        return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), context).content]
+        tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
+        return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
     def code_before_its_link(self, file: ObjectFile) -> list[list[OffloadImage]]:
         return [
@@ -87,10 +87,10 @@ def _stored(entry: fatbin.FatEntry) -> Stored:
     )
 
 
-def _cuda_path(image: Image, context: Context) -> str:
-    for_compiler = reversed(arguments_for(image.target, context.options.device_compiler))
+def _cuda_path(image: Image, link: Link) -> str:
+    for_compiler = reversed(arguments_for(image.target, link.options.device_compiler))
     named = (flag.removeprefix("--cuda-path=") for flag in for_compiler if flag.startswith("--cuda-path="))
-    return context.options.cuda_path or next(named, "")
+    return link.options.cuda_path or next(named, "")
 
 
 RUNTIME = Cuda()

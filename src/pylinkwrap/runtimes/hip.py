@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import Options
-from pylinkwrap.context import Context
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.offload import OffloadImage
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -49,13 +49,13 @@ class Hip(FatBinaryRuntime):
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return rocm_library_folders(toolchain, options.rocm_paths)
 
-    def fat_binary(self, images: list[Image], context: Context) -> list[Extent]:
+    def fat_binary(self, images: list[Image], link: Link) -> list[Extent]:
         named_images = zip(_bundle_ids(images), images, strict=True)
         index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
-        if not context.options.compress and index.size <= _LARGEST_INDEX:
+        if not link.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
-        compressed = made_by(_compressing_job(images, context), context)
-        is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in context.environment
+        compressed = made_by(_compressing_job(images, link), link)
+        is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
         return [compressed.content] if is_chosen else bundle.in_oldest_format(compressed.content)
 
     def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
@@ -87,14 +87,14 @@ def _bundle_ids(images: list[Image]) -> list[str]:
     return [bundle.join_id(kind, image.target.triple, image.target.arch) for image in images]
 
 
-def _compressing_job(images: list[Image], context: Context) -> Job:
+def _compressing_job(images: list[Image], link: Link) -> Job:
     targets = ",".join([bundle.HOST_ID, *_bundle_ids(images)])
     arguments: list[Argument] = ["-type=o", f"-bundle-align={bundle.ALIGNMENT}", "-compress", f"-targets={targets}"]
-    if level := context.options.compression_level:
+    if level := link.options.compression_level:
         arguments.append(f"-compression-level={level}")
     arguments.append(Extracted("host.empty", Extent.of_bytes(b""), "the host", "-input="))
     arguments += [*(operand(image, "-input=") for image in images), Output("-output=")]
-    return Job(context.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
+    return Job(link.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
 
 
 RUNTIME = Hip()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats.entries import Layout
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
@@ -55,7 +55,7 @@ class OpenMp(Runtime):
         is_too_new = on_cpu and 0 < llvm < _NEW_CPU_CALLS <= version
         return version if is_too_old or is_too_new else 0
 
-    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+    def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         array = payload.data.variables
         array.label(payload.label)
         for image in images:

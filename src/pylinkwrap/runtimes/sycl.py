@@ -13,12 +13,12 @@ from __future__ import annotations
 import os
 from struct import pack
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import encode, padding
 from pylinkwrap.formats.entries import CURRENT
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
 
 _OLDEST_OF_INTEL = 5
@@ -41,7 +41,7 @@ class Sycl(Runtime):
             return ""
         return "Intel's, which cannot read the images of LLVM's clang. Compile with icpx, or link with LLVM's libsycl"
 
-    def add_images(self, images: list[Image], payload: Payload, context: Context) -> None:
+    def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         calls = []
         if all(is_offload_binary(image.content.view()) for image in images):
             store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)

@@ -16,6 +16,7 @@ from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTI
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -192,3 +193,9 @@ def is_supplied(kind: str, inputs: Inputs) -> bool:
 
 def is_named_without_folder(kind: str, inputs: Inputs) -> bool:
     return any(f"-l{name}" in inputs.missing for name in runtime_for(kind).libraries)
+
+
+def folders_the_line_lacks(link: Link) -> list[str]:
+    """Return the folders of the runtimes that the command line names without saying where they are."""
+    kinds = [kind for kind in RUNTIMES if link.inputs.missing and is_named_without_folder(kind, link.inputs)]
+    return [folder for kind in kinds for folder in runtime_for(kind).library_dirs(link.toolchain, link.options)]

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from itertools import combinations
 
-from pylinkwrap.verification.files.finished import is_program
-from pylinkwrap.model.findings import ERROR, WARN, Finding
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import Loader
+from pylinkwrap.model.findings import ERROR, WARN, Finding
 from pylinkwrap.shared_libraries.claims import by_key, first_clash
 from pylinkwrap.shared_libraries.modules import Module, has_moved_note, outermost, read_module
 from pylinkwrap.shared_libraries.pieces import pieces_of
+from pylinkwrap.symbols.mangling import describe
 
 
 def check_sharing(path: str, loader: Loader) -> list[Finding]:
@@ -105,7 +104,7 @@ def _check_claims(modules: list[Module], path: str, file: ElfFile) -> list[Findi
     return [
         Finding(ERROR, f"the device code of {module.path} uses {module.own.lacks}, so {path} will stop at load. {cure}")
         for module, _ in images
-        if module.own.lacks and is_program(file)
+        if module.own.lacks and file.is_program
     ]
 
 

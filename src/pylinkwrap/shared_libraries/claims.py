@@ -13,10 +13,10 @@ from __future__ import annotations
 
 from _blake2 import blake2b
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.stored.shared_units import Claim
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.shared_libraries.contents import INLINE, STRONG, UNDEFINED, WEAK, WEAK_VARIABLE, Contents, contents_of
 
@@ -44,13 +44,13 @@ class Claimant:
     With `is_library`, the link's own code is judged as a later link will judge it.
     """
 
-    def __init__(self, context: Context, displaced: dict[str, set[str]], *, is_library: bool = False) -> None:
-        self._context, self._displaced, self._is_library = context, displaced, is_library
+    def __init__(self, link: Link, displaced: dict[str, set[str]], *, is_library: bool = False) -> None:
+        self._link, self._displaced, self._is_library = link, displaced, is_library
         self._contents: dict[DeviceCode, Contents] = {}
 
     def contents(self, code: DeviceCode) -> Contents:
         if code not in self._contents:
-            self._contents[code] = contents_of(code, self._context)
+            self._contents[code] = contents_of(code, self._link)
         return self._contents[code]
 
     def standing(self, code: DeviceCode, name: str) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text
 from pylinkwrap.formats.binary import Extent, pattern
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
@@ -12,6 +11,7 @@ from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE,
 from pylinkwrap.ir.module import NAME, unquoted
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import users_definitions, users_variables
 from pylinkwrap.shared_libraries.identity import fingerprint
@@ -41,13 +41,13 @@ class Contents(Record):
     takes_addresses: bool  # of functions
 
 
-def contents_of(code: DeviceCode, context: Context) -> Contents:
+def contents_of(code: DeviceCode, link: Link) -> Contents:
     """Remembered, because clang has to print bitcode for it."""
-    runner = context.runner
+    runner = link.runner
     key = make_key("shared contents", [("format", _FORMAT), (code.target.machine, runner.keys.digest(code.content))])
-    if runner.uses_cache and (stored := context.cache.recall(key, SCANS)) is not None:
+    if runner.uses_cache and (stored := link.cache.recall(key, SCANS)) is not None:
         return Contents._make(stored)
-    text = as_text(code, context) if code.is_bitcode else b""
+    text = as_text(code, link) if code.is_bitcode else b""
     whole = read_graph(text) if text else None
     graph, fixed = (whole.definitions, _inline_constants(text) - set(whole.pinned)) if whole else (None, set())
     variables = [name for name in users_variables(code) if _LOCK not in name and name not in fixed]
@@ -67,12 +67,12 @@ def contents_of(code: DeviceCode, context: Context) -> Contents:
         *_pointers(code, graph),
     )
     if runner.uses_cache:
-        context.cache.remember(key, tuple(contents), SCANS)
+        link.cache.remember(key, tuple(contents), SCANS)
     return contents
 
 
-def strong_names(code: list[DeviceCode], context: Context) -> set[str]:
-    return {name for piece in code for name, how in contents_of(piece, context).names.items() if how == STRONG}
+def strong_names(code: list[DeviceCode], link: Link) -> set[str]:
+    return {name for piece in code for name, how in contents_of(piece, link).names.items() if how == STRONG}
 
 
 def _inline_constants(text: bytes) -> set[str]:

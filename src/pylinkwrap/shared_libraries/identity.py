@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.formats.binary import Extent, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.runtimes.table import users_definitions
 from pylinkwrap.system.digests import digest

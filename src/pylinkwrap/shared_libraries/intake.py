@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
-from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.stored.shared_units import Claim, SharedUnit
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.model.code import DeviceCode, needed_code
-from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.shared_libraries.claims import Claimant, first_clash
@@ -20,22 +19,22 @@ from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
 from pylinkwrap.shared_libraries.pieces import common_layout, pieces_of, with_library_code
 
 
-def take_in(code: list[DeviceCode], selection: Selection, inputs: Inputs, context: Context) -> Intake:
-    if inputs.line.output_kind == RELOCATABLE or context.options.fatbin_only or context.options.override_images:
-        return Intake(code, selection.layout, selection.llvm)
-    modules = [module for path in inputs.sharing if (module := read_module(path))]
+def take_in(code: list[DeviceCode], selection: Selection, link: Link) -> ImportedCode:
+    if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
+        return ImportedCode(code, selection.layout, selection.llvm)
+    modules = [module for path in link.inputs.sharing if (module := read_module(path))]
     depths = {module.own.id: len(module.taken) for module in modules}
     own = _needed_of(code)
     offered = {unit.id: pieces_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered}
-    tools = context.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
+    tools = link.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
     displaced = _interposable(modules, [own, *offered.values()], tools)
-    displaced[""] = _met_before(own, modules, offered, inputs, tools)
-    claimant = Claimant(tools, displaced, is_library=inputs.line.output_kind == SHARED_LIBRARY)
+    displaced[""] = _met_before(own, modules, offered, tools)
+    claimant = Claimant(tools, displaced, is_library=link.command.output_kind == SHARED_LIBRARY)
     chosen = _not_apart(own, modules, offered, claimant)
     _refuse_stale(chosen, modules)
     units = _in_the_loaders_order(chosen, modules)
-    has_own_code, leading = any(host.code for host in selection.taken), dict(inputs.reached_through)
-    return Intake(
+    has_own_code, leading = any(host.code for host in selection.taken), dict(link.inputs.reached_through)
+    return ImportedCode(
         with_library_code(code, [(unit, offered[unit.id]) for unit in units], claimant, tools),
         common_layout(selection, units),
         max((selection.llvm, *(unit.llvm for unit in units))),
@@ -60,13 +59,13 @@ def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
     return [piece for pieces in by_machine for piece in needed_code(pieces)]
 
 
-def _interposable(modules: list[Module], groups: list[list[DeviceCode]], context: Context) -> dict[str, set[str]]:
+def _interposable(modules: list[Module], groups: list[list[DeviceCode]], link: Link) -> dict[str, set[str]]:
     """A library's relocations are slow to read, so only where another object defines one of its names too."""
     definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
     for pieces in groups:
         found = dict[str, tuple[str, str]]()
         for piece in (piece for piece in pieces if not is_of_a_runtime(piece)):
-            contents = contents_of(piece, context)
+            contents = contents_of(piece, link)
             found |= {
                 name: (contents.fingerprint, piece.library) for name, how in contents.names.items() if how == STRONG
             }
@@ -78,19 +77,19 @@ def _interposable(modules: list[Module], groups: list[list[DeviceCode]], context
 
 
 def _met_before(
-    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], inputs: Inputs, context: Context
+    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], link: Link
 ) -> set[str]:
     """The names in the link's own archives that a static link would already have, from a library earlier on the line.
 
     The host takes such a member if that library is only reached through another.
     """
-    places, leading = {file.path: at for at, file in enumerate(inputs.files)}, dict(inputs.reached_through)
+    places, leading = {file.path: at for at, file in enumerate(link.inputs.files)}, dict(link.inputs.reached_through)
     names = set[str]()
     for module in modules:
         place = places.get(leading.get(module.path, module.path), len(places))
         if later := [piece for piece in own if places.get(piece.origin.archive, -1) > place]:
             theirs = [piece for unit in module.offered for piece in offered[unit.id] if not piece.lazy]
-            names |= strong_names(later, context) & strong_names(theirs, context)
+            names |= strong_names(later, link) & strong_names(theirs, link)
     return names
 
 

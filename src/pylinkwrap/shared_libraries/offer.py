@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.identify import OBJECT
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.stored.shared_units import Claim, Piece, SharedUnit
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode, needed_code
-from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for
@@ -24,40 +23,41 @@ from pylinkwrap.shared_libraries.claims import Claimant
 from pylinkwrap.shared_libraries.contents import OF_THE_TOOLCHAIN, contents_of, strong_names
 from pylinkwrap.shared_libraries.identity import is_empty, runs_by_itself
 from pylinkwrap.shared_libraries.pieces import pieces_of
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
 def units_to_record(
-    plans: list[Plan], intake: Intake, selection: Selection, inputs: Inputs, context: Context
+    plans: list[Plan], intake: ImportedCode, selection: Selection, link: Link
 ) -> tuple[SharedUnit, ...]:
     """Its own comes first. Empty for a link that neither offers nor takes in."""
     taken = intake.units
-    is_library = inputs.line.output_kind == SHARED_LIBRARY
-    is_asked = is_library and context.options.export_device_code
+    is_library = link.command.output_kind == SHARED_LIBRARY
+    is_asked = is_library and link.options.export_device_code
     if is_asked:
-        _refuse_what_cannot_be_offered(plans, selection, inputs)
-    if not plans or not (is_asked or taken or _is_checked_program(plans, inputs, context)):
+        _refuse_what_cannot_be_offered(plans, selection, link.inputs)
+    if not plans or not (is_asked or taken or _is_checked_program(plans, link)):
         return ()
     code = _own_code(plans)
-    name, soname = os.path.basename(inputs.output), _soname(inputs)
+    name, soname = os.path.basename(link.inputs.output), _soname(link.inputs)
     kinds = sum({1 << RUNTIMES[kind].number for plan in plans for kind in plan.kinds})
     # A library without code of its own has nothing to hold back.
     if not is_asked and not (is_library and all(piece.lazy for piece in code)):
-        claims = _claims(plans, context, is_library=is_library, is_offered=False)
+        claims = _claims(plans, link, is_library=is_library, is_offered=False)
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False, claims=claims)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
-    fingerprints = {piece: contents_of(piece, context).fingerprint for piece in code if not is_empty(piece)}
+    fingerprints = {piece: contents_of(piece, link).fingerprint for piece in code if not is_empty(piece)}
     counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
-    optional = _optional_members(code, taken, selection, context)
+    optional = _optional_members(code, taken, selection, link)
     own = SharedUnit(
         _identity(soname, fingerprints, taken),
         soname or name,
         kinds,
-        has_state=any(contents_of(piece, context).variable for piece in counted),
+        has_state=any(contents_of(piece, link).variable for piece in counted),
         is_offered=True,
         llvm=intake.llvm,
         layout=intake.layout.llvm if any(host.entries for host in selection.taken) else -1,
-        libraries=_device_libraries(plans, intake, inputs, context),
+        libraries=_device_libraries(plans, intake, link),
         pieces=tuple(
             Piece(
                 os.path.basename(piece.label),
@@ -69,47 +69,49 @@ def units_to_record(
             )
             for piece in code
         ),
-        claims=_claims(plans, context, is_library=True, is_offered=True),
+        claims=_claims(plans, link, is_library=True, is_offered=True),
     )
     return own, *taken
 
 
-def _device_libraries(plans: list[Plan], intake: Intake, inputs: Inputs, context: Context) -> tuple[str, ...]:
-    given = (*context.options.device_linker, *intake.device_linker)
+def _device_libraries(plans: list[Plan], intake: ImportedCode, link: Link) -> tuple[str, ...]:
+    given = (*link.options.device_linker, *intake.device_linker)
     options = [option for option in given if option.split("=")[-1].startswith("-l")]
     for plan in (plan for plan in plans if plan.linker_arguments):
-        files = device_for(plan.target).libraries(DeviceLink(plan, "", inputs, context, ""))
+        files = device_for(plan.target).libraries(DeviceLink(plan, "", link, ""))
         options += [f"{plan.target.triple}={os.path.abspath(file.path)}" for file in files if file.kind != OBJECT]
     return tuple(dict.fromkeys(options))
 
 
 def _optional_members(
-    code: list[DeviceCode], taken: tuple[SharedUnit, ...], selection: Selection, context: Context
+    code: list[DeviceCode], taken: tuple[SharedUnit, ...], selection: Selection, link: Link
 ) -> set[DeviceCode]:
     """Archives' members that a static link takes only for an undefined name, and not to replace a definition."""
     members = {host.place for host in selection.taken if host.lazy and not (host.entries or host.launches)}
     if not (candidates := [piece for piece in code if piece.origin in members and not runs_by_itself(piece)]):
         return set()
     replaceable = {symbol.name for piece in code for symbol in piece.symbols() if symbol.weak}
-    replaceable |= strong_names([piece for unit in taken for piece in pieces_of(unit) if not piece.lazy], context)
+    replaceable |= strong_names([piece for unit in taken for piece in pieces_of(unit) if not piece.lazy], link)
     return {
         piece
         for piece in candidates
-        if not contents_of(piece, context).variable and replaceable.isdisjoint(strong_names([piece], context))
+        if not contents_of(piece, link).variable and replaceable.isdisjoint(strong_names([piece], link))
     }
 
 
-def _is_checked_program(plans: list[Plan], inputs: Inputs, context: Context) -> bool:
+def _is_checked_program(plans: list[Plan], link: Link) -> bool:
     """A program that took nothing in still has to be compared with the libraries and plugins that it loads."""
-    line, options = inputs.line, context.options
+    line, options = link.command, link.options
     is_loaded = line.output_kind == EXECUTABLE and line.container == ELF and not line.is_static_program
     can_share = all(not plan.is_given and runtime_for(kind).can_share for plan in plans for kind in plan.kinds)
-    return is_loaded and can_share and not options.fatbin_only and bool(options.export_device_code or inputs.sharing)
+    return (
+        is_loaded and can_share and not options.fatbin_only and bool(options.export_device_code or link.inputs.sharing)
+    )
 
 
-def _claims(plans: list[Plan], context: Context, *, is_library: bool, is_offered: bool) -> tuple[Claim, ...]:
+def _claims(plans: list[Plan], link: Link, *, is_library: bool, is_offered: bool) -> tuple[Claim, ...]:
     """A library that offers nothing has promised nothing about its own names."""
-    claimant = Claimant(context, {}, is_library=is_library)
+    claimant = Claimant(link, {}, is_library=is_library)
     code = list(dict.fromkeys(piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)))
     claims = claimant.claims(code)
     known = claimant.claims([piece for piece in code if piece.library]) if is_library and not is_offered else claims

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import edited
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
@@ -10,6 +9,7 @@ from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import LAYOUTS, Layout
 from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import is_of_a_runtime
@@ -28,7 +28,7 @@ def pieces_of(unit: SharedUnit, depth: int = 0) -> list[DeviceCode]:
 
 
 def with_library_code(
-    own: list[DeviceCode], libraries: list[tuple[SharedUnit, list[DeviceCode]]], claimant: Claimant, context: Context
+    own: list[DeviceCode], libraries: list[tuple[SharedUnit, list[DeviceCode]]], claimant: Claimant, link: Link
 ) -> list[DeviceCode]:
     """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
     if not libraries:
@@ -42,22 +42,20 @@ def with_library_code(
             _refuse_lacking(unit, pieces, targets)
             fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
     taken, lazy = [piece for piece in own if not piece.lazy], [piece for piece in own if piece.lazy]
-    seen = {_identity(piece, claimant, context) for piece in taken}
+    seen = {_identity(piece, claimant, link) for piece in taken}
     for piece in sorted(fitting, key=lambda piece: piece.lazy):
-        if (identity := _identity(piece, claimant, context)) not in seen:
+        if (identity := _identity(piece, claimant, link)) not in seen:
             seen.add(identity)
             taken.append(piece)
-    return with_one_processor(_with_one_winner(taken, claimant, context) + lazy)
+    return with_one_processor(_with_one_winner(taken, claimant, link) + lazy)
 
 
-def _identity(piece: DeviceCode, claimant: Claimant, context: Context) -> tuple[object, str]:
-    digest = (
-        context.runner.keys.digest(piece.content) if is_of_a_runtime(piece) else claimant.contents(piece).fingerprint
-    )
+def _identity(piece: DeviceCode, claimant: Claimant, link: Link) -> tuple[object, str]:
+    digest = link.runner.keys.digest(piece.content) if is_of_a_runtime(piece) else claimant.contents(piece).fingerprint
     return piece.target.key, digest
 
 
-def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Context) -> list[DeviceCode]:
+def _with_one_winner(code: list[DeviceCode], claimant: Claimant, link: Link) -> list[DeviceCode]:
     """Of several strong definitions, one gives way where it would in an archive, or on the host."""
     definers: dict[str, list[DeviceCode]] = {}
     for piece in (piece for piece in code if not piece.lazy and not is_of_a_runtime(piece)):
@@ -71,7 +69,7 @@ def _with_one_winner(code: list[DeviceCode], claimant: Claimant, context: Contex
             rivals = [each for each in ranked[:at] if each.library != piece.library and _fit(each.target, piece.target)]
             if rivals and {claimant.standing(each, name) for each in (rivals[0], piece)} != {FIRM}:
                 losing.setdefault(piece, set()).add(name)
-    return [edited(piece, {}, losing[piece], context) if piece in losing else piece for piece in code]
+    return [edited(piece, {}, losing[piece], link) if piece in losing else piece for piece in code]
 
 
 def _fit(one: Target, other: Target) -> bool:

@@ -1,1 +1,35 @@
-"""Making the output smaller: removing the kernels that nothing launches, and the code for GPUs that are not listed."""
+"""Making the output smaller: removing the kernels that nothing launches, and the code for GPUs that are not listed.
+
+The pipeline calls the two phases below. Only a link with `--gc-kernels` imports the modules behind them.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.model.link import Link, Restart
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.host.arguments.line import Additions
+    from pylinkwrap.shrinking.trial import KernelTrial
+
+
+def remove_dead_kernels(
+    link: Link, selection: Selection, plans: list[Plan]
+) -> tuple[list[Plan], Selection, KernelTrial | None]:
+    """Return the plans and the selection without the kernels that nothing uses, and the trial link that found those."""
+    if not link.options.gc_kernels:
+        return plans, selection, None
+    from pylinkwrap.shrinking.kernels import without_dead_kernels
+
+    return without_dead_kernels(link, selection, plans)
+
+
+def confirm_dead_kernels(link: Link, selection: Selection, trial: KernelTrial | None, additions: Additions) -> None:
+    """Raise Restart if what we add to the host link brings code that can launch a removed kernel."""
+    if trial is None or not selection.dead_kernels:
+        return
+    if used := trial.used_after_all(selection.dead_kernels, additions):
+        lessons = link.lessons._replace(used_kernels=link.lessons.used_kernels | used)
+        raise Restart(link._replace(lessons=lessons), "an archive member that we add launches a removed kernel")

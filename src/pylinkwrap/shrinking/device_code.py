@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text, with_text_changed
-from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, decode, pattern
 from pylinkwrap.formats.elf_edit import without_relocations_in
 from pylinkwrap.formats.entries import is_entry_section
+from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import ELF, PTX, form_of
+from pylinkwrap.model.link import Link
 from pylinkwrap.system.digests import make_key
 
 _DESCRIBING = (".eh_frame", ".nv.constant0")
@@ -24,7 +24,7 @@ def can_drop_from(code: DeviceCode) -> bool:
     return not code.library and not code.plain and (code.is_bitcode or is_linkers_job)
 
 
-def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set[str]:
+def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
     """Those of them that it launches, pins, or takes the address of."""
     if form_of(code.content) == PTX:
         text = pattern(rb"//[^\n]*|\.entry\s+[\w$]+").sub(b"", code.content.view())
@@ -33,12 +33,12 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], context: Context) -> set
         return kernels & code.ask(
             lambda _: _relocated_names(elf.ElfFile(code.content.view()), is_gpu=code.target.traits.is_gpu), set[str]()
         )
-    key = _key("kernels in use", code, kernels, context)
-    if not context.runner.uses_cache or (used := context.cache.recall(key, SCANS)) is None:
-        text = as_text(code, context)
+    key = _key("kernels in use", code, kernels, link)
+    if not link.runner.uses_cache or (used := link.cache.recall(key, SCANS)) is None:
+        text = as_text(code, link)
         used = sorted(kernels & ir_text.names_in_use(text))
-        if context.runner.uses_cache:
-            context.cache.remember(key, used, SCANS)
+        if link.runner.uses_cache:
+            link.cache.remember(key, used, SCANS)
     return set(used)
 
 
@@ -54,17 +54,17 @@ def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
     return names
 
 
-def without_kernels(code: DeviceCode, kernels: set[str], context: Context) -> DeviceCode:
+def without_kernels(code: DeviceCode, kernels: set[str], link: Link) -> DeviceCode:
     """Of code that has no use for them. Machine code is left to its linker."""
     if not code.is_bitcode:
         return code if code.target.traits.is_gpu else _without_their_entries(code, kernels)
-    key, runner = _key("without kernels", code, kernels, context), context.runner
+    key, runner = _key("without kernels", code, kernels, link), link.runner
     path = runner.workspace.path(f"without-{key[:16]}.bc")
-    if runner.uses_cache and context.cache.fetch(key, path) is not None:
+    if runner.uses_cache and link.cache.fetch(key, path) is not None:
         return code._replace(content=Extent.of_file(path))
-    changed = with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), context)
+    changed = with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), link)
     if runner.uses_cache and changed.content is not code.content:
-        context.cache.store(key, changed.content, "")
+        link.cache.store(key, changed.content, "")
     return changed
 
 
@@ -82,6 +82,6 @@ def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
     return code._replace(content=Extent.of_bytes(bytes(content)))
 
 
-def _key(purpose: str, code: DeviceCode, kernels: set[str], context: Context) -> str:
-    digest = context.runner.keys.digest(code.content)
+def _key(purpose: str, code: DeviceCode, kernels: set[str], link: Link) -> str:
+    digest = link.runner.keys.digest(code.content)
     return make_key(purpose, [(str(code.target), digest), *(("kernel", name) for name in sorted(kernels))])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import (
     is_served,
     lacking_gpu,
@@ -21,49 +19,62 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import shrink_section
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
-from pylinkwrap.linking.read import Attempt, with_members_edited
 from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import FatBinary, Stored
 from pylinkwrap.runtimes.table import RUNTIMES, can_run, runtime_for
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+_MOST_NAMED = 3
 
 
-class _Lack(Record):
-    content: memoryview  # of a fat binary that stays whole, so that the output shows whether the linker took it
+class LackingGpu(Record):
+    """A fat binary that has no code for one of the listed GPUs. That is an error if the linker extracts its object."""
+
+    content: memoryview  # it stays whole, so that the output shows whether the linker took it
     error: InputError
 
 
-def for_the_listed_gpus(attempt: Attempt, context: Context) -> tuple[Attempt, Callable[[str], None]]:
-    """Also returns the check of the output."""
-    gpus = [parse_gpu(arch, OFFLOAD_ARCH) for arch in context.options.offload_archs]
-    edits, lacks, unchanged = dict[Place, "Callable[[memoryview], None]"](), list[_Lack](), []
-    for place, reader in attempt.inputs.symbols.objects():
+def prune_fat_binaries(link: Link) -> tuple[Link, list[LackingGpu]]:
+    """Return the link with copies of the objects that have only the listed GPUs, and what has too few of those."""
+    gpus = [parse_gpu(arch, OFFLOAD_ARCH) for arch in link.options.offload_archs]
+    contents: dict[Place, bytes] = {}
+    lacking: list[LackingGpu] = []
+    unchanged = []
+    for place, reader in link.inputs.symbols.objects():
         try:
-            kinds = _kinds_to_prune(place, reader, gpus, lacks)
+            kinds = _kinds_to_prune(place, reader, gpus, lacking)
         except FormatError as error:
             raise InputError(f"{place.label}: {error}") from None
-        if kinds and isinstance(reader, ElfFile) and (place.offset or not place.archive):
-            edits[place] = _pruning(kinds, gpus)
+        if kinds and isinstance(reader, ElfFile):
+            contents[place] = _pruned(reader, kinds, gpus)
         elif kinds:
-            unchanged.append(place.label)
+            unchanged.append(place)
+
+    if contents:
+        link = link.with_objects_replaced(contents)
+        still_read = {file.path for file in link.inputs.files}
+        unchanged += [place for place in contents if (place.archive or place.path) in still_read]
     if unchanged:
-        reason = "we can change only ELF objects, and none in a thin archive"
-        context.diagnostics.warn(f"{', '.join(unchanged[:3])} keeps its code for other GPUs: {reason}")
-
-    def check(output: str) -> None:
-        for lack in lacks if os.path.isfile(output) else ():
-            if contains(read_file(output), bytes(lack.content[:CHUNK])):
-                raise lack.error
-
-    return with_members_edited(attempt, edits, context) if edits else attempt, check
+        labels = ", ".join(place.label for place in unchanged[:_MOST_NAMED])
+        reason = "we can change only ELF objects, and none that a nested thin archive or the compiler driver names"
+        link.diagnostics.warn(f"{labels} keeps its code for other GPUs: {reason}")
+    return link, lacking
 
 
-def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks: list[_Lack]) -> list[str]:
+def refuse_lacking_gpus(link: Link, lacking: list[LackingGpu]) -> None:
+    """Raise InputError if one of these fat binaries is in the output."""
+    output = link.inputs.output
+    if not link.runner.writes_output or not os.path.isfile(output):
+        return
+    for fat_binary in lacking:
+        if contains(read_file(output), bytes(fat_binary.content[:CHUNK])):
+            raise fat_binary.error
+
+
+def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]) -> list[str]:
     """Adds to `lacks`."""
     kinds = []
     for kind, row in RUNTIMES.items():
@@ -74,7 +85,7 @@ def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks:
                 kinds += [kind] if not all(_is_wanted(image, gpus) for image in binary.images) else []
             elif any(map(_has_names, binary.images)):
                 offered = [image.arch for image in binary.images]
-                lacks.append(_Lack(binary.content, lacking_gpu(place.label, lacking, offered)))
+                lacks.append(LackingGpu(binary.content, lacking_gpu(place.label, lacking, offered)))
         for section in (each for name in _unfinished_sections(kind, reader) for each in reader.sections_named(name)):
             images = (image for binary in runtime_for(kind).each_fat_binary(section) for image in binary.images)
             kinds += [kind] if not all(_is_wanted(image, gpus) for image in images) else []
@@ -111,19 +122,19 @@ def _is_wanted(stored: Stored, gpus: list[Target]) -> bool:
     return any(may_serve(target, gpu, is_machine_code=stored.is_machine_code) for gpu in gpus)
 
 
-def _pruning(kinds: list[str], gpus: list[Target]) -> Callable[[memoryview], None]:
-    def edit(content: memoryview) -> None:
-        for kind in kinds:
-            for name in (RUNTIMES[kind].image_section, *runtime_for(kind).other_sections):
-                file = ElfFile(memoryview(bytes(content)))
-                for section in (each for each in file.sections if each.name == name):
+def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
+    content = memoryview(bytearray(file.view))
+    for kind in kinds:
+        for name in (RUNTIMES[kind].image_section, *runtime_for(kind).other_sections):
+            file = ElfFile(memoryview(bytes(content)))
+            for section in file.sections:
+                if section.name == name:
                     _prune(content, file, section, kind, gpus)
-
-    return edit
+    return bytes(content)
 
 
 def _prune(content: memoryview, file: ElfFile, section: Section, kind: str, gpus: list[Target]) -> None:
-    """Nothing grows, so an archive's index stays true."""
+    """Shrink the section in `content`, which holds the bytes of the file."""
     runtime, new, moves = runtime_for(kind), bytearray(), {}
     for binary in runtime.each_fat_binary(file.content(section)):
         smaller = (

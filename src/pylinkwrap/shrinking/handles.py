@@ -11,10 +11,10 @@ from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.elf_edit import with_weak, without_relocations_in
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
-from pylinkwrap.symbols.mangling import without_file_prefix
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import PRODUCERS
+from pylinkwrap.symbols.mangling import without_file_prefix
 
 _REGISTERING_FUNCTIONS = "|".join(row.registering for row in PRODUCERS.values() if row.registering)
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)

@@ -4,97 +4,60 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
-from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
-from pylinkwrap.context import Context
-from pylinkwrap.shrinking.device_code import can_drop_from, kernels_in_use, without_kernels
 from pylinkwrap.devices.table import read_contents
-from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
 from pylinkwrap.formats.object_file import ELF
-from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.read import Attempt
-from pylinkwrap.shrinking.trial import KernelTrial, TrialFailed
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.record import Record
+from pylinkwrap.shrinking.device_code import can_drop_from, kernels_in_use, without_kernels
+from pylinkwrap.shrinking.trial import KernelTrial, TrialFailed
+from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
 
 
-class KernelRemoval(Record):
-    """The link without its unused kernels."""
-
-    plans: list[Plan]
-    selection: Selection
-    trial: KernelTrial | None = None  # None if no trial link could tell
-
-
-def drop_dead_kernels(plans: list[Plan], selection: Selection, attempt: Attempt, context: Context) -> KernelRemoval:
+def without_dead_kernels(
+    link: Link, selection: Selection, plans: list[Plan]
+) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
-    tell = context.diagnostics.tell if context.options.explain else lambda _: None
+    tell = link.diagnostics.tell if link.options.explain else lambda _: None
     kernels = [(host, names) for host in selection.taken if (names := _kernels_of(host))]
     try:
-        _refuse_unsuitable_link(plans, attempt.inputs, context)
+        _refuse_unsuitable_link(plans, link)
         if not kernels:
             raise TrialFailed("all kernels are in finished fat binaries, or in the IR of -dlto")
-        trial = KernelTrial(kernels, attempt, context)
-        unused = trial.unused_kernels(Additions(dropped=selection.dropped)) - attempt.used_kernels
+        trial = KernelTrial(kernels, link)
+        unused = trial.unused_kernels(Additions(dropped=selection.dropped)) - link.lessons.used_kernels
     except TrialFailed as failure:
         tell(f"--gc-kernels drops nothing here: {failure}")
-        return KernelRemoval(plans, selection)
+        return plans, selection, None
 
-    dead = {name for name in unused if not _is_kept(name, context.options.kept_kernels)}
+    dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
     dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
     of_others = [piece for host in selection.taken if not host.code for piece in code_linked_elsewhere(host)]
     code = [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)] + of_others
     for piece in dict.fromkeys(code):
         if own := dead & _names_in(piece):
-            dead -= kernels_in_use(piece, own, context) if can_drop_from(piece) else own
+            dead -= kernels_in_use(piece, own, link) if can_drop_from(piece) else own
 
     tell(f"--gc-kernels drops {len(dead)} of {len({name for _, names in kernels for name in names})} kernels")
     for name in sorted(dead):
         tell(f"  dropped: {describe(name)}")
     if coarse := trial.coarse_objects(unused):
         tell(f"  more may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections")
-    plans = [_without(plan, dead, context) for plan in plans]
-    return KernelRemoval(plans, _with_entries_dropped(selection, dead), trial)
+    plans = [_without(plan, dead, link) for plan in plans]
+    return plans, _with_entries_dropped(selection, dead), trial
 
 
-def kernels_used_after_all(removal: KernelRemoval, additions: Additions, inputs: Inputs) -> frozenset[str]:
-    """Return the dropped kernels that the host can launch once our own additions are in the link.
-
-    Those may extract archive members or keep shared libraries, and then the trial link is repeated with them.
-    """
-    dead = removal.selection.dead_kernels
-    if not dead or removal.trial is None or not _may_bring_host_code(additions, inputs):
-        return frozenset()
-    try:
-        return dead - removal.trial.unused_kernels(additions)
-    except TrialFailed:
-        return dead
-
-
-def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:
-    """Tell whether the additions keep a shared library, or refer to anything that a lazy input defines."""
-    if "--no-as-needed" in additions.options:
-        return True
-    names = {option.partition("=")[2] for option in additions.options if option.startswith("--undefined=")}
-    for path in additions.objects:
-        names.update(symbol.name for symbol in symbols_of(reader_of(read_file(path))) if not symbol.defined)
-    lazy_files = [file for file in inputs.files if file.lazy or file.kind == identify.ARCHIVE]
-    return bool(inputs.symbols.defined(names, lazy_files))
-
-
-def _refuse_unsuitable_link(plans: list[Plan], inputs: Inputs, context: Context) -> None:
-    is_final = inputs.line.output_kind != RELOCATABLE and not context.options.fatbin_only
-    if not is_final or inputs.line.container != ELF or any(plan.is_given for plan in plans):
+def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
+    is_final = link.command.output_kind != RELOCATABLE and not link.options.fatbin_only
+    if not is_final or link.command.container != ELF or any(plan.is_given for plan in plans):
         raise TrialFailed("it is for ELF programs and libraries whose images we link")
-    if inputs.has_sections_script and not inputs.line.collects_garbage:  # it can put symbols around any section
+    if link.inputs.has_sections_script and not link.command.collects_garbage:  # it can put symbols around any section
         raise TrialFailed("the linker script may use sections that nothing refers to")
 
 
@@ -121,12 +84,12 @@ def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
     return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in patterns)
 
 
-def _without(plan: Plan, dead: set[str], context: Context) -> Plan:
+def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
     """Bitcode loses their definitions. Machine code is left to its linker."""
     own = {piece: names for piece in plan.taken + plan.lazy if (names := dead & _names_in(piece))}
     of_machine_code = {name for piece, names in own.items() if not piece.is_bitcode for name in names}
     taken, lazy = (
-        [without_kernels(each, own[each], context) if each in own else each for each in pieces]
+        [without_kernels(each, own[each], link) if each in own else each for each in pieces]
         for pieces in (plan.taken, plan.lazy)
     )
     if not plan.target.traits.links_with_lld:

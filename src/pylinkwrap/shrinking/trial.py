@@ -10,23 +10,21 @@ The trial gets edited copies of the objects, with marker symbols whose names not
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import Additions
-from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Place, encode, pattern
+from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats.binary import Place, encode, pattern, read_file
 from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.object_file import WRAPPER_SIGN, ObjectFile
-from pylinkwrap.host.trials import TrialLinker
-from pylinkwrap.host.inputs.collect import GCC_LTO
-from pylinkwrap.host.inputs.index import open_elf, reader_of
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import Additions
+from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
+from pylinkwrap.host.inputs.index import open_elf, reader_of, symbols_of
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.linking.read import Attempt, with_members_replaced
-from pylinkwrap.linking.select.objects import folders_the_line_lacks
+from pylinkwrap.host.trials import TrialLinker
+from pylinkwrap.model.link import Link
+from pylinkwrap.runtimes.table import fat_binary_sections, folders_the_line_lacks
 from pylinkwrap.shrinking.handles import find_handles, has_shared_sections, without_registration
-from pylinkwrap.runtimes.table import fat_binary_sections
 
 _MARKER = "__pylinkwrap_marker_"
 _STRIPPING = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
@@ -46,10 +44,9 @@ class TrialFailed(Exception):
 class KernelTrial:
     """Finds the kernels that no host code can launch."""
 
-    def __init__(self, kernels: list[tuple[HostObject, set[str]]], attempt: Attempt, context: Context) -> None:
+    def __init__(self, kernels: list[tuple[HostObject, set[str]]], link: Link) -> None:
         """`kernels` has each object with the names of its kernels on the device."""
-        self._attempt = attempt
-        self._context = context
+        self._link = link
         self._files: dict[Place, elf.ElfFile] = {}  # the objects that the trial gets a copy of
         self._markers: dict[Place, list[Marker]] = {}
         self._marker_count = 0
@@ -65,10 +62,10 @@ class KernelTrial:
 
     def unused_kernels(self, additions: Additions) -> set[str]:
         """Return the kernels of which no handle survives a link with these additions. Raises TrialFailed."""
-        survivors, removed = self._link(additions)
+        survivors, removed = self._run(additions)
         if custom := self._custom_among(removed):
             self._keep_sections(custom)
-            survivors, removed = self._link(additions)
+            survivors, removed = self._run(additions)
         if custom := self._custom_among(removed):
             raise TrialFailed(
                 f"the program may use the section {min(custom)}, which nothing refers to. Link with --gc-sections if"
@@ -81,6 +78,18 @@ class KernelTrial:
                 unused.add(kernel)
         return unused - self._unknown
 
+    def used_after_all(self, removed: frozenset[str], additions: Additions) -> frozenset[str]:
+        """Return the removed kernels that the host can launch once our own objects and options are in the link.
+
+        Those may extract archive members or keep shared libraries, and then the trial is repeated with them.
+        """
+        if not _may_bring_host_code(additions, self._link.inputs):
+            return frozenset()
+        try:
+            return removed - self.unused_kernels(additions)
+        except TrialFailed:
+            return removed
+
     def coarse_objects(self, unused: set[str]) -> list[str]:
         """Return the labels of the objects in which a kernel may stay only because it shares a section."""
         labels = []
@@ -92,7 +101,7 @@ class KernelTrial:
 
     def _watch(self, host: HostObject, kernels: set[str]) -> None:
         """Plan the markers for an object's kernels."""
-        file = _editable(host.place, reader_of(host.place.extent.view()))
+        file = _editable(reader_of(host.place.extent.view()))
         if file is None:
             self._unknown |= kernels
             return
@@ -115,7 +124,7 @@ class KernelTrial:
 
     def _custom_among(self, removed: set[str]) -> set[str]:
         """Return those of the removed sections that the real link keeps, and that a program might walk."""
-        if self._attempt.inputs.line.collects_garbage:
+        if self._link.command.collects_garbage:
             return set()
         custom = set()
         for name in removed - self._settled_sections:
@@ -127,8 +136,8 @@ class KernelTrial:
     def _keep_sections(self, names: set[str]) -> None:
         """Make the sections of these names roots of the garbage collection, in every object that we can edit."""
         loaded, not_loaded = set(), set()
-        for place, reader in self._attempt.inputs.symbols.objects():
-            file = _editable(place, reader)
+        for place, reader in self._link.inputs.symbols.objects():
+            file = _editable(reader)
             if file is None or not any(file.mentions(encode(name)) for name in names):
                 continue
             for section in file.sections:
@@ -141,12 +150,12 @@ class KernelTrial:
         self._settled_sections |= not_loaded - loaded
         self._linker = None
 
-    def _link(self, additions: Additions) -> tuple[set[str], set[str]]:
+    def _run(self, additions: Additions) -> tuple[set[str], set[str]]:
         """Run the trial, and return the names of the symbols that survive and of the sections that do not."""
         linker = self._linker = self._linker or self._linker_for_copies()
-        line = self._attempt.inputs.line
+        line = self._link.command
         options = [*additions.options, "--gc-sections", "--print-gc-sections", "--unresolved-symbols=ignore-all"]
-        options += self._attempt.linker.kind.keep_entries(line, [])
+        options += self._link.linker.kind.keep_entries(line, [])
         options += [f"--undefined={root}" for root in self._roots]
         # Debug information only costs time here, but mold 1 leaves out the hidden symbols with it.
         for saving in (["--strip-debug"], []):
@@ -168,17 +177,27 @@ class KernelTrial:
                 if place in with_kernels:
                     file = elf.ElfFile(memoryview(without_registration(file)))
                 replacements[place] = with_markers(file, self._markers[place])
-            attempt = with_members_replaced(self._attempt, replacements, self._context)
+            edited = self._link.with_objects_replaced(replacements)
         except FormatError as error:
             raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
-        folders = folders_the_line_lacks(self._attempt.inputs, self._context)
-        return TrialLinker(attempt.linker.invocation, folders, self._context, _STRIPPING)
+        folders = folders_the_line_lacks(self._link)
+        return TrialLinker(edited.linker, folders, _STRIPPING)
 
 
-def _editable(place: Place, reader: ObjectFile | None) -> elf.ElfFile | None:
+def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:
+    """Tell whether the additions keep a shared library, or refer to anything that a lazy input defines."""
+    if "--no-as-needed" in additions.options:
+        return True
+    names = {option.partition("=")[2] for option in additions.options if option.startswith("--undefined=")}
+    for path in additions.objects:
+        names.update(symbol.name for symbol in symbols_of(reader_of(read_file(path))) if not symbol.defined)
+    lazy_files = [file for file in inputs.files if file.lazy or file.kind == identify.ARCHIVE]
+    return bool(inputs.symbols.defined(names, lazy_files))
+
+
+def _editable(reader: ObjectFile | None) -> elf.ElfFile | None:
     """Return the object if the linker would read our edits. With LTO it reads the IR instead."""
-    is_thin_member = bool(place.archive) and not place.offset
-    if not isinstance(reader, elf.ElfFile) or is_thin_member:
+    if not isinstance(reader, elf.ElfFile):
         return None
     return None if reader.mentions(GCC_LTO) or reader.mentions(b".llvm.lto") else reader
 

@@ -6,6 +6,10 @@ import os
 
 from pylinkwrap.formats.binary import ENCODING
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 PREFIX = "pylinkwrap: "
 # UTF-8 lacks only the stand-ins for bytes that were not UTF-8. A one-byte encoding has all bytes, and lacks characters.
 _SPELLING = ("utf-8", "surrogateescape") if ENCODING in ("utf-8", "ascii") else (ENCODING, "backslashreplace")
@@ -14,8 +18,12 @@ _SPELLING = ("utf-8", "surrogateescape") if ENCODING in ("utf-8", "ascii") else 
 class Diagnostics:
     """Writes bytes to descriptors, so that any path prints as it is."""
 
-    def __init__(self, output: int, errors: int) -> None:
-        self._output, self._errors = output, errors
+    def __init__(self, output: int, errors: int, rewrite: Callable[[str], str] = str) -> None:
+        self._output, self._errors, self._rewrite = output, errors, rewrite
+
+    def rewriting(self, rewrite: Callable[[str], str]) -> Diagnostics:
+        """Return diagnostics that pass each text through this function first."""
+        return Diagnostics(self._output, self._errors, lambda text: self._rewrite(rewrite(text)))
 
     @property
     def terminal_width(self) -> int:
@@ -23,10 +31,10 @@ class Diagnostics:
         return (os.get_terminal_size(self._errors).columns or 80) if os.isatty(self._errors) else 0
 
     def write(self, text: str) -> None:
-        _write_all(self._errors, text)
+        _write_all(self._errors, self._rewrite(text))
 
     def write_output(self, text: str) -> None:
-        _write_all(self._output, text)
+        _write_all(self._output, self._rewrite(text))
 
     def tell(self, message: str) -> None:
         self.write(f"{PREFIX}{message}\n")
@@ -35,14 +43,9 @@ class Diagnostics:
         self.tell(f"warning: {message}")
 
 
-class CommentedDiagnostics(Diagnostics):
-    """Writes each line as a shell comment, so that the messages of a dry run can be pasted with its commands."""
-
-    def __init__(self, plain: Diagnostics) -> None:
-        super().__init__(plain._output, plain._errors)
-
-    def write(self, text: str) -> None:
-        super().write("".join(f"# {line}\n" for line in text.splitlines()))
+def as_comment(text: str) -> str:
+    """Return the text as comments of a shell script."""
+    return "".join(f"# {line}\n" for line in text.splitlines())
 
 
 def _write_all(descriptor: int, text: str) -> None:

@@ -15,8 +15,7 @@ class Workspace:
     def __init__(self, environment: dict[str, str], kept_in: str = "") -> None:
         self.kept_in = kept_in
         self._parent = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
-        self.originals: list[str] = []  # the user's files that the linker gets only as copies
-        self.copies: list[str] = []
+        self.origins: dict[str, str] = {}  # by the path of each copy that we have made, the user's file
         self._temporary = ""
         self._creating = allocate_lock()
 
@@ -40,12 +39,21 @@ class Workspace:
         write_extents(self.scratch(name), [Extent.of_bytes(content)])
         return self.scratch(name)
 
-    def path_for_copy(self, name: str) -> str:
-        """Each copy of a user's file has a folder of its own, since options such as --exclude-libs go by its name."""
-        folder = self.scratch(f"copy{len(self.copies)}")
-        os.mkdir(folder)
-        self.copies.append(os.path.join(folder, os.path.basename(name)))
-        return self.copies[-1]
+    def path_for_copy(self, original: str, name: str = "") -> str:
+        """Return a path for a copy of a file. It ends with `name`, or else with the name of the original.
+
+        Each copy has a folder of its own and keeps its name, since options such as --exclude-libs go by that.
+        """
+        path = os.path.join(self.scratch(f"copy{len(self.origins)}"), name or os.path.basename(original))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        self.origins[path] = self.origins.get(original, original)
+        return path
+
+    def with_origins(self, text: str) -> str:
+        """Return a message or a map file with the user's files in the place of our copies."""
+        for copy, original in self.origins.items():
+            text = text.replace(copy, original).replace(os.path.normpath(copy), original)
+        return text
 
     def path(self, name: str = "") -> str:
         """A path for an intermediate file. Names are ours; none comes from an input."""

@@ -1,6 +1,6 @@
 """A producer whose objects hold one CPU object in the section `.toy_code`."""
 
-from pylinkwrap.host.inputs.objects import EmbeddedCode, Holdings
+from pylinkwrap.host.inputs.objects import EmbeddedCode, OffloadInfo
 from pylinkwrap.producers.base import Producer
 
 
@@ -10,7 +10,7 @@ class Toy(Producer):
             EmbeddedCode("toy", "x86_64-linux-gnu", "", place.extent.part(section.offset, section.content))
             for section in reader.embedded(".toy_code")
         ]
-        return Holdings(code=tuple(code))
+        return OffloadInfo(code=tuple(code))
 
 
 PRODUCER = Toy()

@@ -10,7 +10,7 @@ class Toy(Runtime):
     devices = ("cpu",)
     source = str(Path(__file__).with_suffix(".c"))
 
-    def add_images(self, images, payload, context):
+    def add_images(self, images, payload, link):
         (image,) = images
         store, bounds = payload.data.section(payload.image_section), payload.data.variables
         store.label("toy.image")

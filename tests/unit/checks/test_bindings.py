@@ -1,10 +1,10 @@
 import pytest
 from unit_values import image
 
-from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import bind_entries
+from pylinkwrap.verification.checks.bindings import check_bindings
 
 
 def findings(names, *images, policy=""):

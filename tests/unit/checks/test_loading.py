@@ -1,9 +1,9 @@
-from pylinkwrap.verification.files.finished import FinishedFile
-from pylinkwrap.verification.checks import loading
-from pylinkwrap.verification.checks.loading import Subject, check_file
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.host.inputs.loader import Loader
+from pylinkwrap.verification.checks import loading
+from pylinkwrap.verification.checks.loading import Subject, check_file
+from pylinkwrap.verification.files.finished import FinishedFile
 
 
 def findings_for(*entries):

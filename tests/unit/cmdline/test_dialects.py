@@ -5,11 +5,11 @@ import re
 import pytest
 from harness import LLVM
 
+from pylinkwrap.errors import LinkError
 from pylinkwrap.host.arguments import ld, linkexe
 from pylinkwrap.host.arguments.options import take_options
 from pylinkwrap.host.arguments.response_files import Argument, all_words
 from pylinkwrap.host.arguments.style import detect_style
-from pylinkwrap.errors import LinkError
 
 
 @pytest.mark.parametrize(

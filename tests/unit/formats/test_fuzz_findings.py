@@ -4,12 +4,12 @@ import pytest
 from gpu_harness import CALLEE, hip, images
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.incremental import amdgpu_assembly
 from pylinkwrap.formats import amdgpu_metadata, elf_edit
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.call_sites import strings_passed_to
 from pylinkwrap.formats.elf import SYMBOL, ElfFile
 from pylinkwrap.formats.stored.rust_records import read_records
+from pylinkwrap.incremental import amdgpu_assembly
 
 
 def test_an_object_without_symbols_cannot_be_edited(project):

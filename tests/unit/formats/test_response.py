@@ -7,8 +7,8 @@ from harness import LLVM
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.formats.response import GNU, WINDOWS, render, split
+from pylinkwrap.host.arguments.response_files import ResponseFiles
 
 WORDS = st.lists(st.text("ab \t\n\"'\\é#@", min_size=1).filter(lambda word: word[0] != "@"), max_size=5)
 

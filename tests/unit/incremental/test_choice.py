@@ -1,5 +1,5 @@
 import pytest
-from unit_values import context_in, inputs_of
+from unit_values import link_in
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import parse_target
@@ -9,18 +9,18 @@ from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.plan import Plan
 
 
-def links(context, files=2, **fields):
+def links(link, files=2, **fields):
     targets = [parse_target("amdgcn-amd-amdhsa", arch) for arch in ("gfx90a", "gfx1100")]
     code = {
         target: [DeviceCode(Place.named("a.o"), target, "hip", Extent.of_bytes(b"BC\xc0\xde"), False)] * files
         for target in targets
     }
-    return [DeviceLink(Plan(target, code[target], [], **fields), "", inputs_of(), context) for target in targets]
+    return [DeviceLink(Plan(target, code[target], [], **fields), "", link) for target in targets]
 
 
 def test_a_slow_full_link_mentions_the_option_once(tmp_path, capfd):
     for _ in range(2):
-        mention_incremental(links(context_in(tmp_path)), 100)
+        mention_incremental(links(link_in(tmp_path)), 100)
     assert capfd.readouterr().err.count("took 100 s. With --device-lto=incremental") == 1
 
 
@@ -34,5 +34,5 @@ def test_a_slow_full_link_mentions_the_option_once(tmp_path, capfd):
     ids=["not on a terminal", "asked for", "one file"],
 )
 def test_other_links_say_nothing(tmp_path, capfd, options, fields, seconds):
-    mention_incremental(links(context_in(tmp_path, **options), **fields), seconds)
+    mention_incremental(links(link_in(tmp_path, **options), **fields), seconds)
     assert capfd.readouterr().err == ""

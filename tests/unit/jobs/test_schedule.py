@@ -1,5 +1,5 @@
 import pytest
-from unit_values import context_in
+from unit_values import link_in
 
 from pylinkwrap.errors import JobFailed
 from pylinkwrap.formats.binary import Extent
@@ -23,7 +23,7 @@ def test_jobs_that_one_recipe_yields_together_run_side_by_side(tmp_path):
         yield [shell("a", meet.replace("OTHER", "b")), shell("b", meet.replace("OTHER", "a"))]
         return (yield from just(shell("c", 'echo met >"$0"')))
 
-    assert list(map(text, run_recipes([recipe()], context_in(tmp_path).runner, limit=2))) == ["met\n"]
+    assert list(map(text, run_recipes([recipe()], link_in(tmp_path).runner, limit=2))) == ["met\n"]
 
 
 @pytest.mark.parametrize("limit", [1, 3])
@@ -34,13 +34,13 @@ def test_a_recipe_may_recover_from_a_failure(tmp_path, limit):
         except JobFailed as failure:
             return (yield from just(shell(name, f'printf {name}{failure.status} >"$0"')))
 
-    assert list(map(text, run_recipes([recipe("a"), recipe("b")], context_in(tmp_path).runner, limit))) == ["a3", "b3"]
+    assert list(map(text, run_recipes([recipe("a"), recipe("b")], link_in(tmp_path).runner, limit))) == ["a3", "b3"]
 
 
 def test_a_job_is_keyed_by_content_and_its_messages_follow_the_labels(tmp_path):
     def copy(name, content):
         source = Extracted(f"{name}.in", Extent.of_bytes(content), f"lib.a({name})")
-        return context_in(tmp_path).runner.perform(shell(f"{name}.out", 'cp "$1" "$0"; echo "read $1."', source))
+        return link_in(tmp_path).runner.perform(shell(f"{name}.out", 'cp "$1" "$0"; echo "read $1."', source))
 
     outcomes = copy("first", b"same"), copy("second", b"same"), copy("first", b"other")
     assert [(text(outcome), outcome.cached, outcome.printed) for outcome in outcomes] == [

@@ -1,5 +1,5 @@
 import pytest
-from unit_values import context_in, inputs_of
+from unit_values import inputs_of, link_in
 
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.runtimes.table import users_variables
@@ -17,7 +17,7 @@ def test_the_fingerprint_changes_with_the_device_code_alone(project, flags):
     def of(value, comment):
         source = f"int f(void) {{ return {value}; }} /* {comment} */"
         code = code_of(project, project.device_function("f", source, *flags))
-        return contents_of(code, context_in(project.folder)).fingerprint
+        return contents_of(code, link_in(project.folder)).fingerprint
 
     assert of(1, "before") == of(1, "after") != of(2, "after")
 

@@ -23,13 +23,13 @@ from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.needed_names import ROOM, NeededName
 from pylinkwrap.host.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of
 from pylinkwrap.model.target import Target, Traits
+from pylinkwrap.symbols.mangling import demangle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _are_left_to_the_loader(failure: Undefined, link: DeviceLink) -> bool:
 
 
 def _linker_flags(link: DeviceLink) -> LinkerFlags:
-    search_dirs = link.inputs.search_dirs + link.context.toolchain.runtime_dirs
+    search_dirs = link.inputs.search_dirs + link.parent.toolchain.runtime_dirs
     return linker_flags(link, linker_words(link), search_dirs, static=False)
 
 

@@ -14,13 +14,13 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.inputs.index import Index, contents_of, symbols_of
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.code import DeviceCode, needed_code
 from pylinkwrap.model.image import Import
+from pylinkwrap.symbols.mangling import describe
 
 _LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden reads the copy
 
@@ -86,7 +86,7 @@ def _imports_for(
         for place, reader in members:
             own = reader.defined_among(found) if place not in fat else set()
             for each in _defined_in(reader, own) if own else ():
-                host_name = "__real_" + each.name if each.name in link.inputs.line.wrapped else each.name
+                host_name = "__real_" + each.name if each.name in link.command.wrapped else each.name
                 imports.append(each._replace(is_weak=wanted[each.name], library=file.path, host_name=host_name))
             found -= own
             if not found:
@@ -114,7 +114,7 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
 
 def _symbols_of_the_device(code: list[DeviceCode], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
     """Return the undefined symbols, each with whether all references to it are weak, and the defined ones."""
-    real = {"__real_" + name: name for name in link.inputs.line.wrapped}
+    real = {"__real_" + name: name for name in link.command.wrapped}
     symbols = [symbol for piece in code for symbol in piece.symbols()]
     symbols = [symbol._replace(name=real.get(symbol.name, symbol.name)) for symbol in symbols] if real else symbols
     strong = {symbol.name for symbol in symbols if not symbol.weak}

@@ -9,15 +9,15 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
-from pylinkwrap.host.arguments.style import dialect_of
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, offloads
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import DT_SONAME, ElfFile
 from pylinkwrap.formats.needed_names import NeededName, needed_names
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.host.arguments.style import dialect_of
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import is_of_the_c_library, loader_name
 from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker
@@ -68,16 +68,16 @@ def host_files(link: DeviceLink) -> list[InputFile]:
 
 def system_files(link: DeviceLink) -> list[InputFile]:
     """What clang would give a shared OpenMP library for this target."""
-    context, sysroot = link.context, link.inputs.line.sysroot if host_files(link) else ""
-    clang, question = context.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
+    parent, sysroot = link.parent, link.command.sysroot if host_files(link) else ""
+    clang, question = parent.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
     if sysroot.strip("/"):
         question.append(f"--sysroot={sysroot}")
-    settings = [("variable", context.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
+    settings = [("variable", parent.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
     words = [("word", word) for word in question]
     key = make_key("system libraries", [("clang", lasting_identity(clang)), *settings, *words])
-    objects, libraries, folders = context.cache.recall(key) or ([], [], [])
+    objects, libraries, folders = parent.cache.recall(key) or ([], [], [])
     if not libraries or not all(map(os.path.exists, objects)):
-        said = dialect_of(line.CC).read(clang, question, context.children)
+        said = dialect_of(line.CC).read(clang, question, parent.children)
         objects = [
             request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)
         ]
@@ -86,8 +86,8 @@ def system_files(link: DeviceLink) -> list[InputFile]:
             said.search_dirs,
         )
         if said.linker:  # clang did answer
-            context.cache.remember(key, (objects, libraries, folders))
-    host = HostLine([], [], context.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
+            parent.cache.remember(key, (objects, libraries, folders))
+    host = HostLine([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
     search = Search(host, SearchingLinker(Habits()))
     for name in objects:
         search.follow(Request(name, line.FILE))
@@ -150,7 +150,7 @@ def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
     """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
     if not any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in libraries):
         return []
-    return [folder for folder in link.inputs.line.run_path(link.context.environment) if "$" not in folder]
+    return [folder for folder in link.command.run_path(link.parent.environment) if "$" not in folder]
 
 
 def library_arguments(libraries: list[InputFile]) -> list[Argument]:

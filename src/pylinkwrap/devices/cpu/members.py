@@ -15,14 +15,13 @@ from pylinkwrap.devices.cpu.libraries import host_files, usable_libraries
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.host.inputs.index import Index, open_elf, reader_of, symbols_of, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
-from pylinkwrap.system.places import is_installed
+from pylinkwrap.symbols.mangling import describe
 
 _OF_COMPILERS = ("__", ".", "DW.ref.")  # how the names of counters, locks and the like begin
 _IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
@@ -49,7 +48,7 @@ def plan_library_use(
     inline = _mutable_among(symbols, {name for name in defined - strong if not name.startswith(_OF_COMPILERS)})
 
     index = link.inputs.symbols
-    archives = [file for file in archives if not is_installed(file.path, []) or index.defined(inline, [file])]
+    archives = [file for file in archives if not link.inputs.is_installed(file.path) or index.defined(inline, [file])]
     members = _Members(undefined, archives, defined, link)
     with_entries = _mutable_among(symbols, set(link.plan.variables)) if members.symbols else set()
     variable_users = members.users_of(with_entries | inline, inline)
@@ -154,7 +153,7 @@ def _defined_by_shared_libraries(variables: set[str], called: set[str], link: De
     if not variables:
         return {}
     shared = [file for file in usable_libraries(host_files(link), link) if file.kind == identify.SHARED]
-    loader = Loader([file.path for file in shared], (*link.inputs.line.link_paths, *link.inputs.search_dirs))
+    loader = Loader([file.path for file in shared], (*link.command.link_paths, *link.inputs.search_dirs))
     found = {}
     for file in shared:
         library = open_elf(file.path)

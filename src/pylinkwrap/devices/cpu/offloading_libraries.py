@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats.stored import device_names
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import read_offload_binaries
+from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, loader_name
 from pylinkwrap.host.inputs.search import InputFile
+from pylinkwrap.symbols.mangling import demangle
 
 _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
 
@@ -46,7 +46,7 @@ def libraries_behind(link: DeviceLink) -> list[InputFile]:
         {loader_name(file.path) for file in link.inputs.files if file.kind == identify.SHARED},
         dict[str, str](),
     )
-    loader = Loader(list(link.inputs.sharing), (*link.inputs.line.link_paths, *link.inputs.search_dirs))
+    loader = Loader(list(link.inputs.sharing), (*link.command.link_paths, *link.inputs.search_dirs))
     for path in link.inputs.sharing if any(code.library for code in link.plan.taken) else ():
         library = open_elf(path)
         paths |= {loader_name(path): path} | (loader.all_libraries_of(library, path) if library else {})

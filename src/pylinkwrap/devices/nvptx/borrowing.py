@@ -5,9 +5,9 @@ from __future__ import annotations
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.fatbin import is_more_specific
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
+from pylinkwrap.symbols.mangling import describe
 
 _ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
 

@@ -64,11 +64,11 @@ class Nvptx(Device):
         ]:
             refuse_split_variables(code, copied)
         refuse_specific_code([piece for piece in of_nvcc if piece in code], link.target)
-        code = [modernised(piece, link.context) for piece in code]
+        code = [modernised(piece, link.parent) for piece in code]
         return ImageJobs(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
-        return libdevice(link.context.toolchain, compiler_flags(link).cuda_path)
+        return libdevice(link.parent.toolchain, compiler_flags(link).cuda_path)
 
     def _best_cubins(self, link: DeviceLink) -> list[DeviceCode]:
         """Return the cubin that suits best from each of nvcc's objects on the host line, libcudadevrt's among them."""

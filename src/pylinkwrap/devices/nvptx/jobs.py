@@ -6,7 +6,6 @@ import os
 import time
 from functools import cached_property
 
-from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags
@@ -19,6 +18,7 @@ from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.cubin import kernels_in, stripped
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
+from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.incremental.ids import SIGNS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
@@ -64,7 +64,7 @@ class ImageJobs:
 
     def recipe(self) -> Recipe:
         outcome = yield from self._linking()
-        is_stripped = self._link.inputs.line.strips and not self._link.keeps_bitcode
+        is_stripped = self._link.command.strips and not self._link.keeps_bitcode
         return outcome._replace(content=stripped(outcome.content)) if is_stripped else outcome
 
     def _linking(self) -> Recipe:
@@ -125,19 +125,19 @@ class ImageJobs:
     def _program(self, name: str) -> Program:
         if name == "ptxas" and (path := self._nvidia.ptxas_path):
             return Program(os.path.join(path, name) if os.path.isdir(path) else path, role=name)
-        return Program(find_cuda_tool(name, self._link.context.toolchain, self._compiler.cuda_path), role=name)
+        return Program(find_cuda_tool(name, self._link.parent.toolchain, self._compiler.cuda_path), role=name)
 
     @cached_property
     def _ptx_version(self) -> int:
         """The newest that any module asks for; 0 if none does. It is slow to read, so it is remembered."""
-        context, newest = self._link.context, 0
+        parent, newest = self._link.parent, 0
         for module in self._bitcode:
-            key = make_key("PTX version", [("code", context.runner.keys.digest(module.content))])
-            if (version := context.cache.recall(key)) is None:
+            key = make_key("PTX version", [("code", parent.runner.keys.digest(module.content))])
+            if (version := parent.cache.recall(key)) is None:
                 features = ",".join(Bitcode(module.content.view()).attribute_values("target-features")).split(",")
                 numbers = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
                 version = max((int(number) for number in numbers if number.isdecimal()), default=0)
-                context.cache.remember(key, version)
+                parent.cache.remember(key, version)
             newest = max(newest, version)
         return newest
 
@@ -171,10 +171,10 @@ class ImageJobs:
         for option in compiler.for_lld + self._for_lto:
             if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
                 arguments.append("-" + option if option.startswith("-plugin-opt") else option)
-        if link.context.options.save_temps or self._nvidia.saves_temps:
+        if link.parent.options.save_temps or self._nvidia.saves_temps:
             arguments.append("--save-temps")
         arguments += [*modules, *keeping, "-o", Output()]
-        job = link.job(link.context.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
+        job = link.job(link.parent.toolchain.program("nvptx_lto"), arguments, "-lto.ptx")
         return job._replace(reads=self._linker.reads, cacheable=self._linker.cacheable and compiler.is_understood)
 
     def _ptxas_job(self, ptx: Extracted) -> Job:
@@ -197,8 +197,8 @@ class ImageJobs:
         if has_lto:
             arguments.append("-lto")
         if has_lto and not any("nvvmpath" in word for word in self._for_nvlink):
-            context = self._link.context
-            found = folder_for_lto(context.runner, context.toolchain, self._compiler.cuda_path)
+            parent = self._link.parent
+            found = folder_for_lto(parent.runner, parent.toolchain, self._compiler.cuda_path)
             arguments += ["-nvvmpath=" + folder for folder in found[:1]]
         if dropped := self._link.plan.dropped:
             kept = {name for cubin in cubins for name in kernels_in(cubin.content)} - dropped

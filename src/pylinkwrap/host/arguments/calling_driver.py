@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.formats import response
+from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.system.places import CLANG_DRIVERS, calling_arguments, calling_program, program_name
 
 JOURNAL = "pylinkwrap-link-"

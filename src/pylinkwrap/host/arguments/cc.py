@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.formats.response import GNU, split
 from pylinkwrap.host.arguments import ld, line, linkexe
 from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, for_linker
 from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
-from pylinkwrap.formats.response import GNU, split
 from pylinkwrap.system.process import Children
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _MARKER = "--pylinkwrap-inputs"
 _TAKES_VALUE = frozenset(
@@ -34,6 +38,44 @@ _NO_LINK = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "--version", "--help
 
 def takes_value(word: str) -> bool:
     return word in _TAKES_VALUE or word.startswith(_FAMILIES_WITH_VALUE)
+
+
+def rewritten(
+    words: list[str],
+    for_the_driver: Callable[[list[str]], list[str]],
+    for_the_linker: Callable[[list[str]], list[list[str]]],
+) -> list[str]:
+    """Return a driver's arguments as the two functions change them. If they change nothing, the spelling stays too.
+
+    `for_the_driver` gets each of the driver's own arguments, with its value if it has one. `for_the_linker` gets all
+    the words that are addressed to the linker, and returns the words that take the place of each.
+    """
+    arguments = _by_recipient(words)
+    linker_words = [argument[0] for argument, is_for_linker in arguments if is_for_linker]
+    replacements = iter(for_the_linker(linker_words))
+    changed = []
+    is_changed = False
+    for argument, is_for_linker in arguments:
+        replacement = next(replacements) if is_for_linker else for_the_driver(argument)
+        is_changed = is_changed or replacement != argument
+        changed += for_linker(replacement) if is_for_linker else replacement
+    return changed if is_changed else words
+
+
+def _by_recipient(words: list[str]) -> list[tuple[list[str], bool]]:
+    """Split a driver's words into arguments, each with whether it is addressed to the linker."""
+    arguments = []
+    pending = iter(words)
+    for word in pending:
+        if word in ("-Xlinker", "--for-linker"):
+            arguments.append(([next(pending, "")], True))
+        elif word.startswith("--for-linker="):
+            arguments.append(([word.partition("=")[2]], True))
+        elif word.startswith("-Wl,"):
+            arguments += [([part], True) for part in word.split(",")[1:]]
+        else:
+            arguments.append(([word, next(pending, "")] if takes_value(word) else [word], False))
+    return arguments
 
 
 class _Question:

@@ -12,11 +12,11 @@ import os
 import time
 from contextlib import suppress
 
+from pylinkwrap.formats import bundle, response
+from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments import cc, ld
 from pylinkwrap.host.arguments.calling_driver import JOURNAL, names_gpus
 from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.formats import bundle, response
-from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.system.places import CLANG_DRIVERS, program_name
 from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
 

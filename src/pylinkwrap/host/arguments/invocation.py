@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import UsageError
+from pylinkwrap.formats import response
+from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.calling_driver import named_gpus, names_gpus
 from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
 from pylinkwrap.host.arguments.options import OFFLOAD_ARCH, SAVE_TEMPS, Options, take_options, with_variables
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.host.arguments.style import detect_style, dialect_of, style_of_program
-from pylinkwrap.errors import UsageError
-from pylinkwrap.formats import response
-from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import BY_HAND, program_name

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.formats.response import GNU
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -69,6 +69,7 @@ _OUTPUT_KINDS = {
     **dict.fromkeys(("r", "i", "Ur", "relocatable"), line.RELOCATABLE),
 }
 STRIPS_ALL, _STRIPS_DEBUG = ("s", "strip-all"), ("S", "strip-debug")
+_REPORTS = ("Map", "print-archive-stats", "print-symbol-counts", "why-extract")
 _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
@@ -204,6 +205,7 @@ def read(linker: str, words: list[str]) -> HostLine:
         link_paths=tuple(repeated["rpath-link"]),
         strips=line.EVERYTHING if last.keys() & STRIPS_ALL else line.DEBUG if last.keys() & _STRIPS_DEBUG else "",
         refuses_undefined="no-undefined" in last or "z defs" in last,
+        report_files=tuple(last[name] for name in _REPORTS if last.get(name)),
         option_files=tuple(repeated["file"]),
     )
 

@@ -54,6 +54,7 @@ class HostLine(Record):
     link_paths: tuple[str, ...] = ()  # where else to look for the libraries that libraries need
     refuses_undefined: bool = False  # even in a shared library
     strips: str = ""  # DEBUG or EVERYTHING
+    report_files: tuple[str, ...] = ()  # those in which the linker lists its inputs, such as a map
     option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
 
     @property

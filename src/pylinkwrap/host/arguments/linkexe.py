@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.formats.response import WINDOWS, split
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.response_files import Argument
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats.binary import pattern
+from pylinkwrap.host.arguments.response_files import Argument
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import OTHER, Additions, Dialect, HostLine
 from pylinkwrap.formats.response import GNU
+from pylinkwrap.host.arguments.line import OTHER, Additions, Dialect, HostLine
 from pylinkwrap.system.process import Children
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import stat
 
+from pylinkwrap.formats.binary import CHUNK
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.invocation import Invocation
 from pylinkwrap.host.arguments.line import FILE, SCRIPT
-from pylinkwrap.formats.binary import CHUNK
 from pylinkwrap.system.process import Children
 from pylinkwrap.system.workspace import Workspace
 
@@ -22,7 +22,20 @@ def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Ch
     }
     from pylinkwrap.host.arguments.respelling import with_paths_replaced
 
-    return with_paths_replaced(invocation, copies, children)
+    options = invocation.options._replace(
+        device_inputs=tuple(_in_device_option(value, copies) for value in invocation.options.device_inputs),
+        device_linker=tuple(_in_device_option(value, copies) for value in invocation.options.device_linker),
+    )
+    return with_paths_replaced(invocation._replace(options=options), copies, children)
+
+
+def _in_device_option(value: str, copies: dict[str, str]) -> str:
+    """Replace the pipe at the end of a value such as TRIPLE=FILE or -TFILE."""
+    for pipe, copy in copies.items():
+        before = value.removesuffix(pipe)
+        if before != value and (before in ("", "-T", "-R", "-c") or before.endswith("=")):
+            return before + copy
+    return value
 
 
 def _files_named(invocation: Invocation) -> list[str]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.formats import response
 from pylinkwrap.host.arguments import cc, ld, linkexe
 from pylinkwrap.host.arguments.invocation import Invocation
-from pylinkwrap.host.arguments.line import CC, LINK, for_linker
+from pylinkwrap.host.arguments.line import CC, LINK
 from pylinkwrap.host.arguments.pipes import is_pipe
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words
-from pylinkwrap.formats import response
 from pylinkwrap.system.process import NO_REPORTS
 
 # The options of LTO have these names after -plugin-opt= too, some without the beginning "lto-" or "thinlto-".
@@ -58,21 +58,12 @@ def driver_words_without_side_files(
     words: list[str], scratch: str, unwanted: tuple[str, ...] = (), *, is_link_exe: bool = False
 ) -> list[str]:
     """Do what `without_side_files` does, to the arguments of a compiler driver."""
-    pieces = _pieces(words)
-    linker_words = [word for word, is_for_linker in pieces if is_for_linker]
-    replacements = iter(_for_linker(linker_words, is_link_exe, scratch, unwanted))
-    quiet = []
-    is_changed = _for_driver(words) != words
-    for word, is_for_linker in pieces:
-        if is_for_linker:
-            replacement = next(replacements)
-            is_changed = is_changed or replacement != [word]
-            quiet += for_linker(replacement)
-        elif word == "-s" and "s" in unwanted:  # a driver has this one too
-            is_changed = True
-        else:
-            quiet.append(word)
-    return quiet if is_changed else words
+
+    def for_the_driver(argument: list[str]) -> list[str]:
+        is_unwanted = argument == ["-s"] and "s" in unwanted  # a driver has this one too
+        return [] if is_unwanted else _for_driver(argument)
+
+    return cc.rewritten(words, for_the_driver, lambda own: _for_linker(own, is_link_exe, scratch, unwanted))
 
 
 def variables_without_side_files(environment: dict[str, str]) -> dict[str, str | None]:
@@ -92,21 +83,6 @@ def variables_without_side_files(environment: dict[str, str]) -> dict[str, str |
 
 def _joined(lists: list[list[str]]) -> list[str]:
     return [word for words in lists for word in words]
-
-
-def _pieces(words: list[str]) -> list[tuple[str, bool]]:
-    """Of a driver's line, each word and whether it is addressed to the linker."""
-    pieces, pending = [], iter(_for_driver(words))
-    for word in pending:
-        if word in ("-Xlinker", "--for-linker"):
-            pieces.append((next(pending, ""), True))
-        elif word.startswith("--for-linker="):
-            pieces.append((word.partition("=")[2], True))
-        elif word.startswith("-Wl,"):
-            pieces += [(part, True) for part in word.split(",")[1:]]
-        else:
-            pieces += [(word, False), (next(pending, ""), False)] if cc.takes_value(word) else [(word, False)]
-    return pieces
 
 
 def _for_driver(words: list[str]) -> list[str]:

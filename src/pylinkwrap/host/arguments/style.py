@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Dialect
-from pylinkwrap.errors import UsageError
 from pylinkwrap.system.places import program_name
 from pylinkwrap.tables import load
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import contains, decode, read_file
 from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import HostLine, Request
 from pylinkwrap.host.inputs import scans
 from pylinkwrap.host.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.host.inputs.objects import HostObject, Scanner
 from pylinkwrap.host.inputs.scans import Scan
-from pylinkwrap.host.inputs.search import SCRIPT, InputFile, Search, SearchingLinker
+from pylinkwrap.host.inputs.search import SCRIPT, InputFile, Mention, Search, SearchingLinker
 from pylinkwrap.jobs.cache import SCANS, Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import is_installed
@@ -34,6 +34,8 @@ class Inputs(Record):
     missing: list[str]
     output: str
     symbols: Index
+    mentions: list[Mention]  # each place where one of the files is named
+    scanner: Scanner
     has_lto: bool = False
     has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
     sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in, in the loader's order
@@ -41,6 +43,17 @@ class Inputs(Record):
     fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
     reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
     rdc_libraries: tuple[str, ...] = ()  # the shared libraries that have nvcc's relocatable objects
+    unpacked: tuple[HostObject, ...] = ()  # from files that no linker reads; the line names their host parts instead
+    origins: dict[str, str] = {}  # the user's file for each copy of ours  # noqa: RUF012  it is never changed
+
+    def read_again(self, line: HostLine, linker: SearchingLinker, cache: Cache, origins: dict[str, str]) -> Inputs:
+        """Return the inputs of a changed command line, which may name the copies that are in `origins`."""
+        inputs = collect_inputs(line, linker, self.scanner, cache)
+        return inputs._replace(objects=[*self.unpacked, *inputs.objects], unpacked=self.unpacked, origins=dict(origins))
+
+    def is_installed(self, path: str) -> bool:
+        """Tell whether a package manager has put an input in its place. For a copy of ours, the original counts."""
+        return is_installed(self.origins.get(path, path), [])
 
     @property
     def has_sections_script(self) -> bool:
@@ -86,7 +99,9 @@ class _Collector:
         fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
         twins, libraries = frozenset(self._has_twins), ((*sharing, *behind), offloading, fat, tuple(behind.items()))
         rdc = tuple(path for path, text in names.items() if text and _RDC_SIGN in text)
-        return Inputs(host, *found, output, Index(files), self._has_lto, twins, *libraries, rdc)
+        return Inputs(
+            host, *found, output, Index(files), search.mentions, self._scanner, self._has_lto, twins, *libraries, rdc
+        )
 
     def _sharing_behind(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
         """An installed library is not followed, since that would slow every link. The checks at load remain."""

@@ -20,7 +20,7 @@ class EmbeddedCode(Record):
     unsupported: str = ""  # what it is, if we cannot link that
 
 
-class Holdings(Record):
+class OffloadInfo(Record):
     code: tuple[EmbeddedCode, ...] = ()
     entries: tuple[Entry, ...] = ()
     registers: tuple[str, ...] = ()  # the runtimes that it hands images to by itself
@@ -29,8 +29,8 @@ class Holdings(Record):
     launches: tuple[str, ...] = ()  # the kernels that its own registration names
     has_own_linker: bool = False  # its producer links its device code, though it awaits no symbol
 
-    def merged(self, other: Holdings) -> Holdings:
-        return Holdings(
+    def merged(self, other: OffloadInfo) -> OffloadInfo:
+        return OffloadInfo(
             self.code + other.code,
             self.entries + other.entries,
             self.registers + other.registers,
@@ -48,7 +48,7 @@ class HostObject(Record):
     container: str = ""
     machine: str = ""
     is_bitcode: bool = False
-    code: tuple[EmbeddedCode, ...] = ()  # this and the next six are its `Holdings`
+    code: tuple[EmbeddedCode, ...] = ()  # this and the next six are its `OffloadInfo`
     entries: tuple[Entry, ...] = ()
     registers: tuple[str, ...] = ()
     claims_entries: bool = False

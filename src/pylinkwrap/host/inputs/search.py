@@ -9,11 +9,11 @@ import os
 import stat
 from itertools import islice
 
-from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify, script
 from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.arguments import line
+from pylinkwrap.host.arguments.line import HostLine, Request
 from pylinkwrap.host.inputs.archives import file_machine, thin_member_paths
 from pylinkwrap.record import Record
 
@@ -41,6 +41,15 @@ class InputFile(Record):
     lazy: bool = False
     searched: bool = False  # found through -l
     size: int = 0
+
+
+class Mention(Record):
+    """One place where the link names a file."""
+
+    name: str  # as it is written there
+    how: str  # as in a `Request`
+    script: str  # the linker script that it is in; empty for the command line
+    path: str  # that the search has found
 
 
 class Habits(Record):
@@ -73,6 +82,7 @@ class Search:
         self._host, self._linker = host, linker
         self.dirs = [self._in_sysroot(folder) for folder in host.search_dirs]
         self.files: list[InputFile] = []
+        self.mentions: list[Mention] = []
         self.missing: list[str] = []
         self.script_output = ""
         self._scripts_left, self._names_left = MAX_SCRIPTS, MAX_SCRIPT_NAMES
@@ -96,6 +106,7 @@ class Search:
             is_text = kind == identify.OTHER and head and b"\0" not in head and not path.endswith(_NEVER_SCRIPTS)
             kind = SCRIPT if is_text and self._host.syntax == line.LD else kind
             self.files.append(InputFile(path, kind, identity, request.whole, request.lazy, searched, size))
+            self.mentions.append(Mention(request.name, request.how, scripts[-1] if scripts else "", path))
             if kind == SCRIPT:
                 self._follow_script(path, request, scripts)
             if not scripts:

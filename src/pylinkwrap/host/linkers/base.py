@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats.binary import Place
+from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import Habits

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import LINK, Additions, HostLine
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
+from pylinkwrap.host.arguments.line import LINK, Additions, HostLine
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.members import defined_symbols, members_of
 from pylinkwrap.host.inputs.objects import HostObject

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.formats.binary import Place, align, encode
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import Additions, HostLine
-from pylinkwrap.formats.binary import Place, align, encode
 from pylinkwrap.host.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.linkers.base import DEFINITIONS, Library, Linker, Loaded, Room, Trial, trial_log

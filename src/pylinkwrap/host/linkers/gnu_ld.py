@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.formats import script
 from pylinkwrap.formats.binary import encode
+from pylinkwrap.host.arguments import ld
+from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.host.linkers.base import STOP, Trial
 from pylinkwrap.host.linkers.elf_linker import ElfLinker
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import HostLine
 from pylinkwrap.formats.binary import Place, decode, read_file
+from pylinkwrap.host.arguments.line import HostLine
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.members import defined_symbols, members_of

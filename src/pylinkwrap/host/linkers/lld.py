@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.formats.binary import write_extents
 from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.formats.elf_writer import MACHINES, write_elf
+from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import Habits
 from pylinkwrap.host.linkers.base import STOP, Room, Trial

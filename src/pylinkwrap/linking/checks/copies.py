@@ -6,22 +6,22 @@ definitions with ours, but nothing can merge those in the images.
 
 from __future__ import annotations
 
-from pylinkwrap.verification.files.finished import read_finished
-from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.stored import device_names
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import SEALED_OFFLOAD_SECTION, ObjectFile, Symbol
+from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of, unless_damaged
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import is_of_a_runtime, stored_images, users_definitions, users_variables
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
+from pylinkwrap.verification.files.finished import read_finished
 
 _MOST_REPORTED = 5
 

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.linking.checks.copies import check_copies
 from pylinkwrap.linking.checks.duplicates import Clash, refusal_of
-from pylinkwrap.model.findings import ERROR, Finding, report
-from pylinkwrap.context import Context
-from pylinkwrap.symbols.mangling import describe
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.binding import Bindings, bind_entries
+from pylinkwrap.model.findings import ERROR, Finding, report
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.verification.checks.bindings import check_bindings
 
 
 def check_before_the_host_link(
-    selection: Selection, plans: list[Plan], clashes: list[Clash], bindings: Bindings, inputs: Inputs, context: Context
+    selection: Selection, plans: list[Plan], clashes: list[Clash], bindings: Bindings, link: Link
 ) -> None:
-    policy = context.options.missing_kernels
-    findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, inputs)
+    policy = link.options.missing_kernels
+    findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, link.inputs)
     findings += _check_entry_kinds(selection)
-    report([finding._replace(severity=policy or finding.severity) for finding in findings], context.diagnostics)
+    report([finding._replace(severity=policy or finding.severity) for finding in findings], link.diagnostics)
     # Where the only images are an object's own, the message should say what those have instead.
     of_objects = [image for registration in selection.self_registrations for image in registration.images]
     bound = bindings.images or bind_entries(bindings.entries, of_objects)
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
-    lenient = selection.awaiting if context.options.as_hip_link else frozenset[str]()
-    report(check_bindings(bindings.entries, bound, policy, lenient), context.diagnostics)
+    lenient = selection.awaiting if link.options.as_hip_link else frozenset[str]()
+    report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
 
 
 def _check_entry_kinds(selection: Selection) -> list[Finding]:

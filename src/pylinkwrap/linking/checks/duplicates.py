@@ -6,14 +6,14 @@ different macros, gives two kernels of one name. Templates and inline functions 
 
 from __future__ import annotations
 
-from pylinkwrap.model.findings import ERROR, Finding
-from pylinkwrap.context import Context
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import TARGET_REGION, describe, has_internal_linkage
+from pylinkwrap.model.findings import ERROR, Finding
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryKinds
+from pylinkwrap.symbols.mangling import TARGET_REGION, describe, has_internal_linkage
 
 _UNNAMED_TYPE = "$_"  # how clang begins the name of a lambda or class that no other file can refer to
 
@@ -29,7 +29,7 @@ class Clash(Record):
         return f"{self.first} and {self.second} have different kernels under one name, {describe(self.name)}"
 
 
-def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> list[Clash]:
+def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Clash]:
     offered, repeated = _offered_kernels(plans, selection)
     suspects = sorted(filter(may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
@@ -42,7 +42,7 @@ def find_clashes(selection: Selection, plans: list[Plan], context: Context) -> l
         for code in plan.taken:
             defined = {symbol.name for symbol in code.symbols() if symbol.defined}
             own = [name for name in suspects if name in defined and name not in clashes]
-            for name, fingerprint in fingerprints(code, own, context).items():
+            for name, fingerprint in fingerprints(code, own, link).items():
                 variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
         for (name, _), labels in variants.items():
             if len(labels) > 1:

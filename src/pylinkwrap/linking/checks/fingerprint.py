@@ -9,16 +9,16 @@ from __future__ import annotations
 import bisect
 import re
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import as_text
 from pylinkwrap.errors import FormatError, JobFailed
-from pylinkwrap.ir import module as ir_module
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.ir import module as ir_module
 from pylinkwrap.ir.editing import without_metadata
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, form_of
+from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 
@@ -41,7 +41,7 @@ class Fingerprint(Record):
     digest: str
 
 
-def fingerprints(code: DeviceCode, kernels: list[str], context: Context) -> dict[str, Fingerprint]:
+def fingerprints(code: DeviceCode, kernels: list[str], link: Link) -> dict[str, Fingerprint]:
     """Return the fingerprint of each of these kernels, or none if the code is in a form that we cannot read."""
     form = form_of(code.content)
     descriptions = {}
@@ -50,7 +50,7 @@ def fingerprints(code: DeviceCode, kernels: list[str], context: Context) -> dict
             machine_code = _MachineCode(elf.ElfFile(code.content.view()))
             descriptions = {kernel: machine_code.describe(kernel) for kernel in kernels}
         elif kernels and form == BITCODE:
-            bitcode = _Bitcode(as_text(code, context))
+            bitcode = _Bitcode(as_text(code, link))
             descriptions = {kernel: bitcode.describe(kernel) for kernel in kernels}
     except (FormatError, JobFailed):
         pass  # the device link will report damaged code

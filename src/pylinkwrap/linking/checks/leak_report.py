@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import lief
 
-from pylinkwrap.linking.checks.leak_families import Leak
 from pylinkwrap.formats.binary import Place, decode
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.linking.checks.leak_families import Leak
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import demangle
 
 _MOST_USERS = 8
 _WAY_OUT = (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.linking.checks.leak_families import Families, Leak
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.linking.checks.leak_families import Families, Leak
 
 
 def leaks_in_output(output: ElfFile, libraries: Index, families: Families) -> list[Leak]:

@@ -4,43 +4,43 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.verification.files.finished import FinishedFile, read_finished
-from pylinkwrap.verification.files.pairing import pair_entries
-from pylinkwrap.verification.files.units import read_units
-from pylinkwrap.verification.checks.bindings import check_bindings
-from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding, report
-from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.units import check_unit
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_sealed_section
-from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, loader_name, needed_by
 from pylinkwrap.host.inputs.search import SCRIPT
+from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding, report
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
+from pylinkwrap.verification.checks.bindings import check_bindings
+from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
+from pylinkwrap.verification.checks.units import check_unit
+from pylinkwrap.verification.files.finished import FinishedFile, read_finished
+from pylinkwrap.verification.files.pairing import pair_entries
+from pylinkwrap.verification.files.units import read_units
 
 _MOST_NAMED = 5
 
 
-def check_launch(registration: Registration | None, libraries: list[str], inputs: Inputs, context: Context) -> None:
+def check_launch(registration: Registration | None, libraries: list[str], link: Link) -> None:
     """`libraries` are those of the line that have entries.
 
     The plain linker accepts a link that offloads nothing itself, so there a fault that shows at launch is a warning.
     """
-    subject, policy = _subject(registration, libraries, inputs), context.options.missing_kernels
+    subject, policy = _subject(registration, libraries, link.inputs), link.options.missing_kernels
     try:
-        findings = _check_entries(subject.file, registration, inputs) if subject.file else []
+        findings = _check_entries(subject.file, registration, link.inputs) if subject.file else []
     except InputError:
         findings = []  # the user may ask for an output that we cannot read
     for check in registration.selection.brought.checks if registration else ():
-        findings += [Finding(ERROR, message, is_silent=True) for message in check(inputs.output)]
+        findings += [Finding(ERROR, message, is_silent=True) for message in check(link.inputs.output)]
     usual = ERROR if registration and registration.objects else WARN
     report(
         [
@@ -49,7 +49,7 @@ def check_launch(registration: Registration | None, libraries: list[str], inputs
             else found
             for found in findings + check_file(subject)
         ],
-        context.diagnostics,
+        link.diagnostics,
     )
 
 

@@ -3,73 +3,57 @@
 from __future__ import annotations
 
 from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE, Additions
-from pylinkwrap.context import Context
-from pylinkwrap.host.real import RealLinker
-from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.model.registration import Registration
-from pylinkwrap.model.selection import Selection
 from pylinkwrap.linking.host.libraries import advice_on_members, keeping_needed, members_for_images
 from pylinkwrap.linking.host.run import room_for_images
 from pylinkwrap.linking.host.runtime_libraries import runtimes_to_add
 from pylinkwrap.linking.register.objects import has_tenants
-from pylinkwrap.producers.base import Completion
-from pylinkwrap.producers.table import producer_named, producers_of_libraries
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.producers.base import VendorLinkResult
 from pylinkwrap.runtimes.table import runtime_for
 
 
-def host_additions(
-    registration: Registration, inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool
-) -> Additions:
-    selection, options = registration.selection, members_for_images(registration, inputs)
-    is_left_open = inputs.line.output_kind == RELOCATABLE and not linker.invocation.is_wrapper
-    completions = [] if is_left_open else _own_device_links(selection, inputs, linker, context, may_guess=may_guess)
-    objects = (*registration.objects, *(path for completion in completions for path in completion.objects))
-    if inputs.line.output_kind == RELOCATABLE:
+def host_additions(link: Link, registration: Registration, vendor: VendorLinkResult) -> Additions:
+    """Return the objects and the options that the host link needs for the registration and the vendors' links."""
+    selection = registration.selection
+    objects = (*registration.objects, *vendor.objects)
+    options = members_for_images(registration, link.inputs)
+    if link.command.output_kind == RELOCATABLE:
         return Additions(objects, tuple(options), dropped=selection.dropped)
-    options += [option for completion in completions for option in completion.options]
-    kinds = {*registration.kinds, *(entry.kind for entry in registration.entries)}
-    kinds |= {kind for completion in completions for kind in completion.kinds}
-    if inputs.line.output_kind == EXECUTABLE:
-        kinds |= {kind for host in selection.taken for kind in host.registers}
-    own = {runtime.kind: runtime for completion in completions for runtime in completion.own_runtimes}
-    libraries, advice = runtimes_to_add(kinds, own, inputs, linker, context)
-    advice += [text for completion in completions for text in completion.advice if not registration.objects]
-    advice += (
-        advice_on_members(registration, inputs) if any(word.startswith("--undefined=") for word in options) else []
-    )
-    options += [*libraries, *registration.options]
+
+    libraries, advice = runtimes_to_add(_runtimes_in_use(link, registration, vendor), vendor.own_runtimes, link)
+    if not registration.objects:
+        advice += vendor.advice
+    if options:
+        advice += advice_on_members(registration, link.inputs)
+    options += [*vendor.options, *libraries, *registration.options]
     if registration.objects or any(host.claims_entries for host in selection.taken):
-        options += linker.keep_entries(selection.taken)
-    room = room_for_images(dict(registration.large_sections), inputs, linker, context)
-    needed = keeping_needed(
-        registration, [path for each in completions for path in each.needed], inputs, linker, context
+        options += link.linker.keep_entries(selection.taken)
+
+    room = room_for_images(dict(registration.large_sections), link)
+    needed = keeping_needed(registration, list(vendor.needed), link)
+    return Additions(
+        objects=(*objects, *room.objects, *needed.objects),
+        options=(*options, *room.options, *needed.options, *_wrapped_runtime_calls(registration)),
+        dropped=(*selection.dropped, *vendor.dropped),
+        advice=tuple(advice),
+        is_tentative=(selection.is_guess and not registration.objects) or vendor.is_tentative,
     )
-    objects += room.objects + needed.objects
-    options += room.options + needed.options
+
+
+def _runtimes_in_use(link: Link, registration: Registration, vendor: VendorLinkResult) -> set[str]:
+    kinds = {*registration.kinds, *(entry.kind for entry in registration.entries), *vendor.kinds}
+    if link.command.output_kind == EXECUTABLE:
+        kinds.update(kind for host in registration.selection.taken for kind in host.registers)
+    return kinds
+
+
+def _wrapped_runtime_calls(registration: Registration) -> list[str]:
+    """Return the options by which our code intercepts the objects that register their own kernels with our images."""
+    runtimes = [runtime_for(kind) for kind in registration.kinds if has_tenants(kind, registration.selection)]
+    functions = []
     if registration.shares_code:
-        tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
-        options += [f"--wrap={runtime_for(kind).unregister_function}" for kind in tenanted]
-    if selection.dead_kernels:
-        tenanted = (kind for kind in registration.kinds if has_tenants(kind, selection))
-        options += [f"--wrap={runtime_for(kind).kernel_registrar}" for kind in tenanted]
-    is_tentative = (selection.is_guess and not registration.objects) or any(each.is_tentative for each in completions)
-    dropped = (*selection.dropped, *(path for completion in completions for path in completion.dropped))
-    return Additions(objects, tuple(options), "", dropped, tuple(advice), is_tentative)
-
-
-def _own_device_links(
-    selection: Selection, inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool
-) -> list[Completion]:
-    """Run the device links that only a compiler's own tools can do."""
-    names = [name for host in (*selection.taken, *selection.left) for name in host.producers]
-    completions = []
-    for name in dict.fromkeys([*names, *producers_of_libraries(inputs)]):
-        producer = producer_named(name)
-        taken = [host for host in selection.taken if name in host.producers]
-        left = [host for host in selection.left if name in host.producers]
-        if any(host.awaits or host.has_own_linker for host in taken) or producer.has_link_work(inputs):
-            dead = selection.dead_kernels
-            completions.append(
-                producer.own_device_link(taken, left, dead, inputs, linker, context, may_guess=may_guess)
-            )
-    return completions
+        functions += [runtime.unregister_function for runtime in runtimes]
+    if registration.selection.dead_kernels:
+        functions += [runtime.kernel_registrar for runtime in runtimes]
+    return [f"--wrap={function}" for function in functions]

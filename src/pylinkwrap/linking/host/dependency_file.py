@@ -9,18 +9,18 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.host.arguments.line import HostLine
-from pylinkwrap.context import Context
+from pylinkwrap.model.link import Link
 
 _CONTINUED = " \\\n"
 
 
-def correct_dependency_file(line: HostLine, context: Context) -> None:
+def correct_dependency_file(line: HostLine, link: Link) -> None:
     """It gets the files that ours were made from in their place."""
     if not line.dependency_file or not os.path.isfile(line.dependency_file):
         return
     with open(line.dependency_file, "rb") as file:
         text = os.fsdecode(file.read())
-    workspace, options = context.runner.workspace, context.options
+    workspace, options = link.runner.workspace, link.options
     temporary = [path for path in workspace.files() if _escape(os.path.basename(path)) in text or path in text]
     temporary += [word for word in line.words if ".image.wrapper" in word]
     given = [
@@ -28,7 +28,7 @@ def correct_dependency_file(line: HostLine, context: Context) -> None:
         for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries)
         if not (options.as_hip_link and value.startswith("hip-"))  # clang's temporary files
     ]
-    added = list(filter(os.path.isfile, dict.fromkeys([*workspace.originals, *given])))
+    added = list(filter(os.path.isfile, dict.fromkeys([*workspace.origins.values(), *given])))
     if temporary or added:
         with open(line.dependency_file, "wb") as file:
             file.write(os.fsencode(corrected(text, temporary, added)))

@@ -5,19 +5,17 @@ A runtime launches the kernel NAME through the symbol NAME.kd. A version script 
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import read_metadata
 from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.symbols.mangling import describe
-from pylinkwrap.host.real import RealLinker
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.linking.host.run import HostLink, link_host
+from pylinkwrap.model.link import Link
+from pylinkwrap.symbols.mangling import describe
 
 
-def export_descriptors(host: HostLink, inputs: Inputs, linker: RealLinker, context: Context) -> HostLink:
+def export_descriptors(host: HostLink, link: Link) -> HostLink:
     """Link again if the output exports a kernel without its descriptor, and return the link that stands."""
     hidden = _hidden_descriptors(host.output)
     if not hidden:
@@ -25,15 +23,15 @@ def export_descriptors(host: HostLink, inputs: Inputs, linker: RealLinker, conte
 
     patterns = [_as_pattern(descriptor) for descriptor in hidden.values()]
     text = "{ global:\n" + "".join(f"{pattern};\n" for pattern in patterns) + "};\n"
-    script = context.runner.write("descriptors.map", [Extent.of_bytes(encode(text))])
+    script = link.runner.write("descriptors.map", [Extent.of_bytes(encode(text))])
     options = [f"--version-script={script}", *(f"--export-dynamic-symbol={pattern}" for pattern in patterns)]
     additions = host.additions._replace(options=(*host.additions.options, *options))
-    host = link_host(linker, additions, inputs, context)
+    host = link_host(link, additions)
 
     for kernel, descriptor in _hidden_descriptors(host.output).items():
         raise LaunchError(
-            f"{inputs.output} exports the kernel {describe(kernel)} and hides its descriptor, so no runtime can launch"
-            f" it. Remove {descriptor} from the local symbols of the version script"
+            f"{link.inputs.output} exports the kernel {describe(kernel)} and hides its descriptor, so no runtime can"
+            f" launch it. Remove {descriptor} from the local symbols of the version script"
         )
     return host
 

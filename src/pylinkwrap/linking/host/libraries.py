@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from pylinkwrap.host.arguments.line import Additions
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import Additions
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, reader_of, symbols_of
 from pylinkwrap.host.inputs.loader import is_of_the_c_library, loader_name, needed_by
 from pylinkwrap.host.inputs.search import InputFile
+from pylinkwrap.linking.host.run import object_with
 from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link, Restart
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.host.run import object_with
+from pylinkwrap.symbols.mangling import describe
 
 
 def unrequested_imports(images: list[Image], selection: Selection, inputs: Inputs, *, trusts_lto: bool) -> list[str]:
@@ -35,6 +34,22 @@ def unrequested_imports(images: list[Image], selection: Selection, inputs: Input
         set(imports.values()),
     )
     return sorted(names - inputs.symbols.defined(names, objects))
+
+
+def request_members_for_images(link: Link, selection: Selection, images: list[Image]) -> None:
+    """Raise Restart if a CPU kernel uses an archive member that the host does not, and the link has unused members.
+
+    The first member may in turn extract one of those.
+    """
+    if not selection.left:
+        return
+    requested = link.lessons.requested_symbols
+    names = unrequested_imports(images, selection, link.inputs, trusts_lto=True)
+    names = [name for name in names if name not in requested]
+    if names:
+        link = link._replace(lessons=link.lessons._replace(requested_symbols=requested.union(names)))
+        reason = f"a kernel uses {describe(names[0])}, whose archive member may need others"
+        raise Restart(link.with_options_first([f"--undefined={name}" for name in names]), reason)
 
 
 def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
@@ -57,20 +72,18 @@ def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
     ]
 
 
-def keeping_needed(
-    registration: Registration, more: list[str], inputs: Inputs, linker: RealLinker, context: Context
-) -> Additions:
+def keeping_needed(registration: Registration, more: list[str], link: Link) -> Additions:
     """What keeps shared libraries among those that the output loads, even under --as-needed."""
-    wanted = {*registration.intake.needed, *_libraries_of_images(registration, inputs), *more}
+    wanted = {*registration.intake.needed, *_libraries_of_images(registration, link.inputs), *more}
     options, uses = [], DataSection(".rodata")
-    for file in (file for file in inputs.files if file.path in wanted):
+    for file in (file for file in link.inputs.files if file.path in wanted):
         folder, name = os.path.split(file.path)
         options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
-        if linker.kind.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
-            uses.mentioned += _own_symbol(file, inputs)
+        if link.linker.kind.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
+            uses.mentioned += _own_symbol(file, link.inputs)
     if not options:
         return Additions()
-    objects = object_with([uses] if uses.mentioned else [], "uses.o", inputs, context)
+    objects = object_with([uses] if uses.mentioned else [], "uses.o", link)
     return Additions(objects, ("--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state"))
 
 

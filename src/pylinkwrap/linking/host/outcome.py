@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.model.findings import ERROR, WARN, Finding, report
-from pylinkwrap.linking.checks.leak_families import Leak, load_families
-from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
-from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
-from pylinkwrap.context import Context
 from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Extent, decode, encode, read_file, write_extents
 from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import WRAPPER_SIGN, WRAPPER_SIZE
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs, has_fat_binary
 from pylinkwrap.host.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.linking.checks.leak_families import Leak, load_families
+from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.linking.host.dependency_file import correct_dependency_file
 from pylinkwrap.linking.host.run import HostLink, link_host
+from pylinkwrap.model.findings import ERROR, WARN, Finding, report
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import advice_on_failure, producer_named, producers_of_libraries
+from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.process import ENGLISH
 
 TYPE_CHECKING = False
@@ -28,21 +28,32 @@ if TYPE_CHECKING:
     from pylinkwrap.model.registration import Registration
 
 
-def finish_host_link(
-    host: HostLink, registration: Registration | None, inputs: Inputs, linker: RealLinker, context: Context
-) -> HostLink:
+def finish_host_link(link: Link, host: HostLink, registration: Registration | None) -> HostLink:
     """Link again where that repairs the output, then report what is wrong with it. Return the link that stands."""
     if _is_amdgpu_code_object(host):
         from pylinkwrap.linking.host.descriptors import export_descriptors  # few links make one
 
-        host = export_descriptors(host, inputs, linker, context)
-    leaks = _find_leaks(host, inputs, linker, context)
-    host, leaks = _relink_with_stubs(host, leaks, inputs, linker, context)
-    if context.runner.writes_output:
-        correct_dependency_file(inputs.line, context)
-        _judge_host_link(host, leaks, inputs, context)
-        _check_output(registration, inputs, context)
+        host = export_descriptors(host, link)
+    leaks = _find_leaks(host, link)
+    host, leaks = _relink_with_stubs(host, leaks, link)
+    if link.runner.writes_output:
+        correct_dependency_file(link.command, link)
+        _name_originals_in_reports(link)
+        _judge_host_link(host, leaks, link)
+        _check_output(registration, link)
     return host
+
+
+def _name_originals_in_reports(link: Link) -> None:
+    """Put the user's files in the place of our copies, in the map file and the linker's other reports."""
+    if not link.inputs.origins:
+        return
+    for path in link.command.report_files:
+        if os.path.isdir(path):  # GNU ld then names the map after the output
+            path = os.path.join(path, os.path.basename(link.inputs.output) + ".map")
+        if os.path.isfile(path) and not path.startswith("/dev/"):
+            text = link.runner.workspace.with_origins(decode(read_file(path)))
+            write_extents(path, [Extent.of_bytes(encode(text))])
 
 
 def _is_amdgpu_code_object(host: HostLink) -> bool:
@@ -50,51 +61,52 @@ def _is_amdgpu_code_object(host: HostLink) -> bool:
     return output is not None and output.machine == "amdgcn" and not output.is_relocatable
 
 
-def _find_leaks(host: HostLink, inputs: Inputs, linker: RealLinker, context: Context) -> list[Leak]:
-    policy = context.options.device_leaks
-    if policy == "ignore" or inputs.line.output_kind == RELOCATABLE:
+def _find_leaks(host: HostLink, link: Link) -> list[Leak]:
+    policy = link.options.device_leaks
+    if policy == "ignore" or link.command.output_kind == RELOCATABLE:
         return []
-    families = load_families(context.options.toolchain, context.toolchains)
+    families = load_families(link.options.toolchain, link.toolchains)
     if host.finished.status == 0:
-        output, libraries = _open_output(host.output), [file for file in inputs.files if file.kind == identify.SHARED]
+        output, libraries = (
+            _open_output(host.output),
+            [file for file in link.inputs.files if file.kind == identify.SHARED],
+        )
         leaks = leaks_in_output(output, Index(libraries), families) if output else []
-        return [] if leaks and _is_device_code(inputs) else leaks
-    suspects = leaks_in_inputs(inputs.symbols, families)
-    if not suspects or _is_device_code(inputs):
+        return [] if leaks and _is_device_code(link.inputs) else leaks
+    suspects = leaks_in_inputs(link.inputs.symbols, families)
+    if not suspects or _is_device_code(link.inputs):
         return []
     # The link may have failed for another reason, and what it printed went to the user, in their language.
     again = host.finished
-    if context.runner.writes_output:
-        again = linker.run(host.additions, capture=True, variables=ENGLISH)
+    if link.runner.writes_output:
+        again = link.linker.run(host.additions, capture=True, variables=ENGLISH)
     undefined = read_complaints(again.printed).undefined
     named = [leak for leak in suspects if leak.symbol in undefined or demangle(leak.symbol) in undefined]
     return suspects if named and policy == "stub" else named  # linkers list only a few
 
 
-def _relink_with_stubs(
-    host: HostLink, leaks: list[Leak], inputs: Inputs, linker: RealLinker, context: Context
-) -> tuple[HostLink, list[Leak]]:
+def _relink_with_stubs(host: HostLink, leaks: list[Leak], link: Link) -> tuple[HostLink, list[Leak]]:
     """The link that stands, and the leaks that remain."""
     functions = [leak.symbol for leak in leaks if leak.is_function]
-    if context.options.device_leaks != "stub" or not functions:
+    if link.options.device_leaks != "stub" or not functions:
         return host, leaks
     from pylinkwrap.linking.register.stubs import stub_object  # a plain link has no other use for the compiler
 
-    additions = host.additions._replace(objects=(*host.additions.objects, stub_object(functions, inputs, context)))
-    return link_host(linker, additions, inputs, context), [leak for leak in leaks if not leak.is_function]
+    additions = host.additions._replace(objects=(*host.additions.objects, stub_object(functions, link)))
+    return link_host(link, additions), [leak for leak in leaks if not leak.is_function]
 
 
-def _judge_host_link(host: HostLink, leaks: list[Leak], inputs: Inputs, context: Context) -> None:
+def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
     finished = host.finished
-    context.diagnostics.write_output(finished.stdout)
-    context.diagnostics.write(finished.stderr)
-    output = _open_output(inputs.output) if leaks and not finished.status else None
+    link.diagnostics.write_output(finished.stdout)
+    link.diagnostics.write(finished.stderr)
+    output = _open_output(link.inputs.output) if leaks and not finished.status else None
     survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
-    messages = leak_messages(leaks, inputs.output, inputs.symbols, survivors)
+    messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, survivors)
     if finished.status:
-        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_failure(inputs)]), finished.status)
-    severity = ERROR if context.options.device_leaks == "error" else WARN
-    report([Finding(severity, message) for message in messages], context.diagnostics)
+        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_failure(link.inputs)]), finished.status)
+    severity = ERROR if link.options.device_leaks == "error" else WARN
+    report([Finding(severity, message) for message in messages], link.diagnostics)
 
 
 def _open_output(path: str) -> ElfFile | None:
@@ -102,29 +114,31 @@ def _open_output(path: str) -> ElfFile | None:
     return open_elf(path) if os.path.isfile(path) else None
 
 
-def _check_output(registration: Registration | None, inputs: Inputs, context: Context) -> None:
-    is_finished = inputs.line.output_kind != RELOCATABLE and os.path.isfile(inputs.output)
-    if not is_finished or context.options.missing_kernels == "ignore":
+def _check_output(registration: Registration | None, link: Link) -> None:
+    is_finished = link.command.output_kind != RELOCATABLE and os.path.isfile(link.inputs.output)
+    if not is_finished or link.options.missing_kernels == "ignore":
         return
-    _check_device_code_of_libraries(inputs, context)
-    libraries = list(filter(_has_entries, inputs.offloading_libraries))
-    if registration or ((libraries or inputs.sharing or _has_entries(inputs.output)) and not _is_device_code(inputs)):
+    _check_device_code_of_libraries(link)
+    libraries = list(filter(_has_entries, link.inputs.offloading_libraries))
+    if registration or (
+        (libraries or link.inputs.sharing or _has_entries(link.inputs.output)) and not _is_device_code(link.inputs)
+    ):
         from pylinkwrap.linking.checks.output import check_launch  # a plain link does not pay for it
 
-        check_launch(registration, libraries, inputs, context)
-    if _has_kernels_of_others(registration, inputs):
+        check_launch(registration, libraries, link)
+    if _has_kernels_of_others(registration, link.inputs):
         from pylinkwrap.verification.checks.registered import check_registered_kernels
 
-        check_registered_kernels(registration, inputs, context)
+        check_registered_kernels(registration, link)
 
 
-def _check_device_code_of_libraries(inputs: Inputs, context: Context) -> None:
+def _check_device_code_of_libraries(link: Link) -> None:
     """Fail the link of a program whose libraries need a device link that no module has."""
-    names = producers_of_libraries(inputs)
-    program = open_elf(inputs.output) if names and inputs.line.output_kind == EXECUTABLE else None
+    names = producers_of_libraries(link.inputs)
+    program = open_elf(link.inputs.output) if names and link.command.output_kind == EXECUTABLE else None
     if program is not None:
-        errors = [text for name in names for text in producer_named(name).check_libraries(program, inputs)]
-        report([Finding(context.options.missing_kernels or ERROR, text) for text in errors], context.diagnostics)
+        errors = [text for name in names for text in producer_named(name).check_libraries(program, link.inputs)]
+        report([Finding(link.options.missing_kernels or ERROR, text) for text in errors], link.diagnostics)
 
 
 def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:

@@ -8,85 +8,73 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.linking.checks.copies import replaceable_definition
-from pylinkwrap.linking.checks.duplicates import private_handles
-from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.context import Context
-from pylinkwrap.errors import ToolFailed, Undefined
+from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import Extent, encode, read_file
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
-from pylinkwrap.host.real import RealLinker
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.linking.checks.copies import replaceable_definition
+from pylinkwrap.linking.checks.duplicates import private_handles
+from pylinkwrap.linking.register.data import RENAMING, plan_symbol
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.register.data import RENAMING, plan_symbol
 from pylinkwrap.runtimes.table import entry_section
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.digests import digest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    Linked = TypeVar("Linked")
 
 _FLAGS_IN_HEADER = 8
 
 
-def unless_left_open(
-    link_images: Callable[[], Linked],
-    plans: list[Plan],
-    selection: Selection,
-    linker: RealLinker,
-    context: Context,
-) -> Linked | None:
-    """In a plain linker's place, a part may refer to other parts, and its weak definitions may yield to theirs.
+def may_defer_device_code(link: Link) -> bool:
+    """Tell whether this is a `-r` link in a plain linker's place, which may leave its device code to the final link.
 
-    Such a part keeps its device code embedded for the final link, and the result is None.
+    Such a part of a program may refer to other parts, and its weak definitions may yield to theirs.
     """
-    if linker.invocation.is_wrapper or linker.line.output_kind != RELOCATABLE:
-        return link_images()
-    output = linker.line.output or linker.line.default_output
-    if name := "" if context.options.ask_for_device_work else replaceable_definition(plans, selection.taken):
-        reason = f"another object may define {describe(name)} too, so its device code"
-    else:
-        try:
-            return link_images()
-        except Undefined:
-            reason = "its device code has undefined symbols, and"
-    context.diagnostics.warn(f"{output}: {reason} stays embedded for the final link")
-    return None
+    return link.command.output_kind == RELOCATABLE and not link.linker.invocation.is_wrapper
 
 
-def seal_relocatable(registration: Registration, linked: str, inputs: Inputs, context: Context) -> None:
+def has_replaceable_definitions(link: Link, selection: Selection, plans: list[Plan]) -> bool:
+    """Tell, and warn, if a `-r` link must defer its device code because a later object may replace a definition."""
+    if not may_defer_device_code(link) or link.options.ask_for_device_work:
+        return False
+    name = replaceable_definition(plans, selection.taken)
+    if name:
+        warn_of_deferring(link, f"another object may define {describe(name)} too, so its device code")
+    return bool(name)
+
+
+def warn_of_deferring(link: Link, reason: str) -> None:
+    link.diagnostics.warn(f"{link.inputs.output}: {reason} stays embedded for the final link")
+
+
+def seal_relocatable(link: Link, registration: Registration, linked: str) -> None:
     """Make a `-r` output self-contained. `linked` is the file that the linker wrote."""
-    if inputs.line.output_kind != RELOCATABLE or not registration.kinds:
+    if link.command.output_kind != RELOCATABLE or not registration.kinds:
         return
-    if os.path.exists(inputs.output) and not os.path.isfile(inputs.output):
+    if os.path.exists(link.inputs.output) and not os.path.isfile(link.inputs.output):
         return  # editing would replace /dev/null by a file
-    output, layout = os.path.join(".", inputs.output), registration.intake.layout
+    output, layout = os.path.join(".", link.inputs.output), registration.intake.layout
     suffix = "_" + digest(Extent.of_file(linked) if os.path.isfile(linked) else Extent.of_bytes(b""))[:16]
     sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
-    argv = [context.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
+    argv = [link.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
     argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.kinds, RENAMING)]
     if handles := private_handles(registration.entries):
-        listed = context.runner.write("private-handles.txt", [Extent.of_bytes(encode("\n".join(handles) + "\n"))])
+        listed = link.runner.write("private-handles.txt", [Extent.of_bytes(encode("\n".join(handles) + "\n"))])
         argv.append(f"--localize-symbols={listed}")
     for name in sections:
         argv.append(f"--rename-section={name}={name}{suffix}")
         argv += [f"--redefine-sym=__{end}_{name}=__{end}_{name}{suffix}" for end in ("start", "stop")]
 
     def edit(path: str) -> None:
-        finished = context.runner.run_for_output([*argv, path], capture=True)
+        finished = link.runner.run_for_output([*argv, path], capture=True)
         if finished.status:
-            message = f"{inputs.output}: llvm-objcopy {finished.ending}\n{finished.stderr}"
+            message = f"{link.inputs.output}: llvm-objcopy {finished.ending}\n{finished.stderr}"
             raise ToolFailed(message.rstrip(), finished.exit_status)
-        context.runner.examine_output(lambda: _retain(path, {name + suffix for name in sections}), None)
+        link.runner.examine_output(lambda: _retain(path, {name + suffix for name in sections}), None)
 
-    context.runner.edit_output(output, edit)
+    link.runner.edit_output(output, edit)
 
 
 def _retain(path: str, names: set[str]) -> None:

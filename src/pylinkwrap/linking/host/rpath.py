@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
 from pylinkwrap.formats import identify
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import found_by_default, found_in, loader_name, needed_by, with_origin
+from pylinkwrap.model.link import Link
 
 
-def rpaths_for(libraries: list[str], machine: str, inputs: Inputs, context: Context) -> tuple[str, ...]:
-    if context.options.no_runtime_rpath or not hasattr(os, "uname") or os.uname().machine != machine:
+def rpaths_for(libraries: list[str], machine: str, link: Link) -> tuple[str, ...]:
+    if link.options.no_runtime_rpath or not hasattr(os, "uname") or os.uname().machine != machine:
         return ()
-    of_the_user = inputs.line.run_path(context.environment)
-    searched = with_origin(of_the_user, inputs.output)
+    of_the_user = link.command.run_path(link.environment)
+    searched = with_origin(of_the_user, link.inputs.output)
     names = {loader_name(path): path for path in libraries}
     lost = [path for name, path in names.items() if not _is_same(_found(name, searched, machine), path)]
     if not lost:
         return ()
     folder = os.path.dirname(os.path.abspath(lost[0]))
     of_the_runtime = {*names, *(name for path in libraries for name in needed_by(open_elf(path)))}
-    hidden = _hidden_by(folder, of_the_runtime, searched, machine, inputs)
+    hidden = _hidden_by(folder, of_the_runtime, searched, machine, link.inputs)
     ahead = list(dict.fromkeys(os.path.dirname(os.path.abspath(path)) for path in hidden))
     for name in of_the_runtime:
         ours, rival = found_in([folder], name, machine), found_in(ahead, name, machine)
         if ours and rival and not _is_same(ours, rival):
-            context.diagnostics.warn(
-                f"{inputs.output} gets no rpath to {folder}, which would replace {hidden[0]} with the file of that name"
-                f" there. Let the loader find {loader_name(lost[0])} in a folder of its own"
+            link.diagnostics.warn(
+                f"{link.inputs.output} gets no rpath to {folder}, which would replace {hidden[0]} with the file of"
+                f" that name there. Let the loader find {loader_name(lost[0])} in a folder of its own"
             )
             return ()
     # An option makes GNU ld ignore LD_RUN_PATH, so its folders have to be repeated.
-    return (*(() if inputs.line.rpaths else of_the_user), *ahead, folder)
+    return (*(() if link.command.rpaths else of_the_user), *ahead, folder)
 
 
 def _hidden_by(folder: str, exempt: set[str], searched: list[str], machine: str, inputs: Inputs) -> list[str]:

@@ -4,45 +4,41 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
+from pylinkwrap.device_link.host_platform import host_platform
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import machine_of
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.device_link.host_platform import host_platform
-from pylinkwrap.host.real import RealLinker
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.linkers.base import Library
 from pylinkwrap.linking.host.rpath import rpaths_for
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import OwnRuntime
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
 
 
-def runtimes_to_add(
-    kinds: set[str], own: dict[str, OwnRuntime], inputs: Inputs, linker: RealLinker, context: Context
-) -> tuple[list[str], list[str]]:
+def runtimes_to_add(kinds: set[str], own_runtimes: tuple[OwnRuntime, ...], link: Link) -> tuple[list[str], list[str]]:
     """The options that add them, and for those that cannot be added, what to say if the link fails."""
+    own = {runtime.kind: runtime for runtime in own_runtimes}
     options, advice = [], []
-    for kind in (kind for kind in sorted(kinds & RUNTIMES.keys()) if not is_supplied(kind, inputs)):
-        machine = host_platform(inputs, context.options.host_triple).machine
-        if inputs.line.is_static_program:
+    for kind in (kind for kind in sorted(kinds & RUNTIMES.keys()) if not is_supplied(kind, link.inputs)):
+        machine = host_platform(link.inputs, link.options.host_triple).machine
+        if link.command.is_static_program:
             function = RUNTIMES[kind].register_function
-            advice.append(f"{inputs.output} is linked statically, so a static library has to supply {function}")
-        elif library := _runtime_library(kind, machine, own, inputs, context):
-            options += linker.add_library(library)
+            advice.append(f"{link.inputs.output} is linked statically, so a static library has to supply {function}")
+        elif library := _runtime_library(kind, machine, own, link):
+            options += link.linker.add_library(library)
         else:
-            advice.append(_missing_library_advice(kind, context))
+            advice.append(_missing_library_advice(kind, link))
     return options, advice
 
 
-def _runtime_library(
-    kind: str, machine: str, of_compilers: dict[str, OwnRuntime], inputs: Inputs, context: Context
-) -> Library | None:
-    runtime, container, own = runtime_for(kind), inputs.line.container, of_compilers.get(kind)
+def _runtime_library(kind: str, machine: str, of_compilers: dict[str, OwnRuntime], link: Link) -> Library | None:
+    runtime, container, own = runtime_for(kind), link.command.container, of_compilers.get(kind)
     names = own.libraries if own else runtime.libraries
-    folders = [own.folder] if own else runtime.library_dirs(context.toolchain, context.options)
-    folders = folders + inputs.search_dirs + _folders_behind(inputs)
+    folders = [own.folder] if own else runtime.library_dirs(link.toolchain, link.options)
+    folders = folders + link.inputs.search_dirs + _folders_behind(link.inputs)
     main = find_library(names[0], folders, container, machine) if names else ""
     if not main:
         return None
@@ -53,8 +49,8 @@ def _runtime_library(
     beside = filter(None, (find_library(name, folders[:1], container, machine) for name in neighbours))
     return Library(
         paths,
-        search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(kind, inputs) else "",
-        rpaths=() if container == COFF else rpaths_for([*paths, *beside], machine, inputs, context),
+        search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(kind, link.inputs) else "",
+        rpaths=() if container == COFF else rpaths_for([*paths, *beside], machine, link),
     )
 
 
@@ -65,11 +61,11 @@ def _folders_behind(inputs: Inputs) -> list[str]:
     return [os.path.dirname(path) for path in found if path]
 
 
-def _missing_library_advice(kind: str, context: Context) -> str:
+def _missing_library_advice(kind: str, link: Link) -> str:
     runtime = runtime_for(kind)
     return (
         f"{RUNTIMES[kind].register_function} comes from the library {''.join(runtime.libraries[:1])}, which is neither"
-        f" on the line nor in the toolchain {context.toolchain.name}; install it ({runtime.package}),"
+        f" on the line nor in the toolchain {link.toolchain.name}; install it ({runtime.package}),"
         " or name its folder in a profile"
     )
 

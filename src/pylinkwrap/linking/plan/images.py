@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import Options
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.model.binding import candidates_among
-from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.model.intake import Intake
-from pylinkwrap.model.plan import Plan
-from pylinkwrap.model.selection import Selection
 from pylinkwrap.linking.plan.overrides import with_overrides
 from pylinkwrap.linking.plan.resolution import follow_the_host
 from pylinkwrap.linking.select.code import defined_by, kernel_symbols
+from pylinkwrap.model.binding import candidates_among
+from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.plan import Plan
+from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.table import RUNTIMES, can_run, preferred_kind, refuse_unsupported, runtime_for
 
 
-def plan_images(
-    intake: Intake, selection: Selection, inputs: Inputs, linker: RealLinker, context: Context
-) -> list[Plan]:
-    assigned = assign_runtimes(one_for_each_target(intake.code), selection.kinds, context.options)
-    resolved = follow_the_host(_trim_libraries(assigned, list(selection.entries)), selection, linker, context)
+def plan_images(link: Link, selection: Selection, intake: ImportedCode) -> list[Plan]:
+    assigned = assign_runtimes(one_for_each_target(intake.code), selection.kinds, link.options)
+    resolved = follow_the_host(_trim_libraries(assigned, list(selection.entries)), selection, link)
     variables = tuple(sorted({entry.name for entry in selection.entries if not entry.is_kernel}))
     return [
-        _with_surroundings(plan._replace(variables=variables), intake, inputs, context.options) for plan in resolved
+        _with_surroundings(plan._replace(variables=variables), intake, link.inputs, link.options) for plan in resolved
     ]
 
 
-def _with_surroundings(plan: Plan, intake: Intake, inputs: Inputs, options: Options) -> Plan:
+def _with_surroundings(plan: Plan, intake: ImportedCode, inputs: Inputs, options: Options) -> Plan:
     """With the device options that are meant for it, and the code that it may borrow."""
     borrowed = [option for option in dict.fromkeys(intake.device_linker) if option not in options.device_linker]
     waiting = (host for host in inputs.objects if host.awaits and not host.code)

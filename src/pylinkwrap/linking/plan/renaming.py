@@ -6,40 +6,45 @@ of the object gets other digits there, on the host and on the device alike. Noth
 
 from __future__ import annotations
 
-from pylinkwrap.linking.checks.duplicates import Clash
-from pylinkwrap.context import Context
 from pylinkwrap.formats.binary import Extent, Place, contains, encode
-from pylinkwrap.symbols.mangling import TARGET_REGION, openmp_region
 from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.linking.checks.duplicates import Clash, find_clashes
+from pylinkwrap.model.link import Link, Restart
+from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.read import Attempt, with_members_edited
+from pylinkwrap.symbols.mangling import TARGET_REGION, openmp_region
 from pylinkwrap.system.digests import digest
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
+def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan]) -> list[Clash]:
+    """Raise Restart with copies of the objects in which the kernels are renamed, or return the clashes that remain."""
+    clashes = find_clashes(selection, plans, link)
+    if not clashes or not link.lessons.may_rename:
+        return clashes
 
-def with_kernels_renamed(attempt: Attempt, clashes: list[Clash], selection: Selection, context: Context) -> Attempt:
-    """As far as that can be done. The next attempt refuses what still clashes."""
     renamed: dict[Place, dict[str, str]] = {}
-    known = {entry.name for host in attempt.inputs.objects for entry in host.entries}
-    for clash in (clash for clash in clashes if openmp_region(clash.name)):
+    known = {entry.name for host in link.inputs.objects for entry in host.entries}
+    for clash in clashes:
         holders = [host for host in selection.taken if any(entry.name == clash.name for entry in host.entries)]
         others = holders if clash.is_offered else sorted(holders, key=_can_be_edited)[1:]
-        if others and all(map(_can_be_edited, others)):
-            for host in others:
-                known.add(new_name := _unused_name(clash.name, known))
-                renamed.setdefault(host.place, {})[clash.name] = new_name
-            context.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
-    edits = {place: _renaming(names) for place, names in renamed.items()}
-    return with_members_edited(attempt._replace(may_rename=False), edits, context)
+        if not openmp_region(clash.name) or not others or not all(map(_can_be_edited, others)):
+            continue
+        for host in others:
+            new_name = _unused_name(clash.name, known)
+            known.add(new_name)
+            renamed.setdefault(host.place, {})[clash.name] = new_name
+        link.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
+    if not renamed:
+        return clashes
+
+    contents = {place: _with_names_replaced(place, names) for place, names in renamed.items()}
+    link = link._replace(lessons=link.lessons._replace(may_rename=False))
+    raise Restart(link.with_objects_replaced(contents), "kernels had to be renamed")
 
 
 def _can_be_edited(host: HostObject) -> bool:
-    """Host bitcode does not keep its strings in whole bytes, and a thin archive's member is not named on the line."""
-    is_thin_member = bool(host.place.archive) and not host.place.offset
-    return not host.is_bitcode and not is_thin_member and not contains(host.place.extent.view(), b".llvm.lto\0")
+    """Tell whether the object has its names as whole bytes, which host bitcode has not."""
+    return not host.is_bitcode and not contains(host.place.extent.view(), b".llvm.lto\0")
 
 
 def _unused_name(name: str, known: set[str]) -> str:
@@ -51,9 +56,8 @@ def _unused_name(name: str, known: set[str]) -> str:
     return name
 
 
-def _renaming(names: dict[str, str]) -> Callable[[memoryview], None]:
-    def edit(content: memoryview) -> None:
-        for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
-            content[:] = bytes(content).replace(encode(old), encode(new))
-
-    return edit
+def _with_names_replaced(place: Place, names: dict[str, str]) -> bytes:
+    content = bytes(place.extent.view())
+    for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
+        content = content.replace(encode(old), encode(new))
+    return content

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import Place, pattern
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.host.real import RealLinker
 from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 
 
-def follow_the_host(plans: list[Plan], selection: Selection, linker: RealLinker, context: Context) -> list[Plan]:
-    line, has_losers = linker.line, selection.stowaways or selection.preempted
-    if not (line.wrapped or line.assignments or has_losers or linker.apparent_kind.prefers_weak_to_common):
+def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
+    line, has_losers = link.linker.line, selection.stowaways or selection.preempted
+    if not (line.wrapped or line.assignments or has_losers or link.linker.apparent_kind.prefers_weak_to_common):
         return plans
-    return [plan if _is_linked(plan) else _Resolution(plan, linker, context).follow(selection) for plan in plans]
+    return [plan if _is_linked(plan) else _Resolution(plan, link).follow(selection) for plan in plans]
 
 
 def _is_linked(plan: Plan) -> bool:
@@ -25,8 +24,8 @@ def _is_linked(plan: Plan) -> bool:
 
 
 class _Resolution:
-    def __init__(self, plan: Plan, linker: RealLinker, context: Context) -> None:
-        self._plan, self._linker, self._context = plan, linker, context
+    def __init__(self, plan: Plan, link: Link) -> None:
+        self._plan, self._linker, self._link = plan, link.linker, link
         self._uses_lld = plan.target.traits.links_with_lld
         self._symbols = [code.symbols() for code in plan.taken]
         self._named = {symbol.name for symbols in self._symbols for symbol in symbols}
@@ -50,10 +49,10 @@ class _Resolution:
                 " code itself; for --wrap, compiling with -foffload-lto does too"
             )
         taken = [
-            edited(code, renamed, given_up, self._context)
+            edited(code, renamed, given_up, self._link)
             for code, given_up in zip(plan.taken, self._losers(selection), strict=True)
         ]
-        lazy = [edited(code, renamed, set(), self._context) if can_edit(code) else code for code in plan.lazy]
+        lazy = [edited(code, renamed, set(), self._link) if can_edit(code) else code for code in plan.lazy]
         return plan._replace(taken=taken, lazy=lazy, host_options=tuple(options))
 
     def _assignments(self) -> list[str]:

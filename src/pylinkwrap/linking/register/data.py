@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for
-from pylinkwrap.formats.stored import kernel_table
-from pylinkwrap.formats.stored import device_names
 from pylinkwrap.formats.binary import Extent, align, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, LOCAL, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
-from pylinkwrap.model.binding import BoundImage
-from pylinkwrap.model.registration import Registration
+from pylinkwrap.formats.stored import device_names, kernel_table
 from pylinkwrap.linking.register.self_registering import KIND, KnownImage, add_known_images
+from pylinkwrap.model.binding import BoundImage
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.registration import Registration
 from pylinkwrap.runtimes.base import Payload
 from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
 
@@ -54,7 +53,7 @@ class RegistrationData:
         table.add_words(entry.size)
         table.add(bytes(layout.size - layout.address_offset - 24))
 
-    def add_runtime(self, kind: str, bound: list[BoundImage], context: Context) -> None:
+    def add_runtime(self, kind: str, bound: list[BoundImage], link: Link) -> None:
         runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables
         selection = self._selection
         excluded = [
@@ -76,7 +75,7 @@ class RegistrationData:
         payload = Payload(
             self._object, self._entry_section(kind), label, row.number, row.image_section, self._is_relocatable, awaited
         )
-        runtime.add_images([each.image for each in bound if not each.image.is_left_out], payload, context)
+        runtime.add_images([each.image for each in bound if not each.image.is_left_out], payload, link)
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
         if rows[0].has_own_entries:
             hosts = (*selection.taken, *selection.stowaways)

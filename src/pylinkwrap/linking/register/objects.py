@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.linking.checks.copies import defined_names, weak_variables
-from pylinkwrap.linking.checks.duplicates import private_handles
-from pylinkwrap.host.arguments.line import EVERYTHING, RELOCATABLE, SHARED_LIBRARY
-from pylinkwrap.context import Context
-from pylinkwrap.formats.stored import device_names
+from pylinkwrap.device_link.host_platform import Platform, compiled_once, host_platform
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.entries import Layout
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
-from pylinkwrap.device_link.host_platform import Platform, compiled_once, host_platform
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.formats.stored import device_names
+from pylinkwrap.host.arguments.line import EVERYTHING, RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.linking.checks.copies import defined_names, weak_variables
+from pylinkwrap.linking.checks.duplicates import private_handles
+from pylinkwrap.linking.register.data import OWN_ENTRIES, RENAMING, RegistrationData
+from pylinkwrap.linking.register.self_registering import images_to_separate, wrapping_options
 from pylinkwrap.model.binding import Bindings
 from pylinkwrap.model.image import BITCODE, form_of
-from pylinkwrap.model.intake import Intake
+from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.register.data import OWN_ENTRIES, RENAMING, RegistrationData
-from pylinkwrap.linking.register.self_registering import images_to_separate, wrapping_options
 from pylinkwrap.runtimes.base import SOURCES
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
@@ -33,52 +32,50 @@ if TYPE_CHECKING:
 LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
 
 
-def build_registration(
+def write_registration(
+    link: Link,
+    selection: Selection,
+    intake: ImportedCode,
+    plans: list[Plan],
     bindings: Bindings,
     units: tuple[SharedUnit, ...],
-    plans: list[Plan],
-    intake: Intake,
-    selection: Selection,
-    inputs: Inputs,
-    linker: RealLinker,
-    context: Context,
 ) -> Registration:
-    """`units` are what the output has to say about shared device code."""
+    """Write the objects that register the images. `units` are what the output records about shared device code."""
     bound, created = bindings.images, [entry for entry in bindings.entries if entry.is_created]
-    is_relocatable = inputs.line.output_kind == RELOCATABLE
+    is_relocatable = link.command.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
     empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
-    known_images = images_to_separate(selection, [image.image for image in bound], inputs)
+    known_images = images_to_separate(selection, [image.image for image in bound], link.inputs)
     if not bound and not created and not renamed and not selection.dead_kernels and not known_images:
         return empty
-    platform, kinds = host_platform(inputs, context.options.host_triple), sorted({image.kind for image in bound})
-    objects = [_code_object(kind, empty, platform, context) for kind in kinds]
+    platform, kinds = host_platform(link.inputs, link.options.host_triple), sorted({image.kind for image in bound})
+    objects = [_code_object(kind, empty, platform, link) for kind in kinds]
     data = RegistrationData(platform.container, empty, is_relocatable=is_relocatable)
     if renamed:
-        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, context))
+        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, link))
         data.add_renaming(renamed)
     if known_images:
         sources = [os.path.join(SOURCES, name) for name in ("own_entries.c", "openmp_descriptor.h")]
-        objects.append(_compiled(OWN_ENTRIES, sources, [], intake.layout, platform, context))
+        objects.append(_compiled(OWN_ENTRIES, sources, [], intake.layout, platform, link))
         data.add_own_entries(known_images)
-    loose_objects = [file for file in inputs.files if file.kind == identify.OBJECT]
-    handles_of_the_user = inputs.symbols.defined(
+    loose_objects = [file for file in link.inputs.files if file.kind == identify.OBJECT]
+    handles_of_the_user = link.inputs.symbols.defined(
         {entry.name for entry in created if entry not in selection.brought.entries}, loose_objects
     )
     for entry in created:
         data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
     for kind in kinds:
-        data.add_runtime(kind, [image for image in bound if image.kind == kind], context)
-    if inputs.line.output_kind == SHARED_LIBRARY:
+        data.add_runtime(kind, [image for image in bound if image.kind == kind], link)
+    if link.command.output_kind == SHARED_LIBRARY:
         data.hide(private_handles(bindings.entries))
     if selection.dead_kernels:
         data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
-    _describe_for_later_links(data, units, plans, platform, inputs)
+    _describe_for_later_links(data, units, plans, platform, link.inputs)
     sections = data.sections()
     # A very large one has to stay read-only, or lld puts it between the code and its data.
     for section in (each for each in sections if each.name == OFFLOAD_SECTION and each.size <= LARGE_SECTION):
-        section.writable = section.writable or linker.kind.puts_unusual_sections_first
-    objects.append(context.runner.write("registration.o", platform.data_object(sections)))
+        section.writable = section.writable or link.linker.kind.puts_unusual_sections_first
+    objects.append(link.runner.write("registration.o", platform.data_object(sections)))
     return empty._replace(
         objects=tuple(objects),
         kinds=tuple(kinds),
@@ -110,7 +107,7 @@ def has_tenants(kind: str, selection: Selection) -> bool:
     return kind in selection.awaiting
 
 
-def _code_object(kind: str, registration: Registration, platform: Platform, context: Context) -> str:
+def _code_object(kind: str, registration: Registration, platform: Platform, link: Link) -> str:
     runtime, taken = runtime_for(kind), registration.selection.taken
     entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
     sources, defines = [runtime.source, *runtime.headers], list(runtime.defines_for(entries))
@@ -119,14 +116,14 @@ def _code_object(kind: str, registration: Registration, platform: Platform, cont
     if registration.shares_code:
         defines += ["-DSHARES", *(["-DHAS_TENANTS"] if has_tenants(kind, registration.selection) else [])]
         sources.append(os.path.join(SOURCES, "sharing.h"))
-    return _compiled(kind, sources, defines, registration.intake.layout, platform, context)
+    return _compiled(kind, sources, defines, registration.intake.layout, platform, link)
 
 
 def _compiled(
-    title: str, sources: list[str], defines: list[str], layout: Layout, platform: Platform, context: Context
+    title: str, sources: list[str], defines: list[str], layout: Layout, platform: Platform, link: Link
 ) -> str:
     flags = [*defines, *([] if layout.has_kind else ["-DNARROW_ENTRIES"]), "-I", SOURCES]
-    return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, context)
+    return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, link)
 
 
 def _names_the_image_may_lose(plans: list[Plan], machine: str, inputs: Inputs) -> set[str]:

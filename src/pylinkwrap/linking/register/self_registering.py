@@ -6,17 +6,17 @@ offloads. If the link has other entries too, `runtimes/own_entries.c` hides thos
 
 from __future__ import annotations
 
-from pylinkwrap.linking.checks.duplicates import may_differ
-from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.data_object import DataObject
-from pylinkwrap.symbols.mangling import describe, is_legacy_rust
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.linking.checks.duplicates import may_differ
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import describe, is_legacy_rust
 
 KIND = "openmp"  # the runtime whose calls we can redirect
 _SAMPLE_SIZE = 32

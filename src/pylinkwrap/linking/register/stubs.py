@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
-from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.device_link.host_platform import compile_c, host_platform
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.model.link import Link
 
 _PRELUDE = """\
 #ifdef _WIN32
@@ -30,13 +29,13 @@ def c_string(text: str) -> str:
     return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
 
 
-def stub_object(symbols: list[str], inputs: Inputs, context: Context) -> str:
+def stub_object(symbols: list[str], link: Link) -> str:
     lines = [_PRELUDE]
     for number, symbol in enumerate(symbols):
         message = f"{symbol} exists only on a device, and host code called it\n"
         # \1 keeps LLVM from taking a name such as llvm.nvvm.barrier0 for its own intrinsic.
         name = "\1" + symbol if symbol.startswith("llvm.") else symbol
         lines.append(f"STUB({number}, {c_string(name)}, {c_string(message)})\n")
-    source = context.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
-    compile_c(source, [], "stubs.o", host_platform(inputs, context.options.host_triple), context)
-    return context.runner.workspace.path("stubs.o")
+    source = link.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
+    compile_c(source, [], "stubs.o", host_platform(link.inputs, link.options.host_triple), link)
+    return link.runner.workspace.path("stubs.o")

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.linking.select.gpus import for_the_programs_gpus
 from pylinkwrap.model.binding import candidates_among
 from pylinkwrap.model.code import DeviceCode, needed_code, with_one_processor
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
-from pylinkwrap.linking.select.gpus import for_the_programs_gpus
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import producers_asked_for
 
 _KEPT_LISTS = (b"llvm.used", b"llvm.compiler.used")
 
 
-def gather_device_code(selection: Selection, inputs: Inputs, context: Context) -> list[DeviceCode]:
+def collect_device_code(link: Link, selection: Selection) -> list[DeviceCode]:
     """That of the objects that the host leaves is lazy: other device code may still need it."""
-    tools = context.following(selection.llvm)
+    tools = link.following(selection.llvm)
     code = embedded_code(selection.taken, lazy=False) + embedded_code(selection.left, lazy=True)
     code += selection.brought.code
-    for producer in producers_asked_for(context.options):
-        code += producer.loose_code(inputs, tools)
+    for producer in producers_asked_for(link.options):
+        code += producer.loose_code(tools)
     code = _take_wanted_code(with_one_processor(code), list(selection.entries), tools)
-    code = for_the_programs_gpus(code, context)
-    return _with_overriding_members(code) if context.options.as_hip_link else code
+    code = for_the_programs_gpus(code, link)
+    return _with_overriding_members(code) if link.options.as_hip_link else code
 
 
 def _with_overriding_members(code: list[DeviceCode]) -> list[DeviceCode]:
@@ -45,7 +44,7 @@ def _with_overriding_members(code: list[DeviceCode]) -> list[DeviceCode]:
     return [piece._replace(lazy=False) if overrides(piece) else piece for piece in code]
 
 
-def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], context: Context) -> list[DeviceCode]:
+def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], link: Link) -> list[DeviceCode]:
     """Plain code has no host half to follow, so the entries decide which of its archive members are taken.
 
     The kernels that its compiler kept to itself are exported.
@@ -67,7 +66,7 @@ def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], context: Con
             wanted = set(serving)  # the user asked for an image, and its names will explain what did not match
         for at, names in private.items():
             piece = code[at]._replace(lazy=False) if at in wanted else code[at]
-            code[at] = with_exported(piece, names | (kernel_symbols(piece, target) & _private(piece, target)), context)
+            code[at] = with_exported(piece, names | (kernel_symbols(piece, target) & _private(piece, target)), link)
     return code
 
 

@@ -7,14 +7,17 @@ If the output has other entries than expected, the link starts again with the me
 
 from __future__ import annotations
 
-from pylinkwrap.verification.files.finished import read_finished
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, unless_damaged
 from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.linking.host.run import HostLink
+from pylinkwrap.model.link import Link, Restart
+from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
+from pylinkwrap.verification.files.finished import read_finished
 
 
 class Misprediction(Record):
@@ -24,7 +27,29 @@ class Misprediction(Record):
     absent: list[HostObject]  # not in the output, although we took them for extracted
 
 
-def entry_names_in(output: str) -> frozenset[str] | None:
+def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
+    """Raise Restart if the host link shows that it has other archive members than we predicted."""
+    without_guessing = link._replace(lessons=link.lessons._replace(may_guess=False))
+    if host.finished.status:
+        if host.additions.is_tentative:  # a member that we missed may lack its runtime, or one that we added be unfit
+            raise Restart(without_guessing, "the host link failed with the archive members that we had guessed")
+        return
+    has_members = any(member.lazy and member.entries for member in (*selection.taken, *selection.left))
+    entries = _entry_names_in(host.output) if has_members and link.lessons.entries_in_output is None else None
+    if entries is None:
+        return
+
+    unexpected, absent = compare_with_output(entries, selection.taken, selection.left, link.inputs)
+    if not unexpected and not absent:
+        return
+    reason = f"the output's entries show that we were wrong about {(unexpected + absent)[0].label}"
+    # LTO can extract or drop machine code, which a trial that includes LTO shows in full. It cannot add more bitcode.
+    if selection.is_guess and not all(member.is_bitcode for member in unexpected + absent):
+        raise Restart(without_guessing, reason)
+    raise Restart(link._replace(lessons=link.lessons._replace(entries_in_output=entries)), reason)
+
+
+def _entry_names_in(output: str) -> frozenset[str] | None:
     """Return the names of the entries in the linker's output, or None if it cannot be read."""
 
     def read() -> frozenset[str]:

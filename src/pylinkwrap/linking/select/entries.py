@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.devices.table import device_name, parse_target
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import describe, parse_name
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import Index
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, preferred_kind, runtime_for
+from pylinkwrap.symbols.mangling import describe, parse_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

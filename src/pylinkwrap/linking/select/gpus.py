@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import lacking_gpu, may_serve, parse_gpu
 from pylinkwrap.formats.binary import Place
+from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import can_run, users_definitions
 
 
-def for_the_programs_gpus(code: list[DeviceCode], context: Context) -> list[DeviceCode]:
+def for_the_programs_gpus(code: list[DeviceCode], link: Link) -> list[DeviceCode]:
     if not any(piece.target.traits.is_gpu for piece in code):
         return code
-    code = _for_listed_vendors(code, context.options.offload_archs)
-    named = _with_code(() if context.options.offload_archs else context.options.device_archs, code, context)
+    code = _for_listed_vendors(code, link.options.offload_archs)
+    named = _with_code(() if link.options.offload_archs else link.options.device_archs, code, link)
     kinds = {piece.kind for piece in code if not piece.lazy and any(map(piece.target.serves, named))}
     code = [each for piece in code for each in _for_named_gpus(piece, named if piece.kind in kinds else [])]
     chosen = {*named, *(piece.target for piece in code if not piece.lazy and not piece.origin.archive)}
@@ -45,13 +45,13 @@ def _for_listed_vendors(code: list[DeviceCode], archs: tuple[str, ...]) -> list[
     return list(kept)
 
 
-def _with_code(archs: tuple[str, ...], code: list[DeviceCode], context: Context) -> list[Target]:
+def _with_code(archs: tuple[str, ...], code: list[DeviceCode], link: Link) -> list[Target]:
     """The named GPUs for which there is code. If a vendor has none, its GPUs are chosen as if none were named."""
     targets = {piece.target for piece in code if not piece.lazy or piece.plain}
     gpus = [parse_gpu(arch, "--device-arch") for arch in archs]
     served = [gpu for gpu in gpus if any(target.serves(gpu) for target in targets)]
-    if context.options.as_hip_link and targets and (lacking := [gpu.arch for gpu in gpus if gpu not in served]):
-        context.diagnostics.warn(f"no object has code for {', '.join(lacking)}; compile with that --offload-arch too")
+    if link.options.as_hip_link and targets and (lacking := [gpu.arch for gpu in gpus if gpu not in served]):
+        link.diagnostics.warn(f"no object has code for {', '.join(lacking)}; compile with that --offload-arch too")
     return served
 
 

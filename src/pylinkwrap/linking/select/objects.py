@@ -4,48 +4,51 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.context import Context
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import Place
-from pylinkwrap.symbols.mangling import describe
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.members import defined_symbols
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.versions import newest_llvm
 from pylinkwrap.host.linkers.base import Loaded
-from pylinkwrap.model.selection import Selection
-from pylinkwrap.linking.read import Attempt
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.linking.select.correction import compare_with_output, has_constructors
 from pylinkwrap.linking.select.registrars import with_entries
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import PRODUCERS, producer_named
-from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
+from pylinkwrap.runtimes.table import (
+    RUNTIMES,
+    folders_the_line_lacks,
+    is_supplied,
+    runtime_for,
+)
+from pylinkwrap.symbols.mangling import describe
 
 
-def select_objects(attempt: Attempt, context: Context) -> Selection:
-    inputs = attempt.inputs
-    found = with_entries(_taken_and_left(attempt, context), inputs, context.options)
+def select_objects(link: Link) -> Selection:
+    inputs = link.inputs
+    found = with_entries(_taken_and_left(link), inputs, link.options)
     for name in dict.fromkeys(name for host in inputs.objects for name in host.producers):
-        brought = producer_named(name).bring(
-            [host for host in inputs.objects if name in host.producers], inputs, context
-        )
+        brought = producer_named(name).bring([host for host in inputs.objects if name in host.producers], link)
         found = found._replace(entries=found.entries + brought.entries, brought=found.brought.merged(brought))
     return _for_a_static_program(found, inputs) if inputs.line.is_static_program else found
 
 
-def _taken_and_left(attempt: Attempt, context: Context) -> Selection:
-    inputs, linker = attempt.inputs, attempt.linker
-    if context.options.fatbin_only:
+def _taken_and_left(link: Link) -> Selection:
+    inputs, linker = link.inputs, link.linker
+    if link.options.fatbin_only:
         return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects, []))
-    loaded = _trial_link(inputs, linker, context, may_guess=attempt.may_guess)
+    loaded = _trial_link(link)
     wanted = set(loaded.places)
     taken = [host for host in inputs.objects if not host.lazy or host.place in wanted]
     if loaded.places and not linker.kind.ranks_by_position:
         taken = _in_order(taken, loaded.places)
     stowaways: tuple[HostObject, ...] = ()
-    if attempt.entries_in_output is not None:
-        taken, stowaways = _as_the_output_shows(attempt.entries_in_output, taken, inputs, linker)
+    if link.lessons.entries_in_output is not None:
+        taken, stowaways = _as_the_output_shows(link.lessons.entries_in_output, taken, inputs, linker)
     wanted = {host.place for host in taken}
     taken = _each_once(taken)
     for host in taken:
@@ -53,9 +56,9 @@ def _taken_and_left(attempt: Attempt, context: Context) -> Selection:
             raise InputError(f"{host.label}: {host.damage}")
     for name in PRODUCERS:
         if own := [host for host in taken if name in host.producers]:
-            producer_named(name).check(own, inputs, context)
+            producer_named(name).check(own, link)
     left = [host for host in inputs.objects if host.lazy and host.place not in wanted and not host.damage]
-    linked = _linked_already(taken, left, inputs, context)
+    linked = _linked_already(taken, left, link)
     by_others = [host.label for host in taken if host.place in linked or (host.registers and _is_device_link(host))]
     if inputs.line.output_kind == RELOCATABLE:  # the final link will link their device code
         linked = {host.place for own in _self_registering(taken, left).values() for host in own}
@@ -82,12 +85,10 @@ def _is_device_link(host: HostObject) -> bool:
     return any(producer_named(name).is_device_link(host) for name in host.producers)
 
 
-def _linked_already(taken: list[HostObject], left: list[HostObject], inputs: Inputs, context: Context) -> set[Place]:
+def _linked_already(taken: list[HostObject], left: list[HostObject], link: Link) -> set[Place]:
     """Objects that register themselves, and whose device code another input holds."""
     by_producer = _self_registering(taken, left).items()
-    return {
-        host.place for name, own in by_producer for host in producer_named(name).linked_already(own, inputs, context)
-    }
+    return {host.place for name, own in by_producer for host in producer_named(name).linked_already(own, link)}
 
 
 def _self_registering(taken: list[HostObject], left: list[HostObject]) -> dict[str, list[HostObject]]:
@@ -98,20 +99,25 @@ def _self_registering(taken: list[HostObject], left: list[HostObject]) -> dict[s
     }
 
 
-def _trial_link(inputs: Inputs, linker: RealLinker, context: Context, *, may_guess: bool) -> Loaded:
-    lazy = [host for host in inputs.objects if host.lazy]
+def _trial_link(link: Link) -> Loaded:
+    """Ask the real linker which archive members it extracts, unless nothing depends on the answer."""
+    lazy = [host for host in link.inputs.objects if host.lazy]
     if not any(host.damage or host.entries or defined_symbols(host.place) for host in lazy):
         return Loaded([])  # nothing could ask for them, as with LLVM's device runtime
-    only_register = not any(
-        host.code or host.entries or host.awaits or host.claims_entries or host.has_own_linker or host.damage
-        for host in lazy
-    )
-    if only_register and all(is_supplied(kind, inputs) for kind in {kind for host in lazy for kind in host.registers}):
-        return Loaded([])  # it would change nothing to know
+    if not link.options.explain and not any(map(_needs_device_work, lazy)):
+        runtimes = {kind for host in lazy for kind in host.registers}
+        if all(is_supplied(kind, link.inputs) for kind in runtimes):
+            return Loaded([])
     from pylinkwrap.host.trials import taken_members  # only an archive with device code needs a trial
 
-    folders = folders_the_line_lacks(inputs, context)
-    return taken_members([host.place for host in lazy], inputs, linker, context, folders, may_guess=may_guess)
+    places = [host.place for host in lazy]
+    folders = folders_the_line_lacks(link)
+    return taken_members(places, link.inputs, link.linker, folders, may_guess=link.lessons.may_guess)
+
+
+def _needs_device_work(host: HostObject) -> bool:
+    """Tell whether an object needs more from us than a runtime library, which is all that finished images need."""
+    return bool(host.code or host.entries or host.awaits or host.claims_entries or host.has_own_linker or host.damage)
 
 
 def _in_order(objects: list[HostObject], order: list[Place]) -> list[HostObject]:
@@ -130,8 +136,6 @@ def _as_the_output_shows(
 
     The host code of such a member is left out except for its constructors, so without those it launches nothing.
     """
-    from pylinkwrap.linking.select.correction import compare_with_output, has_constructors
-
     places = {host.place for host in predicted}
     others = [host for host in inputs.objects if host.place not in places]
     wrong = compare_with_output(entries_in_output, predicted, others, inputs)
@@ -192,9 +196,3 @@ def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
         entries=tuple(entry for entry in selection.entries if entry.kind not in lacking),
         unused=(*selection.unused, *(entry for entry in selection.entries if entry.kind in lacking)),
     )
-
-
-def folders_the_line_lacks(inputs: Inputs, context: Context) -> list[str]:
-    """Those of runtimes that the line names without saying where they are."""
-    kinds = [kind for kind in RUNTIMES if inputs.missing and is_named_without_folder(kind, inputs)]
-    return [folder for kind in kinds for folder in runtime_for(kind).library_dirs(context.toolchain, context.options)]

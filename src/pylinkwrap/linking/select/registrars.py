@@ -6,17 +6,17 @@ it saw the device options. If not, it is dropped and we link the device code aga
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.linking.select.entries import host_entries, kind_for_plain_kernels
 from pylinkwrap.model.binding import BoundImage, bind_entries
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
-from pylinkwrap.linking.select.entries import host_entries, kind_for_plain_kernels
 from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.table import shifted_kind, stored_images
 

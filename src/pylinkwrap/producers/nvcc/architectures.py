@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache
 from itertools import pairwise
 
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.devices.table import is_served, lacking_gpu, outline, parse_gpu, parse_target, read_contents
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.fatbin import SUFFIXES, is_more_specific, suffix_level
 from pylinkwrap.formats.ptx import TRIPLE
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, Offer, Relocatable, code_of, offers_of
 

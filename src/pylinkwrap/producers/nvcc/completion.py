@@ -9,15 +9,13 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
-from pylinkwrap.context import Context
 from pylinkwrap.errors import JobFailed, LaunchError, ToolchainError, Undefined
 from pylinkwrap.formats import cubin, identify
-from pylinkwrap.symbols.mangling import describe
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.producers.base import Completion
+from pylinkwrap.model.link import Link
+from pylinkwrap.producers.base import VendorLinkResult
 from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectures, has_device_code, refuse_lacking
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker, Linked, functions_of
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, lacks_objects, settings_of
@@ -27,6 +25,7 @@ from pylinkwrap.producers.nvcc.objects import Relocatable, code_of, wrapper_for
 from pylinkwrap.producers.nvcc.registration import Caller, registration_for, stand_ins_for
 from pylinkwrap.producers.nvcc.staleness import gives_the_same_images, may_stay_after, request_like
 from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.toolchain.cuda import installation_of
 
 
@@ -38,25 +37,23 @@ class Completer:
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
-        inputs: Inputs,
-        host_linker: RealLinker,
-        context: Context,
+        link: Link,
     ) -> None:
         self._taken = taken
         self._left = left
         self._dead = dead
-        self._inputs = inputs
-        self._host_linker = host_linker
-        self._context = _with_the_lines_cuda(inputs, context)
-        self._is_library = inputs.line.output_kind == SHARED_LIBRARY
+        self._inputs = link.inputs
+        self._host_linker = link.linker
+        self._link = _with_the_lines_cuda(link)
+        self._is_library = link.command.output_kind == SHARED_LIBRARY
 
         self._taken_places = {host.place for host in taken}
-        libraries = libraries_with_objects(inputs)
-        self._links = earlier_links(inputs, self._taken_places, libraries)
-        self._linker = DeviceLinker(self._links, dead, inputs, self._context)
+        libraries = libraries_with_objects(link.inputs)
+        self._links = earlier_links(link.inputs, self._taken_places, libraries)
+        self._linker = DeviceLinker(self._links, dead, self._link)
         self._imported_by_libraries = {name for library in libraries for name in library.imported}
 
-    def completion(self, *, may_guess: bool) -> Completion:
+    def completion(self, *, may_guess: bool) -> VendorLinkResult:
         """Link the device code that needs it, and return the additions to the host link."""
         unlinked = [host for host in self._taken if host.awaits]
         in_use = self._links_in_use()
@@ -122,11 +119,11 @@ class Completer:
             return None
 
         # A dry run has no images to compare, so it shows the commands that link the objects again.
-        if self._context.runner.examine_output(lambda: gives_the_same_images(request, link, self._linker), False):
+        if gives_the_same_images(request, link, self._linker):
             return None
 
         try:
-            alone = DeviceLinker([], self._dead, self._inputs, self._context)
+            alone = DeviceLinker([], self._dead, self._link)
             return alone.link_with_callees(self._with_usable_archs(request), [], is_lenient=True)
         except (JobFailed, ToolchainError) as failure:
             if may_stay_after(failure, link, request):
@@ -137,7 +134,7 @@ class Completer:
 
     def _with_usable_archs(self, request: Request) -> Request:
         """Keep an earlier link's architectures, unless an option names others or the objects are now for others."""
-        options = self._context.options
+        options = self._link.options
         with_code = [each for each in request.objects if has_device_code(each)]
         fits = all(any(can_serve(each, arch) for arch in request.archs) for each in with_code)
         archs = [arch for arch in request.archs if any(can_serve(each, arch) for each in with_code or request.objects)]
@@ -156,7 +153,7 @@ class Completer:
         if not needed:
             return None, False
 
-        options = self._context.options
+        options = self._link.options
         _refuse_wrapping(needed, self._inputs)
         request = self._linker.request_for(needed, choose_architectures(needed, self._taken, options))
         refuse_lacking(needed, options)
@@ -193,29 +190,31 @@ class Completer:
     def _report_unlinked(self, failure: Undefined | ToolchainError) -> None:
         problem = f"the device code of {self._inputs.output} is left for a later nvcc -dlink"
         if isinstance(failure, ToolchainError):
-            self._context.diagnostics.warn(f"{problem}: {failure.message}")
-        elif self._context.options.explain:
-            self._context.diagnostics.tell(f"{problem}, because {describe(failure.symbols[0])} is undefined")
+            self._link.diagnostics.warn(f"{problem}: {failure.message}")
+        elif self._link.options.explain:
+            self._link.diagnostics.tell(f"{problem}, because {describe(failure.symbols[0])} is undefined")
 
     def _report(self, linked: Linked) -> None:
-        diagnostics = self._context.diagnostics
+        diagnostics = self._link.diagnostics
         request = linked.request
         if request.name == "nvcc":  # about an earlier link's objects, `nvcc -dlink` has said the same
             diagnostics.write("".join(dict.fromkeys(outcome.printed for outcome in linked.outcomes)))
         if linked.remark:
             diagnostics.warn(linked.remark)
-        if self._context.options.explain:
+        if self._link.options.explain:
             how = "cache hit" if all(outcome.cached for outcome in linked.outcomes) else "linked by nvcc's nvlink"
             labels = ", ".join(each.label for each in request.objects)
             archs = ", ".join(request.archs)
             diagnostics.tell(f"device code of {labels} for {archs}: {how}{', with LTO' if request.lto else ''}")
 
-    def _for_the_host(self, results: list[Linked], in_use: list[EarlierLink], joining: list[EarlierLink]) -> Completion:
+    def _for_the_host(
+        self, results: list[Linked], in_use: list[EarlierLink], joining: list[EarlierLink]
+    ) -> VendorLinkResult:
         """Return what registers the new images, removes the links that they replace, and keeps the other links."""
         linked_again = {name for linked in results for name in functions_of(linked.request.objects)}
         replaced = [link for link in self._links if link in joining or linked_again.intersection(link.defines)]
         dropped = [link for link in replaced if self._can_drop(link)]
-        completion = Completion(
+        completion = VendorLinkResult(
             dropped=tuple(link.host.place.path for link in dropped), needed=tuple(libraries_to_keep(self._inputs))
         )
 
@@ -234,7 +233,7 @@ class Completer:
         """Return the replaced links that the host link takes all the same."""
         return [link for link in replaced if (link.is_merged or not link.host.lazy) and not self._can_drop(link)]
 
-    def _registration(self, linked: Linked, number: int, replaced: list[EarlierLink]) -> Completion:
+    def _registration(self, linked: Linked, number: int, replaced: list[EarlierLink]) -> VendorLinkResult:
         staying = self._staying(replaced)
         defined_twice = {name for link in staying for name in link.defines}
         # Under --wrap, lld would extract the member that defines the function.
@@ -262,14 +261,14 @@ class Completer:
         images = linked.images()
         if self._inputs.line.strips:
             images = [image._replace(content=cubin.stripped(image.content)) for image in images]
-        fat_binary = runtime_for("cuda").fat_binary(images, self._context) or []
+        fat_binary = runtime_for("cuda").fat_binary(images, self._link) or []
         options = self._exporting([caller.function for caller in callers if caller.is_in_another_module])
         if runtime_functions:
             options += self._linker.device_runtime
-        registration = registration_for(fat_binary, callers, number, self._inputs, self._context)
-        return registration.merged(Completion(options=tuple(options)))
+        registration = registration_for(fat_binary, callers, number, self._link)
+        return registration.merged(VendorLinkResult(options=tuple(options)))
 
-    def _for_kept_links(self, kept: list[EarlierLink], number: int) -> Completion:
+    def _for_kept_links(self, kept: list[EarlierLink], number: int) -> VendorLinkResult:
         """Make sure that the objects of each earlier link call that link, in whichever module they are."""
         options = []
         callers = []
@@ -284,10 +283,10 @@ class Completer:
             if link.host.place not in self._taken_places:  # nothing may ask for it in time, or only a weak import
                 options.append(f"--undefined={link.defines[0]}")
 
-        completion = Completion(options=tuple(options), kinds=("cuda",) if options else ())
+        completion = VendorLinkResult(options=tuple(options), kinds=("cuda",) if options else ())
         if not callers:
             return completion
-        return completion.merged(registration_for(None, callers, number, self._inputs, self._context))
+        return completion.merged(registration_for(None, callers, number, self._link))
 
     def _exporting(self, functions: list[str]) -> list[str]:
         """Return the options that export functions from a program. A library's import has the same effect."""
@@ -295,20 +294,20 @@ class Completer:
             return []
         return [f"--export-dynamic-symbol={name}" for name in functions if name not in self._imported_by_libraries]
 
-    def _for_lost_objects(self, replaced: list[EarlierLink]) -> Completion:
+    def _for_lost_objects(self, replaced: list[EarlierLink]) -> VendorLinkResult:
         """Define the wrappers of objects that are gone, for a replaced link that stays in the output."""
         staying = self._staying(replaced)
         wrappers = {wrapper_for(name) for link in staying for name in link.missing()}
-        return stand_ins_for(sorted(wrappers - self._inputs.symbols.defined(wrappers)), self._inputs, self._context)
+        return stand_ins_for(sorted(wrappers - self._inputs.symbols.defined(wrappers)), self._link)
 
 
-def _with_the_lines_cuda(inputs: Inputs, context: Context) -> Context:
+def _with_the_lines_cuda(link: Link) -> Link:
     """Prefer the installation whose runtime the command line names, because it has most likely compiled the objects."""
-    if context.options.cuda_path or context.toolchain.cuda_path:
-        return context
-    runtimes = (file.path for file in inputs.files if os.path.basename(file.path).startswith("libcudart"))
+    if link.options.cuda_path or link.toolchain.cuda_path:
+        return link
+    runtimes = (file.path for file in link.inputs.files if os.path.basename(file.path).startswith("libcudart"))
     root = next(filter(None, map(installation_of, runtimes)), "")
-    return context._replace(options=context.options._replace(cuda_path=root))
+    return link._replace(options=link.options._replace(cuda_path=root))
 
 
 def _refuse_wrapping(objects: list[Relocatable], inputs: Inputs) -> None:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.context import Context
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import ToolchainError, Undefined
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.archives import objects_in
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.model.image import OPAQUE, Image
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.nvcc.architectures import (
     can_serve,
     raised_to_fit,
@@ -49,18 +48,18 @@ class Linked(Record):
 
 
 class DeviceLinker:
-    def __init__(self, links: list[EarlierLink], dead: frozenset[str], inputs: Inputs, context: Context) -> None:
+    def __init__(self, links: list[EarlierLink], dead: frozenset[str], link: Link) -> None:
         """`dead` are the kernels that --gc-kernels removes."""
         self._links = links
         self._dead = dead
-        self._context = context
+        self._link = link
 
         # An object from `nvcc -dlink` launches no kernel, so it has no say in which kernels stay.
-        link_paths = {link.host.place.path for link in links if not link.host.place.archive and not link.is_merged}
-        self._inputs = inputs._replace(files=[file for file in inputs.files if file.path not in link_paths])
+        link_paths = {each.host.place.path for each in links if not each.host.place.archive and not each.is_merged}
+        self.inputs = link.inputs._replace(files=[file for file in link.inputs.files if file.path not in link_paths])
 
-        folders = cuda_library_folders(context.toolchain, context.options.cuda_path)
-        paths = [file.path for file in inputs.files if os.path.basename(file.path) == _DEVICE_RUNTIME]
+        folders = cuda_library_folders(link.toolchain, link.options.cuda_path)
+        paths = [file.path for file in link.inputs.files if os.path.basename(file.path) == _DEVICE_RUNTIME]
         paths += [os.path.join(folder, _DEVICE_RUNTIME) for folder in folders]
         self.device_runtime = tuple(filter(os.path.isfile, paths))[:1]
 
@@ -68,7 +67,7 @@ class DeviceLinker:
         """Read the objects for nvlink, except the device runtime's, which nvlink takes from its archive if needed."""
         objects = []
         for host in hosts:
-            if host.place.path in self._inputs.rdc_libraries:
+            if host.place.path in self.inputs.rdc_libraries:
                 own = tuple(name for name in host.awaits if _RUNTIME_SOURCE not in name)
                 objects += [read_relocatable(host._replace(awaits=own))] if own else []
             elif host.awaits and os.path.basename(host.place.archive) != _DEVICE_RUNTIME:
@@ -80,7 +79,7 @@ class DeviceLinker:
 
     def _keeps_all(self, objects: list[Relocatable]) -> bool:
         """Tell whether code that nvlink does not see may launch kernels, as any code in a shared library may."""
-        return any(each.is_library for each in objects) or not may_drop_kernels(objects, self._inputs)
+        return any(each.is_library for each in objects) or not may_drop_kernels(objects, self.inputs)
 
     def link_with_callees(self, request: Request, members: list[Relocatable], *, is_lenient: bool) -> Linked:
         """Link the request's objects, together with the archive `members` and the earlier links that they call into.
@@ -90,7 +89,7 @@ class DeviceLinker:
         objects = request.objects
         while True:
             objects = self._with_earlier_links(objects, functions_of(objects))
-            archs = with_specific_variants(request.archs, objects, self._context.options)
+            archs = with_specific_variants(request.archs, objects, self._link.options)
             attempt = request._replace(objects=objects, archs=archs, keeps_all=self._keeps_all(objects))
             try:
                 linked = self.link(attempt)
@@ -146,29 +145,29 @@ class DeviceLinker:
 
         linked = self.link(request._replace(keeps_all=False))
         images = [(image.target, image.content) for image in linked.images()]
-        if lacks_a_wanted_kernel(images, request.objects, self._inputs):
+        if lacks_a_wanted_kernel(images, request.objects, self.inputs):
             raise failure
         return linked
 
     def link(self, request: Request) -> Linked:
         """Run nvlink on exactly the request's objects, with LTO if they have NVIDIA's IR."""
-        context = self._context
+        link = self._link
         if not request.is_replay:
             request = request._replace(kept=kept_kernels(request, self._dead))
         with_ir = [each for each in request.objects if each.archs(fatbin.LTO_IR)]
         can_do_without = all(each.archs(fatbin.CUBIN, fatbin.PTX) for each in with_ir)
         if not with_ir or (can_do_without and not request.uses_ir):
-            return Linked(request, link_each_architecture(request, context))
+            return Linked(request, link_each_architecture(request, link))
 
-        if lto := folder_for_lto(context.runner, context.toolchain, context.options.cuda_path):
+        if lto := folder_for_lto(link.runner, link.toolchain, link.options.cuda_path):
             request = request._replace(lto=lto)
-            return Linked(request, link_each_architecture(request, context))
+            return Linked(request, link_each_architecture(request, link))
 
         problem = f"{with_ir[0].label} was compiled with -dlto, but NVIDIA's libnvvm or libdevice was not found"
         fix = "Install them (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
         if not can_do_without:
             raise ToolchainError(f"{problem}. {fix}")
-        return Linked(request, link_each_architecture(request, context), f"{problem}, so there is no LTO. {fix}")
+        return Linked(request, link_each_architecture(request, link), f"{problem}, so there is no LTO. {fix}")
 
     def runtime_functions(self, linked: Linked) -> list[str]:
         """Return the registration functions of the device runtime, if an image has its code.
@@ -178,7 +177,7 @@ class DeviceLinker:
         if not self.device_runtime:
             return []
         path = self.device_runtime[0]
-        fact = self._context.cache.fact_about(path, "awaited functions")
+        fact = self._link.cache.fact_about(path, "awaited functions")
         if fact.value is None:
             readers = filter(None, (reader_of(view) for _, view in objects_in(path)))
             fact.learn([name for reader in readers for name in awaited_by(reader)])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.formats import cubin, fatbin, identify
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.objects import HostObject
@@ -22,7 +22,6 @@ from pylinkwrap.producers.nvcc.objects import (
     wrapper_for,
 )
 from pylinkwrap.record import Record
-from pylinkwrap.system.places import is_installed
 
 # The options of nvlink that change the image.
 _FLAGS = ("-g", "-use-host-info", "-ignore-host-info", "-keep-system-libraries", "-preserve-relocs",
@@ -127,10 +126,10 @@ def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs)
     return bool(wrappers - inputs.symbols.defined(wrappers))
 
 
-def is_part_of_a_package(link: EarlierLink) -> bool:
+def is_part_of_a_package(link: EarlierLink, inputs: Inputs) -> bool:
     """Tell whether a package manager has installed the link and all its objects as one file."""
     path = link.host.place.path
-    return all(host.place.path == path for host in link.served) and is_installed(path, [])
+    return all(host.place.path == path for host in link.served) and inputs.is_installed(path)
 
 
 class LinkSettings(Record):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
@@ -17,6 +16,7 @@ from pylinkwrap.formats.object_file import WRAPPER_SIZE
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.jobs.schedule import run_recipes
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.nvcc.architectures import can_serve, has_only_specific_code, is_too_specific
 from pylinkwrap.producers.nvcc.objects import AWAITED, ID_SECTION, Relocatable, UnlinkedBinary
 from pylinkwrap.record import Record
@@ -39,20 +39,20 @@ class Request(Record):
     is_replay: bool = False  # nvlink gets all entries of the fat binaries, as it did from `nvcc -dlink`
 
 
-def link_each_architecture(request: Request, context: Context) -> list[Outcome]:
-    recipes = [just(_job(request, arch, context)) for arch in request.archs]
-    outcomes = run_recipes(recipes, context.runner, context.options.job_limit)
+def link_each_architecture(request: Request, link: Link) -> list[Outcome]:
+    recipes = [just(_job(request, arch, link)) for arch in request.archs]
+    outcomes = run_recipes(recipes, link.runner, link.options.job_limit)
     for arch, outcome in zip(request.archs, outcomes, strict=True):
-        _refuse_overlooked_code(request, arch, outcome, context)
+        _refuse_overlooked_code(request, arch, outcome, link)
     return outcomes
 
 
-def _nvlink(context: Context) -> str:
-    return find_cuda_tool("nvlink", context.toolchain, context.options.cuda_path)
+def _nvlink(link: Link) -> str:
+    return find_cuda_tool("nvlink", link.toolchain, link.options.cuda_path)
 
 
-def _job(request: Request, arch: str, context: Context) -> Job:
-    nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), context.options.device_linker))
+def _job(request: Request, arch: str, link: Link) -> Job:
+    nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), link.options.device_linker))
     users = [*request.options, *nvidia.for_nvlink]  # the line's other device options are for clang's objects
     arguments: list[Argument] = ["-m64", f"--arch={arch}", *users]
     arguments += [f"-cpu-arch={cpu}" for machine, cpu in _CPUS.items() if machine == request.objects[0].host.machine]
@@ -67,7 +67,7 @@ def _job(request: Request, arch: str, context: Context) -> Job:
     for number, relocatable in enumerate(request.objects):
         arguments += _files(relocatable, f"{request.name}-{number}", arch, is_replay=request.is_replay)
     return Job(
-        Program(_nvlink(context)),
+        Program(_nvlink(link)),
         [*arguments, *map(Located, request.device_runtime), "-o", Output()],
         f"{request.name}-{arch}.cubin",
         f"the device link of nvcc's objects for {arch}",
@@ -125,12 +125,12 @@ def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> Exte
     return Extent.of_bytes(b"".join(part.view() for part in parts))
 
 
-def _refuse_overlooked_code(request: Request, arch: str, outcome: Outcome, context: Context) -> None:
+def _refuse_overlooked_code(request: Request, arch: str, outcome: Outcome, link: Link) -> None:
     """An older nvlink only warns where it does not know the form in which a newer nvcc has stored the code."""
     for each in request.objects if outcome.printed else ():
         is_overlooked = f"('{arch}') not found in '{each.label}'" in outcome.printed
         if is_overlooked and arch in each.archs(fatbin.CUBIN) and can_serve(each, arch):
             raise ToolchainError(
-                f"{each.label} has code for {arch}, but {_nvlink(context)} cannot read it. Name the CUDA installation"
+                f"{each.label} has code for {arch}, but {_nvlink(link)} cannot read it. Name the CUDA installation"
                 " that compiled it with --cuda-path="
             )

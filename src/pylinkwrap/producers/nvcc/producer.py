@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import RELOCATABLE
-from pylinkwrap.context import Context
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Place, contains
 from pylinkwrap.formats.elf import ENTRIES_SIGN, ElfFile
 from pylinkwrap.formats.object_file import ELF, ObjectFile
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.host.inputs.index import reader_of
-from pylinkwrap.host.inputs.objects import Holdings, HostObject
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.producers.base import Completion, Producer
+from pylinkwrap.model.link import Link
+from pylinkwrap.producers.base import Producer, VendorLinkResult
 from pylinkwrap.producers.nvcc import libraries
 from pylinkwrap.producers.nvcc.objects import awaited_by, code_of
 from pylinkwrap.system.places import is_installed
@@ -26,7 +25,7 @@ _WITHOUT_LTO = "Give nvcc -Xcompiler=-fno-lto; the other objects can keep their 
 class Nvcc(Producer):
     registers_by_itself = True
 
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         if reader.container != ELF or (reader.is_bitcode and not reader.may_name(_CONSTRUCTOR)):
             return None
         awaits = awaited_by(reader)
@@ -37,13 +36,13 @@ class Nvcc(Producer):
         # `ld -r` may have merged relocatable objects with their device link, which may be stale.
         is_merged = not awaits and reader.mentions(fatbin.RELOCATABLE_SECTION.encode())
         needs_check = is_merged and not reader.mentions(ENTRIES_SIGN) and not is_installed(place.path, [])
-        return Holdings(registers=("cuda",), awaits=awaits, has_own_linker=needs_check)
+        return OffloadInfo(registers=("cuda",), awaits=awaits, has_own_linker=needs_check)
 
-    def check(self, taken: list[HostObject], inputs: Inputs, context: Context) -> None:
-        for host in taken if inputs.has_lto and inputs.line.output_kind != RELOCATABLE else ():
+    def check(self, taken: list[HostObject], link: Link) -> None:
+        for host in taken if link.inputs.has_lto and link.command.output_kind != RELOCATABLE else ():
             reader = reader_of(host.place.extent.view())
             is_hidden = host.is_bitcode or (reader and not reader.mentions(fatbin.RELOCATABLE_SECTION.encode()))
-            if host.awaits and is_hidden and not inputs.symbols.defined(set(host.awaits)):
+            if host.awaits and is_hidden and not link.inputs.symbols.defined(set(host.awaits)):
                 raise Unsupported(
                     f"{host.label}: nvcc compiled it with -rdc=true and the host compiler's -flto, which hides its"
                     f" device code from any device link. {_WITHOUT_LTO}"
@@ -66,7 +65,7 @@ class Nvcc(Producer):
     def is_device_link(self, host: HostObject) -> bool:
         return not host.lazy and contains(host.place.extent.view(), _PRELINKED)
 
-    def linked_already(self, objects: list[HostObject], inputs: Inputs, context: Context) -> list[HostObject]:
+    def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Return the objects that an earlier device link serves. `own_device_link` checks that the link is current.
 
         A shared library that has its own copy of an object serves only that copy.
@@ -75,10 +74,10 @@ class Nvcc(Producer):
         if not waiting:
             return []
         in_libraries = {
-            name for library in libraries.device_link_libraries(inputs) for name in library.linked_for_others
+            name for library in libraries.device_link_libraries(link.inputs) for name in library.linked_for_others
         }
         served = [host for host in waiting if in_libraries.intersection(host.awaits)]
-        return served + super().linked_already(waiting, inputs, context)
+        return served + super().linked_already(waiting, link)
 
     def has_link_work(self, inputs: Inputs) -> bool:
         """Tell whether an input has relocatable code, whose earlier device link may need a check or some help."""
@@ -98,17 +97,15 @@ class Nvcc(Producer):
         taken: list[HostObject],
         left: list[HostObject],
         dead: frozenset[str],
-        inputs: Inputs,
-        linker: RealLinker,
-        context: Context,
+        link: Link,
         *,
         may_guess: bool,
-    ) -> Completion:
-        if inputs.line.output_kind == RELOCATABLE:
-            return Completion()
+    ) -> VendorLinkResult:
+        if link.command.output_kind == RELOCATABLE:
+            return VendorLinkResult()
         from pylinkwrap.producers.nvcc.completion import Completer  # most of nvcc's objects need no device link
 
-        return Completer(taken, left, dead, inputs, linker, context).completion(may_guess=may_guess)
+        return Completer(taken, left, dead, link).completion(may_guess=may_guess)
 
 
 PRODUCER = Nvcc()

@@ -9,14 +9,13 @@ from __future__ import annotations
 import os
 from struct import pack
 
-from pylinkwrap.host.arguments.line import SHARED_LIBRARY
-from pylinkwrap.context import Context
+from pylinkwrap.device_link.host_platform import compiled_once, host_platform
 from pylinkwrap.formats import trampolines
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
-from pylinkwrap.device_link.host_platform import compiled_once, host_platform
-from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.producers.base import Completion
+from pylinkwrap.host.arguments.line import SHARED_LIBRARY
+from pylinkwrap.model.link import Link
+from pylinkwrap.producers.base import VendorLinkResult
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, wrapper_for
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
@@ -40,17 +39,17 @@ class Caller(Record):
 
 
 def registration_for(
-    fat_binary: list[Extent] | None, callers: list[Caller], number: int, inputs: Inputs, context: Context
-) -> Completion:
+    fat_binary: list[Extent] | None, callers: list[Caller], number: int, link: Link
+) -> VendorLinkResult:
     """Return the objects and the linker options that register the output's image with that number.
 
     Without a fat binary, the calls are passed on to the object from `nvcc -dlink` that is in the output.
     """
-    platform = host_platform(inputs, context.options.host_triple)
+    platform = host_platform(link.inputs, link.options.host_triple)
     suffix = f"_{number}" if number else ""
     plan = f"__pylinkwrap_nvcc{suffix}"
     arrive = f"__pylinkwrap_nvcc_arrive{suffix}"
-    is_library = inputs.line.output_kind == SHARED_LIBRARY
+    is_library = link.command.output_kind == SHARED_LIBRARY
 
     data = DataObject(platform.container)
     _write_plan(data, plan, fat_binary, len(callers))
@@ -77,20 +76,22 @@ def registration_for(
     aliases.labels = [label._replace(scope=scopes[label.name]) for label in aliases.labels]
     content = platform.data_object([*data.sections.values(), aliases])
     flags = [f"-DPLAN={plan}", f"-DARRIVE={arrive}", *(["-DIN_LIBRARY"] if is_library else [])]
-    code = compiled_once(f"nvcc{suffix}", _SOURCES, flags, platform, context)
-    return Completion((code, context.runner.write(f"nvcc-registration{suffix}.o", content)), tuple(options), ("cuda",))
+    code = compiled_once(f"nvcc{suffix}", _SOURCES, flags, platform, link)
+    return VendorLinkResult(
+        (code, link.runner.write(f"nvcc-registration{suffix}.o", content)), tuple(options), ("cuda",)
+    )
 
 
-def stand_ins_for(wrappers: list[str], inputs: Inputs, context: Context) -> Completion:
+def stand_ins_for(wrappers: list[str], link: Link) -> VendorLinkResult:
     """Return an object that defines fat binary wrappers which only a replaced `nvcc -dlink` object refers to."""
     if not wrappers:
-        return Completion()
+        return VendorLinkResult()
     section = DataSection(".rodata")
     for wrapper in wrappers:
         section.label(wrapper, HIDDEN)
     section.add_words(0)
-    platform = host_platform(inputs, context.options.host_triple)
-    return Completion((context.runner.write("nvcc-stand-ins.o", platform.data_object([section])),))
+    platform = host_platform(link.inputs, link.options.host_triple)
+    return VendorLinkResult((link.runner.write("nvcc-stand-ins.o", platform.data_object([section])),))
 
 
 def _write_plan(data: DataObject, name: str, fat_binary: list[Extent] | None, count: int) -> None:

@@ -16,7 +16,7 @@ from pylinkwrap.producers.nvcc.linking import Request
 
 def request_like(link: EarlierLink, name: str, linker: DeviceLinker) -> Request | None:
     """Return a request with the link's objects, architectures and options, or None if the link is not to be checked."""
-    if link.missing() or is_part_of_a_package(link):
+    if link.missing() or is_part_of_a_package(link, linker.inputs):
         return None
     if any(host.is_bitcode for host in link.served):
         return None

@@ -8,10 +8,10 @@ from __future__ import annotations
 import os
 from fnmatch import fnmatchcase
 
-from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.devices.table import read_contents
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import contents_of, open_elf
 from pylinkwrap.model.target import Target

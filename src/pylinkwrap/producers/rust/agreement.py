@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.stored.rust_records import Instance, Layout, Marks, Records, read_marks
 from pylinkwrap.producers.rust.device_code import Loaded
+from pylinkwrap.symbols.mangling import demangle
 
 _SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.cargo.crates import Crate
-from pylinkwrap.context import Context
 from pylinkwrap.device_link.editing import assembled
 from pylinkwrap.device_link.remainder import with_exact_remainder
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.formats.stored.rust_records import SECTION, Instance, read_records
 from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import as_bitcode
 from pylinkwrap.producers.rust.builds import Build, DeviceBuild
@@ -28,10 +28,10 @@ class Loaded(Record):
         return {instance.place for instance in self.instances[0]}
 
 
-def load(build: Build, context: Context) -> Loaded:
+def load(build: Build, link: Link) -> Loaded:
     loaded = Loaded(build, {}, [])
     for device in build.devices:
-        code = {crate: _code_in(crate.library, _target(device), context) for crate in device.crates}
+        code = {crate: _code_in(crate.library, _target(device), link) for crate in device.crates}
         loaded.code.update(code)
         loaded.instances.append([each for pieces in code.values() for piece in pieces for each in _instances(piece)])
     return loaded
@@ -56,16 +56,16 @@ def choose(builds: list[Loaded], wanted: set[int], program: str) -> list[Loaded]
     return chosen
 
 
-def code_of(chosen: list[Loaded], context: Context) -> list[DeviceCode]:
+def code_of(chosen: list[Loaded], link: Link) -> list[DeviceCode]:
     """All is lazy. Builds with one setting have the same sysroot."""
     code = [piece for each in chosen for pieces in each.code.values() for piece in pieces]
     for device in chosen[0].build.devices:
         target = _target(device)
-        code += [piece for path in device.sysroot for piece in _code_in(path, target, context)]
+        code += [piece for path in device.sysroot for piece in _code_in(path, target, link)]
         if target.traits.is_gpu:
             text = Extent.of_file(os.path.join(os.path.dirname(__file__), f"{target.machine}.ll"))
             support = DeviceCode(Place.named("our support for Rust"), target, "", text, True, True, True)
-            code.append(assembled(support, context))
+            code.append(assembled(support, link))
     return code
 
 
@@ -74,10 +74,10 @@ def _target(device: DeviceBuild) -> Target:
     return parse_target(triple, arch)
 
 
-def _code_in(path: str, target: Target, context: Context) -> list[DeviceCode]:
+def _code_in(path: str, target: Target, link: Link) -> list[DeviceCode]:
     """Return the device code in an rlib, in the form in which we link it."""
     members = device_for(target).code_in(path, target)
-    return [with_exact_remainder(as_bitcode(member, context), context) for member in members]
+    return [with_exact_remainder(as_bitcode(member, link), link) for member in members]
 
 
 def _instances(piece: DeviceCode) -> list[Instance]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pylinkwrap.cargo.crates import Crate, may_have_features
 from pylinkwrap.cargo.request import split_lines
-from pylinkwrap.context import Context
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.model.link import Link
 from pylinkwrap.producers.rust.builds import Build, DeviceBuild, with_result
 
 TYPE_CHECKING = False
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from pylinkwrap.cargo.features import HostFeatures
 
 
-def with_host_features(build: Build, inputs: Inputs, context: Context) -> Build:
+def with_host_features(build: Build, link: Link) -> Build:
     """Return the build, compiled again for each device for which a crate has other features than on the host."""
     if not any(_crates_to_compare(device) for device in build.devices):
         return build
@@ -23,8 +22,8 @@ def with_host_features(build: Build, inputs: Inputs, context: Context) -> Build:
     from pylinkwrap.cargo.compiling import compile_kernels
     from pylinkwrap.cargo.features import HostFeatures
 
-    link_inputs = [file.path for file in inputs.files]
-    host = HostFeatures(build.script, build.out_dir, build.devices[0].request, link_inputs, context.children)
+    link_inputs = [file.path for file in link.inputs.files]
+    host = HostFeatures(build.script, build.out_dir, build.devices[0].request, link_inputs, link.children)
     devices = []
     for device in build.devices:
         difference = _first_difference(device, host)
@@ -38,7 +37,7 @@ def with_host_features(build: Build, inputs: Inputs, context: Context) -> Build:
         else:
             # The script's own result stays as it is, for a later build with the earlier features.
             request = device.request._replace(build_folder=device.request.build_folder + "-at-link")
-            lines = compile_kernels(request, host, context.children)
+            lines = compile_kernels(request, host, link.children)
             devices.append(with_result(device, split_lines("\n".join(lines))))
     return build._replace(devices=devices)
 

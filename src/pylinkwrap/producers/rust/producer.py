@@ -2,52 +2,49 @@
 
 from __future__ import annotations
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import FormatError, InputError, LaunchError, several
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.stored.rust_records import SECTION, Records, read_records
-from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of
-from pylinkwrap.host.inputs.objects import Holdings, HostObject
-from pylinkwrap.model.selection import Brought
+from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.rust import agreement
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.producers.rust.device_code import Loaded, choose, code_of, load
 from pylinkwrap.producers.rust.features import with_host_features
 from pylinkwrap.producers.rust.table import CONTROL, Row, write_table
+from pylinkwrap.symbols.mangling import demangle
 
 
 class Rust(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> Holdings | None:
-        return Holdings() if SECTION in reader.section_names(SECTION.encode()) else None
+    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+        return OffloadInfo() if SECTION in reader.section_names(SECTION.encode()) else None
 
-    def bring(self, objects: list[HostObject], inputs: Inputs, context: Context) -> Brought:
+    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         """rustc makes the linker take every member that has a record. A program that opens no device gets nothing."""
         host = _records_of(objects)
         if not host.control_sizes:
-            return Brought()
-        builds = [
-            load(with_host_features(build, inputs, context), context) for build in builds_among(inputs.search_dirs)
-        ]
+            return ExtraInputs()
+        builds = [load(with_host_features(build, link), link) for build in builds_among(link.inputs.search_dirs)]
         if not builds:
             raise LaunchError(
-                f"{inputs.output} opens a device, and none of its crates has device code. The build.rs of the library"
-                " with the kernels has to call pylinkwrap_build::Kernels::build. To link a staticlib or a Rust dylib,"
-                " add -L with the folder `pylinkwrap-kernels` in that script's OUT_DIR"
+                f"{link.inputs.output} opens a device, and none of its crates has device code. The build.rs of the"
+                " library with the kernels has to call pylinkwrap_build::Kernels::build. To link a staticlib or a Rust"
+                " dylib, add -L with the folder `pylinkwrap-kernels` in that script's OUT_DIR"
             )
         wanted = {instance.place for instance in host.instances}
-        chosen = choose(builds, wanted, context.environment.get("CARGO_PKG_NAME", ""))
+        chosen = choose(builds, wanted, link.environment.get("CARGO_PKG_NAME", ""))
         errors = agreement.check_signatures(host, chosen) or agreement.check_statics(chosen)
         if errors:
             raise LaunchError(several(errors))
         runtime, (entries, rows) = chosen[0].build.runtime, _entries_and_rows(host, chosen)
         origin = Place.named(f"the Rust kernels of {chosen[0].build.script}")
-        return Brought(
-            tuple(code_of(chosen, context)),
+        return ExtraInputs(
+            tuple(code_of(chosen, link)),
             tuple(entry._replace(kind=runtime, origin=origin, is_paired=False, is_created=True) for entry in entries),
             (write_table(runtime, rows, objects[0].container),),
             (lambda output: agreement.check_launches(output, host, chosen, builds),),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pylinkwrap.verification.checks import wording
-from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.symbols.mangling import has_internal_linkage, is_legacy_rust
 from pylinkwrap.model.binding import BY_PATH, EXACT, BoundImage
+from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.symbols.mangling import has_internal_linkage, is_legacy_rust
+from pylinkwrap.verification.checks import wording
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

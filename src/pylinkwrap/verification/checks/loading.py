@@ -5,25 +5,25 @@ from __future__ import annotations
 import os
 from itertools import product
 
-from pylinkwrap.verification.files.finished import FinishedFile, is_program, is_static_program
-from pylinkwrap.verification.files.units import read_units
-from pylinkwrap.verification.checks import wording
-from pylinkwrap.model.findings import ERROR, WARN, Finding
-from pylinkwrap.verification.checks.units import entries_without_images
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.host.inputs.index import Index, open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, needed_by
 from pylinkwrap.host.inputs.search import InputFile
+from pylinkwrap.model.findings import ERROR, WARN, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import producers_traced_by
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
+from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.verification.checks import wording
+from pylinkwrap.verification.checks.units import entries_without_images
+from pylinkwrap.verification.files.finished import FinishedFile, is_static_program
+from pylinkwrap.verification.files.units import read_units
 
 _MOST_REPORTED = 5
 
@@ -149,7 +149,7 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
         return []  # one that is not on this machine may define anything
     imports = set(code.strong_imports().values())
     undefined = imports - Index([InputFile(found, identify.SHARED) for found in (path, *libraries)]).defined(imports)
-    severity = ERROR if is_program(file) else WARN  # the program that loads a library may have them
+    severity = ERROR if file.is_program else WARN  # the program that loads a library may have them
     return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
 
 

@@ -11,7 +11,21 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 
-from pylinkwrap.verification.files.finished import is_program
+from pylinkwrap.devices.table import is_served
+from pylinkwrap.formats.binary import contains, encode
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import contents_of, open_elf, unless_damaged
+from pylinkwrap.host.inputs.loader import loader_name, needed_by
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.model.findings import ERROR, WARN, Finding, report
+from pylinkwrap.model.image import Image
+from pylinkwrap.model.link import Link
+from pylinkwrap.model.registration import Registration
+from pylinkwrap.producers.table import awaited_among
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+from pylinkwrap.symbols.mangling import describe, has_internal_linkage
 from pylinkwrap.verification.files.registered import (
     Registered,
     exported_handles,
@@ -23,21 +37,6 @@ from pylinkwrap.verification.files.registered import (
     registered_kernels,
 )
 from pylinkwrap.verification.files.units import Unit
-from pylinkwrap.model.findings import ERROR, WARN, Finding, report
-from pylinkwrap.context import Context
-from pylinkwrap.devices.table import is_served
-from pylinkwrap.formats.binary import contains, encode
-from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import describe, has_internal_linkage
-from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.index import contents_of, open_elf, unless_damaged
-from pylinkwrap.host.inputs.loader import loader_name, needed_by
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.model.image import Image
-from pylinkwrap.model.registration import Registration
-from pylinkwrap.producers.table import awaited_among
-from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -194,7 +193,7 @@ def _remembered_handles(path: str, cache: Cache) -> list[str]:
 
 def _replaceable(names: set[str], file: ElfFile) -> list[str]:
     """Under -Bsymbolic a library keeps to its own handles. A program's always win."""
-    return sorted(names & file.bound_by_the_loader() if names and not is_program(file) else names)
+    return sorted(names & file.bound_by_the_loader() if names and not file.is_program else names)
 
 
 def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
@@ -213,20 +212,20 @@ def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
     return dict(fact.value)
 
 
-def check_registered_kernels(registration: Registration | None, inputs: Inputs, context: Context) -> None:
+def check_registered_kernels(registration: Registration | None, link: Link) -> None:
     """Those that the output's host code registers with no entry, and their handles in its libraries."""
-    file = open_elf(inputs.output)
+    file = open_elf(link.inputs.output)
     if file is None:
         return
     findings, kinds = list[Finding](), kinds_with_fat_binaries(file)
     for kind in kinds:
-        findings += unless_damaged(partial(_check_launches, kind, file, inputs.output), list[Finding]())
-        findings += unless_damaged(partial(_check_registered, kind, file, registration, inputs), list[Finding]())
-    needed = set(map(os.path.basename, needed_by(file))) if inputs.fat_libraries else set()
-    libraries = [path for path in inputs.fat_libraries if loader_name(path) in needed]
-    findings += check_handles([*[inputs.output] * bool(kinds), *libraries], context.cache)
-    policy = context.options.missing_kernels or WARN
-    report([finding._replace(severity=policy) for finding in findings], context.diagnostics)
+        findings += unless_damaged(partial(_check_launches, kind, file, link.inputs.output), list[Finding]())
+        findings += unless_damaged(partial(_check_registered, kind, file, registration, link.inputs), list[Finding]())
+    needed = set(map(os.path.basename, needed_by(file))) if link.inputs.fat_libraries else set()
+    libraries = [path for path in link.inputs.fat_libraries if loader_name(path) in needed]
+    findings += check_handles([*[link.inputs.output] * bool(kinds), *libraries], link.cache)
+    policy = link.options.missing_kernels or WARN
+    report([finding._replace(severity=policy) for finding in findings], link.diagnostics)
 
 
 def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:

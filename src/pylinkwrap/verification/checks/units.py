@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.verification.files.descriptors import images_registered_without_entries
-from pylinkwrap.verification.files.pairing import pair_entries
-from pylinkwrap.verification.files.units import Unit
-from pylinkwrap.verification.checks.bindings import check_bindings
-from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.entries import SHARED_SECTION
-from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import awaited_among
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
+from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
+from pylinkwrap.verification.checks.bindings import check_bindings
+from pylinkwrap.verification.files.descriptors import images_registered_without_entries
+from pylinkwrap.verification.files.pairing import pair_entries
+from pylinkwrap.verification.files.units import Unit
 
 
 def check_unit(unit: Unit) -> list[Finding]:

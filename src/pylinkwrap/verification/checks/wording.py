@@ -5,9 +5,9 @@ from __future__ import annotations
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.symbols.mangling import demangle, describe, is_legacy_rust, parse_name
 from pylinkwrap.model.image import Image
 from pylinkwrap.runtimes.table import RUNTIMES
+from pylinkwrap.symbols.mangling import demangle, describe, is_legacy_rust, parse_name
 
 _USE_V0 = "legacy Rust names do not tell generic instances apart: compile both sides with -Csymbol-mangling-version=v0"
 _MOST_COMPARED = 2000

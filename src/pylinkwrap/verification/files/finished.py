@@ -6,13 +6,12 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import c_string
 from pylinkwrap.formats.entries import LLVM_19, SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
-from pylinkwrap.formats.stored.kernel_table import SECTION_NAMES
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.formats.offload import find_offload_binaries
+from pylinkwrap.formats.stored.kernel_table import SECTION_NAMES
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES
 
-_DF_1_PIE = 0x8000000
 _NO_LOADER = {b"/lib/ld64.so.1", b"/lib/ld.so.1"}  # what GNU linkers write when nobody named one
 _MERGED_BY_LLD_LINK = ".llvm"  # every .llvm.* section
 _CONSTANTS = (".rodata", ".lrodata", ".data.rel.ro", ".rdata")
@@ -78,13 +77,9 @@ class FinishedFile(Record):
         raise FormatError(f"an entry's name at address {address:#x} lies in no section")
 
 
-def is_program(file: elf.ElfFile) -> bool:
-    return file.type == elf.ET_EXEC or any(flags & _DF_1_PIE for flags in file.dynamic_values(elf.DT_FLAGS_1))
-
-
 def is_static_program(file: elf.ElfFile) -> bool:
     loaders = [bytes(section).rstrip(b"\0") for section in file.sections_named(".interp")]
-    return is_program(file) and set(loaders) <= _NO_LOADER
+    return file.is_program and set(loaders) <= _NO_LOADER
 
 
 def read_finished(view: memoryview) -> FinishedFile:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.verification.files.units import Unit
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.entries import Entry
@@ -11,6 +10,7 @@ from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
 from pylinkwrap.model.image import BITCODE, ELF, Contents, Image
 from pylinkwrap.record import Record
+from pylinkwrap.verification.files.units import Unit
 
 
 class Pairing(Record):

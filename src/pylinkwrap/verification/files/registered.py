@@ -11,13 +11,13 @@ from itertools import pairwise
 
 from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.call_sites import callers_that_pass_null, calls_with_addresses, strings_passed_to
-from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
+from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+from pylinkwrap.symbols.mangling import demangle
 
 _NVCC_STUB = "__wrapper__device_stub_"
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.verification.files.finished import read_finished
-from pylinkwrap.verification.files.units import images_of_other_tools, read_units
 from pylinkwrap.devices.table import device_for, parse_target, read_contents, target_told_by
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import bundle, elf, identify, offload
@@ -18,6 +16,8 @@ from pylinkwrap.model.image import Cost, form_of
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import Stored
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, section_for_container
+from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.verification.files.units import images_of_other_tools, read_units
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.verification.files.finished import read_finished
 from pylinkwrap.devices.table import parse_target, read_contents, target_told_by
 from pylinkwrap.errors import FormatError, InputError, LinkError
-from pylinkwrap.formats.stored import kernel_table
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, Place, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
 from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
+from pylinkwrap.formats.stored import kernel_table
+from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
@@ -26,6 +25,7 @@ from pylinkwrap.runtimes.table import (
     section_for_container,
     stored_images,
 )
+from pylinkwrap.verification.files.finished import read_finished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

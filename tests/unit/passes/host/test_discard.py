@@ -1,11 +1,9 @@
 import pytest
-from unit_values import context_in
+from unit_values import link_in
 
-from pylinkwrap.host.arguments.invocation import read_invocation
-from pylinkwrap.host.real import RealLinker
+from pylinkwrap.commands.discard import discard_output
 from pylinkwrap.jobs.partial import PreparingRunner
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.linking.host.discard import discard_output
 
 
 @pytest.mark.parametrize(
@@ -15,9 +13,5 @@ from pylinkwrap.linking.host.discard import discard_output
 def test_only_a_regular_file_that_is_no_input_is_discarded(project, monkeypatch, output, runner, survives):
     monkeypatch.chdir(project.folder)
     (project / "link").symlink_to(project.write("old", ""))
-    context = context_in(project.folder, runner)
-    invocation = read_invocation(
-        ["ld", project.write("a.o", ""), "-o", output], lambda _: "ld", context.children, context.cache
-    )
-    discard_output(RealLinker(invocation, context), context, "")
+    discard_output(link_in(project.folder, runner, [project.write("a.o", ""), "-o", output]).linker, "")
     assert (project / output).exists() == survives

@@ -1,10 +1,10 @@
 import pytest
 
-from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.linking.plan.images import assign_runtimes, one_for_each_target
+from pylinkwrap.model.code import DeviceCode
 
 
 @pytest.mark.parametrize(

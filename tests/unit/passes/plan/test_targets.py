@@ -4,8 +4,8 @@ import pytest
 
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.linking.plan.images import one_for_each_target
+from pylinkwrap.model.code import DeviceCode
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import stat
 
-from pylinkwrap.context import Context
 from pylinkwrap.errors import LinkError
-from pylinkwrap.host.real import RealLinker
 from pylinkwrap.host.inputs.search import files_read
-from pylinkwrap.linking.read import read_inputs
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.linking.start import read_inputs
 from pylinkwrap.system.identity import file_identity
 
 
-def discard_output(linker: RealLinker, context: Context, default_output_before: str) -> None:
+def discard_output(linker: RealLinker, default_output_before: str) -> None:
     """Remove the output, so that a build system does not take an old or half-written file for this link's result.
 
     An input is never removed. If the user named no output, `a.out` may be an unrelated file, and is removed only if
@@ -24,9 +23,12 @@ def discard_output(linker: RealLinker, context: Context, default_output_before: 
         return
 
     output = line.output or line.default_output
-    read = [request.name for request in line.requests] + [*line.option_files, *context.options.device_input_paths]
+    read = [request.name for request in line.requests] + [
+        *line.option_files,
+        *linker.invocation.options.device_input_paths,
+    ]
     try:
-        inputs = read_inputs(linker, context)
+        inputs = read_inputs(linker)
         output = inputs.output
         read += files_read(inputs.files)
     except (LinkError, OSError):
@@ -41,4 +43,4 @@ def discard_output(linker: RealLinker, context: Context, default_output_before: 
         return
     is_an_input = any(os.path.exists(path) and os.path.samestat(status, os.stat(path)) for path in read)
     if stat.S_ISREG(status.st_mode) and not is_an_input:
-        context.runner.remove_output(output)
+        linker.runner.remove_output(output)

@@ -1,0 +1,52 @@
+"""Copying the user's objects and archives with some objects edited. The user's own files are never changed."""
+
+from __future__ import annotations
+
+import os
+
+from pylinkwrap.formats import archive, identify
+from pylinkwrap.formats.binary import Extent, Place, read_file, write_extents
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.system.workspace import Workspace
+
+
+def copy_with_objects_replaced(contents: dict[Place, bytes], inputs: Inputs, workspace: Workspace) -> dict[str, str]:
+    """Copy each file that holds or lists one of these objects, and map the paths of those files to their copies."""
+    by_file: dict[str, dict[int, bytes]] = {}
+    for place, content in contents.items():
+        by_file.setdefault(place.path, {})[place.offset] = content
+
+    copies = {}
+    for path, by_offset in by_file.items():
+        if 0 in by_offset:
+            parts = [Extent.of_bytes(by_offset[0])]
+        else:
+            parts = archive.with_members_replaced(Extent.of_file(path), by_offset)
+        copies[path] = workspace.path_for_copy(path)
+        write_extents(copies[path], parts)
+
+    copy_of = {os.path.realpath(path): copy for path, copy in copies.items()}
+    for file in inputs.files:
+        if file.kind == identify.ARCHIVE and (copy := _copy_thin_archive(file.path, copy_of, workspace)):
+            copies[file.path] = copy
+    return copies
+
+
+def _copy_thin_archive(path: str, copy_of: dict[str, str], workspace: Workspace) -> str | None:
+    """Copy a thin archive so that it lists the copies of its members, or return None if it lists none of those."""
+    view = read_file(path)
+    if not archive.is_thin(view):
+        return None
+    files = [os.path.abspath(os.path.join(os.path.dirname(path), member.name)) for member in archive.read_members(view)]
+    listed = [copy_of.get(os.path.realpath(file), file) for file in files]
+    if listed == files or not all(map(_is_plain_file, files)):
+        return None
+    copy = workspace.path_for_copy(path)
+    sizes = [os.path.getsize(file) for file in listed]
+    write_extents(copy, [Extent.of_bytes(archive.with_thin_members(view, listed, sizes))])
+    return copy
+
+
+def _is_plain_file(path: str) -> bool:
+    """Tell whether a thin archive's member exists and is no archive. The members of a nested one have offsets in it."""
+    return os.path.isfile(path) and identify.identify(bytes(read_file(path)[:8])) != identify.ARCHIVE

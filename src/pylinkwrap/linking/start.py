@@ -1,0 +1,82 @@
+"""The start of every link: reading its inputs, and choosing between a plain link and the pipeline for device code.
+
+Most links have no device code. So that they stay quick, the pipeline is imported only here, and only when it is needed.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.host.inputs.collect import Inputs, collect_inputs
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.host.inputs.versions import llvm_of
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.linking.host.run import link_host, room_for_images
+from pylinkwrap.model.link import Link, Restart
+from pylinkwrap.producers.table import files_to_open, has_device_work, producer_named, scanner
+
+
+def read_inputs(linker: RealLinker) -> Inputs:
+    """Find every file that the linker will read, and scan it for device code."""
+    return collect_inputs(linker.line, linker, scanner(), linker.runner.cache)
+
+
+def run_link(link: Link) -> None:
+    """Perform the whole link, and check its output."""
+    link = _with_bundles_unpacked(link)
+    if not link.options.offload_archs:
+        _link_all_code(link)
+        return
+    from pylinkwrap.shrinking.fat_binaries import prune_fat_binaries, refuse_lacking_gpus
+
+    link, lacking = prune_fat_binaries(link)
+    _link_all_code(link)
+    refuse_lacking_gpus(link, lacking)
+
+
+def _link_all_code(link: Link) -> None:
+    if not has_device_work(link.inputs, link.options):
+        _link_host_only(link)
+        return
+    from pylinkwrap.linking.pipeline import link_device_code
+
+    link.children.import_meanwhile("pylinkwrap.linking.checks.output")
+    while True:
+        try:
+            link_device_code(link)
+            return
+        except Restart as restart:
+            if link.options.explain:
+                link.diagnostics.tell(f"the link starts again, because {restart.reason}")
+            link = restart.link.following(0)
+
+
+def _link_host_only(link: Link) -> None:
+    if link.options.explain:
+        link.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
+    link.children.import_meanwhile("pylinkwrap.linking.host.outcome")
+    host = link_host(link, room_for_images({}, link))
+    from pylinkwrap.linking.host.outcome import finish_host_link  # it was imported while the linker ran
+
+    finish_host_link(link, host, None)
+
+
+def _with_bundles_unpacked(link: Link) -> Link:
+    """Replace each input that no host linker reads, such as a whole offload bundle, by its host object."""
+    unpacked = {}
+    for path, producer in files_to_open(link.inputs).items():
+        if host := _unpack(path, producer, link.runner.workspace.path_for_copy(path)):
+            unpacked[path] = host
+    if not unpacked:
+        return link
+    link = link._replace(inputs=link.inputs._replace(unpacked=tuple(unpacked.values())))
+    return link.with_files_replaced({path: host.place.path for path, host in unpacked.items()})
+
+
+def _unpack(path: str, producer: str, copy: str) -> HostObject | None:
+    try:
+        host = producer_named(producer).open_file(path, copy)
+    except FormatError as error:
+        raise InputError(f"{path}: {error}") from None
+    if host is None:
+        return None
+    return host._replace(producers=(producer,), llvm=llvm_of(host.place.extent.view()))
