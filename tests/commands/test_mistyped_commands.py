@@ -12,6 +12,8 @@ from harness import CLANG
         ("--json inspect a.out", "the command inspect has to come first"),
         ("--arch-list verfy a.out", "Did you mean `pylinkwrap verify`?"),
         (f"--linker-path={CLANG} -L lib sizee", "Did you mean `pylinkwrap size`?"),
+        ("/bin/sh inspect", "/bin/sh is a program, which cannot be linked"),
+        ("tmp", "tmp is a folder, which cannot be linked"),
         ("--linker-path=ld.bfd missing.o", "missing.o is neither a command nor an existing file"),
     ],
 )

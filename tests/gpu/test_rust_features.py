@@ -23,7 +23,7 @@ metric = []
 files = []
 scaled = ["dep:scale"]
 """
-SCALE = '#![no_std] pub const SCALE: u8 = if cfg!(feature = "large") { 100 } else { 10 };'
+SCALE = '#![no_std]\npub const SCALE: u8 = if cfg!(all(feature = "large", feature = "alloc")) { 100 } else { 10 };'
 MACROS = """use proc_macro::TokenStream;
 #[proc_macro] pub fn number(_: TokenStream) -> TokenStream {
     (1 + cfg!(feature = "two") as u8).to_string().parse().unwrap()
@@ -36,7 +36,7 @@ APP_MANIFEST = """[dependencies]
 pylinkwrap-launch.path = "../toolchains/cargo/pylinkwrap-launch"
 demo.path = "../docs/examples/cargo-gpu"
 units = { path = "../units", features = ["chosen"] }
-scale = { path = "../scale", features = ["large"] }
+scale = { path = "../scale", features = ["large", "alloc"] }
 macros.path = "../macros"
 [profile.dev]
 lto = true # The rlibs are then not on the linker's command line.
@@ -74,7 +74,7 @@ def cargo(project, tmp_path_factory):
     package.replace("Cargo.toml", "[dependencies]", f"[dependencies]\n{dependency}")
     project.write(f"{EXAMPLE}/src/lib.rs", KERNELS)
     crate("units", "lib.rs", UNITS, UNITS_MANIFEST)
-    crate("scale", "lib.rs", SCALE, "[features]\nlarge = []")
+    crate("scale", "lib.rs", SCALE, "[features]\nlarge = []\nalloc = []")
     crate("macros", "lib.rs", MACROS, "[lib]\nproc-macro = true\n[features]\ntwo = []")
     crate("app", "main.rs", MAIN, APP_MANIFEST)
     project.write("app/.cargo/config.toml", CONFIG)
@@ -89,3 +89,8 @@ def test_features_that_change_between_builds(cargo):
     assert "units/files" in said and "PYLINKWRAP_HOST_ONLY_FEATURES" in said
     result = cargo("run --quiet --features units/files", PYLINKWRAP_HOST_ONLY_FEATURES="units/files")
     assert result == (0, "[1, 0, 0, 1]", "")
+
+
+def test_cargo_test_builds_the_kernels_with_its_own_profile(cargo):
+    result = cargo("test --quiet")
+    assert result.status == 0 and "test result: ok" in result.out

@@ -1,5 +1,6 @@
 """The commands that --dry-run prints perform the link, also where a first attempt would have failed."""
 
+from emulator_harness import HIP_RUNTIME, hip_object
 from harness import CLANG, OFFLOAD, VERSION, kernel_source
 
 REDUCTION = """int printf(const char *, ...);
@@ -62,3 +63,13 @@ def test_two_relocatable_objects_keep_their_entries_apart(project):
     paste(project, "-r", b, output="second.o")
     project.link(main, "first.o", "second.o")
     assert project.output() == "21"
+
+
+def test_an_incremental_link_that_is_not_in_the_cache(project, emulator):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "tmp/cache")
+    main = 'int other(); __global__ void one(int *out) { *out = 1; } int main() { printf("%d", other()); }'
+    other = "__global__ void two(int *out) { *out = 2; }"
+    other += "int other() { int *out = mapped<int>(1); two<<<1, 1>>>(out); finish(); return *out; }"
+    objects = hip_object(project, "main", main), hip_object(project, "other", other)
+    script = paste(project, *objects, *HIP_RUNTIME, "--device-lto=incremental")
+    assert "-part0" in script and emulator.output(project) == "2"

@@ -253,8 +253,8 @@ int main() {
 }"""
 
 
-def counting_library(project, name, more=""):
-    project.write("count.h", "inline int &count() { static int value; return value; }")
+def counting_library(project, name, more="", storage=""):
+    project.write("count.h", f"inline int &count() {{ static {storage} int value; return value; }}")
     source = project.write("bump.cpp", f'#include "count.h"\n{more}\nvoid bump() {{ count() += 5; }}')
     project.run("g++", "-O1", "-fPIC", "-c", source)
     if name.endswith(".a"):
@@ -288,3 +288,24 @@ def test_a_library_that_the_kernel_does_not_call_leaves_it_its_own_inline_variab
     source = COUNTING.replace("{ bump(); result", "{ result").replace("int result = -1;", "bump(); int result;")
     project.link(project.compile("main", source, *OFFLOAD, suffix=".cpp"), "-L.", f"-l:{library}", "-lstdc++")
     assert project.output() == "0"
+
+
+def test_a_shared_library_shares_a_thread_local_inline_variable(project):
+    line = "main.o", "-L.", f"-l:{counting_library(project, 'libcount.so', storage='thread_local')}", "-lstdc++"
+    project.compile("main", COUNTING, *OFFLOAD, suffix=".cpp")
+    assert "Compile main.o with -fvisibility=default" in project.link_error(*line)
+    project.compile("main", COUNTING, *OFFLOAD, "-fvisibility=default", suffix=".cpp")
+    project.link(*line)
+    assert project.output() == "5"
+
+
+def test_an_inline_constant_has_one_address_in_a_kernel_and_a_static_library(project):
+    table = "inline const int *table() { static const int values[] = {1, 2}; return values; } const int *get();"
+    member = project.compile("get", table + "const int *get() { return table(); }", "-O1", suffix=".cpp")
+    source = table + COUNTING.replace('#include "count.h"', "").replace(
+        "bump(); result = count()", "result = get() == table()"
+    )
+    project.link(
+        project.compile("main", source, *OFFLOAD, "-O1", suffix=".cpp"), project.archive("libt.a", member), "-lstdc++"
+    )
+    assert project.output() == "1"

@@ -119,3 +119,13 @@ def test_two_objects_with_different_kernels_of_one_name_are_refused(project):
     line = project.main("x", "y"), crate(project, "x", 1, entry="same"), crate(project, "y", 20, entry="same")
     message = project.fails("pylinkwrap", *line, *RUNTIME, "-o", "app")
     assert "x.o and y.o each register their own kernel same" in message
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto",)])
+@pytest.mark.parametrize("linker", ["ld", "pylinkwrap"])
+@pytest.mark.llvm_22
+def test_a_partial_link_with_a_fat_object(project, linker, flags):
+    said = project.run(linker, "-r", crate(project, "x", 1), project.kernel("a", 20, "", *flags), "-o", "both.o").err
+    assert ("x.o registers its own image" in said) == (linker == "pylinkwrap")
+    assert not project.run("pylinkwrap", project.main("x", "a"), "both.o", *RUNTIME, "-o", "app").err
+    assert project.run("./app") == (0, "21\n", "")

@@ -76,9 +76,16 @@ def _add_host_features(workspace: Workspace, request: Request, host: HostFeature
 
 def _cargo_rustc(options: list[str], workspace: Workspace, request: Request, children: Children) -> Finished:
     arguments = ["rustc", "--lib", "--crate-type=rlib", "--quiet", *options]
-    arguments += [f"--profile={request.profile}", f"--target={request.target}"]
+    arguments += [*_profile_options(request.profile), f"--target={request.target}"]
     arguments += [f"--manifest-path={workspace.manifest}", f"--package={workspace.package_spec}"]
     return _cargo(arguments, request, children)
+
+
+def _profile_options(profile: str) -> list[str]:
+    """Return the options for a profile's settings. Given `test` or `bench` itself, `cargo rustc` builds a harness."""
+    if profile not in ("test", "bench"):
+        return [f"--profile={profile}"]
+    return [f'--config=profile.kernels-{profile}.inherits="{profile}"', f"--profile=kernels-{profile}"]
 
 
 def _members(request: Request, children: Children) -> set[str]:

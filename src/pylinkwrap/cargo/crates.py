@@ -22,6 +22,7 @@ class Crate(Record):
     runs_at_build_time: bool
     library: str = ""  # the rlib, if it was built for the device
     manifest: str = ""
+    source: str = ""  # the path of its root module
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -67,7 +68,8 @@ def built_crates(messages: list[str], device_folder: str) -> list[Crate]:
                 library = file
         features = frozenset(message["features"])
         manifest = message.get("manifest_path", "")
-        crates.append(Crate(_crate_name(message), message["package_id"], features, not library, library, manifest))
+        crate = Crate(_crate_name(message), message["package_id"], features, not library, library, manifest)
+        crates.append(crate._replace(source=message["target"].get("src_path", "")))
     return crates
 
 
@@ -91,7 +93,8 @@ def planned_crates(unit_graph: str, triple: str | None) -> list[Crate]:
 
         is_for_the_triple = runs_at_build_time or triple is None or unit["platform"] in (None, triple)
         if is_for_the_triple and _BUILD_SCRIPT not in kinds:
-            crates.append(Crate(_crate_name(unit), unit["pkg_id"], frozenset(unit["features"]), runs_at_build_time))
+            crate = Crate(_crate_name(unit), unit["pkg_id"], frozenset(unit["features"]), runs_at_build_time)
+            crates.append(crate._replace(source=unit["target"]["src_path"]))
         pending += [(dependency["index"], runs_at_build_time) for dependency in unit["dependencies"]]
     return crates
 

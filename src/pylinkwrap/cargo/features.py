@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import tomllib
 from functools import cached_property
 from pathlib import Path
 
@@ -42,7 +44,9 @@ class HostFeatures:
         if features is None:
             return None
         features -= {"default"}  # It may stand for `std`. Each feature that it stands for is in the set too.
-        return features if crate.runs_at_build_time else features - _STANDARD_LIBRARY
+        if crate.runs_at_build_time:
+            return features
+        return features - {name for name in features & _STANDARD_LIBRARY if _links_standard_library(crate, name)}
 
     def _host_only(self, crate: Crate) -> set[str]:
         names = self._request.host_only if self._request else []
@@ -93,3 +97,19 @@ class HostFeatures:
             if file_name in path or (path.endswith(".a") and contains(read_file(path), file_name.encode())):
                 return True
         return False
+
+
+def _links_standard_library(crate: Crate, feature: str) -> bool:
+    """Tell whether a feature such as `std` does what its name says, in the crate or in one that it enables it for.
+
+    If it does not, it is an ordinary switch, which may change what a kernel computes.
+    """
+    root = Path(crate.source)
+    try:
+        source = root.read_text(errors="replace")
+        manifest = next(folder / "Cargo.toml" for folder in root.parents if (folder / "Cargo.toml").exists())
+        enables = tomllib.loads(manifest.read_text()).get("features", {}).get(feature)
+    except (OSError, StopIteration, ValueError):
+        return True
+    is_always_no_std = re.search(r"(?m)^\s*#!\[no_std\]", source)
+    return enables != [] or not is_always_no_std or re.search(r"extern\s+crate\s+(std|alloc)\b", source) is not None

@@ -91,7 +91,10 @@ class Workspace:
         return moved
 
     def _profile(self, profile: dict[str, Any]) -> dict[str, Any]:
-        """Return the profile with `*` spelled out, because the program's members are not members of our workspace."""
+        """Return the profile with `package."*"` replaced by the names of the packages that it means for the program.
+
+        `*` means the packages outside the workspace. The temporary one that we write has none of the program's members.
+        """
         packages = dict(profile.get("package", {}))
         for_non_members = packages.pop(_NON_MEMBERS, None)
         if for_non_members is None or not self.members:

@@ -7,6 +7,7 @@ import os
 from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import FILE
 from pylinkwrap.host.arguments.response_files import all_words
+from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +19,17 @@ _USAGE_STATUS = 2
 
 
 def refuse_mistyped_command(invocation: Invocation) -> None:
-    """Raise UsageError if the first operand is not an existing file.
+    """Raise UsageError if the first operand is not a file that could be linked.
 
     This is for a command line that names no output. Linking it could only fail, and a failing linker deletes `a.out`.
     """
     operand = _first_operand(invocation)
-    if operand is None or os.path.exists(operand):
+    if operand is None:
+        return
+    if os.path.isdir(operand) or _is_a_program(operand):
+        problem = f"{operand} is a {'folder' if os.path.isdir(operand) else 'program'}, which cannot be linked"
+        raise UsageError(f"{problem}. A command comes first, as in `pylinkwrap inspect FILE`", _USAGE_STATUS)
+    if os.path.exists(operand):
         return
     if operand in _ALL_COMMANDS:
         raise UsageError(f"the command {operand} has to come first: pylinkwrap {operand} [OPTIONS]", _USAGE_STATUS)
@@ -34,6 +40,11 @@ def refuse_mistyped_command(invocation: Invocation) -> None:
     if similar := difflib.get_close_matches(operand, _ALL_COMMANDS, n=1):
         advice = f"Did you mean `pylinkwrap {similar[0]}`?"
     raise UsageError(f"{operand} is neither a command nor an existing file. {advice}", _USAGE_STATUS)
+
+
+def _is_a_program(path: str) -> bool:
+    file = open_elf(path) if os.path.isfile(path) else None
+    return file is not None and unless_damaged(lambda: file.is_program, False)
 
 
 def _first_operand(invocation: Invocation) -> str | None:

@@ -44,7 +44,7 @@ def run_other_wrapper(wrapper: str, argv: list[str]) -> None:
 
 
 def _advice_on_failure(arguments: list[str]) -> str:
-    """Return advice if an input has GPU code that we could link and the other wrapper may not, or else no text."""
+    """Return the advice to link without the compiler's own wrapper if an input has clang's GPU code, or no text."""
     for path in filter(os.path.isfile, arguments):
         try:
             label = _object_with_gpu_code(path)

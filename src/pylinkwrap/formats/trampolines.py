@@ -54,11 +54,12 @@ def aliases(machine: str, names: list[str], function: str) -> DataSection:
 
 
 def with_open_slots(
-    image: elf.ElfFile, functions: list[str], variables: list[str]
+    image: elf.ElfFile, functions: list[str], variables: list[str], thread_local: set[str]
 ) -> tuple[bytes, list[Pointer], list[str]]:
     """The image less its relocations against those symbols, and the pointers that replace them.
 
-    Also returns the variables that its code reaches directly, so that no pointer can redirect them.
+    Also returns the variables that its code reaches directly, so that no pointer can redirect them. The image's
+    definitions of the `thread_local` variables become references, which the loader resolves.
     """
     content, symbols, names = bytearray(image.view), image.symbol_table(), {*functions, *variables}
     pointers = [Pointer(at, name) for name in functions if (at := content.find(_mark(name))) >= 0]
@@ -72,12 +73,14 @@ def with_open_slots(
     replaceable = set()
     table = next(section for section in image.sections if section.type == elf.SHT_DYNSYM)
     for row, symbol in enumerate(symbols):
-        if symbol.name in names:  # the image is loaded globally, and no other library may find the stand-in
+        # The image is loaded globally, and no other library may find the stand-in.
+        if symbol.name in names or symbol.name in thread_local:
             place = table.offset + row * elf.SYMBOL.size
             name_offset, *_ = elf.SYMBOL.unpack_from(content, place)
             elf.SYMBOL.pack_into(content, place, name_offset, elf.STB_WEAK << 4, 0, 0, 0, 0)
             replaceable.update([] if symbol.other & elf.VISIBILITY else [symbol.name])
-    return bytes(content), pointers, [name for name in variables if name not in replaceable and _mark(name) in content]
+    fixed = [name for name in variables if name not in replaceable and _mark(name) in content]
+    return bytes(content), pointers, fixed + sorted(thread_local - replaceable)
 
 
 def _mark(name: str) -> bytes:

@@ -28,7 +28,7 @@ def taken_members(
     *,
     may_guess: bool,
 ) -> Loaded:
-    """Return which of the `wanted` archive members the linker extracts, from memory or from a trial link.
+    """Return which of the `wanted` archive members the linker extracts, from the cache or from a trial link.
 
     `search_dirs` are the library folders that the command line needs from us to link at all. With `may_guess`, the
     trial may stop before host LTO, and the real link's output then has to confirm the answer.

@@ -13,7 +13,7 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
-from pylinkwrap.linking.host.relocatable import has_replaceable_definitions, may_defer_device_code, warn_of_deferring
+from pylinkwrap.linking.host.relocatable import may_defer_device_code, must_defer_device_code, warn_of_deferring
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -41,7 +41,7 @@ def link_images(
     link: Link, selection: Selection, plans: list[Plan], exports: tuple[SharedUnit, ...]
 ) -> LinkedImages | None:
     """Link an image for each plan. Return None if a `-r` link has to leave its device code to the final link."""
-    if has_replaceable_definitions(link, selection, plans):
+    if must_defer_device_code(link, selection, plans):
         return None
     try:
         return LinkedImages(_run_device_links(link, plans), exports)

@@ -31,7 +31,10 @@ class LlvmOffload(Producer):
         claims = bool(registers) and _claims_entries(reader, names)
         sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
         if sharing_our_section:
-            own_images = [piece for piece in code if not piece.triple or _is_finished(piece.content.view(), claims)]
+            is_from_a_wrapper = claims and all(piece.triple for piece in code)  # rustc's images are bare
+            own_images = [
+                piece for piece in code if not piece.triple or _is_finished(piece.content.view(), is_from_a_wrapper)
+            ]
             code = [piece for piece in code if piece not in own_images]
             # rustc's host code registers an empty descriptor, and may embed plain input beside it.
             if not own_images and not claims and SEALED_OFFLOAD_SECTION not in names:

@@ -12,8 +12,9 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Place, encode, pattern, read_file
+from pylinkwrap.formats.binary import Place, decode, encode, pattern, read_file
 from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
+from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.object_file import WRAPPER_SIGN, ObjectFile
 from pylinkwrap.host.arguments import ld
@@ -21,6 +22,7 @@ from pylinkwrap.host.arguments.line import Additions
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.host.inputs.index import open_elf, reader_of, symbols_of
 from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.host.inputs.search import SCRIPT
 from pylinkwrap.host.trials import TrialLinker
 from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.table import fat_binary_sections, folders_the_line_lacks
@@ -35,6 +37,11 @@ _USUAL_SECTION = (
     r"\.(?:l?text|l?rodata|l?data1?|l?bss|tdata|tbss|eh_frame|gcc_except_table|sframe|tm_clone_table|note|comment"
     r"|group|gnu|llvm|pylinkwrap)(?:\.|$)|\.(?:z?debug_|llvm_|nvHR|hip_gpubin)|__nv_|__CLANG_OFFLOAD_BUNDLE__"
 )
+# A user may have chosen such a name too, unless the rest is a mangled name or one of the compilers' own.
+_DATA_SUBSECTION = (
+    r"\.(?:rodata|data(?:\.rel\.ro|\.rel)?+(?:\.local)?+)\.(?!_[ZR_]|\.|str\d|cst\d|DW\.|anon\.|switch\.table|rel\b)."
+)
+_ALIAS = r'=\s*"?([A-Za-z_][\w.$]*)"?\s*[-+;]'
 
 
 class TrialFailed(Exception):
@@ -53,7 +60,7 @@ class KernelTrial:
         self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
         self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
         self._unknown: set[str] = set()  # the kernels that have a handle which we cannot watch
-        self._roots: list[str] = []  # the markers of the custom sections that stay
+        self._roots = _aliased_symbols(link.inputs)  # the symbols that stay in any case
         self._settled_sections: set[str] = set()  # custom sections that have a marker, or that are never loaded
         self._linker: TrialLinker | None = None
         self._kernels = kernels
@@ -63,10 +70,9 @@ class KernelTrial:
     def unused_kernels(self, additions: Additions) -> set[str]:
         """Return the kernels of which no handle survives a link with these additions. Raises TrialFailed."""
         survivors, removed = self._run(additions)
-        if custom := self._custom_among(removed):
-            self._keep_sections(custom)
+        if self._keep_sections(self._custom_among(removed)):
             survivors, removed = self._run(additions)
-        if custom := self._custom_among(removed):
+        if custom := {name for name in self._custom_among(removed) if not pattern(_DATA_SUBSECTION).match(name)}:
             raise TrialFailed(
                 f"the program may use the section {min(custom)}, which nothing refers to. Link with --gc-sections if"
                 " it does not"
@@ -129,26 +135,32 @@ class KernelTrial:
         custom = set()
         for name in removed - self._settled_sections:
             is_of_offloading = is_entry_section(name) or name in fat_binary_sections() or WRAPPER_SIGN in encode(name)
-            if not is_of_offloading and not pattern(_USUAL_SECTION).match(name):
+            is_usual = pattern(_USUAL_SECTION).match(name) and not pattern(_DATA_SUBSECTION).match(name)
+            if not is_of_offloading and not is_usual:
                 custom.add(name)
         return custom
 
-    def _keep_sections(self, names: set[str]) -> None:
-        """Make the sections of these names roots of the garbage collection, in every object that we can edit."""
+    def _keep_sections(self, names: set[str]) -> bool:
+        """Make the sections of these names roots, in every object that we can edit. Tell whether there are any."""
+        if not names:
+            return False
+        known_roots = len(self._roots)
         loaded, not_loaded = set(), set()
         for place, reader in self._link.inputs.symbols.objects():
             file = _editable(reader)
-            if file is None or not any(file.mentions(encode(name)) for name in names):
-                continue
-            for section in file.sections:
-                if section.name in names and section.flags & elf.SHF_ALLOC:
+            for section in file.sections if file else ():
+                if file is None or section.name not in names or _is_named_by_the_compiler(section, file):
+                    continue
+                if section.flags & elf.SHF_ALLOC:
                     loaded.add(section.name)
                     self._files.setdefault(place, file)
                     self._roots.append(self._add_marker(place, section.number, 0))
-                elif section.name in names:
+                else:
                     not_loaded.add(section.name)
         self._settled_sections |= not_loaded - loaded
-        self._linker = None
+        if len(self._roots) > known_roots:
+            self._linker = None
+        return self._linker is None
 
     def _run(self, additions: Additions) -> tuple[set[str], set[str]]:
         """Run the trial, and return the names of the symbols that survive and of the sections that do not."""
@@ -182,6 +194,25 @@ class KernelTrial:
             raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
         folders = folders_the_line_lacks(self._link)
         return TrialLinker(edited.linker, folders, _STRIPPING)
+
+
+def _aliased_symbols(inputs: Inputs) -> list[str]:
+    """Return the symbols that `--defsym` or a linker script gives another name. mold 1 would collect them."""
+    assignments = [f"{assignment};" for assignment in inputs.line.assignments]
+    assignments += [decode(read_file(file.path)) for file in inputs.files if file.kind == SCRIPT]
+    return [name for text in assignments for name in pattern(_ALIAS).findall(text)]
+
+
+def _is_named_by_the_compiler(section: Section, file: elf.ElfFile) -> bool:
+    """Tell whether a section such as `.data.table` cannot be a custom table that leads to code.
+
+    With -fdata-sections, the name ends with that of the section's variable, or of the function whose jump table it is.
+    """
+    if not pattern(_DATA_SUBSECTION).match(section.name):
+        return False
+    if next(file.relocations(section), None) is None:
+        return True
+    return any(symbol.name and section.name.endswith(f".{symbol.name}") for symbol in file.symbol_table())
 
 
 def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:

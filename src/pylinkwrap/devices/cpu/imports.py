@@ -10,12 +10,13 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_compiler, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.host.inputs.index import Index, contents_of, symbols_of
+from pylinkwrap.host.inputs.archives import objects_in
+from pylinkwrap.host.inputs.index import Index, contents_of, reader_of, symbols_of
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.code import DeviceCode, needed_code
@@ -53,8 +54,18 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
 
     imports = _imports_for(wanted, archives, link, own_libraries) if archives else []
     for name, library in sorted(use.host_variables.items()):
-        imports.append(Import(name, False, library=library, host_name=name, is_inline=True))
+        variable = Import(name, False, library=library, host_name=name, is_inline=True)
+        imports.append(variable._replace(is_thread_local=_is_thread_local(name, library)))
     return imports + [Import("", False, is_weak=True, member=place) for place in use.copied_members]
+
+
+def _is_thread_local(variable: str, library: str) -> bool:
+    for _, content in objects_in(library):
+        file = reader_of(content)
+        symbols = file.symbol_table() if isinstance(file, ElfFile) and file.may_name(encode(variable)) else []
+        if any(symbol.name == variable and symbol.type == elf.STT_TLS for symbol in symbols):
+            return True
+    return False
 
 
 def _has_users_shared_library(link: DeviceLink) -> bool:
@@ -129,6 +140,10 @@ def stand_in_arguments(link: DeviceLink) -> list[Argument]:
     copies: list[Argument] = [
         Extracted(f"{link.name}-member{at}.o", place.extent, place.label) for at, place in members
     ]
+    # A thread-local variable has no one address. The loader replaces the image's definition by the program's.
+    copies += [
+        f"--export-dynamic-symbol={each.name}" for each in link.imports if each.is_inline and each.is_thread_local
+    ]
     if not functions and not variables:
         return copies
     constants = {each.name: each.constant for each in link.imports if each.constant}
@@ -140,7 +155,9 @@ def stand_in_arguments(link: DeviceLink) -> list[Argument]:
 
 
 def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
-    content, pointers, fixed = trampolines.with_open_slots(ElfFile(image.view()), *_by_type(link.imports))
+    functions, variables = _by_type(link.imports)
+    thread_local = {each.name for each in link.imports if each.is_inline and each.is_thread_local}
+    content, pointers, fixed = trampolines.with_open_slots(ElfFile(image.view()), functions, variables, thread_local)
     for imported in link.imports:
         if imported.name in fixed:
             raise LaunchError(_why_unreachable(imported, link))

@@ -23,12 +23,12 @@ from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import describe
 
-_OF_COMPILERS = ("__", ".", "DW.ref.")  # how the names of counters, locks and the like begin
+_OF_COMPILERS = ("__", ".", "DW.ref.", "_ZT")  # how the names of counters, locks, vtables and the like begin
 _IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
 
 
 class LibraryUse(Record):
-    """What the image needs so that it agrees with the libraries that its kernels call."""
+    """How a CPU image and the host libraries that its kernels call come to share one copy of each variable."""
 
     copied_members: dict[Place, list[Symbol]]
     host_variables: dict[str, str]  # the inline variables that the image leaves to the program, each with a library
@@ -45,18 +45,21 @@ def plan_library_use(
         return LibraryUse({}, {})
     symbols = {piece: piece.symbols() for piece in code}
     strong = {symbol.name for own in symbols.values() for symbol in own if symbol.defined and not symbol.weak}
-    inline = _mutable_among(symbols, {name for name in defined - strong if not name.startswith(_OF_COMPILERS)})
+    weak = {name for name in defined - strong if not name.startswith(_OF_COMPILERS)}
+    weak_data = weak - {symbol.name for own in symbols.values() for symbol in own if symbol.function}
+    inline = _mutable_among(symbols, weak_data)
 
     index = link.inputs.symbols
     archives = [file for file in archives if not link.inputs.is_installed(file.path) or index.defined(inline, [file])]
     members = _Members(undefined, archives, defined, link)
     with_entries = _mutable_among(symbols, set(link.plan.variables)) if members.symbols else set()
     variable_users = members.users_of(with_entries | inline, inline)
-    # An inline function of the device code may use one of its inline variables.
+    # An inline function of the device code may use one of its inline variables. And a member that defines an inline
+    # constant is copied too where that is harmless, so that the constant has one address.
     functions = defined if inline else strong
 
     use = LibraryUse({}, {})
-    for place in members.users_of(functions | with_entries | inline, inline):
+    for place in members.users_of(functions | with_entries | weak_data, weak_data):
         variable = variable_users.get(place)
         if not _has_state(place, inline):
             use.copied_members[place] = members.symbols[place]
@@ -110,7 +113,7 @@ class _Members:
                 pending += [symbol.name for symbol in available[member] if not symbol.defined]
 
     def users_of(self, names: set[str], inline: set[str]) -> dict[Place, str]:
-        """Map each member that uses one of the names, also through other members, to that name.
+        """Map each member that uses one of these device symbols, also through other members, to that symbol.
 
         A member uses one of the `inline` variables if it defines it.
         """

@@ -103,6 +103,8 @@ def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tup
     kept, has_binary_inputs = [[word] for word in words], any(word.endswith("binary") for word in words)
     for name, value, start, end in ld.split_words(words):
         inner = value.partition("=")[0] if name in ("plugin-opt", "mllvm") else ""
+        if scratch and scratch in value:
+            continue  # one of our own device jobs writes it, into our own folder
         if (
             name in _OF_LD
             or name in unwanted

@@ -35,11 +35,16 @@ def may_defer_device_code(link: Link) -> bool:
     return link.command.output_kind == RELOCATABLE and not link.linker.invocation.is_wrapper
 
 
-def has_replaceable_definitions(link: Link, selection: Selection, plans: list[Plan]) -> bool:
-    """Tell, and warn, if a `-r` link must defer its device code because a later object may replace a definition."""
-    if not may_defer_device_code(link) or link.options.ask_for_device_work:
+def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) -> bool:
+    """Tell, and warn, if a `-r` link has to leave its device code to the final link, although it is complete."""
+    if link.command.output_kind != RELOCATABLE or link.options.ask_for_device_work:
         return False
-    name = replaceable_definition(plans, selection.taken)
+    if plans and selection.self_registrations:  # it needs the sections that sealing would rename or remove
+        warn_of_deferring(
+            link, f"{selection.self_registrations[0].label} registers its own image, so the other device code"
+        )
+        return True
+    name = replaceable_definition(plans, selection.taken) if may_defer_device_code(link) else ""
     if name:
         warn_of_deferring(link, f"another object may define {describe(name)} too, so its device code")
     return bool(name)

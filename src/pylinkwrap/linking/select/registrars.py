@@ -112,4 +112,6 @@ def _images_of(host: HostObject) -> list[Image]:
         groups = stored_images(reader.sections_named) if reader else []
     except FormatError as error:
         raise InputError(f"{host.label}: {error}") from None
-    return [image for group in groups for image in group if set(image.kinds) <= set(host.registers)]
+    unlinked = [code.content.view() for code in host.code]  # `ld -r` may have merged it with a fat object
+    images = [image for group in groups for image in group if image.content.view() not in unlinked]
+    return [image for image in images if set(image.kinds) <= set(host.registers)]
