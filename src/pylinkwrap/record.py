@@ -1,4 +1,4 @@
-"""`Record`: `typing.NamedTuple` to the type checker, and the same at run time for less.
+"""`Record`: `typing.NamedTuple` to the type checker, and the same at run time for less. Likewise `Generic`.
 
 Importing `typing` or `dataclasses` takes longer than all our own work on a plain link.
 For the same reason modules spell `TYPE_CHECKING = False` instead of importing it.
@@ -6,13 +6,20 @@ For the same reason modules spell `TYPE_CHECKING = False` instead of importing i
 
 from __future__ import annotations
 
-__all__ = ["Record"]
+__all__ = ["Generic", "Record", "TypeVar"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Generic, TypeVar
     from typing import NamedTuple as Record
 else:
     from _collections import _tuplegetter  # what `namedtuple` has for its fields
+
+    TypeVar = str
+
+    class Generic:
+        def __class_getitem__(cls, _parameters):
+            return cls
 
     class _Fields(tuple):
         __slots__ = ()

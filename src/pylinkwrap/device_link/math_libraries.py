@@ -25,15 +25,14 @@ def with_math_libraries(
     Their symbols have these `beginnings`, and `find` gives their paths.
     """
     plan = link.plan
-    code = [piece for piece in plan.taken + plan.lazy if piece.may_name(*map(encode, beginnings))]
-    symbols = [symbol for piece in code for symbol in piece.symbols() if symbol.name.startswith(beginnings)]
-    wanted = {symbol.name for symbol in symbols} - {symbol.name for symbol in symbols if symbol.defined}
+    code = [piece for piece in plan.symbols.objects if piece.may_name(*map(encode, beginnings))]
+    undefined = plan.symbols.with_objects([piece._replace(lazy=False) for piece in code]).undefined()
+    wanted = {name for name in undefined if name.startswith(beginnings)}
     if not wanted - Index(own_libraries).defined(wanted):
         return link
     paths = find(link)
     libraries = [piece for path in paths for piece in code_in_file(path, link.target, lambda _machine: True)]
-    libraries = [modernised(piece, link.parent) for piece in libraries]
-    supplied = {symbol.name for piece in libraries for symbol in piece.symbols() if symbol.defined}
-    supplied -= {symbol.name for piece in plan.taken for symbol in piece.symbols() if symbol.defined}
-    lazy = plan.lazy + [piece._replace(lazy=True) for piece in libraries]
-    return link._replace(plan=plan._replace(lazy=lazy, dispensable=plan.dispensable | supplied))
+    libraries = [modernised(piece, link.parent)._replace(lazy=True) for piece in libraries]
+    supplied = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(plan.taken)
+    plan = plan.with_code(plan.symbols.objects + libraries)
+    return link._replace(plan=plan._replace(dispensable=plan.dispensable | supplied))

@@ -171,7 +171,7 @@ def _keeping_variables(link: DeviceLink) -> Extracted:
 
 def _code_object_version(link: DeviceLink) -> int:
     """What the code was compiled for. It decides where a kernel finds its hidden arguments."""
-    code = link.plan.taken + link.plan.lazy
+    code = link.plan.symbols.objects
     for view in (piece.content.view() for piece in link.plan.taken):
         if identify.is_elf(view) and view[_ABI_VERSION] >= 2:
             return view[_ABI_VERSION] + 2

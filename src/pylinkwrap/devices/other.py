@@ -9,7 +9,6 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import just
-from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import OPAQUE, Contents, exports_of
 from pylinkwrap.model.target import Target
 
@@ -26,7 +25,7 @@ class Other(Device):
 
     def link(self, link: DeviceLink) -> Recipe:
         try:
-            code = needed_code(link.plan.taken + link.plan.lazy)
+            code = link.plan.symbols.linked
         except InputError:  # we read only 64-bit little-endian ELF
             code = link.plan.taken
         target = link.target

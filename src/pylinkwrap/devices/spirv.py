@@ -14,7 +14,6 @@ from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
-from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import OPAQUE, Contents, Image
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
@@ -45,7 +44,7 @@ class Spirv(Device):
         return target._replace(system=_INTEL) if target.triple.split("-")[1:2] == [_INTEL] else target
 
     def link(self, link: DeviceLink) -> Recipe:
-        inputs = link.extracted(needed_code(link.plan.taken + link.plan.lazy))  # none of these tools has lazy inputs
+        inputs = link.extracted(link.plan.symbols.linked)  # none of these tools has lazy inputs
         if link.plan.linker_role:
             return _link_sycl(link, inputs)
         return _link_for_intel(link, inputs) if link.target.system == _INTEL else just(_clang_job(link, inputs))

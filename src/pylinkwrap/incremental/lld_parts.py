@@ -28,7 +28,7 @@ from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
 from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
-from pylinkwrap.model.code import DeviceCode, code_in_file, needed_code
+from pylinkwrap.model.code import DeviceCode, code_in_file
 from pylinkwrap.system.digests import make_key
 
 TYPE_CHECKING = False
@@ -50,7 +50,10 @@ def link_in_parts(
     link: DeviceLink, linker: LinkerFlags, link_objects: Callable[[list[Argument], LinkerFlags], Recipe]
 ) -> Recipe:
     """Raises CannotDivide, or whatever a job raises."""
-    start, code = time.monotonic(), needed_code(link.plan.taken + link.plan.lazy + _libraries(link, linker))
+    start, code = (
+        time.monotonic(),
+        link.plan.symbols.with_objects(link.plan.symbols.objects + _libraries(link, linker)).linked,
+    )
     _refuse_obstacles(code, linker)
     division = yield from read_and_divide(code, link, can_separate=link.parent.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
     is_odd = any(graph.oddity for graph in division.program.graphs)

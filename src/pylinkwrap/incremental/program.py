@@ -7,6 +7,7 @@ part that reaches it, which only functions and LDS are.
 
 from __future__ import annotations
 
+from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.ir.graph import (
     FUNCTION,
     INTERCHANGEABLE,
@@ -20,6 +21,7 @@ from pylinkwrap.ir.graph import (
     Graph,
 )
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.table import SymbolTable
 
 # OpenMP's optimiser rewrites these together with their kernel.
 _OF_A_KERNEL = ("_kernel_environment", "_dynamic_environment", "_exec_mode")
@@ -44,21 +46,23 @@ class Program:
     def __init__(self, files: list[File], dispensable: frozenset[str] = frozenset()) -> None:
         self.files, self._dispensable = files, dispensable
         self.graphs = [file.graph for file in files]
+        table = SymbolTable(list(range(len(files))), self._global_definitions)
         self.definers: dict[str, list[int]] = {}  # in the order of the line
         self.winners: dict[str, int] = {}  # as in a full link
-        self.duplicate = ""
-        for file, graph in enumerate(self.graphs):
-            for name, definition in graph.definitions.items():
-                if definition.binding not in (PRIVATE, PREVIEW):
-                    self.definers.setdefault(name, []).append(file)
-                    self._compete(name, file, definition)
+        self.duplicate = ""  # a name with two strong definitions, if there is one
+        for name, definitions in table.definitions.items():
+            self.definers[name] = [file for file, _ in definitions]
+            self.winners[name] = table.winner(name)[0]
+            if len(definitions) > 1 and sum(not symbol.weak for _, symbol in definitions) > 1:
+                self.duplicate = name
         self._owners: dict[str, int] = {}
 
-    def _compete(self, name: str, file: int, definition: Definition) -> None:
-        if self.winners.setdefault(name, file) != file and definition.binding == STRONG:
-            if self.winning(name).binding == STRONG:
-                self.duplicate = name
-            self.winners[name] = file
+    def _global_definitions(self, file: int) -> list[Symbol]:
+        symbols = []
+        for name, definition in self.graphs[file].definitions.items():
+            if definition.binding not in (PRIVATE, PREVIEW):
+                symbols.append(Symbol._make((name, True, definition.binding != STRONG, False, False)))
+        return symbols
 
     def definition(self, node: Node) -> Definition:
         return self.graphs[node.file].definitions[node.name]

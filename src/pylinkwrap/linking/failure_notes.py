@@ -10,7 +10,6 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import needed_code
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
@@ -35,8 +34,8 @@ _OF_THE_COMPILER = {
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
     names = printed_names[:_MOST_EXPLAINED]
     users: dict[str, list[str]] = {}
-    for code in needed_code(link.plan.taken + link.plan.lazy):
-        for symbol in code.symbols():
+    for code in link.plan.symbols.linked:
+        for symbol in link.plan.symbols.symbols_of(code):
             if not symbol.defined and (symbol.name in names or demangle(symbol.name) in names):
                 users.setdefault(symbol.name, []).append(code.label)
     notes = []

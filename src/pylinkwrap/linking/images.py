@@ -120,7 +120,7 @@ def _link_one(link: DeviceLink) -> Recipe:
             failure.add_explanation(f"the input {name} was not found")
         raise
     except FormatError as error:
-        for code in link.plan.taken + link.plan.lazy:
+        for code in link.plan.symbols.objects:
             code.symbols()  # names the damaged file, if it can
         raise InputError(f"{first.label}: damaged device code for {link.target}: {error}") from None
 

@@ -9,6 +9,7 @@ from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.table import SymbolTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,27 +78,9 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
     return code
 
 
-def needed_code(code: list[DeviceCode]) -> list[DeviceCode]:
-    """The code that is not lazy, and the lazy code that it reaches, as an archive's members are taken."""
-    if not any(piece.lazy for piece in code):
-        return code
-    taken = {at for at, piece in enumerate(code) if not piece.lazy}
-    symbols = {at: code[at].symbols() for at in taken}
-    providers = {symbol.name: at for at in taken for symbol in symbols[at] if symbol.defined}
-    if any(symbol.name not in providers for at in taken for symbol in symbols[at]):
-        for at in (at for at in range(len(code)) if at not in taken):
-            symbols[at] = code[at].symbols()
-            for symbol in symbols[at]:
-                if symbol.defined:
-                    providers.setdefault(symbol.name, at)
-    pending = list(taken)
-    while pending:
-        for symbol in symbols[pending.pop()]:
-            provider = None if symbol.defined or symbol.weak else providers.get(symbol.name)
-            if provider is not None and provider not in taken:
-                taken.add(provider)
-                pending.append(provider)
-    return [code[at] for at in sorted(taken)]
+def symbol_table(code: list[DeviceCode]) -> SymbolTable[DeviceCode]:
+    """Return the symbol table of a device link of this code. A plan has its own already."""
+    return SymbolTable(code, DeviceCode.symbols, is_lazy=lambda piece: piece.lazy)
 
 
 def with_one_processor(code: list[DeviceCode]) -> list[DeviceCode]:

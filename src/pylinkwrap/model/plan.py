@@ -5,12 +5,12 @@ from __future__ import annotations
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.table import SymbolTable
 
 
 class Plan(Record):
     target: Target
-    taken: list[DeviceCode]
-    lazy: list[DeviceCode]
+    symbols: SymbolTable[DeviceCode]  # its objects are the code, with the lazy code last
     kinds: tuple[str, ...] = ()  # the runtimes that get the image
     host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
     borrowable: tuple[DeviceCode, ...] = ()  # another compiler links this by itself, and may lend functions from it
@@ -23,3 +23,17 @@ class Plan(Record):
     variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
     dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
     dropped: frozenset[str] = frozenset()  # the kernels of machine code that its linker has to leave out
+
+    @property
+    def taken(self) -> list[DeviceCode]:
+        """Return the code that is linked in any case."""
+        return [piece for piece in self.symbols.objects if not piece.lazy]
+
+    @property
+    def lazy(self) -> list[DeviceCode]:
+        """Return the code that is linked only if other code needs it."""
+        return [piece for piece in self.symbols.objects if piece.lazy]
+
+    def with_code(self, code: list[DeviceCode]) -> Plan:
+        """Return the plan with this code in the place of its own."""
+        return self._replace(symbols=self.symbols.with_objects(code))

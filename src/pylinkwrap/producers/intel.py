@@ -21,7 +21,7 @@ from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.image import OPAQUE, Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
@@ -197,11 +197,10 @@ def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceCode]:
 def _needed(code: list[DeviceCode]) -> list[DeviceCode]:
     """A target for which a function was not compiled is left out, if another target has all of its kernels."""
     targets = dict.fromkeys(piece.target for piece in code if not piece.lazy)
-    needed = {target: needed_code([piece for piece in code if piece.target == target]) for target in targets}
-    symbols = {target: [each for piece in own for each in piece.symbols()] for target, own in needed.items()}
-    defined = {target: {each.name for each in own if each.defined} for target, own in symbols.items()}
-    anywhere = set[str]().union(*defined.values())
-    lacking = {target: anywhere & {each.name for each in symbols[target]} - defined[target] for target in targets}
+    tables = {target: symbol_table([piece for piece in code if piece.target == target]) for target in targets}
+    needed = {target: table.linked for target, table in tables.items()}
+    anywhere = {name for table in tables.values() for name in table.definitions}
+    lacking = {target: anywhere.intersection(table.undefined()) for target, table in tables.items()}
     kernels = {target: {name for piece in own for name in _kernels(piece)} for target, own in needed.items()}
     for target in filter(lacking.get, targets):
         if not any(kernels[target] <= kernels[other] for other in targets if not lacking[other]):

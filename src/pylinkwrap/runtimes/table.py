@@ -168,16 +168,17 @@ def is_of_a_runtime(code: DeviceCode) -> bool:
 def users_definitions(code: DeviceCode) -> list[Symbol]:
     """Without what compilers add to every file or kernel."""
     defined = [symbol for symbol in code.symbols() if symbol.defined]
-    names = set(_of_the_user([symbol.name for symbol in defined]))
+    names = set(users_names([symbol.name for symbol in defined]))
     return [symbol for symbol in defined if symbol.name in names]
 
 
 def users_variables(code: DeviceCode) -> list[str]:
     """The mutable ones, static ones included."""
-    return _of_the_user(code.mutable_variables())
+    return users_names(code.mutable_variables())
 
 
-def _of_the_user(names: list[str]) -> list[str]:
+def users_names(names: list[str]) -> list[str]:
+    """Return the names without those that compilers add to every file or kernel."""
     runtimes = list(map(runtime_for, RUNTIMES))
     plain = (name for name in names if not name.startswith(_OF_ANY_COMPILER))
     return [name for name in plain if not any(runtime.is_bookkeeping(name) for runtime in runtimes)]

@@ -14,11 +14,13 @@ from __future__ import annotations
 from _blake2 import blake2b
 
 from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.formats.stored.shared_units import Claim
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.shared_libraries.contents import INLINE, STRONG, UNDEFINED, WEAK, WEAK_VARIABLE, Contents, contents_of
+from pylinkwrap.symbols.table import SymbolTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +35,6 @@ _OFFERS_AND_WANTS = {
     WEAK: (_ANY, _ANY),
     INLINE: (_ANY, _STRONG),
     WEAK_VARIABLE: (_ANY, _ANY),
-    UNDEFINED: (0, _ANY),
 }
 _LONGEST_TITLE = 120
 
@@ -62,33 +63,47 @@ class Claimant:
             return YIELDING if code.library or self._is_library else OVERRIDING
         return YIELDING if is_displaced and code.library else FIRM
 
-    def winners(self, code: list[DeviceCode]) -> dict[str, tuple[int, int, DeviceCode]]:
-        """For each name in an image with this code: how it has it, its standing if that is strong, and where."""
-        winners: dict[str, tuple[int, int, DeviceCode]] = {}
-        for piece in _users_pieces(code):
-            for name, how in self.contents(piece).names.items():
-                rank = how, self.standing(piece, name) if how == STRONG else FIRM
-                if name not in winners or rank < winners[name][:2]:
-                    winners[name] = *rank, piece
-        return winners
+    def symbol_table(self, code: list[DeviceCode]) -> SymbolTable[DeviceCode]:
+        """Return the table of an image with this code, which ranks definitions as a static link of all modules does."""
+
+        def read_symbols(piece: DeviceCode) -> list[Symbol]:
+            names = self.contents(piece).names
+            return [Symbol(name, how != UNDEFINED, how != STRONG, False) for name, how in names.items()]
+
+        def precedence(piece: DeviceCode, symbol: Symbol) -> tuple[int, ...]:
+            how = self.contents(piece).names[symbol.name]
+            return how, self.standing(piece, symbol.name) if how == STRONG else FIRM
+
+        return SymbolTable(_users_pieces(code), read_symbols, precedence=precedence)
 
     def choices(self, code: list[DeviceCode]) -> dict[str, str]:
-        """What the order of this code decides: a digest of each winning definition that is not inline."""
-        winners = self.winners(code).items()
-        chosen = ((name, self.contents(piece)) for name, (how, _, piece) in winners if how not in (INLINE, UNDEFINED))
-        return {name: contents.bodies.get(name, contents.fingerprint) for name, contents in chosen}
+        """Return what the order of this code decides: a digest of each winning definition that is not inline."""
+        table = self.symbol_table(code)
+        chosen = {}
+        for name in table.definitions:
+            contents = self.contents(table.winner(name)[0])
+            if contents.names[name] != INLINE:
+                chosen[name] = contents.bodies.get(name, contents.fingerprint)
+        return chosen
 
     def claims(self, code: list[DeviceCode]) -> dict[int, Claim]:
-        """Of an image with this code, in the order of its link."""
-        claims = [self._claim(name, *winner) for name, winner in self.winners(code).items()]
-        contents = list(map(self.contents, _users_pieces(code)))
+        """Return the claims of an image with this code, which is in the order of its link, by their keys."""
+        table = self.symbol_table(code)
+        claims = [self._claim(name, table.winner(name)[0]) for name in table.definitions]
+        claims += [Claim(_number(name), 0, 0, _ANY, name[:_LONGEST_TITLE]) for name in table.undefined()]
+        contents = [self.contents(piece) for piece in table.objects]
         claims += [Claim(_number(each.fingerprint), 0, _ANY, _ANY, each.variable) for each in contents if each.variable]
         return by_key(claims + _for_addresses(contents) + _for_pointers(contents))
 
-    def _claim(self, name: str, how: int, standing: int, piece: DeviceCode) -> Claim:
-        contents, (offers, wants) = self.contents(piece), _OFFERS_AND_WANTS[how]
-        origin = 0 if how in (WEAK_VARIABLE, UNDEFINED) else _number(contents.bodies.get(name, contents.fingerprint))
-        return Claim(_number(name), origin, offers, _STRONG if standing >= YIELDING else wants, name[:_LONGEST_TITLE])
+    def _claim(self, name: str, piece: DeviceCode) -> Claim:
+        """Return the claim for a name whose winning definition is in this piece."""
+        contents = self.contents(piece)
+        how = contents.names[name]
+        offers, wants = _OFFERS_AND_WANTS[how]
+        if how == STRONG and self.standing(piece, name) >= YIELDING:
+            wants = _STRONG
+        origin = 0 if how == WEAK_VARIABLE else _number(contents.bodies.get(name, contents.fingerprint))
+        return Claim(_number(name), origin, offers, wants, name[:_LONGEST_TITLE])
 
 
 def _users_pieces(code: list[DeviceCode]) -> list[DeviceCode]:

@@ -8,7 +8,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats.stored.shared_units import Claim, SharedUnit
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
@@ -56,7 +56,7 @@ def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> t
 def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
     machines = sorted({piece.target.machine for piece in code if not piece.lazy})
     by_machine = ([piece for piece in code if piece.target.machine == machine] for machine in machines)
-    return [piece for pieces in by_machine for piece in needed_code(pieces)]
+    return [piece for pieces in by_machine for piece in symbol_table(pieces).linked]
 
 
 def _interposable(modules: list[Module], groups: list[list[DeviceCode]], link: Link) -> dict[str, set[str]]:

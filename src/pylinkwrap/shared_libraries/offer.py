@@ -13,7 +13,7 @@ from pylinkwrap.formats.stored.shared_units import Claim, Piece, SharedUnit
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -112,7 +112,7 @@ def _is_checked_program(plans: list[Plan], link: Link) -> bool:
 def _claims(plans: list[Plan], link: Link, *, is_library: bool, is_offered: bool) -> tuple[Claim, ...]:
     """A library that offers nothing has promised nothing about its own names."""
     claimant = Claimant(link, {}, is_library=is_library)
-    code = list(dict.fromkeys(piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)))
+    code = list(dict.fromkeys(piece for plan in plans for piece in plan.symbols.linked))
     claims = claimant.claims(code)
     known = claimant.claims([piece for piece in code if piece.library]) if is_library and not is_offered else claims
     return tuple(claim for key, claim in claims.items() if key in known)
@@ -120,8 +120,7 @@ def _claims(plans: list[Plan], link: Link, *, is_library: bool, is_offered: bool
 
 def hook_among(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str:
     """One of these symbols, as the linker printed them. Empty if any is a runtime's, or has only a host copy."""
-    code = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
-    used = {symbol.name for piece in code for symbol in piece.symbols() if not symbol.defined}
+    used = {name for plan in plans for name in plan.symbols.undefined()}
     names = {name for name in used if name in undefined or demangle(name) in undefined}
     if not names or any(name.startswith(OF_THE_TOOLCHAIN) for name in names) or inputs.symbols.defined(names):
         return ""
@@ -151,7 +150,7 @@ def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inpu
 
 def _own_code(plans: list[Plan]) -> list[DeviceCode]:
     """General code is in several plans."""
-    needed = (piece for plan in plans for piece in needed_code(plan.taken + plan.lazy))
+    needed = (piece for plan in plans for piece in plan.symbols.linked)
     return list(dict.fromkeys(piece for piece in needed if not piece.library and piece.kind))
 
 

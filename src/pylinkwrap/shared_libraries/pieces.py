@@ -14,7 +14,6 @@ from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import is_of_a_runtime
 from pylinkwrap.shared_libraries.claims import FIRM, Claimant
-from pylinkwrap.shared_libraries.contents import STRONG
 
 
 def pieces_of(unit: SharedUnit, depth: int = 0) -> list[DeviceCode]:
@@ -57,14 +56,10 @@ def _identity(piece: DeviceCode, claimant: Claimant, link: Link) -> tuple[object
 
 def _with_one_winner(code: list[DeviceCode], claimant: Claimant, link: Link) -> list[DeviceCode]:
     """Of several strong definitions, one gives way where it would in an archive, or on the host."""
-    definers: dict[str, list[DeviceCode]] = {}
-    for piece in (piece for piece in code if not piece.lazy and not is_of_a_runtime(piece)):
-        for name, how in claimant.contents(piece).names.items():
-            if how == STRONG:
-                definers.setdefault(name, []).append(piece)
+    table = claimant.symbol_table([piece for piece in code if not piece.lazy])
     losing: dict[DeviceCode, set[str]] = {}
-    for name, pieces in definers.items():
-        ranked = sorted(pieces, key=lambda piece: claimant.standing(piece, name))
+    for name in table.definitions:
+        ranked = [piece for piece, symbol in table.ranked(name) if not symbol.weak]
         for at, piece in enumerate(ranked):
             rivals = [each for each in ranked[:at] if each.library != piece.library and _fit(each.target, piece.target)]
             if rivals and {claimant.standing(each, name) for each in (rivals[0], piece)} != {FIRM}:

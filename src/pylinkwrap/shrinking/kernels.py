@@ -9,7 +9,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -39,7 +39,7 @@ def without_dead_kernels(
     dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
     dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
     of_others = [piece for host in selection.taken if not host.code for piece in code_linked_elsewhere(host)]
-    code = [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy)] + of_others
+    code = [piece for plan in plans for piece in plan.symbols.linked] + of_others
     for piece in dict.fromkeys(code):
         if own := dead & _names_in(piece):
             dead -= kernels_in_use(piece, own, link) if can_drop_from(piece) else own
@@ -86,16 +86,15 @@ def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
 
 def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
     """Bitcode loses their definitions. Machine code is left to its linker."""
-    own = {piece: names for piece in plan.taken + plan.lazy if (names := dead & _names_in(piece))}
+    own = {piece: names for piece in plan.symbols.objects if (names := dead & _names_in(piece))}
     of_machine_code = {name for piece, names in own.items() if not piece.is_bitcode for name in names}
-    taken, lazy = (
-        [without_kernels(each, own[each], link) if each in own else each for each in pieces]
-        for pieces in (plan.taken, plan.lazy)
+    plan = plan.with_code(
+        [without_kernels(piece, own[piece], link) if piece in own else piece for piece in plan.symbols.objects]
     )
     if not plan.target.traits.links_with_lld:
-        return plan._replace(taken=taken, lazy=lazy, dropped=frozenset(of_machine_code))
+        return plan._replace(dropped=frozenset(of_machine_code))
     entries = {f"{start}.entry.{name}" for name in of_machine_code for start in (".offloading", ".omp_offloading")}
-    return plan._replace(taken=taken, lazy=lazy, dispensable=plan.dispensable | of_machine_code | entries)
+    return plan._replace(dispensable=plan.dispensable | of_machine_code | entries)
 
 
 def _with_entries_dropped(selection: Selection, dead: set[str]) -> Selection:

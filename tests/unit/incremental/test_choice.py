@@ -5,7 +5,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import Extent, Place
 from pylinkwrap.incremental.choice import mention_incremental
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.plan import Plan
 
 
@@ -15,7 +15,7 @@ def links(link, files=2, **fields):
         target: [DeviceCode(Place.named("a.o"), target, "hip", Extent.of_bytes(b"BC\xc0\xde"), False)] * files
         for target in targets
     }
-    return [DeviceLink(Plan(target, code[target], [], **fields), "", link) for target in targets]
+    return [DeviceLink(Plan(target, symbol_table(code[target]), **fields), "", link) for target in targets]
 
 
 def test_a_slow_full_link_mentions_the_option_once(tmp_path, capfd):

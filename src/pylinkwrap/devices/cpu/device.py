@@ -26,7 +26,6 @@ from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.needed_names import ROOM, NeededName
 from pylinkwrap.host.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
-from pylinkwrap.model.code import needed_code
 from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of
 from pylinkwrap.model.target import Target, Traits
 from pylinkwrap.symbols.mangling import demangle
@@ -92,10 +91,10 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
     """Without the lazy code and the libraries that the kernels do not reach."""
     if link.plan.linker_arguments:  # they may ask for anything
         return link, libraries
-    code, narrow = link.plan.taken + link.plan.lazy, link
+    code, narrow = link.plan.symbols.objects, link
     try:
         if link.plan.lazy and all(form_of(piece.content) == ELF for piece in code):  # bitcode is slow to read
-            narrow = link._replace(plan=link.plan._replace(lazy=[piece for piece in needed_code(code) if piece.lazy]))
+            narrow = link._replace(plan=link.plan.with_code(link.plan.symbols.linked))
         return narrow, without_unused(libraries, narrow)
     except InputError:
         return link, libraries  # damage matters only in what is needed, and ld.lld will tell

@@ -19,9 +19,10 @@ from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.host.inputs.index import Index, contents_of, reader_of, symbols_of
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Import
 from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.symbols.table import SymbolTable
 
 _LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden reads the copy
 
@@ -40,10 +41,10 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
         return []
     from pylinkwrap.devices.cpu.members import plan_library_use
 
-    code = _needed_code(link)
-    wanted, defined = _symbols_of_the_device(code, link)
+    table = _readable_symbols(link)
+    wanted, defined = _symbols_of_the_device(table, link)
     given = Index(own_libraries).defined(set(wanted))
-    use = plan_library_use(code, wanted.keys() - given, defined, archives, link)
+    use = plan_library_use(table, wanted.keys() - given, defined, archives, link)
     symbols = [symbol for own in use.copied_members.values() for symbol in own]
     for symbol in symbols:
         if not symbol.defined and symbol.name not in defined:
@@ -72,11 +73,13 @@ def _has_users_shared_library(link: DeviceLink) -> bool:
     return any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in host_files(link))
 
 
-def _needed_code(link: DeviceLink) -> list[DeviceCode]:
+def _readable_symbols(link: DeviceLink) -> SymbolTable[DeviceCode]:
+    """Return the plan's table, without the lazy code if that is damaged. ld.lld will tell whether any is needed."""
     try:
-        return needed_code(link.plan.taken + link.plan.lazy)
+        link.plan.symbols.undefined()
     except InputError:
-        return link.plan.taken  # damage matters only in what is needed, and ld.lld will tell
+        return link.plan.symbols.with_objects(link.plan.taken)
+    return link.plan.symbols
 
 
 def _imports_for(
@@ -123,15 +126,17 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
     return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 
 
-def _symbols_of_the_device(code: list[DeviceCode], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
+def _symbols_of_the_device(table: SymbolTable[DeviceCode], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
     """Return the undefined symbols, each with whether all references to it are weak, and the defined ones."""
-    real = {"__real_" + name: name for name in link.command.wrapped}
-    symbols = [symbol for piece in code for symbol in piece.symbols()]
-    symbols = [symbol._replace(name=real.get(symbol.name, symbol.name)) for symbol in symbols] if real else symbols
-    strong = {symbol.name for symbol in symbols if not symbol.weak}
-    defined = {symbol.name for symbol in symbols if symbol.defined}
+    defined = set(table.definitions)
     defined |= {option.split("=")[1] for option in link.plan.host_options if option.startswith("--defsym=")}
-    return {symbol.name: symbol.name not in strong for symbol in symbols if symbol.name not in defined}, defined
+    wrapped = {"__real_" + name: name for name in link.command.wrapped}
+    undefined: dict[str, bool] = {}
+    for used, is_weak in table.undefined().items():
+        name = wrapped.get(used, used)
+        if name not in defined:
+            undefined[name] = undefined.get(name, True) and is_weak
+    return undefined, defined
 
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
@@ -174,7 +179,7 @@ def _why_unreachable(variable: Import, link: DeviceLink) -> str:
             " the program's. Declare it with default visibility, or give the image its own copy with"
             f" -Xoffload-linker {library}"
         )
-    user = next(code.label for code in _needed_code(link) if variable.name in code.mutable_variables())
+    user = next(code.label for code in _readable_symbols(link).linked if variable.name in code.mutable_variables())
     return (
         f"a kernel for {link.target} calls into {library}, and each would have its own {name}. Compile {user} with"
         " -fvisibility=default, so that the kernel can use the program's"

@@ -139,8 +139,7 @@ def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFi
     own = [file for file in libraries if not is_of_the_compiler(file)]
     if not own:
         return libraries
-    symbols = [symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols()]
-    wanted = {symbol.name for symbol in symbols} - {symbol.name for symbol in symbols if symbol.defined}
+    wanted = set(link.plan.symbols.undefined())
     if link.inputs.symbols.defined(wanted, own):
         return libraries
     return [file for file in libraries if is_of_the_compiler(file)]

@@ -22,6 +22,7 @@ from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.symbols.table import SymbolTable
 
 _OF_COMPILERS = ("__", ".", "DW.ref.", "_ZT")  # how the names of counters, locks, vtables and the like begin
 _IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
@@ -35,7 +36,7 @@ class LibraryUse(Record):
 
 
 def plan_library_use(
-    code: list[DeviceCode], undefined: set[str], defined: set[str], archives: list[InputFile], link: DeviceLink
+    table: SymbolTable[DeviceCode], undefined: set[str], defined: set[str], archives: list[InputFile], link: DeviceLink
 ) -> LibraryUse:
     """Decide which members of these static libraries the image copies, and which variables it leaves to the program.
 
@@ -43,16 +44,16 @@ def plan_library_use(
     """
     if not undefined:
         return LibraryUse({}, {})
-    symbols = {piece: piece.symbols() for piece in code}
-    strong = {symbol.name for own in symbols.values() for symbol in own if symbol.defined and not symbol.weak}
-    weak = {name for name in defined - strong if not name.startswith(_OF_COMPILERS)}
-    weak_data = weak - {symbol.name for own in symbols.values() for symbol in own if symbol.function}
-    inline = _mutable_among(symbols, weak_data)
+    winners = [table.winner(name)[1] for name in table.definitions]
+    strong = {symbol.name for symbol in winners if not symbol.weak}
+    weak_data = {symbol.name for symbol in winners if symbol.weak and not symbol.function}
+    weak_data = {name for name in weak_data if not name.startswith(_OF_COMPILERS)}
+    inline = _mutable_among(table, weak_data)
 
     index = link.inputs.symbols
     archives = [file for file in archives if not link.inputs.is_installed(file.path) or index.defined(inline, [file])]
     members = _Members(undefined, archives, defined, link)
-    with_entries = _mutable_among(symbols, set(link.plan.variables)) if members.symbols else set()
+    with_entries = _mutable_among(table, set(link.plan.variables)) if members.symbols else set()
     variable_users = members.users_of(with_entries | inline, inline)
     # An inline function of the device code may use one of its inline variables. And a member that defines an inline
     # constant is copied too where that is harmless, so that the constant has one address.
@@ -77,13 +78,10 @@ def plan_library_use(
     return use
 
 
-def _mutable_among(symbols: dict[DeviceCode, list[Symbol]], names: set[str]) -> set[str]:
-    """Return those of the names that are mutable variables. Bitcode is slow to ask, so only likely pieces are."""
-    mutable = set()
-    for piece, own in symbols.items():
-        if any(symbol.defined and not symbol.function and symbol.name in names for symbol in own):
-            mutable.update(names.intersection(piece.mutable_variables()))
-    return mutable
+def _mutable_among(table: SymbolTable[DeviceCode], names: set[str]) -> set[str]:
+    """Return those of the names that are mutable variables. Bitcode is slow to ask, so only their definers are."""
+    definers = {table.winner(name)[0] for name in names if name in table.definitions}
+    return {name for piece in definers for name in names.intersection(piece.mutable_variables())}
 
 
 class _Members:
@@ -96,21 +94,21 @@ class _Members:
         if not link.inputs.symbols.defined(names, archives):
             return
 
+        # The device code stands first in a link with the members. Even a weak reference reaches a member that the
+        # host has extracted for another reason.
+        device_code = Place.named("the device code")
+        available = {device_code: [Symbol(name, name in defined, False, False) for name in (*sorted(names), *defined)]}
         with_device_code = {host.place for host in link.inputs.objects}
-        available = {}
         for place, reader in link.inputs.symbols.objects(archives):
             if place not in with_device_code:
                 available[place] = symbols_of(reader)
-                for symbol in available[place]:
-                    if symbol.defined and symbol.name not in defined:
-                        self._definers.setdefault(symbol.name, place)
 
-        pending = sorted(names)
-        for name in pending:  # the list grows while we go through it
-            member = self._definers.get(name)
-            if member and member not in self.symbols:
-                self.symbols[member] = available[member]
-                pending += [symbol.name for symbol in available[member] if not symbol.defined]
+        def read_symbols(place: Place) -> list[Symbol]:
+            return [symbol if symbol.defined else symbol._replace(weak=False) for symbol in available[place]]
+
+        table = SymbolTable(list(available), read_symbols, is_lazy=lambda place: place != device_code)
+        self.symbols = {place: available[place] for place in table.linked[1:]}
+        self._definers = {name: table.winner(name)[0] for name in table.definitions if name not in defined}
 
     def users_of(self, names: set[str], inline: set[str]) -> dict[Place, str]:
         """Map each member that uses one of these device symbols, also through other members, to that symbol.

@@ -57,7 +57,7 @@ def libraries_behind(link: DeviceLink) -> list[InputFile]:
 def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
     """Found among the references, which are far fewer than a library's symbols. A static library may have them too."""
     names, unknown = set(printed), {name for name in printed if not name.isidentifier()}
-    of_the_device = (symbol for code in link.plan.taken + link.plan.lazy for symbol in code.symbols())
+    of_the_device = (symbol for code in link.plan.symbols.objects for symbol in code.symbols())
     of_the_host = (symbol for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")) for symbol in symbols)
     for symbol in (symbol for symbols in (of_the_device, of_the_host) for symbol in symbols):
         if not unknown:

@@ -21,7 +21,7 @@ from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.host.inputs.archives import file_machine
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Cost, Image, form_of
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
@@ -58,7 +58,8 @@ class Nvptx(Device):
         link = with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
         libraries, host_files = self._libraries(linker, link.target)
         of_nvcc = self._best_cubins(link) if not host_files else []
-        code = needed_code([*link.plan.taken, *link.plan.lazy, *libraries, *of_nvcc])  # nvlink has no lazy objects
+        symbols = link.plan.symbols.with_objects([*link.plan.symbols.objects, *libraries, *of_nvcc])
+        code = symbols.linked  # nvlink has no lazy objects
         if copied := [
             piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
         ]:

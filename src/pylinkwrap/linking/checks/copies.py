@@ -14,12 +14,13 @@ from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of, unless_damaged
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import DeviceCode, needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import is_of_a_runtime, stored_images, users_definitions, users_variables
+from pylinkwrap.runtimes.table import is_of_a_runtime, stored_images, users_names, users_variables
 from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.symbols.table import STRONG, strength
 from pylinkwrap.system.places import is_installed
 from pylinkwrap.verification.files.finished import read_finished
 
@@ -52,16 +53,17 @@ def replaceable_definition(plans: list[Plan], taken: list[HostObject]) -> str:
 
 
 def _linked_code(plans: list[Plan]) -> list[DeviceCode]:
-    return [piece for plan in plans for piece in needed_code(plan.taken + plan.lazy) if not is_of_a_runtime(piece)]
+    return [piece for plan in plans for piece in plan.symbols.linked if not is_of_a_runtime(piece)]
 
 
 def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
-    """The one that wins, with the label of its object."""
+    """Map each name that the user's device code defines to the definition that wins, and the label of its object."""
     found: dict[str, tuple[Symbol, str]] = {}
-    for piece in _linked_code(plans):
-        for symbol in users_definitions(piece):
-            if symbol.name not in found or (found[symbol.name][0].weak and not symbol.weak):
-                found[symbol.name] = symbol._replace(weak=symbol.weak or symbol.common), piece.label
+    for plan in plans:
+        for name in users_names(list(plan.symbols.definitions)):
+            piece, symbol = plan.symbols.winner(name)
+            if not is_of_a_runtime(piece):
+                found.setdefault(name, (symbol._replace(weak=strength(symbol) != STRONG), piece.label))
     return found
 
 

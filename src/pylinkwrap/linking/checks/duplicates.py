@@ -7,6 +7,7 @@ different macros, gives two kernels of one name. Templates and inline functions 
 from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -39,9 +40,13 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
     clashes: dict[str, Clash] = {}
     for plan in plans:
         variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
+        suspects_by_code: dict[DeviceCode, list[str]] = {}
+        for name in suspects:
+            for code, _ in plan.symbols.definitions.get(name, ()):
+                if not code.lazy and name not in clashes:
+                    suspects_by_code.setdefault(code, []).append(name)
         for code in plan.taken:
-            defined = {symbol.name for symbol in code.symbols() if symbol.defined}
-            own = [name for name in suspects if name in defined and name not in clashes]
+            own = suspects_by_code.get(code, [])
             for name, fingerprint in fingerprints(code, own, link).items():
                 variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
         for (name, _), labels in variants.items():
@@ -84,7 +89,7 @@ def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str],
     """The OpenMP kernels of the libraries that were taken in, and those of them that another object has too."""
     offered, repeated = set[str](), set[str]()
     for plan in plans:
-        symbols = (symbol for code in plan.taken if code.library for symbol in code.symbols())
+        symbols = (symbol for code in plan.taken if code.library for symbol in plan.symbols.symbols_of(code))
         names = [
             symbol.name
             for symbol in symbols

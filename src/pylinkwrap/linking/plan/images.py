@@ -8,9 +8,9 @@ from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.linking.plan.overrides import with_overrides
 from pylinkwrap.linking.plan.resolution import follow_the_host
-from pylinkwrap.linking.select.code import defined_by, kernel_symbols
+from pylinkwrap.linking.select.code import kernel_symbols
 from pylinkwrap.model.binding import candidates_among
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -73,7 +73,7 @@ def one_for_each_target(code: list[DeviceCode]) -> list[Plan]:
             serving = {other for other in offered if other.serves(target)}
             usable = [piece for piece in code if piece.target in serving]
             taken, lazy = [piece for piece in usable if not piece.lazy], [piece for piece in usable if piece.lazy]
-            plans.append(Plan(target, taken, lazy))
+            plans.append(Plan(target, symbol_table(taken + lazy)))
     return plans
 
 
@@ -84,17 +84,18 @@ def _trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:
 
 def _for_full_lto(plan: Plan) -> Plan:
     """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
-    if not plan.target.traits.is_gpu or not any(code.plain for code in plan.taken + plan.lazy):
+    if not plan.target.traits.is_gpu or not any(code.plain for code in plan.symbols.objects):
         return plan
     from pylinkwrap.device_link.editing import as_one_module
 
-    return plan._replace(taken=list(map(as_one_module, plan.taken)), lazy=list(map(as_one_module, plan.lazy)))
+    return plan.with_code([as_one_module(piece) for piece in plan.symbols.objects])
 
 
 def _dispensable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
-    libraries = [piece for piece in plan.taken + plan.lazy if piece.is_library]
+    libraries = [piece for piece in plan.symbols.objects if piece.is_library]
     if not libraries:
         return frozenset()
-    names = defined_by(libraries) - defined_by([piece for piece in plan.taken if not piece.is_library])
+    others = [piece for piece in plan.taken if not piece.is_library]
+    names = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(others)
     names -= {name for candidates in candidates_among(names, entries) for name in candidates}
     return frozenset(names.difference(*(kernel_symbols(piece, plan.target) for piece in libraries)))

@@ -8,7 +8,7 @@ from pylinkwrap.devices.table import target_told_by
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent, Place
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import RUNTIMES
@@ -31,7 +31,9 @@ def _given_plan(override: str, plans: list[Plan]) -> Plan:
         target = _target_of(content, [plan.target for plan in plans if kind in plan.kinds])
     except FormatError as error:
         raise InputError(f"{path}: it is unusable as an image: {error}") from None
-    return Plan(target, [DeviceCode(Place.named(path), target, kind, content, False)], [], (kind,), is_given=True)
+    return Plan(
+        target, symbol_table([DeviceCode(Place.named(path), target, kind, content, False)]), (kind,), is_given=True
+    )
 
 
 def _target_of(content: Extent, replaced: list[Target]) -> Target:

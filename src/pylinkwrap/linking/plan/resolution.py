@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.formats.binary import Place, pattern
+from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.model.code import needed_code
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.symbols.table import WEAK, SymbolTable, strength
 
 
 def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
@@ -27,9 +28,9 @@ class _Resolution:
     def __init__(self, plan: Plan, link: Link) -> None:
         self._plan, self._linker, self._link = plan, link.linker, link
         self._uses_lld = plan.target.traits.links_with_lld
-        self._symbols = [code.symbols() for code in plan.taken]
-        self._named = {symbol.name for symbols in self._symbols for symbol in symbols}
-        self._defined = {symbol.name for symbols in self._symbols for symbol in symbols if symbol.defined}
+        symbols = [symbol for code in plan.taken for symbol in plan.symbols.symbols_of(code)]
+        self._named = {symbol.name for symbol in symbols}
+        self._defined = {symbol.name for symbol in symbols if symbol.defined}
 
     def follow(self, selection: Selection) -> Plan:
         plan, options = self._plan, self._assignments()
@@ -38,7 +39,7 @@ class _Resolution:
         lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.kind.wraps_defined_symbols
         from pylinkwrap.device_link.editing import can_edit, edited
 
-        if wrapped and not lld_does_it_alike and all(map(can_edit, needed_code(plan.taken + plan.lazy))):
+        if wrapped and not lld_does_it_alike and all(map(can_edit, plan.symbols.linked)):
             renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
         else:
             options += [f"--wrap={name}" for name in wrapped]
@@ -48,12 +49,10 @@ class _Resolution:
                 " option, so its kernels would call other functions than the host. Use the other name in the device"
                 " code itself; for --wrap, compiling with -foffload-lto does too"
             )
-        taken = [
-            edited(code, renamed, given_up, self._link)
-            for code, given_up in zip(plan.taken, self._losers(selection), strict=True)
-        ]
-        lazy = [edited(code, renamed, set(), self._link) if can_edit(code) else code for code in plan.lazy]
-        return plan._replace(taken=taken, lazy=lazy, host_options=tuple(options))
+        preempted = self._preempted_definitions(selection)
+        code = [edited(piece, renamed, preempted.get(piece, set()), self._link) for piece in plan.taken]
+        code += [edited(piece, renamed, set(), self._link) if can_edit(piece) else piece for piece in plan.lazy]
+        return plan.with_code(code)._replace(host_options=tuple(options))
 
     def _assignments(self) -> list[str]:
         """Those that the device has all the symbols for. A function of its own is never replaced by a number."""
@@ -66,22 +65,26 @@ class _Resolution:
                 defined.add(name)
         return options
 
-    def _losers(self, selection: Selection) -> list[set[str]]:
-        """For each piece of code, the definitions that lose on the host and could win here."""
-        stowaways, preempted = {host.place for host in selection.stowaways}, set(selection.preempted)
-        pieces = [(code.origin, own) for code, own in zip(self._plan.taken, self._symbols, strict=True)]
+    def _preempted_definitions(self, selection: Selection) -> dict[DeviceCode, set[str]]:
+        """Return the definitions of each device object that lose on the host and might win on the device."""
+        only_in_plugin = {host.place for host in selection.stowaways}
+        dropped_by_lto = set(selection.preempted)
+        prefers_weak_to_common = self._linker.apparent_kind.prefers_weak_to_common
 
-        def yields(origin: Place, symbol: Symbol) -> bool:
-            if origin in stowaways:  # they come last, so their weak definitions lose anyway
+        def is_gone(code: DeviceCode, symbol: Symbol) -> bool:
+            if code.origin in only_in_plugin:  # those come last, so their weak definitions lose anyway
                 return not symbol.weak
-            return symbol.weak and (origin, symbol.name) in preempted
+            return symbol.weak and (code.origin, symbol.name) in dropped_by_lto
 
-        rivals = [symbol for origin, own in pieces for symbol in own if symbol.defined and not yields(origin, symbol)]
-        contested = {symbol.name for symbol in rivals}
-        weak = {symbol.name for symbol in rivals if symbol.weak and not symbol.common}
-        beats_common = weak if self._linker.apparent_kind.prefers_weak_to_common else set()
-        return [
-            {symbol.name for symbol in own if symbol.defined and yields(origin, symbol)} & contested
-            | {symbol.name for symbol in own if symbol.common} & beats_common
-            for origin, own in pieces
-        ]
+        def precedence_on_the_host(code: DeviceCode, symbol: Symbol) -> tuple[int, ...]:
+            return is_gone(code, symbol), prefers_weak_to_common and symbol.common, strength(symbol)
+
+        on_the_host = SymbolTable(self._plan.taken, self._plan.symbols.symbols_of, precedence=precedence_on_the_host)
+        preempted: dict[DeviceCode, set[str]] = {}
+        for name in on_the_host.definitions:
+            winner, *others = on_the_host.ranked(name)
+            for code, symbol in others:
+                loses_as_common = prefers_weak_to_common and symbol.common and strength(winner[1]) == WEAK
+                if not is_gone(*winner) and (is_gone(code, symbol) or loses_as_common):
+                    preempted.setdefault(code, set()).add(name)
+        return preempted

@@ -16,7 +16,6 @@ from pylinkwrap.linking.checks.duplicates import private_handles
 from pylinkwrap.linking.register.data import OWN_ENTRIES, RENAMING, RegistrationData
 from pylinkwrap.linking.register.self_registering import images_to_separate, wrapping_options
 from pylinkwrap.model.binding import Bindings
-from pylinkwrap.model.image import BITCODE, form_of
 from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -127,8 +126,10 @@ def _compiled(
 
 
 def _names_the_image_may_lose(plans: list[Plan], machine: str, inputs: Inputs) -> set[str]:
-    """To LTO, or with its symbol table."""
-    own = (code for plan in plans if plan.target.machine == machine for code in plan.taken)
-    at_risk = (code for code in own if inputs.line.strips == EVERYTHING or form_of(code.content) == BITCODE)
-    symbols = (symbol for code in at_risk for symbol in code.symbols())
-    return {symbol.name for symbol in symbols if symbol.defined}
+    """Return the device symbols that LTO or stripping may remove from the image."""
+    names = set()
+    for plan in plans:
+        if plan.target.machine == machine:
+            at_risk = [code for code in plan.taken if inputs.line.strips == EVERYTHING or code.is_bitcode]
+            names |= plan.symbols.defined_by(at_risk)
+    return names

@@ -6,7 +6,7 @@ from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.select.gpus import for_the_programs_gpus
 from pylinkwrap.model.binding import candidates_among
-from pylinkwrap.model.code import DeviceCode, needed_code, with_one_processor
+from pylinkwrap.model.code import DeviceCode, symbol_table, with_one_processor
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
@@ -32,14 +32,16 @@ def _with_overriding_members(code: list[DeviceCode]) -> list[DeviceCode]:
     """clang links the device code of every member, so one that the host leaves still replaces a weak definition."""
     if not any(piece.lazy for piece in code):
         return code
-    needed = [symbol for piece in needed_code(code) for symbol in piece.symbols()]
-    weak = {symbol.name for symbol in needed if symbol.weak}
-    weak -= {symbol.name for symbol in needed if symbol.defined and not symbol.weak}
+    table = symbol_table(code)
+    weak = {name for name in table.definitions if table.winner(name)[1].weak}
+    weak |= {name for name, is_weak in table.undefined().items() if is_weak}
     targets = {piece.target for piece in code if not piece.lazy}
 
     def overrides(piece: DeviceCode) -> bool:
         is_usable = piece.lazy and any(map(piece.target.serves, targets))
-        return is_usable and any(each.defined and not each.weak and each.name in weak for each in piece.symbols())
+        return is_usable and any(
+            each.defined and not each.weak and each.name in weak for each in table.symbols_of(piece)
+        )
 
     return [piece._replace(lazy=False) if overrides(piece) else piece for piece in code]
 
@@ -49,38 +51,35 @@ def _take_wanted_code(code: list[DeviceCode], entries: list[Entry], link: Link) 
 
     The kernels that its compiler kept to itself are exported.
     """
-    code = list(code)
     for target in sorted({piece.target for piece in code if piece.plain}):
-        from pylinkwrap.device_link.editing import with_exported
-
-        serving = [
-            at for at, piece in enumerate(code) if piece.target.serves(target) and (piece.plain or not piece.lazy)
-        ]
-        definers = _definers(code, serving)
-        matches = candidates_among(definers, entries)
-        unserved = [entry for entry, candidates in zip(entries, matches, strict=True) if not candidates]
-        private = {at: _private_candidates(code[at], target, unserved) for at in serving if code[at].plain}
-        wanted = {definers[name] for candidates in matches for name in candidates}
-        wanted.update(at for at, names in private.items() if names)
-        if not wanted and all(code[at].lazy for at in serving):
-            wanted = set(serving)  # the user asked for an image, and its names will explain what did not match
-        for at, names in private.items():
-            piece = code[at]._replace(lazy=False) if at in wanted else code[at]
-            code[at] = with_exported(piece, names | (kernel_symbols(piece, target) & _private(piece, target)), link)
+        serving = [piece for piece in code if piece.target.serves(target) and (piece.plain or not piece.lazy)]
+        changed = _with_wanted_code_for(target, serving, entries, link)
+        code = [changed.get(piece, piece) for piece in code]
     return code
 
 
-def defined_by(code: list[DeviceCode]) -> set[str]:
-    return {symbol.name for piece in code for symbol in piece.symbols() if symbol.defined}
+def _with_wanted_code_for(
+    target: Target, code: list[DeviceCode], entries: list[Entry], link: Link
+) -> dict[DeviceCode, DeviceCode]:
+    """Map each piece of plain code for one target to what takes its place."""
+    from pylinkwrap.device_link.editing import with_exported  # few links have plain code
 
+    definers = symbol_table(code).first_definers()
+    matches = candidates_among(definers, entries)
+    unserved = [entry for entry, candidates in zip(entries, matches, strict=True) if not candidates]
+    private = {piece: _private_candidates(piece, target, unserved) for piece in code if piece.plain}
+    wanted = {definers[name] for candidates in matches for name in candidates}
+    wanted.update(piece for piece, names in private.items() if names)
+    if not wanted and all(piece.lazy for piece in code):
+        wanted = set(code)  # the user asked for an image, and its names will explain what did not match
 
-def _definers(code: list[DeviceCode], serving: list[int]) -> dict[str, int]:
-    definers: dict[str, int] = {}
-    for at in sorted(serving, key=lambda at: code[at].lazy):
-        for symbol in code[at].symbols():
-            if symbol.defined:
-                definers.setdefault(symbol.name, at)
-    return definers
+    changed = {}
+    for original, names in private.items():
+        piece = original._replace(lazy=False) if original in wanted else original
+        changed[original] = with_exported(
+            piece, names | (kernel_symbols(piece, target) & _private(piece, target)), link
+        )
+    return changed
 
 
 def _private(code: DeviceCode, target: Target) -> set[str]:
@@ -97,7 +96,9 @@ def _private_candidates(code: DeviceCode, target: Target, unserved: list[Entry])
 def kernel_symbols(code: DeviceCode, target: Target) -> set[str]:
     """With their descriptors. Bitcode is slow to read, and on mere offer it keeps only the kernels that it pins."""
     if not code.is_bitcode:
-        return device_for(target).kernels_among(defined_by([code]) | _private(code, target))
+        return device_for(target).kernels_among(
+            {symbol.name for symbol in code.symbols() if symbol.defined} | _private(code, target)
+        )
     if code.lazy and not code.may_name(*_KEPT_LISTS):
         return set()
     return set(code.ask(lambda reader: reader.kernels(), list[str]()))
