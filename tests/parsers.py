@@ -45,7 +45,8 @@ from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.producers.table import producer_named
-from pylinkwrap.runtimes.table import stored_images
+from pylinkwrap.runtimes.base import read_images
+from pylinkwrap.runtimes.stored_images import stored_images
 from pylinkwrap.verification.files.finished import read_finished
 
 
@@ -71,7 +72,7 @@ def read_object(view):
             elf_edit.with_names(reader, str.upper, {})
             for section in (each for each in reader.sections if each.name == ".hip_fatbin" and reader.content(each)):
                 changed = memoryview(bytearray(view))
-                elf_edit.without_relocations_in(changed, reader, [(each, range(8)) for each in reader.sections])
+                elf_edit.clear_relocations(changed, reader, [(each, range(8)) for each in reader.sections])
                 elf_edit.shrink_section(changed, reader, section, b"1", {0: 0, 8: 1})
             call_sites.strings_passed_to("__hipRegisterFunction", reader)
         if reader.is_bitcode:
@@ -112,13 +113,12 @@ def read_image(view):
 def read_bundles(view):
     for start, end, _ in bundle.each_bundle(view):
         bundle.with_images_of(view[start:end], lambda image: image.arch != "gfx90a")
-    each_of(lambda: bundle.read_bundles(view), lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
+    each_of(lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
 
 
 def read_fatbins(view):
     for binary in fatbin.split_fatbins(view):
         fatbin.with_entries_of(binary, lambda entry: len(entry.content()) % 2)
-    fatbin.read_fatbins(view)
 
 
 def read_assembly(view):
@@ -184,8 +184,8 @@ def read_intels(view):
     file = ElfFile(view)
     each_of(
         lambda: list(intel_sections.unlinked_modules(file)),
-        lambda: list(intel_sections.finished_modules(file.section_names(b""), file.sections_named)),
-        lambda: intel_sections.named_kernels(file.sections_named),
+        lambda: list(intel_sections.finished_modules(file)),
+        lambda: intel_sections.named_kernels(file),
         lambda: producer_named("intel").unresolved(file, {}),
     )
 
@@ -193,7 +193,7 @@ def read_intels(view):
 def read_finished_file(view):
     file = read_finished(view)
     file.entries_with_one_address()
-    stored_images(file.sections_named)
+    read_images(stored_images(file, unlinked=True))
 
 
 def read_arguments(view):

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["pylinkwrap"]):
     from pylinkwrap.devices.cpu import device as cpu  # noqa: F401
     from pylinkwrap.devices.nvptx import device as nvptx  # noqa: F401
     from pylinkwrap.errors import LinkError
-    from pylinkwrap.formats import bitcode, coff, compression, crel, pe  # noqa: F401
+    from pylinkwrap.formats import bitcode, coff, compression, pe  # noqa: F401
     from pylinkwrap.producers import hip_bundles, intel  # noqa: F401
 
 

@@ -18,11 +18,12 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, padding, total_size, unpack
 from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
-from pylinkwrap.formats.object_file import ObjectFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+
+    from pylinkwrap.formats.sections import Sections
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 SECTION_PREFIX = MAGIC.decode()  # in a host object, each image has a section named with this and its id
@@ -68,13 +69,8 @@ def split_id(name: str) -> tuple[str, str, str]:
     return kind, triple, arch
 
 
-def read_bundles(section: memoryview) -> list[list[offload.OffloadImage]]:
-    """The device images of each bundle in a section."""
-    return [images for _, _, images in each_bundle(section)]
-
-
 def each_bundle(section: memoryview) -> Iterator[tuple[int, int, list[offload.OffloadImage]]]:
-    """With its offset and its size. One is decompressed at a time."""
+    """Yield the offset, the size and the images of each bundle in a section. One is decompressed at a time."""
     start = offload.skip_zeros(section, 0)
     while start < len(section):
         if bytes(section[start : start + 4]) == COMPRESSED_MAGIC:
@@ -165,7 +161,7 @@ def _decompress(view: memoryview) -> tuple[memoryview, int]:
     return decompress((ZLIB, ZSTD)[method], data, plain_size), total
 
 
-def section_names(reader: ObjectFile) -> list[str]:
+def section_names(reader: Sections) -> list[str]:
     """Those in which an object from HIP's default driver has one part each."""
     return [
         name for name in dict.fromkeys(reader.section_names(SECTION_PREFIX.encode())) if name.startswith(SECTION_PREFIX)

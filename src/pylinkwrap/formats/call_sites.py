@@ -85,13 +85,11 @@ def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[Section, int]] | N
 
 
 def _slots_of(symbol: int, file: elf.ElfFile) -> list[int]:
-    tables = (section for section in file.sections if section.type == elf.SHT_RELA and section.flags & elf.SHF_ALLOC)
-    rows = re.compile(b"|".join(re.escape(pack("<II", kind, symbol)) for kind in _SLOT_RELOCATIONS))
+    """Return the addresses in the global offset table where the loader puts a function's address."""
     return [
-        elf.RELA.unpack_from(content, found.start() - 8)[0]
-        for content in map(file.content, tables)
-        for found in rows.finditer(content)
-        if found.start() % elf.RELA.size == 8
+        address
+        for address, relocation_type, index, _ in file.dynamic_relocations()
+        if index == symbol and relocation_type in _SLOT_RELOCATIONS
     ]
 
 

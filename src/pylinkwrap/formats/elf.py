@@ -1,7 +1,6 @@
-"""ELF, 64-bit and little-endian. `elf_sections.py` has the header and the sections.
+"""Reads 64-bit little-endian ELF files. `elf_sections.py` and `elf_relocations.py` have the other layouts.
 
     symbol   u32 name, u8 info, u8 other, u16 section, u64 value, size
-    rela     u64 offset, u32 type, u32 symbol, i64 addend
     dynamic  i64 tag, u64 value or offset of a string
     note     u32 name size, u32 content size, u32 type, then both, each padded to 4
 
@@ -10,9 +9,10 @@ From 65,280 sections on, SHT_SYMTAB_SHNDX holds the symbols' sections.
 
 from __future__ import annotations
 
+from itertools import chain
 from struct import Struct, pack
 
-from pylinkwrap.formats import entries, hash_tables
+from pylinkwrap.formats import elf_relocations, entries, hash_tables
 from pylinkwrap.formats.binary import align, c_string, cut, encode, table_string, unpack
 from pylinkwrap.formats.elf_sections import (
     HEADER,
@@ -31,9 +31,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from pylinkwrap.formats.elf_relocations import Relocation
+
 SYMBOL = Struct("<IBBHQQ")
-RELA = Struct("<QIIq")
-_REL, _SHT_REL = Struct("<QII"), 9
 ENTRIES_SIGN = b"_entries"  # in the name of every section that has some
 _SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
 _NOTE = Struct("<III")
@@ -41,8 +41,8 @@ _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
 
 ET_REL, ET_EXEC = 1, 2
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 4, 7, 11
-SHT_SYMTAB_SHNDX, _SHT_CREL, _SHT_DEPENDENT_LIBRARIES = 18, 0x40000014, 0x6FFF4C04
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 7, 11
+SHT_SYMTAB_SHNDX, _SHT_DEPENDENT_LIBRARIES = 18, 0x6FFF4C04
 _SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 _DF_1_PIE = 0x8000000
@@ -251,11 +251,32 @@ class ElfFile(ElfSections):
         table, offsets = self._symbol_section(_SHT_DYNAMIC), self.dynamic_values(tag)
         return [c_string(self.content(self.section_at(table.link)), offset) for offset in offsets] if table else []
 
-    def dynamic_relocations(self) -> Iterator[tuple[int, int, int, int]]:
-        """(address, type, symbol, addend) of what the loader has to fill in."""
-        for section in self.sections:
-            if section.type == SHT_RELA and section.flags & SHF_ALLOC:
-                yield from RELA.iter_unpack(self._rows(section, RELA))
+    def relocation_tables(self, target: Section) -> list[Section]:
+        """Return the relocation tables that apply to a section."""
+        if not hasattr(self, "_relocation_tables"):
+            self._relocation_tables: dict[int, list[int]] = {}
+            targets = self._column(INFO_COLUMN)
+            for number, section_type in enumerate(self._column(TYPE_COLUMN)):
+                if number and section_type in elf_relocations.TABLE_TYPES:
+                    self._relocation_tables.setdefault(targets[number], []).append(number)
+        return [self.section_at(number) for number in self._relocation_tables.get(target.number, ())]
+
+    def dynamic_relocation_tables(self) -> list[Section]:
+        """Return the relocation tables that the loader applies."""
+        tables = self._sections_where(TYPE_COLUMN, elf_relocations.TABLE_TYPES)
+        return [table for table in tables if table.flags & SHF_ALLOC]
+
+    def relocations_in(self, table: Section) -> Iterator[Relocation]:
+        """Yield the offset, type, symbol index and addend of each relocation in a table, whatever its encoding."""
+        return elf_relocations.read_table(table.type, self.content(table))
+
+    def relocations(self, target: Section) -> Iterator[Relocation]:
+        """Yield the relocations that apply to a section of an object."""
+        return chain.from_iterable(map(self.relocations_in, self.relocation_tables(target)))
+
+    def dynamic_relocations(self) -> Iterator[Relocation]:
+        """Yield the relocations that the loader applies. Their offsets are addresses."""
+        return chain.from_iterable(map(self.relocations_in, self.dynamic_relocation_tables()))
 
     def bound_by_the_loader(self) -> set[str]:
         """The symbols for which another module's definition may be used. -Bsymbolic and protected ones are not."""
@@ -268,25 +289,6 @@ class ElfFile(ElfSections):
         indices = [index for _, kind, index, _ in self.dynamic_relocations() if kind == copy]
         symbols = self.symbol_table() if indices else []
         return {symbols[index].name for index in indices if index < len(symbols)}
-
-    def relocations(self, target: Section) -> Iterator[tuple[int, int, int, int]]:
-        """(offset, type, symbol, addend) of each relocation that applies to `target`."""
-        if not hasattr(self, "_relocation_tables"):
-            targets, kinds = self._column(INFO_COLUMN), enumerate(self._column(TYPE_COLUMN))
-            self._relocation_tables = {targets[at]: at for at, kind in kinds if kind in (SHT_RELA, _SHT_CREL)}
-        table = self.section_at(number) if (number := self._relocation_tables.get(target.number)) else None
-        if table is None:
-            return iter(())
-        if table.type == _SHT_CREL:
-            from pylinkwrap.formats.crel import read_crel  # few compilers write it
-
-            return read_crel(self.content(table))
-        return RELA.iter_unpack(self._rows(table, RELA))
-
-    def used_without_addend(self) -> dict[int, list[int]]:
-        """For each section's number, the symbols of its REL rows. Cubins have such rows beside their RELA ones."""
-        tables = (each for each in self.sections if each.type == _SHT_REL)
-        return {each.info: [row[2] for row in _REL.iter_unpack(self._rows(each, _REL))] for each in tables}
 
     def has_entries(self) -> bool:
         return any(

@@ -9,13 +9,15 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import elf, elf_sections
+from pylinkwrap.formats import elf, elf_relocations, elf_sections
 from pylinkwrap.formats.binary import cut, encode
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from pylinkwrap.formats.elf_relocations import Relocation
 
 _WORD, _OFFSET, _SPAN = Struct("<I"), Struct("<Q"), Struct("<QQ")
 _SEGMENT_SIZE = 56
@@ -132,7 +134,8 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
         members = [
             file.section_at(number) for (number,) in _WORD.iter_unpack(file.content(group)[4 : group.size // 4 * 4])
         ]
-        if binding == elf.STB_LOCAL or sum(member.type != elf.SHT_RELA for member in members) > 1:
+        contents = [member for member in members if member.type not in elf_relocations.TABLE_TYPES]
+        if binding == elf.STB_LOCAL or len(contents) > 1:
             changed = changed or bytearray(file.view)
             changed[group.offset : group.offset + 4] = bytes(4)
     return bytes(changed) if changed else None
@@ -175,25 +178,45 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
     return bytes(result)
 
 
-def _relocations(file: elf.ElfFile, table: elf_sections.Section) -> list[tuple[int, ...]]:
-    return list(elf.RELA.iter_unpack(file.content(table)[: table.size // elf.RELA.size * elf.RELA.size]))
-
-
-def without_relocations_in(
-    content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.Section, range]]
+def change_relocations(
+    content: memoryview, file: elf.ElfFile, table: elf_sections.Section, change: Callable[[Relocation], Relocation]
 ) -> None:
-    """Changes `content`, which is the file's. Those of the parts of sections then refer to nothing."""
-    for table in (section for section in file.sections if section.type == elf.SHT_RELA):
-        own = [span for section, span in spans if section.number == table.info]
-        for row, (offset, *_) in enumerate(_relocations(file, table) if own else ()):
-            if any(offset in span for span in own):
-                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, 0, 0, 0)
+    """Pass each relocation of a table through `change`, and write the result into `content`, a copy of the file."""
+    relocations = list(file.relocations_in(table))
+    changed = [change(relocation) for relocation in relocations]
+    if changed == relocations:
+        return
+
+    encoded = elf_relocations.write_table(table.type, changed)
+    if len(encoded) > table.size:
+        raise FormatError(f"the changed relocations do not fit into section {table.name}")
+    content[table.offset : table.offset + table.size] = encoded.ljust(table.size, b"\0")
+
+
+def clear_relocations(content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.Section, range]]) -> None:
+    """Make the relocations within these parts of sections refer to nothing, in `content`, a copy of the file."""
+    offsets_by_section: dict[elf_sections.Section, set[int]] = {}
+    for section, span in spans:
+        offsets_by_section.setdefault(section, set()).update(span)
+
+    for section, offsets in offsets_by_section.items():
+        _clear_relocations_at(content, file, section, offsets)
+
+
+def _clear_relocations_at(
+    content: memoryview, file: elf.ElfFile, section: elf_sections.Section, offsets: set[int]
+) -> None:
+    def change(relocation: Relocation) -> Relocation:
+        return elf_relocations.cleared(relocation) if relocation[0] in offsets else relocation
+
+    for table in file.relocation_tables(section):
+        change_relocations(content, file, table, change)
 
 
 def shrink_section(
     content: memoryview, file: elf.ElfFile, section: elf_sections.Section, new: bytes, moves: dict[int, int]
 ) -> None:
-    """Changes `content`, which is the file's. `moves` has the new place of each thing that others point at."""
+    """Give a section a shorter content, in `content`, a copy of the file. `moves` maps old offsets to new ones."""
     content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
     _OFFSET.pack_into(content, file.table_offset + section.number * elf_sections.SECTION.size + 32, len(new))
     table, symbols = _symbol_section(file), file.symbol_table()
@@ -203,13 +226,26 @@ def shrink_section(
             value = moves.get(symbol.value, min(symbol.value, len(new)))
             size = min(symbol.size, ends.get(value, value) - value)
             _SPAN.pack_into(content, table.offset + index * elf.SYMBOL.size + 8, value, size)
-    own = {
-        index for index, each in enumerate(symbols) if (each.section, each.type) == (section.number, elf.STT_SECTION)
-    }
-    for table in (each for each in file.sections if each.type == elf.SHT_RELA and own and len(moves) > 1):
-        for row, (offset, kind, index, addend) in enumerate(_relocations(file, table)):
-            if index in own and addend in moves:
-                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, offset, kind, index, moves[addend])
+    if len(moves) > 1:
+        _move_addends(content, file, section, moves)
+
+
+def _move_addends(content: memoryview, file: elf.ElfFile, section: elf_sections.Section, moves: dict[int, int]) -> None:
+    """Update the relocations that name a place in the section as the section's symbol plus an addend."""
+    section_symbols = set()
+    for index, symbol in enumerate(file.symbol_table()):
+        if symbol.section == section.number and symbol.type == elf.STT_SECTION:
+            section_symbols.add(index)
+
+    def moved(relocation: Relocation) -> Relocation:
+        offset, relocation_type, symbol, addend = relocation
+        if symbol in section_symbols:
+            addend = moves.get(addend, addend)
+        return offset, relocation_type, symbol, addend
+
+    for table in file.sections:
+        if table.type in elf_relocations.TABLE_TYPES:
+            change_relocations(content, file, table, moved)
 
 
 def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.Section, bytes]) -> bytes:

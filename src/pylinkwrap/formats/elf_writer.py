@@ -11,6 +11,7 @@ from struct import pack
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode, padding, total_size
 from pylinkwrap.formats.data_object import EXPORTED, LOCAL, DataSection, external_symbols
+from pylinkwrap.formats.elf_relocations import RELA, SHT_RELA
 from pylinkwrap.formats.elf_sections import HEADER, SECTION
 from pylinkwrap.record import Record
 
@@ -80,9 +81,9 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
          info=local_count, row=elf.SYMBOL.size)  # fmt: skip
     for home, section in relocated:
         relocation = machine.jump_relocation if section.name == ".text" else machine.pointer_relocation
-        rows = b"".join(elf.RELA.pack(at, relocation, numbers[name], addend) for at, name, addend in section.pointers)
-        emit(string(".rela" + section.name), elf.SHT_RELA, [Extent.of_bytes(rows)], flags=_SHF_INFO_LINK,
-             link=symbol_table, info=home, row=elf.RELA.size)  # fmt: skip
+        rows = b"".join(RELA.pack(at, relocation, numbers[name], addend) for at, name, addend in section.pointers)
+        emit(string(".rela" + section.name), SHT_RELA, [Extent.of_bytes(rows)], flags=_SHF_INFO_LINK,
+             link=symbol_table, info=home, row=RELA.size)  # fmt: skip
     note = pack("<III4sIII4x", 4, 16, 5, b"GNU", machine.feature_property, 4, machine.features)
     emit(string(".note.gnu.property"), elf.SHT_NOTE, [Extent.of_bytes(note)], flags=elf.SHF_ALLOC)
     emit(string(".note.GNU-stack"), elf.SHT_PROGBITS, [], alignment=1)

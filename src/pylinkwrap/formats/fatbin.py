@@ -19,7 +19,6 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import align, cut, unpack
 from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
-from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -32,7 +31,6 @@ PTX, CUBIN, LTO_IR = 1, 2, 8
 SUFFIXES = ("", "f", "a")  # of an architecture, from the most portable to the most specific
 _HEADER, _ENTRY, _PAIR = Struct("<4sHHQ"), Struct("<HHIQII4xIIIQ8xQ"), Struct("<II")
 _CONCATENATED = 256
-_IMAGE_KINDS = {PTX: offload.PTX, CUBIN: offload.CUBIN}
 _DEBUG, _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 2, 0x2000, 0x8000, 0x100000, 0x200000
 
 
@@ -74,18 +72,6 @@ def suffix_level(arch: str) -> int:
 def is_more_specific(arch: str, other: str) -> bool:
     """Tell whether an architecture's suffix limits it to fewer GPUs than the other's suffix does."""
     return suffix_level(arch) > suffix_level(other)
-
-
-def read_fatbins(section: memoryview) -> list[list[offload.OffloadImage]]:
-    """The PTX and the cubins of each fat binary in a section."""
-    return [
-        [
-            offload.OffloadImage(0, _IMAGE_KINDS[entry.kind], TRIPLE, entry.arch, 0, entry.content())
-            for entry in entries
-            if entry.kind != LTO_IR
-        ]
-        for entries in list_fatbins(section)
-    ]
 
 
 def list_fatbins(section: memoryview) -> list[list[FatEntry]]:

@@ -11,18 +11,17 @@ A finished image may be one zstd frame. `ld -r` puts the modules of several obje
 
 from __future__ import annotations
 
-from pylinkwrap.formats import bundle, compression, identify, offload, spirv
-from pylinkwrap.formats.binary import Extent, decode, pattern
+from pylinkwrap.formats import bundle, compression, identify, intel_image, offload, spirv
+from pylinkwrap.formats.binary import Extent, contains, decode, encode, pattern
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
-from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
-    Sections = Callable[[str], list[memoryview]]
+    from pylinkwrap.formats.sections import Sections
 
 FINISHED, _ROW_SIZE = ".tgtimg", 16
 _BY_MACHINE = rf"(?:{bundle.SECTION_PREFIX}(sycl|openmp)-)?(spir(?:64|v)?(?:_\w+)?)"
@@ -36,13 +35,23 @@ class Module(Record):
     content: memoryview
 
 
-def unlinked_modules(reader: ObjectFile) -> Iterator[Module]:
+def is_intel_section(name: str) -> bool:
+    """Tell whether a `__CLANG_OFFLOAD_BUNDLE__` section is from icx or icpx."""
+    return name.startswith(f"{bundle.SECTION_PREFIX}sycl-") or bool(pattern(_BY_MACHINE).fullmatch(name))
+
+
+def holds_spirv(image: memoryview) -> bool:
+    """Tell whether a finished image is SPIR-V, bare or in Intel's ELF container."""
+    return identify.is_spirv(image) or (identify.is_elf(image) and contains(image, encode(intel_image.SECTION)))
+
+
+def unlinked_modules(reader: Sections) -> Iterator[Module]:
     """Those of the default driver."""
-    for name in bundle.section_names(reader):
+    for name in filter(is_intel_section, bundle.section_names(reader)):
         kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
         triple, arch = "-".join(words[:3]), "-".join(filter(None, words[3:]))
         may_be_finished = pattern(_BY_MACHINE).fullmatch(name)
-        for section in reader.sections_named(name) if kind == "sycl" or may_be_finished else ():
+        for section in reader.sections_named(name):
             starts = [found.start() for found in pattern(_START_OF_BITCODE).finditer(section)]
             if not may_be_finished or not reader.sections_named(FINISHED):
                 starts = sorted({0, *starts})
@@ -50,11 +59,13 @@ def unlinked_modules(reader: ObjectFile) -> Iterator[Module]:
                 yield Module(kind, triple, arch, section[start:end])
 
 
-def finished_modules(names: list[str], sections_named: Sections) -> Iterator[Module]:
-    """Of a file with sections of these names. They come decompressed."""
-    for found in filter(None, map(pattern(_BY_MACHINE).fullmatch, names)) if FINISHED in names else ():
+def finished_modules(file: Sections) -> Iterator[Module]:
+    """Yield the images that Intel's tools have linked, decompressed."""
+    if not file.sections_named(FINISHED):
+        return
+    for found in filter(None, map(pattern(_BY_MACHINE).fullmatch, file.section_names(b"spir"))):
         triple = found[2].replace("spirv", "spir64") + "-unknown-unknown"
-        for section in sections_named(found[0]):
+        for section in file.sections_named(found[0]):
             bitcode = pattern(_START_OF_BITCODE).search(section) if found[1] == "openmp" else None
             for content in _images_in(section[: bitcode.start()] if bitcode else section):
                 yield Module(found[1] or "sycl", triple, "", content)
@@ -73,15 +84,17 @@ def _images_in(section: memoryview) -> Iterator[memoryview]:
         start = offload.skip_zeros(section, start + size)
 
 
-def image_count(sections_named: Sections) -> int:
-    return sum(map(len, sections_named(FINISHED))) // _ROW_SIZE
+def image_count(file: Sections) -> int:
+    return sum(map(len, file.sections_named(FINISHED))) // _ROW_SIZE
 
 
-def named_kernels(sections_named: Sections) -> set[str]:
+def named_kernels(file: Sections) -> set[str]:
     """SYCL's, in a linked file. Objects from the new driver have no list, but their host code asks for each by name."""
-    listed = (text.partition(".") for section in sections_named(".tgtsym") for text in decode(section).split("\0"))
+    listed = (text.partition(".") for section in file.sections_named(".tgtsym") for text in decode(section).split("\0"))
     names = {name for side, _, name in listed if side.startswith("sycl-") and name.startswith("_ZTS")}
-    texts = (text for section in sections_named(".rodata") for text in pattern(rb"\0(_ZTS\w+)(?=\0)").findall(section))
+    texts = (
+        text for section in file.sections_named(".rodata") for text in pattern(rb"\0(_ZTS\w+)(?=\0)").findall(section)
+    )
     return names | {text.decode() for text in texts}
 
 

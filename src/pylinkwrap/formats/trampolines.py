@@ -15,6 +15,12 @@ from _blake2 import blake2b
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import align, encode
 from pylinkwrap.formats.data_object import EXPORTED, DataSection, Label, Pointer
+from pylinkwrap.formats.elf_edit import change_relocations
+from pylinkwrap.formats.elf_relocations import cleared
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.formats.elf_relocations import Relocation
 
 SECTION = ".pylinkwrap.stand_ins"  # shows that an image has some
 _ALIGNMENT = 64  # enough for any vector
@@ -63,13 +69,17 @@ def with_open_slots(
     """
     content, symbols, names = bytearray(image.view), image.symbol_table(), {*functions, *variables}
     pointers = [Pointer(at, name) for name in functions if (at := content.find(_mark(name))) >= 0]
-    for table in (
-        section for section in image.sections if section.type == elf.SHT_RELA and section.flags & elf.SHF_ALLOC
-    ):
-        for row, (address, _, symbol, addend) in enumerate(elf.RELA.iter_unpack(image.content(table))):
-            if symbols[symbol].name in names:
-                pointers.append(Pointer(_offset_of(address, image), symbols[symbol].name, addend))
-                elf.RELA.pack_into(content, table.offset + row * elf.RELA.size, address, 0, 0, 0)
+
+    def to_pointer(relocation: Relocation) -> Relocation:
+        address, _, symbol, addend = relocation
+        if symbols[symbol].name not in names:
+            return relocation
+        pointers.append(Pointer(_offset_of(address, image), symbols[symbol].name, addend))
+        return cleared(relocation)
+
+    for table in image.dynamic_relocation_tables():
+        change_relocations(memoryview(content), image, table, to_pointer)
+
     replaceable = set()
     table = next(section for section in image.sections if section.type == elf.SHT_DYNSYM)
     for row, symbol in enumerate(symbols):

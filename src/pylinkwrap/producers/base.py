@@ -20,9 +20,8 @@ from pylinkwrap.runtimes.table import refuse_unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from pylinkwrap.formats.elf import ElfFile
+    from pylinkwrap.formats.sections import Sections
     from pylinkwrap.model.image import Image
 
 _BITCODE_SECTION = ".llvmbc"
@@ -77,13 +76,7 @@ class Producer:
         """The linker wrapper of its compiler, which takes our place if we are given the row's `wrapper_option`."""
         raise NotImplementedError
 
-    def finished_images(self, names: list[str], sections_named: Callable[[str], list[memoryview]]) -> list[Image]:
-        """Those that its compiler's tools have put into a file with sections of these names."""
-        return []
-
-    def lost_code(
-        self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
-    ) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         """For a finished file whose device code nothing has linked: the rest of a sentence about it, and the cure."""
         return ""
 

@@ -18,7 +18,9 @@ from pylinkwrap.system.places import listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from collections.abc import Collection
+
+    from pylinkwrap.formats.sections import Sections
 
 _LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
 _CURE = (
@@ -39,12 +41,7 @@ class Gcc(Producer):
         def check(output: str) -> list[str]:
             file = open_elf(output)
             imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
-            if (
-                file
-                and _launches(imports)
-                and not _lacks_an_image(imports)
-                and _has_an_empty_table(file.sections_named)
-            ):
+            if file and _launches(imports) and not _lacks_an_image(imports) and _has_an_empty_table(file):
                 return [f"{output} {_EMPTY_TABLE}"]
             if not _lacks_an_image(imports) or not _would_gcc_make_one(link):
                 return []
@@ -55,12 +52,10 @@ class Gcc(Producer):
 
         return ExtraInputs(checks=(check,))
 
-    def lost_code(
-        self, images: list[Image], sections_named: Callable[[str], list[memoryview]], imports: frozenset[str]
-    ) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         if _lacks_an_image(imports):
             return f"has no image for GCC's target regions. {_CURE}"
-        return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(sections_named) else ""
+        return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(file) else ""
 
 
 def _launches(imports: Collection[str]) -> bool:
@@ -71,9 +66,9 @@ def _lacks_an_image(imports: Collection[str]) -> bool:
     return _launches(imports) and not any(name.startswith("GOMP_offload_register") for name in imports)
 
 
-def _has_an_empty_table(sections_named: Callable[[str], list[memoryview]]) -> bool:
+def _has_an_empty_table(file: Sections) -> bool:
     """mold puts the table's bounds into an empty section, and its rows into another of that name."""
-    sections = sections_named(".gnu.offload_funcs")
+    sections = file.sections_named(".gnu.offload_funcs")
     return not sections or not all(sections)
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import glob
 import os
 
-from pylinkwrap.devices.table import arguments_for, parse_target, read_contents
+from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
-from pylinkwrap.formats import identify, intel_image, intel_sections, offload
+from pylinkwrap.formats import identify, intel_sections, offload
 from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.intel_sections import FINISHED
@@ -22,19 +22,21 @@ from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
 from pylinkwrap.model.code import DeviceCode, symbol_table
-from pylinkwrap.model.image import OPAQUE, Image
+from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import OwnRuntime, Producer, VendorLinkResult
 from pylinkwrap.producers.table import advice_on_failure
+from pylinkwrap.runtimes.base import read_images
+from pylinkwrap.runtimes.stored_images import finished_by_intel
 from pylinkwrap.runtimes.table import kind_numbered
 from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.intel_sections import Sections
+    from pylinkwrap.formats.sections import Sections
 
 _MACHINES = ("spir64", "spir-")
 _TOOLS = ("clang", "llvm-link", "sycl-post-link", "llvm-spirv", "clang-offload-wrapper")
@@ -76,20 +78,10 @@ class Intel(Producer):
         reader = reader_of(host.place.extent.view())
         return [] if machine or reader is None or reader.sections_named(OFFLOAD_SECTION) else _code_of(host, lazy=True)
 
-    def finished_images(self, names: list[str], sections_named: Sections) -> list[Image]:
-        images = []
-        for kind, triple, _, module in intel_sections.finished_modules(names, sections_named):
-            target = parse_target(triple)
-            contents = read_contents(module, target) if _holds_spirv(module) else OPAQUE
-            # OpenMP's image has a table of its own, by which the entries find variables of other names.
-            contents = contents._replace(is_opaque=contents.is_opaque or kind == "openmp")
-            images.append(Image(target, (kind,), Extent.of_view(module), contents))
-        return images
-
-    def lost_code(self, images: list[Image], sections_named: Sections, imports: frozenset[str]) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         own = [image for image in images if "sycl" in image.kinds]
-        lost = intel_sections.named_kernels(sections_named).difference(*(image.contents.kernels for image in own))
-        has_unread = intel_sections.image_count(sections_named) > len(images)  # as for other vendors' GPUs
+        lost = intel_sections.named_kernels(file).difference(*(image.contents.kernels for image in own))
+        has_unread = intel_sections.image_count(file) > len(images)  # as for other vendors' GPUs
         if not lost or has_unread or any(image.contents.is_opaque for image in own):
             return ""
         return (
@@ -110,7 +102,7 @@ class Intel(Producer):
     def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
             file = None if _is_a_rehearsal(link.inputs) else open_elf(output)
-            lost = file and self.lost_code(_images_of(file), file.sections_named, frozenset())
+            lost = file and self.lost_code(file, _images_of(file), frozenset())
             return [f"{output} {lost}"] if lost else []
 
         return ExtraInputs(checks=(check,))
@@ -175,7 +167,7 @@ def _code_of(host: HostObject, *, lazy: bool = False) -> list[DeviceCode]:
 
 
 def _images_of(reader: ObjectFile) -> list[Image]:
-    return PRODUCER.finished_images(reader.section_names(b""), reader.sections_named)
+    return read_images(finished_by_intel(reader))
 
 
 def _kernels(code: DeviceCode) -> list[str]:
@@ -217,10 +209,6 @@ def _refuse_wrapping(code: list[DeviceCode], inputs: Inputs) -> None:
     defined, used = ({symbol.name for symbol in symbols if symbol.defined == is_so} for is_so in (True, False))
     for name in (name for name in inputs.line.wrapped if name in used and f"__wrap_{name}" in defined):
         raise Unsupported(f"Intel's tools cannot apply --wrap={name} to SYCL code; call __wrap_{name} there yourself")
-
-
-def _holds_spirv(module: memoryview) -> bool:
-    return identify.is_spirv(module) or (identify.is_elf(module) and contains(module, encode(intel_image.SECTION)))
 
 
 def _is_called_by_intel() -> bool:

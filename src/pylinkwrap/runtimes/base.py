@@ -9,15 +9,16 @@ from __future__ import annotations
 import os
 from struct import pack
 
+from pylinkwrap.devices.table import parse_target, read_contents, target_told_by
+from pylinkwrap.errors import InputError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry, Layout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
-from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
-from pylinkwrap.model.image import BITCODE, SPIRV, Image
+from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Contents, Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -43,20 +44,55 @@ class Payload(Record):
     awaited: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
 
 
-class Stored(Record):
-    """An image in a fat binary."""
+class StoredImage(Record):
+    """A device image as a file holds it. Its content is not read until `load` or `read` is called."""
 
-    triple: str
+    kind: str  # its runtime
+    triple: str  # empty if only the image's content tells its target
     arch: str
-    is_machine_code: bool
-    size: int  # its share of the fat binary's bytes
-    content: Callable[[], memoryview] | None  # None for a form that we cannot read
+    size: int  # its share of the file's bytes
+    load: Callable[[], memoryview] | None  # returns the decompressed content; None for NVIDIA's IR, which is scrambled
+    is_machine_code: bool = True
+    is_opaque: bool = False  # the content does not show all that a runtime will find in it
+
+    @staticmethod
+    def of_content(kind: str, triple: str, arch: str, content: memoryview) -> StoredImage:
+        """Describe an image that is stored without compression."""
+        return StoredImage(kind, triple, arch, len(content), lambda: content)
+
+    def target_of(self, content: memoryview) -> Target:
+        """Return the image's target, given the content that `load` has returned."""
+        return parse_target(self.triple, self.arch) if self.triple else target_told_by(Extent.of_view(content))
+
+    def read(self) -> Image | None:
+        """Return the image with its kernels and variables, or None if it cannot be loaded."""
+        if self.load is None:
+            return None
+        content = self.load()
+        target = self.target_of(content)
+        contents = read_contents(content, target) if not self.is_opaque else _readable_part(content, target)
+        return Image(target, (self.kind,), Extent.of_view(content), contents)
+
+
+def _readable_part(content: memoryview, target: Target) -> Contents:
+    """Return what an opaque image shows of its kernels and variables."""
+    try:
+        return read_contents(content, target)._replace(is_opaque=True)
+    except InputError:
+        return OPAQUE
+
+
+def read_images(images: Iterable[StoredImage]) -> list[Image]:
+    """Read the images that can be loaded."""
+    return list(filter(None, map(StoredImage.read, images)))
 
 
 class FatBinary(Record):
+    """A container with the same code for several targets, of which the runtime chooses one."""
+
     offset: int  # in its section
     content: memoryview
-    images: list[Stored]
+    images: list[StoredImage]
 
 
 def store_offload_binary(image: Image, payload: Payload) -> str:
@@ -85,7 +121,6 @@ class Runtime:
     launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
     unregister_function = ""  # that objects with a registration of their own call
-    other_sections: tuple[str, ...] = ()  # with fat binaries that are not finished
     alignment = 1  # of a fat binary
     wrapper_magic = 0  # begins the record that names a fat binary
     kernel_registrar = ""  # that such objects call with the name of each kernel
@@ -119,10 +154,6 @@ class Runtime:
         """For a symbol of its own that two inputs of a device link define."""
         return ""
 
-    def code_before_its_link(self, file: ObjectFile) -> list[list[OffloadImage]]:
-        """What a finished file still holds of relocatable code, if its device linker drops the unused kernels."""
-        return []
-
     def kernels_in_use(self, file: ObjectFile) -> list[str]:
         """Patterns for the kernels that a finished file's host code is known to use."""
         return []
@@ -150,15 +181,12 @@ class Runtime:
         """All images in the one container that the runtime takes, if it has one."""
         return None
 
-    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
-        """Those of each fat binary in the row's `image_section`."""
+    def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
+        """Yield the fat binaries in the row's `image_section` or in one of its `unlinked_sections`."""
         raise NotImplementedError
 
-    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
-        """Little is decompressed at a time."""
-        return iter(())
-
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
+        """Return the fat binary with only the wanted images."""
         raise NotImplementedError
 
 

@@ -7,13 +7,13 @@ from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.formats.offload import OffloadImage, skip_zeros
+from pylinkwrap.formats.offload import skip_zeros
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, is_managed, made_by, operand
+from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, StoredImage, is_managed, made_by, operand
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -35,7 +35,6 @@ class Cuda(FatBinaryRuntime):
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
-    other_sections = (fatbin.RELOCATABLE_SECTION,)
 
     def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
         """Managed variables make the runtime start with the program, so only a program that has some does that."""
@@ -57,34 +56,25 @@ class Cuda(FatBinaryRuntime):
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
         return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
-    def code_before_its_link(self, file: ObjectFile) -> list[list[OffloadImage]]:
-        return [
-            group for section in file.sections_named(fatbin.RELOCATABLE_SECTION) for group in self.read_images(section)
-        ]
-
     def kernels_in_use(self, file: ObjectFile) -> list[str]:
         sections = file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI")
         return [text for section in sections for text in decode(section).split("\0") if text]
 
-    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
-        return fatbin.read_fatbins(section)
-
-    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
+    def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         start = 0
         for binary in fatbin.split_fatbins(section):
             start = skip_zeros(section, start)
             yield FatBinary(start, binary, list(map(_stored, fatbin.list_fatbins(binary)[0])))
             start += len(binary)
 
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
         return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
 
 
-def _stored(entry: fatbin.FatEntry) -> Stored:
-    size = len(entry.payload) * entry.size // max(entry.plain_size, 1)
-    return Stored(
-        TRIPLE, entry.arch, entry.kind == fatbin.CUBIN, size, None if entry.kind == fatbin.LTO_IR else entry.content
-    )
+def _stored(entry: fatbin.FatEntry) -> StoredImage:
+    size = len(entry.payload) * entry.size // max(entry.plain_size, 1)  # concatenated entries share a payload
+    load = None if entry.kind == fatbin.LTO_IR else entry.content
+    return StoredImage("cuda", TRIPLE, entry.arch, size, load, is_machine_code=entry.kind == fatbin.CUBIN)
 
 
 def _cuda_path(image: Image, link: Link) -> str:

@@ -9,7 +9,7 @@ from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, Stored, made_by, operand
+from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, StoredImage, made_by, operand
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -58,22 +58,20 @@ class Hip(FatBinaryRuntime):
         is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
         return [compressed.content] if is_chosen else bundle.in_oldest_format(compressed.content)
 
-    def read_images(self, section: memoryview) -> list[list[OffloadImage]]:
-        return bundle.read_bundles(section)
-
-    def each_fat_binary(self, section: memoryview) -> Iterator[FatBinary]:
+    def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         for start, size, images in bundle.each_bundle(section):
-            plain = max(sum(len(image.content) for image in images), 1)
-            yield FatBinary(
-                start, section[start : start + size], [_stored(each, min(size / plain, 1)) for each in images]
-            )
+            plain_size = max(sum(len(image.content) for image in images), 1)
+            stored_share = min(size / plain_size, 1)
+            stored = [_stored(image, stored_share) for image in images]
+            yield FatBinary(start, section[start : start + size], stored)
 
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[Stored], bool]) -> bytes:
+    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
         return bundle.with_images_of(fat_binary.content, lambda image: is_wanted(_stored(image, 1)))
 
 
-def _stored(image: OffloadImage, share: float) -> Stored:
-    return Stored(image.triple, image.arch, True, round(len(image.content) * share), lambda: image.content)
+def _stored(image: OffloadImage, stored_share: float) -> StoredImage:
+    size = round(len(image.content) * stored_share)
+    return StoredImage("hip", image.triple, image.arch, size, lambda: image.content)
 
 
 def _bundle_ids(images: list[Image]) -> list[str]:

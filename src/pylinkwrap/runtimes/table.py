@@ -7,15 +7,13 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.devices.table import device_name, parse_target, read_contents, target_told_by
+from pylinkwrap.devices.table import device_name
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify, offload
-from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.entries import SHARED_SECTION, Entry, Layout
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, Symbol
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, Symbol
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -23,8 +21,6 @@ from pylinkwrap.tables import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from pylinkwrap.runtimes.base import Runtime
 
 
@@ -36,17 +32,22 @@ class Row(Record):
     entry_section: str = ""  # up to LLVM 20
     image_section: str = OFFLOAD_SECTION  # of linked images
     magic_numbers: tuple[bytes, ...] = ()  # of its fat binaries
+    unlinked_sections: tuple[str, ...] = ()  # with fat binaries of relocatable code
 
     @property
     def number(self) -> int:
         return self.numbers[0]
+
+    @property
+    def fat_binary_sections(self) -> tuple[str, ...]:
+        return self.image_section, *self.unlinked_sections
 
 
 # A kernel that could go to several runtimes goes to the first.
 RUNTIMES = {
     "openmp": Row("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),
     "cuda": Row("pylinkwrap.runtimes.cuda", "CUDA", (2,), "__cudaRegisterFatBinary", "cuda_offloading_entries",
-                ".nv_fatbin", (b"\x50\xed\x55\xba",)),
+                ".nv_fatbin", (b"\x50\xed\x55\xba",), ("__nv_relfatbin",)),
     "hip": Row("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
                ".hip_fatbin", (b"__CL", b"CCOB")),
     "sycl": Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
@@ -66,8 +67,8 @@ def preferred_kind(kinds: set[str]) -> str:
 
 
 def fat_binary_sections() -> list[str]:
-    rows = ((kind, row) for kind, row in RUNTIMES.items() if row.magic_numbers)
-    return [name for kind, row in rows for name in (row.image_section, *runtime_for(kind).other_sections)]
+    """Return the names of the sections in which runtimes have containers of their own."""
+    return [name for row in RUNTIMES.values() if row.magic_numbers for name in row.fat_binary_sections]
 
 
 def kind_numbered(number: int) -> str:
@@ -129,34 +130,11 @@ def can_run(kind: str, target: Target) -> bool:
     return device_name(target) in (*runtime_for(kind).devices, "")
 
 
-def stored_images(sections_named: Callable[[str], list[memoryview]]) -> list[list[Image]]:
-    """One list for each fat binary, and one for each section of offload binaries. Raises FormatError."""
-    groups = []
-    for section in sections_named(OFFLOAD_SECTION) + sections_named(SEALED_OFFLOAD_SECTION):
-        groups.append([read_image(stored, _kind_of(stored)) for stored in offload.read_offload_binaries(section)])
-    for kind, row in RUNTIMES.items():
-        for section in sections_named(row.image_section) if row.image_section != OFFLOAD_SECTION else ():
-            groups += [
-                [read_image(stored, kind) for stored in group] for group in runtime_for(kind).read_images(section)
-            ]
-    return list(filter(None, groups))
-
-
 def section_for_container(head: bytes) -> str:
     """Where a link would store the container that starts so; empty if it is none."""
     if head.startswith(offload.MAGIC):
         return OFFLOAD_SECTION
     return next((row.image_section for row in RUNTIMES.values() if head.startswith(row.magic_numbers)), "")
-
-
-def _kind_of(stored: offload.OffloadImage) -> str:
-    return kind_numbered(stored.kind_number) if stored.kind_number else preferred_kind(set())
-
-
-def read_image(stored: offload.OffloadImage, kind: str) -> Image:
-    content = Extent.of_view(stored.content)
-    target = parse_target(stored.triple, stored.arch) if stored.triple else target_told_by(content)
-    return Image(target, (kind,), content, read_contents(stored.content, target))
 
 
 def is_of_a_runtime(code: DeviceCode) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device_link.editing import as_text, with_text_changed
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, decode, pattern
-from pylinkwrap.formats.elf_edit import without_relocations_in
+from pylinkwrap.formats.elf_edit import clear_relocations
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.jobs.cache import SCANS
@@ -45,9 +45,8 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
 def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
     loaded = (each for each in file.sections if each.flags & elf.SHF_ALLOC and not each.name.startswith(_DESCRIBING))
     symbols, names = file.symbol_table(), set[str]()
-    shorter = file.used_without_addend()
     for section in (section for section in loaded if not is_entry_section(section.name)):
-        used = [index for _, _, index, _ in file.relocations(section)] + shorter.get(section.number, [])
+        used = [index for _, _, index, _ in file.relocations(section)]
         targets = (symbols[index] for index in used if index < len(symbols))
         # A cubin's kernel has a section to itself, and names itself for the addresses that its calls return to.
         names.update(each.name for each in targets if section.name != f".text.{each.name}" or not is_gpu)
@@ -78,7 +77,7 @@ def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
         for table, at, index in uses
         if index < len(symbols) and symbols[index].name in kernels
     ]
-    without_relocations_in(content, file, spans)
+    clear_relocations(content, file, spans)
     return code._replace(content=Extent.of_bytes(bytes(content)))
 
 

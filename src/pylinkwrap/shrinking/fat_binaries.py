@@ -11,21 +11,21 @@ from pylinkwrap.devices.table import (
     outline,
     parse_gpu,
     parse_target,
-    read_contents,
 )
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats.binary import CHUNK, Place, contains, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import shrink_section
 from pylinkwrap.formats.elf_sections import Section
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.base import FatBinary, Stored
-from pylinkwrap.runtimes.table import RUNTIMES, can_run, runtime_for
+from pylinkwrap.runtimes.base import FatBinary, StoredImage
+from pylinkwrap.runtimes.stored_images import fat_binaries_of, unlinked_fat_binaries_of
+from pylinkwrap.runtimes.table import RUNTIMES, can_run, fat_binary_sections, runtime_for
 
 _MOST_NAMED = 3
 
@@ -75,26 +75,24 @@ def refuse_lacking_gpus(link: Link, lacking: list[LackingGpu]) -> None:
 
 
 def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]) -> list[str]:
-    """Adds to `lacks`."""
+    """Return the runtimes for which an object has unwanted images. Add its fat binaries with too few to `lacks`."""
+    if not any(reader.mentions(encode(name)) for name in fat_binary_sections()):
+        return []
+
     kinds = []
-    for kind, row in RUNTIMES.items():
-        has_some = row.image_section != OFFLOAD_SECTION and reader.mentions(encode(row.image_section))
-        sections = reader.sections_named(row.image_section) if has_some and not _is_a_reference(reader) else []
-        for binary in (binary for section in sections for binary in runtime_for(kind).each_fat_binary(section)):
-            if not (lacking := _lacking(kind, binary, gpus)):
-                kinds += [kind] if not all(_is_wanted(image, gpus) for image in binary.images) else []
+    for kind in RUNTIMES:
+        prunable = list(unlinked_fat_binaries_of(kind, reader))  # what these lack is for their device link to say
+        finished = [] if _is_a_reference(reader) else fat_binaries_of(kind, reader)
+        for binary in finished:
+            lacking = _lacking(kind, binary, gpus)
+            if not lacking:
+                prunable.append(binary)
             elif any(map(_has_names, binary.images)):
-                offered = [image.arch for image in binary.images]
-                lacks.append(LackingGpu(binary.content, lacking_gpu(place.label, lacking, offered)))
-        for section in (each for name in _unfinished_sections(kind, reader) for each in reader.sections_named(name)):
-            images = (image for binary in runtime_for(kind).each_fat_binary(section) for image in binary.images)
-            kinds += [kind] if not all(_is_wanted(image, gpus) for image in images) else []
-    return list(dict.fromkeys(kinds))
-
-
-def _unfinished_sections(kind: str, reader: ObjectFile) -> tuple[str, ...]:
-    """The output keeps those too. What they lack is for their device link to say."""
-    return runtime_for(kind).other_sections if reader.mentions(b"fatbin") else ()
+                archs = [image.arch for image in binary.images]
+                lacks.append(LackingGpu(binary.content, lacking_gpu(place.label, lacking, archs)))
+        if not all(_is_wanted(image, gpus) for binary in prunable for image in binary.images):
+            kinds.append(kind)
+    return kinds
 
 
 def _is_a_reference(reader: ObjectFile) -> bool:
@@ -112,12 +110,13 @@ def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:
     return next((gpu.arch for gpu in own if not is_served(gpu, images)), "")
 
 
-def _has_names(stored: Stored) -> bool:
+def _has_names(stored: StoredImage) -> bool:
     """A file of host code has an empty fat binary, for whatever GPU is its compiler's default."""
-    return not stored.content or bool(read_contents(stored.content(), parse_target(stored.triple, stored.arch)).names)
+    image = stored.read()
+    return image is None or bool(image.contents.names)
 
 
-def _is_wanted(stored: Stored, gpus: list[Target]) -> bool:
+def _is_wanted(stored: StoredImage, gpus: list[Target]) -> bool:
     target = parse_target(stored.triple, stored.arch)
     return any(may_serve(target, gpu, is_machine_code=stored.is_machine_code) for gpu in gpus)
 
@@ -125,7 +124,7 @@ def _is_wanted(stored: Stored, gpus: list[Target]) -> bool:
 def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
     content = memoryview(bytearray(file.view))
     for kind in kinds:
-        for name in (RUNTIMES[kind].image_section, *runtime_for(kind).other_sections):
+        for name in RUNTIMES[kind].fat_binary_sections:
             file = ElfFile(memoryview(bytes(content)))
             for section in file.sections:
                 if section.name == name:
@@ -136,7 +135,7 @@ def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
 def _prune(content: memoryview, file: ElfFile, section: Section, kind: str, gpus: list[Target]) -> None:
     """Shrink the section in `content`, which holds the bytes of the file."""
     runtime, new, moves = runtime_for(kind), bytearray(), {}
-    for binary in runtime.each_fat_binary(file.content(section)):
+    for binary in runtime.fat_binaries_in(file.content(section)):
         smaller = (
             b"" if _lacking(kind, binary, gpus) else runtime.with_images_of(binary, lambda each: _is_wanted(each, gpus))
         )

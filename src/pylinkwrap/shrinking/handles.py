@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import pattern
-from pylinkwrap.formats.elf_edit import with_weak, without_relocations_in
+from pylinkwrap.formats.elf_edit import clear_relocations, with_weak
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
@@ -80,7 +80,7 @@ def without_registration(file: elf.ElfFile) -> bytes:
         spans.append((section, range(section.size)))
 
     content = bytearray(with_weak(file, undefined))  # some linkers insist on a hidden symbol even if nothing uses it
-    without_relocations_in(memoryview(content), file, spans)
+    clear_relocations(memoryview(content), file, spans)
     return bytes(content)
 
 

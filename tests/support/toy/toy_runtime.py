@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from pylinkwrap.formats.offload import OBJECT, OffloadImage
-from pylinkwrap.runtimes.base import Runtime
+from pylinkwrap.runtimes.base import FatBinary, Runtime, StoredImage
 
 
 class Toy(Runtime):
@@ -19,8 +18,8 @@ class Toy(Runtime):
         bounds.add_pointer("toy.image")
         bounds.add_words(image.content.size)
 
-    def read_images(self, section):
-        return [[OffloadImage(0, OBJECT, "x86_64-linux-gnu", "", 0, section)]]
+    def fat_binaries_in(self, section):
+        yield FatBinary(0, section, [StoredImage.of_content("toy", "x86_64-linux-gnu", "", section)])
 
 
 RUNTIME = Toy()

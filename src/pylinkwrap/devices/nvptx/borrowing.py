@@ -9,8 +9,6 @@ from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.target import Target
 from pylinkwrap.symbols.mangling import describe
 
-_ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
-
 
 def refuse_split_variables(code: list[DeviceCode], copied: list[DeviceCode]) -> None:
     """`copied` are those of nvcc's cubins among the code that nvcc's own image has too."""
@@ -41,12 +39,11 @@ def refuse_specific_code(copied: list[DeviceCode], target: Target) -> None:
 
 
 def _references(cubin: DeviceCode) -> dict[str, set[str]]:
-    """By function. Each has a section of its own, and both forms of relocation start with offset, type and symbol."""
+    """Map each function of a cubin to the symbols that it refers to. Each function has a section of its own."""
     file = elf.ElfFile(cubin.content.view())
-    symbols, found = file.symbol_table(elf.SHT_SYMTAB), dict[str, set[str]]()
-    for table in (section for section in file.sections if section.type in _ROW_SIZES):
-        rows, size = file.content(table), _ROW_SIZES[table.type]
-        numbers = (int.from_bytes(rows[at + 12 : at + 16], "little") for at in range(0, len(rows), size))
-        names = {symbols[number].name for number in numbers if number < len(symbols)}
-        found.setdefault(file.section_at(table.info).name.removeprefix(".text."), set()).update(names)
-    return found
+    symbols = file.symbol_table(elf.SHT_SYMTAB)
+    references: dict[str, set[str]] = {}
+    for section in file.sections:
+        names = references.setdefault(section.name.removeprefix(".text."), set())
+        names.update(symbols[index].name for _, _, index, _ in file.relocations(section) if index < len(symbols))
+    return references

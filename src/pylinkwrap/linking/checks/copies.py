@@ -18,7 +18,8 @@ from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import is_of_a_runtime, stored_images, users_names, users_variables
+from pylinkwrap.runtimes.base import read_images
+from pylinkwrap.runtimes.table import is_of_a_runtime, users_names, users_variables
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import STRONG, strength
 from pylinkwrap.system.places import is_installed
@@ -105,7 +106,10 @@ def _device_names(part: ObjectFile) -> set[str]:
     """An older `-r` object has no list, and then its images have to tell."""
     if lists := part.sections_named(device_names.SECTION):
         return {name for section in lists for name in device_names.read_names(section)}
-    return {name for group in stored_images(part.sections_named) for image in group for name in image.contents.names}
+
+    from pylinkwrap.runtimes.stored_images import stored_images  # few links need it
+
+    return {name for image in read_images(stored_images(part)) for name in image.contents.names}
 
 
 def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:

@@ -18,7 +18,8 @@ from pylinkwrap.model.binding import BoundImage, bind_entries
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
 from pylinkwrap.producers.table import producer_named
-from pylinkwrap.runtimes.table import shifted_kind, stored_images
+from pylinkwrap.runtimes.base import read_images
+from pylinkwrap.runtimes.table import shifted_kind
 
 
 def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
@@ -107,11 +108,14 @@ def _without_code(host: HostObject, kinds: set[str]) -> HostObject:
 
 
 def _images_of(host: HostObject) -> list[Image]:
+    """Return the images that an object registers by itself."""
+    from pylinkwrap.runtimes.stored_images import stored_images  # few links need it
+
     try:
         reader = identify.open_object(host.place.extent.view())
-        groups = stored_images(reader.sections_named) if reader else []
+        stored = read_images(stored_images(reader)) if reader else []
     except FormatError as error:
         raise InputError(f"{host.label}: {error}") from None
     unlinked = [code.content.view() for code in host.code]  # `ld -r` may have merged it with a fat object
-    images = [image for group in groups for image in group if image.content.view() not in unlinked]
+    images = [image for image in stored if image.content.view() not in unlinked]
     return [image for image in images if set(image.kinds) <= set(host.registers)]

@@ -14,8 +14,8 @@ from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, code_of, offers_of
 from pylinkwrap.record import Record
 
 _INSTRUCTION = 16
+_INITIALISED_DATA = (".nv.global.init", ".nv.constant3")
 _FIRST_REWRITTEN = 100  # from this architecture on, nvlink makes the machine code anew
-_ROW_SIZES = {elf.SHT_RELA: 24, 9: 16}
 
 
 def has_other_code(link: EarlierLink) -> bool:
@@ -59,24 +59,26 @@ class _Definition(Record):
 
 
 def _definitions(cubin: Extent, *, has_code: bool) -> dict[str, _Definition]:
+    """Return the initialised variables of a cubin by name, and its functions too if `has_code` is set."""
     if not identify.is_elf(cubin.view()):
         return {}
-    file, offsets, found = elf.ElfFile(cubin.view()), dict[int, list[int]](), {}
-    for table in (section for section in file.sections if section.type in _ROW_SIZES):
-        rows, size = file.content(table), _ROW_SIZES[table.type]
-        own = offsets.setdefault(table.info, [])
-        own += [int.from_bytes(rows[at : at + 8], "little") for at in range(0, len(rows), size)]
+
+    file = elf.ElfFile(cubin.view())
+    relocated_offsets: dict[int, list[int]] = {}
+    definitions = {}
     for symbol in file.symbol_table(elf.SHT_SYMTAB):
-        home = file.section_at(symbol.section) if 0 < symbol.section < len(file.sections) else None
+        if not symbol.size or not 0 < symbol.section < len(file.sections):
+            continue
+        section = file.section_at(symbol.section)
         is_code = symbol.type == elf.STT_FUNC
-        if (
-            home
-            and symbol.size
-            and (has_code if is_code else home.name.startswith((".nv.global.init", ".nv.constant3")))
-        ):
-            starts = (offset - symbol.value for offset in offsets.get(home.number, ()))
-            places = [range(at, at + (_INSTRUCTION if is_code else 8)) for at in starts if 0 <= at < symbol.size]
-            found[symbol.name] = _Definition(
-                bytes(file.content(home)[symbol.value : symbol.value + symbol.size]), places
-            )
-    return found
+        if not (has_code if is_code else section.name.startswith(_INITIALISED_DATA)):
+            continue
+
+        if section.number not in relocated_offsets:
+            relocated_offsets[section.number] = [offset for offset, *_ in file.relocations(section)]
+        width = _INSTRUCTION if is_code else 8
+        starts = [offset - symbol.value for offset in relocated_offsets[section.number]]
+        relocated = [range(start, start + width) for start in starts if 0 <= start < symbol.size]
+        content = bytes(file.content(section)[symbol.value : symbol.value + symbol.size])
+        definitions[symbol.name] = _Definition(content, relocated)
+    return definitions

@@ -18,7 +18,6 @@ from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.producers.nvcc.objects import AWAITED, WRAPPER
 from pylinkwrap.record import Record
 
-_COPY = (5, 1024)  # the relocation type on x86-64 and on AArch64
 _ALLOWING_UNDEFINED = ("allow-shlib-undefined", "warn-unresolved-symbols", "unresolved-symbols=ignore-all",
                        "unresolved-symbols=ignore-in-shared-libs")  # fmt: skip
 
@@ -46,7 +45,7 @@ def _read_module(path: str, file: ElfFile) -> LinkedModule:
     wrappers = _dynamic_names(file, WRAPPER)
     own_wrappers = file.defined_among(wrappers)
     if defined and own_wrappers and file.sections_named(".interp"):
-        own_wrappers -= _copied_symbols(file)
+        own_wrappers -= file.copied_symbols()
 
     own_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in own_wrappers}
     other_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in wrappers - own_wrappers}
@@ -57,13 +56,6 @@ def _read_module(path: str, file: ElfFile) -> LinkedModule:
         linked_for_others=frozenset(other_objects & defined),
         hidden_from_others=frozenset(other_objects - defined),
     )
-
-
-def _copied_symbols(program: ElfFile) -> set[str]:
-    """Return the symbols that a program defines only as the target of a copy relocation."""
-    symbols = program.symbol_table()
-    relocations = program.dynamic_relocations()
-    return {symbols[index].name for _, kind, index, _ in relocations if kind in _COPY and index < len(symbols)}
 
 
 def _dynamic_names(file: ElfFile, prefix: str) -> set[str]:

@@ -7,6 +7,7 @@ a link only warns of these faults.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
@@ -24,12 +25,13 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.producers.table import awaited_among
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+from pylinkwrap.runtimes.base import FatBinary, read_images
+from pylinkwrap.runtimes.stored_images import fat_binaries_of, unlinked_fat_binaries_of
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import describe, has_internal_linkage
 from pylinkwrap.verification.files.registered import (
     Registered,
     exported_handles,
-    fat_binaries,
     fat_binary_of_each,
     has_unread_objects,
     kinds_with_fat_binaries,
@@ -62,7 +64,7 @@ def check_fully(unit: Unit) -> list[Finding]:
         if not runtime_for(kind).kernel_registrar:
             continue
         images, registered = [image for image in unit.images if kind in image.kinds], registered_kernels(kind, file)
-        faults, unsure = _faults(registered, fat_binaries(kind, file) or [images], file) if file else ([], 0)
+        faults, unsure = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file) if file else ([], 0)
         findings += _as_findings(faults, lambda _: unit.label) + (
             _check_launches(kind, file, unit.label) if file else []
         )
@@ -71,6 +73,11 @@ def check_fully(unit: Unit) -> list[Finding]:
             problem = f"{unit.label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
             findings.append(Finding(WARN, f"{problem}: {obstacle}"))
     return findings
+
+
+def _read(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
+    """Return the images of each fat binary. A list is empty if we cannot read what its fat binary holds."""
+    return [read_images(fat_binary.images) for fat_binary in fat_binaries]
 
 
 def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
@@ -93,8 +100,7 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
         here = {name for image in group for name in image.contents.kernels} & names
         faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
         held |= here
-    before = runtime_for(registered.kind).code_before_its_link(file) if names - held else []
-    unlinked = [[read_image(stored, registered.kind) for stored in group] for group in before]
+    unlinked = _read(unlinked_fat_binaries_of(registered.kind, file)) if names - held else []
     in_use, targets = (
         runtime_for(registered.kind).kernels_in_use(file),
         {image.target for group in groups for image in group},
@@ -199,7 +205,7 @@ def _replaceable(names: set[str], file: ElfFile) -> list[str]:
 def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
     def read(file: ElfFile) -> dict[str, list[str]]:
         handles, gpus = set(_remembered_handles(path, cache)), dict[str, set[str]]()
-        groups = (group for kind in kinds_with_fat_binaries(file) for group in fat_binaries(kind, file))
+        groups = (group for kind in kinds_with_fat_binaries(file) for group in _read(fat_binaries_of(kind, file)))
         for image in (image for group in groups for image in group):
             for name in handles.intersection(image.contents.kernels):
                 gpus.setdefault(name, set()).add(image.target.arch)
@@ -242,6 +248,6 @@ def _check_registered(kind: str, file: ElfFile, registration: Registration | Non
     of_others = sum(map(len, sections)) - sum(image.content.size for image in ours)
     if not registered.calls or of_others > _LARGEST_CHECKED:
         return []
-    is_only_ours = ours and sum(len(runtime_for(kind).read_images(each)) for each in sections) == 1
-    faults, _ = _faults(registered, [ours] if is_only_ours else fat_binaries(kind, file), file)
+    is_only_ours = ours and sum(1 for _ in fat_binaries_of(kind, file)) == 1
+    faults, _ = _faults(registered, [ours] if is_only_ours else _read(fat_binaries_of(kind, file)), file)
     return _as_findings(faults, registrant)

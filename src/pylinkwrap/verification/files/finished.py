@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import c_string
+from pylinkwrap.formats.binary import c_string, encode
 from pylinkwrap.formats.entries import LLVM_19, SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.formats.offload import find_offload_binaries
@@ -29,6 +29,9 @@ class FinishedFile(Record):
     imports: frozenset[str]
     is_static: bool = False  # a program that no loader starts
     entries: tuple[Entry, ...] = ()
+
+    def section_names(self, containing: bytes) -> list[str]:
+        return [section.name for section in self.sections if containing in encode(section.name)]
 
     def sections_named(self, name: str) -> list[memoryview]:
         found = [section.content for section in self.sections if section.name == name]

@@ -16,7 +16,8 @@ from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import RUNTIMES, read_image, runtime_for
+from pylinkwrap.runtimes.base import read_images
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
 
 _NVCC_STUB = "__wrapper__device_stub_"
@@ -56,13 +57,6 @@ def null_launches(kind: str, file: ElfFile) -> list[tuple[str, str]]:
     launchers = () if file.is_relocatable else runtime_for(kind).null_launchers
     callers = dict.fromkeys(demangle(caller) for name in launchers for caller in callers_that_pass_null(name, file))
     return [(caller.replace(_NVCC_STUB, ""), "") if _NVCC_STUB in caller else ("", caller) for caller in callers]
-
-
-def fat_binaries(kind: str, file: ElfFile) -> list[list[Image]]:
-    """The images of each. A list is empty if we cannot read what its fat binary holds."""
-    sections = file.sections_named(RUNTIMES[kind].image_section)
-    groups = (group for section in sections for group in runtime_for(kind).read_images(section))
-    return [[read_image(stored, kind) for stored in group] for group in groups]
 
 
 def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image]]:
@@ -115,8 +109,8 @@ def _groups_at(starts: list[int], kind: str, file: ElfFile) -> dict[int, list[Im
     for section in (section for section in file.sections if section.name == RUNTIMES[kind].image_section):
         offsets = [start - section.address for start in starts if 0 <= start - section.address < section.size]
         for start, end in pairwise([*offsets, section.size]):
-            first = next(iter(runtime_for(kind).read_images(file.content(section)[start:end])), [])
-            groups[section.address + start] = [read_image(stored, kind) for stored in first]
+            first = next(runtime_for(kind).fat_binaries_in(file.content(section)[start:end]), None)
+            groups[section.address + start] = read_images(first.images) if first else []
     return groups
 
 

@@ -1,0 +1,92 @@
+"""Lists the device images that a file holds, in whichever sections and containers.
+
+Images come one fat binary at a time, and an image is read only when a caller asks for it. So a library with gigabytes
+of compressed code needs little memory.
+"""
+
+from __future__ import annotations
+
+from pylinkwrap.formats import bundle, intel_sections, offload
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
+from pylinkwrap.runtimes.base import FatBinary, StoredImage
+from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, preferred_kind, runtime_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from pylinkwrap.formats.sections import Sections
+
+
+def stored_images(file: Sections, *, unlinked: bool = False) -> Iterator[StoredImage]:
+    """Yield the images of all the file's fat binaries."""
+    for fat_binary in fat_binaries(file, unlinked=unlinked):
+        yield from fat_binary.images
+
+
+def fat_binaries(file: Sections, *, unlinked: bool = False) -> Iterator[FatBinary]:
+    """Yield the fat binaries of a file. A section of offload binaries counts as one.
+
+    With `unlinked`, add the relocatable code of nvcc, icpx and HIP's default driver. The code in `.llvm.offloading` is
+    always listed, because that section is the same before and after the device link.
+    """
+    for section in file.sections_named(OFFLOAD_SECTION) + file.sections_named(SEALED_OFFLOAD_SECTION):
+        yield FatBinary(0, section, list(map(_from_offload_binary, offload.read_offload_binaries(section))))
+    for kind in RUNTIMES:
+        yield from fat_binaries_of(kind, file)
+
+    if unlinked:
+        for kind in RUNTIMES:
+            yield from unlinked_fat_binaries_of(kind, file)
+        yield from _as_one(_in_bundle_sections(file))
+    yield from _as_one(finished_by_intel(file))
+
+
+def fat_binaries_of(kind: str, file: Sections) -> Iterator[FatBinary]:
+    """Yield the finished fat binaries of a runtime that has a container of its own, as CUDA and HIP have."""
+    name = RUNTIMES[kind].image_section
+    if name != OFFLOAD_SECTION:
+        for section in file.sections_named(name):
+            yield from runtime_for(kind).fat_binaries_in(section)
+
+
+def unlinked_fat_binaries_of(kind: str, file: Sections) -> Iterator[FatBinary]:
+    """Yield the fat binaries with relocatable code for this runtime. A program keeps them after its device link."""
+    for name in RUNTIMES[kind].unlinked_sections:
+        for section in file.sections_named(name):
+            yield from runtime_for(kind).fat_binaries_in(section)
+
+
+def finished_by_intel(file: Sections) -> Iterator[StoredImage]:
+    """Yield the images that Intel's tools have linked."""
+    for kind, triple, arch, content in intel_sections.finished_modules(file):
+        # An OpenMP image has a table of its own, by which the entries find variables of other names.
+        is_opaque = kind == "openmp" or not intel_sections.holds_spirv(content)
+        yield StoredImage.of_content(kind, triple, arch, content)._replace(is_opaque=is_opaque)
+
+
+def _from_offload_binary(image: offload.OffloadImage) -> StoredImage:
+    kind = kind_numbered(image.kind_number) if image.kind_number else preferred_kind(set())
+    return StoredImage.of_content(kind, image.triple, image.arch, image.content)
+
+
+def _in_bundle_sections(file: Sections) -> Iterator[StoredImage]:
+    """Yield the device code of an object that has a `__CLANG_OFFLOAD_BUNDLE__` section for each target."""
+    for name in bundle.section_names(file):
+        kind, triple, arch = bundle.split_id(name.removeprefix(bundle.SECTION_PREFIX))
+        if kind == "host" or intel_sections.is_intel_section(name):
+            continue
+        for section in file.sections_named(name):
+            if kind.startswith("hip"):
+                yield StoredImage.of_content("hip", triple, arch, section)
+            else:
+                yield StoredImage.of_content(kind, triple, arch, section)._replace(is_opaque=True)
+
+    for module in intel_sections.unlinked_modules(file):
+        yield StoredImage.of_content(*module)
+
+
+def _as_one(images: Iterable[StoredImage]) -> Iterator[FatBinary]:
+    """Group images that have no container."""
+    if listed := list(images):
+        yield FatBinary(0, memoryview(b""), listed)

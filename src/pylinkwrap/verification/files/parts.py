@@ -1,0 +1,118 @@
+"""Opens any file that `inspect`, `verify`, `extract` and `size` accept, as parts that have sections."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pylinkwrap.devices.table import parse_target
+from pylinkwrap.errors import InputError, LinkError
+from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import Place, read_file
+from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
+from pylinkwrap.formats.elf_sections import SHT_NOBITS
+from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.host.inputs.archives import objects_in
+from pylinkwrap.record import Record
+from pylinkwrap.runtimes.base import FatBinary, StoredImage
+from pylinkwrap.runtimes.stored_images import fat_binaries
+from pylinkwrap.runtimes.table import preferred_kind, section_for_container
+from pylinkwrap.verification.files.finished import FinishedFile, read_finished
+
+
+class DeviceFile(Record):
+    """A file without host code: a fat binary or a single image, as `extract` and `--save-temps` write them."""
+
+    content: memoryview
+    section: str | None  # in which a link would store this fat binary; None for a single image
+
+    def section_names(self, containing: bytes) -> list[str]:
+        return []
+
+    def sections_named(self, name: str) -> list[memoryview]:
+        return [self.content] if name == self.section else []
+
+
+class Part(Record):
+    """A whole file, or one member of an archive."""
+
+    origin: Place
+    file: FinishedFile | ObjectFile | DeviceFile
+
+    def fat_binaries(self, *, unlinked: bool) -> Iterator[FatBinary]:
+        """Yield the part's fat binaries. A single image counts as one."""
+        if isinstance(self.file, DeviceFile) and self.file.section is None:
+            image = StoredImage.of_content(preferred_kind(set()), "", "", self.file.content)
+            yield FatBinary(0, self.file.content, [image])
+        else:
+            yield from fat_binaries(self.file, unlinked=unlinked)
+
+
+def parts_of(path: str) -> Iterator[Part]:
+    """Yield the members of an archive, or else the file itself. Raise InputError for any other kind of file."""
+    with errors_of(path):
+        whole = _open_whole(path)
+    if whole:
+        yield Part(Place.named(path), whole)
+        return
+
+    for origin, content in _objects_in(path):
+        with errors_of(origin.label):
+            reader = identify.open_object(content)
+        if reader:
+            yield Part(origin, reader)
+
+
+def _objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
+    with errors_of(path):
+        yield from objects_in(path)
+
+
+@contextmanager
+def errors_of(label: str) -> Iterator[None]:
+    """Turn the errors of reading a file into an InputError that begins with the file's name."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{label}: {error.strerror}") from None
+    except LinkError as error:
+        raise InputError(f"{label}: {error.message.removeprefix(label + ': ')}") from None
+
+
+def _open_whole(path: str) -> FinishedFile | DeviceFile | None:
+    """Open a program, a library or a file of device code. Return None for an object or an archive."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError("it is not a regular file")
+
+    view = read_file(path)
+    head = bytes(view[: identify.HEAD_SIZE])
+    if _is_gpu_image(view):
+        return DeviceFile(view, None)
+    if identify.identify(head) == identify.SHARED:
+        if _has_only_debug_information(view):
+            raise InputError("it holds only debug information; give the file that it was split from")
+        return read_finished(view)
+    if section := section_for_container(head):
+        return DeviceFile(view, section)
+    if identify.identify(head) == identify.OTHER:
+        raise InputError("it is not an object, an archive, a program or a library")
+    return None
+
+
+def _is_readable_elf(view: memoryview) -> bool:
+    return identify.is_elf(view) and not is_unsupported_elf(view)
+
+
+def _has_only_debug_information(view: memoryview) -> bool:
+    sections = ElfFile(view).sections if _is_readable_elf(view) else []
+    return any(section.name == ".text" and section.type == SHT_NOBITS for section in sections)
+
+
+def _is_gpu_image(view: memoryview) -> bool:
+    head = bytes(view[: identify.HEAD_SIZE])
+    is_text = identify.identify(head) == identify.OTHER and b"\0" not in head
+    if not (is_text or identify.is_spirv(view) or identify.is_bitcode(view) or _is_readable_elf(view)):
+        return False
+    reader = identify.open_device_code(view)
+    return reader is not None and parse_target(reader.machine).traits.is_gpu
