@@ -8,14 +8,12 @@ import pylinkwrap
 from pylinkwrap.devices.table import parse_target, read_contents
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import (
-    amdgpu_assembly,
     amdgpu_metadata,
     archive,
     bitcode_tables,
     bundle,
     call_sites,
     cubin,
-    device_names,
     elf_edit,
     fatbin,
     identify,
@@ -35,16 +33,18 @@ from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.needed_names import needed_names
+from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.arguments import ld, linkexe, options, response_files
 from pylinkwrap.host.linkers.elf_linker import Trace
+from pylinkwrap.incremental import amdgpu_assembly
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import File, Program
 from pylinkwrap.ir.graph import read_graph
 from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
 from pylinkwrap.jobs.failures import read_complaints
+from pylinkwrap.producers.intel import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
-from pylinkwrap.producers.table import producer_named
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import stored_images
 from pylinkwrap.verification.files.finished import read_finished
@@ -186,7 +186,7 @@ def read_intels(view):
         lambda: list(intel_sections.unlinked_modules(file)),
         lambda: list(intel_sections.finished_modules(file)),
         lambda: intel_sections.named_kernels(file),
-        lambda: producer_named("intel").unresolved(file, {}),
+        lambda: unresolved_imports(file, {}),
     )
 
 

@@ -18,7 +18,8 @@ from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.host.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
 from pylinkwrap.model.image import ELF, Image
-from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for, users_definitions
+from pylinkwrap.runtimes.openmp import is_device_runtime
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, users_definitions
 from pylinkwrap.shared_libraries.modules import read_module
 from pylinkwrap.shared_libraries.pieces import pieces_of
 from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
@@ -62,7 +63,7 @@ def _registered_names(unit: Unit) -> set[str]:
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
-    pieces = [piece for piece in pieces_of(unit) if not is_of_a_runtime(piece)]
+    pieces = [piece for piece in pieces_of(unit) if not is_device_runtime(piece)]
     own = {symbol for piece in pieces for symbol in users_definitions(piece)}
     return SharedCodeInfo(
         library=unit.name,

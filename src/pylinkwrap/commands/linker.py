@@ -19,7 +19,6 @@ from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.linking.start import read_inputs, run_link
 from pylinkwrap.model.link import Link
-from pylinkwrap.producers.table import wrapper_of_the_compiler
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics, as_comment
 from pylinkwrap.system.identity import file_identity
@@ -40,7 +39,7 @@ _SHOWING_OPTIONS = ("--dry-run", "--wrapper-verbose", "--save-temps")
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Returns the output's path, or the empty string if the line asks for no link."""
     refuse_endless_nesting()
-    if program_name(argv[0]) == WRAPPER and (other := wrapper_of_the_compiler(argv)):
+    if program_name(argv[0]) == WRAPPER and (other := _intels_wrapper(argv)):
         from pylinkwrap.commands.other_wrapper import run_other_wrapper
 
         run_other_wrapper(other, argv)
@@ -224,3 +223,11 @@ def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:
     from pylinkwrap.jobs.cluster import Cluster
 
     return Cluster(address, work, diagnostics)
+
+
+def _intels_wrapper(argv: list[str]) -> str | None:
+    """Return Intel's clang-linker-wrapper if icpx has called us, since it passes options that only that understands."""
+    for argument in argv:
+        if argument.startswith("-sycl-device-library-location="):
+            return os.path.join(argument.partition("=")[2], os.pardir, "bin", "compiler", "clang-linker-wrapper")
+    return None

@@ -21,6 +21,7 @@ from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leak
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import is_target_region
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
@@ -84,10 +85,9 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     file, loader = open_elf(path), Loader([])
     libraries = list(filter(None, loader.libraries_of(file, path).values())) if file else []
     compilers = [
-        Compiled(kind, llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
+        Compiled(llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
         for image in unit.images
-        if image.contents.kernels
-        for kind in image.kinds
+        if image.contents.kernels and OPENMP in image.kinds
     ]
     kinds = {kind for image in unit.images for kind in image.kinds}
     findings = check_file(

@@ -145,10 +145,6 @@ class Amdgpu(Device):
             return next(iter(metadata.target_ids), metadata.processor.replace("none", ""))
         return min(reader.attribute_values("target-cpu"), default="") if reader else ""
 
-    def kernels_among(self, symbols: set[str]) -> set[str]:
-        descriptors = {name for name in symbols if name.endswith(DESCRIPTOR_SUFFIX)}
-        return descriptors | {name.removesuffix(DESCRIPTOR_SUFFIX) for name in descriptors}
-
     def gpu_named(self, arch: str) -> Target | None:
         return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith(("gfx", "amdgcnspirv")) else None
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceCode, code_in_file
-from pylinkwrap.model.image import Contents, Cost, Image, Import
+from pylinkwrap.model.image import Contents, Cost, Image
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.symbols.mangling import openmp_region
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.needed_names import NeededName
     from pylinkwrap.jobs.job import Recipe
 
 
@@ -39,18 +37,6 @@ class Device:
 
         return gpu_linker_flags(link, linker_words(link)).libraries
 
-    def imports(self, link: DeviceLink) -> list[Import]:
-        """What the image will take from the program itself."""
-        return []
-
-    def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
-        """A linked image that has imports, and where their addresses belong."""
-        raise NotImplementedError
-
-    def host_libraries(self, image: Extent, link: DeviceLink) -> list[tuple[NeededName, str]]:
-        """Those that a linked image needs and that packaging may rename, each with a symbol that only it defines."""
-        return []
-
     def math_libraries(self, link: DeviceLink) -> list[str]:
         """Empty if they are not installed."""
         return []
@@ -67,10 +53,6 @@ class Device:
     def processor_of(self, code: Extent) -> str:
         """Of plain code that came without one."""
         return ""
-
-    def kernels_among(self, symbols: set[str]) -> set[str]:
-        """Those of kernels and their descriptors, where the names tell."""
-        return set()
 
     def gpu_named(self, arch: str) -> Target | None:
         return None

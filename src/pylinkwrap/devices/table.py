@@ -22,8 +22,9 @@ class Row(Record):
     machines: tuple[str, ...]  # the first part of its triples; a version may follow, as in amdgpu9.0a
 
 
+CPU = "cpu"
 DEVICES = {
-    "cpu": Row("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
+    CPU: Row("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
     "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
     "nvptx": Row("pylinkwrap.devices.nvptx.device", ("nvptx64",)),
     "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32", "spir64", "spir64_x86_64", "spir64_gen")),

@@ -13,7 +13,7 @@ from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.runtimes.table import SYCL
 
 
 def bind_kernels(
@@ -27,12 +27,12 @@ def bind_kernels(
 
 
 def _entries_from(images: list[Image]) -> list[Entry]:
-    """For the runtimes whose host code has none. A container lists its kernels itself."""
+    """Make entries for SYCL's kernels, since its host code has none. A container lists its kernels itself."""
     made = (
         Entry(kernel, kind=kind, origin=Place.named(f"the image for {image.target}"))
         for image in images
         for kind in image.kinds
-        if runtime_for(kind).takes_entries_from_images and not is_offload_binary(image.content.view())
+        if kind == SYCL and not is_offload_binary(image.content.view())
         for kernel in image.contents.kernels
     )
     return list(dict.fromkeys(made))

@@ -11,7 +11,7 @@ from pylinkwrap.formats.binary import encode
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.runtimes.table import CUDA, RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.places import is_installed
 
@@ -49,7 +49,8 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
 
 def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
     notes = [_known_cure(name, link) for name in names]
-    notes += [runtime_for(kind).advice_on_duplicate(name) for name in names for kind in link.plan.kinds]
+    for runtime in map(runtime_for, link.plan.kinds):
+        notes += [runtime.advice_on_symbol(name, link.target, is_duplicate=True) for name in names]
     return list(dict.fromkeys(filter(None, notes)))
 
 
@@ -62,7 +63,7 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
     if cure := _known_cure(symbol, link):
         return cure
     definer = link.inputs.symbols.definer(symbol)
-    advice = (runtime_for(kind).advice_on_undefined(symbol, link.target) for kind in link.plan.kinds)
+    advice = (runtime_for(kind).advice_on_symbol(symbol, link.target, is_duplicate=False) for kind in link.plan.kinds)
     if definer is None and (known := next(filter(None, advice), "")):
         return known
     if definer is None and symbol.startswith((device := device_for(link.target)).math_symbols):
@@ -95,15 +96,10 @@ def _about_closed_libraries(link: DeviceLink) -> str:
 def _could_offer_code(path: str, link: DeviceLink) -> bool:
     """Whether it is an ELF library of the user's, with device code that we could have linked."""
     library = open_elf(path)
-    has_code = library is not None and (
-        library.has_entries()
-        or any(
-            library.mentions(encode(RUNTIMES[kind].image_section))
-            for kind in link.plan.kinds
-            if runtime_for(kind).can_share_without_entries
-        )
-    )
-    return has_code and not _is_installed(path, link)
+    if library is None or _is_installed(path, link):
+        return False
+    kinds = set(link.plan.kinds) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
+    return library.has_entries() or any(library.mentions(encode(RUNTIMES[kind].image_section)) for kind in kinds)
 
 
 def _is_installed(path: str, link: DeviceLink) -> bool:

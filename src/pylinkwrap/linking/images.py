@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.devices.table import device_for, read_contents
+from pylinkwrap.devices.table import CPU, device_for, device_name, read_contents
 from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
 from pylinkwrap.formats import trampolines
 from pylinkwrap.formats.binary import Extent
@@ -14,7 +14,7 @@ from pylinkwrap.incremental.choice import mention_incremental
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
 from pylinkwrap.linking.host.relocatable import may_defer_device_code, must_defer_device_code, warn_of_deferring
-from pylinkwrap.model.image import OPAQUE, Image
+from pylinkwrap.model.image import NOTHING, OPAQUE, Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -73,9 +73,11 @@ def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
     name = _file_name(plan.target, earlier)
     shares_options = any(set(plan.linker_arguments).intersection(other.linker_arguments) for other in earlier)
     device_link = DeviceLink(plan, name, link, "." + name if shares_options else "")
-    if _is_linked_already(plan):
+    if _is_linked_already(plan) or device_name(plan.target) != CPU:
         return device_link
-    return device_link._replace(imports=tuple(device_for(plan.target).imports(device_link)))
+    from pylinkwrap.devices.cpu.device import with_imports
+
+    return with_imports(device_link)
 
 
 def _is_linked_already(plan: Plan) -> bool:
@@ -129,22 +131,22 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
     plan = link.plan
     is_complete = not (outcome.content is plan.taken[0].content or link.plan.linker_arguments)
     is_complete = is_complete and not any(each.is_thread_local for each in link.imports)
-    device = device_for(plan.target)
+    image = Image(
+        plan.target,
+        plan.kinds,
+        outcome.content,
+        NOTHING,
+        cached=outcome.cached,
+        file_name=link.name + ".img",
+        is_known_to_be_complete=is_complete,
+        renamed=outcome.renamed,
+    )
     try:
-        content, pointers = device.with_open_slots(outcome.content, link) if link.imports else (outcome.content, [])
-        return Image(
-            plan.target,
-            plan.kinds,
-            content,
-            read_contents(content.view(), plan.target),
-            cached=outcome.cached,
-            file_name=link.name + ".img",
-            is_known_to_be_complete=is_complete,
-            imports=link.imports,
-            renamed=outcome.renamed,
-            pointers=tuple(pointers),
-            libraries=tuple(device.host_libraries(content, link)),
-        )
+        if device_name(plan.target) == CPU:
+            from pylinkwrap.devices.cpu.device import tied_to_the_program
+
+            image = tied_to_the_program(image, link)
+        return image._replace(contents=read_contents(image.content.view(), plan.target))
     except FormatError as error:
         raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
 

@@ -6,13 +6,16 @@ Most links have no device code. So that they stay quick, the pipeline is importe
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats.identify import BUNDLE
+from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs, collect_inputs
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.linking.host.run import link_host, room_for_images
 from pylinkwrap.model.link import Link, Restart
-from pylinkwrap.producers.table import files_to_open, has_device_work, producer_named, scanner
+from pylinkwrap.producers.table import HIP_BUNDLES, scanner
 
 
 def read_inputs(linker: RealLinker) -> Inputs:
@@ -34,7 +37,7 @@ def run_link(link: Link) -> None:
 
 
 def _link_all_code(link: Link) -> None:
-    if not has_device_work(link.inputs, link.options):
+    if not _has_device_work(link):
         _link_host_only(link)
         return
     from pylinkwrap.linking.pipeline import link_device_code
@@ -50,6 +53,25 @@ def _link_all_code(link: Link) -> None:
             link = restart.link.following(0)
 
 
+def _has_device_work(link: Link) -> bool:
+    """Tell whether the link needs the pipeline."""
+    inputs = link.inputs
+    if link.options.ask_for_device_work or _bundles_in(inputs) or len(inputs.sharing) > 1:
+        return True
+    if inputs.objects:
+        # A partial link for Windows leaves the device code embedded for the final link.
+        return not (link.command.output_kind == RELOCATABLE and link.command.container == COFF)
+    if inputs.rdc_libraries:
+        from pylinkwrap.producers.nvcc.producer import has_link_work
+
+        return has_link_work(inputs)
+    return False
+
+
+def _bundles_in(inputs: Inputs) -> list[str]:
+    return list(dict.fromkeys(file.path for file in inputs.files if file.kind == BUNDLE))
+
+
 def _link_host_only(link: Link) -> None:
     if link.options.explain:
         link.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
@@ -63,8 +85,8 @@ def _link_host_only(link: Link) -> None:
 def _with_bundles_unpacked(link: Link) -> Link:
     """Replace each input that no host linker reads, such as a whole offload bundle, by its host object."""
     unpacked = {}
-    for path, producer in files_to_open(link.inputs).items():
-        if host := _unpack(path, producer, link.runner.workspace.path_for_copy(path)):
+    for path in _bundles_in(link.inputs):
+        if host := _unpack(path, link.runner.workspace.path_for_copy(path)):
             unpacked[path] = host
     if not unpacked:
         return link
@@ -72,11 +94,13 @@ def _with_bundles_unpacked(link: Link) -> Link:
     return link.with_files_replaced({path: host.place.path for path, host in unpacked.items()})
 
 
-def _unpack(path: str, producer: str, copy: str) -> HostObject | None:
+def _unpack(path: str, copy: str) -> HostObject | None:
+    from pylinkwrap.producers.hip_bundles import unpack_bundle
+
     try:
-        host = producer_named(producer).open_file(path, copy)
+        host = unpack_bundle(path, copy)
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
     if host is None:
         return None
-    return host._replace(producers=(producer,), llvm=llvm_of(host.place.extent.view()))
+    return host._replace(producers=(HIP_BUNDLES,), llvm=llvm_of(host.place.extent.view()))

@@ -6,7 +6,7 @@ from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.base import VendorLinkResult
-from pylinkwrap.producers.table import producer_named, producers_of_libraries
+from pylinkwrap.producers.table import NVCC, producer_named
 
 
 def run_vendor_links(link: Link, selection: Selection) -> VendorLinkResult:
@@ -16,11 +16,19 @@ def run_vendor_links(link: Link, selection: Selection) -> VendorLinkResult:
         return result  # the final link will do them
 
     names = [name for host in (*selection.taken, *selection.left) for name in host.producers]
-    for name in dict.fromkeys([*names, *producers_of_libraries(link.inputs)]):
-        producer = producer_named(name)
+    if link.inputs.rdc_libraries:
+        names.append(NVCC)
+    for name in dict.fromkeys(names):
         taken = [host for host in selection.taken if name in host.producers]
         left = [host for host in selection.left if name in host.producers]
-        if any(host.awaits or host.has_own_linker for host in taken) or producer.has_link_work(link.inputs):
+        if any(host.awaits or host.has_own_linker for host in taken) or (name == NVCC and _has_work_for_nvcc(link)):
+            producer = producer_named(name)
             own = producer.own_device_link(taken, left, selection.dead_kernels, link, may_guess=link.lessons.may_guess)
             result = result.merged(own)
     return result
+
+
+def _has_work_for_nvcc(link: Link) -> bool:
+    from pylinkwrap.producers.nvcc.producer import has_link_work
+
+    return has_link_work(link.inputs)

@@ -20,7 +20,6 @@ from pylinkwrap.runtimes.table import refuse_unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.elf import ElfFile
     from pylinkwrap.formats.sections import Sections
     from pylinkwrap.model.image import Image
 
@@ -62,7 +61,6 @@ class VendorLinkResult(Record):
 
 class Producer:
     registers_by_itself = False  # its objects have no entries, and await symbols instead
-    takes_our_images = False  # those symbols are the ones that our registration defines
 
     def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
@@ -72,17 +70,9 @@ class Producer:
         """With what the producers before us in the table have found in the same object."""
         return earlier.merged(own)
 
-    def own_wrapper(self, option: str) -> str:
-        """The linker wrapper of its compiler, which takes our place if we are given the row's `wrapper_option`."""
-        raise NotImplementedError
-
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         """For a finished file whose device code nothing has linked: the rest of a sentence about it, and the cure."""
         return ""
-
-    def unresolved(self, program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
-        """What the images of a program and of its libraries, by their paths, want of each other in vain."""
-        return []
 
     def check(self, taken: list[HostObject], link: Link) -> None:
         """Refuses a link that takes these objects of ours, if it must."""
@@ -93,18 +83,6 @@ class Producer:
             {name for host in objects for name in host.awaits}, _unshared(link.inputs)
         )
         return [host for host in objects if defined.intersection(host.awaits)]
-
-    def has_link_work(self, inputs: Inputs) -> bool:
-        """Tell whether to call `own_device_link` even if none of the extracted objects needs a device link."""
-        return False
-
-    def check_libraries(self, program: ElfFile, inputs: Inputs) -> list[str]:
-        """Return the errors in how a linked program completes the device code of its shared libraries."""
-        return []
-
-    def advice_on_libraries(self, inputs: Inputs) -> list[str]:
-        """Return notes for a failed host link about shared libraries whose device code nothing completes."""
-        return []
 
     def own_device_link(
         self,
@@ -124,22 +102,6 @@ class Producer:
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
         """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
         return []
-
-    def advice_on_failure(self, objects: list[HostObject]) -> list[str]:
-        """For a host link that has these objects of ours, and has failed."""
-        return []
-
-    def is_device_link(self, host: HostObject) -> bool:
-        """Whether the object is what its compiler's own device link has made."""
-        return False
-
-    def open_file(self, path: str, copy: str) -> HostObject | None:
-        """Of a file that the row lists and no linker reads. Its host part is written to `copy`. Raises FormatError."""
-        return None
-
-    def is_replaceable(self, host: HostObject) -> bool:
-        """Whether it is a registration that another wrapper has made of this very line's device code."""
-        return False
 
     def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         """For objects of ours that have neither their device code nor their entries in them."""

@@ -28,7 +28,6 @@ _STUB = "__device_stub__"
 
 class HipBundles(Producer):
     registers_by_itself = True
-    takes_our_images = True
 
     def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
         sections = bundle.section_names(reader)
@@ -37,42 +36,10 @@ class HipBundles(Producer):
                 b".hip_fatbin"
             )  # bitcode names it for a reference too
             is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
-            awaits = self._registration_of(reader).awaits if is_host_half else ()
+            awaits = _registration_of(reader).awaits if is_host_half else ()
             return OffloadInfo(registers=("hip",), awaits=awaits) if awaits else None
         code = [piece for name in sections for piece in _code_in(place, reader, name)]
-        return self._registration_of(reader)._replace(code=tuple(code))
-
-    def open_file(self, path: str, copy: str) -> HostObject | None:
-        """Under -flto or --offload-device-only, the driver writes a whole bundle in an object's place."""
-        host_part, images = bundle.read_fat_object(read_file(path))
-        reader = open_object(host_part)
-        if reader is None and (len(host_part) or not images):
-            return None
-        for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
-            cure = "Link with the compiler that made it, or compile without -flto"
-            raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {cure}")
-        content = Extent.of_view(host_part) if reader else Extent.of_bytes(_NOTHING)
-        write_extents(copy, [content])
-        code = tuple(EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images)
-        host = HostObject(Place(copy, 0, content.size, shown_as=path), False, code=code)
-        if reader is None:
-            return host
-        holdings = self._registration_of(reader)
-        return host._replace(
-            container=reader.container,
-            machine=reader.machine,
-            is_bitcode=reader.is_bitcode,
-            awaits=holdings.awaits,
-            launches=holdings.launches,
-        )
-
-    def _registration_of(self, reader: ObjectFile) -> OffloadInfo:
-        symbols = reader.symbols()
-        awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
-        stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
-        handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
-        launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
-        return OffloadInfo(awaits=tuple(awaits), launches=tuple(launches))
+        return _registration_of(reader)._replace(code=tuple(code))
 
     def check(self, taken: list[HostObject], link: Link) -> None:
         """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
@@ -117,6 +84,43 @@ class HipBundles(Producer):
         if is_all_linked and (linked or _defines(_FAT_BINARY, link.inputs)):
             linked += [host for host in objects if not host.awaits]  # these have only device functions
         return linked
+
+
+def unpack_bundle(path: str, copy: str) -> HostObject | None:
+    """Unpack an input that is a whole offload bundle, and write its host object to `copy`. Raise FormatError.
+
+    Under -flto or --offload-device-only, the driver writes such a bundle in an object's place.
+    """
+    host_part, images = bundle.read_fat_object(read_file(path))
+    reader = open_object(host_part)
+    if reader is None and (len(host_part) or not images):
+        return None
+    for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
+        cure = "Link with the compiler that made it, or compile without -flto"
+        raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {cure}")
+    content = Extent.of_view(host_part) if reader else Extent.of_bytes(_NOTHING)
+    write_extents(copy, [content])
+    code = tuple(EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images)
+    host = HostObject(Place(copy, 0, content.size, shown_as=path), False, code=code)
+    if reader is None:
+        return host
+    holdings = _registration_of(reader)
+    return host._replace(
+        container=reader.container,
+        machine=reader.machine,
+        is_bitcode=reader.is_bitcode,
+        awaits=holdings.awaits,
+        launches=holdings.launches,
+    )
+
+
+def _registration_of(reader: ObjectFile) -> OffloadInfo:
+    symbols = reader.symbols()
+    awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
+    stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
+    handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
+    launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
+    return OffloadInfo(awaits=tuple(awaits), launches=tuple(launches))
 
 
 def _code_in(place: Place, reader: ObjectFile, section: str) -> list[EmbeddedCode]:

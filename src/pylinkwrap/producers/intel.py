@@ -27,7 +27,7 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import OwnRuntime, Producer, VendorLinkResult
-from pylinkwrap.producers.table import advice_on_failure
+from pylinkwrap.producers.table import advice_on_archives
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import finished_by_intel
 from pylinkwrap.runtimes.table import kind_numbered
@@ -60,10 +60,6 @@ class Intel(Producer):
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
         return earlier._replace(code=others).merged(own) if others or earlier.awaits or earlier.registers else own
 
-    def own_wrapper(self, option: str) -> str:
-        """It gets options for its tools that only it understands."""
-        return os.path.join(option.partition("=")[2], os.pardir, "bin", "compiler", "clang-linker-wrapper")
-
     def check(self, taken: list[HostObject], link: Link) -> None:
         is_ours_to_judge = link.command.output_kind != RELOCATABLE and not _is_left_to_intel(link.inputs)
         for code in _unlinked(taken, "openmp") if is_ours_to_judge else ():
@@ -88,16 +84,6 @@ class Intel(Producer):
             f"has no image with the SYCL kernel {kernel_name(min(lost))}. Link it with pylinkwrap, or with"
             " icpx -fsycl and the options that it was compiled with"
         )
-
-    def unresolved(self, program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
-        modules = {"the program": program, **libraries}
-        return [
-            f"the SYCL code of {label} for {target.machine} uses {describe(symbol.name)}, which no module offers. "
-            + (_CURE if symbol.function else "A device_global has to be defined in the module that uses it")
-            for label, file in modules.items()
-            for target, symbol in _imports(file)
-            if not symbol.function or not any(_offers(other, symbol.name, target) for other in modules.values())
-        ]
 
     def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
@@ -146,6 +132,18 @@ class Intel(Producer):
         options = ("--start-group", *archives, "--end-group", f"-L{folder}")
         runtimes = tuple(OwnRuntime(kind, folder, names) for kind, names in _RUNTIMES.items() if kind in kinds)
         return VendorLinkResult(tuple(objects), options, tuple(each.kind for each in runtimes), own_runtimes=runtimes)
+
+
+def unresolved_imports(program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
+    """Describe what the images of a program and of its libraries import, and no module exports."""
+    modules = {"the program": program, **libraries}
+    return [
+        f"the SYCL code of {label} for {target.machine} uses {describe(symbol.name)}, which no module offers. "
+        + (_CURE if symbol.function else "A device_global has to be defined in the module that uses it")
+        for label, file in modules.items()
+        for target, symbol in _imports(file)
+        if not symbol.function or not any(_offers(other, symbol.name, target) for other in modules.values())
+    ]
 
 
 def _code_in(place: Place, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceCode]:
@@ -271,7 +269,7 @@ def _link(
     for piece, name in lacking if not is_offered or link.command.refuses_undefined else ():
         problem = f"the SYCL code of {piece.label} calls {describe(name)}, which no object defines"
         raise LaunchError(
-            "\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_failure(link.inputs)])
+            "\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_archives(link.inputs)])
         )
     if undefined or is_wanted:
         across = job._replace(arguments=[_ACROSS_MODULES, *job.arguments], output="sycl-across-modules.o")

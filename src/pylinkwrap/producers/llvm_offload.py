@@ -14,7 +14,7 @@ from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject, OffloadInfo
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import Producer, embedded_code
-from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, kind_numbered, runtime_for
+from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, SYCL, kind_numbered
 
 _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
@@ -42,9 +42,6 @@ class LlvmOffload(Producer):
         if not all(piece.triple for piece in code):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
         return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), claims)
-
-    def is_replaceable(self, host: HostObject) -> bool:
-        return _is_from_llvm_wrapper(host)
 
     def loose_code(self, link: Link) -> list[DeviceCode]:
         """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
@@ -101,9 +98,12 @@ def _claims_entries(reader: ObjectFile, names: list[str]) -> bool:
     return any(entries.is_entry_section(name.removeprefix("__start_")) for name in starts)
 
 
-def _is_from_llvm_wrapper(host: HostObject) -> bool:
-    """Its object has no entries, except those that it makes from an image."""
-    makes_entries = all(runtime_for(kind).takes_entries_from_images for kind in host.registers)
+def is_from_llvm_wrapper(host: HostObject) -> bool:
+    """Tell whether this is the registration object that clang-linker-wrapper made of this link's device code.
+
+    Such an object has no entries, except those that the wrapper makes from a SYCL image.
+    """
+    makes_entries = all(kind == SYCL for kind in host.registers)
     if host.place.archive or not (makes_entries or (host.claims_entries and not host.entries)):
         return False
     reader = identify.open_object(host.place.extent.view())

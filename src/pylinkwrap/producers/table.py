@@ -5,8 +5,7 @@ from __future__ import annotations
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import Place
 from pylinkwrap.formats.identify import ARCHIVE, BUNDLE, HEAD_SIZE, identify
-from pylinkwrap.formats.object_file import COFF, ObjectFile
-from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import contents_of, unless_damaged
@@ -27,37 +26,34 @@ class Row(Record):
     module: str
     signs: tuple[bytes, ...] = ()  # parts of the section names of its objects; in bitcode, a symbol's name also does
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
-    file_kind: str = ""  # of the inputs that it has to open for the linker
     awaited: str = ""  # how a symbol begins that stays undefined without its device link
     registering: str = ""  # a pattern for the functions with which its objects register their kernels
     handles: str = ""  # how the hidden symbols begin that only those functions use
     triples: tuple[str, ...] = ()  # how those begin whose code is its own, in whichever container
     traces: tuple[str, ...] = ()  # how a section's or an import's name begins, in a finished file that it has a part in
-    wrapper_option: str = ""  # that its compiler gives only to a linker wrapper of its own
 
 
+HIP_BUNDLES, NVCC, INTEL = "hip bundles", "nvcc", "intel"
 PRODUCERS = {
     "llvm": Row("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
-    "hip bundles": Row(
+    HIP_BUNDLES: Row(
         "pylinkwrap.producers.hip_bundles",
         (b"__CLANG_OFFLOAD_BUNDLE__", b".hipFatBinSegment", b"__hip_fatbin"),
-        file_kind=BUNDLE,
         awaited="__hip_fatbin",
         registering="__hip_register_globals|__hip_module_[cd]tor",
         handles="__hip_",
     ),
-    "nvcc": Row(
+    NVCC: Row(
         "pylinkwrap.producers.nvcc.producer",
         (b".nvFatBinSegment", b"__sti____cudaRegisterAll"),  # the second is all that an object for host LTO shows
         awaited="__cudaRegisterLinkedBinary",
         registering=r"_ZL\d+__nv_cudaEntityRegisterCallback",
     ),
-    "intel": Row(
+    INTEL: Row(
         "pylinkwrap.producers.intel",
         (b"BUNDLE__sycl-", b"BUNDLE__openmp-spir", b".tgtimg"),
         triples=("spir64", "spir-"),
         traces=(".tgtimg", ".tgtsym", "_ZN4sycl3_V1"),
-        wrapper_option="-sycl-device-library-location=",
     ),
     "gcc": Row("pylinkwrap.producers.gcc", (b".gnu.offload_lto_",), traces=("GOMP_target", "GOACC_parallel")),
     "rust": Row("pylinkwrap.producers.rust.producer", (b"pylinkwrap_rust",)),
@@ -75,12 +71,9 @@ def producers_asked_for(options: Options) -> list[Producer]:
     return [producer_named(name) for name, row in rows if any(getattr(options, field) for field in row.options)]
 
 
-def producers_traced_by(names: list[str]) -> list[Producer]:
-    """Those of a finished file's sections and imports."""
-    rows = PRODUCERS.items()
-    return [
-        producer_named(name) for name, row in rows if row.traces and any(each.startswith(row.traces) for each in names)
-    ]
+def producers_traced_by(names: list[str]) -> list[str]:
+    """Return the producers that have a part in a finished file with these sections and imports."""
+    return [producer for producer, row in PRODUCERS.items() if any(name.startswith(row.traces) for name in names)]
 
 
 def awaited_among(imports: Iterable[str]) -> list[str]:
@@ -89,51 +82,8 @@ def awaited_among(imports: Iterable[str]) -> list[str]:
     return sorted(name for name in imports if name.startswith(beginnings))
 
 
-def producers_of_libraries(inputs: Inputs) -> list[str]:
-    """Return the names of the producers whose unlinked device code is in the link's shared libraries."""
-    return ["nvcc"] if inputs.rdc_libraries else []
-
-
-def wrapper_of_the_compiler(arguments: list[str]) -> str:
-    for name, row in PRODUCERS.items():
-        for argument in arguments if row.wrapper_option else ():
-            if argument.startswith(row.wrapper_option):
-                return producer_named(name).own_wrapper(argument)
-    return ""
-
-
-def has_device_work(inputs: Inputs, options: Options) -> bool:
-    """A partial link for Windows leaves the device code embedded for the final link."""
-    is_coff_part = inputs.line.output_kind == RELOCATABLE and inputs.line.container == COFF
-    has_bundles = bool(files_to_open(inputs))
-    may_join_libraries = len(inputs.sharing) > 1
-    for name in [] if inputs.objects else producers_of_libraries(inputs):
-        if producer_named(name).has_link_work(inputs):
-            return True
-    return (
-        options.ask_for_device_work or has_bundles or may_join_libraries or (bool(inputs.objects) and not is_coff_part)
-    )
-
-
-def files_to_open(inputs: Inputs) -> dict[str, str]:
-    """The path of each, with the name of its producer."""
-    openers = {row.file_kind: name for name, row in PRODUCERS.items() if row.file_kind}
-    return {file.path: openers[file.kind] for file in inputs.files if file.kind in openers}
-
-
-def advice_on_failure(inputs: Inputs) -> list[str]:
-    """For a host link that has failed."""
-    names = dict.fromkeys(name for host in inputs.objects for name in host.producers)
-    own = {name: [host for host in inputs.objects if name in host.producers] for name in names}
-    advice = [text for name in names for text in producer_named(name).advice_on_failure(own[name])]
-    advice += [
-        text for name in producers_of_libraries(inputs) for text in producer_named(name).advice_on_libraries(inputs)
-    ]
-    return advice + _on_archives(inputs)
-
-
-def _on_archives(inputs: Inputs) -> list[str]:
-    """No linker reads a bundle, and we open only those that the line names."""
+def advice_on_archives(inputs: Inputs) -> list[str]:
+    """Return a note for a failed link if an archive holds whole offload bundles, in which no linker finds symbols."""
     members = (member for file in inputs.files if file.kind == ARCHIVE for member in contents_of(file))
     for place in (place for place, view in members if identify(bytes(view[:HEAD_SIZE])) == BUNDLE):
         return [

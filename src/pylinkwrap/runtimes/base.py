@@ -14,8 +14,8 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
-from pylinkwrap.formats.entries import Entry, Layout
-from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
+from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
 from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Contents, Image
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
+FAT_BINARY_SOURCE = os.path.join(SOURCES, "fat_binary.c")
 _TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8
 
 
@@ -110,69 +111,46 @@ def store_offload_binary(image: Image, payload: Payload) -> str:
     return label
 
 
-class Runtime:
-    devices: tuple[str, ...]  # the rows of `devices/table.py` that it can run
-    source: str  # the C file that registers
-    headers: tuple[str, ...] = ()  # that only it includes
+class RegistrationSource(Record):
+    """The C code that registers images with a runtime when the program starts."""
+
+    files: tuple[str, ...]  # the source, and then the headers that only this source includes
     defines: tuple[str, ...] = ()
+
+
+class Runtime:
+    """What every runtime has to tell us. What is peculiar to one runtime is in that runtime's module."""
+
+    devices: tuple[str, ...]  # the rows of `devices/table.py` that it can run
     libraries: tuple[str, ...] = ()  # the one that registers, then those that the same host code calls
     package: str = ""  # where to get them
     symbolless_flags = 0  # an entry with one of these flags has no device symbol
-    launch_function = ""  # that finds its kernel by an entry, so that a program that calls it must have some
     launch_functions: tuple[str, ...] = ()  # all that take a launch handle
-    unregister_function = ""  # that objects with a registration of their own call
     alignment = 1  # of a fat binary
     wrapper_magic = 0  # begins the record that names a fat binary
-    kernel_registrar = ""  # that such objects call with the name of each kernel
-    null_launchers: tuple[str, ...] = ()  # that its compiler calls with no kernel, if the device pass never made it
-    takes_entries_from_images = False  # the host has none
-    linker_role = ""  # a device linker of its own, among the toolchain's tools
-    can_share = True  # its source includes sharing.h
-    can_share_without_entries = True  # false if a library of its that has none is from a compiler that links for itself
-    device_archives: tuple[str, ...] = ()  # its own device code, of which each image rightly has a copy
-    has_entries_per_image = False  # so that each image can know a kernel by another name
-    pairs_by_position = False  # so that another runtime's entries among its own would shift its kernels
+    kernel_registrar = ""  # the function that self-registering objects call with the name of each kernel
+    can_share = False  # its source includes sharing.h, so shared libraries can export their device code
     finds_variables_lazily = False  # so that an entry does no harm until the host asks for its variable
-    rival_libraries: tuple[str, ...] = ()  # those that must not be in a process with it
-    namesakes: tuple[str, ...] = ()  # the sonames of other makers' builds of it, which may need such a rival
+
+    def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
+        """Return the C code that registers these entries."""
+        raise NotImplementedError
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
+        """Return the folders in which to look for its libraries."""
         return toolchain.runtime_dirs
 
-    def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
-        return self.defines
-
     def why_not_registered(self, entry: Entry) -> str:
-        """Empty if it can be. Else the rest of a sentence about the entry, and the cure."""
+        """Return the rest of a sentence about an entry that cannot be registered, or "" if it can."""
         return ""
 
-    def advice_on_undefined(self, symbol: str, target: Target) -> str:
-        """For a symbol of its own that no input of a device link defines."""
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+        """Return advice on one of its own symbols that a device link found undefined, or else defined twice."""
         return ""
-
-    def advice_on_duplicate(self, symbol: str) -> str:
-        """For a symbol of its own that two inputs of a device link define."""
-        return ""
-
-    def kernels_in_use(self, file: ObjectFile) -> list[str]:
-        """Patterns for the kernels that a finished file's host code is known to use."""
-        return []
 
     def is_bookkeeping(self, symbol: str) -> bool:
-        """Whether compilers add such a device symbol for it. No result depends on there being only one copy."""
+        """Tell whether compilers add this device symbol for the runtime. It is harmless to have several copies."""
         return False
-
-    def takes_the_last_fitting_image(self, layout: Layout) -> bool:
-        """Rather than the first. The layout of the entries tells its version."""
-        return False
-
-    def unfit_version(self, library: str, llvm: int, *, on_cpu: bool) -> int:
-        """The version of the library with that soname, if it is ours and cannot run code from that LLVM; else 0."""
-        return 0
-
-    def why_unfit(self, library: str, image: Image) -> str:
-        """If the library with that soname has our name and cannot take the image: what it is, and the cure."""
-        return ""
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         raise NotImplementedError
@@ -195,12 +173,10 @@ def is_managed(entry: Entry) -> bool:
 
 
 class FatBinaryRuntime(Runtime):
-    source = os.path.join(SOURCES, "fat_binary.c")
+    can_share = True
     symbolless_flags = _EXTERN
     finds_variables_lazily = True
     wrapper_section: str
-    container_symbols: tuple[str, ...] = ()  # how the awaited symbols begin
-    handle_symbols: tuple[str, ...] = ()
 
     def why_not_registered(self, entry: Entry) -> str:
         if is_managed(entry) and not entry.layout.has_kind:
@@ -211,12 +187,17 @@ class FatBinaryRuntime(Runtime):
         return ""
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
+        self.add_fat_binary(images, payload, link, [], [])
+
+    def add_fat_binary(
+        self, images: list[Image], payload: Payload, link: Link, names: list[str], names_of_handle: list[str]
+    ) -> None:
+        """Store the fat binary, its wrapper and the runtime's handle. The names become their hidden symbols."""
         store = payload.data.section(payload.image_section, self.alignment)
         wrapper = payload.data.section(self.wrapper_section, writable=True)
         store.label(f"{payload.label}.content")
-        for name in payload.awaited:
-            if name.startswith(self.container_symbols):
-                store.label(name, HIDDEN)
+        for name in names:
+            store.label(name, HIDDEN)
         store.add_extents((self.fat_binary(images, link) or []) if images else [])
         wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
@@ -225,9 +206,8 @@ class FatBinaryRuntime(Runtime):
         variables = payload.data.variables
         variables.label(payload.label)
         variables.add_pointer(f"{payload.label}.wrapper")
-        for name in payload.awaited:
-            if name.startswith(self.handle_symbols):  # with one handle, all share one copy of the device's globals
-                variables.label(name, HIDDEN)
+        for name in names_of_handle:
+            variables.label(name, HIDDEN)
         variables.add_words(0)
 
 

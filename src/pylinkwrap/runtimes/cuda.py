@@ -13,7 +13,16 @@ from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, StoredImage, is_managed, made_by, operand
+from pylinkwrap.runtimes.base import (
+    FAT_BINARY_SOURCE,
+    FatBinary,
+    FatBinaryRuntime,
+    RegistrationSource,
+    StoredImage,
+    is_managed,
+    made_by,
+    operand,
+)
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
 
@@ -21,25 +30,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
+# nvcc calls these with a null kernel if its device pass never instantiated that kernel.
+NULL_LAUNCHERS = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz")
+
 
 class Cuda(FatBinaryRuntime):
     devices = ("nvptx",)
-    defines = ("-DFOR_CUDA",)
     libraries = ("cudart",)
     package = "the CUDA toolkit"
     launch_functions = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz", "cudaLaunchKernelExC", "cudaLaunchKernelExC_ptsz",
                         "cudaLaunchCooperativeKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode")  # fmt: skip
-    can_share_without_entries = False
     kernel_registrar = "__cudaRegisterFunction"
-    null_launchers = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz")
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
 
-    def defines_for(self, entries: Iterable[Entry]) -> tuple[str, ...]:
+    def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
         """Managed variables make the runtime start with the program, so only a program that has some does that."""
-        has_managed = any(map(is_managed, entries))
-        return (*self.defines, "-DHAS_MANAGED") if has_managed else self.defines
+        defines = ["-DFOR_CUDA"]
+        if any(map(is_managed, entries)):
+            defines.append("-DHAS_MANAGED")
+        return RegistrationSource((FAT_BINARY_SOURCE,), tuple(defines))
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs + cuda_library_folders(toolchain, options.cuda_path)
@@ -56,10 +67,6 @@ class Cuda(FatBinaryRuntime):
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
         return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
-    def kernels_in_use(self, file: ObjectFile) -> list[str]:
-        sections = file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI")
-        return [text for section in sections for text in decode(section).split("\0") if text]
-
     def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         start = 0
         for binary in fatbin.split_fatbins(section):
@@ -69,6 +76,12 @@ class Cuda(FatBinaryRuntime):
 
     def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
         return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
+
+
+def kernels_in_use(file: ObjectFile) -> list[str]:
+    """Return nvcc's patterns for the kernels that the file's host code refers to."""
+    sections = file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI")
+    return [text for section in sections for text in decode(section).split("\0") if text]
 
 
 def _stored(entry: fatbin.FatEntry) -> StoredImage:

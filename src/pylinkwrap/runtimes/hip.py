@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.base import FatBinary, FatBinaryRuntime, StoredImage, made_by, operand
+from pylinkwrap.model.target import Target
+from pylinkwrap.runtimes.base import (
+    FAT_BINARY_SOURCE,
+    FatBinary,
+    FatBinaryRuntime,
+    Payload,
+    RegistrationSource,
+    StoredImage,
+    made_by,
+    operand,
+)
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
+UNREGISTER_FUNCTION = "__hipUnregisterFatBinary"  # that self-registering objects call at exit
 _LARGEST_INDEX = 4096  # of a plain bundle; the runtime shows no more to the library that parses it
 
 
@@ -26,19 +38,28 @@ class Hip(FatBinaryRuntime):
     package = "ROCm; Debian: libamdhip64-dev"
     launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",
                         "hipLaunchCooperativeKernel", "hipGetFuncBySymbol", "hipGraphAddKernelNode")  # fmt: skip
-    unregister_function = "__hipUnregisterFatBinary"
     kernel_registrar = "__hipRegisterFunction"
     wrapper_magic = 0x48495046
     wrapper_section = ".hipFatBinSegment"
     alignment = bundle.ALIGNMENT
-    container_symbols = ("__hip_fatbin",)
-    handle_symbols = ("__hip_gpubin_handle",)
+
+    def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
+        return RegistrationSource((FAT_BINARY_SOURCE,))
+
+    def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
+        """Also define the symbols that the objects of HIP's default driver leave undefined.
+
+        All objects get one handle, so they share one copy of the device's variables.
+        """
+        names = [name for name in payload.awaited if name.startswith("__hip_fatbin")]
+        names_of_handle = [name for name in payload.awaited if name.startswith("__hip_gpubin_handle")]
+        self.add_fat_binary(images, payload, link, names, names_of_handle)
 
     def is_bookkeeping(self, symbol: str) -> bool:
         return symbol.startswith(("__hip_cuid_", "__oclc_"))
 
-    def advice_on_duplicate(self, symbol: str) -> str:
-        if not symbol.startswith("__hip_cuid_"):
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+        if not is_duplicate or not symbol.startswith("__hip_cuid_"):
             return ""
         return (
             "clang tells files apart by their path and options as they were given, and two objects had the same, as"

@@ -1,15 +1,29 @@
-"""LLVM's OpenMP runtime, libomptarget. It takes an array of images, each with its own entries."""
+"""LLVM's OpenMP runtime, libomptarget.
+
+It takes an array of images, each with a table of entries of its own. So only here can each image know a kernel by
+another name. It pairs the host's entries with an image's by their position, and not by their name.
+"""
 
 from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.entries import Layout
+from pylinkwrap.formats.entries import Entry, Layout
+from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
-from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
+from pylinkwrap.runtimes.base import SOURCES, Payload, RegistrationSource, Runtime, store_offload_binary
+from pylinkwrap.runtimes.table import OPENMP
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+LAUNCH_FUNCTION = "__tgt_target_kernel"  # it finds its kernel by an entry, so a program that calls it must have some
+DEVICE_ARCHIVES = ("libomptarget.devicertl.a", "libompdevice.a")  # each image rightly has a copy of their code
+RIVAL_LIBRARIES = ("libgomp", "libiomp5")  # these must not be in one process with LLVM's libomp
+INTELS_LIBRARY = "libomptarget.so"  # it needs libiomp5; the soname of LLVM's has a version
 _REQUIRES = 16
 _NEW_CPU_CALLS = 23  # from this version on, the CPU device refuses the launches of earlier compilers
 _OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
@@ -18,22 +32,19 @@ _OF_THE_GPU_RUNTIME = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_par
 
 class OpenMp(Runtime):
     devices = ("cpu", "amdgpu", "nvptx", "spirv")
-    source = os.path.join(SOURCES, "openmp.c")
-    headers = (os.path.join(SOURCES, "renamed_libraries.h"), os.path.join(SOURCES, "openmp_descriptor.h"))
     libraries = ("omptarget", "omp")
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
     symbolless_flags = _REQUIRES
-    launch_function = "__tgt_target_kernel"
-    launch_functions = (launch_function, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
+    launch_functions = (LAUNCH_FUNCTION, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
                         "__tgt_target_mapper", "__tgt_target_teams_mapper")  # fmt: skip
-    has_entries_per_image = True
-    pairs_by_position = True
-    device_archives = ("libomptarget.devicertl.a", "libompdevice.a")
-    rival_libraries = ("libgomp", "libiomp5")
-    namesakes = ("libomptarget.so",)  # Intel's; LLVM's has a version
+    can_share = True
 
-    def advice_on_undefined(self, symbol: str, target: Target) -> str:
-        if symbol not in _OF_THE_GPU_RUNTIME or target.traits.is_gpu:
+    def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
+        names = ("openmp.c", "renamed_libraries.h", "openmp_descriptor.h")
+        return RegistrationSource(tuple(os.path.join(SOURCES, name) for name in names))
+
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+        if is_duplicate or symbol not in _OF_THE_GPU_RUNTIME or target.traits.is_gpu:
             return ""
         return (
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
@@ -45,16 +56,6 @@ class OpenMp(Runtime):
         is_of_a_kernel = symbol.startswith("__omp_offloading_") and symbol.endswith(_OF_A_KERNEL)
         return is_of_a_kernel or symbol.startswith(("__omp_rtl_", ".omp_offloading."))
 
-    def takes_the_last_fitting_image(self, layout: Layout) -> bool:
-        return not layout.has_shared_section  # before LLVM 21
-
-    def unfit_version(self, library: str, llvm: int, *, on_cpu: bool) -> int:
-        major = library.removeprefix("libomptarget.so.").partition(".")[0]
-        version = int(major) if major.isdecimal() else 0
-        is_too_old = version < llvm and (llvm, version) != (22, 21)  # these two agree on all that we know
-        is_too_new = on_cpu and 0 < llvm < _NEW_CPU_CALLS <= version
-        return version if is_too_old or is_too_new else 0
-
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         array = payload.data.variables
         array.label(payload.label)
@@ -63,6 +64,30 @@ class OpenMp(Runtime):
             array.add_pointer(start)
             array.add_pointer(start, image.content.size)
             array.add_words(0, 0)  # the bounds of its entries, which openmp.c fills in
+
+
+def is_device_runtime(code: DeviceCode) -> bool:
+    """Tell whether this is the device half of the OpenMP runtime, and not the user's code."""
+    return os.path.basename(code.origin.archive) in DEVICE_ARCHIVES
+
+
+def takes_the_last_fitting_image(layout: Layout) -> bool:
+    """Tell whether the runtime for these entries prefers the last image that fits, as it did before LLVM 21."""
+    return not layout.has_shared_section
+
+
+def is_shifted_by_others(kinds: list[str]) -> bool:
+    """Tell whether, among entries of these runtimes in this order, another runtime's would shift OpenMP's positions."""
+    return any(kind != OPENMP for kind in kinds[: kinds.count(OPENMP)])
+
+
+def unfit_version(library: str, llvm: int, *, on_cpu: bool) -> int:
+    """Return the version of the libomptarget with this soname if it cannot run code from that LLVM, and else 0."""
+    major = library.removeprefix("libomptarget.so.").partition(".")[0]
+    version = int(major) if major.isdecimal() else 0
+    is_too_old = version < llvm and (llvm, version) != (22, 21)  # these two agree on all that we know
+    is_too_new = on_cpu and 0 < llvm < _NEW_CPU_CALLS <= version
+    return version if is_too_old or is_too_new else 0
 
 
 RUNTIME = OpenMp()

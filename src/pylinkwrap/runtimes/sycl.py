@@ -14,32 +14,27 @@ import os
 from struct import pack
 
 from pylinkwrap.formats.binary import encode, padding
-from pylinkwrap.formats.entries import CURRENT
+from pylinkwrap.formats.entries import CURRENT, Entry
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.base import SOURCES, Payload, Runtime, store_offload_binary
+from pylinkwrap.runtimes.base import SOURCES, Payload, RegistrationSource, Runtime, store_offload_binary
 
-_OLDEST_OF_INTEL = 5
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_OLDEST_OF_INTEL = 5  # LLVM's own library began at version 0, when Intel's was at 8
 
 
 class Sycl(Runtime):
     devices = ("spirv",)
-    source = os.path.join(SOURCES, "sycl.c")
     libraries = ("sycl",)
     package = "a SYCL implementation that takes LLVM's images"
-    takes_entries_from_images = True
-    linker_role = "sycl_linker"
-    can_share = False
 
-    def why_unfit(self, library: str, image: Image) -> str:
-        """LLVM's own began at version 0, when Intel's was at 8."""
-        name, _, version = library.partition(".so.")
-        is_intels = name == "libsycl" and version.isdecimal() and int(version) >= _OLDEST_OF_INTEL
-        if not is_intels or not image.target.machine.startswith("spirv"):
-            return ""
-        return "Intel's, which cannot read the images of LLVM's clang. Compile with icpx, or link with LLVM's libsycl"
+    def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
+        return RegistrationSource((os.path.join(SOURCES, "sycl.c"),))
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         calls = []
@@ -88,6 +83,12 @@ class Sycl(Runtime):
             array.add_pointer(entries)
             array.add_pointer(entries, len(image.contents.kernels) * CURRENT.size)
             array.add_words(0, 0)
+
+
+def is_intels_library(soname: str) -> bool:
+    """Tell whether this is Intel's SYCL runtime, which cannot read the images of LLVM's clang."""
+    name, _, version = soname.partition(".so.")
+    return name == "libsycl" and version.isdecimal() and int(version) >= _OLDEST_OF_INTEL
 
 
 RUNTIME = Sycl()

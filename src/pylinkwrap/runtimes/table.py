@@ -43,14 +43,15 @@ class Row(Record):
         return self.image_section, *self.unlinked_sections
 
 
+OPENMP, CUDA, HIP, SYCL = "openmp", "cuda", "hip", "sycl"
 # A kernel that could go to several runtimes goes to the first.
 RUNTIMES = {
-    "openmp": Row("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),
-    "cuda": Row("pylinkwrap.runtimes.cuda", "CUDA", (2,), "__cudaRegisterFatBinary", "cuda_offloading_entries",
+    OPENMP: Row("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),
+    CUDA: Row("pylinkwrap.runtimes.cuda", "CUDA", (2,), "__cudaRegisterFatBinary", "cuda_offloading_entries",
                 ".nv_fatbin", (b"\x50\xed\x55\xba",), ("__nv_relfatbin",)),
-    "hip": Row("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
+    HIP: Row("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
                ".hip_fatbin", (b"__CL", b"CCOB")),
-    "sycl": Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
+    SYCL: Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
 REGISTER_SIGN = b"egister"  # so that one search rules out nearly every object
 _OF_ANY_COMPILER = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
@@ -76,14 +77,6 @@ def kind_numbered(number: int) -> str:
         if number in row.numbers:
             return kind
     return f"kind {number}"
-
-
-def shifted_kind(kinds: list[str]) -> str:
-    """Of the kinds of a section's entries, the one that would run the wrong kernels if it got them all."""
-    for kind in set(kinds) & RUNTIMES.keys():
-        if runtime_for(kind).pairs_by_position and set(kinds[: kinds.count(kind)]) != {kind}:
-            return kind
-    return ""
 
 
 def entry_section(kind: str, layout: Layout) -> str:
@@ -135,12 +128,6 @@ def section_for_container(head: bytes) -> str:
     if head.startswith(offload.MAGIC):
         return OFFLOAD_SECTION
     return next((row.image_section for row in RUNTIMES.values() if head.startswith(row.magic_numbers)), "")
-
-
-def is_of_a_runtime(code: DeviceCode) -> bool:
-    """Whether it is a runtime's own device code, rather than the user's."""
-    archive = os.path.basename(code.origin.archive)
-    return bool(archive) and any(archive in runtime_for(kind).device_archives for kind in RUNTIMES)
 
 
 def users_definitions(code: DeviceCode) -> list[Symbol]:

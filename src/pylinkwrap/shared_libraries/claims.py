@@ -18,7 +18,7 @@ from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.formats.stored.shared_units import Claim
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
-from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.contents import INLINE, STRONG, UNDEFINED, WEAK, WEAK_VARIABLE, Contents, contents_of
 from pylinkwrap.symbols.table import SymbolTable
 
@@ -107,7 +107,7 @@ class Claimant:
 
 
 def _users_pieces(code: list[DeviceCode]) -> list[DeviceCode]:
-    return sorted((piece for piece in code if not is_of_a_runtime(piece)), key=lambda piece: piece.target)
+    return sorted((piece for piece in code if not is_device_runtime(piece)), key=lambda piece: piece.target)
 
 
 def _for_addresses(contents: list[Contents]) -> list[Claim]:

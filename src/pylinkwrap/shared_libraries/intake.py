@@ -12,7 +12,7 @@ from pylinkwrap.model.code import DeviceCode, symbol_table
 from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.claims import Claimant, first_clash
 from pylinkwrap.shared_libraries.contents import STRONG, contents_of, strong_names
 from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
@@ -64,7 +64,7 @@ def _interposable(modules: list[Module], groups: list[list[DeviceCode]], link: L
     definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
     for pieces in groups:
         found = dict[str, tuple[str, str]]()
-        for piece in (piece for piece in pieces if not is_of_a_runtime(piece)):
+        for piece in (piece for piece in pieces if not is_device_runtime(piece)):
             contents = contents_of(piece, link)
             found |= {
                 name: (contents.fingerprint, piece.library) for name, how in contents.names.items() if how == STRONG

@@ -18,7 +18,8 @@ from pylinkwrap.model.intake import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import RUNTIMES, is_of_a_runtime, runtime_for
+from pylinkwrap.runtimes.openmp import is_device_runtime
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.shared_libraries.claims import Claimant
 from pylinkwrap.shared_libraries.contents import OF_THE_TOOLCHAIN, contents_of, strong_names
 from pylinkwrap.shared_libraries.identity import is_empty, runs_by_itself
@@ -47,7 +48,7 @@ def units_to_record(
         own = SharedUnit("00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_offered=False, claims=claims)
         return own, *(unit._replace(is_offered=False, pieces=()) for unit in taken)
     fingerprints = {piece: contents_of(piece, link).fingerprint for piece in code if not is_empty(piece)}
-    counted = (piece for piece in fingerprints if not is_of_a_runtime(piece))
+    counted = (piece for piece in fingerprints if not is_device_runtime(piece))
     optional = _optional_members(code, taken, selection, link)
     own = SharedUnit(
         _identity(soname, fingerprints, taken),

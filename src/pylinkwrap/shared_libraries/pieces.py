@@ -12,7 +12,7 @@ from pylinkwrap.model.code import DeviceCode, with_one_processor
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
-from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.claims import FIRM, Claimant
 
 
@@ -50,7 +50,9 @@ def with_library_code(
 
 
 def _identity(piece: DeviceCode, claimant: Claimant, link: Link) -> tuple[object, str]:
-    digest = link.runner.keys.digest(piece.content) if is_of_a_runtime(piece) else claimant.contents(piece).fingerprint
+    digest = (
+        link.runner.keys.digest(piece.content) if is_device_runtime(piece) else claimant.contents(piece).fingerprint
+    )
     return piece.target.key, digest
 
 

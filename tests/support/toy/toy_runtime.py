@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from pylinkwrap.runtimes.base import FatBinary, Runtime, StoredImage
+from pylinkwrap.runtimes.base import FatBinary, RegistrationSource, Runtime, StoredImage
 
 
 class Toy(Runtime):
     devices = ("cpu",)
-    source = str(Path(__file__).with_suffix(".c"))
+
+    def registration_source(self, entries):
+        return RegistrationSource((str(Path(__file__).with_suffix(".c")),))
 
     def add_images(self, images, payload, link):
         (image,) = images

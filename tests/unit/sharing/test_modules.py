@@ -4,7 +4,7 @@ from harness import ROOT
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.stored.shared_units import Piece, SharedUnit
-from pylinkwrap.runtimes.table import is_of_a_runtime
+from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
 from pylinkwrap.shared_libraries.pieces import pieces_of
 
@@ -37,4 +37,4 @@ def test_the_outermost_are_those_that_none_took_in():
 def test_pieces_with_one_name_stay_apart():
     first, second, runtime = pieces_of(unit("libk.so", "libk.a(k.o)", "libk.a(k.o)", "libompdevice.a(all.o)"))
     assert first.label == second.label == "libk.so(libk.a(k.o))" and first.origin != second.origin
-    assert [is_of_a_runtime(piece) for piece in (first, runtime)] == [False, True]
+    assert [is_device_runtime(piece) for piece in (first, runtime)] == [False, True]

@@ -17,7 +17,7 @@ def show_help(project):
 def test_modules_come_from_it_until_their_source_changes(project, show_help):
     assert "usage" in show_help("-v").err.partition("code object from")[2]
     assert "usage.py" not in show_help("-v").err
-    source = project / "copy/pylinkwrap/cmdline/usage.py"
+    source = project / "copy/pylinkwrap/host/arguments/usage.py"
     source.write_text(source.read_text().replace("Examples:", "For instance:"))
     assert "For instance:" in show_help().out
 

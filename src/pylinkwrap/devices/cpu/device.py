@@ -20,13 +20,11 @@ from pylinkwrap.devices.cpu.libraries import (
 from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, with_host_functions
 from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.formats.needed_names import ROOM, NeededName
+from pylinkwrap.formats.needed_names import ROOM
 from pylinkwrap.host.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
-from pylinkwrap.model.image import ELF, Contents, Import, exports_of, form_of
+from pylinkwrap.model.image import ELF, Contents, Image, exports_of, form_of
 from pylinkwrap.model.target import Target, Traits
 from pylinkwrap.symbols.mangling import demangle
 
@@ -72,19 +70,25 @@ class Cpu(Device):
     def libraries(self, link: DeviceLink) -> list[InputFile]:
         return _linker_flags(link).libraries if link.plan.linker_arguments else []
 
-    def imports(self, link: DeviceLink) -> list[Import]:
-        return find_imports(link, self.libraries(link))
-
-    def with_open_slots(self, image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
-        return fill_in_later(image, link)
-
-    def host_libraries(self, image: Extent, link: DeviceLink) -> list[tuple[NeededName, str]]:
-        return renamable_libraries(elf.ElfFile(image.view()), link) if is_elf(image.view()) else []
-
     def read(self, image: memoryview, target: Target) -> Contents:
         file = elf.ElfFile(image)
         faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
         return exports_of(file)._replace(faults=faults)
+
+
+def with_imports(link: DeviceLink) -> DeviceLink:
+    """Return the link with the symbols that its image will take from the program itself."""
+    return link._replace(imports=tuple(find_imports(link, DEVICE.libraries(link))))
+
+
+def tied_to_the_program(image: Image, link: DeviceLink) -> Image:
+    """Return the image with the places for its imports, and with the libraries that packaging may rename."""
+    if link.imports:
+        content, pointers = fill_in_later(image.content, link)
+        image = image._replace(content=content, pointers=tuple(pointers), imports=link.imports)
+    if is_elf(image.content.view()):
+        image = image._replace(libraries=tuple(renamable_libraries(elf.ElfFile(image.content.view()), link)))
+    return image
 
 
 def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:

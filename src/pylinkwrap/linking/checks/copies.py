@@ -19,7 +19,8 @@ from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.base import read_images
-from pylinkwrap.runtimes.table import is_of_a_runtime, users_names, users_variables
+from pylinkwrap.runtimes.openmp import is_device_runtime
+from pylinkwrap.runtimes.table import users_names, users_variables
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import STRONG, strength
 from pylinkwrap.system.places import is_installed
@@ -54,7 +55,7 @@ def replaceable_definition(plans: list[Plan], taken: list[HostObject]) -> str:
 
 
 def _linked_code(plans: list[Plan]) -> list[DeviceCode]:
-    return [piece for plan in plans for piece in plan.symbols.linked if not is_of_a_runtime(piece)]
+    return [piece for plan in plans for piece in plan.symbols.linked if not is_device_runtime(piece)]
 
 
 def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
@@ -63,7 +64,7 @@ def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
     for plan in plans:
         for name in users_names(list(plan.symbols.definitions)):
             piece, symbol = plan.symbols.winner(name)
-            if not is_of_a_runtime(piece):
+            if not is_device_runtime(piece):
                 found.setdefault(name, (symbol._replace(weak=strength(symbol) != STRONG), piece.label))
     return found
 

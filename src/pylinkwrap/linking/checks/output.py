@@ -16,7 +16,8 @@ from pylinkwrap.host.inputs.search import SCRIPT
 from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
-from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+from pylinkwrap.runtimes.openmp import unfit_version
+from pylinkwrap.runtimes.table import OPENMP, EntryKinds
 from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 from pylinkwrap.verification.checks.bindings import check_bindings
@@ -81,18 +82,21 @@ def _finished(path: str) -> FinishedFile | None:
 
 
 def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
-    """Return one object of each compiler version, for the runtimes whose library may not suit every version."""
-    found: dict[tuple[str, int, bool], Compiled] = {}
+    """Return one OpenMP object of each compiler version, if the output's libomptarget may not suit every version."""
     extremes = OLDEST_LLVM, registration.selection.llvm
-    for kind in {entry.kind for entry in registration.entries if entry.is_kernel} & RUNTIMES.keys():
-        if not any(runtime_for(kind).unfit_version(name, llvm, on_cpu=True) for name in needed for llvm in extremes):
-            continue
-        for host in registration.selection.taken:
-            if targets := [parse_target(code.triple, code.arch) for code in host.code if code.kind == kind]:
-                launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host.entries)
-                on_cpu = launches and not all(target.traits.is_gpu for target in targets)
-                found.setdefault((kind, host.llvm, on_cpu), Compiled(kind, host.llvm, host.label, on_cpu))
-    return list({(each.kind, each.llvm): each for _, each in sorted(found.items())}.values())
+    may_be_unfit = any(unfit_version(name, llvm, on_cpu=True) for name in needed for llvm in extremes)
+    if not may_be_unfit or not any(entry.is_kernel and entry.kind == OPENMP for entry in registration.entries):
+        return []
+
+    by_version: dict[int, Compiled] = {}
+    for host in registration.selection.taken:
+        targets = [parse_target(code.triple, code.arch) for code in host.code if code.kind == OPENMP]
+        launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host.entries)
+        on_cpu = launches and not all(target.traits.is_gpu for target in targets)
+        earlier = by_version.get(host.llvm)
+        if targets and (earlier is None or (on_cpu and not earlier.on_cpu)):
+            by_version[host.llvm] = Compiled(host.llvm, host.label, on_cpu)
+    return sorted(by_version.values())
 
 
 def _check_entries(file: FinishedFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:

@@ -10,7 +10,7 @@ from pylinkwrap.linking.register.objects import has_tenants
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.producers.base import VendorLinkResult
-from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.runtimes.table import HIP
 
 
 def host_additions(link: Link, registration: Registration, vendor: VendorLinkResult) -> Additions:
@@ -50,10 +50,13 @@ def _runtimes_in_use(link: Link, registration: Registration, vendor: VendorLinkR
 
 def _wrapped_runtime_calls(registration: Registration) -> list[str]:
     """Return the options by which our code intercepts the objects that register their own kernels with our images."""
-    runtimes = [runtime_for(kind) for kind in registration.kinds if has_tenants(kind, registration.selection)]
+    if HIP not in registration.kinds or not has_tenants(HIP, registration.selection):
+        return []
+    from pylinkwrap.runtimes import hip  # only its objects do that
+
     functions = []
     if registration.shares_code:
-        functions += [runtime.unregister_function for runtime in runtimes]
+        functions.append(hip.UNREGISTER_FUNCTION)
     if registration.selection.dead_kernels:
-        functions += [runtime.kernel_registrar for runtime in runtimes]
+        functions.append(hip.RUNTIME.kernel_registrar)
     return [f"--wrap={function}" for function in functions]

@@ -19,7 +19,7 @@ from pylinkwrap.linking.host.dependency_file import correct_dependency_file
 from pylinkwrap.linking.host.run import HostLink, link_host
 from pylinkwrap.model.findings import ERROR, WARN, Finding, report
 from pylinkwrap.model.link import Link
-from pylinkwrap.producers.table import advice_on_failure, producer_named, producers_of_libraries
+from pylinkwrap.producers.table import NVCC, advice_on_archives
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.process import ENGLISH
 
@@ -104,7 +104,9 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
     survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
     messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, survivors)
     if finished.status:
-        raise ToolFailed(several([*messages, *host.additions.advice, *advice_on_failure(link.inputs)]), finished.status)
+        raise ToolFailed(
+            several([*messages, *host.additions.advice, *_advice_on_failure(link.inputs)]), finished.status
+        )
     severity = ERROR if link.options.device_leaks == "error" else WARN
     report([Finding(severity, message) for message in messages], link.diagnostics)
 
@@ -132,12 +134,27 @@ def _check_output(registration: Registration | None, link: Link) -> None:
         check_registered_kernels(registration, link)
 
 
+def _advice_on_failure(inputs: Inputs) -> list[str]:
+    """Return notes for a failed host link about inputs that are known to cause such failures."""
+    advice = []
+    nvcc_objects = [host for host in inputs.objects if NVCC in host.producers]
+    if nvcc_objects or inputs.rdc_libraries:
+        from pylinkwrap.producers.nvcc import libraries, producer
+
+        advice += producer.advice_on_failure(nvcc_objects)
+        if inputs.rdc_libraries:
+            advice += libraries.advice_on_libraries(inputs)
+    return advice + advice_on_archives(inputs)
+
+
 def _check_device_code_of_libraries(link: Link) -> None:
     """Fail the link of a program whose libraries need a device link that no module has."""
-    names = producers_of_libraries(link.inputs)
-    program = open_elf(link.inputs.output) if names and link.command.output_kind == EXECUTABLE else None
-    if program is not None:
-        errors = [text for name in names for text in producer_named(name).check_libraries(program, link.inputs)]
+    if not link.inputs.rdc_libraries or link.command.output_kind != EXECUTABLE:
+        return
+    from pylinkwrap.producers.nvcc.libraries import check_program
+
+    if program := open_elf(link.inputs.output):
+        errors = check_program(program, link.inputs)
         report([Finding(link.options.missing_kernels or ERROR, text) for text in errors], link.diagnostics)
 
 

@@ -16,7 +16,8 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.runtimes.table import RUNTIMES, can_run, preferred_kind, refuse_unsupported, runtime_for
+from pylinkwrap.runtimes.openmp import DEVICE_ARCHIVES
+from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, can_run, preferred_kind, refuse_unsupported
 
 
 def plan_images(link: Link, selection: Selection, intake: ImportedCode) -> list[Plan]:
@@ -54,11 +55,11 @@ def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) 
 
 
 def _with_demands(plan: Plan) -> Plan:
-    runtimes = list(map(runtime_for, plan.kinds))
+    """Return the plan with what the device linkers need to know about its runtimes."""
     return plan._replace(
-        may_rename=all(runtime.has_entries_per_image for runtime in runtimes),
-        of_runtimes=tuple(name for runtime in runtimes for name in runtime.device_archives),
-        linker_role=max(runtime.linker_role for runtime in runtimes),
+        may_rename=plan.kinds == (OPENMP,),
+        of_runtimes=DEVICE_ARCHIVES if OPENMP in plan.kinds else (),
+        linker_role="sycl_linker" if SYCL in plan.kinds else "",
     )
 
 

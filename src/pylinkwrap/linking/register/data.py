@@ -13,7 +13,8 @@ from pylinkwrap.model.binding import BoundImage
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.runtimes.base import Payload
-from pylinkwrap.runtimes.table import RUNTIMES, entry_section, runtime_for
+from pylinkwrap.runtimes.openmp import takes_the_last_fitting_image
+from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, entry_section, runtime_for
 
 _TAKER = "__pylinkwrap_took_"
 _TABLE = "pylinkwrap.table"
@@ -64,11 +65,10 @@ class RegistrationData:
         excluded += [
             kernel_table.Row(entry.name, "", "", False, True, True) for entry in selection.unused if entry.kind == kind
         ]
-        if runtime.has_entries_per_image:  # the others get one container, and choose well
-            bound = _best_first(bound, is_reversed=runtime.takes_the_last_fitting_image(self._layout))
+        if kind == OPENMP:  # the others get one container, and choose well
+            bound = _best_first(bound, is_reversed=takes_the_last_fitting_image(self._layout))
         rows = [_image_rows(image, excluded) for image in bound]
-        is_mixed = runtime.pairs_by_position and self._has_other_kinds(kind)
-        if is_mixed or (runtime.has_entries_per_image and any(image.changes_entries for image in rows)):
+        if kind == OPENMP and (self._has_other_kinds(kind) or any(image.changes_entries for image in rows)):
             rows = [image._replace(has_own_entries=True) for image in rows]
         awaited = tuple(dict.fromkeys(name for host in self._selection.taken for name in host.awaits))
         label = f"pylinkwrap.{kind}.payload"

@@ -109,7 +109,8 @@ def has_tenants(kind: str, selection: Selection) -> bool:
 def _code_object(kind: str, registration: Registration, platform: Platform, link: Link) -> str:
     runtime, taken = runtime_for(kind), registration.selection.taken
     entries = (entry for host in taken for entry in host.entries if entry.kind_number in RUNTIMES[kind].numbers)
-    sources, defines = [runtime.source, *runtime.headers], list(runtime.defines_for(entries))
+    source = runtime.registration_source(entries)
+    sources, defines = list(source.files), list(source.defines)
     if registration.selection.dead_kernels and has_tenants(kind, registration.selection):
         defines.append("-DSKIPS_KERNELS")
     if registration.shares_code:

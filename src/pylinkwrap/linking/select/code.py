@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pylinkwrap.devices.table import device_for
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.select.gpus import for_the_programs_gpus
 from pylinkwrap.model.binding import candidates_among
@@ -96,9 +95,10 @@ def _private_candidates(code: DeviceCode, target: Target, unserved: list[Entry])
 def kernel_symbols(code: DeviceCode, target: Target) -> set[str]:
     """With their descriptors. Bitcode is slow to read, and on mere offer it keeps only the kernels that it pins."""
     if not code.is_bitcode:
-        return device_for(target).kernels_among(
-            {symbol.name for symbol in code.symbols() if symbol.defined} | _private(code, target)
-        )
+        # Only AMD's machine code tells kernels by their names: each has a descriptor.
+        names = {symbol.name for symbol in code.symbols() if symbol.defined} | _private(code, target)
+        descriptors = {name for name in names if name.endswith(".kd")} if target.machine == "amdgcn" else set()
+        return descriptors | {name.removesuffix(".kd") for name in descriptors}
     if code.lazy and not code.may_name(*_KEPT_LISTS):
         return set()
     return set(code.ask(lambda reader: reader.kernels(), list[str]()))

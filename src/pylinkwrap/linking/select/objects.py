@@ -18,12 +18,12 @@ from pylinkwrap.linking.select.correction import compare_with_output, has_constr
 from pylinkwrap.linking.select.registrars import with_entries
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.producers.table import PRODUCERS, producer_named
+from pylinkwrap.producers.table import HIP_BUNDLES, NVCC, PRODUCERS, producer_named
 from pylinkwrap.runtimes.table import (
     RUNTIMES,
+    SYCL,
     folders_the_line_lacks,
     is_supplied,
-    runtime_for,
 )
 from pylinkwrap.symbols.mangling import describe
 
@@ -76,13 +76,19 @@ def _taken_and_left(link: Link) -> Selection:
 
 
 def _kinds_awaited(host: HostObject) -> set[str]:
-    if not any(producer_named(name).takes_our_images for name in host.producers):
+    """Return the runtimes whose fat binary this self-registering object expects us to define."""
+    if HIP_BUNDLES not in host.producers:
         return set()
     return {code.kind for code in host.code} or set(host.registers)
 
 
 def _is_device_link(host: HostObject) -> bool:
-    return any(producer_named(name).is_device_link(host) for name in host.producers)
+    """Tell whether an object is the result of `nvcc -dlink`."""
+    if NVCC not in host.producers:
+        return False
+    from pylinkwrap.producers.nvcc.producer import is_device_link
+
+    return is_device_link(host)
 
 
 def _linked_already(taken: list[HostObject], left: list[HostObject], link: Link) -> set[Place]:
@@ -177,9 +183,7 @@ def _entry_layout(taken: list[HostObject]) -> entries.Layout:
 
 def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
     """It can register nothing with a runtime that is a shared library. So kernels are refused, and globals left out."""
-    lacking = {
-        kind for kind in RUNTIMES if not runtime_for(kind).takes_entries_from_images and not is_supplied(kind, inputs)
-    }
+    lacking = {kind for kind in RUNTIMES if kind != SYCL and not is_supplied(kind, inputs)}  # SYCL has no entries
     for entry in selection.entries + selection.foreign:
         if entry.is_kernel and entry.kind in lacking:
             row = RUNTIMES[entry.kind]

@@ -17,16 +17,17 @@ from pylinkwrap.linking.select.entries import host_entries, kind_for_plain_kerne
 from pylinkwrap.model.binding import BoundImage, bind_entries
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
-from pylinkwrap.producers.table import producer_named
+from pylinkwrap.producers.llvm_offload import is_from_llvm_wrapper
 from pylinkwrap.runtimes.base import read_images
-from pylinkwrap.runtimes.table import shifted_kind
+from pylinkwrap.runtimes.openmp import is_shifted_by_others
+from pylinkwrap.runtimes.table import OPENMP
 
 
 def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
     """Divides the entries between us and those objects, and takes out the device code that they have linked."""
     every = host_entries(objects.taken, options.kernels, lambda kinds: kind_for_plain_kernels(kinds, inputs, options))
     is_claimed = any(host.claims_entries for host in objects.taken)
-    shifted = shifted_kind([entry.kind for entry in every]) if is_claimed else ""
+    shifted = OPENMP if is_claimed and is_shifted_by_others([entry.kind for entry in every]) else ""
     foreign: dict[tuple[str, str], Entry] = {}
     dropped, linked_kinds, registrations, renamed = [], set[str](), list[SelfRegistration](), list[BoundImage]()
     for host in (host for host in objects.taken if host.registers and (host.claims_entries or host.entries)):
@@ -38,7 +39,7 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
         own = [entry for entry in every if entry.kind in host.registers and (entry.kind, entry.name) not in foreign]
         if host.has_own_linker:
             served = {entry.name for entry in own if not entry.is_paired}  # its compiler has linked their code
-        elif any(producer_named(name).is_replaceable(host) for name in host.producers):
+        elif is_from_llvm_wrapper(host):
             served = in_images | in_the_object
             is_mislinked = shifted in host.registers or _registers_another_section(host, own)
             if is_mislinked or not _will_do(own, served, inputs, options):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import Place, contains
-from pylinkwrap.formats.elf import ENTRIES_SIGN, ElfFile
+from pylinkwrap.formats.elf import ENTRIES_SIGN
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
@@ -48,22 +48,9 @@ class Nvcc(Producer):
                     f" device code from any device link. {_WITHOUT_LTO}"
                 )
 
-    def advice_on_failure(self, objects: list[HostObject]) -> list[str]:
-        readers = ((host, reader_of(host.place.extent.view())) for host in objects)
-        labels = [host.label for host, reader in readers if reader and (reader.is_bitcode or reader.mentions(GCC_LTO))]
-        if len(labels) < 2:
-            return []
-        problem = (
-            f"nvcc compiled {labels[0]} and {labels[1]} with the host compiler's -flto, and each defines fatbinData"
-        )
-        return [f"{problem} in assembly, which LTO cannot merge. {_WITHOUT_LTO}"]
-
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
         """It is compressed, so it is read only when it is asked for."""
         return code_of(host) if machine in ("", "nvptx64") else []
-
-    def is_device_link(self, host: HostObject) -> bool:
-        return not host.lazy and contains(host.place.extent.view(), _PRELINKED)
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Return the objects that an earlier device link serves. `own_device_link` checks that the link is current.
@@ -79,19 +66,6 @@ class Nvcc(Producer):
         served = [host for host in waiting if in_libraries.intersection(host.awaits)]
         return served + super().linked_already(waiting, link)
 
-    def has_link_work(self, inputs: Inputs) -> bool:
-        """Tell whether an input has relocatable code, whose earlier device link may need a check or some help."""
-        own = [host for host in inputs.objects if "nvcc" in host.producers]
-        if any(host.awaits for host in own) or libraries.libraries_to_keep(inputs):
-            return True
-        return bool(own) and bool(libraries.libraries_with_objects(inputs))  # one of them may be the device link
-
-    def check_libraries(self, program: ElfFile, inputs: Inputs) -> list[str]:
-        return libraries.check_program(program, inputs)
-
-    def advice_on_libraries(self, inputs: Inputs) -> list[str]:
-        return libraries.advice_on_libraries(inputs)
-
     def own_device_link(
         self,
         taken: list[HostObject],
@@ -106,6 +80,28 @@ class Nvcc(Producer):
         from pylinkwrap.producers.nvcc.completion import Completer  # most of nvcc's objects need no device link
 
         return Completer(taken, left, dead, link).completion(may_guess=may_guess)
+
+
+def advice_on_failure(objects: list[HostObject]) -> list[str]:
+    readers = ((host, reader_of(host.place.extent.view())) for host in objects)
+    labels = [host.label for host, reader in readers if reader and (reader.is_bitcode or reader.mentions(GCC_LTO))]
+    if len(labels) < 2:
+        return []
+    problem = f"nvcc compiled {labels[0]} and {labels[1]} with the host compiler's -flto, and each defines fatbinData"
+    return [f"{problem} in assembly, which LTO cannot merge. {_WITHOUT_LTO}"]
+
+
+def is_device_link(host: HostObject) -> bool:
+    """Tell whether an object is the result of `nvcc -dlink`."""
+    return not host.lazy and contains(host.place.extent.view(), _PRELINKED)
+
+
+def has_link_work(inputs: Inputs) -> bool:
+    """Tell whether an input has relocatable code, whose earlier device link may need a check or some help."""
+    own = [host for host in inputs.objects if "nvcc" in host.producers]
+    if any(host.awaits for host in own) or libraries.libraries_to_keep(inputs):
+        return True
+    return bool(own) and bool(libraries.libraries_with_objects(inputs))  # one of them may be the device link
 
 
 PRODUCER = Nvcc()

@@ -17,7 +17,7 @@ from pylinkwrap.host.inputs.index import contents_of, open_elf
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.nvcc.linking import Request
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of
-from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.runtimes.cuda import kernels_in_use
 from pylinkwrap.system.places import is_installed
 
 # What a compiler driver adds to every link, and nvcc to its own.
@@ -64,7 +64,7 @@ def kept_kernels(request: Request, dead: frozenset[str]) -> frozenset[str] | Non
     kept = _kernels_of(request.objects) - dead
     if not request.keeps_all:  # a list of ours would replace nvlink's own choice
         files = (elf.ElfFile(each.host.place.extent.view()) for each in request.objects)
-        used = {pattern for file in files for pattern in runtime_for("cuda").kernels_in_use(file)}
+        used = {pattern for file in files for pattern in kernels_in_use(file)}
         kept = {name for name in kept if name in used or any(fnmatchcase(name, pattern) for pattern in used)}
     return frozenset(kept)
 

@@ -6,7 +6,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import BY_PATH, EXACT, BoundImage
 from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import runtime_for
+from pylinkwrap.runtimes.table import OPENMP, runtime_for
 from pylinkwrap.symbols.mangling import has_internal_linkage, is_legacy_rust
 from pylinkwrap.verification.checks import wording
 
@@ -78,7 +78,7 @@ def _judge(
     if rivals:
         return _Fault(ERROR, lambda: wording.indistinguishable(entry, rivals))
     names = sorted({name for _, candidates in matches for name in candidates})
-    if len(names) > 1 and not runtime_for(entry.kind).has_entries_per_image:
+    if len(names) > 1 and entry.kind != OPENMP:  # only OpenMP has entries for each image
         return _Fault(ERROR, lambda: wording.named_differently(entry, names))
     lacking = [image for image, candidates in matches if not candidates]
     if matches and (not lacking or _is_never_asked_for(entry)):

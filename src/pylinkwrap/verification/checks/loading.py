@@ -16,9 +16,10 @@ from pylinkwrap.host.inputs.loader import Loader, needed_by
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.findings import ERROR, WARN, Finding
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import producers_traced_by
+from pylinkwrap.producers.table import INTEL, producers_traced_by
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import RUNTIMES, preferred_kind, runtime_for
+from pylinkwrap.runtimes import openmp
+from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, preferred_kind
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks import wording
 from pylinkwrap.verification.checks.units import entries_without_images
@@ -29,9 +30,8 @@ _MOST_REPORTED = 5
 
 
 class Compiled(Record):
-    """Who made some of a file's device code."""
+    """Who made some of a file's OpenMP code."""
 
-    kind: str  # its runtime
     llvm: int
     label: str
     on_cpu: bool  # it has kernels for the CPU device, which that compiler's code launches
@@ -95,11 +95,13 @@ def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
         return []
     found = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
     libraries = {path: library for path, library in found.items() if library}
-    producers = producers_traced_by([name for each in (file, *libraries.values()) for name in each.section_names(b"")])
-    problems = (text for producer in producers for text in producer.unresolved(file, libraries))
-    return [Finding(ERROR, f"{subject.path}: {text}", is_silent=True) for text in dict.fromkeys(problems)][
-        :_MOST_REPORTED
-    ]
+    sections = [name for module in (file, *libraries.values()) for name in module.section_names(b"")]
+    if INTEL not in producers_traced_by(sections):
+        return []
+    from pylinkwrap.producers.intel import unresolved_imports
+
+    problems = list(dict.fromkeys(unresolved_imports(file, libraries)))
+    return [Finding(ERROR, f"{subject.path}: {text}", is_silent=True) for text in problems[:_MOST_REPORTED]]
 
 
 def _check_libraries(subject: Subject) -> list[Finding]:
@@ -154,22 +156,23 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
 
 
 def _check_rivals(subject: Subject) -> list[Finding]:
-    """A runtime that was copied in from an archive has its name in its messages."""
-    path, file, archives, findings = subject.path, subject.elf, subject.archives, list[Finding]()
-    if file is None:
+    """Report a second OpenMP runtime beside LLVM's. A static one shows by its name in its messages."""
+    file = subject.elf
+    if file is None or OPENMP not in subject.kinds or openmp.INTELS_LIBRARY in needed_by(file):
         return []
-    for kind in sorted(subject.kinds & RUNTIMES.keys()):
-        is_another_build = not set(runtime_for(kind).namesakes).isdisjoint(needed_by(file))
-        rivals = () if is_another_build else runtime_for(kind).rival_libraries
-        found = [name for name in needed_by(file) if name.partition(".")[0] in rivals]
-        found = [name for name in found if _is_called(name, file, subject)]
-        static = (name for name in map(os.path.basename, archives) if name.removesuffix(".a") in rivals)
-        found += [name for name in static if contains(file.view, encode(name.removesuffix(".a")))]
-        advice = "so parallel regions would go wrong. Link with -lomp in place of -lgomp or gcc's -fopenmp"
-        for name in found:
-            problem = f"{path} has two {RUNTIMES[kind].title} runtimes, {name} and LLVM's"
-            findings.append(Finding(ERROR, f"{problem}. Each counts its own threads, {advice}", is_silent=True))
-    return findings
+
+    rivals = []
+    for name in needed_by(file):
+        if name.partition(".")[0] in openmp.RIVAL_LIBRARIES and _is_called(name, file, subject):
+            rivals.append(name)
+    for name in map(os.path.basename, subject.archives):
+        if name.removesuffix(".a") in openmp.RIVAL_LIBRARIES and contains(file.view, encode(name.removesuffix(".a"))):
+            rivals.append(name)
+
+    effect = "Each counts its own threads, so parallel regions would go wrong"
+    fix = "Link with -lomp in place of -lgomp or gcc's -fopenmp"
+    problems = [f"{subject.path} has two OpenMP runtimes, {name} and LLVM's" for name in rivals]
+    return [Finding(ERROR, f"{problem}. {effect}. {fix}", is_silent=True) for problem in problems]
 
 
 def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
@@ -185,16 +188,25 @@ def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
 
 def _check_runtime_versions(subject: Subject) -> list[Finding]:
     findings, needed = [], sorted(map(os.path.basename, needed_by(subject.elf)))
-    for (kind, llvm, label, on_cpu), library in product(subject.compilers, needed):
-        if kind in RUNTIMES and (version := runtime_for(kind).unfit_version(library, llvm, on_cpu=on_cpu)):
+    for (llvm, label, on_cpu), library in product(subject.compilers, needed):
+        if version := openmp.unfit_version(library, llvm, on_cpu=on_cpu):
             problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
             way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
             findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))
-    for image, library in product(subject.images, needed):
-        reasons = (runtime_for(kind).why_unfit(library, image) for kind in image.kinds if kind in RUNTIMES)
-        for reason in filter(None, reasons):
-            return [Finding(ERROR, f"{subject.path} would crash at its start, since {library} is {reason}")]
     return findings
+
+
+def _check_sycl_runtime(subject: Subject) -> list[Finding]:
+    """Report SYCL images from LLVM's clang in a file that needs Intel's runtime."""
+    if not any(SYCL in image.kinds and image.target.machine.startswith("spirv") for image in subject.images):
+        return []
+    from pylinkwrap.runtimes.sycl import is_intels_library
+
+    for library in filter(is_intels_library, map(os.path.basename, needed_by(subject.elf))):
+        cause = f"{library} is Intel's, which cannot read the images of LLVM's clang"
+        fix = "Compile with icpx, or link with LLVM's libsycl"
+        return [Finding(ERROR, f"{subject.path} would crash at its start, since {cause}. {fix}")]
+    return []
 
 
 def _check_addresses(subject: Subject) -> list[Finding]:
@@ -220,4 +232,5 @@ FILE_CHECKS = (
     _check_images_of_other_tools,
     _check_shared_code,
     _check_runtime_versions,
+    _check_sycl_runtime,
 )

@@ -25,6 +25,7 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.producers.table import awaited_among
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes import cuda
 from pylinkwrap.runtimes.base import FatBinary, read_images
 from pylinkwrap.runtimes.stored_images import fat_binaries_of, unlinked_fat_binaries_of
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
@@ -101,10 +102,8 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
         faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
         held |= here
     unlinked = _read(unlinked_fat_binaries_of(registered.kind, file)) if names - held else []
-    in_use, targets = (
-        runtime_for(registered.kind).kernels_in_use(file),
-        {image.target for group in groups for image in group},
-    )
+    in_use = cuda.kernels_in_use(file) if unlinked else []
+    targets = {image.target for group in groups for image in group}
     if unlinked and awaited_among(file.strong_imports().values()):
         targets = set()  # another module has the images for these objects
     missing = []

@@ -7,7 +7,8 @@ from pylinkwrap.formats.entries import SHARED_SECTION
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import awaited_among
-from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, shifted_kind
+from pylinkwrap.runtimes import openmp
+from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
 from pylinkwrap.verification.checks.bindings import check_bindings
@@ -47,10 +48,10 @@ def _lacks_device_link(unit: Unit) -> str:
 
 
 def _shifted_entries(unit: Unit) -> str:
-    kind = shifted_kind([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
-    if not kind or any(rows.has_own_entries for table in unit.tables for rows in table):
+    is_shifted = openmp.is_shifted_by_others([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
+    if not is_shifted or any(rows.has_own_entries for table in unit.tables for rows in table):
         return ""
-    problem = f"{unit.label} has another runtime's entries among those for {RUNTIMES[kind].title}"
+    problem = f"{unit.label} has another runtime's entries among those for OpenMP"
     return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
 
 
@@ -85,13 +86,11 @@ def entries_without_images(unit: Unit) -> str:
 
 
 def _launches_without_entries(unit: Unit) -> str:
-    for kind in RUNTIMES.keys() - {entry.kind for entry in unit.entries}:
-        if runtime_for(kind).launch_function in unit.imports - {""}:
-            has_images = any(kind in image.kinds for image in unit.images)
-            cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
-            problem = f"{unit.label} launches {RUNTIMES[kind].title} kernels but has no entries"
-            return f"{problem}: {cause}. Link it with pylinkwrap"
-    return ""
+    if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.kind == OPENMP for entry in unit.entries):
+        return ""
+    has_images = any(OPENMP in image.kinds for image in unit.images)
+    cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
+    return f"{unit.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap"
 
 
 def _registered_twice(unit: Unit, images: list[Image]) -> str:

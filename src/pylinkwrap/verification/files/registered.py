@@ -16,8 +16,9 @@ from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes import cuda, hip
 from pylinkwrap.runtimes.base import read_images
-from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
+from pylinkwrap.runtimes.table import CUDA, HIP, RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
 
 _NVCC_STUB = "__wrapper__device_stub_"
@@ -54,7 +55,7 @@ def registered_kernels(kind: str, file: ElfFile | None) -> Registered:
 
 def null_launches(kind: str, file: ElfFile) -> list[tuple[str, str]]:
     """Where the device pass never made a kernel, nvcc launches a null one. Each is the kernel, or else its caller."""
-    launchers = () if file.is_relocatable else runtime_for(kind).null_launchers
+    launchers = cuda.NULL_LAUNCHERS if kind == CUDA and not file.is_relocatable else ()
     callers = dict.fromkeys(demangle(caller) for name in launchers for caller in callers_that_pass_null(name, file))
     return [(caller.replace(_NVCC_STUB, ""), "") if _NVCC_STUB in caller else ("", caller) for caller in callers]
 
@@ -64,10 +65,10 @@ def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image
 
     An object's code for this ends with the call that unregisters, and has one call that names its fat binary.
     """
-    kind, runtime = registered.kind, runtime_for(registered.kind)
-    if file.is_relocatable or not runtime.unregister_function:
+    kind = registered.kind
+    if file.is_relocatable or kind != HIP:
         return []
-    ends = [call.address for call in calls_with_addresses(runtime.unregister_function, file) or ()]
+    ends = [call.address for call in calls_with_addresses(hip.UNREGISTER_FUNCTION, file) or ()]
     wrappers = _wrappers(kind, file)
     starts = {
         bisect(ends, call.address): next((wrappers[at] for at in call.loaded if at in wrappers), 0)
@@ -85,7 +86,7 @@ def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image
 
 def has_unread_objects(kind: str, file: ElfFile) -> bool:
     """Whether one registers its fat binary by a call that we cannot find, as under -mcmodel=large."""
-    if file.is_relocatable or not runtime_for(kind).unregister_function:
+    if file.is_relocatable or kind != HIP:
         return False
     return len(calls_with_addresses(RUNTIMES[kind].register_function, file) or ()) < len(_wrappers(kind, file))
 

@@ -11,7 +11,7 @@ from pylinkwrap.formats.stored import kernel_table
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import producers_traced_by, scan_object
+from pylinkwrap.producers.table import producer_named, producers_traced_by, scan_object
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.table import (
@@ -83,7 +83,7 @@ def _read_part(part: Part) -> Unit:
 
 def _read_finished(part: Part, file: FinishedFile) -> Unit:
     unit = _unit(part, list(file.entries))
-    producers = producers_traced_by([*file.section_names(b""), *file.imports])
+    producers = map(producer_named, producers_traced_by([*file.section_names(b""), *file.imports]))
     return unit._replace(
         lost_code=max((producer.lost_code(file, unit.images, file.imports) for producer in producers), default=""),
         imports=file.imports,
