@@ -14,12 +14,11 @@ from pylinkwrap.errors import InputError, UsageError
 from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.model.image import Cost
-from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name
+from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name, without_file_suffix
 from pylinkwrap.verification.files.sizes import Weighed, weigh_images
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
 _OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")
-_ID_SUFFIX = re.compile(r"(?:\.static\.|\.intern\.|__static__|__intern__|\.llvm\.)[0-9a-f]+$")
 _ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
 
 
@@ -93,7 +92,7 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 @cache
 def _readable(symbol: str) -> tuple[str, str]:
     """The name, and that of its template."""
-    name = _ID_INSIDE.sub("", kernel_name(_ID_SUFFIX.sub("", symbol)))
+    name = _ID_INSIDE.sub("", kernel_name(without_file_suffix(symbol)))
     template = parse_name(name).path or name
     while template != (shorter := re.sub(r"<[^<>]*>", "", template)):
         template = shorter

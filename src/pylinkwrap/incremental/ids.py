@@ -15,13 +15,14 @@ import sys
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import STATIC_MARKER_PATTERN, STATIC_MARKERS
 from pylinkwrap.system.digests import make_key
 
 _ID = (
     r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|_([0-9a-f]{4,})_decl_tgt_ref_ptr$"
-    r"|(?:\.static\.|\.intern\.|__static__|__intern__)([0-9a-f]{6,})$"
+    rf"|(?:{STATIC_MARKER_PATTERN})([0-9a-f]{{6,}})$"
 )
-SIGNS = (b"__omp_offloading_", b"_decl_tgt_ref_ptr", b".static.", b".intern.", b"__static__", b"__intern__")
+SIGNS = (b"__omp_offloading_", b"_decl_tgt_ref_ptr", *map(str.encode, STATIC_MARKERS))
 
 
 class Ids(Record):

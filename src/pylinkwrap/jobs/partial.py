@@ -19,8 +19,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pylinkwrap.jobs.job import Value
-
 
 class PreparingRunner(Runner):
     """Makes the intermediate files only."""
@@ -29,9 +27,6 @@ class PreparingRunner(Runner):
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         return Finished(0)
-
-    def examine_output(self, examine: Callable[[], Value], unknown: Value) -> Value:
-        return unknown
 
     def edit_output(self, path: str, edit: Callable[[str], None]) -> None:
         edit(path)  # its commands go to `run_for_output`

@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from pylinkwrap.jobs.job import Job, Outcome, Value
+    from pylinkwrap.jobs.job import Job, Outcome
     from pylinkwrap.jobs.keys import Keys
     from pylinkwrap.jobs.results import Results
 
@@ -164,10 +164,6 @@ class Runner:
         if self._our_names or self.shows_plain_links:
             self.show(argv)
         return self._timed(argv, (), capture=capture, variables=variables)
-
-    def examine_output(self, examine: Callable[[], Value], unknown: Value) -> Value:
-        """Anything that reads the output. A runner that makes none answers `unknown`."""
-        return examine()
 
     def write_output(self, path: str, parts: list[Extent]) -> None:
         write_extents(path, parts)

@@ -216,7 +216,7 @@ def _is_called_by_intel() -> bool:
 
 def _is_a_rehearsal(inputs: Inputs) -> bool:
     """Its driver links once without images, to learn which members are needed."""
-    return _is_called_by_intel() and "--unresolved-symbols=ignore-all" in inputs.line.words
+    return _is_called_by_intel() and inputs.line.unresolved_symbols == "ignore-all"
 
 
 def _is_left_to_intel(inputs: Inputs) -> bool:

@@ -10,7 +10,6 @@ from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats.identify import OBJECT
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.formats.stored.shared_units import Claim, Piece, SharedUnit
-from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.model.code import DeviceCode
@@ -40,7 +39,7 @@ def units_to_record(
     if not plans or not (is_asked or taken or _is_checked_program(plans, link)):
         return ()
     code = _own_code(plans)
-    name, soname = os.path.basename(link.inputs.output), _soname(link.inputs)
+    name, soname = os.path.basename(link.inputs.output), link.inputs.line.soname
     kinds = sum({1 << RUNTIMES[kind].number for plan in plans for kind in plan.kinds})
     # A library without code of its own has nothing to hold back.
     if not is_asked and not (is_library and all(piece.lazy for piece in code)):
@@ -153,11 +152,6 @@ def _own_code(plans: list[Plan]) -> list[DeviceCode]:
     """General code is in several plans."""
     needed = (piece for plan in plans for piece in plan.symbols.linked)
     return list(dict.fromkeys(piece for piece in needed if not piece.library and piece.kind))
-
-
-def _soname(inputs: Inputs) -> str:
-    named = [word.value for word in ld.split_words(inputs.line.words) if word.name in ("soname", "h")]
-    return named[-1] if named else ""
 
 
 def _identity(soname: str, fingerprints: dict[DeviceCode, str], taken: tuple[SharedUnit, ...]) -> str:

@@ -14,11 +14,10 @@ from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.object_file import WRAPPER_SIGN
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import PRODUCERS
-from pylinkwrap.symbols.mangling import without_file_prefix
+from pylinkwrap.symbols.mangling import without_file_prefix, without_file_suffix
 
 _REGISTERING_FUNCTIONS = "|".join(row.registering for row in PRODUCERS.values() if row.registering)
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)
-_SUFFIX = r"(?:\.static\.|\.intern\.)[0-9a-f]+$"  # clang's, after the device's name of a static kernel
 
 
 def find_handles(file: elf.ElfFile, host: HostObject, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
@@ -56,7 +55,7 @@ def find_handles(file: elf.ElfFile, host: HostObject, kernels: set[str]) -> dict
 
 def _host_names(kernel: str) -> set[str]:
     """Return the names that the host may have for a kernel. Compilers decorate a static one's name on the device."""
-    names = {kernel, pattern(_SUFFIX).sub("", kernel)}
+    names = {kernel, without_file_suffix(kernel)}
     plain = without_file_prefix(kernel)
     if plain != kernel:
         names |= {plain, "_ZL" + plain.removeprefix("_Z")}

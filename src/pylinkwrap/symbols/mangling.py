@@ -19,6 +19,10 @@ _LEGACY_RUST = r"(?s)_ZN.*17h[0-9a-f]{16}E(\..*)?"
 _LEGACY_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
 TARGET_REGION = "__omp_offloading_"  # how the name of its kernel begins
 _OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l(\d+)(_\d+)?"
+# Clang puts one of these and the file's id after the device's name of a static symbol. HIP has dots, and CUDA has none.
+STATIC_MARKERS = (".static.", ".intern.", "__static__", "__intern__")
+STATIC_MARKER_PATTERN = "|".join(STATIC_MARKERS).replace(".", r"\.")
+_FILE_SUFFIX = rf"(?:{STATIC_MARKER_PATTERN}|\.llvm\.)[0-9a-f]+$"  # LTO adds the last
 _ANONYMOUS = "(anonymous namespace)"
 _MAX_LENGTH = 1 << 14
 
@@ -46,6 +50,11 @@ def without_file_prefix(symbol: str) -> str:
     """nvcc puts the file's id, after its length, before the name of a static kernel or variable."""
     found = pattern(r"__nv_static_(\d{1,4})_").match(symbol) if symbol.startswith("__nv_static_") else None
     return (found and symbol[found.end() + int(found[1]) + 1 :]) or symbol
+
+
+def without_file_suffix(symbol: str) -> str:
+    """Remove the file's id that clang or LTO has put after the name of a static kernel or variable."""
+    return pattern(_FILE_SUFFIX).sub("", symbol)
 
 
 def demangle(symbol: str) -> str:

@@ -70,12 +70,14 @@ _OUTPUT_KINDS = {
 }
 STRIPS_ALL, _STRIPS_DEBUG = ("s", "strip-all"), ("S", "strip-debug")
 _REPORTS = ("Map", "print-archive-stats", "print-symbol-counts", "why-extract")
+_PLACING = ("script", "Ttext", "Tdata", "Tbss", "Ttext-segment", "Trodata-segment", "Tldata-segment")
 _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
                     "print-map", "repro", "build-id", "time-trace", "dynamic", "stats", "pie", "eh-frame-hdr",
                     "as-needed", "no-as-needed", "cref", "save-temps", "print-gc-sections", "print-archive-stats",
-                    "start-group", "end-group", "strip-all", "strip-debug", "discard-all"})  # fmt: skip
+                    "start-group", "end-group", "strip-all", "strip-debug", "discard-all",
+                    "allow-shlib-undefined", "no-allow-shlib-undefined"})  # fmt: skip
 _KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
 
 EMULATIONS = {
@@ -145,7 +147,10 @@ def read(linker: str, words: list[str]) -> HostLine:
     last: dict[str, str] = {}
     repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "rpath-link": [], "file": []}
     kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
+    given: dict[str, str] = {}  # every option, with its last value
     for name, value, _, _ in split_words(words):
+        given.pop(name, None)  # so that the options stay in the order of their last use
+        given[name] = value
         if name in ("", "library", "script", "dT", "default-script"):
             how = {"": line.FILE, "library": line.LIBRARY}.get(name, line.SCRIPT)
             if value and (how == line.SCRIPT or last.get("format") != "binary"):
@@ -207,7 +212,28 @@ def read(linker: str, words: list[str]) -> HostLine:
         refuses_undefined="no-undefined" in last or "z defs" in last,
         report_files=tuple(last[name] for name in _REPORTS if last.get(name)),
         option_files=tuple(repeated["file"]),
+        soname=given.get(_last_of(given, "soname", "h") or "soname", ""),
+        emulation=given.get("m", ""),
+        asks_for_static="static" in given,
+        places_sections=any(name in given for name in _PLACING),
+        exports_symbols=any(name == "E" or name.startswith(("export-dynamic", "dynamic-list")) for name in given),
+        has_plugin="plugin" in given,
+        has_start_stop_gc="z start-stop-gc" in last,
+        unresolved_symbols=given.get("unresolved-symbols", ""),
+        allows_undefined_in_libraries=_allows_undefined_in_libraries(given),
     )
+
+
+def _last_of(given: dict[str, str], *names: str) -> str | None:
+    """Return the one of these options that was given last."""
+    return next((name for name in reversed(given) if name in names), None)
+
+
+def _allows_undefined_in_libraries(given: dict[str, str]) -> bool:
+    if _last_of(given, "allow-shlib-undefined", "no-allow-shlib-undefined") == "allow-shlib-undefined":
+        return True
+    is_ignored = given.get("unresolved-symbols") in ("ignore-all", "ignore-in-shared-libs")
+    return is_ignored or "warn-unresolved-symbols" in given
 
 
 def closing_options(host: HostLine, additions: Additions) -> list[str]:

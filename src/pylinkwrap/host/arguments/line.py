@@ -56,6 +56,15 @@ class HostLine(Record):
     strips: str = ""  # DEBUG or EVERYTHING
     report_files: tuple[str, ...] = ()  # those in which the linker lists its inputs, such as a map
     option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
+    soname: str = ""
+    emulation: str = ""  # the value of -m
+    asks_for_static: bool = False  # it has -static, whatever follows
+    places_sections: bool = False  # with a linker script of its own, or with an option such as -Ttext
+    exports_symbols: bool = False  # even from a program, as with --export-dynamic or --dynamic-list
+    has_plugin: bool = False
+    has_start_stop_gc: bool = False  # so __start_NAME does not keep the section NAME
+    unresolved_symbols: str = ""  # the value of --unresolved-symbols
+    allows_undefined_in_libraries: bool = False  # a program may leave the symbols of its libraries undefined
 
     @property
     def default_output(self) -> str:

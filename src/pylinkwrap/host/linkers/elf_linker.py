@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats.binary import Place, align, encode
-from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.host.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.host.inputs.objects import HostObject
@@ -48,9 +47,7 @@ class ElfLinker(Linker):
 
     def early_stop(self, trial: Trial) -> Additions:
         """An error that ends the trial once symbols are resolved. GCC's plugin obeys this option; LLVM's gives up."""
-        is_plugged = trial.inputs.has_lto and any(
-            word.name == "plugin" for word in ld.split_words(trial.inputs.line.words)
-        )
+        is_plugged = trial.inputs.has_lto and trial.inputs.line.has_plugin
         return Additions(options=("-plugin-opt=-nop",) if is_plugged else ())
 
     def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
@@ -62,8 +59,7 @@ class ElfLinker(Linker):
 
     def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
         """Nothing refers to an entry but the section's bounds."""
-        bounds_do_not_keep = "start-stop-gc" in line.words or "-zstart-stop-gc" in line.words
-        return KEEP_BOUNDED_SECTIONS if bounds_do_not_keep else []
+        return KEEP_BOUNDED_SECTIONS if line.has_start_stop_gc else []
 
     def make_room(self, sections: dict[str, int]) -> Room:
         """Code reaches its data only within 2 GiB, so they go above both."""

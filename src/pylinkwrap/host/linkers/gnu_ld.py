@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pylinkwrap.formats import script
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import Additions, HostLine
 from pylinkwrap.host.linkers.base import STOP, Trial
 from pylinkwrap.host.linkers.elf_linker import ElfLinker
@@ -21,7 +20,7 @@ class GnuLd(ElfLinker):
 
     def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
         """They are in its default script."""
-        emulation = [f"-m{word.value}" for word in ld.split_words(line.words) if word.name == "m"]
+        emulation = [f"-m{line.emulation}"] if line.emulation else []
         commands = script.read_script(encode(ask([*emulation, "--verbose"]).partition("=====")[2]))
         return [command.name for command in commands if command.action == script.SEARCH_DIR]
 

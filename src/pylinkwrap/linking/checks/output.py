@@ -59,7 +59,7 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
     needed = set(map(os.path.basename, needed_by(file)))
     images = list(registration.images) if registration else []
     foreign = registration.selection.foreign if registration else ()
-    is_meant_to_be_static = line.is_static_program or "-static" in line.words
+    is_meant_to_be_static = line.is_static_program or line.asks_for_static
     return Subject(
         inputs.output,
         unless_damaged(lambda: _finished(inputs.output), None),

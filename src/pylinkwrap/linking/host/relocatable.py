@@ -77,7 +77,8 @@ def seal_relocatable(link: Link, registration: Registration, linked: str) -> Non
         if finished.status:
             message = f"{link.inputs.output}: llvm-objcopy {finished.ending}\n{finished.stderr}"
             raise ToolFailed(message.rstrip(), finished.exit_status)
-        link.runner.examine_output(lambda: _retain(path, {name + suffix for name in sections}), None)
+        if link.runner.writes_output:
+            _retain(path, {name + suffix for name in sections})
 
     link.runner.edit_output(output, edit)
 

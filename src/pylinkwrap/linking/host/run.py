@@ -62,7 +62,7 @@ def room_for_images(own: dict[str, int], link: Link) -> Additions:
         return Additions()
     room = link.linker.kind.make_room(sizes)
     options = list(room.options)
-    if room.script and not any(word.startswith(("-T", "--script")) for word in link.command.words):
+    if room.script and not link.command.places_sections:
         options.append("--script=" + link.runner.write("room.ld", [Extent.of_bytes(room.script.encode())]))
     return Additions(object_with(room.sections, "room.o", link), tuple(options))
 

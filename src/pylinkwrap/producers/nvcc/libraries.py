@@ -18,9 +18,6 @@ from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.producers.nvcc.objects import AWAITED, WRAPPER
 from pylinkwrap.record import Record
 
-_ALLOWING_UNDEFINED = ("allow-shlib-undefined", "warn-unresolved-symbols", "unresolved-symbols=ignore-all",
-                       "unresolved-symbols=ignore-in-shared-libs")  # fmt: skip
-
 
 class LinkedModule(Record):
     """The registration functions that the dynamic symbols of a program or library show."""
@@ -101,7 +98,7 @@ def libraries_to_keep(inputs: Inputs) -> list[str]:
 
 def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
     """Return an error for each library of a program whose kernels would not be registered, or not with one image."""
-    if any(word.lstrip("-") in _ALLOWING_UNDEFINED for word in inputs.line.words):
+    if inputs.line.allows_undefined_in_libraries:
         return []
     if not any(read_module(path).imported for path in inputs.rdc_libraries):
         return []

@@ -26,7 +26,6 @@ _OF_THE_DRIVERS = frozenset(
     libc.a libc_nonshared.a libdl.a libgcc.a libgcc_eh.a libpthread.a libpthread_nonshared.a librt.a libstdc++.a
     libstdc++_nonshared.a libcudadevrt.a libcudart_static.a""".split()
 )
-_EXPORTING = ("-E", "-export-dynamic", "--export-dynamic", "--dynamic-list")
 
 
 def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
@@ -40,7 +39,7 @@ def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
 
 def _exports_a_kernel(objects: list[Relocatable], inputs: Inputs) -> bool:
     """Another module may launch it. nvcc's link drops such a kernel, and the launch fails."""
-    is_open = inputs.line.output_kind != EXECUTABLE or any(word.startswith(_EXPORTING) for word in inputs.line.words)
+    is_open = inputs.line.output_kind != EXECUTABLE or inputs.line.exports_symbols
     paths = [file.path for file in inputs.files if file.kind == identify.SHARED and not is_installed(file.path, [])]
     imports = {name for file in map(open_elf, paths) if file for name in file.strong_imports().values()}
     for each in objects if is_open or imports else ():

@@ -7,7 +7,7 @@ from pylinkwrap.model.binding import BY_PATH, EXACT, BoundImage
 from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import OPENMP, runtime_for
-from pylinkwrap.symbols.mangling import has_internal_linkage, is_legacy_rust
+from pylinkwrap.symbols.mangling import STATIC_MARKERS, has_internal_linkage, is_legacy_rust
 from pylinkwrap.verification.checks import wording
 
 TYPE_CHECKING = False
@@ -93,7 +93,7 @@ def _is_never_asked_for(entry: Entry) -> bool:
 
 
 def _has_suffix(name: str) -> bool:
-    return "." in name or "__static__" in name or "__intern__" in name
+    return "." in name or any(marker in name for marker in STATIC_MARKERS)
 
 
 def _legacy_rivals(bound: BoundImage) -> dict[str, list[str]]:
