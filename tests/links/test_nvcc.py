@@ -149,3 +149,13 @@ def test_a_clang_kernel_gets_no_copy_of_nvccs_variable(project):
     project.run(*line)
     cuda(project, "caller", "__device__ int next(); __global__ void c(int *p) { *p = next(); }")
     assert "n.o: a kernel from clang reaches its variable g" in project.fails(*line)
+
+
+def test_explain_knows_that_the_host_extracted_a_member_with_finished_code(project):
+    project.write("whole.cu", "__global__ void whole(int *p) { *p = 1; } void run() { whole<<<1, 1>>>(0); }")
+    project.run(CUDA / "bin/nvcc", "-c", "-arch=sm_80", "whole.cu")
+    project.archive("libwhole.a", "whole.o")
+    main = project.compile("main", "void run(); int main() { run(); }", suffix=".cc")
+    said = gxx(project, main, "libwhole.a", "-Wl,--explain", "-o", "app").err
+    assert "libwhole.a(whole.o) was taken" in said
+    assert "was left" not in said

@@ -6,7 +6,7 @@ from harness import ROOT
 
 SOURCE = ROOT / "src/pylinkwrap"
 PAGE = (ROOT / "docs/architecture.md").read_text()
-AXES = ("producers", "runtimes", "devices", "linkers")
+AXES = ("producers", "runtimes", "devices", "host/linkers")
 
 
 def section(heading):
@@ -23,18 +23,21 @@ def contents_of(folder):
 
 
 def test_every_folder_and_top_module_is_described():
-    assert contents_of(SOURCE) - {"__main__.py"} == first_column(section("The four axes") + section("Around them"))
+    assert contents_of(SOURCE) - {"__main__.py"} == first_column(section("The folders"))
 
 
 def test_every_phase_is_described():
-    assert contents_of(SOURCE / "passes") - {"__init__.py", "pipeline.py"} == first_column(section("The phases"))
+    called = re.findall(r"\b([a-z]+_[a-z_]+)\(link\b(?!:)", (SOURCE / "linking/pipeline.py").read_text())
+    assert set(called) == first_column(section("The phases"))
 
 
 def test_an_axis_has_only_its_members():
     for axis in AXES:
-        named = set(re.findall(rf'"pylinkwrap\.{axis}\.(\w+)', (SOURCE / axis / "table.py").read_text()))
+        named = set(
+            re.findall(rf'"pylinkwrap\.{axis.replace("/", ".")}\.(\w+)', (SOURCE / axis / "table.py").read_text())
+        )
         present = {name.removesuffix(".py").removesuffix("/") for name in contents_of(SOURCE / axis)}
-        assert present - {"__init__", "base", "table"} == named
+        assert present - {"__init__", "base", "table", "stored_images"} == named
 
 
 def test_only_the_choice_of_a_runner_asks_for_a_dry_run():

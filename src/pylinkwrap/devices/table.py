@@ -8,7 +8,7 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.model.image import OPAQUE, Contents, Image
+from pylinkwrap.model.image import ELF, OPAQUE, PTX, Contents, Image
 from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -143,8 +143,8 @@ def lacking_gpu(label: str, arch: str, offered: list[str]) -> InputError:
 
 
 def outline(target: Target, *, is_machine_code: bool) -> Image:
-    """An image of which only the target and the form are known."""
-    return Image(target, (), Extent.of_bytes(b"\x7fELF".ljust(64, b"\0") if is_machine_code else b""), OPAQUE)
+    """Return an image of which only the target and the form are known."""
+    return Image(target, (), Extent.of_bytes(b""), OPAQUE, stated_form=ELF if is_machine_code else PTX)
 
 
 def may_serve(target: Target, gpu: Target, *, is_machine_code: bool = True) -> bool:

@@ -18,7 +18,8 @@ from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.elf_sections import Section
 from pylinkwrap.record import Record
 
-_NAME = re.compile(rb"([A-Za-z_$][\w$.\x80-\xff]*)\0")
+# A name is UTF-8. That rules out a table of jump offsets, whose address the code before a call may load too.
+_NAME = re.compile(rb"([A-Za-z_$](?:[\w$.]|[\xc2-\xf4][\x80-\xbf]{1,3})*)\0")
 _LOADS_AN_ADDRESS = re.compile(rb"(?=[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)|[\xb8-\xbf](....))", re.S)
 _CLEARS_THE_FIRST = re.compile(rb"(?:\x31\xff|\xbf\0\0\0\0)[^\xe8]{0,100}\Z")  # with no other call after it
 _CLEARS_THE_SIXTH = re.compile(rb"\x45\x31\xc9|\x41\xb9\0\0\0\0")

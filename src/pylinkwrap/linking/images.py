@@ -50,9 +50,9 @@ def link_images(
             warn_of_deferring(link, "its device code has undefined symbols, and")
             return None
         if incomplete := leave_to_the_program(link, failure, plans, exports):
-            return LinkedImages(
-                [Image(plan.target, plan.kinds, Extent.of_bytes(b""), OPAQUE) for plan in plans], incomplete
-            )
+            empty = Extent.of_bytes(b"")
+            images = [Image(plan.target, plan.kinds, empty, OPAQUE, is_left_out=True) for plan in plans]
+            return LinkedImages(images, incomplete)
         raise
 
 

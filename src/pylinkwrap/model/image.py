@@ -93,15 +93,12 @@ class Image(Record):
     renamed: dict[str, str] = {}  # its names for those of its inputs  # noqa: RUF012  it is never changed
     pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
     libraries: tuple[tuple[NeededName, str], ...] = ()  # of the host that it needs, each with a symbol to know it by
-
-    @property
-    def is_left_out(self) -> bool:
-        """Its code needs that of another module, whose image will have both."""
-        return self.contents is OPAQUE and not self.file_name
+    is_left_out: bool = False  # it was not linked: its code needs that of another module, whose image will have both
+    stated_form: str | None = None  # what its container says, if its content was not read
 
     @property
     def form(self) -> str:
-        return form_of(self.content)
+        return self.stated_form or form_of(self.content)
 
 
 def form_of(code: Extent) -> str:

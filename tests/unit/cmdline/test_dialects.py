@@ -28,6 +28,29 @@ def test_ld_inputs(words, inputs, output):
     assert ([request.name for request in line.requests], line.output) == (inputs, output)
 
 
+@pytest.mark.parametrize(
+    ("words", "field", "value"),
+    [
+        ("-soname a -h b", "soname", "b"),
+        ("-ha --soname=b -ha", "soname", "a"),
+        ("-melf_x86_64", "emulation", "elf_x86_64"),
+        ("--static", "asks_for_static", True),
+        ("-o -static", "asks_for_static", False),
+        ("--script s.ld", "places_sections", True),
+        ("-Ttext=0", "places_sections", True),
+        ("-E", "exports_symbols", True),
+        ("--dynamic-list list", "exports_symbols", True),
+        ("-o -Example", "exports_symbols", False),
+        ("-z start-stop-gc", "has_start_stop_gc", True),
+        ("--unresolved-symbols ignore-all", "allows_undefined_in_libraries", True),
+        ("-allow-shlib-undefined", "allows_undefined_in_libraries", True),
+        ("--allow-shlib-undefined --no-allow-shlib-undefined", "allows_undefined_in_libraries", False),
+    ],
+)
+def test_ld_options_in_every_spelling(words, field, value):
+    assert getattr(ld.read("ld", words.split()), field) == value
+
+
 def test_no_flag_of_a_real_linker_swallows_the_next_word(project):
     listing = "".join(project.run(linker, "--help").out for linker in ("ld.bfd", "ld.gold", LLVM / "ld.lld", "mold"))
     flags = set(re.findall(r"(?:^  |, )(--[\w-]+)(?=  |$|, )", listing, re.MULTILINE))
