@@ -23,7 +23,7 @@ def run_vendor_links(link: Link, selection: Selection) -> VendorLinkResult:
         left = [host for host in selection.left if name in host.producers]
         if any(host.awaits or host.has_own_linker for host in taken) or (name == NVCC and _has_work_for_nvcc(link)):
             producer = producer_named(name)
-            own = producer.own_device_link(taken, left, selection.dead_kernels, link, may_guess=link.lessons.may_guess)
+            own = producer.own_device_link(taken, left, selection.dead_kernels, link)
             result = result.merged(own)
     return result
 

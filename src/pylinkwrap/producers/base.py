@@ -85,17 +85,12 @@ class Producer:
         return [host for host in objects if defined.intersection(host.awaits)]
 
     def own_device_link(
-        self,
-        taken: list[HostObject],
-        left: list[HostObject],
-        dead: frozenset[str],
-        link: Link,
-        *,
-        may_guess: bool,
+        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
-        """For objects of ours that await a device link which only their compiler's tools can do.
+        """Run the device link that only this compiler's tools can do, without the `dead` kernels.
 
-        The `dead` kernels have to go. Without `may_guess`, the result must not be tentative.
+        `taken` and `left` are its objects that the host link does and does not extract. The result may be tentative
+        only if `link.lessons.may_guess` is set.
         """
         return VendorLinkResult()
 

@@ -57,13 +57,7 @@ class HipBundles(Producer):
                     _refuse(f"{problem}; compile it with --offload-new-driver", link)
 
     def own_device_link(
-        self,
-        taken: list[HostObject],
-        left: list[HostObject],
-        dead: frozenset[str],
-        link: Link,
-        *,
-        may_guess: bool,
+        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
         advice = (
             f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"

@@ -94,13 +94,7 @@ class Intel(Producer):
         return ExtraInputs(checks=(check,))
 
     def own_device_link(
-        self,
-        taken: list[HostObject],
-        left: list[HostObject],
-        dead: frozenset[str],
-        link: Link,
-        *,
-        may_guess: bool,
+        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
         readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
         kinds = {kind for reader in readers for image in _images_of(reader) for kind in image.kinds}

@@ -67,19 +67,13 @@ class Nvcc(Producer):
         return served + super().linked_already(waiting, link)
 
     def own_device_link(
-        self,
-        taken: list[HostObject],
-        left: list[HostObject],
-        dead: frozenset[str],
-        link: Link,
-        *,
-        may_guess: bool,
+        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
         if link.command.output_kind == RELOCATABLE:
             return VendorLinkResult()
         from pylinkwrap.producers.nvcc.completion import Completer  # most of nvcc's objects need no device link
 
-        return Completer(taken, left, dead, link).completion(may_guess=may_guess)
+        return Completer(taken, left, dead, link).completion(may_guess=link.lessons.may_guess)
 
 
 def advice_on_failure(objects: list[HostObject]) -> list[str]:
