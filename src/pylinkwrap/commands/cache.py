@@ -9,7 +9,8 @@ from plumbum import cli
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.schema import CacheReport
 from pylinkwrap.errors import UsageError
-from pylinkwrap.jobs.cache import RESULTS, Cache, user_cache
+from pylinkwrap.jobs.cache import Cache, user_cache
+from pylinkwrap.jobs.cache_folder import RESULTS
 from pylinkwrap.jobs.eviction import COUNTED, clear, entries_in, thinlto_files
 
 

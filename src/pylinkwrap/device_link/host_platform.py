@@ -15,8 +15,7 @@ from pylinkwrap.jobs.job import Argument, Job, Outcome, Output, Program
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import machine_named
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import digest, make_key
-from pylinkwrap.system.identity import lasting_identity
+from pylinkwrap.system.digests import digest
 from pylinkwrap.system.places import first_program_in, listed_folders
 
 # Linkers keep a protection only if every object has it.
@@ -65,15 +64,19 @@ def compiled_once(title: str, sources: list[str], flags: list[str], platform: Pl
 
     Such code is the same for every link, so it is compiled once per toolchain and host, even with the cache off.
     """
-    runner, name, (compiler, own_flags) = link.runner, f"register-{title}.o", _compiler(platform, link)
-    fields = [("compiler", lasting_identity(compiler.path)), ("source", digest(*map(Extent.of_file, sources)))]
-    key = make_key("registration code", [*fields, ("flags", " ".join(own_flags + flags))])
-    if not runner.runs_every_step and (compiled := link.cache.recall(key)):
-        return runner.write(name, [Extent.of_bytes(compiled)])
-    outcome = compile_c(sources[0], flags, name, platform, link)
-    if not runner.runs_every_step:
-        link.cache.remember(key, bytes(outcome.content.view()))
-    return runner.workspace.path(name)
+    name = f"register-{title}.o"
+
+    def compile_it() -> bytes:
+        return bytes(compile_c(sources[0], flags, name, platform, link).content.view())
+
+    if link.runner.runs_every_step:
+        compile_it()
+        return link.runner.workspace.path(name)
+
+    compiler, own_flags = _compiler(platform, link)
+    inputs = digest(*map(Extent.of_file, sources)), own_flags + flags
+    compiled = link.cache.memo("registration code", inputs, [compiler.path], compile_it)
+    return link.runner.write(name, [Extent.of_bytes(compiled)])
 
 
 def _compiler(platform: Platform, link: Link) -> tuple[Program, list[str]]:

@@ -14,10 +14,9 @@ from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import Habits, SearchingLinker
 from pylinkwrap.host.linkers.base import Library, Linker
 from pylinkwrap.host.linkers.table import any_linker, identify_linker
+from pylinkwrap.jobs.cache import DoNotStore
 from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.system.digests import make_key
-from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import first_program_in, listed_folders, program_name
 from pylinkwrap.system.process import Finished
 
@@ -93,17 +92,17 @@ class RealLinker(SearchingLinker):
         return self._program
 
     def _ask(self, question: list[str]) -> str:
-        argv, cache = [self.program, *question], self.runner.cache
-        key = make_key("linker", [("identity", lasting_identity(self._program)), *(("word", word) for word in argv)])
-        answer = cache.recall(key)
-        if answer is None:
-            if not os.path.isfile(self._program):
-                return ""  # the link itself will say that it is missing
+        argv = [self.program, *question]
+
+        def ask() -> str:
+            if not os.path.isfile(self.program):
+                raise DoNotStore("")  # the link itself will say that it is missing
             finished = self.runner.children.ask(argv)
-            answer = finished.printed
-            if answer and not ran_out(finished):
-                cache.remember(key, answer)
-        return str(answer)
+            if not finished.printed or ran_out(finished):
+                raise DoNotStore(finished.printed)
+            return finished.printed
+
+        return self.runner.cache.memo("linker", argv, [self.program], ask)
 
     def _program_behind_driver(self) -> str:
         if self.invocation.dialect.name != CC:

@@ -1,4 +1,7 @@
-"""What a trial link showed holds for as long as the line and its files' symbols stay, so a relink needs none."""
+"""Remembering which archive members a trial link extracted, so that a relink needs no trial.
+
+The answer holds for as long as the linker, the command line and the symbols of the input files stay the same.
+"""
 
 from __future__ import annotations
 
@@ -9,105 +12,160 @@ from pylinkwrap.formats.archive import indexed_symbols
 from pylinkwrap.formats.binary import Place, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import LD
+from pylinkwrap.host.arguments.line import LD, HostLine
 from pylinkwrap.host.inputs.archives import thin_member_paths
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.host.inputs.index import reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.host.linkers.base import Loaded
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.digests import make_key, new_hash
+from pylinkwrap.host.real import RealLinker
+from pylinkwrap.jobs.cache import Cache, DoNotStore
+from pylinkwrap.system.digests import new_hash
 from pylinkwrap.system.identity import file_identity, is_settled, quick_identity
 
-# What these name either does not choose members, or shows in the list of files.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    # A `Loaded` with numbers in the place of objects, since an edit moves the members of an archive.
+    _Numbered = tuple[list[int], list[tuple[int, str]], bool]
+
+# What these options name either does not choose members, or shows in the list of files.
 _IRRELEVANT = ("output", "library-path", "dependency-file", "Map")
 _GCC_TEMPORARY = "-fresolution="
 
 
-class TrialMemory:
-    def __init__(self, linker: str, inputs: Inputs, cache: Cache) -> None:
-        self._inputs, self._cache = inputs, cache
-        self._places = [host.place for host in inputs.objects]
-        self._key = self._make_key(linker) if cache.reuses_results else ""
+def remembered_trial(
+    inputs: Inputs, linker: RealLinker, run_trial: Callable[[], tuple[Loaded, bool]], *, may_guess: bool
+) -> Loaded:
+    """Return the answer of an earlier trial link of the same inputs, or else run the trial.
 
-    def recall(self) -> Loaded | None:
-        stored = self._cache.recall(self._key) if self._key else None
-        if stored is None:
+    `run_trial` returns the answer, and whether the linker got far enough for that answer to be stored.
+    """
+    cache = linker.runner.cache
+    if not cache.reuses_results:
+        return run_trial()[0]
+
+    paths = [file.path for file in inputs.files] + list(inputs.line.option_files)
+    signatures = list(map(file_identity, paths))
+    places = [host.place for host in inputs.objects]
+    description = _describe_inputs(inputs, paths, cache)
+    if description is None:
+        return run_trial()[0]
+
+    def compute() -> _Numbered:
+        loaded, is_reliable = run_trial()
+        answer = _with_numbers(loaded, places)
+        if not is_reliable or signatures != list(map(file_identity, paths)):
+            raise DoNotStore(answer)
+        return answer
+
+    def is_valid(answer: _Numbered) -> bool:
+        _, _, is_guess = answer
+        return may_guess or not is_guess
+
+    flavour = type(linker.kind).__name__
+    answer = cache.memo("extracted members", [flavour, description], [linker.program], compute, is_valid=is_valid)
+    return _with_places(answer, places)
+
+
+def _with_numbers(loaded: Loaded, places: list[Place]) -> _Numbered:
+    numbers = {place: number for number, place in enumerate(places)}
+    extracted = [numbers[place] for place in loaded.places if place in numbers]
+    preempted = [(numbers[place], name) for place, name in loaded.preempted]
+    return extracted, preempted, loaded.is_guess
+
+
+def _with_places(answer: _Numbered, places: list[Place]) -> Loaded:
+    extracted, preempted, is_guess = answer
+    return Loaded(
+        [places[number] for number in extracted],
+        tuple((places[number], name) for number, name in preempted),
+        is_guess,
+    )
+
+
+def _describe_inputs(inputs: Inputs, paths: list[str], cache: Cache) -> list[list[str]] | None:
+    """Return all that decides which members are extracted, or None if some file could change unnoticed."""
+    archives_with_device_code = {host.place.archive for host in inputs.objects}
+    states = []
+    for file in inputs.files:
+        state = _state_of(file, cache, has_device_code=file.path in archives_with_device_code)
+        if state is None:
             return None
-        (taken, preempted, is_guess), places = stored, self._places
-        return Loaded(
-            [places[at] for at in taken],
-            tuple((places[at], name) for at, name in preempted),
-            is_guess,
-        )
+        states.append(state)
+    for path in inputs.line.option_files:
+        if not os.path.isfile(path):
+            return None
+        states.append(cache.file_digest(path))
+    if any(not name.startswith("-l") for name in inputs.missing):
+        return None
 
-    def remember(self, loaded: Loaded) -> None:
-        """By number, as an edit moves the members of an archive."""
-        if not self._key or self._identities != list(map(file_identity, self._paths)):
-            return
-        numbers: dict[Place, int] = {place: at for at, place in enumerate(self._places)}
-        taken = [numbers[place] for place in loaded.places if place in numbers]
-        preempted = [(numbers[place], name) for place, name in loaded.preempted]
-        self._cache.remember(self._key, (taken, preempted, loaded.is_guess))
+    numbers = {path: number for number, path in enumerate(paths)}
+    objects = []
+    for host in inputs.objects:
+        place = host.place
+        objects.append(f"{numbers.get(place.archive or place.path)} {place.member}")
+    return [_relevant_words(inputs.line, numbers), states, list(inputs.missing), objects]
 
-    def _make_key(self, linker: str) -> str:
-        """Empty if some file could change unnoticed."""
-        inputs = self._inputs
-        self._paths = [file.path for file in inputs.files] + list(inputs.line.option_files)
-        self._identities = list(map(file_identity, self._paths))
-        with_device_code = {place.archive for place in self._places}
-        files = [self._state_of(file, file.path in with_device_code) for file in inputs.files]
-        files += [self._cache.file_digest(path) if os.path.isfile(path) else "" for path in inputs.line.option_files]
-        if not all(files) or any(not name.startswith("-l") for name in inputs.missing):
-            return ""
-        numbers = {path: str(at) for at, path in enumerate(self._paths)}
-        fields = [("linker", linker), *(("word", word) for word in self._words(numbers))]
-        fields += [("file", state) for state in files] + [("missing", name) for name in inputs.missing]
-        fields += [("object", f"{numbers.get(place.archive or place.path)} {place.member}") for place in self._places]
-        return make_key("extracted members", fields)
 
-    def _words(self, numbers: dict[str, str]) -> list[str]:
-        """With numbers for the files, some of which a compiler names anew each time."""
-        line = self._inputs.line
-        if line.syntax != LD:
-            return line.words
-        words = []
-        for name, value, start, end in ld.split_words(line.words):
-            if value in numbers and (not name or name in ld.READS_FILE):
-                words.append(f"\0{name} {numbers[value]}")
-            elif name not in _IRRELEVANT and not value.startswith(_GCC_TEMPORARY):
-                words += line.words[start:end]
-        return words
+def _relevant_words(command: HostLine, numbers: dict[str, int]) -> list[str]:
+    """Return the command line with numbers for the files, since a compiler names some of them anew each time."""
+    if command.syntax != LD:
+        return command.words
+    words = []
+    for name, value, start, end in ld.split_words(command.words):
+        if value in numbers and (not name or name in ld.READS_FILE):
+            words.append(f"\0{name} {numbers[value]}")
+        elif name not in _IRRELEVANT and not value.startswith(_GCC_TEMPORARY):
+            words += command.words[start:end]
+    return words
 
-    def _state_of(self, file: InputFile, has_device_code: bool) -> str:
-        """The files that are likely to be edited count by their symbols. Reading the others would take too long."""
-        paths = [file.path, *thin_member_paths(file.path, file.kind)]
-        if not os.path.isfile(file.path):
-            return ""
-        identities = [quick_identity(path) or "" for path in paths]
-        if file.kind != identify.OBJECT and not has_device_code:
-            return " ".join(identities) if all(identities) and all(map(is_settled, paths)) else ""
-        try:
-            if len(paths) > 1:
-                return _digest_of_symbols(file)
-            fact = self._cache.fact_about(file.path, "symbols")
-            if fact.value is None:
-                fact.learn(_digest_of_symbols(file))
-        except OSError:
-            return ""
-        return str(fact.value)
+
+def _state_of(file: InputFile, cache: Cache, *, has_device_code: bool) -> str | None:
+    """Return a string that changes when the file's symbols do, or None if there is no such string.
+
+    A file that is likely to be edited counts by its symbols. Reading the others would take too long, so they count by
+    their stat signatures.
+    """
+    paths = [file.path, *thin_member_paths(file.path, file.kind)]
+    if not os.path.isfile(file.path):
+        return None
+
+    if file.kind != identify.OBJECT and not has_device_code:
+        signatures = [quick_identity(path) or "" for path in paths]
+        if all(signatures) and all(map(is_settled, paths)):
+            return " ".join(signatures)
+        return None
+
+    try:
+        if len(paths) > 1:  # the members of a thin archive can change while the archive does not
+            return _digest_of_symbols(file)
+        return cache.memo_of_file("symbols", file.path, lambda: _digest_of_symbols(file))
+    except OSError:
+        return None
 
 
 def _digest_of_symbols(file: InputFile) -> str:
-    """What LTO keeps can decide which members stay, so code for LTO counts as a whole. Raises OSError."""
+    """Return a hash of the symbols of all objects in the file. Raise OSError if the file cannot be read."""
     state = new_hash()
     if file.kind == identify.ARCHIVE:  # its index may be missing or stale
         indexed = unless_damaged(lambda: indexed_symbols(read_file(file.path)), None)
         state.update(b"\0".join(indexed or []))
     for place, view in whole_contents_of(file):
-        reader = reader_of(view)
-        is_plain = isinstance(reader, ElfFile) and not reader.mentions(GCC_LTO) and not reader.mentions(b".llvm.lto")
-        outline = unless_damaged(reader.symbol_outline, None) if is_plain and isinstance(reader, ElfFile) else None
-        state.update(b"%s %d\n" % (encode(place.member), len(view) if outline is None else len(outline)))
-        state.update(view if outline is None else outline)
+        outline = _symbol_outline(view)
+        counted = view if outline is None else outline
+        state.update(b"%s %d\n" % (encode(place.member), len(counted)))
+        state.update(counted)
     return state.hexdigest()
+
+
+def _symbol_outline(view: memoryview) -> bytes | None:
+    """Return the symbols of an ELF object, or None if all of the object counts.
+
+    What LTO keeps can decide which members are extracted, so code for LTO counts as a whole.
+    """
+    reader = reader_of(view)
+    if not isinstance(reader, ElfFile) or reader.mentions(GCC_LTO) or reader.mentions(b".llvm.lto"):
+        return None
+    return unless_damaged(reader.symbol_outline, None)

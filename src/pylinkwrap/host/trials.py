@@ -13,9 +13,8 @@ from pylinkwrap.host.arguments.side_files import variables_without_side_files, w
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.linkers.base import Linker, Loaded, Trial, has_resolved_symbols
 from pylinkwrap.host.real import RealLinker
-from pylinkwrap.host.trial_memory import TrialMemory
+from pylinkwrap.host.trial_memory import remembered_trial
 from pylinkwrap.jobs.failures import ran_out
-from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.workspace import remove_quietly
 
@@ -33,16 +32,13 @@ def taken_members(
     `search_dirs` are the library folders that the command line needs from us to link at all. With `may_guess`, the
     trial may stop before host LTO, and the real link's output then has to confirm the answer.
     """
-    kind = linker.kind
-    memory = TrialMemory(f"{lasting_identity(linker.program)} {type(kind).__name__}", inputs, linker.runner.cache)
-    remembered = memory.recall()
-    if remembered is not None and (may_guess or not remembered.is_guess):
-        return remembered
-    trial_linker = TrialLinker(linker, search_dirs)
-    loaded = _try(kind, Trial(wanted, inputs, linker.runner.workspace, trial_linker.run), may_guess=may_guess)
-    if trial_linker.has_resolved_symbols:
-        memory.remember(loaded)
-    return loaded
+
+    def run_trial() -> tuple[Loaded, bool]:
+        trial_linker = TrialLinker(linker, search_dirs)
+        trial = Trial(wanted, inputs, linker.runner.workspace, trial_linker.run)
+        return _try(linker.kind, trial, may_guess=may_guess), trial_linker.has_resolved_symbols
+
+    return remembered_trial(inputs, linker, run_trial, may_guess=may_guess)
 
 
 def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:

@@ -8,8 +8,8 @@ from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.errors import FormatError, JobFailed
+from pylinkwrap.jobs.cache import DoNotStore
 from pylinkwrap.jobs.job import Outcome
-from pylinkwrap.system.digests import make_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,14 +57,23 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
 
 
 def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[], str]) -> None:
-    """Once for each output. A build that nobody watches is told only of a link that is slow by any measure."""
+    """Print advice about a slow device link, once for each output and topic.
+
+    A build that nobody watches is told only of a link that is slow by any measure.
+    """
     parent = link.parent
-    if seconds < (_SLOW_SECONDS if parent.diagnostics.terminal_width else _VERY_SLOW_SECONDS):
+    threshold = _SLOW_SECONDS if parent.diagnostics.terminal_width else _VERY_SLOW_SECONDS
+    if seconds < threshold:
         return
-    key = make_key(f"mentioned {topic}", [("output", os.path.abspath(link.inputs.output))])
-    if not parent.cache.recall(key) and (text := advice()):
-        parent.cache.remember(key, True)
+
+    def tell() -> bool:
+        text = advice()
+        if not text:
+            raise DoNotStore(False)
         parent.diagnostics.tell(f"note: the device link took {seconds:.0f} s. {text}")
+        return True
+
+    parent.cache.memo("advice was given", [topic, os.path.abspath(link.inputs.output)], [], tell)
 
 
 def explain_whole(link: DeviceLink, reason: str) -> None:

@@ -75,7 +75,7 @@ def read_and_divide(
     if program.duplicate:
         raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
     calls = Calls(program, NONE if not can_separate else ALL if link.parent.options.device_lto == OFF else LARGE)
-    parts = _each_alone(program) if is_alone else divide(program, calls, [source.key for source in sources])
+    parts = _each_alone(program) if is_alone else divide(program, calls, [source.text_hash for source in sources])
     if not parts:
         raise CannotDivide("none has a kernel")
     if _may_keep_new_names(code, link):

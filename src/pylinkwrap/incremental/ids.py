@@ -16,7 +16,7 @@ from pylinkwrap.formats.binary import pattern
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import STATIC_MARKER_PATTERN, STATIC_MARKERS
-from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.digests import stable_hash
 
 _ID = (
     r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|_([0-9a-f]{4,})_decl_tgt_ref_ptr$"
@@ -69,7 +69,7 @@ def choose_ids(code: list[DeviceCode], stable_names: list[str], *, is_offered: b
     tags, counts, numbers = [""] * len(code), dict[str, int](), dict[str, str]()
     for file in sorted(range(len(code)), key=lambda file: (layer_of(code[file]), code[file].label)):
         count = counts[stable_names[file]] = counts.get(stable_names[file], 0) + 1
-        tags[file] = make_key("id", [(stable_names[file], str(count))])[:12]
+        tags[file] = stable_hash("id", {stable_names[file]: str(count)})[:12]
     counts.clear()
     for use in sorted(uses, key=lambda use: (layer_of(code[use.file]), tags[use.file])):
         if use.id in contested and use.id not in numbers:  # a file may have the kernels of several headers

@@ -26,14 +26,13 @@ from pylinkwrap.incremental.parts import CannotDivide, Part
 from pylinkwrap.incremental.reach import ODD
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
-from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
 from pylinkwrap.model.code import DeviceCode, code_in_file
-from pylinkwrap.system.digests import make_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
+    from typing import Any
 
     from pylinkwrap.jobs.job import Recipe
 
@@ -149,14 +148,14 @@ def _assembled(
 
 
 def _functions_in(text: Extent, link: DeviceLink) -> dict[str, Function]:
-    cache, runner = link.parent.cache, link.parent.runner
-    key = make_key("functions in assembly", [("text", runner.keys.digest(text))])
-    if runner.uses_cache and (stored := cache.recall(key, SCANS)) is not None:
-        return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
-    functions = read_functions(bytes(text.view()))
-    if runner.uses_cache:
-        cache.remember(key, {name: (tuple(each.own), *each[1:]) for name, each in functions.items()}, SCANS)
-    return functions
+    """Return what the assembly of a partition says about each of its functions."""
+
+    def read() -> dict[str, tuple[Any, ...]]:
+        functions = read_functions(bytes(text.view()))
+        return {name: (tuple(function.own), *function[1:]) for name, function in functions.items()}
+
+    stored = link.parent.runner.memo("functions in assembly", [text], [], read)
+    return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
 
 
 def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Division, link: DeviceLink) -> Job:
@@ -165,13 +164,13 @@ def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Di
 
     name, labels = f"{link.name}-assembly{at}", division.labels(division.parts[at].own)
     numbers = [(kernel, str((*each.needs, *each[1:]))) for kernel, each in demands.items()]
-    key = make_key("completed assembly", [("text", link.parent.runner.keys.digest(text)), *numbers])
+    inputs = "completed assembly", link.parent.runner.keys.digest(text), numbers
     arguments: list[Argument] = ["-cc1as", "-triple", link.target.triple, "-target-cpu", link.target.processor]
     arguments += [word for each in link.target.features for word in ("-target-feature", each[-1] + each[:-1])]
     if any(division.program.graphs[file].is_wide for file in division.parts[at].own):
         arguments += ["-target-feature", "+wavefrontsize64"]
     arguments += ["-filetype", "obj", "-dwarf-version=5", "-mrelocation-model", "pic"]
-    arguments += [Extracted.on_demand(f"{name}.s", labels[0], key, completed), "-o", Output()]
+    arguments += [Extracted.on_demand(f"{name}.s", labels[0], inputs, completed), "-o", Output()]
     job = link.job(link.parent.toolchain.program("clang"), arguments)
     return job._replace(output=f"{name}.o", side_files="", is_part=True, stays_here=True, files=labels)
 

@@ -7,7 +7,7 @@ from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.incremental.reach import POINTERS, Reach, Tie
 from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.digests import stable_hash
 
 _TINY, _MANY, _MOST_IN_A_PART = 200, 16, 8  # the first is in instructions
 _MOST_SPLITS = 32  # files of one name stay alone
@@ -118,7 +118,7 @@ def _tiny_groups(program: Program, reaches: list[Reach]) -> list[frozenset[int]]
     )
     tiny = [min(reach.own) for reach in alone if _cost(program, reach, with_runtime=False) < _TINY]
     tiny = [file for file in tiny if program.files[file].may_share_a_part]
-    digits = {file: int(make_key("part", [("name", program.files[file].rank[1])]), 16) for file in tiny}
+    digits = {file: int(stable_hash("part", {"name": program.files[file].rank[1]}), 16) for file in tiny}
     by_library: dict[str, list[int]] = {}
     for file in tiny:
         by_library.setdefault(program.files[file].library, []).append(file)

@@ -42,7 +42,7 @@ def _advice(division: Division, link: DeviceLink) -> str:
     if link.parent.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
         return ""
     try:
-        alone = divide(division.program, Calls(division.program, ALL), [source.key for source in division.sources])
+        alone = divide(division.program, Calls(division.program, ALL), [source.text_hash for source in division.sources])
     except CannotDivide:
         return ""
     if 2 * max(part.cost for part in alone) > largest.cost:

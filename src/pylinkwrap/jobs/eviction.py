@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from pylinkwrap.jobs.cache import COUNTERS, NOTES, RESULTS, SCANS, THINLTO, Cache
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.cache_folder import COUNTERS, NOTES, RESULTS, SCANS, THINLTO
 from pylinkwrap.record import Record
 from pylinkwrap.system import startup
 from pylinkwrap.system.digests import DIGEST_SIZE, make_key

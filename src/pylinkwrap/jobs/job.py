@@ -11,12 +11,15 @@ their outcomes. If one fails, its `JobFailed` is raised at the `yield`.
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import Extent
+from pylinkwrap.jobs.cache import key_of
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Sequence
     from typing import TypeVar
+
+    from pylinkwrap.jobs.cache import Input
 
     Value = TypeVar("Value")
     Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
@@ -39,8 +42,9 @@ class Extracted(Record):
     make: Callable[[], Extent] | None = None  # gives the content, which is then made only if the job has to run
 
     @staticmethod
-    def on_demand(name: str, label: str, digest: str, make: Callable[[], Extent]) -> Extracted:
-        return Extracted(name, Extent.of_bytes(b""), label, digest=digest, make=make)
+    def on_demand(name: str, label: str, inputs: Sequence[Input], make: Callable[[], Extent]) -> Extracted:
+        """Return a file that is made only if its job has to run. `inputs` are all that the content depends on."""
+        return Extracted(name, Extent.of_bytes(b""), label, digest=key_of("made on demand", inputs, []), make=make)
 
 
 class Located(Record):

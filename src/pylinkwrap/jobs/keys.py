@@ -6,50 +6,70 @@ import os
 
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.cache import Cache, key_of
 from pylinkwrap.jobs.hidden_inputs import may_include_files, programs_behind, settings_of_tools
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, Program
 from pylinkwrap.system.digests import digest, make_key
 from pylinkwrap.system.identity import file_identity
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from pylinkwrap.jobs.cache import Input
+
 
 class Keys:
     def __init__(self, cache: Cache, environment: dict[str, str]) -> None:
-        self._cache, self._environment = cache, environment
+        self._cache = cache
+        self._environment = environment
         self._tools: dict[Program, str] = {}
         self._digests: dict[tuple[Extent, str], str] = {}
         self._includes_files: dict[tuple[Extent, str], bool] = {}
 
     def of_job(self, job: Job) -> str:
-        if job.program not in self._tools:
-            settings = [("variable", setting) for setting in settings_of_tools(self._environment)]
-            self._tools[job.program] = make_key("tool", [("program", self.of_program(job.program)), *settings])
-        fields = [("tool", self._tools[job.program]), *map(self._field, job.arguments)]
-        fields += [("read", f"{os.path.basename(path)} {self._cache.file_digest(path)}") for path in job.reads]
+        fields = [("tool", self._of_tool(job.program)), *map(self._field, job.arguments)]
+        for path in job.reads:
+            fields.append(("read", f"{os.path.basename(path)} {self._cache.file_digest(path)}"))
         return make_key("job", fields)
 
+    def of_value(self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program]) -> str:
+        """Return the key of a value that jobs of these tools compute. An extent counts by its content."""
+        plain_inputs = [self.digest(value) if isinstance(value, Extent) else value for value in inputs]
+        return key_of(purpose, plain_inputs, list(map(self._of_tool, tools)))
+
     def of_program(self, program: Program) -> str:
-        """The same on every machine that has this build of it."""
-        files = (*programs_behind(program.path), *program.parts)
-        return make_key(
-            "program", [("version", program.version), *(("file", self._cache.file_digest(path)) for path in files)]
-        )
+        """Return a key that is the same on every machine that has this build of the program."""
+        fields = [("version", program.version)]
+        for path in (*programs_behind(program.path), *program.parts):
+            fields.append(("file", self._cache.file_digest(path)))
+        return make_key("program", fields)
 
     def digest(self, content: Extent) -> str:
+        """Return the content hash of an extent."""
         state = _state_of(content)
         if state not in self._digests:
             self._digests[state] = digest(content)
         return self._digests[state]
 
     def misses_inputs_of(self, job: Job) -> bool:
-        """Whether assembly in its bitcode may read files that no key can know of."""
-        for content in (*(file.content for file in job.inputs), *map(Extent.of_file, job.reads)):
+        """Tell whether assembly in the job's bitcode may read files that no key can know of."""
+        contents = [file.content for file in job.inputs] + [Extent.of_file(path) for path in job.reads]
+        for content in contents:
             state = _state_of(content)
             if state not in self._includes_files:
-                self._includes_files[state] = not is_elf(view := content.view()) and may_include_files(view)
+                view = content.view()
+                self._includes_files[state] = not is_elf(view) and may_include_files(view)
             if self._includes_files[state]:
                 return True
         return False
+
+    def _of_tool(self, program: Program) -> str:
+        """Return the key of a program together with the environment variables that it reads."""
+        if program not in self._tools:
+            settings = [("variable", setting) for setting in settings_of_tools(self._environment)]
+            self._tools[program] = make_key("tool", [("program", self.of_program(program)), *settings])
+        return self._tools[program]
 
     def _field(self, argument: Argument) -> tuple[str, str]:
         if isinstance(argument, Extracted):

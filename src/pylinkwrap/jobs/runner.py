@@ -8,7 +8,7 @@ from _thread import allocate_lock, get_ident
 
 from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import Extent, write_extents
-from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.cache import Cache, Slot
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics, as_comment
 from pylinkwrap.system.identity import file_identity
@@ -19,9 +19,10 @@ from pylinkwrap.system.workspace import Workspace, remove_quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
 
-    from pylinkwrap.jobs.job import Job, Outcome
+    from pylinkwrap.jobs.cache import Input
+    from pylinkwrap.jobs.job import Job, Outcome, Program, Value
     from pylinkwrap.jobs.keys import Keys
     from pylinkwrap.jobs.results import Results
 
@@ -74,6 +75,22 @@ class Runner:
     def uses_cache(self) -> bool:
         """Tell whether a remembered value may take the place of the steps that would compute it."""
         return self.cache.reuses_results and not self.runs_every_step
+
+    def memo(
+        self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program], compute: Callable[[], Value]
+    ) -> Value:
+        """Return the value that `compute` gets from these inputs and tools, from the cache if `uses_cache` allows.
+
+        An extent among the inputs counts by its content, and so does each tool. So another machine finds the value too.
+        """
+        if not self.uses_cache:
+            return Slot(None, "").value_or(compute)
+        return self.slot(purpose, inputs, tools).value_or(compute)
+
+    def slot(self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program]) -> Slot:
+        """Return the place in the cache that `memo` would use. It stays empty unless `uses_cache` holds."""
+        key = self.keys.of_value(purpose, inputs, tools)
+        return Slot(self.cache if self.uses_cache else None, key)
 
     def write(self, name: str, parts: list[Extent]) -> str:
         """An intermediate file."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.jobs.cache import THINLTO, Cache
+from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.jobs.cache_folder import THINLTO
 from pylinkwrap.system.digests import digest, make_key
 from pylinkwrap.system.identity import file_identity
 from pylinkwrap.system.workspace import remove_quietly

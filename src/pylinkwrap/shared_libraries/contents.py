@@ -9,13 +9,12 @@ from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile, ElfSymbol
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Definition, read_graph
 from pylinkwrap.ir.module import NAME, unquoted
-from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import users_definitions, users_variables
 from pylinkwrap.shared_libraries.identity import fingerprint
-from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.digests import digest
 
 # How a piece has a name. Of several definitions in one link, the lowest wins.
 STRONG, WEAK, INLINE, WEAK_VARIABLE, UNDEFINED = range(5)
@@ -42,11 +41,12 @@ class Contents(Record):
 
 
 def contents_of(code: DeviceCode, link: Link) -> Contents:
-    """Remembered, because clang has to print bitcode for it."""
-    runner = link.runner
-    key = make_key("shared contents", [("format", _FORMAT), (code.target.machine, runner.keys.digest(code.content))])
-    if runner.uses_cache and (stored := link.cache.recall(key, SCANS)) is not None:
-        return Contents._make(stored)
+    tools = [link.toolchain.program("clang")] if code.is_bitcode else []
+    inputs = _FORMAT, code.target.machine, code.content
+    return Contents._make(link.runner.memo("shared contents", inputs, tools, lambda: tuple(_read(code, link))))
+
+
+def _read(code: DeviceCode, link: Link) -> Contents:
     text = as_text(code, link) if code.is_bitcode else b""
     whole = read_graph(text) if text else None
     graph, fixed = (whole.definitions, _inline_constants(text) - set(whole.pinned)) if whole else (None, set())
@@ -66,8 +66,6 @@ def contents_of(code: DeviceCode, link: Link) -> Contents:
         min(variables, default=""),
         *_pointers(code, graph),
     )
-    if runner.uses_cache:
-        link.cache.remember(key, tuple(contents), SCANS)
     return contents
 
 

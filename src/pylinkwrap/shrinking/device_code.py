@@ -8,11 +8,9 @@ from pylinkwrap.formats.binary import Extent, decode, pattern
 from pylinkwrap.formats.elf_edit import clear_relocations
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.ir import editing as ir_text
-from pylinkwrap.jobs.cache import SCANS
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import ELF, PTX, form_of
 from pylinkwrap.model.link import Link
-from pylinkwrap.system.digests import make_key
 
 _DESCRIBING = (".eh_frame", ".nv.constant0")
 
@@ -33,13 +31,11 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
         return kernels & code.ask(
             lambda _: _relocated_names(elf.ElfFile(code.content.view()), is_gpu=code.target.traits.is_gpu), set[str]()
         )
-    key = _key("kernels in use", code, kernels, link)
-    if not link.runner.uses_cache or (used := link.cache.recall(key, SCANS)) is None:
-        text = as_text(code, link)
-        used = sorted(kernels & ir_text.names_in_use(text))
-        if link.runner.uses_cache:
-            link.cache.remember(key, used, SCANS)
-    return set(used)
+
+    def read() -> list[str]:
+        return sorted(kernels & ir_text.names_in_use(as_text(code, link)))
+
+    return set(link.runner.memo("kernels in use", _inputs(code, kernels), [link.toolchain.program("clang")], read))
 
 
 def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
@@ -57,14 +53,13 @@ def without_kernels(code: DeviceCode, kernels: set[str], link: Link) -> DeviceCo
     """Of code that has no use for them. Machine code is left to its linker."""
     if not code.is_bitcode:
         return code if code.target.traits.is_gpu else _without_their_entries(code, kernels)
-    key, runner = _key("without kernels", code, kernels, link), link.runner
-    path = runner.workspace.path(f"without-{key[:16]}.bc")
-    if runner.uses_cache and link.cache.fetch(key, path) is not None:
-        return code._replace(content=Extent.of_file(path))
-    changed = with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), link)
-    if runner.uses_cache and changed.content is not code.content:
-        link.cache.store(key, changed.content, "")
-    return changed
+
+    def edit() -> Extent:
+        return with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), link).content
+
+    slot = link.runner.slot("without kernels", _inputs(code, kernels), [link.toolchain.program("clang")])
+    path = link.runner.workspace.path(f"without-{slot.key[:16]}.bc")
+    return code._replace(content=slot.file_or(edit, path))
 
 
 def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
@@ -81,6 +76,5 @@ def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
     return code._replace(content=Extent.of_bytes(bytes(content)))
 
 
-def _key(purpose: str, code: DeviceCode, kernels: set[str], link: Link) -> str:
-    digest = link.runner.keys.digest(code.content)
-    return make_key(purpose, [(str(code.target), digest), *(("kernel", name) for name in sorted(kernels))])
+def _inputs(code: DeviceCode, kernels: set[str]) -> tuple[str, Extent, list[str]]:
+    return str(code.target), code.content, sorted(kernels)

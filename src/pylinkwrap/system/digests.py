@@ -16,11 +16,17 @@ def new_hash() -> blake2b:
 
 
 def make_key(purpose: str, fields: list[tuple[str, str]]) -> str:
+    """Return a key of the cache. Only code in `jobs/` calls this."""
     state = new_hash()
     for tag, value in [("version", f"{KEY_VERSION} {__version__}"), ("purpose", purpose), *fields]:
         data = value.encode("utf-8", "surrogatepass")
         state.update(b"%s %d %s\n" % (tag.encode(), len(data), data))
     return state.hexdigest()
+
+
+def stable_hash(purpose: str, fields: dict[str, str]) -> str:
+    """Return a hash for a name or an order that has to be the same in every checkout and with every toolchain."""
+    return make_key(purpose, list(fields.items()))
 
 
 def digest(*parts: Extent) -> str:

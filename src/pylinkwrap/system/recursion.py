@@ -10,7 +10,7 @@ import os
 import sys
 
 from pylinkwrap.errors import ToolchainError
-from pylinkwrap.system.digests import make_key
+from pylinkwrap.system.digests import stable_hash
 
 NESTED = "PYLINKWRAP_NESTED"  # set for our tools, so that one that re-enters a shim is passed through
 _TRAIL = "PYLINKWRAP_TRAIL"
@@ -51,7 +51,7 @@ def _entry(program: str, argv: list[str]) -> str:
 
 
 def _short_digest(text: str) -> str:
-    return make_key("trail", [("text", text)])[:12]
+    return stable_hash("trail", {"text": text})[:12]
 
 
 def _own_ancestors() -> int:

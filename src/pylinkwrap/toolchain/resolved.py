@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.digests import make_key
+from pylinkwrap.jobs.cache import Cache, DoNotStore
 from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.toolchain.toolchain import TOOLS, Toolchain, names_a_file, profile_folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    # The stat signatures of the paths that discovery looked at, and the fields of the toolchain that it found.
+    _Discovery = tuple[dict[str, str], tuple[Any, ...]]
 
 
 class Toolchains:
@@ -31,19 +37,25 @@ class Toolchains:
         return [os.path.join(prefix, below, "bin") for prefix in dict.fromkeys(prefixes) for below in ("", "llvm")]
 
     def _load(self, choice: str, llvm: int) -> Toolchain:
-        places = [("folder", folder) for folder in profile_folders() + listed_folders("PATH")]
+        """Return the toolchain that discovery finds, or that it found while the same files were installed."""
         hinted = tuple(filter(None, (program_in(folder, "clang") for folder in self._hinted_folders())))
-        places += [("hinted", path) for path in hinted]
-        shape = ("fields", " ".join((*Toolchain._fields, *TOOLS)))
-        key = make_key(
-            "toolchain", [("choice", choice), ("llvm", str(llvm)), ("compiler", self.compiler), *places, shape]
-        )
-        evidence, fields = self._cache.recall(key) or ([], ())
-        if fields and all(lasting_identity(path) == identity for path, identity in evidence):
-            return Toolchain(*fields)
-        from pylinkwrap.toolchain.discovery import discover  # imports pydantic and plumbum
 
-        toolchain, paths, is_sure = discover(choice, llvm, self.compiler, hinted)
-        if is_sure:
-            self._cache.remember(key, ([(path, lasting_identity(path)) for path in paths], tuple(toolchain)))
-        return toolchain
+        def discovered() -> _Discovery:
+            from pylinkwrap.toolchain.discovery import discover  # imports pydantic and plumbum
+
+            toolchain, paths, is_sure = discover(choice, llvm, self.compiler, hinted)
+            if not is_sure:
+                raise DoNotStore(({}, tuple(toolchain)))
+            return {path: lasting_identity(path) for path in paths}, tuple(toolchain)
+
+        # Which tools discovery runs is known only afterwards, so they are checked with the stored value instead.
+        folders = profile_folders() + listed_folders("PATH")
+        inputs = choice, llvm, self.compiler, folders, hinted, Toolchain._fields, list(TOOLS)
+        _, fields = self._cache.memo("toolchain", inputs, [], discovered, is_valid=_is_current)
+        return Toolchain(*fields)
+
+
+def _is_current(discovery: _Discovery) -> bool:
+    """Tell whether all the files and folders that a discovery looked at are unchanged."""
+    signatures, _ = discovery
+    return all(lasting_identity(path) == signature for path, signature in signatures.items())

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.jobs.cache import Cache
-from pylinkwrap.system.digests import make_key
+from pylinkwrap.jobs.cache import Cache, DoNotStore
 from pylinkwrap.system.identity import lasting_identity
 from pylinkwrap.system.process import Children
 
@@ -12,13 +11,11 @@ _GCC_MACHINES = {"armeb": "armeb", "arm": "arm", "thumb": "arm", "i386": "i686",
 
 
 def linker_of_target(rustc: str, target: str, children: Children, cache: Cache) -> tuple[str, str]:
-    """The program and the flavor in its specification. Either is empty if that does not say."""
+    """Return the linker and the flavor that the target's specification names. Either is empty if it names none."""
     if not rustc:
         return "", ""
-    fields = [("rustc", lasting_identity(rustc)), ("target", target), ("file", lasting_identity(target))]
-    key = make_key("rust target", [*fields, ("folders", children.environment.get("RUST_TARGET_PATH", ""))])
-    answer = cache.recall(key)
-    if answer is None:
+
+    def ask() -> tuple[str, str]:
         import json  # once for each target
 
         question = [rustc, "-Zunstable-options", "--print=target-spec-json", f"--target={target}"]
@@ -26,11 +23,12 @@ def linker_of_target(rustc: str, target: str, children: Children, cache: Cache) 
         try:
             specification = json.loads(finished.stdout)
         except ValueError:
-            return "", ""
-        answer = specification.get("linker", ""), specification.get("linker-flavor", "")
-        cache.remember(key, answer)
-    linker, flavor = answer
-    return linker, flavor
+            raise DoNotStore(("", "")) from None
+        return specification.get("linker", ""), specification.get("linker-flavor", "")
+
+    # The target may be the path of a JSON file.
+    inputs = [target, lasting_identity(target), children.environment.get("RUST_TARGET_PATH", "")]
+    return cache.memo("rust target", inputs, [rustc], ask)
 
 
 def _machine(triple: str) -> str:

@@ -21,10 +21,9 @@ from pylinkwrap.host.arguments.style import dialect_of
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import is_of_the_c_library, loader_name
 from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker
+from pylinkwrap.jobs.cache import DoNotStore
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import make_key
-from pylinkwrap.system.identity import lasting_identity
 
 _SANITIZERS = frozenset({"asan", "hwasan", "lsan", "msan", "tsan", "ubsan", "fuzzer"})
 # The compiler emits calls to these by itself, also during LTO.
@@ -72,21 +71,19 @@ def system_files(link: DeviceLink) -> list[InputFile]:
     clang, question = parent.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
     if sysroot.strip("/"):
         question.append(f"--sysroot={sysroot}")
-    settings = [("variable", parent.environment.get(name, "")) for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
-    words = [("word", word) for word in question]
-    key = make_key("system libraries", [("clang", lasting_identity(clang)), *settings, *words])
-    objects, libraries, folders = parent.cache.recall(key) or ([], [], [])
-    if not libraries or not all(map(os.path.exists, objects)):
+    settings = [parent.environment.get(name, "") for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
+
+    def ask() -> tuple[list[str], list[str], list[str]]:
         said = dialect_of(line.CC).read(clang, question, parent.children)
-        objects = [
-            request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)
-        ]
-        libraries, folders = (
-            [request.name for request in said.requests if request.how == line.LIBRARY],
-            said.search_dirs,
-        )
-        if said.linker:  # clang did answer
-            parent.cache.remember(key, (objects, libraries, folders))
+        files = [request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)]
+        libraries = [request.name for request in said.requests if request.how == line.LIBRARY]
+        if not said.linker or not libraries:  # clang did not answer
+            raise DoNotStore((files, libraries, said.search_dirs))
+        return files, libraries, said.search_dirs
+
+    objects, libraries, folders = parent.cache.memo(
+        "system libraries", [question, settings], [clang], ask, is_valid=lambda said: all(map(os.path.exists, said[0]))
+    )
     host = HostLine([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
     search = Search(host, SearchingLinker(Habits()))
     for name in objects:

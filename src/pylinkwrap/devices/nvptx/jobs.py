@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from functools import cached_property
+from functools import cached_property, partial
 
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
@@ -24,7 +24,6 @@ from pylinkwrap.incremental.ids import SIGNS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
-from pylinkwrap.system.digests import make_key
 from pylinkwrap.toolchain.cuda import find_cuda_tool, folder_for_lto, root_of
 
 TYPE_CHECKING = False
@@ -132,12 +131,8 @@ class ImageJobs:
         """The newest that any module asks for; 0 if none does. It is slow to read, so it is remembered."""
         parent, newest = self._link.parent, 0
         for module in self._bitcode:
-            key = make_key("PTX version", [("code", parent.runner.keys.digest(module.content))])
-            if (version := parent.cache.recall(key)) is None:
-                features = ",".join(Bitcode(module.content.view()).attribute_values("target-features")).split(",")
-                numbers = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
-                version = max((int(number) for number in numbers if number.isdecimal()), default=0)
-                parent.cache.remember(key, version)
+            inputs = [parent.runner.keys.digest(module.content)]
+            version = parent.cache.memo("PTX version", inputs, [], partial(_ptx_version_of, module.content))
             newest = max(newest, version)
         return newest
 
@@ -219,6 +214,13 @@ class ImageJobs:
         arguments += for_linker(self._nvidia.for_nvlink + self._linker.options + self._host_files)
         arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
         return link.clang_job(arguments)
+
+
+def _ptx_version_of(bitcode: Extent) -> int:
+    """Return the newest PTX version that a function in the bitcode asks for, or 0 if none does."""
+    features = ",".join(Bitcode(bitcode.view()).attribute_values("target-features")).split(",")
+    numbers = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
 def _cubins(

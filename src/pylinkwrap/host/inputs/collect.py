@@ -16,7 +16,7 @@ from pylinkwrap.host.inputs.index import Index, reader_of, unless_damaged, whole
 from pylinkwrap.host.inputs.objects import HostObject, Scanner
 from pylinkwrap.host.inputs.scans import Scan
 from pylinkwrap.host.inputs.search import SCRIPT, InputFile, Mention, Search, SearchingLinker
-from pylinkwrap.jobs.cache import SCANS, Cache
+from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import is_installed
 
@@ -134,13 +134,11 @@ class _Collector:
             self._follow_requests(requests)
 
     def _remembered_scan(self, file: InputFile) -> Scan:
-        topic = f"scan {self._signs} {file.path} {file.whole} {file.lazy} {scans.SHAPE}"
-        fact = self._cache.fact_about(file.path, topic, SCANS)
-        if fact.value is not None:
-            return scans.restored(fact.value)
-        scan = self._scan(file)
-        fact.learn(scans.plain_values(scan))
-        return scan
+        def read() -> object:
+            return scans.plain_values(self._scan(file))
+
+        inputs = self._signs, file.path, file.whole, file.lazy, scans.SHAPE
+        return scans.restored(self._cache.memo_of_file("scan", file.path, read, inputs=inputs, is_scan=True))
 
     def _scan(self, file: InputFile) -> Scan:
         members, objects, requests, has_lto = [], [], {}, False

@@ -177,15 +177,14 @@ class DeviceLinker:
         if not self.device_runtime:
             return []
         path = self.device_runtime[0]
-        fact = self._link.cache.fact_about(path, "awaited functions")
-        if fact.value is None:
-            readers = filter(None, (reader_of(view) for _, view in objects_in(path)))
-            fact.learn([name for reader in readers for name in awaited_by(reader)])
 
+        def read() -> list[str]:
+            readers = filter(None, (reader_of(view) for _, view in objects_in(path)))
+            return [name for reader in readers for name in awaited_by(reader)]
+
+        names = self._link.cache.memo_of_file("awaited functions", path, read)
         views = [outcome.content.view() for outcome in linked.outcomes]
-        return [
-            name for name in fact.value if any(contains(view, encode(name.removeprefix(AWAITED))) for view in views)
-        ]
+        return [name for name in names if any(contains(view, encode(name.removeprefix(AWAITED))) for view in views)]
 
 
 def functions_of(objects: list[Relocatable]) -> set[str]:

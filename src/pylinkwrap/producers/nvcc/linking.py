@@ -20,7 +20,7 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.producers.nvcc.architectures import can_serve, has_only_specific_code, is_too_specific
 from pylinkwrap.producers.nvcc.objects import AWAITED, ID_SECTION, Relocatable, UnlinkedBinary
 from pylinkwrap.record import Record
-from pylinkwrap.system.digests import digest, make_key
+from pylinkwrap.system.digests import digest
 from pylinkwrap.toolchain.cuda import find_cuda_tool
 
 _CPUS = {"x86_64": "X86_64", "aarch64": "AARCH64"}
@@ -85,7 +85,7 @@ def _files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -
     library. Without the host code, an edit of that code also leaves the job's key unchanged.
     """
     files = []
-    uses = make_key("host uses", [(section, digest(content)) for section, content in relocatable.host_uses.items()])
+    uses = [(section, digest(content)) for section, content in relocatable.host_uses.items()]
     for number, binary in enumerate(relocatable.binaries):
         if not is_replay and has_only_specific_code(binary.offers, arch):
             continue
@@ -96,9 +96,9 @@ def _files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -
             stem += f"-{arch}"
             binary = binary._replace(content=_without_specific_entries(binary.content, arch))
 
-        key = make_key("object for nvlink", [("id", binary.function), ("code", digest(binary.content)), ("uses", uses)])
+        inputs = "object for nvlink", binary.function, digest(binary.content), uses
         make = partial(_object_for_nvlink, binary, relocatable)
-        files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, key, make))
+        files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, inputs, make))
     return files
 
 

@@ -189,11 +189,13 @@ def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
 
 
 def _remembered_handles(path: str, cache: Cache) -> list[str]:
-    fact = cache.fact_about(path, "exported handles")
-    if fact.value is None:
+    def read() -> list[str]:
         file = open_elf(path)
-        fact.learn(unless_damaged(lambda: _replaceable(exported_handles(file), file), list[str]()) if file else [])
-    return list(fact.value)
+        if file is None:
+            return []
+        return unless_damaged(lambda: _replaceable(exported_handles(file), file), list[str]())
+
+    return cache.memo_of_file("exported handles", path, read)
 
 
 def _replaceable(names: set[str], file: ElfFile) -> list[str]:
@@ -210,11 +212,13 @@ def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
                 gpus.setdefault(name, set()).add(image.target.arch)
         return {name: sorted(archs) for name, archs in gpus.items()}
 
-    fact = cache.fact_about(path, "the GPUs of exported handles")
-    if fact.value is None:
+    def read_path() -> dict[str, list[str]]:
         file = open_elf(path)
-        fact.learn(unless_damaged(lambda: read(file), dict[str, list[str]]()) if file else {})
-    return dict(fact.value)
+        if file is None:
+            return {}
+        return unless_damaged(lambda: read(file), dict[str, list[str]]())
+
+    return cache.memo_of_file("the GPUs of exported handles", path, read_path)
 
 
 def check_registered_kernels(registration: Registration | None, link: Link) -> None:
