@@ -18,7 +18,6 @@ from pylinkwrap.formats import (
     fatbin,
     identify,
     intel_sections,
-    ir_text,
     kernel_table,
     mangling,
     offload,
@@ -40,8 +39,10 @@ from pylinkwrap.incremental import amdgpu_assembly
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import File, Program
-from pylinkwrap.ir.graph import read_graph
-from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.ir import editing
+from pylinkwrap.ir.graph_reader import read_graph
+from pylinkwrap.ir.module import Module
+from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.producers.intel import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
@@ -154,17 +155,18 @@ def read_build(view):
 def read_ir(view):
     text = bytes(view)
     modules = [
-        without_paths(without_origin(part, {".static.1": ".static.0"}), "")[0]
+        without_paths(without_origin(Module(part), {".static.1": ".static.0"}), "")[0]
         for part in text.split(b"; ModuleID")[-4:]
     ]
     graphs = list(map(read_graph, modules))
     program = Program([File(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
     with contextlib.suppress(CannotDivide):
         divide(program, Calls(program, ALL), [""] * len(graphs))
-    with_previews(as_its_graph_says(modules[0], graphs[0]), {"plain"})
-    ir_text.without_metadata(ir_text.with_exported(ir_text.with_declared(text, {"plain"}), {"first"}))
-    ir_text.with_names(text, {"first": "second"})
-    ir_text.without_kernels(text, {"first"} - ir_text.names_in_use(text))
+    leave_to_other_partitions(apply_promotions(modules[0], graphs[0]), {"plain"})
+    module = modules[0]
+    editing.strip_metadata(editing.export(editing.declare(module, {"plain"}), {"first"}).text)
+    editing.rename(module, {"first": "second"})
+    editing.remove_kernels(module, {"first"} - editing.names_in_use(module))
 
 
 def read_messages(view):

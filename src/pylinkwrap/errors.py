@@ -25,6 +25,10 @@ class FormatError(InputError):
     """Damaged bytes. Readers do not know the file's name; their callers add it."""
 
 
+class UnsupportedIR(FormatError):
+    """LLVM IR that we do not understand well enough to read it, or to make the edit that was asked for."""
+
+
 class Unsupported(InputError):
     """Sound input of a kind that we do not link."""
 

@@ -1,18 +1,19 @@
-"""Changing what a piece of device code refers to and defines."""
+"""Changing what a device object defines and refers to, and converting between bitcode and IR text.
+
+A small cached relink imports this module. So each function that needs `ir`, which is slow to import, imports it.
+"""
 
 from __future__ import annotations
 
-from pylinkwrap.errors import LaunchError
+from pylinkwrap.errors import LaunchError, UnsupportedIR
 from pylinkwrap.formats import elf_edit
 from pylinkwrap.formats.binary import Extent
 from pylinkwrap.formats.bitcode_tables import for_full_lto, llvm_version
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.ir import editing as ir_text
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
-from pylinkwrap.model.target import Target
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.digests import digest
 
@@ -20,85 +21,115 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_ANCIENT = 7  # NVIDIA's libdevice comes from LLVM 3.8 or 7
+    from pylinkwrap.ir.module import Module
+
+_LAST_ANCIENT_LLVM = 7  # NVIDIA's libdevice comes from LLVM 3.8 or 7
+_TO_BITCODE = "-c"
+_TO_TEXT = "-S"
 
 
 def can_edit(code: DeviceCode) -> bool:
+    """Tell whether we can rename the symbols of this code and turn its definitions into references."""
     form = form_of(code.content)
     return form == BITCODE or (form == ELF and code.target.traits.links_with_lld)
 
 
-def edited(code: DeviceCode, renamed: dict[str, str], given_up: set[str], link: Link) -> DeviceCode:
-    """Its undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
-    symbols = code.symbols() if renamed or given_up else []
-    renamed = {symbol.name: renamed[symbol.name] for symbol in symbols if symbol.name in renamed and not symbol.defined}
-    if given_up and code.library and not can_edit(code) and form_of(code.content) == ELF:
-        return code._replace(content=Extent.of_bytes(elf_edit.with_weak(ElfFile(code.content.view()), given_up)))
-    if given_up and not can_edit(code):
+def edited(code: DeviceCode, renamed: dict[str, str], preempted: set[str], link: Link) -> DeviceCode:
+    """Return the code with its undefined symbols renamed, and with references in the place of preempted definitions."""
+    if renamed:
+        undefined = {symbol.name for symbol in code.symbols() if not symbol.defined}
+        renamed = {old: new for old, new in renamed.items() if old in undefined}
+    if not renamed and not preempted:
+        return code
+
+    if preempted and not can_edit(code):
+        if code.library and form_of(code.content) == ELF:
+            return _with_content(code, elf_edit.with_weak(ElfFile(code.content.view()), preempted))
         raise LaunchError(
-            f"{code.label}: its definition of {describe(min(given_up))} would be used for {code.target},"
+            f"{code.label}: its definition of {describe(min(preempted))} would be used for {code.target},"
             " and another object's on the host; keep only one"
         )
-    if not renamed and not given_up:
-        return code
-    if code.is_bitcode:
-        return with_text_changed(
-            code, lambda text: ir_text.with_names(ir_text.with_declared(text, given_up), renamed), link
-        )
-    changed = elf_edit.with_references(ElfFile(code.content.view()), renamed, given_up)
-    return code._replace(content=Extent.of_bytes(changed))
+    if not code.is_bitcode:
+        return _with_content(code, elf_edit.with_references(ElfFile(code.content.view()), renamed, preempted))
+
+    from pylinkwrap.ir.editing import declare, rename
+
+    return with_module_edited(code, lambda module: rename(declare(module, preempted), renamed), link)
 
 
 def with_exported(code: DeviceCode, names: set[str], link: Link) -> DeviceCode:
-    """These local or hidden definitions become visible to a runtime."""
+    """Return the code with these local or hidden definitions made visible to a runtime."""
     if not names:
         return code
-    if code.is_bitcode:
-        return with_text_changed(code, lambda text: ir_text.with_exported(text, names), link)
-    return code._replace(content=Extent.of_bytes(elf_edit.with_exported(ElfFile(code.content.view()), names)))
+    if not code.is_bitcode:
+        return _with_content(code, elf_edit.with_exported(ElfFile(code.content.view()), names))
+
+    from pylinkwrap.ir.editing import export
+
+    return with_module_edited(code, lambda module: export(module, names), link)
 
 
 def as_one_module(code: DeviceCode) -> DeviceCode:
-    """Bitcode for ThinLTO becomes bitcode for full LTO. ld.lld crashes if another module then imports from it."""
+    """Turn bitcode for ThinLTO into bitcode for full LTO. ld.lld crashes if another module then imports from it."""
     whole = for_full_lto(code.content.view()) if code.is_bitcode else None
-    return code._replace(content=Extent.of_bytes(whole)) if whole else code
+    return _with_content(code, whole) if whole else code
 
 
 def modernised(code: DeviceCode, link: Link) -> DeviceCode:
-    """Old bitcode gets today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
-    if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _ANCIENT:
+    """Give old bitcode today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
+    if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _LAST_ANCIENT_LLVM:
         return code
     source = Extracted(f"old-{digest(code.content)[:16]}.bc", code.content, code.label)
-    return code._replace(content=_converted(code, source, "-c", source.name + ".new.bc", link))
+    return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".new.bc", link))
 
 
 def assembled(code: DeviceCode, link: Link) -> DeviceCode:
-    """LLVM IR as text becomes bitcode."""
+    """Turn LLVM IR text into bitcode."""
     source = Extracted(f"text-{digest(code.content)[:16]}.ll", code.content, code.label)
-    return code._replace(content=_converted(code, source, "-c", source.name + ".bc", link))
+    return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".bc", link))
 
 
-def as_text(code: DeviceCode, link: Link) -> bytes:
+def read_module(code: DeviceCode, link: Link) -> Module:
+    """Have clang print the bitcode, and parse that text. Raise UnsupportedIR if we do not understand it."""
+    from pylinkwrap.ir.module import Module
+
     source = Extracted(f"read-{digest(code.content)[:16]}.bc", code.content, code.label)
-    return bytes(_converted(code, source, "-S", source.name + ".ll", link).view())
+    text = _convert(code, source, _TO_TEXT, source.name + ".ll", link)
+    try:
+        return Module(text)
+    except UnsupportedIR as error:
+        raise UnsupportedIR(f"{code.label}: {error.message}") from error
 
 
-def with_text_changed(code: DeviceCode, change: Callable[[bytes], bytes], link: Link) -> DeviceCode:
-    name, text = f"edited-{digest(code.content)[:16]}", change(as_text(code, link))
-    after = Extracted(f"{name}.ll", Extent.of_bytes(text), code.label)
-    return code._replace(content=_converted(code, after, "-c", f"{name}.bc", link))
+def with_module_edited(code: DeviceCode, edit: Callable[[Module], Module], link: Link) -> DeviceCode:
+    """Return the bitcode after an edit of its module. Raise UnsupportedIR if the edit is refused."""
+    module = read_module(code, link)
+    try:
+        changed = edit(module)
+    except UnsupportedIR as error:
+        raise UnsupportedIR(f"{code.label}: cannot edit its code for {code.target}: {error.message}") from error
+    if changed is module:
+        return code
+
+    name = f"edited-{digest(code.content)[:16]}"
+    source = Extracted(f"{name}.ll", Extent.of_bytes(changed.text), code.label)
+    return _with_content(code, _convert(code, source, _TO_BITCODE, f"{name}.bc", link))
 
 
-def _converted(code: DeviceCode, source: Extracted, how: str, output: str, link: Link) -> Extent:
-    """A copy, because the same code may be converted again, for another target."""
-    outcome = link.runner.perform(conversion_job(source, how, output, code.target, link))
-    return Extent.of_bytes(bytes(outcome.content.view()))
+def _with_content(code: DeviceCode, content: bytes) -> DeviceCode:
+    return code._replace(content=Extent.of_bytes(content))
 
 
-def conversion_job(source: Extracted, how: str, output: str, target: Target, link: Link) -> Job:
-    """To bitcode with `-c`, and to text with `-S`."""
+def _convert(code: DeviceCode, source: Extracted, action: str, output: str, link: Link) -> bytes:
+    """Run clang on a form of the code, without optimising it.
+
+    The result is read into memory, since a conversion of the same code for another target overwrites the file.
+    """
+    target = code.target
     arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}", "-nogpulib", "-w"]
     if target.processor and target.traits.processor_option:
         arguments.append(target.traits.processor_option + target.processor)
-    arguments += [how, "-emit-llvm", "-Xclang", "-disable-llvm-passes", source, "-o", Output()]
-    return Job(link.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")
+    arguments += [action, "-emit-llvm", "-Xclang", "-disable-llvm-passes", source, "-o", Output()]
+
+    job = Job(link.toolchain.program("clang"), arguments, output, f"converting the bitcode of {source.label}")
+    return bytes(link.runner.perform(job).content.view())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.device_link.editing import as_text
+from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.device_link.lld import LldLink, code_arguments, link_with_lld
 from pylinkwrap.device_link.math_libraries import with_math_libraries
@@ -173,8 +173,8 @@ def _code_object_version(link: DeviceLink) -> int:
             return view[_ABI_VERSION] + 2
     flagged = [piece for piece in code if piece.is_bitcode and contains(piece.content.view(), _VERSION_FLAG)]
     for piece in sorted(flagged, key=lambda piece: (piece.lazy, piece.content.size))[:1]:  # LTO makes them agree
-        if found := pattern(rb'!"%s", i32 (\d+)00}' % _VERSION_FLAG).search(as_text(piece, link.parent)):
-            return int(found[1])
+        if version := read_module(piece, link.parent).code_object_version:
+            return version // 100
     words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.parent.options.llvm_options]
     asked = [word.partition("code-object-version=")[2] for word in words]
     return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.parent.toolchain.llvm == 19 else 6))

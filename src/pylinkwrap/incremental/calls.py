@@ -8,14 +8,14 @@ from __future__ import annotations
 from pylinkwrap.incremental.cycles import groups_from
 from pylinkwrap.incremental.program import Node, Program
 from pylinkwrap.ir.graph import (
+    AVAILABLE_EXTERNALLY,
     CALLS_POINTER,
     FUNCTION,
     GROWS_STACK,
-    INTERCHANGEABLE,
     MUST_BE_COPIED,
     NEEDS_ITS_KERNEL,
     NEVER_INLINED,
-    PREVIEW,
+    ODR,
     PRIVATE,
     USES_LDS,
     USES_SERVICES,
@@ -67,7 +67,7 @@ class Calls:
         copies = self._definitions(Node(_ANY_FILE, name))
         if any(each.flags & MUST_BE_COPIED for _, each in copies):
             return None
-        if winning.binding == INTERCHANGEABLE:
+        if winning.binding == ODR:
             is_never_inlined = all(each.flags & NEVER_INLINED for _, each in copies)
             return _LARGE if is_never_inlined and self._separating == LARGE and len(copies) > 1 else None
         if len(copies) > 1:
@@ -93,7 +93,7 @@ class Calls:
         for file, definition in self._definitions(vertex):
             for name in definition.uses if definition.kind != VARIABLE else ():
                 local = program.graphs[file].definitions.get(name)
-                if local and local.binding in (PRIVATE, PREVIEW):
+                if local and local.binding in (PRIVATE, AVAILABLE_EXTERNALLY):
                     found[Node(file, name)] = None
                 if name in program.definers and not (local and local.binding == PRIVATE):
                     found[Node(_ANY_FILE, name)] = None

@@ -55,7 +55,7 @@ def link_in_parts(
     )
     _refuse_obstacles(code, linker)
     division = yield from read_and_divide(code, link, can_separate=link.parent.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
-    is_odd = any(graph.oddity for graph in division.program.graphs)
+    is_odd = any(graph.reason_not_to_split for graph in division.program.graphs)
     if len(division.parts) == 1 and any(tie.kind == ODD for tie, _ in division.parts[0].causes):
         raise CannotDivide(describe_part(division.parts[0], division))
     options = _options(link, linker)

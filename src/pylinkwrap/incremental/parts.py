@@ -35,7 +35,7 @@ class Part(Record):
 def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
     """`keys` are the files' digests. They order a part's files, unless the line's order has to."""
     groups = {file: frozenset([file]) for file in range(len(program.graphs))}
-    in_line = {file for file, graph in enumerate(program.graphs) if graph.oddity}
+    in_line = {file for file, graph in enumerate(program.graphs) if graph.reason_not_to_split}
     causes: dict[Tie, set[Node]] = {}
     may_gather = True
     while True:
@@ -62,7 +62,7 @@ def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]]
     reaches: dict[frozenset[int], Reach] = {}
     wanted = [Node(file, name) for file in groups for name in program.roots(file)]
     wanted += [Node(file, name) for file in groups for name in _offered(program, calls, file)]
-    wanted += [Node(file, "") for file, graph in enumerate(program.graphs) if graph.oddity]
+    wanted += [Node(file, "") for file, graph in enumerate(program.graphs) if graph.reason_not_to_split]
     allowance = _SPARE_VISITS + _MOST_VISITS_PER_DEFINITION * sum(len(graph.definitions) for graph in program.graphs)
     while wanted:
         file, name = wanted.pop()

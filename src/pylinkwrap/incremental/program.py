@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.ir.graph import (
+    AVAILABLE_EXTERNALLY,
     FUNCTION,
-    INTERCHANGEABLE,
     IS_VISIBLE,
     KERNEL,
-    PREVIEW,
+    ODR,
     PRIVATE,
     STRONG,
     VARIABLE,
@@ -60,7 +60,7 @@ class Program:
     def _global_definitions(self, file: int) -> list[Symbol]:
         symbols = []
         for name, definition in self.graphs[file].definitions.items():
-            if definition.binding not in (PRIVATE, PREVIEW):
+            if definition.binding not in (PRIVATE, AVAILABLE_EXTERNALLY):
                 symbols.append(Symbol._make((name, True, definition.binding != STRONG, False, False)))
         return symbols
 
@@ -73,14 +73,14 @@ class Program:
     def is_global(self, file: int, name: str) -> bool:
         """Whether the file defines it for other files too."""
         definition = self.graphs[file].definitions.get(name)
-        return definition is not None and definition.binding not in (PRIVATE, PREVIEW)
+        return definition is not None and definition.binding not in (PRIVATE, AVAILABLE_EXTERNALLY)
 
     def will_do(self, file: int, name: str) -> bool:
         """Whether the file's definition is as good as the winner's: C++ promises it, or it is the same code."""
         if file == self.winners[name]:
             return True
         own, winning = self.graphs[file].definitions[name], self.winning(name)
-        return own.binding == winning.binding == INTERCHANGEABLE or (own.code != "" and own.code == winning.code)
+        return own.binding == winning.binding == ODR or (own.code != "" and own.code == winning.code)
 
     def owner(self, name: str) -> int:
         """The file whose part defines it, if only one does; also the file to borrow it from."""
@@ -102,7 +102,7 @@ class Program:
     def roots(self, file: int) -> list[str]:
         """What the file's part has to define, whether or not any code uses it."""
         graph = self.graphs[file]
-        pinned = (name for name in graph.pinned if name in graph.definitions)
+        pinned = (name for name in graph.llvm_used if name in graph.definitions)
         roots = [name for name in pinned if not self.is_global(file, name) or self._is_its_own(file, name)]
         for name, definition in graph.definitions.items():
             is_exported = definition.flags & IS_VISIBLE and definition.kind in (KERNEL, VARIABLE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, Program
-from pylinkwrap.ir.graph import CALLS_POINTER, PREVIEW, PRIVATE, VARIABLE
+from pylinkwrap.ir.graph import AVAILABLE_EXTERNALLY, CALLS_POINTER, PRIVATE, VARIABLE
 from pylinkwrap.record import Record
 
 POINTERS, ODD, STATIC = "pointers", "odd", "static"
@@ -62,7 +62,7 @@ class Reach:
         if not self.follows_the_line:  # the linker may take this file's definition of what is already here
             shared = sorted(graph.definitions.keys() & self._borrowed)
             self._pending += [Node(file, name) for name in shared if self._has_fitting(file, name)]
-        if graph.oddity:
+        if graph.reason_not_to_split:
             self.ties.setdefault(Tie(ODD), Node(file, ""))
 
     def _has_fitting(self, file: int, name: str) -> bool:
@@ -71,7 +71,7 @@ class Reach:
     def _use(self, user: Node, name: str) -> list[str]:
         program = self._program
         local = program.graphs[user.file].definitions.get(name)
-        if local and local.binding in (PRIVATE, PREVIEW):
+        if local and local.binding in (PRIVATE, AVAILABLE_EXTERNALLY):
             self._pending.append(Node(user.file, name))
         if local and local.binding == PRIVATE:
             if local.kind == VARIABLE:

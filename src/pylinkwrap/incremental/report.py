@@ -41,8 +41,9 @@ def _advice(division: Division, link: DeviceLink) -> str:
     share, borrowed = _share([largest], division.parts), len(largest.files) - len(largest.own)
     if link.parent.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
         return ""
+    hashes = [source.text_hash for source in division.sources]
     try:
-        alone = divide(division.program, Calls(division.program, ALL), [source.text_hash for source in division.sources])
+        alone = divide(division.program, Calls(division.program, ALL), hashes)
     except CannotDivide:
         return ""
     if 2 * max(part.cost for part in alone) > largest.cost:
@@ -71,4 +72,4 @@ def _reason(tie: Tie, node: Node, program: Program) -> str:
         return f"{demangle(node.name)} in {label} {deed}"
     if tie.kind == STATIC:
         return f"they share the static variable {demangle(tie.name)} of {label}"
-    return f"{label} {program.graphs[node.file].oddity}"
+    return f"{label} {program.graphs[node.file].reason_not_to_split}"

@@ -9,22 +9,19 @@ is made only if the partition has to be compiled.
 from __future__ import annotations
 
 from _thread import allocate_lock
+from collections.abc import Generator
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import Extent
-from pylinkwrap.ir.graph import Definition, Graph, read_graph
-from pylinkwrap.ir.partitioning import as_its_graph_says, with_previews, without_origin, without_paths
+from pylinkwrap.ir.graph import Graph
+from pylinkwrap.ir.graph_reader import read_graph
+from pylinkwrap.ir.module import Module
+from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
 from pylinkwrap.jobs.cache import Slot
-from pylinkwrap.jobs.job import Argument, Extracted, Job
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.system.digests import digest, stable_hash
 from pylinkwrap.system.workspace import remove_quietly
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Generator
-
-    from pylinkwrap.jobs.job import Outcome
 
 _FORMAT = "3"
 _FILES_AT_ONCE = 64  # the text is ten times the size of the bitcode
@@ -72,17 +69,17 @@ class Source:
 
         If the cache does not know that hash, the file's partitions will have to be compiled. Return their text then.
         """
-        text, self.paths = self._normalised(printed)
-        fields = {"format": _FORMAT, "alone": str(self._is_alone), "text": digest(Extent.of_bytes(text))}
+        module, self.paths = self._normalised(printed)
+        fields = {"format": _FORMAT, "alone": str(self._is_alone), "text": digest(Extent.of_bytes(module.text))}
         self.text_hash = stable_hash("source text", fields)
         self._text_slot.save((self.text_hash, self.paths))
 
         self._load_graph()
         if self.graph:
             return None
-        self.graph = read_graph(text)
+        self.graph = read_graph(module)
         self._graph_slot().save(self.graph.as_plain_values())
-        return self._text_for_partitions(text, frozenset())
+        return self._text_for_partitions(module, frozenset())
 
     def keep(self, bitcode: Extent) -> None:
         """Store the bitcode that clang made of the text which `learn` returned."""
@@ -111,20 +108,23 @@ class Source:
 
     def _load_graph(self) -> None:
         if stored := self._graph_slot().load():
-            self.graph = Graph({name: Definition._make(fields) for name, fields in stored[0].items()}, *stored[1:])
+            self.graph = Graph.from_plain_values(stored)
 
-    def _normalised(self, printed: bytes) -> tuple[bytes, list[bytes]]:
-        return without_paths(without_origin(printed, self._ids), self._tag)
+    def _normalised(self, printed: bytes) -> tuple[Module, list[bytes]]:
+        return without_paths(without_origin(Module(printed), self._ids), self._tag)
 
-    def _text_for_partitions(self, text: bytes, foreign: frozenset[str]) -> bytes:
-        text = text if self._is_alone or self.graph is None else as_its_graph_says(text, self.graph)
-        return with_previews(text, set(foreign)) if foreign else text
+    def _text_for_partitions(self, module: Module, foreign: frozenset[str]) -> bytes:
+        if self.graph and not self._is_alone:
+            module = apply_promotions(module, self.graph)
+        if foreign:
+            module = leave_to_other_partitions(module, set(foreign))
+        return module.text
 
     def _convert(self, name: str, foreign: frozenset[str]) -> Extent:
         """Make the bitcode for the partitions from the original file, outside any batch."""
         self._runner.perform(_conversion([self.original], ".ll", self._link))
-        text, _ = self._normalised(_take_printed_text(self.original, self._link))
-        text = self._text_for_partitions(text, foreign)
+        module, _ = self._normalised(_take_printed_text(self.original, self._link))
+        text = self._text_for_partitions(module, foreign)
         rewritten = Extracted(f"{name}.ll", Extent.of_bytes(text), self.code.label)
         return self._runner.perform(_conversion([rewritten], ".bc", self._link)).content
 

@@ -1,74 +1,181 @@
-"""LLVM IR as text, as far as changing its symbols goes.
-
-    @NAME = [LINKAGE and other words] [addrspace(N)] global|constant TYPE INITIALIZER[, ...]
-    define [LINKAGE and other words] TYPE @NAME(...
-
-A name with unusual characters is in double quotes.
-"""
+"""Changing which symbols a module defines and uses. Each edit raises UnsupportedIR rather than give a wrong module."""
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import decode, encode, pattern
+import re
+from collections.abc import Iterable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from re import Match
+from pylinkwrap.errors import UnsupportedIR
+from pylinkwrap.ir.module import LINKAGES, LOCAL_LINKAGES, Form, Global, Module
+from pylinkwrap.ir.names import STRING, names_in, replace_names, spelling_of
 
-_TOKEN = rb'@[-\w$.]+|@"[^"]*"|"[^"]*"'  # a string is a token too, so that no name is found inside one
-_VARIABLE = rb'(?m)^(@[-\w$.]+|@"[^"]*") = ([^\n"]*?)(?:global|constant) [^\n]*'
-_DEFINITION = rb'(?m)^(?:define [^\n@]*(@[-\w$.]+|@"[^"]*")\(|(@[-\w$.]+|@"[^"]*") = [^\n"]*?(?:global|constant) )'
-_FUNCTION = rb'(?ms)^define [^\n@]*(@[-\w$.]+|@"[^"]*")\(.*?^}'
-_PRIVACY = rb"(?<= )(?:internal|private|hidden) "
-_METADATA = rb'(?m)^(?:[!;]| +#dbg_)[^\n]*\n|,? ![\w.]+ !\d+|("[^"]*")'
-# These name a kernel without using it: the list of those that only the host launches, and entries.
-_LISTING = rb'(?m)^@"?(?:__clang_gpu_used_external|\.(?:omp_)?offloading\.entry\.)[^\n]*'
-_PLACEMENT = rb"thread_local(?:\(\w+\))? |addrspace\(\d+\) "
-
-
-def with_names(text: bytes, renamed: dict[str, str]) -> bytes:
-    spellings = {spelling: b'@"%s"' % encode(new) for old, new in renamed.items() for spelling in _spellings(old)}
-    return pattern(_TOKEN).sub(lambda token: spellings.get(token[0], token[0]), text)
+# These name a kernel without using it: clang's list of the kernels that only the host launches, and offload entries.
+_KERNEL_LISTS = ("__clang_gpu_used_external", ".offloading.entry.", ".omp_offloading.entry.")
+_NOT_FOR_A_LOCAL = LINKAGES | {b"hidden", b"protected", b"dllexport"}
+_ADDRESS_SPACE = rb"ptr (addrspace\(\d+\))"
+_CAST_RESULT = re.compile(rb" to (?:" + _ADDRESS_SPACE + rb"|ptr)\)")
+_POINTER_TO_A_GLOBAL = re.compile(_ADDRESS_SPACE + rb" @")
+_METADATA_OR_STRING = re.compile(rb"(?m)^(?:[!;]| +#dbg_)[^\n]*\n|,? ![\w.]+ !\d+|(" + STRING + rb")")
 
 
-def with_declared(text: bytes, names: set[str]) -> bytes:
-    """Their definitions become declarations. Each use states its own type, so a declaration may have any."""
-    spellings = {spelling for name in names for spelling in _spellings(name)}
-    for line in pattern(_VARIABLE).finditer(text):
-        if line[1] in spellings:
-            placement = b"".join(pattern(_PLACEMENT).findall(line[2]))
-            text = text.replace(b"\n" + line[0], b"\n%s = external %sglobal [0 x i8]" % (line[1], placement), 1)
-    return pattern(_FUNCTION).sub(
-        lambda body: b"declare void %s()" % body[1] if body[1] in spellings else body[0], text
-    )
+def rename(module: Module, new_names: dict[str, str]) -> Module:
+    """Give these globals new names, wherever they are mentioned.
+
+    If two globals would then have one name, a declaration is merged into the other global, as a linker would do.
+    """
+    _refuse_unknown_uses(module, new_names)
+    renamed = [value for value in module.globals if value.name in new_names]
+    if not renamed:
+        return module
+
+    replacements = []
+    spellings = {value.spelling: spelling_of(new_names[value.name]) for value in renamed}
+    merged = _merged_declarations(module, new_names)
+    for value in module.globals:
+        if value.name in merged:
+            replacements.append((value, b""))
+        elif value.name in new_names and value.comdat:  # a bare `comdat` would come to mean the new name
+            replacements.append((value, value.with_comdat(value.comdat).text))
+    return Module(replace_names(module.with_replaced(replacements).text, spellings.get))
 
 
-def names_in_use(text: bytes) -> set[str]:
-    """Those that code or data refers to, apart from metadata and from lists of kernels."""
-    uses = pattern(_LISTING + rb'|^![^\n]*|^(?:define|declare) [^\n@]*(?:@[-\w$.]+|@"[^"]*")').sub(b"", text)
-    return {decode(token[1:].strip(b'"')) for token in set(pattern(_TOKEN).findall(uses)) if token.startswith(b"@")}
+def _merged_declarations(module: Module, new_names: dict[str, str]) -> set[str]:
+    """Return the old names of the declarations that another global makes redundant after the renaming."""
+    holders: dict[str, list[Global]] = {name: [] for name in new_names.values()}
+    for value in module.globals:
+        name = new_names.get(value.name, value.name)
+        if name in holders:
+            holders[name].append(value)
+
+    merged = set()
+    for name, values in holders.items():
+        # A definition stays rather than a declaration, and a strong reference rather than a weak one.
+        values.sort(key=lambda value: (value.is_declaration, b"extern_weak" in value.words))
+        for value in values[1:]:
+            if not value.is_declaration or values[0].is_local:
+                raise UnsupportedIR(f"its LLVM IR would have two globals named {name}")
+            merged.add(value.name)
+    return merged
 
 
-def without_kernels(text: bytes, names: set[str]) -> bytes:
-    """Nothing but lists and metadata may name them. They stay as declarations, for the sake of the metadata."""
-    spellings = {spelling for name in names for spelling in _spellings(name)}
+def declare(module: Module, names: set[str]) -> Module:
+    """Turn the definitions of these globals into declarations, so that another module's definitions are used.
 
-    def without_them(line: Match[bytes]) -> bytes:
-        return pattern(_TOKEN).sub(lambda token: b"null" if token[0] in spellings else token[0], line[0])
+    An alias of such a global keeps pointing at this module's definition, as it does in an ELF object. So that
+    definition stays, under a local name.
+    """
+    _refuse_unknown_uses(module, names)
+    preempted = [value for value in module.globals if value.name in names and not value.is_declaration]
+    if not preempted:
+        return module
+    local_names = _local_names_for_aliases(module, names)
+    dissolved = _competing_comdats(module, preempted)
 
-    return with_declared(pattern(_LISTING).sub(without_them, text), names)
+    replacements = []
+    for value in module.globals:
+        if value.is_declaration:
+            continue
+        kept = value
+        if value.is_indirect:
+            kept = kept._replace(rest=replace_names(kept.rest, local_names.get))
+        elif dissolved and value.comdat in dissolved:
+            if value.linkage is None and value.name not in names:
+                raise UnsupportedIR(f"{value.name} is in one comdat with a preempted symbol, and is not weak")
+            kept = kept.with_comdat(None)
+
+        if value.spelling in local_names:
+            local = kept.with_comdat(None).with_words(first=b"internal", without=_NOT_FOR_A_LOCAL)
+            local = local._replace(spelling=local_names[value.spelling])
+            replacements.append((value, _declaration(module, value) + b"\n" + local.text))
+        elif value.name in names:
+            replacements.append((value, _declaration(module, value)))
+        elif kept is not value:
+            replacements.append((value, kept.text))
+    return module.with_replaced(replacements)
 
 
-def with_exported(text: bytes, names: set[str]) -> bytes:
-    spellings = {spelling for name in names for spelling in _spellings(name)}
-    return pattern(_DEFINITION).sub(
-        lambda start: pattern(_PRIVACY).sub(b"", start[0]) if (start[1] or start[2]) in spellings else start[0], text
-    )
+def _local_names_for_aliases(module: Module, names: set[str]) -> dict[bytes, bytes]:
+    """Return a new spelling for each of these globals that a remaining alias or ifunc still has to point at."""
+    spellings = {}
+    pending = [value for value in module.globals if value.is_indirect and value.name not in names]
+    while pending:
+        aliasee = module.aliasee_of(pending.pop())
+        if aliasee.name not in names or aliasee.spelling in spellings:
+            continue
+        local_name = aliasee.name + ".preempted"
+        while local_name in module.by_name:
+            local_name += "_"
+        spellings[aliasee.spelling] = spelling_of(local_name)
+        if aliasee.is_indirect:
+            pending.append(aliasee)
+    return spellings
 
 
-def without_metadata(text: bytes) -> bytes:
-    """Nor the comments, one of which has the file's path."""
-    return pattern(_METADATA).sub(lambda found: found[1] or b"", text)
+def _competing_comdats(module: Module, preempted: list[Global]) -> set[bytes]:
+    """Return the comdats that lose a member, and that the other members therefore have to leave.
+
+    Otherwise the linker might keep this incomplete comdat, and discard the one with the definition that has to win.
+    """
+    comdats = set()
+    for value in preempted:
+        comdat = module.object_of(value).comdat
+        if comdat is not None and module.comdats.get(comdat) != b"nodeduplicate":
+            comdats.add(comdat)
+    return comdats
 
 
-def _spellings(name: str) -> tuple[bytes, bytes]:
-    return b"@" + encode(name), b'@"%s"' % encode(name)
+def _declaration(module: Module, value: Global) -> bytes:
+    """Return a declaration in the place of a definition. Each use states its own type, so any type will do."""
+    if module.object_of(value).form in (Form.DEFINE, Form.IFUNC):
+        return b"declare void %s()" % value.spelling
+
+    placement = [word for word in value.words if word.startswith((b"thread_local", b"addrspace("))]
+    if value.form is Form.ALIAS:
+        placement += _address_space_of_alias(value)
+    return b" ".join([value.spelling, b"= external", *placement, b"global [0 x i8]"])
+
+
+def _address_space_of_alias(alias: Global) -> list[bytes]:
+    """Return the word for the address space of an alias, if it needs one. Only its aliasee's type tells that."""
+    casts = _CAST_RESULT.findall(alias.rest)
+    spaces = casts[-1:] or _POINTER_TO_A_GLOBAL.findall(alias.rest)
+    return [space for space in spaces if space]
+
+
+def export(module: Module, names: set[str]) -> Module:
+    """Make these local or hidden definitions visible outside the image."""
+    replacements = []
+    for value in module.globals:
+        if value.name in names and not value.is_declaration:
+            replacements.append((value, value.with_words(without=LOCAL_LINKAGES | {b"hidden"}).text))
+    return module.with_replaced(replacements)
+
+
+def names_in_use(module: Module) -> set[str]:
+    """Return the globals that code, data or an alias refers to. Metadata and the lists of kernels do not count."""
+    users = [value.rest for value in module.globals if not _is_kernel_list(value)]
+    return names_in(b"\n".join(users)) | module.names_in_unknown_statements()
+
+
+def remove_kernels(module: Module, kernels: set[str]) -> Module:
+    """Remove kernels that are not among `names_in_use`. They stay as declarations, since metadata may name them."""
+    nulls = {value.spelling: b"null" for value in module.globals if value.name in kernels}
+    replacements = []
+    for value in filter(_is_kernel_list, module.globals):
+        replacements.append((value, value._replace(rest=replace_names(value.rest, nulls.get)).text))
+    return declare(module.with_replaced(replacements), kernels)
+
+
+def _is_kernel_list(value: Global) -> bool:
+    return value.name.startswith(_KERNEL_LISTS) and not value.is_function
+
+
+def strip_metadata(text: bytes) -> bytes:
+    """Return a module's or a global's text without metadata. Comment lines go too, since one has the file's path."""
+    return _METADATA_OR_STRING.sub(lambda found: found[1] or b"", text)
+
+
+def _refuse_unknown_uses(module: Module, names: Iterable[str]) -> None:
+    mentioned = module.names_in_unknown_statements().intersection(names)
+    if mentioned:
+        raise UnsupportedIR(f"assembly or another statement that we cannot edit mentions {min(mentioned)}")

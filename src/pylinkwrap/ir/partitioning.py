@@ -1,120 +1,158 @@
-"""Rewriting LLVM IR as text, so that the parts of an incremental link can be made from it. See `ir_module.py`."""
+"""Rewriting a module so that the partitions of an incremental link can be made from it.
+
+The text that `without_origin` and `without_paths` leave is hashed, and names in the image are made from that hash. So
+even a change of its spacing changes images.
+"""
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import encode, pattern
-from pylinkwrap.ir.editing import with_names
-from pylinkwrap.ir.graph import PINNING, Graph
-from pylinkwrap.ir.module import NAME, VARIABLE_LINE, unquoted
+import re
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from re import Match
+from pylinkwrap.errors import UnsupportedIR
+from pylinkwrap.formats.binary import encode
+from pylinkwrap.ir.editing import rename
+from pylinkwrap.ir.graph import USED_LISTS, Graph
+from pylinkwrap.ir.module import LINKAGES, Form, Global, Module
+from pylinkwrap.ir.names import spelling_of
 
-_LINKAGE = rb"\b(?:private|internal|weak|weak_odr|linkonce|linkonce_odr) "
-_COMDAT = rb',? comdat(?:\(\$(?:[-\w$.]+|"[^"]*")\))?(?=[ ,]|$)|("[^"]*")'
-_OF_THE_COMPILATION = rb"\n(?:source_filename = |!omp_offload\.info = )[^\n]*"
-_STRING_WITH_A_PATH = (
-    rb"\n@([-\w$.]+) = private unnamed_addr ((?:addrspace\(\d\) )?)constant "
-    rb'(\[\d+ x i8\] c"(?:[^"]* at )?/[^"]+/[^"]*")(?=, align 1\n)'
-)
-_CHECKSUM = rb', checksumkind: CSK_\w+, checksum: "\w+"'
+_ABOUT_THE_COMPILATION = re.compile(rb"\n(?:source_filename = |!omp_offload\.info = )[^\n]*")
+_OPENMP_REGIONS = re.compile(rb"\n!omp_offload\.info = !\{([^}]*)")
+_POSITION_OF_ASSEMBLY = re.compile(rb"!srcloc (!\d+)")
+_NODE_OF_NUMBERS = re.compile(rb"\n(!\d+) = !\{i\d\d [^\n]*")
+_CHECKSUM = re.compile(rb', checksumkind: CSK_\w+, checksum: "\w+"')
+_HASH_IN_ANONYMOUS_NAME = re.compile(rb"@anon\.[0-9a-f]{32}\.")  # the hash is that of the module's other names
+_HIP_UNIT_ID = re.compile(rb"@__hip_cuid_\w+( = )?(?:dso_local |hidden |protected )*")
+_SIZED_STRING = re.compile(rb'\[(\d+)( x i8\] c"[^"]*")')
+
+_WORDS_OF_A_STRING = re.compile(rb"private unnamed_addr ((?:addrspace\(\d\) )?)")
+_STRING_WITH_A_PATH = re.compile(rb'(\[\d+ x i8\] c"(?:[^"]* at )?/[^"]+/[^"]*"), align 1')
+
+_AFTER_THE_COMDAT = re.compile(rb"(?:, align \d+)?(?:, ![\w.]+ !\d+)*(?: #\d+)?$")
+_OPENING_OF_A_BODY = re.compile(rb"(?: ![\w.]+ !\d+)* \{\s*$")
 
 
-def without_origin(text: bytes, ids: dict[str, str]) -> bytes:
-    """Without what differs between two compilations of the same code. `ids` are pieces of names, old and new.
+def without_origin(module: Module, ids: dict[str, str]) -> Module:
+    """Remove what differs between two compilations of the same code. `ids` maps pieces of names to new ones.
 
     Debug information loses the checksums of its sources, which would no longer hold after an edit of host code.
     """
-    regions = pattern(rb"\n!omp_offload\.info = !\{([^}]*)").search(text)
-    # These nodes hold the file's inode, and the offsets of assembly in the preprocessed source.
-    idle = {*(regions[1].split(b", ") if regions else ()), *pattern(rb"!srcloc (!\d+)").findall(text)}
-    text = pattern(_OF_THE_COMPILATION).sub(b"", text[text.find(b"\n") :])
-    if idle:
-        text = pattern(rb"\n(!\d+) = !\{i\d\d [^\n]*").sub(
-            lambda node: b"\n%s = !{}" % node[1] if node[1] in idle else node[0], text
-        )
-    text = pattern(_CHECKSUM).sub(b"", text)
-    text = pattern(rb"@anon\.[0-9a-f]{32}\.").sub(b"@anon.", text)  # the digest is of the module's other names
-    text = pattern(rb"@__hip_cuid_\w+( = )?(?:dso_local |hidden |protected )*").sub(_private_id, text)
-    for old, new in ((encode(old), encode(new)) for old, new in ids.items()):
-        text = _with_strings_resized(text, old, len(new) - len(old)).replace(old, new)
-    return text
+    text = _without_source_positions(module.text)
+    text = text[text.find(b"\n") :]  # the first line is a comment with the file's path
+    text = _ABOUT_THE_COMPILATION.sub(b"", text)
+    text = _CHECKSUM.sub(b"", text)
+    text = _HASH_IN_ANONYMOUS_NAME.sub(b"@anon.", text)
+    text = _HIP_UNIT_ID.sub(_as_local_unit_id, text)
+    for old, new in ids.items():
+        text = _with_id_replaced(text, encode(old), encode(new))
+    return Module(text)
 
 
-def _private_id(found: Match[bytes]) -> bytes:
-    return b"@__hip_cuid = internal " if found[1] else b"@__hip_cuid"
-
-
-def _with_strings_resized(text: bytes, piece: bytes, growth: int) -> bytes:
-    def resized(string: Match[bytes]) -> bytes:
-        return b"[%d%s" % (int(string[1]) + growth * string[2].count(piece), string[2])
-
-    return pattern(rb'\[(\d+)( x i8\] c"[^"]*")').sub(resized, text)
-
-
-def without_paths(text: bytes, tag: str) -> tuple[bytes, list[bytes]]:
-    """`__FILE__` differs between checkouts, so strings with a path become references, with `tag` in their names.
-
-    Also returns their definitions, after the lines that a module of them has to start with. Equal ones get merged.
-    """
-    names, definitions = dict[str, str](), []
-
-    def declared(line: Match[bytes]) -> bytes:
-        name = names[unquoted(line[1])] = f"_path_{tag}_{len(names)}"
-        definitions.append(b"@%s = hidden unnamed_addr %sconstant %s" % (encode(name), line[2], line[3]))
-        return b"\n@%s = external hidden %sconstant [0 x i8]" % (line[1], line[2])
-
-    if b"\n!llvm.dbg.cu = " in text:  # which has the path anyway
-        return text, []
-    text = pattern(_STRING_WITH_A_PATH).sub(declared, text)
-    if not names:
-        return text, []
-    head = b"".join(pattern(rb"\ntarget [^\n]*").findall(text))
-    if version := pattern(rb'!\{i32 1, !"amdhsa_code_object_version", i32 \d+\}').search(text):
-        head += b"\n!llvm.module.flags = !{!0}\n!0 = " + version[0]
-    return with_names(text, names), [head, *definitions]
-
-
-def as_its_graph_says(text: bytes, graph: Graph) -> bytes:
-    """Unless the file is odd, its promoted variables are weak, and nothing is pinned: each part says what to keep."""
-    if graph.oddity:
+def _without_source_positions(text: bytes) -> bytes:
+    """Empty the metadata nodes that hold the file's inode, or the offset of assembly in the preprocessed source."""
+    nodes = set(_POSITION_OF_ASSEMBLY.findall(text))
+    if regions := _OPENMP_REGIONS.search(text):
+        nodes.update(regions[1].split(b", "))
+    if not nodes:
         return text
-    has_groups, written = b'\ntarget triple = "nvptx' not in text, set()
 
-    def rewritten(line: Match[bytes]) -> bytes:
-        name = unquoted(line[1])
-        if name in PINNING or graph.promoted.get(name) in written:
-            return b""
-        if name not in graph.promoted:
-            return line[0]
-        written.add(graph.promoted[name])
-        words, rest = pattern(_LINKAGE + b"|dso_local ").sub(b"", line[2]), _without_comdat(line[4])
-        # The group goes before the alignment and the metadata, and lets the final link keep one copy.
-        grouped = pattern(rb"(?:, align \d+)?(?:, ![\w.]+ !\d+)*(?: #\d+)?$").sub(rb", comdat\g<0>", rest, count=1)
-        group = b'$"%s" = comdat any\n' % encode(graph.promoted[name])
-        definition = b"@%s = weak_odr hidden %s%s " % (line[1], words, line[3])
-        return group + definition + grouped if has_groups else definition + rest
+    def emptied(node: re.Match[bytes]) -> bytes:
+        return b"\n%s = !{}" % node[1] if node[1] in nodes else node[0]
 
-    return with_names(pattern(VARIABLE_LINE).sub(rewritten, text), graph.promoted)
+    return _NODE_OF_NUMBERS.sub(emptied, text)
 
 
-def with_previews(text: bytes, names: set[str]) -> bytes:
-    """These definitions are another part's. A function becomes a declaration; a constant can still be folded."""
-
-    def previewed(line: Match[bytes]) -> bytes:
-        if unquoted(line[2]) not in names:
-            return line[0]
-        return line[1] + b"available_externally " + _without_comdat(pattern(_LINKAGE).sub(b"", line[3], count=1))
-
-    def declared(function: Match[bytes]) -> bytes:
-        if unquoted(function[2]) not in names:
-            return function[0]
-        return b"declare " + _without_comdat(pattern(_LINKAGE).sub(b"", function[1], count=1))
-
-    text = pattern(rb"(?m)^(" + NAME + rb" = )([^\n]*)").sub(previewed, text)
-    return pattern(rb"(?ms)^define ([^\n@]*" + NAME + rb"\([^\n]*?)(?: ![\w.]+ !\d+)* \{\n.*?^}").sub(declared, text)
+def _as_local_unit_id(found: re.Match[bytes]) -> bytes:
+    is_definition = bool(found[1])
+    return b"@__hip_cuid = internal " if is_definition else b"@__hip_cuid"
 
 
-def _without_comdat(text: bytes) -> bytes:
-    return pattern(_COMDAT).sub(lambda found: found[1] or b"", text)
+def _with_id_replaced(text: bytes, old: bytes, new: bytes) -> bytes:
+    """Replace an id in names and in strings alike. The type of a string states its length, so that changes too."""
+
+    def resized(string: re.Match[bytes]) -> bytes:
+        length = int(string[1]) + (len(new) - len(old)) * string[2].count(old)
+        return b"[%d%s" % (length, string[2])
+
+    return _SIZED_STRING.sub(resized, text).replace(old, new)
+
+
+def without_paths(module: Module, tag: str) -> tuple[Module, list[bytes]]:
+    """Turn the strings that hold a path into declarations, since `__FILE__` differs between checkouts.
+
+    Their new names contain `tag`. Also return the text for a module that defines them: first the lines that such a
+    module has to start with, and then one line for each string. The linker merges those that are equal.
+    """
+    new_names: dict[str, str] = {}
+    definitions = []
+    declarations = []
+    for value in module.globals:
+        if value.form is not Form.CONSTANT or value.spelling.startswith(b'@"'):
+            continue
+        words = _WORDS_OF_A_STRING.fullmatch(value.prefix)
+        string = _STRING_WITH_A_PATH.fullmatch(value.rest)
+        if words and string:
+            name = f"_path_{tag}_{len(new_names)}"
+            new_names[value.name] = name
+            definitions.append(b"@%s = hidden unnamed_addr %sconstant %s" % (encode(name), words[1], string[1]))
+            declarations.append((value, b"%s = external hidden %sconstant [0 x i8]" % (value.spelling, words[1])))
+    if not new_names or "!llvm.dbg.cu" in module.named_metadata:  # debug information has the path anyway
+        return module, []
+
+    first_lines = module.target_lines
+    if version := module.code_object_version:
+        first_lines += b'\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 %d}' % version
+    return rename(module.with_replaced(declarations), new_names), [first_lines, *definitions]
+
+
+def apply_promotions(module: Module, graph: Graph) -> Module:
+    """Make the graph's promoted variables weak, and remove `llvm.used`, since each partition says what to keep.
+
+    A module that must not be split stays as it is.
+    """
+    if graph.reason_not_to_split:
+        return module
+
+    has_comdats = not module.is_for_nvptx
+    replacements = []
+    written = set()
+    for value in module.globals:
+        new_name = graph.promoted.get(value.name)
+        if value.name in USED_LISTS:
+            replacements.append((value, b""))
+        elif new_name in written:  # an equal constant has the same new name, and `rename` merges this one into it
+            replacements.append((value, b"%s = external global [0 x i8]" % value.spelling))
+        elif new_name is not None:
+            written.add(new_name)
+            replacements.append((value, _promoted(value, new_name, has_comdats=has_comdats)))
+    return rename(module.with_replaced(replacements), graph.promoted)
+
+
+def _promoted(variable: Global, new_name: str, *, has_comdats: bool) -> bytes:
+    """Return a private variable as a weak one. Its comdat lets the final link keep one copy."""
+    variable = variable.with_comdat(None).with_words(first=b"weak_odr hidden", without=LINKAGES | {b"dso_local"})
+    if not has_comdats:
+        return variable.text
+    comdat = spelling_of(new_name, b"$")
+    rest = _AFTER_THE_COMDAT.sub(lambda after: b", comdat(%s)%s" % (comdat, after[0]), variable.rest, count=1)
+    return b"%s = comdat any\n%s" % (comdat, variable._replace(rest=rest).text)
+
+
+def leave_to_other_partitions(module: Module, names: set[str]) -> Module:
+    """Give up the definitions of these globals, which other partitions have.
+
+    A function becomes a declaration. A variable becomes available_externally, so that a constant can still be folded.
+    """
+    replacements = []
+    for value in module.globals:
+        if value.is_indirect and (value.name in names or module.aliasee_of(value).name in names):
+            raise UnsupportedIR(f"{value.name} is an alias, and has to stay with what it points at")
+        if value.name not in names or value.is_declaration:
+            continue
+
+        foreign = value.with_comdat(None).with_words(without=LINKAGES)
+        if value.is_function:
+            foreign = foreign._replace(form=Form.DECLARE, rest=_OPENING_OF_A_BODY.sub(b"", foreign.head, count=1))
+        else:
+            foreign = foreign.with_words(first=b"available_externally")
+        replacements.append((value, foreign.text))
+    return module.with_replaced(replacements)

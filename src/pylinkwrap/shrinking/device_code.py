@@ -1,80 +1,100 @@
-"""Taking kernels out of device code. The results are remembered, since clang has to print bitcode for them."""
+"""Removing kernels from device code. The results for bitcode are cached, since clang has to print it for them."""
 
 from __future__ import annotations
 
-from pylinkwrap.device_link.editing import as_text, with_text_changed
+import re
+
+from pylinkwrap.device_link.editing import read_module, with_module_edited
+from pylinkwrap.errors import UnsupportedIR
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent, decode, pattern
+from pylinkwrap.formats.binary import Extent, decode
 from pylinkwrap.formats.elf_edit import clear_relocations
 from pylinkwrap.formats.entries import is_entry_section
-from pylinkwrap.ir import editing as ir_text
+from pylinkwrap.ir.editing import names_in_use, remove_kernels
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import ELF, PTX, form_of
 from pylinkwrap.model.link import Link
 
-_DESCRIBING = (".eh_frame", ".nv.constant0")
+# These sections describe a kernel without using it.
+_DESCRIBING_SECTIONS = (".eh_frame", ".nv.constant0")
+_PTX_COMMENT_OR_KERNEL_HEAD = re.compile(rb"//[^\n]*|\.entry\s+[\w$]+")
+_PTX_WORD = re.compile(rb"[\w$]+")
 
 
 def can_drop_from(code: DeviceCode) -> bool:
-    """An AMDGPU object lists its kernels in one note. Another module's code is the same for all that take it in."""
+    """Tell whether we, or the device linker, can remove kernels from this code."""
+    if code.library or code.plain:  # a library's code has to be the same for all modules that import it
+        return False
+    if code.is_bitcode:
+        return True
     traits = code.target.traits
-    is_linkers_job = form_of(code.content) in (ELF, PTX) and not (traits.is_gpu and traits.links_with_lld)
-    return not code.library and not code.plain and (code.is_bitcode or is_linkers_job)
+    is_for_amdgpu = traits.is_gpu and traits.links_with_lld  # such an object lists all its kernels in one note
+    return form_of(code.content) in (ELF, PTX) and not is_for_amdgpu
 
 
 def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
-    """Those of them that it launches, pins, or takes the address of."""
+    """Return those of the kernels that the code launches, lists in `llvm.used`, or takes the address of."""
     if form_of(code.content) == PTX:
-        text = pattern(rb"//[^\n]*|\.entry\s+[\w$]+").sub(b"", code.content.view())
-        return kernels.intersection(map(decode, pattern(rb"[\w$]+").findall(text)))
+        text = _PTX_COMMENT_OR_KERNEL_HEAD.sub(b"", code.content.view())
+        return kernels.intersection(map(decode, _PTX_WORD.findall(text)))
     if not code.is_bitcode:
-        return kernels & code.ask(
-            lambda _: _relocated_names(elf.ElfFile(code.content.view()), is_gpu=code.target.traits.is_gpu), set[str]()
-        )
+        return kernels & code.ask(lambda _: _relocated_names(code), set[str]())
 
     def read() -> list[str]:
-        return sorted(kernels & ir_text.names_in_use(as_text(code, link)))
+        try:
+            return sorted(kernels & names_in_use(read_module(code, link)))
+        except UnsupportedIR:
+            return sorted(kernels)  # code that we cannot read may use any of them
 
-    return set(link.runner.memo("kernels in use", _inputs(code, kernels), [link.toolchain.program("clang")], read))
+    inputs = str(code.target), code.content, sorted(kernels)
+    return set(link.runner.memo("kernels in use", inputs, [link.toolchain.program("clang")], read))
 
 
-def _relocated_names(file: elf.ElfFile, *, is_gpu: bool) -> set[str]:
-    loaded = (each for each in file.sections if each.flags & elf.SHF_ALLOC and not each.name.startswith(_DESCRIBING))
-    symbols, names = file.symbol_table(), set[str]()
-    for section in (section for section in loaded if not is_entry_section(section.name)):
-        used = [index for _, _, index, _ in file.relocations(section)]
-        targets = (symbols[index] for index in used if index < len(symbols))
-        # A cubin's kernel has a section to itself, and names itself for the addresses that its calls return to.
-        names.update(each.name for each in targets if section.name != f".text.{each.name}" or not is_gpu)
+def _relocated_names(code: DeviceCode) -> set[str]:
+    """Return the symbols that the code and the data of an ELF object refer to."""
+    file = elf.ElfFile(code.content.view())
+    symbols = file.symbol_table()
+
+    names = set()
+    for section in file.sections:
+        is_loaded = section.flags & elf.SHF_ALLOC
+        if not is_loaded or section.name.startswith(_DESCRIBING_SECTIONS) or is_entry_section(section.name):
+            continue
+        indexes = [index for _, _, index, _ in file.relocations(section)]
+        used = {symbols[index].name for index in indexes if index < len(symbols)}
+        if code.target.traits.is_gpu and section.name.startswith(".text."):
+            # A cubin's kernel has a section to itself, and names itself for the addresses that its calls return to.
+            used.discard(section.name.removeprefix(".text."))
+        names |= used
     return names
 
 
 def without_kernels(code: DeviceCode, kernels: set[str], link: Link) -> DeviceCode:
-    """Of code that has no use for them. Machine code is left to its linker."""
+    """Return the code without these kernels, which it must not use. Machine code is left to its linker."""
     if not code.is_bitcode:
         return code if code.target.traits.is_gpu else _without_their_entries(code, kernels)
 
     def edit() -> Extent:
-        return with_text_changed(code, lambda text: ir_text.without_kernels(text, kernels), link).content
+        return with_module_edited(code, lambda module: remove_kernels(module, kernels), link).content
 
-    slot = link.runner.slot("without kernels", _inputs(code, kernels), [link.toolchain.program("clang")])
+    inputs = str(code.target), code.content, sorted(kernels)
+    slot = link.runner.slot("without kernels", inputs, [link.toolchain.program("clang")])
     path = link.runner.workspace.path(f"without-{slot.key[:16]}.bc")
     return code._replace(content=slot.file_or(edit, path))
 
 
 def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
-    """A CPU's object has entries too, which nothing reads, and which would keep the kernels."""
-    file, content = elf.ElfFile(code.content.view()), memoryview(bytearray(code.content.view()))
-    symbols, tables = file.symbol_table(), (each for each in file.sections if is_entry_section(each.name))
-    uses = ((table, offset, index) for table in tables for offset, _, index, _ in file.relocations(table))
-    spans = [
-        (table, range(at, at + 1))
-        for table, at, index in uses
-        if index < len(symbols) and symbols[index].name in kernels
-    ]
+    """Unlink the kernels from the entries of a CPU's object. Nothing reads those, but they would keep the kernels."""
+    file = elf.ElfFile(code.content.view())
+    symbols = file.symbol_table()
+    spans = []
+    for section in file.sections:
+        if not is_entry_section(section.name):
+            continue
+        for offset, _, index, _ in file.relocations(section):
+            if index < len(symbols) and symbols[index].name in kernels:
+                spans.append((section, range(offset, offset + 1)))
+
+    content = memoryview(bytearray(code.content.view()))
     clear_relocations(content, file, spans)
     return code._replace(content=Extent.of_bytes(bytes(content)))
-
-
-def _inputs(code: DeviceCode, kernels: set[str]) -> tuple[str, Extent, list[str]]:
-    return str(code.target), code.content, sorted(kernels)

@@ -7,30 +7,20 @@ out what depends only on the rest of the object: addresses, the names of private
 from __future__ import annotations
 
 import bisect
-import re
 
-from pylinkwrap.device_link.editing import as_text
+from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import Extent, encode
 from pylinkwrap.formats.elf_sections import Section
-from pylinkwrap.ir import module as ir_module
-from pylinkwrap.ir.editing import without_metadata
+from pylinkwrap.ir.comparison import belongs_to_kernel, describe_kernel, is_static_variable
+from pylinkwrap.ir.module import Module
 from pylinkwrap.model.code import DeviceCode
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 
-_IR_NAMES_AND_STRINGS = re.compile(ir_module.NAME + rb'|"[^"]*"')
-_IR_ATTRIBUTE_GROUP = re.compile(rb"(?m)^attributes #.*")
-# These change how a function is laid out or protected, and never what it computes.
-_IR_NEUTRAL_ATTRIBUTE = re.compile(
-    rb' "(?:frame-pointer|stack-protector-buffer-size|tune-cpu|probe-stack)"="[^"]*"| (?:ssp|uwtable)\S*'
-)
-# OpenMP's record of a place in the source. It has the file's path as that was spelled, and only messages use it.
-_IR_LOCATION = re.compile(rb"%struct\.ident_t\S* { i32 0, i32 \d+, i32 \d+, i32 \d+, ptr ")
-_IR_NOT_STATE = {b"addrspace(3)", b"addrspace(5)"}  # shared and private memory last for one launch
 _HAS_STATE = b"\0it has a mutable variable\0"
 _X86_RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 _LONGEST_STRING = 1 << 16
@@ -50,8 +40,8 @@ def fingerprints(code: DeviceCode, kernels: list[str], link: Link) -> dict[str, 
             machine_code = _MachineCode(elf.ElfFile(code.content.view()))
             descriptions = {kernel: machine_code.describe(kernel) for kernel in kernels}
         elif kernels and form == BITCODE:
-            bitcode = _Bitcode(as_text(code, link))
-            descriptions = {kernel: bitcode.describe(kernel) for kernel in kernels}
+            module = read_module(code, link)
+            descriptions = {kernel: _describe_bitcode(module, kernel) for kernel in kernels}
     except (FormatError, JobFailed):
         pass  # the device link will report damaged code
 
@@ -63,50 +53,14 @@ def fingerprints(code: DeviceCode, kernels: list[str], link: Link) -> dict[str, 
     return found
 
 
-def _belongs_to(kernel: str, symbol: str) -> bool:
-    """Tell whether a weak symbol goes with the kernel, as the one that holds an OpenMP kernel's thread limit does."""
-    return symbol.startswith(kernel + "_")
-
-
-class _Bitcode:
-    """Describes the kernels of an LLVM module."""
-
-    def __init__(self, text: bytes) -> None:
-        text = _IR_ATTRIBUTE_GROUP.sub(lambda group: _IR_NEUTRAL_ATTRIBUTE.sub(b"", group[0]), text)
-        self._module = ir_module.Module(without_metadata(text))
-        self._globals = {definition.name: definition for definition in self._module.globals}
-
-    def describe(self, kernel: str) -> bytes:
-        """Return the IR of the kernel and of the private globals that it reaches, with their types spelled out."""
-        reached = [kernel] if kernel in self._globals else []
-
-        def numbered(token: re.Match[bytes]) -> bytes:
-            used = self._globals.get(ir_module.unquoted(token[1])) if token[1] else None
-            if used is None or not (_is_private(used) or _belongs_to(kernel, used.name)):
-                return token[0]
-            if _IR_LOCATION.match(used.rest):
-                return b"@location"
-            if used.name not in reached:
-                reached.append(used.name)
-            return b"@%d" % reached.index(used.name)
-
-        parts = []
-        for name in reached:  # the list grows while we go through it
-            definition = self._globals[name]
-            text = b" ".join([*definition.words, definition.form, definition.rest])
-            parts.append(_IR_NAMES_AND_STRINGS.sub(numbered, self._module.spelled_out(text)))
-            if _is_static_variable(definition):
-                parts.append(_HAS_STATE)
-        return b"\n".join(parts)
-
-
-def _is_private(definition: ir_module.Global) -> bool:
-    return b"private" in definition.words or b"internal" in definition.words
-
-
-def _is_static_variable(definition: ir_module.Global) -> bool:
-    is_mutable = definition.form == b"global" and _IR_NOT_STATE.isdisjoint(definition.words)
-    return is_mutable and b"internal" in definition.words
+def _describe_bitcode(module: Module, kernel: str) -> bytes:
+    """Return the IR of the kernel and of the private globals that it reaches."""
+    if kernel not in module.by_name:
+        return b""
+    description = describe_kernel(module, module.by_name[kernel])
+    if any(map(is_static_variable, description.reached)):
+        return description.text + _HAS_STATE
+    return description.text
 
 
 class _Range(Record):
@@ -175,7 +129,7 @@ class _MachineCode:
                 raise FormatError("a relocation names no symbol")
             symbol = self._symbols[index]
             target: _Range | str = symbol.name
-            if symbol.section > 0 and (symbol.binding == elf.STB_LOCAL or _belongs_to(kernel, symbol.name)):
+            if symbol.section > 0 and (symbol.binding == elf.STB_LOCAL or belongs_to_kernel(kernel, symbol.name)):
                 target = self._range_at(symbol.section, self._offset(symbol, relocation_type, addend))
                 addend += symbol.value - target.start
             references.append(_Reference(offset - source.start, relocation_type, target, addend))
