@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from pylinkwrap.ir.editing import strip_metadata
 from pylinkwrap.ir.module import LINKAGES, Form, Global, Module
-from pylinkwrap.ir.names import STRING, name_of, replace_names
+from pylinkwrap.ir.names import STRING, name_of, replace_names, spellings_in
 from pylinkwrap.record import Record
 
 _DEBUG_INFO_OR_STRING = re.compile(rb"(?m)^ +#dbg_[^\n]*\n|,? !(?:dbg|srcloc|DIAssignID) !\d+|(" + STRING + rb")")
@@ -134,20 +134,18 @@ def _describe(
     A global that has a stand-in is spelled as that, and is not followed.
     """
     reached = [root]
-    numbers = {root.name: 0}
-
-    def numbered(spelling: bytes) -> bytes | None:
-        used = module.by_name.get(name_of(spelling))
-        if used is None or not is_included(used):
-            return None
-        if replacement := stand_in(used):
-            return replacement
-        if used.name not in numbers:
-            numbers[used.name] = len(reached)
-            reached.append(used)
-        return b"@%d" % numbers[used.name]
-
+    new_spellings = {root.spelling: b"@0"} if is_included(root) else {}
     texts = []
     for value in reached:  # the list grows while we go through it
-        texts.append(replace_names(text_of(value), numbered))
+        text = text_of(value)
+        for spelling in spellings_in(text):
+            used = module.by_name.get(name_of(spelling))
+            if spelling in new_spellings or used is None or not is_included(used):
+                continue
+            if replacement := stand_in(used):
+                new_spellings[spelling] = replacement
+            else:
+                new_spellings[spelling] = b"@%d" % len(reached)
+                reached.append(used)
+        texts.append(replace_names(text, new_spellings))
     return Description(b"\n".join(texts), reached)

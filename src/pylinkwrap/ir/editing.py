@@ -36,7 +36,7 @@ def rename(module: Module, new_names: dict[str, str]) -> Module:
             replacements.append((value, b""))
         elif value.name in new_names and value.comdat:  # a bare `comdat` would come to mean the new name
             replacements.append((value, value.with_comdat(value.comdat).text))
-    return Module(replace_names(module.with_replaced(replacements).text, spellings.get))
+    return Module(replace_names(module.with_replaced(replacements).text, spellings))
 
 
 def _merged_declarations(module: Module, new_names: dict[str, str]) -> set[str]:
@@ -77,7 +77,7 @@ def declare(module: Module, names: set[str]) -> Module:
             continue
         kept = value
         if value.is_indirect:
-            kept = kept._replace(rest=replace_names(kept.rest, local_names.get))
+            kept = kept._replace(rest=replace_names(kept.rest, local_names))
         elif dissolved and value.comdat in dissolved:
             if value.linkage is None and value.name not in names:
                 raise UnsupportedIR(f"{value.name} is in one comdat with a preempted symbol, and is not weak")
@@ -162,7 +162,7 @@ def remove_kernels(module: Module, kernels: set[str]) -> Module:
     nulls = {value.spelling: b"null" for value in module.globals if value.name in kernels}
     replacements = []
     for value in filter(_is_kernel_list, module.globals):
-        replacements.append((value, value._replace(rest=replace_names(value.rest, nulls.get)).text))
+        replacements.append((value, value._replace(rest=replace_names(value.rest, nulls)).text))
     return declare(module.with_replaced(replacements), kernels)
 
 

@@ -3,7 +3,6 @@ r"""The names of globals in IR text: `@name`, or `@"name"` with escapes such as 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
 from pylinkwrap.formats.binary import decode, encode
 
@@ -43,8 +42,7 @@ def unescaped(string: bytes) -> bytes:
 
 def names_in(text: bytes) -> set[str]:
     """Return the globals that the text mentions."""
-    tokens = set(_NAME_OR_STRING.findall(text))
-    return {name_of(token) for token in tokens if token.startswith(b"@")}
+    return set(map(name_of, spellings_in(text)))
 
 
 def uses_in(text: bytes) -> tuple[set[str], set[str]]:
@@ -60,13 +58,11 @@ def uses_in(text: bytes) -> tuple[set[str], set[str]]:
     return mentioned, addressed
 
 
-def replace_names(text: bytes, replacement_of: Callable[[bytes], bytes | None]) -> bytes:
-    """Replace each `@name` in the text by what the function returns for that spelling, unless that is None."""
+def replace_names(text: bytes, spellings: dict[bytes, bytes]) -> bytes:
+    """Replace each `@name` in the text that is one of these spellings."""
+    return _NAME_OR_STRING.sub(lambda token: spellings.get(token[0], token[0]), text)
 
-    def replace(token: re.Match[bytes]) -> bytes:
-        found = token[0]
-        if found.startswith(b'"'):
-            return found
-        return replacement_of(found) or found
 
-    return _NAME_OR_STRING.sub(replace, text)
+def spellings_in(text: bytes) -> list[bytes]:
+    """Return each `@name` in the text once, in the order of first mention."""
+    return [token for token in dict.fromkeys(_NAME_OR_STRING.findall(text)) if token.startswith(b"@")]

@@ -94,7 +94,8 @@ def without_paths(module: Module, tag: str) -> tuple[Module, list[bytes]]:
             name = f"_path_{tag}_{len(new_names)}"
             new_names[value.name] = name
             definitions.append(b"@%s = hidden unnamed_addr %sconstant %s" % (encode(name), words[1], string[1]))
-            declarations.append((value, b"%s = external hidden %sconstant [0 x i8]" % (value.spelling, words[1])))
+            declaration = b"%s = external hidden %sconstant [0 x i8], align 1" % (value.spelling, words[1])
+            declarations.append((value, declaration))
     if not new_names or "!llvm.dbg.cu" in module.named_metadata:  # debug information has the path anyway
         return module, []
 

@@ -88,7 +88,7 @@ def test_ids_and_paths_are_taken_out(parse, assert_same):
     expected = """
         @x.static.0 = global i8 0
         @name = constant [10 x i8] c"x.static.0"
-        @_path_tag_0 = external hidden constant [0 x i8]
+        @_path_tag_0 = external hidden constant [0 x i8], align 1
         @__hip_cuid = internal global i8 0
     """
     module, paths = without_paths(without_origin(module, {".static.abcdef": ".static.0"}), "tag")
