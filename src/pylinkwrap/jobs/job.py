@@ -17,11 +17,9 @@ from pylinkwrap.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Sequence
-    from typing import TypeVar
 
     from pylinkwrap.jobs.cache import Input
 
-    Value = TypeVar("Value")
     Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
 
 

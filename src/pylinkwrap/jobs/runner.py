@@ -21,8 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-    from pylinkwrap.jobs.cache import Input
-    from pylinkwrap.jobs.job import Job, Outcome, Program, Value
+    from pylinkwrap.jobs.cache import Input, Value
+    from pylinkwrap.jobs.job import Job, Outcome, Program
     from pylinkwrap.jobs.keys import Keys
     from pylinkwrap.jobs.results import Results
 

@@ -1,5 +1,8 @@
 """The parser cuts IR text into its globals, loses nothing, and refuses other layouts."""
 
+import subprocess
+import sys
+
 import pytest
 
 from pylinkwrap.errors import UnsupportedIR
@@ -76,3 +79,10 @@ def test_a_global_may_be_the_first_and_the_last_line():
 def test_another_layout_is_refused(text):
     with pytest.raises(UnsupportedIR):
         Module(text)
+
+
+def test_a_small_link_does_not_import_the_parser():
+    """The modules that edit bitcode are on the path of every link with device code, and import `ir` only on use."""
+    script = "import sys, pylinkwrap.device_link.editing, pylinkwrap.shared_libraries.contents; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "pylinkwrap.ir.module" not in imported.split()
