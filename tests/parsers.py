@@ -18,21 +18,17 @@ from pylinkwrap.formats import (
     fatbin,
     identify,
     intel_sections,
-    kernel_table,
-    mangling,
     offload,
     ptx,
     response,
-    rust_records,
     script,
-    shared_units,
     spirv,
 )
 from pylinkwrap.formats.binary import Extent, Place, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.needed_names import needed_names
-from pylinkwrap.formats.stored import device_names
+from pylinkwrap.formats.stored import device_names, kernel_table, rust_records, shared_units
 from pylinkwrap.host.arguments import ld, linkexe, options, response_files
 from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.incremental import amdgpu_assembly
@@ -48,6 +44,7 @@ from pylinkwrap.producers.intel import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import stored_images
+from pylinkwrap.symbols import mangling
 from pylinkwrap.verification.files.finished import read_finished
 
 

@@ -187,6 +187,6 @@ def test_a_link_with_a_known_toolchain_imports_nothing_heavy(project, code, entr
     # What Python and pip's script import before they come to us is not ours to avoid.
     ours = log[re.search(r"\| +pylinkwrap\n", log).start() :]
     imported = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
-    assert ("pylinkwrap.linking.select.objects" in imported) == (code != "none")
+    assert ("pylinkwrap.linking.pipeline" in imported) == (code != "none")
     heavy = {"lief", "plumbum", "pydantic", "pycxxfilt", "typing", "dataclasses", "subprocess", "tempfile", "re"}
     assert not imported & heavy
