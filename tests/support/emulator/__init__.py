@@ -4,6 +4,7 @@
 
     machine.py     builds the driver and describes the GPU to the runtime
     gpu.py         the GPU's process; queues.py and dispatch.py turn packets into waves
+    copies.py      the runtime's own copy kernel, which is not interpreted
     decoding.py    LLVM's disassembly, parsed
     wave.py        registers, LDS and scratch, each only as large as the kernel's descriptor says
     scalar.py, vector.py, transfers.py, shuffles.py   the instructions; arithmetic.py has what they share

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from emulator import scalar, shuffles, transfers, vector
 from emulator.bits import points
+from emulator.copies import copy_directly
 from emulator.decoding import SCALAR, TEMPORARY, Operand, decode
 from emulator.descriptor import read_descriptor
 from emulator.faults import Fault
@@ -34,6 +35,9 @@ def dispatch(queue, number, address):
     memory, processor = queue.memory, queue.processor
     *sizes, scratch, lds, descriptor_address, arguments = _PACKET.unpack(memory.read(address, _PACKET.size))
     packet = Packet(sizes[:3], sizes[3:], scratch, lds, descriptor_address, arguments)
+    if copy_directly(memory, packet):
+        return
+
     descriptor = read_descriptor(memory, packet.descriptor, processor)
     inputs = _kernel_inputs(descriptor, packet, queue, number, address)
     code = {}

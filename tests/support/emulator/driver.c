@@ -209,6 +209,17 @@ int ioctl(int file, unsigned long request, ...) {
   return 0;
 }
 
+// Waiting
+
+// HIP asks ROCr to spin while a kernel runs, which would take a processor away from the emulator. We ask it to sleep.
+int64_t hsa_signal_wait_scacquire(uint64_t signal, int condition, int64_t value, uint64_t timeout, int wait_state) {
+  enum { HSA_WAIT_STATE_BLOCKED = 0 };
+  static __typeof__(&hsa_signal_wait_scacquire) _Atomic real;
+  if (!real) // RTLD_NEXT would not find a runtime that came with a plugin.
+    real = dlsym(dlopen("libhsa-runtime64.so.1", RTLD_LAZY | RTLD_NOLOAD), "hsa_signal_wait_scacquire");
+  return real(signal, condition, value, timeout, HSA_WAIT_STATE_BLOCKED);
+}
+
 // libdrm
 
 int amdgpu_device_initialize(int file, uint32_t *major, uint32_t *minor, void **device) {

@@ -27,6 +27,7 @@ def install_gpu(folder, arch, rocm):
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [f"{rocm}/lib", os.environ.get("LD_LIBRARY_PATH")])),
         "HSA_ENABLE_SDMA": "0",  # copies become kernels
         "HSA_DISABLE_IMAGE": "1",  # ROCr's image support needs more of the driver
+        "LIBOMPTARGET_AMDGPU_STREAM_BUSYWAIT": "0",  # OpenMP sleeps while a kernel runs, instead of spinning
     }
 
 
