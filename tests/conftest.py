@@ -1,13 +1,19 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from emulator_harness import Emulator
 from gpu_harness import CUDA
-from harness import BIN, Project
+from harness import BIN, LLVM, Project, folder_of_the_run
 from hypothesis import HealthCheck, settings
 from nvidia_harness import NvidiaGpu, Toolkit
 from plumbum import local
+from quick_tests import is_quick
+from rust_harness import empty_except_cargo_targets
+from shortcuts.command_server import CommandServer
+from shortcuts.object_cache import ObjectCache
+from shortcuts.small_libllvm import build_small_libllvm
 from windows_harness import build_runtime
 
 settings.register_profile(
@@ -18,8 +24,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
+    """The variables that every command of a test gets."""
     home = tmp_path_factory.mktemp("home")
+    library_path = [build_small_libllvm(LLVM.parent / "lib/libomptarget.so", tmp_path_factory.mktemp("libllvm"))]
+    if os.environ.get("LD_LIBRARY_PATH"):
+        library_path.append(os.environ["LD_LIBRARY_PATH"])
     return {
+        "LD_LIBRARY_PATH": os.pathsep.join(library_path),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "XDG_CACHE_HOME": str(home / "cache"),
         "XDG_CONFIG_HOME": str(home / "config"),
@@ -35,15 +46,33 @@ def shims(environment):
     return local[str(BIN / "pylinkwrap")]["shims"].with_env(**environment)().strip()
 
 
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory, environment, shims):
+    """A function that makes a project in a given folder."""
+    object_cache = ObjectCache(folder_of_the_run(tmp_path_factory) / "objects")
+    command_server = CommandServer(tmp_path_factory.mktemp("commands"))
+    yield lambda folder: Project(folder, environment, shims, object_cache, command_server)
+    command_server.stop()
+
+
 @pytest.fixture
-def project(tmp_path, environment, shims):
-    return Project(tmp_path, environment, shims)
+def project(request, tmp_path, environment, new_project):
+    """The test's own project."""
+    # Tests get equal objects from the object cache, so an earlier test's device link could stand in for this test's.
+    for area in ("results", "thinlto"):
+        shutil.rmtree(Path(environment["XDG_CACHE_HOME"], "pylinkwrap", area), ignore_errors=True)
+
+    folder = tmp_path
+    if request.node.get_closest_marker("shares_cargo_target"):
+        folder = tmp_path.with_name("cargo")
+        empty_except_cargo_targets(folder)
+    return new_project(folder)
 
 
 @pytest.fixture(scope="module")
-def shared_project(tmp_path_factory, environment, shims):
-    """For inputs that are slow to make and that a module's tests only read."""
-    return Project(tmp_path_factory.mktemp("shared"), environment, shims)
+def shared_project(tmp_path_factory, new_project):
+    """A project for inputs that are slow to make and that a module's tests only read."""
+    return new_project(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture(scope="session")
@@ -65,10 +94,30 @@ def pytest_addoption(parser):
     parser.addoption("--real-gpu", action="store_true", help="run NVIDIA kernels on this machine's GPU")
 
 
+def pytest_xdist_auto_num_workers():
+    """Start one worker more than there are processors, because tests also wait for signals, servers and the disk."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in (item for item in items if "nvidia" in item.fixturenames):
-        item.add_marker("nvidia")
+    """Add the markers that follow from a test's name and fixtures."""
+    for item in items:
+        if "nvidia" in item.fixturenames:
+            item.add_marker("nvidia")
+        if is_quick(item.nodeid):
+            item.add_marker("quick")
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(worker_group(item)))
+
+
+def worker_group(item):
+    """Name the group of tests that run on one worker with this test, so that what they share is built only once."""
+    if item.get_closest_marker("shares_cargo_target"):
+        return "cargo"
+    if "wine" in item.fixturenames:
+        return "wine"
+    return item.path.stem
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import pytest
 from plumbum import local
+from shortcuts.command_server import COMMANDS
 
 ROOT = Path(__file__).resolve().parent.parent
 SUPPORT = ROOT / "tests" / "support"
@@ -52,6 +54,12 @@ def need(*things):
             pytest.skip(f"{thing} is missing; toolchains/bootstrap test installs it")
 
 
+def folder_of_the_run(tmp_path_factory):
+    """Return the temporary folder that all workers of this run share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 def kernel_source(name, expression, declarations=""):
     """`int name(void)` gives the expression's value if the kernel ran on the device, else far less."""
     return f"""{PRELUDE}
@@ -74,8 +82,13 @@ def sum_source(*names):
 
 
 class Project:
-    def __init__(self, folder, environment, shims):
-        self.folder, self.shims = folder, shims
+    """A folder and its variables. Without an object cache and a command server, every command really starts."""
+
+    def __init__(self, folder, environment, shims, object_cache=None, command_server=None):
+        self.folder = folder
+        self.shims = shims
+        self.object_cache = object_cache
+        self.command_server = command_server
         self.temp = folder / "tmp"
         self.temp.mkdir()
         self.env = {**environment, "TMPDIR": str(self.temp)}
@@ -93,8 +106,9 @@ class Project:
 
     def copy(self, *folders):
         """From the repository, to the same places here."""
+        ignore = shutil.ignore_patterns("target", "Cargo.lock")
         for folder in folders:
-            shutil.copytree(ROOT / folder, self.folder / folder, ignore=shutil.ignore_patterns("target", "Cargo.lock"))
+            shutil.copytree(ROOT / folder, self.folder / folder, ignore=ignore, dirs_exist_ok=True)
 
     def start(self, tool, *arguments, env=None, **options):
         variables = {**self.env, **(env or {})}
@@ -107,9 +121,20 @@ class Project:
         return command.with_cwd(self.folder).with_env(**variables).popen(**options)
 
     def attempt(self, *command, env=None):
-        process = self.start(*command, env=env)
-        out, err = process.communicate(timeout=300)
-        return Result(process.returncode, os.fsdecode(out), os.fsdecode(err))
+        """Run a command, and return its result whether or not it succeeds."""
+        if self._can_be_served(command, env):
+            status, out, err = self.command_server.run(command[1:], self.folder, self.env)
+        else:
+            process = self.start(*command, env=env)
+            out, err = process.communicate(timeout=300)
+            status = process.returncode
+        return Result(status, os.fsdecode(out), os.fsdecode(err))
+
+    def _can_be_served(self, command, env):
+        """Return whether the command server can run this. A command's own variables may affect how Python starts."""
+        if self.command_server is None or env or len(command) < 2:
+            return False
+        return command[0] == "pylinkwrap" and command[1] in COMMANDS
 
     def run(self, *command, env=None):
         result = self.attempt(*command, env=env)
@@ -125,8 +150,23 @@ class Project:
         return result.err
 
     def compile(self, name, source, *flags, suffix=".c", clang=CLANG):
-        self.run(clang, "-fPIC", "-c", self.write(name + suffix, source), "-o", name + ".o", *flags)
-        return name + ".o"
+        """Write the source to a file, compile it, and return the name of the object."""
+        return self.compile_file(clang, ("-fPIC", "-c", *flags), self.write(name + suffix, source), name + ".o")
+
+    def compile_file(self, compiler, flags, source_name, object_name):
+        """Compile a file of this folder, or copy its object from the cache. Return the name of the object."""
+
+        def run_compiler():
+            self.run(compiler, source_name, "-o", object_name, *flags)
+
+        # Other compilers may depend on the test's PATH, and the cache knows a source only by its base name.
+        is_usual_compiler = compiler == CLANG or Path(compiler).name == "nvcc"
+        if self.object_cache and is_usual_compiler and re.fullmatch(r"[\w.]+", source_name, re.ASCII):
+            need(compiler)
+            self.object_cache.compile(compiler, flags, self / source_name, self / object_name, run_compiler)
+        else:
+            run_compiler()
+        return object_name
 
     def kernel(self, name, expression, declarations="", *flags, **options):
         return self.compile(name, kernel_source(name, expression, declarations), *OFFLOAD, *flags, **options)

@@ -48,8 +48,7 @@ class Toolkit:
 
     def compile(self, project, name, source, *flags, mode="-dc"):
         own = "-w", "-Xcompiler=-fPIC", *self.flags, *HEADER, mode
-        project.run(self.nvcc, *own, *flags, project.write(f"{name}.cu", source), "-o", f"{name}.o")
-        return f"{name}.o"
+        return project.compile_file(self.nvcc, (*own, *flags), project.write(f"{name}.cu", source), f"{name}.o")
 
     def compile_for_the_host(self, project, name, source):
         project.run("g++", "-fPIC", f"-I{self.headers}", *HEADER, "-c", project.write(f"{name}.cc", source))

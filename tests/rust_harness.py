@@ -1,22 +1,43 @@
 """Building an example with cargo, and with a real `core` for each GPU."""
 
-import os
+import shutil
 
 from emulator_harness import DEVICE_LIBRARIES, ROCM
-from harness import RUST, need
+from harness import ROOT, RUST, folder_of_the_run, need
 
 EXAMPLE = "docs/examples/cargo-gpu"
+WORKSPACE = "docs/examples/cargo-workspace"
 PROGRAM = f"./{EXAMPLE}/target/debug/demo"
 RIGHT = "200 sums and 128 sines are right"
+
+
+def empty_except_cargo_targets(folder):
+    """Remove what the last test left in the folder, except for what cargo has built for the examples.
+
+    cargo reuses a build only at the same path. A test that runs in this folder need not compile our crates again.
+    """
+    old_folder = folder.with_name(folder.name + ".old")
+    folder.mkdir(exist_ok=True)
+    folder.rename(old_folder)
+    folder.mkdir()
+    for example in (EXAMPLE, WORKSPACE):
+        if (old_folder / example / "target").exists():
+            (folder / example).mkdir(parents=True)
+            (old_folder / example / "target").rename(folder / example / "target")
+    shutil.rmtree(old_folder)
 
 
 class Package:
     def __init__(self, project, tmp_path_factory, folder=EXAMPLE):
         need(RUST, ROCM, DEVICE_LIBRARIES)
-        base = tmp_path_factory.getbasetemp()
-        sysroots = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "rust-sysroots"
+        sysroots = folder_of_the_run(tmp_path_factory) / "rust-sysroots"
         self.project, self.sysroots, self._folder = project, sysroots, folder
         project.copy(folder, "toolchains/cargo")
+        # cargo goes by the files' times, and the target folder may hold another test's version of the example.
+        for source in (ROOT / folder).rglob("*"):
+            copy = project / source.relative_to(ROOT)
+            if copy.is_file() and "target" not in source.relative_to(ROOT).parts:
+                copy.touch()
         project.env |= {
             "PATH": f"{RUST / 'bin'}:{project.env['PATH']}",
             "ROCM_PATH": f"{ROCM}:{DEVICE_LIBRARIES}",

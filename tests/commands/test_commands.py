@@ -12,6 +12,13 @@ from pylinkwrap.commands.dispatch import COMMANDS
 from pylinkwrap.commands.schema import DoctorReport, InspectReport, VerifyReport
 
 
+@pytest.fixture
+def project(project):
+    """The usual project, except that every command starts a process of its own, as it does for users."""
+    project.command_server = None
+    return project
+
+
 def reasons(project, *arguments):
     result = project.attempt("pylinkwrap", "verify", *arguments)
     assert (result.status, result.err) == (1, "")

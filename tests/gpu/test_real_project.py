@@ -7,7 +7,6 @@ from emulator_harness import HEADERS, ROCM, particles_settings
 from gpu_harness import images
 from harness import need
 
-pytestmark = pytest.mark.xdist_group("particles")
 RIGHT = "moved 1, sorted 1, energy 1"
 
 

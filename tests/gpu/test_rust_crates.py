@@ -10,6 +10,8 @@ from gpu_harness import AMDGPU, CUDA, images
 from harness import LLVM, ROOT, RUST
 from rust_harness import EXAMPLE, PROGRAM, RIGHT, Package
 
+pytestmark = pytest.mark.shares_cargo_target
+
 
 @pytest.fixture
 def package(project, tmp_path_factory):

@@ -3,6 +3,8 @@
 import pytest
 from rust_harness import Package
 
+pytestmark = pytest.mark.shares_cargo_target
+
 CONFIG = """[target.'cfg(all())']
 linker = "pylinkwrap"
 [source.crates-io]

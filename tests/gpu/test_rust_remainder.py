@@ -3,6 +3,8 @@
 import pytest
 from rust_harness import PROGRAM, Package
 
+pytestmark = pytest.mark.shares_cargo_target
+
 HELPER = "#![no_std] #[inline(never)] pub fn wrap(x: f64, y: f64) -> f64 { x % y }"
 KERNELS = """#![no_std]
 #![feature(core_float_math, portable_simd)]

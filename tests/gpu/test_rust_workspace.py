@@ -1,10 +1,11 @@
 """Library crates that carry their kernels, through docs/examples/cargo-workspace."""
 
 import pytest
-from rust_harness import Package
+from rust_harness import WORKSPACE, Package
 
-FOLDER = "docs/examples/cargo-workspace"
-APP = f"./{FOLDER}/target/debug/app"
+pytestmark = pytest.mark.shares_cargo_target
+
+APP = f"./{WORKSPACE}/target/debug/app"
 VALUES = [number * number % 97 for number in range(300)]
 COUNTS = [sum(min(value // 20, 3) == bin for value in VALUES) for bin in range(4)]
 RIGHT = f"the histogram {COUNTS} and the sum {sum(VALUES)} are right"
@@ -12,7 +13,7 @@ RIGHT = f"the histogram {COUNTS} and the sum {sum(VALUES)} are right"
 
 @pytest.fixture
 def workspace(project, tmp_path_factory):
-    return Package(project, tmp_path_factory, FOLDER)
+    return Package(project, tmp_path_factory, WORKSPACE)
 
 
 @pytest.mark.parametrize("runtime", ["hip", "openmp"])
@@ -75,22 +76,22 @@ MODULE = """use pylinkwrap_launch::*;
 
 def test_several_crates_with_tests_doctests_and_a_cdylib_on_the_cpu(workspace, project):
     def add(name, source, needs, more=""):
-        manifest = (project / FOLDER / "statistics/Cargo.toml").read_text().replace('"statistics"', f'"{name}"')
+        manifest = (project / WORKSPACE / "statistics/Cargo.toml").read_text().replace('"statistics"', f'"{name}"')
         paths = "".join(f'\n{each} = {{ path = "../{each}" }}' for each in needs)
         project.write(
-            f"{FOLDER}/{name}/Cargo.toml", manifest.replace("[dependencies]", f"[dependencies]{paths}") + more
+            f"{WORKSPACE}/{name}/Cargo.toml", manifest.replace("[dependencies]", f"[dependencies]{paths}") + more
         )
-        project.write(f"{FOLDER}/{name}/src/lib.rs", source)
+        project.write(f"{WORKSPACE}/{name}/src/lib.rs", source)
         workspace.replace("Cargo.toml", '["app"', f'["app", "{name}"')
 
     add("counting", COUNTING, [], '[dev-dependencies]\nstatistics = { path = "../statistics" }')
     add("doubling", RESETTING, ["counting"])
     add("module", MODULE, ["counting", "doubling", "statistics"], '[lib]\ncrate-type = ["cdylib"]')
     for name in ("counting", "doubling"):
-        project.write(f"{FOLDER}/{name}/build.rs", (project / FOLDER / "statistics/build.rs").read_text())
+        project.write(f"{WORKSPACE}/{name}/build.rs", (project / WORKSPACE / "statistics/build.rs").read_text())
     workspace.build("cpu")
     assert project.run(APP).out.strip() == RIGHT
-    calling = f"import ctypes; print(ctypes.CDLL('{FOLDER}/target/debug/libmodule.so').answer())"
+    calling = f"import ctypes; print(ctypes.CDLL('{WORKSPACE}/target/debug/libmodule.so').answer())"
     assert project.run("python", "-c", calling).out == "112\n"
     tested = workspace.cargo("cpu", "test --quiet -p counting -p statistics")
     assert (tested.status, tested.out.count("1 passed")) == (0, 2), tested

@@ -24,7 +24,8 @@ EXPECTED = {
 def run_example(project, name, *runner):
     if not (project / "docs").exists():
         project.copy("docs/examples", "toolchains/cargo")
-    places = {"CUDA_PATH": str(CUDA), "ROCM_PATH": str(ROCM)}
+    # An empty LD_LIBRARY_PATH shows GNU ld the real libLLVM, as on a user's machine.
+    places = {"CUDA_PATH": str(CUDA), "ROCM_PATH": str(ROCM), "LD_LIBRARY_PATH": ""}
     result = project.run(*runner, "sh", "-c", f"cd docs/examples/{name} && ./run.sh", env=places)
     assert result.err == ""
     return result.out
