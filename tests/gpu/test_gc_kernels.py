@@ -1,121 +1,20 @@
-"""--gc-kernels: a random program keeps just the kernels that it can launch, and gives the same values."""
+"""--gc-kernels keeps the kernels that a program can launch. test_random_programs.py tries it on random programs."""
 
-import os
-import random
 import re
 
 import pytest
-from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
-from gpu_harness import CUDA, images, openmp_for
-from harness import CLANG, CLANGXX, LINKERS, OFFLOAD, VERSION
-from nvidia_harness import HEADER, gencode
+from emulator_harness import HIP_RUNTIME, hip_object
+from gpu_harness import CUDA, images
+from harness import CLANG, LINKERS, OFFLOAD, VERSION
+from nvidia_harness import gencode
 
-PROGRAMS = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
 GC, SECTIONS = "--gc-kernels", ("-ffunction-sections", "-fdata-sections")
-HIP = "-fgpu-rdc", "--offload-arch=gfx90a"
-KINDS = ("hip", "hip's default driver", "cpu", "openmp", "cuda", "nvcc", "cpu with LTO", "cuda with LTO")
-ON_NVIDIA = ("cuda", "nvcc", "cuda with LTO")
-PRELUDE = """#ifdef _OPENMP
-extern "C" int printf(const char *, ...);
-#define __device__
-#define KERNEL(head, name, ...) head int name() { int it; _Pragma("omp target map(it)") it = __VA_ARGS__; return it; }
-#define RUN(...) __VA_ARGS__()
-#else
-#define KERNEL(head, name, ...) head __global__ void name(int *out) { *out = __VA_ARGS__; }
-#define RUN(...) ({ int *out = mapped<int>(1); __VA_ARGS__<<<1, 1>>>(out); finish(); *out; })
-#endif
-#pragma omp begin declare target
-extern __device__ int count; __device__ int step(int);
-#pragma omp end declare target
-KERNEL(template <int N>, generic, step(N))
-"""
-DEVICE = """#pragma omp begin declare target
-__device__ int count; __device__ int step(int by) { return count += by; }
-#pragma omp end declare target
-"""
-
-
-def random_files(chance):
-    """Also the numbers of the kernels that `main` reaches. Kernel N is `plainN`, `localN` or `generic<N>`."""
-    sources, launchers, count = [PRELUDE] * 3, [], 8
-    for number in range(count):
-        file, form = chance.randrange(3), chance.choice(["plain", "local", "generic"])
-        kernel = chance.randrange(number + 1) if form == "generic" else number
-        name = f"generic<{kernel}>" if form == "generic" else f"{form}{number}"
-        if form != "generic":
-            sources[file] += f"KERNEL({'static' * (form == 'local')}, {name}, step({number}))\n"
-        callees = chance.sample(range(number), min(number, chance.choice([0, 0, 1])))
-        calls = "".join(f"int call{other}(); sum += call{other}();" for other in callees)
-        sources[file] += f"int call{number}() {{ int sum = RUN({name}); {calls} return sum; }}\n"
-        launchers.append({name}.union(*(launchers[other] for other in callees)))
-    called = chance.sample(range(count), chance.randrange(4))
-    table = "".join(f"int call{number}();" for number in called) + "int (*volatile table[])() = {"
-    table += "".join(f"call{number}, " for number in called) + "0};"
-    sources[0] += DEVICE + table + 'int main() { for (int at = 0; table[at]; at++) printf("%d ", table[at]()); }'
-    return sources, set().union(*(launchers[number] for number in called))
-
-
-class Builder:
-    def __init__(self, project, kind, arch, toolkit=None):
-        self.project, self.kind, self._toolkit = project, kind, toolkit
-        cuda = "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={arch}", f"--cuda-path={CUDA}", *HEADER
-        self._flags, self._suffix, self._runtime = {
-            "hip": ((*HIP_FLAGS, *HIP), ".hip", HIP_RUNTIME),
-            "hip's": ((*HIP_FLAGS[1:], *HIP), ".hip", HIP_RUNTIME),
-            "cpu": (OFFLOAD, ".cc", OFFLOAD),
-            "openmp": (openmp_for("gfx90a")[0], ".cc", openmp_for("gfx90a")[1]),
-            "cuda": (cuda, ".cu", (f"-Wl,--cuda-path={CUDA}",)),
-            "nvcc": (gencode(arch), "", (f"-Wl,--cuda-path={CUDA}",)),
-        }[kind.split()[0]]
-
-    def compile(self, name, source, level, sections=SECTIONS):
-        if self.kind == "nvcc":
-            return self._toolkit.compile(
-                self.project, name, source, *self._flags, *(f"-Xcompiler={s}" for s in sections)
-            )
-        flags = *self._flags, *sections, "-w", level, *["-foffload-lto"] * self.kind.endswith("LTO")
-        return self.project.compile(name, source, *flags, suffix=self._suffix)
-
-    def link(self, *arguments):
-        return self.project.run(CLANGXX, f"-B{self.project.shims}", *arguments, *self._runtime).err
 
 
 def kernels_of(project, name):
     (image,) = project.inspect(name)["images"]
     found = (kernel["demangled"] for kernel in image["kernels"] if kernel["device_name"])
     return {re.search(r"generic<\d+>|(?:plain|local)\d+", name)[0] for name in found}
-
-
-def check_random_program(project, gpu, seed, toolkit=None):
-    chance, kind = random.Random(seed), KINDS[seed % len(KINDS)]
-    builder, (sources, reached) = Builder(project, kind, getattr(gpu, "arch", ""), toolkit), random_files(chance)
-    level = chance.choice(["-O0", "-O2", "-O2"] if kind != "openmp" else ["-O2"])
-    first, *others = [builder.compile(f"s{number}", source, level) for number, source in enumerate(sources)]
-    line = [first, *([project.archive("libk.a", *others)] if chance.random() < 0.4 else others)]
-    line += [f"-fuse-ld={chance.choice(LINKERS)}", *chance.choice([[], [], ["-s"], ["-Wl,--gc-sections,-x"]])]
-    assert builder.link(*line, "-o", "whole") == ""
-    project.env["PYLINKWRAP_DEVICE_LTO"] = chance.choice(["full", "incremental"])
-    assert builder.link(*line, f"-Wl,{GC}", "-o", "app") == ""
-    pinned = {name for name in kernels_of(project, "whole") if kind == "cuda" and name.startswith("generic")}
-    assert reached <= kernels_of(project, "app") <= reached | pinned
-    assert all(kernel["host_name"] for kernel in project.inspect()["images"][0]["kernels"] if pinned)
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
-    project.env["HIP_ENABLE_DEFERRED_LOADING"] = str(seed // len(KINDS) % 2)
-    run = project.output if kind.startswith("cpu") else lambda name: gpu.output(project, f"./{name}")
-    assert run("app") == run("whole")
-
-
-SEEDS = range(PROGRAMS) or (*range(4), 5, 6, 20)
-
-
-@pytest.mark.parametrize("seed", [seed for seed in SEEDS if KINDS[seed % len(KINDS)] not in ON_NVIDIA])
-def test_a_random_program(project, emulator, seed):
-    check_random_program(project, emulator, seed)
-
-
-@pytest.mark.parametrize("seed", [seed for seed in SEEDS if KINDS[seed % len(KINDS)] in ON_NVIDIA])
-def test_a_random_program_for_nvidia(project, nvidia, toolkit, seed):
-    check_random_program(project, nvidia, seed, toolkit)
 
 
 def test_what_keeps_a_kernel_and_what_is_explained(project):

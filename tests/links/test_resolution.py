@@ -1,97 +1,88 @@
 """A kernel computes what its host copy computes: the device takes the members and definitions that it takes."""
 
 import os
-import random
 
 import pytest
 from gpu_harness import cuda
 from harness import CLANG, LINKERS, OFFLOAD, PRELUDE, VERSION
 
 PLAIN = ("-fopenmp", f"-L/usr/lib/llvm-{VERSION}/lib", "-lomptarget")
-POOL_SIZE = 10
-LINES = int(os.environ.get("PYLINKWRAP_RANDOM_LINES", 8))  # for each linker
-SELDOM_SEEN = {"gold": [35], "mold": [42, 124]}  # seeds: gold passes a definer by; mold drops a member after LTO
+# How each of ten objects defines the functions f and g and the variables u and v, and which kernel its host code calls.
+RIVALS = [
+    ("weak", "weak", "weak", "weak", None),
+    ("weak", None, "weak", "weak", None),
+    ("weak", "weak", "weak", "weak", None),
+    ("strong", None, "common", "weak", "k8"),
+    ("weak", "weak", "weak", "common", "k8"),
+    (None, "weak", "strong", "common", "k9"),
+    (None, "weak", "weak", "weak", None),
+    ("weak", "strong", "weak", "common", None),
+    ("weak", "weak", "weak", "weak", None),
+    ("weak", None, "weak", "weak", None),
+]
+ATTRIBUTES = {"weak": "__attribute__((weak))", "strong": ""}
 
 
-def pool_source(number, choose):
-    """kN's kernel adds up two functions and two variables, which several objects define, and calls on other objects."""
-    definitions = []
-    for name, scale in (("f", 1), ("g", 100)):
-        how = choose.choice(["weak", "weak", "none"]) if number else "weak"
-        how = "strong" if (name, number) in (("f", 3), ("g", 7)) else how
-        attribute = "__attribute__((weak))" if how == "weak" else ""
-        body = ";" if how == "none" else f"{{ return {(number + 1) * scale}; }}"
-        definitions.append(f"{attribute} int {name}(void){body}")
-    for name, scale in (("u", 10_000), ("v", 1_000_000)):
-        weak = f"__attribute__((weak)) int {name} = {(number + 1) * scale};"
-        strong = (name, number) == ("u", 5)
-        definitions.append(f"int u = {6 * scale};" if strong else choose.choice([weak, weak, f"int {name};"]))
-    others = choose.sample([other for other in range(POOL_SIZE) if other != number], choose.choice([0, 0, 1, 1, 2]))
-    calls = "".join(f"void k{other}(int); if (depth) k{other}(depth - 1);" for other in others)
+def rival_source(number):
+    """Return an object's source. Its kernel prints a sum whose digits show which four definitions have won."""
+    f, g, u, v, callee = RIVALS[number]
+    definitions = ["int f(void), g(void);"]
+    for name, binding, scale in (("f", f, 1), ("g", g, 100)):
+        if binding:
+            definitions.append(f"{ATTRIBUTES[binding]} int {name}(void) {{ return {(number + 1) * scale}; }}")
+    for name, binding, scale in (("u", u, 10_000), ("v", v, 1_000_000)):
+        if binding == "common":
+            definitions.append(f"int {name};")
+        else:
+            definitions.append(f"{ATTRIBUTES[binding]} int {name} = {(number + 1) * scale};")
+
+    call = f"void {callee}(void); {callee}();" if callee else ""
     return f"""{PRELUDE}
 #pragma omp begin declare target
 {" ".join(definitions)}
 #pragma omp end declare target
-void k{number}(int depth) {{
+void k{number}(void) {{
   int result = 0;
 #pragma omp target map(tofrom : result)
   result = f() + g() + u + v;
   printf("k{number} %d\\n", result);
-  {calls}
+  {call}
 }}
 """
 
 
-@pytest.fixture(scope="module")
-def pool(shared_project):
-    for number in range(POOL_SIZE):
-        source = pool_source(number, random.Random(number))
-        shared_project.compile(f"o{number}", source, *OFFLOAD, "-fcommon")
-        shared_project.compile(f"lto{number}", source, *OFFLOAD, "-fcommon", "-flto")
-        shared_project.compile(f"both{number}", source, *OFFLOAD, "-fcommon", "-flto", "-foffload-lto")
-    for number in range(POOL_SIZE):
-        first, second = number, (number * 3 + 1) % POOL_SIZE
-        source = f"void k{first}(int), k{second}(int); int main(void) {{ k{first}(2); k{second}(2); }}"
-        shared_project.compile(f"main{number}", source)
-    return shared_project.folder
+def rival_object(project, name):
+    """Compile the object that is named `o3`, for example, or `lto3` for its form with host LTO."""
+    flags = ["-flto"] if name.startswith("lto") else []
+    return project.compile(name, rival_source(int(name[-1])), *OFFLOAD, "-fcommon", *flags)
 
 
-def random_line(project, pool, choose, name):
-    share_of_lto = choose.choice([0, 0, 0.5, 1])
-    numbers = choose.sample(range(POOL_SIZE), POOL_SIZE)
-    objects = [pool / f"{'lto' if choose.random() < share_of_lto else 'o'}{number}.o" for number in numbers]
-    if name.endswith("7"):  # with bitcode for the device too
-        objects = [path.with_name(path.name.replace("lto", "both")) for path in objects]
-    parts = []
-    while objects:
-        members, objects = objects[: (count := choose.choice([1, 2, 3, 4]))], objects[count:]
-        library = f"{name}x{len(objects)}"
-        if count == 1:
-            parts.append(members)
-            continue
-        archive = project.archive(f"lib{library}.a", *members)
-        whole = ["-Wl,--whole-archive", archive, "-Wl,--no-whole-archive"]
-        parts.append(choose.choice([[archive], [archive], [f"-l{library}"], [f"-l{library}"], whole]))
-    inputs = [word for part in parts for word in part]
-    inputs = ["-Wl,--start-group", *inputs, "-Wl,--end-group"] if choose.random() < 0.7 else inputs
-    return [*(["-flto"] if share_of_lto else []), "-L.", pool / f"main{choose.randrange(POOL_SIZE)}.o", *inputs]
+@pytest.mark.parametrize(
+    ("linker", "called", "inputs"),
+    [
+        ("gold", ("k6", "k9"), [["lto7", "lto0", "lto4", "lto3"], ["lto8", "lto9", "lto1", "lto5"], ["lto2", "lto6"]]),
+        ("mold", ("k5", "k6"), [["o6", "o5", "o2", "o8"], ["lto3", "lto0", "lto4", "o9"], ["o7", "o1"]]),
+        ("mold", ("k2", "k7"), [["o8", "lto5"], ["lto1", "lto2", "o9"], "lto4", ["lto3", "lto6"], "o0", ["lto7"]]),
+    ],
+    ids=["gold passes a definition by", "mold drops a member after LTO", "mold drops a member among objects"],
+)
+def test_archives_that_lto_makes_hard_to_predict(project, linker, called, inputs):
+    """Random programs seldom come upon these command lines. Each list among the inputs is an archive."""
+    files = []
+    for position, input in enumerate(inputs):
+        if isinstance(input, list):
+            members = [rival_object(project, name) for name in input]
+            files.append(project.archive(f"lib{position}.a", *members))
+        else:
+            files.append(rival_object(project, input))
+    first, second = called
+    main = project.compile("main", f"void {first}(void), {second}(void); int main(void) {{ {first}(); {second}(); }}")
+    line = f"-fuse-ld={linker}", "-flto", main, "-Wl,--start-group", *files, "-Wl,--end-group"
 
-
-@pytest.mark.parametrize("linker", LINKERS)
-def test_random_lines(project, pool, linker):
-    compared = 0
-    for seed in dict.fromkeys([*range(LINES), *SELDOM_SEEN.get(linker, ())]):
-        line = [f"-fuse-ld={linker}", *random_line(project, pool, random.Random(f"{linker} {seed}"), f"s{seed}")]
-        if project.attempt(CLANG, *line, *PLAIN, "-o", "plain").status:
-            continue  # the order of the archives does not do for this linker
-        on_the_host = project.run("./plain", env={"OMP_TARGET_OFFLOAD": "DISABLED"}).out
-        if seed % 2:
-            project.link(*line)
-        else:  # without the runtime on the line
-            assert not project.run(CLANG, f"-B{project.shims}", *line, "-o", "app").err
-        assert project.run("./app").out == on_the_host, f"seed {seed}: {line}"
-        compared += 1
-    assert compared > LINES // 2
+    project.run(CLANG, *line, *PLAIN, "-o", "plain")
+    on_the_host = project.run("./plain", env={"OMP_TARGET_OFFLOAD": "DISABLED"}).out
+    project.link(*line)
+    assert project.run("./app").out == on_the_host
 
 
 @pytest.mark.parametrize("linker", LINKERS)

@@ -1,0 +1,179 @@
+"""Random programs that mix all features give the values of their reference link, and link without a message."""
+
+import os
+import re
+from collections import Counter
+
+import pytest
+from generator.compiling import Objects
+from generator.features import AMD, NVIDIA, Producer
+from generator.layout import Packaging, Sharing
+from generator.linking import link_with_pylinkwrap
+from generator.program import generate_program
+from generator.reference import Reference, choose_reference, link_reference
+from gpu_harness import CUDA
+from nvidia_harness import OTHER_TOOLKITS, Toolkit, kernels_by_arch
+
+TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
+# These run unless PYLINKWRAP_RANDOM_PROGRAMS is set. Together they have each producer, linker, option and reference.
+USUAL_SEEDS = (
+    *(0, 1, 2, 3, 4, 25, 26, 27, 28, 29, 60, 61, 62, 63, 64, 91, 200, 201),  # OpenMP on the CPU
+    *(30, 31),  # OpenMP on AMD's GPU
+    *(5, 6, 7, 68, 82, 83, 97),  # HIP
+    *(85, 86, 87),  # clang's CUDA
+    *(10, 11, 12, 13),  # nvcc
+    *(23, 55, 56),  # Two producers
+)
+
+
+def cases():
+    """Return the seeds to run. The seeds that share their sources run on one worker, which compiles those once."""
+    count = int(os.environ.get("PYLINKWRAP_RANDOM_PROGRAMS", 0))
+    parameters = []
+    for seed in range(count) or USUAL_SEEDS:
+        program = generate_program(seed)
+        marks = [pytest.mark.xdist_group(f"sources{program.sources_number}")]
+        if program.sources.producers & NVIDIA:
+            marks.append(pytest.mark.nvidia)
+        parameters.append(pytest.param(seed, marks=marks, id=f"seed{seed:03}"))
+    return parameters
+
+
+@pytest.fixture(scope="module")
+def compile_once(request, tmp_path_factory, new_project):
+    """Return a function that gives a program's objects, and compiles them if no earlier seed has."""
+    compiled = {}
+
+    def objects_of(program):
+        if program.sources_number not in compiled:
+            toolkit = None
+            nvidia_gpu = None
+            if program.sources.producers & NVIDIA:
+                toolkit = Toolkit(TOOLKITS[program.cuda_version], tmp_path_factory.mktemp("toolkit"))
+                nvidia_gpu = request.getfixturevalue("nvidia").arch
+            project = new_project(tmp_path_factory.mktemp("sources"))
+            compiled[program.sources_number] = Objects(project, program.sources, toolkit, nvidia_gpu)
+        return compiled[program.sources_number]
+
+    return objects_of
+
+
+@pytest.mark.parametrize("seed", cases())
+def test_a_random_program_matches_its_reference(request, project, new_project, compile_once, seed):
+    program = generate_program(seed)
+    objects = compile_once(program)
+    print(program, "The sources are in", objects.project.folder)  # pytest shows this if the test fails.
+
+    (project / "reference").mkdir()
+    reference = new_project(project / "reference")
+    link_reference(reference, program, objects)
+    expected = run(request, reference, program)
+    assert (expected.status, expected.err) == (0, ""), expected
+
+    link_with_pylinkwrap(project, program, objects)
+    check_values(request, project, program, expected.out)
+    check_verdict(project, program)
+    if program.options.gc_kernels:
+        check_removed_kernels(project, program)
+    elif choose_reference(program) is Reference.NVCC:
+        check_kernels_against_nvcc(project, reference, program, objects)
+
+
+def check_values(request, project, program, expected):
+    """Run the program, and check that it prints what the reference has printed."""
+    project.env["HIP_ENABLE_DEFERRED_LOADING"] = str(int(program.options.has_deferred_loading))
+    plugins = ["./libplugin.so"] if program.layout.plugin else []
+    actual = run(request, project, program, *plugins)
+    if plugins and actual.status == 127:
+        # A plugin that would have to share an image with the running program stops it, and names the fix.
+        assert actual.err.startswith("pylinkwrap: error: ") and ". Link " in actual.err
+        return
+    assert (actual.status, actual.err) == (0, ""), actual
+    # Each line names its launch. Only the order of the host's constructors may differ.
+    assert sorted(actual.out.splitlines()) == sorted(expected.splitlines())
+
+
+def run(request, project, program, *arguments):
+    """Run the linked program with every GPU that it needs."""
+    variables = {}
+    library_folders = [project.folder]
+    if program.sources.producers & NVIDIA:
+        variables |= request.getfixturevalue("nvidia").variables
+        library_folders += [variables["LD_LIBRARY_PATH"], CUDA / "lib"]
+    if program.sources.producers & AMD:
+        variables |= request.getfixturevalue("emulator").variables()
+        library_folders.append(variables["LD_LIBRARY_PATH"])
+    variables["LD_LIBRARY_PATH"] = ":".join(map(str, library_folders))
+    return project.attempt("sh", "-c", 'ulimit -c 0; exec "$@"', "sh", "./app", *arguments, env=variables)
+
+
+def check_verdict(project, program):
+    """Check that `pylinkwrap verify` accepts the program."""
+    verdict = project.run("pylinkwrap", "verify", "app").out
+    assert verdict == "app: ok\n"
+
+
+def check_kernels_against_nvcc(project, reference, program, objects):
+    """Check that each module has the kernels that nvcc's link gives it, for the same GPUs."""
+    for module in program.layout.modules:
+        ours = kernels_by_arch(project, module.file_name)
+        theirs = kernels_by_arch(reference, module.file_name)
+        if program.options.offload_arch:
+            theirs = {objects.nvidia_gpu: theirs[objects.nvidia_gpu]}
+
+        if program.cuda_version == "12" and module.is_library:
+            # This version exports a library's kernels. nvcc drops them although other modules may launch them.
+            assert ours.keys() == theirs.keys()
+            assert all(ours[gpu] >= theirs[gpu] for gpu in ours)
+        else:
+            assert ours == theirs
+
+
+def check_removed_kernels(project, program):
+    """Check that --gc-kernels has kept the kernels that `main` can launch and, where it can tell, no others."""
+    if program.layout.sharing is not Sharing.NONE or len(program.sources.components) > 1:
+        return
+    (component,) = program.sources.components
+    reached = kernels_launched_by(component.reached_launchers())
+    # clang's CUDA takes the address of each template kernel, which only LTO can undo.
+    has_machine_code = not all(file.has_device_lto for file in component.files)
+    keeps_templates = component.producer is Producer.CUDA and has_machine_code
+
+    kept_by_gpu = {}
+    for image in project.inspect()["images"]:
+        for kernel in image["kernels"]:
+            if kernel["device_name"] not in (None, "", "amdgcn.device.init"):
+                name = re.search(r"generic<\d+>|(plain|local|make)\d+", kernel["demangled"])[0]
+                kept_by_gpu.setdefault(image["arch"], Counter())[name] += 1
+            if keeps_templates:
+                assert kernel["host_name"]
+
+    assert kept_by_gpu
+    for kept in kept_by_gpu.values():
+        assert not reached - kept
+        if can_find_all_dead_kernels(program, component):
+            for name in kept - reached:
+                is_permanent = any(name in launcher.permanent_kernels for launcher in component.launchers)
+                assert is_permanent or (keeps_templates and name.startswith("generic")), f"{name} is not removed"
+
+
+def kernels_launched_by(launchers):
+    """Count the kernels of each name. Static kernels of one name are different kernels, and template instances not."""
+    kernels = Counter()
+    for launcher in launchers:
+        if launcher.kernel.startswith("local"):
+            kernels[launcher.kernel] += 1
+        else:
+            kernels[launcher.kernel] = 1
+    return kernels
+
+
+def can_find_all_dead_kernels(program, component):
+    """Return whether the program is free of the cases in which, by docs/size.md, unused kernels stay."""
+    if program.sources.plugin or not component.settings.has_function_sections:
+        return False
+    for file in component.files:
+        if file.has_host_lto or (file.has_device_lto and component.producer is Producer.NVCC):
+            return False
+    # `ld -r` merges the sections of static functions that have the same name.
+    return all(input.packaging is not Packaging.PARTIAL_LINK for input in program.layout.modules[0].inputs)
