@@ -24,7 +24,7 @@ from pylinkwrap.formats import (
     script,
     spirv,
 )
-from pylinkwrap.formats.binary import Extent, Place, decode
+from pylinkwrap.formats.binary import ByteRange, ObjectId, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.needed_names import needed_names
@@ -34,7 +34,7 @@ from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.incremental import amdgpu_assembly
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
-from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.incremental.program import File, WholeProgram
 from pylinkwrap.ir import editing
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
@@ -95,7 +95,7 @@ def read_image(view):
     triples = "x86_64-linux", "amdgcn", "nvptx64", "spirv64", "powerpc64le"
     each_of(*(lambda triple=triple: read_contents(view, parse_target(triple, "gfx90a")) for triple in triples))
     if identify.is_elf(view):
-        file, whole = ElfFile(view), Extent.of_view(view)
+        file, whole = ElfFile(view), ByteRange.of_view(view)
         each_of(
             lambda: (file.strong_imports(), list(file.dynamic_relocations()), file.dynamic_strings(1)),
             lambda: (file.has_entries(), file.defined_among({"first"}), needed_names(file)),
@@ -156,7 +156,7 @@ def read_ir(view):
         for part in text.split(b"; ModuleID")[-4:]
     ]
     graphs = list(map(read_graph, modules))
-    program = Program([File(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
+    program = WholeProgram([File(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
     with contextlib.suppress(CannotDivide):
         divide(program, Calls(program, ALL), [""] * len(graphs))
     leave_to_other_partitions(apply_promotions(modules[0], graphs[0]), {"plain"})
@@ -168,13 +168,13 @@ def read_ir(view):
 
 def read_messages(view):
     read_complaints(decode(view))
-    place = Place("/", 8, 1, "/", "a.o")
+    place = ObjectId("/", 8, 1, "/", "a.o")
     trace = Trace(decode(view).replace("\0", ""), [place])
     trace.loaded_at(place), trace.defined_at(place, ["main"])
 
 
 def read_spirv(view):
-    module = spirv.Spirv(view)
+    module = spirv.SpirvModule(view)
     module.symbols(), module.variables(), module.mutable_variables(), module.imported_by_kernels()
     offload.read_offload_binaries(view)
 
@@ -218,7 +218,7 @@ PARSERS = {
     "build": read_build,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
-    "units": lambda view: shared_units.read_units(Extent.of_bytes(bytes(view))),
+    "units": lambda view: shared_units.read_units(ByteRange.of_bytes(bytes(view))),
     "spirv": read_spirv,
     "ir": read_ir,
     "messages": read_messages,

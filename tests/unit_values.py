@@ -3,19 +3,19 @@
 import os
 
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.formats.entries import CURRENT, SHARED_SECTION, Entry
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.invocation import read_invocation
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import collect_inputs
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.inputs.search import Habits, SearchingLinker
+from pylinkwrap.host.inputs.search import SearchingLinker, SearchRules
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.linking.start import read_inputs
-from pylinkwrap.model.image import Contents, Image
+from pylinkwrap.model.image import Image, ImageContents
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import scanner
 from pylinkwrap.system.diagnostics import Diagnostics
@@ -29,19 +29,21 @@ def entry(name, kind_number=1, size=0, flags=0):
 
 
 def host_object(name, *entries, **fields):
-    return HostObject(Place(name, 0, 0), False, entries=entries, **fields)
+    return HostObject(ObjectId(name, 0, 0), False, entries=entries, **fields)
 
 
 def image(kernels=(), variables=(), kind="openmp", arch="gfx90a"):
-    contents = Contents({name: f"{name}.kd" for name in kernels}, frozenset(variables))
-    return Image(parse_target("amdgcn-amd-amdhsa", arch), (kind,), Extent.of_bytes(b"an image"), contents)
+    contents = ImageContents({name: f"{name}.kd" for name in kernels}, frozenset(variables))
+    return Image(parse_target("amdgcn-amd-amdhsa", arch), (kind,), ByteRange.of_bytes(b"an image"), contents)
 
 
 NO_CACHE = Cache(os.devnull, reuses_results=False)
 
 
 def inputs_of(*words, cache=NO_CACHE, **habits):
-    return collect_inputs(ld.read("ld", list(map(str, words))), SearchingLinker(Habits(**habits)), scanner(), cache)
+    return collect_inputs(
+        ld.read("ld", list(map(str, words))), SearchingLinker(SearchRules(**habits)), scanner(), cache
+    )
 
 
 def link_in(folder, runner_class=Runner, words=(), **options):

@@ -15,7 +15,7 @@ from timing import CACHE_ON, PYLINKWRAP, cpu_seconds, forget_results, fresh_fold
 
 from pylinkwrap.incremental.calls import LARGE, Calls
 from pylinkwrap.incremental.parts import divide
-from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.incremental.program import File, WholeProgram
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
 
@@ -138,7 +138,7 @@ def dividing(_table):
         files = [File(graph, str(n), (0, f"{n:04}", "")) for n, graph in enumerate(graphs)]
         times = []
         for _ in range(3):
-            start, program = time.process_time(), Program(files)
+            start, program = time.process_time(), WholeProgram(files)
             assert len(divide(program, Calls(program, LARGE), [file.label for file in files])) > count / 10
             times.append(time.process_time() - start)
         return statistics.median(times)

@@ -10,8 +10,8 @@ from pylinkwrap.main import main
 from pylinkwrap.producers import table as producers
 from pylinkwrap.runtimes import table as runtimes
 
-producers.PRODUCERS["toy"] = producers.Row("toy_producer", signs=(b".toy_code",))
-runtimes.RUNTIMES["toy"] = runtimes.Row("toy_runtime", "Toy", (64,), "toy_register", image_section=".toy_image")
+producers.PRODUCERS["toy"] = producers.ProducerInfo("toy_producer", markers=(b".toy_code",))
+runtimes.RUNTIMES["toy"] = runtimes.RuntimeInfo("toy_runtime", "Toy", (64,), "toy_register", image_section=".toy_image")
 sys.path.append({str(SUPPORT / "toy")!r})
 sys.argv.pop(0)
 main()

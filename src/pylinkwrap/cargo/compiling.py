@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pylinkwrap.cargo.crates import planned_crates
 from pylinkwrap.cargo.features import HostFeatures
-from pylinkwrap.cargo.request import Request
+from pylinkwrap.cargo.request import BuildRequest
 from pylinkwrap.cargo.running import run_cargo
-from pylinkwrap.cargo.workspace import Workspace
+from pylinkwrap.cargo.workspace import CargoWorkspace
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.system.process import Children, Finished
 
@@ -19,13 +19,13 @@ if sys.platform != "win32":
     import fcntl
 
 
-def compile_kernels(request: Request, host: HostFeatures, children: Children) -> list[str]:
+def compile_kernels(request: BuildRequest, host: HostFeatures, children: Children) -> list[str]:
     """Compile the kernels with the host's features, and return the lines that describe the result to the link."""
     os.makedirs(request.build_folder, exist_ok=True)
     with open(os.path.join(request.build_folder, "pylinkwrap.lock"), "w") as lock:
         if sys.platform != "win32":  # cargo runs the links of a package's programs and tests side by side.
             fcntl.flock(lock, fcntl.LOCK_EX)
-        workspace = Workspace(
+        workspace = CargoWorkspace(
             Path(request.build_folder, "workspace"),
             Path(request.workspace),
             Path(request.manifest),
@@ -45,7 +45,9 @@ def compile_kernels(request: Request, host: HostFeatures, children: Children) ->
     return lines + [f"message {message}" for message in built.stdout.splitlines()]
 
 
-def _add_host_features(workspace: Workspace, request: Request, host: HostFeatures, children: Children) -> list[str]:
+def _add_host_features(
+    workspace: CargoWorkspace, request: BuildRequest, host: HostFeatures, children: Children
+) -> list[str]:
     """Write the workspace so that each crate has the host's features. Return the added ones as PACKAGE/FEATURE.
 
     A feature can bring another dependency into the build, so we repeat this until no crate lacks a feature.
@@ -74,7 +76,7 @@ def _add_host_features(workspace: Workspace, request: Request, host: HostFeature
             return names
 
 
-def _cargo_rustc(options: list[str], workspace: Workspace, request: Request, children: Children) -> Finished:
+def _cargo_rustc(options: list[str], workspace: CargoWorkspace, request: BuildRequest, children: Children) -> Finished:
     arguments = ["rustc", "--lib", "--crate-type=rlib", "--quiet", *options]
     arguments += [*_profile_options(request.profile), f"--target={request.target}"]
     arguments += [f"--manifest-path={workspace.manifest}", f"--package={workspace.package_spec}"]
@@ -88,7 +90,7 @@ def _profile_options(profile: str) -> list[str]:
     return [f'--config=profile.kernels-{profile}.inherits="{profile}"', f"--profile=kernels-{profile}"]
 
 
-def _members(request: Request, children: Children) -> set[str]:
+def _members(request: BuildRequest, children: Children) -> set[str]:
     """Return the names of the members of the program's workspace."""
     arguments = ["metadata", "--no-deps", "--format-version=1", f"--manifest-path={request.workspace}"]
     metadata = _cargo(arguments, request, children)
@@ -97,13 +99,13 @@ def _members(request: Request, children: Children) -> set[str]:
     return {package["name"] for package in json.loads(metadata.stdout)["packages"]}
 
 
-def _cargo(arguments: list[str], request: Request, children: Children) -> Finished:
+def _cargo(arguments: list[str], request: BuildRequest, children: Children) -> Finished:
     folders = dict.fromkeys(("CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"), request.build_folder)
     variables = request.variables | folders
     return run_cargo(request.cargo, request.directory, [*request.options, *arguments], variables, children)
 
 
-def _explain_failure(finished: Finished, added_features: list[str], request: Request) -> str:
+def _explain_failure(finished: Finished, added_features: list[str], request: BuildRequest) -> str:
     lines = [
         f"cargo could not compile the kernels of {request.manifest} for {request.target}:",
         finished.stderr.strip(),

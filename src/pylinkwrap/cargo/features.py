@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pylinkwrap.cargo.crates import Crate
 from pylinkwrap.cargo.host_build import crates_of_the_host
-from pylinkwrap.cargo.request import Request
+from pylinkwrap.cargo.request import BuildRequest
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.system.process import Children
 
@@ -22,7 +22,12 @@ class HostFeatures:
     """Looks up features in the plan of the running cargo, or else in the fingerprints that cargo has left."""
 
     def __init__(
-        self, script: str, out_dir: Path, request: Request | None, link_inputs: list[str] | None, children: Children
+        self,
+        script: str,
+        out_dir: Path,
+        request: BuildRequest | None,
+        link_inputs: list[str] | None,
+        children: Children,
     ) -> None:
         """`script` is the build script's package. `link_inputs` is None until the host's crates are compiled."""
         self._script = script

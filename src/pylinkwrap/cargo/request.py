@@ -21,7 +21,7 @@ from __future__ import annotations
 from pylinkwrap.record import Record
 
 
-class Request(Record):
+class BuildRequest(Record):
     cargo: str
     directory: str
     options: list[str]
@@ -56,10 +56,10 @@ def values_of(wanted: str, lines: list[tuple[str, str]]) -> list[str]:
     return [value for word, value in lines if word == wanted]
 
 
-def read_request(lines: list[tuple[str, str]]) -> Request:
+def read_request(lines: list[tuple[str, str]]) -> BuildRequest:
     """Return the request that these lines describe. Raise KeyError or ValueError if they are damaged."""
     values = dict(lines)
-    return Request(
+    return BuildRequest(
         cargo=values["cargo"],
         directory=values["directory"],
         options=values_of("option", lines),

@@ -20,7 +20,7 @@ from pylinkwrap.errors import InputError
 _NON_MEMBERS = "*"  # in a profile's settings for single packages
 
 
-class Workspace:
+class CargoWorkspace:
     def __init__(
         self, folder: Path, program: Path, package: Path, version: str | None, features: frozenset[str] | None
     ) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from pylinkwrap.cargo.compiling import compile_kernels
 from pylinkwrap.cargo.features import HostFeatures
 from pylinkwrap.cargo.request import read_request, split_features, split_lines
-from pylinkwrap.cargo.workspace import Workspace
+from pylinkwrap.cargo.workspace import CargoWorkspace
 from pylinkwrap.errors import InputError, Interrupted, UsageError
 from pylinkwrap.system.process import Children, given_environment
 
@@ -52,6 +52,6 @@ def _write_only(arguments: list[str]) -> None:
     is_own_package = manifest.parent == Path(os.environ.get("CARGO_MANIFEST_DIR", ""))
     version = os.environ.get("CARGO_PKG_VERSION") if is_own_package else None
 
-    workspace = Workspace(folder, root, manifest, version, features)
+    workspace = CargoWorkspace(folder, root, manifest, version, features)
     workspace.write()
     print(workspace.package_spec)

@@ -18,13 +18,13 @@ def discard_output(linker: RealLinker, default_output_before: str) -> None:
     An input is never removed. If the user named no output, `a.out` may be an unrelated file, and is removed only if
     this link wrote it. `default_output_before` is the `file_identity` that it had when the link started.
     """
-    line = linker.line
-    if not line.requests:
+    command = linker.command
+    if not command.requests:
         return
 
-    output = line.output or line.default_output
-    read = [request.name for request in line.requests] + [
-        *line.option_files,
+    output = command.output or command.default_output
+    read = [request.name for request in command.requests] + [
+        *command.option_files,
         *linker.invocation.options.device_input_paths,
     ]
     try:
@@ -34,7 +34,7 @@ def discard_output(linker: RealLinker, default_output_before: str) -> None:
     except (LinkError, OSError):
         pass  # it may be the very fault that ended the link
 
-    is_unnamed = output == line.default_output and not line.names_output
+    is_unnamed = output == command.default_output and not command.names_output
     if is_unnamed and file_identity(output) == default_output_before:
         return
     try:

@@ -11,7 +11,7 @@ from pylinkwrap.commands.base import Command, printable
 from pylinkwrap.commands.schema import ExtractReport
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats.binary import write_extents
+from pylinkwrap.formats.binary import write_ranges
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
 from pylinkwrap.verification.files.units import read_units
@@ -38,7 +38,7 @@ class Extract(Command):
             path = os.path.join(folder, _file_name(source, number, image))
             if os.path.lexists(path):
                 os.unlink(path)  # it may be a link that leads out of the folder
-            write_extents(path, [image.content])
+            write_ranges(path, [image.content])
             written.append(path)
         print(ExtractReport(written=written).as_json() if self.json else "\n".join(map(printable, written)))
         return 0
@@ -47,7 +47,7 @@ class Extract(Command):
 def _file_name(source: str, number: int, image: Image) -> str:
     """Member and target names come from the file, so they keep only harmless characters."""
     target = image.target
-    parts = [_harmless(source).strip("-"), str(number), *map(_harmless, (*image.kinds, target.triple, target.arch))]
+    parts = [_harmless(source).strip("-"), str(number), *map(_harmless, (*image.runtimes, target.triple, target.arch))]
     return ".".join(filter(None, parts)) + _extension(image)
 
 

@@ -20,8 +20,8 @@ from pylinkwrap.model.binding import Binding
 from pylinkwrap.model.image import ELF, Image
 from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, users_definitions
+from pylinkwrap.shared_libraries.device_objects import device_objects_of
 from pylinkwrap.shared_libraries.modules import read_module
-from pylinkwrap.shared_libraries.pieces import pieces_of
 from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
 from pylinkwrap.verification.files.pairing import Pairings, pair_entries
 from pylinkwrap.verification.files.registered import registered_kernels
@@ -44,32 +44,32 @@ def _describe_unit(unit: Unit) -> FileInfo:
     pairings, module = pair_entries(unit), read_module(unit.origin.path) if unit.is_binary else None
     registered = _registered_names(unit)
     return FileInfo(
-        offers=_describe_shared(module.own) if module and module.own.is_offered else None,
+        offers=_describe_shared(module.own) if module and module.own.is_exported else None,
         took_in=list(map(_describe_shared, module.taken)) if module else [],
         path=unit.label,
         type="binary" if unit.is_binary else "object",
         images=[_describe_image(image, unit, _bindings(image, pairings), registered) for image in unit.images],
-        entries=[EntryInfo(name=entry.name, kind=entry.kind, size=entry.size) for entry in unit.entries],
+        entries=[EntryInfo(name=entry.name, kind=entry.runtime, size=entry.size) for entry in unit.entries],
         notes=["it has GCC's offload code, which GCC links and registers by itself"] if unit.has_gcc_code else [],
     )
 
 
 def _registered_names(unit: Unit) -> set[str]:
     """The kernels that host code registers with no entry."""
-    kinds = {kind for image in unit.images for kind in image.kinds if kind in RUNTIMES}
+    kinds = {kind for image in unit.images for kind in image.runtimes if kind in RUNTIMES}
     kinds = {kind for kind in kinds if runtime_for(kind).kernel_registrar and (unit.is_binary or unit.origin.size)}
     found = (unless_damaged(partial(registered_kernels, kind, unit.host_code()), None) for kind in kinds)
     return {name for registered in found if registered for name in registered.names}
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
-    pieces = [piece for piece in pieces_of(unit) if not is_device_runtime(piece)]
-    own = {symbol for piece in pieces for symbol in users_definitions(piece)}
+    pieces = [device_object for device_object in device_objects_of(unit) if not is_device_runtime(device_object)]
+    own = {symbol for device_object in pieces for symbol in users_definitions(device_object)}
     return SharedCodeInfo(
         library=unit.name,
         build=unit.id,
         has_mutable_state=unit.has_state,
-        targets=sorted({f"{piece.kind} {piece.target}" for piece in pieces}),
+        targets=sorted({f"{device_object.runtime} {device_object.target}" for device_object in pieces}),
         functions=sorted({_readable(symbol.name) for symbol in own if symbol.function}),
         globals=sorted({demangle(symbol.name) for symbol in own if not symbol.function}),
     )
@@ -80,8 +80,8 @@ def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
         if bound.image is image:
             return bound.bindings
     # One part of a merged image: it has some of the entries, and the other parts have the rest.
-    own, identity = image.contents.names, (image.kinds, image.target.key)
-    merged = [bound for bound in pairings.rest.bound if (bound.image.kinds, bound.image.target.key) == identity]
+    own, identity = image.contents.names, (image.runtimes, image.target.key)
+    merged = [bound for bound in pairings.rest.bound if (bound.image.runtimes, bound.image.target.key) == identity]
     return [binding for bound in merged for binding in bound.bindings if binding.device in own]
 
 
@@ -103,7 +103,7 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registere
     ]
     return ImageInfo.model_validate(
         {
-            "kind": image.kinds[0],
+            "kind": image.runtimes[0],
             "triple": image.target.triple,
             "arch": image.target.arch,
             "format": image.form,

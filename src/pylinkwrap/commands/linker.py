@@ -108,9 +108,9 @@ def show_usage() -> None:
 
 
 def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
-    options, line = invocation.options, invocation.line
-    has_inputs = bool(line.requests or options.device_inputs or options.fatbin_only)
-    return has_inputs and not line.only_asks and not environment.get(NESTED)
+    options, command = invocation.options, invocation.line
+    has_inputs = bool(command.requests or options.device_inputs or options.fatbin_only)
+    return has_inputs and not command.only_asks and not environment.get(NESTED)
 
 
 def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) -> str:
@@ -143,7 +143,7 @@ def _pass_through(linker: RealLinker) -> str:
     finished = linker.run(Additions(), capture=False)
     if finished.status:
         raise ToolFailed("", finished.status)
-    return "" if linker.line.only_asks else linker.line.output
+    return "" if linker.command.only_asks else linker.command.output
 
 
 def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:

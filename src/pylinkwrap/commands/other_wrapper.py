@@ -60,12 +60,12 @@ def _advice_on_failure(arguments: list[str]) -> str:
 
 def _object_with_gpu_code(path: str) -> str | None:
     """Return the label of the first object in the file that has GPU code for our own device link."""
-    for place, content in objects_in(path):
+    for object_id, content in objects_in(path):
         reader = open_object(content)
-        host = scan_object(place, reader, False) if reader else None
-        if host is None:
+        host_object = scan_object(object_id, reader, False) if reader else None
+        if host_object is None:
             continue
-        for code in host.code:
-            if code.kind != "sycl" and parse_target(code.triple, code.arch).traits.is_gpu:
-                return host.label
+        for code in host_object.code:
+            if code.runtime != "sycl" and parse_target(code.triple, code.arch).traits.is_gpu:
+                return host_object.label
     return None

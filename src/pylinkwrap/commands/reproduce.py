@@ -23,7 +23,7 @@ from pylinkwrap.host.arguments.line import FILE, LD, LINK
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.archives import thin_member_paths
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.host.inputs.search import files_read
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
@@ -67,12 +67,12 @@ class _Mirror:
 
 
 def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str, str]) -> None:
-    invocation, line = linker.invocation, linker.line
+    invocation, line = linker.invocation, linker.command
     try:
         inputs = read_inputs(linker)
     except Exception:  # the fault to report may lie in that very step
         named = [request.name for request in line.requests if request.how == FILE]
-        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, Index([]), [], scanner()), named
+        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, SymbolFinder([]), [], scanner()), named
     else:
         paths = files_read(inputs.files)
     mirror = _Mirror()
@@ -85,7 +85,7 @@ def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str
     words += [_own_option(word, mirror) for word in invocation.options.spelled if not word.startswith(_OF_THIS_MACHINE)]
     arguments = os.path.relpath("arguments.rsp", mirror.home).replace(os.sep, "/")
     command = [
-        f"--linker-path={linker.kind.program(line)}",
+        f"--linker-path={linker.flavour.program(line)}",
         f"--link-style={LINK if is_link_exe else LD}",
         f"@{arguments}",
     ]
@@ -149,7 +149,7 @@ def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) ->
 
 
 def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
-    given, words = inputs.line.words, []
+    given, words = inputs.command.words, []
     left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
     if any("lto_plugin" in word for word in given):  # gcc's works only under gcc
         left_out += ["plugin", "plugin-opt"]
@@ -163,19 +163,19 @@ def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
         elif name not in left_out and not given[start].startswith(("-flto", "-fno-lto")):
             words += given[start:end]
     folders = inputs.search_dirs + [os.path.dirname(file.path) for file in inputs.files if file.searched]
-    if inputs.line.container != COFF:  # what shared libraries need in turn is not in the archive
+    if inputs.command.container != COFF:  # what shared libraries need in turn is not in the archive
         words += [
             "--allow-shlib-undefined",
             *(f"-rpath-link={folder}" for folder in dict.fromkeys(folders) if os.path.isabs(folder)),
         ]
     # With the mirror as the sysroot, the absolute paths in scripts such as libc.so lead into it.
-    return [f"--sysroot={mirror.respell(inputs.line.sysroot or os.sep)}", *words,
+    return [f"--sysroot={mirror.respell(inputs.command.sysroot or os.sep)}", *words,
             *("-L" + mirror.respell(folder) for folder in dict.fromkeys(folders))]  # fmt: skip
 
 
 def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
     words = []
-    for name, value in linkexe.split_options(inputs.line.words):
+    for name, value in linkexe.split_options(inputs.command.words):
         if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
             value = mirror.respell(value)
         elif name in _WRITES_FILE:

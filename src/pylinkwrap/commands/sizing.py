@@ -15,7 +15,7 @@ from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.model.image import Cost
 from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name, without_file_suffix
-from pylinkwrap.verification.files.sizes import Weighed, weigh_images
+from pylinkwrap.verification.files.sizes import ImageSizes, image_sizes
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
 _OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")
@@ -32,8 +32,8 @@ def size_of(path: str, baseline: str | None = None, max_growth: float | None = N
 
 
 def _measured(path: str) -> SizeReport:
-    groups: dict[tuple[str, str], list[Weighed]] = {}
-    for image in weigh_images(path):
+    groups: dict[tuple[str, str], list[ImageSizes]] = {}
+    for image in image_sizes(path):
         groups.setdefault((image.gpu, image.form), []).append(image)
     members = _thin_members(path)
     gpus = sorted((_summed(*key, images) for key, images in groups.items()), key=lambda gpu: -gpu.stored_bytes)
@@ -51,7 +51,7 @@ def _thin_members(path: str) -> list[str]:
     return members
 
 
-def _summed(gpu: str, form: str, images: list[Weighed]) -> GpuSize:
+def _summed(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
     stored, plain, code, debug = map(sum, zip(*(image[2:6] for image in images), strict=True))
     copies: dict[tuple[str, str], list[Cost]] = {}
     costs = [cost for image in images for cost in image.kernels]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.runner import Runner
 
 
@@ -17,4 +17,4 @@ def write_time_trace(path: str, runner: Runner, granularity: int) -> None:
             name = f"{tool}: {', '.join(files)}" if files else tool
             moment = round((start - origin) * 1e6)
             events.append({"name": name, "ph": "X", "pid": 1, "tid": thread, "ts": moment, "dur": duration})
-    runner.write_output(path, [Extent.of_bytes(json.dumps({"traceEvents": events}, indent=1).encode())])
+    runner.write_output(path, [ByteRange.of_bytes(json.dumps({"traceEvents": events}, indent=1).encode())])

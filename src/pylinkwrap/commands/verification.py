@@ -11,7 +11,7 @@ from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.host.inputs.collect import has_fat_binary
-from pylinkwrap.host.inputs.index import Index, open_elf
+from pylinkwrap.host.inputs.index import SymbolFinder, open_elf
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.host.inputs.versions import llvm_of
@@ -73,7 +73,7 @@ def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
 
 
 def _check_objects(path: str, families: Families) -> list[Finding]:
-    objects = Index([InputFile(path, identify.ARCHIVE)])
+    objects = SymbolFinder([InputFile(path, identify.ARCHIVE)])
     return _as_findings(leaks_in_inputs(objects, families), path, objects)
 
 
@@ -87,17 +87,17 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     compilers = [
         Compiled(llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
         for image in unit.images
-        if image.contents.kernels and OPENMP in image.kinds
+        if image.contents.kernels and OPENMP in image.runtimes
     ]
-    kinds = {kind for image in unit.images for kind in image.kinds}
+    kinds = {kind for image in unit.images for kind in image.runtimes}
     findings = check_file(
         Subject(path, read_finished(read_file(path)), file, unit.images, kinds, loader, libraries, compilers)
     )
     loaded = filter(None, loader.all_libraries_of(file, path).values()) if file else ()
     findings += check_handles([each for each in (path, *loaded) if has_fat_binary(open_elf(each))], user_cache())
-    index = Index([InputFile(library, identify.SHARED) for library in libraries])
-    return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, Index([]))
+    index = SymbolFinder([InputFile(library, identify.SHARED) for library in libraries])
+    return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, SymbolFinder([]))
 
 
-def _as_findings(leaks: list[Leak], path: str, objects: Index) -> list[Finding]:
+def _as_findings(leaks: list[Leak], path: str, objects: SymbolFinder) -> list[Finding]:
     return [Finding(ERROR, message) for message in leak_messages(leaks, path, objects, set())]

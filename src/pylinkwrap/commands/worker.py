@@ -22,7 +22,7 @@ from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.jobs.job import Program
 from pylinkwrap.jobs.keys import Keys
 from pylinkwrap.system.process import ENGLISH
-from pylinkwrap.system.recursion import tool_marks
+from pylinkwrap.system.recursion import recursion_markers
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.toolchain import profile_folders
@@ -70,7 +70,7 @@ def _run(tool: str, request: dict[str, Any], folder: Path) -> dict[str, Any]:
     own_settings = {setting.partition("=")[0] for setting in settings_of_tools(dict(os.environ))}
     environment = {name: value for name, value in os.environ.items() if name not in own_settings}
     environment |= dict(setting.split("=", 1) for setting in request["settings"])
-    environment |= {**ENGLISH, **tool_marks(argv), "TMPDIR": str(folder)}
+    environment |= {**ENGLISH, **recursion_markers(argv), "TMPDIR": str(folder)}
     finished = subprocess.run(argv, cwd=folder, env=environment, capture_output=True, check=False)
     output = folder / os.path.basename(request["output"])
     if finished.returncode or not output.is_file():

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from pylinkwrap.errors import LaunchError, UnsupportedIR
 from pylinkwrap.formats import elf_edit
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.bitcode_tables import for_full_lto, llvm_version
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
 from pylinkwrap.symbols.mangling import describe
@@ -28,13 +28,13 @@ _TO_BITCODE = "-c"
 _TO_TEXT = "-S"
 
 
-def can_edit(code: DeviceCode) -> bool:
+def can_edit(code: DeviceObject) -> bool:
     """Tell whether we can rename the symbols of this code and turn its definitions into references."""
     form = form_of(code.content)
     return form == BITCODE or (form == ELF and code.target.traits.links_with_lld)
 
 
-def edited(code: DeviceCode, renamed: dict[str, str], preempted: set[str], link: Link) -> DeviceCode:
+def edited(code: DeviceObject, renamed: dict[str, str], preempted: set[str], link: Link) -> DeviceObject:
     """Return the code with its undefined symbols renamed, and with references in the place of preempted definitions."""
     if renamed:
         undefined = {symbol.name for symbol in code.symbols() if not symbol.defined}
@@ -57,7 +57,7 @@ def edited(code: DeviceCode, renamed: dict[str, str], preempted: set[str], link:
     return with_module_edited(code, lambda module: rename(declare(module, preempted), renamed), link)
 
 
-def with_exported(code: DeviceCode, names: set[str], link: Link) -> DeviceCode:
+def with_exported(code: DeviceObject, names: set[str], link: Link) -> DeviceObject:
     """Return the code with these local or hidden definitions made visible to a runtime."""
     if not names:
         return code
@@ -69,13 +69,13 @@ def with_exported(code: DeviceCode, names: set[str], link: Link) -> DeviceCode:
     return with_module_edited(code, lambda module: export(module, names), link)
 
 
-def as_one_module(code: DeviceCode) -> DeviceCode:
+def as_one_module(code: DeviceObject) -> DeviceObject:
     """Turn bitcode for ThinLTO into bitcode for full LTO. ld.lld crashes if another module then imports from it."""
     whole = for_full_lto(code.content.view()) if code.is_bitcode else None
     return _with_content(code, whole) if whole else code
 
 
-def modernised(code: DeviceCode, link: Link) -> DeviceCode:
+def modernised(code: DeviceObject, link: Link) -> DeviceObject:
     """Give old bitcode today's triple and data layout. LTO would otherwise impose the old layout on all modules."""
     if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _LAST_ANCIENT_LLVM:
         return code
@@ -83,13 +83,13 @@ def modernised(code: DeviceCode, link: Link) -> DeviceCode:
     return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".new.bc", link))
 
 
-def assembled(code: DeviceCode, link: Link) -> DeviceCode:
+def assembled(code: DeviceObject, link: Link) -> DeviceObject:
     """Turn LLVM IR text into bitcode."""
     source = Extracted(f"text-{digest(code.content)[:16]}.ll", code.content, code.label)
     return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".bc", link))
 
 
-def read_module(code: DeviceCode, link: Link) -> Module:
+def read_module(code: DeviceObject, link: Link) -> Module:
     """Have clang print the bitcode, and parse that text. Raise UnsupportedIR if we do not understand it."""
     from pylinkwrap.ir.module import Module
 
@@ -101,7 +101,7 @@ def read_module(code: DeviceCode, link: Link) -> Module:
         raise UnsupportedIR(f"{code.label}: {error.message}") from error
 
 
-def with_module_edited(code: DeviceCode, edit: Callable[[Module], Module], link: Link) -> DeviceCode:
+def with_module_edited(code: DeviceObject, edit: Callable[[Module], Module], link: Link) -> DeviceObject:
     """Return the bitcode after an edit of its module. Raise UnsupportedIR if the edit is refused."""
     module = read_module(code, link)
     try:
@@ -112,15 +112,15 @@ def with_module_edited(code: DeviceCode, edit: Callable[[Module], Module], link:
         return code
 
     name = f"edited-{digest(code.content)[:16]}"
-    source = Extracted(f"{name}.ll", Extent.of_bytes(changed.text), code.label)
+    source = Extracted(f"{name}.ll", ByteRange.of_bytes(changed.text), code.label)
     return _with_content(code, _convert(code, source, _TO_BITCODE, f"{name}.bc", link))
 
 
-def _with_content(code: DeviceCode, content: bytes) -> DeviceCode:
-    return code._replace(content=Extent.of_bytes(content))
+def _with_content(code: DeviceObject, content: bytes) -> DeviceObject:
+    return code._replace(content=ByteRange.of_bytes(content))
 
 
-def _convert(code: DeviceCode, source: Extracted, action: str, output: str, link: Link) -> bytes:
+def _convert(code: DeviceObject, source: Extracted, action: str, output: str, link: Link) -> bytes:
     """Run clang on a form of the code, without optimising it.
 
     The result is read into memory, since a conversion of the same code for another target overwrites the file.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import Unsupported
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import COFF
@@ -28,7 +28,7 @@ class Platform(Record):
     machine: str
     triple: str
 
-    def data_object(self, sections: list[DataSection]) -> list[Extent]:
+    def data_object(self, sections: list[DataSection]) -> list[ByteRange]:
         if self.container != COFF:
             return write_elf(self.machine, sections)
         from pylinkwrap.formats.coff_writer import write_coff  # only for Windows
@@ -37,10 +37,12 @@ class Platform(Record):
 
 
 def host_platform(inputs: Inputs, host_triple: str) -> Platform:
-    line = inputs.line
-    found = next(((host.container, host.machine) for host in inputs.objects if host.machine), None)
+    command = inputs.command
+    found = next(
+        ((host_object.container, host_object.machine) for host_object in inputs.objects if host_object.machine), None
+    )
     found = found or next(((reader.container, reader.machine) for _, reader in inputs.symbols.objects()), None)
-    container, machine = found or (line.container, line.machine or host_triple or "x86_64")
+    container, machine = found or (command.container, command.machine or host_triple or "x86_64")
     machine = machine_named(machine)
     if machine not in _PROTECTIONS:
         raise Unsupported(
@@ -48,7 +50,9 @@ def host_platform(inputs: Inputs, host_triple: str) -> Platform:
         )
     if container != COFF:
         return Platform(container, machine, f"{machine}-unknown-linux-gnu")
-    return Platform(container, machine, f"{machine}-{'pc-windows-msvc' if line.syntax == LINK else 'w64-windows-gnu'}")
+    return Platform(
+        container, machine, f"{machine}-{'pc-windows-msvc' if command.syntax == LINK else 'w64-windows-gnu'}"
+    )
 
 
 def compile_c(source: str, flags: list[str], output: str, platform: Platform, link: Link) -> Outcome:
@@ -74,9 +78,9 @@ def compiled_once(title: str, sources: list[str], flags: list[str], platform: Pl
         return link.runner.workspace.path(name)
 
     compiler, own_flags = _compiler(platform, link)
-    inputs = digest(*map(Extent.of_file, sources)), own_flags + flags
+    inputs = digest(*map(ByteRange.of_file, sources)), own_flags + flags
     compiled = link.cache.memo("registration code", inputs, [compiler.path], compile_it)
-    return link.runner.write(name, [Extent.of_bytes(compiled)])
+    return link.runner.write(name, [ByteRange.of_bytes(compiled)])
 
 
 def _compiler(platform: Platform, link: Link) -> tuple[Program, list[str]]:

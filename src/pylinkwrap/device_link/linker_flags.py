@@ -11,14 +11,14 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
 from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import LIBRARY, HostLine, Request
+from pylinkwrap.host.arguments.line import LIBRARY, InputRequest, LinkCommand
 from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.host.inputs.archives import file_machine
-from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker, files_read
+from pylinkwrap.host.inputs.search import InputFile, Search, SearchingLinker, SearchRules, files_read
 from pylinkwrap.jobs.job import Located
 from pylinkwrap.record import Record
 
-_DEVICE_LINKER = SearchingLinker(Habits(passes_over_other_machines=False))
+_DEVICE_LINKER = SearchingLinker(SearchRules(passes_over_other_machines=False))
 _WRITES_FILE = ("Map", "dependency-file", "opt-remarks-filename", "print-archive-stats", "reproduce", "why-extract")
 _FOLLOWED = ("", "library", "library-path", "script", "dT", "default-script")  # by the search for inputs
 
@@ -54,8 +54,8 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
     """The words for -lNAME. The host has libraries of the same names, such as libm."""
     passed_over: list[InputFile] = []
     for folder in folders:
-        search = Search(HostLine([], [], [folder]), _DEVICE_LINKER)
-        search.follow(Request(name, LIBRARY, static=True))
+        search = Search(LinkCommand([], [], [folder]), _DEVICE_LINKER)
+        search.follow(InputRequest(name, LIBRARY, static=True))
         if search.files and not any(_is_only_for_hosts(file, link) for file in search.files):
             return [search.files[0].path] if passed_over else ["-l" + name]
         passed_over += search.files[:1]
@@ -69,16 +69,16 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
 
 def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
     content = read_file(file.path)
-    machine = file_machine(file.path, file.kind, bytes(content[: identify.HEAD_SIZE]))
+    machine = file_machine(file.path, file.file_type, bytes(content[: identify.HEAD_SIZE]))
     from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
 
     return machine not in ("", link.target.machine) and not contains(content, RELOCATABLE_SECTION.encode())
 
 
 def linker_flags(link: DeviceLink, words: list[str], search_dirs: list[str], *, static: bool) -> LinkerFlags:
-    line = ld.read("", words)
-    search = Search(line._replace(search_dirs=line.search_dirs + search_dirs), _DEVICE_LINKER)
-    for request in line.requests:
+    command = ld.read("", words)
+    search = Search(command._replace(search_dirs=command.search_dirs + search_dirs), _DEVICE_LINKER)
+    for request in command.requests:
         search.follow(request._replace(static=static or request.static))
     _refuse_missing_libraries(search, link)
     arguments: list[str | Located] = []

@@ -7,7 +7,7 @@ from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.host.arguments.line import EVERYTHING
 from pylinkwrap.jobs import thinlto
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Output, just
@@ -28,7 +28,7 @@ class LldLink(Record):
 
 
 def code_arguments(link: DeviceLink) -> list[Argument]:
-    return [*link.extracted(link.plan.taken), *on_offer(link.extracted(link.plan.lazy, "lazy"))]
+    return [*link.extracted(link.plan.required), *on_offer(link.extracted(link.plan.lazy, "lazy"))]
 
 
 def on_offer(objects: list[Extracted]) -> list[Argument]:
@@ -43,7 +43,7 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append("--lto-emit-llvm")
     if request.linker.has_version_script:  # else the temporary path of the image would name its versions
         arguments.append(f"-soname={link.name}.img")
-    elif link.plan.dispensable:
+    elif link.plan.internalisable:
         arguments += _trimming_options(link)
     if strips := link.command.strips:  # debuggers and our own checks want a GPU's symbols
         arguments.append("--strip-all" if strips == EVERYTHING and not link.target.traits.is_gpu else "--strip-debug")
@@ -65,8 +65,8 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
 
 def _trimming_options(link: DeviceLink) -> list[Argument]:
     """A quoted name is no pattern, and has no way to hold a quote."""
-    names = "".join(f'"{name}";\n' for name in sorted(link.plan.dispensable) if '"' not in name)
-    text = Extent.of_bytes(encode(f"{{ local:\n{names}}};\n"))
+    names = "".join(f'"{name}";\n' for name in sorted(link.plan.internalisable) if '"' not in name)
+    text = ByteRange.of_bytes(encode(f"{{ local:\n{names}}};\n"))
     script = Extracted(f"{link.name}-dispensable.map", text, "the libraries' symbols", "--version-script=")
     return [script, "--undefined-version", "--gc-sections"]
 
@@ -92,7 +92,7 @@ def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) 
 
 def _has_thin_lto(link: DeviceLink) -> bool:
     """Judged by the first bitcode, since reading each would slow every relink."""
-    for code in link.plan.taken:
+    for code in link.plan.required:
         if form_of(code.content) == BITCODE:
             module = identify.open_object(code.content.view())
             return module is not None and module.is_thin

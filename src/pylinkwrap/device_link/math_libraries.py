@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device_link.editing import modernised
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import code_in_file
 
@@ -25,14 +25,16 @@ def with_math_libraries(
     Their symbols have these `beginnings`, and `find` gives their paths.
     """
     plan = link.plan
-    code = [piece for piece in plan.symbols.objects if piece.may_name(*map(encode, beginnings))]
-    undefined = plan.symbols.with_objects([piece._replace(lazy=False) for piece in code]).undefined()
+    code = [device_object for device_object in plan.symbols.objects if device_object.may_name(*map(encode, beginnings))]
+    undefined = plan.symbols.with_objects([device_object._replace(lazy=False) for device_object in code]).undefined()
     wanted = {name for name in undefined if name.startswith(beginnings)}
-    if not wanted - Index(own_libraries).defined(wanted):
+    if not wanted - SymbolFinder(own_libraries).defined(wanted):
         return link
     paths = find(link)
-    libraries = [piece for path in paths for piece in code_in_file(path, link.target, lambda _machine: True)]
-    libraries = [modernised(piece, link.parent)._replace(lazy=True) for piece in libraries]
-    supplied = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(plan.taken)
+    libraries = [
+        device_object for path in paths for device_object in code_in_file(path, link.target, lambda _machine: True)
+    ]
+    libraries = [modernised(device_object, link.parent)._replace(lazy=True) for device_object in libraries]
+    supplied = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(plan.required)
     plan = plan.with_code(plan.symbols.objects + libraries)
-    return link._replace(plan=plan._replace(dispensable=plan.dispensable | supplied))
+    return link._replace(plan=plan._replace(internalisable=plan.internalisable | supplied))

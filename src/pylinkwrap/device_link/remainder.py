@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.device_link.editing import with_module_edited
 from pylinkwrap.formats.binary import contains
 from pylinkwrap.ir.remainder import replace_frem
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 
 _RUSTC_MARKER = b"rustc version "
@@ -13,7 +13,7 @@ _RUSTC_MARKER = b"rustc version "
 _SYSROOT_MEMBERS = ("core.", "core-", "compiler_builtins.", "compiler_builtins-")
 
 
-def with_exact_remainder(code: DeviceCode, link: Link) -> DeviceCode:
+def with_exact_remainder(code: DeviceObject, link: Link) -> DeviceObject:
     """Return the code with each `frem` replaced, if it is rustc's bitcode for a GPU. Other code is unchanged."""
     if not code.target.traits.is_gpu or not code.is_bitcode or code.origin.member.startswith(_SYSROOT_MEMBERS):
         return code

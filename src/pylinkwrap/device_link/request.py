@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, Import, form_of
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -32,7 +32,7 @@ class DeviceLink(Record):
         return self.parent.inputs
 
     @property
-    def command(self) -> HostLine:
+    def command(self) -> LinkCommand:
         """Return the parsed command line of the host link."""
         return self.parent.command
 
@@ -43,16 +43,19 @@ class DeviceLink(Record):
     @property
     def keeps_bitcode(self) -> bool:
         """For the OpenMP JIT. Code that is already compiled cannot go back."""
-        return self.parent.options.embed_bitcode and all(form_of(code.content) == BITCODE for code in self.plan.taken)
+        return self.parent.options.embed_bitcode and all(
+            form_of(code.content) == BITCODE for code in self.plan.required
+        )
 
     @property
     def side_files(self) -> str:
         """What the paths of remarks and the like begin with."""
         return beside(self.inputs.output) + "."
 
-    def extracted(self, code: list[DeviceCode], group: str = "", suffix: str = ".o") -> list[Extracted]:
+    def extracted(self, code: list[DeviceObject], group: str = "", suffix: str = ".o") -> list[Extracted]:
         return [
-            Extracted(f"{self.name}-{group}{at}{suffix}", piece.content, piece.label) for at, piece in enumerate(code)
+            Extracted(f"{self.name}-{group}{at}{suffix}", device_object.content, device_object.label)
+            for at, device_object in enumerate(code)
         ]
 
     def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:

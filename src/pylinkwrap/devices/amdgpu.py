@@ -13,10 +13,10 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
-from pylinkwrap.formats.binary import Extent, contains, cut, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, contains, cut, encode, pattern
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
 from pylinkwrap.jobs.job import Argument, Extracted
-from pylinkwrap.model.image import Contents, Cost, Image, Resources
+from pylinkwrap.model.image import Cost, Image, ImageContents, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.toolchain.rocm import rocm_bitcode_folder
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
-_EXPORT_DESCRIPTORS = Extent.of_bytes(b"{ global: *.kd; };\n")
+_EXPORT_DESCRIPTORS = ByteRange.of_bytes(b"{ global: *.kd; };\n")
 _ABI_VERSION = 8  # its place in the ELF header; 2 means code object version 4
 _FAMILIES_WITHOUT_CODE = tuple(f"gfx{major}-generic" for major in (6, 7, 8, 10))  # only a triple can name these
 _VERSION_FLAG = b"amdhsa_code_object_version"
@@ -72,13 +72,14 @@ class Amdgpu(Device):
     def link(self, link: DeviceLink) -> Recipe:
         if not link.target.processor or link.target.processor in _FAMILIES_WITHOUT_CODE:
             raise InputError(
-                f"{link.plan.taken[0].label}: its code for {link.target.triple} names no processor, and no other input"
+                f"{link.plan.required[0].label}: its code for {link.target.triple} names no processor, and no"
+                " other input"
                 " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
         linker = gpu_linker_flags(link, linker_words(link))
         given, link = link, with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
         # Libraries name no version, so alone with machine code they would get LLVM's own.
-        if not any(code.is_bitcode for code in link.plan.taken) and any(code.is_bitcode for code in link.plan.lazy):
+        if not any(code.is_bitcode for code in link.plan.required) and any(code.is_bitcode for code in link.plan.lazy):
             option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
             linker = linker._replace(arguments=[option, *linker.arguments])
         if goes_in_parts(link, linker):
@@ -91,7 +92,7 @@ class Amdgpu(Device):
 
     def _link_code(self, link: DeviceLink, linker: LinkerFlags, code: Sequence[Argument]) -> Recipe:
         arguments: list[Argument] = ["-shared", "--no-undefined", *code]
-        if link.plan.variables and any(piece.is_bitcode for piece in link.plan.taken):
+        if link.plan.variables and any(device_object.is_bitcode for device_object in link.plan.required):
             arguments.append(_keeping_variables(link))
         if linker.has_version_script:
             script = Extracted(f"{link.name}-descriptors.map", _EXPORT_DESCRIPTORS, "descriptors", "--version-script=")
@@ -104,7 +105,7 @@ class Amdgpu(Device):
         """With the control libraries that give clang's defaults: exact results, and the processor's own wave size."""
         toolchain, processor = link.parent.toolchain, link.target.processor
         folder = rocm_bitcode_folder(toolchain, link.parent.options.rocm_paths, link.inputs.search_dirs)
-        features = link.plan.taken[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
+        features = link.plan.required[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
         version = _code_object_version(link)
         controls = [*_EXACT_MATH, f"isa_version_{processor.removeprefix('gfx')}", f"abi_version_{version}00"]
@@ -114,12 +115,12 @@ class Amdgpu(Device):
         )
         return list(filter(os.path.isfile, paths)) if folder else []
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         file = elf.ElfFile(image)
         metadata, exported = read_metadata(file), _Exported(file)
         kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in exported.objects}
         faults = _processor_faults(metadata, target) + _descriptor_faults(file, metadata, exported)
-        return Contents(
+        return ImageContents(
             kernels,
             variables=frozenset(exported.objects.keys() - kernels.values()),
             not_kernels=frozenset(exported.functions.keys() - kernels.keys()),
@@ -138,7 +139,7 @@ class Amdgpu(Device):
             for note in read_metadata(image).kernels
         ]
 
-    def processor_of(self, code: Extent) -> str:
+    def processor_of(self, code: ByteRange) -> str:
         reader = identify.open_object(code.view())
         if isinstance(reader, elf.ElfFile):
             metadata = read_metadata(reader)
@@ -159,7 +160,7 @@ class Amdgpu(Device):
 def _keeping_variables(link: DeviceLink) -> Extracted:
     """LTO would drop an inline constant, whose address does not matter to device code."""
     names = "".join(f'"{name}";\n' for name in link.plan.variables if '"' not in name)
-    text = Extent.of_bytes(encode(f"{{\n{names}}};\n"))
+    text = ByteRange.of_bytes(encode(f"{{\n{names}}};\n"))
     return Extracted(
         f"{link.name}-variables.list", text, "the variables that have entries", "--export-dynamic-symbol-list="
     )
@@ -168,12 +169,18 @@ def _keeping_variables(link: DeviceLink) -> Extracted:
 def _code_object_version(link: DeviceLink) -> int:
     """What the code was compiled for. It decides where a kernel finds its hidden arguments."""
     code = link.plan.symbols.objects
-    for view in (piece.content.view() for piece in link.plan.taken):
+    for view in (device_object.content.view() for device_object in link.plan.required):
         if identify.is_elf(view) and view[_ABI_VERSION] >= 2:
             return view[_ABI_VERSION] + 2
-    flagged = [piece for piece in code if piece.is_bitcode and contains(piece.content.view(), _VERSION_FLAG)]
-    for piece in sorted(flagged, key=lambda piece: (piece.lazy, piece.content.size))[:1]:  # LTO makes them agree
-        if version := read_module(piece, link.parent).code_object_version:
+    flagged = [
+        device_object
+        for device_object in code
+        if device_object.is_bitcode and contains(device_object.content.view(), _VERSION_FLAG)
+    ]
+    for device_object in sorted(flagged, key=lambda device_object: (device_object.lazy, device_object.content.size))[
+        :1
+    ]:  # LTO makes them agree
+        if version := read_module(device_object, link.parent).code_object_version:
             return version // 100
     words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.parent.options.llvm_options]
     asked = [word.partition("code-object-version=")[2] for word in words]

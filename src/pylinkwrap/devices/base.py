@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.model.code import DeviceCode, code_in_file
-from pylinkwrap.model.image import Contents, Cost, Image
+from pylinkwrap.model.code import DeviceObject, code_in_file
+from pylinkwrap.model.image import Cost, Image, ImageContents
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.symbols.mangling import openmp_region
 
@@ -41,7 +41,7 @@ class Device:
         """Empty if they are not installed."""
         return []
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         """Of an image, or of an object that is not linked yet. Never of bitcode."""
         raise NotImplementedError
 
@@ -50,7 +50,7 @@ class Device:
         symbols = (symbol for symbol in image.symbol_table() if symbol.section and symbol.type == elf.STT_FUNC)
         return [Cost(symbol.name, symbol.size) for symbol in symbols if openmp_region(symbol.name)]
 
-    def processor_of(self, code: Extent) -> str:
+    def processor_of(self, code: ByteRange) -> str:
         """Of plain code that came without one."""
         return ""
 
@@ -71,5 +71,5 @@ class Device:
     def elf_extension(self, is_linked: bool) -> str:
         return ".so" if is_linked else ".o"
 
-    def code_in(self, path: str, target: Target) -> list[DeviceCode]:
+    def code_in(self, path: str, target: Target) -> list[DeviceObject]:
         return code_in_file(path, target, lambda name: self.canonical(split_target(name)).machine == target.machine)

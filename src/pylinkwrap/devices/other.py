@@ -9,7 +9,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import just
-from pylinkwrap.model.image import OPAQUE, Contents, exports_of
+from pylinkwrap.model.image import OPAQUE, ImageContents, exports_of
 from pylinkwrap.model.target import Target
 
 TYPE_CHECKING = False
@@ -27,7 +27,7 @@ class Other(Device):
         try:
             code = link.plan.symbols.linked
         except InputError:  # we read only 64-bit little-endian ELF
-            code = link.plan.taken
+            code = link.plan.required
         target = link.target
         arguments = ["-dumpdir", f"{link.side_files}{link.name}."]
         if target.processor:
@@ -36,7 +36,7 @@ class Other(Device):
             arguments += ["-shared", "-Wl,--no-undefined", "-Wl,-Bsymbolic"]
         return just(link.clang_job([*arguments, *link.extracted(code), *for_linker(linker_words(link))]))
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         if not identify.is_elf(image) or elf.is_unsupported_elf(image) or target.machine.startswith(_GPUS):
             return OPAQUE
         return exports_of(elf.ElfFile(image))

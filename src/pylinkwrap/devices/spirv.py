@@ -10,11 +10,11 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import ToolchainError, Undefined, Unsupported
 from pylinkwrap.formats import identify, intel_image, offload, spirv
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
-from pylinkwrap.model.image import OPAQUE, Contents, Image
+from pylinkwrap.model.image import OPAQUE, Image, ImageContents
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
 
@@ -49,17 +49,17 @@ class Spirv(Device):
             return _link_sycl(link, inputs)
         return _link_for_intel(link, inputs) if link.target.system == _INTEL else just(_clang_job(link, inputs))
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         if offload.is_offload_binary(image):
             contents = [each.content for each in offload.read_offload_binaries(image)]
         else:
             contents = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
         if not contents or not all(map(identify.is_spirv, contents)):
             return OPAQUE  # compiled ahead of time
-        modules = list(map(spirv.Spirv, contents))
+        modules = list(map(spirv.SpirvModule, contents))
         is_judged = target.system == _INTEL or not target.machine.startswith("spirv")  # by its own linker
         imports = [name for module in modules if not is_judged for name in module.imported_by_kernels()]
-        return Contents(
+        return ImageContents(
             {name: "" for module in modules for name in module.kernels()},
             frozenset(name for module in modules for name in module.variables()),
             undefined=tuple(name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name),
@@ -94,13 +94,13 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
     return outcome._replace(content=_for_the_runtime(outcome.content, link))
 
 
-def _for_the_runtime(linked: Extent, link: DeviceLink) -> Extent:
+def _for_the_runtime(linked: ByteRange, link: DeviceLink) -> ByteRange:
     """LLVM 23 splits the code into modules, and its runtime takes their container as it is."""
     if identify.is_spirv(linked.view()) or link.parent.toolchain.llvm >= _WITH_CONTAINERS:
         return linked
     images = offload.read_offload_binaries(linked.view())
     if len(images) != 1 or not identify.is_spirv(images[0].content):
-        label = link.plan.taken[0].label
+        label = link.plan.required[0].label
         raise Unsupported(f"{label}: SYCL code for {link.target} has to become one module of SPIR-V, and did not")
     return linked.part(images[0].offset, images[0].content)
 
@@ -114,11 +114,11 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
             failure.add_explanation(f"this LLVM has no OpenMP device runtime for SPIR-V; {options} links without one")
         raise
 
-    def packed(module: Extent) -> Extent:
+    def packed(module: ByteRange) -> ByteRange:
         if link.parent.toolchain.llvm < _WITH_CONTAINERS:
-            return Extent.of_bytes(intel_image.write_intel_image(module))
+            return ByteRange.of_bytes(intel_image.write_intel_image(module))
         strings = {"triple": link.target.triple, "version": "1.0"}
-        return Extent.of_bytes(offload.write_with_strings(_OPENMP, offload.SPIRV, strings, module))
+        return ByteRange.of_bytes(offload.write_with_strings(_OPENMP, offload.SPIRV, strings, module))
 
     return outcome._replace(content=packed(outcome.content))
 

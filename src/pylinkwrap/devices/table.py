@@ -7,8 +7,8 @@ from itertools import product
 from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import FormatError, InputError, UsageError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent
-from pylinkwrap.model.image import ELF, OPAQUE, PTX, Contents, Image
+from pylinkwrap.formats.binary import ByteRange
+from pylinkwrap.model.image import ELF, OPAQUE, PTX, Image, ImageContents
 from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
@@ -17,17 +17,17 @@ _MOST_OPEN_FEATURES = 8
 _VENDORS = ("unknown", "none", "pc", "amd", "apple", "ibm", "intel", "nvidia")  # as the second part of a triple
 
 
-class Row(Record):
+class DeviceInfo(Record):
     module: str
     machines: tuple[str, ...]  # the first part of its triples; a version may follow, as in amdgpu9.0a
 
 
 CPU = "cpu"
 DEVICES = {
-    CPU: Row("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
-    "amdgpu": Row("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
-    "nvptx": Row("pylinkwrap.devices.nvptx.device", ("nvptx64",)),
-    "spirv": Row("pylinkwrap.devices.spirv", ("spirv64", "spirv32", "spir64", "spir64_x86_64", "spir64_gen")),
+    CPU: DeviceInfo("pylinkwrap.devices.cpu.device", ("x86_64", "aarch64")),
+    "amdgpu": DeviceInfo("pylinkwrap.devices.amdgpu", ("amdgcn", "amdgpu")),
+    "nvptx": DeviceInfo("pylinkwrap.devices.nvptx.device", ("nvptx64",)),
+    "spirv": DeviceInfo("pylinkwrap.devices.spirv", ("spirv64", "spirv32", "spir64", "spir64_x86_64", "spir64_gen")),
 }
 _FOR_ALL_OTHERS = "pylinkwrap.devices.other"
 
@@ -61,7 +61,7 @@ def parse_target(triple: str, arch: str = "") -> Target:
     return canonical._replace(traits=device_for(canonical).traits)
 
 
-def target_told_by(image: Extent) -> Target:
+def target_told_by(image: ByteRange) -> Target:
     """Of an image that came without a container. Raises FormatError."""
     reader = identify.open_device_code(image.view())
     if reader is None:
@@ -103,14 +103,14 @@ def loads_into_the_process(image: Image) -> bool:
     return is_cpu and identify.is_linked_elf(image.content.view())
 
 
-def read_contents(image: memoryview, target: Target) -> Contents:
+def read_contents(image: memoryview, target: Target) -> ImageContents:
     module = identify.open_object(image) if identify.is_bitcode(image) else None
     if module is None:
         return device_for(target).read(image, target)
     defined, marked = [symbol for symbol in module.symbols() if symbol.defined], module.kernels()
     kernels = dict.fromkeys(marked or [symbol.name for symbol in defined if symbol.function], "")
     variables = frozenset(symbol.name for symbol in defined if not symbol.function)
-    return Contents(kernels, variables, marks_kernels=bool(marked))
+    return ImageContents(kernels, variables, marks_kernels=bool(marked))
 
 
 def parse_gpu(arch: str, option: str = "--arch") -> Target:
@@ -144,7 +144,7 @@ def lacking_gpu(label: str, arch: str, offered: list[str]) -> InputError:
 
 def outline(target: Target, *, is_machine_code: bool) -> Image:
     """Return an image of which only the target and the form are known."""
-    return Image(target, (), Extent.of_bytes(b""), OPAQUE, stated_form=ELF if is_machine_code else PTX)
+    return Image(target, (), ByteRange.of_bytes(b""), OPAQUE, stated_form=ELF if is_machine_code else PTX)
 
 
 def may_serve(target: Target, gpu: Target, *, is_machine_code: bool = True) -> bool:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import ENCODING, Extent, cut, encode, unpack
+from pylinkwrap.formats.binary import ENCODING, ByteRange, cut, encode, unpack
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -81,7 +81,7 @@ def indexed_symbols(view: memoryview) -> list[bytes] | None:
     return bytes(index[4 + 4 * int.from_bytes(index[:4], "big") :]).split(b"\0")
 
 
-def with_members_replaced(whole: Extent, replacements: dict[int, bytes]) -> list[Extent]:
+def with_members_replaced(whole: ByteRange, replacements: dict[int, bytes]) -> list[ByteRange]:
     """Return the parts of a copy of the archive. `replacements` has new contents by the offsets of the old.
 
     A member may change its size, but not the symbols that the index lists for it.
@@ -101,17 +101,17 @@ def with_members_replaced(whole: Extent, replacements: dict[int, bytes]) -> list
             content = bytes(view[start : start + name_size]) + replacements[start + name_size]
             header = bytes(view[offset : offset + _SIZE_FIELD]) + b"%-10d`\n" % len(content)
             member = header + content + b"\n" * (len(content) % 2)
-            parts += [Extent(whole.path, copied, offset - copied), Extent.of_bytes(member)]
+            parts += [ByteRange(whole.path, copied, offset - copied), ByteRange.of_bytes(member)]
             growth += len(member) - (end - offset)
             copied = end
         offset = end
-    parts.append(Extent(whole.path, copied, max(len(view) - copied, 0)))
+    parts.append(ByteRange(whole.path, copied, max(len(view) - copied, 0)))
 
     if any(old != new for old, new in moved_headers.items()):
         index = _with_offsets_moved(view, moved_headers)
-        parts[0] = Extent(whole.path, _MAGIC_SIZE + len(index), parts[0].size - len(index))
-        parts.insert(0, Extent.of_bytes(index))
-    return [Extent.of_bytes(bytes(view[:_MAGIC_SIZE])), *parts]
+        parts[0] = ByteRange(whole.path, _MAGIC_SIZE + len(index), parts[0].size - len(index))
+        parts.insert(0, ByteRange.of_bytes(index))
+    return [ByteRange.of_bytes(bytes(view[:_MAGIC_SIZE])), *parts]
 
 
 def with_thin_members(view: memoryview, paths: list[str], sizes: list[int]) -> bytes:

@@ -27,7 +27,7 @@ class Expanded(mmap.mmap):
 
 
 def read_file(path: str) -> memoryview:
-    """A file's bytes. A mapping holds a descriptor, so keep an `Extent` rather than this view."""
+    """A file's bytes. A mapping holds a descriptor, so keep an `ByteRange` rather than this view."""
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size <= SMALL:
             return memoryview(file.read())
@@ -99,7 +99,7 @@ def align(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment
 
 
-class Extent(Record):
+class ByteRange(Record):
     """A run of bytes: held in `data` when small or computed, else left in the file at `path`."""
 
     path: str
@@ -108,24 +108,24 @@ class Extent(Record):
     data: bytes | memoryview | None = None
 
     @staticmethod
-    def of_bytes(data: bytes) -> Extent:
-        return Extent("", 0, len(data), data)
+    def of_bytes(data: bytes) -> ByteRange:
+        return ByteRange("", 0, len(data), data)
 
     @staticmethod
-    def of_view(view: memoryview) -> Extent:
+    def of_view(view: memoryview) -> ByteRange:
         """What was decompressed may be too large to copy. Any other view may hold a file open."""
         is_in_memory = isinstance(view.obj, Expanded) and len(view) > SMALL
-        return Extent("", 0, len(view), view if is_in_memory else bytes(view))
+        return ByteRange("", 0, len(view), view if is_in_memory else bytes(view))
 
     @staticmethod
-    def of_file(path: str) -> Extent:
-        return Extent(path, 0, os.path.getsize(path), None)
+    def of_file(path: str) -> ByteRange:
+        return ByteRange(path, 0, os.path.getsize(path), None)
 
-    def part(self, offset: int, content: memoryview) -> Extent:
+    def part(self, offset: int, content: memoryview) -> ByteRange:
         """The extent of `content`, which lies at `offset` in this one."""
         if len(content) <= SMALL or self.data is not None:
-            return Extent.of_view(content)
-        return Extent(self.path, self.offset + offset, len(content), None)
+            return ByteRange.of_view(content)
+        return ByteRange(self.path, self.offset + offset, len(content), None)
 
     def view(self) -> memoryview:
         if self.data is not None:
@@ -147,15 +147,15 @@ class Extent(Record):
                 yield chunk
 
 
-def padding(offset: int, alignment: int) -> Extent:
-    return Extent.of_bytes(bytes(-offset % alignment))
+def padding(offset: int, alignment: int) -> ByteRange:
+    return ByteRange.of_bytes(bytes(-offset % alignment))
 
 
-def total_size(parts: Iterable[Extent]) -> int:
+def total_size(parts: Iterable[ByteRange]) -> int:
     return sum(part.size for part in parts)
 
 
-def write_extents(path: str, parts: Iterable[Extent]) -> None:
+def write_ranges(path: str, parts: Iterable[ByteRange]) -> None:
     try:
         with open(path, "wb", buffering=_BUFFER) as file:
             for part in parts:
@@ -165,7 +165,7 @@ def write_extents(path: str, parts: Iterable[Extent]) -> None:
         raise
 
 
-class Place(Record):
+class ObjectId(Record):
     """Where an object is, which is also its identity. `path` is the file that holds its bytes."""
 
     path: str
@@ -181,10 +181,10 @@ class Place(Record):
         return self.shown_as or (f"{self.archive}({self.member})" if self.archive else self.path)
 
     @staticmethod
-    def named(name: str) -> Place:
+    def named(name: str) -> ObjectId:
         """For a whole file whose size does not matter, or for something that is in no file."""
-        return Place(name, 0, 0)
+        return ObjectId(name, 0, 0)
 
     @property
-    def extent(self) -> Extent:
-        return Extent(self.path, self.offset, self.size, None)
+    def byte_range(self) -> ByteRange:
+        return ByteRange(self.path, self.offset, self.size, None)

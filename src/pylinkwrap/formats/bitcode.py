@@ -22,8 +22,8 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import entries
 from pylinkwrap.formats.binary import cut, decode, unpack
-from pylinkwrap.formats.bitcode_tables import SymbolTable, has_thin_summary
-from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
+from pylinkwrap.formats.bitcode_tables import BitcodeSymbols, has_thin_summary
+from pylinkwrap.formats.bitstream import BitstreamRecord, Block, read_block, top_level_blocks
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF, Embedded, ObjectFile, Symbol
 from pylinkwrap.record import Record
@@ -47,20 +47,20 @@ _KERNEL_CONVENTIONS = (71, 76, 91)  # ptx_kernel, spir_kernel, amdgpu_kernel
 _PAIR = Struct("<II")
 _CONVENTION, _INITIALIZER, _IS_DECLARATION, _LINKAGE, _SECTION = 3, 4, 4, 5, 7  # places in a global's record
 _FLAGS, _EXTERNALLY_INITIALIZED, _LDS = 3, 11, 3
-_NOTHING = Row(0, [], b"")
+_NOTHING = BitstreamRecord(0, [], b"")
 
 
 class _Module(Record):
     triple: str
     sections: list[str]
-    globals: list[Row]
+    globals: list[BitstreamRecord]
     blocks: list[Block]
     shared: dict[int, list[Abbreviation]]
 
-    def rows(self, kind: int) -> Iterator[Row]:
+    def rows(self, kind: int) -> Iterator[BitstreamRecord]:
         for block in self.blocks:
             if block.kind == kind:
-                yield from (item for item in read_block(block, self.shared) if isinstance(item, Row))
+                yield from (item for item in read_block(block, self.shared) if isinstance(item, BitstreamRecord))
 
     def variables(self) -> Iterator[tuple[str, int]]:
         """(section, initializer) of the variables that have both."""
@@ -96,7 +96,7 @@ class _Values:
         self._rows = module.globals + [row for row in module.rows(_CONSTANTS) if row.code != _SET_TYPE]
         self._global_count = len(module.globals)
 
-    def constant(self, number: int) -> Row:
+    def constant(self, number: int) -> BitstreamRecord:
         return self._rows[number] if self._global_count <= number < len(self._rows) else _NOTHING
 
     def fields(self, number: int) -> list[int]:
@@ -117,7 +117,7 @@ class _Values:
             return None
         return row.text() + (b"\0" if row.code == _C_STRING else b"")
 
-    def pointed_global(self, number: int) -> Row | None:
+    def pointed_global(self, number: int) -> BitstreamRecord | None:
         cast = self.constant(number)
         if cast.code == _CAST and len(cast.values) == 3:
             number = cast.values[2]
@@ -146,7 +146,9 @@ class Bitcode(ObjectFile):
 
     def _blob(self, kind: int) -> bytes:
         blocks = [block for block in self._blocks if block.kind == kind]
-        return b"".join(item.data for block in blocks[:1] for item in read_block(block, {}) if isinstance(item, Row))
+        return b"".join(
+            item.data for block in blocks[:1] for item in read_block(block, {}) if isinstance(item, BitstreamRecord)
+        )
 
     @property
     def _modules(self) -> list[_Module]:
@@ -236,14 +238,14 @@ class Bitcode(ObjectFile):
             }
         return self._names_by_number
 
-    def _name(self, row: Row) -> str:
+    def _name(self, row: BitstreamRecord) -> str:
         offset, size, *_ = row.values
         if size < 0:
             return self._old_names().get(offset, "")
         return decode(self._strings[offset : offset + size]).removeprefix("\1")
 
-    def _symbol_table(self) -> SymbolTable:
-        return SymbolTable(memoryview(self._blob(_SYMBOLS)), self._strings)
+    def _symbol_table(self) -> BitcodeSymbols:
+        return BitcodeSymbols(memoryview(self._blob(_SYMBOLS)), self._strings)
 
     def source_file(self) -> str:
         return self._symbol_table().source_file()

@@ -13,7 +13,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.formats.binary import cut, decode, unpack
-from pylinkwrap.formats.bitstream import Block, Row, read_block, top_level_blocks
+from pylinkwrap.formats.bitstream import BitstreamRecord, Block, read_block, top_level_blocks
 from pylinkwrap.formats.object_file import Symbol
 
 _IDENTIFICATION, _THIN_SUMMARY, _FULL_SUMMARY, _VALUE_NAMES = 13, 20, 24, 14
@@ -24,7 +24,7 @@ _VISIBILITY, _HIDDEN = 3, 1
 _UNDEFINED, _WEAK, _COMMON, _GLOBAL, _EXECUTABLE = 1 << 3, 1 << 4, 1 << 5, 1 << 10, 1 << 13
 
 
-class SymbolTable:
+class BitcodeSymbols:
     def __init__(self, table: memoryview, strings: bytes) -> None:
         version, offset, count = unpack(_HEAD, table, 0, "the bitcode's symbols") if table else (0, 0, 0)
         self.is_usable = 0 < version <= _NEWEST_VERSION
@@ -59,7 +59,7 @@ class SymbolTable:
 def llvm_version(bitcode: memoryview) -> int:
     """The major version that wrote it; 0 if it does not tell."""
     blocks = (block for block in top_level_blocks(bitcode) if block.kind == _IDENTIFICATION)
-    rows = (item for block in blocks for item in read_block(block, {}) if isinstance(item, Row))
+    rows = (item for block in blocks for item in read_block(block, {}) if isinstance(item, BitstreamRecord))
     major = next((row.text() for row in rows), b"").removeprefix(b"LLVM").partition(b".")[0]
     return int(major) if major.isdigit() else 0
 

@@ -34,7 +34,7 @@ class Block(Record):
     content: memoryview
 
 
-class Row(Record):
+class BitstreamRecord(Record):
     """A record. A closing blob, or array of 8-bit values, is in `data` rather than `values`."""
 
     code: int
@@ -108,7 +108,7 @@ class _Cursor:
             raise FormatError("an abbreviation in the bitcode is too long")
         return operands
 
-    def row(self, shape: Abbreviation) -> Row:
+    def row(self, shape: Abbreviation) -> BitstreamRecord:
         values: list[int] = []
         data: bytes | memoryview = b""
         for position, (encoding, value) in enumerate(shape):
@@ -126,7 +126,7 @@ class _Cursor:
                 break
         if not values:
             raise FormatError("a record in the bitcode has no code")
-        return Row(values[0], values[1:], data)
+        return BitstreamRecord(values[0], values[1:], data)
 
 
 def top_level_blocks(stream: memoryview) -> Iterator[Block]:
@@ -143,7 +143,7 @@ def _enter(cursor: _Cursor) -> Block:
     return Block(kind, width, cursor.aligned(4 * int.from_bytes(cursor.aligned(4), "little")))
 
 
-def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[Row | Block]:
+def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[BitstreamRecord | Block]:
     """The records and unread sub-blocks of a block. `shared` collects what block 0 defines."""
     cursor, shapes = _Cursor(block.content), list(shared.get(block.kind, ()))
     defining = shapes
@@ -157,7 +157,7 @@ def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[
         elif identifier == 2:
             defining.append(cursor.abbreviation())
         elif identifier == 3:
-            row = Row(cursor.vbr(6), [cursor.vbr(6) for _ in range(cursor.count(6))], b"")
+            row = BitstreamRecord(cursor.vbr(6), [cursor.vbr(6) for _ in range(cursor.count(6))], b"")
             if block.kind == _BLOCK_INFO and row.code == _SET_BLOCK and row.values:
                 defining = shared.setdefault(row.values[0], [])
             yield row

@@ -16,7 +16,7 @@ from struct import Struct, pack
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
-from pylinkwrap.formats.binary import Extent, align, cut, decode, encode, padding, total_size, unpack
+from pylinkwrap.formats.binary import ByteRange, align, cut, decode, encode, padding, total_size, unpack
 from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
 
 TYPE_CHECKING = False
@@ -38,17 +38,17 @@ _COMPRESSED = Struct("<4sHH")
 _SIZES = {1: Struct("<I8x"), 2: Struct("<II8x"), 3: Struct("<QQ8x")}
 
 
-def write_bundle(images: list[tuple[str, Extent]]) -> list[Extent]:
+def write_bundle(images: list[tuple[str, ByteRange]]) -> list[ByteRange]:
     """A bundle of (id, image) pairs."""
-    entries = [(encode(HOST_ID), Extent.of_bytes(b""))] + [(encode(name), image) for name, image in images]
+    entries = [(encode(HOST_ID), ByteRange.of_bytes(b""))] + [(encode(name), image) for name, image in images]
     head = _HEADER.pack(MAGIC, len(entries))
     start = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in entries)
-    parts: list[Extent] = []
+    parts: list[ByteRange] = []
     for name, image in entries:
         offset = start + total_size(parts)
         head += _ENTRY.pack(align(offset, ALIGNMENT), image.size, len(name)) + name
         parts += [padding(offset, ALIGNMENT), image]
-    return [Extent.of_bytes(head), *parts]
+    return [ByteRange.of_bytes(head), *parts]
 
 
 def join_id(kind: str, triple: str, arch: str) -> str:
@@ -87,7 +87,7 @@ def with_images_of(stored: memoryview, is_wanted: Callable[[offload.OffloadImage
     is_compressed = bytes(stored[:4]) == COMPRESSED_MAGIC
     plain = _decompress(stored)[0] if is_compressed else stored
     rows = ((name, image) for name, image in _rows(plain) if not name.startswith("host"))
-    kept = write_bundle([(name, Extent.of_view(image.content)) for name, image in rows if is_wanted(image)])
+    kept = write_bundle([(name, ByteRange.of_view(image.content)) for name, image in rows if is_wanted(image)])
     content = b"".join(bytes(part.view()) for part in kept)
     if not is_compressed:
         return content
@@ -112,7 +112,7 @@ def ids_in(view: memoryview) -> list[str]:
     return [name for name, _ in _rows(_decompress(view)[0] if bytes(view[:4]) == COMPRESSED_MAGIC else view)]
 
 
-def in_oldest_format(compressed: Extent) -> list[Extent]:
+def in_oldest_format(compressed: ByteRange) -> list[ByteRange]:
     """Version 2 if its sizes fit that, since ROCm up to 6.3 loads no later one. Only the header differs."""
     view, sizes = compressed.view(), _SIZES[3]
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
@@ -123,7 +123,7 @@ def in_oldest_format(compressed: Extent) -> list[Extent]:
         return [compressed]
     head = _COMPRESSED.pack(COMPRESSED_MAGIC, 2, method) + pack("<II", total - sizes.size + _SIZES[2].size, plain_size)
     hash_offset = _COMPRESSED.size + sizes.size - 8
-    return [Extent.of_bytes(head), compressed.part(hash_offset, view[hash_offset:])]
+    return [ByteRange.of_bytes(head), compressed.part(hash_offset, view[hash_offset:])]
 
 
 def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[list[offload.OffloadImage], int]:

@@ -15,7 +15,7 @@ from struct import pack
 
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import decode, encode
-from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.record import Record
 
 # A name is UTF-8. That rules out a table of jump offsets, whose address the code before a call may load too.
@@ -68,7 +68,7 @@ def callers_that_pass_null(function: str, file: elf.ElfFile) -> list[str]:
     return [next((each.name for each in symbols if 0 <= at - each.value < each.size), "") for at in addresses]
 
 
-def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[Section, int]] | None:
+def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[ElfSection, int]] | None:
     """Each with its offset in its section, in the order of their addresses."""
     if file.machine != "x86_64":
         return None
@@ -94,7 +94,7 @@ def _slots_of(symbol: int, file: elf.ElfFile) -> list[int]:
     ]
 
 
-def _references(opcode: bytes, target: int, section: Section, file: elf.ElfFile) -> list[int]:
+def _references(opcode: bytes, target: int, section: ElfSection, file: elf.ElfFile) -> list[int]:
     """Within a window the distance's upper half has one of two values, and a search for those is quick."""
     content, length, found = file.content(section), opcode.count(b"\\"), []
     for start in range(0, len(content), _WINDOW):
@@ -114,7 +114,7 @@ def _address_in(instruction: re.Match[bytes], start: int) -> int:
     return start + instruction.end(1) + int.from_bytes(instruction[1], "little", signed=True)
 
 
-def _name_at(address: int, constants: list[Section], file: elf.ElfFile) -> str:
+def _name_at(address: int, constants: list[ElfSection], file: elf.ElfFile) -> str:
     for section in constants:
         if 0 <= address - section.address < section.size:
             return _name_in(file.content(section), address - section.address)

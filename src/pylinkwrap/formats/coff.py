@@ -41,7 +41,7 @@ MANY_RELOCATIONS = 0x01000000
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 
-class Section(Record):
+class CoffSection(Record):
     name: str
     offset: int
     size: int
@@ -64,7 +64,7 @@ class CoffFile(ObjectFile):
         end = table + len(self._symbols)
         size = int.from_bytes(view[end : end + 4], "little") if table else 0
         self._strings = bytes(cut(view, end, size, "the string table"))
-        self._sections: list[Section] | None = None
+        self._sections: list[CoffSection] | None = None
 
     @property
     def container(self) -> str:
@@ -75,10 +75,10 @@ class CoffFile(ObjectFile):
         return MACHINES.get(self._machine, f"COFF machine {self._machine:#x}")
 
     @property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[CoffSection]:
         if self._sections is None:
             self._sections = [
-                Section(self._section_name(name.rstrip(b"\0")), offset, size if offset else 0, table, count, flags)
+                CoffSection(self._section_name(name.rstrip(b"\0")), offset, size if offset else 0, table, count, flags)
                 for name, _, _, size, offset, table, _, count, _, flags in SECTION.iter_unpack(self._headers)
             ]
         return self._sections
@@ -91,7 +91,7 @@ class CoffFile(ObjectFile):
             return table_string(self._strings, int(name[1:]))
         return decode(name)
 
-    def content(self, section: Section) -> memoryview:
+    def content(self, section: CoffSection) -> memoryview:
         return cut(self.view, section.offset, section.size, f"section {section.name}")
 
     def mentions(self, text: bytes) -> bool:
@@ -153,7 +153,7 @@ class CoffFile(ObjectFile):
         is_long = raw.startswith(bytes(4))
         return (table_string(self._strings, int.from_bytes(raw[4:], "little")) if is_long else decode(raw)).rstrip("\0")
 
-    def _pointers(self, section: Section) -> dict[int, int]:
+    def _pointers(self, section: CoffSection) -> dict[int, int]:
         """The index of each one's symbol, by its offset."""
         start, count = section.relocation_offset, section.relocation_count
         if section.flags & MANY_RELOCATIONS:
@@ -162,7 +162,7 @@ class CoffFile(ObjectFile):
         rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
         return {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
 
-    def _text_finder(self, section: Section) -> Callable[[int], str | None]:
+    def _text_finder(self, section: CoffSection) -> Callable[[int], str | None]:
         pointers, content = self._pointers(section), self.content(section)
 
         def text_at(offset: int) -> str | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import coff
-from pylinkwrap.formats.binary import Extent, encode, padding, total_size
+from pylinkwrap.formats.binary import ByteRange, encode, padding, total_size
 from pylinkwrap.formats.data_object import LOCAL, DataSection, external_symbols
 
 MACHINES = {"x86_64": (0x8664, 1), "aarch64": (0xAA64, 14)}  # number, 64-bit address relocation
@@ -15,7 +15,7 @@ _READABLE_DATA, _WRITABLE = 0x40000040, 0x80000000
 _MAX_SIZE = 2**32 - 2**24
 
 
-def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
+def write_coff(machine_name: str, sections: list[DataSection]) -> list[ByteRange]:
     machine, pointer_relocation = MACHINES[machine_name]
     if sum(section.size for section in sections) > _MAX_SIZE:
         raise Unsupported("the device images exceed the 4 GiB that a COFF object can hold")
@@ -35,7 +35,7 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
                        for name, value, home, storage in places)  # fmt: skip
 
     start = coff.HEADER.size + coff.SECTION.size * len(sections)
-    parts: list[Extent] = []
+    parts: list[ByteRange] = []
     headers = b""
     for name, section in zip(names, sections, strict=True):
         parts.append(padding(start + total_size(parts), 16))
@@ -47,7 +47,7 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[Extent]:
             flags |= coff.MANY_RELOCATIONS
         table = offset + section.size if rows else 0
         headers += coff.SECTION.pack(name, 0, 0, section.size, offset, table, 0, min(len(rows), 0xFFFF), 0, flags)
-        parts += [*section.parts, Extent.of_bytes(b"".join(rows))]
+        parts += [*section.parts, ByteRange.of_bytes(b"".join(rows))]
     header = coff.HEADER.pack(machine, len(sections), 0, start + total_size(parts), len(places), 0, 0)
     tail = symbols + (4 + len(strings)).to_bytes(4, "little") + strings
-    return [Extent.of_bytes(header + headers), *parts, Extent.of_bytes(tail)]
+    return [ByteRange.of_bytes(header + headers), *parts, ByteRange.of_bytes(tail)]

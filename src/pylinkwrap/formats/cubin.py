@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from pylinkwrap.formats.binary import Extent, c_string, cut, pattern, unpack
+from pylinkwrap.formats.binary import ByteRange, c_string, cut, pattern, unpack
 from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile
 from pylinkwrap.formats.elf_edit import with_sections_emptied
 from pylinkwrap.formats.identify import is_elf
@@ -86,7 +86,7 @@ def tool_options(cubin: ElfFile) -> dict[str, list[str]]:
     return options
 
 
-def are_equal(one: Extent, other: Extent) -> bool:
+def are_equal(one: ByteRange, other: ByteRange) -> bool:
     """Tell whether two cubins are the same in every section but the one that records the tools' command lines."""
     if not is_elf(one.view()) or not is_elf(other.view()):
         return False
@@ -105,18 +105,18 @@ def are_equal(one: Extent, other: Extent) -> bool:
     return True
 
 
-def stripped(image: Extent) -> Extent:
+def stripped(image: ByteRange) -> ByteRange:
     """nvlink has no working option for it. From sm_100 on there is a second form of the code, which we leave alone."""
     file = ElfFile(image.view()) if is_elf(image.view()) else None
     if (
         file is None
         or file.mentions(b".nv.merc")
-        or not any(pattern(_DEBUG).match(each.name) for each in file.sections)
+        or not any(pattern(_DEBUG).match(section.name) for section in file.sections)
     ):
         return image
-    return Extent.of_bytes(with_sections_emptied(file, lambda name: pattern(_DEBUG).match(name) is not None))
+    return ByteRange.of_bytes(with_sections_emptied(file, lambda name: pattern(_DEBUG).match(name) is not None))
 
 
-def kernels_in(code: Extent) -> list[str]:
+def kernels_in(code: ByteRange) -> list[str]:
     symbols = ElfFile(code.view()).symbol_table(SHT_SYMTAB) if is_elf(code.view()) else []
     return [symbol.name for symbol in symbols if symbol.section and symbol.type == STT_FUNC and symbol.other & KERNEL]

@@ -6,7 +6,7 @@ and not defined is external. In ELF's .text, a pointer is the target of a jump.
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent, total_size
+from pylinkwrap.formats.binary import ByteRange, total_size
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.record import Record
 
@@ -29,7 +29,7 @@ class Pointer(Record):
 class DataSection:
     def __init__(self, name: str, alignment: int = 8, *, writable: bool = False) -> None:
         self.name, self.alignment, self.writable = name, alignment, writable
-        self.parts: list[Extent] = []
+        self.parts: list[ByteRange] = []
         self.labels: list[Label] = []
         self.pointers: list[Pointer] = []
         self.weak: set[str] = set()  # external symbols that may stay undefined; only for ELF
@@ -41,9 +41,9 @@ class DataSection:
         self.labels.append(Label(name, self.size, scope))
 
     def add(self, data: bytes) -> None:
-        self.add_extents([Extent.of_bytes(data)])
+        self.add_ranges([ByteRange.of_bytes(data)])
 
-    def add_extents(self, parts: list[Extent]) -> None:
+    def add_ranges(self, parts: list[ByteRange]) -> None:
         self.parts += parts
         self.size += total_size(parts)
 

@@ -19,8 +19,8 @@ from pylinkwrap.formats.elf_sections import (
     INFO_COLUMN,
     SHN_XINDEX,
     TYPE_COLUMN,
+    ElfSection,
     ElfSections,
-    Section,
     column_of,
 )
 from pylinkwrap.formats.entries import Entry
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.elf_relocations import Relocation
 
 SYMBOL = Struct("<IBBHQQ")
-ENTRIES_SIGN = b"_entries"  # in the name of every section that has some
+ENTRIES_MARKER = b"_entries"  # in the name of every section that has some
 _SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
@@ -108,14 +108,14 @@ class ElfFile(ElfSections):
             return b""
         return b"".join(map(self.content, self._sections_where(TYPE_COLUMN, [_SHT_DEPENDENT_LIBRARIES])))
 
-    def _symbol_section(self, kind: int | None) -> Section | None:
+    def _symbol_section(self, kind: int | None) -> ElfSection | None:
         kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
         try:
             return self.section_at(self._column(TYPE_COLUMN).index(kind, 1))
         except ValueError:
             return None
 
-    def _symbol_names(self, table: Section) -> bytes:
+    def _symbol_names(self, table: ElfSection) -> bytes:
         return bytes(self.content(self.section_at(table.link)))
 
     def may_name(self, text: bytes) -> bool:
@@ -169,7 +169,7 @@ class ElfFile(ElfSections):
             if symbol.binding != STB_LOCAL
         ]  # fmt: skip
 
-    def groups(self) -> Iterator[tuple[Section, int]]:
+    def groups(self) -> Iterator[tuple[ElfSection, int]]:
         """Each with the binding of the symbol that names it."""
         for group in self._sections_where(TYPE_COLUMN, [_SHT_GROUP]):
             symbols = self.content(self.section_at(group.link))
@@ -191,7 +191,7 @@ class ElfFile(ElfSections):
         return b"\0".join(spelled) + pack(f"<{len(kinds)}I", *kinds)
 
     def mutable_variables(self) -> list[str]:
-        def is_mutable(section: Section) -> bool:
+        def is_mutable(section: ElfSection) -> bool:
             is_writable = bool(section.flags & SHF_WRITE) and not section.name.startswith(_SET_ONCE)
             return is_writable or section.name.startswith(".nv.constant")
 
@@ -251,7 +251,7 @@ class ElfFile(ElfSections):
         table, offsets = self._symbol_section(_SHT_DYNAMIC), self.dynamic_values(tag)
         return [c_string(self.content(self.section_at(table.link)), offset) for offset in offsets] if table else []
 
-    def relocation_tables(self, target: Section) -> list[Section]:
+    def relocation_tables(self, target: ElfSection) -> list[ElfSection]:
         """Return the relocation tables that apply to a section."""
         if not hasattr(self, "_relocation_tables"):
             self._relocation_tables: dict[int, list[int]] = {}
@@ -261,16 +261,16 @@ class ElfFile(ElfSections):
                     self._relocation_tables.setdefault(targets[number], []).append(number)
         return [self.section_at(number) for number in self._relocation_tables.get(target.number, ())]
 
-    def dynamic_relocation_tables(self) -> list[Section]:
+    def dynamic_relocation_tables(self) -> list[ElfSection]:
         """Return the relocation tables that the loader applies."""
         tables = self._sections_where(TYPE_COLUMN, elf_relocations.TABLE_TYPES)
         return [table for table in tables if table.flags & SHF_ALLOC]
 
-    def relocations_in(self, table: Section) -> Iterator[Relocation]:
+    def relocations_in(self, table: ElfSection) -> Iterator[Relocation]:
         """Yield the offset, type, symbol index and addend of each relocation in a table, whatever its encoding."""
         return elf_relocations.read_table(table.type, self.content(table))
 
-    def relocations(self, target: Section) -> Iterator[Relocation]:
+    def relocations(self, target: ElfSection) -> Iterator[Relocation]:
         """Yield the relocations that apply to a section of an object."""
         return chain.from_iterable(map(self.relocations_in, self.relocation_tables(target)))
 
@@ -293,19 +293,19 @@ class ElfFile(ElfSections):
     def has_entries(self) -> bool:
         return any(
             section.size and entries.is_entry_section(section.name)
-            for section in self.sections_mentioning(ENTRIES_SIGN)
+            for section in self.sections_mentioning(ENTRIES_MARKER)
         )
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
         found = []
-        for section in self.sections_mentioning(ENTRIES_SIGN):
+        for section in self.sections_mentioning(ENTRIES_MARKER):
             if section.size and (
                 entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
             ):
                 found += self.entries_in(section)
         return found
 
-    def entries_in(self, section: Section) -> list[Entry]:
+    def entries_in(self, section: ElfSection) -> list[Entry]:
         pointers = {offset: (symbol, addend) for offset, _, symbol, addend in self.relocations(section)}
         table = self._symbol_section(SHT_SYMTAB)
         symbols = self.content(table) if table else self.view[:0]

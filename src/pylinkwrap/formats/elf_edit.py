@@ -34,7 +34,7 @@ class Marker(Record):
     offset: int
 
 
-def _symbol_section(file: elf.ElfFile) -> elf_sections.Section:
+def _symbol_section(file: elf.ElfFile) -> elf_sections.ElfSection:
     tables = [section for section in file.sections if section.type == elf.SHT_SYMTAB]
     if len(tables) != 1 or len(file.content(tables[0])) != len(file.symbol_table()) * elf.SYMBOL.size:
         raise FormatError("it is not an object with one symbol table")
@@ -101,13 +101,15 @@ def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
     return bytes(changed)
 
 
-def with_names(file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.Section, bytes]) -> bytes:
+def with_names(
+    file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.ElfSection, bytes]
+) -> bytes:
     """Every symbol and section gets the name that `renamed` gives it, and some sections get other `contents`."""
     table = _symbol_section(file)
     names_of_sections = file.section_at(elf_sections.HEADER.unpack_from(file.view)[-1])
     strings = {each: bytearray(file.content(each)) for each in (file.section_at(table.link), names_of_sections)}
 
-    def offset_for(name: str, old: int, home: elf_sections.Section) -> int:
+    def offset_for(name: str, old: int, home: elf_sections.ElfSection) -> int:
         if (new := renamed(name)) == name:
             return old
         strings[home] += encode(new) + b"\0"
@@ -179,7 +181,7 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
 
 
 def change_relocations(
-    content: memoryview, file: elf.ElfFile, table: elf_sections.Section, change: Callable[[Relocation], Relocation]
+    content: memoryview, file: elf.ElfFile, table: elf_sections.ElfSection, change: Callable[[Relocation], Relocation]
 ) -> None:
     """Pass each relocation of a table through `change`, and write the result into `content`, a copy of the file."""
     relocations = list(file.relocations_in(table))
@@ -193,9 +195,11 @@ def change_relocations(
     content[table.offset : table.offset + table.size] = encoded.ljust(table.size, b"\0")
 
 
-def clear_relocations(content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.Section, range]]) -> None:
+def clear_relocations(
+    content: memoryview, file: elf.ElfFile, spans: list[tuple[elf_sections.ElfSection, range]]
+) -> None:
     """Make the relocations within these parts of sections refer to nothing, in `content`, a copy of the file."""
-    offsets_by_section: dict[elf_sections.Section, set[int]] = {}
+    offsets_by_section: dict[elf_sections.ElfSection, set[int]] = {}
     for section, span in spans:
         offsets_by_section.setdefault(section, set()).update(span)
 
@@ -204,7 +208,7 @@ def clear_relocations(content: memoryview, file: elf.ElfFile, spans: list[tuple[
 
 
 def _clear_relocations_at(
-    content: memoryview, file: elf.ElfFile, section: elf_sections.Section, offsets: set[int]
+    content: memoryview, file: elf.ElfFile, section: elf_sections.ElfSection, offsets: set[int]
 ) -> None:
     def change(relocation: Relocation) -> Relocation:
         return elf_relocations.cleared(relocation) if relocation[0] in offsets else relocation
@@ -214,7 +218,7 @@ def _clear_relocations_at(
 
 
 def shrink_section(
-    content: memoryview, file: elf.ElfFile, section: elf_sections.Section, new: bytes, moves: dict[int, int]
+    content: memoryview, file: elf.ElfFile, section: elf_sections.ElfSection, new: bytes, moves: dict[int, int]
 ) -> None:
     """Give a section a shorter content, in `content`, a copy of the file. `moves` maps old offsets to new ones."""
     content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
@@ -230,7 +234,9 @@ def shrink_section(
         _move_addends(content, file, section, moves)
 
 
-def _move_addends(content: memoryview, file: elf.ElfFile, section: elf_sections.Section, moves: dict[int, int]) -> None:
+def _move_addends(
+    content: memoryview, file: elf.ElfFile, section: elf_sections.ElfSection, moves: dict[int, int]
+) -> None:
     """Update the relocations that name a place in the section as the section's symbol plus an addend."""
     section_symbols = set()
     for index, symbol in enumerate(file.symbol_table()):
@@ -248,7 +254,7 @@ def _move_addends(content: memoryview, file: elf.ElfFile, section: elf_sections.
             change_relocations(content, file, table, moved)
 
 
-def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.Section, bytes]) -> bytes:
+def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, bytes]) -> bytes:
     result = bytearray(file.view)
     for section, content in contents.items():
         result += bytes(-len(result) % 8)

@@ -35,7 +35,7 @@ def column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
     return rows.cast("I")[column :: layout.size // 4].tolist() if rows else []
 
 
-class Section(Record):
+class ElfSection(Record):
     number: int
     name: str
     type: int
@@ -56,9 +56,9 @@ class ElfSections(ObjectFile):
         self.type: int = kind
         self.flags: int = flags
         self.table_offset: int = table
-        self._sections: list[Section] | None = None
-        self._unpacked: dict[int, Section] = {}
-        self._mentioning: dict[bytes, list[Section]] = {}
+        self._sections: list[ElfSection] | None = None
+        self._unpacked: dict[int, ElfSection] = {}
+        self._mentioning: dict[bytes, list[ElfSection]] = {}
         self._columns: dict[int, list[int]] = {}
         self._headers, self._names = view[:0], b"\0"
         if self.table_offset:
@@ -70,7 +70,7 @@ class ElfSections(ObjectFile):
             self._names = bytes(cut(view, offset, size, "the table of section names"))
 
     @property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ElfSection]:
         if self._sections is None:
             self._sections = list(map(self._unpack_section, range(len(self._headers) // SECTION.size)))
         return self._sections
@@ -91,29 +91,31 @@ class ElfSections(ObjectFile):
         ends += [self.table_offset + len(self._headers), segment_table + len(self.segments) * _SEGMENT.size]
         return max(HEADER.size, *ends)
 
-    def section_at(self, number: int) -> Section:
+    def section_at(self, number: int) -> ElfSection:
         if number not in self._unpacked:
             if not 0 < number < len(self._headers) // SECTION.size:
                 raise FormatError(f"there is no section {number}")
             self._unpacked[number] = self._unpack_section(number)
         return self._unpacked[number]
 
-    def _unpack_section(self, number: int) -> Section:
+    def _unpack_section(self, number: int) -> ElfSection:
         row = SECTION.unpack_from(self._headers, number * SECTION.size)
         name, kind, flags, address, offset, size, link, info, _, _ = row
-        return Section._make((number, table_string(self._names, name), kind, flags, address, offset, size, link, info))
+        return ElfSection._make(
+            (number, table_string(self._names, name), kind, flags, address, offset, size, link, info)
+        )
 
     def _column(self, column: int) -> list[int]:
         if column not in self._columns:
             self._columns[column] = column_of(self._headers, SECTION, column)
         return self._columns[column]
 
-    def _sections_where(self, column: int, values: Container[int]) -> list[Section]:
+    def _sections_where(self, column: int, values: Container[int]) -> list[ElfSection]:
         """A C++ object has thousands of sections, so only those that are asked for are unpacked."""
         numbers = compress(count(), map(values.__contains__, self._column(column)))
         return list(map(self.section_at, filter(None, numbers)))
 
-    def sections_mentioning(self, text: bytes) -> list[Section]:
+    def sections_mentioning(self, text: bytes) -> list[ElfSection]:
         """One name may be the end of another, so a section's can start anywhere before the text."""
         if text not in self._mentioning:
             starts: set[int] = set()
@@ -123,11 +125,11 @@ class ElfSections(ObjectFile):
             self._mentioning[text] = self._sections_where(NAME_COLUMN, starts) if starts else []
         return self._mentioning[text]
 
-    def content(self, section: Section) -> memoryview:
+    def content(self, section: ElfSection) -> memoryview:
         size = 0 if section.type == SHT_NOBITS else section.size
         return cut(self.view, section.offset, size, f"section {section.name}")
 
-    def _rows(self, section: Section, layout: Struct) -> memoryview:
+    def _rows(self, section: ElfSection, layout: Struct) -> memoryview:
         content = self.content(section)
         return content[: len(content) - len(content) % layout.size]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from struct import pack
 
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent, encode, padding, total_size
+from pylinkwrap.formats.binary import ByteRange, encode, padding, total_size
 from pylinkwrap.formats.data_object import EXPORTED, LOCAL, DataSection, external_symbols
 from pylinkwrap.formats.elf_relocations import RELA, SHT_RELA
 from pylinkwrap.formats.elf_sections import HEADER, SECTION
@@ -29,7 +29,7 @@ _SHT_LLVM_OFFLOADING = 0x6FFF4C0B
 _STT_FILE, _SHN_ABS, _STV_HIDDEN, _SHF_EXECINSTR, _SHF_INFO_LINK = 4, 0xFFF1, 2, 4, 0x40
 
 
-def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
+def write_elf(machine_name: str, sections: list[DataSection]) -> list[ByteRange]:
     machine = MACHINES[machine_name]
     strings = bytearray(b"\0")
 
@@ -56,10 +56,10 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     for name in (name for section in sections for name in section.hidden):  # the strictest visibility wins
         symbols.append(elf.SYMBOL.pack(string(name), elf.STB_WEAK << 4, _STV_HIDDEN, 0, 0, 0))
 
-    parts: list[Extent] = []
+    parts: list[ByteRange] = []
     headers = [bytes(SECTION.size)]
 
-    def emit(name: int, kind: int, content: list[Extent], *, flags: int = 0, link: int = 0, info: int = 0,
+    def emit(name: int, kind: int, content: list[ByteRange], *, flags: int = 0, link: int = 0, info: int = 0,
              alignment: int = 8, row: int = 0) -> None:  # fmt: skip
         parts.append(padding(HEADER.size + total_size(parts), max(alignment, 8)))
         offset = HEADER.size + total_size(parts)
@@ -77,19 +77,19 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[Extent]:
     local_count = 2 + len(local_labels)
     relocated = [(home, section) for home, section in enumerate(sections, 1) if section.pointers]
     string_table = symbol_table + len(relocated) + 3
-    emit(string(".symtab"), elf.SHT_SYMTAB, [Extent.of_bytes(b"".join(symbols))], link=string_table,
+    emit(string(".symtab"), elf.SHT_SYMTAB, [ByteRange.of_bytes(b"".join(symbols))], link=string_table,
          info=local_count, row=elf.SYMBOL.size)  # fmt: skip
     for home, section in relocated:
         relocation = machine.jump_relocation if section.name == ".text" else machine.pointer_relocation
         rows = b"".join(RELA.pack(at, relocation, numbers[name], addend) for at, name, addend in section.pointers)
-        emit(string(".rela" + section.name), SHT_RELA, [Extent.of_bytes(rows)], flags=_SHF_INFO_LINK,
+        emit(string(".rela" + section.name), SHT_RELA, [ByteRange.of_bytes(rows)], flags=_SHF_INFO_LINK,
              link=symbol_table, info=home, row=RELA.size)  # fmt: skip
     note = pack("<III4sIII4x", 4, 16, 5, b"GNU", machine.feature_property, 4, machine.features)
-    emit(string(".note.gnu.property"), elf.SHT_NOTE, [Extent.of_bytes(note)], flags=elf.SHF_ALLOC)
+    emit(string(".note.gnu.property"), elf.SHT_NOTE, [ByteRange.of_bytes(note)], flags=elf.SHF_ALLOC)
     emit(string(".note.GNU-stack"), elf.SHT_PROGBITS, [], alignment=1)
-    emit(string(".strtab"), elf.SHT_STRTAB, [Extent.of_bytes(bytes(strings))], alignment=1)
+    emit(string(".strtab"), elf.SHT_STRTAB, [ByteRange.of_bytes(bytes(strings))], alignment=1)
 
     parts.append(padding(total_size(parts), 8))
     header = HEADER.pack(b"\x7fELF\2\1\1", elf.ET_REL, machine.number, 1, 0, 0, HEADER.size + total_size(parts),
                              0, HEADER.size, 0, 0, SECTION.size, len(headers), string_table)  # fmt: skip
-    return [Extent.of_bytes(header), *parts, Extent.of_bytes(b"".join(headers))]
+    return [ByteRange.of_bytes(header), *parts, ByteRange.of_bytes(b"".join(headers))]

@@ -17,7 +17,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ _WIDE, _NARROW = Struct("<QHHI16xQ16x"), Struct("<16xQI4x")
 _WIDE_START = bytes(8) + b"\1\0"
 
 
-class Layout(Record):
+class EntryLayout(Record):
     writers: str  # for messages
     llvm: int  # the one version that writes it, or 0 if several do
     size: int
@@ -46,9 +46,9 @@ class Layout(Record):
         return (_WIDE_START + kind_number.to_bytes(2, "little") + bytes(4))[: self.address_offset]
 
 
-LLVM_19 = Layout("LLVM 19 or older", 19, 32, 0)
-LLVM_20 = Layout("LLVM 20", 20, 56, 16)
-CURRENT = Layout("LLVM 22 or its like (LLVM 21 and later, rustc)", 0, 56, 16, has_shared_section=True)
+LLVM_19 = EntryLayout("LLVM 19 or older", 19, 32, 0)
+LLVM_20 = EntryLayout("LLVM 20", 20, 56, 16)
+CURRENT = EntryLayout("LLVM 22 or its like (LLVM 21 and later, rustc)", 0, 56, 16, has_shared_section=True)
 LAYOUTS = {layout.llvm: layout for layout in (CURRENT, LLVM_19, LLVM_20)}
 
 
@@ -60,12 +60,12 @@ class Entry(Record):
     size: int = 0
     flags: int = 0
     section: str = ""  # empty if no object has it in a table
-    layout: Layout = CURRENT
+    layout: EntryLayout = CURRENT
     address: int = 0  # of the kernel's handle or the host's variable; known only in a finished file
-    kind: str = ""  # the runtime that gets it
-    origin: Place = Place.named("")  # the first object that has it
+    runtime: str = ""  # the runtime that gets it
+    origin: ObjectId = ObjectId.named("")  # the first object that has it
     is_paired: bool = True  # a compiler made it together with its device copy, so their names and sizes agree
-    wanted: str = ""  # the device name that --kernel gave
+    device_name: str = ""  # the device name that --kernel gave
     is_created: bool = False  # by --kernel, so that we have to write it
 
     @property
@@ -76,11 +76,11 @@ class Entry(Record):
     def label(self) -> str:
         return self.origin.label
 
-    def found_in(self, origin: Place, kind: str, *, is_paired: bool = True) -> Entry:
+    def found_in(self, origin: ObjectId, kind: str, *, is_paired: bool = True) -> Entry:
         return Entry._make((*self[:READ_FIELDS], kind, origin, is_paired, "", False))
 
 
-READ_FIELDS = Entry._fields.index("kind")
+READ_FIELDS = Entry._fields.index("runtime")
 UNREAD = Entry("")[READ_FIELDS:]
 
 
@@ -93,7 +93,7 @@ def is_sealed_section(name: str) -> bool:
     return (name.startswith(SHARED_SECTION + "_") or _KIND_SECTION_ENDING + "_" in name) and name.isidentifier()
 
 
-def layout_of(section: str, is_wide: bool) -> Layout:
+def layout_of(section: str, is_wide: bool) -> EntryLayout:
     return CURRENT if section.startswith(SHARED_SECTION) else LLVM_20 if is_wide else LLVM_19
 
 

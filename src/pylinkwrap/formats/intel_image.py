@@ -12,7 +12,7 @@ from __future__ import annotations
 from struct import pack
 
 from pylinkwrap.formats import elf, elf_sections
-from pylinkwrap.formats.binary import Extent, align, padding
+from pylinkwrap.formats.binary import ByteRange, align, padding
 
 SECTION = "__openmp_offload_spirv_0"
 _OWNER, _NOTES = b"INTELONEOMPOFFLOAD\0", ((1, b"1.0"), (3, b"\0".join((b"0", b"1", b"", b""))), (2, b"1"))
@@ -24,7 +24,7 @@ def _padded(data: bytes) -> bytes:
     return data.ljust(align(len(data), 4), b"\0")
 
 
-def write_intel_image(module: Extent) -> bytes:
+def write_intel_image(module: ByteRange) -> bytes:
     notes = b"".join(
         pack("<III", len(_OWNER), len(text), kind) + _padded(_OWNER) + _padded(text) for kind, text in _NOTES
     )

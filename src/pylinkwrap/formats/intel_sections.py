@@ -12,7 +12,7 @@ A finished image may be one zstd frame. `ld -r` puts the modules of several obje
 from __future__ import annotations
 
 from pylinkwrap.formats import bundle, compression, identify, intel_image, offload, spirv
-from pylinkwrap.formats.binary import Extent, contains, decode, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, contains, decode, encode, pattern
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.record import Record
@@ -28,7 +28,7 @@ _BY_MACHINE = rf"(?:{bundle.SECTION_PREFIX}(sycl|openmp)-)?(spir(?:64|v)?(?:_\w+
 _START_OF_BITCODE = rb"BC\xc0\xde\x35\x14\0\0"
 
 
-class Module(Record):
+class IntelModule(Record):
     kind: str
     triple: str
     arch: str
@@ -45,7 +45,7 @@ def holds_spirv(image: memoryview) -> bool:
     return identify.is_spirv(image) or (identify.is_elf(image) and contains(image, encode(intel_image.SECTION)))
 
 
-def unlinked_modules(reader: Sections) -> Iterator[Module]:
+def unlinked_modules(reader: Sections) -> Iterator[IntelModule]:
     """Those of the default driver."""
     for name in filter(is_intel_section, bundle.section_names(reader)):
         kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
@@ -56,10 +56,10 @@ def unlinked_modules(reader: Sections) -> Iterator[Module]:
             if not may_be_finished or not reader.sections_named(FINISHED):
                 starts = sorted({0, *starts})
             for start, end in zip(starts, [*starts[1:], len(section)], strict=False):
-                yield Module(kind, triple, arch, section[start:end])
+                yield IntelModule(kind, triple, arch, section[start:end])
 
 
-def finished_modules(file: Sections) -> Iterator[Module]:
+def finished_modules(file: Sections) -> Iterator[IntelModule]:
     """Yield the images that Intel's tools have linked, decompressed."""
     if not file.sections_named(FINISHED):
         return
@@ -68,7 +68,7 @@ def finished_modules(file: Sections) -> Iterator[Module]:
         for section in file.sections_named(found[0]):
             bitcode = pattern(_START_OF_BITCODE).search(section) if found[1] == "openmp" else None
             for content in _images_in(section[: bitcode.start()] if bitcode else section):
-                yield Module(found[1] or "sycl", triple, "", content)
+                yield IntelModule(found[1] or "sycl", triple, "", content)
 
 
 def _images_in(section: memoryview) -> Iterator[memoryview]:
@@ -98,11 +98,11 @@ def named_kernels(file: Sections) -> set[str]:
     return names | {text.decode() for text in texts}
 
 
-def object_with(target: str, bitcode: Extent) -> Extent:
+def object_with(target: str, bitcode: ByteRange) -> ByteRange:
     """As the default driver writes one, with nothing but this SYCL code."""
     device, host = (
         DataSection(bundle.SECTION_PREFIX + name, 1) for name in (f"sycl-{target}", "host-x86_64-unknown-linux-gnu")
     )
-    device.add_extents([bitcode])
+    device.add_ranges([bitcode])
     host.add(b"\0")
-    return Extent.of_bytes(b"".join(part.view() for part in write_elf("x86_64", [device, host])))
+    return ByteRange.of_bytes(b"".join(part.view() for part in write_elf("x86_64", [device, host])))

@@ -11,7 +11,7 @@ OFFLOAD_SECTION = ".llvm.offloading"
 SEALED_OFFLOAD_SECTION = ".llvm.offloading.relocatable"
 SHARED_CODE_SECTION = ".pylinkwrap.code"
 _FEW_NAMES = 64  # up to here, searching the string table for each beats listing the symbols
-WRAPPER_SIGN, WRAPPER_SIZE = b"FatBinSegment", 24  # of the record by which an object names its fat binary
+WRAPPER_MARKER, WRAPPER_SIZE = b"FatBinSegment", 24  # of the record by which an object names its fat binary
 
 
 class Symbol(Record):

@@ -16,7 +16,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import CHUNK, Extent, align, c_string, cut, decode, encode, padding, unpack
+from pylinkwrap.formats.binary import CHUNK, ByteRange, align, c_string, cut, decode, encode, padding, unpack
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_bitcode, is_elf, is_spirv, open_device_code
 from pylinkwrap.record import Record
@@ -122,7 +122,9 @@ def _read_strings(binary: memoryview, layout: Struct, offset: int, count: int) -
     return strings
 
 
-def write_offload_binary(kind_number: int, image_kind: int, triple: str, arch: str, image: Extent) -> list[Extent]:
+def write_offload_binary(
+    kind_number: int, image_kind: int, triple: str, arch: str, image: ByteRange
+) -> list[ByteRange]:
     """Version 1, as (everything before the image, the image, padding)."""
     words = [b"triple\0", encode(triple) + b"\0", b"arch\0", encode(arch) + b"\0"]
     table = _HEADER.size + _ENTRY.size
@@ -133,10 +135,10 @@ def write_offload_binary(kind_number: int, image_kind: int, triple: str, arch: s
     head = _HEADER.pack(MAGIC, 1, align(start + image.size, 16), _HEADER.size, _ENTRY.size)
     head += _ENTRY.pack(image_kind, kind_number, 0, table, 2, start, image.size)
     head += _STRINGS[1].pack(*offsets[:2]) + _STRINGS[1].pack(*offsets[2:4]) + b"".join(words)
-    return [Extent.of_bytes(head.ljust(start, b"\0")), image, padding(image.size, 16)]
+    return [ByteRange.of_bytes(head.ljust(start, b"\0")), image, padding(image.size, 16)]
 
 
-def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str], image: Extent) -> bytes:
+def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str], image: ByteRange) -> bytes:
     """Version 2, with one image."""
     table = _HEADER.size + _ENTRY.size
     first, places, texts = table + len(strings) * _STRINGS[2].size, {}, b"\0"

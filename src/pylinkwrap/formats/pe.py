@@ -23,7 +23,7 @@ _IMPORT, _NAME = Struct("<I16x"), Struct("<Q")
 _PE32_PLUS = 0x20B
 
 
-class Section(Record):
+class PeSection(Record):
     name: str
     address: int
     content: memoryview
@@ -41,7 +41,7 @@ class PeFile:
         strings = view[symbols + symbol_count * coff.SYMBOL.size :] if symbols else view[:0]
         table = cut(view, optional + optional_size, count * coff.SECTION.size, "the section table")
         self.sections = [
-            Section(_name(name, strings), self.base + address, view[offset : offset + min(size, stored)])
+            PeSection(_name(name, strings), self.base + address, view[offset : offset + min(size, stored)])
             for name, size, address, stored, offset, *_ in coff.SECTION.iter_unpack(table)
         ]
 

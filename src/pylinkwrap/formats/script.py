@@ -28,12 +28,12 @@ _KEYWORD = rb"(?P<keyword>INPUT|GROUP|STARTUP|SEARCH_DIR|OUTPUT|INCLUDE)" + _WOR
 _LANDMARK = rb"""(?s)(?=[/"#IGSO])(?:%s|"[^"]*"?|%s(?:#[^\n]*|%s))""" % (_COMMENT, _WORD_START, _KEYWORD)
 
 
-class Command(Record):
+class ScriptCommand(Record):
     action: str
     name: str
 
 
-def read_script(text: bytes) -> Iterator[Command]:
+def read_script(text: bytes) -> Iterator[ScriptCommand]:
     action, depth, previous = "", 0, ""
     text = text.removeprefix(b"\xef\xbb\xbf")
     for word, quoted in _words(decode(text)) if len(text) <= _SHORT else _words_that_matter(text):
@@ -44,9 +44,9 @@ def read_script(text: bytes) -> Iterator[Command]:
             depth -= bool(action)
             action = action if depth else ""
         elif action and (quoted or word not in ("AS_NEEDED", ",")):
-            yield Command(action, word if quoted else word.strip(","))
+            yield ScriptCommand(action, word if quoted else word.strip(","))
         elif previous == INCLUDE:
-            yield Command(INCLUDE, word)
+            yield ScriptCommand(INCLUDE, word)
         previous = "" if quoted else word
 
 

@@ -49,7 +49,7 @@ def _text(operands: memoryview) -> str:
     return c_string(operands.cast("B"), 0)
 
 
-class Spirv(ObjectFile):
+class SpirvModule(ObjectFile):
     def __init__(self, view: memoryview) -> None:
         self._names: dict[int, str] = {}
         self._linkage: dict[int, int] = {}

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments.invocation import Invocation
 from pylinkwrap.host.arguments.line import CC, Additions
 from pylinkwrap.host.arguments.response_files import Argument, all_words
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.inputs.search import Habits, SearchingLinker
+from pylinkwrap.host.inputs.search import SearchingLinker, SearchRules
 from pylinkwrap.host.linkers.base import Library, Linker
 from pylinkwrap.host.linkers.table import any_linker, identify_linker
 from pylinkwrap.jobs.cache import DoNotStore
@@ -25,49 +25,49 @@ _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
 
 class RealLinker(SearchingLinker):
     def __init__(self, invocation: Invocation, runner: Runner) -> None:
-        self.invocation, self.line, self.runner = invocation, invocation.line, runner
+        self.invocation, self.command, self.runner = invocation, invocation.line, runner
         self._kind: Linker | None = None
         self._program = ""
 
     @property
-    def kind(self) -> Linker:
+    def flavour(self) -> Linker:
         if self._kind is None:
-            self._kind = identify_linker(self.line.container, self._name(), lambda: self._ask(["--version"]))
+            self._kind = identify_linker(self.command.container, self._name(), lambda: self._ask(["--version"]))
         return self._kind
 
     @property
     def apparent_kind(self) -> Linker:
         """As far as it is known without starting it."""
-        return self._kind or identify_linker(self.line.container, self._name(), str)
+        return self._kind or identify_linker(self.command.container, self._name(), str)
 
     def _name(self) -> str:
-        path = self.line.linker
+        path = self.command.linker
         return program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
 
     @property
-    def habits(self) -> Habits:
-        return self.kind.habits
+    def habits(self) -> SearchRules:
+        return self.flavour.habits
 
     @property
     def keeps_wrapped_references_weak(self) -> bool:
         """Tell whether under --wrap=f a weak reference to __real_f gives a weak reference to f."""
-        return self.kind.keeps_wrapped_references_weak(self._ask)
+        return self.flavour.keeps_wrapped_references_weak(self._ask)
 
     def builtin_dirs(self) -> list[str]:
-        return self.kind.builtin_dirs(self.line, self._ask) if self.line.uses_builtin_dirs else []
+        return self.flavour.builtin_dirs(self.command, self._ask) if self.command.uses_builtin_dirs else []
 
     def keep_entries(self, objects: list[HostObject]) -> list[str]:
-        may_drop_them = self.line.collects_garbage or self.line.container == COFF
-        return self.kind.keep_entries(self.line, objects) if may_drop_them else []
+        may_drop_them = self.command.collects_garbage or self.command.container == COFF
+        return self.flavour.keep_entries(self.command, objects) if may_drop_them else []
 
     def add_library(self, library: Library) -> list[str]:
-        return any_linker(self.line.container).add_library(self.line, library)
+        return any_linker(self.command.container).add_library(self.command, library)
 
     def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """The link itself."""
         runner = self.runner
         argv = self._with_copies_kept().command(
-            additions, lambda text: runner.write("host.rsp", [Extent.of_bytes(text)])
+            additions, lambda text: runner.write("host.rsp", [ByteRange.of_bytes(text)])
         )
         finished = runner.run_for_output(argv, capture=capture, variables=variables)
         if finished.status < 0:
@@ -81,7 +81,7 @@ class RealLinker(SearchingLinker):
             return self.invocation
         scratch = runner.workspace.scratch()
         for copy in filter(os.path.isfile, runner.workspace.origins):
-            runner.write(copy.removeprefix(scratch), [Extent.of_file(copy)])
+            runner.write(copy.removeprefix(scratch), [ByteRange.of_file(copy)])
         kept = runner.workspace.moved_to(runner.workspace.kept_in, words)
         return self.invocation._replace(arguments=[Argument("", kept, False)])
 
@@ -107,7 +107,7 @@ class RealLinker(SearchingLinker):
     def _program_behind_driver(self) -> str:
         if self.invocation.dialect.name != CC:
             return self.invocation.linker
-        name = self.line.linker
+        name = self.command.linker
         if program_name(name) in ("", "collect2"):
             choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
             name = self.runner.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats import script
-from pylinkwrap.formats.binary import Extent, read_file, write_extents
+from pylinkwrap.formats.binary import ByteRange, read_file, write_ranges
 from pylinkwrap.host.arguments.line import LIBRARY
 from pylinkwrap.host.arguments.respelling import with_options_first, with_paths_replaced
 from pylinkwrap.host.inputs.collect import Inputs
@@ -59,7 +59,7 @@ def _copy_scripts(mentions: list[Mention], copy_of: dict[str, str], workspace: W
         found = {mention.name: os.path.abspath(mention.path) for mention in by_script[path]}
         names = {name: copy_of.get(os.path.realpath(file), file) for name, file in found.items()}
         text = script.with_names_replaced(bytes(read_file(path)), names)
-        write_extents(copy_of[os.path.realpath(path)], [Extent.of_bytes(text)])
+        write_ranges(copy_of[os.path.realpath(path)], [ByteRange.of_bytes(text)])
 
 
 def _needs_copy(path: str, mentions: list[Mention], copy_of: dict[str, str]) -> bool:

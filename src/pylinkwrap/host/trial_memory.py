@@ -9,15 +9,15 @@ import os
 
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.archive import indexed_symbols
-from pylinkwrap.formats.binary import Place, encode, read_file
+from pylinkwrap.formats.binary import ObjectId, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments import ld
-from pylinkwrap.host.arguments.line import LD, HostLine
+from pylinkwrap.host.arguments.line import LD, LinkCommand
 from pylinkwrap.host.inputs.archives import thin_member_paths
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
 from pylinkwrap.host.inputs.index import reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.host.linkers.base import Loaded
+from pylinkwrap.host.linkers.base import TrialResult
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, DoNotStore
 from pylinkwrap.system.digests import new_hash
@@ -27,7 +27,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    # A `Loaded` with numbers in the place of objects, since an edit moves the members of an archive.
+    # A `TrialResult` with numbers in the place of objects, since an edit moves the members of an archive.
     _Numbered = tuple[list[int], list[tuple[int, str]], bool]
 
 # What these options name either does not choose members, or shows in the list of files.
@@ -36,8 +36,8 @@ _GCC_TEMPORARY = "-fresolution="
 
 
 def remembered_trial(
-    inputs: Inputs, linker: RealLinker, run_trial: Callable[[], tuple[Loaded, bool]], *, may_guess: bool
-) -> Loaded:
+    inputs: Inputs, linker: RealLinker, run_trial: Callable[[], tuple[TrialResult, bool]], *, may_guess: bool
+) -> TrialResult:
     """Return the answer of an earlier trial link of the same inputs, or else run the trial.
 
     `run_trial` returns the answer, and whether the linker got far enough for that answer to be stored.
@@ -46,9 +46,9 @@ def remembered_trial(
     if not cache.reuses_results:
         return run_trial()[0]
 
-    paths = [file.path for file in inputs.files] + list(inputs.line.option_files)
+    paths = [file.path for file in inputs.files] + list(inputs.command.option_files)
     signatures = list(map(file_identity, paths))
-    places = [host.place for host in inputs.objects]
+    places = [host_object.id for host_object in inputs.objects]
     description = _describe_inputs(inputs, paths, cache)
     if description is None:
         return run_trial()[0]
@@ -64,21 +64,21 @@ def remembered_trial(
         _, _, is_guess = answer
         return may_guess or not is_guess
 
-    flavour = type(linker.kind).__name__
+    flavour = type(linker.flavour).__name__
     answer = cache.memo("extracted members", [flavour, description], [linker.program], compute, is_valid=is_valid)
     return _with_places(answer, places)
 
 
-def _with_numbers(loaded: Loaded, places: list[Place]) -> _Numbered:
-    numbers = {place: number for number, place in enumerate(places)}
-    extracted = [numbers[place] for place in loaded.places if place in numbers]
-    preempted = [(numbers[place], name) for place, name in loaded.preempted]
+def _with_numbers(loaded: TrialResult, places: list[ObjectId]) -> _Numbered:
+    numbers = {object_id: number for number, object_id in enumerate(places)}
+    extracted = [numbers[object_id] for object_id in loaded.extracted if object_id in numbers]
+    preempted = [(numbers[object_id], name) for object_id, name in loaded.preempted]
     return extracted, preempted, loaded.is_guess
 
 
-def _with_places(answer: _Numbered, places: list[Place]) -> Loaded:
+def _with_places(answer: _Numbered, places: list[ObjectId]) -> TrialResult:
     extracted, preempted, is_guess = answer
-    return Loaded(
+    return TrialResult(
         [places[number] for number in extracted],
         tuple((places[number], name) for number, name in preempted),
         is_guess,
@@ -87,14 +87,14 @@ def _with_places(answer: _Numbered, places: list[Place]) -> Loaded:
 
 def _describe_inputs(inputs: Inputs, paths: list[str], cache: Cache) -> list[list[str]] | None:
     """Return all that decides which members are extracted, or None if some file could change unnoticed."""
-    archives_with_device_code = {host.place.archive for host in inputs.objects}
+    archives_with_device_code = {host_object.id.archive for host_object in inputs.objects}
     states = []
     for file in inputs.files:
         state = _state_of(file, cache, has_device_code=file.path in archives_with_device_code)
         if state is None:
             return None
         states.append(state)
-    for path in inputs.line.option_files:
+    for path in inputs.command.option_files:
         if not os.path.isfile(path):
             return None
         states.append(cache.file_digest(path))
@@ -103,13 +103,13 @@ def _describe_inputs(inputs: Inputs, paths: list[str], cache: Cache) -> list[lis
 
     numbers = {path: number for number, path in enumerate(paths)}
     objects = []
-    for host in inputs.objects:
-        place = host.place
-        objects.append(f"{numbers.get(place.archive or place.path)} {place.member}")
-    return [_relevant_words(inputs.line, numbers), states, list(inputs.missing), objects]
+    for host_object in inputs.objects:
+        object_id = host_object.id
+        objects.append(f"{numbers.get(object_id.archive or object_id.path)} {object_id.member}")
+    return [_relevant_words(inputs.command, numbers), states, list(inputs.missing), objects]
 
 
-def _relevant_words(command: HostLine, numbers: dict[str, int]) -> list[str]:
+def _relevant_words(command: LinkCommand, numbers: dict[str, int]) -> list[str]:
     """Return the command line with numbers for the files, since a compiler names some of them anew each time."""
     if command.syntax != LD:
         return command.words
@@ -128,11 +128,11 @@ def _state_of(file: InputFile, cache: Cache, *, has_device_code: bool) -> str | 
     A file that is likely to be edited counts by its symbols. Reading the others would take too long, so they count by
     their stat signatures.
     """
-    paths = [file.path, *thin_member_paths(file.path, file.kind)]
+    paths = [file.path, *thin_member_paths(file.path, file.file_type)]
     if not os.path.isfile(file.path):
         return None
 
-    if file.kind != identify.OBJECT and not has_device_code:
+    if file.file_type != identify.OBJECT and not has_device_code:
         signatures = [quick_identity(path) or "" for path in paths]
         if all(signatures) and all(map(is_settled, paths)):
             return " ".join(signatures)
@@ -149,13 +149,13 @@ def _state_of(file: InputFile, cache: Cache, *, has_device_code: bool) -> str | 
 def _digest_of_symbols(file: InputFile) -> str:
     """Return a hash of the symbols of all objects in the file. Raise OSError if the file cannot be read."""
     state = new_hash()
-    if file.kind == identify.ARCHIVE:  # its index may be missing or stale
+    if file.file_type == identify.ARCHIVE:  # its index may be missing or stale
         indexed = unless_damaged(lambda: indexed_symbols(read_file(file.path)), None)
         state.update(b"\0".join(indexed or []))
-    for place, view in whole_contents_of(file):
+    for object_id, view in whole_contents_of(file):
         outline = _symbol_outline(view)
         counted = view if outline is None else outline
-        state.update(b"%s %d\n" % (encode(place.member), len(counted)))
+        state.update(b"%s %d\n" % (encode(object_id.member), len(counted)))
         state.update(counted)
     return state.hexdigest()
 

@@ -6,12 +6,12 @@ The main use is to learn which archive members the host link extracts.
 from __future__ import annotations
 
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.host.arguments.side_files import variables_without_side_files, without_side_files
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.linkers.base import Linker, Loaded, Trial, has_resolved_symbols
+from pylinkwrap.host.linkers.base import Linker, Trial, TrialResult, has_resolved_symbols
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.host.trial_memory import remembered_trial
 from pylinkwrap.jobs.failures import ran_out
@@ -19,37 +19,37 @@ from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.workspace import remove_quietly
 
 
-def taken_members(
-    wanted: list[Place],
+def extracted_members(
+    wanted: list[ObjectId],
     inputs: Inputs,
     linker: RealLinker,
     search_dirs: list[str],
     *,
     may_guess: bool,
-) -> Loaded:
+) -> TrialResult:
     """Return which of the `wanted` archive members the linker extracts, from the cache or from a trial link.
 
     `search_dirs` are the library folders that the command line needs from us to link at all. With `may_guess`, the
     trial may stop before host LTO, and the real link's output then has to confirm the answer.
     """
 
-    def run_trial() -> tuple[Loaded, bool]:
+    def run_trial() -> tuple[TrialResult, bool]:
         trial_linker = TrialLinker(linker, search_dirs)
         trial = Trial(wanted, inputs, linker.runner.workspace, trial_linker.run)
-        return _try(linker.kind, trial, may_guess=may_guess), trial_linker.has_resolved_symbols
+        return _try(linker.flavour, trial, may_guess=may_guess), trial_linker.has_resolved_symbols
 
     return remembered_trial(inputs, linker, run_trial, may_guess=may_guess)
 
 
-def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> Loaded:
-    line = trial.inputs.line
+def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> TrialResult:
+    command = trial.inputs.command
     if not trial.inputs.has_lto:
-        return kind.taken_members(trial)
-    if may_guess and line.container == ELF and line.output_kind != RELOCATABLE:
-        loaded = kind.taken_members(trial)
+        return kind.extracted_members(trial)
+    if may_guess and command.container == ELF and command.output_kind != RELOCATABLE:
+        loaded = kind.extracted_members(trial)
         if not kind.needs_lto_to_tell(loaded, trial):
             return loaded._replace(is_guess=True)
-    return kind.taken_members(trial._replace(runs_lto=True))
+    return kind.extracted_members(trial._replace(runs_lto=True))
 
 
 class TrialLinker:

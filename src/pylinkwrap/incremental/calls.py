@@ -6,7 +6,7 @@ That depends only on the function and on what it reaches, never on who calls it.
 from __future__ import annotations
 
 from pylinkwrap.incremental.cycles import groups_from
-from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import (
     AVAILABLE_EXTERNALLY,
     CALLS_POINTER,
@@ -42,7 +42,7 @@ class _Summary(Record):
 class Calls:
     """`separating` says which functions are compiled once, of those that can be."""
 
-    def __init__(self, program: Program, separating: str) -> None:
+    def __init__(self, program: WholeProgram, separating: str) -> None:
         self._program, self._separating = program, separating
         self._summaries: dict[Node, _Summary] = {}
         self._separate: dict[str, bool] = {}

@@ -22,7 +22,9 @@ _SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
-    if link.parent.options.device_lto not in (INCREMENTAL, OFF) or not any(code.is_bitcode for code in link.plan.taken):
+    if link.parent.options.device_lto not in (INCREMENTAL, OFF) or not any(
+        code.is_bitcode for code in link.plan.required
+    ):
         return False
     obstacle = _obstacle(link, linker)
     if obstacle:
@@ -44,7 +46,7 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
 def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
     def advice() -> str:
         for link in (link for link in links if link.target.traits.can_link_in_parts):
-            files = [code for code in link.plan.taken if code.is_bitcode]
+            files = [code for code in link.plan.required if code.is_bitcode]
             if len(files) > 1:
                 return (
                     "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files"

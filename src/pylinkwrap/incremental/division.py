@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
-from pylinkwrap.incremental.parts import CannotDivide, Part, divide
-from pylinkwrap.incremental.program import File, Program
+from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
+from pylinkwrap.incremental.program import File, WholeProgram
 from pylinkwrap.incremental.sources import Source, read_sources
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import demangle
 
@@ -28,9 +28,9 @@ PATHS = "the paths of the sources"  # the label of a file of ours
 
 class Division(Record):
     sources: list[Source]
-    program: Program
+    program: WholeProgram
     calls: Calls
-    parts: list[Part]
+    parts: list[Partition]
     renamed: dict[str, str]  # the inputs' names, and those that the image keeps in their place
     restored: dict[str, str]  # the parts' names, and the inputs' names that the image must have instead
 
@@ -39,7 +39,7 @@ class Division(Record):
 
 
 def read_and_divide(
-    code: list[DeviceCode], link: DeviceLink, *, can_separate: bool = True, is_alone: bool = False
+    code: list[DeviceObject], link: DeviceLink, *, can_separate: bool = True, is_alone: bool = False
 ) -> Generator[list[Job], list[Outcome], Division]:
     """Read the code and divide it into parts. Raises CannotDivide.
 
@@ -49,29 +49,29 @@ def read_and_divide(
     is_offered = link.parent.options.export_device_code and link.command.output_kind == SHARED_LIBRARY
     ids = choose_ids(code, names, is_offered=is_offered)
     sources = [
-        Source(piece, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
-        for at, piece in enumerate(code)
+        Source(device_object, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
+        for at, device_object in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
     if with_paths := sorted((source.paths for source in sources if source.paths), key=lambda paths: paths[1]):
         text = b"\n".join([with_paths[0][0], *(line for paths in with_paths for line in paths[1:]), b""])
-        piece = DeviceCode(Place.named(PATHS), link.target, "", Extent.of_bytes(text), False)
-        sources.append(Source(piece, f"{link.name}-paths", {}, "", link, is_alone=is_alone))
+        device_object = DeviceObject(ObjectId.named(PATHS), link.target, "", ByteRange.of_bytes(text), False)
+        sources.append(Source(device_object, f"{link.name}-paths", {}, "", link, is_alone=is_alone))
         graphs += yield from read_sources(sources[-1:], link)
-        code, names = [*code, piece], [*names, PATHS]
+        code, names = [*code, device_object], [*names, PATHS]
     files = [
         File(
             graph,
-            piece.label,
-            (layer_of(piece), name, piece.label),
-            os.path.basename(piece.origin.archive) in link.plan.of_runtimes,
+            device_object.label,
+            (layer_of(device_object), name, device_object.label),
+            os.path.basename(device_object.origin.archive) in link.plan.runtime_archives,
             name != PATHS,
-            piece.library,
-            is_offered or bool(piece.library),
+            device_object.library,
+            is_offered or bool(device_object.library),
         )
-        for graph, piece, name in zip(graphs, code, names, strict=True)
+        for graph, device_object, name in zip(graphs, code, names, strict=True)
     ]
-    program = Program(files, link.plan.dispensable)
+    program = WholeProgram(files, link.plan.internalisable)
     if program.duplicate:
         raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
     calls = Calls(program, NONE if not can_separate else ALL if link.parent.options.device_lto == OFF else LARGE)
@@ -83,12 +83,12 @@ def read_and_divide(
     return Division(sources, program, calls, parts, {}, {new: old for old, new in ids.names.items()})
 
 
-def _each_alone(program: Program) -> list[Part]:
+def _each_alone(program: WholeProgram) -> list[Partition]:
     costs = (sum(definition.size for definition in graph.definitions.values()) for graph in program.graphs)
-    return [Part([file], [file], [], [], [], [], False, 1 + cost, []) for file, cost in enumerate(costs)]
+    return [Partition([file], [file], [], [], [], [], False, 1 + cost, []) for file, cost in enumerate(costs)]
 
 
-def _may_keep_new_names(code: list[DeviceCode], link: DeviceLink) -> bool:
+def _may_keep_new_names(code: list[DeviceObject], link: DeviceLink) -> bool:
     """Not where another link or module will look for the old ones."""
     is_final = link.command.output_kind != RELOCATABLE and not link.parent.options.export_device_code
-    return link.plan.may_rename and is_final and not any(piece.library for piece in code)
+    return link.plan.may_rename and is_final and not any(device_object.library for device_object in code)

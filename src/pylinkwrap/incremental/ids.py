@@ -13,7 +13,7 @@ import os
 import sys
 
 from pylinkwrap.formats.binary import pattern
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import STATIC_MARKER_PATTERN, STATIC_MARKERS
 from pylinkwrap.system.digests import stable_hash
@@ -22,7 +22,7 @@ _ID = (
     r"__omp_offloading_([0-9a-f]+_[0-9a-f]+)_|_([0-9a-f]{4,})_decl_tgt_ref_ptr$"
     rf"|(?:{STATIC_MARKER_PATTERN})([0-9a-f]{{6,}})$"
 )
-SIGNS = (b"__omp_offloading_", b"_decl_tgt_ref_ptr", *map(str.encode, STATIC_MARKERS))
+ID_MARKERS = (b"__omp_offloading_", b"_decl_tgt_ref_ptr", *map(str.encode, STATIC_MARKERS))
 
 
 class Ids(Record):
@@ -44,21 +44,21 @@ class _Use(Record):
         return self.name.replace(self.piece, self.piece_with(number))
 
 
-def stable_name(code: DeviceCode) -> str:
+def stable_name(code: DeviceObject) -> str:
     """The same in every checkout, and for an object with a temporary name."""
     return os.path.basename(code.ask(lambda reader: reader.source_file(), "") or code.origin.member or code.label)
 
 
-def layer_of(code: DeviceCode) -> int:
+def layer_of(code: DeviceObject) -> int:
     """A library's code sorts before that of its users, in its own link and in theirs."""
     return code.depth if code.library else sys.maxsize
 
 
-def choose_ids(code: list[DeviceCode], stable_names: list[str], *, is_offered: bool) -> Ids:
+def choose_ids(code: list[DeviceObject], stable_names: list[str], *, is_offered: bool) -> Ids:
     """`is_offered` is about the link's own code."""
     uses = []
-    for file, piece in enumerate(code):
-        for symbol in piece.symbols() if piece.may_name(*SIGNS) else ():
+    for file, device_object in enumerate(code):
+        for symbol in device_object.symbols() if device_object.may_name(*ID_MARKERS) else ():
             if found := pattern(_ID).search(symbol.name):
                 uses.append(_Use(file, symbol.name, found[0], found[1] or found[2] or found[3]))
     rivals: dict[str, set[str]] = {}

@@ -16,18 +16,18 @@ from pylinkwrap.device_link.lld import lto_options
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats import elf_edit, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_renamed
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
 from pylinkwrap.incremental.division import Division, read_and_divide
 from pylinkwrap.incremental.needs import Totals
-from pylinkwrap.incremental.parts import CannotDivide, Part
+from pylinkwrap.incremental.parts import CannotDivide, Partition
 from pylinkwrap.incremental.reach import ODD
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
-from pylinkwrap.model.code import DeviceCode, code_in_file
+from pylinkwrap.model.code import DeviceObject, code_in_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,19 +76,19 @@ def link_in_parts(
     return linked.after(compiled)._replace(renamed=division.renamed)
 
 
-def _libraries(link: DeviceLink, linker: LinkerFlags) -> list[DeviceCode]:
+def _libraries(link: DeviceLink, linker: LinkerFlags) -> list[DeviceObject]:
     code = []
     for file in linker.libraries:
-        if file.kind not in (identify.ARCHIVE, identify.OBJECT):
+        if file.file_type not in (identify.ARCHIVE, identify.OBJECT):
             raise CannotDivide(f"the device linker is given {file.path}")
         code += code_in_file(file.path, link.target, lambda _machine: True)
     return code
 
 
-def _refuse_obstacles(code: list[DeviceCode], linker: LinkerFlags) -> None:
-    for piece in code:
-        if not piece.is_bitcode:
-            raise CannotDivide(f"{piece.label} is machine code, which may call any function")
+def _refuse_obstacles(code: list[DeviceObject], linker: LinkerFlags) -> None:
+    for device_object in code:
+        if not device_object.is_bitcode:
+            raise CannotDivide(f"{device_object.label} is machine code, which may call any function")
     for word in ld.split_words(linker.options):
         if word.name not in _HARMLESS and not word.name.startswith(_FOR_LTO):
             raise CannotDivide(f"{linker.options[word.start]} may change how its symbols resolve")
@@ -103,13 +103,13 @@ def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
     ]
 
 
-def _goes_through_assembly(part: Part) -> bool:
+def _goes_through_assembly(part: Partition) -> bool:
     return bool(part.calls) or part.is_called
 
 
-def _job(part: Part, division: Division, options: list[str], link: DeviceLink) -> Job:
+def _job(part: Partition, division: Division, options: list[str], link: DeviceLink) -> Job:
     name = f"{link.name}-part{part.own[0]}"
-    script = Extracted(f"{name}.ld", Extent.of_bytes(encode(_script(part))), "the symbols of a part")
+    script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(part))), "the symbols of a part")
     arguments: list[Argument] = [
         *options,
         "-shared",
@@ -127,7 +127,7 @@ def _job(part: Part, division: Division, options: list[str], link: DeviceLink) -
     return job._replace(output=output, side_files="", is_part=True, files=division.labels(part.own))
 
 
-def _script(part: Part) -> str:
+def _script(part: Partition) -> str:
     if unquotable := [name for name in part.foreign + part.defined if '"' in name]:
         raise CannotDivide(f"a linker script cannot name {unquotable[0]}")
     lines = [f'"{name}" = __ehdr_start;' for name in part.foreign]
@@ -138,7 +138,7 @@ def _script(part: Part) -> str:
 
 def _assembled(
     compiled: list[Outcome], division: Division, link: DeviceLink
-) -> Generator[list[Job], list[Outcome], list[Extent]]:
+) -> Generator[list[Job], list[Outcome], list[ByteRange]]:
     """Each part's object."""
     texts = {at: compiled[at].content for at, part in enumerate(division.parts) if _goes_through_assembly(part)}
     totals = Totals(division, {at: _functions_in(text, link) for at, text in texts.items()})
@@ -147,7 +147,7 @@ def _assembled(
     return [objects.get(at, outcome).content for at, outcome in enumerate(compiled)]
 
 
-def _functions_in(text: Extent, link: DeviceLink) -> dict[str, Function]:
+def _functions_in(text: ByteRange, link: DeviceLink) -> dict[str, Function]:
     """Return what the assembly of a partition says about each of its functions."""
 
     def read() -> dict[str, tuple[Any, ...]]:
@@ -158,9 +158,9 @@ def _functions_in(text: Extent, link: DeviceLink) -> dict[str, Function]:
     return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
 
 
-def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Division, link: DeviceLink) -> Job:
-    def completed() -> Extent:
-        return Extent.of_bytes(with_demands(bytes(text.view()), demands)) if demands else text
+def _assembling(at: int, text: ByteRange, demands: dict[str, Demands], division: Division, link: DeviceLink) -> Job:
+    def completed() -> ByteRange:
+        return ByteRange.of_bytes(with_demands(bytes(text.view()), demands)) if demands else text
 
     name, labels = f"{link.name}-assembly{at}", division.labels(division.parts[at].own)
     numbers = [(kernel, str((*each.needs, *each[1:]))) for kernel, each in demands.items()]
@@ -175,14 +175,16 @@ def _assembling(at: int, text: Extent, demands: dict[str, Demands], division: Di
     return job._replace(output=f"{name}.o", side_files="", is_part=True, stays_here=True, files=labels)
 
 
-def _completed(content: Extent, part: Part, restored: dict[str, str]) -> Extent:
+def _completed(content: ByteRange, part: Partition, restored: dict[str, str]) -> ByteRange:
     """With the inputs' names. LTO also leaves a part's own copy of an inline function in that function's group."""
     file = ElfFile(content.view())
     changed = elf_edit.with_local_groups_kept(file)
     if restored and not restored.keys().isdisjoint(part.defined + part.imports):
         file = ElfFile(memoryview(changed)) if changed else file
         notes = {
-            each: with_kernels_renamed(file.content(each), restored) for each in file.sections if each.name == ".note"
+            section: with_kernels_renamed(file.content(section), restored)
+            for section in file.sections
+            if section.name == ".note"
         }
         changed = elf_edit.with_names(file, lambda name: restored.get(name, name), notes)
-    return Extent.of_bytes(changed) if changed else content
+    return ByteRange.of_bytes(changed) if changed else content

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.incremental.calls import Calls
-from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.incremental.reach import POINTERS, Reach, Tie
 from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.record import Record
@@ -20,7 +20,7 @@ class CannotDivide(Exception):
     """The link has to be a full one. The message says why."""
 
 
-class Part(Record):
+class Partition(Record):
     own: list[int]
     files: list[int]  # in the order for the linker, with those that it copies functions from
     defined: list[str]  # what other parts and the runtime find in it
@@ -32,7 +32,7 @@ class Part(Record):
     causes: list[tuple[Tie, Node]]  # why it has several files of its own
 
 
-def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
+def divide(program: WholeProgram, calls: Calls, keys: list[str]) -> list[Partition]:
     """`keys` are the files' digests. They order a part's files, unless the line's order has to."""
     groups = {file: frozenset([file]) for file in range(len(program.graphs))}
     in_line = {file for file, graph in enumerate(program.graphs) if graph.reason_not_to_split}
@@ -57,7 +57,9 @@ def divide(program: Program, calls: Calls, keys: list[str]) -> list[Part]:
     return sorted(_part(program, reach, keys, imported, causes) for reach in reaches)
 
 
-def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]], in_line: set[int]) -> list[Reach]:
+def _reach_all(
+    program: WholeProgram, calls: Calls, groups: dict[int, frozenset[int]], in_line: set[int]
+) -> list[Reach]:
     """A file has a part if it has a root, or owns something that a part imports."""
     reaches: dict[frozenset[int], Reach] = {}
     wanted = [Node(file, name) for file in groups for name in program.roots(file)]
@@ -77,7 +79,7 @@ def _reach_all(program: Program, calls: Calls, groups: dict[int, frozenset[int]]
     return list(reaches.values())
 
 
-def _offered(program: Program, calls: Calls, file: int) -> list[str]:
+def _offered(program: WholeProgram, calls: Calls, file: int) -> list[str]:
     """All that another part could import from a library's file, so that no later link has to compile it again."""
     each = program.files[file]
     names = each.graph.definitions if each.is_offered and not each.is_of_a_runtime else ()
@@ -85,7 +87,7 @@ def _offered(program: Program, calls: Calls, file: int) -> list[str]:
     return [name for name in owned if program.is_owned_data(name) or calls.is_separate(name)]
 
 
-def _tied_groups(program: Program, reaches: list[Reach], causes: dict[Tie, set[Node]]) -> list[frozenset[int]]:
+def _tied_groups(program: WholeProgram, reaches: list[Reach], causes: dict[Tie, set[Node]]) -> list[frozenset[int]]:
     """The files of each set of parts that have to become one. What tied them is added to `causes`."""
     holders: dict[Tie, list[Reach]] = {}
     for reach in reaches:
@@ -106,7 +108,7 @@ def _tied_groups(program: Program, reaches: list[Reach], causes: dict[Tie, set[N
     return [frozenset(file for reach in group for file in reach.own) for group in groups]
 
 
-def _tiny_groups(program: Program, reaches: list[Reach]) -> list[frozenset[int]]:
+def _tiny_groups(program: WholeProgram, reaches: list[Reach]) -> list[frozenset[int]]:
     """Starting the tools costs more than compiling a tiny file, so where there are many, they share parts.
 
     A digest of its name chooses each file's part. So a new file changes one part, and the order changes none.
@@ -131,7 +133,7 @@ def _tiny_groups(program: Program, reaches: list[Reach]) -> list[frozenset[int]]
     return [group for group in groups if 1 < len(group) <= _MOST_IN_A_PART]
 
 
-def _cost(program: Program, reach: Reach, *, with_runtime: bool) -> int:
+def _cost(program: WholeProgram, reach: Reach, *, with_runtime: bool) -> int:
     counted = (node for node in reach.nodes if with_runtime or not program.files[node.file].is_of_a_runtime)
     return 1 + sum(program.definition(node).size for node in counted)
 
@@ -142,7 +144,7 @@ def _ordered(reach: Reach, keys: list[str]) -> list[int]:
     return sorted(reach.files, key=lambda file: (file not in reach.own, keys[file]))
 
 
-def _would_be_misled(program: Program, reach: Reach, keys: list[str]) -> bool:
+def _would_be_misled(program: WholeProgram, reach: Reach, keys: list[str]) -> bool:
     """Whether the linker, which takes the first of several weak definitions, would take one that will not do."""
     seen: set[str] = set()
     for file in _ordered(reach, keys) if len(reach.files) > 1 else ():
@@ -154,7 +156,9 @@ def _would_be_misled(program: Program, reach: Reach, keys: list[str]) -> bool:
     return False
 
 
-def _part(program: Program, reach: Reach, keys: list[str], imported: set[str], causes: dict[Tie, set[Node]]) -> Part:
+def _part(
+    program: WholeProgram, reach: Reach, keys: list[str], imported: set[str], causes: dict[Tie, set[Node]]
+) -> Partition:
     """Each kernel and variable of its files is defined or foreign, so none can become a private copy."""
     data = (KERNEL, VARIABLE)
     of_its_files = {
@@ -163,7 +167,7 @@ def _part(program: Program, reach: Reach, keys: list[str], imported: set[str], c
         for name, definition in program.graphs[file].definitions.items()
         if definition.kind in data and program.is_global(file, name) and not name.startswith(_SWITCHES)
     }
-    return Part(
+    return Partition(
         own=sorted(reach.own),
         files=_ordered(reach, keys),
         defined=sorted(reach.inside & (of_its_files | reach.exports)),

@@ -42,7 +42,7 @@ class File(Record):
     is_offered: bool = False  # its part has to serve whatever code later links add
 
 
-class Program:
+class WholeProgram:
     def __init__(self, files: list[File], dispensable: frozenset[str] = frozenset()) -> None:
         self.files, self._dispensable = files, dispensable
         self.graphs = [file.graph for file in files]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.incremental.calls import Calls
-from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import AVAILABLE_EXTERNALLY, CALLS_POINTER, PRIVATE, VARIABLE
 from pylinkwrap.record import Record
 
@@ -21,7 +21,7 @@ class Tie(Record):
 class Reach:
     """With `follows_the_line`, the part has each name's winner, and gets its files in the order that makes it win."""
 
-    def __init__(self, program: Program, calls: Calls, own: frozenset[int], *, follows_the_line: bool) -> None:
+    def __init__(self, program: WholeProgram, calls: Calls, own: frozenset[int], *, follows_the_line: bool) -> None:
         self._program, self._calls = program, calls
         self.own, self.follows_the_line = own, follows_the_line
         self.files: set[int] = set()  # those that its definitions come from

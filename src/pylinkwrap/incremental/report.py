@@ -6,8 +6,8 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.choice import OFF, hint_once
 from pylinkwrap.incremental.division import PATHS, Division
-from pylinkwrap.incremental.parts import CannotDivide, Part, divide
-from pylinkwrap.incremental.program import Node, Program
+from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
+from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.incremental.reach import POINTERS, STATIC, Tie
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.symbols.mangling import demangle
@@ -31,7 +31,7 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
         tell(advice)
 
 
-def _share(some: list[Part], parts: list[Part]) -> int:
+def _share(some: list[Partition], parts: list[Partition]) -> int:
     return 100 * sum(part.cost for part in some) // max(sum(part.cost for part in parts), 1)
 
 
@@ -54,7 +54,7 @@ def _advice(division: Division, link: DeviceLink) -> str:
     )
 
 
-def describe_part(part: Part, division: Division) -> str:
+def describe_part(part: Partition, division: Division) -> str:
     text = ", ".join(division.labels(part.own))
     if borrowed := sorted(set(part.files) - set(part.own)):
         text += f", with functions from {', '.join(division.labels(borrowed))}"
@@ -64,7 +64,7 @@ def describe_part(part: Part, division: Division) -> str:
     return text + "".join(f"\n    together because {reason}" for reason in reasons)
 
 
-def _reason(tie: Tie, node: Node, program: Program) -> str:
+def _reason(tie: Tie, node: Node, program: WholeProgram) -> str:
     label = program.files[node.file].label
     if tie.kind == POINTERS:
         addressed = program.function_addressed_by(node)

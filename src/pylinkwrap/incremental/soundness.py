@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import why_notes_clash
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
 from pylinkwrap.ir.graph import IS_VISIBLE, KERNEL, VARIABLE
@@ -15,13 +15,13 @@ _STARTING = (b".init_array", b".fini_array")
 _IF_USED = "__llvm_rpc_client"
 
 
-def check_image(image: Extent, objects: list[Extent], division: Division) -> None:
+def check_image(image: ByteRange, objects: list[ByteRange], division: Division) -> None:
     """For AMDGPU. `objects` are the parts'. Raises CannotDivide."""
     file = elf.ElfFile(image.view())
     _refuse(_copied_or_lost(file, division) or why_notes_clash(file) or _misordered(file, objects, division))
 
 
-def check_variables(image: Extent, division: Division) -> None:
+def check_variables(image: ByteRange, division: Division) -> None:
     _refuse(_copied_or_lost(elf.ElfFile(image.view()), division))
 
 
@@ -51,7 +51,7 @@ def _private_namesakes(name: str, division: Division, found: int) -> int:
     return sum(name in graph.definitions and not program.is_global(file, name) for file, graph in graphs)
 
 
-def _misordered(image: elf.ElfFile, objects: list[Extent], division: Division) -> str:
+def _misordered(image: elf.ElfFile, objects: list[ByteRange], division: Division) -> str:
     """LTO orders constructors by their files, so all must be in one part that has its files in the line's order."""
     if not any(map(image.mentions, _STARTING)):
         return ""

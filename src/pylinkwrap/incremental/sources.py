@@ -12,14 +12,14 @@ from _thread import allocate_lock
 from collections.abc import Generator
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.ir.graph import Graph
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
 from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
 from pylinkwrap.jobs.cache import Slot
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.system.digests import digest, stable_hash
 from pylinkwrap.system.workspace import remove_quietly
 
@@ -37,7 +37,7 @@ class Source:
     """
 
     def __init__(
-        self, code: DeviceCode, name: str, ids: dict[str, str], tag: str, link: DeviceLink, *, is_alone: bool
+        self, code: DeviceObject, name: str, ids: dict[str, str], tag: str, link: DeviceLink, *, is_alone: bool
     ) -> None:
         self.code = code
         self.name = name
@@ -51,7 +51,7 @@ class Source:
         self._is_alone = is_alone
         self._runner = link.parent.runner
         self._clang = link.parent.toolchain.program("clang")
-        self._made: dict[frozenset[str], Extent] = {}  # the bitcode, for each set of foreign definitions
+        self._made: dict[frozenset[str], ByteRange] = {}  # the bitcode, for each set of foreign definitions
         self._making = allocate_lock()
 
         inputs = _FORMAT, is_alone, tag, code.content, sorted(ids.items())
@@ -70,7 +70,7 @@ class Source:
         If the cache does not know that hash, the file's partitions will have to be compiled. Return their text then.
         """
         module, self.paths = self._normalised(printed)
-        fields = {"format": _FORMAT, "alone": str(self._is_alone), "text": digest(Extent.of_bytes(module.text))}
+        fields = {"format": _FORMAT, "alone": str(self._is_alone), "text": digest(ByteRange.of_bytes(module.text))}
         self.text_hash = stable_hash("source text", fields)
         self._text_slot.save((self.text_hash, self.paths))
 
@@ -81,7 +81,7 @@ class Source:
         self._graph_slot().save(self.graph.as_plain_values())
         return self._text_for_partitions(module, frozenset())
 
-    def keep(self, bitcode: Extent) -> None:
+    def keep(self, bitcode: ByteRange) -> None:
         """Store the bitcode that clang made of the text which `learn` returned."""
         self._made[frozenset()] = bitcode
         self._bitcode_slot(frozenset()).save_file(bitcode)
@@ -91,7 +91,7 @@ class Source:
         slot = self._bitcode_slot(foreign)
         name = f"{self.name}-{slot.key[:12]}" if foreign else self.name
 
-        def make() -> Extent:
+        def make() -> ByteRange:
             with self._making:
                 if foreign not in self._made:
                     path = self._runner.workspace.path(f"{name}.bc")
@@ -120,12 +120,12 @@ class Source:
             module = leave_to_other_partitions(module, set(foreign))
         return module.text
 
-    def _convert(self, name: str, foreign: frozenset[str]) -> Extent:
+    def _convert(self, name: str, foreign: frozenset[str]) -> ByteRange:
         """Make the bitcode for the partitions from the original file, outside any batch."""
         self._runner.perform(_conversion([self.original], ".ll", self._link))
         module, _ = self._normalised(_take_printed_text(self.original, self._link))
         text = self._text_for_partitions(module, foreign)
-        rewritten = Extracted(f"{name}.ll", Extent.of_bytes(text), self.code.label)
+        rewritten = Extracted(f"{name}.ll", ByteRange.of_bytes(text), self.code.label)
         return self._runner.perform(_conversion([rewritten], ".bc", self._link)).content
 
 
@@ -145,12 +145,12 @@ def _read_batch(batch: list[Source], link: DeviceLink) -> Generator[list[Job], l
     texts = {}
     for source in batch:
         if text := source.learn(_take_printed_text(source.original, link)):
-            path = runner.write(f"{source.name}.ll", [Extent.of_bytes(text)])
-            texts[source] = Extracted(f"{source.name}.ll", Extent.of_file(path), source.code.label)
+            path = runner.write(f"{source.name}.ll", [ByteRange.of_bytes(text)])
+            texts[source] = Extracted(f"{source.name}.ll", ByteRange.of_file(path), source.code.label)
     yield [_conversion([texts[source] for source in run], ".bc", link) for run in _runs(list(texts))]
 
     for source, written in texts.items():
-        source.keep(Extent.of_file(runner.workspace.path(f"{source.name}.bc")))
+        source.keep(ByteRange.of_file(runner.workspace.path(f"{source.name}.bc")))
         if not runner.workspace.kept_in:
             remove_quietly(written.content.path)
 
@@ -189,6 +189,6 @@ def _conversion(files: list[Extracted], extension: str, link: DeviceLink) -> Job
 def _take_printed_text(original: Extracted, link: DeviceLink) -> bytes:
     """Return the text that clang has printed for a file, and remove it from the workspace."""
     path = link.parent.runner.workspace.path(original.name[:-3] + ".ll")
-    text = bytes(Extent.of_file(path).view())
+    text = bytes(ByteRange.of_file(path).view())
     remove_quietly(path)
     return text

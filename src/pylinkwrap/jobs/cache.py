@@ -16,7 +16,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import UsageError
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache_folder import DEFAULT_SIZE_LIMIT, NOTES, SCANS, CacheFolder
 from pylinkwrap.system.digests import digest, make_key
 from pylinkwrap.system.identity import is_settled, lasting_identity, quick_identity
@@ -85,7 +85,7 @@ class Cache(CacheFolder):
 
     def file_digest(self, path: str) -> str:
         """Return the content hash of a file."""
-        return self.memo_of_file("digest", path, lambda: digest(Extent.of_file(path)))
+        return self.memo_of_file("digest", path, lambda: digest(ByteRange.of_file(path)))
 
 
 class Slot:
@@ -120,14 +120,14 @@ class Slot:
         self.save(value)
         return value
 
-    def save_file(self, content: Extent) -> None:
+    def save_file(self, content: ByteRange) -> None:
         if self._folder is not None:
             self._folder.store(self.key, content, "")
 
-    def file_or(self, compute: Callable[[], Extent], destination: str) -> Extent:
+    def file_or(self, compute: Callable[[], ByteRange], destination: str) -> ByteRange:
         """Copy the stored file to `destination` and return the copy, or else compute the content and store it."""
         if self._folder is not None and self._folder.fetch(self.key, destination) is not None:
-            return Extent.of_file(destination)
+            return ByteRange.of_file(destination)
         content = compute()
         self.save_file(content)
         return content

@@ -17,7 +17,7 @@ import marshal
 import os
 from _thread import get_ident
 
-from pylinkwrap.formats.binary import CHUNK, Extent
+from pylinkwrap.formats.binary import CHUNK, ByteRange
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 from pylinkwrap.system.places import spare_cache_folder
 from pylinkwrap.system.startup import MAGIC
@@ -76,7 +76,7 @@ class CacheFolder:
 
     def remember(self, key: str, value: Any, area: str = NOTES) -> None:
         """Store a value of the types that `marshal` knows."""
-        is_written = self._write(area, key, value, Extent.of_bytes(b""))
+        is_written = self._write(area, key, value, ByteRange.of_bytes(b""))
         if area != NOTES or not self._may_spare:
             return
 
@@ -100,7 +100,7 @@ class CacheFolder:
         self.tally("hits")
         return str(printed)
 
-    def store(self, key: str, result: Extent, printed: str) -> None:
+    def store(self, key: str, result: ByteRange, printed: str) -> None:
         """Store a file that a tool has produced, with what the tool printed."""
         if result.size < self.size_limit:
             self._write(RESULTS, key, printed, result)
@@ -156,7 +156,7 @@ class CacheFolder:
             _mark_as_used(path)
         return value
 
-    def _write(self, area: str, key: str, value: Any, payload: Extent) -> bool:
+    def _write(self, area: str, key: str, value: Any, payload: ByteRange) -> bool:
         """Write an entry, and tell whether that succeeded."""
         path = os.path.join(self.root, area, key)
         draft = f"{path}.{os.getpid()}.{get_ident()}.draft"

@@ -6,7 +6,7 @@ import time
 from _thread import get_ident
 
 from pylinkwrap import __version__
-from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.formats.binary import ByteRange, write_ranges
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.jobs.job import Job
 from pylinkwrap.jobs.runner import Ran, RunHere, Runner, Timing
@@ -52,7 +52,7 @@ class DistributedRunner(Runner):
             self.cluster.refuse(answer["worker"], answer["refusal"])
         if not answer or answer["output"] is None:
             raise RunHere  # if the fault is the code's, it will show here too
-        write_extents(self.workspace.path(job.output), [Extent.of_bytes(answer["output"])])
+        write_ranges(self.workspace.path(job.output), [ByteRange.of_bytes(answer["output"])])
         self.timings.append(
             Timing(f"{job.program.role} on {answer['worker']}", get_ident(), start, time.time(), job.files)
         )

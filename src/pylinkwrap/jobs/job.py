@@ -10,7 +10,7 @@ their outcomes. If one fails, its `JobFailed` is raised at the `yield`.
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache import key_of
 from pylinkwrap.record import Record
 
@@ -32,17 +32,17 @@ class Program(Record):
 
 class Extracted(Record):
     name: str  # in the workspace
-    content: Extent
+    content: ByteRange
     label: str  # what messages call it
     prefix: str = ""
     suffix: str = ""
     digest: str = ""  # keyed in the content's place: of the part that the tool reads, or of what `make` will give
-    make: Callable[[], Extent] | None = None  # gives the content, which is then made only if the job has to run
+    make: Callable[[], ByteRange] | None = None  # gives the content, which is then made only if the job has to run
 
     @staticmethod
-    def on_demand(name: str, label: str, inputs: Sequence[Input], make: Callable[[], Extent]) -> Extracted:
+    def on_demand(name: str, label: str, inputs: Sequence[Input], make: Callable[[], ByteRange]) -> Extracted:
         """Return a file that is made only if its job has to run. `inputs` are all that the content depends on."""
-        return Extracted(name, Extent.of_bytes(b""), label, digest=key_of("made on demand", inputs, []), make=make)
+        return Extracted(name, ByteRange.of_bytes(b""), label, digest=key_of("made on demand", inputs, []), make=make)
 
 
 class Located(Record):
@@ -100,7 +100,7 @@ class Job(Record):
 
 
 class Outcome(Record):
-    content: Extent
+    content: ByteRange
     printed: str = ""
     cached: bool = False
     worker: str = ""  # that made it, if another machine did

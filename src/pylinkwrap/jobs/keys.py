@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.jobs.cache import Cache, key_of
 from pylinkwrap.jobs.hidden_inputs import may_include_files, programs_behind, settings_of_tools
@@ -24,8 +24,8 @@ class Keys:
         self._cache = cache
         self._environment = environment
         self._tools: dict[Program, str] = {}
-        self._digests: dict[tuple[Extent, str], str] = {}
-        self._includes_files: dict[tuple[Extent, str], bool] = {}
+        self._digests: dict[tuple[ByteRange, str], str] = {}
+        self._includes_files: dict[tuple[ByteRange, str], bool] = {}
 
     def of_job(self, job: Job) -> str:
         fields = [("tool", self._of_tool(job.program)), *map(self._field, job.arguments)]
@@ -33,9 +33,9 @@ class Keys:
             fields.append(("read", f"{os.path.basename(path)} {self._cache.file_digest(path)}"))
         return make_key("job", fields)
 
-    def of_value(self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program]) -> str:
+    def of_value(self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program]) -> str:
         """Return the key of a value that jobs of these tools compute. An extent counts by its content."""
-        plain_inputs = [self.digest(value) if isinstance(value, Extent) else value for value in inputs]
+        plain_inputs = [self.digest(value) if isinstance(value, ByteRange) else value for value in inputs]
         return key_of(purpose, plain_inputs, list(map(self._of_tool, tools)))
 
     def of_program(self, program: Program) -> str:
@@ -45,7 +45,7 @@ class Keys:
             fields.append(("file", self._cache.file_digest(path)))
         return make_key("program", fields)
 
-    def digest(self, content: Extent) -> str:
+    def digest(self, content: ByteRange) -> str:
         """Return the content hash of an extent."""
         state = _state_of(content)
         if state not in self._digests:
@@ -54,7 +54,7 @@ class Keys:
 
     def misses_inputs_of(self, job: Job) -> bool:
         """Tell whether assembly in the job's bitcode may read files that no key can know of."""
-        contents = [file.content for file in job.inputs] + [Extent.of_file(path) for path in job.reads]
+        contents = [file.content for file in job.inputs] + [ByteRange.of_file(path) for path in job.reads]
         for content in contents:
             state = _state_of(content)
             if state not in self._includes_files:
@@ -83,5 +83,5 @@ class Keys:
         return "text", argument
 
 
-def _state_of(content: Extent) -> tuple[Extent, str]:
+def _state_of(content: ByteRange) -> tuple[ByteRange, str]:
     return content, file_identity(content.path) if content.path else ""

@@ -6,7 +6,7 @@ writes the output, so a trial link stands in for the host link.
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.job import Job, Outcome
 from pylinkwrap.jobs.runner import Ran, Runner
@@ -90,7 +90,7 @@ class DryRunner(PreparingRunner):
         self._commands[argv[0]] = argv
         return Finished(0)
 
-    def write_output(self, path: str, parts: list[Extent]) -> None:
+    def write_output(self, path: str, parts: list[ByteRange]) -> None:
         self._needs_preparation = True
 
     def finish(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import JobFailed, Undefined
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.failures import ran_out, typed_failure
 from pylinkwrap.jobs.hidden_inputs import asks_for_side_effects
@@ -50,7 +50,7 @@ class Results:
             if is_keyed and job.may_fail and not ran_out(finished) and isinstance(failure, Undefined):
                 self._cache.remember(_failure_key(job, key), printed)
             raise failure
-        content = Extent.of_file(output)
+        content = ByteRange.of_file(output)
         if is_keyed and is_portable:
             self._cache.store(key, content, printed)
         return Outcome(content, with_labels(printed, job), worker=worker)
@@ -62,7 +62,7 @@ class Results:
         if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
             raise _failure(job, Finished(1), complaint)
         printed = self._cache.fetch(key, output)
-        return None if printed is None else Outcome(Extent.of_file(output), with_labels(printed, job), cached=True)
+        return None if printed is None else Outcome(ByteRange.of_file(output), with_labels(printed, job), cached=True)
 
 
 def _identities(job: Job) -> list[str]:

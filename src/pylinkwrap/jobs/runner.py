@@ -7,7 +7,7 @@ import time
 from _thread import allocate_lock, get_ident
 
 from pylinkwrap.formats import response
-from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.formats.binary import ByteRange, write_ranges
 from pylinkwrap.jobs.cache import Cache, Slot
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics, as_comment
@@ -55,7 +55,7 @@ class Runner:
         self.shows_plain_links = True
         self._known_results: Results | None = None
         self._our_names: set[str] = set()
-        self._written: dict[str, tuple[Extent, str]] = {}  # jobs that run side by side may share an input
+        self._written: dict[str, tuple[ByteRange, str]] = {}  # jobs that run side by side may share an input
         self._writing = allocate_lock()
 
     @property
@@ -77,7 +77,7 @@ class Runner:
         return self.cache.reuses_results and not self.runs_every_step
 
     def memo(
-        self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program], compute: Callable[[], Value]
+        self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program], compute: Callable[[], Value]
     ) -> Value:
         """Return the value that `compute` gets from these inputs and tools, from the cache if `uses_cache` allows.
 
@@ -87,15 +87,15 @@ class Runner:
             return Slot(None, "").value_or(compute)
         return self.slot(purpose, inputs, tools).value_or(compute)
 
-    def slot(self, purpose: str, inputs: Sequence[Input | Extent], tools: list[Program]) -> Slot:
+    def slot(self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program]) -> Slot:
         """Return the place in the cache that `memo` would use. It stays empty unless `uses_cache` holds."""
         key = self.keys.of_value(purpose, inputs, tools)
         return Slot(self.cache if self.uses_cache else None, key)
 
-    def write(self, name: str, parts: list[Extent]) -> str:
+    def write(self, name: str, parts: list[ByteRange]) -> str:
         """An intermediate file."""
         path = self._prepared_path(name)
-        write_extents(path, parts)
+        write_ranges(path, parts)
         return path
 
     def link_to(self, target: str, name: str) -> None:
@@ -155,7 +155,7 @@ class Runner:
                 if not self._is_in_place(file.name, file.content):
                     self._written[file.name] = file.content, file_identity(self.write(file.name, [file.content]))
 
-    def _is_in_place(self, name: str, content: Extent) -> bool:
+    def _is_in_place(self, name: str, content: ByteRange) -> bool:
         if content.path and content.path == self.workspace.path(name):
             return True
         return name in self._written and self._written[name] == (content, file_identity(self.workspace.path(name)))
@@ -174,7 +174,7 @@ class Runner:
         return names
 
     def _keep_side_file(self, path: str, destination: str) -> None:
-        write_extents(destination, [Extent.of_file(path)])
+        write_ranges(destination, [ByteRange.of_file(path)])
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """A command that writes the user's own files."""
@@ -182,8 +182,8 @@ class Runner:
             self.show(argv)
         return self._timed(argv, (), capture=capture, variables=variables)
 
-    def write_output(self, path: str, parts: list[Extent]) -> None:
-        write_extents(path, parts)
+    def write_output(self, path: str, parts: list[ByteRange]) -> None:
+        write_ranges(path, parts)
 
     def edit_output(self, path: str, edit: Callable[[str], None]) -> None:
         """Under another name, so that it does not look finished before it is."""
@@ -215,7 +215,7 @@ class Runner:
         if response.command_size(argv) <= response.MAX_COMMAND:
             return argv
         program, *words = argv
-        path = self.write(job.output + ".rsp", [Extent.of_bytes(response.render(words, response.NATIVE))])
+        path = self.write(job.output + ".rsp", [ByteRange.of_bytes(response.render(words, response.NATIVE))])
         return [program, *job.response_option, path] if job.response_option else [program, "@" + path]
 
     def _tool_variables(self) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.cache_folder import THINLTO
 from pylinkwrap.system.digests import digest, make_key
@@ -52,5 +52,5 @@ def _survey(folder: str, known: dict[str, tuple[str, str]]) -> dict[str, tuple[s
             path = os.path.join(folder, name)
             identity = file_identity(path)
             known_identity, content = known.get(name, _UNKNOWN)
-            survey[name] = identity, content if identity == known_identity else digest(Extent.of_file(path))
+            survey[name] = identity, content if identity == known_identity else digest(ByteRange.of_file(path))
     return survey

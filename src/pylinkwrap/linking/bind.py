@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.linking.checks.device_code import check_before_the_host_link
@@ -29,9 +29,9 @@ def bind_kernels(
 def _entries_from(images: list[Image]) -> list[Entry]:
     """Make entries for SYCL's kernels, since its host code has none. A container lists its kernels itself."""
     made = (
-        Entry(kernel, kind=kind, origin=Place.named(f"the image for {image.target}"))
+        Entry(kernel, runtime=kind, origin=ObjectId.named(f"the image for {image.target}"))
         for image in images
-        for kind in image.kinds
+        for kind in image.runtimes
         if kind == SYCL and not is_offload_binary(image.content.view())
         for kernel in image.contents.kernels
     )

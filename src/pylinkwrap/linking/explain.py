@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.members import defined_symbols
 from pylinkwrap.model.binding import BoundImage
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
-def explain_inputs(link: Link, selection: Selection, code: list[DeviceCode]) -> None:
+def explain_inputs(link: Link, selection: Selection, code: list[DeviceObject]) -> None:
     if link.options.explain:
         toolchain = link.toolchain
         link.diagnostics.tell(
@@ -38,56 +38,58 @@ def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImag
         return
     for plan, image in zip(plans, images, strict=True):
         cache = "cache hit" if image.cached else "cache miss" if link.cache.reuses_results else "cache off"
-        sources = f"{len(plan.taken)} inputs, {len(plan.lazy)} on offer"
+        sources = f"{len(plan.required)} inputs, {len(plan.lazy)} on offer"
         link.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
         for binding in (binding for own in bound if own.image is image for binding in own.bindings):
             found = f"{describe(binding.device)}, by {binding.match.rule}" if binding.device else "nothing"
             link.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
 
 
-def _origins(code: list[DeviceCode]) -> Iterator[str]:
-    brought: dict[Place, list[str]] = {}
-    for piece in code:
-        if not piece.lazy:
-            brought.setdefault(piece.origin, []).append(f"{piece.kind or 'plain'} code for {piece.target}")
+def _origins(code: list[DeviceObject]) -> Iterator[str]:
+    brought: dict[ObjectId, list[str]] = {}
+    for device_object in code:
+        if not device_object.lazy:
+            brought.setdefault(device_object.origin, []).append(
+                f"{device_object.runtime or 'plain'} code for {device_object.target}"
+            )
     for origin, descriptions in brought.items():
         yield f"{origin.label} brings {', '.join(dict.fromkeys(descriptions))}"
 
 
 def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
-    users = _first_users(selection, inputs) if any(host.lazy for host in selection.taken) else {}
-    for host in selection.taken:
-        if host in selection.stowaways:
-            yield f"{host.label} was taken: the host linker looked at it, and LTO keeps its constructors"
-        elif host.lazy:
-            needed = next((name for name in defined_symbols(host.place) if name in users), "")
+    users = _first_users(selection, inputs) if any(host_object.lazy for host_object in selection.extracted) else {}
+    for host_object in selection.extracted:
+        if host_object in selection.loaded_by_lto_plugin:
+            yield f"{host_object.label} was taken: the host linker looked at it, and LTO keeps its constructors"
+        elif host_object.lazy:
+            needed = next((name for name in defined_symbols(host_object.id) if name in users), "")
             if needed:
-                yield f"{host.label} was taken: it defines {describe(needed)}, which {users[needed]} needs"
+                yield f"{host_object.label} was taken: it defines {describe(needed)}, which {users[needed]} needs"
             else:
-                yield f"{host.label} was taken: the host linker asked for it"
-        elif host.place.archive:
-            yield f"{host.label} was taken: the whole archive is linked"
-    for host in selection.left:
-        yield f"{host.label} was left: the host link does not take it; device code may still use it"
+                yield f"{host_object.label} was taken: the host linker asked for it"
+        elif host_object.id.archive:
+            yield f"{host_object.label} was taken: the whole archive is linked"
+    for host_object in selection.unextracted:
+        yield f"{host_object.label} was left: the host link does not take it; device code may still use it"
 
 
 def _first_users(selection: Selection, inputs: Inputs) -> dict[str, str]:
-    left, users = {host.place for host in selection.left}, dict[str, str]()
-    for place, _, undefined in inputs.symbols.references():
-        for symbol in undefined if place not in left else ():
-            users.setdefault(symbol.name, place.label)
+    left, users = {host_object.id for host_object in selection.unextracted}, dict[str, str]()
+    for object_id, _, undefined in inputs.symbols.references():
+        for symbol in undefined if object_id not in left else ():
+            users.setdefault(symbol.name, object_id.label)
     return users
 
 
-def _plain_members(code: list[DeviceCode]) -> Iterator[str]:
-    for piece in code:
-        if piece.plain and piece.lazy:
-            yield f"{piece.label} was left: no host entry names its kernels; other device code may still use it"
+def _plain_members(code: list[DeviceObject]) -> Iterator[str]:
+    for device_object in code:
+        if device_object.plain and device_object.lazy:
+            yield f"{device_object.label} was left: no host entry names its kernels; other device code may still use it"
 
 
 def _registrars(selection: Selection) -> Iterator[str]:
-    for host in selection.taken:
-        if host.place.path in selection.dropped:
-            yield f"{host.label}, from LLVM's wrapper, does not serve every entry and is replaced"
-        elif host.registers:
-            yield f"{host.label} registers its own {' and '.join(host.registers)} images"
+    for host_object in selection.extracted:
+        if host_object.id.path in selection.dropped:
+            yield f"{host_object.label}, from LLVM's wrapper, does not serve every entry and is replaced"
+        elif host_object.registers_with:
+            yield f"{host_object.label} registers its own {' and '.join(host_object.registers_with)} images"

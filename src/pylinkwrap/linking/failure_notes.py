@@ -49,7 +49,7 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
 
 def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
     notes = [_known_cure(name, link) for name in names]
-    for runtime in map(runtime_for, link.plan.kinds):
+    for runtime in map(runtime_for, link.plan.runtimes):
         notes += [runtime.advice_on_symbol(name, link.target, is_duplicate=True) for name in names]
     return list(dict.fromkeys(filter(None, notes)))
 
@@ -63,7 +63,9 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
     if cure := _known_cure(symbol, link):
         return cure
     definer = link.inputs.symbols.definer(symbol)
-    advice = (runtime_for(kind).advice_on_symbol(symbol, link.target, is_duplicate=False) for kind in link.plan.kinds)
+    advice = (
+        runtime_for(kind).advice_on_symbol(symbol, link.target, is_duplicate=False) for kind in link.plan.runtimes
+    )
     if definer is None and (known := next(filter(None, advice), "")):
         return known
     if definer is None and symbol.startswith((device := device_for(link.target)).math_symbols):
@@ -72,24 +74,26 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
         return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
     if definer is None:
         return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
-    file, place = definer
-    label = place.label
-    if _is_installed(file.path, link) and not any(host.place.archive == file.path for host in link.inputs.objects):
+    file, object_id = definer
+    label = object_id.label
+    if _is_installed(file.path, link) and not any(
+        host_object.id.archive == file.path for host_object in link.inputs.objects
+    ):
         return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
-    if file.path in link.inputs.sharing and any(code.library for code in link.plan.taken):
+    if file.path in link.inputs.sharing_libraries and any(code.library for code in link.plan.required):
         return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
-    if file.kind == identify.SHARED and _could_offer_code(file.path, link):
+    if file.file_type == identify.SHARED and _could_offer_code(file.path, link):
         return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
-    if file.kind == identify.SHARED:
+    if file.file_type == identify.SHARED:
         return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
-    host = next((host for host in link.inputs.objects if host.place == place), None)
-    return f"{label} defines it {_for_whom(host, link)}"
+    host_object = next((host_object for host_object in link.inputs.objects if host_object.id == object_id), None)
+    return f"{label} defines it {_for_whom(host_object, link)}"
 
 
 def _about_closed_libraries(link: DeviceLink) -> str:
     """A GPU's function has no host symbol, so we cannot tell which library has it."""
-    shared = (file.path for file in link.inputs.files if file.kind == identify.SHARED)
-    closed = [path for path in shared if path not in link.inputs.sharing and _could_offer_code(path, link)]
+    shared = (file.path for file in link.inputs.files if file.file_type == identify.SHARED)
+    closed = [path for path in shared if path not in link.inputs.sharing_libraries and _could_offer_code(path, link)]
     return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
 
 
@@ -98,7 +102,7 @@ def _could_offer_code(path: str, link: DeviceLink) -> bool:
     library = open_elf(path)
     if library is None or _is_installed(path, link):
         return False
-    kinds = set(link.plan.kinds) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
+    kinds = set(link.plan.runtimes) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
     return library.has_entries() or any(library.mentions(encode(RUNTIMES[kind].image_section)) for kind in kinds)
 
 
@@ -109,18 +113,23 @@ def _is_installed(path: str, link: DeviceLink) -> bool:
     return is_installed(link.inputs.origins.get(path, path), [folder for folder in folders if folder])
 
 
-def _for_whom(host: HostObject | None, link: DeviceLink) -> str:
-    if host is not None and host.damage:
-        return f"for the host, and its device code cannot be read: {host.damage}"
-    if host is not None and host.registers and not host.code and not host.awaits:
+def _for_whom(host_object: HostObject | None, link: DeviceLink) -> str:
+    if host_object is not None and host_object.damage:
+        return f"for the host, and its device code cannot be read: {host_object.damage}"
+    if (
+        host_object is not None
+        and host_object.registers_with
+        and not host_object.code
+        and not host_object.registration_symbols
+    ):
         return (
             "only for the host, as other objects see it: its device code is linked already."
             " Link with the objects that it was made from"
         )
-    if host is not None and (of_nvcc := code_linked_elsewhere(host)):
+    if host_object is not None and (of_nvcc := code_linked_elsewhere(host_object)):
         targets = ", ".join(dict.fromkeys(piece.target.processor for piece in of_nvcc))
         return f"for the host; no cubin of it that runs on {link.target} does (it has code for {targets})"
-    code = host.code if host else ()
+    code = host_object.code if host_object else ()
     if any(parse_target(piece.triple, piece.arch).serves(link.target) for piece in code):
         return f"for the host, and not in its code for {link.target}. Mark it `declare target` or `__device__` there"
     if code:

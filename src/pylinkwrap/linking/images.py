@@ -8,7 +8,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import CPU, device_for, device_name, read_contents
 from pylinkwrap.errors import Duplicate, FormatError, InputError, JobFailed, Undefined, UsageError
 from pylinkwrap.formats import trampolines
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
 from pylinkwrap.jobs.job import Outcome
@@ -50,8 +50,8 @@ def link_images(
             warn_of_deferring(link, "its device code has undefined symbols, and")
             return None
         if incomplete := leave_to_the_program(link, failure, plans, exports):
-            empty = Extent.of_bytes(b"")
-            images = [Image(plan.target, plan.kinds, empty, OPAQUE, is_left_out=True) for plan in plans]
+            empty = ByteRange.of_bytes(b"")
+            images = [Image(plan.target, plan.runtimes, empty, OPAQUE, is_left_out=True) for plan in plans]
             return LinkedImages(images, incomplete)
         raise
 
@@ -81,7 +81,7 @@ def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
 
 
 def _is_linked_already(plan: Plan) -> bool:
-    return plan.is_given or (len(plan.taken) == 1 and is_linked_elf(plan.taken[0].content.view()))
+    return plan.is_given or (len(plan.required) == 1 and is_linked_elf(plan.required[0].content.view()))
 
 
 def _file_name(target: Target, earlier: list[Plan]) -> str:
@@ -96,7 +96,7 @@ def _spell(target: Target) -> str:
 
 
 def _link_one(link: DeviceLink) -> Recipe:
-    first = link.plan.taken[0]
+    first = link.plan.required[0]
     if _is_linked_already(link.plan):
         if first.ask(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
             raise InputError(
@@ -129,11 +129,11 @@ def _link_one(link: DeviceLink) -> Recipe:
 
 def _image(link: DeviceLink, outcome: Outcome) -> Image:
     plan = link.plan
-    is_complete = not (outcome.content is plan.taken[0].content or link.plan.linker_arguments)
-    is_complete = is_complete and not any(each.is_thread_local for each in link.imports)
+    is_complete = not (outcome.content is plan.required[0].content or link.plan.linker_arguments)
+    is_complete = is_complete and not any(imported.is_thread_local for imported in link.imports)
     image = Image(
         plan.target,
-        plan.kinds,
+        plan.runtimes,
         outcome.content,
         NOTHING,
         cached=outcome.cached,
@@ -148,13 +148,13 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
             image = tied_to_the_program(image, link)
         return image._replace(contents=read_contents(image.content.view(), plan.target))
     except FormatError as error:
-        raise InputError(f"the image for {plan.target}, from {plan.taken[0].label}, is unusable: {error}") from None
+        raise InputError(f"the image for {plan.target}, from {plan.required[0].label}, is unusable: {error}") from None
 
 
 def emit_fat_binary(link: Link, images: list[Image]) -> None:
     """What clang asks for while it compiles HIP without -fgpu-rdc."""
     output = link.inputs.output
-    kinds = {kind for image in images for kind in image.kinds}
+    kinds = {kind for image in images for kind in image.runtimes}
     parts = runtime_for(kinds.pop()).fat_binary(images, link) if len(kinds) == 1 else None
     if parts is None:
         raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")

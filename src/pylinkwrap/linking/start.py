@@ -20,7 +20,7 @@ from pylinkwrap.producers.table import HIP_BUNDLES, scanner
 
 def read_inputs(linker: RealLinker) -> Inputs:
     """Find every file that the linker will read, and scan it for device code."""
-    return collect_inputs(linker.line, linker, scanner(), linker.runner.cache)
+    return collect_inputs(linker.command, linker, scanner(), linker.runner.cache)
 
 
 def run_link(link: Link) -> None:
@@ -56,7 +56,7 @@ def _link_all_code(link: Link) -> None:
 def _has_device_work(link: Link) -> bool:
     """Tell whether the link needs the pipeline."""
     inputs = link.inputs
-    if link.options.ask_for_device_work or _bundles_in(inputs) or len(inputs.sharing) > 1:
+    if link.options.ask_for_device_work or _bundles_in(inputs) or len(inputs.sharing_libraries) > 1:
         return True
     if inputs.objects:
         # A partial link for Windows leaves the device code embedded for the final link.
@@ -69,7 +69,7 @@ def _has_device_work(link: Link) -> bool:
 
 
 def _bundles_in(inputs: Inputs) -> list[str]:
-    return list(dict.fromkeys(file.path for file in inputs.files if file.kind == BUNDLE))
+    return list(dict.fromkeys(file.path for file in inputs.files if file.file_type == BUNDLE))
 
 
 def _link_host_only(link: Link) -> None:
@@ -86,21 +86,21 @@ def _with_bundles_unpacked(link: Link) -> Link:
     """Replace each input that no host linker reads, such as a whole offload bundle, by its host object."""
     unpacked = {}
     for path in _bundles_in(link.inputs):
-        if host := _unpack(path, link.runner.workspace.path_for_copy(path)):
-            unpacked[path] = host
+        if host_object := _unpack(path, link.runner.workspace.path_for_copy(path)):
+            unpacked[path] = host_object
     if not unpacked:
         return link
     link = link._replace(inputs=link.inputs._replace(unpacked=tuple(unpacked.values())))
-    return link.with_files_replaced({path: host.place.path for path, host in unpacked.items()})
+    return link.with_files_replaced({path: host_object.id.path for path, host_object in unpacked.items()})
 
 
 def _unpack(path: str, copy: str) -> HostObject | None:
     from pylinkwrap.producers.hip_bundles import unpack_bundle
 
     try:
-        host = unpack_bundle(path, copy)
+        host_object = unpack_bundle(path, copy)
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
-    if host is None:
+    if host_object is None:
         return None
-    return host._replace(producers=(HIP_BUNDLES,), llvm=llvm_of(host.place.extent.view()))
+    return host_object._replace(producers=(HIP_BUNDLES,), llvm=llvm_of(host_object.id.byte_range.view()))

@@ -15,15 +15,17 @@ def run_vendor_links(link: Link, selection: Selection) -> VendorLinkResult:
     if link.command.output_kind == RELOCATABLE and not link.linker.invocation.is_wrapper:
         return result  # the final link will do them
 
-    names = [name for host in (*selection.taken, *selection.left) for name in host.producers]
+    names = [name for host_object in (*selection.extracted, *selection.unextracted) for name in host_object.producers]
     if link.inputs.rdc_libraries:
         names.append(NVCC)
     for name in dict.fromkeys(names):
-        taken = [host for host in selection.taken if name in host.producers]
-        left = [host for host in selection.left if name in host.producers]
-        if any(host.awaits or host.has_own_linker for host in taken) or (name == NVCC and _has_work_for_nvcc(link)):
+        taken = [host_object for host_object in selection.extracted if name in host_object.producers]
+        left = [host_object for host_object in selection.unextracted if name in host_object.producers]
+        if any(host_object.registration_symbols or host_object.has_own_linker for host_object in taken) or (
+            name == NVCC and _has_work_for_nvcc(link)
+        ):
             producer = producer_named(name)
-            own = producer.own_device_link(taken, left, selection.dead_kernels, link)
+            own = producer.run_device_link(taken, left, selection.dead_kernels, link)
             result = result.merged(own)
     return result
 

@@ -27,7 +27,7 @@ class Binding(Record):
 
 class BoundImage(Record):
     image: Image
-    kind: str
+    runtime: str
     bindings: list[Binding]  # one for each entry of the kind, in the entries' order
 
 
@@ -43,9 +43,9 @@ def bind_entries(entries: list[Entry], images: list[Image]) -> list[BoundImage]:
             SymbolIndex(each, image.renamed) for each in (image.contents.kernels, image.contents.variables)
         )
         if image.contents.is_opaque:
-            kernels = variables = SymbolIndex({entry.wanted or entry.name for entry in entries})
-        for kind in image.kinds:
-            own = (entry for entry in entries if entry.kind == kind)
+            kernels = variables = SymbolIndex({entry.device_name or entry.name for entry in entries})
+        for kind in image.runtimes:
+            own = (entry for entry in entries if entry.runtime == kind)
             bindings = [Binding(entry, (kernels if entry.is_kernel else variables).match(entry)) for entry in own]
             bound.append(BoundImage(image, kind, bindings))
     return bound
@@ -74,11 +74,11 @@ class SymbolIndex:
         self._tables: tuple[dict[str, list[str]], ...] = ()
 
     def match(self, entry: Entry) -> Match:
-        name = entry.wanted or entry.name
+        name = entry.device_name or entry.name
         if name in self._renamed and self._renamed[name] in self.symbols:
             return Match(WITHOUT_ID, [self._renamed[name]])
         found = Match(EXACT, [name]) if name in self.symbols else self._match_demangled(name, entry)
-        return Match(BY_OPTION, found.candidates) if entry.wanted else found
+        return Match(BY_OPTION, found.candidates) if entry.device_name else found
 
     def _match_demangled(self, name: str, entry: Entry) -> Match:
         if not self._tables:
@@ -94,13 +94,14 @@ class SymbolIndex:
             return Match(BY_PATH, by_signature.get(wanted.signature) or loosely)
         # A compiler names its own globals exactly, and `x` is then not `space::x`.
         return Match(
-            BY_LAST_SEGMENT, by_last.get(name, []) if entry.is_kernel or not entry.is_paired or entry.wanted else []
+            BY_LAST_SEGMENT,
+            by_last.get(name, []) if entry.is_kernel or not entry.is_paired or entry.device_name else [],
         )
 
 
 def candidates_among(symbols: Collection[str], entries: list[Entry]) -> list[list[str]]:
     """For each entry. Of a library's many symbols, only those that spell an item's own name are demangled."""
-    names = [entry.wanted or entry.name for entry in entries]
+    names = [entry.device_name or entry.name for entry in entries]
     inexact = {name for name in names if name not in symbols}
     if len(inexact) <= _FEW_NAMES:
         items = {parse_name(name).path.partition("<")[0].rpartition("::")[2] for name in inexact}

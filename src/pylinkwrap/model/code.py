@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.model.target import Target
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     Answer = TypeVar("Answer")
 
 
-class DeviceCode(Record):
-    origin: Place  # the host object or plain file that it came from
+class DeviceObject(Record):
+    origin: ObjectId  # the host object or plain file that it came from
     target: Target
-    kind: str  # its runtime; empty for plain code, which serves whichever runtimes have entries
-    content: Extent
+    runtime: str  # its runtime; empty for plain code, which serves whichever runtimes have entries
+    content: ByteRange
     lazy: bool  # linked only if other device code needs it
     plain: bool = False
     is_library: bool = False  # plain code from an archive
@@ -58,19 +58,19 @@ class DeviceCode(Record):
         return self.ask(lambda reader: any(map(reader.may_name, texts)), False)
 
 
-def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceCode]:
+def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceObject]:
     """A file of plain device code; an archive's members are lazy. `is_for_target` judges a machine's name."""
     code = []
     try:
-        for place, view in objects_in(path):
+        for object_id, view in objects_in(path):
             reader = identify.open_device_code(view)
-            if reader is None or place.member.endswith((".rmeta", ".rmeta-link")):
+            if reader is None or object_id.member.endswith((".rmeta", ".rmeta-link")):
                 continue
             if not is_for_target(reader.machine):
                 given_as = f"was given as code for {target.triple}"
-                raise InputError(f"{place.label}: it is code for {reader.machine}, and {given_as}")
-            content, is_member = place.extent.part(0, view), bool(place.archive)
-            code.append(DeviceCode(place, target, "", content, is_member, plain=True, is_library=is_member))
+                raise InputError(f"{object_id.label}: it is code for {reader.machine}, and {given_as}")
+            content, is_member = object_id.byte_range.part(0, view), bool(object_id.archive)
+            code.append(DeviceObject(object_id, target, "", content, is_member, plain=True, is_library=is_member))
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -78,14 +78,14 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
     return code
 
 
-def symbol_table(code: list[DeviceCode]) -> SymbolTable[DeviceCode]:
+def symbol_table(code: list[DeviceObject]) -> SymbolTable[DeviceObject]:
     """Return the symbol table of a device link of this code. A plan has its own already."""
-    return SymbolTable(code, DeviceCode.symbols, is_lazy=lambda piece: piece.lazy)
+    return SymbolTable(code, DeviceObject.symbols, is_lazy=lambda device_object: device_object.lazy)
 
 
-def with_one_processor(code: list[DeviceCode]) -> list[DeviceCode]:
+def with_one_processor(code: list[DeviceObject]) -> list[DeviceObject]:
     """A CPU runs one image, whatever -march each object had. So code for several processors becomes generic."""
-    specific = {target for target in {piece.target for piece in code} if target.processor}
+    specific = {target for target in {device_object.target for device_object in code} if target.processor}
     rivals = {
         target
         for target in specific
@@ -94,11 +94,16 @@ def with_one_processor(code: list[DeviceCode]) -> list[DeviceCode]:
     }
     if not rivals:
         return code
-    merged, chosen = [], dict[tuple[Place, str, str], Target]()
-    for piece in code:
-        if piece.target not in rivals:
-            merged.append(piece)
-        elif chosen.setdefault((piece.origin, piece.library, piece.target.machine), piece.target) == piece.target:
+    merged, chosen = [], dict[tuple[ObjectId, str, str], Target]()
+    for device_object in code:
+        if device_object.target not in rivals:
+            merged.append(device_object)
+        elif (
+            chosen.setdefault(
+                (device_object.origin, device_object.library, device_object.target.machine), device_object.target
+            )
+            == device_object.target
+        ):
             # An object that was compiled for several of them gives only its first piece.
-            merged.append(piece._replace(target=piece.target._replace(processor="", features=())))
+            merged.append(device_object._replace(target=device_object.target._replace(processor="", features=())))
     return merged

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.target import Target
@@ -38,7 +38,7 @@ class Cost(Record):
     stack: int | None = None
 
 
-class Contents(Record):
+class ImageContents(Record):
     kernels: dict[str, str]  # each with its descriptor symbol, if the device has such a thing
     variables: frozenset[str]
     not_kernels: frozenset[str] = frozenset()  # functions that cannot be launched
@@ -54,17 +54,17 @@ class Contents(Record):
         return {*self.kernels, *self.variables}
 
 
-NOTHING = Contents({}, frozenset())
+NOTHING = ImageContents({}, frozenset())
 OPAQUE = NOTHING._replace(is_opaque=True)
 
 
-def exports_of(library: elf.ElfFile) -> Contents:
+def exports_of(library: elf.ElfFile) -> ImageContents:
     """Of a CPU's image, in which any function can be launched."""
     exported = [symbol for symbol in library.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
     kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
     variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
     sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
-    return Contents(kernels, variables, marks_kernels=False, sizes=sizes)
+    return ImageContents(kernels, variables, marks_kernels=False, sizes=sizes)
 
 
 class Import(Record):
@@ -78,14 +78,14 @@ class Import(Record):
     is_thread_local: bool = False  # so it has no one address, and the loader has to find it
     constant: bytes = b""  # its value, if a copy serves as well
     is_inline: bool = False  # the device code defines it too, and that definition must not be used
-    member: Place | None = None  # in place of a symbol: a whole member that the image gets a copy of
+    member: ObjectId | None = None  # in place of a symbol: a whole member that the image gets a copy of
 
 
 class Image(Record):
     target: Target
-    kinds: tuple[str, ...]  # its runtimes
-    content: Extent
-    contents: Contents
+    runtimes: tuple[str, ...]  # its runtimes
+    content: ByteRange
+    contents: ImageContents
     cached: bool = False
     file_name: str = ""  # in the workspace
     is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
@@ -101,7 +101,7 @@ class Image(Record):
         return self.stated_form or form_of(self.content)
 
 
-def form_of(code: Extent) -> str:
+def form_of(code: ByteRange) -> str:
     view = code.view()
     if identify.is_elf(view):
         return ELF

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.real import RealLinker
@@ -16,7 +16,7 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.binary import Place
+    from pylinkwrap.formats.binary import ObjectId
 
 
 class Lessons(Record):
@@ -42,9 +42,9 @@ class Link(Record):
     lessons: Lessons = Lessons()
 
     @property
-    def command(self) -> HostLine:
+    def command(self) -> LinkCommand:
         """Return the parsed command line of the real linker."""
-        return self.inputs.line
+        return self.inputs.command
 
     @property
     def cache(self) -> Cache:
@@ -68,7 +68,7 @@ class Link(Record):
         """Return the link with the tools that suit objects from that version of LLVM."""
         return self._replace(llvm=llvm)
 
-    def with_objects_replaced(self, contents: dict[Place, bytes]) -> Link:
+    def with_objects_replaced(self, contents: dict[ObjectId, bytes]) -> Link:
         """Return the link with copies of the files that hold these objects, in which the objects have new contents."""
         from pylinkwrap.host.inputs.copies import copy_with_objects_replaced  # most links edit no input
 
@@ -88,7 +88,7 @@ class Link(Record):
         return self._with_linker(RealLinker(invocation, self.runner))
 
     def _with_linker(self, linker: RealLinker) -> Link:
-        inputs = self.inputs.read_again(linker.line, linker, self.cache, self.runner.workspace.origins)
+        inputs = self.inputs.read_again(linker.command, linker, self.cache, self.runner.workspace.origins)
         return self._replace(linker=linker, inputs=inputs)
 
 

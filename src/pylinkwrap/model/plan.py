@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.table import SymbolTable
@@ -10,30 +10,30 @@ from pylinkwrap.symbols.table import SymbolTable
 
 class Plan(Record):
     target: Target
-    symbols: SymbolTable[DeviceCode]  # its objects are the code, with the lazy code last
-    kinds: tuple[str, ...] = ()  # the runtimes that get the image
+    symbols: SymbolTable[DeviceObject]  # its objects are the code, with the lazy code last
+    runtimes: tuple[str, ...] = ()  # the runtimes that get the image
     host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
-    borrowable: tuple[DeviceCode, ...] = ()  # another compiler links this by itself, and may lend functions from it
+    borrowable: tuple[DeviceObject, ...] = ()  # another compiler links this by itself, and may lend functions from it
     compiler_arguments: tuple[str, ...] = ()  # the user's, as far as they are meant for this target
     linker_arguments: tuple[str, ...] = ()
     is_given: bool = False  # the one piece of code is the image
     may_rename: bool = False  # its runtimes can be told that the image has other names than the host
-    of_runtimes: tuple[str, ...] = ()  # the names of the archives that hold its runtimes' own device code
+    runtime_archives: tuple[str, ...] = ()  # the names of the archives that hold its runtimes' own device code
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
     variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
-    dispensable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
+    internalisable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
     dropped: frozenset[str] = frozenset()  # the kernels of machine code that its linker has to leave out
 
     @property
-    def taken(self) -> list[DeviceCode]:
+    def required(self) -> list[DeviceObject]:
         """Return the code that is linked in any case."""
-        return [piece for piece in self.symbols.objects if not piece.lazy]
+        return [device_object for device_object in self.symbols.objects if not device_object.lazy]
 
     @property
-    def lazy(self) -> list[DeviceCode]:
+    def lazy(self) -> list[DeviceObject]:
         """Return the code that is linked only if other code needs it."""
-        return [piece for piece in self.symbols.objects if piece.lazy]
+        return [device_object for device_object in self.symbols.objects if device_object.lazy]
 
-    def with_code(self, code: list[DeviceCode]) -> Plan:
+    def with_code(self, code: list[DeviceObject]) -> Plan:
         """Return the plan with this code in the place of its own."""
         return self._replace(symbols=self.symbols.with_objects(code))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.data_object import DataSection
-from pylinkwrap.formats.entries import CURRENT, Entry, Layout
+from pylinkwrap.formats.entries import CURRENT, Entry, EntryLayout
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.binding import BoundImage
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class ExtraInputs(Record):
     """What a producer supplies for its objects."""
 
-    code: tuple[DeviceCode, ...] = ()
+    code: tuple[DeviceObject, ...] = ()
     entries: tuple[Entry, ...] = ()  # for us to create, with handles that only `data` refers to
     data: tuple[DataSection, ...] = ()  # for the registration
     checks: tuple[Callable[[str], list[str]], ...] = ()  # each gives the errors of the output with that path
@@ -39,12 +39,14 @@ class SelfRegistration(Record):
 
 
 class Selection(Record):
-    taken: list[HostObject]  # in the order that decides among the host's weak definitions
-    left: list[HostObject]  # the lazy objects that the host does not take
-    layout: Layout = CURRENT
+    extracted: list[HostObject]  # in the order that decides among the host's weak definitions
+    unextracted: list[HostObject]  # the lazy objects that the host does not take
+    layout: EntryLayout = CURRENT
     llvm: int = 0  # the major version that made the objects; 0 if they do not tell
-    stowaways: tuple[HostObject, ...] = ()  # not asked for, and in the host link in part; each is in a list above
-    preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose in spite of the order
+    loaded_by_lto_plugin: tuple[
+        HostObject, ...
+    ] = ()  # not asked for, and in the host link in part; each is in a list above
+    preempted: tuple[tuple[ObjectId, str], ...] = ()  # weak definitions that lose in spite of the order
     is_guess: bool = False  # host LTO may yet change which members are taken
     entries: tuple[Entry, ...] = ()  # those that we have to bind
     foreign: tuple[Entry, ...] = ()  # those that an object registers by itself
@@ -52,11 +54,13 @@ class Selection(Record):
     dropped: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
     self_registrations: tuple[SelfRegistration, ...] = ()
     renamed: tuple[BoundImage, ...] = ()  # the images of those that have an entry's kernel under another name
-    awaiting: frozenset[str] = frozenset()  # the runtimes of objects that register by themselves an image of ours
+    self_registering_runtimes: frozenset[str] = (
+        frozenset()
+    )  # the runtimes of objects that register by themselves an image of ours
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
     dead_kernels: frozenset[str] = frozenset()  # those that --gc-kernels drops, by their names on the device
-    brought: ExtraInputs = ExtraInputs()  # its entries are among those above
+    extra_inputs: ExtraInputs = ExtraInputs()  # its entries are among those above
 
     @property
-    def kinds(self) -> set[str]:
-        return {entry.kind for entry in self.entries} | self.awaiting
+    def runtimes(self) -> set[str]:
+        return {entry.runtime for entry in self.entries} | self.self_registering_runtimes

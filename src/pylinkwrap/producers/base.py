@@ -5,13 +5,13 @@ from __future__ import annotations
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.bitcode_tables import llvm_version
 from pylinkwrap.formats.object_file import Embedded, ObjectFile
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.model.target import Target
@@ -29,7 +29,7 @@ _BITCODE_SECTION = ".llvmbc"
 class OwnRuntime(Record):
     """A compiler's own build of a runtime, which takes the place of the toolchain's."""
 
-    kind: str
+    runtime: str
     folder: str
     libraries: tuple[str, ...]
 
@@ -39,7 +39,7 @@ class VendorLinkResult(Record):
 
     objects: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
-    kinds: tuple[str, ...] = ()  # the runtimes that the objects call
+    runtimes: tuple[str, ...] = ()  # the runtimes that the objects call
     advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
     dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
     is_tentative: bool = False  # it makes the host take members that the program can do without
@@ -50,7 +50,7 @@ class VendorLinkResult(Record):
         return VendorLinkResult(
             self.objects + other.objects,
             self.options + other.options,
-            self.kinds + other.kinds,
+            self.runtimes + other.runtimes,
             self.advice + other.advice,
             self.dropped + other.dropped,
             self.is_tentative or other.is_tentative,
@@ -62,7 +62,7 @@ class VendorLinkResult(Record):
 class Producer:
     registers_by_itself = False  # its objects have no entries, and await symbols instead
 
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+    def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
         return None
 
@@ -80,11 +80,11 @@ class Producer:
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Those of ours whose device link another input holds."""
         defined = link.inputs.symbols.defined(
-            {name for host in objects for name in host.awaits}, _unshared(link.inputs)
+            {name for host_object in objects for name in host_object.registration_symbols}, _unshared(link.inputs)
         )
-        return [host for host in objects if defined.intersection(host.awaits)]
+        return [host_object for host_object in objects if defined.intersection(host_object.registration_symbols)]
 
-    def own_device_link(
+    def run_device_link(
         self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
         """Run the device link that only this compiler's tools can do, without the `dead` kernels.
@@ -94,41 +94,43 @@ class Producer:
         """
         return VendorLinkResult()
 
-    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
+    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceObject]:
         """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
         return []
 
-    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
+    def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         """For objects of ours that have neither their device code nor their entries in them."""
         return ExtraInputs()
 
-    def loose_code(self, link: Link) -> list[DeviceCode]:
+    def loose_code(self, link: Link) -> list[DeviceObject]:
         """Device code that is in no host object, if one of the row's options is given."""
         return []
 
 
 def _unshared(inputs: Inputs) -> list[InputFile]:
-    return [file for file in inputs.files if file.kind != identify.SHARED]
+    return [file for file in inputs.files if file.file_type != identify.SHARED]
 
 
-def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceCode]:
+def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceObject]:
     targets: dict[tuple[str, str, str], Target] = {}
     code = []
-    for host in objects:
-        for piece in host.code:
-            key = piece.kind, piece.triple, piece.arch
+    for host_object in objects:
+        for piece in host_object.code:
+            key = piece.runtime, piece.triple, piece.arch
             if key not in targets:
                 targets[key] = parse_target(piece.triple, piece.arch)
                 if not lazy:
-                    refuse_unsupported(host.label, piece.kind, targets[key])
+                    refuse_unsupported(host_object.label, piece.runtime, targets[key])
             if piece.unsupported and not lazy:
                 advice = "link it with LLVM's clang-linker-wrapper"
-                raise Unsupported(f"{host.label}: {piece.unsupported} is not supported; {advice}")
-            code.append(DeviceCode(host.place, targets[key], piece.kind, piece.content, lazy, False, False, ""))
+                raise Unsupported(f"{host_object.label}: {piece.unsupported} is not supported; {advice}")
+            code.append(
+                DeviceObject(host_object.id, targets[key], piece.runtime, piece.content, lazy, False, False, "")
+            )
     return code
 
 
-def as_bitcode(code: DeviceCode, link: Link) -> DeviceCode:
+def as_bitcode(code: DeviceObject, link: Link) -> DeviceObject:
     """rustc's objects for a GPU embed their bitcode, and rustc links that. So do we, if our linker can read it.
 
     Machine code cannot lose what a panic would format, and its kernels cannot know what their callees need of the GPU.
@@ -146,7 +148,7 @@ def as_bitcode(code: DeviceCode, link: Link) -> DeviceCode:
     return inner if 0 < version <= link.toolchain.llvm and _defines_as_much(inner, code) else code
 
 
-def _defines_as_much(bitcode: DeviceCode, machine_code: DeviceCode) -> bool:
+def _defines_as_much(bitcode: DeviceObject, machine_code: DeviceObject) -> bool:
     """After a partial link it may not."""
     functions = {symbol.name for symbol in machine_code.symbols() if symbol.defined and symbol.function}
     return functions <= {symbol.name for symbol in bitcode.symbols() if symbol.defined}

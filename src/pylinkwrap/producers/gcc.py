@@ -6,7 +6,7 @@ import glob
 import os
 from itertools import product
 
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
@@ -34,10 +34,10 @@ _EMPTY_TABLE = (
 
 
 class Gcc(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+    def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         return OffloadInfo()
 
-    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
+    def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
             file = open_elf(output)
             imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
@@ -45,7 +45,7 @@ class Gcc(Producer):
                 return [f"{output} {_EMPTY_TABLE}"]
             if not _lacks_an_image(imports) or not _would_gcc_make_one(link):
                 return []
-            first = min(objects, key=lambda host: host.lazy)
+            first = min(objects, key=lambda host_object: host_object.lazy)
             return [
                 f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_CURE}"
             ]

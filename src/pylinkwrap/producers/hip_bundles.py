@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
-from pylinkwrap.formats.binary import Extent, Place, contains, read_file, write_extents
+from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, read_file, write_ranges
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
@@ -29,24 +29,29 @@ _STUB = "__device_stub__"
 class HipBundles(Producer):
     registers_by_itself = True
 
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+    def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         sections = bundle.section_names(reader)
         if not sections:
             is_finished = not reader.is_bitcode and reader.mentions(
                 b".hip_fatbin"
             )  # bitcode names it for a reference too
             is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
-            awaits = _registration_of(reader).awaits if is_host_half else ()
-            return OffloadInfo(registers=("hip",), awaits=awaits) if awaits else None
-        code = [piece for name in sections for piece in _code_in(place, reader, name)]
+            awaits = _registration_of(reader).registration_symbols if is_host_half else ()
+            return OffloadInfo(registers_with=("hip",), registration_symbols=awaits) if awaits else None
+        code = [piece for name in sections for piece in _code_in(object_id, reader, name)]
         return _registration_of(reader)._replace(code=tuple(code))
 
     def check(self, taken: list[HostObject], link: Link) -> None:
         """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
-        for host in (host for host in taken if not host.has_own_linker and link.command.output_kind != RELOCATABLE):
-            for name in _foreign_sections(host)[:1]:
+        for host_object in (
+            host_object
+            for host_object in taken
+            if not host_object.has_own_linker and link.command.output_kind != RELOCATABLE
+        ):
+            for name in _foreign_sections(host_object)[:1]:
                 problem = (
-                    f"{host.label}: nothing in this link has linked the device code in its old-style section {name}"
+                    f"{host_object.label}: nothing in this link has linked the device code"
+                    f" in its old-style section {name}"
                 )
                 if not name.startswith(f"{bundle.SECTION_PREFIX}openmp"):
                     cure = (
@@ -56,27 +61,34 @@ class HipBundles(Producer):
                 elif not _defines(_OPENMP_DESCRIPTOR, link.inputs):
                     _refuse(f"{problem}; compile it with --offload-new-driver", link)
 
-    def own_device_link(
+    def run_device_link(
         self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
         advice = (
-            f"{host.label} was compiled for the host only, so it needs {host.awaits[0]}, which is its device code. Give"
+            f"{host_object.label} was compiled for the host only, so it needs"
+            f" {host_object.registration_symbols[0]}, which is its device code. Give"
             " that with --device-input=amdgcn-amd-amdhsa=FILE, or compile without --offload-host-only"
-            for host in taken
-            if host.awaits and not host.code
+            for host_object in taken
+            if host_object.registration_symbols and not host_object.code
         )
         return VendorLinkResult(advice=tuple(advice)[:1])
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """hipcc adds an object that defines the symbols; older versions add a linker script."""
-        scripts = (read_file(file.path) for file in link.inputs.files if file.kind == SCRIPT)
+        scripts = (read_file(file.path) for file in link.inputs.files if file.file_type == SCRIPT)
         if any(contains(text, _FAT_BINARY.encode()) for text in scripts):
             return objects
         linked = super().linked_already(objects, link)
-        places = {host.place for host in linked}
-        is_all_linked = all(host.place in places for host in objects if host.awaits and not host.lazy)
+        places = {host_object.id for host_object in linked}
+        is_all_linked = all(
+            host_object.id in places
+            for host_object in objects
+            if host_object.registration_symbols and not host_object.lazy
+        )
         if is_all_linked and (linked or _defines(_FAT_BINARY, link.inputs)):
-            linked += [host for host in objects if not host.awaits]  # these have only device functions
+            linked += [
+                host_object for host_object in objects if not host_object.registration_symbols
+            ]  # these have only device functions
         return linked
 
 
@@ -92,19 +104,19 @@ def unpack_bundle(path: str, copy: str) -> HostObject | None:
     for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
         cure = "Link with the compiler that made it, or compile without -flto"
         raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {cure}")
-    content = Extent.of_view(host_part) if reader else Extent.of_bytes(_NOTHING)
-    write_extents(copy, [content])
-    code = tuple(EmbeddedCode("hip", image.triple, image.arch, Extent.of_view(image.content)) for image in images)
-    host = HostObject(Place(copy, 0, content.size, shown_as=path), False, code=code)
+    content = ByteRange.of_view(host_part) if reader else ByteRange.of_bytes(_NOTHING)
+    write_ranges(copy, [content])
+    code = tuple(EmbeddedCode("hip", image.triple, image.arch, ByteRange.of_view(image.content)) for image in images)
+    host_object = HostObject(ObjectId(copy, 0, content.size, shown_as=path), False, code=code)
     if reader is None:
-        return host
+        return host_object
     holdings = _registration_of(reader)
-    return host._replace(
+    return host_object._replace(
         container=reader.container,
         machine=reader.machine,
         is_bitcode=reader.is_bitcode,
-        awaits=holdings.awaits,
-        launches=holdings.launches,
+        registration_symbols=holdings.registration_symbols,
+        registered_kernels=holdings.registered_kernels,
     )
 
 
@@ -114,10 +126,10 @@ def _registration_of(reader: ObjectFile) -> OffloadInfo:
     stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
     handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
     launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
-    return OffloadInfo(awaits=tuple(awaits), launches=tuple(launches))
+    return OffloadInfo(registration_symbols=tuple(awaits), registered_kernels=tuple(launches))
 
 
-def _code_in(place: Place, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
+def _code_in(object_id: ObjectId, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
     kind, triple, arch = bundle.split_id(section.removeprefix(bundle.SECTION_PREFIX))
     if not kind.startswith("hip"):
         return []
@@ -126,7 +138,7 @@ def _code_in(place: Place, reader: ObjectFile, section: str) -> list[EmbeddedCod
             "hip",
             triple,
             arch,
-            Extent.of_bytes(bytes(content)) if offset is None else place.extent.part(offset, content),
+            ByteRange.of_bytes(bytes(content)) if offset is None else object_id.byte_range.part(offset, content),
         )
         for offset, content in reader.embedded(section)
     ]
@@ -140,16 +152,16 @@ def _kernels_of(stub: str) -> list[str]:
     return [f"{start}{length}{after}" for start, length in splits] if before else [after]
 
 
-def _foreign_sections(host: HostObject) -> list[str]:
+def _foreign_sections(host_object: HostObject) -> list[str]:
     """One that the program loads holds finished images."""
-    reader = reader_of(host.place.extent.view())
+    reader = reader_of(host_object.id.byte_range.view())
     names = (
         [name for name in bundle.section_names(reader) if not _is_known(name.removeprefix(bundle.SECTION_PREFIX))]
         if reader
         else []
     )
     loaded = (
-        {each.name for each in reader.sections if each.flags & SHF_ALLOC}
+        {section.name for section in reader.sections if section.flags & SHF_ALLOC}
         if names and isinstance(reader, ElfFile)
         else set()
     )
@@ -169,7 +181,7 @@ def _refuse(message: str, link: Link) -> None:
 
 def _defines(beginning: str, inputs: Inputs) -> bool:
     """Whether an object that a driver could have added defines such a symbol."""
-    loose = inputs.symbols.objects([file for file in inputs.files if file.kind == OBJECT])
+    loose = inputs.symbols.objects([file for file in inputs.files if file.file_type == OBJECT])
     symbols = (symbol for _, reader in loose for symbol in symbols_of(reader))
     return any(symbol.defined and symbol.name.startswith(beginning) for symbol in symbols)
 

@@ -11,17 +11,17 @@ import os
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import LaunchError, ToolchainError, Unsupported
 from pylinkwrap.formats import identify, intel_sections, offload
-from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode, pattern
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.intel_sections import FINISHED
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
-from pylinkwrap.formats.spirv import Spirv
+from pylinkwrap.formats.spirv import SpirvModule
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Program
-from pylinkwrap.model.code import DeviceCode, symbol_table
+from pylinkwrap.model.code import DeviceObject, symbol_table
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
@@ -30,7 +30,7 @@ from pylinkwrap.producers.base import OwnRuntime, Producer, VendorLinkResult
 from pylinkwrap.producers.table import advice_on_archives
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import finished_by_intel
-from pylinkwrap.runtimes.table import kind_numbered
+from pylinkwrap.runtimes.table import runtime_numbered
 from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
 
@@ -51,14 +51,18 @@ _CURE = "Mark its definition SYCL_EXTERNAL; if that is in a shared library, link
 
 
 class Intel(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
-        is_ours = reader.container == ELF and (reader.sections_named(FINISHED) or _code_in(place, reader))
+    def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
+        is_ours = reader.container == ELF and (reader.sections_named(FINISHED) or _code_in(object_id, reader))
         return OffloadInfo(has_own_linker=True) if is_ours else None
 
     def merge(self, earlier: OffloadInfo, own: OffloadInfo) -> OffloadInfo:
         """Intel's runtime reads the entries of its OpenMP, and Intel's tools register them."""
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
-        return earlier._replace(code=others).merged(own) if others or earlier.awaits or earlier.registers else own
+        return (
+            earlier._replace(code=others).merged(own)
+            if others or earlier.registration_symbols or earlier.registers_with
+            else own
+        )
 
     def check(self, taken: list[HostObject], link: Link) -> None:
         is_ours_to_judge = link.command.output_kind != RELOCATABLE and not _is_left_to_intel(link.inputs)
@@ -70,12 +74,16 @@ class Intel(Producer):
                     f"{code.target.machine} -r -fPIC OBJECTS -o all.o`. Link that in their place"
                 )
 
-    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceCode]:
-        reader = reader_of(host.place.extent.view())
-        return [] if machine or reader is None or reader.sections_named(OFFLOAD_SECTION) else _code_of(host, lazy=True)
+    def code_linked_by_its_compiler(self, host_object: HostObject, machine: str = "") -> list[DeviceObject]:
+        reader = reader_of(host_object.id.byte_range.view())
+        return (
+            []
+            if machine or reader is None or reader.sections_named(OFFLOAD_SECTION)
+            else _code_of(host_object, lazy=True)
+        )
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
-        own = [image for image in images if "sycl" in image.kinds]
+        own = [image for image in images if "sycl" in image.runtimes]
         lost = intel_sections.named_kernels(file).difference(*(image.contents.kernels for image in own))
         has_unread = intel_sections.image_count(file) > len(images)  # as for other vendors' GPUs
         if not lost or has_unread or any(image.contents.is_opaque for image in own):
@@ -85,7 +93,7 @@ class Intel(Producer):
             " icpx -fsycl and the options that it was compiled with"
         )
 
-    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
+    def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         def check(output: str) -> list[str]:
             file = None if _is_a_rehearsal(link.inputs) else open_elf(output)
             lost = file and self.lost_code(file, _images_of(file), frozenset())
@@ -93,12 +101,12 @@ class Intel(Producer):
 
         return ExtraInputs(checks=(check,))
 
-    def own_device_link(
+    def run_device_link(
         self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
     ) -> VendorLinkResult:
-        readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
-        kinds = {kind for reader in readers for image in _images_of(reader) for kind in image.kinds}
-        kinds |= {code.kind for host in taken for code in _code_of(host)}
+        readers = filter(None, (reader_of(host_object.id.byte_range.view()) for host_object in taken))
+        kinds = {kind for reader in readers for image in _images_of(reader) for kind in image.runtimes}
+        kinds |= {code.runtime for host_object in taken for code in _code_of(host_object)}
         if _is_left_to_intel(link.inputs):
             return VendorLinkResult()
         own, icpx = _unlinked(taken, "sycl"), _find_icpx(link)
@@ -116,7 +124,9 @@ class Intel(Producer):
             return VendorLinkResult()
         objects = []
         if first:
-            spare = [code for host in left for code in _code_of(host, lazy=True) if code.kind == "sycl"]
+            spare = [
+                code for host_object in left for code in _code_of(host_object, lazy=True) if code.runtime == "sycl"
+            ]
             code = _needed(own + spare)
             _refuse_wrapping(code, link.inputs)
             objects.append(_link(code, icpx, libraries, link, is_offered=is_offered, is_wanted=is_wanted))
@@ -125,7 +135,9 @@ class Intel(Producer):
         # The objects name one of these archives themselves, and lld looks for it.
         options = ("--start-group", *archives, "--end-group", f"-L{folder}")
         runtimes = tuple(OwnRuntime(kind, folder, names) for kind, names in _RUNTIMES.items() if kind in kinds)
-        return VendorLinkResult(tuple(objects), options, tuple(each.kind for each in runtimes), own_runtimes=runtimes)
+        return VendorLinkResult(
+            tuple(objects), options, tuple(each.runtime for each in runtimes), own_runtimes=runtimes
+        )
 
 
 def unresolved_imports(program: ElfFile, libraries: dict[str, ElfFile]) -> list[str]:
@@ -140,52 +152,59 @@ def unresolved_imports(program: ElfFile, libraries: dict[str, ElfFile]) -> list[
     ]
 
 
-def _code_in(place: Place, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceCode]:
+def _code_in(object_id: ObjectId, reader: ObjectFile, *, lazy: bool = False) -> list[DeviceObject]:
     of_the_new_driver = [
-        intel_sections.Module(kind_numbered(image.kind_number), image.triple, image.arch, image.content)
+        intel_sections.IntelModule(runtime_numbered(image.kind_number), image.triple, image.arch, image.content)
         for section in reader.sections_named(OFFLOAD_SECTION)
         for image in offload.read_offload_binaries(section)
         if image.triple.startswith(_MACHINES)
     ]
     return [
-        DeviceCode(place, parse_target(triple, arch), kind, Extent.of_view(content), lazy)
+        DeviceObject(object_id, parse_target(triple, arch), kind, ByteRange.of_view(content), lazy)
         for kind, triple, arch, content in (*of_the_new_driver, *intel_sections.unlinked_modules(reader))
     ]
 
 
-def _code_of(host: HostObject, *, lazy: bool = False) -> list[DeviceCode]:
-    reader = reader_of(host.place.extent.view())
-    return _code_in(host.place, reader, lazy=lazy) if reader else []
+def _code_of(host_object: HostObject, *, lazy: bool = False) -> list[DeviceObject]:
+    reader = reader_of(host_object.id.byte_range.view())
+    return _code_in(host_object.id, reader, lazy=lazy) if reader else []
 
 
 def _images_of(reader: ObjectFile) -> list[Image]:
     return read_images(finished_by_intel(reader))
 
 
-def _kernels(code: DeviceCode) -> list[str]:
+def _kernels(code: DeviceObject) -> list[str]:
     return code.ask(lambda reader: reader.kernels(), list[str]())
 
 
-def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceCode]:
+def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceObject]:
     """Without the code whose kernels an earlier device link on the line has."""
-    readers = filter(None, (reader_of(host.place.extent.view()) for host in taken))
+    readers = filter(None, (reader_of(host_object.id.byte_range.view()) for host_object in taken))
     finished = [image.content.view() for reader in readers for image in _images_of(reader)]
 
-    def is_linked(code: DeviceCode) -> bool:
+    def is_linked(code: DeviceObject) -> bool:
         names = [encode(name) + b"\0" for name in _kernels(code)] if finished else []
         return bool(names) and all(any(contains(view, name) for view in finished) for name in names)
 
-    return [code for host in taken for code in _code_of(host) if code.kind == kind and not is_linked(code)]
+    return [
+        code for host_object in taken for code in _code_of(host_object) if code.runtime == kind and not is_linked(code)
+    ]
 
 
-def _needed(code: list[DeviceCode]) -> list[DeviceCode]:
+def _needed(code: list[DeviceObject]) -> list[DeviceObject]:
     """A target for which a function was not compiled is left out, if another target has all of its kernels."""
-    targets = dict.fromkeys(piece.target for piece in code if not piece.lazy)
-    tables = {target: symbol_table([piece for piece in code if piece.target == target]) for target in targets}
+    targets = dict.fromkeys(device_object.target for device_object in code if not device_object.lazy)
+    tables = {
+        target: symbol_table([device_object for device_object in code if device_object.target == target])
+        for target in targets
+    }
     needed = {target: table.linked for target, table in tables.items()}
     anywhere = {name for table in tables.values() for name in table.definitions}
     lacking = {target: anywhere.intersection(table.undefined()) for target, table in tables.items()}
-    kernels = {target: {name for piece in own for name in _kernels(piece)} for target, own in needed.items()}
+    kernels = {
+        target: {name for device_object in own for name in _kernels(device_object)} for target, own in needed.items()
+    }
     for target in filter(lacking.get, targets):
         if not any(kernels[target] <= kernels[other] for other in targets if not lacking[other]):
             raise LaunchError(
@@ -193,13 +212,13 @@ def _needed(code: list[DeviceCode]) -> list[DeviceCode]:
                 f" {describe(min(lacking[target]))}, which was compiled only for other targets."
                 " Compile all files with the same -fsycl-targets="
             )
-    return [piece for target in targets if not lacking[target] for piece in needed[target]]
+    return [device_object for target in targets if not lacking[target] for device_object in needed[target]]
 
 
-def _refuse_wrapping(code: list[DeviceCode], inputs: Inputs) -> None:
-    symbols = [symbol for piece in code for symbol in piece.symbols()] if inputs.line.wrapped else []
+def _refuse_wrapping(code: list[DeviceObject], inputs: Inputs) -> None:
+    symbols = [symbol for device_object in code for symbol in device_object.symbols()] if inputs.command.wrapped else []
     defined, used = ({symbol.name for symbol in symbols if symbol.defined == is_so} for is_so in (True, False))
-    for name in (name for name in inputs.line.wrapped if name in used and f"__wrap_{name}" in defined):
+    for name in (name for name in inputs.command.wrapped if name in used and f"__wrap_{name}" in defined):
         raise Unsupported(f"Intel's tools cannot apply --wrap={name} to SYCL code; call __wrap_{name} there yourself")
 
 
@@ -210,14 +229,14 @@ def _is_called_by_intel() -> bool:
 
 def _is_a_rehearsal(inputs: Inputs) -> bool:
     """Its driver links once without images, to learn which members are needed."""
-    return _is_called_by_intel() and inputs.line.unresolved_symbols == "ignore-all"
+    return _is_called_by_intel() and inputs.command.unresolved_symbols == "ignore-all"
 
 
 def _is_left_to_intel(inputs: Inputs) -> bool:
     """Whether its own driver has yet to link the device code."""
     asking = ("-fsycl", "-sycl-device-librar", "-fopenmp-targets=spir")
     return _is_a_rehearsal(inputs) or any(
-        word.startswith(asking) for word in (*inputs.line.words, *inputs.line.driver_words)
+        word.startswith(asking) for word in (*inputs.command.words, *inputs.command.driver_words)
     )
 
 
@@ -237,12 +256,12 @@ def _find_icpx(link: Link) -> str:
 
 
 def _libraries_with_images(inputs: Inputs) -> list[ElfFile]:
-    files = (open_elf(file.path) for file in inputs.files if file.kind == identify.SHARED)
+    files = (open_elf(file.path) for file in inputs.files if file.file_type == identify.SHARED)
     return [file for file in files if file and file.mentions(FINISHED.encode())]
 
 
 def _link(
-    code: list[DeviceCode],
+    code: list[DeviceObject],
     icpx: str,
     libraries: list[ElfFile],
     link: Link,
@@ -255,15 +274,15 @@ def _link(
     outcome = link.runner.perform(job)
     undefined = set(pattern(r"Undefined function (\S+) found in").findall(outcome.printed))
     lacking = [
-        (piece, symbol.name)
-        for piece in (code if undefined else ())
-        for symbol in piece.symbols()
-        if symbol.name in undefined and not any(_offers(file, symbol.name, piece.target) for file in libraries)
+        (device_object, symbol.name)
+        for device_object in (code if undefined else ())
+        for symbol in device_object.symbols()
+        if symbol.name in undefined and not any(_offers(file, symbol.name, device_object.target) for file in libraries)
     ]
-    for piece, name in lacking if not is_offered or link.command.refuses_undefined else ():
-        problem = f"the SYCL code of {piece.label} calls {describe(name)}, which no object defines"
+    for device_object, name in lacking if not is_offered or link.command.refuses_undefined else ():
+        problem = f"the SYCL code of {device_object.label} calls {describe(name)}, which no object defines"
         raise LaunchError(
-            "\n".join([f"{problem} for {piece.target.machine}. {_CURE}", *advice_on_archives(link.inputs)])
+            "\n".join([f"{problem} for {device_object.target.machine}. {_CURE}", *advice_on_archives(link.inputs)])
         )
     if undefined or is_wanted:
         across = job._replace(arguments=[_ACROSS_MODULES, *job.arguments], output="sycl-across-modules.o")
@@ -276,7 +295,8 @@ def _offers(module: ElfFile, name: str, target: Target) -> bool:
     images = (each for each in _images_of(module) if each.target.machine == target.machine)
     for view in (image.content.view() for image in images) if contains(module.view, _EXPORTS) else ():
         if contains(view, encode(name) + b"\0") and (
-            not identify.is_spirv(view) or any(each.defined and each.name == name for each in Spirv(view).symbols())
+            not identify.is_spirv(view)
+            or any(each.defined and each.name == name for each in SpirvModule(view).symbols())
         ):
             return True
     return False
@@ -284,25 +304,30 @@ def _offers(module: ElfFile, name: str, target: Target) -> bool:
 
 def _imports(module: ElfFile) -> list[tuple[Target, Symbol]]:
     """What its images want of other modules. The runtime has a list of such functions, and none of variables."""
-    images = (each for each in _images_of(module) if "sycl" in each.kinds and identify.is_spirv(each.content.view()))
+    images = (each for each in _images_of(module) if "sycl" in each.runtimes and identify.is_spirv(each.content.view()))
     return [
         (image.target, symbol)
         for image in images
-        for symbol in Spirv(image.content.view()).symbols()
+        for symbol in SpirvModule(image.content.view()).symbols()
         if not symbol.defined and not pattern(_OF_THE_DRIVER).match(symbol.name)
         if not symbol.function or any(contains(each, encode(symbol.name)) for each in module.sections_named(".rodata"))
     ]
 
 
-def _job(code: list[DeviceCode], icpx: str, link: Link) -> Job:
+def _job(code: list[DeviceObject], icpx: str, link: Link) -> Job:
     """icpx gets objects with nothing but the device code. So it reads no archive, and the key holds no host code."""
-    targets, options = list(dict.fromkeys(piece.target for piece in code)), link.options
+    targets, options = list(dict.fromkeys(device_object.target for device_object in code)), link.options
     given = (*options.device_compiler, *options.device_linker)
     words = max((arguments_for(target, given) for target in targets), key=len)
     names = (f"intel_gpu_{target.processor}" if target.processor else target.triple for target in targets)
     arguments: list[Argument] = ["-fsycl", "-fsycl-link", "-fPIC", f"-fsycl-targets={','.join(names)}", *words]
-    arguments += [Extracted(f"sycl-{at}.o", _as_object(piece), piece.label) for at, piece in enumerate(code)]
-    for sanitizer in (name for sign, name in _SANITIZERS.items() if any(piece.may_name(sign) for piece in code)):
+    arguments += [
+        Extracted(f"sycl-{at}.o", _as_object(device_object), device_object.label)
+        for at, device_object in enumerate(code)
+    ]
+    for sanitizer in (
+        name for sign, name in _SANITIZERS.items() if any(device_object.may_name(sign) for device_object in code)
+    ):
         arguments += ["-Xarch_device", f"-fsanitize={sanitizer}"]
     home = os.path.dirname(icpx)
     tools = filter(os.path.isfile, (os.path.join(home, "compiler", name) for name in _TOOLS))
@@ -318,15 +343,15 @@ def _job(code: list[DeviceCode], icpx: str, link: Link) -> Job:
     )
 
 
-def _as_object(code: DeviceCode) -> Extent:
+def _as_object(code: DeviceObject) -> ByteRange:
     target = "-".join(filter(None, (code.target.triple, code.target.processor)))
     return intel_sections.object_with(target, code.content)
 
 
-def _report(outcome: Outcome, code: list[DeviceCode], link: Link) -> None:
+def _report(outcome: Outcome, code: list[DeviceObject], link: Link) -> None:
     link.diagnostics.write(outcome.printed)
     if link.options.explain:
-        labels = ", ".join(dict.fromkeys(piece.label for piece in code))
+        labels = ", ".join(dict.fromkeys(device_object.label for device_object in code))
         link.diagnostics.tell(f"SYCL code of {labels}: {'cache hit' if outcome.cached else 'linked by icpx'}")
 
 

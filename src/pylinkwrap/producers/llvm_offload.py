@@ -6,27 +6,27 @@ import os
 
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import entries, identify, offload
-from pylinkwrap.formats.binary import Extent, Place, read_file
-from pylinkwrap.formats.elf import ENTRIES_SIGN
+from pylinkwrap.formats.binary import ByteRange, ObjectId, read_file
+from pylinkwrap.formats.elf import ENTRIES_MARKER
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION, ObjectFile
 from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject, OffloadInfo
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import Producer, embedded_code
-from pylinkwrap.runtimes.table import REGISTER_SIGN, RUNTIMES, SYCL, kind_numbered
+from pylinkwrap.runtimes.table import REGISTER_MARKER, RUNTIMES, SYCL, runtime_numbered
 
 _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
 
 class LlvmOffload(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
-        names = reader.section_names(OFFLOAD_SECTION.encode()) + reader.section_names(ENTRIES_SIGN)
+    def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
+        names = reader.section_names(OFFLOAD_SECTION.encode()) + reader.section_names(ENTRIES_MARKER)
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
         sections = reader.embedded(OFFLOAD_SECTION)
-        code = [piece for section in sections for piece in _read_code(place, section.offset, section.content)]
-        rows = RUNTIMES.items() if reader.may_name(REGISTER_SIGN) else ()
+        code = [piece for section in sections for piece in _read_code(object_id, section.offset, section.content)]
+        rows = RUNTIMES.items() if reader.may_name(REGISTER_MARKER) else ()
         registers = [kind for kind, row in rows if _calls(reader, row.register_function)]
         claims = bool(registers) and _claims_entries(reader, names)
         sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
@@ -43,15 +43,15 @@ class LlvmOffload(Producer):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
         return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), claims)
 
-    def loose_code(self, link: Link) -> list[DeviceCode]:
+    def loose_code(self, link: Link) -> list[DeviceObject]:
         """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
         holders = []
         for file in link.inputs.files:
-            if file.kind == identify.OFFLOAD_BINARY:
+            if file.file_type == identify.OFFLOAD_BINARY:
                 view = read_file(file.path)
-                place = Place(file.path, 0, len(view))
+                object_id = ObjectId(file.path, 0, len(view))
                 try:
-                    holders.append(HostObject(place, False, code=tuple(_read_code(place, 0, view))))
+                    holders.append(HostObject(object_id, False, code=tuple(_read_code(object_id, 0, view))))
                 except FormatError as error:
                     raise InputError(f"{file.path}: {error}") from None
         return embedded_code(holders, lazy=False)
@@ -62,7 +62,7 @@ def _holds_entries(section: str) -> bool:
     return entries.is_entry_section(name) or entries.is_sealed_section(name)
 
 
-def _read_code(place: Place, offset: int | None, section: memoryview) -> list[EmbeddedCode]:
+def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> list[EmbeddedCode]:
     """`offset` is the section's in the object, if it is stored there byte for byte."""
     try:
         images = offload.read_offload_binaries(section)
@@ -71,10 +71,10 @@ def _read_code(place: Place, offset: int | None, section: memoryview) -> list[Em
     code = []
     for image in images:
         if offset is None:
-            content = Extent.of_bytes(bytes(image.content))
+            content = ByteRange.of_bytes(bytes(image.content))
         else:
-            content = place.extent.part(offset + image.offset, image.content)
-        kind = kind_numbered(image.kind_number) if image.kind_number else ""
+            content = object_id.byte_range.part(offset + image.offset, image.content)
+        kind = runtime_numbered(image.kind_number) if image.kind_number else ""
         code.append(EmbeddedCode(kind, image.triple, image.arch, content, _UNSUPPORTED.get(image.image_kind, "")))
     return code
 
@@ -98,19 +98,19 @@ def _claims_entries(reader: ObjectFile, names: list[str]) -> bool:
     return any(entries.is_entry_section(name.removeprefix("__start_")) for name in starts)
 
 
-def is_from_llvm_wrapper(host: HostObject) -> bool:
+def is_from_llvm_wrapper(host_object: HostObject) -> bool:
     """Tell whether this is the registration object that clang-linker-wrapper made of this link's device code.
 
     Such an object has no entries, except those that the wrapper makes from a SYCL image.
     """
-    makes_entries = all(kind == SYCL for kind in host.registers)
-    if host.place.archive or not (makes_entries or (host.claims_entries and not host.entries)):
+    makes_entries = all(kind == SYCL for kind in host_object.registers_with)
+    if host_object.id.archive or not (makes_entries or (host_object.registers_all_entries and not host_object.entries)):
         return False
-    reader = identify.open_object(host.place.extent.view())
+    reader = identify.open_object(host_object.id.byte_range.view())
     sections = reader.sections_named(OFFLOAD_SECTION) if reader else []
     if any(not image.triple for section in sections for image in read_offload_binaries(section)):
         return False  # a bare image was not linked from this line's objects, so nothing could replace it
-    is_so_named = ".image.wrapper" in os.path.basename(host.place.path)
+    is_so_named = ".image.wrapper" in os.path.basename(host_object.id.path)
     return is_so_named or (reader is not None and reader.may_name(b"offload.wrapper.module"))
 
 

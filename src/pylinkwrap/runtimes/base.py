@@ -12,13 +12,13 @@ from struct import pack
 from pylinkwrap.devices.table import parse_target, read_contents, target_told_by
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import offload
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
-from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Contents, Image
+from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Image, ImageContents
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -42,13 +42,13 @@ class Payload(Record):
     kind_number: int
     image_section: str
     is_relocatable: bool
-    awaited: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
+    registration_symbols: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
 
 
 class StoredImage(Record):
     """A device image as a file holds it. Its content is not read until `load` or `read` is called."""
 
-    kind: str  # its runtime
+    runtime: str  # its runtime
     triple: str  # empty if only the image's content tells its target
     arch: str
     size: int  # its share of the file's bytes
@@ -63,7 +63,7 @@ class StoredImage(Record):
 
     def target_of(self, content: memoryview) -> Target:
         """Return the image's target, given the content that `load` has returned."""
-        return parse_target(self.triple, self.arch) if self.triple else target_told_by(Extent.of_view(content))
+        return parse_target(self.triple, self.arch) if self.triple else target_told_by(ByteRange.of_view(content))
 
     def read(self) -> Image | None:
         """Return the image with its kernels and variables, or None if it cannot be loaded."""
@@ -72,10 +72,10 @@ class StoredImage(Record):
         content = self.load()
         target = self.target_of(content)
         contents = read_contents(content, target) if not self.is_opaque else _readable_part(content, target)
-        return Image(target, (self.kind,), Extent.of_view(content), contents)
+        return Image(target, (self.runtime,), ByteRange.of_view(content), contents)
 
 
-def _readable_part(content: memoryview, target: Target) -> Contents:
+def _readable_part(content: memoryview, target: Target) -> ImageContents:
     """Return what an opaque image shows of its kernels and variables."""
     try:
         return read_contents(content, target)._replace(is_opaque=True)
@@ -102,12 +102,12 @@ def store_offload_binary(image: Image, payload: Payload) -> str:
     form, target = {BITCODE: offload.BITCODE, SPIRV: offload.SPIRV}.get(image.form, offload.OBJECT), image.target
     head, *rest = offload.write_offload_binary(payload.kind_number, form, target.triple, target.arch, image.content)
     label = f"pylinkwrap.image{len(store.labels)}"
-    store.add_extents([head])
+    store.add_ranges([head])
     store.label(label)
     store.pointers += [pointer._replace(offset=store.size + pointer.offset) for pointer in image.pointers]
     store.weak.update(imported.host_name for imported in image.imports)  # so that they change no choice of members
     store.writable = store.writable or bool(image.pointers)
-    store.add_extents(rest)
+    store.add_ranges(rest)
     return label
 
 
@@ -155,7 +155,7 @@ class Runtime:
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         raise NotImplementedError
 
-    def fat_binary(self, images: list[Image], link: Link) -> list[Extent] | None:
+    def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange] | None:
         """All images in the one container that the runtime takes, if it has one."""
         return None
 
@@ -198,7 +198,7 @@ class FatBinaryRuntime(Runtime):
         store.label(f"{payload.label}.content")
         for name in names:
             store.label(name, HIDDEN)
-        store.add_extents((self.fat_binary(images, link) or []) if images else [])
+        store.add_ranges((self.fat_binary(images, link) or []) if images else [])
         wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
         wrapper.add_pointer(f"{payload.label}.content")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
-from pylinkwrap.formats.binary import Extent, decode
+from pylinkwrap.formats.binary import ByteRange, decode
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.offload import skip_zeros
@@ -55,7 +55,7 @@ class Cuda(FatBinaryRuntime):
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return toolchain.runtime_dirs + cuda_library_folders(toolchain, options.cuda_path)
 
-    def fat_binary(self, images: list[Image], link: Link) -> list[Extent]:
+    def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange]:
         arguments: list[Argument] = ["-64"]
         if link.options.compress:
             arguments.append("--compress-all")

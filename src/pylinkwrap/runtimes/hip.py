@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import bundle
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.host.arguments.options import Options
@@ -51,8 +51,8 @@ class Hip(FatBinaryRuntime):
 
         All objects get one handle, so they share one copy of the device's variables.
         """
-        names = [name for name in payload.awaited if name.startswith("__hip_fatbin")]
-        names_of_handle = [name for name in payload.awaited if name.startswith("__hip_gpubin_handle")]
+        names = [name for name in payload.registration_symbols if name.startswith("__hip_fatbin")]
+        names_of_handle = [name for name in payload.registration_symbols if name.startswith("__hip_gpubin_handle")]
         self.add_fat_binary(images, payload, link, names, names_of_handle)
 
     def is_bookkeeping(self, symbol: str) -> bool:
@@ -70,7 +70,7 @@ class Hip(FatBinaryRuntime):
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
         return rocm_library_folders(toolchain, options.rocm_paths)
 
-    def fat_binary(self, images: list[Image], link: Link) -> list[Extent]:
+    def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange]:
         named_images = zip(_bundle_ids(images), images, strict=True)
         index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
         if not link.options.compress and index.size <= _LARGEST_INDEX:
@@ -111,7 +111,7 @@ def _compressing_job(images: list[Image], link: Link) -> Job:
     arguments: list[Argument] = ["-type=o", f"-bundle-align={bundle.ALIGNMENT}", "-compress", f"-targets={targets}"]
     if level := link.options.compression_level:
         arguments.append(f"-compression-level={level}")
-    arguments.append(Extracted("host.empty", Extent.of_bytes(b""), "the host", "-input="))
+    arguments.append(Extracted("host.empty", ByteRange.of_bytes(b""), "the host", "-input="))
     arguments += [*(operand(image, "-input=") for image in images), Output("-output=")]
     return Job(link.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.entries import Entry, Layout
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.formats.entries import Entry, EntryLayout
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
@@ -66,12 +66,12 @@ class OpenMp(Runtime):
             array.add_words(0, 0)  # the bounds of its entries, which openmp.c fills in
 
 
-def is_device_runtime(code: DeviceCode) -> bool:
+def is_device_runtime(code: DeviceObject) -> bool:
     """Tell whether this is the device half of the OpenMP runtime, and not the user's code."""
     return os.path.basename(code.origin.archive) in DEVICE_ARCHIVES
 
 
-def takes_the_last_fitting_image(layout: Layout) -> bool:
+def takes_the_last_fitting_image(layout: EntryLayout) -> bool:
     """Tell whether the runtime for these entries prefers the last image that fits, as it did before LLVM 21."""
     return not layout.has_shared_section
 

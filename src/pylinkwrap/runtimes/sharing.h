@@ -220,7 +220,7 @@ static int is_related(const struct member *other) {
          has_taken_one_of(other, &self);
 }
 
-/* shared_libraries/claims.py has the rule. Only the bits of `mask` count. */
+/* shared_libraries/symbol_summaries.py has the rule. Only the bits of `mask` count. */
 static void compare_claims(const struct member *one, const struct member *other, u16 mask) {
   const struct trailer *own_end = trailer_of(one), *other_end = trailer_of(other);
   if (one == other || one->owner != one || other->owner != other || !own_end || !other_end)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from pylinkwrap.formats import bundle, intel_sections, offload
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
-from pylinkwrap.runtimes.table import RUNTIMES, kind_numbered, preferred_kind, runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, preferred_runtime, runtime_for, runtime_numbered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def finished_by_intel(file: Sections) -> Iterator[StoredImage]:
 
 
 def _from_offload_binary(image: offload.OffloadImage) -> StoredImage:
-    kind = kind_numbered(image.kind_number) if image.kind_number else preferred_kind(set())
+    kind = runtime_numbered(image.kind_number) if image.kind_number else preferred_runtime(set())
     return StoredImage.of_content(kind, image.triple, image.arch, image.content)
 
 

@@ -43,7 +43,7 @@ class Sycl(Runtime):
             for image in images:
                 calls.append((f"pylinkwrap.image{len(store.labels)}", image.content.size))
                 store.label(calls[-1][0])
-                store.add_extents([image.content, padding(image.content.size, 16)])
+                store.add_ranges([image.content, padding(image.content.size, 16)])
         else:
             calls.append((f"{payload.label}.descriptor", 0))
             self._add_descriptor(images, payload._replace(label=calls[-1][0]))

@@ -10,10 +10,10 @@ import os
 from pylinkwrap.devices.table import device_name
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import identify, offload
-from pylinkwrap.formats.entries import SHARED_SECTION, Entry, Layout
+from pylinkwrap.formats.entries import SHARED_SECTION, Entry, EntryLayout
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, Symbol
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pylinkwrap.runtimes.base import Runtime
 
 
-class Row(Record):
+class RuntimeInfo(Record):
     module: str
     title: str
     numbers: tuple[int, ...]  # in offload binaries and entries; the first is today's
@@ -46,14 +46,14 @@ class Row(Record):
 OPENMP, CUDA, HIP, SYCL = "openmp", "cuda", "hip", "sycl"
 # A kernel that could go to several runtimes goes to the first.
 RUNTIMES = {
-    OPENMP: Row("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),
-    CUDA: Row("pylinkwrap.runtimes.cuda", "CUDA", (2,), "__cudaRegisterFatBinary", "cuda_offloading_entries",
+    OPENMP: RuntimeInfo("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),
+    CUDA: RuntimeInfo("pylinkwrap.runtimes.cuda", "CUDA", (2,), "__cudaRegisterFatBinary", "cuda_offloading_entries",
                 ".nv_fatbin", (b"\x50\xed\x55\xba",), ("__nv_relfatbin",)),
-    HIP: Row("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
+    HIP: RuntimeInfo("pylinkwrap.runtimes.hip", "HIP", (4, 3), "__hipRegisterFatBinary", "hip_offloading_entries",
                ".hip_fatbin", (b"__CL", b"CCOB")),
-    SYCL: Row("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
+    SYCL: RuntimeInfo("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
-REGISTER_SIGN = b"egister"  # so that one search rules out nearly every object
+REGISTER_MARKER = b"egister"  # so that one search rules out nearly every object
 _OF_ANY_COMPILER = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
 
 
@@ -62,7 +62,7 @@ def runtime_for(kind: str) -> Runtime:
     return runtime
 
 
-def preferred_kind(kinds: set[str]) -> str:
+def preferred_runtime(kinds: set[str]) -> str:
     """The first of these in the table, or else the table's first."""
     return next((kind for kind in RUNTIMES if kind in kinds), next(iter(RUNTIMES)))
 
@@ -72,18 +72,18 @@ def fat_binary_sections() -> list[str]:
     return [name for row in RUNTIMES.values() if row.magic_numbers for name in row.fat_binary_sections]
 
 
-def kind_numbered(number: int) -> str:
+def runtime_numbered(number: int) -> str:
     for kind, row in RUNTIMES.items():
         if number in row.numbers:
             return kind
     return f"kind {number}"
 
 
-def entry_section(kind: str, layout: Layout) -> str:
+def entry_section(kind: str, layout: EntryLayout) -> str:
     return SHARED_SECTION if layout.has_shared_section else RUNTIMES[kind].entry_section
 
 
-class EntryKinds:
+class EntryRuntimes:
     """Tells entries' runtimes. It remembers its answers, because a link can have very many entries."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class EntryKinds:
                 for kind, row in RUNTIMES.items()
                 if row.entry_section and entry.section.startswith(row.entry_section)
             )
-            kind = next(own, "") or kind_numbered(entry.kind_number)
+            kind = next(own, "") or runtime_numbered(entry.kind_number)
             self._known[key] = kind, runtime_for(kind).symbolless_flags if kind in RUNTIMES else 0
         return self._known[key]
 
@@ -130,14 +130,14 @@ def section_for_container(head: bytes) -> str:
     return next((row.image_section for row in RUNTIMES.values() if head.startswith(row.magic_numbers)), "")
 
 
-def users_definitions(code: DeviceCode) -> list[Symbol]:
+def users_definitions(code: DeviceObject) -> list[Symbol]:
     """Without what compilers add to every file or kernel."""
     defined = [symbol for symbol in code.symbols() if symbol.defined]
     names = set(users_names([symbol.name for symbol in defined]))
     return [symbol for symbol in defined if symbol.name in names]
 
 
-def users_variables(code: DeviceCode) -> list[str]:
+def users_variables(code: DeviceObject) -> list[str]:
     """The mutable ones, static ones included."""
     return users_names(code.mutable_variables())
 
@@ -153,7 +153,7 @@ def is_supplied(kind: str, inputs: Inputs) -> bool:
     """A file's name only says where to look first."""
     wanted, names = {RUNTIMES[kind].register_function}, runtime_for(kind).libraries[:1]
     likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
-    likely += [file for file in inputs.files if file.kind == identify.SHARED]
+    likely += [file for file in inputs.files if file.file_type == identify.SHARED]
     return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
 
 

@@ -6,8 +6,8 @@ Most links share nothing, and do not load the rest of this folder.
 from __future__ import annotations
 
 from pylinkwrap.errors import Undefined
-from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.code import DeviceObject
+from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
 
 
-def import_library_code(link: Link, selection: Selection, code: list[DeviceCode]) -> ImportedCode:
+def import_library_code(link: Link, selection: Selection, code: list[DeviceObject]) -> ImportedCode:
     """Return the link's own device code, with that of the libraries that cannot keep their own image."""
-    if not link.inputs.sharing:
+    if not link.inputs.sharing_libraries:
         return ImportedCode(code, selection.layout, selection.llvm)
-    from pylinkwrap.shared_libraries.intake import take_in
+    from pylinkwrap.shared_libraries.importing import take_in
 
     return take_in(code, selection, link)
 
@@ -30,9 +30,9 @@ def describe_exports(
     link: Link, selection: Selection, intake: ImportedCode, plans: list[Plan]
 ) -> tuple[SharedUnit, ...]:
     """Return what the output records for later links: its own device code, and the libraries that it imported."""
-    if not link.inputs.sharing and not link.options.export_device_code:
+    if not link.inputs.sharing_libraries and not link.options.export_device_code:
         return ()
-    from pylinkwrap.shared_libraries.offer import units_to_record
+    from pylinkwrap.shared_libraries.exporting import units_to_record
 
     return units_to_record(plans, intake, selection, link)
 
@@ -44,9 +44,9 @@ def leave_to_the_program(
 
     Such a library has no image of its own. The module that imports its code links one.
     """
-    if not exports or not exports[0].is_offered or link.command.refuses_undefined:
+    if not exports or not exports[0].is_exported or link.command.refuses_undefined:
         return None
-    from pylinkwrap.shared_libraries.offer import hook_among
+    from pylinkwrap.shared_libraries.exporting import hook_among
 
     hook = hook_among(undefined.symbols, plans, link.inputs)
     return (exports[0]._replace(lacks=hook), *exports[1:]) if hook else None

@@ -10,9 +10,9 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.model.findings import ERROR, WARN, Finding
-from pylinkwrap.shared_libraries.claims import by_key, first_clash
-from pylinkwrap.shared_libraries.modules import Module, has_moved_note, outermost, read_module
-from pylinkwrap.shared_libraries.pieces import pieces_of
+from pylinkwrap.shared_libraries.device_objects import device_objects_of
+from pylinkwrap.shared_libraries.modules import LinkedModule, has_moved_note, outermost, read_module
+from pylinkwrap.shared_libraries.symbol_summaries import by_key, first_clash
 from pylinkwrap.symbols.mangling import describe
 
 
@@ -22,7 +22,7 @@ def check_sharing(path: str, loader: Loader) -> list[Finding]:
         return []
     found = loader.all_libraries_of(file, path)
     paths = dict.fromkeys(map(os.path.realpath, filter(None, found.values())))
-    modules, unread = list[Module](), []
+    modules, unread = list[LinkedModule](), []
     for loaded in (path, *paths):
         try:
             modules += filter(None, [read_module(loaded)])
@@ -34,7 +34,7 @@ def check_sharing(path: str, loader: Loader) -> list[Finding]:
     return unread + _check_notes(modules) + stops + _check_copy_relocations(modules, path, file)
 
 
-def _check_copy_relocations(modules: list[Module], path: str, program: ElfFile) -> list[Finding]:
+def _check_copy_relocations(modules: list[LinkedModule], path: str, program: ElfFile) -> list[Finding]:
     """Report the device symbols of libraries that the program and the library know by different host addresses.
 
     Code that is not position-independent makes the linker copy a library's variable into the program. A library that
@@ -55,18 +55,18 @@ def _check_copy_relocations(modules: list[Module], path: str, program: ElfFile) 
     return findings
 
 
-def _variables_and_kernels(module: Module) -> set[str]:
+def _variables_and_kernels(module: LinkedModule) -> set[str]:
     """Return the names of the mutable variables and the functions in the device code that a library exports."""
     names = set()
-    for code in pieces_of(module.own):
+    for code in device_objects_of(module.own):
         names.update(code.mutable_variables())
         names.update(symbol.name for symbol in code.symbols() if symbol.defined and symbol.function)
     return names
 
 
-def _check_builds(modules: list[Module], known: set[str], *, is_complete: bool) -> list[Finding]:
+def _check_builds(modules: list[LinkedModule], known: set[str], *, is_complete: bool) -> list[Finding]:
     findings, builds = [], {module.own.id for module in modules}
-    names = {module.own.name for module in modules if module.own.is_offered}
+    names = {module.own.name for module in modules if module.own.is_exported}
     for module in modules:
         for unit in (unit for unit in module.taken if unit.id not in builds):
             if not is_complete and unit.name not in known:
@@ -81,8 +81,8 @@ def _check_builds(modules: list[Module], known: set[str], *, is_complete: bool) 
     return findings
 
 
-def _check_copies(modules: list[Module], path: str) -> list[Finding]:
-    holders: dict[str, Module] = {}
+def _check_copies(modules: list[LinkedModule], path: str) -> list[Finding]:
+    holders: dict[str, LinkedModule] = {}
     for module in outermost(modules):
         for unit in (unit for unit in module.units if unit.has_state):
             if (first := holders.setdefault(unit.id, module)) is not module:
@@ -91,9 +91,9 @@ def _check_copies(modules: list[Module], path: str) -> list[Finding]:
     return []
 
 
-def _check_claims(modules: list[Module], path: str, file: ElfFile) -> list[Finding]:
+def _check_claims(modules: list[LinkedModule], path: str, file: ElfFile) -> list[Finding]:
     """The program that loads a library may have what it lacks."""
-    images = [(module, by_key(module.own.claims or ())) for module in outermost(modules)]
+    images = [(module, by_key(module.own.summaries or ())) for module in outermost(modules)]
     for (first, claims), (second, others) in combinations(images, 2):
         if clash := first_clash(claims, others):
             problem = (
@@ -108,15 +108,15 @@ def _check_claims(modules: list[Module], path: str, file: ElfFile) -> list[Findi
     ]
 
 
-def _stopping(problem: str, first: Module, second: Module, path: str) -> Finding:
-    unwilling = [other.path for other in (first, second) if not other.own.is_offered and other.path != path]
+def _stopping(problem: str, first: LinkedModule, second: LinkedModule, path: str) -> Finding:
+    unwilling = [other.path for other in (first, second) if not other.own.is_exported and other.path != path]
     cure = f"Link {' and '.join(unwilling)} with --export-device-code, and then" if unwilling else "Link"
     return Finding(ERROR, f"{problem}, so {path} will stop at load. {cure} {path} against both, with pylinkwrap")
 
 
-def _check_notes(modules: list[Module]) -> list[Finding]:
+def _check_notes(modules: list[LinkedModule]) -> list[Finding]:
     """A module without claims is from a release that follows a note even after a tool has moved it."""
-    trusting = [module.path for module in modules if module.own.claims is None]
+    trusting = [module.path for module in modules if module.own.summaries is None]
     moved = [module.path for module in modules if trusting and has_moved_note(open_elf(module.path))]
     cure = f"Link {' and '.join(trusting)} again with this pylinkwrap"
     return [

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.editing import read_module
-from pylinkwrap.formats.binary import Extent, pattern
+from pylinkwrap.formats.binary import ByteRange, pattern
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Graph
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import users_definitions, users_variables
@@ -30,7 +30,7 @@ _VTABLE = "_ZTV"
 _CALL_RELOCATIONS = {"x86_64": (4,), "aarch64": (282, 283)}
 
 
-class Contents(Record):
+class ObjectSummary(Record):
     """A summary of one device object. Its hashes are compared at load with those that other releases wrote."""
 
     fingerprint: str  # the content hash of the whole object
@@ -53,19 +53,23 @@ class _Code(Record):
     takes_addresses: bool
 
 
-def contents_of(code: DeviceCode, link: Link) -> Contents:
+def contents_of(code: DeviceObject, link: Link) -> ObjectSummary:
     """Return the summary of an object. It is cached, because clang has to print bitcode for it."""
     inputs = _FORMAT, code.target.machine, code.content
     tools = [link.toolchain.program("clang")] if code.is_bitcode else []
-    return Contents._make(link.runner.memo("shared contents", inputs, tools, lambda: tuple(_summarise(code, link))))
+    return ObjectSummary._make(
+        link.runner.memo("shared contents", inputs, tools, lambda: tuple(_summarise(code, link)))
+    )
 
 
-def strong_names(code: list[DeviceCode], link: Link) -> set[str]:
+def strong_names(code: list[DeviceObject], link: Link) -> set[str]:
     """Return the symbols that these objects define strongly."""
-    return {name for piece in code for name, how in contents_of(piece, link).names.items() if how == STRONG}
+    return {
+        name for device_object in code for name, how in contents_of(device_object, link).names.items() if how == STRONG
+    }
 
 
-def _summarise(code: DeviceCode, link: Link) -> Contents:
+def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
     read = _read_code(code, link)
     variables = {name for name in users_variables(code) if _OPENMP_LOCK not in name} - read.constants
     names = _names(code, variables)
@@ -78,7 +82,7 @@ def _summarise(code: DeviceCode, link: Link) -> Contents:
             addressed[name] = name in functions
 
     is_gpu = code.target.traits.is_gpu  # a CPU can call any address in its process, so its pointers tie nothing
-    return Contents(
+    return ObjectSummary(
         read.content_hash,
         names,
         {name: body for name, body in read.bodies.items() if body and names.get(name) == WEAK},
@@ -89,7 +93,7 @@ def _summarise(code: DeviceCode, link: Link) -> Contents:
     )
 
 
-def _names(code: DeviceCode, variables: set[str]) -> dict[str, int]:
+def _names(code: DeviceObject, variables: set[str]) -> dict[str, int]:
     """Return how the object has each global symbol. `variables` are the mutable ones."""
     inline = code.ask(lambda reader: reader.inline_names(), set[str]())
     names = {symbol.name: UNDEFINED for symbol in code.symbols() if not symbol.defined}
@@ -107,7 +111,7 @@ def _names(code: DeviceCode, variables: set[str]) -> dict[str, int]:
     return {name: how for name, how in names.items() if not name.startswith("llvm.")}
 
 
-def _read_code(code: DeviceCode, link: Link) -> _Code:
+def _read_code(code: DeviceObject, link: Link) -> _Code:
     if code.is_bitcode:
         return _read_bitcode(code, link)
 
@@ -121,7 +125,7 @@ def _read_code(code: DeviceCode, link: Link) -> _Code:
     return _Code(content_hash(code, None), {}, addressed, set(), calls_pointers=True, takes_addresses=True)
 
 
-def _read_bitcode(code: DeviceCode, link: Link) -> _Code:
+def _read_bitcode(code: DeviceObject, link: Link) -> _Code:
     from pylinkwrap.ir.graph_reader import odr_constants, read_graph  # a cached relink reads no IR
 
     module = read_module(code, link)
@@ -154,12 +158,12 @@ def _addressed_in_graph(graph: Graph) -> set[str]:
     return addressed
 
 
-def _read_cubin(code: DeviceCode, cubin: ElfFile) -> _Code:
+def _read_cubin(code: DeviceObject, cubin: ElfFile) -> _Code:
     """Read a cubin, in which each function has its own section, and whose call graph lists the uses of pointers."""
     bodies = {}
     for section in cubin.sections:
         if section.name.startswith(".text."):
-            bodies[section.name.removeprefix(".text.")] = digest(Extent.of_view(cubin.content(section)))
+            bodies[section.name.removeprefix(".text.")] = digest(ByteRange.of_view(cubin.content(section)))
 
     symbols = cubin.symbol_table()
     lists = members_of_lists(cubin)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent, contains, encode
+from pylinkwrap.formats.binary import ByteRange, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.runtimes.table import users_definitions
 from pylinkwrap.system.digests import digest
 
@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 _DEBUG_SECTIONS: tuple[str, ...] = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")
 
 
-def is_empty(code: DeviceCode) -> bool:
+def is_empty(code: DeviceObject) -> bool:
     """Tell whether a device object defines nothing, as when host code is compiled with the options for offloading."""
     is_readable = is_elf(code.content.view()) or code.is_bitcode
     return is_readable and not users_definitions(code) and not runs_by_itself(code)
 
 
-def runs_by_itself(code: DeviceCode) -> bool:
+def runs_by_itself(code: DeviceObject) -> bool:
     """Tell whether the code has constructors or destructors."""
     if is_elf(code.content.view()):
         return bool(code.ask(lambda reader: reader.section_names(b"_array"), list[str]()))
     return code.may_name(b"llvm.global_ctors", b"llvm.global_dtors")
 
 
-def content_hash(code: DeviceCode, module: Module | None) -> str:
+def content_hash(code: DeviceObject, module: Module | None) -> str:
     """Return a hash of the device code that an edit of host code leaves unchanged. `module` is that of bitcode.
 
     So the hash leaves out debug information and the source positions of assembly. It is compared at load with hashes
@@ -45,7 +45,7 @@ def content_hash(code: DeviceCode, module: Module | None) -> str:
     from pylinkwrap.ir.comparison import describe_module, has_source_positions  # a cached relink reads no IR
 
     if contains(view, b"Debug Info Version") or has_source_positions(module):
-        return digest(Extent.of_bytes(describe_module(module)))
+        return digest(ByteRange.of_bytes(describe_module(module)))
     return digest(code.content)
 
 
@@ -61,4 +61,4 @@ def _hash_without_debug_sections(file: ElfFile) -> str:
         if not section.name.removeprefix(".rela").startswith(skipped):
             parts.append(encode(f"{section.name} {section.flags} {section.size}\0"))
             parts.append(bytes(file.content(section)))
-    return digest(*map(Extent.of_bytes, parts))
+    return digest(*map(ByteRange.of_bytes, parts))

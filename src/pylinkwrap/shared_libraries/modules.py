@@ -12,7 +12,7 @@ from pylinkwrap.record import Record
 _NOTE_SIZE = 32
 
 
-class Module(Record):
+class LinkedModule(Record):
     path: str
     own: SharedUnit
     taken: list[SharedUnit]
@@ -23,18 +23,18 @@ class Module(Record):
 
     @property
     def offered(self) -> list[SharedUnit]:
-        return [unit for unit in self.units if unit.is_offered]
+        return [unit for unit in self.units if unit.is_exported]
 
 
-def read_module(path: str) -> Module | None:
+def read_module(path: str) -> LinkedModule | None:
     try:
         units = units_in(path) if open_elf(path) else []
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
-    return Module(path, units[0], units[1:]) if units else None
+    return LinkedModule(path, units[0], units[1:]) if units else None
 
 
-def outermost(modules: list[Module]) -> list[Module]:
+def outermost(modules: list[LinkedModule]) -> list[LinkedModule]:
     """Those that no other one took in. Each of them registers an image of its own."""
     taken = {unit.id for module in modules for unit in module.taken}
     return [module for module in modules if module.own.id not in taken]

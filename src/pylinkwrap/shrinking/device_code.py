@@ -7,11 +7,11 @@ import re
 from pylinkwrap.device_link.editing import read_module, with_module_edited
 from pylinkwrap.errors import UnsupportedIR
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent, decode
+from pylinkwrap.formats.binary import ByteRange, decode
 from pylinkwrap.formats.elf_edit import clear_relocations
 from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.ir.editing import names_in_use, remove_kernels
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import ELF, PTX, form_of
 from pylinkwrap.model.link import Link
 
@@ -21,7 +21,7 @@ _PTX_COMMENT_OR_KERNEL_HEAD = re.compile(rb"//[^\n]*|\.entry\s+[\w$]+")
 _PTX_WORD = re.compile(rb"[\w$]+")
 
 
-def can_drop_from(code: DeviceCode) -> bool:
+def can_drop_from(code: DeviceObject) -> bool:
     """Tell whether we, or the device linker, can remove kernels from this code."""
     if code.library or code.plain:  # a library's code has to be the same for all modules that import it
         return False
@@ -32,7 +32,7 @@ def can_drop_from(code: DeviceCode) -> bool:
     return form_of(code.content) in (ELF, PTX) and not is_for_amdgpu
 
 
-def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
+def kernels_in_use(code: DeviceObject, kernels: set[str], link: Link) -> set[str]:
     """Return those of the kernels that the code launches, lists in `llvm.used`, or takes the address of."""
     if form_of(code.content) == PTX:
         text = _PTX_COMMENT_OR_KERNEL_HEAD.sub(b"", code.content.view())
@@ -50,7 +50,7 @@ def kernels_in_use(code: DeviceCode, kernels: set[str], link: Link) -> set[str]:
     return set(link.runner.memo("kernels in use", inputs, [link.toolchain.program("clang")], read))
 
 
-def _relocated_names(code: DeviceCode) -> set[str]:
+def _relocated_names(code: DeviceObject) -> set[str]:
     """Return the symbols that the code and the data of an ELF object refer to."""
     file = elf.ElfFile(code.content.view())
     symbols = file.symbol_table()
@@ -69,12 +69,12 @@ def _relocated_names(code: DeviceCode) -> set[str]:
     return names
 
 
-def without_kernels(code: DeviceCode, kernels: set[str], link: Link) -> DeviceCode:
+def without_kernels(code: DeviceObject, kernels: set[str], link: Link) -> DeviceObject:
     """Return the code without these kernels, which it must not use. Machine code is left to its linker."""
     if not code.is_bitcode:
         return code if code.target.traits.is_gpu else _without_their_entries(code, kernels)
 
-    def edit() -> Extent:
+    def edit() -> ByteRange:
         return with_module_edited(code, lambda module: remove_kernels(module, kernels), link).content
 
     inputs = str(code.target), code.content, sorted(kernels)
@@ -83,7 +83,7 @@ def without_kernels(code: DeviceCode, kernels: set[str], link: Link) -> DeviceCo
     return code._replace(content=slot.file_or(edit, path))
 
 
-def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
+def _without_their_entries(code: DeviceObject, kernels: set[str]) -> DeviceObject:
     """Unlink the kernels from the entries of a CPU's object. Nothing reads those, but they would keep the kernels."""
     file = elf.ElfFile(code.content.view())
     symbols = file.symbol_table()
@@ -97,4 +97,4 @@ def _without_their_entries(code: DeviceCode, kernels: set[str]) -> DeviceCode:
 
     content = memoryview(bytearray(code.content.view()))
     clear_relocations(content, file, spans)
-    return code._replace(content=Extent.of_bytes(bytes(content)))
+    return code._replace(content=ByteRange.of_bytes(bytes(content)))

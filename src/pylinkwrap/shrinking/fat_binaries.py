@@ -13,10 +13,10 @@ from pylinkwrap.devices.table import (
     parse_target,
 )
 from pylinkwrap.errors import FormatError, InputError
-from pylinkwrap.formats.binary import CHUNK, Place, contains, encode, read_file
+from pylinkwrap.formats.binary import CHUNK, ObjectId, contains, encode, read_file
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import shrink_section
-from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
 from pylinkwrap.model.link import Link
@@ -40,25 +40,25 @@ class LackingGpu(Record):
 def prune_fat_binaries(link: Link) -> tuple[Link, list[LackingGpu]]:
     """Return the link with copies of the objects that have only the listed GPUs, and what has too few of those."""
     gpus = [parse_gpu(arch, OFFLOAD_ARCH) for arch in link.options.offload_archs]
-    contents: dict[Place, bytes] = {}
+    contents: dict[ObjectId, bytes] = {}
     lacking: list[LackingGpu] = []
     unchanged = []
-    for place, reader in link.inputs.symbols.objects():
+    for object_id, reader in link.inputs.symbols.objects():
         try:
-            kinds = _kinds_to_prune(place, reader, gpus, lacking)
+            kinds = _kinds_to_prune(object_id, reader, gpus, lacking)
         except FormatError as error:
-            raise InputError(f"{place.label}: {error}") from None
+            raise InputError(f"{object_id.label}: {error}") from None
         if kinds and isinstance(reader, ElfFile):
-            contents[place] = _pruned(reader, kinds, gpus)
+            contents[object_id] = _pruned(reader, kinds, gpus)
         elif kinds:
-            unchanged.append(place)
+            unchanged.append(object_id)
 
     if contents:
         link = link.with_objects_replaced(contents)
         still_read = {file.path for file in link.inputs.files}
-        unchanged += [place for place in contents if (place.archive or place.path) in still_read]
+        unchanged += [object_id for object_id in contents if (object_id.archive or object_id.path) in still_read]
     if unchanged:
-        labels = ", ".join(place.label for place in unchanged[:_MOST_NAMED])
+        labels = ", ".join(object_id.label for object_id in unchanged[:_MOST_NAMED])
         reason = "we can change only ELF objects, and none that a nested thin archive or the compiler driver names"
         link.diagnostics.warn(f"{labels} keeps its code for other GPUs: {reason}")
     return link, lacking
@@ -74,7 +74,7 @@ def refuse_lacking_gpus(link: Link, lacking: list[LackingGpu]) -> None:
             raise fat_binary.error
 
 
-def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]) -> list[str]:
+def _kinds_to_prune(object_id: ObjectId, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]) -> list[str]:
     """Return the runtimes for which an object has unwanted images. Add its fat binaries with too few to `lacks`."""
     if not any(reader.mentions(encode(name)) for name in fat_binary_sections()):
         return []
@@ -89,7 +89,7 @@ def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks:
                 prunable.append(binary)
             elif any(map(_has_names, binary.images)):
                 archs = [image.arch for image in binary.images]
-                lacks.append(LackingGpu(binary.content, lacking_gpu(place.label, lacking, archs)))
+                lacks.append(LackingGpu(binary.content, lacking_gpu(object_id.label, lacking, archs)))
         if not all(_is_wanted(image, gpus) for binary in prunable for image in binary.images):
             kinds.append(kind)
     return kinds
@@ -97,14 +97,17 @@ def _kinds_to_prune(place: Place, reader: ObjectFile, gpus: list[Target], lacks:
 
 def _is_a_reference(reader: ObjectFile) -> bool:
     """Bitcode names the section for a fat binary that is elsewhere too."""
-    awaited = tuple(row.awaited for row in PRODUCERS.values() if row.awaited)
-    return reader.is_bitcode and any(not each.defined and each.name.startswith(awaited) for each in reader.symbols())
+    awaited = tuple(row.registration_symbol for row in PRODUCERS.values() if row.registration_symbol)
+    return reader.is_bitcode and any(
+        not symbol.defined and symbol.name.startswith(awaited) for symbol in reader.symbols()
+    )
 
 
 def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:
     """A listed GPU that it does not serve. Those of other vendors count only if none is listed of its own."""
     images = [
-        outline(parse_target(each.triple, each.arch), is_machine_code=each.is_machine_code) for each in binary.images
+        outline(parse_target(image.triple, image.arch), is_machine_code=image.is_machine_code)
+        for image in binary.images
     ]
     own = [gpu for gpu in gpus if can_run(kind, gpu)] or gpus
     return next((gpu.arch for gpu in own if not is_served(gpu, images)), "")
@@ -132,12 +135,14 @@ def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
     return bytes(content)
 
 
-def _prune(content: memoryview, file: ElfFile, section: Section, kind: str, gpus: list[Target]) -> None:
+def _prune(content: memoryview, file: ElfFile, section: ElfSection, kind: str, gpus: list[Target]) -> None:
     """Shrink the section in `content`, which holds the bytes of the file."""
     runtime, new, moves = runtime_for(kind), bytearray(), {}
     for binary in runtime.fat_binaries_in(file.content(section)):
         smaller = (
-            b"" if _lacking(kind, binary, gpus) else runtime.with_images_of(binary, lambda each: _is_wanted(each, gpus))
+            b""
+            if _lacking(kind, binary, gpus)
+            else runtime.with_images_of(binary, lambda image: _is_wanted(image, gpus))
         )
         new += bytes(min(-len(new) % runtime.alignment, binary.offset - len(new)))
         moves[binary.offset] = len(new)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.elf_edit import clear_relocations, with_weak
-from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.entries import is_entry_section
-from pylinkwrap.formats.object_file import WRAPPER_SIGN
+from pylinkwrap.formats.object_file import WRAPPER_MARKER
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.symbols.mangling import without_file_prefix, without_file_suffix
@@ -20,7 +20,7 @@ _REGISTERING_FUNCTIONS = "|".join(row.registering for row in PRODUCERS.values() 
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)
 
 
-def find_handles(file: elf.ElfFile, host: HostObject, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
+def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
     """Map each kernel to its handles in this object. A kernel is left out if one of them cannot be found.
 
     An entry points at its handle. Where an object registers by itself, the handle has the kernel's name. An object
@@ -28,7 +28,7 @@ def find_handles(file: elf.ElfFile, host: HostObject, kernels: set[str]) -> dict
     """
     symbols = file.symbol_table()
     handles: dict[str, list[elf.ElfSymbol]] = {}
-    if host.awaits:
+    if host_object.registration_symbols:
         by_name: dict[str, list[elf.ElfSymbol]] = {}
         for symbol in symbols:
             by_name.setdefault(symbol.name, []).append(symbol)
@@ -62,8 +62,8 @@ def _host_names(kernel: str) -> set[str]:
     return names
 
 
-def _entry_sections(file: elf.ElfFile) -> list[Section]:
-    return [section for section in file.sections_mentioning(elf.ENTRIES_SIGN) if is_entry_section(section.name)]
+def _entry_sections(file: elf.ElfFile) -> list[ElfSection]:
+    return [section for section in file.sections_mentioning(elf.ENTRIES_MARKER) if is_entry_section(section.name)]
 
 
 def without_registration(file: elf.ElfFile) -> bytes:
@@ -75,7 +75,7 @@ def without_registration(file: elf.ElfFile) -> bytes:
             spans.append((file.section_at(symbol.section), range(symbol.value, symbol.value + symbol.size)))
         elif not symbol.section and symbol.name.startswith(_REGISTRATION_SYMBOLS):
             undefined.add(symbol.name)
-    for section in _entry_sections(file) + file.sections_mentioning(WRAPPER_SIGN):
+    for section in _entry_sections(file) + file.sections_mentioning(WRAPPER_MARKER):
         spans.append((section, range(section.size)))
 
     content = bytearray(with_weak(file, undefined))  # some linkers insist on a hidden symbol even if nothing uses it

@@ -9,7 +9,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -25,7 +25,7 @@ def without_dead_kernels(
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
     tell = link.diagnostics.tell if link.options.explain else lambda _: None
-    kernels = [(host, names) for host in selection.taken if (names := _kernels_of(host))]
+    kernels = [(host_object, names) for host_object in selection.extracted if (names := _kernels_of(host_object))]
     try:
         _refuse_unsuitable_link(plans, link)
         if not kernels:
@@ -37,12 +37,19 @@ def without_dead_kernels(
         return plans, selection, None
 
     dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
-    dead -= {entry.name for entry in selection.foreign} | {entry.name for entry in selection.entries if entry.wanted}
-    of_others = [piece for host in selection.taken if not host.code for piece in code_linked_elsewhere(host)]
-    code = [piece for plan in plans for piece in plan.symbols.linked] + of_others
-    for piece in dict.fromkeys(code):
-        if own := dead & _names_in(piece):
-            dead -= kernels_in_use(piece, own, link) if can_drop_from(piece) else own
+    dead -= {entry.name for entry in selection.foreign} | {
+        entry.name for entry in selection.entries if entry.device_name
+    }
+    of_others = [
+        device_object
+        for host_object in selection.extracted
+        if not host_object.code
+        for device_object in code_linked_elsewhere(host_object)
+    ]
+    code = [device_object for plan in plans for device_object in plan.symbols.linked] + of_others
+    for device_object in dict.fromkeys(code):
+        if own := dead & _names_in(device_object):
+            dead -= kernels_in_use(device_object, own, link) if can_drop_from(device_object) else own
 
     tell(f"--gc-kernels drops {len(dead)} of {len({name for _, names in kernels for name in names})} kernels")
     for name in sorted(dead):
@@ -61,17 +68,23 @@ def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
         raise TrialFailed("the linker script may use sections that nothing refers to")
 
 
-def _kernels_of(host: HostObject) -> set[str]:
+def _kernels_of(host_object: HostObject) -> set[str]:
     """By their names on the device. Finished fat binaries stay as they are."""
-    names = {entry.name for entry in host.entries if entry.is_kernel} if host.code else set()
-    for piece in (embedded_code([host], lazy=False) or code_linked_elsewhere(host)) if host.awaits else ():
-        if (contents := read_contents(piece.content.view(), piece.target)).marks_kernels:
+    names = {entry.name for entry in host_object.entries if entry.is_kernel} if host_object.code else set()
+    for device_object in (
+        (embedded_code([host_object], lazy=False) or code_linked_elsewhere(host_object))
+        if host_object.registration_symbols
+        else ()
+    ):
+        if (contents := read_contents(device_object.content.view(), device_object.target)).marks_kernels:
             names.update(contents.kernels)
     return names
 
 
-def _names_in(piece: DeviceCode) -> set[str]:
-    return {symbol.name for symbol in piece.symbols()} | piece.ask(lambda reader: reader.private_names(), set[str]())
+def _names_in(device_object: DeviceObject) -> set[str]:
+    return {symbol.name for symbol in device_object.symbols()} | device_object.ask(
+        lambda reader: reader.private_names(), set[str]()
+    )
 
 
 def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
@@ -86,22 +99,25 @@ def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
 
 def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
     """Bitcode loses their definitions. Machine code is left to its linker."""
-    own = {piece: names for piece in plan.symbols.objects if (names := dead & _names_in(piece))}
-    of_machine_code = {name for piece, names in own.items() if not piece.is_bitcode for name in names}
+    own = {device_object: names for device_object in plan.symbols.objects if (names := dead & _names_in(device_object))}
+    of_machine_code = {name for device_object, names in own.items() if not device_object.is_bitcode for name in names}
     plan = plan.with_code(
-        [without_kernels(piece, own[piece], link) if piece in own else piece for piece in plan.symbols.objects]
+        [
+            without_kernels(device_object, own[device_object], link) if device_object in own else device_object
+            for device_object in plan.symbols.objects
+        ]
     )
     if not plan.target.traits.links_with_lld:
         return plan._replace(dropped=frozenset(of_machine_code))
     entries = {f"{start}.entry.{name}" for name in of_machine_code for start in (".offloading", ".omp_offloading")}
-    return plan._replace(dispensable=plan.dispensable | of_machine_code | entries)
+    return plan._replace(internalisable=plan.internalisable | of_machine_code | entries)
 
 
 def _with_entries_dropped(selection: Selection, dead: set[str]) -> Selection:
     """Objects that register by themselves have static kernels that no entry names."""
     unused = [entry for entry in selection.entries if entry.name in dead]
     others = sorted(dead - {entry.name for entry in unused})
-    unused += [Entry(name, kind=kind) for kind in sorted(selection.awaiting) for name in others]
+    unused += [Entry(name, runtime=kind) for kind in sorted(selection.self_registering_runtimes) for name in others]
     return selection._replace(
         entries=tuple(entry for entry in selection.entries if entry.name not in dead),
         unused=(*selection.unused, *unused),

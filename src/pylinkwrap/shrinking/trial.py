@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Place, decode, encode, pattern, read_file
+from pylinkwrap.formats.binary import ObjectId, decode, encode, pattern, read_file
 from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
-from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.entries import is_entry_section
-from pylinkwrap.formats.object_file import WRAPPER_SIGN, ObjectFile
+from pylinkwrap.formats.object_file import WRAPPER_MARKER, ObjectFile
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.line import Additions
 from pylinkwrap.host.inputs.collect import GCC_LTO, Inputs
@@ -54,8 +54,8 @@ class KernelTrial:
     def __init__(self, kernels: list[tuple[HostObject, set[str]]], link: Link) -> None:
         """`kernels` has each object with the names of its kernels on the device."""
         self._link = link
-        self._files: dict[Place, elf.ElfFile] = {}  # the objects that the trial gets a copy of
-        self._markers: dict[Place, list[Marker]] = {}
+        self._files: dict[ObjectId, elf.ElfFile] = {}  # the objects that the trial gets a copy of
+        self._markers: dict[ObjectId, list[Marker]] = {}
         self._marker_count = 0
         self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
         self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
@@ -64,8 +64,8 @@ class KernelTrial:
         self._settled_sections: set[str] = set()  # custom sections that have a marker, or that are never loaded
         self._linker: TrialLinker | None = None
         self._kernels = kernels
-        for host, names in kernels:
-            self._watch(host, names)
+        for host_object, names in kernels:
+            self._watch(host_object, names)
 
     def unused_kernels(self, additions: Additions) -> set[str]:
         """Return the kernels of which no handle survives a link with these additions. Raises TrialFailed."""
@@ -99,33 +99,33 @@ class KernelTrial:
     def coarse_objects(self, unused: set[str]) -> list[str]:
         """Return the labels of the objects in which a kernel may stay only because it shares a section."""
         labels = []
-        for host, kernels in self._kernels:
-            file = self._files.get(host.place)
+        for host_object, kernels in self._kernels:
+            file = self._files.get(host_object.id)
             if file and kernels - unused and has_shared_sections(file):
-                labels.append(host.label)
+                labels.append(host_object.label)
         return labels
 
-    def _watch(self, host: HostObject, kernels: set[str]) -> None:
+    def _watch(self, host_object: HostObject, kernels: set[str]) -> None:
         """Plan the markers for an object's kernels."""
-        file = _editable(reader_of(host.place.extent.view()))
+        file = _editable(reader_of(host_object.id.byte_range.view()))
         if file is None:
             self._unknown |= kernels
             return
-        self._files[host.place] = file
-        object_marker = self._add_marker(host.place, ABSOLUTE, 0)
-        handles = find_handles(file, host, kernels)
+        self._files[host_object.id] = file
+        object_marker = self._add_marker(host_object.id, ABSOLUTE, 0)
+        handles = find_handles(file, host_object, kernels)
         self._unknown |= kernels - handles.keys()
         for kernel, symbols in handles.items():
             self._object_markers.setdefault(kernel, set()).add(object_marker)
             for symbol in symbols:
                 is_static = symbol.binding == elf.STB_LOCAL
-                name = self._add_marker(host.place, symbol.section, symbol.value) if is_static else symbol.name
+                name = self._add_marker(host_object.id, symbol.section, symbol.value) if is_static else symbol.name
                 self._handles.setdefault(kernel, set()).add(name)
 
-    def _add_marker(self, place: Place, section: int, offset: int) -> str:
+    def _add_marker(self, object_id: ObjectId, section: int, offset: int) -> str:
         self._marker_count += 1
         marker = Marker(f"{_MARKER}{self._marker_count}", section, offset)
-        self._markers.setdefault(place, []).append(marker)
+        self._markers.setdefault(object_id, []).append(marker)
         return marker.name
 
     def _custom_among(self, removed: set[str]) -> set[str]:
@@ -134,7 +134,7 @@ class KernelTrial:
             return set()
         custom = set()
         for name in removed - self._settled_sections:
-            is_of_offloading = is_entry_section(name) or name in fat_binary_sections() or WRAPPER_SIGN in encode(name)
+            is_of_offloading = is_entry_section(name) or name in fat_binary_sections() or WRAPPER_MARKER in encode(name)
             is_usual = pattern(_USUAL_SECTION).match(name) and not pattern(_DATA_SUBSECTION).match(name)
             if not is_of_offloading and not is_usual:
                 custom.add(name)
@@ -146,15 +146,15 @@ class KernelTrial:
             return False
         known_roots = len(self._roots)
         loaded, not_loaded = set(), set()
-        for place, reader in self._link.inputs.symbols.objects():
+        for object_id, reader in self._link.inputs.symbols.objects():
             file = _editable(reader)
             for section in file.sections if file else ():
                 if file is None or section.name not in names or _is_named_by_the_compiler(section, file):
                     continue
                 if section.flags & elf.SHF_ALLOC:
                     loaded.add(section.name)
-                    self._files.setdefault(place, file)
-                    self._roots.append(self._add_marker(place, section.number, 0))
+                    self._files.setdefault(object_id, file)
+                    self._roots.append(self._add_marker(object_id, section.number, 0))
                 else:
                     not_loaded.add(section.name)
         self._settled_sections |= not_loaded - loaded
@@ -165,9 +165,9 @@ class KernelTrial:
     def _run(self, additions: Additions) -> tuple[set[str], set[str]]:
         """Run the trial, and return the names of the symbols that survive and of the sections that do not."""
         linker = self._linker = self._linker or self._linker_for_copies()
-        line = self._link.command
+        command = self._link.command
         options = [*additions.options, "--gc-sections", "--print-gc-sections", "--unresolved-symbols=ignore-all"]
-        options += self._link.linker.kind.keep_entries(line, [])
+        options += self._link.linker.flavour.keep_entries(command, [])
         options += [f"--undefined={root}" for root in self._roots]
         # Debug information only costs time here, but mold 1 leaves out the hidden symbols with it.
         for saving in (["--strip-debug"], []):
@@ -182,13 +182,13 @@ class KernelTrial:
         return survivors, removed
 
     def _linker_for_copies(self) -> TrialLinker:
-        with_kernels = {host.place for host, _ in self._kernels}
+        with_kernels = {host_object.id for host_object, _ in self._kernels}
         replacements = {}
         try:
-            for place, file in self._files.items():
-                if place in with_kernels:
+            for object_id, file in self._files.items():
+                if object_id in with_kernels:
                     file = elf.ElfFile(memoryview(without_registration(file)))
-                replacements[place] = with_markers(file, self._markers[place])
+                replacements[object_id] = with_markers(file, self._markers[object_id])
             edited = self._link.with_objects_replaced(replacements)
         except FormatError as error:
             raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
@@ -198,12 +198,12 @@ class KernelTrial:
 
 def _aliased_symbols(inputs: Inputs) -> list[str]:
     """Return the symbols that `--defsym` or a linker script gives another name. mold 1 would collect them."""
-    assignments = [f"{assignment};" for assignment in inputs.line.assignments]
-    assignments += [decode(read_file(file.path)) for file in inputs.files if file.kind == SCRIPT]
+    assignments = [f"{assignment};" for assignment in inputs.command.assignments]
+    assignments += [decode(read_file(file.path)) for file in inputs.files if file.file_type == SCRIPT]
     return [name for text in assignments for name in pattern(_ALIAS).findall(text)]
 
 
-def _is_named_by_the_compiler(section: Section, file: elf.ElfFile) -> bool:
+def _is_named_by_the_compiler(section: ElfSection, file: elf.ElfFile) -> bool:
     """Tell whether a section such as `.data.table` cannot be a custom table that leads to code.
 
     With -fdata-sections, the name ends with that of the section's variable, or of the function whose jump table it is.
@@ -222,7 +222,7 @@ def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:
     names = {option.partition("=")[2] for option in additions.options if option.startswith("--undefined=")}
     for path in additions.objects:
         names.update(symbol.name for symbol in symbols_of(reader_of(read_file(path))) if not symbol.defined)
-    lazy_files = [file for file in inputs.files if file.lazy or file.kind == identify.ARCHIVE]
+    lazy_files = [file for file in inputs.files if file.lazy or file.file_type == identify.ARCHIVE]
     return bool(inputs.symbols.defined(names, lazy_files))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from _blake2 import blake2b  # hashlib's own, without the time hashlib takes to load OpenSSL
 
 from pylinkwrap import __version__
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 
 KEY_VERSION = 4
 DIGEST_SIZE = 20
@@ -29,7 +29,7 @@ def stable_hash(purpose: str, fields: dict[str, str]) -> str:
     return make_key(purpose, list(fields.items()))
 
 
-def digest(*parts: Extent) -> str:
+def digest(*parts: ByteRange) -> str:
     state = new_hash()
     for part in parts:
         for chunk in part.chunks():

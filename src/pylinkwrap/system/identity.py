@@ -6,7 +6,7 @@ import os
 import stat
 import time
 
-from pylinkwrap.formats.binary import CHUNK, Extent
+from pylinkwrap.formats.binary import CHUNK, ByteRange
 from pylinkwrap.system.digests import digest
 
 _FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
@@ -35,14 +35,14 @@ def quick_identity(path: str) -> str | None:
         content = _summary_of(path, status)
     except (OSError, ValueError):
         return ""
-    return None if content is None else f"{status.st_size}:{digest(Extent.of_bytes(content))}"
+    return None if content is None else f"{status.st_size}:{digest(ByteRange.of_bytes(content))}"
 
 
 def lasting_identity(path: str) -> str:
     """An identity that holds from one link to the next, whatever it costs."""
     identity = quick_identity(path)
     try:
-        return digest(Extent.of_file(path)) if identity is None else identity
+        return digest(ByteRange.of_file(path)) if identity is None else identity
     except OSError:
         return ""
 

@@ -15,7 +15,7 @@ from _thread import allocate_lock
 from pylinkwrap.errors import LinkError, ToolchainError
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.record import Record
-from pylinkwrap.system.recursion import tool_marks
+from pylinkwrap.system.recursion import recursion_markers
 
 if sys.platform == "win32":
     import subprocess
@@ -69,7 +69,7 @@ class Children:
         self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None, program: str = ""
     ) -> Finished:
         """A variable that is None is removed from the tool's environment. `program` is run under the name argv[0]."""
-        merged = {**self.environment, **tool_marks(argv), **(variables or {})}
+        merged = {**self.environment, **recursion_markers(argv), **(variables or {})}
         try:
             environment = {name: value for name, value in merged.items() if value is not None}
             return self._run(program or argv[0], argv, capture, environment)

@@ -19,7 +19,7 @@ _MOST_OWN_ANCESTORS = 2
 _WAY_OUT = "name the real linker with --linker-path= or PYLINKWRAP_LINKER"
 
 
-def tool_marks(argv: list[str]) -> dict[str, str]:
+def recursion_markers(argv: list[str]) -> dict[str, str]:
     """The variables for a tool that we start."""
     return {NESTED: "1", _TRAIL: " ".join([*_trail(), _entry(argv[0], argv)])}
 

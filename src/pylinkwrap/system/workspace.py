@@ -6,7 +6,7 @@ import os
 from _thread import allocate_lock
 
 from pylinkwrap.errors import LinkError
-from pylinkwrap.formats.binary import Extent, write_extents
+from pylinkwrap.formats.binary import ByteRange, write_ranges
 
 
 class Workspace:
@@ -36,7 +36,7 @@ class Workspace:
         return self._temporary + os.sep + name
 
     def write_scratch(self, name: str, content: bytes) -> str:
-        write_extents(self.scratch(name), [Extent.of_bytes(content)])
+        write_ranges(self.scratch(name), [ByteRange.of_bytes(content)])
         return self.scratch(name)
 
     def path_for_copy(self, original: str, name: str = "") -> str:

@@ -13,7 +13,7 @@ from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.system.process import ENGLISH, Finished
-from pylinkwrap.system.recursion import tool_marks
+from pylinkwrap.system.recursion import recursion_markers
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
 from pylinkwrap.toolchain.shims import is_ours, is_real_tool
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
@@ -152,7 +152,11 @@ def tool_version(path: str) -> str:
 
 def _ask_for_version(path: str) -> Finished:
     try:
-        variables = {**ENGLISH, **tool_marks([path]), "LLD_REPRODUCE": os.devnull}  # it writes that even for this
+        variables = {
+            **ENGLISH,
+            **recursion_markers([path]),
+            "LLD_REPRODUCE": os.devnull,
+        }  # it writes that even for this
         status, out, errors = local[path]["--version"].with_env(**variables).run(retcode=None)
     except OSError as error:
         return Finished(1, "", str(error))

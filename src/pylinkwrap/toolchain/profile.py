@@ -48,7 +48,7 @@ class Libraries(_Table):
     device_dirs: list[Place] = []
 
 
-class Cuda(_Table):
+class CudaSettings(_Table):
     path: Place | None = None
     ptxas: Place | None = None
     nvlink: Place | None = None
@@ -67,12 +67,12 @@ class Profile(_Table):
     llvm: int | None = None
     tools: Tools = Tools()
     libraries: Libraries = Libraries()
-    cuda: Cuda = Cuda()
+    cuda: CudaSettings = CudaSettings()
     device_symbols: list[SymbolFamily] = []
 
 
 _TABLES: dict[object, type[_Table]] = {
-    "tools": Tools, "libraries": Libraries, "cuda": Cuda, "device_symbols": SymbolFamily,
+    "tools": Tools, "libraries": Libraries, "cuda": CudaSettings, "device_symbols": SymbolFamily,
 }  # fmt: skip
 
 

@@ -11,7 +11,7 @@ import sysconfig
 from contextlib import suppress
 
 from pylinkwrap.errors import LinkError
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.system.digests import digest
 from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders, program_name
 from pylinkwrap.system.quoting import posix_quote
@@ -61,7 +61,7 @@ fi
 
 def install_shims(folder: str = "") -> str:
     """Create or refresh the folder. Its default path depends only on where we are installed."""
-    installation = digest(Extent.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
+    installation = digest(ByteRange.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
     is_default, folder = not folder, os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
     suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
     installed = _installed_linkers()

@@ -7,7 +7,7 @@ from pylinkwrap.producers.base import Producer
 class Toy(Producer):
     def scan(self, place, reader):
         code = [
-            EmbeddedCode("toy", "x86_64-linux-gnu", "", place.extent.part(section.offset, section.content))
+            EmbeddedCode("toy", "x86_64-linux-gnu", "", place.byte_range.part(section.offset, section.content))
             for section in reader.embedded(".toy_code")
         ]
         return OffloadInfo(code=tuple(code))

@@ -15,7 +15,7 @@ class Toy(Runtime):
         (image,) = images
         store, bounds = payload.data.section(payload.image_section), payload.data.variables
         store.label("toy.image")
-        store.add_extents([image.content])
+        store.add_ranges([image.content])
         bounds.label(payload.label)
         bounds.add_pointer("toy.image")
         bounds.add_words(image.content.size)

@@ -1,14 +1,14 @@
 import pytest
 from unit_values import image
 
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import bind_entries
 from pylinkwrap.verification.checks.bindings import check_bindings
 
 
 def findings(names, *images, policy=""):
-    entries = [Entry(name, kind=images[0].kinds[0], origin=Place.named("a.o")) for name in names]
+    entries = [Entry(name, runtime=images[0].runtimes[0], origin=ObjectId.named("a.o")) for name in names]
     return check_bindings(entries, bind_entries(entries, list(images)), policy)
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, bundle, compression, offload, script
-from pylinkwrap.formats.binary import Extent, read_file
-from pylinkwrap.formats.stored.kernel_table import ImageRows, Row, read_kernel_tables, write_kernel_table
+from pylinkwrap.formats.binary import ByteRange, read_file
+from pylinkwrap.formats.stored.kernel_table import ImageRows, KernelRow, read_kernel_tables, write_kernel_table
 
 
 def joined(parts):
@@ -28,7 +28,7 @@ def summary(data):
 
 def test_concatenated_offload_binaries_with_padding():
     one = joined(
-        offload.write_offload_binary(4, offload.OBJECT, "amdgcn-amd-amdhsa", "gfx90a", Extent.of_bytes(b"one"))
+        offload.write_offload_binary(4, offload.OBJECT, "amdgcn-amd-amdhsa", "gfx90a", ByteRange.of_bytes(b"one"))
     )
     from_llvm_19 = one[:34] + b"\3" + one[35:]
     assert summary(one + bytes(24) + from_llvm_19) == [(kind, "amdgcn-amd-amdhsa", "gfx90a", b"one") for kind in (4, 3)]
@@ -90,7 +90,7 @@ TABLE_VERSION_1 = (
 
 
 def test_kernel_table_version_1():
-    images = [ImageRows("hip", "t", "a", (Row("k", "_k", "_k.kd", True),))]
+    images = [ImageRows("hip", "t", "a", (KernelRow("k", "_k", "_k.kd", True),))]
     assert read_kernel_tables(memoryview(TABLE_VERSION_1 + bytes(8) + TABLE_VERSION_1)) == [images, images]
     assert write_kernel_table(images) == TABLE_VERSION_1
     with pytest.raises(FormatError, match="version 2"):

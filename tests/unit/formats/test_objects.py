@@ -6,7 +6,7 @@ from harness import LLVM
 from windows_harness import kernel
 
 from pylinkwrap.formats import offload
-from pylinkwrap.formats.binary import read_file, write_extents
+from pylinkwrap.formats.binary import read_file, write_ranges
 from pylinkwrap.formats.coff_writer import write_coff
 from pylinkwrap.formats.data_object import EXPORTED, DataSection
 from pylinkwrap.formats.elf_writer import write_elf
@@ -77,7 +77,7 @@ def test_written_objects_are_read_by_llvm(project, write, machine, count):
     section.label("handle", EXPORTED)
     for _ in range(count):
         section.add_pointer("external")
-    write_extents(str(project / "data.o"), write(machine, [section]))
+    write_ranges(str(project / "data.o"), write(machine, [section]))
     assert [line.split()[-2:] for line in project.run(LLVM / "llvm-nm", "data.o").out.splitlines()] == [
         ["U", "external"],
         ["D", "handle"],

@@ -5,7 +5,7 @@ import pytest
 from harness import LLVM
 
 from pylinkwrap.formats import archive, elf_edit, elf_relocations
-from pylinkwrap.formats.binary import Extent, read_file, write_extents
+from pylinkwrap.formats.binary import ByteRange, read_file, write_ranges
 from pylinkwrap.formats.coff_writer import write_coff
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataSection
 from pylinkwrap.formats.elf import ElfFile
@@ -67,7 +67,7 @@ def data_sections():
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_a_written_elf_object(project, machine):
-    write_extents(str(project / "data.o"), write_elf(machine, data_sections()))
+    write_ranges(str(project / "data.o"), write_elf(machine, data_sections()))
     parsed = lief.ELF.parse(project / "data.o")
 
     assert parsed.header.machine_type.name.lower() == machine
@@ -84,7 +84,7 @@ def test_a_written_elf_object(project, machine):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_a_written_coff_object(project, machine):
-    write_extents(str(project / "data.obj"), write_coff(machine, data_sections()))
+    write_ranges(str(project / "data.obj"), write_coff(machine, data_sections()))
     parsed = lief.COFF.parse(str(project / "data.obj"))
 
     assert parsed.header.machine.name == {"x86_64": "AMD64", "aarch64": "ARM64"}[machine]
@@ -198,10 +198,10 @@ def test_replacing_an_archive_member(project):
     project.write("after.c", "int after = 4;")
     project.run(LLVM / "clang", "-c", "after.c")
     project.run("ar", "rcs", "old.a", "edited.o", "after.o")
-    whole = Extent.of_file(str(project / "old.a"))
+    whole = ByteRange.of_file(str(project / "old.a"))
     first, _ = archive.read_members(whole.view())
     longer = elf_edit.with_markers(file, [elf_edit.Marker("added", elf_edit.ABSOLUTE, 1)])
-    write_extents(str(project / "new.a"), archive.with_members_replaced(whole, {first.offset: longer}))
+    write_ranges(str(project / "new.a"), archive.with_members_replaced(whole, {first.offset: longer}))
 
     assert "after in after.o" in project.run(LLVM / "llvm-nm", "--print-armap", "new.a").out
     (project / "edited.o").unlink()

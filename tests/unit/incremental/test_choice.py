@@ -3,16 +3,16 @@ from unit_values import link_in
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.incremental.choice import mention_incremental
-from pylinkwrap.model.code import DeviceCode, symbol_table
+from pylinkwrap.model.code import DeviceObject, symbol_table
 from pylinkwrap.model.plan import Plan
 
 
 def links(link, files=2, **fields):
     targets = [parse_target("amdgcn-amd-amdhsa", arch) for arch in ("gfx90a", "gfx1100")]
     code = {
-        target: [DeviceCode(Place.named("a.o"), target, "hip", Extent.of_bytes(b"BC\xc0\xde"), False)] * files
+        target: [DeviceObject(ObjectId.named("a.o"), target, "hip", ByteRange.of_bytes(b"BC\xc0\xde"), False)] * files
         for target in targets
     }
     return [DeviceLink(Plan(target, symbol_table(code[target]), **fields), "", link) for target in targets]

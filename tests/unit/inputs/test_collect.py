@@ -12,7 +12,7 @@ def test_fat_objects_are_found_once_and_as_eagerly_as_any_mention_asks(project):
     main, a, b = project.two_kernels()
     library = project / project.archive("libb.a", main, b)
     lazily = inputs_of(project / a, library, library)
-    assert [(host.place.member, host.lazy) for host in lazily.objects] == [("", False), ("b.o", True)]
+    assert [(host.id.member, host.lazy) for host in lazily.objects] == [("", False), ("b.o", True)]
     assert [host.lazy for host in inputs_of(library, "--whole-archive", library).objects] == [False]
 
 
@@ -37,7 +37,7 @@ def test_a_plain_archive_is_read_again_only_after_it_has_changed(project, monkey
         unreadable.setattr(collect, "whole_contents_of", None)
         assert inputs_of(library, cache=notes).objects == []
     project.archive("libk.a", project.kernel("k", 1), mode="qcs")
-    assert [host.place.member for host in inputs_of(library, cache=notes).objects] == ["k.o"]
+    assert [host.id.member for host in inputs_of(library, cache=notes).objects] == ["k.o"]
 
 
 def test_an_archive_that_could_not_be_read_is_not_remembered_as_plain(project, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from harness import ROOT
 from unit_values import link_in
 
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs import cache as cache_module
 from pylinkwrap.jobs.cache import Cache, DoNotStore
 from pylinkwrap.jobs.job import Program
@@ -63,7 +63,7 @@ def test_a_fact_lasts_while_its_file_does(cache, compute, tmp_path, monkeypatch,
 def test_the_tools_and_the_files_of_a_step_count_by_their_content(compute, tmp_path):
     def memo(tool_content, input_content, name):
         program = Program(tool(tmp_path, tool_content, name))
-        source = Extent.of_file(tool(tmp_path, input_content, name + ".bc"))
+        source = ByteRange.of_file(tool(tmp_path, input_content, name + ".bc"))
         return link_in(tmp_path).runner.memo("p", [source], [program], compute)
 
     assert memo("clang", "code", "here") == memo("clang", "code", "elsewhere") == 0
@@ -77,7 +77,9 @@ def test_a_step_is_skipped_only_if_the_runner_uses_the_cache(compute, tmp_path, 
     runner.cache.reuses_results = uses_cache
 
     def file_content():
-        made = runner.slot("file", [], []).file_or(lambda: Extent.of_bytes(b"%d" % compute()), str(tmp_path / "copy"))
+        made = runner.slot("file", [], []).file_or(
+            lambda: ByteRange.of_bytes(b"%d" % compute()), str(tmp_path / "copy")
+        )
         return bytes(made.view())
 
     assert (runner.memo("p", [], [], compute) == runner.memo("p", [], [], compute)) == uses_cache

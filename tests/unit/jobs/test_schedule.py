@@ -2,7 +2,7 @@ import pytest
 from unit_values import link_in
 
 from pylinkwrap.errors import JobFailed
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.job import Extracted, Job, Output, Program, just
 from pylinkwrap.jobs.schedule import run_recipes
 
@@ -39,7 +39,7 @@ def test_a_recipe_may_recover_from_a_failure(tmp_path, limit):
 
 def test_a_job_is_keyed_by_content_and_its_messages_follow_the_labels(tmp_path):
     def copy(name, content):
-        source = Extracted(f"{name}.in", Extent.of_bytes(content), f"lib.a({name})")
+        source = Extracted(f"{name}.in", ByteRange.of_bytes(content), f"lib.a({name})")
         return link_in(tmp_path).runner.perform(shell(f"{name}.out", 'cp "$1" "$0"; echo "read $1."', source))
 
     outcomes = copy("first", b"same"), copy("second", b"same"), copy("first", b"other")

@@ -18,4 +18,4 @@ SYMBOLS = ["plain", "_ZN1a5plainEv", "_ZN1a4sameEv", "_ZN1b4sameEv", "_RINvCs1_4
     ],
 )
 def test_the_first_rule_with_candidates_decides(name, wanted, rule, candidates):
-    assert SymbolIndex(SYMBOLS).match(Entry(name, wanted=wanted)) == (rule, candidates)
+    assert SymbolIndex(SYMBOLS).match(Entry(name, device_name=wanted)) == (rule, candidates)

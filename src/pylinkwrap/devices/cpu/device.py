@@ -24,7 +24,7 @@ from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.needed_names import ROOM
 from pylinkwrap.host.inputs.search import InputFile, files_read
 from pylinkwrap.jobs.job import Argument, Located
-from pylinkwrap.model.image import ELF, Contents, Image, exports_of, form_of
+from pylinkwrap.model.image import ELF, Image, ImageContents, exports_of, form_of
 from pylinkwrap.model.target import Target, Traits
 from pylinkwrap.symbols.mangling import demangle
 
@@ -70,7 +70,7 @@ class Cpu(Device):
     def libraries(self, link: DeviceLink) -> list[InputFile]:
         return _linker_flags(link).libraries if link.plan.linker_arguments else []
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         file = elf.ElfFile(image)
         faults = () if file.machine == target.machine else (f"the image is code for {file.machine}",)
         return exports_of(file)._replace(faults=faults)
@@ -97,7 +97,9 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
         return link, libraries
     code, narrow = link.plan.symbols.objects, link
     try:
-        if link.plan.lazy and all(form_of(piece.content) == ELF for piece in code):  # bitcode is slow to read
+        if link.plan.lazy and all(
+            form_of(device_object.content) == ELF for device_object in code
+        ):  # bitcode is slow to read
             narrow = link._replace(plan=link.plan.with_code(link.plan.symbols.linked))
         return narrow, without_unused(libraries, narrow)
     except InputError:
@@ -105,7 +107,12 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
 
 
 def _are_left_to_the_loader(failure: Undefined, link: DeviceLink) -> bool:
-    thread_local = {name for each in link.imports if each.is_thread_local for name in (each.name, demangle(each.name))}
+    thread_local = {
+        name
+        for imported in link.imports
+        if imported.is_thread_local
+        for name in (imported.name, demangle(imported.name))
+    }
     return all(name.startswith(_SANITIZER_SYMBOLS) or name in thread_local for name in failure.symbols)
 
 

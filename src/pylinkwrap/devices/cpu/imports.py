@@ -10,16 +10,16 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_compiler, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.inputs.archives import objects_in
-from pylinkwrap.host.inputs.index import Index, contents_of, reader_of, symbols_of
+from pylinkwrap.host.inputs.index import SymbolFinder, contents_of, reader_of, symbols_of
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.jobs.job import Argument, Extracted
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import Import
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import SymbolTable
@@ -34,16 +34,16 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
     """
     if link.keeps_bitcode or not host_files(link):
         return []
-    fat = {host.place for host in link.inputs.objects}
+    fat = {host_object.id for host_object in link.inputs.objects}
     archives = [file for file in host_files(link) if is_of_the_program(file, link)]
-    archives = [file for file in archives if any(place not in fat for place, _ in contents_of(file))]
+    archives = [file for file in archives if any(object_id not in fat for object_id, _ in contents_of(file))]
     if not archives and not _has_users_shared_library(link):
         return []
     from pylinkwrap.devices.cpu.members import plan_library_use
 
     table = _readable_symbols(link)
     wanted, defined = _symbols_of_the_device(table, link)
-    given = Index(own_libraries).defined(set(wanted))
+    given = SymbolFinder(own_libraries).defined(set(wanted))
     use = plan_library_use(table, wanted.keys() - given, defined, archives, link)
     symbols = [symbol for own in use.copied_members.values() for symbol in own]
     for symbol in symbols:
@@ -57,7 +57,7 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
     for name, library in sorted(use.host_variables.items()):
         variable = Import(name, False, library=library, host_name=name, is_inline=True)
         imports.append(variable._replace(is_thread_local=_is_thread_local(name, library)))
-    return imports + [Import("", False, is_weak=True, member=place) for place in use.copied_members]
+    return imports + [Import("", False, is_weak=True, member=object_id) for object_id in use.copied_members]
 
 
 def _is_thread_local(variable: str, library: str) -> bool:
@@ -70,15 +70,15 @@ def _is_thread_local(variable: str, library: str) -> bool:
 
 
 def _has_users_shared_library(link: DeviceLink) -> bool:
-    return any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in host_files(link))
+    return any(file.file_type == identify.SHARED and not is_of_the_compiler(file) for file in host_files(link))
 
 
-def _readable_symbols(link: DeviceLink) -> SymbolTable[DeviceCode]:
+def _readable_symbols(link: DeviceLink) -> SymbolTable[DeviceObject]:
     """Return the plan's table, without the lazy code if that is damaged. ld.lld will tell whether any is needed."""
     try:
         link.plan.symbols.undefined()
     except InputError:
-        return link.plan.symbols.with_objects(link.plan.taken)
+        return link.plan.symbols.with_objects(link.plan.required)
     return link.plan.symbols
 
 
@@ -86,9 +86,9 @@ def _imports_for(
     wanted: dict[str, bool], archives: list[InputFile], link: DeviceLink, own_libraries: list[InputFile]
 ) -> list[Import]:
     files, index = host_files(link), link.inputs.symbols
-    fat = {host.place for host in link.inputs.objects}
-    mixed = {place.archive for place in fat}
-    unresolved = set(wanted) - Index(own_libraries).defined(set(wanted))
+    fat = {host_object.id for host_object in link.inputs.objects}
+    mixed = {object_id.archive for object_id in fat}
+    unresolved = set(wanted) - SymbolFinder(own_libraries).defined(set(wanted))
     imports = []
     # The index of an archive with fat members is read only for what no other library has, since it seldom helps.
     for file in sorted(
@@ -96,12 +96,12 @@ def _imports_for(
     ):
         found = index.defined(unresolved, [file]) if unresolved else set()
         unresolved -= found
-        members = index.objects([file]) if found and file.kind == identify.ARCHIVE and file in archives else ()
-        for place, reader in members:
-            own = reader.defined_among(found) if place not in fat else set()
-            for each in _defined_in(reader, own) if own else ():
-                host_name = "__real_" + each.name if each.name in link.command.wrapped else each.name
-                imports.append(each._replace(is_weak=wanted[each.name], library=file.path, host_name=host_name))
+        members = index.objects([file]) if found and file.file_type == identify.ARCHIVE and file in archives else ()
+        for object_id, reader in members:
+            own = reader.defined_among(found) if object_id not in fat else set()
+            for imported in _defined_in(reader, own) if own else ():
+                host_name = "__real_" + imported.name if imported.name in link.command.wrapped else imported.name
+                imports.append(imported._replace(is_weak=wanted[imported.name], library=file.path, host_name=host_name))
             found -= own
             if not found:
                 break
@@ -126,7 +126,7 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
     return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 
 
-def _symbols_of_the_device(table: SymbolTable[DeviceCode], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
+def _symbols_of_the_device(table: SymbolTable[DeviceObject], link: DeviceLink) -> tuple[dict[str, bool], set[str]]:
     """Return the undefined symbols, each with whether all references to it are weak, and the defined ones."""
     defined = set(table.definitions)
     defined |= {option.split("=")[1] for option in link.plan.host_options if option.startswith("--defsym=")}
@@ -141,25 +141,27 @@ def _symbols_of_the_device(table: SymbolTable[DeviceCode], link: DeviceLink) -> 
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
     functions, variables = _by_type(link.imports)
-    members = enumerate(each.member for each in link.imports if each.member)
+    members = enumerate(imported.member for imported in link.imports if imported.member)
     copies: list[Argument] = [
-        Extracted(f"{link.name}-member{at}.o", place.extent, place.label) for at, place in members
+        Extracted(f"{link.name}-member{at}.o", object_id.byte_range, object_id.label) for at, object_id in members
     ]
     # A thread-local variable has no one address. The loader replaces the image's definition by the program's.
     copies += [
-        f"--export-dynamic-symbol={each.name}" for each in link.imports if each.is_inline and each.is_thread_local
+        f"--export-dynamic-symbol={imported.name}"
+        for imported in link.imports
+        if imported.is_inline and imported.is_thread_local
     ]
     if not functions and not variables:
         return copies
-    constants = {each.name: each.constant for each in link.imports if each.constant}
+    constants = {imported.name: imported.constant for imported in link.imports if imported.constant}
     parts = write_elf(link.target.machine, trampolines.stand_ins(link.target.machine, functions, variables, constants))
-    content = Extent.of_bytes(b"".join(chunk for part in parts for chunk in part.chunks()))
+    content = ByteRange.of_bytes(b"".join(chunk for part in parts for chunk in part.chunks()))
     # Each reference keeps a relocation, which is resolved at once, and so can be replaced by an address.
     exported = [f"--export-dynamic-symbol={name}" for name in functions + variables]
     return [*copies, Extracted(f"{link.name}-imports.o", content, "the program's symbols"), *exported, "-z", "now"]
 
 
-def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer]]:
+def fill_in_later(image: ByteRange, link: DeviceLink) -> tuple[ByteRange, list[Pointer]]:
     functions, variables = _by_type(link.imports)
     thread_local = {each.name for each in link.imports if each.is_inline and each.is_thread_local}
     content, pointers, fixed = trampolines.with_open_slots(ElfFile(image.view()), functions, variables, thread_local)
@@ -167,7 +169,7 @@ def fill_in_later(image: Extent, link: DeviceLink) -> tuple[Extent, list[Pointer
         if imported.name in fixed:
             raise LaunchError(_why_unreachable(imported, link))
     host_names = {imported.name: imported.host_name for imported in link.imports}
-    return Extent.of_bytes(content), [pointer._replace(symbol=host_names[pointer.symbol]) for pointer in pointers]
+    return ByteRange.of_bytes(content), [pointer._replace(symbol=host_names[pointer.symbol]) for pointer in pointers]
 
 
 def _why_unreachable(variable: Import, link: DeviceLink) -> str:
@@ -187,5 +189,9 @@ def _why_unreachable(variable: Import, link: DeviceLink) -> str:
 
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:
-    variables = [each.name for each in imports if not (each.is_function or each.is_thread_local or each.member)]
-    return [each.name for each in imports if each.is_function], variables
+    variables = [
+        imported.name
+        for imported in imports
+        if not (imported.is_function or imported.is_thread_local or imported.member)
+    ]
+    return [imported.name for imported in imports if imported.is_function], variables

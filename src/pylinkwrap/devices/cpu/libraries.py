@@ -16,11 +16,11 @@ from pylinkwrap.formats.elf import DT_SONAME, ElfFile
 from pylinkwrap.formats.needed_names import NeededName, needed_names
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.host.arguments.line import InputRequest, LinkCommand
 from pylinkwrap.host.arguments.style import dialect_of
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.loader import is_of_the_c_library, loader_name
-from pylinkwrap.host.inputs.search import Habits, InputFile, Search, SearchingLinker
+from pylinkwrap.host.inputs.search import InputFile, Search, SearchingLinker, SearchRules
 from pylinkwrap.jobs.cache import DoNotStore
 from pylinkwrap.jobs.job import Argument, Located
 from pylinkwrap.record import Record
@@ -61,8 +61,10 @@ def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
 def host_files(link: DeviceLink) -> list[InputFile]:
     """The host link's files, if they are for the device's kind of machine."""
     inputs = link.inputs
-    machines = {host.machine for host in inputs.objects if host.machine} or {inputs.line.machine}
-    return inputs.files if inputs.line.container == ELF and machines <= {link.target.machine, ""} else []
+    machines = {host_object.machine for host_object in inputs.objects if host_object.machine} or {
+        inputs.command.machine
+    }
+    return inputs.files if inputs.command.container == ELF and machines <= {link.target.machine, ""} else []
 
 
 def system_files(link: DeviceLink) -> list[InputFile]:
@@ -84,19 +86,19 @@ def system_files(link: DeviceLink) -> list[InputFile]:
     objects, libraries, folders = parent.cache.memo(
         "system libraries", [question, settings], [clang], ask, is_valid=lambda said: all(map(os.path.exists, said[0]))
     )
-    host = HostLine([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
-    search = Search(host, SearchingLinker(Habits()))
+    command = LinkCommand([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
+    search = Search(command, SearchingLinker(SearchRules()))
     for name in objects:
-        search.follow(Request(name, line.FILE))
+        search.follow(InputRequest(name, line.FILE))
     for name in libraries:
-        search.follow(Request(name, line.LIBRARY))
+        search.follow(InputRequest(name, line.LIBRARY))
     return search.files
 
 
 def start_files(files: list[InputFile]) -> StartFiles:
     for file in files:
         folder, name = os.path.split(file.path)
-        if file.kind == identify.OBJECT and name.startswith(("crtbegin", "clang_rt.crtbegin")):
+        if file.file_type == identify.OBJECT and name.startswith(("crtbegin", "clang_rt.crtbegin")):
             name = name if name.startswith("clang_rt") else "crtbeginS.o"
             begin, end = os.path.join(folder, name), os.path.join(folder, name.replace("begin", "end"))
             if os.path.exists(begin) and os.path.exists(end):
@@ -106,7 +108,7 @@ def start_files(files: list[InputFile]) -> StartFiles:
 
 def is_of_the_program(file: InputFile, link: DeviceLink) -> bool:
     """Whether it is a static library that has to exist once in the process."""
-    return file.kind == identify.ARCHIVE and not _is_copied(file, link) and not _is_sanitizer(file, link)
+    return file.file_type == identify.ARCHIVE and not _is_copied(file, link) and not _is_sanitizer(file, link)
 
 
 def _is_copied(archive: InputFile, link: DeviceLink) -> bool:
@@ -121,10 +123,10 @@ def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile
     """The shared ones, and the static ones of which every shared library has its own copy."""
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
-        if file.kind == identify.ARCHIVE:
+        if file.file_type == identify.ARCHIVE:
             is_usable = _is_copied(file, link)
         else:
-            library = open_elf(file.path) if file.kind == identify.SHARED else None
+            library = open_elf(file.path) if file.file_type == identify.SHARED else None
             is_usable = library is not None and not offloads(library)
         if is_usable:
             usable.setdefault(file.identity, file)
@@ -144,7 +146,7 @@ def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFi
 
 def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
     """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
-    if not any(file.kind == identify.SHARED and not is_of_the_compiler(file) for file in libraries):
+    if not any(file.file_type == identify.SHARED and not is_of_the_compiler(file) for file in libraries):
         return []
     return [folder for folder in link.command.run_path(link.parent.environment) if "$" not in folder]
 
@@ -155,7 +157,7 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
     for file in libraries:
         folder, name = os.path.split(file.path)
         path = os.path.join(".", file.path) if file.path.startswith(("-", "@")) else file.path
-        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        library = open_elf(file.path) if file.file_type == identify.SHARED else None
         if library is None or library.dynamic_values(DT_SONAME):
             arguments.append(Located(path))
         elif file.searched:
@@ -170,9 +172,9 @@ def renamable_libraries(image: ElfFile, link: DeviceLink) -> list[tuple[NeededNa
     needed = [each for each in needed_names(image) if not is_of_the_c_library(each.name)]
     if not needed or not (files := host_files(link)):
         return []
-    shared = {loader_name(file.path): file for file in files if file.kind == identify.SHARED}
+    shared = {loader_name(file.path): file for file in files if file.file_type == identify.SHARED}
     if any(each.name not in shared for each in needed):
-        others = (file for file in system_files(link) + libraries_behind(link) if file.kind == identify.SHARED)
+        others = (file for file in system_files(link) + libraries_behind(link) if file.file_type == identify.SHARED)
         shared = {loader_name(file.path): file for file in others} | shared
     imports, index, found = set(image.strong_imports().values()), link.inputs.symbols, []
     for each in (each for each in needed if each.name in shared):

@@ -14,12 +14,12 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, usable_libraries
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.host.inputs.index import Index, open_elf, reader_of, symbols_of, unless_damaged
+from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, reader_of, symbols_of, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import SymbolTable
@@ -31,12 +31,16 @@ _IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
 class LibraryUse(Record):
     """How a CPU image and the host libraries that its kernels call come to share one copy of each variable."""
 
-    copied_members: dict[Place, list[Symbol]]
+    copied_members: dict[ObjectId, list[Symbol]]
     host_variables: dict[str, str]  # the inline variables that the image leaves to the program, each with a library
 
 
 def plan_library_use(
-    table: SymbolTable[DeviceCode], undefined: set[str], defined: set[str], archives: list[InputFile], link: DeviceLink
+    table: SymbolTable[DeviceObject],
+    undefined: set[str],
+    defined: set[str],
+    archives: list[InputFile],
+    link: DeviceLink,
 ) -> LibraryUse:
     """Decide which members of these static libraries the image copies, and which variables it leaves to the program.
 
@@ -60,28 +64,28 @@ def plan_library_use(
     functions = defined if inline else strong
 
     use = LibraryUse({}, {})
-    for place in members.users_of(functions | with_entries | weak_data, weak_data):
-        variable = variable_users.get(place)
-        if not _has_state(place, inline):
-            use.copied_members[place] = members.symbols[place]
+    for object_id in members.users_of(functions | with_entries | weak_data, weak_data):
+        variable = variable_users.get(object_id)
+        if not _has_state(object_id, inline):
+            use.copied_members[object_id] = members.symbols[object_id]
         elif variable in with_entries:
             raise LaunchError(
-                f"a kernel for {link.target} calls into {place.label}, which has variables of its own and also uses"
+                f"a kernel for {link.target} calls into {object_id.label}, which has variables of its own and also uses"
                 f" {describe(variable or '')}, of which the device has a copy. Compile it for the device, or"
-                f" give the image its own copy with -Xoffload-linker {place.archive}"
+                f" give the image its own copy with -Xoffload-linker {object_id.archive}"
             )
         elif variable:
-            use.host_variables.update(dict.fromkeys(members.variables_behind(place, inline), place.archive))
+            use.host_variables.update(dict.fromkeys(members.variables_behind(object_id, inline), object_id.archive))
 
     called = undefined | {symbol.name for own in members.symbols.values() for symbol in own if not symbol.defined}
     use.host_variables.update(_defined_by_shared_libraries(inline.difference(link.plan.variables), called, link))
     return use
 
 
-def _mutable_among(table: SymbolTable[DeviceCode], names: set[str]) -> set[str]:
+def _mutable_among(table: SymbolTable[DeviceObject], names: set[str]) -> set[str]:
     """Return those of the names that are mutable variables. Bitcode is slow to ask, so only their definers are."""
     definers = {table.winner(name)[0] for name in names if name in table.definitions}
-    return {name for piece in definers for name in names.intersection(piece.mutable_variables())}
+    return {name for device_object in definers for name in names.intersection(device_object.mutable_variables())}
 
 
 class _Members:
@@ -89,57 +93,57 @@ class _Members:
 
     def __init__(self, names: set[str], archives: list[InputFile], defined: set[str], link: DeviceLink) -> None:
         """`names` are those that the device code uses, and `defined` those that it has itself."""
-        self.symbols: dict[Place, list[Symbol]] = {}
-        self._definers: dict[str, Place] = {}
+        self.symbols: dict[ObjectId, list[Symbol]] = {}
+        self._definers: dict[str, ObjectId] = {}
         if not link.inputs.symbols.defined(names, archives):
             return
 
         # The device code stands first in a link with the members. Even a weak reference reaches a member that the
         # host has extracted for another reason.
-        device_code = Place.named("the device code")
+        device_code = ObjectId.named("the device code")
         available = {device_code: [Symbol(name, name in defined, False, False) for name in (*sorted(names), *defined)]}
-        with_device_code = {host.place for host in link.inputs.objects}
-        for place, reader in link.inputs.symbols.objects(archives):
-            if place not in with_device_code:
-                available[place] = symbols_of(reader)
+        with_device_code = {host_object.id for host_object in link.inputs.objects}
+        for object_id, reader in link.inputs.symbols.objects(archives):
+            if object_id not in with_device_code:
+                available[object_id] = symbols_of(reader)
 
-        def read_symbols(place: Place) -> list[Symbol]:
-            return [symbol if symbol.defined else symbol._replace(weak=False) for symbol in available[place]]
+        def read_symbols(object_id: ObjectId) -> list[Symbol]:
+            return [symbol if symbol.defined else symbol._replace(weak=False) for symbol in available[object_id]]
 
-        table = SymbolTable(list(available), read_symbols, is_lazy=lambda place: place != device_code)
-        self.symbols = {place: available[place] for place in table.linked[1:]}
+        table = SymbolTable(list(available), read_symbols, is_lazy=lambda object_id: object_id != device_code)
+        self.symbols = {object_id: available[object_id] for object_id in table.linked[1:]}
         self._definers = {name: table.winner(name)[0] for name in table.definitions if name not in defined}
 
-    def users_of(self, names: set[str], inline: set[str]) -> dict[Place, str]:
+    def users_of(self, names: set[str], inline: set[str]) -> dict[ObjectId, str]:
         """Map each member that uses one of these device symbols, also through other members, to that symbol.
 
         A member uses one of the `inline` variables if it defines it.
         """
         users = {}
-        callers: dict[Place, list[Place]] = {}
-        for place, symbols in self.symbols.items():
+        callers: dict[ObjectId, list[ObjectId]] = {}
+        for object_id, symbols in self.symbols.items():
             for symbol in symbols:
                 if symbol.name in names and (not symbol.defined or symbol.name in inline):
-                    users[place] = symbol.name
+                    users[object_id] = symbol.name
                 elif not symbol.defined and symbol.name in self._definers:
-                    callers.setdefault(self._definers[symbol.name], []).append(place)
+                    callers.setdefault(self._definers[symbol.name], []).append(object_id)
 
         pending = list(users)
-        for place in pending:  # the list grows while we go through it
-            for caller in callers.get(place, ()):
+        for object_id in pending:  # the list grows while we go through it
+            for caller in callers.get(object_id, ()):
                 if caller not in users:
-                    users[caller] = users[place]
+                    users[caller] = users[object_id]
                     pending.append(caller)
         return users
 
-    def variables_behind(self, member: Place, variables: set[str]) -> set[str]:
+    def variables_behind(self, member: ObjectId, variables: set[str]) -> set[str]:
         """Return those of the variables that the member uses, also through other members."""
         return {name for name in variables if member in self.users_of({name}, variables)}
 
 
-def _has_state(member: Place, inline: set[str]) -> bool:
+def _has_state(member: ObjectId, inline: set[str]) -> bool:
     """Tell whether a copy of the member would have variables or constructors besides those of the device code."""
-    reader = reader_of(member.extent.view())
+    reader = reader_of(member.byte_range.view())
     if reader is None:
         return False
     variables = unless_damaged(reader.mutable_variables, list[str]())
@@ -153,7 +157,7 @@ def _defined_by_shared_libraries(variables: set[str], called: set[str], link: De
     """Map each of the variables to a shared library that defines it, if the kernels call into that library."""
     if not variables:
         return {}
-    shared = [file for file in usable_libraries(host_files(link), link) if file.kind == identify.SHARED]
+    shared = [file for file in usable_libraries(host_files(link), link) if file.file_type == identify.SHARED]
     loader = Loader([file.path for file in shared], (*link.command.link_paths, *link.inputs.search_dirs))
     found = {}
     for file in shared:
@@ -161,6 +165,6 @@ def _defined_by_shared_libraries(variables: set[str], called: set[str], link: De
         if library is None or not link.inputs.symbols.defined(called, [file]):
             continue
         for path in filter(None, (file.path, *loader.all_libraries_of(library, file.path).values())):
-            defined = Index([InputFile(path, identify.SHARED)]).defined(variables)
+            defined = SymbolFinder([InputFile(path, identify.SHARED)]).defined(variables)
             found.update(dict.fromkeys(defined, path))
     return found

@@ -23,7 +23,7 @@ def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link
     """The offloading libraries that can supply these symbols, which are as the linker printed them."""
     usable, names = [], _mangled(undefined, link)
     for file in files:
-        library = open_elf(file.path) if file.kind == identify.SHARED else None
+        library = open_elf(file.path) if file.file_type == identify.SHARED else None
         if library and _is_taken_in(file, link) and library.defined_among(names):
             usable.append(file)  # whatever it has a device copy of is in the image already
         elif library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
@@ -32,7 +32,7 @@ def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link
 
 
 def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
-    taken = {code.library for code in link.plan.taken if code.library}
+    taken = {code.library for code in link.plan.required if code.library}
     if not taken:
         return False
     from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in  # it needs msgpack
@@ -43,11 +43,11 @@ def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
 def libraries_behind(link: DeviceLink) -> list[InputFile]:
     """Those that the libraries which were taken in need, and so their kernels may. The line need not name them."""
     known, paths = (
-        {loader_name(file.path) for file in link.inputs.files if file.kind == identify.SHARED},
+        {loader_name(file.path) for file in link.inputs.files if file.file_type == identify.SHARED},
         dict[str, str](),
     )
-    loader = Loader(list(link.inputs.sharing), (*link.command.link_paths, *link.inputs.search_dirs))
-    for path in link.inputs.sharing if any(code.library for code in link.plan.taken) else ():
+    loader = Loader(list(link.inputs.sharing_libraries), (*link.command.link_paths, *link.inputs.search_dirs))
+    for path in link.inputs.sharing_libraries if any(code.library for code in link.plan.required) else ():
         library = open_elf(path)
         paths |= {loader_name(path): path} | (loader.all_libraries_of(library, path) if library else {})
     behind = (path for name, path in paths.items() if path and name not in known)

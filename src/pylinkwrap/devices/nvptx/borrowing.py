@@ -5,17 +5,20 @@ from __future__ import annotations
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.fatbin import is_more_specific
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.target import Target
 from pylinkwrap.symbols.mangling import describe
 
 
-def refuse_split_variables(code: list[DeviceCode], copied: list[DeviceCode]) -> None:
+def refuse_split_variables(code: list[DeviceObject], copied: list[DeviceObject]) -> None:
     """`copied` are those of nvcc's cubins among the code that nvcc's own image has too."""
-    own = [piece for piece in code if piece not in copied]
-    pending = [symbol.name for piece in own for symbol in piece.symbols() if not symbol.defined]
-    uses = {name: used for piece in copied for name, used in _references(piece).items()}
-    mutable, seen = {name: piece for piece in copied for name in piece.mutable_variables()}, set(pending)
+    own = [device_object for device_object in code if device_object not in copied]
+    pending = [symbol.name for device_object in own for symbol in device_object.symbols() if not symbol.defined]
+    uses = {name: used for device_object in copied for name, used in _references(device_object).items()}
+    mutable, seen = (
+        {name: device_object for device_object in copied for name in device_object.mutable_variables()},
+        set(pending),
+    )
     while pending:
         name = pending.pop()
         if name in mutable:
@@ -28,7 +31,7 @@ def refuse_split_variables(code: list[DeviceCode], copied: list[DeviceCode]) -> 
         seen |= used
 
 
-def refuse_specific_code(copied: list[DeviceCode], target: Target) -> None:
+def refuse_specific_code(copied: list[DeviceObject], target: Target) -> None:
     """Fail if an image would get code for an `a` or `f` architecture that its own name does not show."""
     for code in copied:
         if is_more_specific(code.target.processor, target.processor):
@@ -38,7 +41,7 @@ def refuse_specific_code(copied: list[DeviceCode], target: Target) -> None:
             )
 
 
-def _references(cubin: DeviceCode) -> dict[str, set[str]]:
+def _references(cubin: DeviceObject) -> dict[str, set[str]]:
     """Map each function of a cubin to the symbols that it refers to. Each function has a section of its own."""
     file = elf.ElfFile(cubin.content.view())
     symbols = file.symbol_table(elf.SHT_SYMTAB)

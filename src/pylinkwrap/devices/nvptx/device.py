@@ -15,14 +15,14 @@ from pylinkwrap.devices.nvptx.borrowing import refuse_specific_code, refuse_spli
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import cubin, elf
-from pylinkwrap.formats.binary import Extent, Place, contains, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.host.inputs.archives import file_machine
-from pylinkwrap.model.code import DeviceCode
-from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Contents, Cost, Image, form_of
+from pylinkwrap.model.code import DeviceObject
+from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Cost, Image, ImageContents, form_of
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
@@ -51,7 +51,7 @@ class Nvptx(Device):
 
     def link(self, link: DeviceLink) -> Recipe:
         if not link.target.processor:
-            label = link.plan.taken[0].label
+            label = link.plan.required[0].label
             raise InputError(f"{label}: its code for {link.target.triple} names no processor such as sm_80")
         nvidia, words = take_nvidia_options(linker_words(link))
         linker = gpu_linker_flags(link, words)
@@ -61,48 +61,50 @@ class Nvptx(Device):
         symbols = link.plan.symbols.with_objects([*link.plan.symbols.objects, *libraries, *of_nvcc])
         code = symbols.linked  # nvlink has no lazy objects
         if copied := [
-            piece for piece in of_nvcc if piece in code and os.path.basename(piece.origin.archive) != "libcudadevrt.a"
+            device_object
+            for device_object in of_nvcc
+            if device_object in code and os.path.basename(device_object.origin.archive) != "libcudadevrt.a"
         ]:
             refuse_split_variables(code, copied)
-        refuse_specific_code([piece for piece in of_nvcc if piece in code], link.target)
-        code = [modernised(piece, link.parent) for piece in code]
+        refuse_specific_code([device_object for device_object in of_nvcc if device_object in code], link.target)
+        code = [modernised(device_object, link.parent) for device_object in code]
         return ImageJobs(link, linker, nvidia, code, host_files).recipe()
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
         return libdevice(link.parent.toolchain, compiler_flags(link).cuda_path)
 
-    def _best_cubins(self, link: DeviceLink) -> list[DeviceCode]:
+    def _best_cubins(self, link: DeviceLink) -> list[DeviceObject]:
         """Return the cubin that suits best from each of nvcc's objects on the host line, libcudadevrt's among them."""
-        cubins: dict[Place, list[DeviceCode]] = {}
+        cubins: dict[ObjectId, list[DeviceObject]] = {}
         for code in link.plan.borrowable:
             if form_of(code.content) == ELF and self.runs_on(_as_image(code), link.target):
                 cubins.setdefault(code.origin, []).append(code)
 
-        def rank(code: DeviceCode) -> tuple[bool, tuple[int, ...]]:
+        def rank(code: DeviceObject) -> tuple[bool, tuple[int, ...]]:
             return not is_more_specific(code.target.processor, link.target.processor), self.specificity(_as_image(code))
 
         return [max(candidates, key=rank) for candidates in cubins.values()]
 
-    def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceCode], list[str]]:
+    def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceObject], list[str]]:
         """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
         code, others = [], []
         for file in linker.libraries:
-            head = bytes(Extent.of_file(file.path).view()[:20])
-            if file_machine(file.path, file.kind, head) in ("", target.machine):
+            head = bytes(ByteRange.of_file(file.path).view()[:20])
+            if file_machine(file.path, file.file_type, head) in ("", target.machine):
                 pieces = self.code_in(file.path, target)
-                code += [piece._replace(lazy=piece.lazy and not file.whole) for piece in pieces]
+                code += [device_object._replace(lazy=device_object.lazy and not file.whole) for device_object in pieces]
             else:
                 others.append(file.path)
         return code, others
 
-    def read(self, image: memoryview, target: Target) -> Contents:
+    def read(self, image: memoryview, target: Target) -> ImageContents:
         if not is_elf(image):
             text = Ptx(image)
             variables = frozenset(symbol.name for symbol in text.symbols() if symbol.defined and not symbol.function)
-            return Contents(dict.fromkeys(text.kernels(), ""), variables)
+            return ImageContents(dict.fromkeys(text.kernels(), ""), variables)
         defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
         functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
-        return Contents(
+        return ImageContents(
             kernels={symbol.name: "" for symbol in functions if symbol.other & cubin.KERNEL},
             variables=frozenset(
                 symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
@@ -128,7 +130,7 @@ class Nvptx(Device):
                 costs.append(Cost(symbol.name, image.section_at(symbol.section).size, *figures))
         return costs
 
-    def processor_of(self, code: Extent) -> str:
+    def processor_of(self, code: ByteRange) -> str:
         view, form = code.view(), form_of(code)
         if form == BITCODE:
             return min(Bitcode(view).attribute_values("target-cpu"), default="")
@@ -160,7 +162,7 @@ class Nvptx(Device):
         return EXTENSIONS[ELF]
 
 
-def _as_image(code: DeviceCode) -> Image:
+def _as_image(code: DeviceObject) -> Image:
     return Image(code.target, (), code.content, NOTHING)
 
 

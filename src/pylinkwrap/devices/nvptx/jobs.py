@@ -13,23 +13,23 @@ from pylinkwrap.device_link.nvidia_options import NvidiaOptions, used_kernels
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.formats import elf_edit
-from pylinkwrap.formats.binary import Extent, contains, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.cubin import kernels_in, stripped
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.host.arguments.line import for_linker
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
-from pylinkwrap.incremental.ids import SIGNS
+from pylinkwrap.incremental.ids import ID_MARKERS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, ELF, PTX, form_of
 from pylinkwrap.toolchain.cuda import find_cuda_tool, folder_for_lto, root_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.incremental.division import Division
-    from pylinkwrap.incremental.parts import Part
+    from pylinkwrap.incremental.parts import Partition
     from pylinkwrap.jobs.job import Recipe
 
 EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
@@ -42,7 +42,7 @@ class ImageJobs:
         link: DeviceLink,
         linker: LinkerFlags,
         nvidia: NvidiaOptions,
-        code: list[DeviceCode],
+        code: list[DeviceObject],
         host_files: list[str],
     ) -> None:
         self._link, self._linker, self._nvidia, self._host_files = link, linker, nvidia, host_files
@@ -50,7 +50,10 @@ class ImageJobs:
         # Under ThinLTO each module would be compiled on its own, and all written to the same PTX file.
         self._code = code = list(map(as_one_module, code))
         self._bitcode, self._ptx, self._cubins = (
-            link.extracted([piece for piece in code if form_of(piece.content) == form], suffix=EXTENSIONS[form])
+            link.extracted(
+                [device_object for device_object in code if form_of(device_object.content) == form],
+                suffix=EXTENSIONS[form],
+            )
             for form in (BITCODE, PTX, ELF)
         )
         self._for_lto: list[str] = []
@@ -92,8 +95,12 @@ class ImageJobs:
         from pylinkwrap.incremental.report import report_parts
         from pylinkwrap.incremental.soundness import check_variables
 
-        link, start, code = self._link, time.monotonic(), [piece for piece in self._code if piece.is_bitcode]
-        is_alone = not link.plan.of_runtimes and not link.plan.dispensable
+        link, start, code = (
+            self._link,
+            time.monotonic(),
+            [device_object for device_object in self._code if device_object.is_bitcode],
+        )
+        is_alone = not link.plan.runtime_archives and not link.plan.internalisable
         if not is_alone and (len(code) < len(self._code) or self._host_files):
             raise CannotDivide("it has machine code or PTX, which may call any function")
         division = yield from read_and_divide(code, link, is_alone=is_alone)
@@ -108,7 +115,7 @@ class ImageJobs:
         report_parts(division, compiled, time.monotonic() - start, link)
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
 
-    def _part_job(self, part: Part, division: Division, *, is_alone: bool) -> Job:
+    def _part_job(self, part: Partition, division: Division, *, is_alone: bool) -> Job:
         from pylinkwrap.ir.graph import KERNEL
 
         name, program = f"{self._link.name}-part{part.own[0]}", division.program
@@ -139,13 +146,13 @@ class ImageJobs:
     def _trimming_options(self) -> list[Argument]:
         """This linker has no version scripts and keeps all that is visible, so LTO is told what to keep."""
         link = self._link
-        if not link.plan.dispensable or self._host_files:
+        if not link.plan.internalisable or self._host_files:
             return []
         kept = {
             symbol.name
-            for piece in self._code
-            for symbol in piece.symbols()
-            if symbol.name not in link.plan.dispensable or not piece.is_bitcode
+            for device_object in self._code
+            for symbol in device_object.symbols()
+            if symbol.name not in link.plan.internalisable or not device_object.is_bitcode
         }
         return self._keeping(kept, link.name)
 
@@ -153,7 +160,7 @@ class ImageJobs:
         """Nothing may be removed first, since OpenMP's optimiser adds calls of its runtime."""
         patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", each) + "\n" for each in sorted(kept))
         option = "--plugin-opt=-internalize-public-api-file="
-        listing = Extracted(f"{name}-kept.txt", Extent.of_bytes(encode(patterns)), "the kept symbols", option)
+        listing = Extracted(f"{name}-kept.txt", ByteRange.of_bytes(encode(patterns)), "the kept symbols", option)
         return [listing, f"--lto-newpm-passes=internalize,lto<O{self._compiler.level or 2}>,globaldce"]
 
     def _lto_job(self, modules: list[Extracted], keeping: list[Argument]) -> Job:
@@ -216,7 +223,7 @@ class ImageJobs:
         return link.clang_job(arguments)
 
 
-def _ptx_version_of(bitcode: Extent) -> int:
+def _ptx_version_of(bitcode: ByteRange) -> int:
     """Return the newest PTX version that a function in the bitcode asks for, or 0 if none does."""
     features = ",".join(Bitcode(bitcode.view()).attribute_values("target-features")).split(",")
     numbers = (feature.removeprefix("+ptx") for feature in features if feature.startswith("+ptx"))
@@ -233,8 +240,8 @@ def _cubins(
 
     cubins = []
     for source, job, outcome in zip(ptx, jobs, outcomes, strict=True):
-        if restored and contains(outcome.content.view(), *SIGNS):
-            content = Extent.of_bytes(elf_edit.with_names(ElfFile(outcome.content.view()), renamed, {}))
+        if restored and contains(outcome.content.view(), *ID_MARKERS):
+            content = ByteRange.of_bytes(elf_edit.with_names(ElfFile(outcome.content.view()), renamed, {}))
             cubins.append(Extracted("named-" + job.output, content, source.label))
         else:
             cubins.append(Extracted(job.output, outcome.content, source.label))

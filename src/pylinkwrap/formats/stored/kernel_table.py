@@ -35,7 +35,7 @@ _CHANGES_ENTRIES, _HAS_OWN_ENTRIES = 1, 2
 _KERNEL, _FOREIGN, _UNUSED = 1, 2, 4
 
 
-class Row(Record):
+class KernelRow(Record):
     host: str
     device: str
     descriptor: str
@@ -48,7 +48,7 @@ class ImageRows(Record):
     kind: str
     triple: str
     arch: str
-    rows: tuple[Row, ...]
+    rows: tuple[KernelRow, ...]
     has_own_entries: bool = False
 
     @property
@@ -101,7 +101,7 @@ def _read_table(view: memoryview, count: int) -> list[ImageRows]:
         cut(view, _HEADER.size, count * _IMAGE.size, "images")
     ):
         rows = tuple(
-            Row(table_string(table, host), table_string(table, device), table_string(table, descriptor),
+            KernelRow(table_string(table, host), table_string(table, device), table_string(table, descriptor),
                 bool(flags & _KERNEL), bool(flags & _FOREIGN), bool(flags & _UNUSED))
             for host, device, descriptor, flags in _ROW.iter_unpack(cut(view, start, row_count * _ROW.size, "rows"))
         )  # fmt: skip

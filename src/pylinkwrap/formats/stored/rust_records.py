@@ -28,7 +28,7 @@ _VERSION, _END_OF_FIELD = "1", "\x1f"
 _MARK = rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark"
 
 
-class Layout(Record):
+class ArgumentLayout(Record):
     form: str  # such as `&[_]`
     name: str  # of the type in place of the underscore
     size: str
@@ -42,7 +42,7 @@ class Instance(Record):
     place: int
     id: int
     name: str  # on the device, as Rust names its type; on the host, as it was written
-    parameters: tuple[Layout, ...]
+    parameters: tuple[ArgumentLayout, ...]
     symbol: str
 
 
@@ -91,7 +91,7 @@ def _add(records: Records, kind: str, fields: list[str], target: str) -> None:
         records.names[int(first)] = rest
     elif kind == "kernel":
         number, name, *rest = rest
-        layouts = tuple(Layout(*rest[at : at + 4]) for at in range(0, len(rest), 4))
+        layouts = tuple(ArgumentLayout(*rest[at : at + 4]) for at in range(0, len(rest), 4))
         records.instances.append(Instance(int(first), int(number), name, layouts, target))
     elif kind == "static":
         size, spelled = rest

@@ -24,7 +24,7 @@ import msgpack
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import (
-    Extent,
+    ByteRange,
     align,
     c_string,
     cut,
@@ -46,27 +46,27 @@ _HAS_STATE, _IS_REQUIRED, _IS_OFFERED, _HAS_TRAILER = 1, 2, 4, 8
 _ALIGNMENT = 16
 
 
-class Piece(Record):
+class ExportedObject(Record):
     label: str
-    kind: str
+    runtime: str
     triple: str
     arch: str
     lazy: bool
-    content: Extent
+    content: ByteRange
 
 
-class Claim(Record):
+class SymbolSummary(Record):
     """What an image has for one name, and which definitions in another image would have changed that."""
 
     key: int  # a digest of the name
     origin: int  # a digest of the defining code; 0 if even the same code must not exist twice
-    offers: int  # bits, which shared_libraries/claims.py explains
-    wants: int
+    definitions: int  # bits, which shared_libraries/symbol_summaries.py explains
+    references: int
     title: str  # for a message
 
-    def clashes_with(self, other: Claim) -> bool:
+    def clashes_with(self, other: SymbolSummary) -> bool:
         is_the_same = self.origin != 0 and self.origin == other.origin
-        return not is_the_same and bool(self.wants & other.offers or other.wants & self.offers)
+        return not is_the_same and bool(self.references & other.definitions or other.references & self.definitions)
 
 
 class SharedUnit(Record):
@@ -76,27 +76,27 @@ class SharedUnit(Record):
     name: str
     kinds: int
     has_state: bool
-    is_offered: bool  # its pieces are here
+    is_exported: bool  # its pieces are here
     is_required: bool = True  # the module's code depends on it, so it must be loaded
     llvm: int = 0
     layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
     libraries: tuple[str, ...] = ()  # the device linker's, as [TRIPLE=]-lNAME and as TRIPLE=PATH
-    pieces: tuple[Piece, ...] = ()
-    claims: tuple[Claim, ...] | None = (
+    objects: tuple[ExportedObject, ...] = ()
+    summaries: tuple[SymbolSummary, ...] | None = (
         None  # of the module's images, with all that it took in; None if they are unknown
     )
     lacks: str = ""  # a symbol that another module has to define, so that this one has no images
 
 
-def write_units(units: list[SharedUnit]) -> list[Extent]:
+def write_units(units: list[SharedUnit]) -> list[ByteRange]:
     """The pieces come before the details, which have their offsets."""
     start = _HEADER.size + len(units) * _UNIT.size
     names = [encode(unit.name) + b"\0" for unit in units]
-    parts, details = [Extent.of_bytes(b"".join(names))], []
+    parts, details = [ByteRange.of_bytes(b"".join(names))], []
     size = start + total_size(parts)
     for unit in units:
         pieces = []
-        for piece in unit.pieces:
+        for piece in unit.objects:
             parts += [padding(size, _ALIGNMENT), piece.content]
             size = align(size, _ALIGNMENT)
             pieces.append([*map(encode, piece[:4]), piece.lazy, size, piece.content.size])
@@ -105,19 +105,19 @@ def write_units(units: list[SharedUnit]) -> list[Extent]:
         details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
     rows, own = list[bytes](), units[0]
     for unit, name, packed in zip(units, names, details, strict=True):
-        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_offered * _IS_OFFERED
-        flags |= _HAS_TRAILER if not rows and own.claims is not None else 0
+        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_exported * _IS_OFFERED
+        flags |= _HAS_TRAILER if not rows and own.summaries is not None else 0
         rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.kinds, start, size, len(packed)))
         start, size = start + len(name), size + len(packed)
-    end = b"" if own.claims is None else _written_claims(own.claims, own.lacks, size)
+    end = b"" if own.summaries is None else _written_claims(own.summaries, own.lacks, size)
     head = _HEADER.pack(MAGIC, VERSION, len(units), size + len(end)) + b"".join(rows)
-    return [Extent.of_bytes(head), *parts, Extent.of_bytes(b"".join(details) + end)]
+    return [ByteRange.of_bytes(head), *parts, ByteRange.of_bytes(b"".join(details) + end)]
 
 
-def _written_claims(claims: tuple[Claim, ...], lacks: str, start: int) -> bytes:
+def _written_claims(claims: tuple[SymbolSummary, ...], lacks: str, start: int) -> bytes:
     texts, rows = bytearray(b"\0" + encode(lacks) + b"\0"), []
     for claim in sorted(claims):
-        rows.append(_CLAIM.pack(claim.key, claim.origin, len(texts), claim.offers, claim.wants))
+        rows.append(_CLAIM.pack(claim.key, claim.origin, len(texts), claim.definitions, claim.references))
         texts += encode(claim.title) + b"\0"
     texts += bytes(-(start + len(texts)) % 8)
     return b"".join([texts, *rows, _TRAILER.pack(start, len(rows), 1 if lacks else 0)])
@@ -126,10 +126,10 @@ def _written_claims(claims: tuple[Claim, ...], lacks: str, start: int) -> bytes:
 def units_in(path: str) -> list[SharedUnit]:
     """Of an ELF file, its own first. Empty if it has no such section."""
     sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
-    return read_units(Extent(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
+    return read_units(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
 
 
-def read_units(section: Extent) -> list[SharedUnit]:
+def read_units(section: ByteRange) -> list[SharedUnit]:
     view = section.view()
     magic, version, count, end = unpack(_HEADER, view, 0, "the header of the shared device code")
     if magic != MAGIC or not count:
@@ -155,19 +155,21 @@ def _with_claims(unit: SharedUnit, view: memoryview) -> SharedUnit:
     end = len(view) - _TRAILER.size
     texts, count, lacks = unpack(_TRAILER, view, end, "the trailer of the shared device code")
     rows = _CLAIM.iter_unpack(cut(view, end - count * _CLAIM.size, count * _CLAIM.size, "the claims"))
-    claims = (Claim(key, origin, offers, wants, c_string(view, texts + at)) for key, origin, at, offers, wants in rows)
-    return unit._replace(claims=tuple(claims), lacks=c_string(view, texts + lacks))
+    claims = (
+        SymbolSummary(key, origin, offers, wants, c_string(view, texts + at)) for key, origin, at, offers, wants in rows
+    )
+    return unit._replace(summaries=tuple(claims), lacks=c_string(view, texts + lacks))
 
 
-def _with_details(unit: SharedUnit, packed: memoryview, section: Extent, view: memoryview) -> SharedUnit:
+def _with_details(unit: SharedUnit, packed: memoryview, section: ByteRange, view: memoryview) -> SharedUnit:
     details = msgpack.unpackb(packed)
     pieces = []
     for label, kind, triple, arch, lazy, offset, size in details["pieces"]:
         content = section.part(offset, cut(view, offset, size, "a piece of device code"))
-        pieces.append(Piece(decode(label), decode(kind), decode(triple), decode(arch), bool(lazy), content))
+        pieces.append(ExportedObject(decode(label), decode(kind), decode(triple), decode(arch), bool(lazy), content))
     return unit._replace(
         llvm=int(details["llvm"]),
         layout=int(details["layout"]),
         libraries=tuple(map(decode, details["libraries"])),
-        pieces=tuple(pieces),
+        objects=tuple(pieces),
     )

@@ -11,7 +11,7 @@ import os
 
 from pylinkwrap.formats.response import GNU, split
 from pylinkwrap.host.arguments import ld, line, linkexe
-from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, for_linker
+from pylinkwrap.host.arguments.line import Additions, Dialect, LinkCommand, for_linker
 from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
 from pylinkwrap.system.process import Children
 
@@ -120,10 +120,10 @@ class _Question:
         return [part for word in words for part in runs.get(word, [word])]
 
 
-def read(driver: str, words: list[str], children: Children) -> HostLine:
+def read(driver: str, words: list[str], children: Children) -> LinkCommand:
     question = _Question(words)
     if not question.runs or any(word in _NO_LINK or word.startswith("-print-") for word in question.words):
-        return HostLine(words, [], [], only_asks=True)
+        return LinkCommand(words, [], [], only_asks=True)
     command = _link_command(children.ask([driver, "-###", *question.words]).stderr)
     if not command:  # a driver that does not tell, or a mistake that it will report itself
         return _as_written(question)
@@ -134,7 +134,7 @@ def read(driver: str, words: list[str], children: Children) -> HostLine:
     return found._replace(driver_words=tuple(question.words), is_output_implied=is_output_implied)
 
 
-def _as_written(question: _Question) -> HostLine:
+def _as_written(question: _Question) -> LinkCommand:
     """Read only what the user wrote, without the files and options that the driver adds."""
     return ld.read("", question.without_markers(_as_for_ld(question.words)))
 
@@ -161,11 +161,11 @@ def _link_command(printed: str) -> list[str]:
     return words if any(word.startswith(_MARKER) for word in words[1:]) else []
 
 
-def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
-    if host.syntax == line.LINK:
-        before, after = linkexe.surround(host, additions)
+def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
+    if command.syntax == line.LINK:
+        before, after = linkexe.surround(command, additions)
     else:
-        before, after = ld.surround(host, additions)
+        before, after = ld.surround(command, additions)
     # The driver is told too, or a failure would make it delete the real output.
     output = ["-o", additions.output] if additions.output else []
     return for_linker(before), output + for_linker(after)

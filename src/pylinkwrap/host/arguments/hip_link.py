@@ -51,12 +51,12 @@ def can_take_over(printed: str, shims: str) -> bool:
     if not commands or not _is_in(shims, commands[-1][0]):
         return False
     *steps, (linker, *words) = commands
-    host = ld.read(linker, words)
+    command = ld.read(linker, words)
     fat_binaries = [path for step in steps for path in _values(step, "-output=") if path.endswith(".hipfb")]
     return (
         program_name(linker).startswith("ld")
-        and (host.container, len(fat_binaries)) == (ELF, 1)
-        and host.output_kind != RELOCATABLE
+        and (command.container, len(fat_binaries)) == (ELF, 1)
+        and command.output_kind != RELOCATABLE
         and _object_of(fat_binaries[0]) in words
         and all(_is_known(step, shims) for step in steps)
     )

@@ -9,7 +9,7 @@ from pylinkwrap.formats import response
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.calling_driver import named_gpus, names_gpus
-from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Additions, Dialect, HostLine, RustLink, is_llvms
+from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Additions, Dialect, LinkCommand, RustLink, is_llvms
 from pylinkwrap.host.arguments.options import OFFLOAD_ARCH, SAVE_TEMPS, Options, take_options, with_variables
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.host.arguments.style import detect_style, dialect_of, style_of_program
@@ -42,7 +42,7 @@ class Invocation(Record):
     dialect: Dialect
     linker: str
     arguments: list[Argument]  # the user's, without ours
-    line: HostLine
+    line: LinkCommand
     is_wrapper: bool  # called for offloading, rather than in a plain linker's place
     advice: str = ""  # to print if that linker fails
 
@@ -119,12 +119,12 @@ def read_invocation(
         arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)[1]
         words = all_words(arguments)
     options = options._replace(device_archs=options.offload_archs or options.device_archs)
-    host = dialect.read(linker, words, children)
-    if host.only_asks and options.device_inputs and dialect.name == CC:
-        host = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one
+    command = dialect.read(linker, words, children)
+    if command.only_asks and options.device_inputs and dialect.name == CC:
+        command = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one
     if "windows" in options.host_triple or "mingw" in options.host_triple:
-        host = host._replace(container=COFF)
-    return Invocation(argv, options, dialect, linker, arguments, host, is_wrapper, "" if wanted else rust.advice)
+        command = command._replace(container=COFF)
+    return Invocation(argv, options, dialect, linker, arguments, command, is_wrapper, "" if wanted else rust.advice)
 
 
 def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:

@@ -7,7 +7,7 @@ import os
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
+from pylinkwrap.host.arguments.line import Additions, Dialect, InputRequest, LinkCommand
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -139,8 +139,8 @@ def _is_value(word: str, option: str) -> bool:
     return word.startswith(_MAY_TAKE_VALUE.get(option, ())) and not os.path.isfile(word)
 
 
-def read(linker: str, words: list[str]) -> HostLine:
-    requests: list[Request] = []
+def read(linker: str, words: list[str]) -> LinkCommand:
+    requests: list[InputRequest] = []
     dirs: list[str] = []
     state = {"static": False, "whole": False, "lazy": False}
     saved: list[dict[str, bool]] = []
@@ -154,7 +154,7 @@ def read(linker: str, words: list[str]) -> HostLine:
         if name in ("", "library", "script", "dT", "default-script"):
             how = {"": line.FILE, "library": line.LIBRARY}.get(name, line.SCRIPT)
             if value and (how == line.SCRIPT or last.get("format") != "binary"):
-                requests.append(Request(value, how, state["static"], state["whole"], state["lazy"]))
+                requests.append(InputRequest(value, how, state["static"], state["whole"], state["lazy"]))
         elif name == "library-path":
             dirs.append(value)
         elif name in _STATE:
@@ -188,7 +188,7 @@ def read(linker: str, words: list[str]) -> HostLine:
         requests = [request._replace(static=True) for request in requests]
     has_loader = "dynamic-linker" in last or "I" in last
     is_static = not has_loader and ("no-dynamic-linker" in last or state["static"])
-    return HostLine(
+    return LinkCommand(
         words,
         requests,
         dirs,
@@ -236,11 +236,11 @@ def _allows_undefined_in_libraries(given: dict[str, str]) -> bool:
     return is_ignored or "warn-unresolved-symbols" in given
 
 
-def closing_options(host: HostLine, additions: Additions) -> list[str]:
+def closing_options(command: LinkCommand, additions: Additions) -> list[str]:
     """Our options go last, so first undo any state that the user's line leaves switched on."""
     left_open = {"--end-lib": False, "--no-whole-archive": False}
     if additions.options:
-        for name in (word.name for word in split_words(host.words)):
+        for name in (word.name for word in split_words(command.words)):
             if name in ("start-lib", "end-lib"):
                 left_open["--end-lib"] = name == "start-lib"
             elif name in ("whole-archive", "no-whole-archive"):
@@ -248,10 +248,10 @@ def closing_options(host: HostLine, additions: Additions) -> list[str]:
     return [*(option for option, needed in left_open.items() if needed), *additions.options]
 
 
-def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
+def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
     """Our objects go first: every library is searched after them, and their constructor runs earliest."""
     output = ["-o", additions.output] if additions.output else []
-    return list(additions.objects), closing_options(host, additions) + output
+    return list(additions.objects), closing_options(command, additions) + output
 
 
 DIALECT = Dialect(line.LD, GNU, takes_value, lambda linker, words, _children: read(linker, words), surround)

@@ -18,7 +18,7 @@ DEBUG, EVERYTHING = "debug information", "all symbols"
 LD, CC, LINK, OTHER = "ld", "cc", "link", "other"
 
 
-class Request(Record):
+class InputRequest(Record):
     """An input as the line names it, with the options in force at its position."""
 
     name: str
@@ -28,9 +28,9 @@ class Request(Record):
     lazy: bool = False
 
 
-class HostLine(Record):
+class LinkCommand(Record):
     words: list[str]  # as the linker itself gets them, behind any compiler driver
-    requests: list[Request]
+    requests: list[InputRequest]
     search_dirs: list[str]
     output: str = ""  # empty if the linker is to choose
     is_output_implied: bool = False  # a compiler driver chose `output`, because the user named none
@@ -104,8 +104,8 @@ class Dialect(Record):
     name: str
     response_syntax: str
     takes_value: Callable[[str], bool]
-    read: Callable[[str, list[str], Children], HostLine]  # of the real linker, which it may ask, and the words
-    surround: Callable[[HostLine, Additions], tuple[list[str], list[str]]]  # words before and after the user's
+    read: Callable[[str, list[str], Children], LinkCommand]  # of the real linker, which it may ask, and the words
+    surround: Callable[[LinkCommand, Additions], tuple[list[str], list[str]]]  # words before and after the user's
 
 
 def is_llvms(linker: str) -> bool:

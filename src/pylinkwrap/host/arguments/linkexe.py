@@ -11,7 +11,7 @@ import os
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.formats.response import WINDOWS, split
 from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import Additions, Dialect, HostLine, Request
+from pylinkwrap.host.arguments.line import Additions, Dialect, InputRequest, LinkCommand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def library_file(name: str) -> str:
     return name if os.path.splitext(name)[1] else name + ".lib"
 
 
-def read(linker: str, given: list[str]) -> HostLine:
+def read(linker: str, given: list[str]) -> LinkCommand:
     variables = {} if ("lldignoreenv", "") in split_options(given) else os.environ
     before, after = (split(os.fsencode(variables.get(name, "")), WINDOWS) for name in ("LINK", "_LINK_"))
     if line.is_llvms(linker):  # it puts both in front
@@ -66,15 +66,15 @@ def read(linker: str, given: list[str]) -> HostLine:
         if name in ("start-lib", "end-lib"):
             lazy = name == "start-lib"
         elif name in ("", "wholearchive") and value:
-            requests.append(Request(value, line.FILE, True, all_whole or bool(name), lazy))
+            requests.append(InputRequest(value, line.FILE, True, all_whole or bool(name), lazy))
         elif name == "defaultlib":
-            requests.append(Request(library_file(value), line.DEFAULT_LIBRARY, True))
+            requests.append(InputRequest(library_file(value), line.DEFAULT_LIBRARY, True))
     dirs = [value for name, value in options if name == "libpath"]
     dirs += [folder for folder in variables.get("LIB", "").split(";") if folder]
     first = next((request.name for request in requests if request.how == line.FILE), "")
     stem = os.path.splitext(os.path.basename(first))[0]
     extension = ".dll" if "dll" in last else ".sys" if "driver" in last else ".exe"
-    return HostLine(
+    return LinkCommand(
         words,
         requests,
         dirs,
@@ -92,9 +92,9 @@ def read(linker: str, given: list[str]) -> HostLine:
     )
 
 
-def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
+def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
     """Order means nothing to these linkers, except that the first object names the output. So we go last."""
-    brackets = [name for name, _ in split_options(host.words) if name in ("start-lib", "end-lib")]
+    brackets = [name for name, _ in split_options(command.words) if name in ("start-lib", "end-lib")]
     closing = ["/end-lib"] if brackets[-1:] == ["start-lib"] and additions != Additions() else []
     output = ["/out:" + additions.output] if additions.output else []
     return [], [*closing, *additions.objects, *additions.options, *output]

@@ -17,8 +17,8 @@ def compiler_of(invocation: Invocation) -> str:
 
 def prefixes_named(invocation: Invocation) -> list[str]:
     """ROCm, those with clang's own libraries, and a conda prefix, whose sysroot is PREFIX/TRIPLE/sysroot."""
-    line = invocation.line
-    prefixes = [folder.partition("/lib/clang/")[0] for folder in line.search_dirs if "/lib/clang/" in folder]
-    if line.sysroot.rstrip("/").endswith("/sysroot"):
-        prefixes.append(os.path.join(line.sysroot, os.pardir, os.pardir))
+    command = invocation.line
+    prefixes = [folder.partition("/lib/clang/")[0] for folder in command.search_dirs if "/lib/clang/" in folder]
+    if command.sysroot.rstrip("/").endswith("/sysroot"):
+        prefixes.append(os.path.join(command.sysroot, os.pardir, os.pardir))
     return [os.path.abspath(prefix) for prefix in (*invocation.options.rocm_paths, *prefixes)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.response import GNU
-from pylinkwrap.host.arguments.line import OTHER, Additions, Dialect, HostLine
+from pylinkwrap.host.arguments.line import OTHER, Additions, Dialect, LinkCommand
 from pylinkwrap.system.process import Children
 
 
@@ -11,11 +11,11 @@ def takes_value(word: str) -> bool:
     return word == "-o"
 
 
-def read(linker: str, words: list[str], children: Children) -> HostLine:
-    return HostLine(words, [], [], only_asks=True)
+def read(linker: str, words: list[str], children: Children) -> LinkCommand:
+    return LinkCommand(words, [], [], only_asks=True)
 
 
-def surround(host: HostLine, additions: Additions) -> tuple[list[str], list[str]]:
+def surround(host: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
     return [], []
 
 

@@ -40,11 +40,11 @@ def _in_device_option(value: str, copies: dict[str, str]) -> str:
 
 def _files_named(invocation: Invocation) -> list[str]:
     """Only those that are read: a map may be written to a pipe."""
-    line, options = invocation.line, invocation.options
-    named = [request.name for request in line.requests if request.how in (FILE, SCRIPT)]
+    command, options = invocation.line, invocation.options
+    named = [request.name for request in command.requests if request.how in (FILE, SCRIPT)]
     for_devices = [value if value.startswith("-") else value.split("=", 1)[-1] for value in options.device_linker]
     named += [word.value for word in ld.split_words(for_devices) if not word.name or word.name in ld.READS_FILE]
-    return [*named, *line.option_files, *options.device_input_paths]
+    return [*named, *command.option_files, *options.device_input_paths]
 
 
 def is_pipe(path: str) -> bool:

@@ -74,5 +74,5 @@ def with_options_first(invocation: Invocation, options: list[str], children: Chi
 
 
 def _with_arguments(invocation: Invocation, arguments: list[Argument], children: Children) -> Invocation:
-    line = invocation.dialect.read(invocation.linker, all_words(arguments), children)
-    return invocation._replace(arguments=arguments, line=line._replace(container=invocation.line.container))
+    command = invocation.dialect.read(invocation.linker, all_words(arguments), children)
+    return invocation._replace(arguments=arguments, line=command._replace(container=invocation.line.container))

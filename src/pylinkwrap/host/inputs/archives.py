@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import archive, identify
-from pylinkwrap.formats.binary import Place, forget_pages, read_file
+from pylinkwrap.formats.binary import ObjectId, forget_pages, read_file
 from pylinkwrap.formats.elf import machine_of
 
 TYPE_CHECKING = False
@@ -18,11 +18,11 @@ MAX_THIN_MEMBERS = 1_000_000
 _RESIDENT_BYTES = 16 << 20
 
 
-def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
+def objects_in(path: str) -> Iterator[tuple[ObjectId, memoryview]]:
     """The members of an archive; any other file is its own only member. Raises FormatError."""
     view = read_file(path)
     if identify.identify(bytes(view[:8])) != identify.ARCHIVE:
-        yield Place(path, 0, len(view)), view
+        yield ObjectId(path, 0, len(view)), view
         return
     for count, found in enumerate(_members(path, view, (path,), set())):
         if count == MAX_THIN_MEMBERS:
@@ -32,13 +32,13 @@ def objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
 
 def _members(
     path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
-) -> Iterator[tuple[Place, memoryview]]:
+) -> Iterator[tuple[ObjectId, memoryview]]:
     if archive.is_thin(view):
         yield from _thin_members(path, view, chain, opened)
         return
     resident_from = 0
     for name, offset, size in archive.read_members(view):
-        yield Place._make((path, offset, size, chain[0], name, "")), view[offset : offset + size]
+        yield ObjectId._make((path, offset, size, chain[0], name, "")), view[offset : offset + size]
         if offset - resident_from > _RESIDENT_BYTES:
             forget_pages(view)
             resident_from = offset
@@ -46,14 +46,14 @@ def _members(
 
 def _thin_members(
     path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
-) -> Iterator[tuple[Place, memoryview]]:
+) -> Iterator[tuple[ObjectId, memoryview]]:
     for member in archive.read_members(view):
         target = os.path.join(os.path.dirname(path), member.name)
         if not os.path.isfile(target):
             continue  # only a fault if the linker wants it
         content = read_file(target)
         if identify.identify(bytes(content[:8])) != identify.ARCHIVE:
-            yield Place(target, 0, len(content), chain[0], member.name), content
+            yield ObjectId(target, 0, len(content), chain[0], member.name), content
             continue
         real = os.path.realpath(target)
         if real in map(os.path.realpath, chain):
@@ -70,7 +70,7 @@ def thin_member_paths(path: str, kind: str) -> list[str]:
     if kind != identify.ARCHIVE or not archive.is_thin(read_file(path)):
         return []
     try:
-        return list(dict.fromkeys(place.path for place, _ in objects_in(path)))
+        return list(dict.fromkeys(object_id.path for object_id, _ in objects_in(path)))
     except FormatError:
         return []
 

@@ -6,13 +6,13 @@ import os
 
 from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import contains, decode, read_file
-from pylinkwrap.formats.elf import ENTRIES_SIGN, is_unsupported_elf
+from pylinkwrap.formats.elf import ENTRIES_MARKER, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
 from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.host.arguments.line import InputRequest, LinkCommand
 from pylinkwrap.host.inputs import scans
-from pylinkwrap.host.inputs.index import Index, reader_of, unless_damaged, whole_contents_of
+from pylinkwrap.host.inputs.index import SymbolFinder, reader_of, unless_damaged, whole_contents_of
 from pylinkwrap.host.inputs.objects import HostObject, Scanner
 from pylinkwrap.host.inputs.scans import Scan
 from pylinkwrap.host.inputs.search import SCRIPT, InputFile, Mention, Search, SearchingLinker
@@ -27,18 +27,20 @@ _LARGE = 1 << 16
 
 
 class Inputs(Record):
-    line: HostLine
+    command: LinkCommand
     files: list[InputFile]  # each once, in the order of first mention
     objects: list[HostObject]
     search_dirs: list[str]
     missing: list[str]
     output: str
-    symbols: Index
+    symbols: SymbolFinder
     mentions: list[Mention]  # each place where one of the files is named
     scanner: Scanner
     has_lto: bool = False
-    has_twins: frozenset[str] = frozenset()  # the archives in which members share a name
-    sharing: tuple[str, ...] = ()  # the shared libraries that offer device code, or took some in, in the loader's order
+    archives_with_duplicate_names: frozenset[str] = frozenset()  # the archives in which members share a name
+    sharing_libraries: tuple[
+        str, ...
+    ] = ()  # the shared libraries that offer device code, or took some in, in the loader's order
     offloading_libraries: tuple[str, ...] = ()  # the shared libraries that may have entries
     fat_libraries: tuple[str, ...] = ()  # the shared libraries that have HIP's or CUDA's fat binaries
     reached_through: tuple[tuple[str, str], ...] = ()  # each of `sharing` that the line lacks, and one that needs it
@@ -46,9 +48,11 @@ class Inputs(Record):
     unpacked: tuple[HostObject, ...] = ()  # from files that no linker reads; the line names their host parts instead
     origins: dict[str, str] = {}  # the user's file for each copy of ours  # noqa: RUF012  it is never changed
 
-    def read_again(self, line: HostLine, linker: SearchingLinker, cache: Cache, origins: dict[str, str]) -> Inputs:
+    def read_again(
+        self, command: LinkCommand, linker: SearchingLinker, cache: Cache, origins: dict[str, str]
+    ) -> Inputs:
         """Return the inputs of a changed command line, which may name the copies that are in `origins`."""
-        inputs = collect_inputs(line, linker, self.scanner, cache)
+        inputs = collect_inputs(command, linker, self.scanner, cache)
         return inputs._replace(objects=[*self.unpacked, *inputs.objects], unpacked=self.unpacked, origins=dict(origins))
 
     def is_installed(self, path: str) -> bool:
@@ -58,11 +62,11 @@ class Inputs(Record):
     @property
     def has_sections_script(self) -> bool:
         """Tell whether a linker script lays out sections, so that it may move, discard or refer to any of them."""
-        return any(contains(read_file(file.path), b"SECTIONS") for file in self.files if file.kind == SCRIPT)
+        return any(contains(read_file(file.path), b"SECTIONS") for file in self.files if file.file_type == SCRIPT)
 
 
-def collect_inputs(host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
-    return _Collector(host, linker, scanner, cache).collect()
+def collect_inputs(command: LinkCommand, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> Inputs:
+    return _Collector(command, linker, scanner, cache).collect()
 
 
 def has_fat_binary(file: ObjectFile | None) -> bool:
@@ -70,19 +74,19 @@ def has_fat_binary(file: ObjectFile | None) -> bool:
 
 
 class _Collector:
-    def __init__(self, host: HostLine, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> None:
-        self._host, self._linker, self._scanner, self._cache = host, linker, scanner, cache
-        self._signs = (*scanner.signs, GCC_LTO, _DEPENDENT_LIBRARIES)
-        self._search = Search(host, linker)
+    def __init__(self, command: LinkCommand, linker: SearchingLinker, scanner: Scanner, cache: Cache) -> None:
+        self._host, self._linker, self._scanner, self._cache = command, linker, scanner, cache
+        self._signs = (*scanner.markers, GCC_LTO, _DEPENDENT_LIBRARIES)
+        self._search = Search(command, linker)
         self._objects: list[HostObject] = []
         self._requests_followed = {b""}
         self._has_lto = False
         self._has_twins: set[str] = set()
 
     def collect(self) -> Inputs:
-        host, search = self._host, self._search
-        for request in host.requests:
-            if not _is_excluded(request, host):
+        command, search = self._host, self._search
+        for request in command.requests:
+            if not _is_excluded(request, command):
                 search.follow(request)
         merged = _merge_mentions(search.files)
         seen: dict[tuple[int, int], InputFile] = {}
@@ -90,17 +94,26 @@ class _Collector:
             if file.identity not in seen:
                 seen[file.identity] = merged.get(file.identity, file)
                 self._scan_file(seen[file.identity])
-        files, output = list(seen.values()), host.output or search.script_output or host.default_output
+        files, output = list(seen.values()), command.output or search.script_output or command.default_output
         found = files, self._objects, search.dirs, search.missing
-        names = {file.path: _section_names(file.path) for file in files if file.kind == identify.SHARED}
+        names = {file.path: _section_names(file.path) for file in files if file.file_type == identify.SHARED}
         sharing = [path for path, text in names.items() if _shares_code(text)]
         behind = self._sharing_behind(list(names), sharing, output)
-        offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_SIGN in text)
+        offloading = tuple(path for path, text in names.items() if text is None or ENTRIES_MARKER in text)
         fat = tuple(path for path, text in names.items() if text and _FAT_BINARY_SIGN in text)
         twins, libraries = frozenset(self._has_twins), ((*sharing, *behind), offloading, fat, tuple(behind.items()))
         rdc = tuple(path for path, text in names.items() if text and _RDC_SIGN in text)
         return Inputs(
-            host, *found, output, Index(files), search.mentions, self._scanner, self._has_lto, twins, *libraries, rdc
+            command,
+            *found,
+            output,
+            SymbolFinder(files),
+            search.mentions,
+            self._scanner,
+            self._has_lto,
+            twins,
+            *libraries,
+            rdc,
         )
 
     def _sharing_behind(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
@@ -142,17 +155,17 @@ class _Collector:
 
     def _scan(self, file: InputFile) -> Scan:
         members, objects, requests, has_lto = [], [], {}, False
-        for place, view in whole_contents_of(file):
-            members.append(place.member)
+        for object_id, view in whole_contents_of(file):
+            members.append(object_id.member)
             if _is_plain_elf(view, self._signs):
                 continue
-            lazy = not file.whole if place.archive else file.lazy
+            lazy = not file.whole if object_id.archive else file.lazy
             if is_unsupported_elf(view):
                 if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
                     damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
-                    objects.append(HostObject(place, lazy, damage=damage))
+                    objects.append(HostObject(object_id, lazy, damage=damage))
             elif reader := reader_of(view):
-                if found := self._scanner.scan(place, reader, lazy):
+                if found := self._scanner.scan(object_id, reader, lazy):
                     objects.append(found)
                 has_lto = has_lto or reader.is_bitcode or reader.mentions(GCC_LTO)
                 requests[unless_damaged(reader.linker_requests, b"")] = True
@@ -170,16 +183,16 @@ class _Collector:
             self._follow_directives(requests)
         elif self._linker.habits.reads_dependent_libraries and "--no-dependent-libraries" not in self._host.words:
             for name in filter(None, decode(requests).split("\0")):
-                self._search.follow(Request(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
+                self._search.follow(InputRequest(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
 
     def _follow_directives(self, directives: bytes) -> None:
         from pylinkwrap.host.arguments import linkexe  # only Windows objects speak this dialect
 
         words = response.split(directives.replace(b"\0", b" ").removeprefix(b"\xef\xbb\xbf"), response.WINDOWS)
         for name, value in linkexe.split_options(words):
-            request = Request(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
+            request = InputRequest(linkexe.library_file(value), line.DEFAULT_LIBRARY, True)
             if name == "defaultlib" and not _is_excluded(request, self._host):
-                self._search.follow(request if self._host.syntax == line.LINK else Request(value, line.LIBRARY))
+                self._search.follow(request if self._host.syntax == line.LINK else InputRequest(value, line.LIBRARY))
 
 
 def _section_names(library: str) -> bytes | None:
@@ -192,7 +205,7 @@ def _shares_code(section_names: bytes | None) -> bool:
 
 def _is_slow_to_scan(file: InputFile) -> bool:
     """Whether asking the cache is quicker. Never for a thin archive, whose members can change without it."""
-    if file.kind not in (identify.ARCHIVE, identify.OBJECT) or file.size < _LARGE:
+    if file.file_type not in (identify.ARCHIVE, identify.OBJECT) or file.size < _LARGE:
         return False
     start = unless_damaged(lambda: bytes(read_file(file.path)[:8]), b"")
     return not start.startswith((b"\x7fELF", b"!<thin>"))
@@ -219,6 +232,6 @@ def _merge_mentions(files: list[InputFile]) -> dict[tuple[int, int], InputFile]:
     return merged
 
 
-def _is_excluded(request: Request, host: HostLine) -> bool:
-    excluded = host.excluded_libraries
+def _is_excluded(request: InputRequest, command: LinkCommand) -> bool:
+    excluded = command.excluded_libraries
     return request.how == line.DEFAULT_LIBRARY and ("" in excluded or request.name.lower() in excluded)

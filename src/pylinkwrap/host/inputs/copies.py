@@ -5,29 +5,29 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats import archive, identify
-from pylinkwrap.formats.binary import Extent, Place, read_file, write_extents
+from pylinkwrap.formats.binary import ByteRange, ObjectId, read_file, write_ranges
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.system.workspace import Workspace
 
 
-def copy_with_objects_replaced(contents: dict[Place, bytes], inputs: Inputs, workspace: Workspace) -> dict[str, str]:
+def copy_with_objects_replaced(contents: dict[ObjectId, bytes], inputs: Inputs, workspace: Workspace) -> dict[str, str]:
     """Copy each file that holds or lists one of these objects, and map the paths of those files to their copies."""
     by_file: dict[str, dict[int, bytes]] = {}
-    for place, content in contents.items():
-        by_file.setdefault(place.path, {})[place.offset] = content
+    for object_id, content in contents.items():
+        by_file.setdefault(object_id.path, {})[object_id.offset] = content
 
     copies = {}
     for path, by_offset in by_file.items():
         if 0 in by_offset:
-            parts = [Extent.of_bytes(by_offset[0])]
+            parts = [ByteRange.of_bytes(by_offset[0])]
         else:
-            parts = archive.with_members_replaced(Extent.of_file(path), by_offset)
+            parts = archive.with_members_replaced(ByteRange.of_file(path), by_offset)
         copies[path] = workspace.path_for_copy(path)
-        write_extents(copies[path], parts)
+        write_ranges(copies[path], parts)
 
     copy_of = {os.path.realpath(path): copy for path, copy in copies.items()}
     for file in inputs.files:
-        if file.kind == identify.ARCHIVE and (copy := _copy_thin_archive(file.path, copy_of, workspace)):
+        if file.file_type == identify.ARCHIVE and (copy := _copy_thin_archive(file.path, copy_of, workspace)):
             copies[file.path] = copy
     return copies
 
@@ -43,7 +43,7 @@ def _copy_thin_archive(path: str, copy_of: dict[str, str], workspace: Workspace)
         return None
     copy = workspace.path_for_copy(path)
     sizes = [os.path.getsize(file) for file in listed]
-    write_extents(copy, [Extent.of_bytes(archive.with_thin_members(view, listed, sizes))])
+    write_ranges(copy, [ByteRange.of_bytes(archive.with_thin_members(view, listed, sizes))])
     return copy
 
 

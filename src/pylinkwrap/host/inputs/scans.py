@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.formats.entries import LAYOUTS, UNREAD, Entry
 from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject
 from pylinkwrap.record import Record
@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SHAPE = " ".join(HostObject._fields + EmbeddedCode._fields + Entry._fields + Place._fields)
+SHAPE = " ".join(HostObject._fields + EmbeddedCode._fields + Entry._fields + ObjectId._fields)
 
 
 class Scan(Record):
@@ -42,9 +42,9 @@ def _flattened(host: Any) -> Any:
 def _rebuilt(values: Any) -> HostObject:
     host: Any = HostObject._make(values)
     code = (
-        EmbeddedCode(kind, triple, arch, Extent._make(content), other)
+        EmbeddedCode(kind, triple, arch, ByteRange._make(content), other)
         for kind, triple, arch, content, other in host.code
     )
     entries = (Entry._make((*fields, LAYOUTS[layout], 0, *UNREAD)) for *fields, layout in host.entries)
-    rebuilt: HostObject = host._replace(place=Place._make(host.place), code=tuple(code), entries=tuple(entries))
+    rebuilt: HostObject = host._replace(place=ObjectId._make(host.place), code=tuple(code), entries=tuple(entries))
     return rebuilt

@@ -13,7 +13,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify, script
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import line
-from pylinkwrap.host.arguments.line import HostLine, Request
+from pylinkwrap.host.arguments.line import InputRequest, LinkCommand
 from pylinkwrap.host.inputs.archives import file_machine, thin_member_paths
 from pylinkwrap.record import Record
 
@@ -35,7 +35,7 @@ _NEVER_SCRIPTS = (".def", ".res", ".c", ".cc", ".cpp", ".cxx", ".s", ".S")
 
 class InputFile(Record):
     path: str
-    kind: str  # one of `identify`'s, or SCRIPT
+    file_type: str  # one of `identify`'s, or SCRIPT
     identity: tuple[int, int] = (0, 0)
     whole: bool = False
     lazy: bool = False
@@ -47,12 +47,12 @@ class Mention(Record):
     """One place where the link names a file."""
 
     name: str  # as it is written there
-    how: str  # as in a `Request`
+    how: str  # as in a `InputRequest`
     script: str  # the linker script that it is in; empty for the command line
     path: str  # that the search has found
 
 
-class Habits(Record):
+class SearchRules(Record):
     """Where linkers differ in their search. The defaults are GNU ld's."""
 
     passes_over_other_machines: bool = True
@@ -64,11 +64,11 @@ class Habits(Record):
 class SearchingLinker:
     """The linker whose search we follow. It is asked only when the answer matters, as that may start it."""
 
-    def __init__(self, habits: Habits) -> None:
+    def __init__(self, habits: SearchRules) -> None:
         self._habits = habits
 
     @property
-    def habits(self) -> Habits:
+    def habits(self) -> SearchRules:
         return self._habits
 
     def builtin_dirs(self) -> list[str]:
@@ -78,20 +78,20 @@ class SearchingLinker:
 class Search:
     """Follows requests in order, since a script can add folders for the requests after it."""
 
-    def __init__(self, host: HostLine, linker: SearchingLinker) -> None:
-        self._host, self._linker = host, linker
-        self.dirs = [self._in_sysroot(folder) for folder in host.search_dirs]
+    def __init__(self, command: LinkCommand, linker: SearchingLinker) -> None:
+        self._host, self._linker = command, linker
+        self.dirs = [self._in_sysroot(folder) for folder in command.search_dirs]
         self.files: list[InputFile] = []
         self.mentions: list[Mention] = []
         self.missing: list[str] = []
         self.script_output = ""
         self._scripts_left, self._names_left = MAX_SCRIPTS, MAX_SCRIPT_NAMES
-        self._found: set[Request] = set()
+        self._found: set[InputRequest] = set()
         self._script_dirs: list[str] = []
         self._builtin_dirs: list[str] | None = None
         self._real_paths: dict[str, str] = {}
 
-    def follow(self, request: Request, scripts: tuple[str, ...] = ()) -> None:
+    def follow(self, request: InputRequest, scripts: tuple[str, ...] = ()) -> None:
         if not scripts and request in self._found:  # drivers name their libraries several times
             return
         for path in self._candidates(request, scripts):
@@ -128,7 +128,7 @@ class Search:
         yield from self._builtin_dirs
         yield from self._script_dirs
 
-    def _candidates(self, request: Request, scripts: tuple[str, ...]) -> Iterator[str]:
+    def _candidates(self, request: InputRequest, scripts: tuple[str, ...]) -> Iterator[str]:
         name = request.name
         if self._host.syntax == line.LINK:
             yield from self._link_exe_candidates(name)
@@ -173,7 +173,7 @@ class Search:
         machine = file_machine(path, kind, head) if self._host.machine else ""
         return machine not in ("", self._host.machine) and self._linker.habits.passes_over_other_machines
 
-    def _follow_script(self, path: str, request: Request, scripts: tuple[str, ...]) -> None:
+    def _follow_script(self, path: str, request: InputRequest, scripts: tuple[str, ...]) -> None:
         if path not in self._real_paths:
             self._real_paths[path] = os.path.realpath(path)
         if self._real_paths[path] in map(self._real_paths.get, scripts):
@@ -201,7 +201,7 @@ class Search:
 
 def files_read(files: list[InputFile]) -> list[str]:
     """Their paths, with those of thin archives' members."""
-    return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.kind))]
+    return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.file_type))]
 
 
 def _open_head(path: str) -> tuple[bytes, tuple[int, int], int] | None:

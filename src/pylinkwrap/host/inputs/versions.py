@@ -17,10 +17,10 @@ def newest_llvm(extracted: list[HostObject], not_extracted: list[HostObject]) ->
     An archive member that the host does not extract counts if its device code is bitcode. The device linker reads
     that bitcode to see what it defines, and cannot read any that is newer than itself.
     """
-    newest = max((host.llvm for host in extracted if host.code), default=0)
-    for host in not_extracted:
-        if host.llvm > newest and any(identify.is_bitcode(code.content.view()) for code in host.code):
-            newest = host.llvm
+    newest = max((host_object.llvm for host_object in extracted if host_object.code), default=0)
+    for host_object in not_extracted:
+        if host_object.llvm > newest and any(identify.is_bitcode(code.content.view()) for code in host_object.code):
+            newest = host_object.llvm
     return newest
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.formats.binary import Place
-from pylinkwrap.host.arguments.line import Additions, HostLine
+from pylinkwrap.formats.binary import ObjectId
+from pylinkwrap.host.arguments.line import Additions, LinkCommand
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.inputs.search import Habits
+from pylinkwrap.host.inputs.search import SearchRules
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.record import Record
 from pylinkwrap.system.process import Finished
@@ -29,18 +29,18 @@ DEFINITIONS = (": definition of ", ": common definition of ")
 class Trial(Record):
     """A link into a scratch file, to learn which of the `wanted` lazy objects the linker takes."""
 
-    wanted: list[Place]
+    wanted: list[ObjectId]
     inputs: Inputs
     workspace: Workspace
     run: Callable[[Additions], Finished]
     runs_lto: bool = False  # rather than stopping before it
 
 
-class Loaded(Record):
+class TrialResult(Record):
     """What a trial link showed."""
 
-    places: list[Place]  # the wanted objects that it took, and any others that it named, in the order of loading
-    preempted: tuple[tuple[Place, str], ...] = ()  # weak definitions that lose although the order favours them
+    extracted: list[ObjectId]  # the wanted objects that it took, and any others that it named, in the order of loading
+    preempted: tuple[tuple[ObjectId, str], ...] = ()  # weak definitions that lose although the order favours them
     is_guess: bool = False  # LTO has yet to run, and the output has to confirm this
 
 
@@ -60,7 +60,7 @@ class Room(Record):
 
 class Linker:
     name = "ld"
-    habits = Habits()
+    habits = SearchRules()
     ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
     prefers_weak_to_common = False
     shows_unextracted_members_to_lto = False  # so that their entries and constructors may be in the output
@@ -69,11 +69,11 @@ class Linker:
     goes_by_first_mention = False  # of a library, for whether it is as-needed
     places_large_sections = True  # so that they do not come between code and its data
 
-    def program(self, line: HostLine) -> str:
+    def program(self, line: LinkCommand) -> str:
         """What would take that line on another machine."""
         return self.name
 
-    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+    def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
         """Where it looks for libraries without being told."""
         return []
 
@@ -81,14 +81,14 @@ class Linker:
         """Tell whether under --wrap=f a weak reference to __real_f gives a weak reference to f."""
         return True
 
-    def taken_members(self, trial: Trial) -> Loaded:
+    def extracted_members(self, trial: Trial) -> TrialResult:
         raise NotImplementedError
 
-    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+    def needs_lto_to_tell(self, loaded: TrialResult, trial: Trial) -> bool:
         """Whether LTO is likely to change what a trial without it showed, or in a way that no output shows."""
         return False
 
-    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+    def keep_entries(self, line: LinkCommand, objects: list[HostObject]) -> list[str]:
         """The options without which it would drop the objects' entries."""
         raise NotImplementedError
 
@@ -96,7 +96,7 @@ class Linker:
         """What sections of these sizes need, if they are very large."""
         return Room([], [])
 
-    def add_library(self, line: HostLine, library: Library) -> list[str]:
+    def add_library(self, line: LinkCommand, library: Library) -> list[str]:
         raise NotImplementedError
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place
-from pylinkwrap.host.arguments.line import LINK, Additions, HostLine
+from pylinkwrap.formats.binary import ObjectId
+from pylinkwrap.host.arguments.line import LINK, Additions, LinkCommand
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.members import defined_symbols, members_of
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.linkers.base import Library, Linker, Loaded, Trial, trial_log
+from pylinkwrap.host.linkers.base import Library, Linker, Trial, TrialResult, trial_log
 
 ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")
 
@@ -22,32 +22,32 @@ ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")
 class CoffLinker(Linker):
     links_incrementally = True
 
-    def program(self, line: HostLine) -> str:
-        return "lld-link" if line.syntax == LINK else "ld.lld"
+    def program(self, command: LinkCommand) -> str:
+        return "lld-link" if command.syntax == LINK else "ld.lld"
 
-    def taken_members(self, trial: Trial) -> Loaded:
-        finished = trial.run(Additions(options=self.verbose_options(trial.inputs.line)))
-        return Loaded(_Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).taken())
+    def extracted_members(self, trial: Trial) -> TrialResult:
+        finished = trial.run(Additions(options=self.verbose_options(trial.inputs.command)))
+        return TrialResult(_Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).taken())
 
-    def verbose_options(self, line: HostLine) -> tuple[str, ...]:
-        return ("/verbose", "/demangle:no") if line.syntax == LINK else ("--verbose", "--no-demangle")
+    def verbose_options(self, command: LinkCommand) -> tuple[str, ...]:
+        return ("/verbose", "/demangle:no") if command.syntax == LINK else ("--verbose", "--no-demangle")
 
-    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+    def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
         """LTO drops an entry unless the line names its symbol. An incremental link puts padding between entries."""
-        bitcode = [host for host in objects if host.is_bitcode]
-        options = [self.require_option(line) + symbol for symbol in symbols_starting(ENTRY_SYMBOLS, bitcode)]
-        return [*options, "/incremental:no"] if self.links_incrementally and line.syntax == LINK else options
+        bitcode = [host_object for host_object in objects if host_object.is_bitcode]
+        options = [self.require_option(command) + symbol for symbol in symbols_starting(ENTRY_SYMBOLS, bitcode)]
+        return [*options, "/incremental:no"] if self.links_incrementally and command.syntax == LINK else options
 
-    def require_option(self, line: HostLine) -> str:
-        return "/include:" if line.syntax == LINK else "--undefined="
+    def require_option(self, command: LinkCommand) -> str:
+        return "/include:" if command.syntax == LINK else "--undefined="
 
-    def add_library(self, line: HostLine, library: Library) -> list[str]:
+    def add_library(self, command: LinkCommand, library: Library) -> list[str]:
         main, *_ = library.paths
-        return [f"/defaultlib:{main}" if line.syntax == LINK else main]
+        return [f"/defaultlib:{main}" if command.syntax == LINK else main]
 
 
 def symbols_starting(prefixes: tuple[str, ...], objects: list[HostObject]) -> list[str]:
-    readers = (reader_of(host.place.extent.view()) for host in objects if host.entries)
+    readers = (reader_of(host_object.id.byte_range.view()) for host_object in objects if host_object.entries)
     names = (symbol.name for reader in readers for symbol in symbols_of(reader))
     return list(dict.fromkeys(name for name in names if name.startswith(prefixes)))
 
@@ -66,26 +66,32 @@ class _Log:
                 self._times_read[path] = self._times_read.get(path, 0) + 1
         self._loaded_files = set(map(os.path.realpath, self._loaded_for))
 
-    def taken(self) -> list[Place]:
-        names = {_last_component(place.archive) for place in self._trial.wanted}
-        archives = [file.path for file in self._trial.inputs.files if file.kind == identify.ARCHIVE]
-        namesakes: dict[str, list[Place]] = {}
-        for place in members_of({path for path in archives if _last_component(path) in names}, self._trial.inputs):
-            namesakes.setdefault(_label(place), []).append(place)
-        taken = [place for place in self._trial.wanted if self._is_taken(place, namesakes.get(_label(place), []))]
+    def taken(self) -> list[ObjectId]:
+        names = {_last_component(object_id.archive) for object_id in self._trial.wanted}
+        archives = [file.path for file in self._trial.inputs.files if file.file_type == identify.ARCHIVE]
+        namesakes: dict[str, list[ObjectId]] = {}
+        for object_id in members_of({path for path in archives if _last_component(path) in names}, self._trial.inputs):
+            namesakes.setdefault(_label(object_id), []).append(object_id)
+        taken = [
+            object_id
+            for object_id in self._trial.wanted
+            if self._is_taken(object_id, namesakes.get(_label(object_id), []))
+        ]
         positions = {label: position for position, label in enumerate(self._loaded_for)}
-        loose = [host.place for host in self._trial.inputs.objects if not host.lazy]  # these are read first
-        return loose + sorted(taken, key=lambda place: positions.get(_label(place), len(positions)))
+        loose = [
+            host_object.id for host_object in self._trial.inputs.objects if not host_object.lazy
+        ]  # these are read first
+        return loose + sorted(taken, key=lambda object_id: positions.get(_label(object_id), len(positions)))
 
-    def _is_taken(self, place: Place, namesakes: list[Place]) -> bool:
-        if not place.archive:  # between /start-lib and /end-lib: read once to be offered, again when taken
-            return self._times_read.get(os.path.realpath(place.path), 0) > 1
-        if _label(place) not in self._loaded_for:
-            return place.offset == 0 and os.path.realpath(place.path) in self._loaded_files
+    def _is_taken(self, object_id: ObjectId, namesakes: list[ObjectId]) -> bool:
+        if not object_id.archive:  # between /start-lib and /end-lib: read once to be offered, again when taken
+            return self._times_read.get(os.path.realpath(object_id.path), 0) > 1
+        if _label(object_id) not in self._loaded_for:
+            return object_id.offset == 0 and os.path.realpath(object_id.path) in self._loaded_files
         if len(namesakes) == 1:
             return True
-        for symbol in self._loaded_for[_label(place)]:
-            if next((rival for rival in namesakes if symbol in defined_symbols(rival)), place) == place:
+        for symbol in self._loaded_for[_label(object_id)]:
+            if next((rival for rival in namesakes if symbol in defined_symbols(rival)), object_id) == object_id:
                 return True
         return False
 
@@ -94,8 +100,8 @@ def _last_component(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
 
 
-def _label(place: Place) -> str:
-    return f"{_last_component(place.archive)}({_last_component(place.member)})"
+def _label(object_id: ObjectId) -> str:
+    return f"{_last_component(object_id.archive)}({_last_component(object_id.member)})"
 
 
 LINKER = CoffLinker()

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import Place, align, encode
-from pylinkwrap.host.arguments.line import Additions, HostLine
+from pylinkwrap.formats.binary import ObjectId, align, encode
+from pylinkwrap.host.arguments.line import Additions, LinkCommand
 from pylinkwrap.host.inputs.members import defined_symbols, marks_among_namesakes
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.linkers.base import DEFINITIONS, Library, Linker, Loaded, Room, Trial, trial_log
+from pylinkwrap.host.linkers.base import DEFINITIONS, Library, Linker, Room, Trial, TrialResult, trial_log
 
 KEEP_BOUNDED_SECTIONS = ["-z", "nostart-stop-gc"]
 TO_THE_END = "--unresolved-symbols=ignore-all"  # a trial lacks the runtime that we have yet to add
@@ -23,43 +23,45 @@ _LONGEST_LABEL = 1 << 13
 
 
 class ElfLinker(Linker):
-    def taken_members(self, trial: Trial) -> Loaded:
+    def extracted_members(self, trial: Trial) -> TrialResult:
         return self.traced_members(trial)
 
-    def traced_members(self, trial: Trial, *options: str) -> Loaded:
+    def traced_members(self, trial: Trial, *options: str) -> TrialResult:
         marks = self.marks(trial)
         trace = self.run_traced(trial, marks, *options)
         lines = {
-            place: trace.defined_at(place, marks[place]) if place in marks else trace.loaded_at(place)
-            for place in (host.place for host in trial.inputs.objects)
+            object_id: trace.defined_at(object_id, marks[object_id])
+            if object_id in marks
+            else trace.loaded_at(object_id)
+            for object_id in (host_object.id for host_object in trial.inputs.objects)
         }
-        return Loaded(in_order(lines))
+        return TrialResult(in_order(lines))
 
-    def run_traced(self, trial: Trial, marks: dict[Place, list[str]], *options: str) -> Trace:
+    def run_traced(self, trial: Trial, marks: dict[ObjectId, list[str]], *options: str) -> Trace:
         stop = Additions(options=(TO_THE_END,)) if trial.runs_lto else self.early_stop(trial)
         symbols = sorted({symbol for own in marks.values() for symbol in own})
         options += ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in symbols))
         return Trace(trial_log(trial.run(stop._replace(options=options + stop.options))), trial.wanted)
 
-    def marks(self, trial: Trial) -> dict[Place, list[str]]:
+    def marks(self, trial: Trial) -> dict[ObjectId, list[str]]:
         """For the members that the trace of files does not identify, the symbols to trace instead."""
         return marks_among_namesakes(trial.wanted, trial.inputs)
 
     def early_stop(self, trial: Trial) -> Additions:
         """An error that ends the trial once symbols are resolved. GCC's plugin obeys this option; LLVM's gives up."""
-        is_plugged = trial.inputs.has_lto and trial.inputs.line.has_plugin
+        is_plugged = trial.inputs.has_lto and trial.inputs.command.has_plugin
         return Additions(options=("-plugin-opt=-nop",) if is_plugged else ())
 
-    def needs_lto_to_tell(self, loaded: Loaded, trial: Trial) -> bool:
+    def needs_lto_to_tell(self, loaded: TrialResult, trial: Trial) -> bool:
         """LTO may add calls to the C library's functions, and a member that was left may have its own."""
-        taken = set(loaded.places)
-        names = {name for place in trial.wanted if place not in taken for name in defined_symbols(place)}
+        taken = set(loaded.extracted)
+        names = {name for object_id in trial.wanted if object_id not in taken for name in defined_symbols(object_id)}
         files = [file for file in trial.inputs.files if os.path.basename(file.path).startswith(_CALLED_BY_COMPILERS)]
         return bool(trial.inputs.symbols.defined(names, files))
 
-    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+    def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
         """Nothing refers to an entry but the section's bounds."""
-        return KEEP_BOUNDED_SECTIONS if line.has_start_stop_gc else []
+        return KEEP_BOUNDED_SECTIONS if command.has_start_stop_gc else []
 
     def make_room(self, sections: dict[str, int]) -> Room:
         """Code reaches its data only within 2 GiB, so they go above both."""
@@ -69,22 +71,24 @@ class ElfLinker(Linker):
             address = align(address + size, _FAR_ADDRESS)
         return Room(options, [])
 
-    def add_library(self, line: HostLine, library: Library) -> list[str]:
+    def add_library(self, line: LinkCommand, library: Library) -> list[str]:
         options = ["--push-state", "-Bdynamic", "--as-needed", *library.paths, "--pop-state"]
         if library.search_dir:
             options.append(f"-L{library.search_dir}")
         return options + [f"-rpath={folder}" for folder in library.rpaths]
 
 
-def in_order(lines: dict[Place, int | None]) -> list[Place]:
+def in_order(lines: dict[ObjectId, int | None]) -> list[ObjectId]:
     """The objects that have a line in the trace."""
-    named = {place: line for place, line in lines.items() if line is not None}
+    named = {object_id: line for object_id, line in lines.items() if line is not None}
     return sorted(named, key=named.__getitem__)
 
 
-def _with_true_names(text: str, wanted: list[Place]) -> str:
+def _with_true_names(text: str, wanted: list[ObjectId]) -> str:
     """mold 3 prints a replacement character for each byte of a name that is not UTF-8."""
-    names = {name for place in wanted for name in (*place.label.split("/"), place.member) if not name.isascii()}
+    names = {
+        name for object_id in wanted for name in (*object_id.label.split("/"), object_id.member) if not name.isascii()
+    }
     pieces = {piece for name in names for piece in name.replace(")", "(").split("(")}
     for piece in sorted(pieces, key=len, reverse=True) if "\ufffd" in text else ():
         text = text.replace(encode(piece).decode(errors="replace"), piece)
@@ -92,8 +96,8 @@ def _with_true_names(text: str, wanted: list[Place]) -> str:
 
 
 class Trace:
-    def __init__(self, text: str, wanted: list[Place]) -> None:
-        names = {part for place in wanted for part in place.label.split("/") if "\n" in part}
+    def __init__(self, text: str, wanted: list[ObjectId]) -> None:
+        names = {part for object_id in wanted for part in object_id.label.split("/") if "\n" in part}
         for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
             text = text.replace(part, part.replace("\n", "\0"))
         text = _with_true_names(text, wanted)
@@ -110,19 +114,19 @@ class Trace:
                 for reading in self._readings(line):
                     self._loaded.setdefault(reading, position)
 
-    def loaded_at(self, place: Place) -> int | None:
+    def loaded_at(self, object_id: ObjectId) -> int | None:
         """The line that says so, if any does."""
-        lines = (self._loaded[spelling] for spelling in self._spellings(place) if spelling in self._loaded)
+        lines = (self._loaded[spelling] for spelling in self._spellings(object_id) if spelling in self._loaded)
         return min(lines, default=None)
 
-    def defined_at(self, place: Place, marks: list[str]) -> int | None:
+    def defined_at(self, object_id: ObjectId, marks: list[str]) -> int | None:
         """The first line on which the object defines one of these symbols."""
-        spellings = self._spellings(place)
+        spellings = self._spellings(object_id)
         lines = []
         for position, definer in (found for mark in marks for found in self._definers.get(mark, ())):
             labels = (definer, definer.partition(": ")[2])  # after the program's name
             is_named = any(not spellings.isdisjoint(self._readings(label)) for label in labels)
-            if is_named or f"{place.member} (symbol from plugin)" in labels:
+            if is_named or f"{object_id.member} (symbol from plugin)" in labels:
                 lines.append(position)
         return min(lines, default=None)
 
@@ -142,10 +146,10 @@ class Trace:
         # gold and mold give a thin member by its path from the working directory
         return readings | {(self._real(member), "") for _, member in readings if member and self._real(member)}
 
-    def _spellings(self, place: Place) -> set[tuple[str, str]]:
-        spellings = {(self._real(place.path), place.member if place.offset else "")}
-        if place.archive:
-            spellings.add((self._real(place.archive), place.member))
+    def _spellings(self, object_id: ObjectId) -> set[tuple[str, str]]:
+        spellings = {(self._real(object_id.path), object_id.member if object_id.offset else "")}
+        if object_id.archive:
+            spellings.add((self._real(object_id.archive), object_id.member))
         return spellings
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats import script
 from pylinkwrap.formats.binary import encode
-from pylinkwrap.host.arguments.line import Additions, HostLine
+from pylinkwrap.host.arguments.line import Additions, LinkCommand
 from pylinkwrap.host.linkers.base import STOP, Trial
 from pylinkwrap.host.linkers.elf_linker import ElfLinker
 
@@ -18,7 +18,7 @@ class GnuLd(ElfLinker):
     places_large_sections = False
     shows_unextracted_members_to_lto = True
 
-    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+    def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
         """They are in its default script."""
         emulation = [f"-m{line.emulation}"] if line.emulation else []
         commands = script.read_script(encode(ask([*emulation, "--verbose"]).partition("=====")[2]))

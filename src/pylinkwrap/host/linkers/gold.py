@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.formats.binary import Place, decode, read_file
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.formats.binary import ObjectId, decode, read_file
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.members import defined_symbols, members_of
-from pylinkwrap.host.linkers.base import Loaded, Trial
+from pylinkwrap.host.linkers.base import Trial, TrialResult
 from pylinkwrap.host.linkers.elf_linker import ElfLinker, Trace, in_order
 
 TYPE_CHECKING = False
@@ -25,48 +25,53 @@ class Gold(ElfLinker):
     name = "ld.gold"
     places_large_sections = False
 
-    def builtin_dirs(self, line: HostLine, ask: Ask) -> list[str]:
+    def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
         """They are in its code, and show when it fails to find a library."""
         attempts = ask(["--verbose", "-l" + _NO_SUCH_LIBRARY, "-o", os.devnull]).split("Attempt to open ")
         ending = f"/lib{_NO_SUCH_LIBRARY}.a failed"
         return ["=" + text.partition(ending)[0][1:] for text in attempts if ending in text and text.startswith("//")]
 
-    def taken_members(self, trial: Trial) -> Loaded:
+    def extracted_members(self, trial: Trial) -> TrialResult:
         """Its trace has no bitcode file, and gives a bitcode member's symbols to the archive. Its map says more."""
         if not trial.inputs.has_lto:
-            return super().taken_members(trial)
-        map_path, places = trial.workspace.scratch("trial.map"), [host.place for host in trial.inputs.objects]
-        marks = {place: defined_symbols(place) for place in places} | self.marks(trial)
+            return super().extracted_members(trial)
+        map_path, places = (
+            trial.workspace.scratch("trial.map"),
+            [host_object.id for host_object in trial.inputs.objects],
+        )
+        marks = {object_id: defined_symbols(object_id) for object_id in places} | self.marks(trial)
         trace = self.run_traced(trial, marks, f"-Map={map_path}")
-        lines = {place: trace.defined_at(place, marks[place]) for place in places}
+        lines = {object_id: trace.defined_at(object_id, marks[object_id]) for object_id in places}
         scans: dict[str, _Scan] = {}
         previous = ""
         for archive, symbol in _nameless_members(map_path, trial.inputs):
             if archive not in scans:
                 scans[archive] = _Scan(archive, trace, set(places), trial.inputs)
             if member := scans[archive].take(symbol, goes_on=archive == previous):
-                lines[member] = trace.defined_at(Place(archive, 0, 0), [symbol]) or 0
+                lines[member] = trace.defined_at(ObjectId(archive, 0, 0), [symbol]) or 0
             previous = archive
-        for host in trial.inputs.objects:
-            if lines[host.place] is None and not host.lazy:  # a member of a whole archive
-                lines[host.place] = trace.defined_at(Place(host.place.archive, 0, 0), marks[host.place][:1])
-        return Loaded(in_order(lines))
+        for host_object in trial.inputs.objects:
+            if lines[host_object.id] is None and not host_object.lazy:  # a member of a whole archive
+                lines[host_object.id] = trace.defined_at(
+                    ObjectId(host_object.id.archive, 0, 0), marks[host_object.id][:1]
+                )
+        return TrialResult(in_order(lines))
 
 
 class _Scan:
     """gold goes round an archive's index, and takes the next member that defines a symbol which it lacks."""
 
-    def __init__(self, archive: str, trace: Trace, traced: set[Place], inputs: Inputs) -> None:
-        self._archive, self._trace, self._traced = Place(archive, 0, 0), trace, traced
+    def __init__(self, archive: str, trace: Trace, traced: set[ObjectId], inputs: Inputs) -> None:
+        self._archive, self._trace, self._traced = ObjectId(archive, 0, 0), trace, traced
         self._members = members_of({archive}, inputs)
         self._definers: dict[str, list[int]] = {}
-        for number, place in enumerate(self._members):
-            for name in defined_symbols(place):
+        for number, object_id in enumerate(self._members):
+            for name in defined_symbols(object_id):
                 self._definers.setdefault(name, []).append(number)
         self._taken: set[int] = set()
         self._last = -1
 
-    def take(self, symbol: str, *, goes_on: bool) -> Place | None:
+    def take(self, symbol: str, *, goes_on: bool) -> ObjectId | None:
         start = self._last if goes_on else -1
         for number in sorted(self._definers.get(symbol, ()), key=lambda number: number <= start):
             if number not in self._taken and self._agrees_with_trace(self._members[number]):
@@ -75,8 +80,8 @@ class _Scan:
                 return self._members[number]
         return None
 
-    def _agrees_with_trace(self, place: Place) -> bool:
-        reader = reader_of(place.extent.view()) if place in self._traced else None
+    def _agrees_with_trace(self, object_id: ObjectId) -> bool:
+        reader = reader_of(object_id.byte_range.view()) if object_id in self._traced else None
         # A weak definition in a group that another object has supplied is traced as a reference.
         strong = (symbol.name for symbol in symbols_of(reader) if symbol.defined and not symbol.weak)
         names = (name for name in strong if "@" not in name and not name.startswith("llvm."))

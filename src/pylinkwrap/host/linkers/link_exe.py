@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.linkers.coff_linker import CoffLinker
 
 
 class LinkExe(CoffLinker):
-    def verbose_options(self, line: HostLine) -> tuple[str, ...]:
+    def verbose_options(self, line: LinkCommand) -> tuple[str, ...]:
         return ("/verbose",)
 
 

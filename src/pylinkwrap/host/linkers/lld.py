@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import write_extents
+from pylinkwrap.formats.binary import write_ranges
 from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.formats.elf_writer import MACHINES, write_elf
-from pylinkwrap.host.arguments.line import Additions, HostLine
+from pylinkwrap.host.arguments.line import Additions, LinkCommand
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.host.inputs.search import Habits
+from pylinkwrap.host.inputs.search import SearchRules
 from pylinkwrap.host.linkers.base import STOP, Room, Trial
 from pylinkwrap.host.linkers.elf_linker import KEEP_BOUNDED_SECTIONS, ElfLinker
 
@@ -20,18 +20,18 @@ _FIRST_WITH_WEAK_REAL = 19
 
 class Lld(ElfLinker):
     name = "ld.lld"
-    habits = Habits(passes_over_other_machines=False, reads_dependent_libraries=True)
+    habits = SearchRules(passes_over_other_machines=False, reads_dependent_libraries=True)
     wraps_defined_symbols = True
     puts_unusual_sections_first = True
 
     def early_stop(self, trial: Trial) -> Additions:
         """A duplicate definition."""
-        machine = next((host.machine for host in trial.inputs.objects if host.machine), "")
+        machine = next((host_object.machine for host_object in trial.inputs.objects if host_object.machine), "")
         if machine not in MACHINES:
             return Additions()
         section, path = DataSection(".rodata"), trial.workspace.scratch(STOP + ".o")
         section.label(STOP, HIDDEN)
-        write_extents(path, write_elf(machine, [section]))
+        write_ranges(path, write_elf(machine, [section]))
         return Additions(objects=(path, path))
 
     def keeps_wrapped_references_weak(self, ask: Ask) -> bool:
@@ -39,7 +39,7 @@ class Lld(ElfLinker):
         major = ask(["--version"]).partition("LLD ")[2].partition(".")[0]
         return major.isdecimal() and int(major) >= _FIRST_WITH_WEAK_REAL
 
-    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
+    def keep_entries(self, line: LinkCommand, objects: list[HostObject]) -> list[str]:
         """By default, a section's bounds do not keep it."""
         return KEEP_BOUNDED_SECTIONS
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.linkers import coff_linker
 from pylinkwrap.host.linkers.gnu_ld import GnuLd
 
 
 class MingwLd(GnuLd):
-    def keep_entries(self, line: HostLine, objects: list[HostObject]) -> list[str]:
-        options = coff_linker.LINKER.keep_entries(line, objects)
-        if line.collects_garbage:  # which drops an entry unless the line names its symbol
+    def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
+        options = coff_linker.LINKER.keep_entries(command, objects)
+        if command.collects_garbage:  # which drops an entry unless the line names its symbol
             weak_names = tuple(".weak." + prefix for prefix in coff_linker.ENTRY_SYMBOLS)
-            compiled = [host for host in objects if not host.is_bitcode]
+            compiled = [host_object for host_object in objects if not host_object.is_bitcode]
             options += [f"--undefined={symbol}" for symbol in coff_linker.symbols_starting(weak_names, compiled)]
         return options
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-class Row(Record):
+class LinkerInfo(Record):
     module: str
     container: str
     name: str  # a part of its program's name
@@ -21,13 +21,13 @@ class Row(Record):
 
 # The first that fits is taken: the others' banners say "compatible with GNU ld", and lld-link's name has "link".
 LINKERS = [
-    Row("pylinkwrap.host.linkers.mold", ELF, "mold", "mold"),
-    Row("pylinkwrap.host.linkers.lld", ELF, "lld", "LLD"),
-    Row("pylinkwrap.host.linkers.gold", ELF, "gold", "GNU gold"),
-    Row("pylinkwrap.host.linkers.gnu_ld", ELF, "bfd", "GNU ld"),
-    Row("pylinkwrap.host.linkers.lld_coff", COFF, "lld", "LLD"),
-    Row("pylinkwrap.host.linkers.mingw_ld", COFF, "bfd", "GNU ld"),
-    Row("pylinkwrap.host.linkers.link_exe", COFF, "link", "Microsoft"),
+    LinkerInfo("pylinkwrap.host.linkers.mold", ELF, "mold", "mold"),
+    LinkerInfo("pylinkwrap.host.linkers.lld", ELF, "lld", "LLD"),
+    LinkerInfo("pylinkwrap.host.linkers.gold", ELF, "gold", "GNU gold"),
+    LinkerInfo("pylinkwrap.host.linkers.gnu_ld", ELF, "bfd", "GNU ld"),
+    LinkerInfo("pylinkwrap.host.linkers.lld_coff", COFF, "lld", "LLD"),
+    LinkerInfo("pylinkwrap.host.linkers.mingw_ld", COFF, "bfd", "GNU ld"),
+    LinkerInfo("pylinkwrap.host.linkers.link_exe", COFF, "link", "Microsoft"),
 ]
 _ANY = {ELF: "pylinkwrap.host.linkers.elf_linker", COFF: "pylinkwrap.host.linkers.coff_linker"}
 

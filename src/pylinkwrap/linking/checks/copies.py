@@ -14,7 +14,7 @@ from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import reader_of, symbols_of, unless_damaged
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -46,16 +46,20 @@ def weak_variables(plans: list[Plan]) -> set[str]:
 
 def replaceable_definition(plans: list[Plan], taken: list[HostObject]) -> str:
     """The name of one that a later link may replace, so that it matters which wins. Inline functions all do alike."""
-    on_the_host = {symbol.name for host in taken for symbol in _host_symbols(host) if symbol.defined and symbol.weak}
-    kernels = {entry.name for host in taken for entry in host.entries}
+    on_the_host = {
+        symbol.name for host_object in taken for symbol in _host_symbols(host_object) if symbol.defined and symbol.weak
+    }
+    kernels = {entry.name for host_object in taken for entry in host_object.entries}
     definitions = (symbol for symbol, _ in _definitions(plans).values())
     functions = {symbol.name for symbol in definitions if symbol.weak and symbol.function} & on_the_host
     plain = (name for name in functions - kernels if not name.startswith(("_Z", "__")))
     return min((*weak_variables(plans), *plain), default="")
 
 
-def _linked_code(plans: list[Plan]) -> list[DeviceCode]:
-    return [piece for plan in plans for piece in plan.symbols.linked if not is_device_runtime(piece)]
+def _linked_code(plans: list[Plan]) -> list[DeviceObject]:
+    return [
+        device_object for plan in plans for device_object in plan.symbols.linked if not is_device_runtime(device_object)
+    ]
 
 
 def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
@@ -63,39 +67,46 @@ def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
     found: dict[str, tuple[Symbol, str]] = {}
     for plan in plans:
         for name in users_names(list(plan.symbols.definitions)):
-            piece, symbol = plan.symbols.winner(name)
-            if not is_device_runtime(piece):
-                found.setdefault(name, (symbol._replace(weak=strength(symbol) != STRONG), piece.label))
+            device_object, symbol = plan.symbols.winner(name)
+            if not is_device_runtime(device_object):
+                found.setdefault(name, (symbol._replace(weak=strength(symbol) != STRONG), device_object.label))
     return found
 
 
 def _mutable_variables(plans: list[Plan]) -> set[str]:
     """OpenMP's named locks are left out, since kernels of different images do not exclude each other anyway."""
-    names = {name for piece in _linked_code(plans) for name in users_variables(piece)}
+    names = {name for device_object in _linked_code(plans) for name in users_variables(device_object)}
     return {name for name in names if "gomp_critical_user_" not in name}
 
 
-def _host_symbols(host: HostObject) -> list[Symbol]:
-    return symbols_of(reader_of(host.place.extent.view()))
+def _host_symbols(host_object: HostObject) -> list[Symbol]:
+    return symbols_of(reader_of(host_object.id.byte_range.view()))
 
 
 def _check_parts(selection: Selection, plans: list[Plan]) -> list[Finding]:
-    readers = ((host, reader_of(host.place.extent.view())) for host in selection.taken if host.registers)
-    parts = [(host, reader) for host, reader in readers if reader and _is_sealed(reader)]
+    readers = (
+        (host_object, reader_of(host_object.id.byte_range.view()))
+        for host_object in selection.extracted
+        if host_object.registers_with
+    )
+    parts = [(host_object, reader) for host_object, reader in readers if reader and _is_sealed(reader)]
     if not parts:
         return []
     known, variables, findings = _definitions(plans), _mutable_variables(plans), []
-    for host, reader in parts:
+    for host_object, reader in parts:
         names = unless_damaged(lambda: _device_names(reader), set[str]())  # noqa: B023  it is called at once
         on_the_host = {symbol.name: symbol for symbol in symbols_of(reader) if symbol.defined}
         for name in sorted(names & known.keys()):
             other, label = known[name]
             is_replaced = name in on_the_host and other.function and on_the_host[name].weak != other.weak
             if name in variables or is_replaced:
-                problem = f"{host.label} and {label} each have their own {describe(name)} on the device"
-                cure = f"{host.label} was finished by a link with -r; link the objects that it was made from instead"
+                problem = f"{host_object.label} and {label} each have their own {describe(name)} on the device"
+                cure = (
+                    f"{host_object.label} was finished by a link with -r;"
+                    " link the objects that it was made from instead"
+                )
                 findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
-        known |= {name: (on_the_host[name], host.label) for name in names & on_the_host.keys() - known.keys()}
+        known |= {name: (on_the_host[name], host_object.label) for name in names & on_the_host.keys() - known.keys()}
     return findings
 
 
@@ -116,7 +127,9 @@ def _device_names(part: ObjectFile) -> set[str]:
 def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:
     """A library that offers its device code is taken in instead."""
     closed = [
-        file for file in inputs.files if file.path in inputs.offloading_libraries and file.path not in inputs.sharing
+        file
+        for file in inputs.files
+        if file.path in inputs.offloading_libraries and file.path not in inputs.sharing_libraries
     ]
     variables = {entry.name: entry for entry in selection.entries if not entry.is_kernel}
     findings = []

@@ -9,7 +9,7 @@ from pylinkwrap.model.findings import ERROR, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, EntryRuntimes, runtime_for
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks.bindings import check_bindings
 
@@ -25,15 +25,15 @@ def check_before_the_host_link(
     of_objects = [image for registration in selection.self_registrations for image in registration.images]
     bound = bindings.images or bind_entries(bindings.entries, of_objects)
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
-    lenient = selection.awaiting if link.options.as_hip_link else frozenset[str]()
+    lenient = selection.self_registering_runtimes if link.options.as_hip_link else frozenset[str]()
     report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
 
 
 def _check_entry_kinds(selection: Selection) -> list[Finding]:
-    kinds, findings = EntryKinds(), []
-    for host in selection.taken:
-        for entry in (entry for entry in host.entries if entry.flags):
+    kinds, findings = EntryRuntimes(), []
+    for host_object in selection.extracted:
+        for entry in (entry for entry in host_object.entries if entry.flags):
             kind = kinds.kind_if_bound(entry)
             if kind in RUNTIMES and (reason := runtime_for(kind).why_not_registered(entry)):
-                findings.append(Finding(ERROR, f"{host.label}: {describe(entry.name)} {reason}"))
+                findings.append(Finding(ERROR, f"{host_object.label}: {describe(entry.name)} {reason}"))
     return findings

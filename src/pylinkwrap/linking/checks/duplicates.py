@@ -7,13 +7,13 @@ different macros, gives two kernels of one name. Templates and inline functions 
 from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.table import EntryKinds
+from pylinkwrap.runtimes.table import EntryRuntimes
 from pylinkwrap.symbols.mangling import TARGET_REGION, describe, has_internal_linkage
 
 _UNNAMED_TYPE = "$_"  # how clang begins the name of a lambda or class that no other file can refer to
@@ -40,12 +40,12 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
     clashes: dict[str, Clash] = {}
     for plan in plans:
         variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
-        suspects_by_code: dict[DeviceCode, list[str]] = {}
+        suspects_by_code: dict[DeviceObject, list[str]] = {}
         for name in suspects:
             for code, _ in plan.symbols.definitions.get(name, ()):
                 if not code.lazy and name not in clashes:
                     suspects_by_code.setdefault(code, []).append(name)
-        for code in plan.taken:
+        for code in plan.required:
             own = suspects_by_code.get(code, [])
             for name, fingerprint in fingerprints(code, own, link).items():
                 variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
@@ -75,9 +75,9 @@ def refusal_of(clash: Clash) -> Finding:
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:
-    seen, repeated, kinds = set(), set(), EntryKinds()
-    for host in selection.taken:
-        for entry in host.entries:
+    seen, repeated, kinds = set(), set(), EntryRuntimes()
+    for host_object in selection.extracted:
+        for entry in host_object.entries:
             if entry.name not in seen:
                 seen.add(entry.name)
             elif entry.is_kernel and kinds.kind_if_bound(entry):
@@ -89,7 +89,7 @@ def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str],
     """The OpenMP kernels of the libraries that were taken in, and those of them that another object has too."""
     offered, repeated = set[str](), set[str]()
     for plan in plans:
-        symbols = (symbol for code in plan.taken if code.library for symbol in plan.symbols.symbols_of(code))
+        symbols = (symbol for code in plan.required if code.library for symbol in plan.symbols.symbols_of(code))
         names = [
             symbol.name
             for symbol in symbols

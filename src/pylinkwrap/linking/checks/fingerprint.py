@@ -11,11 +11,11 @@ import bisect
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.errors import FormatError, JobFailed
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import Extent, encode
-from pylinkwrap.formats.elf_sections import Section
+from pylinkwrap.formats.binary import ByteRange, encode
+from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.ir.comparison import belongs_to_kernel, describe_kernel, is_static_variable
 from pylinkwrap.ir.module import Module
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
 from pylinkwrap.record import Record
@@ -31,7 +31,7 @@ class Fingerprint(Record):
     digest: str
 
 
-def fingerprints(code: DeviceCode, kernels: list[str], link: Link) -> dict[str, Fingerprint]:
+def fingerprints(code: DeviceObject, kernels: list[str], link: Link) -> dict[str, Fingerprint]:
     """Return the fingerprint of each of these kernels, or none if the code is in a form that we cannot read."""
     form = form_of(code.content)
     descriptions = {}
@@ -49,7 +49,7 @@ def fingerprints(code: DeviceCode, kernels: list[str], link: Link) -> dict[str, 
     for kernel, description in descriptions.items():
         if _HAS_STATE in description:  # a kernel with a static variable must not stand in for another object's
             description += encode(repr(code.origin))
-        found[kernel] = Fingerprint(form, digest(Extent.of_bytes(description)))
+        found[kernel] = Fingerprint(form, digest(ByteRange.of_bytes(description)))
     return found
 
 
@@ -153,7 +153,7 @@ class _MachineCode:
         before = self._ranges[position - 1] if position else None
         return before if before and before.section == section and offset < before.end else None
 
-    def _end_of_constant(self, section: Section, start: int) -> int:
+    def _end_of_constant(self, section: ElfSection, start: int) -> int:
         """Return where a nameless constant ends. The section's name may tell, and else the next constant does."""
         content = self._file.content(section)
         if section.name.startswith(".rodata.str1."):
@@ -167,7 +167,7 @@ class _MachineCode:
         without_padding = start + len(bytes(content[start:end]).rstrip(b"\0"))
         return max((without_padding, *relocated))
 
-    def _starts_in(self, section: Section) -> set[int]:
+    def _starts_in(self, section: ElfSection) -> set[int]:
         """Return the offsets in the section that a symbol or a relocation points at."""
         starts = {known.start for known in self._ranges if known.section == section.number}
         for other in self._file.sections:

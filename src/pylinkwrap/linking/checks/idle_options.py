@@ -19,7 +19,7 @@ _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--com
 def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> None:
     """Raise UsageError if an option is meant for a device link, and nvcc or clang has done all of those already."""
     linked_by_others = selection.linked_by_others
-    if plans or not linked_by_others or any(host.awaits for host in selection.taken):
+    if plans or not linked_by_others or any(host_object.registration_symbols for host_object in selection.extracted):
         return
     options = link.options
     is_library = link.command.output_kind == SHARED_LIBRARY  # to any other output, exporting does nothing anyway

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import lief
 
-from pylinkwrap.formats.binary import Place, decode
+from pylinkwrap.formats.binary import ObjectId, decode
 from pylinkwrap.formats.object_file import ELF, ObjectFile
-from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.linking.checks.leak_families import Leak
 from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import demangle
@@ -26,7 +26,7 @@ class _User(Record):
     label: str
 
 
-def describe_leaks(leaks: list[Leak], output: str, index: Index, survivors: set[str]) -> list[str]:
+def describe_leaks(leaks: list[Leak], output: str, index: SymbolFinder, survivors: set[str]) -> list[str]:
     """`survivors` are the output's symbols, if it has any: collected code is not worth naming."""
     users = _users({leak.symbol for leak in leaks}, index)
     messages = []
@@ -41,14 +41,14 @@ def describe_leaks(leaks: list[Leak], output: str, index: Index, survivors: set[
     return [*messages[:-1], messages[-1] + "\n" + _WAY_OUT]
 
 
-def _users(names: set[str], index: Index) -> dict[str, list[_User]]:
+def _users(names: set[str], index: SymbolFinder) -> dict[str, list[_User]]:
     users: dict[str, list[_User]] = {name: [] for name in names}
-    for place, reader, undefined in index.references(tuple(names)):
+    for object_id, reader, undefined in index.references(tuple(names)):
         used = {symbol.name for symbol in undefined} & names
-        pairs = set(_references(place, reader, used)) if used and not reader.is_bitcode else set()
+        pairs = set(_references(object_id, reader, used)) if used and not reader.is_bitcode else set()
         for name in sorted(used):
             functions = sorted(function for symbol, function in pairs if symbol == name)
-            users[name] += [_User(function, place.label) for function in functions or [""]]
+            users[name] += [_User(function, object_id.label) for function in functions or [""]]
     return users
 
 
@@ -56,10 +56,10 @@ def _text(name: str | bytes) -> str:
     return name if isinstance(name, str) else decode(name)
 
 
-def _references(place: Place, reader: ObjectFile, names: set[str]) -> Iterator[tuple[str, str]]:
+def _references(object_id: ObjectId, reader: ObjectFile, names: set[str]) -> Iterator[tuple[str, str]]:
     """(symbol, the function or variable whose bytes refer to it)."""
     lief.logging.disable()
-    content = bytes(place.extent.view())
+    content = bytes(object_id.byte_range.view())
     read = _elf_places if reader.container == ELF else _coff_places
     owners, references = read(content, names)
     owners.sort()

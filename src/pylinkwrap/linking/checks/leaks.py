@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.linking.checks.leak_families import Families, Leak
 
 
-def leaks_in_output(output: ElfFile, libraries: Index, families: Families) -> list[Leak]:
+def leaks_in_output(output: ElfFile, libraries: SymbolFinder, families: Families) -> list[Leak]:
     """What the loader will have to resolve and no linked library defines."""
     imports = {index: name for index, name in output.strong_imports().items() if name.startswith(families.beginnings)}
     if not imports:
@@ -17,13 +17,13 @@ def leaks_in_output(output: ElfFile, libraries: Index, families: Families) -> li
     return _undefined([name for index, name in imports.items() if index in needed], libraries, families)
 
 
-def leaks_in_inputs(inputs: Index, families: Families) -> list[Leak]:
+def leaks_in_inputs(inputs: SymbolFinder, families: Families) -> list[Leak]:
     """What could have made a link fail. It may include members that were never taken."""
     used = [symbol for _, _, undefined in inputs.references(families.beginnings) for symbol in undefined]
     return _undefined([symbol.name for symbol in used if not symbol.weak], inputs, families)
 
 
-def leak_messages(leaks: list[Leak], output: str, inputs: Index, survivors: set[str]) -> list[str]:
+def leak_messages(leaks: list[Leak], output: str, inputs: SymbolFinder, survivors: set[str]) -> list[str]:
     if not leaks:
         return []
     from pylinkwrap.linking.checks.leak_report import describe_leaks  # imports lief
@@ -31,7 +31,7 @@ def leak_messages(leaks: list[Leak], output: str, inputs: Index, survivors: set[
     return describe_leaks(leaks, output, inputs, survivors)
 
 
-def _undefined(names: list[str], files: Index, families: Families) -> list[Leak]:
+def _undefined(names: list[str], files: SymbolFinder, families: Families) -> list[Leak]:
     leaks = {name: leak for name in sorted(names) if (leak := families.find(name))}
     defined = files.defined(set(leaks))
     return [leak for leak in leaks.values() if leak.symbol not in defined]

@@ -17,7 +17,7 @@ from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.runtimes.openmp import unfit_version
-from pylinkwrap.runtimes.table import OPENMP, EntryKinds
+from pylinkwrap.runtimes.table import OPENMP, EntryRuntimes
 from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 from pylinkwrap.verification.checks.bindings import check_bindings
@@ -40,7 +40,7 @@ def check_launch(registration: Registration | None, libraries: list[str], link: 
         findings = _check_entries(subject.file, registration, link.inputs) if subject.file else []
     except InputError:
         findings = []  # the user may ask for an output that we cannot read
-    for check in registration.selection.brought.checks if registration else ():
+    for check in registration.selection.extra_inputs.checks if registration else ():
         findings += [Finding(ERROR, message, is_silent=True) for message in check(link.inputs.output)]
     usual = ERROR if registration and registration.objects else WARN
     report(
@@ -55,23 +55,25 @@ def check_launch(registration: Registration | None, libraries: list[str], link: 
 
 
 def _subject(registration: Registration | None, libraries: list[str], inputs: Inputs) -> Subject:
-    file, line = open_elf(inputs.output), inputs.line
+    file, command = open_elf(inputs.output), inputs.command
     needed = set(map(os.path.basename, needed_by(file)))
     images = list(registration.images) if registration else []
     foreign = registration.selection.foreign if registration else ()
-    is_meant_to_be_static = line.is_static_program or line.asks_for_static
+    is_meant_to_be_static = command.is_static_program or command.asks_for_static
     return Subject(
         inputs.output,
         unless_damaged(lambda: _finished(inputs.output), None),
         file,
         images,
-        {kind for image in images for kind in image.kinds} | {entry.kind for entry in foreign},
-        Loader([*(found.path for found in inputs.files if found.kind == identify.SHARED), *inputs.sharing]),
+        {kind for image in images for kind in image.runtimes} | {entry.runtime for entry in foreign},
+        Loader(
+            [*(found.path for found in inputs.files if found.file_type == identify.SHARED), *inputs.sharing_libraries]
+        ),
         [path for path in libraries if loader_name(path) in needed],
         _compilers(registration, needed) if registration and images else [],
-        archives=tuple(found.path for found in inputs.files if found.kind == identify.ARCHIVE),
-        may_share_code=bool(inputs.sharing),
-        may_have_other_images=any(host.has_own_linker for host in inputs.objects),
+        archives=tuple(found.path for found in inputs.files if found.file_type == identify.ARCHIVE),
+        may_share_code=bool(inputs.sharing_libraries),
+        may_have_other_images=any(host_object.has_own_linker for host_object in inputs.objects),
         lacking_a_loader=IGNORE if not images else ERROR if is_meant_to_be_static else WARN,
     )
 
@@ -85,17 +87,17 @@ def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
     """Return one OpenMP object of each compiler version, if the output's libomptarget may not suit every version."""
     extremes = OLDEST_LLVM, registration.selection.llvm
     may_be_unfit = any(unfit_version(name, llvm, on_cpu=True) for name in needed for llvm in extremes)
-    if not may_be_unfit or not any(entry.is_kernel and entry.kind == OPENMP for entry in registration.entries):
+    if not may_be_unfit or not any(entry.is_kernel and entry.runtime == OPENMP for entry in registration.entries):
         return []
 
     by_version: dict[int, Compiled] = {}
-    for host in registration.selection.taken:
-        targets = [parse_target(code.triple, code.arch) for code in host.code if code.kind == OPENMP]
-        launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host.entries)
+    for host_object in registration.selection.extracted:
+        targets = [parse_target(code.triple, code.arch) for code in host_object.code if code.runtime == OPENMP]
+        launches = any(entry.is_kernel and is_target_region(entry.name) for entry in host_object.entries)
         on_cpu = launches and not all(target.traits.is_gpu for target in targets)
-        earlier = by_version.get(host.llvm)
+        earlier = by_version.get(host_object.llvm)
         if targets and (earlier is None or (on_cpu and not earlier.on_cpu)):
-            by_version[host.llvm] = Compiled(host.llvm, host.label, on_cpu)
+            by_version[host_object.llvm] = Compiled(host_object.llvm, host_object.label, on_cpu)
     return sorted(by_version.values())
 
 
@@ -104,11 +106,11 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
     if registration is None:
         return _unserved(inputs.output, present)
     selection = registration.selection
-    expected = {(entry.kind, entry.name) for entry in (*registration.entries, *selection.foreign, *selection.unused)}
+    expected = {(entry.runtime, entry.name) for entry in (*registration.entries, *selection.foreign, *selection.unused)}
     findings = _unserved(inputs.output, present - expected)
-    need_none = {name for host in selection.taken for name in host.launches}
+    need_none = {name for host_object in selection.extracted for name in host_object.registered_kernels}
     kernels = (entry for entry in registration.entries if entry.is_kernel and entry.name not in need_none)
-    lost = [entry for entry in kernels if (entry.kind, entry.name) not in present]
+    lost = [entry for entry in kernels if (entry.runtime, entry.name) not in present]
     if lost and (present or not _may_hide_entries(file, inputs)):
         findings += _lost(inputs.output, lost, has_others=bool(present))
     return findings
@@ -116,7 +118,7 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
 
 def _may_hide_entries(file: FinishedFile, inputs: Inputs) -> bool:
     """Their names may be behind relocations that we cannot read, or a script may have put them into another section."""
-    scripts = (read_file(script.path) for script in inputs.files if script.kind == SCRIPT)
+    scripts = (read_file(script.path) for script in inputs.files if script.file_type == SCRIPT)
     has_unread_table = any(is_entry_section(section.name) and any(section.content) for section in file.sections)
     return has_unread_table or any(contains(text, b"__start_" + SHARED_SECTION.encode()) for text in scripts)
 
@@ -133,7 +135,7 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
 
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
     """Without those of `-r` objects, which were checked when they were linked."""
-    kind_if_bound = EntryKinds().kind_if_bound
+    kind_if_bound = EntryRuntimes().kind_if_bound
     unsealed = (entry for entry in file.entries if not is_sealed_section(entry.section))
     return {(kind, entry.name) for entry in unsealed if (kind := kind_if_bound(entry))}
 
@@ -143,7 +145,7 @@ def _unserved(output: str, strangers: set[tuple[str, str]]) -> list[Finding]:
     if not strangers:
         return []
     (unit,) = read_units(output)
-    unit = unit._replace(entries=[entry for entry in unit.entries if (entry.kind, entry.name) in strangers])
+    unit = unit._replace(entries=[entry for entry in unit.entries if (entry.runtime, entry.name) in strangers])
     rest = pair_entries(unit).rest
     if unit.needs_no_image or not check_bindings(rest.entries, rest.bound, ERROR):
         return []

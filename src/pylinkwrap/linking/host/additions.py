@@ -6,7 +6,7 @@ from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE, Additions
 from pylinkwrap.linking.host.libraries import advice_on_members, keeping_needed, members_for_images
 from pylinkwrap.linking.host.run import room_for_images
 from pylinkwrap.linking.host.runtime_libraries import runtimes_to_add
-from pylinkwrap.linking.register.objects import has_tenants
+from pylinkwrap.linking.register.objects import has_self_registering_objects
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.producers.base import VendorLinkResult
@@ -27,8 +27,8 @@ def host_additions(link: Link, registration: Registration, vendor: VendorLinkRes
     if options:
         advice += advice_on_members(registration, link.inputs)
     options += [*vendor.options, *libraries, *registration.options]
-    if registration.objects or any(host.claims_entries for host in selection.taken):
-        options += link.linker.keep_entries(selection.taken)
+    if registration.objects or any(host_object.registers_all_entries for host_object in selection.extracted):
+        options += link.linker.keep_entries(selection.extracted)
 
     room = room_for_images(dict(registration.large_sections), link)
     needed = keeping_needed(registration, list(vendor.needed), link)
@@ -42,15 +42,15 @@ def host_additions(link: Link, registration: Registration, vendor: VendorLinkRes
 
 
 def _runtimes_in_use(link: Link, registration: Registration, vendor: VendorLinkResult) -> set[str]:
-    kinds = {*registration.kinds, *(entry.kind for entry in registration.entries), *vendor.kinds}
+    kinds = {*registration.runtimes, *(entry.runtime for entry in registration.entries), *vendor.runtimes}
     if link.command.output_kind == EXECUTABLE:
-        kinds.update(kind for host in registration.selection.taken for kind in host.registers)
+        kinds.update(kind for host_object in registration.selection.extracted for kind in host_object.registers_with)
     return kinds
 
 
 def _wrapped_runtime_calls(registration: Registration) -> list[str]:
     """Return the options by which our code intercepts the objects that register their own kernels with our images."""
-    if HIP not in registration.kinds or not has_tenants(HIP, registration.selection):
+    if HIP not in registration.runtimes or not has_self_registering_objects(HIP, registration.selection):
         return []
     from pylinkwrap.runtimes import hip  # only its objects do that
 

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.host.arguments.line import HostLine
+from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.model.link import Link
 
 _CONTINUED = " \\\n"
 
 
-def correct_dependency_file(line: HostLine, link: Link) -> None:
+def correct_dependency_file(command: LinkCommand, link: Link) -> None:
     """It gets the files that ours were made from in their place."""
-    if not line.dependency_file or not os.path.isfile(line.dependency_file):
+    if not command.dependency_file or not os.path.isfile(command.dependency_file):
         return
-    with open(line.dependency_file, "rb") as file:
+    with open(command.dependency_file, "rb") as file:
         text = os.fsdecode(file.read())
     workspace, options = link.runner.workspace, link.options
     temporary = [path for path in workspace.files() if _escape(os.path.basename(path)) in text or path in text]
-    temporary += [word for word in line.words if ".image.wrapper" in word]
+    temporary += [word for word in command.words if ".image.wrapper" in word]
     given = [
         value.partition("=")[2]
         for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries)
@@ -30,7 +30,7 @@ def correct_dependency_file(line: HostLine, link: Link) -> None:
     ]
     added = list(filter(os.path.isfile, dict.fromkeys([*workspace.origins.values(), *given])))
     if temporary or added:
-        with open(line.dependency_file, "wb") as file:
+        with open(command.dependency_file, "wb") as file:
             file.write(os.fsencode(corrected(text, temporary, added)))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import read_metadata
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.linking.host.run import HostLink, link_host
 from pylinkwrap.model.link import Link
@@ -23,7 +23,7 @@ def export_descriptors(host: HostLink, link: Link) -> HostLink:
 
     patterns = [_as_pattern(descriptor) for descriptor in hidden.values()]
     text = "{ global:\n" + "".join(f"{pattern};\n" for pattern in patterns) + "};\n"
-    script = link.runner.write("descriptors.map", [Extent.of_bytes(encode(text))])
+    script = link.runner.write("descriptors.map", [ByteRange.of_bytes(encode(text))])
     options = [f"--version-script={script}", *(f"--export-dynamic-symbol={pattern}" for pattern in patterns)]
     additions = host.additions._replace(options=(*host.additions.options, *options))
     host = link_host(link, additions)

@@ -24,13 +24,17 @@ from pylinkwrap.symbols.mangling import describe
 
 def unrequested_imports(images: list[Image], selection: Selection, inputs: Inputs, *, trusts_lto: bool) -> list[str]:
     """What only kernels use of static libraries. LTO may drop a reference, and mold then lets go of the member."""
-    imports = {each.host_name: each.name for image in images for each in image.imports if not each.is_weak}
-    for host in (host for host in selection.taken if imports and (trusts_lto or not host.is_bitcode)):
-        for symbol in symbols_of(reader_of(host.place.extent.view())):
+    imports = {
+        imported.host_name: imported.name for image in images for imported in image.imports if not imported.is_weak
+    }
+    for host_object in (
+        host_object for host_object in selection.extracted if imports and (trusts_lto or not host_object.is_bitcode)
+    ):
+        for symbol in symbols_of(reader_of(host_object.id.byte_range.view())):
             if not symbol.defined and not symbol.weak:
                 imports.pop(symbol.name, None)
     objects, names = (
-        [file for file in inputs.files if file.kind == identify.OBJECT and not file.lazy],
+        [file for file in inputs.files if file.file_type == identify.OBJECT and not file.lazy],
         set(imports.values()),
     )
     return sorted(names - inputs.symbols.defined(names, objects))
@@ -41,7 +45,7 @@ def request_members_for_images(link: Link, selection: Selection, images: list[Im
 
     The first member may in turn extract one of those.
     """
-    if not selection.left:
+    if not selection.unextracted:
         return
     requested = link.lessons.requested_symbols
     names = unrequested_imports(images, selection, link.inputs, trusts_lto=True)
@@ -56,7 +60,7 @@ def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
     """The options that make the host take those members, and show the loader their thread-local variables."""
     images = list(registration.images)
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=False)
-    exported = sorted({each.name for image in images for each in image.imports if each.is_thread_local})
+    exported = sorted({imported.name for image in images for imported in image.imports if imported.is_thread_local})
     return [f"--undefined={name}" for name in names] + [f"--export-dynamic-symbol={name}" for name in exported]
 
 
@@ -64,22 +68,23 @@ def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
     """For a host link that fails. It may not have taken those members without us."""
     images = list(registration.images)
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=True)
-    unrequested = (each for image in images for each in image.imports if each.name in names)
+    unrequested = (imported for image in images for imported in image.imports if imported.name in names)
     return [
-        f"a kernel uses {describe(each.name)}, so the program was linked with its member of {each.library}. If that is"
-        f" the trouble, give the image its own copy with -Xoffload-linker {each.library}"
-        for each in islice(unrequested, 1)
+        f"a kernel uses {describe(imported.name)}, so the program was linked with its member of"
+        f" {imported.library}. If that is"
+        f" the trouble, give the image its own copy with -Xoffload-linker {imported.library}"
+        for imported in islice(unrequested, 1)
     ]
 
 
 def keeping_needed(registration: Registration, more: list[str], link: Link) -> Additions:
     """What keeps shared libraries among those that the output loads, even under --as-needed."""
-    wanted = {*registration.intake.needed, *_libraries_of_images(registration, link.inputs), *more}
+    wanted = {*registration.imported.needed, *_libraries_of_images(registration, link.inputs), *more}
     options, uses = [], DataSection(".rodata")
     for file in (file for file in link.inputs.files if file.path in wanted):
         folder, name = os.path.split(file.path)
         options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
-        if link.linker.kind.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
+        if link.linker.flavour.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
             uses.mentioned += _own_symbol(file, link.inputs)
     if not options:
         return Additions()
@@ -92,7 +97,7 @@ def _libraries_of_images(registration: Registration, inputs: Inputs) -> list[str
     images = (image for image in registration.images if loads_into_the_process(image))
     needed = {name for image in images for name in needed_by(ElfFile(image.content.view()))}
     needed = {name for name in needed if not is_of_the_c_library(name)}
-    shared = (file.path for file in inputs.files if file.kind == identify.SHARED)
+    shared = (file.path for file in inputs.files if file.file_type == identify.SHARED)
     return [path for path in shared if loader_name(path) in needed] if needed else []
 
 

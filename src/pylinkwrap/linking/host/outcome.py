@@ -6,12 +6,12 @@ import os
 
 from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Extent, decode, encode, read_file, write_extents
+from pylinkwrap.formats.binary import ByteRange, decode, encode, read_file, write_ranges
 from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
-from pylinkwrap.formats.object_file import WRAPPER_SIGN, WRAPPER_SIZE
+from pylinkwrap.formats.object_file import WRAPPER_MARKER, WRAPPER_SIZE
 from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs, has_fat_binary
-from pylinkwrap.host.inputs.index import Index, open_elf, unless_damaged
+from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linking.checks.leak_families import Leak, load_families
 from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
@@ -53,7 +53,7 @@ def _name_originals_in_reports(link: Link) -> None:
             path = os.path.join(path, os.path.basename(link.inputs.output) + ".map")
         if os.path.isfile(path) and not path.startswith("/dev/"):
             text = link.runner.workspace.with_origins(decode(read_file(path)))
-            write_extents(path, [Extent.of_bytes(encode(text))])
+            write_ranges(path, [ByteRange.of_bytes(encode(text))])
 
 
 def _is_amdgpu_code_object(host: HostLink) -> bool:
@@ -69,9 +69,9 @@ def _find_leaks(host: HostLink, link: Link) -> list[Leak]:
     if host.finished.status == 0:
         output, libraries = (
             _open_output(host.output),
-            [file for file in link.inputs.files if file.kind == identify.SHARED],
+            [file for file in link.inputs.files if file.file_type == identify.SHARED],
         )
-        leaks = leaks_in_output(output, Index(libraries), families) if output else []
+        leaks = leaks_in_output(output, SymbolFinder(libraries), families) if output else []
         return [] if leaks and _is_device_code(link.inputs) else leaks
     suspects = leaks_in_inputs(link.inputs.symbols, families)
     if not suspects or _is_device_code(link.inputs):
@@ -123,7 +123,8 @@ def _check_output(registration: Registration | None, link: Link) -> None:
     _check_device_code_of_libraries(link)
     libraries = list(filter(_has_entries, link.inputs.offloading_libraries))
     if registration or (
-        (libraries or link.inputs.sharing or _has_entries(link.inputs.output)) and not _is_device_code(link.inputs)
+        (libraries or link.inputs.sharing_libraries or _has_entries(link.inputs.output))
+        and not _is_device_code(link.inputs)
     ):
         from pylinkwrap.linking.checks.output import check_launch  # a plain link does not pay for it
 
@@ -137,7 +138,7 @@ def _check_output(registration: Registration | None, link: Link) -> None:
 def _advice_on_failure(inputs: Inputs) -> list[str]:
     """Return notes for a failed host link about inputs that are known to cause such failures."""
     advice = []
-    nvcc_objects = [host for host in inputs.objects if NVCC in host.producers]
+    nvcc_objects = [host_object for host_object in inputs.objects if NVCC in host_object.producers]
     if nvcc_objects or inputs.rdc_libraries:
         from pylinkwrap.producers.nvcc import libraries, producer
 
@@ -163,7 +164,7 @@ def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) ->
     output = open_elf(inputs.output)
     if output is None or not has_fat_binary(output):
         return len(inputs.fat_libraries) > 1
-    wrappers = sum(section.size for section in output.sections_mentioning(WRAPPER_SIGN)) // WRAPPER_SIZE
+    wrappers = sum(section.size for section in output.sections_mentioning(WRAPPER_MARKER)) // WRAPPER_SIZE
     return bool(inputs.fat_libraries) or wrappers > (registration.fat_binaries if registration else 0)
 
 

@@ -10,7 +10,7 @@ import os
 
 from pylinkwrap.errors import ToolFailed
 from pylinkwrap.formats import elf, elf_sections
-from pylinkwrap.formats.binary import Extent, encode, read_file
+from pylinkwrap.formats.binary import ByteRange, encode, read_file
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.linking.checks.copies import replaceable_definition
@@ -44,7 +44,7 @@ def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) 
             link, f"{selection.self_registrations[0].label} registers its own image, so the other device code"
         )
         return True
-    name = replaceable_definition(plans, selection.taken) if may_defer_device_code(link) else ""
+    name = replaceable_definition(plans, selection.extracted) if may_defer_device_code(link) else ""
     if name:
         warn_of_deferring(link, f"another object may define {describe(name)} too, so its device code")
     return bool(name)
@@ -56,17 +56,17 @@ def warn_of_deferring(link: Link, reason: str) -> None:
 
 def seal_relocatable(link: Link, registration: Registration, linked: str) -> None:
     """Make a `-r` output self-contained. `linked` is the file that the linker wrote."""
-    if link.command.output_kind != RELOCATABLE or not registration.kinds:
+    if link.command.output_kind != RELOCATABLE or not registration.runtimes:
         return
     if os.path.exists(link.inputs.output) and not os.path.isfile(link.inputs.output):
         return  # editing would replace /dev/null by a file
-    output, layout = os.path.join(".", link.inputs.output), registration.intake.layout
-    suffix = "_" + digest(Extent.of_file(linked) if os.path.isfile(linked) else Extent.of_bytes(b""))[:16]
-    sections = sorted({entry_section(kind, layout) for kind in registration.kinds})
+    output, layout = os.path.join(".", link.inputs.output), registration.imported.layout
+    suffix = "_" + digest(ByteRange.of_file(linked) if os.path.isfile(linked) else ByteRange.of_bytes(b""))[:16]
+    sections = sorted({entry_section(kind, layout) for kind in registration.runtimes})
     argv = [link.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
-    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.kinds, RENAMING)]
+    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.runtimes, RENAMING)]
     if handles := private_handles(registration.entries):
-        listed = link.runner.write("private-handles.txt", [Extent.of_bytes(encode("\n".join(handles) + "\n"))])
+        listed = link.runner.write("private-handles.txt", [ByteRange.of_bytes(encode("\n".join(handles) + "\n"))])
         argv.append(f"--localize-symbols={listed}")
     for name in sections:
         argv.append(f"--rename-section={name}={name}{suffix}")

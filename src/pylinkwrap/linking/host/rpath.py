@@ -39,7 +39,7 @@ def rpaths_for(libraries: list[str], machine: str, link: Link) -> tuple[str, ...
 def _hidden_by(folder: str, exempt: set[str], searched: list[str], machine: str, inputs: Inputs) -> list[str]:
     """The user's libraries that have a namesake there. The runtime needs its own copies of the `exempt`."""
     hidden = []
-    for path in (file.path for file in inputs.files if file.kind == identify.SHARED):
+    for path in (file.path for file in inputs.files if file.file_type == identify.SHARED):
         name = loader_name(path)
         namesake = "" if name in exempt or found_in(searched, name, machine) else found_in([folder], name, machine)
         if namesake and not _is_same(namesake, path):

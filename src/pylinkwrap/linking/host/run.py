@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import ToolchainError
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.model.link import Link
@@ -60,10 +60,10 @@ def room_for_images(own: dict[str, int], link: Link) -> Additions:
             sizes |= {name: size + sizes.get(name, _LARGE_OF_OURS) for name, size in found.items() if size}
     if not sizes:
         return Additions()
-    room = link.linker.kind.make_room(sizes)
+    room = link.linker.flavour.make_room(sizes)
     options = list(room.options)
     if room.script and not link.command.places_sections:
-        options.append("--script=" + link.runner.write("room.ld", [Extent.of_bytes(room.script.encode())]))
+        options.append("--script=" + link.runner.write("room.ld", [ByteRange.of_bytes(room.script.encode())]))
     return Additions(object_with(room.sections, "room.o", link), tuple(options))
 
 

@@ -20,7 +20,7 @@ from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supp
 
 def runtimes_to_add(kinds: set[str], own_runtimes: tuple[OwnRuntime, ...], link: Link) -> tuple[list[str], list[str]]:
     """The options that add them, and for those that cannot be added, what to say if the link fails."""
-    own = {runtime.kind: runtime for runtime in own_runtimes}
+    own = {runtime.runtime: runtime for runtime in own_runtimes}
     options, advice = [], []
     for kind in (kind for kind in sorted(kinds & RUNTIMES.keys()) if not is_supplied(kind, link.inputs)):
         machine = host_platform(link.inputs, link.options.host_triple).machine
@@ -56,7 +56,7 @@ def _runtime_library(kind: str, machine: str, of_compilers: dict[str, OwnRuntime
 
 def _folders_behind(inputs: Inputs) -> list[str]:
     """A program that only takes libraries in may know nothing of their runtime."""
-    files = ((open_elf(path), path) for path in inputs.sharing)
+    files = ((open_elf(path), path) for path in inputs.sharing_libraries)
     found = (each for file, path in files if file for each in Loader([]).libraries_of(file, path).values())
     return [os.path.dirname(path) for path in found if path]
 

@@ -6,7 +6,7 @@ of the object gets other digits there, on the host and on the device alike. Noth
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import Extent, Place, contains, encode
+from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.linking.checks.duplicates import Clash, find_clashes
 from pylinkwrap.model.link import Link, Restart
@@ -22,42 +22,46 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
     if not clashes or not link.lessons.may_rename:
         return clashes
 
-    renamed: dict[Place, dict[str, str]] = {}
-    known = {entry.name for host in link.inputs.objects for entry in host.entries}
+    renamed: dict[ObjectId, dict[str, str]] = {}
+    known = {entry.name for host_object in link.inputs.objects for entry in host_object.entries}
     for clash in clashes:
-        holders = [host for host in selection.taken if any(entry.name == clash.name for entry in host.entries)]
+        holders = [
+            host_object
+            for host_object in selection.extracted
+            if any(entry.name == clash.name for entry in host_object.entries)
+        ]
         others = holders if clash.is_offered else sorted(holders, key=_can_be_edited)[1:]
         if not openmp_region(clash.name) or not others or not all(map(_can_be_edited, others)):
             continue
-        for host in others:
+        for host_object in others:
             new_name = _unused_name(clash.name, known)
             known.add(new_name)
-            renamed.setdefault(host.place, {})[clash.name] = new_name
+            renamed.setdefault(host_object.id, {})[clash.name] = new_name
         link.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
     if not renamed:
         return clashes
 
-    contents = {place: _with_names_replaced(place, names) for place, names in renamed.items()}
+    contents = {object_id: _with_names_replaced(object_id, names) for object_id, names in renamed.items()}
     link = link._replace(lessons=link.lessons._replace(may_rename=False))
     raise Restart(link.with_objects_replaced(contents), "kernels had to be renamed")
 
 
-def _can_be_edited(host: HostObject) -> bool:
+def _can_be_edited(host_object: HostObject) -> bool:
     """Tell whether the object has its names as whole bytes, which host bitcode has not."""
-    return not host.is_bitcode and not contains(host.place.extent.view(), b".llvm.lto\0")
+    return not host_object.is_bitcode and not contains(host_object.id.byte_range.view(), b".llvm.lto\0")
 
 
 def _unused_name(name: str, known: set[str]) -> str:
     device, file, rest = name.removeprefix(TARGET_REGION).split("_", 2)
     seed = name
     while name in known:
-        seed = digest(Extent.of_bytes(encode(seed)))
+        seed = digest(ByteRange.of_bytes(encode(seed)))
         name = f"{TARGET_REGION}{seed[: len(device)]}_{seed[-len(file) :]}_{rest}"
     return name
 
 
-def _with_names_replaced(place: Place, names: dict[str, str]) -> bytes:
-    content = bytes(place.extent.view())
+def _with_names_replaced(object_id: ObjectId, names: dict[str, str]) -> bytes:
+    content = bytes(object_id.byte_range.view())
     for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
         content = content.replace(encode(old), encode(new))
     return content

@@ -6,7 +6,7 @@ from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import Symbol
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -14,29 +14,29 @@ from pylinkwrap.symbols.table import WEAK, SymbolTable, strength
 
 
 def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
-    line, has_losers = link.linker.line, selection.stowaways or selection.preempted
-    if not (line.wrapped or line.assignments or has_losers or link.linker.apparent_kind.prefers_weak_to_common):
+    command, has_losers = link.linker.command, selection.loaded_by_lto_plugin or selection.preempted
+    if not (command.wrapped or command.assignments or has_losers or link.linker.apparent_kind.prefers_weak_to_common):
         return plans
     return [plan if _is_linked(plan) else _Resolution(plan, link).follow(selection) for plan in plans]
 
 
 def _is_linked(plan: Plan) -> bool:
-    return plan.is_given or any(is_linked_elf(code.content.view()) for code in plan.taken)
+    return plan.is_given or any(is_linked_elf(code.content.view()) for code in plan.required)
 
 
 class _Resolution:
     def __init__(self, plan: Plan, link: Link) -> None:
         self._plan, self._linker, self._link = plan, link.linker, link
         self._uses_lld = plan.target.traits.links_with_lld
-        symbols = [symbol for code in plan.taken for symbol in plan.symbols.symbols_of(code)]
+        symbols = [symbol for code in plan.required for symbol in plan.symbols.symbols_of(code)]
         self._named = {symbol.name for symbol in symbols}
         self._defined = {symbol.name for symbol in symbols if symbol.defined}
 
     def follow(self, selection: Selection) -> Plan:
         plan, options = self._plan, self._assignments()
-        wrapped = [name for name in self._linker.line.wrapped if "__wrap_" + name in self._defined]
+        wrapped = [name for name in self._linker.command.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
-        lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.kind.wraps_defined_symbols
+        lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.flavour.wraps_defined_symbols
         from pylinkwrap.device_link.editing import can_edit, edited
 
         if wrapped and not lld_does_it_alike and all(map(can_edit, plan.symbols.linked)):
@@ -50,14 +50,20 @@ class _Resolution:
                 " code itself; for --wrap, compiling with -foffload-lto does too"
             )
         preempted = self._preempted_definitions(selection)
-        code = [edited(piece, renamed, preempted.get(piece, set()), self._link) for piece in plan.taken]
-        code += [edited(piece, renamed, set(), self._link) if can_edit(piece) else piece for piece in plan.lazy]
+        code = [
+            edited(device_object, renamed, preempted.get(device_object, set()), self._link)
+            for device_object in plan.required
+        ]
+        code += [
+            edited(device_object, renamed, set(), self._link) if can_edit(device_object) else device_object
+            for device_object in plan.lazy
+        ]
         return plan.with_code(code)._replace(host_options=tuple(options))
 
     def _assignments(self) -> list[str]:
         """Those that the device has all the symbols for. A function of its own is never replaced by a number."""
         options, defined = [], set(self._defined)
-        for assignment in self._linker.line.assignments:
+        for assignment in self._linker.command.assignments:
             name, _, expression = (part.strip() for part in assignment.partition("="))
             used = set(pattern(r"(?<![\w.$])[A-Za-z_.$][\w.$]*").findall(expression))
             if used <= defined and (used or name in self._named - self._defined):
@@ -65,22 +71,22 @@ class _Resolution:
                 defined.add(name)
         return options
 
-    def _preempted_definitions(self, selection: Selection) -> dict[DeviceCode, set[str]]:
+    def _preempted_definitions(self, selection: Selection) -> dict[DeviceObject, set[str]]:
         """Return the definitions of each device object that lose on the host and might win on the device."""
-        only_in_plugin = {host.place for host in selection.stowaways}
+        only_in_plugin = {host_object.id for host_object in selection.loaded_by_lto_plugin}
         dropped_by_lto = set(selection.preempted)
         prefers_weak_to_common = self._linker.apparent_kind.prefers_weak_to_common
 
-        def is_gone(code: DeviceCode, symbol: Symbol) -> bool:
+        def is_gone(code: DeviceObject, symbol: Symbol) -> bool:
             if code.origin in only_in_plugin:  # those come last, so their weak definitions lose anyway
                 return not symbol.weak
             return symbol.weak and (code.origin, symbol.name) in dropped_by_lto
 
-        def precedence_on_the_host(code: DeviceCode, symbol: Symbol) -> tuple[int, ...]:
+        def precedence_on_the_host(code: DeviceObject, symbol: Symbol) -> tuple[int, ...]:
             return is_gone(code, symbol), prefers_weak_to_common and symbol.common, strength(symbol)
 
-        on_the_host = SymbolTable(self._plan.taken, self._plan.symbols.symbols_of, precedence=precedence_on_the_host)
-        preempted: dict[DeviceCode, set[str]] = {}
+        on_the_host = SymbolTable(self._plan.required, self._plan.symbols.symbols_of, precedence=precedence_on_the_host)
+        preempted: dict[DeviceObject, set[str]] = {}
         for name in on_the_host.definitions:
             winner, *others = on_the_host.ranked(name)
             for code, symbol in others:

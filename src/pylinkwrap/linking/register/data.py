@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.table import device_for
-from pylinkwrap.formats.binary import Extent, align, encode
+from pylinkwrap.formats.binary import ByteRange, align, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, LOCAL, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
@@ -31,15 +31,15 @@ class RegistrationData:
 
     def __init__(self, container: str, registration: Registration, *, is_relocatable: bool) -> None:
         self._object, self._is_relocatable = DataObject(container), is_relocatable
-        self._selection, self._layout = registration.selection, registration.intake.layout
-        self._kinds = {entry.kind for entry in registration.entries}
+        self._selection, self._layout = registration.selection, registration.imported.layout
+        self._kinds = {entry.runtime for entry in registration.entries}
         self._images: list[kernel_table.ImageRows] = []
 
     def add_entry(self, entry: Entry, *, defines_handle: bool) -> None:
         """An entry for `--kernel=NAME`. Of a kernel's handle only the address matters; a global's is its host copy."""
         constants, variables, layout = self._object.constants, self._object.variables, self._layout
         name = f"pylinkwrap.name.{len(constants.labels)}"
-        scope = LOCAL if entry in self._selection.brought.entries else EXPORTED
+        scope = LOCAL if entry in self._selection.extra_inputs.entries else EXPORTED
         if defines_handle and entry.is_kernel:
             constants.label(entry.name, scope)
         elif defines_handle:
@@ -47,8 +47,8 @@ class RegistrationData:
             variables.add(bytes(align(entry.size, 8)))
         constants.label(name)
         constants.add(encode(entry.name) + b"\0")
-        table = self._entry_section(entry.kind)
-        table.add(layout.head(RUNTIMES[entry.kind].number))
+        table = self._entry_section(entry.runtime)
+        table.add(layout.head(RUNTIMES[entry.runtime].number))
         table.add_pointer(entry.name)
         table.add_pointer(name)
         table.add_words(entry.size)
@@ -58,28 +58,40 @@ class RegistrationData:
         runtime, row, variables = runtime_for(kind), RUNTIMES[kind], self._object.variables
         selection = self._selection
         excluded = [
-            kernel_table.Row(entry.name, "", "", False, True) for entry in selection.foreign if entry.kind == kind
+            kernel_table.KernelRow(entry.name, "", "", False, True)
+            for entry in selection.foreign
+            if entry.runtime == kind
         ]
-        new_names = {binding.device for image in selection.renamed if image.kind == kind for binding in image.bindings}
-        excluded += [kernel_table.Row(name, "", "", False, True) for name in sorted(new_names)]
+        new_names = {
+            binding.device for image in selection.renamed if image.runtime == kind for binding in image.bindings
+        }
+        excluded += [kernel_table.KernelRow(name, "", "", False, True) for name in sorted(new_names)]
         excluded += [
-            kernel_table.Row(entry.name, "", "", False, True, True) for entry in selection.unused if entry.kind == kind
+            kernel_table.KernelRow(entry.name, "", "", False, True, True)
+            for entry in selection.unused
+            if entry.runtime == kind
         ]
         if kind == OPENMP:  # the others get one container, and choose well
             bound = _best_first(bound, is_reversed=takes_the_last_fitting_image(self._layout))
         rows = [_image_rows(image, excluded) for image in bound]
         if kind == OPENMP and (self._has_other_kinds(kind) or any(image.changes_entries for image in rows)):
             rows = [image._replace(has_own_entries=True) for image in rows]
-        awaited = tuple(dict.fromkeys(name for host in self._selection.taken for name in host.awaits))
+        awaited = tuple(
+            dict.fromkeys(
+                name for host_object in self._selection.extracted for name in host_object.registration_symbols
+            )
+        )
         label = f"pylinkwrap.{kind}.payload"
         payload = Payload(
             self._object, self._entry_section(kind), label, row.number, row.image_section, self._is_relocatable, awaited
         )
-        runtime.add_images([each.image for each in bound if not each.image.is_left_out], payload, link)
+        runtime.add_images(
+            [bound_image.image for bound_image in bound if not bound_image.image.is_left_out], payload, link
+        )
         copies, capacity = f"pylinkwrap.{kind}.copies", 0
         if rows[0].has_own_entries:
-            hosts = (*selection.taken, *selection.stowaways)
-            capacity = sum(len(host.entries) for host in hosts) + len(bound[0].bindings)
+            hosts = (*selection.extracted, *selection.loaded_by_lto_plugin)
+            capacity = sum(len(host_object.entries) for host_object in hosts) + len(bound[0].bindings)
             variables.label(copies)
             variables.add(bytes(capacity * self._layout.size * len(bound)))
         variables.label(plan_symbol(kind), HIDDEN)
@@ -100,8 +112,8 @@ class RegistrationData:
         """The list of runtimes/renamed_libraries.h."""
         variables, constants = self._object.variables, self._object.constants
         variables.label(label)
-        for number, each in enumerate(bound):
-            for needed, symbol in each.image.libraries:
+        for number, bound_image in enumerate(bound):
+            for needed, symbol in bound_image.image.libraries:
                 for text in (needed.name, symbol):
                     variables.add_pointer(own := f"pylinkwrap.name.{len(constants.labels)}")
                     constants.label(own)
@@ -113,7 +125,7 @@ class RegistrationData:
         """The plan of runtimes/renaming.c."""
         variables = self._object.variables
         variables.label(plan_symbol(RENAMING), HIDDEN)
-        self._add_entry_bounds(bound[0].kind)
+        self._add_entry_bounds(bound[0].runtime)
         variables.add_pointer(_TABLE)
         variables.add_words(len(self._images), len(bound), 0, 0, 0)
         self._images += [_image_rows(image, []) for image in bound]
@@ -133,13 +145,13 @@ class RegistrationData:
         for name in sorted(names):
             self._object.variables.label(_SEALED_VARIABLE + name, HIDDEN)
 
-    def add_shared_units(self, own: str, taken: list[str], content: list[Extent]) -> None:
+    def add_shared_units(self, own: str, taken: list[str], content: list[ByteRange]) -> None:
         """With the symbols of runtimes/sharing.h. `own` and `taken` are ids; `own` is empty if it offers nothing."""
         section, variables = self._object.section(SHARED_CODE_SECTION, 16), self._object.variables
         section.label("__pylinkwrap_units", HIDDEN)
         for library in taken:
             section.label(_TAKER + library, EXPORTED)
-        section.add_extents(content)
+        section.add_ranges(content)
         variables.label("__pylinkwrap_taker", HIDDEN)
         if own:
             variables.add_pointer(_TAKER + own)
@@ -154,8 +166,8 @@ class RegistrationData:
         self._object.variables.add_pointer(name)  # keeps it from being collected
 
     def _has_other_kinds(self, kind: str) -> bool:
-        hosts = (*self._selection.taken, *self._selection.stowaways)
-        numbers = {entry.kind_number for host in hosts for entry in host.entries}
+        hosts = (*self._selection.extracted, *self._selection.loaded_by_lto_plugin)
+        numbers = {entry.kind_number for host_object in hosts for entry in host_object.entries}
         is_mixed = not numbers <= set(RUNTIMES[kind].numbers) or bool(self._kinds - {kind})
         return is_mixed and self._layout.has_shared_section
 
@@ -163,7 +175,7 @@ class RegistrationData:
         table = DataSection(kernel_table.SECTION_NAMES[self._object.container])
         table.label(_TABLE)
         table.add(kernel_table.write_kernel_table(self._images))
-        return [*self._object.sections.values(), *self._selection.brought.data, table]
+        return [*self._object.sections.values(), *self._selection.extra_inputs.data, table]
 
     def _entry_section(self, kind: str, order: str = "E") -> DataSection:
         name = entry_section(kind, self._layout)
@@ -198,10 +210,10 @@ def _best_first(bound: list[BoundImage], *, is_reversed: bool) -> list[BoundImag
     return sorted(bound, key=rank)
 
 
-def _image_rows(bound: BoundImage, excluded: list[kernel_table.Row]) -> kernel_table.ImageRows:
+def _image_rows(bound: BoundImage, excluded: list[kernel_table.KernelRow]) -> kernel_table.ImageRows:
     descriptors = bound.image.contents.kernels
     rows = list(excluded)
     for binding in bound.bindings:
         device, entry = binding.device, binding.entry
-        rows.append(kernel_table.Row(entry.name, device, descriptors.get(device, ""), entry.is_kernel, False))
-    return kernel_table.ImageRows(bound.kind, bound.image.target.triple, bound.image.target.arch, tuple(rows))
+        rows.append(kernel_table.KernelRow(entry.name, device, descriptors.get(device, ""), entry.is_kernel, False))
+    return kernel_table.ImageRows(bound.runtime, bound.image.target.triple, bound.image.target.arch, tuple(rows))

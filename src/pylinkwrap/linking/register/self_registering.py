@@ -41,7 +41,7 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
     Raises LaunchError where we cannot keep the entries apart.
     """
     registrations = selection.self_registrations
-    if not registrations or inputs.line.output_kind == RELOCATABLE:
+    if not registrations or inputs.command.output_kind == RELOCATABLE:
         return []
     _refuse_duplicate_kernels(selection)
 
@@ -49,7 +49,7 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
     known = []
     has_strangers = False
     for registration in registrations:
-        kind = registration.images[0].kinds[0]
+        kind = registration.images[0].runtimes[0]
         if kind != KIND:
             _refuse_second_fat_binary(registration, kind, registrations)
             continue
@@ -59,7 +59,7 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
             device_names = sorted(names.values())
             known.append(KnownImage(*_sample_of(image, every_image), device_names))
 
-    if has_strangers and inputs.line.container != ELF:
+    if has_strangers and inputs.command.container != ELF:
         raise LaunchError(_CANNOT_SEPARATE.format(registrations[0].label))
     return known if has_strangers else []
 
@@ -77,7 +77,7 @@ def _served_by(image: Image, registration: SelfRegistration, selection: Selectio
 
 def _has_other_entries(served: dict[str, str], kind: str, selection: Selection) -> bool:
     for entry in (*selection.entries, *selection.foreign, *selection.unused):
-        is_in_its_section = entry.kind == kind or selection.layout.has_shared_section
+        is_in_its_section = entry.runtime == kind or selection.layout.has_shared_section
         if is_in_its_section and entry.name not in served:
             return True
     return False
@@ -101,7 +101,7 @@ def _refuse_second_fat_binary(
 ) -> None:
     """Raise LaunchError for two such objects of HIP or CUDA, where the first to start would take all entries."""
     for other in registrations:
-        if other is not registration and kind in other.images[0].kinds and other.entry_names:
+        if other is not registration and kind in other.images[0].runtimes and other.entry_names:
             raise LaunchError(_CANNOT_SEPARATE.format(registration.label))
 
 
@@ -109,15 +109,22 @@ def _refuse_duplicate_kernels(selection: Selection) -> None:
     """Raise LaunchError if two of the objects have entries of one name, whose kernels need not be the same."""
     labels = {registration.label for registration in selection.self_registrations}
     first_with: dict[str, str] = {}
-    for host in selection.taken:
-        if host.label not in labels:
+    for host_object in selection.extracted:
+        if host_object.label not in labels:
             continue
-        for entry in host.entries:
-            first = first_with.setdefault(entry.name, host.label)
+        for entry in host_object.entries:
+            first = first_with.setdefault(entry.name, host_object.label)
             is_rust = entry.name.startswith("_R") or is_legacy_rust(entry.name)  # its name has the crate's hash
-            if first != host.label and entry.is_kernel and not entry.flags and not is_rust and may_differ(entry.name):
+            if (
+                first != host_object.label
+                and entry.is_kernel
+                and not entry.flags
+                and not is_rust
+                and may_differ(entry.name)
+            ):
                 raise LaunchError(
-                    f"{first} and {host.label} each register their own kernel {describe(entry.name)}, and both would"
+                    f"{first} and {host_object.label} each register their own kernel {describe(entry.name)},"
+                    " and both would"
                     " run the first. Give the kernels different names"
                 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.host_platform import compile_c, host_platform
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.model.link import Link
 
 _PRELUDE = """\
@@ -36,6 +36,6 @@ def stub_object(symbols: list[str], link: Link) -> str:
         # \1 keeps LLVM from taking a name such as llvm.nvvm.barrier0 for its own intrinsic.
         name = "\1" + symbol if symbol.startswith("llvm.") else symbol
         lines.append(f"STUB({number}, {c_string(name)}, {c_string(message)})\n")
-    source = link.runner.write("stubs.c", [Extent.of_bytes("".join(lines).encode())])
+    source = link.runner.write("stubs.c", [ByteRange.of_bytes("".join(lines).encode())])
     compile_c(source, [], "stubs.o", host_platform(link.inputs, link.options.host_triple), link)
     return link.runner.workspace.path("stubs.o")

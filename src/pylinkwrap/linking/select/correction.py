@@ -34,12 +34,12 @@ def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
         if host.additions.is_tentative:  # a member that we missed may lack its runtime, or one that we added be unfit
             raise Restart(without_guessing, "the host link failed with the archive members that we had guessed")
         return
-    has_members = any(member.lazy and member.entries for member in (*selection.taken, *selection.left))
+    has_members = any(member.lazy and member.entries for member in (*selection.extracted, *selection.unextracted))
     entries = _entry_names_in(host.output) if has_members and link.lessons.entries_in_output is None else None
     if entries is None:
         return
 
-    unexpected, absent = compare_with_output(entries, selection.taken, selection.left, link.inputs)
+    unexpected, absent = compare_with_output(entries, selection.extracted, selection.unextracted, link.inputs)
     if not unexpected and not absent:
         return
     reason = f"the output's entries show that we were wrong about {(unexpected + absent)[0].label}"
@@ -67,17 +67,19 @@ def compare_with_output(
     """Find the members that the entries `in_output` show to be predicted wrongly."""
     absent = []
     if inputs.has_lto and not inputs.has_sections_script:  # else the linker may have discarded or moved their entries
-        absent = [host for host in extracted if host.lazy and not _entry_names(host) <= in_output]
+        absent = [
+            host_object for host_object in extracted if host_object.lazy and not _entry_names(host_object) <= in_output
+        ]
 
     unexplained = set(in_output)
-    for host in extracted:
-        if host not in absent:
-            unexplained -= _entry_names(host)
+    for host_object in extracted:
+        if host_object not in absent:
+            unexplained -= _entry_names(host_object)
     candidates = []
-    for host in not_extracted:
-        names = _entry_names(host)
+    for host_object in not_extracted:
+        names = _entry_names(host_object)
         if names <= in_output and not names.isdisjoint(unexplained):
-            candidates.append(host)
+            candidates.append(host_object)
     return Misprediction(_members_behind(unexplained, candidates), absent)
 
 
@@ -87,20 +89,20 @@ def _members_behind(entries: set[str], candidates: list[HostObject]) -> list[Hos
     Several members may have the entry of one header's kernel, and the output does not tell which of them it came from.
     Any that has a constructor could launch the kernel, so all those count. Of the others, the first is enough.
     """
-    chosen = [host for host in candidates if has_constructors(host)]
+    chosen = [host_object for host_object in candidates if has_constructors(host_object)]
     remaining = entries.difference(*map(_entry_names, chosen))
-    for host in candidates:
-        if not remaining.isdisjoint(_entry_names(host)):
-            chosen.append(host)
-            remaining -= _entry_names(host)
-    return [host for host in candidates if host in chosen]
+    for host_object in candidates:
+        if not remaining.isdisjoint(_entry_names(host_object)):
+            chosen.append(host_object)
+            remaining -= _entry_names(host_object)
+    return [host_object for host_object in candidates if host_object in chosen]
 
 
-def has_constructors(host: HostObject) -> bool:
+def has_constructors(host_object: HostObject) -> bool:
     """Tell whether a bitcode object has constructors or destructors, which run although nothing refers to them."""
-    reader = reader_of(host.place.extent.view())
+    reader = reader_of(host_object.id.byte_range.view())
     return reader is not None and (reader.may_name(b"llvm.global_ctors") or reader.may_name(b"llvm.global_dtors"))
 
 
-def _entry_names(host: HostObject) -> set[str]:
-    return {entry.name for entry in host.entries}
+def _entry_names(host_object: HostObject) -> set[str]:
+    return {entry.name for entry in host_object.entries}

@@ -5,39 +5,39 @@ from __future__ import annotations
 from pylinkwrap.devices.table import device_name, parse_target
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.index import Index
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.runtimes.table import RUNTIMES, EntryKinds, preferred_kind, runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, EntryRuntimes, preferred_runtime, runtime_for
 from pylinkwrap.symbols.mangling import describe, parse_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_COMMAND_LINE = Place.named("the command line")
+_COMMAND_LINE = ObjectId.named("the command line")
 
 
 def host_entries(
     objects: list[HostObject],
     kernel_options: tuple[str, ...] = (),
-    choose_kind: Callable[[set[str]], str] = preferred_kind,
+    choose_kind: Callable[[set[str]], str] = preferred_runtime,
 ) -> list[Entry]:
     """`choose_kind` picks the runtime of a new entry, given those that the objects use."""
     found: dict[tuple[str, str], Entry] = {}
-    kind_if_bound = EntryKinds().kind_if_bound
-    for host in objects:
-        for entry in host.entries:
+    kind_if_bound = EntryRuntimes().kind_if_bound
+    for host_object in objects:
+        for entry in host_object.entries:
             kind = kind_if_bound(entry)
             if kind and (kind, entry.name) not in found:
-                found[kind, entry.name] = entry.found_in(host.place, kind, is_paired=bool(host.code))
-        for name in host.launches if host.code else ():
-            kind = host.code[0].kind
-            found.setdefault((kind, name), Entry(name, kind=kind, origin=host.place))
-    kinds = {code.kind for host in objects for code in host.code} | {kind for kind, _ in found}
+                found[kind, entry.name] = entry.found_in(host_object.id, kind, is_paired=bool(host_object.code))
+        for name in host_object.registered_kernels if host_object.code else ():
+            kind = host_object.code[0].runtime
+            found.setdefault((kind, name), Entry(name, runtime=kind, origin=host_object.id))
+    kinds = {code.runtime for host_object in objects for code in host_object.code} | {kind for kind, _ in found}
     created_kind = ""
     for option in kernel_options:
         name, equals, device = option.partition("=")
@@ -45,11 +45,11 @@ def host_entries(
             raise UsageError(f"--kernel={option}: write it as --kernel=HOST=DEVICE or --kernel=NAME")
         keys = [(kind, name) for kind in kinds if (kind, name) in found] or _by_path(name, found)
         for key in keys:
-            found[key] = found[key]._replace(wanted=device)
+            found[key] = found[key]._replace(device_name=device)
         if not keys:
             created_kind = created_kind or choose_kind(kinds)
             found[created_kind, name] = Entry(
-                name, kind=created_kind, origin=_COMMAND_LINE, is_paired=False, wanted=device, is_created=True
+                name, runtime=created_kind, origin=_COMMAND_LINE, is_paired=False, device_name=device, is_created=True
             )
             kinds.add(created_kind)
     return list(found.values())
@@ -76,14 +76,14 @@ def kind_for_plain_kernels(present: set[str], inputs: Inputs, options: Options) 
     devices = {device_name(parse_target(triple)) for triple in triples}
     able = [kind for kind in RUNTIMES if not devices or devices.intersection(runtime_for(kind).devices)]
     called = _launched_through(able, inputs) if len(able) > 1 else set(able)
-    return preferred_kind(called & present or called or present.intersection(able))
+    return preferred_runtime(called & present or called or present.intersection(able))
 
 
 def _launched_through(kinds: list[str], inputs: Inputs) -> set[str]:
     """An archive's member may not be taken, so archives count only if no other object launches anything."""
     kind_of = {function: kind for kind in kinds for function in runtime_for(kind).launch_functions}
     for file_kind in (identify.OBJECT, identify.ARCHIVE):
-        files = Index([file for file in inputs.files if file.kind == file_kind])
+        files = SymbolFinder([file for file in inputs.files if file.file_type == file_kind])
         used = (symbol.name for _, _, symbols in files.references(tuple(kind_of)) for symbol in symbols)
         if called := {kind_of[name] for name in used if name in kind_of}:
             return called

@@ -3,51 +3,80 @@
 from __future__ import annotations
 
 from pylinkwrap.devices.table import lacking_gpu, may_serve, parse_gpu
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import can_run, users_definitions
 
 
-def for_the_programs_gpus(code: list[DeviceCode], link: Link) -> list[DeviceCode]:
-    if not any(piece.target.traits.is_gpu for piece in code):
+def for_the_programs_gpus(code: list[DeviceObject], link: Link) -> list[DeviceObject]:
+    if not any(device_object.target.traits.is_gpu for device_object in code):
         return code
     code = _for_listed_vendors(code, link.options.offload_archs)
     named = _with_code(() if link.options.offload_archs else link.options.device_archs, code, link)
-    kinds = {piece.kind for piece in code if not piece.lazy and any(map(piece.target.serves, named))}
-    code = [each for piece in code for each in _for_named_gpus(piece, named if piece.kind in kinds else [])]
-    chosen = {*named, *(piece.target for piece in code if not piece.lazy and not piece.origin.archive)}
-    of_members = {piece.target for piece in code if not piece.lazy} - chosen
+    kinds = {
+        device_object.runtime
+        for device_object in code
+        if not device_object.lazy and any(map(device_object.target.serves, named))
+    }
+    code = [
+        each
+        for device_object in code
+        for each in _for_named_gpus(device_object, named if device_object.runtime in kinds else [])
+    ]
+    chosen = {
+        *named,
+        *(
+            device_object.target
+            for device_object in code
+            if not device_object.lazy and not device_object.origin.archive
+        ),
+    }
+    of_members = {device_object.target for device_object in code if not device_object.lazy} - chosen
     if not chosen or all(_fits(target, chosen) for target in of_members):
         return code
     # A member that has nothing for the program's own GPUs is meant for another GPU of the same machine.
-    served = {piece.origin for piece in code if _fits(piece.target, chosen)}
-    chosen |= {piece.target for piece in code if not piece.lazy and piece.origin not in served}
-    return [piece for piece in code if not piece.target.traits.is_gpu or _fits(piece.target, chosen)]
+    served = {device_object.origin for device_object in code if _fits(device_object.target, chosen)}
+    chosen |= {
+        device_object.target for device_object in code if not device_object.lazy and device_object.origin not in served
+    }
+    return [
+        device_object
+        for device_object in code
+        if not device_object.target.traits.is_gpu or _fits(device_object.target, chosen)
+    ]
 
 
-def _for_listed_vendors(code: list[DeviceCode], archs: tuple[str, ...]) -> list[DeviceCode]:
+def _for_listed_vendors(code: list[DeviceObject], archs: tuple[str, ...]) -> list[DeviceObject]:
     """Each object needs code for every GPU of --offload-arch that its runtime can run, and for at least one."""
     if not archs:
         return code
-    gpus, objects = [parse_gpu(arch, OFFLOAD_ARCH) for arch in archs], dict[tuple[Place, str], list[DeviceCode]]()
-    for piece in (piece for piece in code if piece.target.traits.is_gpu and piece.kind and not piece.lazy):
-        objects.setdefault((piece.origin, piece.kind), []).append(piece)
+    gpus, objects = [parse_gpu(arch, OFFLOAD_ARCH) for arch in archs], dict[tuple[ObjectId, str], list[DeviceObject]]()
+    for device_object in (
+        device_object
+        for device_object in code
+        if device_object.target.traits.is_gpu and device_object.runtime and not device_object.lazy
+    ):
+        objects.setdefault((device_object.origin, device_object.runtime), []).append(device_object)
     for (origin, kind), pieces in objects.items():
         for gpu in [gpu for gpu in gpus if can_run(kind, gpu)] or gpus:
-            if not any(may_serve(piece.target, gpu) for piece in pieces) and any(map(users_definitions, pieces)):
-                raise lacking_gpu(origin.label, gpu.arch, [piece.target.arch for piece in pieces])
+            if not any(may_serve(device_object.target, gpu) for device_object in pieces) and any(
+                map(users_definitions, pieces)
+            ):
+                raise lacking_gpu(origin.label, gpu.arch, [device_object.target.arch for device_object in pieces])
     kept = (
-        piece for piece in code if not piece.target.traits.is_gpu or any(may_serve(piece.target, gpu) for gpu in gpus)
+        device_object
+        for device_object in code
+        if not device_object.target.traits.is_gpu or any(may_serve(device_object.target, gpu) for gpu in gpus)
     )
     return list(kept)
 
 
-def _with_code(archs: tuple[str, ...], code: list[DeviceCode], link: Link) -> list[Target]:
+def _with_code(archs: tuple[str, ...], code: list[DeviceObject], link: Link) -> list[Target]:
     """The named GPUs for which there is code. If a vendor has none, its GPUs are chosen as if none were named."""
-    targets = {piece.target for piece in code if not piece.lazy or piece.plain}
+    targets = {device_object.target for device_object in code if not device_object.lazy or device_object.plain}
     gpus = [parse_gpu(arch, "--device-arch") for arch in archs]
     served = [gpu for gpu in gpus if any(target.serves(gpu) for target in targets)]
     if link.options.as_hip_link and targets and (lacking := [gpu.arch for gpu in gpus if gpu not in served]):
@@ -55,13 +84,13 @@ def _with_code(archs: tuple[str, ...], code: list[DeviceCode], link: Link) -> li
     return served
 
 
-def _for_named_gpus(piece: DeviceCode, named: list[Target]) -> list[DeviceCode]:
+def _for_named_gpus(device_object: DeviceObject, named: list[Target]) -> list[DeviceObject]:
     """Code for gfx90a goes into an image for gfx90a:xnack+ if that is what was named."""
-    own = [gpu for gpu in named if gpu.system == piece.target.system]
-    if not own or not piece.target.processor or not piece.target.traits.is_gpu:
-        return [piece]
-    features = dict.fromkeys(gpu.features for gpu in own if piece.target.serves(gpu))
-    return [piece._replace(target=piece.target._replace(features=each)) for each in features]
+    own = [gpu for gpu in named if gpu.system == device_object.target.system]
+    if not own or not device_object.target.processor or not device_object.target.traits.is_gpu:
+        return [device_object]
+    features = dict.fromkeys(gpu.features for gpu in own if device_object.target.serves(gpu))
+    return [device_object._replace(target=device_object.target._replace(features=each)) for each in features]
 
 
 def _fits(target: Target, chosen: set[Target]) -> bool:

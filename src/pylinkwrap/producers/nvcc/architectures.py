@@ -45,8 +45,8 @@ def has_device_code(relocatable: Relocatable) -> bool:
     if sum(offer.size for offer in relocatable.offers) > _LARGEST_EMPTY * len(relocatable.offers):
         return True
     code = code_of(relocatable.host)
-    symbols = (symbol for piece in code for symbol in piece.symbols())
-    has_kernels = any(read_contents(piece.content.view(), piece.target).names for piece in code)
+    symbols = (symbol for device_object in code for symbol in device_object.symbols())
+    has_kernels = any(read_contents(device_object.content.view(), device_object.target).names for device_object in code)
     return not code or has_kernels or any(symbol.defined for symbol in symbols)
 
 
@@ -113,9 +113,9 @@ def _best_arch_for(gpu: str, offers: tuple[Offer, ...]) -> str | None:
 
 def _for_libraries_alone(members: list[Relocatable], others: list[HostObject]) -> set[str]:
     """A library comes before those that it uses, so the first is the nearest to the program."""
-    first = members[0].host.place.archive
-    of_programs = _meant_for([offers_of(host, LINKED_SECTION) for host in others if not host.lazy])
-    of_the_first = _meant_for([each.offers for each in members if each.host.place.archive == first])
+    first = members[0].host.id.archive
+    of_programs = _meant_for([offers_of(host_object, LINKED_SECTION) for host_object in others if not host_object.lazy])
+    of_the_first = _meant_for([each.offers for each in members if each.host.id.archive == first])
     usable = (
         {arch for arch in archs if all(can_serve(each, arch) for each in members)}
         for archs in (of_programs, of_the_first)

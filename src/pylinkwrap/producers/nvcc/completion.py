@@ -20,7 +20,7 @@ from pylinkwrap.producers.nvcc.architectures import can_serve, choose_architectu
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker, Linked, functions_of
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, lacks_objects, settings_of
 from pylinkwrap.producers.nvcc.libraries import device_link_libraries, libraries_to_keep, libraries_with_objects
-from pylinkwrap.producers.nvcc.linking import Request
+from pylinkwrap.producers.nvcc.linking import NvlinkRequest
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of, wrapper_for
 from pylinkwrap.producers.nvcc.registration import Caller, registration_for, stand_ins_for
 from pylinkwrap.producers.nvcc.staleness import gives_the_same_images, may_stay_after, request_like
@@ -47,7 +47,7 @@ class Completer:
         self._link = _with_the_lines_cuda(link)
         self._is_library = link.command.output_kind == SHARED_LIBRARY
 
-        self._taken_places = {host.place for host in taken}
+        self._taken_places = {host_object.id for host_object in taken}
         libraries = libraries_with_objects(link.inputs)
         self._links = earlier_links(link.inputs, self._taken_places, libraries)
         self._linker = DeviceLinker(self._links, dead, self._link)
@@ -55,7 +55,7 @@ class Completer:
 
     def completion(self, *, may_guess: bool) -> VendorLinkResult:
         """Link the device code that needs it, and return the additions to the host link."""
-        unlinked = [host for host in self._taken if host.awaits]
+        unlinked = [host_object for host_object in self._taken if host_object.registration_symbols]
         in_use = self._links_in_use()
         joining = []  # the links whose objects go into the new image
         replacements = []
@@ -68,7 +68,7 @@ class Completer:
             except Undefined:
                 joining.append(link)  # after an edit, its objects may call new ones
                 continue
-            if replacement and unlinked and not link.host.place.archive:
+            if replacement and unlinked and not link.host.id.archive:
                 joining.append(link)  # it is the project's one link, and lacks the new objects
             elif replacement:
                 replacements.append(replacement)
@@ -86,7 +86,7 @@ class Completer:
 
     def _links_in_use(self) -> list[EarlierLink]:
         """Return the earlier links that the host link takes, and those in archives that an object is waiting for."""
-        in_use = [link for link in self._links if link.host.place in self._taken_places]
+        in_use = [link for link in self._links if link.host.id in self._taken_places]
         defined = {name for link in in_use for name in link.defines}
         if len(in_use) == len(self._links):
             return in_use
@@ -94,20 +94,22 @@ class Completer:
             defined |= library.linked_for_others
 
         for link in self._links:
-            is_awaited = any(host.place in self._taken_places or self._is_in_library(host) for host in link.served)
+            is_awaited = any(
+                host_object.id in self._taken_places or self._is_in_library(host_object) for host_object in link.served
+            )
             if is_awaited and defined.isdisjoint(link.defines):
                 in_use.append(link)
                 defined.update(link.defines)
         return in_use
 
-    def _is_in_library(self, host: HostObject) -> bool:
-        return host.place.path in self._inputs.rdc_libraries
+    def _is_in_library(self, host_object: HostObject) -> bool:
+        return host_object.id.path in self._inputs.rdc_libraries
 
     def _is_broken(self, link: EarlierLink, unlinked: list[HostObject]) -> bool:
         """Tell whether the host link would fail with this earlier link, whatever its images hold."""
-        if link.host.place not in self._taken_places:
+        if link.host.id not in self._taken_places:
             # A library with its own copy of an object would keep the link's member from being extracted.
-            libraries = [file for file in self._inputs.files if file.kind == identify.SHARED]
+            libraries = [file for file in self._inputs.files if file.file_type == identify.SHARED]
             if self._inputs.symbols.defined(set(link.defines), libraries):
                 return True
         return lacks_objects(link, unlinked, self._inputs)
@@ -132,7 +134,7 @@ class Completer:
                 failure.message += f"\nnote: {link.host.label} is out of date. Run nvcc -dlink again"
             raise
 
-    def _with_usable_archs(self, request: Request) -> Request:
+    def _with_usable_archs(self, request: NvlinkRequest) -> NvlinkRequest:
         """Keep an earlier link's architectures, unless an option names others or the objects are now for others."""
         options = self._link.options
         with_code = [each for each in request.objects if has_device_code(each)]
@@ -146,9 +148,9 @@ class Completer:
         self, unlinked: list[HostObject], joining: list[EarlierLink], *, may_guess: bool
     ) -> tuple[Linked | None, bool]:
         """Link the objects that no current link serves. Also tell whether unused archive members were linked."""
-        hosts = {host.place: host for host in unlinked}
+        hosts = {host_object.id: host_object for host_object in unlinked}
         for link in joining:
-            hosts.update({host.place: host for host in link.served if host.place not in hosts})
+            hosts.update({host_object.id: host_object for host_object in link.served if host_object.id not in hosts})
         needed = self._linker.read(list(hosts.values()))
         if not needed:
             return None, False
@@ -171,7 +173,7 @@ class Completer:
                     return self._linker.link_with_callees(with_all, members, is_lenient=False), True
             return self._linker.link_with_callees(request, members, is_lenient=True), False
         except (Undefined, ToolchainError) as failure:
-            if not self._is_library or joining or self._inputs.line.refuses_undefined:
+            if not self._is_library or joining or self._inputs.command.refuses_undefined:
                 raise
             # The library keeps its undefined registration functions, for a later device link to define.
             self._report_unlinked(failure)
@@ -181,10 +183,10 @@ class Completer:
         """Return the archive members that the host link does not take, with only the first copy of each."""
         known = functions_of(needed)
         members = []
-        for host in self._left:
-            if host.awaits and known.isdisjoint(host.awaits):
-                members.append(host)
-                known.update(host.awaits)
+        for host_object in self._left:
+            if host_object.registration_symbols and known.isdisjoint(host_object.registration_symbols):
+                members.append(host_object)
+                known.update(host_object.registration_symbols)
         return self._linker.read(members)
 
     def _report_unlinked(self, failure: Undefined | ToolchainError) -> None:
@@ -215,7 +217,7 @@ class Completer:
         replaced = [link for link in self._links if link in joining or linked_again.intersection(link.defines)]
         dropped = [link for link in replaced if self._can_drop(link)]
         completion = VendorLinkResult(
-            dropped=tuple(link.host.place.path for link in dropped), needed=tuple(libraries_to_keep(self._inputs))
+            dropped=tuple(link.host.id.path for link in dropped), needed=tuple(libraries_to_keep(self._inputs))
         )
 
         for number, linked in enumerate(results):
@@ -226,8 +228,8 @@ class Completer:
 
     def _can_drop(self, link: EarlierLink) -> bool:
         """Tell whether the link is a word of the command line, and not an archive member or an input of a script."""
-        is_alone = not link.host.place.archive and not link.is_merged
-        return is_alone and not link.host.lazy and link.host.place.path in self._inputs.line.words
+        is_alone = not link.host.id.archive and not link.is_merged
+        return is_alone and not link.host.lazy and link.host.id.path in self._inputs.command.words
 
     def _staying(self, replaced: list[EarlierLink]) -> list[EarlierLink]:
         """Return the replaced links that the host link takes all the same."""
@@ -240,26 +242,31 @@ class Completer:
         in_archives = {name for link in replaced if link.host.lazy for name in link.defines}
         can_import = self._is_library and self._host_linker.keeps_wrapped_references_weak
 
-        hosts = {name: each.host for each in linked.request.objects for name in each.host.awaits}
+        hosts = {name: each.host for each in linked.request.objects for name in each.host.registration_symbols}
         runtime_functions = self._linker.runtime_functions(linked)
-        served = {name: host for link in replaced for host in link.served for name in host.awaits}
-        served |= {name: host for host in self._taken for name in host.awaits}
+        served = {
+            name: host_object
+            for link in replaced
+            for host_object in link.served
+            for name in host_object.registration_symbols
+        }
+        served |= {name: host_object for host_object in self._taken for name in host_object.registration_symbols}
         callers = []
         for name in [*hosts, *runtime_functions]:
-            host = hosts.get(name) or served.get(name)
+            host_object = hosts.get(name) or served.get(name)
             caller = Caller(name, is_defined_twice=name in defined_twice)
-            if host and any(host.place == link.host.place for link in staying):
+            if host_object and any(host_object.id == link.host.id for link in staying):
                 caller = caller._replace(is_beside_its_definition=True)
-            elif host and self._is_in_library(host):
+            elif host_object and self._is_in_library(host_object):
                 caller = caller._replace(is_in_another_module=True)
-            elif host and host.place in self._taken_places:
+            elif host_object and host_object.id in self._taken_places:
                 caller = caller._replace(can_import=can_import and name not in in_archives)
             else:
                 caller = caller._replace(is_extra=name not in served, is_private=name in runtime_functions)
             callers.append(caller)
 
         images = linked.images()
-        if self._inputs.line.strips:
+        if self._inputs.command.strips:
             images = [image._replace(content=cubin.stripped(image.content)) for image in images]
         fat_binary = runtime_for("cuda").fat_binary(images, self._link) or []
         options = self._exporting([caller.function for caller in callers if caller.is_in_another_module])
@@ -273,24 +280,24 @@ class Completer:
         options = []
         callers = []
         for link in kept:
-            for host in link.served:
-                functions = [name for name in host.awaits if name in link.defines]
-                if self._is_in_library(host):
+            for host_object in link.served:
+                functions = [name for name in host_object.registration_symbols if name in link.defines]
+                if self._is_in_library(host_object):
                     options += self._exporting(functions)
-                elif self._is_library and not host.is_bitcode and host.place != link.host.place:
+                elif self._is_library and not host_object.is_bitcode and host_object.id != link.host.id:
                     # Another module may export these functions too.
                     callers += [Caller(name, is_defined_twice=True) for name in functions]
-            if link.host.place not in self._taken_places:  # nothing may ask for it in time, or only a weak import
+            if link.host.id not in self._taken_places:  # nothing may ask for it in time, or only a weak import
                 options.append(f"--undefined={link.defines[0]}")
 
-        completion = VendorLinkResult(options=tuple(options), kinds=("cuda",) if options else ())
+        completion = VendorLinkResult(options=tuple(options), runtimes=("cuda",) if options else ())
         if not callers:
             return completion
         return completion.merged(registration_for(None, callers, number, self._link))
 
     def _exporting(self, functions: list[str]) -> list[str]:
         """Return the options that export functions from a program. A library's import has the same effect."""
-        if self._inputs.line.output_kind != EXECUTABLE:
+        if self._inputs.command.output_kind != EXECUTABLE:
             return []
         return [f"--export-dynamic-symbol={name}" for name in functions if name not in self._imported_by_libraries]
 
@@ -311,10 +318,12 @@ def _with_the_lines_cuda(link: Link) -> Link:
 
 
 def _refuse_wrapping(objects: list[Relocatable], inputs: Inputs) -> None:
-    wrappers = {"__wrap_" + name for name in inputs.line.wrapped}
+    wrappers = {"__wrap_" + name for name in inputs.command.wrapped}
     for each in objects if wrappers else ():
         code = code_of(each.host)
-        for name in sorted(wrappers & {symbol.name for piece in code for symbol in piece.symbols() if symbol.defined}):
+        for name in sorted(
+            wrappers & {symbol.name for device_object in code for symbol in device_object.symbols() if symbol.defined}
+        ):
             raise LaunchError(
                 f"--wrap={name.removeprefix('__wrap_')} does not apply to the device code of {each.label}, because"
                 f" nvlink has no such option. Call {name} there by its own name, or define it for the host only"

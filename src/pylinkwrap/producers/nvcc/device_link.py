@@ -22,7 +22,7 @@ from pylinkwrap.producers.nvcc.architectures import (
     without_unlinkable_variants,
 )
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink
-from pylinkwrap.producers.nvcc.linking import Request, link_each_architecture
+from pylinkwrap.producers.nvcc.linking import NvlinkRequest, link_each_architecture
 from pylinkwrap.producers.nvcc.objects import AWAITED, Relocatable, awaited_by, code_of, read_relocatable
 from pylinkwrap.producers.nvcc.unused_kernels import kept_kernels, lacks_a_wanted_kernel, may_drop_kernels
 from pylinkwrap.record import Record
@@ -35,7 +35,7 @@ _RUNTIME_SOURCE = "_cuda_device_runtime_"  # in the id of its object
 class Linked(Record):
     """The result of a device link, with an outcome for each architecture of the request."""
 
-    request: Request
+    request: NvlinkRequest
     outcomes: list[Outcome]
     remark: str = ""  # a warning, if it is less than was asked for
 
@@ -55,7 +55,7 @@ class DeviceLinker:
         self._link = link
 
         # An object from `nvcc -dlink` launches no kernel, so it has no say in which kernels stay.
-        link_paths = {each.host.place.path for each in links if not each.host.place.archive and not each.is_merged}
+        link_paths = {each.host.id.path for each in links if not each.host.id.archive and not each.is_merged}
         self.inputs = link.inputs._replace(files=[file for file in link.inputs.files if file.path not in link_paths])
 
         folders = cuda_library_folders(link.toolchain, link.options.cuda_path)
@@ -66,22 +66,22 @@ class DeviceLinker:
     def read(self, hosts: list[HostObject] | tuple[HostObject, ...]) -> list[Relocatable]:
         """Read the objects for nvlink, except the device runtime's, which nvlink takes from its archive if needed."""
         objects = []
-        for host in hosts:
-            if host.place.path in self.inputs.rdc_libraries:
-                own = tuple(name for name in host.awaits if _RUNTIME_SOURCE not in name)
-                objects += [read_relocatable(host._replace(awaits=own))] if own else []
-            elif host.awaits and os.path.basename(host.place.archive) != _DEVICE_RUNTIME:
-                objects.append(read_relocatable(host))
+        for host_object in hosts:
+            if host_object.id.path in self.inputs.rdc_libraries:
+                own = tuple(name for name in host_object.registration_symbols if _RUNTIME_SOURCE not in name)
+                objects += [read_relocatable(host_object._replace(registration_symbols=own))] if own else []
+            elif host_object.registration_symbols and os.path.basename(host_object.id.archive) != _DEVICE_RUNTIME:
+                objects.append(read_relocatable(host_object))
         return objects
 
-    def request_for(self, objects: list[Relocatable], archs: list[str]) -> Request:
-        return Request(objects, archs, self.device_runtime, (), self._keeps_all(objects))
+    def request_for(self, objects: list[Relocatable], archs: list[str]) -> NvlinkRequest:
+        return NvlinkRequest(objects, archs, self.device_runtime, (), self._keeps_all(objects))
 
     def _keeps_all(self, objects: list[Relocatable]) -> bool:
         """Tell whether code that nvlink does not see may launch kernels, as any code in a shared library may."""
         return any(each.is_library for each in objects) or not may_drop_kernels(objects, self.inputs)
 
-    def link_with_callees(self, request: Request, members: list[Relocatable], *, is_lenient: bool) -> Linked:
+    def link_with_callees(self, request: NvlinkRequest, members: list[Relocatable], *, is_lenient: bool) -> Linked:
         """Link the request's objects, together with the archive `members` and the earlier links that they call into.
 
         An object's code goes into one image only, so to use the code of an earlier link we do all of that link again.
@@ -111,7 +111,9 @@ class DeviceLinker:
         for link in self._links:
             if functions.intersection(link.defines):
                 known = functions_of(objects)
-                objects += self.read([host for host in link.served if known.isdisjoint(host.awaits)])
+                objects += self.read(
+                    [host_object for host_object in link.served if known.isdisjoint(host_object.registration_symbols)]
+                )
         return objects
 
     def _with_definers(
@@ -120,14 +122,20 @@ class DeviceLinker:
         """Add the archive members and the objects of earlier links that define these device symbols."""
         objects = list(objects)
         known = functions_of(objects)
-        hosts = [member.host for member in members] + [host for link in self._links for host in link.served]
-        for host in hosts:
-            if names and known.isdisjoint(host.awaits) and (defined := names & _defined_by(host)):
-                objects += self.read([host])
+        hosts = [member.host for member in members] + [
+            host_object for link in self._links for host_object in link.served
+        ]
+        for host_object in hosts:
+            if (
+                names
+                and known.isdisjoint(host_object.registration_symbols)
+                and (defined := names & _defined_by(host_object))
+            ):
+                objects += self.read([host_object])
                 names = names - defined
         return objects
 
-    def _in_spite_of(self, failure: Undefined, request: Request, members: list[Relocatable]) -> Linked:
+    def _in_spite_of(self, failure: Undefined, request: NvlinkRequest, members: list[Relocatable]) -> Linked:
         """Try to link less. The undefined function may exist for other architectures, or be in an unused kernel."""
         archs = without_unlinkable_variants(request.archs, request.objects)
         if archs != request.archs:
@@ -149,7 +157,7 @@ class DeviceLinker:
             raise failure
         return linked
 
-    def link(self, request: Request) -> Linked:
+    def link(self, request: NvlinkRequest) -> Linked:
         """Run nvlink on exactly the request's objects, with LTO if they have NVIDIA's IR."""
         link = self._link
         if not request.is_replay:
@@ -189,13 +197,15 @@ class DeviceLinker:
 
 def functions_of(objects: list[Relocatable]) -> set[str]:
     """Return the registration functions that the objects call."""
-    return {name for relocatable in objects for name in relocatable.host.awaits}
+    return {name for relocatable in objects for name in relocatable.host.registration_symbols}
 
 
-def _defined_by(host: HostObject) -> set[str]:
+def _defined_by(host_object: HostObject) -> set[str]:
     """Return the device symbols that an object defines for any architecture.
 
     We cannot read NVIDIA's IR, but the host half has a dummy for each device function.
     """
-    symbols = [symbol for piece in code_of(host) for symbol in piece.symbols()]
-    return {symbol.name for symbol in symbols or symbols_of(reader_of(host.place.extent.view())) if symbol.defined}
+    symbols = [symbol for device_object in code_of(host_object) for symbol in device_object.symbols()]
+    return {
+        symbol.name for symbol in symbols or symbols_of(reader_of(host_object.id.byte_range.view())) if symbol.defined
+    }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.formats import cubin, fatbin, identify
-from pylinkwrap.formats.binary import Extent, Place, decode
+from pylinkwrap.formats.binary import ByteRange, ObjectId, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.host.inputs.collect import Inputs
@@ -40,53 +40,55 @@ class EarlierLink(Record):
     @property
     def is_merged(self) -> bool:
         """Tell whether `ld -r` has merged the link with some of its objects."""
-        return any(host.place == self.host.place for host in self.served)
+        return any(host_object.id == self.host.id for host_object in self.served)
 
     def archs(self) -> list[str]:
         return [offer.arch for offer in offers_of(self.host, LINKED_SECTION) if offer.kind == fatbin.CUBIN]
 
-    def images(self) -> list[Extent]:
+    def images(self) -> list[ByteRange]:
         """Return the cubin for each of `archs`."""
         contents = [code.content for code in code_of(self.host, LINKED_SECTION)]
         return [content for content in contents if identify.is_elf(content.view())]
 
     def missing(self) -> set[str]:
         """Return the registration functions whose objects we did not find."""
-        return set(self.defines).difference(*(host.awaits for host in self.served))
+        return set(self.defines).difference(*(host_object.registration_symbols for host_object in self.served))
 
 
-def earlier_links(inputs: Inputs, taken: set[Place], libraries: list[LinkedModule]) -> list[EarlierLink]:
+def earlier_links(inputs: Inputs, taken: set[ObjectId], libraries: list[LinkedModule]) -> list[EarlierLink]:
     """Find the objects from `nvcc -dlink` among the inputs, whether or not the host link takes them."""
-    nvcc_objects = [host for host in inputs.objects if "nvcc" in host.producers]
+    nvcc_objects = [host_object for host_object in inputs.objects if "nvcc" in host_object.producers]
 
     # If several inputs have the same object, the host link uses the one that it takes, or else a shared library's.
     owners: dict[str, HostObject | LinkedModule] = {}
-    for host in nvcc_objects:
-        if host.place in taken:
-            for name in host.awaits:
-                owners.setdefault(name, host)
+    for host_object in nvcc_objects:
+        if host_object.id in taken:
+            for name in host_object.registration_symbols:
+                owners.setdefault(name, host_object)
     for library in libraries:
         for name in library.unlinked:
             owners.setdefault(name, library)
-    for host in nvcc_objects:
-        for name in host.awaits:
-            owners.setdefault(name, host)
+    for host_object in nvcc_objects:
+        for name in host_object.registration_symbols:
+            owners.setdefault(name, host_object)
 
     links = []
-    for host in nvcc_objects:
-        defines = () if host.awaits else _registration_functions(host)
+    for host_object in nvcc_objects:
+        defines = () if host_object.registration_symbols else _registration_functions(host_object)
         if not defines:
             continue
-        wrappers = ElfFile(host.place.extent.view()).defined_among(set(map(wrapper_for, defines)))
-        merged = host._replace(awaits=tuple(name for name in defines if wrapper_for(name) in wrappers))
-        own = dict.fromkeys(merged.awaits, merged)
-        links.append(EarlierLink(host, defines, _objects_of(defines, owners | own, host.machine)))
+        wrappers = ElfFile(host_object.id.byte_range.view()).defined_among(set(map(wrapper_for, defines)))
+        merged = host_object._replace(
+            registration_symbols=tuple(name for name in defines if wrapper_for(name) in wrappers)
+        )
+        own = dict.fromkeys(merged.registration_symbols, merged)
+        links.append(EarlierLink(host_object, defines, _objects_of(defines, owners | own, host_object.machine)))
     return links
 
 
-def _registration_functions(host: HostObject) -> tuple[str, ...]:
+def _registration_functions(host_object: HostObject) -> tuple[str, ...]:
     """Return those that an object defines, in the order of their ids."""
-    reader = reader_of(host.place.extent.view())
+    reader = reader_of(host_object.id.byte_range.view())
     if reader is None or reader.is_bitcode or not reader.may_name(AWAITED.encode()):
         return ()
     defined = {symbol.name for symbol in symbols_of(reader) if symbol.defined and symbol.name.startswith(AWAITED)}
@@ -101,15 +103,15 @@ def _objects_of(
     names: tuple[str, ...], owners: dict[str, HostObject | LinkedModule], machine: str
 ) -> tuple[HostObject, ...]:
     """Return the objects that call these registration functions. Those of one shared library become one object."""
-    objects: dict[Place, HostObject] = {}
+    objects: dict[ObjectId, HostObject] = {}
     for name in names:
         owner = owners.get(name)
         if isinstance(owner, HostObject):
-            objects[owner.place] = owner
+            objects[owner.id] = owner
         elif owner is not None:
-            place = Place(owner.path, 0, os.path.getsize(owner.path))
-            library = objects.get(place, HostObject(place, False, ("nvcc",), machine=machine))
-            objects[place] = library._replace(awaits=(*library.awaits, name))
+            object_id = ObjectId(owner.path, 0, os.path.getsize(owner.path))
+            library = objects.get(object_id, HostObject(object_id, False, ("nvcc",), machine=machine))
+            objects[object_id] = library._replace(registration_symbols=(*library.registration_symbols, name))
     return tuple(objects.values())
 
 
@@ -119,8 +121,10 @@ def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs)
     `unlinked` are the objects that no earlier link serves.
     """
     missing = link.missing()
-    if inputs.line.output_kind != EXECUTABLE:  # a library may leave an object to the program
-        edited = {source_file_of(name) for host in unlinked for name in host.awaits} - {None}
+    if inputs.command.output_kind != EXECUTABLE:  # a library may leave an object to the program
+        edited = {source_file_of(name) for host_object in unlinked for name in host_object.registration_symbols} - {
+            None
+        }
         missing = {name for name in missing if source_file_of(name) in edited}
     wrappers = set(map(wrapper_for, missing))
     return bool(wrappers - inputs.symbols.defined(wrappers))
@@ -128,8 +132,8 @@ def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs)
 
 def is_part_of_a_package(link: EarlierLink, inputs: Inputs) -> bool:
     """Tell whether a package manager has installed the link and all its objects as one file."""
-    path = link.host.place.path
-    return all(host.place.path == path for host in link.served) and inputs.is_installed(path)
+    path = link.host.id.path
+    return all(host_object.id.path == path for host_object in link.served) and inputs.is_installed(path)
 
 
 class LinkSettings(Record):
@@ -154,7 +158,7 @@ def settings_of(link: EarlierLink) -> LinkSettings:
             options.append(f"{word}={value}")
 
     # If all code went through LTO, the image is the output of ptxas, and has no note from nvlink.
-    offers = (offer for host in link.served for offer in offers_of(host, fatbin.RELOCATABLE_SECTION))
+    offers = (offer for host_object in link.served for offer in offers_of(host_object, fatbin.RELOCATABLE_SECTION))
     uses_ir = not nvlink or "-dlto" in nvlink or "-lto" in nvlink
     if uses_ir and any(offer.kind == fatbin.LTO_IR for offer in offers):
         options += _lto_options(tools.get("ptxas"), image)

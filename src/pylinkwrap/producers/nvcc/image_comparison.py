@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, fatbin, identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, code_of, offers_of
 from pylinkwrap.record import Record
@@ -27,7 +27,7 @@ def has_other_code(link: EarlierLink) -> bool:
 
 
 def _compare(link: EarlierLink) -> bool:
-    offers = [offer for host in link.served for offer in offers_of(host, fatbin.RELOCATABLE_SECTION)]
+    offers = [offer for host_object in link.served for offer in offers_of(host_object, fatbin.RELOCATABLE_SECTION)]
     compiled = {offer.arch for offer in offers if offer.kind == fatbin.CUBIN}
     archs = [arch for arch in link.archs() if arch in compiled]
     if not archs or any(offer.kind == fatbin.LTO_IR for offer in offers):
@@ -35,8 +35,8 @@ def _compare(link: EarlierLink) -> bool:
 
     has_code = int(archs[0].removeprefix("sm_").rstrip("af")) < _FIRST_REWRITTEN
     current: dict[str, list[_Definition]] = {}
-    for host in link.served:
-        for code in code_of(host, arch=archs[0]):
+    for host_object in link.served:
+        for code in code_of(host_object, arch=archs[0]):
             for name, definition in _definitions(code.content, has_code=has_code).items():
                 current.setdefault(name, []).append(definition)
 
@@ -58,7 +58,7 @@ class _Definition(Record):
         return expected == linked.content
 
 
-def _definitions(cubin: Extent, *, has_code: bool) -> dict[str, _Definition]:
+def _definitions(cubin: ByteRange, *, has_code: bool) -> dict[str, _Definition]:
     """Return the initialised variables of a cubin by name, and its functions too if `has_code` is set."""
     if not identify.is_elf(cubin.view()):
         return {}

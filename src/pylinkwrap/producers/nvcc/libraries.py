@@ -98,12 +98,14 @@ def libraries_to_keep(inputs: Inputs) -> list[str]:
 
 def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
     """Return an error for each library of a program whose kernels would not be registered, or not with one image."""
-    if inputs.line.allows_undefined_in_libraries:
+    if inputs.command.allows_undefined_in_libraries:
         return []
     if not any(read_module(path).imported for path in inputs.rdc_libraries):
         return []
 
-    loader = Loader([file.path for file in inputs.files if file.kind == identify.SHARED], inputs.line.link_paths)
+    loader = Loader(
+        [file.path for file in inputs.files if file.file_type == identify.SHARED], inputs.command.link_paths
+    )
     paths = list(loader.all_libraries_of(program, inputs.output).values())
     if not all(paths):
         return []  # a library that we cannot find may have the device link

@@ -9,7 +9,7 @@ from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import fatbin
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.formats.object_file import WRAPPER_SIZE
@@ -26,7 +26,7 @@ from pylinkwrap.toolchain.cuda import find_cuda_tool
 _CPUS = {"x86_64": "X86_64", "aarch64": "AARCH64"}
 
 
-class Request(Record):
+class NvlinkRequest(Record):
     objects: list[Relocatable]
     archs: list[str]
     device_runtime: tuple[str, ...]  # libcudadevrt, if it is installed; nvlink leaves it out unless it is used
@@ -39,7 +39,7 @@ class Request(Record):
     is_replay: bool = False  # nvlink gets all entries of the fat binaries, as it did from `nvcc -dlink`
 
 
-def link_each_architecture(request: Request, link: Link) -> list[Outcome]:
+def link_each_architecture(request: NvlinkRequest, link: Link) -> list[Outcome]:
     recipes = [just(_job(request, arch, link)) for arch in request.archs]
     outcomes = run_recipes(recipes, link.runner, link.options.job_limit)
     for arch, outcome in zip(request.archs, outcomes, strict=True):
@@ -51,7 +51,7 @@ def _nvlink(link: Link) -> str:
     return find_cuda_tool("nvlink", link.toolchain, link.options.cuda_path)
 
 
-def _job(request: Request, arch: str, link: Link) -> Job:
+def _job(request: NvlinkRequest, arch: str, link: Link) -> Job:
     nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), link.options.device_linker))
     users = [*request.options, *nvidia.for_nvlink]  # the line's other device options are for clang's objects
     arguments: list[Argument] = ["-m64", f"--arch={arch}", *users]
@@ -102,30 +102,30 @@ def _files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -
     return files
 
 
-def _without_specific_entries(fat_binary: Extent, arch: str) -> Extent:
+def _without_specific_entries(fat_binary: ByteRange, arch: str) -> ByteRange:
     def is_wanted(entry: fatbin.FatEntry) -> bool:
         return not is_too_specific(entry.arch, entry.kind, arch)
 
-    return Extent.of_bytes(fatbin.with_entries_of(fat_binary.view(), is_wanted))
+    return ByteRange.of_bytes(fatbin.with_entries_of(fat_binary.view(), is_wanted))
 
 
-def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> Extent:
+def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> ByteRange:
     """Write an object that has only the sections which nvlink reads."""
     contents = {
         fatbin.RELOCATABLE_SECTION: binary.content,
-        ID_SECTION: Extent.of_bytes(encode(binary.function.removeprefix(AWAITED)) + b"\0"),
-        ".nvFatBinSegment": Extent.of_bytes(bytes(WRAPPER_SIZE)),  # nvlink ignores an object without this section
+        ID_SECTION: ByteRange.of_bytes(encode(binary.function.removeprefix(AWAITED)) + b"\0"),
+        ".nvFatBinSegment": ByteRange.of_bytes(bytes(WRAPPER_SIZE)),  # nvlink ignores an object without this section
         **relocatable.host_uses,
     }
     sections = []
     for name, content in contents.items():
         sections.append(DataSection(name))
-        sections[-1].add_extents([content])
+        sections[-1].add_ranges([content])
     parts = write_elf(relocatable.host.machine, sections)
-    return Extent.of_bytes(b"".join(part.view() for part in parts))
+    return ByteRange.of_bytes(b"".join(part.view() for part in parts))
 
 
-def _refuse_overlooked_code(request: Request, arch: str, outcome: Outcome, link: Link) -> None:
+def _refuse_overlooked_code(request: NvlinkRequest, arch: str, outcome: Outcome, link: Link) -> None:
     """An older nvlink only warns where it does not know the form in which a newer nvcc has stored the code."""
     for each in request.objects if outcome.printed else ():
         is_overlooked = f"('{arch}') not found in '{each.label}'" in outcome.printed

@@ -15,14 +15,14 @@ from __future__ import annotations
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import elf, fatbin
-from pylinkwrap.formats.binary import Extent, cut, decode
+from pylinkwrap.formats.binary import ByteRange, cut, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.fatbin import FatEntry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.collect import GCC_LTO
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 
 AWAITED, WRAPPER = "__cudaRegisterLinkedBinary", "__fatbinwrap"
@@ -44,7 +44,7 @@ class UnlinkedBinary(Record):
     """A fat binary that a device link has to read."""
 
     function: str  # the registration function of its object
-    content: Extent
+    content: ByteRange
     offers: tuple[Offer, ...]
 
 
@@ -53,7 +53,7 @@ class Relocatable(Record):
 
     host: HostObject
     binaries: tuple[UnlinkedBinary, ...]
-    host_uses: dict[str, Extent]  # the .nvHR* sections, by name
+    host_uses: dict[str, ByteRange]  # the .nvHR* sections, by name
     is_library: bool
 
     @property
@@ -68,34 +68,36 @@ class Relocatable(Record):
         return {offer.arch for offer in self.offers if offer.kind in kinds}
 
 
-def read_relocatable(host: HostObject) -> Relocatable:
+def read_relocatable(host_object: HostObject) -> Relocatable:
     """Find the fat binaries that belong to the registration functions in `host.awaits`."""
-    file = ElfFile(host.place.extent.view())
+    file = ElfFile(host_object.id.byte_range.view())
     host_uses = {}
     for section in file.sections_mentioning(_USES):
-        host_uses[section.name] = host.place.extent.part(section.offset, file.content(section))
-    return Relocatable(host, _unlinked_binaries(host, file), host_uses, is_library=not file.is_relocatable)
+        host_uses[section.name] = host_object.id.byte_range.part(section.offset, file.content(section))
+    return Relocatable(
+        host_object, _unlinked_binaries(host_object, file), host_uses, is_library=not file.is_relocatable
+    )
 
 
-def _unlinked_binaries(host: HostObject, file: ElfFile) -> tuple[UnlinkedBinary, ...]:
+def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[UnlinkedBinary, ...]:
     """Return the fat binaries that hold the object's code, with each function in only one of them."""
     sections = [section for section in file.sections if section.name == fatbin.RELOCATABLE_SECTION]
     if not sections:
         return ()
 
     try:
-        offsets = dict.fromkeys(host.awaits, 0)
+        offsets = dict.fromkeys(host_object.registration_symbols, 0)
         if not file.is_relocatable or len(fatbin.split_fatbins(file.content(sections[0]))) > 1:
-            offsets = _fat_binary_offsets(file, host.awaits, sections[0].address)
+            offsets = _fat_binary_offsets(file, host_object.registration_symbols, sections[0].address)
 
         binaries = []
         for name, offset in sorted(offsets.items(), key=lambda item: item[1]):
             content = fatbin.fatbin_at(file.content(sections[0]), offset)
-            extent = host.place.extent.part(sections[0].offset + offset, content)
+            extent = host_object.id.byte_range.part(sections[0].offset + offset, content)
             binaries.append(UnlinkedBinary(name, extent, _offers_in(content)))
-        return tuple(_without_repeated_code(host, binaries))
+        return tuple(_without_repeated_code(host_object, binaries))
     except FormatError as error:
-        raise InputError(f"{host.label}: {error}") from None
+        raise InputError(f"{host_object.label}: {error}") from None
 
 
 def _fat_binary_offsets(file: ElfFile, names: tuple[str, ...], section_address: int) -> dict[str, int]:
@@ -127,7 +129,7 @@ def _value_of(symbols: list[elf.ElfSymbol], index: int) -> int:
     return symbols[index].value
 
 
-def _without_repeated_code(host: HostObject, binaries: list[UnlinkedBinary]) -> list[UnlinkedBinary]:
+def _without_repeated_code(host_object: HostObject, binaries: list[UnlinkedBinary]) -> list[UnlinkedBinary]:
     """Choose between the fat binary that `nvcc -r` has merged and the original ones, which follow it in the file.
 
     The merged one is what nvcc would link. Its symbols show which of the later fat binaries it replaces.
@@ -141,7 +143,7 @@ def _without_repeated_code(host: HostObject, binaries: list[UnlinkedBinary]) -> 
     chosen = []
     merged_symbols: set[str] = set()
     for binary in binaries:
-        symbols = (symbol for code in _code_in(host, binary.content.view()) for symbol in code.symbols())
+        symbols = (symbol for code in _code_in(host_object, binary.content.view()) for symbol in code.symbols())
         strong = {symbol.name for symbol in symbols if symbol.defined and not symbol.weak}
         if strong.isdisjoint(merged_symbols):
             chosen.append(binary)
@@ -165,36 +167,36 @@ def _offers_in(fat_binaries: memoryview) -> tuple[Offer, ...]:
     return tuple(Offer(entry.kind, entry.arch, entry.is_debug, entry.size) for entry in _entries_in(fat_binaries))
 
 
-def offers_of(host: HostObject, section: str) -> tuple[Offer, ...]:
+def offers_of(host_object: HostObject, section: str) -> tuple[Offer, ...]:
     """List the entries of all fat binaries in a section."""
     try:
-        return tuple(offer for content in _sections(host, section) for offer in _offers_in(content))
+        return tuple(offer for content in _sections(host_object, section) for offer in _offers_in(content))
     except FormatError as error:
-        raise InputError(f"{host.label}: {error}") from None
+        raise InputError(f"{host_object.label}: {error}") from None
 
 
-def code_of(host: HostObject, section: str = fatbin.RELOCATABLE_SECTION, arch: str = "") -> list[DeviceCode]:
+def code_of(host_object: HostObject, section: str = fatbin.RELOCATABLE_SECTION, arch: str = "") -> list[DeviceObject]:
     """Return an object's cubins and PTX as lazy code, for one architecture or for all."""
     try:
-        return [code for content in _sections(host, section) for code in _code_in(host, content, arch)]
+        return [code for content in _sections(host_object, section) for code in _code_in(host_object, content, arch)]
     except FormatError as error:
-        raise InputError(f"{host.label}: {error}") from None
+        raise InputError(f"{host_object.label}: {error}") from None
 
 
-def _sections(host: HostObject, name: str) -> list[memoryview]:
-    return [] if host.is_bitcode else ElfFile(host.place.extent.view()).sections_named(name)
+def _sections(host_object: HostObject, name: str) -> list[memoryview]:
+    return [] if host_object.is_bitcode else ElfFile(host_object.id.byte_range.view()).sections_named(name)
 
 
 def _entries_in(fat_binaries: memoryview) -> list[FatEntry]:
     return [entry for entries in fatbin.list_fatbins(fat_binaries) for entry in entries]
 
 
-def _code_in(host: HostObject, fat_binaries: memoryview, arch: str = "") -> list[DeviceCode]:
+def _code_in(host_object: HostObject, fat_binaries: memoryview, arch: str = "") -> list[DeviceObject]:
     code = []
     for entry in _entries_in(fat_binaries):
         if entry.kind != fatbin.LTO_IR and arch in ("", entry.arch):
             target = parse_target(TRIPLE, entry.arch)
-            code.append(DeviceCode(host.place, target, "cuda", Extent.of_view(entry.content()), True))
+            code.append(DeviceObject(host_object.id, target, "cuda", ByteRange.of_view(entry.content()), True))
     return code
 
 

@@ -11,7 +11,7 @@ from struct import pack
 
 from pylinkwrap.device_link.host_platform import compiled_once, host_platform
 from pylinkwrap.formats import trampolines
-from pylinkwrap.formats.binary import Extent, encode
+from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataObject, DataSection
 from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.link import Link
@@ -39,7 +39,7 @@ class Caller(Record):
 
 
 def registration_for(
-    fat_binary: list[Extent] | None, callers: list[Caller], number: int, link: Link
+    fat_binary: list[ByteRange] | None, callers: list[Caller], number: int, link: Link
 ) -> VendorLinkResult:
     """Return the objects and the linker options that register the output's image with that number.
 
@@ -94,7 +94,7 @@ def stand_ins_for(wrappers: list[str], link: Link) -> VendorLinkResult:
     return VendorLinkResult((link.runner.write("nvcc-stand-ins.o", platform.data_object([section])),))
 
 
-def _write_plan(data: DataObject, name: str, fat_binary: list[Extent] | None, count: int) -> None:
+def _write_plan(data: DataObject, name: str, fat_binary: list[ByteRange] | None, count: int) -> None:
     """Write the PLAN of registration.c. Its list of objects has to follow in `data.variables`."""
     variables = data.variables
     for label in ("parts", "registrars"):
@@ -105,7 +105,7 @@ def _write_plan(data: DataObject, name: str, fat_binary: list[Extent] | None, co
     if fat_binary is not None:
         store = data.section(LINKED_SECTION)
         store.label("fat_binary")
-        store.add_extents(fat_binary)
+        store.add_ranges(fat_binary)
         wrapper = data.section(".nvFatBinSegment", writable=True)
     wrapper.label("wrapper")
     wrapper.add(pack("<II", runtime_for("cuda").wrapper_magic, _WITH_PARTS))

@@ -11,14 +11,14 @@ from pylinkwrap.formats import cubin, fatbin
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, is_part_of_a_package, settings_of
 from pylinkwrap.producers.nvcc.image_comparison import has_other_code
-from pylinkwrap.producers.nvcc.linking import Request
+from pylinkwrap.producers.nvcc.linking import NvlinkRequest
 
 
-def request_like(link: EarlierLink, name: str, linker: DeviceLinker) -> Request | None:
+def request_like(link: EarlierLink, name: str, linker: DeviceLinker) -> NvlinkRequest | None:
     """Return a request with the link's objects, architectures and options, or None if the link is not to be checked."""
     if link.missing() or is_part_of_a_package(link, linker.inputs):
         return None
-    if any(host.is_bitcode for host in link.served):
+    if any(host_object.is_bitcode for host_object in link.served):
         return None
 
     try:
@@ -38,7 +38,7 @@ def request_like(link: EarlierLink, name: str, linker: DeviceLinker) -> Request 
     return request._replace(name=name, options=settings.options, uses_ir=settings.uses_ir)
 
 
-def gives_the_same_images(request: Request, link: EarlierLink, linker: DeviceLinker) -> bool:
+def gives_the_same_images(request: NvlinkRequest, link: EarlierLink, linker: DeviceLinker) -> bool:
     """Tell whether nvlink makes the link's images from today's objects.
 
     The images do not record whether nvlink was allowed to drop unused kernels, so both ways are tried.
@@ -56,7 +56,7 @@ def gives_the_same_images(request: Request, link: EarlierLink, linker: DeviceLin
     return False
 
 
-def may_stay_after(failure: LinkError, link: EarlierLink, request: Request) -> bool:
+def may_stay_after(failure: LinkError, link: EarlierLink, request: NvlinkRequest) -> bool:
     """Tell whether to keep the link although we failed to link its objects again.
 
     The build must go on working where this machine lacks a suitable nvlink, unless something shows that the link is

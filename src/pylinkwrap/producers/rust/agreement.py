@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.stored.rust_records import Instance, Layout, Marks, Records, read_marks
-from pylinkwrap.producers.rust.device_code import Loaded
+from pylinkwrap.formats.stored.rust_records import ArgumentLayout, Instance, Marks, Records, read_marks
+from pylinkwrap.producers.rust.device_code import LoadedBuild
 from pylinkwrap.symbols.mangling import demangle
 
 _SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
 
 
-def check_signatures(host: Records, chosen: list[Loaded]) -> list[str]:
+def check_signatures(host: Records, chosen: list[LoadedBuild]) -> list[str]:
     """One place has several instances if a macro repeats it, and then each has to be among the other side's."""
     errors, own = [], dict[int, list[Instance]]()
     for instance in host.instances:
@@ -25,19 +25,23 @@ def check_signatures(host: Records, chosen: list[Loaded]) -> list[str]:
     return list(dict.fromkeys(errors))
 
 
-def _difference(on_the_host: tuple[Layout, ...], on_the_device: tuple[Layout, ...], names: list[str]) -> str:
+def _difference(
+    on_the_host: tuple[ArgumentLayout, ...], on_the_device: tuple[ArgumentLayout, ...], names: list[str]
+) -> str:
     for name, one, other in zip(names, on_the_host, on_the_device, strict=False):
         if one != other:
             return f"takes `{name.removeprefix('mut ')}` as {one} on the host, and as {other}"
     return f"has {len(on_the_host)} parameters on the host, and {len(on_the_device)}"
 
 
-def check_statics(chosen: list[Loaded]) -> list[str]:
+def check_statics(chosen: list[LoadedBuild]) -> list[str]:
     """Two builds may each compile a crate in another way, and its symbols then differ."""
     known: dict[tuple[str, str, object], tuple[str, str]] = {}
     for each in chosen if len(chosen) > 1 else ():
         for crate, code in each.code.items():
-            for target, symbol in ((piece.target, symbol) for piece in code for symbol in piece.mutable_variables()):
+            for target, symbol in (
+                (device_object.target, symbol) for device_object in code for symbol in device_object.mutable_variables()
+            ):
                 other, script = known.setdefault((crate.package, demangle(symbol), target), (symbol, each.build.script))
                 if other != symbol and script != each.build.script:
                     return [
@@ -47,7 +51,7 @@ def check_statics(chosen: list[Loaded]) -> list[str]:
     return []
 
 
-def check_launches(output: str, host: Records, chosen: list[Loaded], builds: list[Loaded]) -> list[str]:
+def check_launches(output: str, host: Records, chosen: list[LoadedBuild], builds: list[LoadedBuild]) -> list[str]:
     """Nothing can be said if the linker has dropped the marks of instances."""
     marks = read_marks(read_file(output))
     if {instance.place for instance in host.instances} - set[int]().union(*marks.places.values()):
@@ -60,7 +64,7 @@ def check_launches(output: str, host: Records, chosen: list[Loaded], builds: lis
     return errors
 
 
-def _alike_on_the_device(marks: Marks, chosen: list[Loaded]) -> list[str]:
+def _alike_on_the_device(marks: Marks, chosen: list[LoadedBuild]) -> list[str]:
     """A launch finds an instance by the name of its type, which leaves out the version of each crate."""
     kernels, types = dict[int, set[bytes]](), dict[tuple[str, int], set[bytes]]()
     for kernel, places in marks.places.items():
@@ -76,7 +80,7 @@ def _alike_on_the_device(marks: Marks, chosen: list[Loaded]) -> list[str]:
     ]
 
 
-def _why_missing(places: set[int], first: Loaded, builds: list[Loaded]) -> str:
+def _why_missing(places: set[int], first: LoadedBuild, builds: list[LoadedBuild]) -> str:
     if not places:
         return "the device code lacks that instance. Add it to `instances!` in the kernel's crate"
     if other := next((each.build for each in builds if each.places & places), None):

@@ -18,7 +18,7 @@ import os
 from pathlib import Path
 
 from pylinkwrap.cargo.crates import Crate, built_crates
-from pylinkwrap.cargo.request import Request, read_request, split_lines, values_of
+from pylinkwrap.cargo.request import BuildRequest, read_request, split_lines, values_of
 from pylinkwrap.errors import InputError
 from pylinkwrap.record import Record
 
@@ -28,7 +28,7 @@ _FOLDER, _FILE, _VERSION = "pylinkwrap-kernels", "build", "1"
 class DeviceBuild(Record):
     device: str
     sysroot: list[str]
-    request: Request | None
+    request: BuildRequest | None
     crates: list[Crate]  # the package's own is first
     build_time_crates: list[Crate]
     added: set[tuple[str, str]]  # a package's id and a feature

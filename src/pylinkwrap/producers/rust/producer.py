@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError, LaunchError, several
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.formats.stored.rust_records import SECTION, Records, read_records
@@ -14,17 +14,17 @@ from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.producers.rust import agreement
 from pylinkwrap.producers.rust.builds import builds_among
-from pylinkwrap.producers.rust.device_code import Loaded, choose, code_of, load
+from pylinkwrap.producers.rust.device_code import LoadedBuild, choose, code_of, load
 from pylinkwrap.producers.rust.features import with_host_features
-from pylinkwrap.producers.rust.table import CONTROL, Row, write_table
+from pylinkwrap.producers.rust.table import CONTROL, RustTableRow, write_table
 from pylinkwrap.symbols.mangling import demangle
 
 
 class Rust(Producer):
-    def scan(self, place: Place, reader: ObjectFile) -> OffloadInfo | None:
+    def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         return OffloadInfo() if SECTION in reader.section_names(SECTION.encode()) else None
 
-    def bring(self, objects: list[HostObject], link: Link) -> ExtraInputs:
+    def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
         """rustc makes the linker take every member that has a record. A program that opens no device gets nothing."""
         host = _records_of(objects)
         if not host.control_sizes:
@@ -42,10 +42,12 @@ class Rust(Producer):
         if errors:
             raise LaunchError(several(errors))
         runtime, (entries, rows) = chosen[0].build.runtime, _entries_and_rows(host, chosen)
-        origin = Place.named(f"the Rust kernels of {chosen[0].build.script}")
+        origin = ObjectId.named(f"the Rust kernels of {chosen[0].build.script}")
         return ExtraInputs(
             tuple(code_of(chosen, link)),
-            tuple(entry._replace(kind=runtime, origin=origin, is_paired=False, is_created=True) for entry in entries),
+            tuple(
+                entry._replace(runtime=runtime, origin=origin, is_paired=False, is_created=True) for entry in entries
+            ),
             (write_table(runtime, rows, objects[0].container),),
             (lambda output: agreement.check_launches(output, host, chosen, builds),),
         )
@@ -53,31 +55,31 @@ class Rust(Producer):
 
 def _records_of(objects: list[HostObject]) -> Records:
     records = Records([], {}, [], [])
-    for host in objects:
+    for host_object in objects:
         try:
-            if reader := reader_of(host.place.extent.view()):
+            if reader := reader_of(host_object.id.byte_range.view()):
                 read_records(reader, records)
         except FormatError as error:
-            raise InputError(f"{host.label}: {error}") from None
+            raise InputError(f"{host_object.label}: {error}") from None
     return records
 
 
-def _entries_and_rows(host: Records, chosen: list[Loaded]) -> tuple[list[Entry], list[Row]]:
+def _entries_and_rows(host: Records, chosen: list[LoadedBuild]) -> tuple[list[Entry], list[RustTableRow]]:
     """One entry for each symbol. Its name need only be readable, and differ from the others."""
     entries, names = {CONTROL: Entry(CONTROL, size=max(host.control_sizes))}, {CONTROL}
-    rows: dict[tuple[str, int], Row] = {}
+    rows: dict[tuple[str, int], RustTableRow] = {}
 
     def entry_for(symbol: str, name: str, size: int) -> str:
         if symbol not in entries:
             names.add(name := f"{name} {len(names)}" if name in names else name)
-            entries[symbol] = Entry(name, size=size, wanted=symbol)
+            entries[symbol] = Entry(name, size=size, device_name=symbol)
         return entries[symbol].name
 
     for instance in (instance for each in chosen for instance in each.instances[0]):
         if (key := (instance.name, instance.id)) not in rows:
-            rows[key] = Row(*key, entry_for(instance.symbol, instance.name, 0))
+            rows[key] = RustTableRow(*key, entry_for(instance.symbol, instance.name, 0))
     for static in host.statics:
-        row = Row(static.spelled, static.place, entry_for(static.symbol, demangle(static.symbol), static.size))
+        row = RustTableRow(static.spelled, static.place, entry_for(static.symbol, demangle(static.symbol), static.size))
         if rows.setdefault((static.spelled, static.place), row) != row:
             raise LaunchError(f"one macro call uses `global!` on several statics as {static.spelled}; spell them apart")
     return list(entries.values()), list(rows.values())

@@ -23,13 +23,13 @@ _OF_OPENMP = """omp_get_num_devices omp_get_default_device omp_get_initial_devic
 omp_target_memcpy omp_get_mapped_ptr __tgt_target_kernel""".split()
 
 
-class Row(Record):
+class RustTableRow(Record):
     name: str
     id: int
     entry: str  # its name is also that of the handle
 
 
-def write_table(runtime: str, rows: list[Row], container: str) -> DataSection:
+def write_table(runtime: str, rows: list[RustTableRow], container: str) -> DataSection:
     section = DataSection(".data$rust" if container == COFF else ".data.rel.ro.rust", writable=True)
     section.label(_SYMBOL, HIDDEN)
     section.add_words(RUNTIMES[runtime].number)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MOST_REPORTED = 20
 
 
-class _Fault(Record):
+class _BindingFault(Record):
     severity: str
     message: Callable[[], str]  # wording one is slow, and most of a long list are only counted
 
@@ -35,10 +35,12 @@ def check_bindings(
         findings += [
             Finding(missing_policy or ERROR, wording.undefined(image, image.contents.undefined)) for image in unfinished
         ]
-    for kind in dict.fromkeys(entry.kind for entry in entries):
-        own = [entry for entry in entries if entry.kind == kind]
+    for kind in dict.fromkeys(entry.runtime for entry in entries):
+        own = [entry for entry in entries if entry.runtime == kind]
         findings += _check_kind(
-            own, [image for image in bound if image.kind == kind], missing_policy or (WARN if kind in lenient else "")
+            own,
+            [image for image in bound if image.runtime == kind],
+            missing_policy or (WARN if kind in lenient else ""),
         )
     return findings
 
@@ -71,25 +73,25 @@ def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
 
 def _judge(
     entry: Entry, position: int, bound: list[BoundImage], rivals: list[str] | None, policy: str
-) -> _Fault | None:
+) -> _BindingFault | None:
     matches = [(bound_image.image, bound_image.bindings[position].match.candidates) for bound_image in bound]
     if unsure := next(((image, candidates) for image, candidates in matches if len(candidates) > 1), None):
-        return _Fault(ERROR, lambda: wording.ambiguous(entry, *unsure))
+        return _BindingFault(ERROR, lambda: wording.ambiguous(entry, *unsure))
     if rivals:
-        return _Fault(ERROR, lambda: wording.indistinguishable(entry, rivals))
+        return _BindingFault(ERROR, lambda: wording.indistinguishable(entry, rivals))
     names = sorted({name for _, candidates in matches for name in candidates})
-    if len(names) > 1 and entry.kind != OPENMP:  # only OpenMP has entries for each image
-        return _Fault(ERROR, lambda: wording.named_differently(entry, names))
+    if len(names) > 1 and entry.runtime != OPENMP:  # only OpenMP has entries for each image
+        return _BindingFault(ERROR, lambda: wording.named_differently(entry, names))
     lacking = [image for image, candidates in matches if not candidates]
     if matches and (not lacking or _is_never_asked_for(entry)):
         return None
-    return _Fault(policy or (WARN if names else ERROR), lambda: wording.missing(entry, lacking, not names))
+    return _BindingFault(policy or (WARN if names else ERROR), lambda: wording.missing(entry, lacking, not names))
 
 
 def _is_never_asked_for(entry: Entry) -> bool:
     """A static variable that is marked as used gets an entry. If host code used it, its name would have a suffix."""
     is_private = not entry.is_kernel and has_internal_linkage(entry.name) and not _has_suffix(entry.name)
-    return is_private and runtime_for(entry.kind).finds_variables_lazily
+    return is_private and runtime_for(entry.runtime).finds_variables_lazily
 
 
 def _has_suffix(name: str) -> bool:
@@ -101,7 +103,7 @@ def _legacy_rivals(bound: BoundImage) -> dict[str, list[str]]:
     hosts: dict[str, list[str]] = {}
     guessed = set()
     for binding in bound.bindings:
-        if binding.device and not binding.entry.wanted and is_legacy_rust(binding.entry.name):
+        if binding.device and not binding.entry.device_name and is_legacy_rust(binding.entry.name):
             hosts.setdefault(binding.device, []).append(binding.entry.name)
             if binding.match.rule == BY_PATH:
                 guessed.add(binding.entry.name)

@@ -11,15 +11,15 @@ from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.needed_names import needed_names
-from pylinkwrap.host.inputs.index import Index, open_elf, unless_damaged
+from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, needed_by
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.findings import ERROR, WARN, Finding
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import INTEL, producers_traced_by
+from pylinkwrap.producers.table import INTEL, producers_in_output
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes import openmp
-from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, preferred_kind
+from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, preferred_runtime
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks import wording
 from pylinkwrap.verification.checks.units import entries_without_images
@@ -96,7 +96,7 @@ def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
     found = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
     libraries = {path: library for path, library in found.items() if library}
     sections = [name for module in (file, *libraries.values()) for name in module.section_names(b"")]
-    if INTEL not in producers_traced_by(sections):
+    if INTEL not in producers_in_output(sections):
         return []
     from pylinkwrap.producers.intel import unresolved_imports
 
@@ -124,7 +124,7 @@ def _check_libraries(subject: Subject) -> list[Finding]:
 
 def _registers_images(library: ElfFile) -> bool:
     """Only a wrapper adds this call. Seeing it spares reading the images."""
-    return library.may_name(RUNTIMES[preferred_kind(set())].register_function.encode())
+    return library.may_name(RUNTIMES[preferred_runtime(set())].register_function.encode())
 
 
 def _renamed_libraries(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:
@@ -150,7 +150,9 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
     if not all(libraries):
         return []  # one that is not on this machine may define anything
     imports = set(code.strong_imports().values())
-    undefined = imports - Index([InputFile(found, identify.SHARED) for found in (path, *libraries)]).defined(imports)
+    undefined = imports - SymbolFinder([InputFile(found, identify.SHARED) for found in (path, *libraries)]).defined(
+        imports
+    )
     severity = ERROR if file.is_program else WARN  # the program that loads a library may have them
     return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
 
@@ -179,7 +181,7 @@ def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
     """Each call goes to the first library that has the function. One that we cannot find may have any."""
     imports = set(file.strong_imports().values())
     for needed, path in subject.loader.libraries_of(file, subject.path).items():
-        own = Index([InputFile(path, identify.SHARED)]).defined(imports) if path else set()
+        own = SymbolFinder([InputFile(path, identify.SHARED)]).defined(imports) if path else set()
         if needed == name:
             return bool(own) or not path
         imports -= own
@@ -198,7 +200,7 @@ def _check_runtime_versions(subject: Subject) -> list[Finding]:
 
 def _check_sycl_runtime(subject: Subject) -> list[Finding]:
     """Report SYCL images from LLVM's clang in a file that needs Intel's runtime."""
-    if not any(SYCL in image.kinds and image.target.machine.startswith("spirv") for image in subject.images):
+    if not any(SYCL in image.runtimes and image.target.machine.startswith("spirv") for image in subject.images):
         return []
     from pylinkwrap.runtimes.sycl import is_intels_library
 

@@ -23,7 +23,7 @@ from pylinkwrap.model.findings import ERROR, WARN, Finding, report
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
-from pylinkwrap.producers.table import awaited_among
+from pylinkwrap.producers.table import registration_symbols_among
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes import cuda
 from pylinkwrap.runtimes.base import FatBinary, read_images
@@ -53,7 +53,7 @@ _MISSING = (
 _LARGEST_CHECKED = 64 << 20  # of fat binaries that others made; reading more would show in the link's time
 
 
-class _Fault(Record):
+class _KernelFault(Record):
     kernel: str
     problem: str
 
@@ -61,10 +61,10 @@ class _Fault(Record):
 def check_fully(unit: Unit) -> list[Finding]:
     """For `verify`, which also says what it did not check."""
     findings, file = [], unit.host_code()
-    for kind in sorted({kind for image in unit.images for kind in image.kinds} & RUNTIMES.keys()):
+    for kind in sorted({kind for image in unit.images for kind in image.runtimes} & RUNTIMES.keys()):
         if not runtime_for(kind).kernel_registrar:
             continue
-        images, registered = [image for image in unit.images if kind in image.kinds], registered_kernels(kind, file)
+        images, registered = [image for image in unit.images if kind in image.runtimes], registered_kernels(kind, file)
         faults, unsure = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file) if file else ([], 0)
         findings += _as_findings(faults, lambda _: unit.label) + (
             _check_launches(kind, file, unit.label) if file else []
@@ -82,17 +82,19 @@ def _read(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
 
 
 def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
-    loops = len(unit.tables) + any(entry.kind == registered.kind for entry in unit.entries)  # each has one call for all
+    loops = len(unit.tables) + any(
+        entry.runtime == registered.kind for entry in unit.entries
+    )  # each has one call for all
     has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
     if registered.obstacle:
-        fat_binaries = sum(any(registered.kind in image.kinds for image in group) for group in unit.groups)
+        fat_binaries = sum(any(registered.kind in image.runtimes for image in group) for group in unit.groups)
         return registered.obstacle if has_kernels and (not loops or fat_binaries > 1) else ""
     if registered.unread > loops or (file and has_unread_objects(registered.kind, file)):
         return "we could not find all their names in the host code"
     return ""
 
 
-def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_Fault], int]:
+def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_KernelFault], int]:
     """Also returns how many kernels could not be checked."""
     if len(groups) > 1 and registered.calls and (own := fat_binary_of_each(registered, file)):
         return _faults_of_each(registered.names, own), 0
@@ -104,7 +106,7 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
     unlinked = _read(unlinked_fat_binaries_of(registered.kind, file)) if names - held else []
     in_use = cuda.kernels_in_use(file) if unlinked else []
     targets = {image.target for group in groups for image in group}
-    if unlinked and awaited_among(file.strong_imports().values()):
+    if unlinked and registration_symbols_among(file.strong_imports().values()):
         targets = set()  # another module has the images for these objects
     missing = []
     for name in sorted(names - held):
@@ -113,18 +115,18 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
             missing.append(name)
         elif targets and not any(is_served(target, homes) for target in targets):
             faults.append(
-                _Fault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
+                _KernelFault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
             )
         elif targets and any(
             fnmatchcase(name, pattern) for pattern in in_use
         ):  # else it went because nothing launches it
-            faults.append(_Fault(name, "is missing from its device link, which may be older than its object"))
+            faults.append(_KernelFault(name, "is missing from its device link, which may be older than its object"))
     if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
         return faults, len(missing)
-    return [_Fault(name, _MISSING) for name in missing] + faults, 0
+    return [_KernelFault(name, _MISSING) for name in missing] + faults, 0
 
 
-def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_Fault]:
+def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_KernelFault]:
     """A template's handle is one for all objects, and only its first registration counts. A static one's is not."""
     faults, first = [], dict[str, list[Image]]()
     for name, group in zip(names, groups, strict=True):
@@ -133,19 +135,19 @@ def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_Fault]
             faults += _faults_in(name, group)
         elif lost := sorted({image.target.arch for image in group} - {image.target.arch for image in first[name]}):
             problem = f"an earlier object registers it without code for {', '.join(lost)}, and only that one counts"
-            faults.append(_Fault(name, f"{problem}. Compile both for the same GPUs"))
+            faults.append(_KernelFault(name, f"{problem}. Compile both for the same GPUs"))
     return list(dict.fromkeys(faults))
 
 
-def _faults_in(name: str, group: list[Image]) -> list[_Fault]:
+def _faults_in(name: str, group: list[Image]) -> list[_KernelFault]:
     lacking = [image for image in group if not image.contents.is_opaque and name not in image.contents.kernels]
     if lacking and len(lacking) < len(group):
         targets = ", ".join(dict.fromkeys(str(image.target) for image in lacking))
-        return [_Fault(name, f"is missing from the image for {targets}, so it cannot be launched there")]
-    return [_Fault(name, _MISSING)] if lacking else []
+        return [_KernelFault(name, f"is missing from the image for {targets}, so it cannot be launched there")]
+    return [_KernelFault(name, _MISSING)] if lacking else []
 
 
-def _as_findings(faults: list[_Fault], registrant: Callable[[str], str]) -> list[Finding]:
+def _as_findings(faults: list[_KernelFault], registrant: Callable[[str], str]) -> list[Finding]:
     """`registrant` gives the label of what registers a kernel."""
     findings = [
         Finding(ERROR, f"{registrant(name)}: kernel {describe(name)} is registered, but {problem}")
@@ -240,14 +242,14 @@ def check_registered_kernels(registration: Registration | None, link: Link) -> N
 def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
     def registrant(name: str) -> str:
         objects = (each for file in inputs.files for each in contents_of(file))
-        labels = list(islice((place.label for place, view in objects if contains(view, encode(name))), 3))
+        labels = list(islice((object_id.label for object_id, view in objects if contains(view, encode(name))), 3))
         return " or ".join(labels) or inputs.output
 
     bound = {entry.name for entry in registration.entries} if registration else set()
     found = registered_kernels(kind, file)
     registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
     sections = file.sections_named(RUNTIMES[kind].image_section)
-    ours = [image for image in registration.images if kind in image.kinds] if registration else []
+    ours = [image for image in registration.images if kind in image.runtimes] if registration else []
     of_others = sum(map(len, sections)) - sum(image.content.size for image in ours)
     if not registered.calls or of_others > _LARGEST_CHECKED:
         return []

@@ -6,7 +6,7 @@ from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.entries import SHARED_SECTION
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import awaited_among
+from pylinkwrap.producers.table import registration_symbols_among
 from pylinkwrap.runtimes import openmp
 from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import describe
@@ -41,14 +41,16 @@ def check_unit(unit: Unit) -> list[Finding]:
 
 
 def _lacks_device_link(unit: Unit) -> str:
-    awaited = awaited_among(unit.imports)
+    awaited = registration_symbols_among(unit.imports)
     problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
     fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
     return f"{problem}. {fix}" if awaited else ""
 
 
 def _shifted_entries(unit: Unit) -> str:
-    is_shifted = openmp.is_shifted_by_others([entry.kind for entry in unit.entries if entry.section == SHARED_SECTION])
+    is_shifted = openmp.is_shifted_by_others(
+        [entry.runtime for entry in unit.entries if entry.section == SHARED_SECTION]
+    )
     if not is_shifted or any(rows.has_own_entries for table in unit.tables for rows in table):
         return ""
     problem = f"{unit.label} has another runtime's entries among those for OpenMP"
@@ -57,7 +59,7 @@ def _shifted_entries(unit: Unit) -> str:
 
 def _registered_without_entries(unit: Unit) -> str:
     """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
-    entries = [entry for entry in unit.entries if entry.kind == "openmp"]
+    entries = [entry for entry in unit.entries if entry.runtime == "openmp"]
     file = unit.host_code() if entries else None
     if file is None:
         return ""
@@ -74,21 +76,21 @@ def _registered_without_entries(unit: Unit) -> str:
 
 
 def entries_without_images(unit: Unit) -> str:
-    kinds = {kind for image in unit.images for kind in image.kinds}
-    orphans = [entry for entry in unit.entries if entry.kind not in kinds]
+    kinds = {kind for image in unit.images for kind in image.runtimes}
+    orphans = [entry for entry in unit.entries if entry.runtime not in kinds]
     if not orphans or unit.is_left_open:
         return ""
     cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
     return (
-        f"{unit.label} has {len(orphans)} {orphans[0].kind} entries, such as {describe(orphans[0].name)}, and no"
+        f"{unit.label} has {len(orphans)} {orphans[0].runtime} entries, such as {describe(orphans[0].name)}, and no"
         f" device image: its fat objects were linked without any linker wrapper. {cure}"
     )
 
 
 def _launches_without_entries(unit: Unit) -> str:
-    if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.kind == OPENMP for entry in unit.entries):
+    if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.runtime == OPENMP for entry in unit.entries):
         return ""
-    has_images = any(OPENMP in image.kinds for image in unit.images)
+    has_images = any(OPENMP in image.runtimes for image in unit.images)
     cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
     return f"{unit.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap"
 
@@ -97,10 +99,10 @@ def _registered_twice(unit: Unit, images: list[Image]) -> str:
     """Each table of entries has one image per target; a `-r` object brings a table of its own."""
     tables: dict[tuple[str, str], set[str]] = {}
     for entry in unit.entries:
-        tables.setdefault((entry.kind, entry.name), set()).add(entry.section)
+        tables.setdefault((entry.runtime, entry.name), set()).add(entry.section)
     copies: dict[tuple[str, str, object], int] = {}
     for image in images:
-        for key in ((kind, name, image.target.key) for kind in image.kinds for name in image.contents.kernels):
+        for key in ((kind, name, image.target.key) for kind in image.runtimes for name in image.contents.kernels):
             copies[key] = copies.get(key, 0) + 1
     for (kind, name, _), count in copies.items():
         if (kind, name) in tables and count > len(tables[kind, name]):

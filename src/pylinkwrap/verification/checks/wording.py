@@ -14,7 +14,7 @@ _MOST_COMPARED = 2000
 
 
 def _subject(entry: Entry) -> str:
-    wanted = f", bound by --kernel to {entry.wanted}," if entry.wanted else ""
+    wanted = f", bound by --kernel to {entry.device_name}," if entry.device_name else ""
     return f"{entry.label}: {'kernel' if entry.is_kernel else 'global'} {describe(entry.name)}{wanted}"
 
 
@@ -37,7 +37,7 @@ def indistinguishable(entry: Entry, rivals: list[str]) -> str:
 
 
 def named_differently(entry: Entry, names: list[str]) -> str:
-    reason = f"the {RUNTIMES[entry.kind].title} runtime takes one name for all images; mangle it alike for every GPU"
+    reason = f"the {RUNTIMES[entry.runtime].title} runtime takes one name for all images; mangle it alike for every GPU"
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
@@ -54,7 +54,7 @@ def undefined(image: Image, symbols: tuple[str, ...]) -> str:
 def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
     if not lacking:
         return (
-            f"{_subject(entry)} has a host entry, but there is no {entry.kind} device code at all. The object's"
+            f"{_subject(entry)} has a host entry, but there is no {entry.runtime} device code at all. The object's"
             " .llvm.offloading section may have been stripped; plain device code is given with --device-input="
         )
     targets = ", ".join(str(image.target) for image in lacking)
@@ -67,7 +67,7 @@ def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
 
 
 def _cause(entry: Entry, image: Image) -> str:
-    name = entry.wanted or entry.name
+    name = entry.device_name or entry.name
     path = parse_name(name).path
     functions = image.contents.not_kernels
     if name in functions or any(path in (other.path, other.last) for other in map(parse_name, functions)):
@@ -88,7 +88,7 @@ def _nearest(entry: Entry, image: Image) -> str:
     import difflib  # only a failing link gets here
 
     symbols = sorted(image.contents.kernels if entry.is_kernel else image.contents.variables)
-    wanted = parse_name(entry.wanted or entry.name).path
+    wanted = parse_name(entry.device_name or entry.name).path
 
     def likeness(symbol: str) -> float:
         path = parse_name(symbol).path

@@ -17,14 +17,14 @@ _MERGED_BY_LLD_LINK = ".llvm"  # every .llvm.* section
 _CONSTANTS = (".rodata", ".lrodata", ".data.rel.ro", ".rdata")
 
 
-class Section(Record):
+class LoadedSection(Record):
     name: str
     address: int
     content: memoryview
 
 
 class FinishedFile(Record):
-    sections: list[Section]
+    sections: list[LoadedSection]
     pointers: dict[int, int]  # what the loader will store at an address
     imports: frozenset[str]
     is_static: bool = False  # a program that no loader starts
@@ -55,7 +55,7 @@ class FinishedFile(Record):
         constants = (section for section in self.sections if section.name.startswith(_CONSTANTS))
         return any(0 <= address - section.address < len(section.content) for section in constants)
 
-    def entries_in(self, table: Section) -> list[Entry]:
+    def entries_in(self, table: LoadedSection) -> list[Entry]:
         home = table  # names lie together, so the last one's section is tried first
 
         def pointer_at(offset: int) -> int:
@@ -73,7 +73,7 @@ class FinishedFile(Record):
 
         return read_entries(table.name, table.content, name_at, pointer_at)
 
-    def _section_at(self, address: int) -> Section:
+    def _section_at(self, address: int) -> LoadedSection:
         for section in self.sections:
             if section.address and 0 <= address - section.address < len(section.content):
                 return section
@@ -99,7 +99,7 @@ def _read_elf(view: memoryview) -> FinishedFile:
     if elf.is_unsupported_elf(view):
         return FinishedFile([], {}, frozenset())  # nothing offloads from such a host
     file = elf.ElfFile(view)
-    sections = [Section(section.name, section.address, file.content(section)) for section in file.sections]
+    sections = [LoadedSection(section.name, section.address, file.content(section)) for section in file.sections]
     if not sections:
         raise FormatError("it has no section table, so its device images cannot be located")
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
@@ -119,7 +119,7 @@ def _read_pe(view: memoryview) -> FinishedFile:
     ours = [OFFLOAD_SECTION, SHARED_SECTION, *SECTION_NAMES.values()]
     ours += [name for row in RUNTIMES.values() for name in (row.entry_section, row.image_section)]
     file, long_names = PeFile(view), {name[:8]: name for name in ours}
-    sections = [Section(long_names.get(name, name), address, content) for name, address, content in file.sections]
+    sections = [LoadedSection(long_names.get(name, name), address, content) for name, address, content in file.sections]
     for name, _, content in (section for section in sections if _holds_entries(section.name)):
         if bytes(LLVM_19.size) in bytes(content) and any(content[: LLVM_19.size]):  # a marker of zeros is not first
             raise FormatError(f"some of its entries are not registered, since they were in {name} and not in {name}$OE")

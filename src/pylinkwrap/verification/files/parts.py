@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import Place, read_file
+from pylinkwrap.formats.binary import ObjectId, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
 from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.object_file import ObjectFile
@@ -17,7 +17,7 @@ from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.stored_images import fat_binaries
-from pylinkwrap.runtimes.table import preferred_kind, section_for_container
+from pylinkwrap.runtimes.table import preferred_runtime, section_for_container
 from pylinkwrap.verification.files.finished import FinishedFile, read_finished
 
 
@@ -34,37 +34,37 @@ class DeviceFile(Record):
         return [self.content] if name == self.section else []
 
 
-class Part(Record):
+class FilePart(Record):
     """A whole file, or one member of an archive."""
 
-    origin: Place
+    origin: ObjectId
     file: FinishedFile | ObjectFile | DeviceFile
 
     def fat_binaries(self, *, unlinked: bool) -> Iterator[FatBinary]:
         """Yield the part's fat binaries. A single image counts as one."""
         if isinstance(self.file, DeviceFile) and self.file.section is None:
-            image = StoredImage.of_content(preferred_kind(set()), "", "", self.file.content)
+            image = StoredImage.of_content(preferred_runtime(set()), "", "", self.file.content)
             yield FatBinary(0, self.file.content, [image])
         else:
             yield from fat_binaries(self.file, unlinked=unlinked)
 
 
-def parts_of(path: str) -> Iterator[Part]:
+def parts_of(path: str) -> Iterator[FilePart]:
     """Yield the members of an archive, or else the file itself. Raise InputError for any other kind of file."""
     with errors_of(path):
         whole = _open_whole(path)
     if whole:
-        yield Part(Place.named(path), whole)
+        yield FilePart(ObjectId.named(path), whole)
         return
 
     for origin, content in _objects_in(path):
         with errors_of(origin.label):
             reader = identify.open_object(content)
         if reader:
-            yield Part(origin, reader)
+            yield FilePart(origin, reader)
 
 
-def _objects_in(path: str) -> Iterator[tuple[Place, memoryview]]:
+def _objects_in(path: str) -> Iterator[tuple[ObjectId, memoryview]]:
     with errors_of(path):
         yield from objects_in(path)
 

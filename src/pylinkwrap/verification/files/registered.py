@@ -12,7 +12,7 @@ from itertools import pairwise
 from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.call_sites import callers_that_pass_null, calls_with_addresses, strings_passed_to
 from pylinkwrap.formats.elf import ElfFile
-from pylinkwrap.formats.object_file import WRAPPER_SIGN
+from pylinkwrap.formats.object_file import WRAPPER_MARKER
 from pylinkwrap.formats.stored.device_names import DROPPED_SECTION, read_names
 from pylinkwrap.model.image import Image
 from pylinkwrap.record import Record
@@ -94,7 +94,7 @@ def has_unread_objects(kind: str, file: ElfFile) -> bool:
 def _wrappers(kind: str, file: ElfFile) -> dict[int, int]:
     """By the address of each record that names a fat binary, the address of that."""
     records, magic = {}, runtime_for(kind).wrapper_magic.to_bytes(4, "little")
-    for section in file.sections_mentioning(WRAPPER_SIGN):
+    for section in file.sections_mentioning(WRAPPER_MARKER):
         content = file.content(section)
         # A sanitizer pads the records.
         for at in (at for at in range(0, len(content), 8) if content[at : at + 4] == magic):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.devices.table import device_for, read_contents
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import Extent
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.formats.stored.shared_units import units_in
@@ -12,14 +12,14 @@ from pylinkwrap.model.image import Cost, form_of
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import StoredImage
 from pylinkwrap.verification.files.finished import FinishedFile
-from pylinkwrap.verification.files.parts import Part, errors_of, parts_of
+from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
-class Weighed(Record):
+class ImageSizes(Record):
     gpu: str
     form: str
     stored: int
@@ -29,36 +29,36 @@ class Weighed(Record):
     kernels: list[Cost]
 
 
-def weigh_images(path: str) -> Iterator[Weighed]:
+def image_sizes(path: str) -> Iterator[ImageSizes]:
     """Yield the sizes of each image in a file, linked or not. Raise InputError."""
     for part in parts_of(path):
         with errors_of(part.origin.label):
             yield from map(_weighed, _images_in(part))
 
 
-def _images_in(part: Part) -> Iterator[StoredImage]:
+def _images_in(part: FilePart) -> Iterator[StoredImage]:
     for fat_binary in part.fat_binaries(unlinked=True):
         yield from fat_binary.images
 
     if isinstance(part.file, FinishedFile) and part.file.sections_named(SHARED_CODE_SECTION):
         for unit in units_in(part.origin.path):
-            for piece in unit.pieces:
-                yield StoredImage.of_content(piece.kind, piece.triple, piece.arch, piece.content.view())
+            for piece in unit.objects:
+                yield StoredImage.of_content(piece.runtime, piece.triple, piece.arch, piece.content.view())
 
 
-def _weighed(stored: StoredImage) -> Weighed:
+def _weighed(stored: StoredImage) -> ImageSizes:
     if stored.load is None:
-        return Weighed(stored.arch, "NVIDIA's IR", stored.size, stored.size, 0, 0, [])
+        return ImageSizes(stored.arch, "NVIDIA's IR", stored.size, stored.size, 0, 0, [])
     content = stored.load()
     target = stored.target_of(content)
-    gpu, form = target.arch or target.machine, form_of(Extent.of_view(content))
+    gpu, form = target.arch or target.machine, form_of(ByteRange.of_view(content))
     if not identify.is_elf(content):
         contents = read_contents(content, target) if identify.is_bitcode(content) else None
         kernels = [Cost(name, 0) for name in contents.kernels] if contents and contents.marks_kernels else []
-        return Weighed(gpu, form, stored.size, len(content), len(content), 0, kernels)
+        return ImageSizes(gpu, form, stored.size, len(content), len(content), 0, kernels)
     file = elf.ElfFile(content)
     filled = [section for section in file.sections if section.type != SHT_NOBITS]
     code = sum(section.size for section in filled if section.flags & elf.SHF_EXECINSTR)
     debug = sum(section.size for section in filled if "debug_" in section.name and not section.flags & elf.SHF_ALLOC)
     form = "unlinked" if file.is_relocatable else form
-    return Weighed(gpu, form, stored.size, len(content), code, debug, device_for(target).costs(file, target))
+    return ImageSizes(gpu, form, stored.size, len(content), code, debug, device_for(target).costs(file, target))

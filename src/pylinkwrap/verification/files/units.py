@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
@@ -11,14 +11,14 @@ from pylinkwrap.formats.stored import kernel_table
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.host.inputs.index import open_elf, reader_of
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import producer_named, producers_traced_by, scan_object
+from pylinkwrap.producers.table import producer_named, producers_in_output, scan_object
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.table import (
-    EntryKinds,
+    EntryRuntimes,
 )
 from pylinkwrap.verification.files.finished import FinishedFile
-from pylinkwrap.verification.files.parts import Part, errors_of, parts_of
+from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _GCC_SECTIONS, _GCC_REGISTER = b".gnu.offload_", "GOMP_offload_register"
 class Unit(Record):
     """A finished binary, an object, or one member of an archive."""
 
-    origin: Place
+    origin: ObjectId
     is_binary: bool
     groups: list[list[Image]]
     entries: list[Entry]  # those that name a device symbol
@@ -51,7 +51,7 @@ class Unit(Record):
         return self.is_left_open or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
 
     def host_code(self) -> ElfFile | None:
-        reader = reader_of(self.origin.extent.view()) if self.origin.size else open_elf(self.origin.path)
+        reader = reader_of(self.origin.byte_range.view()) if self.origin.size else open_elf(self.origin.path)
         return reader if isinstance(reader, ElfFile) else None
 
     @property
@@ -67,7 +67,7 @@ def read_units(path: str) -> Iterator[Unit]:
         yield unit
 
 
-def _read_part(part: Part) -> Unit:
+def _read_part(part: FilePart) -> Unit:
     file = part.file
     if isinstance(file, FinishedFile):
         return _read_finished(part, file)
@@ -75,15 +75,15 @@ def _read_part(part: Part) -> Unit:
         return _unit(part, [])
 
     unit = _unit(part, file.entries(sealed=True))
-    host = scan_object(part.origin, file, False)
-    if host and host.damage:
-        raise FormatError(host.damage)
+    host_object = scan_object(part.origin, file, False)
+    if host_object and host_object.damage:
+        raise FormatError(host_object.damage)
     return unit._replace(has_gcc_code=file.mentions(_GCC_SECTIONS))
 
 
-def _read_finished(part: Part, file: FinishedFile) -> Unit:
+def _read_finished(part: FilePart, file: FinishedFile) -> Unit:
     unit = _unit(part, list(file.entries))
-    producers = map(producer_named, producers_traced_by([*file.section_names(b""), *file.imports]))
+    producers = map(producer_named, producers_in_output([*file.section_names(b""), *file.imports]))
     return unit._replace(
         lost_code=max((producer.lost_code(file, unit.images, file.imports) for producer in producers), default=""),
         imports=file.imports,
@@ -99,11 +99,11 @@ def _lacks_a_symbol(path: str) -> bool:
     return any(unit.lacks for unit in units_in(path))
 
 
-def _unit(part: Part, entries: list[Entry]) -> Unit:
+def _unit(part: FilePart, entries: list[Entry]) -> Unit:
     is_binary = isinstance(part.file, FinishedFile)
     groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
 
-    kind_if_bound = EntryKinds().kind_if_bound
+    kind_if_bound = EntryRuntimes().kind_if_bound
     bound = [entry.found_in(part.origin, kind) for entry in entries if (kind := kind_if_bound(entry))]
 
     tables = []

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from pylinkwrap.devices.table import arguments_for, parse_target
-from pylinkwrap.formats.binary import Extent, Place
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.linking.plan.images import one_for_each_target
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.model.code import DeviceObject
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,12 @@ def test_plans_do_not_depend_on_the_order_of_the_code():
     archs = ["generic", "gfx90a", "gfx90a:xnack+", "gfx9-generic", "gfx908"]
     for order in itertools.permutations(archs):
         code = [
-            DeviceCode(Place.named(arch), parse_target("amdgcn-amd-amdhsa", arch), "hip", Extent.of_bytes(b""), False)
+            DeviceObject(
+                ObjectId.named(arch), parse_target("amdgcn-amd-amdhsa", arch), "hip", ByteRange.of_bytes(b""), False
+            )
             for arch in order
         ]
-        assert [(plan.target.arch, {each.label for each in plan.taken}) for plan in one_for_each_target(code)] == [
+        assert [(plan.target.arch, {each.label for each in plan.required}) for plan in one_for_each_target(code)] == [
             ("gfx9-generic", {"generic", "gfx9-generic"}),
             ("gfx908", {"generic", "gfx908"}),
             ("gfx90a:xnack+", {"generic", "gfx90a", "gfx90a:xnack+"}),

@@ -2,13 +2,13 @@ import pytest
 from unit_values import entry, host_object, image, link_in
 
 from pylinkwrap.formats import entries
-from pylinkwrap.formats.binary import Place
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.formats.stored import kernel_table
 from pylinkwrap.linking.register.data import RegistrationData
 from pylinkwrap.model.binding import bind_entries
-from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.model.selection import Selection
 
@@ -18,12 +18,12 @@ def content(section):
 
 
 def sections_for(tmp_path, container, device_name, layout=entries.CURRENT):
-    wanted = [Entry("k", kind="openmp", origin=Place.named("a.o"))]
+    wanted = [Entry("k", runtime="openmp", origin=ObjectId.named("a.o"))]
     selection = Selection([host_object("a.o", entry("k"))], [], layout)
     data = RegistrationData(
         container, Registration(selection, ImportedCode([], layout, 0), wanted), is_relocatable=False
     )
-    data.add_entry(Entry("made", kind="openmp", origin=Place.named("the command line")), defines_handle=True)
+    data.add_entry(Entry("made", runtime="openmp", origin=ObjectId.named("the command line")), defines_handle=True)
     data.add_runtime("openmp", bind_entries(wanted, [image([device_name])]), link_in(tmp_path))
     return {section.name: section for section in data.sections()}
 

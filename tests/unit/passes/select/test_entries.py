@@ -6,7 +6,9 @@ from pylinkwrap.linking.select.entries import host_entries
 
 
 def entries_of(*objects, options=()):
-    return [(found.name, found.kind, found.label, found.wanted) for found in host_entries(list(objects), options)]
+    return [
+        (found.name, found.runtime, found.label, found.device_name) for found in host_entries(list(objects), options)
+    ]
 
 
 def test_each_name_once_for_each_runtime_and_only_if_it_has_a_device_symbol():

@@ -9,7 +9,7 @@ def test_the_code_of_members_that_the_host_leaves_is_lazy(project, monkeypatch):
     _, a, b = project.two_kernels()
     link = link_in(project.folder, words=["-shared", "-u", "b", project.archive("libk.a", a, b)])
     code = collect_device_code(link, select_objects(link))
-    assert [(piece.label, piece.kind, piece.lazy) for piece in code] == [
+    assert [(piece.label, piece.runtime, piece.lazy) for piece in code] == [
         ("libk.a(b.o)", "openmp", False),
         ("libk.a(a.o)", "openmp", True),
     ]

@@ -5,30 +5,30 @@ from __future__ import annotations
 from pylinkwrap.device_link.editing import edited
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats.binary import Place
-from pylinkwrap.formats.entries import LAYOUTS, Layout
+from pylinkwrap.formats.binary import ObjectId
+from pylinkwrap.formats.entries import LAYOUTS, EntryLayout
 from pylinkwrap.formats.stored.shared_units import SharedUnit
-from pylinkwrap.model.code import DeviceCode, with_one_processor
+from pylinkwrap.model.code import DeviceObject, with_one_processor
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.openmp import is_device_runtime
-from pylinkwrap.shared_libraries.claims import FIRM, Claimant
+from pylinkwrap.shared_libraries.symbol_summaries import FIRM, Claimant
 
 
-def pieces_of(unit: SharedUnit, depth: int = 0) -> list[DeviceCode]:
+def device_objects_of(unit: SharedUnit, depth: int = 0) -> list[DeviceObject]:
     """A unit keeps only the name of a piece's object, such as `libk.a(k.o)`, so its number tells it from others."""
     code = []
-    for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.pieces):
+    for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.objects):
         archive, _, member = name.removesuffix(")").partition("(") if name.endswith(")") else ("", "", "")
-        origin = Place(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
-        code.append(DeviceCode(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id, depth=depth))
+        origin = ObjectId(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
+        code.append(DeviceObject(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id, depth=depth))
     return code
 
 
 def with_library_code(
-    own: list[DeviceCode], libraries: list[tuple[SharedUnit, list[DeviceCode]]], claimant: Claimant, link: Link
-) -> list[DeviceCode]:
+    own: list[DeviceObject], libraries: list[tuple[SharedUnit, list[DeviceObject]]], claimant: Claimant, link: Link
+) -> list[DeviceObject]:
     """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
     if not libraries:
         return own
@@ -36,7 +36,7 @@ def with_library_code(
     fitting = []
     for kind in sorted({piece.kind for pieces in offered for piece in pieces}):
         of_the_kind = [[piece for piece in pieces if piece.kind == kind] for pieces in offered]
-        targets = {piece.target for piece in own if piece.kind == kind and not piece.lazy} or _common(of_the_kind)
+        targets = {piece.target for piece in own if piece.runtime == kind and not piece.lazy} or _common(of_the_kind)
         for unit, pieces in zip(units, of_the_kind, strict=True):
             _refuse_lacking(unit, pieces, targets)
             fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
@@ -49,24 +49,33 @@ def with_library_code(
     return with_one_processor(_with_one_winner(taken, claimant, link) + lazy)
 
 
-def _identity(piece: DeviceCode, claimant: Claimant, link: Link) -> tuple[object, str]:
+def _identity(device_object: DeviceObject, claimant: Claimant, link: Link) -> tuple[object, str]:
     digest = (
-        link.runner.keys.digest(piece.content) if is_device_runtime(piece) else claimant.contents(piece).fingerprint
+        link.runner.keys.digest(device_object.content)
+        if is_device_runtime(device_object)
+        else claimant.contents(device_object).fingerprint
     )
-    return piece.target.key, digest
+    return device_object.target.key, digest
 
 
-def _with_one_winner(code: list[DeviceCode], claimant: Claimant, link: Link) -> list[DeviceCode]:
+def _with_one_winner(code: list[DeviceObject], claimant: Claimant, link: Link) -> list[DeviceObject]:
     """Of several strong definitions, one gives way where it would in an archive, or on the host."""
-    table = claimant.symbol_table([piece for piece in code if not piece.lazy])
-    losing: dict[DeviceCode, set[str]] = {}
+    table = claimant.symbol_table([device_object for device_object in code if not device_object.lazy])
+    losing: dict[DeviceObject, set[str]] = {}
     for name in table.definitions:
-        ranked = [piece for piece, symbol in table.ranked(name) if not symbol.weak]
-        for at, piece in enumerate(ranked):
-            rivals = [each for each in ranked[:at] if each.library != piece.library and _fit(each.target, piece.target)]
-            if rivals and {claimant.standing(each, name) for each in (rivals[0], piece)} != {FIRM}:
-                losing.setdefault(piece, set()).add(name)
-    return [edited(piece, {}, losing[piece], link) if piece in losing else piece for piece in code]
+        ranked = [device_object for device_object, symbol in table.ranked(name) if not symbol.weak]
+        for at, device_object in enumerate(ranked):
+            rivals = [
+                each
+                for each in ranked[:at]
+                if each.library != device_object.library and _fit(each.target, device_object.target)
+            ]
+            if rivals and {claimant.standing(each, name) for each in (rivals[0], device_object)} != {FIRM}:
+                losing.setdefault(device_object, set()).add(name)
+    return [
+        edited(device_object, {}, losing[device_object], link) if device_object in losing else device_object
+        for device_object in code
+    ]
 
 
 def _fit(one: Target, other: Target) -> bool:
@@ -74,18 +83,18 @@ def _fit(one: Target, other: Target) -> bool:
     return is_one_cpu or one.serves(other) or other.serves(one)
 
 
-def _common(libraries: list[list[DeviceCode]]) -> set[Target]:
+def _common(libraries: list[list[DeviceObject]]) -> set[Target]:
     """For a link with no such code of its own. If the libraries share no target it is all, and one will lack."""
-    offered = [{piece.target for piece in pieces if not piece.lazy} for pieces in libraries]
+    offered = [{device_object.target for device_object in pieces if not device_object.lazy} for pieces in libraries]
     every = set().union(*offered)
     return {
         target for target in every if all(not own or any(_fit(target, other) for other in own) for own in offered)
     } or every
 
 
-def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceCode], targets: set[Target]) -> None:
-    offered = {piece.target for piece in pieces}
-    for target in sorted(targets) if any(not piece.lazy for piece in pieces) else ():
+def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceObject], targets: set[Target]) -> None:
+    offered = {device_object.target for device_object in pieces}
+    for target in sorted(targets) if any(not device_object.lazy for device_object in pieces) else ():
         if not any(_fit(target, other) for other in offered):
             has = ", ".join(sorted(map(str, offered)))
             raise InputError(
@@ -93,9 +102,9 @@ def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceCode], targets: set[Tar
             )
 
 
-def common_layout(selection: Selection, units: tuple[SharedUnit, ...]) -> Layout:
+def common_layout(selection: Selection, units: tuple[SharedUnit, ...]) -> EntryLayout:
     """One runtime gets the entries of all, so their layouts must agree."""
-    with_entries = next((host for host in selection.taken if host.entries), None)
+    with_entries = next((host_object for host_object in selection.extracted if host_object.entries), None)
     layouts = {selection.layout.llvm: with_entries.label} if with_entries else {}
     for unit in units:
         if unit.layout in LAYOUTS:

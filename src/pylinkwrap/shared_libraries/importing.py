@@ -5,27 +5,29 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats.stored.shared_units import Claim, SharedUnit
+from pylinkwrap.formats.stored.shared_units import SharedUnit, SymbolSummary
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
-from pylinkwrap.model.code import DeviceCode, symbol_table
-from pylinkwrap.model.intake import ImportedCode
+from pylinkwrap.model.code import DeviceObject, symbol_table
+from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.openmp import is_device_runtime
-from pylinkwrap.shared_libraries.claims import Claimant, first_clash
 from pylinkwrap.shared_libraries.contents import STRONG, contents_of, strong_names
-from pylinkwrap.shared_libraries.modules import Module, outermost, read_module
-from pylinkwrap.shared_libraries.pieces import common_layout, pieces_of, with_library_code
+from pylinkwrap.shared_libraries.device_objects import common_layout, device_objects_of, with_library_code
+from pylinkwrap.shared_libraries.modules import LinkedModule, outermost, read_module
+from pylinkwrap.shared_libraries.symbol_summaries import Claimant, first_clash
 
 
-def take_in(code: list[DeviceCode], selection: Selection, link: Link) -> ImportedCode:
+def take_in(code: list[DeviceObject], selection: Selection, link: Link) -> ImportedCode:
     if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
         return ImportedCode(code, selection.layout, selection.llvm)
-    modules = [module for path in link.inputs.sharing if (module := read_module(path))]
+    modules = [module for path in link.inputs.sharing_libraries if (module := read_module(path))]
     depths = {module.own.id: len(module.taken) for module in modules}
     own = _needed_of(code)
-    offered = {unit.id: pieces_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered}
+    offered = {
+        unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered
+    }
     tools = link.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
     displaced = _interposable(modules, [own, *offered.values()], tools)
     displaced[""] = _met_before(own, modules, offered, tools)
@@ -33,7 +35,10 @@ def take_in(code: list[DeviceCode], selection: Selection, link: Link) -> Importe
     chosen = _not_apart(own, modules, offered, claimant)
     _refuse_stale(chosen, modules)
     units = _in_the_loaders_order(chosen, modules)
-    has_own_code, leading = any(host.code for host in selection.taken), dict(link.inputs.reached_through)
+    has_own_code, leading = (
+        any(host_object.code for host_object in selection.extracted),
+        dict(link.inputs.reached_through),
+    )
     return ImportedCode(
         with_library_code(code, [(unit, offered[unit.id]) for unit in units], claimant, tools),
         common_layout(selection, units),
@@ -53,21 +58,25 @@ def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> t
     return (*files, *(option for option, name in names.items() if name.startswith("-l") and name[2:] not in found))
 
 
-def _needed_of(code: list[DeviceCode]) -> list[DeviceCode]:
-    machines = sorted({piece.target.machine for piece in code if not piece.lazy})
-    by_machine = ([piece for piece in code if piece.target.machine == machine] for machine in machines)
-    return [piece for pieces in by_machine for piece in symbol_table(pieces).linked]
+def _needed_of(code: list[DeviceObject]) -> list[DeviceObject]:
+    machines = sorted({device_object.target.machine for device_object in code if not device_object.lazy})
+    by_machine = (
+        [device_object for device_object in code if device_object.target.machine == machine] for machine in machines
+    )
+    return [device_object for pieces in by_machine for device_object in symbol_table(pieces).linked]
 
 
-def _interposable(modules: list[Module], groups: list[list[DeviceCode]], link: Link) -> dict[str, set[str]]:
+def _interposable(modules: list[LinkedModule], groups: list[list[DeviceObject]], link: Link) -> dict[str, set[str]]:
     """A library's relocations are slow to read, so only where another object defines one of its names too."""
     definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
     for pieces in groups:
         found = dict[str, tuple[str, str]]()
-        for piece in (piece for piece in pieces if not is_device_runtime(piece)):
-            contents = contents_of(piece, link)
+        for device_object in (device_object for device_object in pieces if not is_device_runtime(device_object)):
+            contents = contents_of(device_object, link)
             found |= {
-                name: (contents.fingerprint, piece.library) for name, how in contents.names.items() if how == STRONG
+                name: (contents.fingerprint, device_object.library)
+                for name, how in contents.names.items()
+                if how == STRONG
             }
         for name, (fingerprint, library) in found.items():
             definers.setdefault(name, {}).setdefault(fingerprint, library)
@@ -77,7 +86,7 @@ def _interposable(modules: list[Module], groups: list[list[DeviceCode]], link: L
 
 
 def _met_before(
-    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], link: Link
+    own: list[DeviceObject], modules: list[LinkedModule], offered: dict[str, list[DeviceObject]], link: Link
 ) -> set[str]:
     """The names in the link's own archives that a static link would already have, from a library earlier on the line.
 
@@ -87,30 +96,32 @@ def _met_before(
     names = set[str]()
     for module in modules:
         place = places.get(leading.get(module.path, module.path), len(places))
-        if later := [piece for piece in own if places.get(piece.origin.archive, -1) > place]:
-            theirs = [piece for unit in module.offered for piece in offered[unit.id] if not piece.lazy]
+        if later := [device_object for device_object in own if places.get(device_object.origin.archive, -1) > place]:
+            theirs = [
+                device_object for unit in module.offered for device_object in offered[unit.id] if not device_object.lazy
+            ]
             names |= strong_names(later, link) & strong_names(theirs, link)
     return names
 
 
 def _not_apart(
-    own: list[DeviceCode], modules: list[Module], offered: dict[str, list[DeviceCode]], claimant: Claimant
-) -> list[Module]:
+    own: list[DeviceObject], modules: list[LinkedModule], offered: dict[str, list[DeviceObject]], claimant: Claimant
+) -> list[LinkedModule]:
     """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
 
-    def claims(first: list[DeviceCode], taken: list[Module]) -> dict[int, Claim]:
+    def claims(first: list[DeviceObject], taken: list[LinkedModule]) -> dict[int, SymbolSummary]:
         units = _in_the_loaders_order(taken, modules)
-        return claimant.claims(first + [piece for unit in units for piece in offered[unit.id]])
+        return claimant.claims(first + [device_object for unit in units for device_object in offered[unit.id]])
 
-    def is_reordered(module: Module) -> bool:
+    def is_reordered(module: LinkedModule) -> bool:
         """Its image has the winners of its own link, in which it came before all that it took in."""
         orders = module.units, _in_the_loaders_order([module], modules)
-        then, now = ([piece for unit in units for piece in offered[unit.id]] for units in orders)
+        then, now = ([device_object for unit in units for device_object in offered[unit.id]] for units in orders)
         return then != now and claimant.choices(then) != claimant.choices(now)
 
-    offering, of_the_link = [module for module in modules if module.own.is_offered], claimant.claims(own)
+    offering, of_the_link = [module for module in modules if module.own.is_exported], claimant.claims(own)
     chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
-    apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_offered]
+    apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_exported]
     while apart := [(module, image) for module, image in apart if module not in chosen]:
         joined = claims(own, chosen)
         more = [
@@ -127,14 +138,16 @@ def _not_apart(
     return [module for module in modules if module in chosen]
 
 
-def _in_the_loaders_order(chosen: list[Module], modules: list[Module]) -> tuple[SharedUnit, ...]:
+def _in_the_loaders_order(chosen: list[LinkedModule], modules: list[LinkedModule]) -> tuple[SharedUnit, ...]:
     """Which is that of a static link, and so decides among weak definitions."""
     places = {module.own.id: at for at, module in reversed(list(enumerate(modules)))}
-    units = {unit.id: unit._replace(is_required=True, claims=None, lacks="") for each in chosen for unit in each.units}
+    units = {
+        unit.id: unit._replace(is_required=True, summaries=None, lacks="") for each in chosen for unit in each.units
+    }
     return tuple(sorted(units.values(), key=lambda unit: places.get(unit.id, len(places))))
 
 
-def _refuse_stale(chosen: list[Module], on_the_line: list[Module]) -> None:
+def _refuse_stale(chosen: list[LinkedModule], on_the_line: list[LinkedModule]) -> None:
     sources = {module.own.name: (module.own.id, module.path) for module in on_the_line}
     builds = {module.own.id for module in on_the_line}  # libraries in different folders may have one name
     for module in chosen:

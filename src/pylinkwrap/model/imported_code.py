@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.entries import Layout
-from pylinkwrap.model.code import DeviceCode
+from pylinkwrap.formats.entries import EntryLayout
+from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 
 class ImportedCode(Record):
-    code: list[DeviceCode]  # the link's own, and the libraries'
-    layout: Layout  # of the entries of all
+    code: list[DeviceObject]  # the link's own, and the libraries'
+    layout: EntryLayout  # of the entries of all
     llvm: int  # the newest major version that made any of the code
     units: tuple[SharedUnit, ...] = ()  # of those libraries
     needed: tuple[str, ...] = ()  # the libraries on the line that the output's device code cannot do without
