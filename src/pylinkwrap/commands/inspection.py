@@ -45,7 +45,7 @@ def _describe_unit(unit: Unit) -> FileInfo:
     registered = _registered_names(unit)
     return FileInfo(
         offers=_describe_shared(module.own) if module and module.own.is_exported else None,
-        took_in=list(map(_describe_shared, module.taken)) if module else [],
+        took_in=list(map(_describe_shared, module.imported)) if module else [],
         path=unit.label,
         type="binary" if unit.is_binary else "object",
         images=[_describe_image(image, unit, _bindings(image, pairings), registered) for image in unit.images],
@@ -82,7 +82,7 @@ def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
     # One part of a merged image: it has some of the entries, and the other parts have the rest.
     own, identity = image.contents.names, (image.runtimes, image.target.key)
     merged = [bound for bound in pairings.rest.bound if (bound.image.runtimes, bound.image.target.key) == identity]
-    return [binding for bound in merged for binding in bound.bindings if binding.device in own]
+    return [binding for bound in merged for binding in bound.bindings if binding.device_name in own]
 
 
 def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
@@ -94,7 +94,7 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registere
     variables = [
         GlobalInfo(
             host_name=binding.entry.name,
-            device_name=binding.device or None,
+            device_name=binding.device_name or None,
             demangled=demangle(binding.entry.name),
             size=sizes.get(binding.entry.name),
         )
@@ -120,7 +120,7 @@ def _describe_kernels(
 ) -> list[KernelInfo]:
     contents = image.contents
     names: list[tuple[str | None, str]] = [
-        (binding.entry.name, binding.device) for binding in bindings if binding.entry.is_kernel
+        (binding.entry.name, binding.device_name) for binding in bindings if binding.entry.is_kernel
     ]
     unbound = sorted(contents.kernels.keys() - {device for _, device in names})
     names += [

@@ -55,9 +55,9 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     if invocation.options.help:
         show_usage()
         return ""
-    if program_name(argv[0]) in BY_HAND and not invocation.line.names_output:
+    if program_name(argv[0]) in BY_HAND and not invocation.command.names_output:
         refuse_mistyped_command(invocation)
-    default_output_before = file_identity(invocation.line.default_output)
+    default_output_before = file_identity(invocation.command.default_output)
     toolchains.compiler, toolchains.prefixes = compiler_of(invocation), prefixes_named(invocation)
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
         is_a_link = _is_a_link(invocation, children.environment)
@@ -108,7 +108,7 @@ def show_usage() -> None:
 
 
 def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
-    options, command = invocation.options, invocation.line
+    options, command = invocation.options, invocation.command
     has_inputs = bool(command.requests or options.device_inputs or options.fatbin_only)
     return has_inputs and not command.only_asks and not environment.get(NESTED)
 
@@ -135,7 +135,7 @@ def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) 
 def _links_device_code_itself(driver: Invocation) -> bool:
     words = all_words(driver.arguments)
     is_for_hip = "--hip-link" in words or program_name(driver.linker) == "hipcc"
-    return program_name(driver.line.linker) == WRAPPER or (is_for_hip and "-fgpu-rdc" in words)
+    return program_name(driver.command.linker) == WRAPPER or (is_for_hip and "-fgpu-rdc" in words)
 
 
 def _pass_through(linker: RealLinker) -> str:
@@ -161,12 +161,12 @@ def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:
     )
     if status := runner.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:
         raise ToolFailed("", status)
-    return invocation.line.output or invocation.line.default_output
+    return invocation.command.output or invocation.command.default_output
 
 
 def _temps_folder(invocation: Invocation) -> str:
     """Return the folder OUTPUT.temps, in which the user can ask us to keep the intermediate files."""
-    return os.path.abspath(beside(invocation.line.output or invocation.line.default_output) + ".temps")
+    return os.path.abspath(beside(invocation.command.output or invocation.command.default_output) + ".temps")
 
 
 def _kept_folder(invocation: Invocation) -> str:

@@ -49,7 +49,7 @@ def _is_a_program(path: str) -> bool:
 
 def _first_operand(invocation: Invocation) -> str | None:
     """Return the first word that is neither an option nor the value of one."""
-    operands = {request.name for request in invocation.line.requests if request.how == FILE}
+    operands = {request.name for request in invocation.command.requests if request.how == FILE}
     words = iter(all_words(invocation.arguments))
     for word in words:
         if invocation.dialect.takes_value(word):

@@ -105,7 +105,7 @@ class Amdgpu(Device):
         """With the control libraries that give clang's defaults: exact results, and the processor's own wave size."""
         toolchain, processor = link.parent.toolchain, link.target.processor
         folder = rocm_bitcode_folder(toolchain, link.parent.options.rocm_paths, link.inputs.search_dirs)
-        features = link.plan.required[0].ask(lambda reader: reader.attribute_values("target-features"), set[str]())
+        features = link.plan.required[0].query(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
         version = _code_object_version(link)
         controls = [*_EXACT_MATH, f"isa_version_{processor.removeprefix('gfx')}", f"abi_version_{version}00"]

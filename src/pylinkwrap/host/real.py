@@ -25,7 +25,7 @@ _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
 
 class RealLinker(SearchingLinker):
     def __init__(self, invocation: Invocation, runner: Runner) -> None:
-        self.invocation, self.command, self.runner = invocation, invocation.line, runner
+        self.invocation, self.command, self.runner = invocation, invocation.command, runner
         self._kind: Linker | None = None
         self._program = ""
 
@@ -36,7 +36,7 @@ class RealLinker(SearchingLinker):
         return self._kind
 
     @property
-    def apparent_kind(self) -> Linker:
+    def apparent_flavour(self) -> Linker:
         """As far as it is known without starting it."""
         return self._kind or identify_linker(self.command.container, self._name(), str)
 

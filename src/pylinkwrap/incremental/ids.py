@@ -46,7 +46,7 @@ class _Use(Record):
 
 def stable_name(code: DeviceObject) -> str:
     """The same in every checkout, and for an object with a temporary name."""
-    return os.path.basename(code.ask(lambda reader: reader.source_file(), "") or code.origin.member or code.label)
+    return os.path.basename(code.query(lambda reader: reader.source_file(), "") or code.origin.member or code.label)
 
 
 def layer_of(code: DeviceObject) -> int:

@@ -41,7 +41,7 @@ def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImag
         sources = f"{len(plan.required)} inputs, {len(plan.lazy)} on offer"
         link.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
         for binding in (binding for own in bound if own.image is image for binding in own.bindings):
-            found = f"{describe(binding.device)}, by {binding.match.rule}" if binding.device else "nothing"
+            found = f"{describe(binding.device_name)}, by {binding.match.rule}" if binding.device_name else "nothing"
             link.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
 
 
@@ -83,13 +83,13 @@ def _first_users(selection: Selection, inputs: Inputs) -> dict[str, str]:
 
 def _plain_members(code: list[DeviceObject]) -> Iterator[str]:
     for device_object in code:
-        if device_object.plain and device_object.lazy:
+        if device_object.is_plain and device_object.lazy:
             yield f"{device_object.label} was left: no host entry names its kernels; other device code may still use it"
 
 
 def _registrars(selection: Selection) -> Iterator[str]:
     for host_object in selection.extracted:
-        if host_object.id.path in selection.dropped:
+        if host_object.id.path in selection.replaced_registrations:
             yield f"{host_object.label}, from LLVM's wrapper, does not serve every entry and is replaced"
         elif host_object.registers_with:
             yield f"{host_object.label} registers its own {' and '.join(host_object.registers_with)} images"

@@ -81,7 +81,7 @@ def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
 
 
 def _is_linked_already(plan: Plan) -> bool:
-    return plan.is_given or (len(plan.required) == 1 and is_linked_elf(plan.required[0].content.view()))
+    return plan.is_prelinked or (len(plan.required) == 1 and is_linked_elf(plan.required[0].content.view()))
 
 
 def _file_name(target: Target, earlier: list[Plan]) -> str:
@@ -98,7 +98,7 @@ def _spell(target: Target) -> str:
 def _link_one(link: DeviceLink) -> Recipe:
     first = link.plan.required[0]
     if _is_linked_already(link.plan):
-        if first.ask(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
+        if first.query(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
             raise InputError(
                 f"{first.label}: this image uses static libraries of the program that it was taken from, and works only"
                 " there. Link that program with those libraries after -Xoffload-linker too, and extract it again"

@@ -20,7 +20,7 @@ class Binding(Record):
     match: Match
 
     @property
-    def device(self) -> str:
+    def device_name(self) -> str:
         """Empty unless there is exactly one candidate."""
         return self.match.candidates[0] if len(self.match.candidates) == 1 else ""
 

@@ -27,7 +27,7 @@ class DeviceObject(Record):
     runtime: str  # its runtime; empty for plain code, which serves whichever runtimes have entries
     content: ByteRange
     lazy: bool  # linked only if other device code needs it
-    plain: bool = False
+    is_plain: bool = False
     is_library: bool = False  # plain code from an archive
     library: str = ""  # the id of the shared library that offered it
     depth: int = 0  # how many libraries that one took in
@@ -40,7 +40,7 @@ class DeviceObject(Record):
     def is_bitcode(self) -> bool:
         return identify.is_bitcode(self.content.view())
 
-    def ask(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
+    def query(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
         """`otherwise` is for code in a form that we do not read."""
         try:
             reader = identify.open_device_code(self.content.view())
@@ -49,13 +49,13 @@ class DeviceObject(Record):
             raise InputError(f"{self.label}: damaged device code for {self.target}: {error}") from None
 
     def symbols(self) -> list[Symbol]:
-        return self.ask(lambda reader: reader.symbols(), list[Symbol]())
+        return self.query(lambda reader: reader.symbols(), list[Symbol]())
 
     def mutable_variables(self) -> list[str]:
-        return self.ask(lambda reader: reader.mutable_variables(), list[str]())
+        return self.query(lambda reader: reader.mutable_variables(), list[str]())
 
     def may_name(self, *texts: bytes) -> bool:
-        return self.ask(lambda reader: any(map(reader.may_name, texts)), False)
+        return self.query(lambda reader: any(map(reader.may_name, texts)), False)
 
 
 def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceObject]:
@@ -70,7 +70,7 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
                 given_as = f"was given as code for {target.triple}"
                 raise InputError(f"{object_id.label}: it is code for {reader.machine}, and {given_as}")
             content, is_member = object_id.byte_range.part(0, view), bool(object_id.archive)
-            code.append(DeviceObject(object_id, target, "", content, is_member, plain=True, is_library=is_member))
+            code.append(DeviceObject(object_id, target, "", content, is_member, is_plain=True, is_library=is_member))
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

@@ -16,7 +16,7 @@ class Plan(Record):
     borrowable: tuple[DeviceObject, ...] = ()  # another compiler links this by itself, and may lend functions from it
     compiler_arguments: tuple[str, ...] = ()  # the user's, as far as they are meant for this target
     linker_arguments: tuple[str, ...] = ()
-    is_given: bool = False  # the one piece of code is the image
+    is_prelinked: bool = False  # the one piece of code is the image
     may_rename: bool = False  # its runtimes can be told that the image has other names than the host
     runtime_archives: tuple[str, ...] = ()  # the names of the archives that hold its runtimes' own device code
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own

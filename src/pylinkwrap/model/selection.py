@@ -49,9 +49,9 @@ class Selection(Record):
     preempted: tuple[tuple[ObjectId, str], ...] = ()  # weak definitions that lose in spite of the order
     is_guess: bool = False  # host LTO may yet change which members are taken
     entries: tuple[Entry, ...] = ()  # those that we have to bind
-    foreign: tuple[Entry, ...] = ()  # those that an object registers by itself
+    self_registered: tuple[Entry, ...] = ()  # those that an object registers by itself
     unused: tuple[Entry, ...] = ()  # in the output, though nothing there can use them
-    dropped: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
+    replaced_registrations: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
     self_registrations: tuple[SelfRegistration, ...] = ()
     renamed: tuple[BoundImage, ...] = ()  # the images of those that have an entry's kernel under another name
     self_registering_runtimes: frozenset[str] = (

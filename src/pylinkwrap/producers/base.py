@@ -137,14 +137,14 @@ def as_bitcode(code: DeviceObject, link: Link) -> DeviceObject:
     """
     if code.is_bitcode or not code.target.traits.is_gpu:
         return code
-    sections = code.ask(
+    sections = code.query(
         lambda reader: reader.embedded(_BITCODE_SECTION) if reader.is_relocatable else [], list[Embedded]()
     )
     if len(sections) != 1:
         return code
     ((offset, content),) = sections
     inner = code._replace(content=code.content.part(offset or 0, content))
-    version = inner.ask(lambda _: llvm_version(content), 0) if inner.is_bitcode else 0
+    version = inner.query(lambda _: llvm_version(content), 0) if inner.is_bitcode else 0
     return inner if 0 < version <= link.toolchain.llvm and _defines_as_much(inner, code) else code
 
 

@@ -175,7 +175,7 @@ def _images_of(reader: ObjectFile) -> list[Image]:
 
 
 def _kernels(code: DeviceObject) -> list[str]:
-    return code.ask(lambda reader: reader.kernels(), list[str]())
+    return code.query(lambda reader: reader.kernels(), list[str]())
 
 
 def _unlinked(taken: list[HostObject], kind: str) -> list[DeviceObject]:

@@ -32,7 +32,8 @@ def _device_input(value: str) -> list[DeviceObject]:
     if kind in RUNTIMES:  # the device half of an object on the line, so it counts as if it were embedded there
         pieces = _device_input(f"{rest}:{arch}={path}")
         return [
-            device_object._replace(runtime=kind, lazy=False, plain=False, is_library=False) for device_object in pieces
+            device_object._replace(runtime=kind, lazy=False, is_plain=False, is_library=False)
+            for device_object in pieces
         ]
     target = parse_target(triple, arch)
     device = device_for(target)
@@ -60,7 +61,7 @@ def _bitcode_library(value: str) -> list[DeviceObject]:
     if not device_name(target) or not path:
         raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")
     code = device_for(target).code_in(path, parse_target(triple, arch) if target.traits.is_gpu else target)
-    return [device_object._replace(lazy=True, plain=False, is_library=False) for device_object in code]
+    return [device_object._replace(lazy=True, is_plain=False, is_library=False) for device_object in code]
 
 
 PRODUCER = Plain()

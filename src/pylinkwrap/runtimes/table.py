@@ -89,11 +89,11 @@ class EntryRuntimes:
     def __init__(self) -> None:
         self._known: dict[tuple[str, int], tuple[str, int]] = {}
 
-    def kind(self, entry: Entry) -> str:
+    def runtime(self, entry: Entry) -> str:
         kind, _ = self._look_up(entry)
         return kind
 
-    def kind_if_bound(self, entry: Entry) -> str:
+    def runtime_if_bound(self, entry: Entry) -> str:
         """Empty for an entry that names nothing on the device."""
         kind, symbolless_flags = self._look_up(entry)
         return "" if entry.flags & symbolless_flags else kind

@@ -27,14 +27,14 @@ def import_library_code(link: Link, selection: Selection, code: list[DeviceObjec
 
 
 def describe_exports(
-    link: Link, selection: Selection, intake: ImportedCode, plans: list[Plan]
+    link: Link, selection: Selection, imported: ImportedCode, plans: list[Plan]
 ) -> tuple[SharedUnit, ...]:
     """Return what the output records for later links: its own device code, and the libraries that it imported."""
     if not link.inputs.sharing_libraries and not link.options.export_device_code:
         return ()
     from pylinkwrap.shared_libraries.exporting import units_to_record
 
-    return units_to_record(plans, intake, selection, link)
+    return units_to_record(plans, imported, selection, link)
 
 
 def leave_to_the_program(

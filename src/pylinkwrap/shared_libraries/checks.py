@@ -68,7 +68,7 @@ def _check_builds(modules: list[LinkedModule], known: set[str], *, is_complete: 
     findings, builds = [], {module.own.id for module in modules}
     names = {module.own.name for module in modules if module.own.is_exported}
     for module in modules:
-        for unit in (unit for unit in module.taken if unit.id not in builds):
+        for unit in (unit for unit in module.imported if unit.id not in builds):
             if not is_complete and unit.name not in known:
                 problem = (
                     f"{module.path} took in the device code of {unit.name}, which was not found and so not checked"

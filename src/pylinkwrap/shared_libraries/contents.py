@@ -95,7 +95,7 @@ def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
 
 def _names(code: DeviceObject, variables: set[str]) -> dict[str, int]:
     """Return how the object has each global symbol. `variables` are the mutable ones."""
-    inline = code.ask(lambda reader: reader.inline_names(), set[str]())
+    inline = code.query(lambda reader: reader.inline_names(), set[str]())
     names = {symbol.name: UNDEFINED for symbol in code.symbols() if not symbol.defined}
     for symbol in users_definitions(code):
         if _OPENMP_LOCK in symbol.name:

@@ -28,10 +28,10 @@ from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
 def units_to_record(
-    plans: list[Plan], intake: ImportedCode, selection: Selection, link: Link
+    plans: list[Plan], imported: ImportedCode, selection: Selection, link: Link
 ) -> tuple[SharedUnit, ...]:
     """Its own comes first. Empty for a link that neither offers nor takes in."""
-    taken = intake.units
+    taken = imported.units
     is_library = link.command.output_kind == SHARED_LIBRARY
     is_asked = is_library and link.options.export_device_code
     if is_asked:
@@ -61,9 +61,9 @@ def units_to_record(
         kinds,
         has_state=any(contents_of(device_object, link).variable for device_object in counted),
         is_exported=True,
-        llvm=intake.llvm,
-        layout=intake.layout.llvm if any(host_object.entries for host_object in selection.extracted) else -1,
-        libraries=_device_libraries(plans, intake, link),
+        llvm=imported.llvm,
+        layout=imported.layout.llvm if any(host_object.entries for host_object in selection.extracted) else -1,
+        libraries=_device_libraries(plans, imported, link),
         objects=tuple(
             ExportedObject(
                 os.path.basename(device_object.label),
@@ -80,8 +80,8 @@ def units_to_record(
     return own, *taken
 
 
-def _device_libraries(plans: list[Plan], intake: ImportedCode, link: Link) -> tuple[str, ...]:
-    given = (*link.options.device_linker, *intake.device_linker)
+def _device_libraries(plans: list[Plan], imported: ImportedCode, link: Link) -> tuple[str, ...]:
+    given = (*link.options.device_linker, *imported.device_linker)
     options = [option for option in given if option.split("=")[-1].startswith("-l")]
     for plan in (plan for plan in plans if plan.linker_arguments):
         files = device_for(plan.target).libraries(DeviceLink(plan, "", link, ""))
@@ -121,7 +121,7 @@ def _is_checked_program(plans: list[Plan], link: Link) -> bool:
     """A program that took nothing in still has to be compared with the libraries and plugins that it loads."""
     command, options = link.command, link.options
     is_loaded = command.output_kind == EXECUTABLE and command.container == ELF and not command.is_static_program
-    can_share = all(not plan.is_given and runtime_for(kind).can_share for plan in plans for kind in plan.runtimes)
+    can_share = all(not plan.is_prelinked and runtime_for(kind).can_share for plan in plans for kind in plan.runtimes)
     return (
         is_loaded
         and can_share
@@ -171,7 +171,7 @@ def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inpu
         if plan.host_options:
             refuse(f"code that {plan.host_options[0]} changes")
         for device_object in plan.required:
-            if device_object.plain or plan.is_given:
+            if device_object.is_plain or plan.is_prelinked:
                 refuse(f"{device_object.label}, which is not part of an object")
     if renamed := [entry for entry in selection.entries if entry.device_name]:
         refuse(f"the kernel {renamed[0].name}, which --kernel renames")

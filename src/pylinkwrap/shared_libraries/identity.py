@@ -26,7 +26,7 @@ def is_empty(code: DeviceObject) -> bool:
 def runs_by_itself(code: DeviceObject) -> bool:
     """Tell whether the code has constructors or destructors."""
     if is_elf(code.content.view()):
-        return bool(code.ask(lambda reader: reader.section_names(b"_array"), list[str]()))
+        return bool(code.query(lambda reader: reader.section_names(b"_array"), list[str]()))
     return code.may_name(b"llvm.global_ctors", b"llvm.global_dtors")
 
 
@@ -38,7 +38,7 @@ def content_hash(code: DeviceObject, module: Module | None) -> str:
     """
     view = code.content.view()
     if is_elf(view):
-        return code.ask(lambda _: _hash_without_debug_sections(ElfFile(view)), "")
+        return code.query(lambda _: _hash_without_debug_sections(ElfFile(view)), "")
     if module is None:
         return digest(code.content)
 

@@ -23,7 +23,7 @@ def take_in(code: list[DeviceObject], selection: Selection, link: Link) -> Impor
     if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
         return ImportedCode(code, selection.layout, selection.llvm)
     modules = [module for path in link.inputs.sharing_libraries if (module := read_module(path))]
-    depths = {module.own.id: len(module.taken) for module in modules}
+    depths = {module.own.id: len(module.imported) for module in modules}
     own = _needed_of(code)
     offered = {
         unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered
@@ -151,7 +151,7 @@ def _refuse_stale(chosen: list[LinkedModule], on_the_line: list[LinkedModule]) -
     sources = {module.own.name: (module.own.id, module.path) for module in on_the_line}
     builds = {module.own.id for module in on_the_line}  # libraries in different folders may have one name
     for module in chosen:
-        for unit in (unit for unit in module.taken if unit.id not in builds):
+        for unit in (unit for unit in module.imported if unit.id not in builds):
             current, source = sources.setdefault(unit.name, (unit.id, module.path))
             if current != unit.id:
                 problem = f"{module.path} was linked with other device code of {unit.name} than is in {source}"

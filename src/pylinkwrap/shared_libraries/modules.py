@@ -15,11 +15,11 @@ _NOTE_SIZE = 32
 class LinkedModule(Record):
     path: str
     own: SharedUnit
-    taken: list[SharedUnit]
+    imported: list[SharedUnit]
 
     @property
     def units(self) -> list[SharedUnit]:
-        return [self.own, *self.taken]
+        return [self.own, *self.imported]
 
     @property
     def offered(self) -> list[SharedUnit]:
@@ -36,7 +36,7 @@ def read_module(path: str) -> LinkedModule | None:
 
 def outermost(modules: list[LinkedModule]) -> list[LinkedModule]:
     """Those that no other one took in. Each of them registers an image of its own."""
-    taken = {unit.id for module in modules for unit in module.taken}
+    taken = {unit.id for module in modules for unit in module.imported}
     return [module for module in modules if module.own.id not in taken]
 
 

@@ -23,7 +23,7 @@ _PTX_WORD = re.compile(rb"[\w$]+")
 
 def can_drop_from(code: DeviceObject) -> bool:
     """Tell whether we, or the device linker, can remove kernels from this code."""
-    if code.library or code.plain:  # a library's code has to be the same for all modules that import it
+    if code.library or code.is_plain:  # a library's code has to be the same for all modules that import it
         return False
     if code.is_bitcode:
         return True
@@ -38,7 +38,7 @@ def kernels_in_use(code: DeviceObject, kernels: set[str], link: Link) -> set[str
         text = _PTX_COMMENT_OR_KERNEL_HEAD.sub(b"", code.content.view())
         return kernels.intersection(map(decode, _PTX_WORD.findall(text)))
     if not code.is_bitcode:
-        return kernels & code.ask(lambda _: _relocated_names(code), set[str]())
+        return kernels & code.query(lambda _: _relocated_names(code), set[str]())
 
     def read() -> list[str]:
         try:

@@ -31,13 +31,13 @@ def without_dead_kernels(
         if not kernels:
             raise TrialFailed("all kernels are in finished fat binaries, or in the IR of -dlto")
         trial = KernelTrial(kernels, link)
-        unused = trial.unused_kernels(Additions(dropped=selection.dropped)) - link.lessons.used_kernels
+        unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) - link.lessons.used_kernels
     except TrialFailed as failure:
         tell(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
     dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
-    dead -= {entry.name for entry in selection.foreign} | {
+    dead -= {entry.name for entry in selection.self_registered} | {
         entry.name for entry in selection.entries if entry.device_name
     }
     of_others = [
@@ -62,7 +62,7 @@ def without_dead_kernels(
 
 def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
     is_final = link.command.output_kind != RELOCATABLE and not link.options.fatbin_only
-    if not is_final or link.command.container != ELF or any(plan.is_given for plan in plans):
+    if not is_final or link.command.container != ELF or any(plan.is_prelinked for plan in plans):
         raise TrialFailed("it is for ELF programs and libraries whose images we link")
     if link.inputs.has_sections_script and not link.command.collects_garbage:  # it can put symbols around any section
         raise TrialFailed("the linker script may use sections that nothing refers to")
@@ -82,7 +82,7 @@ def _kernels_of(host_object: HostObject) -> set[str]:
 
 
 def _names_in(device_object: DeviceObject) -> set[str]:
-    return {symbol.name for symbol in device_object.symbols()} | device_object.ask(
+    return {symbol.name for symbol in device_object.symbols()} | device_object.query(
         lambda reader: reader.private_names(), set[str]()
     )
 

@@ -24,7 +24,7 @@ def test_a_name_that_only_sounds_like_offloading_is_plain(project):
 def test_lto_and_namesakes_are_noticed(project):
     plain, bitcode = project.compile("plain", "int x;"), project.compile("bitcode", "int y;", "-flto")
     twice = project / project.archive("libtwice.a", plain, plain, mode="qcs")
-    assert (inputs_of(twice).has_lto, inputs_of(twice).has_twins) == (False, {str(twice)})
+    assert (inputs_of(twice).has_lto, inputs_of(twice).archives_with_duplicate_names) == (False, {str(twice)})
     assert inputs_of(project / bitcode).has_lto
 
 

@@ -20,7 +20,7 @@ def unit(name, *labels, has_state=False):
 
 def test_a_module_tells_its_own_unit_and_its_state():
     module = read_module(str(OFFERED))
-    assert (module.own.name, module.taken, module.own.has_state) == ("liboffered.so", [], True)
+    assert (module.own.name, module.imported, module.own.has_state) == ("liboffered.so", [], True)
     assert read_module(str(OFFERED.with_name("libnames.so"))) is None
 
 

@@ -42,7 +42,7 @@ class Invocation(Record):
     dialect: Dialect
     linker: str
     arguments: list[Argument]  # the user's, without ours
-    line: LinkCommand
+    command: LinkCommand
     is_wrapper: bool  # called for offloading, rather than in a plain linker's place
     advice: str = ""  # to print if that linker fails
 
@@ -54,7 +54,7 @@ class Invocation(Record):
         given = given[len(flavor) :] if given[: len(flavor)] == flavor and not additions.dropped else words
         if self.dialect.name == LINK and not is_llvms(self.linker):
             flavor = []  # rustc says it to any linker whose name it does not know
-        before, after = self.dialect.surround(self.line, additions)
+        before, after = self.dialect.surround(self.command, additions)
         command = [self.linker, *flavor, *before, *given, *after]
         if response.command_size(command) <= _longest_command(self.argv):
             return command

@@ -17,7 +17,7 @@ def compiler_of(invocation: Invocation) -> str:
 
 def prefixes_named(invocation: Invocation) -> list[str]:
     """ROCm, those with clang's own libraries, and a conda prefix, whose sysroot is PREFIX/TRIPLE/sysroot."""
-    command = invocation.line
+    command = invocation.command
     prefixes = [folder.partition("/lib/clang/")[0] for folder in command.search_dirs if "/lib/clang/" in folder]
     if command.sysroot.rstrip("/").endswith("/sysroot"):
         prefixes.append(os.path.join(command.sysroot, os.pardir, os.pardir))

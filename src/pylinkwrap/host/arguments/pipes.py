@@ -40,7 +40,7 @@ def _in_device_option(value: str, copies: dict[str, str]) -> str:
 
 def _files_named(invocation: Invocation) -> list[str]:
     """Only those that are read: a map may be written to a pipe."""
-    command, options = invocation.line, invocation.options
+    command, options = invocation.command, invocation.options
     named = [request.name for request in command.requests if request.how in (FILE, SCRIPT)]
     for_devices = [value if value.startswith("-") else value.split("=", 1)[-1] for value in options.device_linker]
     named += [word.value for word in ld.split_words(for_devices) if not word.name or word.name in ld.READS_FILE]

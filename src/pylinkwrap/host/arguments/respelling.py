@@ -15,7 +15,7 @@ _WHOLE_ARCHIVE = "wholearchive:"  # link.exe's option that names an input
 def with_paths_replaced(invocation: Invocation, paths: dict[str, str], children: Children) -> Invocation:
     """Return the invocation with other paths for these inputs. The output and other options keep their values."""
     words = all_words(invocation.arguments)
-    is_link_exe = invocation.line.syntax == LINK
+    is_link_exe = invocation.command.syntax == LINK
 
     def for_the_linker(linker_words: list[str]) -> list[list[str]]:
         return _in_link_exe_words(linker_words, paths) if is_link_exe else in_ld_words(linker_words, paths)
@@ -75,4 +75,4 @@ def with_options_first(invocation: Invocation, options: list[str], children: Chi
 
 def _with_arguments(invocation: Invocation, arguments: list[Argument], children: Children) -> Invocation:
     command = invocation.dialect.read(invocation.linker, all_words(arguments), children)
-    return invocation._replace(arguments=arguments, line=command._replace(container=invocation.line.container))
+    return invocation._replace(arguments=arguments, command=command._replace(container=invocation.command.container))

@@ -39,7 +39,7 @@ def without_side_files(invocation: Invocation, scratch: str, unwanted: tuple[str
 
     `scratch` is the folder for the files that have to go somewhere. The `unwanted` options of ld are removed too.
     """
-    words, is_link_exe = all_words(invocation.arguments), invocation.line.syntax == LINK
+    words, is_link_exe = all_words(invocation.arguments), invocation.command.syntax == LINK
     if invocation.dialect.name == CC:
         quiet = driver_words_without_side_files(words, scratch, unwanted, is_link_exe=is_link_exe)
     else:

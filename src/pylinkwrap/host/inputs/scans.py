@@ -36,7 +36,7 @@ def _flattened(host: Any) -> Any:
         (entry.name, entry.kind_number, entry.size, entry.flags, entry.section, entry.layout.llvm)
         for entry in host.entries
     ]
-    return tuple(host._replace(place=tuple(host.place), code=code, entries=entries))
+    return tuple(host._replace(id=tuple(host.id), code=code, entries=entries))
 
 
 def _rebuilt(values: Any) -> HostObject:
@@ -46,5 +46,5 @@ def _rebuilt(values: Any) -> HostObject:
         for kind, triple, arch, content, other in host.code
     )
     entries = (Entry._make((*fields, LAYOUTS[layout], 0, *UNREAD)) for *fields, layout in host.entries)
-    rebuilt: HostObject = host._replace(place=ObjectId._make(host.place), code=tuple(code), entries=tuple(entries))
+    rebuilt: HostObject = host._replace(id=ObjectId._make(host.id), code=tuple(code), entries=tuple(entries))
     return rebuilt

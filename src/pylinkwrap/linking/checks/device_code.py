@@ -33,7 +33,7 @@ def _check_entry_kinds(selection: Selection) -> list[Finding]:
     kinds, findings = EntryRuntimes(), []
     for host_object in selection.extracted:
         for entry in (entry for entry in host_object.entries if entry.flags):
-            kind = kinds.kind_if_bound(entry)
+            kind = kinds.runtime_if_bound(entry)
             if kind in RUNTIMES and (reason := runtime_for(kind).why_not_registered(entry)):
                 findings.append(Finding(ERROR, f"{host_object.label}: {describe(entry.name)} {reason}"))
     return findings

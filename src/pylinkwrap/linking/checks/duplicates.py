@@ -80,7 +80,7 @@ def _repeated_kernels(selection: Selection) -> set[str]:
         for entry in host_object.entries:
             if entry.name not in seen:
                 seen.add(entry.name)
-            elif entry.is_kernel and kinds.kind_if_bound(entry):
+            elif entry.is_kernel and kinds.runtime_if_bound(entry):
                 repeated.add(entry.name)
     return repeated
 

@@ -58,7 +58,7 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
     file, command = open_elf(inputs.output), inputs.command
     needed = set(map(os.path.basename, needed_by(file)))
     images = list(registration.images) if registration else []
-    foreign = registration.selection.foreign if registration else ()
+    foreign = registration.selection.self_registered if registration else ()
     is_meant_to_be_static = command.is_static_program or command.asks_for_static
     return Subject(
         inputs.output,
@@ -106,7 +106,9 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
     if registration is None:
         return _unserved(inputs.output, present)
     selection = registration.selection
-    expected = {(entry.runtime, entry.name) for entry in (*registration.entries, *selection.foreign, *selection.unused)}
+    expected = {
+        (entry.runtime, entry.name) for entry in (*registration.entries, *selection.self_registered, *selection.unused)
+    }
     findings = _unserved(inputs.output, present - expected)
     need_none = {name for host_object in selection.extracted for name in host_object.registered_kernels}
     kernels = (entry for entry in registration.entries if entry.is_kernel and entry.name not in need_none)
@@ -135,7 +137,7 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
 
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
     """Without those of `-r` objects, which were checked when they were linked."""
-    kind_if_bound = EntryRuntimes().kind_if_bound
+    kind_if_bound = EntryRuntimes().runtime_if_bound
     unsealed = (entry for entry in file.entries if not is_sealed_section(entry.section))
     return {(kind, entry.name) for entry in unsealed if (kind := kind_if_bound(entry))}
 

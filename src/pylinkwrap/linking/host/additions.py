@@ -19,7 +19,7 @@ def host_additions(link: Link, registration: Registration, vendor: VendorLinkRes
     objects = (*registration.objects, *vendor.objects)
     options = members_for_images(registration, link.inputs)
     if link.command.output_kind == RELOCATABLE:
-        return Additions(objects, tuple(options), dropped=selection.dropped)
+        return Additions(objects, tuple(options), dropped=selection.replaced_registrations)
 
     libraries, advice = runtimes_to_add(_runtimes_in_use(link, registration, vendor), vendor.own_runtimes, link)
     if not registration.objects:
@@ -35,7 +35,7 @@ def host_additions(link: Link, registration: Registration, vendor: VendorLinkRes
     return Additions(
         objects=(*objects, *room.objects, *needed.objects),
         options=(*options, *room.options, *needed.options, *_wrapped_runtime_calls(registration)),
-        dropped=(*selection.dropped, *vendor.dropped),
+        dropped=(*selection.replaced_registrations, *vendor.dropped),
         advice=tuple(advice),
         is_tentative=(selection.is_guess and not registration.objects) or vendor.is_tentative,
     )

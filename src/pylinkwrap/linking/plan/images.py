@@ -20,18 +20,18 @@ from pylinkwrap.runtimes.openmp import DEVICE_ARCHIVES
 from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, can_run, preferred_runtime, refuse_unsupported
 
 
-def plan_images(link: Link, selection: Selection, intake: ImportedCode) -> list[Plan]:
-    assigned = assign_runtimes(one_for_each_target(intake.code), selection.runtimes, link.options)
+def plan_images(link: Link, selection: Selection, imported: ImportedCode) -> list[Plan]:
+    assigned = assign_runtimes(one_for_each_target(imported.code), selection.runtimes, link.options)
     resolved = follow_the_host(_trim_libraries(assigned, list(selection.entries)), selection, link)
     variables = tuple(sorted({entry.name for entry in selection.entries if not entry.is_kernel}))
     return [
-        _with_surroundings(plan._replace(variables=variables), intake, link.inputs, link.options) for plan in resolved
+        _with_surroundings(plan._replace(variables=variables), imported, link.inputs, link.options) for plan in resolved
     ]
 
 
-def _with_surroundings(plan: Plan, intake: ImportedCode, inputs: Inputs, options: Options) -> Plan:
+def _with_surroundings(plan: Plan, imported: ImportedCode, inputs: Inputs, options: Options) -> Plan:
     """With the device options that are meant for it, and the code that it may borrow."""
-    borrowed = [option for option in dict.fromkeys(intake.device_linker) if option not in options.device_linker]
+    borrowed = [option for option in dict.fromkeys(imported.device_linker) if option not in options.device_linker]
     waiting = (
         host_object for host_object in inputs.objects if host_object.registration_symbols and not host_object.code
     )
@@ -94,7 +94,7 @@ def _trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:
 
 def _for_full_lto(plan: Plan) -> Plan:
     """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
-    if not plan.target.traits.is_gpu or not any(code.plain for code in plan.symbols.objects):
+    if not plan.target.traits.is_gpu or not any(code.is_plain for code in plan.symbols.objects):
         return plan
     from pylinkwrap.device_link.editing import as_one_module
 

@@ -34,7 +34,10 @@ def _given_plan(override: str, plans: list[Plan]) -> Plan:
     except FormatError as error:
         raise InputError(f"{path}: it is unusable as an image: {error}") from None
     return Plan(
-        target, symbol_table([DeviceObject(ObjectId.named(path), target, kind, content, False)]), (kind,), is_given=True
+        target,
+        symbol_table([DeviceObject(ObjectId.named(path), target, kind, content, False)]),
+        (kind,),
+        is_prelinked=True,
     )
 
 

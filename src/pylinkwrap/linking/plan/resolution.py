@@ -15,13 +15,15 @@ from pylinkwrap.symbols.table import WEAK, SymbolTable, strength
 
 def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
     command, has_losers = link.linker.command, selection.loaded_by_lto_plugin or selection.preempted
-    if not (command.wrapped or command.assignments or has_losers or link.linker.apparent_kind.prefers_weak_to_common):
+    if not (
+        command.wrapped or command.assignments or has_losers or link.linker.apparent_flavour.prefers_weak_to_common
+    ):
         return plans
     return [plan if _is_linked(plan) else _Resolution(plan, link).follow(selection) for plan in plans]
 
 
 def _is_linked(plan: Plan) -> bool:
-    return plan.is_given or any(is_linked_elf(code.content.view()) for code in plan.required)
+    return plan.is_prelinked or any(is_linked_elf(code.content.view()) for code in plan.required)
 
 
 class _Resolution:
@@ -75,7 +77,7 @@ class _Resolution:
         """Return the definitions of each device object that lose on the host and might win on the device."""
         only_in_plugin = {host_object.id for host_object in selection.loaded_by_lto_plugin}
         dropped_by_lto = set(selection.preempted)
-        prefers_weak_to_common = self._linker.apparent_kind.prefers_weak_to_common
+        prefers_weak_to_common = self._linker.apparent_flavour.prefers_weak_to_common
 
         def is_gone(code: DeviceObject, symbol: Symbol) -> bool:
             if code.origin in only_in_plugin:  # those come last, so their weak definitions lose anyway

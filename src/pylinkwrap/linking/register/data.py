@@ -59,11 +59,11 @@ class RegistrationData:
         selection = self._selection
         excluded = [
             kernel_table.KernelRow(entry.name, "", "", False, True)
-            for entry in selection.foreign
+            for entry in selection.self_registered
             if entry.runtime == kind
         ]
         new_names = {
-            binding.device for image in selection.renamed if image.runtime == kind for binding in image.bindings
+            binding.device_name for image in selection.renamed if image.runtime == kind for binding in image.bindings
         }
         excluded += [kernel_table.KernelRow(name, "", "", False, True) for name in sorted(new_names)]
         excluded += [
@@ -214,6 +214,6 @@ def _image_rows(bound: BoundImage, excluded: list[kernel_table.KernelRow]) -> ke
     descriptors = bound.image.contents.kernels
     rows = list(excluded)
     for binding in bound.bindings:
-        device, entry = binding.device, binding.entry
+        device, entry = binding.device_name, binding.entry
         rows.append(kernel_table.KernelRow(entry.name, device, descriptors.get(device, ""), entry.is_kernel, False))
     return kernel_table.ImageRows(bound.runtime, bound.image.target.triple, bound.image.target.arch, tuple(rows))

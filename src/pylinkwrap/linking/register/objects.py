@@ -34,7 +34,7 @@ LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its c
 def write_registration(
     link: Link,
     selection: Selection,
-    intake: ImportedCode,
+    imported: ImportedCode,
     plans: list[Plan],
     bindings: Bindings,
     units: tuple[SharedUnit, ...],
@@ -43,7 +43,7 @@ def write_registration(
     bound, created = bindings.images, [entry for entry in bindings.entries if entry.is_created]
     is_relocatable = link.command.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
-    empty = Registration(selection, intake, bindings.entries, shares_code=bool(units))
+    empty = Registration(selection, imported, bindings.entries, shares_code=bool(units))
     known_images = images_to_separate(selection, [image.image for image in bound], link.inputs)
     if not bound and not created and not renamed and not selection.dead_kernels and not known_images:
         return empty
@@ -51,11 +51,11 @@ def write_registration(
     objects = [_code_object(kind, empty, platform, link) for kind in kinds]
     data = RegistrationData(platform.container, empty, is_relocatable=is_relocatable)
     if renamed:
-        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], intake.layout, platform, link))
+        objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], imported.layout, platform, link))
         data.add_renaming(renamed)
     if known_images:
         sources = [os.path.join(SOURCES, name) for name in ("own_entries.c", "openmp_descriptor.h")]
-        objects.append(_compiled(OWN_ENTRIES, sources, [], intake.layout, platform, link))
+        objects.append(_compiled(OWN_ENTRIES, sources, [], imported.layout, platform, link))
         data.add_own_entries(known_images)
     loose_objects = [file for file in link.inputs.files if file.file_type == identify.OBJECT]
     handles_of_the_user = link.inputs.symbols.defined(

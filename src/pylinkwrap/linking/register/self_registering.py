@@ -66,7 +66,7 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
 
 def _served_by(image: Image, registration: SelfRegistration, selection: Selection) -> dict[str, str]:
     """Map the host name of each entry that the image serves to its name there."""
-    renamed = {binding.entry.name: binding.device for bound in selection.renamed for binding in bound.bindings}
+    renamed = {binding.entry.name: binding.device_name for bound in selection.renamed for binding in bound.bindings}
     in_image = image.contents.names
     served = {}
     for name in registration.entry_names:
@@ -76,7 +76,7 @@ def _served_by(image: Image, registration: SelfRegistration, selection: Selectio
 
 
 def _has_other_entries(served: dict[str, str], kind: str, selection: Selection) -> bool:
-    for entry in (*selection.entries, *selection.foreign, *selection.unused):
+    for entry in (*selection.entries, *selection.self_registered, *selection.unused):
         is_in_its_section = entry.runtime == kind or selection.layout.has_shared_section
         if is_in_its_section and entry.name not in served:
             return True

@@ -50,11 +50,11 @@ def _take_wanted_code(code: list[DeviceObject], entries: list[Entry], link: Link
 
     The kernels that its compiler kept to itself are exported.
     """
-    for target in sorted({device_object.target for device_object in code if device_object.plain}):
+    for target in sorted({device_object.target for device_object in code if device_object.is_plain}):
         serving = [
             device_object
             for device_object in code
-            if device_object.target.serves(target) and (device_object.plain or not device_object.lazy)
+            if device_object.target.serves(target) and (device_object.is_plain or not device_object.lazy)
         ]
         changed = _with_wanted_code_for(target, serving, entries, link)
         code = [changed.get(device_object, device_object) for device_object in code]
@@ -73,7 +73,7 @@ def _with_wanted_code_for(
     private = {
         device_object: _private_candidates(device_object, target, unserved)
         for device_object in code
-        if device_object.plain
+        if device_object.is_plain
     }
     wanted = {definers[name] for candidates in matches for name in candidates}
     wanted.update(device_object for device_object, names in private.items() if names)
@@ -92,7 +92,7 @@ def _with_wanted_code_for(
 def _private(code: DeviceObject, target: Target) -> set[str]:
     """rustc makes a kernel local if only a private static refers to it, and no runtime would find it."""
     can_export = code.is_bitcode or target.traits.can_export_symbols
-    return code.ask(lambda reader: reader.private_names(), set[str]()) if can_export else set()
+    return code.query(lambda reader: reader.private_names(), set[str]()) if can_export else set()
 
 
 def _private_candidates(code: DeviceObject, target: Target, unserved: list[Entry]) -> set[str]:
@@ -109,4 +109,4 @@ def kernel_symbols(code: DeviceObject, target: Target) -> set[str]:
         return descriptors | {name.removesuffix(".kd") for name in descriptors}
     if code.lazy and not code.may_name(*_KEPT_LISTS):
         return set()
-    return set(code.ask(lambda reader: reader.kernels(), list[str]()))
+    return set(code.query(lambda reader: reader.kernels(), list[str]()))

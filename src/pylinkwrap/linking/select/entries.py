@@ -28,7 +28,7 @@ def host_entries(
 ) -> list[Entry]:
     """`choose_kind` picks the runtime of a new entry, given those that the objects use."""
     found: dict[tuple[str, str], Entry] = {}
-    kind_if_bound = EntryRuntimes().kind_if_bound
+    kind_if_bound = EntryRuntimes().runtime_if_bound
     for host_object in objects:
         for entry in host_object.entries:
             kind = kind_if_bound(entry)
@@ -68,7 +68,7 @@ def _by_path(path: str, entries: dict[tuple[str, str], Entry]) -> list[tuple[str
     return keys
 
 
-def kind_for_plain_kernels(present: set[str], inputs: Inputs, options: Options) -> str:
+def runtime_for_plain_kernels(present: set[str], inputs: Inputs, options: Options) -> str:
     """The one whose launch function the host calls. `present` have entries or code in the link already."""
     if options.kernel_runtime:
         return options.kernel_runtime

@@ -76,7 +76,7 @@ def _for_listed_vendors(code: list[DeviceObject], archs: tuple[str, ...]) -> lis
 
 def _with_code(archs: tuple[str, ...], code: list[DeviceObject], link: Link) -> list[Target]:
     """The named GPUs for which there is code. If a vendor has none, its GPUs are chosen as if none were named."""
-    targets = {device_object.target for device_object in code if not device_object.lazy or device_object.plain}
+    targets = {device_object.target for device_object in code if not device_object.lazy or device_object.is_plain}
     gpus = [parse_gpu(arch, "--device-arch") for arch in archs]
     served = [gpu for gpu in gpus if any(target.serves(gpu) for target in targets)]
     if link.options.as_hip_link and targets and (lacking := [gpu.arch for gpu in gpus if gpu not in served]):

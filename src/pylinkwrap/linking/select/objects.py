@@ -15,7 +15,7 @@ from pylinkwrap.host.inputs.versions import newest_llvm
 from pylinkwrap.host.linkers.base import TrialResult
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.linking.select.correction import compare_with_output, has_constructors
-from pylinkwrap.linking.select.registrars import with_entries
+from pylinkwrap.linking.select.registrars import divide_entries
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import HIP_BUNDLES, NVCC, PRODUCERS, producer_named
@@ -30,7 +30,7 @@ from pylinkwrap.symbols.mangling import describe
 
 def select_objects(link: Link) -> Selection:
     inputs = link.inputs
-    found = with_entries(_taken_and_left(link), inputs, link.options)
+    found = divide_entries(_taken_and_left(link), inputs, link.options)
     for name in dict.fromkeys(name for host_object in inputs.objects for name in host_object.producers):
         brought = producer_named(name).extra_inputs(
             [host_object for host_object in inputs.objects if name in host_object.producers], link
@@ -216,7 +216,7 @@ def _entry_layout(taken: list[HostObject]) -> entries.EntryLayout:
 def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
     """It can register nothing with a runtime that is a shared library. So kernels are refused, and globals left out."""
     lacking = {kind for kind in RUNTIMES if kind != SYCL and not is_supplied(kind, inputs)}  # SYCL has no entries
-    for entry in selection.entries + selection.foreign:
+    for entry in selection.entries + selection.self_registered:
         if entry.is_kernel and entry.runtime in lacking:
             row = RUNTIMES[entry.runtime]
             raise LaunchError(

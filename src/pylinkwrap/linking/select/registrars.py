@@ -13,7 +13,7 @@ from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.linking.select.entries import host_entries, kind_for_plain_kernels
+from pylinkwrap.linking.select.entries import host_entries, runtime_for_plain_kernels
 from pylinkwrap.model.binding import BoundImage, bind_entries
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
@@ -23,10 +23,10 @@ from pylinkwrap.runtimes.openmp import is_shifted_by_others
 from pylinkwrap.runtimes.table import OPENMP
 
 
-def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
+def divide_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
     """Divides the entries between us and those objects, and takes out the device code that they have linked."""
     every = host_entries(
-        objects.extracted, options.kernels, lambda kinds: kind_for_plain_kernels(kinds, inputs, options)
+        objects.extracted, options.kernels, lambda kinds: runtime_for_plain_kernels(kinds, inputs, options)
     )
     is_claimed = any(host_object.registers_all_entries for host_object in objects.extracted)
     shifted = OPENMP if is_claimed and is_shifted_by_others([entry.runtime for entry in every]) else ""
@@ -72,9 +72,9 @@ def with_entries(objects: Selection, inputs: Inputs, options: Options) -> Select
         entries=tuple(entry for entry in every if (entry.runtime, entry.name) not in foreign)
         if foreign
         else tuple(every),
-        foreign=tuple(foreign.values()),
+        self_registered=tuple(foreign.values()),
         unused=tuple(_of_stowaways(objects, every)),
-        dropped=tuple(dropped),
+        replaced_registrations=tuple(dropped),
         self_registrations=tuple(registrations),
         renamed=tuple(renamed),
     )
@@ -114,7 +114,7 @@ def _bound_by_other_names(entries: list[Entry], images: list[Image], selection: 
     bound = bind_entries([entry for entry in entries if entry.name not in with_code and not entry.is_created], images)
     names: dict[str, set[str]] = {}
     for binding in (binding for image in bound for binding in image.bindings):
-        names.setdefault(binding.entry.name, set()).add(binding.device)
+        names.setdefault(binding.entry.name, set()).add(binding.device_name)
     renamed = {name for name, found in names.items() if len(found) == 1 and found.isdisjoint(("", name))}
     kept = ([binding for binding in image.bindings if binding.entry.name in renamed] for image in bound)
     return [image._replace(bindings=own) for image, own in zip(bound, kept, strict=True) if own]

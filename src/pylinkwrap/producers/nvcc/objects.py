@@ -69,7 +69,7 @@ class Relocatable(Record):
 
 
 def read_relocatable(host_object: HostObject) -> Relocatable:
-    """Find the fat binaries that belong to the registration functions in `host.awaits`."""
+    """Find the fat binaries that belong to the registration functions in `registration_symbols`."""
     file = ElfFile(host_object.id.byte_range.view())
     host_uses = {}
     for section in file.sections_mentioning(_USES):

@@ -83,4 +83,4 @@ def _code_in(path: str, target: Target, link: Link) -> list[DeviceObject]:
 
 
 def _instances(device_object: DeviceObject) -> list[Instance]:
-    return device_object.ask(lambda file: read_records(file).instances if file.mentions(SECTION.encode()) else [], [])
+    return device_object.query(lambda file: read_records(file).instances if file.mentions(SECTION.encode()) else [], [])

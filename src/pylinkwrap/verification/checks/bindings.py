@@ -48,7 +48,9 @@ def check_bindings(
 def _check_kind(entries: list[Entry], bound: list[BoundImage], policy: str) -> list[Finding]:
     if misfits := _check_sizes(bound):
         return misfits
-    if bound and all(binding.match.rule == EXACT and binding.device for image in bound for binding in image.bindings):
+    if bound and all(
+        binding.match.rule == EXACT and binding.device_name for image in bound for binding in image.bindings
+    ):
         return []
     rivals = {name: names for image in reversed(bound) for name, names in _legacy_rivals(image).items()}
     judged = (_judge(entry, position, bound, rivals.get(entry.name), policy) for position, entry in enumerate(entries))
@@ -67,7 +69,7 @@ def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
         for image, _, bindings in bound
         for binding in bindings
         if binding.entry.size and not binding.entry.is_paired
-        if (size := image.contents.sizes.get(binding.device)) and size != binding.entry.size
+        if (size := image.contents.sizes.get(binding.device_name)) and size != binding.entry.size
     ][:_MOST_REPORTED]
 
 
@@ -103,8 +105,8 @@ def _legacy_rivals(bound: BoundImage) -> dict[str, list[str]]:
     hosts: dict[str, list[str]] = {}
     guessed = set()
     for binding in bound.bindings:
-        if binding.device and not binding.entry.device_name and is_legacy_rust(binding.entry.name):
-            hosts.setdefault(binding.device, []).append(binding.entry.name)
+        if binding.device_name and not binding.entry.device_name and is_legacy_rust(binding.entry.name):
+            hosts.setdefault(binding.device_name, []).append(binding.entry.name)
             if binding.match.rule == BY_PATH:
                 guessed.add(binding.entry.name)
     return {name: names for names in hosts.values() if len(names) > 1 for name in names if name in guessed}

@@ -44,7 +44,7 @@ class Subject(Record):
     file: FinishedFile | None  # None if we cannot read it
     elf: ElfFile | None  # None for Windows
     images: list[Image]
-    kinds: set[str]  # the runtimes that it registers images with
+    runtimes: set[str]  # the runtimes that it registers images with
     loader: Loader
     libraries: list[str]  # those that it needs, and that may have entries
     compilers: list[Compiled]
@@ -160,7 +160,7 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
 def _check_rivals(subject: Subject) -> list[Finding]:
     """Report a second OpenMP runtime beside LLVM's. A static one shows by its name in its messages."""
     file = subject.elf
-    if file is None or OPENMP not in subject.kinds or openmp.INTELS_LIBRARY in needed_by(file):
+    if file is None or OPENMP not in subject.runtimes or openmp.INTELS_LIBRARY in needed_by(file):
         return []
 
     rivals = []

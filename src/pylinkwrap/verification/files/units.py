@@ -103,7 +103,7 @@ def _unit(part: FilePart, entries: list[Entry]) -> Unit:
     is_binary = isinstance(part.file, FinishedFile)
     groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
 
-    kind_if_bound = EntryRuntimes().kind_if_bound
+    kind_if_bound = EntryRuntimes().runtime_if_bound
     bound = [entry.found_in(part.origin, kind) for entry in entries if (kind := kind_if_bound(entry))]
 
     tables = []
