@@ -1,6 +1,7 @@
-"""A linker wrapper for offloading programs. docs/library.md describes what this package offers.
+"""pylinkwrap is a linker wrapper for offloading programs. docs/library.md describes what this package exports.
 
-Importing it loads nothing else, because every link does that. The pipeline is in `linking/pipeline.py`.
+Every link imports this module, so it loads nothing else until a caller asks for one of its names.
+To learn how a link works, start with docs/architecture.md and `linking/pipeline.py`.
 """
 
 __version__ = "0.1.0"

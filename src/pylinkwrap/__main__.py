@@ -1,4 +1,4 @@
-"""`python -m pylinkwrap`."""
+"""Runs the program for `python -m pylinkwrap`."""
 
 from pylinkwrap.main import main
 

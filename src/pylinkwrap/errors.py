@@ -1,4 +1,4 @@
-"""What can go wrong. `main` prints a `LinkError` as one message and exits with its status."""
+"""The errors that end a link. The program prints a `LinkError` as one message, and exits with its status."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ _BETWEEN_ERRORS = "\npylinkwrap: error: "
 
 
 class LinkError(Exception):
-    """A fault in the input or the environment, worded for the user."""
+    """Something is wrong with the input or the environment. The message is written for the user."""
 
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
@@ -14,23 +14,23 @@ class LinkError(Exception):
 
 
 class UsageError(LinkError):
-    """A mistake in an option or a variable."""
+    """The user has made a mistake in an option or an environment variable."""
 
 
 class InputError(LinkError):
-    """A file that cannot be used. The message names it."""
+    """An input file cannot be used. The message names the file."""
 
 
 class FormatError(InputError):
-    """Damaged bytes. Readers do not know the file's name; their callers add it."""
+    """Some bytes are damaged. A reader does not know the file's name, so its caller adds the name."""
 
 
 class UnsupportedIR(FormatError):
-    """LLVM IR that we do not understand well enough to read it, or to make the edit that was asked for."""
+    """We do not understand some LLVM IR well enough to read it, or to make the requested edit."""
 
 
 class Unsupported(InputError):
-    """Sound input of a kind that we do not link."""
+    """The input is valid, but of a kind that we do not link."""
 
 
 class ToolchainError(LinkError):
@@ -42,15 +42,19 @@ class LaunchError(LinkError):
 
 
 class ToolFailed(LinkError):
-    """A tool we started ended badly. Its status becomes ours; an empty message means it spoke for itself."""
+    """A tool that we started has failed, and we exit with its status.
+
+    The message is empty if the tool has already printed its own.
+    """
 
 
 class JobFailed(ToolFailed):
-    """One of our own tool runs failed, such as a device link. The message ends with what the tool printed."""
+    """One of our jobs has failed, such as a device link. The message ends with what the tool printed."""
 
     symbols: tuple[str, ...] = ()  # as the tool printed them, so perhaps demangled
 
     def add_explanation(self, note: str) -> None:
+        """Append a note to the message."""
         self.message += f"\nnote: {note}"
         self.args = (self.message,)
 
@@ -72,5 +76,5 @@ class Interrupted(BaseException):
 
 
 def several(messages: list[str]) -> str:
-    """One message that prints as several errors."""
+    """Join messages into one that prints as several errors."""
     return _BETWEEN_ERRORS.join(messages)

@@ -1,7 +1,7 @@
-"""What `import pylinkwrap` offers. docs/library.md is its manual.
+"""The functions that `import pylinkwrap` exports. docs/library.md is their manual.
 
-A link runs in a process of its own, which keeps its signals, children and output apart from the caller's.
-`commands/served.py` is the other end.
+A link runs in a child process, so that its signals, tools and output do not disturb the caller.
+The child runs `commands/served.py`. The request and the answer pass through a temporary file.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ _MESSAGE_START = re.compile(rf"^(?={PREFIX}|[^\n]*\bwarning\b[^\n]*:)", re.MULTI
 
 @dataclass(frozen=True)
 class LinkResult:
+    """The result of a successful link."""
+
     output: Path  # absolute
     warnings: list[str]  # ours, and those of the tools
     log: str  # all that the link printed
@@ -44,13 +46,18 @@ class LinkResult:
 def link(
     arguments: Iterable[AnyPath], *, cwd: AnyPath | None = None, env: Mapping[str, str] | None = None
 ) -> LinkResult:
-    """Links as the command `pylinkwrap` would with these arguments. Raises LinkError."""
+    """Link as the command `pylinkwrap` would with these arguments. Raise LinkError if the link fails."""
     if isinstance(arguments, str | bytes | os.PathLike):
         raise TypeError("the arguments are a list of words, not one string")
-    words, folder = list(map(os.fsdecode, arguments)), os.path.abspath(os.fsdecode(cwd if cwd is not None else "."))
+    words = list(map(os.fsdecode, arguments))
     if not words or any("\0" in word for word in words):
         raise UsageError("a link needs arguments, and none can hold a NUL character", 2)
-    environment = dict(os.environ) if env is None else {"PATH": os.environ.get("PATH", os.defpath), **env}
+
+    folder = os.path.abspath(os.fsdecode(cwd if cwd is not None else "."))
+    environment = dict(os.environ)
+    if env is not None:
+        environment = {"PATH": os.environ.get("PATH", os.defpath), **env}
+
     try:
         answer, status, log = _link_in_child(words, folder, environment)
     except OSError as error:
@@ -63,32 +70,36 @@ def link(
 
 
 def inspect(path: AnyPath) -> InspectReport:
-    """What `pylinkwrap inspect --json` prints. Raises LinkError if the file cannot be read."""
+    """Return the report that `pylinkwrap inspect --json` prints. Raise LinkError if the file cannot be read."""
     from pylinkwrap.commands.inspection import inspect_files  # imports pydantic, which `link` does without
 
     return inspect_files([os.fsdecode(path)])
 
 
 def size(path: AnyPath, *, baseline: AnyPath | None = None, max_growth: float | None = None) -> SizeReport:
-    """What `pylinkwrap size --json` prints. Raises LinkError if a file cannot be read."""
+    """Return the report that `pylinkwrap size --json` prints. Raise LinkError if a file cannot be read."""
     from pylinkwrap.commands.sizing import size_of  # imports pydantic
 
     return size_of(os.fsdecode(path), None if baseline is None else os.fsdecode(baseline), max_growth)
 
 
 def verify(path: AnyPath, *, archs: Iterable[str] = ()) -> VerifyReport:
-    """What `pylinkwrap verify --json` prints. A file that would not launch is a result, not an exception."""
+    """Return the report that `pylinkwrap verify --json` prints.
+
+    If the file would not launch its kernels, the report says so, and nothing is raised.
+    """
     from pylinkwrap.commands.verification import verify_files  # imports pydantic and lief
 
     return verify_files([os.fsdecode(path)], [archs] if isinstance(archs, str) else list(archs))
 
 
 def _link_in_child(words: list[str], folder: str, environment: dict[str, str]) -> tuple[dict[str, Any], int, str]:
+    """Run a link in a child process, and return the child's answer, its exit status and all that it printed."""
     search_path = [*(entry for entry in sys.path if os.path.isabs(entry)), os.path.dirname(PACKAGE)]
     with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as exchange, tempfile.TemporaryFile() as log:
-        letter = Path(exchange, "letter")
-        letter.write_bytes(marshal.dumps({"arguments": list(map(os.fsencode, words))}))
-        command = [sys.executable, "-IS", "-c", _START, str(letter), *search_path]
+        message_file = Path(exchange, "message")
+        message_file.write_bytes(marshal.dumps({"arguments": list(map(os.fsencode, words))}))
+        command = [sys.executable, "-IS", "-c", _START, str(message_file), *search_path]
         child = subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             child.wait()
@@ -97,14 +108,14 @@ def _link_in_child(words: list[str], folder: str, environment: dict[str, str]) -
             child.wait()
             raise
         log.seek(0)
-        answer = marshal.loads(letter.read_bytes())
+        answer = marshal.loads(message_file.read_bytes())
         if "output" in answer:
             answer["output"] = os.fsdecode(answer["output"])
         return answer, child.returncode, decode(log.read())
 
 
 def _failure(answer: dict[str, Any], status: int, log: str) -> LinkError:
-    """With what the tools printed in front, as on a terminal."""
+    """Rebuild the child's error. Its message begins with what the tools printed, as it would on a terminal."""
     if "error" not in answer:
         ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         return errors.ToolFailed(f"{log}the link {ending}", 128 - status if status < 0 else status or 1)
@@ -116,10 +127,12 @@ def _failure(answer: dict[str, Any], status: int, log: str) -> LinkError:
 
 
 def _warnings(log: str) -> list[str]:
-    messages = (text.rstrip() for text in _MESSAGE_START.split(log))
-    ours = f"{PREFIX}warning: "
-    return [
-        text.removeprefix(ours)
-        for text in messages
-        if text.startswith(ours) or (not text.startswith(PREFIX) and _MESSAGE_START.match(text))
-    ]
+    """Return the warnings in a link's output, both ours and those of the tools."""
+    our_prefix = f"{PREFIX}warning: "
+    warnings = []
+    for message in map(str.rstrip, _MESSAGE_START.split(log)):
+        if message.startswith(our_prefix):
+            warnings.append(message.removeprefix(our_prefix))
+        elif not message.startswith(PREFIX) and _MESSAGE_START.match(message):
+            warnings.append(message)
+    return warnings

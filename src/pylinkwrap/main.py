@@ -1,4 +1,4 @@
-"""The entry point of every name we go by."""
+"""The entry point of the program, under each of its names: `pylinkwrap`, `ld.pylinkwrap` and the shims."""
 
 import sys
 
@@ -6,6 +6,7 @@ from pylinkwrap.system.startup import start_quickly
 
 
 def main() -> None:
+    """Run the command that the program's name and arguments ask for, and exit."""
     modules = start_quickly()
     from pylinkwrap.commands.dispatch import dispatch, run_and_exit  # this and all after it come from those modules
 

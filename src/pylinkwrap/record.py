@@ -1,7 +1,8 @@
-"""`Record`: `typing.NamedTuple` to the type checker, and the same at run time for less. Likewise `Generic`.
+"""Defines `Record`, the base class of our frozen values, and a matching `Generic`.
 
-Importing `typing` or `dataclasses` takes longer than all our own work on a plain link.
-For the same reason modules spell `TYPE_CHECKING = False` instead of importing it.
+The type checker sees `typing.NamedTuple`. At run time we use the small copy below, because importing `typing` or
+`dataclasses` takes longer than all our own work on a plain link. For the same reason, the modules that a plain link
+or a small relink imports write `TYPE_CHECKING = False` instead of importing that name.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ else:
             return cls
 
     class _Fields(tuple):
+        """Provides the methods of a named tuple."""
+
         __slots__ = ()
 
         def __new__(cls, *values, **named):
@@ -42,6 +45,8 @@ else:
             return f"{type(self).__name__}({', '.join(pairs)})"
 
     class _RecordType(type):
+        """Turns the annotations of a `Record` subclass into the fields of a tuple."""
+
         def __new__(cls, name, bases, namespace):
             if not bases:
                 return super().__new__(cls, name, bases, namespace)

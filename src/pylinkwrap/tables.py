@@ -1,4 +1,7 @@
-"""Loading a member of a table. Tables name their modules, so that a link imports only those that its input needs."""
+"""Loads one member of a table of producers, runtimes, devices or linkers.
+
+A table holds the names of its members' modules, so a link imports only the members that its inputs need.
+"""
 
 from __future__ import annotations
 
@@ -10,5 +13,7 @@ if TYPE_CHECKING:
 
 
 def load(module: str, attribute: str) -> Any:
-    __import__(module)  # also if it is there already: another thread may be half way through it
+    """Import a module, and return one of its attributes."""
+    # Import it even if it is in sys.modules, because another thread may still be running it.
+    __import__(module)
     return getattr(sys.modules[module], attribute)

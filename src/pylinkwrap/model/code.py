@@ -1,4 +1,7 @@
-"""One piece of device code, and which pieces others need."""
+"""Defines `DeviceObject`, the input of a device link.
+
+Device code is *plain* if it comes in a file of its own, as with `--device-input`, and not inside a host object.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +25,17 @@ if TYPE_CHECKING:
 
 
 class DeviceObject(Record):
+    """The device code of one source file for one target, as bitcode, ELF, PTX or SPIR-V."""
+
     origin: ObjectId  # the host object or plain file that it came from
     target: Target
-    runtime: str  # its runtime; empty for plain code, which serves whichever runtimes have entries
+    runtime: str  # empty for plain code, which serves whichever runtimes have entries
     content: ByteRange
     lazy: bool  # linked only if other device code needs it
     is_plain: bool = False
-    is_library: bool = False  # plain code from an archive
-    library: str = ""  # the id of the shared library that offered it
-    depth: int = 0  # how many libraries that one took in
+    is_library: bool = False  # it is plain code from an archive
+    library: str = ""  # the id of the shared library that exported it
+    depth: int = 0  # how many other libraries that library had imported
 
     @property
     def label(self) -> str:
@@ -41,7 +46,7 @@ class DeviceObject(Record):
         return identify.is_bitcode(self.content.view())
 
     def query(self, question: Callable[[ObjectFile], Answer], otherwise: Answer) -> Answer:
-        """`otherwise` is for code in a form that we do not read."""
+        """Open the object, and return `question(reader)`. Return `otherwise` if we cannot read its form."""
         try:
             reader = identify.open_device_code(self.content.view())
             return question(reader) if reader else otherwise
@@ -49,17 +54,23 @@ class DeviceObject(Record):
             raise InputError(f"{self.label}: damaged device code for {self.target}: {error}") from None
 
     def symbols(self) -> list[Symbol]:
+        """Return the object's global symbols, defined and undefined."""
         return self.query(lambda reader: reader.symbols(), list[Symbol]())
 
     def mutable_variables(self) -> list[str]:
+        """Return the names of the variables that the object defines and can change."""
         return self.query(lambda reader: reader.mutable_variables(), list[str]())
 
     def may_name(self, *texts: bytes) -> bool:
+        """Tell quickly whether one of the texts may be part of a symbol's name. False is certain."""
         return self.query(lambda reader: any(map(reader.may_name, texts)), False)
 
 
 def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]) -> list[DeviceObject]:
-    """A file of plain device code; an archive's members are lazy. `is_for_target` judges a machine's name."""
+    """Read a file of plain device code. The members of an archive become lazy objects.
+
+    `is_for_target` is given the machine of each object. If it returns false, InputError is raised.
+    """
     code = []
     try:
         for object_id, view in objects_in(path):
@@ -69,7 +80,8 @@ def code_in_file(path: str, target: Target, is_for_target: Callable[[str], bool]
             if not is_for_target(reader.machine):
                 given_as = f"was given as code for {target.triple}"
                 raise InputError(f"{object_id.label}: it is code for {reader.machine}, and {given_as}")
-            content, is_member = object_id.byte_range.part(0, view), bool(object_id.archive)
+            content = object_id.byte_range.part(0, view)
+            is_member = bool(object_id.archive)
             code.append(DeviceObject(object_id, target, "", content, is_member, is_plain=True, is_library=is_member))
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
@@ -84,26 +96,29 @@ def symbol_table(code: list[DeviceObject]) -> SymbolTable[DeviceObject]:
 
 
 def with_one_processor(code: list[DeviceObject]) -> list[DeviceObject]:
-    """A CPU runs one image, whatever -march each object had. So code for several processors becomes generic."""
-    specific = {target for target in {device_object.target for device_object in code} if target.processor}
-    rivals = {
-        target
-        for target in specific
-        if not target.traits.chooses_by_processor
-        and any(other.same_triple(target) and other.key != target.key for other in specific)
-    }
-    if not rivals:
+    """Make CPU code generic if the objects were compiled for different processors.
+
+    The runtime runs one image on the CPU, whatever `-march` each object had.
+    """
+    targets = {device_object.target for device_object in code}
+    specific = [target for target in targets if target.processor]
+    conflicting = set()
+    for target in specific:
+        has_rival = any(other.same_triple(target) and other.key != target.key for other in specific)
+        if has_rival and not target.traits.chooses_by_processor:
+            conflicting.add(target)
+    if not conflicting:
         return code
-    merged, chosen = [], dict[tuple[ObjectId, str, str], Target]()
+
+    merged = []
+    first_targets: dict[tuple[ObjectId, str, str], Target] = {}
     for device_object in code:
-        if device_object.target not in rivals:
+        target = device_object.target
+        if target not in conflicting:
             merged.append(device_object)
-        elif (
-            chosen.setdefault(
-                (device_object.origin, device_object.library, device_object.target.machine), device_object.target
-            )
-            == device_object.target
-        ):
-            # An object that was compiled for several of them gives only its first piece.
-            merged.append(device_object._replace(target=device_object.target._replace(processor="", features=())))
+            continue
+        # A host object that was compiled for several of these processors contributes only its first.
+        source = device_object.origin, device_object.library, target.machine
+        if first_targets.setdefault(source, target) == target:
+            merged.append(device_object._replace(target=target._replace(processor="", features=())))
     return merged

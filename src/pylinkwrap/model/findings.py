@@ -1,4 +1,4 @@
-"""What a check found."""
+"""Defines the result of a check, and reports such results."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ ERROR, WARN, IGNORE = "error", "warn", "ignore"
 
 
 class Finding(Record):
+    """One problem that a check has found."""
+
     severity: str
     message: str
     is_silent: bool = False  # the program would run, and give wrong results
 
 
 def report(findings: list[Finding], diagnostics: Diagnostics) -> None:
+    """Print the warnings among the findings, and raise LaunchError if any finding is an error."""
     for finding in findings:
         if finding.severity == WARN:
             diagnostics.warn(finding.message)

@@ -1,4 +1,4 @@
-"""A device image, and what a runtime can find in it."""
+"""Defines `Image`, the result of a device link, and what a runtime can find in an image."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"
 
 
 class Resources(Record):
-    """What a kernel needs of a GPU."""
+    """The registers and the memory that a kernel needs of an AMD GPU."""
 
     kernel: str
     vgprs: int
@@ -27,7 +27,7 @@ class Resources(Record):
 
 
 class Cost(Record):
-    """What a kernel takes in an image and on a GPU. None where the device or the image does not tell."""
+    """The size of a kernel's code, and what it needs of a GPU. A figure is None if the image does not tell."""
 
     kernel: str
     code: int
@@ -39,10 +39,12 @@ class Cost(Record):
 
 
 class ImageContents(Record):
-    kernels: dict[str, str]  # each with its descriptor symbol, if the device has such a thing
+    """The kernels and variables that a runtime can look up in an image."""
+
+    kernels: dict[str, str]  # maps each kernel to its descriptor symbol, or to "" if the device has none
     variables: frozenset[str]
     not_kernels: frozenset[str] = frozenset()  # functions that cannot be launched
-    faults: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # reasons why the image would not load
     resources: tuple[Resources, ...] = ()
     marks_kernels: bool = True  # false where any function can be launched
     undefined: tuple[str, ...] = ()  # symbols that no loader will supply
@@ -59,7 +61,7 @@ OPAQUE = NOTHING._replace(is_opaque=True)
 
 
 def exports_of(library: elf.ElfFile) -> ImageContents:
-    """Of a CPU's image, in which any function can be launched."""
+    """Return the contents of a CPU image, in which any exported function can be launched."""
     exported = [symbol for symbol in library.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
     kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
     variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
@@ -68,40 +70,44 @@ def exports_of(library: elf.ElfFile) -> ImageContents:
 
 
 class Import(Record):
-    """A symbol that an image takes from a static library of the program that it is part of."""
+    """A symbol that a CPU image uses from a static library of the host program."""
 
     name: str
     is_function: bool
-    is_weak: bool = False  # the image does without it
+    is_weak: bool = False  # the image also works without it
     library: str = ""
-    host_name: str = ""  # by which the host link finds it; that differs under --wrap
-    is_thread_local: bool = False  # so it has no one address, and the loader has to find it
+    host_name: str = ""  # its name in the host link, which differs under --wrap
+    is_thread_local: bool = False  # it has no single address, so the loader has to find it
     constant: bytes = b""  # its value, if a copy serves as well
     is_inline: bool = False  # the device code defines it too, and that definition must not be used
-    member: ObjectId | None = None  # in place of a symbol: a whole member that the image gets a copy of
+    member: ObjectId | None = None  # if set, the image gets a copy of this archive member, and there is no symbol
 
 
 class Image(Record):
+    """The linked device code for one target."""
+
     target: Target
-    runtimes: tuple[str, ...]  # its runtimes
+    runtimes: tuple[str, ...]
     content: ByteRange
     contents: ImageContents
     cached: bool = False
     file_name: str = ""  # in the workspace
     is_known_to_be_complete: bool = False  # its link would have failed on an undefined symbol
     imports: tuple[Import, ...] = ()
-    renamed: dict[str, str] = {}  # its names for those of its inputs  # noqa: RUF012  it is never changed
-    pointers: tuple[Pointer, ...] = ()  # the places in it where the host link puts those symbols' addresses
-    libraries: tuple[tuple[NeededName, str], ...] = ()  # of the host that it needs, each with a symbol to know it by
+    renamed: dict[str, str] = {}  # maps a name in an input to its name here  # noqa: RUF012  never changed
+    pointers: tuple[Pointer, ...] = ()  # where in the image the host link writes the addresses of the imports
+    libraries: tuple[tuple[NeededName, str], ...] = ()  # the shared libraries that it needs, each with one symbol
     is_left_out: bool = False  # it was not linked: its code needs that of another module, whose image will have both
     stated_form: str | None = None  # what its container says, if its content was not read
 
     @property
     def form(self) -> str:
+        """Return ELF, BITCODE, PTX or SPIRV."""
         return self.stated_form or form_of(self.content)
 
 
 def form_of(code: ByteRange) -> str:
+    """Return the form of some device code: ELF, BITCODE, PTX or SPIRV."""
     view = code.view()
     if identify.is_elf(view):
         return ELF

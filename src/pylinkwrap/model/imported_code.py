@@ -1,4 +1,4 @@
-"""A link's device code, once that of shared libraries is taken in."""
+"""Defines `ImportedCode`, the result of importing device code from shared libraries."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 
 
 class ImportedCode(Record):
+    """All the device code of a link, including what it has imported from shared libraries."""
+
     code: list[DeviceObject]  # the link's own, and the libraries'
-    layout: EntryLayout  # of the entries of all
+    layout: EntryLayout  # of the entries, which is the same in all these modules
     llvm: int  # the newest major version that made any of the code
-    units: tuple[SharedUnit, ...] = ()  # of those libraries
-    needed: tuple[str, ...] = ()  # the libraries on the line that the output's device code cannot do without
-    device_linker: tuple[str, ...] = ()  # the device libraries of those, as options
+    units: tuple[SharedUnit, ...] = ()  # one for each library whose code was imported
+    needed: tuple[str, ...] = ()  # the libraries that the output must load because of its device code
+    device_linker: tuple[str, ...] = ()  # the options that name the device libraries of the imported code

@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 class Lessons(Record):
     """What the earlier tries of a link have shown. Each restart adds to it, so a link cannot restart for ever."""
 
-    may_guess: bool = True  # which archive members host LTO will extract, and that the host can link unused ones
+    # Whether we may predict the members that host LTO extracts, and assume that the host can link unused members.
+    may_guess: bool = True
     entries_in_output: frozenset[str] | None = None  # set if a host link had other entries than we predicted
-    may_rename: bool = True  # kernels that share a name
-    used_kernels: frozenset[str] = frozenset()  # those that --gc-kernels must keep because of what we add
-    requested_symbols: frozenset[str] = frozenset()  # those that we have made the command line ask for
+    may_rename: bool = True  # false once kernels with duplicate names have been renamed
+    used_kernels: frozenset[str] = frozenset()  # --gc-kernels must keep these, since a member that we add uses them
+    requested_symbols: frozenset[str] = frozenset()  # we have added --undefined for these
 
 
 class Link(Record):

@@ -1,4 +1,4 @@
-"""What goes into one image."""
+"""Defines `Plan`, which the planning phase makes and a device's linker follows."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ from pylinkwrap.symbols.table import SymbolTable
 
 
 class Plan(Record):
+    """Everything that goes into the image for one target."""
+
     target: Target
     symbols: SymbolTable[DeviceObject]  # its objects are the code, with the lazy code last
     runtimes: tuple[str, ...] = ()  # the runtimes that get the image
-    host_options: tuple[str, ...] = ()  # the host linker's, as far as they apply to this code
-    borrowable: tuple[DeviceObject, ...] = ()  # another compiler links this by itself, and may lend functions from it
-    compiler_arguments: tuple[str, ...] = ()  # the user's, as far as they are meant for this target
+    host_options: tuple[str, ...] = ()  # the host's --wrap and --defsym options that apply to this code
+    borrowable: tuple[DeviceObject, ...] = ()  # nvcc's code, from which we may copy the functions that ours calls
+    compiler_arguments: tuple[str, ...] = ()  # the user's device options that are meant for this target
     linker_arguments: tuple[str, ...] = ()
-    is_prelinked: bool = False  # the one piece of code is the image
+    is_prelinked: bool = False  # its only object is already the image, as with --override-image
     may_rename: bool = False  # its runtimes can be told that the image has other names than the host
     runtime_archives: tuple[str, ...] = ()  # the names of the archives that hold its runtimes' own device code
     linker_role: str = ""  # the tool that links it, if one of its runtimes has its own
     variables: tuple[str, ...] = ()  # those that have entries, so the host may ask for them by name
     internalisable: frozenset[str] = frozenset()  # definitions that stay only if other device code reaches them
-    dropped: frozenset[str] = frozenset()  # the kernels of machine code that its linker has to leave out
+    dropped: frozenset[str] = frozenset()  # the kernels in machine code that the linker has to leave out
 
     @property
     def required(self) -> list[DeviceObject]:

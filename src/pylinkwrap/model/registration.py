@@ -1,4 +1,4 @@
-"""What the register phase has made, and from what."""
+"""Defines `Registration`, the result of the phase that writes our registration objects."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ from pylinkwrap.record import Record
 
 
 class Registration(Record):
+    """The objects that we add to the host link to register the images, and what they were made from."""
+
     selection: Selection
     imported: ImportedCode
-    entries: list[Entry]  # those that it binds
-    shares_code: bool = False
+    entries: list[Entry]  # those that it registers
+    shares_code: bool = False  # it agrees with other modules at load time on which image to use
     objects: tuple[str, ...] = ()  # the data object is last
     runtimes: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
     options: tuple[str, ...] = ()  # the linker options that its objects need
-    fat_binaries: int = 0
-    large_sections: tuple[tuple[str, int], ...] = ()  # with their sizes
+    fat_binaries: int = 0  # how many it holds
+    large_sections: tuple[
+        tuple[str, int], ...
+    ] = ()  # the name and the size of each section that needs a place of its own

@@ -1,4 +1,4 @@
-"""What the select phase finds."""
+"""Defines `Selection`, the result of the phase that finds out which objects the host link uses."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class ExtraInputs(Record):
-    """What a producer supplies for its objects."""
+    """The code, entries and checks that a producer adds to a link for its objects, as Rust's does."""
 
     code: tuple[DeviceObject, ...] = ()
     entries: tuple[Entry, ...] = ()  # for us to create, with handles that only `data` refers to
@@ -25,6 +25,7 @@ class ExtraInputs(Record):
     checks: tuple[Callable[[str], list[str]], ...] = ()  # each gives the errors of the output with that path
 
     def merged(self, other: ExtraInputs) -> ExtraInputs:
+        """Return the extra inputs of two producers together."""
         return ExtraInputs(
             self.code + other.code, self.entries + other.entries, self.data + other.data, self.checks + other.checks
         )
@@ -39,28 +40,32 @@ class SelfRegistration(Record):
 
 
 class Selection(Record):
-    extracted: list[HostObject]  # in the order that decides among the host's weak definitions
-    unextracted: list[HostObject]  # the lazy objects that the host does not take
+    """The offloading objects of a link, divided by whether the host link uses them, and their entries."""
+
+    # The objects that the host link uses, in the order that decides among its weak definitions. Those that are not
+    # lazy always count as extracted.
+    extracted: list[HostObject]
+    unextracted: list[HostObject]
     layout: EntryLayout = CURRENT
     llvm: int = 0  # the major version that made the objects; 0 if they do not tell
-    loaded_by_lto_plugin: tuple[
-        HostObject, ...
-    ] = ()  # not asked for, and in the host link in part; each is in a list above
+    # Members that GNU ld's LTO plugin has loaded without extracting them. Each is also in one of the lists above.
+    loaded_by_lto_plugin: tuple[HostObject, ...] = ()
     preempted: tuple[tuple[ObjectId, str], ...] = ()  # weak definitions that lose in spite of the order
-    is_guess: bool = False  # host LTO may yet change which members are taken
+    is_guess: bool = False  # host LTO may yet change which members are extracted
+
     entries: tuple[Entry, ...] = ()  # those that we have to bind
     self_registered: tuple[Entry, ...] = ()  # those that an object registers by itself
-    unused: tuple[Entry, ...] = ()  # in the output, though nothing there can use them
-    replaced_registrations: tuple[str, ...] = ()  # the paths of another wrapper's registrations, which ours replace
+    unused: tuple[Entry, ...] = ()  # those that will be in the output, though nothing there can use them
+    replaced_registrations: tuple[str, ...] = ()  # the paths of another wrapper's objects, which ours replace
     self_registrations: tuple[SelfRegistration, ...] = ()
-    renamed: tuple[BoundImage, ...] = ()  # the images of those that have an entry's kernel under another name
-    self_registering_runtimes: frozenset[str] = (
-        frozenset()
-    )  # the runtimes of objects that register by themselves an image of ours
+    renamed: tuple[BoundImage, ...] = ()  # self-registered images that have an entry's kernel under another name
+    # The runtimes of the objects that register an image of ours by themselves, as HIP's default driver's do.
+    self_registering_runtimes: frozenset[str] = frozenset()
     linked_by_others: tuple[str, ...] = ()  # the labels of objects whose device link another input holds
     dead_kernels: frozenset[str] = frozenset()  # those that --gc-kernels drops, by their names on the device
-    extra_inputs: ExtraInputs = ExtraInputs()  # its entries are among those above
+    extra_inputs: ExtraInputs = ExtraInputs()  # its entries are also in `entries`
 
     @property
     def runtimes(self) -> set[str]:
+        """Return the runtimes that need an image from us."""
         return {entry.runtime for entry in self.entries} | self.self_registering_runtimes

@@ -1,4 +1,4 @@
-"""Device targets: a triple and a processor with its features, and which code serves which."""
+"""Defines `Target`, the triple and the processor that device code is compiled for."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ class Traits(Record):
     can_link_in_parts: bool = False
     can_export_symbols: bool = False  # a symbol of a plain ELF object may be made global afterwards
     chooses_by_processor: bool = True  # a runtime picks one of several images by the processor that it finds
-    processor_option: str = ""  # with which clang must be told the processor, even to convert bitcode
+    processor_option: str = ""  # the option that tells clang the processor, if it needs that even to convert bitcode
 
 
 class Target(Record):
+    """A device triple with a processor and its features, such as `amdgcn-amd-amdhsa` with `gfx90a:xnack+`."""
+
     machine: str
     system: str
     processor: str  # empty for generic code
@@ -29,35 +31,41 @@ class Target(Record):
 
     @property
     def key(self) -> tuple[str, str, str, tuple[str, ...]]:
-        """Equal for targets that differ only in spelling."""
+        """Return a value that is equal for targets that differ only in their spelling."""
         return self.machine, self.system, self.processor, self.features
 
     @property
     def arch(self) -> str:
+        """Return the processor with its features, as `--offload-arch` spells them."""
         return ":".join((self.processor, *self.features))
 
     def __str__(self) -> str:
         return f"{self.triple} {self.arch}".rstrip()
 
     def same_triple(self, other: Target) -> bool:
+        """Tell whether two targets have the same machine and system."""
         return (self.machine, self.system) == (other.machine, other.system)
 
     def serves(self, other: Target) -> bool:
-        """Whether code for this target may go into an image for `other`."""
-        general = self.processor in ("", other.processor) and set(self.features) <= set(other.features)
-        return general and self.same_triple(other)
+        """Tell whether code for this target may go into an image for `other`."""
+        is_as_general = self.processor in ("", other.processor) and set(self.features) <= set(other.features)
+        return is_as_general and self.same_triple(other)
 
 
 def machine_named(triple: str) -> str:
+    """Return the machine of a triple, under the one name that we use for it."""
     machine = triple.lower().partition("-")[0]
     return _MACHINE_ALIASES.get(machine, machine)
 
 
 def split_target(triple: str, arch: str = "") -> Target:
-    """What any triple says. `table.parse_target` also knows each device's own spellings."""
-    _, *rest = triple.lower().split("-")
+    """Parse any triple and processor. Prefer `devices.table.parse_target`, which knows each device's own spellings."""
+    _, *parts = triple.lower().split("-")
+    while parts and not parts[0].startswith(_SYSTEMS):  # skip the vendor
+        del parts[0]
+    system = "-".join(part for part in parts if part not in ("", "gnu", "unknown"))
+
     processor, *features = arch.split(":")
-    start = next((at for at, part in enumerate(rest) if part.startswith(_SYSTEMS)), len(rest))
-    system = "-".join(part for part in rest[start:] if part not in ("", "gnu", "unknown"))
-    features = sorted(set(filter(None, features)))
-    return Target(machine_named(triple), system, "" if processor == "generic" else processor, tuple(features), triple)
+    if processor == "generic":
+        processor = ""
+    return Target(machine_named(triple), system, processor, tuple(sorted(set(features) - {""})), triple)

@@ -1,1 +1,1 @@
-"""Processes, files and the terminal."""
+"""Our dealings with the operating system: processes, signals, files, folders and the terminal."""

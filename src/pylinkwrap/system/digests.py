@@ -1,4 +1,4 @@
-"""Digests of content, and keys. Every field is tagged and delimited, so different inputs cannot spell the same key."""
+"""Computes the hashes of file contents, and the keys of the cache."""
 
 from __future__ import annotations
 
@@ -12,11 +12,15 @@ DIGEST_SIZE = 20
 
 
 def new_hash() -> blake2b:
+    """Return an empty hash of the kind that all our digests use."""
     return blake2b(digest_size=DIGEST_SIZE)
 
 
 def make_key(purpose: str, fields: list[tuple[str, str]]) -> str:
-    """Return a key of the cache. Only code in `jobs/` calls this."""
+    """Return a cache key for these named values. Only code in `jobs/` calls this.
+
+    Each value is hashed with its name and its length, so different inputs cannot give the same key.
+    """
     state = new_hash()
     for tag, value in [("version", f"{KEY_VERSION} {__version__}"), ("purpose", purpose), *fields]:
         data = value.encode("utf-8", "surrogatepass")
@@ -30,6 +34,7 @@ def stable_hash(purpose: str, fields: dict[str, str]) -> str:
 
 
 def digest(*parts: ByteRange) -> str:
+    """Return the content hash of these bytes, taken in order."""
     state = new_hash()
     for part in parts:
         for chunk in part.chunks():

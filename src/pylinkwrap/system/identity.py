@@ -1,4 +1,8 @@
-"""Telling, without reading a file, whether it is still the one that we saw."""
+"""Tells whether a file has changed, where possible without reading it.
+
+A file's *identity* is a string that changes whenever the file does. Usually it is made from the result of `stat`.
+A missing file has the empty identity.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +21,21 @@ _disks: dict[int, str] = {}
 
 
 def file_identity(path: str) -> str:
-    """Changes when the file is written during this link. It is empty if there is no such file."""
+    """Return an identity that is good enough to notice a write during this link."""
     try:
-        return _spelled(os.stat(path))
+        return _stat_signature(os.stat(path))
     except (OSError, ValueError):
         return ""
 
 
 def quick_identity(path: str) -> str | None:
-    """An identity that also holds from one link to the next, or None if that would take reading a large file."""
+    """Return an identity that is also valid in later links, or None if that would mean reading a large file."""
     try:
         status = os.stat(path)
         if _has_real_times(path, status):
-            return _spelled(status)
+            return _stat_signature(status)
         if disk := _attached_disk(status.st_dev):
-            return f"{disk}:{_spelled(status)}"
+            return f"{disk}:{_stat_signature(status)}"
         content = _summary_of(path, status)
     except (OSError, ValueError):
         return ""
@@ -39,28 +43,36 @@ def quick_identity(path: str) -> str | None:
 
 
 def lasting_identity(path: str) -> str:
-    """An identity that holds from one link to the next, whatever it costs."""
+    """Return an identity that is also valid in later links, even if the whole file has to be read."""
     identity = quick_identity(path)
+    if identity is not None:
+        return identity
     try:
-        return digest(ByteRange.of_file(path)) if identity is None else identity
+        return digest(ByteRange.of_file(path))
     except OSError:
         return ""
 
 
 def is_settled(path: str) -> bool:
-    """A newer file may change again within one tick of its clock. Some file systems count only whole seconds."""
+    """Tell whether a file is old enough that another write would give it a different time.
+
+    Two writes within one tick of the file system's clock get the same time. Some file systems count whole seconds.
+    """
     changed = os.stat(path).st_ctime_ns
-    return time.time_ns() - changed > (_FINE_TICK_NS if changed % 10**7 and os.name != "nt" else _COARSE_TICK_NS)
+    has_fine_clock = changed % 10**7 != 0 and os.name != "nt"
+    tick = _FINE_TICK_NS if has_fine_clock else _COARSE_TICK_NS
+    return time.time_ns() - changed > tick
 
 
-def _spelled(status: os.stat_result) -> str:
+def _stat_signature(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _has_real_times(path: str, status: os.stat_result) -> bool:
-    """An image such as squashfs has the times that its maker chose, and the next image repeats its inodes too.
+    """Tell whether a file's times show when it was written.
 
-    Those times are whole seconds, also when seen through an overlay, or else one time serves as both.
+    In an image such as squashfs, the image's maker chose the times, and the next image repeats the inodes too. Such times
+    are whole seconds, even when seen through an overlay. Or else the file is read-only, with equal ctime and mtime.
     """
     if status.st_ctime_ns % 10**9 == 0:
         return False
@@ -70,12 +82,17 @@ def _has_real_times(path: str, status: os.stat_result) -> bool:
 
 
 def _attached_disk(device: int) -> str:
-    """Linux numbers each attachment of a disk or an image anew, until it boots again. Empty where it does not tell."""
+    """Return a name for this attachment of a disk or an image, or "" if the system does not tell.
+
+    Linux gives each attachment a new number, and starts counting again when it boots.
+    """
     if device not in _disks and hasattr(os, "major"):
+        _disks[device] = ""
         folder = f"/sys/dev/block/{os.major(device)}:{os.minor(device)}"
-        numbers = filter(os.path.exists, (f"{folder}/diskseq", f"{folder}/../diskseq"))  # the second is a partition's
-        paths = [_BOOT_ID, *numbers] if os.path.exists(_BOOT_ID) else []
-        _disks[device] = _first_line(paths[0]) + "/" + _first_line(paths[1]) if len(paths) > 1 else ""
+        for sequence_file in (f"{folder}/diskseq", f"{folder}/../diskseq"):  # a partition has the second
+            if os.path.exists(sequence_file) and os.path.exists(_BOOT_ID):
+                _disks[device] = _first_line(_BOOT_ID) + "/" + _first_line(sequence_file)
+                break
     return _disks.get(device, "")
 
 
@@ -85,7 +102,10 @@ def _first_line(path: str) -> str:
 
 
 def _summary_of(path: str, status: os.stat_result) -> bytes | None:
-    """A folder's names, all of a small file, or the first page of a program whose build id is in it."""
+    """Return a few bytes that change whenever the file does, or None if there are no such bytes.
+
+    They are the names in a folder, all of a small file, or the first page of a linked ELF file that has a build id.
+    """
     if stat.S_ISDIR(status.st_mode):
         return os.fsencode("/".join(sorted(os.listdir(path))))
     if not stat.S_ISREG(status.st_mode):
@@ -94,4 +114,5 @@ def _summary_of(path: str, status: os.stat_result) -> bytes | None:
         if status.st_size <= CHUNK:
             return file.read()
         head = file.read(_ELF_HEAD_SIZE)
-    return head if head.startswith(b"\x7fELF") and head[16:18] != b"\1\0" and _BUILD_ID_NOTE in head else None
+    is_linked_elf = head.startswith(b"\x7fELF") and head[16:18] != b"\1\0"
+    return head if is_linked_elf and _BUILD_ID_NOTE in head else None

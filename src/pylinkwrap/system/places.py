@@ -1,4 +1,4 @@
-"""The folders we use, and finding programs."""
+"""Locates the user's folders, programs, and the compiler driver that called us."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-BY_HAND = ("pylinkwrap", "__main__.py")  # our program's names when it stands in for no other
+BY_HAND = ("pylinkwrap", "__main__.py")  # our names when the user runs us directly, and not as a linker
 CLANG_DRIVERS = ("clang", "flang", "amdclang")  # how their names begin
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_OF_THE_SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm", "/opt/cuda/")
+_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm", "/opt/cuda/")
 
 
 def _user_folder(variable: str, below_home: str, on_windows: str) -> str:
+    """Return our folder below an XDG base folder, or below its counterpart on Windows."""
     base = os.environ.get(variable, "")
     if os.path.isabs(base):
         return os.path.join(base, "pylinkwrap")
@@ -28,19 +29,25 @@ def _user_folder(variable: str, below_home: str, on_windows: str) -> str:
 
 
 def data_folder() -> str:
+    """Return the folder that holds the user's shims."""
     return _user_folder("XDG_DATA_HOME", os.path.join(".local", "share"), "data")
 
 
 def config_folder() -> str:
+    """Return the folder that holds the user's toolchain profiles."""
     return _user_folder("XDG_CONFIG_HOME", ".config", "config")
 
 
 def cache_folder() -> str:
+    """Return the default folder of the cache."""
     return _user_folder("XDG_CACHE_HOME", ".cache", "cache")
 
 
 def spare_cache_folder(*, create: bool = False) -> str:
-    """Where a few small files go if the cache cannot be written. It is empty unless the folder is this user's alone."""
+    """Return a temporary folder for the few files that we keep when the cache cannot be written.
+
+    Return "" unless the folder exists and only this user can reach it.
+    """
     if not hasattr(os, "getuid"):
         return ""
     folder = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f".pylinkwrap-cache-{os.getuid()}")
@@ -50,28 +57,29 @@ def spare_cache_folder(*, create: bool = False) -> str:
         status = os.lstat(folder)
     except OSError:
         return ""
-    return (
-        folder if status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077 else ""
-    )
+    is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return folder if is_private and stat.S_ISDIR(status.st_mode) else ""
 
 
 def listed_folders(variable: str) -> list[str]:
-    """The folders in a variable such as PATH. Relative ones would reach into the working directory."""
+    """Return the absolute folders in a variable such as PATH. A relative one would search the working directory."""
     default = os.defpath if variable == "PATH" else ""
     return [folder for folder in os.environ.get(variable, default).split(os.pathsep) if os.path.isabs(folder)]
 
 
 def is_installed(path: str, more_folders: list[str]) -> bool:
-    """Whether a package manager put it there: the system's, conda or pip."""
-    real = os.path.realpath(path)
-    prefixes = [folder for variable in ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME") for folder in listed_folders(variable)]
-    folders = [*_OF_THE_SYSTEM, *(os.path.join(os.path.realpath(folder), "") for folder in prefixes + more_folders)]
-    is_of_conda = os.path.isdir(os.path.join(os.path.dirname(os.path.dirname(real)), "conda-meta"))
-    return real.startswith(tuple(folders)) or is_of_conda or "/site-packages/" in real
+    """Tell whether a file came from a package manager or a GPU toolkit, or lies in one of `more_folders`."""
+    real_path = os.path.realpath(path)
+    toolkits = listed_folders("ROCM_PATH") + listed_folders("CUDA_PATH") + listed_folders("CUDA_HOME")
+    prefixes = [os.path.join(os.path.realpath(folder), "") for folder in toolkits + more_folders]
+    if real_path.startswith((*_SYSTEM_FOLDERS, *prefixes)) or "/site-packages/" in real_path:
+        return True
+    conda_prefix = os.path.dirname(os.path.dirname(real_path))
+    return os.path.isdir(os.path.join(conda_prefix, "conda-meta"))
 
 
 def program_in(folder: str, name: str) -> str:
-    """The path of an executable in `folder`, or the empty string."""
+    """Return the path of the executable `name` in a folder, or "" if it is not there."""
     path = os.path.join(folder, name)
     if os.name == "nt" and not name.lower().endswith((".exe", ".bat", ".cmd")):
         path += ".exe"
@@ -79,21 +87,30 @@ def program_in(folder: str, name: str) -> str:
 
 
 def first_program_in(folders: list[str], name: str) -> str:
-    return next(filter(None, (program_in(folder, name) for folder in folders)), "")
+    """Return the path of the executable `name` in the first folder that has it, or "" if none has."""
+    for folder in folders:
+        if path := program_in(folder, name):
+            return path
+    return ""
 
 
 def program_name(path: str) -> str:
+    """Return a program's name without its folder and without `.exe`."""
     name = os.path.basename(path)
     return name[:-4] if name.lower().endswith(".exe") else name
 
 
 def beside(output: str) -> str:
-    """What the files that go with an output are named after. Those of /dev/null go into the working directory."""
-    return os.path.basename(output) if os.path.exists(output) and not os.path.isfile(output) else output
+    """Return the path after which the side files of an output are named, such as `OUTPUT.temps`.
+
+    If the output is a device such as /dev/null, its side files go into the working directory.
+    """
+    is_device = os.path.exists(output) and not os.path.isfile(output)
+    return os.path.basename(output) if is_device else output
 
 
 def calling_program() -> str:
-    """The path of the program that started us, where the system tells."""
+    """Return the path of the program that started us, or "" if the system does not tell."""
     try:
         return os.readlink(f"/proc/{os.getppid()}/exe")
     except OSError:
@@ -101,7 +118,7 @@ def calling_program() -> str:
 
 
 def calling_arguments() -> list[str]:
-    """Its arguments, likewise."""
+    """Return the arguments of the program that started us, or none if the system does not tell."""
     try:
         with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
             return os.fsdecode(file.read()).split("\0")[:-1]
@@ -110,24 +127,30 @@ def calling_arguments() -> list[str]:
 
 
 def tool_folders() -> Iterator[str]:
-    """Where the driver that called us would have gone on looking. gcc exports that; clang does not."""
-    of_the_driver = _calling_driver_folders() if sys.platform == "linux" else []
-    yield from of_the_driver
+    """Yield the folders in which the calling compiler driver would have looked for a tool, had it not found us.
+
+    gcc lists its folders in COMPILER_PATH. clang does not, so we read its `-B` options.
+    """
+    driver_folders = _calling_driver_folders() if sys.platform == "linux" else []
+    yield from driver_folders
     yield from listed_folders("COMPILER_PATH")
     for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
         # A stray colon names the working directory. We run a linker from there only where a driver would have.
-        if of_the_driver or os.path.normpath(folder) != os.curdir:
+        if driver_folders or os.path.normpath(folder) != os.curdir:
             yield folder or os.curdir
 
 
 def _calling_driver_folders() -> list[str]:
+    """Return the folders that the calling compiler driver searches before PATH, or none if no driver called us."""
     caller = calling_program()
-    if not program_name(caller).startswith((*CLANG_DRIVERS, "collect2")):
-        return []
-    words = calling_arguments()
     if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
         return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
-    prefixes = [
-        word[2:] or after for word, after in zip(words, [*words[1:], ""], strict=False) if word.startswith("-B")
-    ]
+    if not program_name(caller).startswith((*CLANG_DRIVERS, "collect2")):
+        return []
+
+    words = calling_arguments()
+    prefixes = []
+    for word, next_word in zip(words, [*words[1:], ""], strict=False):
+        if word.startswith("-B"):
+            prefixes.append(word[2:] or next_word)
     return [*filter(None, prefixes), *listed_folders("COMPILER_PATH"), os.path.dirname(caller)]

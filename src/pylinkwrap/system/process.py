@@ -1,6 +1,6 @@
-"""Starting tools, and making sure that none outlives the link.
+"""Starts tools, and makes sure that none of them outlives the link.
 
-POSIX uses `posix_spawn` directly, because importing `subprocess` takes as long as a small link.
+On POSIX we call `posix_spawn` directly, because importing `subprocess` takes as long as a small link.
 """
 
 from __future__ import annotations
@@ -27,11 +27,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
-NO_REPORTS = dict.fromkeys(("LLD_REPRODUCE", "MOLD_REPRO", "LD_STATS"))  # a linker writes these even for --version
+# These variables make a linker write a report, even for --version. The value None removes them.
+NO_REPORTS = dict.fromkeys(("LLD_REPRODUCE", "MOLD_REPRO", "LD_STATS"))
 _GRACE_SECONDS = 1.0
 
 
 class Finished(Record):
+    """How a tool ended, and what it printed if that was captured."""
+
     status: int  # negative: killed by that signal
     stdout: str = ""
     stderr: str = ""
@@ -42,17 +45,19 @@ class Finished(Record):
 
     @property
     def exit_status(self) -> int:
+        """Return the status as a shell reports it."""
         return self.status if self.status >= 0 else 128 - self.status
 
     @property
     def ending(self) -> str:
+        """Describe how the tool ended, as the rest of a sentence that begins with its name."""
         if self.status >= 0:
             return f"exited with status {self.status}"
         return f"was killed by signal {-self.status} ({_signal.strsignal(-self.status)})"
 
 
 class Children:
-    """The tools that one link has started, and the environment that they get."""
+    """Starts the tools of one link, and remembers those that are still running."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self.environment = environment
@@ -62,13 +67,17 @@ class Children:
         self._needed_soon: list[str] = []
 
     def import_meanwhile(self, *modules: str) -> None:
-        """While the next tool runs, instead of before or after it. In a small link that shows."""
+        """Import these modules while the next tool runs, which saves time in a small link."""
         self._needed_soon += modules
 
     def run(
         self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None, program: str = ""
     ) -> Finished:
-        """A variable that is None is removed from the tool's environment. `program` is run under the name argv[0]."""
+        """Run a tool, and wait for it.
+
+        `variables` are added to the environment, and those whose value is None are removed. If `program` is given, that file
+        is run under the name `argv[0]`.
+        """
         merged = {**self.environment, **recursion_markers(argv), **(variables or {})}
         try:
             environment = {name: value for name, value in merged.items() if value is not None}
@@ -77,21 +86,26 @@ class Children:
             raise _cannot_run(argv[0], error) from None
 
     def ask(self, argv: list[str], program: str = "") -> Finished:
+        """Run a tool that only answers a question, and capture its answer in English."""
         return self.run(argv, capture=True, variables={**ENGLISH, **NO_REPORTS}, program=program)
 
     def stop(self) -> None:
-        """End every tool and all that they started: politely, then by force. None starts until `resume`."""
+        """End every running tool and its descendants, by SIGTERM and then by SIGKILL.
+
+        No tool can start until `resume` is called.
+        """
         with self._starting:
             self._stopping = True
-        doomed = _descendants(self._running)
-        _send(doomed, _signal.SIGTERM)
+        targets = _descendants(self._running)
+        _send(targets, _signal.SIGTERM)
         deadline = time.monotonic() + _GRACE_SECONDS
-        while doomed & _parents().keys() and time.monotonic() < deadline:
+        while targets & _parents().keys() and time.monotonic() < deadline:
             time.sleep(0.01)
         if sys.platform != "win32":
-            _send(_descendants(doomed & _parents().keys()), _signal.SIGKILL)
+            _send(_descendants(targets & _parents().keys()), _signal.SIGKILL)
 
     def resume(self) -> None:
+        """Allow tools to start again after `stop`."""
         self._stopping = False
 
     def _refuse_if_stopping(self) -> None:
@@ -124,19 +138,22 @@ class Children:
             finally:
                 for _, writer in pipes:
                     os.close(writer)
-            self._use_the_wait()
+            self._import_while_waiting()
             streams = self._drain([reader for reader, _ in pipes])
             _, status = os.waitpid(pid, 0)
             self._running.discard(pid)
             return Finished(os.waitstatus_to_exitcode(status), *streams)
 
-        def _use_the_wait(self) -> None:
+        def _import_while_waiting(self) -> None:
             modules, self._needed_soon = self._needed_soon, []
             for module in modules:
                 __import__(module)
 
         def _drain(self, readers: list[int]) -> list[str]:
-            received, waiting, poll = {reader: bytearray() for reader in readers}, len(readers), select.poll()
+            """Read these pipes until all are closed, and return the text from each."""
+            received = {reader: bytearray() for reader in readers}
+            waiting = len(readers)
+            poll = select.poll()
             for reader in readers:
                 poll.register(reader, select.POLLIN)
             while waiting:
@@ -151,7 +168,10 @@ class Children:
 
 
 def given_environment() -> dict[str, str]:
-    """In the C locale Python sets LC_CTYPE as it starts. Linux still tells what we were given."""
+    """Return the environment exactly as our caller gave it.
+
+    In the C locale, Python adds LC_CTYPE to `os.environ` as it starts. Linux still shows the original.
+    """
     if sys.platform != "linux" or not os.path.exists("/proc/self/environ"):
         return dict(os.environ)
     with open("/proc/self/environ", "rb") as file:
@@ -160,7 +180,10 @@ def given_environment() -> dict[str, str]:
 
 
 def replace_process(argv: list[str], environment: dict[str, str], program: str = "") -> int:
-    """Returns only on Windows, where a process cannot be replaced, and then with the program's exit status."""
+    """Replace this process by another program.
+
+    Windows cannot do that. There, run the program and return its exit status.
+    """
     try:
         if sys.platform == "win32":
             return subprocess.call([program or argv[0], *argv[1:]], env=environment)
@@ -174,11 +197,13 @@ def replace_process(argv: list[str], environment: dict[str, str], program: str =
 
 
 def _cannot_run(program: str, error: Exception) -> ToolchainError:
+    """Return the error for a tool that did not start, with the status that a shell would give."""
     reason = getattr(error, "strerror", None) or error
     return ToolchainError(f"cannot run {program}: {reason}", 127 if isinstance(error, FileNotFoundError) else 126)
 
 
 def _send(pids: set[int], number: int) -> None:
+    """Send a signal to these processes."""
     for pid in pids:
         try:
             os.kill(pid, number)
@@ -187,17 +212,19 @@ def _send(pids: set[int], number: int) -> None:
 
 
 def _parents() -> dict[int, int]:
-    """The parent of every live process, where /proc tells."""
+    """Map the id of every live process to that of its parent. The result is empty without /proc."""
+    if sys.platform != "linux" or not os.path.isdir("/proc/self"):
+        return {}
+
     parents = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" and os.path.isdir("/proc/self") else ():
-        if name.isdigit():
-            try:
-                with open(f"/proc/{name}/stat", "rb") as file:
-                    state, parent, *_ = file.read().rpartition(b")")[2].split()
-            except (OSError, ValueError):
-                continue
-            if state != b"Z":
-                parents[int(name)] = int(parent)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:
+                state, parent, *_ = file.read().rpartition(b")")[2].split()
+        except (OSError, ValueError):
+            continue
+        if state != b"Z":
+            parents[int(name)] = int(parent)
     return parents
 
 
@@ -213,8 +240,12 @@ def ancestors() -> list[int]:
 
 
 def _descendants(known: set[int]) -> set[int]:
-    """A link has its process to itself, and a signal may have come between starting a tool and noting it."""
-    parents, found = _parents(), {os.getpid(), *known}
-    while more := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found - {os.getpid()}
+    """Return the known processes, their descendants, and all other descendants of this process.
+
+    A signal may have come between starting a tool and noting its id. All our children belong to the link.
+    """
+    parents = _parents()
+    family = {os.getpid(), *known}
+    while children := {pid for pid, parent in parents.items() if parent in family} - family:
+        family |= children
+    return family - {os.getpid()}

@@ -1,4 +1,4 @@
-"""Requests to stop. Only the commands may call these: signals belong to the whole process."""
+"""Handles the signals that ask us to stop. Only `commands/` may use this, because signals belong to the whole process."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _STOP_SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGTERM", "SIGHU
 
 
 def raise_on_signals() -> None:
-    """From now on, the first request to stop raises `Interrupted`."""
+    """Make the first SIGINT, SIGTERM or SIGHUP raise `Interrupted`, unless our caller ignores that signal."""
 
     def interrupt(number: int, _frame: object) -> None:
         ignore_signals()
@@ -26,13 +26,13 @@ def raise_on_signals() -> None:
 
 
 def ignore_signals() -> None:
-    """Cleaning up is quick and must finish."""
+    """Ignore further requests to stop, so that the clean-up can finish."""
     for number in _STOP_SIGNALS:
         _signal.signal(number, lambda _number, _frame: None)
 
 
 def die_by_signal(number: int) -> int:
-    """End as the signal would have ended us, so that shells and make stop too. Windows gets a status."""
+    """End this process by a signal, so that a shell or make stops too. On Windows, return an exit status."""
     if sys.platform != "win32":
         _signal.signal(number, _signal.SIG_DFL)
         os.kill(os.getpid(), number)

@@ -1,11 +1,12 @@
-"""Our compiled modules in one file, because finding and reading a hundred files is most of a small link.
+"""Keeps our compiled modules in one file, because finding and reading a hundred files is most of a small link.
 
-    "PLWC", u32 size of the index, the index, the groups
+    file    "PLWC", u32 size of the index, the index, the groups
     index   marshalled {module: (its group's checksum, offset after the index, size)}
-    group   marshalled [(module, its source, the source's identity, its code)]: what importing the last one loads
+    group   marshalled [(module, path of its source, identity of its source, code)]
 
-The file is in the user's own cache folder, never in a shared one. A module that it lacks, or in whose group a source
-or the checksum has changed, is imported as usual and added for the next link.
+A *group* holds all the modules that one `import` statement loads, with the imported module last.
+The file is in the user's own cache folder, never in a shared one. If the file lacks a module, or a source or the
+checksum of its group has changed, Python imports that module as usual, and we add it for the next link.
 """
 
 from __future__ import annotations
@@ -37,26 +38,28 @@ _OURS = "pylinkwrap."
 
 
 def start_quickly() -> CompiledModules:
-    """For a process that is ours alone."""
-    gc.disable()  # it is short and makes few cycles
+    """Make this process import our modules from the cached file. Call it only in a process that is ours alone."""
+    gc.disable()  # a link is short and makes few cycles
     modules = CompiledModules()
     sys.meta_path.insert(0, modules)
     return modules
 
 
 class _GroupLoader(SourceFileLoader):
+    """Loads a module, and before it the other modules of its group."""
+
     group: list[Member]
 
     def exec_module(self, module: ModuleType) -> None:
         *needed, (_, _, _, code) = self.group
-        if not count_threads():  # else they have to be imported under Python's locks
+        if not count_threads():  # with threads, they have to be imported under Python's locks
             for member in needed:
                 _run(member)
         exec(code, module.__dict__)
 
 
 def _run(member: Member) -> None:
-    """An import without the search and the locks, which take as long as running most modules."""
+    """Import one module of a group, without Python's search and locks, which take as long as running most modules."""
     name, source, _, code = member
     if name in sys.modules:
         return
@@ -84,14 +87,16 @@ def _spec(loader: SourceFileLoader) -> ModuleSpec:
 
 
 class CompiledModules:
-    """A finder for `sys.meta_path`."""
+    """A finder for `sys.meta_path` that serves our modules from the cached file."""
 
     def __init__(self) -> None:
         installation = _checksum(os.fsencode(f"{_LAYOUT} {PACKAGE} {sys.flags.optimize}") + MAGIC_NUMBER)
-        self._name, spare = os.path.join(AREA, installation.hex()), spare_cache_folder()
-        is_spared = spare and os.path.exists(os.path.join(spare, self._name))
-        self._path = os.path.join(spare if is_spared else cache_folder(), self._name)
-        self._lacking: dict[str, set[str]] = {}  # each with the modules that were there before it
+        self._name = os.path.join(AREA, installation.hex())
+        spare = spare_cache_folder()
+        is_in_spare = spare and os.path.exists(os.path.join(spare, self._name))
+        self._path = os.path.join(spare if is_in_spare else cache_folder(), self._name)
+        # Maps each module that the file lacks to the modules that were already loaded when it was asked for.
+        self._lacking: dict[str, set[str]] = {}
         self._index: dict[str, tuple[bytes, int, int]] = {}
         self._file: FileIO | None = None
         try:
@@ -102,6 +107,7 @@ class CompiledModules:
             pass  # missing or damaged; `save` writes it anew
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Return the spec of a module that the file has in a current group. Note any module that it lacks."""
         if not name.startswith(_OURS):
             return None
         group = self._current_group(name)
@@ -115,6 +121,7 @@ class CompiledModules:
         return spec
 
     def save(self) -> None:
+        """Write the file again if this process had to import a module that it lacked."""
         if not self._lacking:
             return
         kept = {name: self._read(name) for name in self._index if name not in self._lacking}
@@ -128,6 +135,7 @@ class CompiledModules:
             _write(os.path.join(spare, self._name), content)
 
     def _current_group(self, name: str) -> list[Member]:
+        """Return a module's group, or an empty list if the group is missing or one of its sources has changed."""
         packed = self._read(name)
         group: list[Member] = marshal.loads(packed) if packed else []
         try:
@@ -136,6 +144,7 @@ class CompiledModules:
             return []
 
     def _read(self, name: str) -> bytes:
+        """Return a module's marshalled group, or no bytes if it is missing or damaged."""
         if self._file is None or name not in self._index:
             return b""
         try:
@@ -148,7 +157,7 @@ class CompiledModules:
 
 
 def _write(path: str, content: Callable[[], bytes]) -> bool:
-    """Returns whether that was possible. A cache only ever costs time."""
+    """Replace a file atomically, and tell whether that was possible. A failure only costs time in the next link."""
     draft = f"{path}.{os.getpid()}.draft"
     try:
         os.makedirs(os.path.dirname(os.path.dirname(path)), mode=0o700, exist_ok=True)
@@ -166,7 +175,10 @@ def _write(path: str, content: Callable[[], bytes]) -> bool:
 
 
 def _new_groups(lacking: dict[str, set[str]]) -> dict[str, bytes]:
-    """`sys.modules` is in the order in which imports ended, so each module comes after those that it needs."""
+    """Return a marshalled group for each module that the file lacked.
+
+    `sys.modules` is in the order in which imports ended, so each module comes after those that it needs.
+    """
     loaded = [name for name in sys.modules if name.startswith(_OURS)]
     groups: dict[str, bytes] = {}
     grouped: set[str] = set()
@@ -180,6 +192,7 @@ def _new_groups(lacking: dict[str, set[str]]) -> dict[str, bytes]:
 
 
 def _compile(name: str) -> Member | None:
+    """Return a loaded module as a member of a group, or None if it was not loaded from a source file."""
     loader = getattr(getattr(sys.modules[name], "__spec__", None), "loader", None)
     if not isinstance(loader, SourceFileLoader):
         return None
@@ -188,6 +201,7 @@ def _compile(name: str) -> Member | None:
 
 
 def _pack(groups: dict[str, bytes]) -> bytes:
+    """Return the content of a file with these groups."""
     index, content = {}, bytearray()
     for name, packed in groups.items():
         if packed:
@@ -198,7 +212,10 @@ def _pack(groups: dict[str, bytes]) -> bytes:
 
 
 def _identity(path: str) -> object:
-    """Times in whole seconds may be those of a container's image, which the next image has too."""
+    """Return a value that changes when a source file does.
+
+    Times in whole seconds may be those of a container's image, which the next image has too. Then the content is hashed.
+    """
     status = os.stat(path)
     if status.st_ctime_ns % 10**9:
         return status.st_mtime_ns, status.st_ctime_ns, status.st_size

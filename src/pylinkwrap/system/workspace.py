@@ -1,4 +1,4 @@
-"""The intermediate files of one link. Leaving the workspace removes its temporary folder."""
+"""Holds the intermediate files of one link."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from pylinkwrap.formats.binary import ByteRange, write_ranges
 
 
 class Workspace:
-    """`kept_in` names a folder that outlives the link."""
+    """Hands out the paths of a link's intermediate files. Leaving its `with` block removes the temporary folder.
+
+    `kept_in` is the folder of `--save-temps`, which outlives the link. The temporary folder is created on first use.
+    """
 
     def __init__(self, environment: dict[str, str], kept_in: str = "") -> None:
         self.kept_in = kept_in
         self._parent = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
-        self.origins: dict[str, str] = {}  # by the path of each copy that we have made, the user's file
+        self.origins: dict[str, str] = {}  # maps each copy that we have made to the user's file
         self._temporary = ""
         self._creating = allocate_lock()
 
@@ -29,13 +32,14 @@ class Workspace:
             _remove_tree(self._temporary)  # a signal may have cut the first attempt short
 
     def scratch(self, name: str = "") -> str:
-        """A path for something that is never kept."""
+        """Return a temporary path for a file that even `--save-temps` does not keep."""
         with self._creating:
             if not self._temporary:
                 self._create_temporary()
         return self._temporary + os.sep + name
 
     def write_scratch(self, name: str, content: bytes) -> str:
+        """Write a file that is never kept, and return its path."""
         write_ranges(self.scratch(name), [ByteRange.of_bytes(content)])
         return self.scratch(name)
 
@@ -56,7 +60,7 @@ class Workspace:
         return text
 
     def path(self, name: str = "") -> str:
-        """A path for an intermediate file. Names are ours; none comes from an input."""
+        """Return the path of an intermediate file. The name must be one of ours, and never come from an input."""
         return os.path.join(self.kept_in, name) if self.kept_in else self.scratch(name)
 
     def moved_to(self, folder: str, words: list[str]) -> list[str]:
@@ -66,10 +70,12 @@ class Workspace:
         return [word.replace(self._temporary, folder) for word in words]
 
     def files(self) -> list[str]:
-        folders = filter(os.path.isdir, (self._temporary, self.kept_in))
-        return [
-            os.path.join(parent, name) for folder in folders for parent, _, names in os.walk(folder) for name in names
-        ]
+        """Return the paths of all the files that the workspace holds."""
+        paths = []
+        for folder in filter(os.path.isdir, (self._temporary, self.kept_in)):
+            for parent, _, names in os.walk(folder):
+                paths += [os.path.join(parent, name) for name in names]
+        return paths
 
     def _create_temporary(self) -> None:
         self._temporary = os.path.join(os.path.abspath(self._parent), "pylinkwrap-" + os.urandom(6).hex())
@@ -82,6 +88,7 @@ class Workspace:
 
 
 def remove_quietly(path: str) -> None:
+    """Remove a file if that is possible."""
     try:
         os.unlink(path)
     except OSError:
@@ -89,6 +96,7 @@ def remove_quietly(path: str) -> None:
 
 
 def _remove_tree(folder: str) -> None:
+    """Remove a folder as far as possible. `shutil` is not used, because it is slow to import."""
     if not folder:
         return
     try:
