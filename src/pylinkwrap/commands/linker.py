@@ -156,7 +156,7 @@ def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:
     except LinkError:  # a home that cannot be written to
         shims = install_shims(runner.workspace.scratch("shims"))
     words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(ours)]
-    argv = invocation._replace(arguments=[Argument("", words, False)]).command(
+    argv = invocation._replace(arguments=[Argument("", words, False)]).argv_with(
         Additions(), lambda text: runner.workspace.write_scratch("cc.rsp", text)
     )
     if status := runner.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:

@@ -66,7 +66,7 @@ class RealLinker(SearchingLinker):
     def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
         """The link itself."""
         runner = self.runner
-        argv = self._with_copies_kept().command(
+        argv = self._with_copies_kept().argv_with(
             additions, lambda text: runner.write("host.rsp", [ByteRange.of_bytes(text)])
         )
         finished = runner.run_for_output(argv, capture=capture, variables=variables)

@@ -1,4 +1,4 @@
-"""Binding each entry to its symbol in each image, and refusing what would not launch."""
+"""The phase that binds each entry to its symbol in each image, and refuses a link whose kernels would not launch."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from pylinkwrap.runtimes.table import SYCL
 def bind_kernels(
     link: Link, selection: Selection, plans: list[Plan], clashes: list[Clash], images: list[Image]
 ) -> Bindings:
+    """Return the bindings of all entries. Raise LaunchError if a kernel or a variable would be missing at launch."""
     entries = _with_sizes_of_created_globals([*selection.entries, *_entries_from(images)], images)
     bindings = Bindings(entries, bind_entries(entries, images))
     explain_images(plans, images, bindings.images, link)
@@ -27,24 +28,26 @@ def bind_kernels(
 
 
 def _entries_from(images: list[Image]) -> list[Entry]:
-    """Make entries for SYCL's kernels, since its host code has none. A container lists its kernels itself."""
-    made = (
-        Entry(kernel, runtime=kind, origin=ObjectId.named(f"the image for {image.target}"))
-        for image in images
-        for kind in image.runtimes
-        if kind == SYCL and not is_offload_binary(image.content.view())
-        for kernel in image.contents.kernels
-    )
-    return list(dict.fromkeys(made))
+    """Make entries for SYCL's kernels, since its host code has none. An offload binary lists its kernels itself."""
+    entries = []
+    for image in images:
+        if SYCL in image.runtimes and not is_offload_binary(image.content.view()):
+            origin = ObjectId.named(f"the image for {image.target}")
+            entries += [Entry(kernel, runtime=SYCL, origin=origin) for kernel in image.contents.kernels]
+    return list(dict.fromkeys(entries))
 
 
 def _with_sizes_of_created_globals(entries: list[Entry], images: list[Image]) -> list[Entry]:
-    """`--kernel=NAME` may name a global. The images tell that, and its size."""
+    """Give each entry from `--kernel=NAME` a size, if the images show that it names a variable and not a kernel."""
     created = [entry for entry in entries if entry.is_created and not entry.size]
+    if not created:
+        return entries
+
     sizes: dict[Entry, int] = {}
-    for contents in (image.contents for image in images if created):
-        kernels, variables = candidates_among(contents.kernels, created), candidates_among(contents.variables, created)
+    for image in images:
+        kernels = candidates_among(image.contents.kernels, created)
+        variables = candidates_among(image.contents.variables, created)
         for entry, as_kernel, as_variable in zip(created, kernels, variables, strict=True):
             if as_variable and not as_kernel:
-                sizes.setdefault(entry, contents.sizes.get(as_variable[0]) or 1)  # 0 would mean a kernel
-    return [entry._replace(size=sizes[entry]) if entry in sizes else entry for entry in entries] if sizes else entries
+                sizes.setdefault(entry, image.contents.sizes.get(as_variable[0]) or 1)  # 0 would mean a kernel
+    return [entry._replace(size=sizes[entry]) if entry in sizes else entry for entry in entries]

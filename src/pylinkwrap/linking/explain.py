@@ -1,4 +1,6 @@
-"""`--explain`: where device code came from, why each member was taken or left, how each name was bound."""
+"""Prints the lines of `--explain`: where device code came from, why each member was extracted, and how names were
+bound.
+"""
 
 from __future__ import annotations
 
@@ -19,44 +21,47 @@ if TYPE_CHECKING:
 
 
 def explain_inputs(link: Link, selection: Selection, code: list[DeviceObject]) -> None:
-    if link.options.explain:
-        toolchain = link.toolchain
-        link.diagnostics.tell(
-            f"toolchain {toolchain.name} ({toolchain.tools.get('lld', 'no ld.lld')}): {toolchain.reason}"
-        )
-        for line in (
-            *_origins(code),
-            *_members(selection, link.inputs),
-            *_plain_members(code),
-            *_registrars(selection),
-        ):
-            link.diagnostics.tell(line)
+    """Under `--explain`, print which toolchain and which inputs the device link uses."""
+    if not link.options.explain:
+        return
+    toolchain = link.toolchain
+    lines = [f"toolchain {toolchain.name} ({toolchain.tools.get('lld', 'no ld.lld')}): {toolchain.reason}"]
+    lines += _origins(code)
+    lines += _members(selection, link.inputs)
+    lines += _plain_members(code)
+    lines += _registrars(selection)
+    for line in lines:
+        link.diagnostics.tell(line)
 
 
 def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImage], link: Link) -> None:
+    """Under `--explain`, print how each image was made, and the symbol that each entry is bound to."""
     if not link.options.explain:
         return
     for plan, image in zip(plans, images, strict=True):
         cache = "cache hit" if image.cached else "cache miss" if link.cache.reuses_results else "cache off"
         sources = f"{len(plan.required)} inputs, {len(plan.lazy)} on offer"
         link.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
-        for binding in (binding for own in bound if own.image is image for binding in own.bindings):
+        bindings = [binding for bound_image in bound if bound_image.image is image for binding in bound_image.bindings]
+        for binding in bindings:
             found = f"{describe(binding.device_name)}, by {binding.match.rule}" if binding.device_name else "nothing"
             link.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
 
 
 def _origins(code: list[DeviceObject]) -> Iterator[str]:
-    brought: dict[ObjectId, list[str]] = {}
+    """Yield a line for each input, with the runtimes and targets that it has device code for."""
+    by_origin: dict[ObjectId, list[str]] = {}
     for device_object in code:
         if not device_object.lazy:
-            brought.setdefault(device_object.origin, []).append(
+            by_origin.setdefault(device_object.origin, []).append(
                 f"{device_object.runtime or 'plain'} code for {device_object.target}"
             )
-    for origin, descriptions in brought.items():
+    for origin, descriptions in by_origin.items():
         yield f"{origin.label} brings {', '.join(dict.fromkeys(descriptions))}"
 
 
 def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
+    """Yield a line for each archive member, saying whether the host link extracts it, and why."""
     users = _first_users(selection, inputs) if any(host_object.lazy for host_object in selection.extracted) else {}
     for host_object in selection.extracted:
         if host_object in selection.loaded_by_lto_plugin:
@@ -74,20 +79,25 @@ def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
 
 
 def _first_users(selection: Selection, inputs: Inputs) -> dict[str, str]:
-    left, users = {host_object.id for host_object in selection.unextracted}, dict[str, str]()
+    """Map each undefined host symbol to the label of the first object that refers to it."""
+    unextracted = {host_object.id for host_object in selection.unextracted}
+    users: dict[str, str] = {}
     for object_id, _, undefined in inputs.symbols.references():
-        for symbol in undefined if object_id not in left else ():
-            users.setdefault(symbol.name, object_id.label)
+        if object_id not in unextracted:
+            for symbol in undefined:
+                users.setdefault(symbol.name, object_id.label)
     return users
 
 
 def _plain_members(code: list[DeviceObject]) -> Iterator[str]:
+    """Yield a line for each member of a plain device library that no entry needs."""
     for device_object in code:
         if device_object.is_plain and device_object.lazy:
             yield f"{device_object.label} was left: no host entry names its kernels; other device code may still use it"
 
 
 def _registrars(selection: Selection) -> Iterator[str]:
+    """Yield a line for each object that registers images by itself."""
     for host_object in selection.extracted:
         if host_object.id.path in selection.replaced_registrations:
             yield f"{host_object.label}, from LLVM's wrapper, does not serve every entry and is replaced"

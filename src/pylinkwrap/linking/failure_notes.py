@@ -1,4 +1,7 @@
-"""Explaining the symbols that fail a device link. After LTO the linker cannot say who used them."""
+"""Adds notes to a device link that failed on undefined or duplicate symbols.
+
+After LTO the linker cannot say which object used a symbol, and it never knows what the host link has.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from pylinkwrap.system.places import is_installed
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
-# The compiler adds these by itself, so where they are defined would tell the user nothing.
+# The compiler adds these symbols by itself, so naming their definitions would not help. Each key holds name prefixes.
 _OF_THE_COMPILER = {
     ("__llvm_profile_", "__llvm_prf_", "__llvm_coverage_", "__covrec_", "llvm_gcda_", "llvm_gcov_", "__llvm_gcov_"): (
         "the device code was compiled for coverage or profiling, which a GPU has no runtime for. Put -Xarch_host"
@@ -32,57 +35,58 @@ _OF_THE_COMPILER = {
 
 
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
+    """Return a note for each undefined symbol, naming the objects that use it and the likely fix.
+
+    `printed_names` are as the linker printed them, so they may be demangled.
+    """
     names = printed_names[:_MOST_EXPLAINED]
     users: dict[str, list[str]] = {}
     for code in link.plan.symbols.linked:
         for symbol in link.plan.symbols.symbols_of(code):
             if not symbol.defined and (symbol.name in names or demangle(symbol.name) in names):
                 users.setdefault(symbol.name, []).append(code.label)
+
     notes = []
     for name, labels in users.items():
         who = ", ".join(labels[:_MOST_USERS])
         if len(labels) > _MOST_USERS:
             who += f" and {len(labels) - _MOST_USERS} more"
-        notes.append(f"{demangle(name)} is used by the device code of {who}; {_way_out(name, link)}")
+        notes.append(f"{demangle(name)} is used by the device code of {who}; {_why_undefined(name, link)}")
     return notes
 
 
 def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
-    notes = [_known_cure(name, link) for name in names]
+    """Return notes for those duplicate symbols whose cause we know."""
+    notes = [_fix_for_compiler_symbol(name, link) for name in names]
     for runtime in map(runtime_for, link.plan.runtimes):
         notes += [runtime.advice_on_symbol(name, link.target, is_duplicate=True) for name in names]
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _known_cure(symbol: str, link: DeviceLink) -> str:
-    cures = (cure for beginnings, cure in _OF_THE_COMPILER.items() if symbol.startswith(beginnings))
-    return next(cures, "") if link.target.traits.is_gpu else ""
+def _fix_for_compiler_symbol(symbol: str, link: DeviceLink) -> str:
+    """Return the fix for a symbol that the compiler has added to GPU code, or "" for any other symbol."""
+    for prefixes, fix in _OF_THE_COMPILER.items():
+        if symbol.startswith(prefixes) and link.target.traits.is_gpu:
+            return fix
+    return ""
 
 
-def _way_out(symbol: str, link: DeviceLink) -> str:
-    if cure := _known_cure(symbol, link):
-        return cure
+def _why_undefined(symbol: str, link: DeviceLink) -> str:
+    """Say why the device link has no definition of a symbol, and what the user can do."""
+    if fix := _fix_for_compiler_symbol(symbol, link):
+        return fix
     definer = link.inputs.symbols.definer(symbol)
-    advice = (
-        runtime_for(kind).advice_on_symbol(symbol, link.target, is_duplicate=False) for kind in link.plan.runtimes
-    )
-    if definer is None and (known := next(filter(None, advice), "")):
-        return known
-    if definer is None and symbol.startswith((device := device_for(link.target)).math_symbols):
-        if not device.math_libraries(link):
-            return device.math_advice
-        return f"the libraries in {os.path.dirname(device.math_libraries(link)[0])} do not have it for {link.target}"
     if definer is None:
-        return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
+        return _why_defined_nowhere(symbol, link)
+
     file, object_id = definer
     label = object_id.label
-    if _is_installed(file.path, link) and not any(
-        host_object.id.archive == file.path for host_object in link.inputs.objects
-    ):
+    has_device_code = any(host_object.id.archive == file.path for host_object in link.inputs.objects)
+    if _is_installed(file.path, link) and not has_device_code:
         return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
     if file.path in link.inputs.sharing_libraries and any(code.library for code in link.plan.required):
         return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
-    if file.file_type == identify.SHARED and _could_offer_code(file.path, link):
+    if file.file_type == identify.SHARED and _could_export_code(file.path, link):
         return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
     if file.file_type == identify.SHARED:
         return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
@@ -90,48 +94,63 @@ def _way_out(symbol: str, link: DeviceLink) -> str:
     return f"{label} defines it {_for_whom(host_object, link)}"
 
 
+def _why_defined_nowhere(symbol: str, link: DeviceLink) -> str:
+    """Explain an undefined device symbol that the host link does not define either."""
+    for runtime in map(runtime_for, link.plan.runtimes):
+        if advice := runtime.advice_on_symbol(symbol, link.target, is_duplicate=False):
+            return advice
+
+    device = device_for(link.target)
+    if not symbol.startswith(device.math_symbols):
+        return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
+    if libraries := device.math_libraries(link):
+        return f"the libraries in {os.path.dirname(libraries[0])} do not have it for {link.target}"
+    return device.math_advice
+
+
 def _about_closed_libraries(link: DeviceLink) -> str:
-    """A GPU's function has no host symbol, so we cannot tell which library has it."""
+    """Return a sentence that names the shared libraries which have device code and do not export it.
+
+    A GPU function has no host symbol, so we cannot tell which of them defines it.
+    """
     shared = (file.path for file in link.inputs.files if file.file_type == identify.SHARED)
-    closed = [path for path in shared if path not in link.inputs.sharing_libraries and _could_offer_code(path, link)]
+    closed = [path for path in shared if path not in link.inputs.sharing_libraries and _could_export_code(path, link)]
     return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
 
 
-def _could_offer_code(path: str, link: DeviceLink) -> bool:
-    """Whether it is an ELF library of the user's, with device code that we could have linked."""
+def _could_export_code(path: str, link: DeviceLink) -> bool:
+    """Tell whether a file is one of the user's ELF libraries, with device code that we could have exported."""
     library = open_elf(path)
     if library is None or _is_installed(path, link):
         return False
-    kinds = set(link.plan.runtimes) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
-    return library.has_entries() or any(library.mentions(encode(RUNTIMES[kind].image_section)) for kind in kinds)
+    runtimes = set(link.plan.runtimes) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
+    return library.has_entries() or any(library.mentions(encode(RUNTIMES[name].image_section)) for name in runtimes)
 
 
 def _is_installed(path: str, link: DeviceLink) -> bool:
-    """Whether it came with the system, a compiler or a runtime, so that the user cannot build it again."""
+    """Tell whether a file came with the system, a compiler or a runtime, so that the user cannot build it again."""
     parent = link.parent
     folders = [*parent.toolchain.runtime_dirs, *parent.options.rocm_paths, link.command.sysroot.rstrip("/")]
     return is_installed(link.inputs.origins.get(path, path), [folder for folder in folders if folder])
 
 
 def _for_whom(host_object: HostObject | None, link: DeviceLink) -> str:
-    if host_object is not None and host_object.damage:
+    """Finish the sentence "OBJECT defines it ...". `host_object` is None if that object does not offload."""
+    only_for_the_host = f"only for the host. Compile it for {link.target} too"
+    if host_object is None:
+        return only_for_the_host
+    if host_object.damage:
         return f"for the host, and its device code cannot be read: {host_object.damage}"
-    if (
-        host_object is not None
-        and host_object.registers_with
-        and not host_object.code
-        and not host_object.registration_symbols
-    ):
+    if host_object.registers_with and not host_object.code and not host_object.registration_symbols:
         return (
             "only for the host, as other objects see it: its device code is linked already."
             " Link with the objects that it was made from"
         )
-    if host_object is not None and (of_nvcc := code_linked_elsewhere(host_object)):
-        targets = ", ".join(dict.fromkeys(piece.target.processor for piece in of_nvcc))
+    if cubins := code_linked_elsewhere(host_object):
+        targets = ", ".join(dict.fromkeys(cubin.target.processor for cubin in cubins))
         return f"for the host; no cubin of it that runs on {link.target} does (it has code for {targets})"
-    code = host_object.code if host_object else ()
-    if any(parse_target(piece.triple, piece.arch).serves(link.target) for piece in code):
+    if any(parse_target(code.triple, code.arch).serves(link.target) for code in host_object.code):
         return f"for the host, and not in its code for {link.target}. Mark it `declare target` or `__device__` there"
-    if code:
+    if host_object.code:
         return f"for the host, and has no code for {link.target}. Compile it for that too"
-    return f"only for the host. Compile it for {link.target} too"
+    return only_for_the_host

@@ -1,4 +1,4 @@
-"""Linking every planned image."""
+"""The phase that runs the device links, side by side, and turns their results into images."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ _MOST_MISSING_NAMED = 3
 
 
 class LinkedImages(Record):
+    """The result of this phase."""
+
     images: list[Image]  # one for each plan
     exports: tuple[SharedUnit, ...]  # what the output records for later links
 
@@ -57,6 +59,7 @@ def link_images(
 
 
 def _run_device_links(link: Link, plans: list[Plan]) -> list[Image]:
+    """Link the image of each plan, showing the progress on a terminal."""
     device_links = [_device_link(link, plan, plans[:at]) for at, plan in enumerate(plans)]
     names = [plan.target.arch or plan.target.triple for plan in plans]
     width = 0 if link.runner.is_verbose else link.diagnostics.terminal_width
@@ -70,6 +73,7 @@ def _run_device_links(link: Link, plans: list[Plan]) -> list[Image]:
 
 
 def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
+    """Return the request for one plan's link. `earlier` are the plans before it, whose file names it must not reuse."""
     name = _file_name(plan.target, earlier)
     shares_options = any(set(plan.linker_arguments).intersection(other.linker_arguments) for other in earlier)
     device_link = DeviceLink(plan, name, link, "." + name if shares_options else "")
@@ -81,11 +85,15 @@ def _device_link(link: Link, plan: Plan, earlier: list[Plan]) -> DeviceLink:
 
 
 def _is_linked_already(plan: Plan) -> bool:
+    """Tell whether the plan's only object is a finished image."""
     return plan.is_prelinked or (len(plan.required) == 1 and is_linked_elf(plan.required[0].content.view()))
 
 
 def _file_name(target: Target, earlier: list[Plan]) -> str:
-    """Readable, safe on every file system, and the same whichever other targets the link has."""
+    """Return the name for a target's intermediate files.
+
+    It is readable, safe on every file system, and the same whichever other targets the link has.
+    """
     return _spell(target) + "_" * sum(_spell(plan.target) == _spell(target) for plan in earlier)
 
 
@@ -96,6 +104,7 @@ def _spell(target: Target) -> str:
 
 
 def _link_one(link: DeviceLink) -> Recipe:
+    """Return the recipe for one image. If a job fails, add notes to its error that explain the likely cause."""
     first = link.plan.required[0]
     if _is_linked_already(link.plan):
         if first.query(lambda reader: reader.mentions(trampolines.SECTION.encode()), False):
@@ -109,10 +118,15 @@ def _link_one(link: DeviceLink) -> Recipe:
     except JobFailed as failure:
         from pylinkwrap.linking.failure_notes import explain_duplicates, explain_undefined
 
-        notes = explain_undefined(failure.symbols, link) if isinstance(failure, Undefined) else []
-        for note in explain_duplicates(failure.symbols, link) if isinstance(failure, Duplicate) else notes:
+        notes = []
+        if isinstance(failure, Undefined):
+            notes = explain_undefined(failure.symbols, link)
+        elif isinstance(failure, Duplicate):
+            notes = explain_duplicates(failure.symbols, link)
+        for note in notes:
             failure.add_explanation(note)
-        made_by, toolchain = link.parent.llvm, link.parent.toolchain
+        made_by = link.parent.llvm
+        toolchain = link.parent.toolchain
         if made_by > toolchain.llvm > 0:
             failure.add_explanation(
                 f"the objects are from LLVM {made_by}, and the linker is from LLVM {toolchain.llvm}, which cannot read"
@@ -128,6 +142,7 @@ def _link_one(link: DeviceLink) -> Recipe:
 
 
 def _image(link: DeviceLink, outcome: Outcome) -> Image:
+    """Read the result of a device link, and return it as an image."""
     plan = link.plan
     is_complete = not (outcome.content is plan.required[0].content or link.plan.linker_arguments)
     is_complete = is_complete and not any(imported.is_thread_local for imported in link.imports)
@@ -152,10 +167,10 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
 
 
 def emit_fat_binary(link: Link, images: list[Image]) -> None:
-    """What clang asks for while it compiles HIP without -fgpu-rdc."""
+    """Write the images as one fat binary, which clang asks for when it compiles HIP without -fgpu-rdc."""
     output = link.inputs.output
-    kinds = {kind for image in images for kind in image.runtimes}
-    parts = runtime_for(kinds.pop()).fat_binary(images, link) if len(kinds) == 1 else None
+    runtimes = {runtime for image in images for runtime in image.runtimes}
+    parts = runtime_for(runtimes.pop()).fat_binary(images, link) if len(runtimes) == 1 else None
     if parts is None:
         raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")
     link.runner.write_output(output, parts)

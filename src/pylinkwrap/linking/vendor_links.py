@@ -19,13 +19,13 @@ def run_vendor_links(link: Link, selection: Selection) -> VendorLinkResult:
     if link.inputs.rdc_libraries:
         names.append(NVCC)
     for name in dict.fromkeys(names):
-        taken = [host_object for host_object in selection.extracted if name in host_object.producers]
-        left = [host_object for host_object in selection.unextracted if name in host_object.producers]
-        if any(host_object.registration_symbols or host_object.has_own_linker for host_object in taken) or (
+        extracted = [host_object for host_object in selection.extracted if name in host_object.producers]
+        unextracted = [host_object for host_object in selection.unextracted if name in host_object.producers]
+        if any(host_object.registration_symbols or host_object.has_own_linker for host_object in extracted) or (
             name == NVCC and _has_work_for_nvcc(link)
         ):
             producer = producer_named(name)
-            own = producer.run_device_link(taken, left, selection.dead_kernels, link)
+            own = producer.run_device_link(extracted, unextracted, selection.dead_kernels, link)
             result = result.merged(own)
     return result
 

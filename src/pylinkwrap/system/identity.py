@@ -71,8 +71,9 @@ def _stat_signature(status: os.stat_result) -> str:
 def _has_real_times(path: str, status: os.stat_result) -> bool:
     """Tell whether a file's times show when it was written.
 
-    In an image such as squashfs, the image's maker chose the times, and the next image repeats the inodes too. Such times
-    are whole seconds, even when seen through an overlay. Or else the file is read-only, with equal ctime and mtime.
+    In an image such as squashfs, the image's maker chose the times, and the next image repeats the inodes too. Such
+    times are whole seconds, even when seen through an overlay. Or else the file is read-only, with equal ctime and
+    mtime.
     """
     if status.st_ctime_ns % 10**9 == 0:
         return False

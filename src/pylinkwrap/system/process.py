@@ -75,8 +75,8 @@ class Children:
     ) -> Finished:
         """Run a tool, and wait for it.
 
-        `variables` are added to the environment, and those whose value is None are removed. If `program` is given, that file
-        is run under the name `argv[0]`.
+        `variables` are added to the environment, and those whose value is None are removed. If `program` is given, that
+        file is run under the name `argv[0]`.
         """
         merged = {**self.environment, **recursion_markers(argv), **(variables or {})}
         try:

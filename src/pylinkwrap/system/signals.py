@@ -1,4 +1,7 @@
-"""Handles the signals that ask us to stop. Only `commands/` may use this, because signals belong to the whole process."""
+"""Handles the signals that ask us to stop.
+
+Only `commands/` may use this, because signals belong to the whole process.
+"""
 
 from __future__ import annotations
 

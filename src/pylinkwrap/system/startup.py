@@ -214,7 +214,8 @@ def _pack(groups: dict[str, bytes]) -> bytes:
 def _identity(path: str) -> object:
     """Return a value that changes when a source file does.
 
-    Times in whole seconds may be those of a container's image, which the next image has too. Then the content is hashed.
+    Times in whole seconds may be those of a container's image, which the next image has too. Then the content is
+    hashed.
     """
     status = os.stat(path)
     if status.st_ctime_ns % 10**9:

@@ -46,7 +46,7 @@ class Invocation(Record):
     is_wrapper: bool  # called for offloading, rather than in a plain linker's place
     advice: str = ""  # to print if that linker fails
 
-    def command(self, additions: Additions, write_response_file: Callable[[bytes], str]) -> list[str]:
+    def argv_with(self, additions: Additions, write_response_file: Callable[[bytes], str]) -> list[str]:
         """The user's arguments, token for token, between our additions; in a response file if need be."""
         words, given = all_words(self.arguments), as_given(self.arguments)
         flavor = words[:2] if words[:1] == ["-flavor"] else []  # it has to stay first

@@ -1,4 +1,4 @@
-"""Device definitions that the host link has once, and that several images of one program would each have.
+"""Finds definitions that exist once on the host, and of which several images of one program would each have a copy.
 
 A `-r` object and a shared library bring finished images. The host's linker and loader still merge their weak and inline
 definitions with ours, but nothing can merge those in the images.
@@ -30,33 +30,41 @@ _MOST_REPORTED = 5
 
 
 def check_copies(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:
-    findings = _check_parts(selection, plans) + _check_libraries(selection, plans, inputs)
+    """Report the device definitions that our images would duplicate in a `-r` object or a shared library."""
+    findings = _check_partial_links(selection, plans) + _check_libraries(selection, plans, inputs)
     return findings[:_MOST_REPORTED]
 
 
 def defined_names(plans: list[Plan]) -> set[str]:
+    """Return the names that the user's device code defines."""
     return set(_definitions(plans))
 
 
 def weak_variables(plans: list[Plan]) -> set[str]:
-    """The mutable ones, which another object may define too."""
+    """Return the mutable device variables that are weak, so that another object may define them too."""
     weak = {name for name, (symbol, _) in _definitions(plans).items() if symbol.weak}
     return weak & _mutable_variables(plans)
 
 
-def replaceable_definition(plans: list[Plan], taken: list[HostObject]) -> str:
-    """The name of one that a later link may replace, so that it matters which wins. Inline functions all do alike."""
-    on_the_host = {
-        symbol.name for host_object in taken for symbol in _host_symbols(host_object) if symbol.defined and symbol.weak
-    }
-    kernels = {entry.name for host_object in taken for entry in host_object.entries}
-    definitions = (symbol for symbol, _ in _definitions(plans).values())
-    functions = {symbol.name for symbol in definitions if symbol.weak and symbol.function} & on_the_host
-    plain = (name for name in functions - kernels if not name.startswith(("_Z", "__")))
-    return min((*weak_variables(plans), *plain), default="")
+def replaceable_definition(plans: list[Plan], extracted: list[HostObject]) -> str:
+    """Return the name of a weak device definition that a later link may preempt, or "" if there is none.
+
+    C++ inline functions do not count, because all their definitions behave alike.
+    """
+    weak_on_the_host: set[str] = set()
+    kernels: set[str] = set()
+    for host_object in extracted:
+        weak_on_the_host.update(symbol.name for symbol in _host_symbols(host_object) if symbol.defined and symbol.weak)
+        kernels.update(entry.name for entry in host_object.entries)
+
+    weak_functions = {symbol.name for symbol, _ in _definitions(plans).values() if symbol.weak and symbol.function}
+    candidates = (weak_functions & weak_on_the_host) - kernels
+    c_functions = {name for name in candidates if not name.startswith(("_Z", "__"))}
+    return min(weak_variables(plans) | c_functions, default="")
 
 
 def _linked_code(plans: list[Plan]) -> list[DeviceObject]:
+    """Return the user's device objects that go into the images."""
     return [
         device_object for plan in plans for device_object in plan.symbols.linked if not is_device_runtime(device_object)
     ]
@@ -74,7 +82,10 @@ def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
 
 
 def _mutable_variables(plans: list[Plan]) -> set[str]:
-    """OpenMP's named locks are left out, since kernels of different images do not exclude each other anyway."""
+    """Return the names of the user's mutable device variables.
+
+    OpenMP's named locks are left out, since kernels of different images do not exclude each other anyway.
+    """
     names = {name for device_object in _linked_code(plans) for name in users_variables(device_object)}
     return {name for name in names if "gomp_critical_user_" not in name}
 
@@ -83,39 +94,45 @@ def _host_symbols(host_object: HostObject) -> list[Symbol]:
     return symbols_of(reader_of(host_object.id.byte_range.view()))
 
 
-def _check_parts(selection: Selection, plans: list[Plan]) -> list[Finding]:
-    readers = (
-        (host_object, reader_of(host_object.id.byte_range.view()))
-        for host_object in selection.extracted
-        if host_object.registers_with
-    )
-    parts = [(host_object, reader) for host_object, reader in readers if reader and _is_sealed(reader)]
-    if not parts:
+def _check_partial_links(selection: Selection, plans: list[Plan]) -> list[Finding]:
+    """Report definitions that the image of a `-r` object has in common with ours, or with another such object's."""
+    partial_links = []
+    for host_object in selection.extracted:
+        reader = reader_of(host_object.id.byte_range.view()) if host_object.registers_with else None
+        if reader and _is_finalised(reader):
+            partial_links.append((host_object, reader))
+    if not partial_links:
         return []
-    known, variables, findings = _definitions(plans), _mutable_variables(plans), []
-    for host_object, reader in parts:
+
+    known = _definitions(plans)
+    variables = _mutable_variables(plans)
+    findings = []
+    for host_object, reader in partial_links:
         names = unless_damaged(lambda: _device_names(reader), set[str]())  # noqa: B023  it is called at once
         on_the_host = {symbol.name: symbol for symbol in symbols_of(reader) if symbol.defined}
         for name in sorted(names & known.keys()):
             other, label = known[name]
-            is_replaced = name in on_the_host and other.function and on_the_host[name].weak != other.weak
-            if name in variables or is_replaced:
-                problem = f"{host_object.label} and {label} each have their own {describe(name)} on the device"
-                cure = (
-                    f"{host_object.label} was finished by a link with -r;"
-                    " link the objects that it was made from instead"
-                )
-                findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
-        known |= {name: (on_the_host[name], host_object.label) for name in names & on_the_host.keys() - known.keys()}
+            is_preempted = name in on_the_host and other.function and on_the_host[name].weak != other.weak
+            if name in variables or is_preempted:
+                own = host_object.label
+                problem = f"{own} and {label} each have their own {describe(name)} on the device"
+                fix = f"{own} was finished by a link with -r; link the objects that it was made from instead"
+                findings.append(Finding(ERROR, f"{problem}, and the host has one. {fix}"))
+        for name in names & on_the_host.keys():
+            known.setdefault(name, (on_the_host[name], host_object.label))
     return findings
 
 
-def _is_sealed(reader: ObjectFile) -> bool:
+def _is_finalised(reader: ObjectFile) -> bool:
+    """Tell whether an object is from one of our `-r` links, and has finished images."""
     return reader.mentions(SEALED_OFFLOAD_SECTION.encode()) or reader.mentions(device_names.SECTION.encode())
 
 
 def _device_names(part: ObjectFile) -> set[str]:
-    """An older `-r` object has no list, and then its images have to tell."""
+    """Return the names that the device code of a `-r` object defines.
+
+    An older object has no list, so its images tell.
+    """
     if lists := part.sections_named(device_names.SECTION):
         return {name for section in lists for name in device_names.read_names(section)}
 
@@ -125,15 +142,21 @@ def _device_names(part: ObjectFile) -> set[str]:
 
 
 def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:
-    """A library that offers its device code is taken in instead."""
+    """Report variables that our images have in common with the image of a shared library.
+
+    A library that exports its device code does not count, because that code is imported into our images.
+    """
     closed = [
         file
         for file in inputs.files
         if file.path in inputs.offloading_libraries and file.path not in inputs.sharing_libraries
     ]
     variables = {entry.name: entry for entry in selection.entries if not entry.is_kernel}
+    if not variables:
+        return []
+
     findings = []
-    for file in closed if variables else ():
+    for file in closed:
         if not (exported := inputs.symbols.defined(set(variables), [file])):
             continue
         try:
@@ -143,8 +166,8 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
             continue  # the check of the output says so
         for name in sorted(exported & registered & _mutable_variables(plans)):
             problem = f"{variables[name].label} and {file.path} each have their own {describe(name)} on the device"
-            cure = "Give your variable hidden visibility or another name"
+            fix = "Give your variable hidden visibility or another name"
             if not is_installed(file.path, []):
-                cure += f", or link {file.path} with --export-device-code"
-            findings.append(Finding(ERROR, f"{problem}, and the host has one. {cure}"))
+                fix += f", or link {file.path} with --export-device-code"
+            findings.append(Finding(ERROR, f"{problem}, and the host has one. {fix}"))
     return findings

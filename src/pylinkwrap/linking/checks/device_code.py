@@ -1,4 +1,4 @@
-"""The checks that need the device code of each object, and so can be made only before the host link."""
+"""Runs the checks that need the device code of each object, and so can be made only before the host link."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from pylinkwrap.verification.checks.bindings import check_bindings
 def check_before_the_host_link(
     selection: Selection, plans: list[Plan], clashes: list[Clash], bindings: Bindings, link: Link
 ) -> None:
+    """Report the kernels and variables that would be missing, duplicated or unregistered at launch."""
     policy = link.options.missing_kernels
     findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, link.inputs)
-    findings += _check_entry_kinds(selection)
+    findings += _check_entry_flags(selection)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], link.diagnostics)
     # Where the only images are an object's own, the message should say what those have instead.
     of_objects = [image for registration in selection.self_registrations for image in registration.images]
@@ -29,11 +30,13 @@ def check_before_the_host_link(
     report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
 
 
-def _check_entry_kinds(selection: Selection) -> list[Finding]:
-    kinds, findings = EntryRuntimes(), []
+def _check_entry_flags(selection: Selection) -> list[Finding]:
+    """Report the entries that their runtime cannot register, such as LLVM 19's managed variables."""
+    runtimes = EntryRuntimes()
+    findings = []
     for host_object in selection.extracted:
-        for entry in (entry for entry in host_object.entries if entry.flags):
-            kind = kinds.runtime_if_bound(entry)
-            if kind in RUNTIMES and (reason := runtime_for(kind).why_not_registered(entry)):
+        for entry in host_object.entries:
+            runtime = runtimes.runtime_if_bound(entry) if entry.flags else ""
+            if runtime in RUNTIMES and (reason := runtime_for(runtime).why_not_registered(entry)):
                 findings.append(Finding(ERROR, f"{host_object.label}: {describe(entry.name)} {reason}"))
     return findings

@@ -1,4 +1,4 @@
-"""Different kernels under one name. Kernels are weak, so the device link silently keeps the first.
+"""Finds different kernels that have one name. Kernels are weak, so the device link would silently keep the first.
 
 OpenMP names a kernel after its file, function and line. A static function that is compiled twice, with
 different macros, gives two kernels of one name. Templates and inline functions share names by design.
@@ -20,10 +20,12 @@ _UNNAMED_TYPE = "$_"  # how clang begins the name of a lambda or class that no o
 
 
 class Clash(Record):
+    """Two objects that have different kernels under one name."""
+
     name: str
     first: str  # the labels of two objects whose kernels differ
     second: str
-    is_offered: bool = False  # a library has one of them, and that one cannot be renamed
+    is_imported: bool = False  # one of them is from a shared library, and cannot be renamed
 
     @property
     def problem(self) -> str:
@@ -31,7 +33,8 @@ class Clash(Record):
 
 
 def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Clash]:
-    offered, repeated = _offered_kernels(plans, selection)
+    """Return a clash for each kernel name whose definitions differ in their code."""
+    imported, repeated = _imported_kernels(plans, selection)
     suspects = sorted(filter(may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
         return []
@@ -39,7 +42,8 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
 
     clashes: dict[str, Clash] = {}
     for plan in plans:
-        variants: dict[tuple[str, str], dict[str, str]] = {}  # by name and form: the first object with each digest
+        # maps a name and a form to the first object with each digest
+        variants: dict[tuple[str, str], dict[str, str]] = {}
         suspects_by_code: dict[DeviceObject, list[str]] = {}
         for name in suspects:
             for code, _ in plan.symbols.definitions.get(name, ()):
@@ -52,14 +56,14 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
         for (name, _), labels in variants.items():
             if len(labels) > 1:
                 first, second, *_ = labels.values()
-                clashes[name] = Clash(name, first, second, name in offered)
+                clashes[name] = Clash(name, first, second, name in imported)
     return list(clashes.values())
 
 
 def private_handles(entries: list[Entry]) -> list[str]:
-    """The host symbols that stand for kernels which another module may have a different one of.
+    """Return the host handles of those OpenMP kernels of which another module may have a different one.
 
-    They are weak, so the linker or the loader would otherwise merge them with that module's.
+    The handles are weak. Unless we hide them, the linker or the loader merges them with that module's.
     """
     return [
         f".{entry.name}.region_id"
@@ -69,37 +73,44 @@ def private_handles(entries: list[Entry]) -> list[str]:
 
 
 def refusal_of(clash: Clash) -> Finding:
-    """For one that renaming could not settle."""
-    cure = "Give the functions different names, or compile both files with the same macros and options"
-    return Finding(ERROR, f"{clash.problem}; both would run the first. {cure}")
+    """Return the error for a clash that renaming could not resolve."""
+    fix = "Give the functions different names, or compile both files with the same macros and options"
+    return Finding(ERROR, f"{clash.problem}; both would run the first. {fix}")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:
-    seen, repeated, kinds = set(), set(), EntryRuntimes()
+    """Return the names of the kernels that have more than one entry."""
+    runtimes = EntryRuntimes()
+    seen = set()
+    repeated = set()
     for host_object in selection.extracted:
         for entry in host_object.entries:
             if entry.name not in seen:
                 seen.add(entry.name)
-            elif entry.is_kernel and kinds.runtime_if_bound(entry):
+            elif entry.is_kernel and runtimes.runtime_if_bound(entry):
                 repeated.add(entry.name)
     return repeated
 
 
-def _offered_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str], set[str]]:
-    """The OpenMP kernels of the libraries that were taken in, and those of them that another object has too."""
-    offered, repeated = set[str](), set[str]()
+def _imported_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str], set[str]]:
+    """Return the OpenMP kernels of the imported libraries, and those of them that another object has too."""
+    imported: set[str] = set()
+    repeated: set[str] = set()
     for plan in plans:
-        symbols = (symbol for code in plan.required if code.library for symbol in plan.symbols.symbols_of(code))
-        names = [
-            symbol.name
-            for symbol in symbols
-            if symbol.defined and symbol.function and symbol.name.startswith(TARGET_REGION)
-        ]
-        seen = {entry.name for entry in selection.entries} if names else set()
-        for name in names:
-            (repeated if name in seen else seen).add(name)
-        offered.update(names)
-    return offered, repeated
+        names = []
+        for device_object in plan.required:
+            if device_object.library:
+                symbols = plan.symbols.symbols_of(device_object)
+                names += [symbol.name for symbol in symbols if symbol.defined and symbol.function]
+        kernels = [name for name in names if name.startswith(TARGET_REGION)]
+
+        seen = {entry.name for entry in selection.entries} if kernels else set()
+        for name in kernels:
+            if name in seen:
+                repeated.add(name)
+            seen.add(name)
+        imported.update(kernels)
+    return imported, repeated
 
 
 def may_differ(name: str) -> bool:

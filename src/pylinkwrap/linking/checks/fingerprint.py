@@ -1,4 +1,4 @@
-"""Telling whether two objects have the same kernel, for `duplicates.py`.
+"""Tells whether two objects have the same kernel, for `duplicates.py`.
 
 A kernel's fingerprint is a digest of its code and of everything private to its object that the code reaches. It leaves
 out what depends only on the rest of the object: addresses, the names of private symbols, and the numbers of types.
@@ -27,6 +27,8 @@ _LONGEST_STRING = 1 << 16
 
 
 class Fingerprint(Record):
+    """A content hash of one kernel."""
+
     form: str  # ELF or BITCODE; only fingerprints of one form can be compared
     digest: str
 
@@ -117,6 +119,7 @@ class _MachineCode:
         return b"\n".join(parts)
 
     def _relocated_references(self, source: _Range, kernel: str) -> list[_Reference]:
+        """Return the references that relocations make from a range."""
         if source.section not in self._relocations:
             self._relocations[source.section] = sorted(self._file.relocations(self._file.section_at(source.section)))
         rows = self._relocations[source.section]

@@ -1,4 +1,4 @@
-"""Options that ask for something of a device link which is not ours."""
+"""Refuses options for a device link that nvcc or clang has already done, since they could have no effect."""
 
 from __future__ import annotations
 

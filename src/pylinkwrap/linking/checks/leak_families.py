@@ -1,4 +1,4 @@
-"""The symbols that exist only on a device. A profile adds families under `[[device_symbols]]`.
+"""Lists the symbols that exist only on a device. A profile adds families under `[[device_symbols]]`.
 
 A pattern is a whole name, or a beginning followed by `*`. Profiles may also use `?`, `[...]` and `*` anywhere.
 """
@@ -13,12 +13,16 @@ from pylinkwrap.toolchain.toolchain import profile_folders
 
 
 class Leak(Record):
+    """A device-only symbol that host code refers to."""
+
     symbol: str
     family: str
     is_function: bool
 
 
 class Family(Record):
+    """The device-only symbols of one library or runtime, as patterns."""
+
     name: str
     functions: tuple[str, ...]
     variables: tuple[str, ...] = ()
@@ -45,13 +49,18 @@ FAMILIES = (
 
 
 class Families:
+    """Recognises the symbols of our own families, and of the `extra` ones from a profile."""
+
     def __init__(self, extra: list[tuple[str, list[str], list[str]]]) -> None:
         families = [*FAMILIES, *(Family(name, tuple(functions), tuple(data)) for name, functions, data in extra)]
-        self._patterns = [(pattern, family.name, pattern in family.functions)
-                          for family in families for pattern in family.functions + family.variables]  # fmt: skip
+        self._patterns = []
+        for family in families:
+            for pattern in family.functions + family.variables:
+                self._patterns.append((pattern, family.name, pattern in family.functions))
         self.beginnings = tuple(_fixed_beginning(pattern) for pattern, _, _ in self._patterns)
 
     def find(self, symbol: str) -> Leak | None:
+        """Return the symbol as a leak if it belongs to one of the families."""
         if symbol.startswith(self.beginnings):
             from fnmatch import fnmatchcase  # imports `re`
 
@@ -62,11 +71,12 @@ class Families:
 
 
 def load_families(choice: str, toolchains: Toolchains) -> Families:
-    """A plain link needs no toolchain, unless a profile of the user's may add families."""
+    """Return the families for the chosen toolchain. It is looked for only if a user's profile may add a family."""
     users_profiles, _ = profile_folders()
     is_custom = choice or os.path.isdir(users_profiles)
     return Families(toolchains.get(choice).device_symbols if is_custom else [])
 
 
 def _fixed_beginning(pattern: str) -> str:
+    """Return the part of a pattern before its first wildcard."""
     return pattern.partition("*")[0].partition("?")[0].partition("[")[0]

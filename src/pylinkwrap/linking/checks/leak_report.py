@@ -1,4 +1,7 @@
-"""Saying who uses a leaked symbol. Only a link that has one comes here, so this may take lief's time."""
+"""Names the host functions that use a device-only symbol.
+
+Only a link with such a symbol comes here, so this module can afford to import lief.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import demangle
 
 _MOST_USERS = 8
-_WAY_OUT = (
+_FIX = (
     "device-only code was compiled for the host; compile it for the device only,"
     " or pass --device-leaks=stub to define stubs that abort when called"
 )
@@ -26,22 +29,26 @@ class _User(Record):
     label: str
 
 
-def describe_leaks(leaks: list[Leak], output: str, index: SymbolFinder, survivors: set[str]) -> list[str]:
-    """`survivors` are the output's symbols, if it has any: collected code is not worth naming."""
+def describe_leaks(leaks: list[Leak], output: str, index: SymbolFinder, in_output: set[str]) -> list[str]:
+    """Return a message for each leak.
+
+    `in_output` are the output's symbols, if it has any. Users that the linker has collected as garbage are not named.
+    """
     users = _users({leak.symbol for leak in leaks}, index)
     messages = []
     for leak in leaks:
-        found = [user for user in users[leak.symbol] if user.function in survivors] or users[leak.symbol]
+        found = [user for user in users[leak.symbol] if user.function in in_output] or users[leak.symbol]
         lines = [f"{output}: host code refers to the device-only symbol {demangle(leak.symbol)}, of {leak.family}"]
         for function, label in found[:_MOST_USERS]:
             lines.append(f"  used by {demangle(function)} in {label}" if function else f"  used in {label}")
         if len(found) > _MOST_USERS:
             lines.append(f"  and by {len(found) - _MOST_USERS} more")
         messages.append("\n".join(lines))
-    return [*messages[:-1], messages[-1] + "\n" + _WAY_OUT]
+    return [*messages[:-1], messages[-1] + "\n" + _FIX]
 
 
 def _users(names: set[str], index: SymbolFinder) -> dict[str, list[_User]]:
+    """Map each of these symbols to the functions, or else the objects, that refer to it."""
     users: dict[str, list[_User]] = {name: [] for name in names}
     for object_id, reader, undefined in index.references(tuple(names)):
         used = {symbol.name for symbol in undefined} & names
@@ -57,7 +64,7 @@ def _text(name: str | bytes) -> str:
 
 
 def _references(object_id: ObjectId, reader: ObjectFile, names: set[str]) -> Iterator[tuple[str, str]]:
-    """(symbol, the function or variable whose bytes refer to it)."""
+    """Yield each use of these symbols in an object, as the symbol and the function or variable that holds the use."""
     lief.logging.disable()
     content = bytes(object_id.byte_range.view())
     read = _elf_places if reader.container == ELF else _coff_places
@@ -70,11 +77,12 @@ def _references(object_id: ObjectId, reader: ObjectFile, names: set[str]) -> Ite
             yield name, owner
 
 
+# An object's definitions as (section, offset, name), and some of its references as (name, section, offset).
 Places = tuple[list[tuple[int, int, str]], list[tuple[str, int, int]]]
 
 
 def _elf_places(content: bytes, names: set[str]) -> Places:
-    """(section, offset, name) of what is defined, and (name, section, offset) of the references to `names`."""
+    """Return the definitions of an ELF object, and its references to `names`."""
     binary = lief.ELF.parse(content)
     if binary is None:
         return [], []
@@ -89,6 +97,7 @@ def _elf_places(content: bytes, names: set[str]) -> Places:
 
 
 def _coff_places(content: bytes, names: set[str]) -> Places:
+    """Return the definitions of a COFF object, and its references to `names`."""
     binary = lief.COFF.parse(content)
     if binary is None:
         return [], []

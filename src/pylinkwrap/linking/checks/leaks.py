@@ -1,4 +1,4 @@
-"""Device-only symbols that host code refers to, because it was compiled for the wrong side."""
+"""Finds *leaks*: device-only symbols that host code refers to, because device code was compiled for the host too."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pylinkwrap.linking.checks.leak_families import Families, Leak
 
 
 def leaks_in_output(output: ElfFile, libraries: SymbolFinder, families: Families) -> list[Leak]:
-    """What the loader will have to resolve and no linked library defines."""
+    """Return the leaks that the loader will have to resolve, and that no linked library defines."""
     imports = {index: name for index, name in output.strong_imports().items() if name.startswith(families.beginnings)}
     if not imports:
         return []
@@ -18,20 +18,22 @@ def leaks_in_output(output: ElfFile, libraries: SymbolFinder, families: Families
 
 
 def leaks_in_inputs(inputs: SymbolFinder, families: Families) -> list[Leak]:
-    """What could have made a link fail. It may include members that were never taken."""
+    """Return the leaks that may have made a link fail. Some may be in members that were never extracted."""
     used = [symbol for _, _, undefined in inputs.references(families.beginnings) for symbol in undefined]
     return _undefined([symbol.name for symbol in used if not symbol.weak], inputs, families)
 
 
-def leak_messages(leaks: list[Leak], output: str, inputs: SymbolFinder, survivors: set[str]) -> list[str]:
+def leak_messages(leaks: list[Leak], output: str, inputs: SymbolFinder, in_output: set[str]) -> list[str]:
+    """Return a message for each leak, naming its users."""
     if not leaks:
         return []
     from pylinkwrap.linking.checks.leak_report import describe_leaks  # imports lief
 
-    return describe_leaks(leaks, output, inputs, survivors)
+    return describe_leaks(leaks, output, inputs, in_output)
 
 
 def _undefined(names: list[str], files: SymbolFinder, families: Families) -> list[Leak]:
+    """Return those of the names that are device-only symbols, and that none of the files defines."""
     leaks = {name: leak for name in sorted(names) if (leak := families.find(name))}
     defined = files.defined(set(leaks))
     return [leak for leak in leaks.values() if leak.symbol not in defined]

@@ -1,4 +1,4 @@
-"""The output of a link against what we registered. Our prediction of the host link counts for nothing here."""
+"""Checks the file that the linker wrote against what we registered, without relying on our prediction of the link."""
 
 from __future__ import annotations
 
@@ -31,54 +31,64 @@ _MOST_NAMED = 5
 
 
 def check_launch(registration: Registration | None, libraries: list[str], link: Link) -> None:
-    """`libraries` are those of the line that have entries.
+    """Report whatever would keep the output from loading or from launching its kernels.
 
-    The plain linker accepts a link that offloads nothing itself, so there a fault that shows at launch is a warning.
+    `libraries` are the link's shared libraries that have entries. If the link itself offloads nothing, the plain linker
+    would accept it. Then an error becomes a warning, unless the program would run and give wrong results.
     """
-    subject, policy = _subject(registration, libraries, link.inputs), link.options.missing_kernels
+    subject = _subject(registration, libraries, link.inputs)
     try:
         findings = _check_entries(subject.file, registration, link.inputs) if subject.file else []
     except InputError:
         findings = []  # the user may ask for an output that we cannot read
-    for check in registration.selection.extra_inputs.checks if registration else ():
-        findings += [Finding(ERROR, message, is_silent=True) for message in check(link.inputs.output)]
-    usual = ERROR if registration and registration.objects else WARN
-    report(
-        [
-            found._replace(severity=policy or (ERROR if found.is_silent else usual))
-            if found.severity == ERROR
-            else found
-            for found in findings + check_file(subject)
-        ],
-        link.diagnostics,
-    )
+    if registration:
+        for check in registration.selection.extra_inputs.checks:
+            findings += [Finding(ERROR, message, is_silent=True) for message in check(link.inputs.output)]
+    findings += check_file(subject)
+
+    offloads = bool(registration and registration.objects)
+    for position, finding in enumerate(findings):
+        if finding.severity == ERROR:
+            default = ERROR if finding.is_silent or offloads else WARN
+            findings[position] = finding._replace(severity=link.options.missing_kernels or default)
+    report(findings, link.diagnostics)
 
 
 def _subject(registration: Registration | None, libraries: list[str], inputs: Inputs) -> Subject:
-    file, command = open_elf(inputs.output), inputs.command
+    """Return the output, with what the link knows about it, as the checks of `verification/` take it."""
+    file = open_elf(inputs.output)
     needed = set(map(os.path.basename, needed_by(file)))
     images = list(registration.images) if registration else []
-    foreign = registration.selection.self_registered if registration else ()
-    is_meant_to_be_static = command.is_static_program or command.asks_for_static
+    runtimes = {runtime for image in images for runtime in image.runtimes}
+    if registration:
+        runtimes.update(entry.runtime for entry in registration.selection.self_registered)
+    shared = [input_file.path for input_file in inputs.files if input_file.file_type == identify.SHARED]
+    archives = [input_file.path for input_file in inputs.files if input_file.file_type == identify.ARCHIVE]
+
+    if not images:
+        lacking_a_loader = IGNORE
+    elif inputs.command.is_static_program or inputs.command.asks_for_static:
+        lacking_a_loader = ERROR
+    else:
+        lacking_a_loader = WARN
     return Subject(
         inputs.output,
         unless_damaged(lambda: _finished(inputs.output), None),
         file,
         images,
-        {kind for image in images for kind in image.runtimes} | {entry.runtime for entry in foreign},
-        Loader(
-            [*(found.path for found in inputs.files if found.file_type == identify.SHARED), *inputs.sharing_libraries]
-        ),
+        runtimes,
+        Loader([*shared, *inputs.sharing_libraries]),
         [path for path in libraries if loader_name(path) in needed],
         _compilers(registration, needed) if registration and images else [],
-        archives=tuple(found.path for found in inputs.files if found.file_type == identify.ARCHIVE),
+        archives=tuple(archives),
         may_share_code=bool(inputs.sharing_libraries),
         may_have_other_images=any(host_object.has_own_linker for host_object in inputs.objects),
-        lacking_a_loader=IGNORE if not images else ERROR if is_meant_to_be_static else WARN,
+        lacking_a_loader=lacking_a_loader,
     )
 
 
 def _finished(path: str) -> FinishedFile | None:
+    """Read the output if it is a program or a shared library."""
     view = read_file(path)
     return read_finished(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
 
@@ -102,6 +112,7 @@ def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
 
 
 def _check_entries(file: FinishedFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
+    """Report entries that the output has and we did not expect, and those that we expected and it lacks."""
     present = _entries_of(file)
     if registration is None:
         return _unserved(inputs.output, present)
@@ -119,14 +130,20 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
 
 
 def _may_hide_entries(file: FinishedFile, inputs: Inputs) -> bool:
-    """Their names may be behind relocations that we cannot read, or a script may have put them into another section."""
+    """Tell whether the output may have entries that we cannot see.
+
+    Their names may be behind relocations that we cannot read, or a script may have put them into another section.
+    """
     scripts = (read_file(script.path) for script in inputs.files if script.file_type == SCRIPT)
     has_unread_table = any(is_entry_section(section.name) and any(section.content) for section in file.sections)
     return has_unread_table or any(contains(text, b"__start_" + SHARED_SECTION.encode()) for text in scripts)
 
 
 def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
-    """Their host code may have been dropped with them, so it is an error only if a launch is sure to fail."""
+    """Report kernel entries that the linker dropped.
+
+    Their host code may have been dropped with them, so this is an error only if a launch is sure to fail.
+    """
     is_fatal = not has_others and any(map(check_unit, read_units(output)))
     message = (
         f"the linker dropped the entries of {len(lost)} kernels from {output}, such as {describe(lost[0].name)} of"
@@ -136,21 +153,23 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
 
 
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
-    """Without those of `-r` objects, which were checked when they were linked."""
-    kind_if_bound = EntryRuntimes().runtime_if_bound
+    """Return the runtime and the name of each entry, except those of `-r` objects, which were checked in their own
+    link.
+    """
+    runtime_if_bound = EntryRuntimes().runtime_if_bound
     unsealed = (entry for entry in file.entries if not is_sealed_section(entry.section))
-    return {(kind, entry.name) for entry in unsealed if (kind := kind_if_bound(entry))}
+    return {(runtime, entry.name) for entry in unsealed if (runtime := runtime_if_bound(entry))}
 
 
-def _unserved(output: str, strangers: set[tuple[str, str]]) -> list[Finding]:
-    """Entries that we did not see on the way in. An input may have registered them itself."""
-    if not strangers:
+def _unserved(output: str, unexpected: set[tuple[str, str]]) -> list[Finding]:
+    """Report the output's entries that we did not see in the inputs, unless an input has registered them itself."""
+    if not unexpected:
         return []
     (unit,) = read_units(output)
-    unit = unit._replace(entries=[entry for entry in unit.entries if (entry.runtime, entry.name) in strangers])
+    unit = unit._replace(entries=[entry for entry in unit.entries if (entry.runtime, entry.name) in unexpected])
     rest = pair_entries(unit).rest
     if unit.needs_no_image or not check_bindings(rest.entries, rest.bound, ERROR):
         return []
-    names = "".join(f"\n  {describe(name)}" for _, name in sorted(strangers)[:_MOST_NAMED])
+    names = "".join(f"\n  {describe(name)}" for _, name in sorted(unexpected)[:_MOST_NAMED])
     problem = f"{output} has offload entries from an input that pylinkwrap could not read, such as a source file or a"
     return [Finding(ERROR, f"{problem} damaged archive; their kernels are not registered:{names}")]

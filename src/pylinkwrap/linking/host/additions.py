@@ -1,4 +1,4 @@
-"""What an offloading link adds to the user's line."""
+"""Works out what an offloading link adds to the user's command line."""
 
 from __future__ import annotations
 
@@ -42,10 +42,13 @@ def host_additions(link: Link, registration: Registration, vendor: VendorLinkRes
 
 
 def _runtimes_in_use(link: Link, registration: Registration, vendor: VendorLinkResult) -> set[str]:
-    kinds = {*registration.runtimes, *(entry.runtime for entry in registration.entries), *vendor.runtimes}
+    """Return the runtimes whose libraries the output needs."""
+    runtimes = {*registration.runtimes, *vendor.runtimes}
+    runtimes.update(entry.runtime for entry in registration.entries)
     if link.command.output_kind == EXECUTABLE:
-        kinds.update(kind for host_object in registration.selection.extracted for kind in host_object.registers_with)
-    return kinds
+        for host_object in registration.selection.extracted:
+            runtimes.update(host_object.registers_with)
+    return runtimes
 
 
 def _wrapped_runtime_calls(registration: Registration) -> list[str]:

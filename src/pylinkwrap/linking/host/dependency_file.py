@@ -1,7 +1,9 @@
-"""`--dependency-file`: Ninja would relink for ever if it listed our temporary objects.
+"""Corrects the file of `--dependency-file`. Ninja would relink for ever if that file listed our temporary objects.
 
-OUTPUT: INPUT INPUT ...     on one line (mold), or continued with backslashes
-INPUT:                      an empty rule for each
+The file is a fragment of a makefile:
+
+    OUTPUT: INPUT INPUT ...     on one line (mold), or continued with backslashes
+    INPUT:                      an empty rule for each input
 """
 
 from __future__ import annotations
@@ -15,26 +17,31 @@ _CONTINUED = " \\\n"
 
 
 def correct_dependency_file(command: LinkCommand, link: Link) -> None:
-    """It gets the files that ours were made from in their place."""
+    """Replace our temporary files in the dependency file by the files that they were made from."""
     if not command.dependency_file or not os.path.isfile(command.dependency_file):
         return
     with open(command.dependency_file, "rb") as file:
         text = os.fsdecode(file.read())
-    workspace, options = link.runner.workspace, link.options
+
+    workspace = link.runner.workspace
     temporary = [path for path in workspace.files() if _escape(os.path.basename(path)) in text or path in text]
-    temporary += [word for word in command.words if ".image.wrapper" in word]
-    given = [
-        value.partition("=")[2]
-        for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries)
-        if not (options.as_hip_link and value.startswith("hip-"))  # clang's temporary files
-    ]
-    added = list(filter(os.path.isfile, dict.fromkeys([*workspace.origins.values(), *given])))
+    temporary += [word for word in command.words if ".image.wrapper" in word]  # from LLVM's wrapper
+
+    options = link.options
+    sources = list(workspace.origins.values())
+    for value in (*options.device_inputs, *options.override_images, *options.bitcode_libraries):
+        is_clangs_temporary = options.as_hip_link and value.startswith("hip-")
+        if not is_clangs_temporary:
+            sources.append(value.partition("=")[2])
+    added = list(filter(os.path.isfile, dict.fromkeys(sources)))
+
     if temporary or added:
         with open(command.dependency_file, "wb") as file:
             file.write(os.fsencode(corrected(text, temporary, added)))
 
 
 def corrected(text: str, removed: list[str], added: list[str]) -> str:
+    """Return the text of a dependency file without the `removed` inputs, and with the `added` ones."""
     for path in removed:
         for spelling in {form for name in (path, os.path.normpath(path)) for form in (name, _escape(name))}:
             for before in ("\n\n", "\n"):
@@ -49,4 +56,5 @@ def corrected(text: str, removed: list[str], added: list[str]) -> str:
 
 
 def _escape(path: str) -> str:
+    """Spell a path as make reads it."""
     return path.replace("$", "$$").replace("#", "\\#").replace(" ", "\\ ")

@@ -1,4 +1,4 @@
-"""Exporting kernel descriptors when the host link's own output is an AMDGPU code object, as rustc's is for amdgcn.
+"""Exports kernel descriptors when the host link's own output is an AMDGPU code object, as rustc's is for amdgcn.
 
 A runtime launches the kernel NAME through the symbol NAME.kd. A version script that lists only NAME hides that symbol.
 """
@@ -16,7 +16,7 @@ from pylinkwrap.symbols.mangling import describe
 
 
 def export_descriptors(host: HostLink, link: Link) -> HostLink:
-    """Link again if the output exports a kernel without its descriptor, and return the link that stands."""
+    """Link again if the output exports a kernel without its descriptor, and return the last link."""
     hidden = _hidden_descriptors(host.output)
     if not hidden:
         return host
@@ -43,8 +43,11 @@ def _hidden_descriptors(path: str) -> dict[str, str]:
         return {}
     exported = {symbol.name for symbol in file.symbol_table(elf.SHT_DYNSYM) if symbol.section}
     metadata = unless_damaged(lambda: read_metadata(file), None)
+    if metadata is None:
+        return {}
+
     hidden = {}
-    for kernel in metadata.kernels if metadata else ():
+    for kernel in metadata.kernels:
         if kernel.name in exported and kernel.descriptor not in exported:
             hidden[kernel.name] = kernel.descriptor
     return hidden

@@ -1,9 +1,12 @@
-"""The libraries that the output has to bring for its device code, although its host code may use nothing of them."""
+"""Makes the host link keep the archive members and shared libraries that only the output's device code uses.
+
+A CPU image runs inside the host process. It calls into the program's static libraries, and needs the program to load
+its shared ones.
+"""
 
 from __future__ import annotations
 
 import os
-from itertools import islice
 
 from pylinkwrap.devices.table import loads_into_the_process
 from pylinkwrap.formats import identify
@@ -23,21 +26,23 @@ from pylinkwrap.symbols.mangling import describe
 
 
 def unrequested_imports(images: list[Image], selection: Selection, inputs: Inputs, *, trusts_lto: bool) -> list[str]:
-    """What only kernels use of static libraries. LTO may drop a reference, and mold then lets go of the member."""
-    imports = {
-        imported.host_name: imported.name for image in images for imported in image.imports if not imported.is_weak
-    }
-    for host_object in (
-        host_object for host_object in selection.extracted if imports and (trusts_lto or not host_object.is_bitcode)
-    ):
-        for symbol in symbols_of(reader_of(host_object.id.byte_range.view())):
-            if not symbol.defined and not symbol.weak:
-                imports.pop(symbol.name, None)
-    objects, names = (
-        [file for file in inputs.files if file.file_type == identify.OBJECT and not file.lazy],
-        set(imports.values()),
-    )
-    return sorted(names - inputs.symbols.defined(names, objects))
+    """Return the symbols of static libraries that kernels use, and that the host code does not ask for.
+
+    A reference in host bitcode counts only with `trusts_lto`. LTO may drop it, and mold then drops the member too.
+    """
+    imports: dict[str, str] = {}
+    for image in images:
+        imports |= {imported.host_name: imported.name for imported in image.imports if not imported.is_weak}
+
+    for host_object in selection.extracted:
+        if imports and (trusts_lto or not host_object.is_bitcode):
+            for symbol in symbols_of(reader_of(host_object.id.byte_range.view())):
+                if not symbol.defined and not symbol.weak:
+                    imports.pop(symbol.name, None)
+
+    names = set(imports.values())
+    object_files = [file for file in inputs.files if file.file_type == identify.OBJECT and not file.lazy]
+    return sorted(names - inputs.symbols.defined(names, object_files))
 
 
 def request_members_for_images(link: Link, selection: Selection, images: list[Image]) -> None:
@@ -57,7 +62,10 @@ def request_members_for_images(link: Link, selection: Selection, images: list[Im
 
 
 def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
-    """The options that make the host take those members, and show the loader their thread-local variables."""
+    """Return the options that make the host link extract the members that CPU images use.
+
+    The options also export those members' thread-local variables, which an image can reach only through the loader.
+    """
     images = list(registration.images)
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=False)
     exported = sorted({imported.name for image in images for imported in image.imports if imported.is_thread_local})
@@ -65,46 +73,62 @@ def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
 
 
 def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:
-    """For a host link that fails. It may not have taken those members without us."""
+    """Return a note for a failed host link, naming an archive member that we forced in because a kernel uses it."""
     images = list(registration.images)
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=True)
-    unrequested = (imported for image in images for imported in image.imports if imported.name in names)
-    return [
-        f"a kernel uses {describe(imported.name)}, so the program was linked with its member of"
-        f" {imported.library}. If that is"
-        f" the trouble, give the image its own copy with -Xoffload-linker {imported.library}"
-        for imported in islice(unrequested, 1)
-    ]
+    for image in images:
+        for imported in image.imports:
+            if imported.name in names:
+                return [
+                    f"a kernel uses {describe(imported.name)}, so the program was linked with its member of"
+                    f" {imported.library}. If that is the trouble, give the image its own copy with"
+                    f" -Xoffload-linker {imported.library}"
+                ]
+    return []
 
 
 def keeping_needed(registration: Registration, more: list[str], link: Link) -> Additions:
-    """What keeps shared libraries among those that the output loads, even under --as-needed."""
-    wanted = {*registration.imported.needed, *_libraries_of_images(registration, link.inputs), *more}
-    options, uses = [], DataSection(".rodata")
-    for file in (file for file in link.inputs.files if file.path in wanted):
+    """Return the additions that make the output load the libraries that its device code needs, even under --as-needed.
+
+    `more` are the paths of further libraries to keep.
+    """
+    needed = {*registration.imported.needed, *_libraries_of_images(registration, link.inputs), *more}
+    options = []
+    uses = DataSection(".rodata")
+    for file in link.inputs.files:
+        if file.path not in needed:
+            continue
         folder, name = os.path.split(file.path)
         options += [f"-L{folder}", f"-l:{name}"] if file.searched else [file.path]
-        if link.linker.flavour.goes_by_first_mention:  # so it has to see a use, and mold 3 counts only an object's
+        # mold ignores a second mention, so it has to see a use. mold 3 counts only a use by an object.
+        if link.linker.flavour.goes_by_first_mention:
             uses.mentioned += _own_symbol(file, link.inputs)
     if not options:
         return Additions()
+
     objects = object_with([uses] if uses.mentioned else [], "uses.o", link)
     return Additions(objects, ("--push-state", "-Bdynamic", "--no-as-needed", *options, "--pop-state"))
 
 
 def _libraries_of_images(registration: Registration, inputs: Inputs) -> list[str]:
-    """The output loads a CPU image's libraries for it. The image cannot follow $ORIGIN, and packaging cannot see it."""
-    images = (image for image in registration.images if loads_into_the_process(image))
-    needed = {name for image in images for name in needed_by(ElfFile(image.content.view()))}
-    needed = {name for name in needed if not is_of_the_c_library(name)}
-    shared = (file.path for file in inputs.files if file.file_type == identify.SHARED)
-    return [path for path in shared if loader_name(path) in needed] if needed else []
+    """Return the paths of the link's shared libraries that a CPU image needs.
+
+    The output has to load them for the image, which cannot follow $ORIGIN, and which packaging tools cannot see.
+    """
+    names = set()
+    for image in filter(loads_into_the_process, registration.images):
+        names.update(needed_by(ElfFile(image.content.view())))
+    names = {name for name in names if not is_of_the_c_library(name)}
+    if not names:
+        return []
+    return [file.path for file in inputs.files if file.file_type == identify.SHARED and loader_name(file.path) in names]
 
 
 def _own_symbol(library: InputFile, inputs: Inputs) -> list[str]:
-    """One that no other input defines, if it has any. A strong one is the surest."""
+    """Return a list with one symbol that only this library defines, or an empty list. A strong symbol is preferred."""
     others = [file for file in inputs.files if file is not library]
-    exported = sorted(
-        (symbol for symbol in symbols_of(open_elf(library.path)) if symbol.defined), key=lambda symbol: symbol.weak
-    )
-    return next(([symbol.name] for symbol in exported if not inputs.symbols.defined({symbol.name}, others)), [])
+    exported = [symbol for symbol in symbols_of(open_elf(library.path)) if symbol.defined]
+    for symbol in sorted(exported, key=lambda symbol: symbol.weak):
+        if not inputs.symbols.defined({symbol.name}, others):
+            return [symbol.name]
+    return []

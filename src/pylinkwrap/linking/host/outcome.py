@@ -1,4 +1,7 @@
-"""What follows the real link. That a plain link's output has nothing to do with offloading is told quickly."""
+"""Handles the result of the real linker: repairs its output where we can, reports its errors, and runs the checks.
+
+A plain link comes here too. So each check first tests quickly whether it applies, and only then imports its code.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
 
 
 def finish_host_link(link: Link, host: HostLink, registration: Registration | None) -> HostLink:
-    """Link again where that repairs the output, then report what is wrong with it. Return the link that stands."""
+    """Link again where that repairs the output, then report what is wrong with it. Return the last link."""
     if _is_amdgpu_code_object(host):
         from pylinkwrap.linking.host.descriptors import export_descriptors  # few links make one
 
@@ -62,17 +65,17 @@ def _is_amdgpu_code_object(host: HostLink) -> bool:
 
 
 def _find_leaks(host: HostLink, link: Link) -> list[Leak]:
+    """Return the device-only symbols that host code uses, and that break the link or would break its output."""
     policy = link.options.device_leaks
     if policy == "ignore" or link.command.output_kind == RELOCATABLE:
         return []
     families = load_families(link.options.toolchain, link.toolchains)
     if host.finished.status == 0:
-        output, libraries = (
-            _open_output(host.output),
-            [file for file in link.inputs.files if file.file_type == identify.SHARED],
-        )
+        output = _open_output(host.output)
+        libraries = [file for file in link.inputs.files if file.file_type == identify.SHARED]
         leaks = leaks_in_output(output, SymbolFinder(libraries), families) if output else []
         return [] if leaks and _is_device_code(link.inputs) else leaks
+
     suspects = leaks_in_inputs(link.inputs.symbols, families)
     if not suspects or _is_device_code(link.inputs):
         return []
@@ -82,11 +85,14 @@ def _find_leaks(host: HostLink, link: Link) -> list[Leak]:
         again = link.linker.run(host.additions, capture=True, variables=ENGLISH)
     undefined = read_complaints(again.printed).undefined
     named = [leak for leak in suspects if leak.symbol in undefined or demangle(leak.symbol) in undefined]
-    return suspects if named and policy == "stub" else named  # linkers list only a few
+    return suspects if named and policy == "stub" else named  # a linker names only its first few errors
 
 
 def _relink_with_stubs(host: HostLink, leaks: list[Leak], link: Link) -> tuple[HostLink, list[Leak]]:
-    """The link that stands, and the leaks that remain."""
+    """Link again with stubs for the leaked functions, if the user asked for that.
+
+    Return the last link, and the leaks that remain.
+    """
     functions = [leak.symbol for leak in leaks if leak.is_function]
     if link.options.device_leaks != "stub" or not functions:
         return host, leaks
@@ -97,12 +103,13 @@ def _relink_with_stubs(host: HostLink, leaks: list[Leak], link: Link) -> tuple[H
 
 
 def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
+    """Print what the linker said and who uses each leaked symbol. Raise ToolFailed if the link failed."""
     finished = host.finished
     link.diagnostics.write_output(finished.stdout)
     link.diagnostics.write(finished.stderr)
     output = _open_output(link.inputs.output) if leaks and not finished.status else None
-    survivors = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
-    messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, survivors)
+    in_output = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
+    messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, in_output)
     if finished.status:
         raise ToolFailed(
             several([*messages, *host.additions.advice, *_advice_on_failure(link.inputs)]), finished.status
@@ -112,20 +119,19 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
 
 
 def _open_output(path: str) -> ElfFile | None:
-    """None unless it is an ELF file that we can read."""
+    """Open the linker's output, or return None if it is not an ELF file that we can read."""
     return open_elf(path) if os.path.isfile(path) else None
 
 
 def _check_output(registration: Registration | None, link: Link) -> None:
+    """Check that the output can load its images and launch its kernels."""
     is_finished = link.command.output_kind != RELOCATABLE and os.path.isfile(link.inputs.output)
     if not is_finished or link.options.missing_kernels == "ignore":
         return
     _check_device_code_of_libraries(link)
     libraries = list(filter(_has_entries, link.inputs.offloading_libraries))
-    if registration or (
-        (libraries or link.inputs.sharing_libraries or _has_entries(link.inputs.output))
-        and not _is_device_code(link.inputs)
-    ):
+    offloads = registration or libraries or link.inputs.sharing_libraries or _has_entries(link.inputs.output)
+    if offloads and (registration or not _is_device_code(link.inputs)):
         from pylinkwrap.linking.checks.output import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, link)
@@ -160,7 +166,10 @@ def _check_device_code_of_libraries(link: Link) -> None:
 
 
 def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:
-    """Whether code that is not ours registers some, in the output or in two of its modules."""
+    """Tell whether code other than ours registers kernels that have to be checked.
+
+    That is so if the output has more fat binaries than we gave it, or if two modules of the program have fat binaries.
+    """
     output = open_elf(inputs.output)
     if output is None or not has_fat_binary(output):
         return len(inputs.fat_libraries) > 1
@@ -174,7 +183,10 @@ def _has_entries(path: str) -> bool:
 
 
 def _is_device_code(inputs: Inputs) -> bool:
-    """Whether the link makes a GPU's image, as rustc's for amdgcn does. No check of host code applies to that."""
+    """Tell whether the "host" link makes a GPU's image, as rustc's does for amdgcn.
+
+    No check of host code applies to such a link.
+    """
     from pylinkwrap.devices.table import parse_target  # asked only when a check has found something
 
     machine = next((reader.machine for _, reader in inputs.symbols.objects()), "")

@@ -1,4 +1,4 @@
-"""Making a `-r` output self-contained, so that any linker can link it again. Format version 1.
+"""Makes a `-r` output self-contained, so that any linker can link it again. This is format version 1.
 
 Its images are in `.llvm.offloading.relocatable` and already registered by its own constructor. Its entries
 move to a section of their own, NAME_DIGEST, so that no other registration claims them.
@@ -30,16 +30,19 @@ _FLAGS_IN_HEADER = 8
 def may_defer_device_code(link: Link) -> bool:
     """Tell whether this is a `-r` link in a plain linker's place, which may leave its device code to the final link.
 
-    Such a part of a program may refer to other parts, and its weak definitions may yield to theirs.
+    Such a part of a program may refer to other parts, and its weak definitions may be preempted by theirs.
     """
     return link.command.output_kind == RELOCATABLE and not link.linker.invocation.is_wrapper
 
 
 def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) -> bool:
-    """Tell, and warn, if a `-r` link has to leave its device code to the final link, although it is complete."""
+    """Tell whether a `-r` link has to leave its device code to the final link, although that code is complete.
+
+    If so, print a warning.
+    """
     if link.command.output_kind != RELOCATABLE or link.options.ask_for_device_work:
         return False
-    if plans and selection.self_registrations:  # it needs the sections that sealing would rename or remove
+    if plans and selection.self_registrations:  # it needs the sections that finalising would rename or remove
         warn_of_deferring(
             link, f"{selection.self_registrations[0].label} registers its own image, so the other device code"
         )
@@ -51,6 +54,7 @@ def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) 
 
 
 def warn_of_deferring(link: Link, reason: str) -> None:
+    """Warn that the device code stays embedded. `reason` begins the sentence."""
     link.diagnostics.warn(f"{link.inputs.output}: {reason} stays embedded for the final link")
 
 
@@ -60,11 +64,13 @@ def seal_relocatable(link: Link, registration: Registration, linked: str) -> Non
         return
     if os.path.exists(link.inputs.output) and not os.path.isfile(link.inputs.output):
         return  # editing would replace /dev/null by a file
-    output, layout = os.path.join(".", link.inputs.output), registration.imported.layout
+
+    output = os.path.join(".", link.inputs.output)
+    layout = registration.imported.layout
     suffix = "_" + digest(ByteRange.of_file(linked) if os.path.isfile(linked) else ByteRange.of_bytes(b""))[:16]
-    sections = sorted({entry_section(kind, layout) for kind in registration.runtimes})
+    sections = sorted({entry_section(runtime, layout) for runtime in registration.runtimes})
     argv = [link.toolchain.tool("objcopy"), f"--remove-section={OFFLOAD_SECTION}"]
-    argv += [f"--localize-symbol={plan_symbol(kind)}" for kind in (*registration.runtimes, RENAMING)]
+    argv += [f"--localize-symbol={plan_symbol(name)}" for name in (*registration.runtimes, RENAMING)]
     if handles := private_handles(registration.entries):
         listed = link.runner.write("private-handles.txt", [ByteRange.of_bytes(encode("\n".join(handles) + "\n"))])
         argv.append(f"--localize-symbols={listed}")
@@ -84,9 +90,13 @@ def seal_relocatable(link: Link, registration: Registration, linked: str) -> Non
 
 
 def _retain(path: str, names: set[str]) -> None:
-    """The next link may collect garbage without us. objcopy cannot set this flag."""
+    """Set SHF_GNU_RETAIN on these sections, since the next link may collect garbage without us.
+
+    objcopy cannot set this flag.
+    """
     file = elf.ElfFile(read_file(path))
-    table, sections = file.table_offset, [section for section in file.sections if section.name in names]
+    table = file.table_offset
+    sections = [section for section in file.sections if section.name in names]
     del file  # Windows would not let us write to a mapped file
     with open(path, "r+b") as stream:
         for section in sections:

@@ -1,4 +1,4 @@
-"""Running the real linker."""
+"""Runs the real linker, and gives very large images a place where they do not break the host code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.data_object import DataSection
 
-_TOO_MUCH, _LARGE_OF_OURS, _PAGE = 1 << 30, 1 << 29, 4096
+_TOO_MUCH = 1 << 30  # bytes of fat binaries between host code and its data
+_LARGE_OF_OURS = 1 << 29  # the most that one of our sections has without counting as large
+_PAGE = 4096
 _NO_ADDITIONS = Additions()
 
 
@@ -47,19 +49,17 @@ def link_host(link: Link, additions: Additions = _NO_ADDITIONS) -> HostLink:
     return HostLink(additions, finished, trial.output)
 
 
-def room_for_images(own: dict[str, int], link: Link) -> Additions:
-    """`own` are our registration's large sections. Members that the linker leaves count too, which is harmless."""
-    sizes = dict(own)
-    if link.command.container == ELF and sum(file.size for file in link.inputs.files) > _TOO_MUCH:
-        found = dict.fromkeys(fat_binary_sections(), 0)  # host code reaches them through a whole pointer
-        for _, reader in link.inputs.symbols.objects():
-            for name in found if reader.mentions(b"fatbin") and not reader.is_bitcode else ():
-                found[name] += sum(len(content) + _PAGE for content in reader.sections_named(name))
-        is_placed = any(name in word for word in link.command.words for name in found)
-        if sum(found.values()) > _TOO_MUCH and link.command.output_kind != RELOCATABLE and not is_placed:
-            sizes |= {name: size + sizes.get(name, _LARGE_OF_OURS) for name, size in found.items() if size}
+def room_for_images(our_sections: dict[str, int], link: Link) -> Additions:
+    """Return the additions that move very large images away from the host's code and data.
+
+    Host code reaches its data only within 2 GiB. `our_sections` has the size of each large section of our registration.
+    """
+    sizes = dict(our_sections)
+    for name, size in _large_fat_binaries(link).items():
+        sizes[name] = size + sizes.get(name, _LARGE_OF_OURS)
     if not sizes:
         return Additions()
+
     room = link.linker.flavour.make_room(sizes)
     options = list(room.options)
     if room.script and not link.command.places_sections:
@@ -67,8 +67,31 @@ def room_for_images(own: dict[str, int], link: Link) -> Additions:
     return Additions(object_with(room.sections, "room.o", link), tuple(options))
 
 
+def _large_fat_binaries(link: Link) -> dict[str, int]:
+    """Return the size of each section with the inputs' fat binaries, if together they are too large to stay in place.
+
+    They can move, because host code reaches them through a 64-bit pointer. Members that are not extracted count too,
+    which is harmless.
+    """
+    if link.command.container != ELF or link.command.output_kind == RELOCATABLE:
+        return {}
+    if sum(file.size for file in link.inputs.files) <= _TOO_MUCH:
+        return {}
+
+    sizes = dict.fromkeys(fat_binary_sections(), 0)
+    for _, reader in link.inputs.symbols.objects():
+        if reader.mentions(b"fatbin") and not reader.is_bitcode:
+            for name in sizes:
+                sizes[name] += sum(len(content) + _PAGE for content in reader.sections_named(name))
+
+    is_placed_by_the_user = any(name in word for word in link.command.words for name in sizes)
+    if sum(sizes.values()) <= _TOO_MUCH or is_placed_by_the_user:
+        return {}
+    return {name: size for name, size in sizes.items() if size}
+
+
 def object_with(sections: list[DataSection], name: str, link: Link) -> tuple[str, ...]:
-    """The path of an object that holds them; none if there are none."""
+    """Write an object with these sections, and return its path in a tuple. Without sections, the tuple is empty."""
     if not sections:
         return ()
     from pylinkwrap.device_link.host_platform import host_platform

@@ -1,4 +1,4 @@
-"""The runtime libraries that registration calls, where the line does not supply them."""
+"""Finds the runtime libraries that the registration calls, where the command line does not name them."""
 
 from __future__ import annotations
 
@@ -18,59 +18,80 @@ from pylinkwrap.producers.base import OwnRuntime
 from pylinkwrap.runtimes.table import RUNTIMES, is_named_without_folder, is_supplied, runtime_for
 
 
-def runtimes_to_add(kinds: set[str], own_runtimes: tuple[OwnRuntime, ...], link: Link) -> tuple[list[str], list[str]]:
-    """The options that add them, and for those that cannot be added, what to say if the link fails."""
-    own = {runtime.runtime: runtime for runtime in own_runtimes}
-    options, advice = [], []
-    for kind in (kind for kind in sorted(kinds & RUNTIMES.keys()) if not is_supplied(kind, link.inputs)):
+def runtimes_to_add(
+    runtimes: set[str], own_runtimes: tuple[OwnRuntime, ...], link: Link
+) -> tuple[list[str], list[str]]:
+    """Return the linker options that add the libraries of these runtimes, and notes to print if the link fails.
+
+    There is a note for each runtime that we cannot add. `own_runtimes` are a compiler's own builds, such as Intel's.
+    """
+    of_compilers = {own.runtime: own for own in own_runtimes}
+    options = []
+    advice = []
+    for runtime in sorted(runtimes & RUNTIMES.keys()):
+        if is_supplied(runtime, link.inputs):
+            continue
         machine = host_platform(link.inputs, link.options.host_triple).machine
         if link.command.is_static_program:
-            function = RUNTIMES[kind].register_function
+            function = RUNTIMES[runtime].register_function
             advice.append(f"{link.inputs.output} is linked statically, so a static library has to supply {function}")
-        elif library := _runtime_library(kind, machine, own, link):
+        elif library := _runtime_library(runtime, machine, of_compilers, link):
             options += link.linker.add_library(library)
         else:
-            advice.append(_missing_library_advice(kind, link))
+            advice.append(_missing_library_advice(runtime, link))
     return options, advice
 
 
-def _runtime_library(kind: str, machine: str, of_compilers: dict[str, OwnRuntime], link: Link) -> Library | None:
-    runtime, container, own = runtime_for(kind), link.command.container, of_compilers.get(kind)
-    names = own.libraries if own else runtime.libraries
-    folders = [own.folder] if own else runtime.library_dirs(link.toolchain, link.options)
+def _runtime_library(runtime: str, machine: str, of_compilers: dict[str, OwnRuntime], link: Link) -> Library | None:
+    """Return the files of a runtime with the rpath that they need, or None if it is not installed."""
+    container = link.command.container
+    own = of_compilers.get(runtime)
+    names = own.libraries if own else runtime_for(runtime).libraries
+    folders = [own.folder] if own else runtime_for(runtime).library_dirs(link.toolchain, link.options)
     folders = folders + link.inputs.search_dirs + _folders_behind(link.inputs)
     main = find_library(names[0], folders, container, machine) if names else ""
     if not main:
         return None
-    folders.insert(0, os.path.dirname(main))  # the others have to be of the same installation
+
+    folders.insert(0, os.path.dirname(main))  # the other libraries have to be of the same installation
     paths = [main, *filter(None, (find_library(name, folders, container, machine) for name in names[1:]))]
+
     # One rpath serves all the runtimes of a folder, so what any of them needs from there has to come from there.
-    neighbours = (each.libraries[0] for each in of_compilers.values() if own and each.folder == own.folder)
-    beside = filter(None, (find_library(name, folders[:1], container, machine) for name in neighbours))
+    neighbours = []
+    for other in of_compilers.values():
+        if own and other.folder == own.folder:
+            neighbours.append(find_library(other.libraries[0], folders[:1], container, machine))
     return Library(
         paths,
-        search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(kind, link.inputs) else "",
-        rpaths=() if container == COFF else rpaths_for([*paths, *beside], machine, link),
+        search_dir=os.path.dirname(os.path.abspath(main)) if is_named_without_folder(runtime, link.inputs) else "",
+        rpaths=() if container == COFF else rpaths_for([*paths, *filter(None, neighbours)], machine, link),
     )
 
 
 def _folders_behind(inputs: Inputs) -> list[str]:
-    """A program that only takes libraries in may know nothing of their runtime."""
-    files = ((open_elf(path), path) for path in inputs.sharing_libraries)
-    found = (each for file, path in files if file for each in Loader([]).libraries_of(file, path).values())
-    return [os.path.dirname(path) for path in found if path]
+    """Return the folders of the libraries that the libraries with shared device code need.
+
+    A program that only imports device code may not name the runtime, but those libraries show where it is.
+    """
+    folders = []
+    for path in inputs.sharing_libraries:
+        if library := open_elf(path):
+            needed = Loader([]).libraries_of(library, path).values()
+            folders += [os.path.dirname(found) for found in needed if found]
+    return folders
 
 
-def _missing_library_advice(kind: str, link: Link) -> str:
-    runtime = runtime_for(kind)
+def _missing_library_advice(name: str, link: Link) -> str:
+    runtime = runtime_for(name)
     return (
-        f"{RUNTIMES[kind].register_function} comes from the library {''.join(runtime.libraries[:1])}, which is neither"
+        f"{RUNTIMES[name].register_function} comes from the library {''.join(runtime.libraries[:1])}, which is neither"
         f" on the line nor in the toolchain {link.toolchain.name}; install it ({runtime.package}),"
         " or name its folder in a profile"
     )
 
 
 def find_library(name: str, folders: list[str], container: str, machine: str) -> str:
+    """Return the first shared or import library of this name that is for the machine, or "" if there is none."""
     for folder in filter(os.path.isdir, folders):
         if container == COFF:
             files = [f"{name}.lib", f"lib{name}.dll.a", f"lib{name}.lib"]

@@ -1,1 +1,1 @@
-"""Which images the link makes, and what goes into each."""
+"""The planning phase, which decides what images the link makes and what goes into each."""

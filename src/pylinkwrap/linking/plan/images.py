@@ -1,4 +1,4 @@
-"""One image for each target, with its runtimes and its options."""
+"""Makes one plan for each target, with the runtimes that get its image and the options that apply to it."""
 
 from __future__ import annotations
 
@@ -21,43 +21,47 @@ from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, can_run, preferred
 
 
 def plan_images(link: Link, selection: Selection, imported: ImportedCode) -> list[Plan]:
-    assigned = assign_runtimes(one_for_each_target(imported.code), selection.runtimes, link.options)
-    resolved = follow_the_host(_trim_libraries(assigned, list(selection.entries)), selection, link)
+    """Return a plan for each image that the link has to make."""
+    plans = one_for_each_target(imported.code)
+    plans = assign_runtimes(plans, selection.runtimes, link.options)
+    plans = _trim_libraries(plans, list(selection.entries))
+    plans = follow_the_host(plans, selection, link)
+
     variables = tuple(sorted({entry.name for entry in selection.entries if not entry.is_kernel}))
-    return [
-        _with_surroundings(plan._replace(variables=variables), imported, link.inputs, link.options) for plan in resolved
-    ]
+    return [_with_options(plan._replace(variables=variables), imported, link.inputs, link.options) for plan in plans]
 
 
-def _with_surroundings(plan: Plan, imported: ImportedCode, inputs: Inputs, options: Options) -> Plan:
-    """With the device options that are meant for it, and the code that it may borrow."""
-    borrowed = [option for option in dict.fromkeys(imported.device_linker) if option not in options.device_linker]
-    waiting = (
-        host_object for host_object in inputs.objects if host_object.registration_symbols and not host_object.code
-    )
+def _with_options(plan: Plan, imported: ImportedCode, inputs: Inputs, options: Options) -> Plan:
+    """Add the device options that are meant for the plan's target, and the code of nvcc's that it may borrow."""
+    of_libraries = [option for option in dict.fromkeys(imported.device_linker) if option not in options.device_linker]
+    borrowable = []
+    for host_object in inputs.objects:
+        if host_object.registration_symbols and not host_object.code:
+            borrowable += code_linked_elsewhere(host_object, plan.target.machine)
+
     return plan._replace(
         compiler_arguments=tuple(arguments_for(plan.target, options.device_compiler)),
-        linker_arguments=tuple(arguments_for(plan.target, (*options.device_linker, *borrowed))),
-        borrowable=tuple(
-            code for host_object in waiting for code in code_linked_elsewhere(host_object, plan.target.machine)
-        ),
+        linker_arguments=tuple(arguments_for(plan.target, (*options.device_linker, *of_libraries))),
+        borrowable=tuple(borrowable),
     )
 
 
-def assign_runtimes(plans: list[Plan], entry_kinds: set[str], options: Options) -> list[Plan]:
-    """Embedded code names its runtime. Plain code goes to those that have entries and can run it."""
+def assign_runtimes(plans: list[Plan], with_entries: set[str], options: Options) -> list[Plan]:
+    """Decide which runtimes get each image, and apply `--override-image`.
+
+    Embedded code names its runtime. Plain code goes to those of the runtimes `with_entries` that can run it.
+    """
     assigned = []
     for plan in plans:
-        kinds = {code.runtime for code in plan.required}
-        if "" in kinds:
-            kinds.remove("")
-            kinds.update(kind for kind in entry_kinds if kind in RUNTIMES and can_run(kind, plan.target))
-        if not kinds and options.kernel_runtime:
+        runtimes = {device_object.runtime for device_object in plan.required}
+        if "" in runtimes:
+            runtimes.remove("")
+            runtimes.update(runtime for runtime in with_entries & RUNTIMES.keys() if can_run(runtime, plan.target))
+        if not runtimes:
             refuse_unsupported(plan.required[0].label, options.kernel_runtime, plan.target)
-        assigned.append(
-            plan._replace(runtimes=tuple(sorted(kinds)) or (options.kernel_runtime or preferred_runtime(set()),))
-        )
-    return with_overrides(list(map(_with_demands, assigned)), options.override_images)
+            runtimes = {options.kernel_runtime or preferred_runtime(set())}
+        assigned.append(_with_demands(plan._replace(runtimes=tuple(sorted(runtimes)))))
+    return with_overrides(assigned, options.override_images)
 
 
 def _with_demands(plan: Plan) -> Plan:
@@ -70,30 +74,35 @@ def _with_demands(plan: Plan) -> Plan:
 
 
 def one_for_each_target(code: list[DeviceObject]) -> list[Plan]:
-    """One image for each target that no more specific target covers, whatever the order of the code."""
-    offered = {device_object.target for device_object in code}
+    """Return a plan for each target that no more specific target covers, whatever the order of the code.
+
+    For example, code for gfx90a and code for gfx90a:xnack+ give one plan, for gfx90a:xnack+.
+    """
+    all_targets = {device_object.target for device_object in code}
     spellings = sorted({device_object.target for device_object in code if not device_object.lazy}, reverse=True)
     targets = {target.key: target for target in spellings}.values()
+
     plans = []
     for target in sorted(targets):
-        if not any(other is not target and target.serves(other) for other in targets):
-            serving = {other for other in offered if other.serves(target)}
-            usable = [device_object for device_object in code if device_object.target in serving]
-            taken, lazy = (
-                [device_object for device_object in usable if not device_object.lazy],
-                [device_object for device_object in usable if device_object.lazy],
-            )
-            plans.append(Plan(target, symbol_table(taken + lazy)))
+        if any(other is not target and target.serves(other) for other in targets):
+            continue
+        serving = {other for other in all_targets if other.serves(target)}
+        usable = [device_object for device_object in code if device_object.target in serving]
+        lazy_last = sorted(usable, key=lambda device_object: device_object.lazy)
+        plans.append(Plan(target, symbol_table(lazy_last)))
     return plans
 
 
 def _trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:
-    """What a plain library defines stays only if a kernel, an entry or the other code reaches it."""
-    return [_for_full_lto(plan)._replace(internalisable=_dispensable(plan, entries)) for plan in plans]
+    """Let the device link drop whatever a plain library defines and no kernel, entry or other code reaches."""
+    return [_for_full_lto(plan)._replace(internalisable=_internalisable(plan, entries)) for plan in plans]
 
 
 def _for_full_lto(plan: Plan) -> Plan:
-    """rustc writes for ThinLTO, which a GPU's code survives only with clang's options. So all becomes full."""
+    """Turn the bitcode of a GPU plan that has plain code into bitcode for full LTO.
+
+    rustc writes bitcode for ThinLTO, and a GPU's code survives ThinLTO only with clang's options.
+    """
     if not plan.target.traits.is_gpu or not any(code.is_plain for code in plan.symbols.objects):
         return plan
     from pylinkwrap.device_link.editing import as_one_module
@@ -101,7 +110,8 @@ def _for_full_lto(plan: Plan) -> Plan:
     return plan.with_code([as_one_module(device_object) for device_object in plan.symbols.objects])
 
 
-def _dispensable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
+def _internalisable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
+    """Return the symbols that only plain libraries define, and that are neither kernels nor named by an entry."""
     libraries = [device_object for device_object in plan.symbols.objects if device_object.is_library]
     if not libraries:
         return frozenset()

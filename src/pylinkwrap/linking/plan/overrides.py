@@ -1,4 +1,4 @@
-"""`--override-image=KIND=FILE`: that runtime gets these files, and none of the code that the inputs bring."""
+"""Implements `--override-image=RUNTIME=FILE`: that runtime gets these files, and none of the inputs' device code."""
 
 from __future__ import annotations
 
@@ -15,36 +15,41 @@ from pylinkwrap.runtimes.table import RUNTIMES
 
 
 def with_overrides(plans: list[Plan], overrides: tuple[str, ...]) -> list[Plan]:
+    """Replace the plans of each overridden runtime by plans for the given files."""
     given = [_given_plan(override, plans) for override in overrides]
-    replaced = {kind for plan in given for kind in plan.runtimes}
-    remaining = (
-        plan._replace(runtimes=tuple(kind for kind in plan.runtimes if kind not in replaced)) for plan in plans
-    )
-    return [plan for plan in remaining if plan.runtimes] + given
+    overridden = {runtime for plan in given for runtime in plan.runtimes}
+
+    remaining = []
+    for plan in plans:
+        if runtimes := tuple(runtime for runtime in plan.runtimes if runtime not in overridden):
+            remaining.append(plan._replace(runtimes=runtimes))
+    return remaining + given
 
 
 def _given_plan(override: str, plans: list[Plan]) -> Plan:
-    kind, _, path = override.partition("=")
-    if kind not in RUNTIMES or not os.path.isfile(path):
-        spellings = " or ".join(f"{kind}=FILE" for kind in RUNTIMES)
+    """Return the plan for one `RUNTIME=FILE`."""
+    runtime, _, path = override.partition("=")
+    if runtime not in RUNTIMES or not os.path.isfile(path):
+        spellings = " or ".join(f"{name}=FILE" for name in RUNTIMES)
         raise UsageError(f"--override-image={override}: write it as {spellings}")
+
     content = ByteRange.of_file(path)
     try:
-        target = _target_of(content, [plan.target for plan in plans if kind in plan.runtimes])
+        target = _target_of(content, [plan.target for plan in plans if runtime in plan.runtimes])
     except FormatError as error:
         raise InputError(f"{path}: it is unusable as an image: {error}") from None
-    return Plan(
-        target,
-        symbol_table([DeviceObject(ObjectId.named(path), target, kind, content, False)]),
-        (kind,),
-        is_prelinked=True,
-    )
+    image = DeviceObject(ObjectId.named(path), target, runtime, content, lazy=False)
+    return Plan(target, symbol_table([image]), (runtime,), is_prelinked=True)
 
 
 def _target_of(content: ByteRange, replaced: list[Target]) -> Target:
-    """The file tells its target. The spelling is that of an image that it replaces, where one fits."""
-    view, own = content.view(), target_told_by(content)
+    """Return the target of a given image. If it fits one of the `replaced` targets, use the spelling of that one."""
+    told = target_told_by(content)
+    view = content.view()
     if identify.is_elf(view) and not identify.is_linked_elf(view):
         raise FormatError("it is an object that is not linked yet; give it with --device-input=")
-    fitting = [target for target in replaced if target.machine == own.machine and own.arch in ("", target.arch)]
-    return next(iter(fitting), own)
+
+    for target in replaced:
+        if target.machine == told.machine and told.arch in ("", target.arch):
+            return target
+    return told

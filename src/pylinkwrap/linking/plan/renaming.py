@@ -1,4 +1,4 @@
-"""Giving each object's kernel its own name, where different ones share a name.
+"""Renames OpenMP kernels that have different code and the same name, so that each object runs its own.
 
 An OpenMP kernel's name begins with numbers that stand for its source file. They mean nothing to the runtime, so a copy
 of the object gets other digits there, on the host and on the device alike. Nothing moves, since the length stays.
@@ -30,7 +30,7 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
             for host_object in selection.extracted
             if any(entry.name == clash.name for entry in host_object.entries)
         ]
-        others = holders if clash.is_offered else sorted(holders, key=_can_be_edited)[1:]
+        others = holders if clash.is_imported else sorted(holders, key=_can_be_edited)[1:]
         if not openmp_region(clash.name) or not others or not all(map(_can_be_edited, others)):
             continue
         for host_object in others:
@@ -47,11 +47,12 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
 
 
 def _can_be_edited(host_object: HostObject) -> bool:
-    """Tell whether the object has its names as whole bytes, which host bitcode has not."""
+    """Tell whether we can rename a symbol by replacing bytes. Host bitcode does not store names as plain bytes."""
     return not host_object.is_bitcode and not contains(host_object.id.byte_range.view(), b".llvm.lto\0")
 
 
 def _unused_name(name: str, known: set[str]) -> str:
+    """Return a kernel name of the same length that is not `known`. Only the digits for the source file differ."""
     device, file, rest = name.removeprefix(TARGET_REGION).split("_", 2)
     seed = name
     while name in known:
@@ -61,6 +62,7 @@ def _unused_name(name: str, known: set[str]) -> str:
 
 
 def _with_names_replaced(object_id: ObjectId, names: dict[str, str]) -> bytes:
+    """Return the bytes of an object with these names replaced, in its host code and its device code."""
     content = bytes(object_id.byte_range.view())
     for old, new in sorted(names.items(), reverse=True):  # the name for line 50 begins with that for line 5
         content = content.replace(encode(old), encode(new))

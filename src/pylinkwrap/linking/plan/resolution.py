@@ -1,4 +1,7 @@
-"""Making the device link resolve symbols as the host link does, where the order of the objects is not enough."""
+"""Makes the device link resolve symbols as the host link does, where the order of the objects is not enough.
+
+That concerns `--wrap`, `--defsym`, and definitions that lose on the host because of LTO or of a linker's own rules.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,10 @@ from pylinkwrap.symbols.table import WEAK, SymbolTable, strength
 
 
 def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
-    command, has_losers = link.linker.command, selection.loaded_by_lto_plugin or selection.preempted
-    if not (
-        command.wrapped or command.assignments or has_losers or link.linker.apparent_flavour.prefers_weak_to_common
-    ):
+    """Return the plans with the options and the edited objects that make them resolve symbols as the host does."""
+    has_options = link.command.wrapped or link.command.assignments
+    has_preempted = selection.loaded_by_lto_plugin or selection.preempted
+    if not (has_options or has_preempted or link.linker.apparent_flavour.prefers_weak_to_common):
         return plans
     return [plan if _is_linked(plan) else _Resolution(plan, link).follow(selection) for plan in plans]
 
@@ -27,15 +30,21 @@ def _is_linked(plan: Plan) -> bool:
 
 
 class _Resolution:
+    """Applies the host link's rules of symbol resolution to one plan."""
+
     def __init__(self, plan: Plan, link: Link) -> None:
-        self._plan, self._linker, self._link = plan, link.linker, link
+        self._plan = plan
+        self._link = link
+        self._linker = link.linker
         self._uses_lld = plan.target.traits.links_with_lld
         symbols = [symbol for code in plan.required for symbol in plan.symbols.symbols_of(code)]
         self._named = {symbol.name for symbol in symbols}
         self._defined = {symbol.name for symbol in symbols if symbol.defined}
 
     def follow(self, selection: Selection) -> Plan:
-        plan, options = self._plan, self._assignments()
+        """Return the plan with the host's options, and with its preempted definitions turned into references."""
+        plan = self._plan
+        options = self._assignments()
         wrapped = [name for name in self._linker.command.wrapped if "__wrap_" + name in self._defined]
         renamed = {}
         lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.flavour.wraps_defined_symbols
@@ -63,8 +72,12 @@ class _Resolution:
         return plan.with_code(code)._replace(host_options=tuple(options))
 
     def _assignments(self) -> list[str]:
-        """Those that the device has all the symbols for. A function of its own is never replaced by a number."""
-        options, defined = [], set(self._defined)
+        """Return the host's `--defsym` options whose symbols the device code defines too.
+
+        An option that assigns a number applies only to a symbol that the device code uses and does not define.
+        """
+        options = []
+        defined = set(self._defined)
         for assignment in self._linker.command.assignments:
             name, _, expression = (part.strip() for part in assignment.partition("="))
             used = set(pattern(r"(?<![\w.$])[A-Za-z_.$][\w.$]*").findall(expression))
@@ -79,13 +92,13 @@ class _Resolution:
         dropped_by_lto = set(selection.preempted)
         prefers_weak_to_common = self._linker.apparent_flavour.prefers_weak_to_common
 
-        def is_gone(code: DeviceObject, symbol: Symbol) -> bool:
+        def is_dropped(code: DeviceObject, symbol: Symbol) -> bool:
             if code.origin in only_in_plugin:  # those come last, so their weak definitions lose anyway
                 return not symbol.weak
             return symbol.weak and (code.origin, symbol.name) in dropped_by_lto
 
         def precedence_on_the_host(code: DeviceObject, symbol: Symbol) -> tuple[int, ...]:
-            return is_gone(code, symbol), prefers_weak_to_common and symbol.common, strength(symbol)
+            return is_dropped(code, symbol), prefers_weak_to_common and symbol.common, strength(symbol)
 
         on_the_host = SymbolTable(self._plan.required, self._plan.symbols.symbols_of, precedence=precedence_on_the_host)
         preempted: dict[DeviceObject, set[str]] = {}
@@ -93,6 +106,6 @@ class _Resolution:
             winner, *others = on_the_host.ranked(name)
             for code, symbol in others:
                 loses_as_common = prefers_weak_to_common and symbol.common and strength(winner[1]) == WEAK
-                if not is_gone(*winner) and (is_gone(code, symbol) or loses_as_common):
+                if not is_dropped(*winner) and (is_dropped(code, symbol) or loses_as_common):
                     preempted.setdefault(code, set()).add(name)
         return preempted

@@ -1,1 +1,1 @@
-"""The objects that hand the images to their runtimes at start-up."""
+"""The registration phase, which writes the objects that hand the images to their runtimes when the program starts."""

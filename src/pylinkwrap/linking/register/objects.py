@@ -1,4 +1,4 @@
-"""The objects that register a link's images: code for each runtime, and the data for all."""
+"""Writes the objects that register a link's images: one with the code for each runtime, and one with all the data."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 from pylinkwrap.device_link.host_platform import Platform, compiled_once, host_platform
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.entries import EntryLayout
+from pylinkwrap.formats.entries import Entry, EntryLayout
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION
 from pylinkwrap.formats.stored import device_names
 from pylinkwrap.host.arguments.line import EVERYTHING, RELOCATABLE, SHARED_LIBRARY
@@ -28,7 +28,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
 
-LARGE_SECTION = 1 << 29  # three of these leave the host a quarter of what its code can reach
+# Host code reaches its data within 2 GiB. Three sections of this size leave it a quarter of that.
+LARGE_SECTION = 1 << 29
 
 
 def write_registration(
@@ -40,16 +41,19 @@ def write_registration(
     units: tuple[SharedUnit, ...],
 ) -> Registration:
     """Write the objects that register the images. `units` are what the output records about shared device code."""
-    bound, created = bindings.images, [entry for entry in bindings.entries if entry.is_created]
+    bound = bindings.images
+    created = [entry for entry in bindings.entries if entry.is_created]
     is_relocatable = link.command.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
-    empty = Registration(selection, imported, bindings.entries, shares_code=bool(units))
     known_images = images_to_separate(selection, [image.image for image in bound], link.inputs)
-    if not bound and not created and not renamed and not selection.dead_kernels and not known_images:
-        return empty
-    platform, kinds = host_platform(link.inputs, link.options.host_triple), sorted({image.runtime for image in bound})
-    objects = [_code_object(kind, empty, platform, link) for kind in kinds]
-    data = RegistrationData(platform.container, empty, is_relocatable=is_relocatable)
+    registration = Registration(selection, imported, bindings.entries, shares_code=bool(units))
+    if not (bound or created or renamed or selection.dead_kernels or known_images):
+        return registration
+
+    platform = host_platform(link.inputs, link.options.host_triple)
+    runtimes = sorted({image.runtime for image in bound})
+    objects = [_code_object(runtime, registration, platform, link) for runtime in runtimes]
+    data = RegistrationData(platform.container, registration, is_relocatable=is_relocatable)
     if renamed:
         objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], imported.layout, platform, link))
         data.add_renaming(renamed)
@@ -57,37 +61,46 @@ def write_registration(
         sources = [os.path.join(SOURCES, name) for name in ("own_entries.c", "openmp_descriptor.h")]
         objects.append(_compiled(OWN_ENTRIES, sources, [], imported.layout, platform, link))
         data.add_own_entries(known_images)
-    loose_objects = [file for file in link.inputs.files if file.file_type == identify.OBJECT]
-    handles_of_the_user = link.inputs.symbols.defined(
-        {entry.name for entry in created if entry not in selection.extra_inputs.entries}, loose_objects
-    )
-    for entry in created:
-        data.add_entry(entry, defines_handle=entry.name not in handles_of_the_user)
-    for kind in kinds:
-        data.add_runtime(kind, [image for image in bound if image.runtime == kind], link)
+
+    _add_created_entries(data, created, selection, link.inputs)
+    for runtime in runtimes:
+        data.add_runtime(runtime, [image for image in bound if image.runtime == runtime], link)
     if link.command.output_kind == SHARED_LIBRARY:
         data.hide(private_handles(bindings.entries))
     if selection.dead_kernels:
         data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
     _describe_for_later_links(data, units, plans, platform, link.inputs)
+
     sections = data.sections()
-    # A very large one has to stay read-only, or lld puts it between the code and its data.
-    for section in (each for each in sections if each.name == OFFLOAD_SECTION and each.size <= LARGE_SECTION):
-        section.writable = section.writable or link.linker.flavour.puts_unusual_sections_first
+    for section in sections:
+        # A very large section has to stay read-only, or lld puts it between the code and its data.
+        if section.name == OFFLOAD_SECTION and section.size <= LARGE_SECTION:
+            section.writable = section.writable or link.linker.flavour.puts_unusual_sections_first
     objects.append(link.runner.write("registration.o", platform.data_object(sections)))
-    return empty._replace(
+
+    return registration._replace(
         objects=tuple(objects),
-        runtimes=tuple(kinds),
+        runtimes=tuple(runtimes),
         options=tuple(wrapping_options() if known_images else ()),
-        fat_binaries=sum(bool(RUNTIMES[kind].magic_numbers) for kind in kinds),
-        images=tuple(each.image for each in bound if not each.image.is_left_out),
+        fat_binaries=sum(bool(RUNTIMES[runtime].magic_numbers) for runtime in runtimes),
+        images=tuple(bound_image.image for bound_image in bound if not bound_image.image.is_left_out),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
     )
+
+
+def _add_created_entries(data: RegistrationData, created: list[Entry], selection: Selection, inputs: Inputs) -> None:
+    """Add the entries that no object has. Define the host symbol of each, unless one of the user's objects does."""
+    from_options = {entry.name for entry in created if entry not in selection.extra_inputs.entries}
+    object_files = [file for file in inputs.files if file.file_type == identify.OBJECT]
+    defined_by_the_user = inputs.symbols.defined(from_options, object_files)
+    for entry in created:
+        data.add_entry(entry, defines_handle=entry.name not in defined_by_the_user)
 
 
 def _describe_for_later_links(
     data: RegistrationData, units: tuple[SharedUnit, ...], plans: list[Plan], platform: Platform, inputs: Inputs
 ) -> None:
+    """Record in a shared library or a `-r` object what a later link has to know about its device code."""
     is_elf_library = inputs.command.output_kind == SHARED_LIBRARY and platform.container == ELF
     if is_elf_library and (names := _names_the_image_may_lose(plans, platform.machine, inputs)):
         data.add_device_names(names)
@@ -97,36 +110,43 @@ def _describe_for_later_links(
     if units:
         from pylinkwrap.formats.stored.shared_units import write_units  # it needs msgpack
 
-        own, *taken = units
-        data.add_shared_units(own.id if own.is_exported else "", [unit.id for unit in taken], write_units(list(units)))
+        own, *imported = units
+        own_id = own.id if own.is_exported else None
+        data.add_shared_units(own_id, [unit.id for unit in imported], write_units(list(units)))
 
 
-def has_self_registering_objects(kind: str, selection: Selection) -> bool:
-    """Objects that register their own kernels with our fat binary, and would unregister it while others use it."""
-    return kind in selection.self_registering_runtimes
+def has_self_registering_objects(runtime: str, selection: Selection) -> bool:
+    """Tell whether some objects register their own kernels with our fat binary for this runtime.
+
+    At exit they would unregister it, even while other modules still use it.
+    """
+    return runtime in selection.self_registering_runtimes
 
 
-def _code_object(kind: str, registration: Registration, platform: Platform, link: Link) -> str:
-    runtime, taken = runtime_for(kind), registration.selection.extracted
-    entries = (
-        entry for host_object in taken for entry in host_object.entries if entry.kind_number in RUNTIMES[kind].numbers
-    )
-    source = runtime.registration_source(entries)
-    sources, defines = list(source.files), list(source.defines)
-    if registration.selection.dead_kernels and has_self_registering_objects(kind, registration.selection):
+def _code_object(runtime: str, registration: Registration, platform: Platform, link: Link) -> str:
+    """Compile the code that registers with a runtime, or fetch it from the cache, and return the object's path."""
+    selection = registration.selection
+    all_entries = (entry for host_object in selection.extracted for entry in host_object.entries)
+    entries = (entry for entry in all_entries if entry.kind_number in RUNTIMES[runtime].numbers)
+    source = runtime_for(runtime).registration_source(entries)
+    files = list(source.files)
+    defines = list(source.defines)
+
+    has_self_registering = has_self_registering_objects(runtime, selection)
+    if selection.dead_kernels and has_self_registering:
         defines.append("-DSKIPS_KERNELS")
     if registration.shares_code:
-        defines += [
-            "-DSHARES",
-            *(["-DHAS_TENANTS"] if has_self_registering_objects(kind, registration.selection) else []),
-        ]
-        sources.append(os.path.join(SOURCES, "sharing.h"))
-    return _compiled(kind, sources, defines, registration.imported.layout, platform, link)
+        files.append(os.path.join(SOURCES, "sharing.h"))
+        defines.append("-DSHARES")
+        if has_self_registering:
+            defines.append("-DHAS_TENANTS")
+    return _compiled(runtime, files, defines, registration.imported.layout, platform, link)
 
 
 def _compiled(
     title: str, sources: list[str], defines: list[str], layout: EntryLayout, platform: Platform, link: Link
 ) -> str:
+    """Compile one of our C sources for this layout of the entries, and return the object's path."""
     flags = [*defines, *([] if layout.has_kind else ["-DNARROW_ENTRIES"]), "-I", SOURCES]
     return compiled_once(title, [*sources, os.path.join(SOURCES, "registration.h")], flags, platform, link)
 

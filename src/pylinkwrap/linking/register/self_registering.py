@@ -1,4 +1,4 @@
-"""Keeping apart the entries of objects that each register their own image with the whole link's entries.
+"""Separates the entries of objects that each register their own image with the whole link's entries.
 
 rustc's `std::offload` and LLVM's llvm-offload-wrapper make such objects. Each works if it is the only one that
 offloads. If the link has other entries too, `runtimes/own_entries.c` hides those from it.
@@ -16,9 +16,9 @@ from pylinkwrap.linking.checks.duplicates import may_differ
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.selection import Selection, SelfRegistration
 from pylinkwrap.record import Record
+from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import describe, is_legacy_rust
 
-KIND = "openmp"  # the runtime whose calls we can redirect
 _SAMPLE_SIZE = 32
 _LARGEST_HEADER = 4096  # of a container in front of an image
 _CANNOT_SEPARATE = (
@@ -47,21 +47,21 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
 
     every_image = own_images + [image for registration in registrations for image in registration.images]
     known = []
-    has_strangers = False
+    has_other_entries = False
     for registration in registrations:
-        kind = registration.images[0].runtimes[0]
-        if kind != KIND:
-            _refuse_second_fat_binary(registration, kind, registrations)
+        runtime = registration.images[0].runtimes[0]
+        if runtime != OPENMP:  # we can redirect only the calls to that runtime
+            _refuse_second_fat_binary(registration, runtime, registrations)
             continue
         for image in registration.images:
             names = _served_by(image, registration, selection)
-            has_strangers = has_strangers or _has_other_entries(names, kind, selection)
+            has_other_entries = has_other_entries or _has_other_entries(names, runtime, selection)
             device_names = sorted(names.values())
             known.append(KnownImage(*_sample_of(image, every_image), device_names))
 
-    if has_strangers and inputs.command.container != ELF:
+    if has_other_entries and inputs.command.container != ELF:
         raise LaunchError(_CANNOT_SEPARATE.format(registrations[0].label))
-    return known if has_strangers else []
+    return known if has_other_entries else []
 
 
 def _served_by(image: Image, registration: SelfRegistration, selection: Selection) -> dict[str, str]:
@@ -75,9 +75,10 @@ def _served_by(image: Image, registration: SelfRegistration, selection: Selectio
     return served
 
 
-def _has_other_entries(served: dict[str, str], kind: str, selection: Selection) -> bool:
+def _has_other_entries(served: dict[str, str], runtime: str, selection: Selection) -> bool:
+    """Tell whether the section that an image is registered with has an entry that the image does not serve."""
     for entry in (*selection.entries, *selection.self_registered, *selection.unused):
-        is_in_its_section = entry.runtime == kind or selection.layout.has_shared_section
+        is_in_its_section = entry.runtime == runtime or selection.layout.has_shared_section
         if is_in_its_section and entry.name not in served:
             return True
     return False
@@ -97,11 +98,11 @@ def _sample_of(image: Image, every_image: list[Image]) -> tuple[bytes, int]:
 
 
 def _refuse_second_fat_binary(
-    registration: SelfRegistration, kind: str, registrations: tuple[SelfRegistration, ...]
+    registration: SelfRegistration, runtime: str, registrations: tuple[SelfRegistration, ...]
 ) -> None:
     """Raise LaunchError for two such objects of HIP or CUDA, where the first to start would take all entries."""
     for other in registrations:
-        if other is not registration and kind in other.images[0].runtimes and other.entry_names:
+        if other is not registration and runtime in other.images[0].runtimes and other.entry_names:
             raise LaunchError(_CANNOT_SEPARATE.format(registration.label))
 
 
@@ -115,17 +116,11 @@ def _refuse_duplicate_kernels(selection: Selection) -> None:
         for entry in host_object.entries:
             first = first_with.setdefault(entry.name, host_object.label)
             is_rust = entry.name.startswith("_R") or is_legacy_rust(entry.name)  # its name has the crate's hash
-            if (
-                first != host_object.label
-                and entry.is_kernel
-                and not entry.flags
-                and not is_rust
-                and may_differ(entry.name)
-            ):
+            is_repeated_kernel = first != host_object.label and entry.is_kernel and not entry.flags
+            if is_repeated_kernel and not is_rust and may_differ(entry.name):
                 raise LaunchError(
                     f"{first} and {host_object.label} each register their own kernel {describe(entry.name)},"
-                    " and both would"
-                    " run the first. Give the kernels different names"
+                    " and both would run the first. Give the kernels different names"
                 )
 
 
@@ -136,7 +131,8 @@ def wrapping_options() -> list[str]:
 
 def add_known_images(images: list[KnownImage], data: DataObject) -> None:
     """Write the count of the images and then their `struct known_image`s, at the end of the object's variables."""
-    constants, variables = data.constants, data.variables
+    constants = data.constants
+    variables = data.variables
 
     def constant(content: bytes) -> str:
         label = f"pylinkwrap.name.{len(constants.labels)}"

@@ -1,4 +1,7 @@
-"""`--device-leaks=stub`: hidden definitions of leaked functions, which say what they are and abort."""
+"""Implements `--device-leaks=stub`, for device-only functions that host code refers to.
+
+Each gets a hidden definition on the host, which prints the function's name and aborts.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,12 @@ _Noreturn void abort(void);
 
 
 def c_string(text: str) -> str:
-    """A C literal in which nothing is code: all but letters and digits is escaped."""
+    """Return the text as a C string literal. Everything but letters and digits is escaped, so no text becomes code."""
     return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
 
 
 def stub_object(symbols: list[str], link: Link) -> str:
+    """Compile an object with a stub for each symbol, and return its path."""
     lines = [_PRELUDE]
     for number, symbol in enumerate(symbols):
         message = f"{symbol} exists only on a device, and host code called it\n"

@@ -1,1 +1,1 @@
-"""Which objects the host takes, which of their entries are ours to bind, and their device code."""
+"""The first phases of a link: finding the objects that the host link uses, their entries, and their device code."""

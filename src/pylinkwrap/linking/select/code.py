@@ -1,4 +1,4 @@
-"""The device code of the selected objects, and of plain files."""
+"""Collects the device objects of a link, from the selected host objects and from files of plain device code."""
 
 from __future__ import annotations
 
@@ -16,19 +16,29 @@ _KEPT_LISTS = (b"llvm.used", b"llvm.compiler.used")
 
 
 def collect_device_code(link: Link, selection: Selection) -> list[DeviceObject]:
-    """That of the objects that the host leaves is lazy: other device code may still need it."""
-    tools = link.following(selection.llvm)
+    """Return the device objects of all inputs.
+
+    Those in members that the host link does not extract are lazy, since other device code may still need them.
+    """
+    link = link.following(selection.llvm)
     code = embedded_code(selection.extracted, lazy=False) + embedded_code(selection.unextracted, lazy=True)
     code += selection.extra_inputs.code
     for producer in producers_asked_for(link.options):
-        code += producer.loose_code(tools)
-    code = _take_wanted_code(with_one_processor(code), list(selection.entries), tools)
+        code += producer.loose_code(link)
+
+    code = with_one_processor(code)
+    code = _with_plain_kernels_extracted(code, list(selection.entries), link)
     code = for_the_programs_gpus(code, link)
-    return _with_overriding_members(code) if link.options.as_hip_link else code
+    if link.options.as_hip_link:
+        code = _with_overriding_members(code)
+    return code
 
 
 def _with_overriding_members(code: list[DeviceObject]) -> list[DeviceObject]:
-    """clang links the device code of every member, so one that the host leaves still replaces a weak definition."""
+    """Extract each lazy object that has a strong definition of a symbol that is otherwise weak.
+
+    `clang --hip-link` links the device code of every archive member, and we have to give the same result.
+    """
     if not any(device_object.lazy for device_object in code):
         return code
     table = symbol_table(code)
@@ -45,66 +55,80 @@ def _with_overriding_members(code: list[DeviceObject]) -> list[DeviceObject]:
     return [device_object._replace(lazy=False) if overrides(device_object) else device_object for device_object in code]
 
 
-def _take_wanted_code(code: list[DeviceObject], entries: list[Entry], link: Link) -> list[DeviceObject]:
-    """Plain code has no host half to follow, so the entries decide which of its archive members are taken.
+def _with_plain_kernels_extracted(code: list[DeviceObject], entries: list[Entry], link: Link) -> list[DeviceObject]:
+    """Extract the lazy plain objects that define a symbol which an entry names.
 
-    The kernels that its compiler kept to itself are exported.
+    Plain code has no host half to follow, so the entries decide which of its archive members are linked.
     """
-    for target in sorted({device_object.target for device_object in code if device_object.is_plain}):
-        serving = [
-            device_object
-            for device_object in code
-            if device_object.target.serves(target) and (device_object.is_plain or not device_object.lazy)
-        ]
-        changed = _with_wanted_code_for(target, serving, entries, link)
-        code = [changed.get(device_object, device_object) for device_object in code]
+    plain_targets = {device_object.target for device_object in code if device_object.is_plain}
+    for target in sorted(plain_targets):
+        serving = []
+        for device_object in code:
+            if device_object.target.serves(target) and (device_object.is_plain or not device_object.lazy):
+                serving.append(device_object)
+        replacements = _replace_plain_objects(target, serving, entries, link)
+        code = [replacements.get(device_object, device_object) for device_object in code]
     return code
 
 
-def _with_wanted_code_for(
+def _replace_plain_objects(
     target: Target, code: list[DeviceObject], entries: list[Entry], link: Link
 ) -> dict[DeviceObject, DeviceObject]:
-    """Map each piece of plain code for one target to what takes its place."""
+    """Map each plain object for one target to a copy that exports its kernels, and is not lazy if an entry needs it."""
     from pylinkwrap.device_link.editing import with_exported  # few links have plain code
 
     definers = symbol_table(code).first_definers()
-    matches = candidates_among(definers, entries)
-    unserved = [entry for entry, candidates in zip(entries, matches, strict=True) if not candidates]
-    private = {
-        device_object: _private_candidates(device_object, target, unserved)
-        for device_object in code
-        if device_object.is_plain
-    }
-    wanted = {definers[name] for candidates in matches for name in candidates}
-    wanted.update(device_object for device_object, names in private.items() if names)
-    if not wanted and all(device_object.lazy for device_object in code):
-        wanted = set(code)  # the user asked for an image, and its names will explain what did not match
+    needed: set[DeviceObject] = set()
+    unmatched = []
+    for entry, candidates in zip(entries, candidates_among(definers, entries), strict=True):
+        needed.update(definers[name] for name in candidates)
+        if not candidates:
+            unmatched.append(entry)
 
-    changed = {}
-    for original, names in private.items():
-        device_object = original._replace(lazy=False) if original in wanted else original
-        changed[original] = with_exported(
-            device_object, names | (kernel_symbols(device_object, target) & _private(device_object, target)), link
-        )
-    return changed
+    private_matches = {}
+    for device_object in code:
+        if device_object.is_plain:
+            private_matches[device_object] = _private_matches(device_object, target, unmatched)
+            if private_matches[device_object]:
+                needed.add(device_object)
+    if not needed and all(device_object.lazy for device_object in code):
+        needed = set(code)  # the user asked for an image, and its names will explain what did not match
 
-
-def _private(code: DeviceObject, target: Target) -> set[str]:
-    """rustc makes a kernel local if only a private static refers to it, and no runtime would find it."""
-    can_export = code.is_bitcode or target.traits.can_export_symbols
-    return code.query(lambda reader: reader.private_names(), set[str]()) if can_export else set()
+    replacements = {}
+    for original, names in private_matches.items():
+        device_object = original._replace(lazy=False) if original in needed else original
+        private_kernels = kernel_symbols(device_object, target) & _private_names(device_object, target)
+        replacements[original] = with_exported(device_object, names | private_kernels, link)
+    return replacements
 
 
-def _private_candidates(code: DeviceObject, target: Target, unserved: list[Entry]) -> set[str]:
-    matches = candidates_among(_private(code, target), unserved) if unserved else []
+def _private_names(device_object: DeviceObject, target: Target) -> set[str]:
+    """Return the local and hidden symbols of an object that we are able to export.
+
+    rustc makes a kernel local if only a private static refers to it, and then no runtime would find the kernel.
+    """
+    if not device_object.is_bitcode and not target.traits.can_export_symbols:
+        return set()
+    return device_object.query(lambda reader: reader.private_names(), set[str]())
+
+
+def _private_matches(device_object: DeviceObject, target: Target, entries: list[Entry]) -> set[str]:
+    """Return the private symbols of an object that match one of the entries."""
+    if not entries:
+        return set()
+    matches = candidates_among(_private_names(device_object, target), entries)
     return {name for candidates in matches for name in candidates}
 
 
 def kernel_symbols(code: DeviceObject, target: Target) -> set[str]:
-    """With their descriptors. Bitcode is slow to read, and on mere offer it keeps only the kernels that it pins."""
+    """Return the symbols of an object's kernels, and of their descriptors.
+
+    Bitcode is slow to read. So lazy bitcode is read only if it has `llvm.used`, without which LTO keeps no unused
+    kernel.
+    """
     if not code.is_bitcode:
         # Only AMD's machine code tells kernels by their names: each has a descriptor.
-        names = {symbol.name for symbol in code.symbols() if symbol.defined} | _private(code, target)
+        names = {symbol.name for symbol in code.symbols() if symbol.defined} | _private_names(code, target)
         descriptors = {name for name in names if name.endswith(".kd")} if target.machine == "amdgcn" else set()
         return descriptors | {name.removesuffix(".kd") for name in descriptors}
     if code.lazy and not code.may_name(*_KEPT_LISTS):

@@ -23,8 +23,8 @@ from pylinkwrap.verification.files.finished import read_finished
 class Misprediction(Record):
     """The archive members about which the output's entries contradict the prediction."""
 
-    unexpected: list[HostObject]  # in the output, although we took them for unused
-    absent: list[HostObject]  # not in the output, although we took them for extracted
+    unexpected: list[HostObject]  # in the output, although we predicted that they are unused
+    absent: list[HostObject]  # not in the output, although we predicted that they are extracted
 
 
 def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
@@ -35,7 +35,9 @@ def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
             raise Restart(without_guessing, "the host link failed with the archive members that we had guessed")
         return
     has_members = any(member.lazy and member.entries for member in (*selection.extracted, *selection.unextracted))
-    entries = _entry_names_in(host.output) if has_members and link.lessons.entries_in_output is None else None
+    if not has_members or link.lessons.entries_in_output is not None:
+        return
+    entries = _entry_names_in(host.output)
     if entries is None:
         return
 

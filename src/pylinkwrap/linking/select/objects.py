@@ -1,4 +1,4 @@
-"""The offloading objects of a link, split into those the host link takes and those it leaves."""
+"""Finds out which offloading objects the host link uses. The real linker tells us which members it extracts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pylinkwrap.host.inputs.versions import newest_llvm
 from pylinkwrap.host.linkers.base import TrialResult
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.linking.select.correction import compare_with_output, has_constructors
-from pylinkwrap.linking.select.registrars import divide_entries
+from pylinkwrap.linking.select.registrars import divide_entries, without_code_for
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import HIP_BUNDLES, NVCC, PRODUCERS, producer_named
@@ -29,74 +29,108 @@ from pylinkwrap.symbols.mangling import describe
 
 
 def select_objects(link: Link) -> Selection:
+    """Return the link's offloading objects, divided by whether the host link uses them, with their entries."""
     inputs = link.inputs
-    found = divide_entries(_taken_and_left(link), inputs, link.options)
-    for name in dict.fromkeys(name for host_object in inputs.objects for name in host_object.producers):
-        brought = producer_named(name).extra_inputs(
-            [host_object for host_object in inputs.objects if name in host_object.producers], link
+    selection = divide_entries(_divide_objects(link), inputs, link.options)
+
+    for producer in dict.fromkeys(name for host_object in inputs.objects for name in host_object.producers):
+        extra = producer_named(producer).extra_inputs(_made_by(producer, inputs.objects), link)
+        selection = selection._replace(
+            entries=selection.entries + extra.entries, extra_inputs=selection.extra_inputs.merged(extra)
         )
-        found = found._replace(entries=found.entries + brought.entries, extra_inputs=found.extra_inputs.merged(brought))
-    return _for_a_static_program(found, inputs) if inputs.command.is_static_program else found
+
+    if inputs.command.is_static_program:
+        return _for_a_static_program(selection, inputs)
+    return selection
 
 
-def _taken_and_left(link: Link) -> Selection:
-    inputs, linker = link.inputs, link.linker
+def _made_by(producer: str, objects: list[HostObject]) -> list[HostObject]:
+    return [host_object for host_object in objects if producer in host_object.producers]
+
+
+def _divide_objects(link: Link) -> Selection:
+    """Return a selection that has the extracted and the unextracted objects, and no entries yet."""
+    inputs = link.inputs
     if link.options.fatbin_only:
         return Selection(inputs.objects, [], llvm=newest_llvm(inputs.objects, []))
-    loaded = _trial_link(link)
-    wanted = set(loaded.extracted)
-    taken = [host_object for host_object in inputs.objects if not host_object.lazy or host_object.id in wanted]
-    if loaded.extracted and not linker.flavour.ranks_by_position:
-        taken = _in_order(taken, loaded.extracted)
-    stowaways: tuple[HostObject, ...] = ()
+
+    trial = _trial_link(link)
+    extracted = _extracted_in(trial, link)
+    loaded_by_lto_plugin: tuple[HostObject, ...] = ()
     if link.lessons.entries_in_output is not None:
-        taken, stowaways = _as_the_output_shows(link.lessons.entries_in_output, taken, inputs, linker)
-    wanted = {host_object.id for host_object in taken}
-    taken = _each_once(taken)
-    for host_object in taken:
-        if host_object.damage:
-            raise InputError(f"{host_object.label}: {host_object.damage}")
-    for name in PRODUCERS:
-        if own := [host_object for host_object in taken if name in host_object.producers]:
-            producer_named(name).check(own, link)
-    left = [
-        host_object
-        for host_object in inputs.objects
-        if host_object.lazy and host_object.id not in wanted and not host_object.damage
-    ]
-    linked = _linked_already(taken, left, link)
-    by_others = [
-        host_object.label
-        for host_object in taken
-        if host_object.id in linked or (host_object.registers_with and _is_device_link(host_object))
-    ]
+        in_output = link.lessons.entries_in_output
+        extracted, loaded_by_lto_plugin = _as_the_output_shows(in_output, extracted, inputs, link.linker)
+
+    extracted_ids = {host_object.id for host_object in extracted}
+    unextracted = []
+    for host_object in inputs.objects:
+        if host_object.lazy and host_object.id not in extracted_ids and not host_object.damage:
+            unextracted.append(host_object)
+    extracted = _each_once(extracted)
+    _refuse_unusable(extracted, link)
+
+    not_ours_to_link = _linked_already(extracted, unextracted, link)
+    linked_by_others = []
+    for host_object in extracted:
+        if host_object.id in not_ours_to_link or (host_object.registers_with and _is_device_link(host_object)):
+            linked_by_others.append(host_object.label)
     if inputs.command.output_kind == RELOCATABLE:  # the final link will link their device code
-        linked = {host_object.id for own in _self_registering(taken, left).values() for host_object in own}
-    if linked:
-        taken, left = (
-            [
-                host_object._replace(code=(), registration_symbols=(), registered_kernels=())
-                if host_object.id in linked
-                else host_object
-                for host_object in hosts
-            ]
-            for hosts in (taken, left)
-        )
-    layout = _entry_layout(taken)
-    llvm = layout.llvm or newest_llvm(taken, left)
-    return Selection(taken, left, layout, llvm, stowaways, loaded.preempted, loaded.is_guess)._replace(
-        self_registering_runtimes=frozenset(
-            kind for host_object in taken if host_object.registration_symbols for kind in _kinds_awaited(host_object)
-        ),
-        linked_by_others=tuple(by_others),
+        groups = _self_registering(extracted, unextracted).values()
+        not_ours_to_link = {host_object.id for group in groups for host_object in group}
+    extracted = _without_device_code(extracted, not_ours_to_link)
+    unextracted = _without_device_code(unextracted, not_ours_to_link)
+
+    layout = _entry_layout(extracted)
+    return Selection(
+        extracted,
+        unextracted,
+        layout,
+        llvm=layout.llvm or newest_llvm(extracted, unextracted),
+        loaded_by_lto_plugin=loaded_by_lto_plugin,
+        preempted=trial.preempted,
+        is_guess=trial.is_guess,
+        self_registering_runtimes=_self_registering_runtimes(extracted),
+        linked_by_others=tuple(linked_by_others),
     )
 
 
-def _kinds_awaited(host_object: HostObject) -> set[str]:
-    """Return the runtimes whose fat binary this self-registering object expects us to define."""
-    if HIP_BUNDLES not in host_object.producers:
-        return set()
-    return {code.runtime for code in host_object.code} or set(host_object.registers_with)
+def _extracted_in(trial: TrialResult, link: Link) -> list[HostObject]:
+    """Return the objects that the trial link used, in the order that decides among weak definitions."""
+    ids = set(trial.extracted)
+    extracted = [host_object for host_object in link.inputs.objects if not host_object.lazy or host_object.id in ids]
+    if trial.extracted and not link.linker.flavour.ranks_by_position:
+        return _in_order(extracted, trial.extracted)
+    return extracted
+
+
+def _refuse_unusable(extracted: list[HostObject], link: Link) -> None:
+    """Raise an error if one of the objects is damaged, or if its producer cannot link it."""
+    for host_object in extracted:
+        if host_object.damage:
+            raise InputError(f"{host_object.label}: {host_object.damage}")
+    for producer in PRODUCERS:
+        if objects := _made_by(producer, extracted):
+            producer_named(producer).check(objects, link)
+
+
+def _without_device_code(objects: list[HostObject], ids: set[ObjectId]) -> list[HostObject]:
+    """Return the objects, of which those with these ids no longer ask us for a device link."""
+    result = []
+    for host_object in objects:
+        if host_object.id in ids:
+            result.append(host_object._replace(code=(), registration_symbols=(), registered_kernels=()))
+        else:
+            result.append(host_object)
+    return result
+
+
+def _self_registering_runtimes(extracted: list[HostObject]) -> frozenset[str]:
+    """Return the runtimes whose fat binary some self-registering object expects us to define."""
+    runtimes: set[str] = set()
+    for host_object in _made_by(HIP_BUNDLES, extracted):
+        if host_object.registration_symbols:
+            runtimes.update([code.runtime for code in host_object.code] or host_object.registers_with)
+    return frozenset(runtimes)
 
 
 def _is_device_link(host_object: HostObject) -> bool:
@@ -108,26 +142,26 @@ def _is_device_link(host_object: HostObject) -> bool:
     return is_device_link(host_object)
 
 
-def _linked_already(taken: list[HostObject], left: list[HostObject], link: Link) -> set[ObjectId]:
-    """Objects that register themselves, and whose device code another input holds."""
-    by_producer = _self_registering(taken, left).items()
-    return {
-        host_object.id for name, own in by_producer for host_object in producer_named(name).linked_already(own, link)
-    }
+def _linked_already(extracted: list[HostObject], unextracted: list[HostObject], link: Link) -> set[ObjectId]:
+    """Return the self-registering objects whose device code is already linked in another input."""
+    linked: set[ObjectId] = set()
+    for producer, objects in _self_registering(extracted, unextracted).items():
+        linked.update(host_object.id for host_object in producer_named(producer).linked_already(objects, link))
+    return linked
 
 
-def _self_registering(taken: list[HostObject], left: list[HostObject]) -> dict[str, list[HostObject]]:
-    names = {
-        name for host_object in taken for name in host_object.producers if producer_named(name).registers_by_itself
-    }
-    return {
-        name: [
-            host_object
-            for host_object in taken + left
-            if host_object.producers == (name,) or (host_object.registration_symbols and name in host_object.producers)
-        ]
-        for name in names
-    }
+def _self_registering(extracted: list[HostObject], unextracted: list[HostObject]) -> dict[str, list[HostObject]]:
+    """Group the self-registering objects by producer. A producer counts only if one of its objects is extracted."""
+    groups = {}
+    for producer in {name for host_object in extracted for name in host_object.producers}:
+        if producer_named(producer).registers_by_itself:
+            objects = _made_by(producer, extracted + unextracted)
+            groups[producer] = [
+                host_object
+                for host_object in objects
+                if host_object.registration_symbols or len(host_object.producers) == 1
+            ]
+    return groups
 
 
 def _trial_link(link: Link) -> TrialResult:
@@ -136,14 +170,14 @@ def _trial_link(link: Link) -> TrialResult:
     if not any(host_object.damage or host_object.entries or defined_symbols(host_object.id) for host_object in lazy):
         return TrialResult([])  # nothing could ask for them, as with LLVM's device runtime
     if not link.options.explain and not any(map(_needs_device_work, lazy)):
-        runtimes = {kind for host_object in lazy for kind in host_object.registers_with}
-        if all(is_supplied(kind, link.inputs) for kind in runtimes):
+        runtimes = {runtime for host_object in lazy for runtime in host_object.registers_with}
+        if all(is_supplied(runtime, link.inputs) for runtime in runtimes):
             return TrialResult([])
     from pylinkwrap.host.trials import extracted_members  # only an archive with device code needs a trial
 
-    places = [host_object.id for host_object in lazy]
+    ids = [host_object.id for host_object in lazy]
     folders = folders_the_line_lacks(link)
-    return extracted_members(places, link.inputs, link.linker, folders, may_guess=link.lessons.may_guess)
+    return extracted_members(ids, link.inputs, link.linker, folders, may_guess=link.lessons.may_guess)
 
 
 def _needs_device_work(host_object: HostObject) -> bool:
@@ -159,9 +193,10 @@ def _needs_device_work(host_object: HostObject) -> bool:
 
 
 def _in_order(objects: list[HostObject], order: list[ObjectId]) -> list[HostObject]:
-    """An object that the order lacks stays behind the one before it on the line."""
+    """Sort objects by `order`. An object that is not in it stays behind its predecessor on the command line."""
     known = {object_id: position for position, object_id in enumerate(order)}
-    positions, position = {}, -1
+    positions = {}
+    position = -1
     for host_object in objects:
         position = positions[host_object.id] = known.get(host_object.id, position)
     return sorted(objects, key=lambda host_object: positions[host_object.id])
@@ -174,22 +209,25 @@ def _as_the_output_shows(
 
     The host code of such a member is left out except for its constructors, so without those it launches nothing.
     """
-    places = {host_object.id for host_object in predicted}
-    others = [host_object for host_object in inputs.objects if host_object.id not in places]
+    ids = {host_object.id for host_object in predicted}
+    others = [host_object for host_object in inputs.objects if host_object.id not in ids]
     wrong = compare_with_output(entries_in_output, predicted, others, inputs)
-    taken = [host_object for host_object in predicted if host_object not in wrong.absent]
+    extracted = [host_object for host_object in predicted if host_object not in wrong.absent]
     only_in_plugin = []
     for host_object in wrong.unexpected:
         is_extracted = not (host_object.is_bitcode and linker.flavour.shows_unextracted_members_to_lto)
         if not is_extracted:
             only_in_plugin.append(host_object)
         if is_extracted or has_constructors(host_object):
-            taken.append(host_object)
-    return taken, tuple(only_in_plugin)
+            extracted.append(host_object)
+    return extracted, tuple(only_in_plugin)
 
 
 def _each_once(objects: list[HostObject]) -> list[HostObject]:
-    """A thin archive's member is a file, which the line or another thin archive may name too."""
+    """Drop repeated objects.
+
+    A thin archive's member is a file, which the command line or another archive may name too.
+    """
     if not any(host_object.id.archive and not host_object.id.offset for host_object in objects):
         return objects
     first: dict[tuple[str, int], HostObject] = {}
@@ -198,10 +236,10 @@ def _each_once(objects: list[HostObject]) -> list[HostObject]:
     return list(first.values())
 
 
-def _entry_layout(taken: list[HostObject]) -> entries.EntryLayout:
-    """One runtime reads one layout, so all entries must agree."""
+def _entry_layout(extracted: list[HostObject]) -> entries.EntryLayout:
+    """Return the layout of the objects' entries. Raise InputError if they differ, since a runtime reads only one."""
     examples: dict[entries.EntryLayout, str] = {}
-    for host_object in taken:
+    for host_object in extracted:
         for entry in host_object.entries[:1] + host_object.entries[-1:]:
             examples.setdefault(entry.layout, host_object.label)
     if len(examples) > 1:
@@ -214,22 +252,22 @@ def _entry_layout(taken: list[HostObject]) -> entries.EntryLayout:
 
 
 def _for_a_static_program(selection: Selection, inputs: Inputs) -> Selection:
-    """It can register nothing with a runtime that is a shared library. So kernels are refused, and globals left out."""
-    lacking = {kind for kind in RUNTIMES if kind != SYCL and not is_supplied(kind, inputs)}  # SYCL has no entries
+    """Remove the code and the variables of runtimes that a static program lacks. Raise LaunchError for their kernels.
+
+    A static program can register nothing with a runtime that is a shared library.
+    """
+    lacking = {runtime for runtime in RUNTIMES if runtime != SYCL and not is_supplied(runtime, inputs)}
     for entry in selection.entries + selection.self_registered:
         if entry.is_kernel and entry.runtime in lacking:
-            row = RUNTIMES[entry.runtime]
+            runtime = RUNTIMES[entry.runtime]
             raise LaunchError(
                 f"{inputs.output} is linked statically, and the kernel {describe(entry.name)} of {entry.label}"
-                f" needs the {row.title} runtime. Link without -static, or name a static library that has"
-                f" {row.register_function}"
+                f" needs the {runtime.title} runtime. Link without -static, or name a static library that has"
+                f" {runtime.register_function}"
             )
-    taken = [
-        host_object._replace(code=tuple(code for code in host_object.code if code.runtime not in lacking))
-        for host_object in selection.extracted
-    ]
+
     return selection._replace(
-        extracted=taken,
+        extracted=without_code_for(lacking, selection.extracted),
         entries=tuple(entry for entry in selection.entries if entry.runtime not in lacking),
         unused=(*selection.unused, *(entry for entry in selection.entries if entry.runtime in lacking)),
     )

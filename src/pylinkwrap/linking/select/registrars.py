@@ -1,7 +1,7 @@
-"""Objects that register images themselves, and what that leaves for us.
+"""Divides the entries between us and the objects that register images by themselves.
 
-LLVM's wrapper may have run in front of us. Its registration stays if it serves every entry, because only
-it saw the device options. If not, it is dropped and we link the device code again.
+One such object is the registration that LLVM's clang-linker-wrapper has made, if it ran before us. That object stays if
+it serves every entry, because only that wrapper saw the device options. If not, we drop it and link the code again.
 """
 
 from __future__ import annotations
@@ -23,65 +23,76 @@ from pylinkwrap.runtimes.openmp import is_shifted_by_others
 from pylinkwrap.runtimes.table import OPENMP
 
 
-def divide_entries(objects: Selection, inputs: Inputs, options: Options) -> Selection:
-    """Divides the entries between us and those objects, and takes out the device code that they have linked."""
-    every = host_entries(
-        objects.extracted, options.kernels, lambda kinds: runtime_for_plain_kernels(kinds, inputs, options)
+def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Selection:
+    """Return the selection with its entries, and without the device code that another wrapper has already linked."""
+    entries = host_entries(
+        selection.extracted, options.kernels, lambda present: runtime_for_plain_kernels(present, inputs, options)
     )
-    is_claimed = any(host_object.registers_all_entries for host_object in objects.extracted)
-    shifted = OPENMP if is_claimed and is_shifted_by_others([entry.runtime for entry in every]) else ""
-    foreign: dict[tuple[str, str], Entry] = {}
-    dropped, linked_kinds, registrations, renamed = [], set[str](), list[SelfRegistration](), list[BoundImage]()
-    for host_object in (
-        host_object
-        for host_object in objects.extracted
-        if host_object.registers_with and (host_object.registers_all_entries or host_object.entries)
-    ):
+    self_registered: dict[tuple[str, str], Entry] = {}
+    replaced = []
+    linked_runtimes: set[str] = set()
+    registrations = []
+    renamed: list[BoundImage] = []
+
+    for host_object in filter(_registers_entries, selection.extracted):
         images = _images_of(host_object) if host_object.registers_all_entries else []
-        in_images, in_the_object = (
-            {name for image in images for name in image.contents.names},
-            {entry.name for entry in host_object.entries},
-        )
-        own = [
-            entry
-            for entry in every
-            if entry.runtime in host_object.registers_with and (entry.runtime, entry.name) not in foreign
-        ]
+        in_images = {name for image in images for name in image.contents.names}
+        in_the_object = {entry.name for entry in host_object.entries}
+        candidates = []
+        for entry in entries:
+            if entry.runtime in host_object.registers_with and (entry.runtime, entry.name) not in self_registered:
+                candidates.append(entry)
+
         if host_object.has_own_linker:
-            served = {entry.name for entry in own if not entry.is_paired}  # its compiler has linked their code
+            served = {entry.name for entry in candidates if not entry.is_paired}  # its compiler has linked their code
         elif is_from_llvm_wrapper(host_object):
             served = in_images | in_the_object
-            is_mislinked = shifted in host_object.registers_with or _registers_another_section(host_object, own)
-            if is_mislinked or not _will_do(own, served, inputs, options):
-                dropped.append(host_object.id.path)
+            is_wrong = _pairs_wrongly(host_object, entries, selection)
+            is_wrong = is_wrong or _registers_another_section(host_object, candidates)
+            if is_wrong or not _is_sufficient(candidates, served, inputs, options):
+                replaced.append(host_object.id.path)
                 continue
-            linked_kinds.update(host_object.registers_with)
+            linked_runtimes.update(host_object.registers_with)
         elif images:
-            bound = _bound_by_other_names(own, images, objects) if inputs.command.container == ELF else []
+            bound = _bound_by_other_names(candidates, images, selection) if inputs.command.container == ELF else []
             served = in_images | {binding.entry.name for image in bound for binding in image.bindings}
             renamed += bound
         else:
             served = in_the_object
-        foreign |= {(entry.runtime, entry.name): entry for entry in own if entry.name in served}
+
+        served &= {entry.name for entry in candidates}
+        self_registered |= {(entry.runtime, entry.name): entry for entry in candidates if entry.name in served}
         if images and not host_object.has_own_linker:
-            registrations.append(SelfRegistration(host_object.label, images, served & {entry.name for entry in own}))
-    return objects._replace(
-        extracted=[_without_code(host_object, linked_kinds) for host_object in objects.extracted]
-        if linked_kinds
-        else objects.extracted,
-        entries=tuple(entry for entry in every if (entry.runtime, entry.name) not in foreign)
-        if foreign
-        else tuple(every),
-        self_registered=tuple(foreign.values()),
-        unused=tuple(_of_stowaways(objects, every)),
-        replaced_registrations=tuple(dropped),
+            registrations.append(SelfRegistration(host_object.label, images, served))
+
+    ours = entries
+    if self_registered:
+        ours = [entry for entry in entries if (entry.runtime, entry.name) not in self_registered]
+    return selection._replace(
+        extracted=without_code_for(linked_runtimes, selection.extracted),
+        entries=tuple(ours),
+        self_registered=tuple(self_registered.values()),
+        unused=tuple(_only_in_lto_plugin(selection, entries)),
+        replaced_registrations=tuple(replaced),
         self_registrations=tuple(registrations),
         renamed=tuple(renamed),
     )
 
 
-def _will_do(entries: list[Entry], served: set[str], inputs: Inputs, options: Options) -> bool:
-    """Whether the registration of LLVM's wrapper is all that ours would be."""
+def _registers_entries(host_object: HostObject) -> bool:
+    return bool(host_object.registers_with and (host_object.registers_all_entries or host_object.entries))
+
+
+def _pairs_wrongly(wrapper: HostObject, entries: list[Entry], selection: Selection) -> bool:
+    """Tell whether a wrapper's object would give OpenMP another runtime's entries, and so run the wrong kernels."""
+    if OPENMP not in wrapper.registers_with:
+        return False
+    has_whole_table = any(host_object.registers_all_entries for host_object in selection.extracted)
+    return has_whole_table and is_shifted_by_others([entry.runtime for entry in entries])
+
+
+def _is_sufficient(entries: list[Entry], served: set[str], inputs: Inputs, options: Options) -> bool:
+    """Tell whether the registration of LLVM's wrapper does all that ours would do."""
     needs_us = (
         options.device_inputs or options.override_images or options.export_device_code or inputs.sharing_libraries
     )
@@ -89,7 +100,7 @@ def _will_do(entries: list[Entry], served: set[str], inputs: Inputs, options: Op
 
 
 def _registers_another_section(wrapper: HostObject, entries: list[Entry]) -> bool:
-    """Return whether one of the entries is in a section that a linker wrapper's object does not give to the runtime.
+    """Tell whether one of the entries is in a section that a linker wrapper's object does not give to the runtime.
 
     The section's name depends on the compiler. For example, Intel's wrapper registers `omp_offloading_entries`, and
     clang 22 puts its entries into `llvm_offload_entries`.
@@ -101,27 +112,47 @@ def _registers_another_section(wrapper: HostObject, entries: list[Entry]) -> boo
     return any(entry.section and f"__start_{entry.section}" not in symbols for entry in entries)
 
 
-def _of_stowaways(objects: Selection, known: list[Entry]) -> list[Entry]:
-    """The entries that the host links although it leaves their objects."""
-    left_behind = [host_object for host_object in objects.loaded_by_lto_plugin if host_object in objects.unextracted]
-    names = {(entry.runtime, entry.name) for entry in known} if left_behind else set()
-    return [entry for entry in host_entries(left_behind) if (entry.runtime, entry.name) not in names]
+def _only_in_lto_plugin(selection: Selection, known: list[Entry]) -> list[Entry]:
+    """Return the further entries that reach the output from members which only the LTO plugin has loaded."""
+    members = [member for member in selection.loaded_by_lto_plugin if member in selection.unextracted]
+    if not members:
+        return []
+    known_keys = {(entry.runtime, entry.name) for entry in known}
+    return [entry for entry in host_entries(members) if (entry.runtime, entry.name) not in known_keys]
 
 
 def _bound_by_other_names(entries: list[Entry], images: list[Image], selection: Selection) -> list[BoundImage]:
-    """The entries that have no device code beside them, and that lead to one other name in all of these images."""
-    with_code = {entry.name for host_object in selection.extracted if host_object.code for entry in host_object.entries}
+    """Bind the entries whose symbol has another name in a self-registered image, such as a mangled Rust name.
+
+    An entry counts only if its own object has no device code, and if all the images agree on the other name.
+    """
+    with_code: set[str] = set()
+    for host_object in selection.extracted:
+        if host_object.code:
+            with_code.update(entry.name for entry in host_object.entries)
     bound = bind_entries([entry for entry in entries if entry.name not in with_code and not entry.is_created], images)
-    names: dict[str, set[str]] = {}
-    for binding in (binding for image in bound for binding in image.bindings):
-        names.setdefault(binding.entry.name, set()).add(binding.device_name)
-    renamed = {name for name, found in names.items() if len(found) == 1 and found.isdisjoint(("", name))}
-    kept = ([binding for binding in image.bindings if binding.entry.name in renamed] for image in bound)
-    return [image._replace(bindings=own) for image, own in zip(bound, kept, strict=True) if own]
+
+    device_names: dict[str, set[str]] = {}
+    for image in bound:
+        for binding in image.bindings:
+            device_names.setdefault(binding.entry.name, set()).add(binding.device_name)
+    renamed = {name for name, names in device_names.items() if len(names) == 1 and names.isdisjoint(("", name))}
+
+    result = []
+    for image in bound:
+        if bindings := [binding for binding in image.bindings if binding.entry.name in renamed]:
+            result.append(image._replace(bindings=bindings))
+    return result
 
 
-def _without_code(host_object: HostObject, kinds: set[str]) -> HostObject:
-    return host_object._replace(code=tuple(code for code in host_object.code if code.runtime not in kinds))
+def without_code_for(runtimes: set[str], objects: list[HostObject]) -> list[HostObject]:
+    """Return the objects without their device code for these runtimes."""
+    if not runtimes:
+        return objects
+    return [
+        host_object._replace(code=tuple(code for code in host_object.code if code.runtime not in runtimes))
+        for host_object in objects
+    ]
 
 
 def _images_of(host_object: HostObject) -> list[Image]:
