@@ -32,10 +32,11 @@ def with_library_code(
     """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
     if not libraries:
         return own
-    units, offered = zip(*libraries, strict=True)
+    units = [unit for unit, _ in libraries]
+    offered = [objects for _, objects in libraries]
     fitting = []
-    for kind in sorted({piece.kind for pieces in offered for piece in pieces}):
-        of_the_kind = [[piece for piece in pieces if piece.kind == kind] for pieces in offered]
+    for kind in sorted({piece.runtime for pieces in offered for piece in pieces}):
+        of_the_kind = [[piece for piece in pieces if piece.runtime == kind] for pieces in offered]
         targets = {piece.target for piece in own if piece.runtime == kind and not piece.lazy} or _common(of_the_kind)
         for unit, pieces in zip(units, of_the_kind, strict=True):
             _refuse_lacking(unit, pieces, targets)
