@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from generator.features import INLINE_OVER_STATIC, Producer
-from generator.sources import Language, SourceFile
+from generator.sources import HEADER_KERNEL, Language, SourceFile
 
 
 class Packaging(Enum):
@@ -153,9 +153,11 @@ def _package(chance, files, packagings):
 
         packaging = chance.choice(packagings)
         has_host_lto = any(file.has_host_lto for file in chosen)
+        # Kernels of one name cannot be told apart once `ld -r` has merged their handles, so pylinkwrap refuses that.
+        has_clashing_kernels = sum(HEADER_KERNEL in file.text for file in chosen) > 1
         if any(file.has_more_gpus for file in chosen):
             packaging = Packaging.ARCHIVE
-        elif packaging is Packaging.PARTIAL_LINK and has_host_lto:
+        elif packaging is Packaging.PARTIAL_LINK and (has_host_lto or has_clashing_kernels):
             packaging = Packaging.OBJECTS
 
         strip_option = None

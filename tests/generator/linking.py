@@ -1,5 +1,7 @@
 """Links a program's objects with pylinkwrap."""
 
+import re
+
 from emulator_harness import HIP_RUNTIME
 from gpu_harness import AMDGPU, openmp_for
 from harness import CLANGXX, OFFLOAD, UNPACKED, need
@@ -12,6 +14,10 @@ from generator.options import Driver, History
 OTHER_LLVM = UNPACKED / "llvm-21"
 # What --explain says when an incremental link has predicted wrongly and starts again.
 WRONG_PREDICTIONS = ("do not fit", "not sound", "foresee")
+# Files that include header_kernel.h have different kernels under one name. The link repairs that, and says so.
+RENAMING_WARNING = re.compile(
+    r"^pylinkwrap: warning: .* under one name, \S*local1.*They were renamed.*\n", re.MULTILINE
+)
 
 
 class CommandLines:
@@ -131,7 +137,8 @@ def link_with_pylinkwrap(project, program, objects):
             script = project.run(*command, "--dry-run").err
             command = "sh", "-e", project.write(f"{module.name}.sh", script)
         result = project.run(*command)
-        assert result.out + result.err == "", f"{result.out}{result.err}was printed by {command}"
+        printed = RENAMING_WARNING.sub("", result.out + result.err)
+        assert printed == "", f"{printed}was printed by {command}"
 
 
 def _command(lines, module):
@@ -179,7 +186,7 @@ def _fill_cache(project, history, module, command):
     """Run the link that, according to the history, has come before this one."""
     if history is History.SAME_LINK:
         explanation = project.run(*command, "-Wl,--explain").err
-        assert "warning:" not in explanation, explanation
+        assert "warning:" not in RENAMING_WARNING.sub("", explanation), explanation
         # The parts of a library do not fit together if the library leaves a function to another module.
         if not module.is_library:
             assert not any(phrase in explanation for phrase in WRONG_PREDICTIONS), explanation

@@ -16,6 +16,7 @@ static int launch(int one) {
 }
 """
 NOT_INLINED = "__attribute__((noinline)) static"
+CALLEE = f"{NOT_INLINED} int work() {{ return N; }}"
 # Each has the device's declarations, the host's statements, the clauses and the expression. N is 1 or 2.
 VARIANTS = {
     "struct layout": (
@@ -89,3 +90,23 @@ def test_a_template_in_a_namespace_that_ends_in_l_is_one_kernel(project):
         objects.append(project.compile(name, source, *OFFLOAD, level, "-fno-exceptions", suffix=".cpp"))
     project.link(project.main("a", "b"), *objects)
     assert project.output() == "14"
+
+
+def test_static_functions_in_a_namespace_each_run_their_own_kernel(project):
+    project.write(
+        "launch.h", "#define on_device(x) (x)\nnamespace GL {\n" + HEADER % ("", CALLEE, "", "", "work()") + "}"
+    )
+    source = '#include "launch.h"\nextern "C" int %s() { return GL::launch(1); }'
+    objects = [
+        project.compile(name, source % name, *OFFLOAD, f"-DN={value}", suffix=".cc")
+        for name, value in (("a", 1), ("b", 2))
+    ]
+    main = project.compile(
+        "main", 'int printf(const char *, ...), a(void), b(void); int main(void) { printf("%d%d", a(), b()); }'
+    )
+    project.run("pylinkwrap", main, *objects, "-lstdc++", "-o", "app")
+    assert project.output() == "12"
+
+    project.run("ld", "-r", *objects, "-o", "both.o")
+    said = project.attempt("pylinkwrap", main, "both.o", "-lstdc++", "-o", "app").err
+    assert "error: both.o was merged from objects that have different kernels" in said

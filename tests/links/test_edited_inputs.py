@@ -68,3 +68,18 @@ def test_the_outputs_path_is_never_replaced(clashing):
     project.write("both.o", (project / "b.o").read_bytes())
     project.run(*project.clang("-fuse-ld=lld", "main.o", "a.o", "both.o", "c.o", "-o", "both.o"))
     assert project.output("both.o") == "321"
+
+
+@pytest.mark.parametrize("name", ["%.map", "%", "."])
+def test_every_name_for_gnu_lds_map_file(clashing, name):
+    project = clashing
+    project.run(*project.clang("-fuse-ld=bfd", "main.o", "a.o", "b.o", "c.o", f"-Wl,-Map={name}", "-o", "mapped"))
+    assert "/copy" not in (project / "mapped.map").read_text()
+
+
+def test_the_unedited_members_of_a_thin_archive_keep_their_names(clashing):
+    project = clashing
+    unedited = project.compile("unedited", "int lacking(void); int other(void) { return lacking(); }")
+    project.archive("libmixed.a", "b.o", "c.o", unedited, mode="rcsT")
+    message = project.link_error("-fuse-ld=lld", "main.o", "a.o", "-Wl,-u,other", "libmixed.a")
+    assert "unedited.o" in message and str(project / "unedited.o") not in message

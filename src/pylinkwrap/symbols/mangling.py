@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LEGACY_RUST = r"(?s)_ZN.*17h[0-9a-f]{16}E(\..*)?"
 _LEGACY_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
 TARGET_REGION = "__omp_offloading_"  # how the name of its kernel begins
-_OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l(\d+)(_\d+)?"
+_OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_.+_l(\d+)(_\d+)?"
 # Clang puts one of these and the file's id after the device's name of a static symbol. HIP has dots, and CUDA has none.
 STATIC_MARKERS = (".static.", ".intern.", "__static__", "__intern__")
 STATIC_MARKER_PATTERN = "|".join(STATIC_MARKERS).replace(".", r"\.")
@@ -105,8 +105,15 @@ def _squeeze(text: str) -> str:
 
 
 def openmp_region(symbol: str) -> Region | None:
-    found = pattern(_OPENMP_KERNEL).fullmatch(symbol)
-    return Region(found[1], found[2]) if found else None
+    """Return the function and the line of an OpenMP kernel, or None if the symbol is no such kernel."""
+    match = pattern(_OPENMP_KERNEL).fullmatch(symbol)
+    return Region(function_of_region(symbol), match[1]) if match else None
+
+
+def function_of_region(kernel: str) -> str:
+    """Return the symbol of the function that holds an OpenMP kernel, from `__omp_offloading_ID_ID_FUNCTION_lLINE`."""
+    function_and_line = kernel.removeprefix(TARGET_REGION).split("_", 2)[-1]
+    return function_and_line.rpartition("_l")[0] or function_and_line
 
 
 def kernel_name(symbol: str) -> str:

@@ -37,10 +37,15 @@ def _copy_thin_archive(path: str, copy_of: dict[str, str], workspace: Workspace)
     view = read_file(path)
     if not archive.is_thin(view):
         return None
-    files = [os.path.abspath(os.path.join(os.path.dirname(path), member.name)) for member in archive.read_members(view)]
+    spellings = [os.path.join(os.path.dirname(path), member.name) for member in archive.read_members(view)]
+    files = list(map(os.path.abspath, spellings))
     listed = [copy_of.get(os.path.realpath(file), file) for file in files]
     if listed == files or not all(map(_is_plain_file, files)):
         return None
+
+    # The copy is in another folder, so it needs absolute paths. Messages should still have the user's.
+    for file, spelling in zip(files, spellings, strict=True):
+        workspace.origins.setdefault(file, spelling)
     copy = workspace.path_for_copy(path)
     sizes = [os.path.getsize(file) for file in listed]
     write_ranges(copy, [ByteRange.of_bytes(archive.with_thin_members(view, listed, sizes))])

@@ -14,7 +14,13 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import EntryRuntimes
-from pylinkwrap.symbols.mangling import TARGET_REGION, describe, has_internal_linkage
+from pylinkwrap.symbols.mangling import (
+    TARGET_REGION,
+    describe,
+    function_of_region,
+    has_internal_linkage,
+    is_target_region,
+)
 
 _UNNAMED_TYPE = "$_"  # how clang begins the name of a lambda or class that no other file can refer to
 
@@ -29,6 +35,9 @@ class Clash(Record):
 
     @property
     def problem(self) -> str:
+        if self.first == self.second:
+            kernel = describe(self.name)
+            return f"{self.first} was merged from objects that have different kernels under one name, {kernel}"
         return f"{self.first} and {self.second} have different kernels under one name, {describe(self.name)}"
 
 
@@ -118,5 +127,5 @@ def may_differ(name: str) -> bool:
 
     They may not if it is a C++ function with external linkage, whose definitions the language requires to agree.
     """
-    function = name.removeprefix(TARGET_REGION).split("_", 2)[-1] if name.startswith(TARGET_REGION) else name
+    function = function_of_region(name) if is_target_region(name) else name
     return not function.startswith(("_Z", "?")) or _UNNAMED_TYPE in function or has_internal_linkage(function)

@@ -24,6 +24,8 @@ from pylinkwrap.system.digests import digest
 _HAS_STATE = b"\0it has a mutable variable\0"
 _X86_RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 _LONGEST_STRING = 1 << 16
+# A cubin has its constants in a writable section. These are the names that clang gives to literals there.
+_PTX_CONSTANTS = ("__unnamed_", "_$_str", "__const_$_")
 
 
 class Fingerprint(Record):
@@ -73,6 +75,7 @@ class _Range(Record):
     end: int
     is_function: bool = False
     is_private: bool = True
+    is_constant: bool = False  # its name shows that, although its section may be writable
 
 
 class _Reference(Record):
@@ -107,7 +110,8 @@ class _MachineCode:
             references = self._take_out_calls(current, content) if current.is_function else []
             references += self._relocated_references(current, kernel)
             parts.append(bytes(content))
-            if current.is_private and section.flags & elf.SHF_WRITE and not section.name.startswith(".data.rel.ro"):
+            is_writable = section.flags & elf.SHF_WRITE and not section.name.startswith(".data.rel.ro")
+            if current.is_private and is_writable and not current.is_constant:
                 parts.append(_HAS_STATE)
 
             for offset, relocation_type, target, addend in references:
@@ -203,5 +207,11 @@ class _MachineCode:
 
 
 def _range_of(symbol: elf.ElfSymbol) -> _Range:
-    end = symbol.value + symbol.size
-    return _Range(symbol.section, symbol.value, end, symbol.type == elf.STT_FUNC, symbol.binding == elf.STB_LOCAL)
+    return _Range(
+        symbol.section,
+        symbol.value,
+        symbol.value + symbol.size,
+        is_function=symbol.type == elf.STT_FUNC,
+        is_private=symbol.binding == elf.STB_LOCAL,
+        is_constant=symbol.name.startswith(_PTX_CONSTANTS),
+    )

@@ -51,12 +51,20 @@ def _name_originals_in_reports(link: Link) -> None:
     """Put the user's files in the place of our copies, in the map file and the linker's other reports."""
     if not link.inputs.origins:
         return
-    for path in link.command.report_files:
-        if os.path.isdir(path):  # GNU ld then names the map after the output
-            path = os.path.join(path, os.path.basename(link.inputs.output) + ".map")
+    for name in link.command.report_files:
+        path = _path_of_report(name, link.inputs.output)
         if os.path.isfile(path) and not path.startswith("/dev/"):
             text = link.runner.workspace.with_origins(decode(read_file(path)))
             write_ranges(path, [ByteRange.of_bytes(encode(text))])
+
+
+def _path_of_report(name: str, output: str) -> str:
+    """Return the file that the linker wrote for `-Map=name`. GNU ld takes a folder, and `%` for the output's path."""
+    if os.path.isdir(name):
+        return os.path.join(name, os.path.basename(output) + ".map")
+    if "%" in name and not os.path.exists(name):
+        return name.replace("%", output, 1) + (".map" if name.endswith("%") else "")
+    return name
 
 
 def _is_amdgpu_code_object(host: HostLink) -> bool:

@@ -47,7 +47,11 @@ class Unit(Record):
 
     @property
     def needs_no_image(self) -> bool:
-        """A static program without kernels has no runtime to give its globals to."""
+        """Tell whether it is right that the unit has entries and no image.
+
+        That is so for a library that leaves its device link to the module that imports it. It is also so for a static
+        program that has only variables, since it has no runtime to give them to.
+        """
         return self.is_left_open or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
 
     def host_code(self) -> ElfFile | None:
