@@ -1,6 +1,8 @@
-"""Device code across shared libraries: what a link takes in, and what it offers.
+"""Shares device code across shared libraries, for `--export-device-code`.
 
-Most links share nothing, and do not load the rest of this folder.
+A library *exports* its device objects in a section of its own. A later link *imports* them into its image if the two
+would otherwise behave differently from a static link. A *module* is a program or a shared library, and a *unit* is the
+device code of one module. Most links share nothing, and do not load the rest of this folder.
 """
 
 from __future__ import annotations
@@ -21,9 +23,9 @@ def import_library_code(link: Link, selection: Selection, code: list[DeviceObjec
     """Return the link's own device code, with that of the libraries that cannot keep their own image."""
     if not link.inputs.sharing_libraries:
         return ImportedCode(code, selection.layout, selection.llvm)
-    from pylinkwrap.shared_libraries.importing import take_in
+    from pylinkwrap.shared_libraries.importing import import_code
 
-    return take_in(code, selection, link)
+    return import_code(code, selection, link)
 
 
 def describe_exports(
@@ -46,7 +48,7 @@ def leave_to_the_program(
     """
     if not exports or not exports[0].is_exported or link.command.refuses_undefined:
         return None
-    from pylinkwrap.shared_libraries.exporting import hook_among
+    from pylinkwrap.shared_libraries.exporting import symbol_left_to_the_program
 
-    hook = hook_among(undefined.symbols, plans, link.inputs)
-    return (exports[0]._replace(lacks=hook), *exports[1:]) if hook else None
+    symbol = symbol_left_to_the_program(undefined.symbols, plans, link.inputs)
+    return (exports[0]._replace(undefined_symbol=symbol), *exports[1:]) if symbol else None

@@ -1,4 +1,7 @@
-"""What would stop a module at load, found beforehand. The link and `pylinkwrap verify` both ask here."""
+"""Finds in advance what would stop a module with shared device code when it is loaded.
+
+The link and `pylinkwrap verify` both run these checks. `runtimes/sharing.h` makes them again at load time.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +20,26 @@ from pylinkwrap.symbols.mangling import describe
 
 
 def check_sharing(path: str, loader: Loader) -> list[Finding]:
+    """Check a linked file together with all the libraries that it will load."""
     file = open_elf(path)
     if file is None:
         return []
-    found = loader.all_libraries_of(file, path)
-    paths = dict.fromkeys(map(os.path.realpath, filter(None, found.values())))
-    modules, unread = list[LinkedModule](), []
-    for loaded in (path, *paths):
+    libraries = loader.all_libraries_of(file, path)
+    library_paths = dict.fromkeys(map(os.path.realpath, filter(None, libraries.values())))
+
+    modules = []
+    unread = []
+    for module_path in (path, *library_paths):
         try:
-            modules += filter(None, [read_module(loaded)])
+            if module := read_module(module_path):
+                modules.append(module)
         except InputError as error:
             unread.append(Finding(ERROR, f"{error.message}, so it was not checked"))
-    known = {os.path.basename(name) for name, library in found.items() if library}
-    builds = [] if unread else _check_builds(modules, known, is_complete=all(found.values()))
-    stops = builds or _check_copies(modules, path) or _check_claims(modules, path, file)
-    return unread + _check_notes(modules) + stops + _check_copy_relocations(modules, path, file)
+
+    found_names = {os.path.basename(name) for name, library in libraries.items() if library}
+    stale = [] if unread else _check_builds(modules, found_names, is_complete=all(libraries.values()))
+    stopping = stale or _check_copies(modules, path) or _check_summaries(modules, path, file)
+    return unread + _check_notes(modules) + stopping + _check_copy_relocations(modules, path, file)
 
 
 def _check_copy_relocations(modules: list[LinkedModule], path: str, program: ElfFile) -> list[Finding]:
@@ -41,8 +49,11 @@ def _check_copy_relocations(modules: list[LinkedModule], path: str, program: Elf
     was linked with -Bsymbolic goes on using its own, and registers only that with the runtime.
     """
     copied = program.copied_symbols()
+    if not copied:
+        return []
+
     findings = []
-    for module in modules if copied else ():
+    for module in modules:
         library = open_elf(module.path)
         if library is None or module.path == path:
             continue
@@ -64,62 +75,75 @@ def _variables_and_kernels(module: LinkedModule) -> set[str]:
     return names
 
 
-def _check_builds(modules: list[LinkedModule], known: set[str], *, is_complete: bool) -> list[Finding]:
-    findings, builds = [], {module.own.id for module in modules}
-    names = {module.own.name for module in modules if module.own.is_exported}
+def _check_builds(modules: list[LinkedModule], found_names: set[str], *, is_complete: bool) -> list[Finding]:
+    """Report each library whose device code has changed since a module imported it.
+
+    `found_names` are the libraries that the loader finds here, and `is_complete` says whether it finds all of them.
+    """
+    current_ids = {module.own.id for module in modules}
+    exporting = {module.own.name for module in modules if module.own.is_exported}
+    findings = []
     for module in modules:
-        for unit in (unit for unit in module.imported if unit.id not in builds):
-            if not is_complete and unit.name not in known:
-                problem = (
-                    f"{module.path} took in the device code of {unit.name}, which was not found and so not checked"
-                )
-                findings.append(Finding(WARN, problem))
-            elif unit.is_required or unit.name in names:
+        for unit in module.imported:
+            if unit.id in current_ids:
+                continue
+            if not is_complete and unit.name not in found_names:
+                problem = f"{module.path} took in the device code of {unit.name}"
+                findings.append(Finding(WARN, f"{problem}, which was not found and so not checked"))
+            elif unit.is_required or unit.name in exporting:
                 problem = f"the device code of {unit.name} is not the one that {module.path} was linked with"
-                cure = f"Link {module.path} again, against a {unit.name} that is linked with --export-device-code"
-                findings.append(Finding(ERROR, f"{problem}, so it will stop at load. {cure}"))
+                fix = f"Link {module.path} again, against a {unit.name} that is linked with --export-device-code"
+                findings.append(Finding(ERROR, f"{problem}, so it will stop at load. {fix}"))
     return findings
 
 
 def _check_copies(modules: list[LinkedModule], path: str) -> list[Finding]:
+    """Report two images that each have a copy of one library's device variables."""
     holders: dict[str, LinkedModule] = {}
     for module in outermost(modules):
-        for unit in (unit for unit in module.units if unit.has_state):
-            if (first := holders.setdefault(unit.id, module)) is not module:
+        for unit in module.units:
+            if unit.has_state and (first := holders.setdefault(unit.id, module)) is not module:
                 problem = f"{first.path} and {module.path} each have a copy of the device globals of {unit.name}"
                 return [_stopping(problem, first, module, path)]
     return []
 
 
-def _check_claims(modules: list[LinkedModule], path: str, file: ElfFile) -> list[Finding]:
-    """The program that loads a library may have what it lacks."""
+def _check_summaries(modules: list[LinkedModule], path: str, file: ElfFile) -> list[Finding]:
+    """Report two images that clash, or else a library of a program whose undefined device symbol nothing defines."""
     images = [(module, by_key(module.own.summaries or ())) for module in outermost(modules)]
-    for (first, claims), (second, others) in combinations(images, 2):
-        if clash := first_clash(claims, others):
-            problem = (
-                f"{first.path} and {second.path} have separate device images, and need one for {describe(clash.title)}"
-            )
+    for (first, of_first), (second, of_second) in combinations(images, 2):
+        if clash := first_clash(of_first, of_second):
+            symbol = describe(clash.title)
+            problem = f"{first.path} and {second.path} have separate device images, and need one for {symbol}"
             return [_stopping(problem, first, second, path)]
-    cure = f"Link {path} with pylinkwrap, and with device code that defines it"
-    return [
-        Finding(ERROR, f"the device code of {module.path} uses {module.own.lacks}, so {path} will stop at load. {cure}")
-        for module, _ in images
-        if module.own.lacks and file.is_program
-    ]
+    if not file.is_program:  # the program that loads this library may define the symbols
+        return []
+
+    findings = []
+    fix = f"Link {path} with pylinkwrap, and with device code that defines it"
+    for module, _ in images:
+        if symbol := module.own.undefined_symbol:
+            problem = f"the device code of {module.path} uses {symbol}"
+            findings.append(Finding(ERROR, f"{problem}, so {path} will stop at load. {fix}"))
+    return findings
 
 
 def _stopping(problem: str, first: LinkedModule, second: LinkedModule, path: str) -> Finding:
-    unwilling = [other.path for other in (first, second) if not other.own.is_exported and other.path != path]
-    cure = f"Link {' and '.join(unwilling)} with --export-device-code, and then" if unwilling else "Link"
-    return Finding(ERROR, f"{problem}, so {path} will stop at load. {cure} {path} against both, with pylinkwrap")
+    """Return the error for two modules that need one image, with the way to give them one."""
+    not_exporting = [other.path for other in (first, second) if not other.own.is_exported and other.path != path]
+    fix = f"Link {' and '.join(not_exporting)} with --export-device-code, and then" if not_exporting else "Link"
+    return Finding(ERROR, f"{problem}, so {path} will stop at load. {fix} {path} against both, with pylinkwrap")
 
 
 def _check_notes(modules: list[LinkedModule]) -> list[Finding]:
-    """A module without claims is from a release that follows a note even after a tool has moved it."""
+    """Report a moved note if one of the modules would crash on it.
+
+    A module without summaries is from a release that follows a note even after a tool has moved it.
+    """
     trusting = [module.path for module in modules if module.own.summaries is None]
     moved = [module.path for module in modules if trusting and has_moved_note(open_elf(module.path))]
-    cure = f"Link {' and '.join(trusting)} again with this pylinkwrap"
+    fix = f"Link {' and '.join(trusting)} again with this pylinkwrap"
     return [
-        Finding(ERROR, f"a tool such as patchelf has moved our note in {path}, so {trusting[0]} will crash. {cure}")
+        Finding(ERROR, f"a tool such as patchelf has moved our note in {path}, so {trusting[0]} will crash. {fix}")
         for path in moved[:1]
     ]

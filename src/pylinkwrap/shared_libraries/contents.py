@@ -33,7 +33,7 @@ _CALL_RELOCATIONS = {"x86_64": (4,), "aarch64": (282, 283)}
 class ObjectSummary(Record):
     """A summary of one device object. Its hashes are compared at load with those that other releases wrote."""
 
-    fingerprint: str  # the content hash of the whole object
+    content_hash: str  # the content hash of the whole object
     names: dict[str, int]  # STRONG, WEAK and so on, for each global symbol
     bodies: dict[str, str]  # hashes of the weak definitions, which are equal where the code is
     addressed: dict[str, bool]  # the inline definitions whose address it takes, each with whether it is a function
@@ -53,7 +53,7 @@ class _Code(Record):
     takes_addresses: bool
 
 
-def contents_of(code: DeviceObject, link: Link) -> ObjectSummary:
+def summarise_object(code: DeviceObject, link: Link) -> ObjectSummary:
     """Return the summary of an object. It is cached, because clang has to print bitcode for it."""
     inputs = _FORMAT, code.target.machine, code.content
     tools = [link.toolchain.program("clang")] if code.is_bitcode else []
@@ -65,7 +65,10 @@ def contents_of(code: DeviceObject, link: Link) -> ObjectSummary:
 def strong_names(code: list[DeviceObject], link: Link) -> set[str]:
     """Return the symbols that these objects define strongly."""
     return {
-        name for device_object in code for name, how in contents_of(device_object, link).names.items() if how == STRONG
+        name
+        for device_object in code
+        for name, how in summarise_object(device_object, link).names.items()
+        if how == STRONG
     }
 
 

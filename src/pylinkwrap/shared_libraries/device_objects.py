@@ -1,4 +1,4 @@
-"""The device code of the libraries that a link took in, as part of its own."""
+"""Adds the device objects of imported libraries to a link's own."""
 
 from __future__ import annotations
 
@@ -13,98 +13,135 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.openmp import is_device_runtime
-from pylinkwrap.shared_libraries.symbol_summaries import FIRM, Claimant
+from pylinkwrap.shared_libraries.symbol_summaries import FIRM, Summariser
 
 
 def device_objects_of(unit: SharedUnit, depth: int = 0) -> list[DeviceObject]:
-    """A unit keeps only the name of a piece's object, such as `libk.a(k.o)`, so its number tells it from others."""
+    """Return the device objects that a unit exports.
+
+    A unit keeps only the name of each host object, such as `libk.a(k.o)`. So an object's id also has its position.
+    """
     code = []
-    for number, (name, kind, triple, arch, lazy, content) in enumerate(unit.objects):
-        archive, _, member = name.removesuffix(")").partition("(") if name.endswith(")") else ("", "", "")
-        origin = ObjectId(unit.name, number, content.size, archive, member, shown_as=f"{unit.name}({name})")
-        code.append(DeviceObject(origin, parse_target(triple, arch), kind, content, lazy, library=unit.id, depth=depth))
+    for position, (name, runtime, triple, arch, lazy, content) in enumerate(unit.objects):
+        archive = member = ""
+        if name.endswith(")"):
+            archive, _, member = name.removesuffix(")").partition("(")
+        origin = ObjectId(unit.name, position, content.size, archive, member, shown_as=f"{unit.name}({name})")
+        target = parse_target(triple, arch)
+        code.append(DeviceObject(origin, target, runtime, content, lazy, library=unit.id, depth=depth))
     return code
 
 
 def with_library_code(
-    own: list[DeviceObject], libraries: list[tuple[SharedUnit, list[DeviceObject]]], claimant: Claimant, link: Link
+    own: list[DeviceObject], libraries: list[tuple[SharedUnit, list[DeviceObject]]], summariser: Summariser, link: Link
 ) -> list[DeviceObject]:
-    """For the link's own targets. An object that went into several modules is linked once, as from one archive."""
+    """Return the link's own device objects, with those that the libraries have for the same targets.
+
+    An object that went into several modules is linked once, as it would be from one archive.
+    """
     if not libraries:
         return own
-    units = [unit for unit, _ in libraries]
-    offered = [objects for _, objects in libraries]
+    code = [device_object for device_object in own if not device_object.lazy]
+    own_lazy = [device_object for device_object in own if device_object.lazy]
+
+    imported = []
+    for runtime in sorted({device_object.runtime for _, objects in libraries for device_object in objects}):
+        own_targets = {device_object.target for device_object in code if device_object.runtime == runtime}
+        imported += _objects_for(runtime, own_targets, libraries)
+
+    seen = {_content_key(device_object, summariser, link) for device_object in code}
+    for device_object in sorted(imported, key=lambda device_object: device_object.lazy):
+        key = _content_key(device_object, summariser, link)
+        if key not in seen:
+            seen.add(key)
+            code.append(device_object)
+    return with_one_processor(_with_one_winner(code, summariser, link) + own_lazy)
+
+
+def _objects_for(
+    runtime: str, own_targets: set[Target], libraries: list[tuple[SharedUnit, list[DeviceObject]]]
+) -> list[DeviceObject]:
+    """Return the libraries' objects for one runtime that fit the link's targets. Raise InputError if one lacks any."""
+    by_library = []
+    for _, objects in libraries:
+        by_library.append([device_object for device_object in objects if device_object.runtime == runtime])
+    targets = own_targets or _common_targets(by_library)
+
     fitting = []
-    for kind in sorted({piece.runtime for pieces in offered for piece in pieces}):
-        of_the_kind = [[piece for piece in pieces if piece.runtime == kind] for pieces in offered]
-        targets = {piece.target for piece in own if piece.runtime == kind and not piece.lazy} or _common(of_the_kind)
-        for unit, pieces in zip(units, of_the_kind, strict=True):
-            _refuse_lacking(unit, pieces, targets)
-            fitting += [piece for piece in pieces if any(_fit(piece.target, target) for target in targets)]
-    taken, lazy = [piece for piece in own if not piece.lazy], [piece for piece in own if piece.lazy]
-    seen = {_identity(piece, claimant, link) for piece in taken}
-    for piece in sorted(fitting, key=lambda piece: piece.lazy):
-        if (identity := _identity(piece, claimant, link)) not in seen:
-            seen.add(identity)
-            taken.append(piece)
-    return with_one_processor(_with_one_winner(taken, claimant, link) + lazy)
+    for (unit, _), objects in zip(libraries, by_library, strict=True):
+        _refuse_lacking(unit, objects, targets)
+        fitting += [device_object for device_object in objects if _fits_any(device_object.target, targets)]
+    return fitting
 
 
-def _identity(device_object: DeviceObject, claimant: Claimant, link: Link) -> tuple[object, str]:
-    digest = (
-        link.runner.keys.digest(device_object.content)
-        if is_device_runtime(device_object)
-        else claimant.contents(device_object).fingerprint
-    )
-    return device_object.target.key, digest
+def _content_key(device_object: DeviceObject, summariser: Summariser, link: Link) -> tuple[object, str]:
+    """Return a value that is equal for two copies of one object."""
+    if is_device_runtime(device_object):
+        return device_object.target.key, link.runner.keys.digest(device_object.content)
+    return device_object.target.key, summariser.summary_of(device_object).content_hash
 
 
-def _with_one_winner(code: list[DeviceObject], claimant: Claimant, link: Link) -> list[DeviceObject]:
-    """Of several strong definitions, one gives way where it would in an archive, or on the host."""
-    table = claimant.symbol_table([device_object for device_object in code if not device_object.lazy])
-    losing: dict[DeviceObject, set[str]] = {}
+def _with_one_winner(code: list[DeviceObject], summariser: Summariser, link: Link) -> list[DeviceObject]:
+    """Turn into references the strong definitions that a static link would not extract, or that the host preempts."""
+    table = summariser.symbol_table([device_object for device_object in code if not device_object.lazy])
+    preempted: dict[DeviceObject, set[str]] = {}
     for name in table.definitions:
         ranked = [device_object for device_object, symbol in table.ranked(name) if not symbol.weak]
-        for at, device_object in enumerate(ranked):
-            rivals = [
-                each
-                for each in ranked[:at]
-                if each.library != device_object.library and _fit(each.target, device_object.target)
-            ]
-            if rivals and {claimant.standing(each, name) for each in (rivals[0], device_object)} != {FIRM}:
-                losing.setdefault(device_object, set()).add(name)
+        for position, definer in enumerate(ranked):
+            better = [other for other in ranked[:position] if other.library != definer.library]
+            better = [other for other in better if _fit(other.target, definer.target)]
+            # Two firm definitions both stay, so that the linker reports the duplicate.
+            if better and {summariser.precedence(better[0], name), summariser.precedence(definer, name)} != {FIRM}:
+                preempted.setdefault(definer, set()).add(name)
+
     return [
-        edited(device_object, {}, losing[device_object], link) if device_object in losing else device_object
+        edited(device_object, {}, preempted[device_object], link) if device_object in preempted else device_object
         for device_object in code
     ]
 
 
 def _fit(one: Target, other: Target) -> bool:
+    """Tell whether code for two targets can go into one image."""
     is_one_cpu = one.same_triple(other) and not one.traits.chooses_by_processor
     return is_one_cpu or one.serves(other) or other.serves(one)
 
 
-def _common(libraries: list[list[DeviceObject]]) -> set[Target]:
-    """For a link with no such code of its own. If the libraries share no target it is all, and one will lack."""
-    offered = [{device_object.target for device_object in pieces if not device_object.lazy} for pieces in libraries]
-    every = set().union(*offered)
-    return {
-        target for target in every if all(not own or any(_fit(target, other) for other in own) for own in offered)
-    } or every
+def _fits_any(target: Target, others: set[Target]) -> bool:
+    return any(_fit(target, other) for other in others)
 
 
-def _refuse_lacking(unit: SharedUnit, pieces: list[DeviceObject], targets: set[Target]) -> None:
-    offered = {device_object.target for device_object in pieces}
-    for target in sorted(targets) if any(not device_object.lazy for device_object in pieces) else ():
-        if not any(_fit(target, other) for other in offered):
-            has = ", ".join(sorted(map(str, offered)))
+def _common_targets(libraries: list[list[DeviceObject]]) -> set[Target]:
+    """Return the targets that all libraries have, for a link without such code of its own.
+
+    If they share none, return all targets, so that the caller reports a library that lacks one.
+    """
+    by_library = []
+    for objects in libraries:
+        if targets := {device_object.target for device_object in objects if not device_object.lazy}:
+            by_library.append(targets)
+    all_targets = set().union(*by_library)
+    common = {target for target in all_targets if all(_fits_any(target, targets) for targets in by_library)}
+    return common or all_targets
+
+
+def _refuse_lacking(unit: SharedUnit, objects: list[DeviceObject], targets: set[Target]) -> None:
+    """Raise InputError if a library has no code for one of the targets."""
+    if all(device_object.lazy for device_object in objects):
+        return
+    available = {device_object.target for device_object in objects}
+    for target in sorted(targets):
+        if not _fits_any(target, available):
+            listed = ", ".join(sorted(map(str, available)))
             raise InputError(
-                f"{unit.name} has no device code for {target}, only for {has}. Build it for that target too"
+                f"{unit.name} has no device code for {target}, only for {listed}. Build it for that target too"
             )
 
 
 def common_layout(selection: Selection, units: tuple[SharedUnit, ...]) -> EntryLayout:
-    """One runtime gets the entries of all, so their layouts must agree."""
+    """Return the layout of the entries of the link and the libraries. Raise InputError if they differ.
+
+    One runtime gets the entries of all these modules.
+    """
     with_entries = next((host_object for host_object in selection.extracted if host_object.entries), None)
     layouts = {selection.layout.llvm: with_entries.label} if with_entries else {}
     for unit in units:

@@ -1,4 +1,4 @@
-"""What a module says of itself: its own device code, and the libraries that it took in."""
+"""Works out what a module records for later links: its own device code, and the libraries that it imported."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
-from pylinkwrap.shared_libraries.contents import OF_THE_TOOLCHAIN, contents_of, strong_names
+from pylinkwrap.shared_libraries.contents import OF_THE_TOOLCHAIN, strong_names, summarise_object
 from pylinkwrap.shared_libraries.device_objects import device_objects_of
 from pylinkwrap.shared_libraries.identity import is_empty, runs_by_itself
-from pylinkwrap.shared_libraries.symbol_summaries import Claimant
+from pylinkwrap.shared_libraries.symbol_summaries import Summariser
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
@@ -30,121 +30,139 @@ from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 def units_to_record(
     plans: list[Plan], imported: ImportedCode, selection: Selection, link: Link
 ) -> tuple[SharedUnit, ...]:
-    """Its own comes first. Empty for a link that neither offers nor takes in."""
-    taken = imported.units
+    """Return the output's own unit, and then those that it imported. A link that shares no code records none."""
     is_library = link.command.output_kind == SHARED_LIBRARY
     is_asked = is_library and link.options.export_device_code
     if is_asked:
-        _refuse_what_cannot_be_offered(plans, selection, link.inputs)
-    if not plans or not (is_asked or taken or _is_checked_program(plans, link)):
+        _refuse_what_cannot_be_exported(plans, selection, link.inputs)
+    if not plans or not (is_asked or imported.units or _is_checked_program(plans, link)):
         return ()
+
     code = _own_code(plans)
-    name, soname = os.path.basename(link.inputs.output), link.inputs.command.soname
-    kinds = sum({1 << RUNTIMES[kind].number for plan in plans for kind in plan.runtimes})
-    # A library without code of its own has nothing to hold back.
-    if not is_asked and not (is_library and all(device_object.lazy for device_object in code)):
-        claims = _claims(plans, link, is_library=is_library, is_offered=False)
-        own = SharedUnit(
-            "00" * DIGEST_SIZE, soname or name, kinds, has_state=False, is_exported=False, summaries=claims
+    name = link.command.soname or os.path.basename(link.inputs.output)
+    runtime_bits = sum({1 << RUNTIMES[runtime].number for plan in plans for runtime in plan.runtimes})
+    own = SharedUnit("00" * DIGEST_SIZE, name, runtime_bits, has_state=False, is_exported=False)
+
+    # A library without code of its own has nothing to keep private, so it passes on what it has imported.
+    if is_asked or (is_library and all(device_object.lazy for device_object in code)):
+        own = _with_exported_code(own, code, plans, imported, selection, link)
+        return own, *imported.units
+
+    own = own._replace(summaries=_summaries(plans, link, is_library=is_library, is_exported=False))
+    return own, *(unit._replace(is_exported=False, objects=()) for unit in imported.units)
+
+
+def _with_exported_code(
+    unit: SharedUnit,
+    code: list[DeviceObject],
+    plans: list[Plan],
+    imported: ImportedCode,
+    selection: Selection,
+    link: Link,
+) -> SharedUnit:
+    """Return the output's own unit with its device objects, and with all that a later link needs to import them."""
+    content_hashes = {}
+    has_state = False
+    for device_object in code:
+        if not is_empty(device_object):
+            summary = summarise_object(device_object, link)
+            content_hashes[device_object] = summary.content_hash
+            has_state = has_state or (bool(summary.variable) and not is_device_runtime(device_object))
+
+    optional = _optional_members(code, imported.units, selection, link)
+    objects = []
+    for device_object in code:
+        name = os.path.basename(device_object.label)
+        target = device_object.target
+        lazy = device_object.lazy or device_object in optional
+        objects.append(
+            ExportedObject(name, device_object.runtime, target.triple, target.arch, lazy, device_object.content)
         )
-        return own, *(unit._replace(is_exported=False, objects=()) for unit in taken)
-    fingerprints = {
-        device_object: contents_of(device_object, link).fingerprint
-        for device_object in code
-        if not is_empty(device_object)
-    }
-    counted = (device_object for device_object in fingerprints if not is_device_runtime(device_object))
-    optional = _optional_members(code, taken, selection, link)
-    own = SharedUnit(
-        _identity(soname, fingerprints, taken),
-        soname or name,
-        kinds,
-        has_state=any(contents_of(device_object, link).variable for device_object in counted),
+
+    has_entries = any(host_object.entries for host_object in selection.extracted)
+    return unit._replace(
+        id=_build_id(link.command.soname, content_hashes, imported.units),
+        has_state=has_state,
         is_exported=True,
         llvm=imported.llvm,
-        layout=imported.layout.llvm if any(host_object.entries for host_object in selection.extracted) else -1,
+        layout=imported.layout.llvm if has_entries else -1,
         libraries=_device_libraries(plans, imported, link),
-        objects=tuple(
-            ExportedObject(
-                os.path.basename(device_object.label),
-                device_object.runtime,
-                device_object.target.triple,
-                device_object.target.arch,
-                device_object.lazy or device_object in optional,
-                device_object.content,
-            )
-            for device_object in code
-        ),
-        summaries=_claims(plans, link, is_library=True, is_offered=True),
+        objects=tuple(objects),
+        summaries=_summaries(plans, link, is_library=True, is_exported=True),
     )
-    return own, *taken
 
 
 def _device_libraries(plans: list[Plan], imported: ImportedCode, link: Link) -> tuple[str, ...]:
+    """Return the libraries of the device links, both as the user named them and as the files that were found."""
     given = (*link.options.device_linker, *imported.device_linker)
     options = [option for option in given if option.split("=")[-1].startswith("-l")]
-    for plan in (plan for plan in plans if plan.linker_arguments):
-        files = device_for(plan.target).libraries(DeviceLink(plan, "", link, ""))
-        options += [f"{plan.target.triple}={os.path.abspath(file.path)}" for file in files if file.file_type != OBJECT]
+    for plan in plans:
+        if plan.linker_arguments:
+            files = device_for(plan.target).libraries(DeviceLink(plan, "", link, ""))
+            paths = [os.path.abspath(file.path) for file in files if file.file_type != OBJECT]
+            options += [f"{plan.target.triple}={path}" for path in paths]
     return tuple(dict.fromkeys(options))
 
 
 def _optional_members(
-    code: list[DeviceObject], taken: tuple[SharedUnit, ...], selection: Selection, link: Link
+    code: list[DeviceObject], imported: tuple[SharedUnit, ...], selection: Selection, link: Link
 ) -> set[DeviceObject]:
-    """Archives' members that a static link takes only for an undefined name, and not to replace a definition."""
-    members = {
-        host_object.id
-        for host_object in selection.extracted
-        if host_object.lazy and not (host_object.entries or host_object.registered_kernels)
-    }
-    if not (
-        candidates := [
-            device_object
-            for device_object in code
-            if device_object.origin in members and not runs_by_itself(device_object)
-        ]
-    ):
+    """Return the archive members that a later link may treat as lazy.
+
+    Such a member only supplies undefined symbols. It has no kernel, constructor or variable, and replaces no
+    definition.
+    """
+    without_kernels = set()
+    for host_object in selection.extracted:
+        if host_object.lazy and not host_object.entries and not host_object.registered_kernels:
+            without_kernels.add(host_object.id)
+    candidates = [member for member in code if member.origin in without_kernels and not runs_by_itself(member)]
+    if not candidates:
         return set()
+
     replaceable = {symbol.name for device_object in code for symbol in device_object.symbols() if symbol.weak}
-    replaceable |= strong_names(
-        [device_object for unit in taken for device_object in device_objects_of(unit) if not device_object.lazy], link
-    )
-    return {
-        device_object
-        for device_object in candidates
-        if not contents_of(device_object, link).variable and replaceable.isdisjoint(strong_names([device_object], link))
-    }
+    for unit in imported:
+        required = [device_object for device_object in device_objects_of(unit) if not device_object.lazy]
+        replaceable |= strong_names(required, link)
+
+    optional = set()
+    for member in candidates:
+        if not summarise_object(member, link).variable and replaceable.isdisjoint(strong_names([member], link)):
+            optional.add(member)
+    return optional
 
 
 def _is_checked_program(plans: list[Plan], link: Link) -> bool:
-    """A program that took nothing in still has to be compared with the libraries and plugins that it loads."""
-    command, options = link.command, link.options
-    is_loaded = command.output_kind == EXECUTABLE and command.container == ELF and not command.is_static_program
-    can_share = all(not plan.is_prelinked and runtime_for(kind).can_share for plan in plans for kind in plan.runtimes)
-    return (
-        is_loaded
-        and can_share
-        and not options.fatbin_only
-        and bool(options.export_device_code or link.inputs.sharing_libraries)
-    )
+    """Tell whether the output is a program that is compared with its libraries at load, even if it imports none."""
+    command = link.command
+    if command.output_kind != EXECUTABLE or command.container != ELF or command.is_static_program:
+        return False
+    if link.options.fatbin_only or not (link.options.export_device_code or link.inputs.sharing_libraries):
+        return False
+    return all(not plan.is_prelinked and runtime_for(name).can_share for plan in plans for name in plan.runtimes)
 
 
-def _claims(plans: list[Plan], link: Link, *, is_library: bool, is_offered: bool) -> tuple[SymbolSummary, ...]:
-    """A library that offers nothing has promised nothing about its own names."""
-    claimant = Claimant(link, {}, is_library=is_library)
+def _summaries(plans: list[Plan], link: Link, *, is_library: bool, is_exported: bool) -> tuple[SymbolSummary, ...]:
+    """Return the symbol summaries of the output's images.
+
+    The names of a library that exports nothing are private, so it summarises only the names that it has imported.
+    """
+    summariser = Summariser(link, {}, is_library=is_library)
     code = list(dict.fromkeys(device_object for plan in plans for device_object in plan.symbols.linked))
-    claims = claimant.claims(code)
-    known = (
-        claimant.claims([device_object for device_object in code if device_object.library])
-        if is_library and not is_offered
-        else claims
-    )
-    return tuple(claim for key, claim in claims.items() if key in known)
+    summaries = summariser.summaries(code)
+    if is_exported or not is_library:
+        return tuple(summaries.values())
+
+    of_imported = summariser.summaries([device_object for device_object in code if device_object.library])
+    return tuple(summary for key, summary in summaries.items() if key in of_imported)
 
 
-def hook_among(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str:
-    """One of these symbols, as the linker printed them. Empty if any is a runtime's, or has only a host copy."""
+def symbol_left_to_the_program(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str:
+    """Return one of these undefined symbols, if a program could define them all, and else "".
+
+    `undefined` are as the linker printed them. No program will define a symbol of a runtime, or one that has a host
+    copy.
+    """
     used = {name for plan in plans for name in plan.symbols.undefined()}
     names = {name for name in used if name in undefined or demangle(name) in undefined}
     if not names or any(name.startswith(OF_THE_TOOLCHAIN) for name in names) or inputs.symbols.defined(names):
@@ -152,45 +170,51 @@ def hook_among(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) ->
     return demangle(min(names))
 
 
-def _refuse_what_cannot_be_offered(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:
+def _refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:
+    """Raise Unsupported if the link has device code that a later link could not link in the same way."""
+
     def refuse(reason: str) -> None:
         raise Unsupported(f"{inputs.output}: --export-device-code cannot offer {reason}. Link that library without it")
 
     for host_object in selection.extracted:
-        if (
-            host_object.registration_symbols
-            and not host_object.code
-            and not selection.self_registering_runtimes.intersection(host_object.registers_with)
-        ):
+        uses_our_image = selection.self_registering_runtimes.intersection(host_object.registers_with)
+        if host_object.registration_symbols and not host_object.code and not uses_our_image:
             refuse(f"the device code of {host_object.label}, which only nvcc can link")
     if plans and inputs.command.container != ELF:
         refuse("device code in a DLL")
+
     for plan in plans:
-        for kind in (kind for kind in plan.runtimes if not runtime_for(kind).can_share):
-            refuse(f"the {RUNTIMES[kind].title} code of {plan.required[0].label}")
+        for runtime in plan.runtimes:
+            if not runtime_for(runtime).can_share:
+                refuse(f"the {RUNTIMES[runtime].title} code of {plan.required[0].label}")
         if plan.host_options:
             refuse(f"code that {plan.host_options[0]} changes")
         for device_object in plan.required:
             if device_object.is_plain or plan.is_prelinked:
                 refuse(f"{device_object.label}, which is not part of an object")
-    if renamed := [entry for entry in selection.entries if entry.device_name]:
-        refuse(f"the kernel {renamed[0].name}, which --kernel renames")
+
+    for entry in selection.entries:
+        if entry.device_name:
+            refuse(f"the kernel {entry.name}, which --kernel renames")
 
 
 def _own_code(plans: list[Plan]) -> list[DeviceObject]:
-    """General code is in several plans."""
-    needed = (device_object for plan in plans for device_object in plan.symbols.linked)
-    return list(
-        dict.fromkeys(device_object for device_object in needed if not device_object.library and device_object.runtime)
-    )
+    """Return the device objects that the link has not imported.
+
+    Generic code is in several plans, and is listed once.
+    """
+    linked = dict.fromkeys(device_object for plan in plans for device_object in plan.symbols.linked)
+    return [device_object for device_object in linked if not device_object.library and device_object.runtime]
 
 
-def _identity(soname: str, fingerprints: dict[DeviceObject, str], taken: tuple[SharedUnit, ...]) -> str:
-    """Changes with the device code alone. It has to stay the same in every release, so it is no cache key."""
+def _build_id(soname: str, content_hashes: dict[DeviceObject, str], imported: tuple[SharedUnit, ...]) -> str:
+    """Return an id that changes only when a library's device code does. Every release must compute the same."""
+    texts = [soname]
+    for device_object, content_hash in content_hashes.items():
+        texts.append(f"{device_object.runtime} {device_object.target.key} {content_hash}")
+    texts += [unit.id for unit in imported]
+
     state = new_hash()
-    described = [
-        f"{device_object.runtime} {device_object.target.key} {digest}" for device_object, digest in fingerprints.items()
-    ]
-    for text in (soname, *described, *(unit.id for unit in taken)):
+    for text in texts:
         state.update(os.fsencode(text) + b"\0")
     return state.hexdigest()

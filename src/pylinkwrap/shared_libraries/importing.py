@@ -1,11 +1,12 @@
-"""Which libraries' device code a link takes into its own images."""
+"""Decides which libraries' device code a link imports into its own images."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats.stored.shared_units import SharedUnit, SymbolSummary
+from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.model.code import DeviceObject, symbol_table
@@ -13,125 +14,156 @@ from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.openmp import is_device_runtime
-from pylinkwrap.shared_libraries.contents import STRONG, contents_of, strong_names
+from pylinkwrap.shared_libraries.contents import STRONG, strong_names, summarise_object
 from pylinkwrap.shared_libraries.device_objects import common_layout, device_objects_of, with_library_code
 from pylinkwrap.shared_libraries.modules import LinkedModule, outermost, read_module
-from pylinkwrap.shared_libraries.symbol_summaries import Claimant, first_clash
+from pylinkwrap.shared_libraries.symbol_summaries import Summariser, first_clash
+
+_Exports = dict[str, list[DeviceObject]]  # the device objects of each unit, by the unit's id
 
 
-def take_in(code: list[DeviceObject], selection: Selection, link: Link) -> ImportedCode:
+def import_code(code: list[DeviceObject], selection: Selection, link: Link) -> ImportedCode:
+    """Return the link's device code, with that of the libraries which cannot keep their own image."""
     if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
         return ImportedCode(code, selection.layout, selection.llvm)
+
     modules = [module for path in link.inputs.sharing_libraries if (module := read_module(path))]
     depths = {module.own.id: len(module.imported) for module in modules}
-    own = _needed_of(code)
-    offered = {
-        unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for module in modules for unit in module.offered
-    }
-    tools = link.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
-    displaced = _interposable(modules, [own, *offered.values()], tools)
-    displaced[""] = _met_before(own, modules, offered, tools)
-    claimant = Claimant(tools, displaced, is_library=link.command.output_kind == SHARED_LIBRARY)
-    chosen = _not_apart(own, modules, offered, claimant)
+    exports: _Exports = {}
+    for module in modules:
+        exports |= {unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for unit in module.exported}
+    link = link.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
+
+    own = _linked_among(code)
+    preemptible = _interposable(modules, [own, *exports.values()], link)
+    preemptible[""] = _defined_by_earlier_libraries(own, modules, exports, link)
+    summariser = Summariser(link, preemptible, is_library=link.command.output_kind == SHARED_LIBRARY)
+    chosen = _modules_to_import(own, modules, exports, summariser)
     _refuse_stale(chosen, modules)
+
     units = _in_the_loaders_order(chosen, modules)
-    has_own_code, leading = (
-        any(host_object.code for host_object in selection.extracted),
-        dict(link.inputs.reached_through),
-    )
+    has_own_code = any(host_object.code for host_object in selection.extracted)
+    reached_through = dict(link.inputs.reached_through)
     return ImportedCode(
-        with_library_code(code, [(unit, offered[unit.id]) for unit in units], claimant, tools),
+        with_library_code(code, [(unit, exports[unit.id]) for unit in units], summariser, link),
         common_layout(selection, units),
         max((selection.llvm, *(unit.llvm for unit in units))),
         units,
-        tuple(leading.get(module.path, module.path) for module in chosen),
+        tuple(reached_through.get(module.path, module.path) for module in chosen),
         _device_libraries(units, has_own_code=has_own_code),
     )
 
 
 def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> tuple[str, ...]:
-    """The files that their own links found. If those are gone, a link with no options of its own searches by name."""
+    """Return the device linker's options for the libraries that the imported code needs.
+
+    They name the files that the libraries' own links found. If such a file is gone, a link without device code of its
+    own searches for it by name.
+    """
     options = dict.fromkeys(option for unit in units for option in unit.libraries)
     files = [option for option in options if os.path.isfile(option.partition("=")[2])]
-    found = {os.path.basename(option).partition(".")[0].removeprefix("lib") for option in files}
-    names = {option: option.split("=")[-1] for option in options if not has_own_code}
-    return (*files, *(option for option, name in names.items() if name.startswith("-l") and name[2:] not in found))
+    if has_own_code:
+        return tuple(files)
+
+    found_names = {os.path.basename(option).partition(".")[0].removeprefix("lib") for option in files}
+    searches = []
+    for option in options:
+        argument = option.split("=")[-1]
+        if argument.startswith("-l") and argument[2:] not in found_names:
+            searches.append(option)
+    return (*files, *searches)
 
 
-def _needed_of(code: list[DeviceObject]) -> list[DeviceObject]:
-    machines = sorted({device_object.target.machine for device_object in code if not device_object.lazy})
-    by_machine = (
-        [device_object for device_object in code if device_object.target.machine == machine] for machine in machines
-    )
-    return [device_object for pieces in by_machine for device_object in symbol_table(pieces).linked]
+def _linked_among(code: list[DeviceObject]) -> list[DeviceObject]:
+    """Return the objects that a link of this code alone would use."""
+    linked = []
+    for machine in sorted({device_object.target.machine for device_object in code if not device_object.lazy}):
+        linked += symbol_table([candidate for candidate in code if candidate.target.machine == machine]).linked
+    return linked
 
 
 def _interposable(modules: list[LinkedModule], groups: list[list[DeviceObject]], link: Link) -> dict[str, set[str]]:
-    """A library's relocations are slow to read, so only where another object defines one of its names too."""
-    definers: dict[str, dict[str, str]] = {}  # by name and fingerprint, the library
-    for pieces in groups:
-        found = dict[str, tuple[str, str]]()
-        for device_object in (device_object for device_object in pieces if not is_device_runtime(device_object)):
-            contents = contents_of(device_object, link)
-            found |= {
-                name: (contents.fingerprint, device_object.library)
-                for name, how in contents.names.items()
-                if how == STRONG
-            }
-        for name, (fingerprint, library) in found.items():
-            definers.setdefault(name, {}).setdefault(fingerprint, library)
-    rivals = {library for libraries in definers.values() if len(libraries) > 1 for library in libraries.values()}
-    files = ((module.own.id, open_elf(module.path)) for module in modules if module.own.id in rivals)
-    return {library: unless_damaged(file.bound_by_the_loader, set[str]()) for library, file in files if file}
+    """Map the id of a library to the symbols for which the loader may choose another module's definition.
 
-
-def _met_before(
-    own: list[DeviceObject], modules: list[LinkedModule], offered: dict[str, list[DeviceObject]], link: Link
-) -> set[str]:
-    """The names in the link's own archives that a static link would already have, from a library earlier on the line.
-
-    The host takes such a member if that library is only reached through another.
+    `groups` has the device objects of each module. A library's relocations are slow to read, so a library is listed
+    only if another module has a different strong definition of one of its names.
     """
-    places, leading = {file.path: at for at, file in enumerate(link.inputs.files)}, dict(link.inputs.reached_through)
-    names = set[str]()
+    definers: dict[str, dict[str, str]] = {}  # by name and content hash, the id of the first library that has it
+    for objects in groups:
+        strong: dict[str, tuple[str, str]] = {}
+        for device_object in objects:
+            if not is_device_runtime(device_object):
+                summary = summarise_object(device_object, link)
+                names = [name for name, binding in summary.names.items() if binding == STRONG]
+                strong |= dict.fromkeys(names, (summary.content_hash, device_object.library))
+        for name, (content_hash, library) in strong.items():
+            definers.setdefault(name, {}).setdefault(content_hash, library)
+    rivals = {library for libraries in definers.values() if len(libraries) > 1 for library in libraries.values()}
+
+    interposable = {}
     for module in modules:
-        place = places.get(leading.get(module.path, module.path), len(places))
-        if later := [device_object for device_object in own if places.get(device_object.origin.archive, -1) > place]:
-            theirs = [
-                device_object for unit in module.offered for device_object in offered[unit.id] if not device_object.lazy
-            ]
-            names |= strong_names(later, link) & strong_names(theirs, link)
+        if module.own.id in rivals and (file := open_elf(module.path)):
+            interposable[module.own.id] = unless_damaged(file.bound_by_the_loader, set[str]())
+    return interposable
+
+
+def _defined_by_earlier_libraries(
+    own: list[DeviceObject], modules: list[LinkedModule], exports: _Exports, link: Link
+) -> set[str]:
+    """Return the names in the link's archives that a static link would already have, from an earlier library.
+
+    The host link extracts such a member all the same if it reaches that library only through another library.
+    """
+    positions = {file.path: position for position, file in enumerate(link.inputs.files)}
+    reached_through = dict(link.inputs.reached_through)
+    names: set[str] = set()
+    for module in modules:
+        position = positions.get(reached_through.get(module.path, module.path), len(positions))
+        later_members = [member for member in own if positions.get(member.origin.archive, -1) > position]
+        if later_members:
+            required = [member for member in _objects_of(module.exported, exports) if not member.lazy]
+            names |= strong_names(later_members, link) & strong_names(required, link)
     return names
 
 
-def _not_apart(
-    own: list[DeviceObject], modules: list[LinkedModule], offered: dict[str, list[DeviceObject]], claimant: Claimant
-) -> list[LinkedModule]:
-    """Those whose own code clashes with the link's, and then those whose images would clash with any other."""
+def _objects_of(units: Iterable[SharedUnit], exports: _Exports) -> list[DeviceObject]:
+    return [device_object for unit in units for device_object in exports[unit.id]]
 
-    def claims(first: list[DeviceObject], taken: list[LinkedModule]) -> dict[int, SymbolSummary]:
-        units = _in_the_loaders_order(taken, modules)
-        return claimant.claims(first + [device_object for unit in units for device_object in offered[unit.id]])
+
+def _modules_to_import(
+    own: list[DeviceObject], modules: list[LinkedModule], exports: _Exports, summariser: Summariser
+) -> list[LinkedModule]:
+    """Return the libraries that cannot keep their own image.
+
+    First come those whose own code clashes with the link's. Each import changes the link's image, so we then add the
+    libraries whose image clashes with that image or with another library's, until there are no more.
+    """
+
+    def code_of(imported: list[LinkedModule]) -> list[DeviceObject]:
+        return _objects_of(_in_the_loaders_order(imported, modules), exports)
 
     def is_reordered(module: LinkedModule) -> bool:
-        """Its image has the winners of its own link, in which it came before all that it took in."""
-        orders = module.units, _in_the_loaders_order([module], modules)
-        then, now = ([device_object for unit in units for device_object in offered[unit.id]] for units in orders)
-        return then != now and claimant.choices(then) != claimant.choices(now)
+        """Tell whether other definitions win in the loader's order than did in the library's own link."""
+        as_linked = _objects_of(module.units, exports)
+        as_loaded = code_of([module])
+        return as_linked != as_loaded and summariser.winners(as_linked) != summariser.winners(as_loaded)
 
-    offering, of_the_link = [module for module in modules if module.own.is_exported], claimant.claims(own)
-    chosen = [module for module in offering if first_clash(of_the_link, claimant.claims(offered[module.own.id]))]
-    apart = [(module, claims([], [module])) for module in outermost(modules) if module.own.is_exported]
-    while apart := [(module, image) for module, image in apart if module not in chosen]:
-        joined = claims(own, chosen)
-        more = [
-            module
-            for module, image in apart
-            if module.own.lacks
-            or is_reordered(module)
-            or first_clash(image, joined)
-            or any(first_clash(image, theirs) for other, theirs in apart if other is not module)
-        ]
+    of_the_link = summariser.summaries(own)
+    chosen = []
+    for module in modules:
+        if module.own.is_exported and first_clash(of_the_link, summariser.summaries(exports[module.own.id])):
+            chosen.append(module)
+
+    exporting = [module for module in outermost(modules) if module.own.is_exported]
+    remaining = [(module, summariser.summaries(code_of([module]))) for module in exporting]
+    while remaining := [(module, image) for module, image in remaining if module not in chosen]:
+        our_image = summariser.summaries(own + code_of(chosen))
+        more = []
+        for module, image in remaining:
+            other_images = [our_image, *(theirs for other, theirs in remaining if other is not module)]
+            has_no_usable_image = module.own.undefined_symbol or is_reordered(module)
+            if has_no_usable_image or any(first_clash(image, theirs) for theirs in other_images):
+                more.append(module)
         if not more:
             break
         chosen += more
@@ -139,20 +171,27 @@ def _not_apart(
 
 
 def _in_the_loaders_order(chosen: list[LinkedModule], modules: list[LinkedModule]) -> tuple[SharedUnit, ...]:
-    """Which is that of a static link, and so decides among weak definitions."""
-    places = {module.own.id: at for at, module in reversed(list(enumerate(modules)))}
-    units = {
-        unit.id: unit._replace(is_required=True, summaries=None, lacks="") for each in chosen for unit in each.units
-    }
-    return tuple(sorted(units.values(), key=lambda unit: places.get(unit.id, len(places))))
+    """Return the units of the chosen modules in the loader's order, which decides among their weak definitions."""
+    positions: dict[str, int] = {}
+    for position, module in enumerate(modules):
+        positions.setdefault(module.own.id, position)
 
-
-def _refuse_stale(chosen: list[LinkedModule], on_the_line: list[LinkedModule]) -> None:
-    sources = {module.own.name: (module.own.id, module.path) for module in on_the_line}
-    builds = {module.own.id for module in on_the_line}  # libraries in different folders may have one name
+    units = {}
     for module in chosen:
-        for unit in (unit for unit in module.imported if unit.id not in builds):
-            current, source = sources.setdefault(unit.name, (unit.id, module.path))
-            if current != unit.id:
+        for unit in module.units:
+            units[unit.id] = unit._replace(is_required=True, summaries=None, undefined_symbol="")
+    return tuple(sorted(units.values(), key=lambda unit: positions.get(unit.id, len(positions))))
+
+
+def _refuse_stale(chosen: list[LinkedModule], modules: list[LinkedModule]) -> None:
+    """Raise InputError if a chosen module has imported another build of a library than this link has."""
+    by_name = {module.own.name: (module.own.id, module.path) for module in modules}
+    current_ids = {module.own.id for module in modules}  # libraries in different folders may have one name
+    for module in chosen:
+        for unit in module.imported:
+            if unit.id in current_ids:
+                continue
+            current_id, source = by_name.setdefault(unit.name, (unit.id, module.path))
+            if current_id != unit.id:
                 problem = f"{module.path} was linked with other device code of {unit.name} than is in {source}"
                 raise InputError(f"{problem}. Link {module.path} again")

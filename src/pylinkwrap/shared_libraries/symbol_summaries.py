@@ -1,12 +1,18 @@
-"""The one rule for shared device code: two images may stay apart only if neither wants what the other offers.
+"""Holds the one rule that says whether two modules may each keep their own image.
 
-An image makes a claim for each name in it. It *offers* a definition, which may be strong. It *wants* the definitions
-that a static link could have preferred to its own. There are three more kinds of claim. An object with mutable
-variables claims itself. Code that takes the address of an inline definition claims that address. And on a GPU, a call
-through a pointer wants every function whose address is taken, because a kernel has the registers only for the
-functions of its own image.
+They may if no symbol of one image would have been resolved to a definition in the other. To tell that, an image has a
+*summary* for each name in it, with two sets of bits. `definitions` says whether the image defines the name, and whether
+it does so strongly. `references` says which definitions a static link could have preferred to the image's own. Two
+summaries of one name *clash* if the references of one meet the definitions of the other, and their code differs.
 
-The link, `verify` and `runtimes/sharing.h` all compare claims in the same way.
+Three more things are summarised as if they were names:
+
+- An object with mutable variables, since a second copy of that object would have variables of its own.
+- The address of an inline definition, if code takes it.
+- Function pointers. On a GPU, a call through a pointer refers to every function whose address is taken, because a
+  kernel has the registers only for the functions of its own image.
+
+The link, `verify` and `runtimes/sharing.h` all compare summaries in the same way.
 """
 
 from __future__ import annotations
@@ -26,7 +32,7 @@ from pylinkwrap.shared_libraries.contents import (
     WEAK,
     WEAK_VARIABLE,
     ObjectSummary,
-    contents_of,
+    summarise_object,
 )
 from pylinkwrap.symbols.table import SymbolTable
 
@@ -35,10 +41,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 POINTERS = "function pointers"
-# The standing of a strong definition. The lowest wins, and two firm ones are a duplicate.
-OVERRIDING, FIRM, YIELDING, OPTIONAL = range(4)
-_ANY, _STRONG, _UNLESS_A_PLUGIN = 1, 2, 4  # the bits of what a claim offers and wants
-_OFFERS_AND_WANTS = {
+# The precedence of a strong definition. The lowest wins, and two firm ones are a duplicate symbol.
+OVERRIDING, FIRM, PREEMPTIBLE, OPTIONAL = range(4)
+_ANY, _STRONG, _UNLESS_A_PLUGIN = 1, 2, 4  # the bits of `definitions` and `references`
+_DEFINITIONS_AND_REFERENCES = {
     STRONG: (_ANY | _STRONG, 0),
     WEAK: (_ANY, _ANY),
     INLINE: (_ANY, _STRONG),
@@ -47,114 +53,129 @@ _OFFERS_AND_WANTS = {
 _LONGEST_TITLE = 120
 
 
-class Claimant:
-    """`displaced` has the names that another module may take over, by their library's id. The link's own is empty.
+class Summariser:
+    """Makes the symbol summaries of images, resolving symbols as a static link of all modules would.
 
-    With `is_library`, the link's own code is judged as a later link will judge it.
+    `preemptible` maps the id of each library to those of its names that another module may preempt. The key "" stands
+    for the link's own code. With `is_library`, the link's own code is judged as a later link will judge it.
     """
 
-    def __init__(self, link: Link, displaced: dict[str, set[str]], *, is_library: bool = False) -> None:
-        self._link, self._displaced, self._is_library = link, displaced, is_library
-        self._contents: dict[DeviceObject, ObjectSummary] = {}
+    def __init__(self, link: Link, preemptible: dict[str, set[str]], *, is_library: bool = False) -> None:
+        self._link = link
+        self._preemptible = preemptible
+        self._is_library = is_library
+        self._objects: dict[DeviceObject, ObjectSummary] = {}
 
-    def contents(self, code: DeviceObject) -> ObjectSummary:
-        if code not in self._contents:
-            self._contents[code] = contents_of(code, self._link)
-        return self._contents[code]
+    def summary_of(self, device_object: DeviceObject) -> ObjectSummary:
+        """Return what one object defines and uses."""
+        if device_object not in self._objects:
+            self._objects[device_object] = summarise_object(device_object, self._link)
+        return self._objects[device_object]
 
-    def standing(self, code: DeviceObject, name: str) -> int:
-        """Of a strong definition. A static link does not take an archive's member for a name that it has already."""
-        is_displaced = name in self._displaced.get(code.library, ())
-        if code.lazy or (is_displaced and code.origin.archive and not code.library):
+    def precedence(self, device_object: DeviceObject, name: str) -> int:
+        """Return the precedence of an object's strong definition.
+
+        It depends on whether the object came from an archive, since a static link does not extract a member for a name
+        that is already defined.
+        """
+        is_preemptible = name in self._preemptible.get(device_object.library, ())
+        is_member = bool(device_object.origin.archive)
+        is_imported = bool(device_object.library)
+        if device_object.lazy or (is_preemptible and is_member and not is_imported):
             return OPTIONAL
-        if code.origin.archive:
-            return YIELDING if code.library or self._is_library else OVERRIDING
-        return YIELDING if is_displaced and code.library else FIRM
+        if is_member:
+            return PREEMPTIBLE if is_imported or self._is_library else OVERRIDING
+        return PREEMPTIBLE if is_preemptible and is_imported else FIRM
 
     def symbol_table(self, code: list[DeviceObject]) -> SymbolTable[DeviceObject]:
         """Return the table of an image with this code, which ranks definitions as a static link of all modules does."""
 
         def read_symbols(device_object: DeviceObject) -> list[Symbol]:
-            names = self.contents(device_object).names
-            return [Symbol(name, how != UNDEFINED, how != STRONG, False) for name, how in names.items()]
+            names = self.summary_of(device_object).names
+            return [Symbol(name, binding != UNDEFINED, binding != STRONG, False) for name, binding in names.items()]
 
-        def precedence(device_object: DeviceObject, symbol: Symbol) -> tuple[int, ...]:
-            how = self.contents(device_object).names[symbol.name]
-            return how, self.standing(device_object, symbol.name) if how == STRONG else FIRM
+        def rank(device_object: DeviceObject, symbol: Symbol) -> tuple[int, ...]:
+            binding = self.summary_of(device_object).names[symbol.name]
+            return binding, self.precedence(device_object, symbol.name) if binding == STRONG else FIRM
 
-        return SymbolTable(_users_pieces(code), read_symbols, precedence=precedence)
+        users_code = [device_object for device_object in code if not is_device_runtime(device_object)]
+        users_code.sort(key=lambda device_object: device_object.target)
+        return SymbolTable(users_code, read_symbols, precedence=rank)
 
-    def choices(self, code: list[DeviceObject]) -> dict[str, str]:
-        """Return what the order of this code decides: a digest of each winning definition that is not inline."""
+    def winners(self, code: list[DeviceObject]) -> dict[str, str]:
+        """Return what the order of this code decides: a hash of each winning definition that is not inline."""
         table = self.symbol_table(code)
-        chosen = {}
+        hashes = {}
         for name in table.definitions:
-            contents = self.contents(table.winner(name)[0])
-            if contents.names[name] != INLINE:
-                chosen[name] = contents.bodies.get(name, contents.fingerprint)
-        return chosen
+            winner = self.summary_of(table.winner(name)[0])
+            if winner.names[name] != INLINE:
+                hashes[name] = winner.bodies.get(name, winner.content_hash)
+        return hashes
 
-    def claims(self, code: list[DeviceObject]) -> dict[int, SymbolSummary]:
-        """Return the claims of an image with this code, which is in the order of its link, by their keys."""
+    def summaries(self, code: list[DeviceObject]) -> dict[int, SymbolSummary]:
+        """Return the summaries of an image with this code, by their keys. The code is in the order of its link."""
         table = self.symbol_table(code)
-        claims = [self._claim(name, table.winner(name)[0]) for name in table.definitions]
-        claims += [SymbolSummary(_number(name), 0, 0, _ANY, name[:_LONGEST_TITLE]) for name in table.undefined()]
-        contents = [self.contents(device_object) for device_object in table.objects]
-        claims += [
-            SymbolSummary(_number(each.fingerprint), 0, _ANY, _ANY, each.variable) for each in contents if each.variable
-        ]
-        return by_key(claims + _for_addresses(contents) + _for_pointers(contents))
+        summaries = [self._for_definition(name, table.winner(name)[0]) for name in table.definitions]
+        summaries += [SymbolSummary(_number(name), 0, 0, _ANY, name[:_LONGEST_TITLE]) for name in table.undefined()]
 
-    def _claim(self, name: str, device_object: DeviceObject) -> SymbolSummary:
-        """Return the claim for a name whose winning definition is in this piece."""
-        contents = self.contents(device_object)
-        how = contents.names[name]
-        offers, wants = _OFFERS_AND_WANTS[how]
-        if how == STRONG and self.standing(device_object, name) >= YIELDING:
-            wants = _STRONG
-        origin = 0 if how == WEAK_VARIABLE else _number(contents.bodies.get(name, contents.fingerprint))
-        return SymbolSummary(_number(name), origin, offers, wants, name[:_LONGEST_TITLE])
+        objects = [self.summary_of(device_object) for device_object in table.objects]
+        for summary in objects:
+            if summary.variable:
+                summaries.append(SymbolSummary(_number(summary.content_hash), 0, _ANY, _ANY, summary.variable))
+        return by_key(summaries + _for_addresses(objects) + _for_pointers(objects))
 
-
-def _users_pieces(code: list[DeviceObject]) -> list[DeviceObject]:
-    return sorted(
-        (device_object for device_object in code if not is_device_runtime(device_object)),
-        key=lambda device_object: device_object.target,
-    )
+    def _for_definition(self, name: str, device_object: DeviceObject) -> SymbolSummary:
+        """Return the summary of a name whose winning definition is in this object."""
+        summary = self.summary_of(device_object)
+        binding = summary.names[name]
+        definitions, references = _DEFINITIONS_AND_REFERENCES[binding]
+        if binding == STRONG and self.precedence(device_object, name) >= PREEMPTIBLE:
+            references = _STRONG
+        origin = 0 if binding == WEAK_VARIABLE else _number(summary.bodies.get(name, summary.content_hash))
+        return SymbolSummary(_number(name), origin, definitions, references, name[:_LONGEST_TITLE])
 
 
-def _for_addresses(contents: list[ObjectSummary]) -> list[SymbolSummary]:
-    """Claim each inline definition whose address is taken. It would have another address in each image.
+def _for_addresses(objects: list[ObjectSummary]) -> list[SymbolSummary]:
+    """Return a summary for each inline definition whose address is taken. It would have another address in each image.
 
     Passing a constant by reference takes its address too. That is so common that it does not stop a plugin.
     """
-    claims = []
-    for piece in contents:
-        for name, is_function in piece.addressed.items():
+    summaries = []
+    for summary in objects:
+        for name, is_function in summary.addressed.items():
             bits = _ANY if is_function else _UNLESS_A_PLUGIN
-            claims.append(SymbolSummary(_number("&" + name), 0, bits, bits, name[:_LONGEST_TITLE]))
-    return claims
+            summaries.append(SymbolSummary(_number("&" + name), 0, bits, bits, name[:_LONGEST_TITLE]))
+    return summaries
 
 
-def _for_pointers(contents: list[ObjectSummary]) -> list[SymbolSummary]:
-    """Two images with the same functions can call each other's."""
-    offering = sorted({each.fingerprint for each in contents if each.takes_addresses})
-    offers, wants = _ANY * bool(offering), _ANY * any(each.calls_pointers for each in contents)
-    return (
-        [SymbolSummary(_number(POINTERS), _number(" ".join(offering)), offers, wants, POINTERS)]
-        if offers or wants
-        else []
-    )
+def _for_pointers(objects: list[ObjectSummary]) -> list[SymbolSummary]:
+    """Return the summary of an image's function pointers, if it takes the address of a function or calls through one.
+
+    Two images that take the addresses in the same objects do not clash, since they have the same functions.
+    """
+    taking_addresses = sorted({summary.content_hash for summary in objects if summary.takes_addresses})
+    definitions = _ANY if taking_addresses else 0
+    references = _ANY if any(summary.calls_pointers for summary in objects) else 0
+    if not definitions and not references:
+        return []
+    return [SymbolSummary(_number(POINTERS), _number(" ".join(taking_addresses)), definitions, references, POINTERS)]
 
 
 def _number(text: str) -> int:
-    """Modules from different releases compare these, so it is no cache key."""
+    """Hash a text to a 64-bit number that is not 0.
+
+    Modules from different releases compare these, so it must never change.
+    """
     return int.from_bytes(blake2b(encode(text), digest_size=8).digest(), "little") or 1
 
 
-def by_key(claims: Iterable[SymbolSummary]) -> dict[int, SymbolSummary]:
-    return {claim.key: claim for claim in claims}
+def by_key(summaries: Iterable[SymbolSummary]) -> dict[int, SymbolSummary]:
+    return {summary.key: summary for summary in summaries}
 
 
 def first_clash(one: dict[int, SymbolSummary], other: dict[int, SymbolSummary]) -> SymbolSummary | None:
-    return next((one[key] for key in sorted(one.keys() & other.keys()) if one[key].clashes_with(other[key])), None)
+    """Return a summary of the first image that clashes with the second image, or None if both may stay as they are."""
+    for key in sorted(one.keys() & other.keys()):
+        if one[key].clashes_with(other[key]):
+            return one[key]
+    return None

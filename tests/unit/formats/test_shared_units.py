@@ -29,9 +29,9 @@ def test_version_1_stays_as_it_is():
 def test_claims_follow_the_details_in_the_order_of_their_keys():
     claims = SymbolSummary(1, 0, 1, 1, "tally"), SymbolSummary(9, 7, 3, 0, "policy")
     written = b"".join(
-        bytes(part.view()) for part in write_units([UNIT._replace(summaries=claims[::-1], lacks="hook")])
+        bytes(part.view()) for part in write_units([UNIT._replace(summaries=claims[::-1], undefined_symbol="hook")])
     )
-    assert read_units(ByteRange.of_bytes(written)) == [UNIT._replace(summaries=claims, lacks="hook")]
+    assert read_units(ByteRange.of_bytes(written)) == [UNIT._replace(summaries=claims, undefined_symbol="hook")]
     assert len(written) % 8 == 0 and struct.unpack("<QQ4xHH8xII", written[-40:]) == (9, 7, 3, 0, 2, 1)
 
 

@@ -3,7 +3,7 @@ from unit_values import inputs_of, link_in
 
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.runtimes.table import users_variables
-from pylinkwrap.shared_libraries.contents import contents_of
+from pylinkwrap.shared_libraries.contents import summarise_object
 from pylinkwrap.shared_libraries.identity import is_empty
 
 
@@ -17,7 +17,7 @@ def test_the_fingerprint_changes_with_the_device_code_alone(project, flags):
     def of(value, comment):
         source = f"int f(void) {{ return {value}; }} /* {comment} */"
         code = code_of(project, project.device_function("f", source, *flags))
-        return contents_of(code, link_in(project.folder)).fingerprint
+        return summarise_object(code, link_in(project.folder)).content_hash
 
     assert of(1, "before") == of(1, "after") != of(2, "after")
 

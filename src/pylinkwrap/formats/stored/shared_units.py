@@ -1,19 +1,19 @@
-"""The section `.pylinkwrap.code`: the device code that a module offers, and the libraries that it took in. Version 1.
+"""Reads and writes the section `.pylinkwrap.code`, in which a module records shared device code. This is version 1.
 
     header   "PLWSHARE", u32 version, u32 unit count, u64 size of all
-    unit     20 B id, u32 flags, u32 kinds, u32 offset of its NUL-ended name, u64 offset and u64 size of its details
+    unit     20 B id, u32 flags, u32 runtimes, u32 offset of its NUL-ended name, u64 offset and u64 size of its details
     details  MessagePack: {"llvm", "layout", "state", "libraries", "pieces"}; "state" is not used
-    piece    [label, kind, triple, arch, is lazy, offset, size]
+    piece    one device object: [label, runtime, triple, arch, is lazy, offset, size]
 
-If the first unit's flags say so, the section ends with what the module's images need of other modules:
+If the first unit's flags say so, the section ends with the symbol summaries of the module's images:
 
     texts    NUL-ended
-    claim    u64 key, u64 origin, u32 text, u16 offers, u16 wants; sorted by key
-    trailer  u64 offset of the texts, u32 claim count, u32 text for a symbol that the images lack
+    summary  u64 key, u64 origin, u32 text, u16 definitions, u16 references; sorted by key
+    trailer  u64 offset of the texts, u32 summary count, u32 text for a symbol that the images leave undefined
 
-The first unit is the module's own. Offsets count from the header, and a text from the first, which is empty.
-`runtimes/sharing.h` reads all but the details when the module is loaded; `kinds` has bit N for the runtime whose
-entries have the number N. Text is bytes.
+The first unit is the module's own, and the others are the libraries that it imported. Offsets count from the header,
+and a text's offset from the first text, which is empty. `runtimes` has bit N for the runtime whose entries have the
+number N. Text is bytes. `runtimes/sharing.h` reads all but the details when the module is loaded.
 """
 
 from __future__ import annotations
@@ -41,12 +41,14 @@ from pylinkwrap.record import Record
 
 MAGIC, VERSION = b"PLWSHARE", 1
 _HEADER, _UNIT = Struct("<8sIIQ"), Struct("<20sIIIQQ")
-_CLAIM, _TRAILER = Struct("<QQIHH"), Struct("<QII")
-_HAS_STATE, _IS_REQUIRED, _IS_OFFERED, _HAS_TRAILER = 1, 2, 4, 8
+_SUMMARY, _TRAILER = Struct("<QQIHH"), Struct("<QII")
+_HAS_STATE, _IS_REQUIRED, _IS_EXPORTED, _HAS_TRAILER = 1, 2, 4, 8
 _ALIGNMENT = 16
 
 
 class ExportedObject(Record):
+    """One device object of a unit."""
+
     label: str
     runtime: str
     triple: str
@@ -65,6 +67,7 @@ class SymbolSummary(Record):
     title: str  # for a message
 
     def clashes_with(self, other: SymbolSummary) -> bool:
+        """Tell whether two images with these summaries of one name have to become one image."""
         is_the_same = self.origin != 0 and self.origin == other.origin
         return not is_the_same and bool(self.references & other.definitions or other.references & self.definitions)
 
@@ -74,25 +77,25 @@ class SharedUnit(Record):
 
     id: str  # a digest of that code
     name: str
-    kinds: int
+    runtime_bits: int
     has_state: bool
-    is_exported: bool  # its pieces are here
+    is_exported: bool  # its device objects are in this section
     is_required: bool = True  # the module's code depends on it, so it must be loaded
     llvm: int = 0
-    layout: int = -1  # of its entries, as `Layout.llvm` tells them apart; -1 if it has none
+    layout: int = -1  # of its entries, as `EntryLayout.llvm` tells them apart; -1 if it has none
     libraries: tuple[str, ...] = ()  # the device linker's, as [TRIPLE=]-lNAME and as TRIPLE=PATH
     objects: tuple[ExportedObject, ...] = ()
-    summaries: tuple[SymbolSummary, ...] | None = (
-        None  # of the module's images, with all that it took in; None if they are unknown
-    )
-    lacks: str = ""  # a symbol that another module has to define, so that this one has no images
+    # The summaries of the module's images, including all that it imported; None if they are unknown.
+    summaries: tuple[SymbolSummary, ...] | None = None
+    undefined_symbol: str = ""  # a symbol that another module has to define, so that this one has no images
 
 
 def write_units(units: list[SharedUnit]) -> list[ByteRange]:
-    """The pieces come before the details, which have their offsets."""
+    """Return the content of the section. The device objects come before the details, which have their offsets."""
     start = _HEADER.size + len(units) * _UNIT.size
     names = [encode(unit.name) + b"\0" for unit in units]
-    parts, details = [ByteRange.of_bytes(b"".join(names))], []
+    parts = [ByteRange.of_bytes(b"".join(names))]
+    details = []
     size = start + total_size(parts)
     for unit in units:
         pieces = []
@@ -103,33 +106,40 @@ def write_units(units: list[SharedUnit]) -> list[ByteRange]:
             size += piece.content.size
         texts = {"state": [], "libraries": list(map(encode, unit.libraries))}
         details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
-    rows, own = list[bytes](), units[0]
+
+    own = units[0]
+    rows: list[bytes] = []
     for unit, name, packed in zip(units, names, details, strict=True):
-        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_exported * _IS_OFFERED
+        flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_exported * _IS_EXPORTED
         flags |= _HAS_TRAILER if not rows and own.summaries is not None else 0
-        rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.kinds, start, size, len(packed)))
-        start, size = start + len(name), size + len(packed)
-    end = b"" if own.summaries is None else _written_claims(own.summaries, own.lacks, size)
+        rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.runtime_bits, start, size, len(packed)))
+        start += len(name)
+        size += len(packed)
+
+    end = b"" if own.summaries is None else _written_summaries(own.summaries, own.undefined_symbol, size)
     head = _HEADER.pack(MAGIC, VERSION, len(units), size + len(end)) + b"".join(rows)
     return [ByteRange.of_bytes(head), *parts, ByteRange.of_bytes(b"".join(details) + end)]
 
 
-def _written_claims(claims: tuple[SymbolSummary, ...], lacks: str, start: int) -> bytes:
-    texts, rows = bytearray(b"\0" + encode(lacks) + b"\0"), []
-    for claim in sorted(claims):
-        rows.append(_CLAIM.pack(claim.key, claim.origin, len(texts), claim.definitions, claim.references))
-        texts += encode(claim.title) + b"\0"
+def _written_summaries(summaries: tuple[SymbolSummary, ...], undefined_symbol: str, start: int) -> bytes:
+    """Return the texts, the summaries and the trailer, for a section in which they begin at `start`."""
+    texts = bytearray(b"\0" + encode(undefined_symbol) + b"\0")
+    rows = []
+    for summary in sorted(summaries):
+        rows.append(_SUMMARY.pack(summary.key, summary.origin, len(texts), summary.definitions, summary.references))
+        texts += encode(summary.title) + b"\0"
     texts += bytes(-(start + len(texts)) % 8)
-    return b"".join([texts, *rows, _TRAILER.pack(start, len(rows), 1 if lacks else 0)])
+    return b"".join([texts, *rows, _TRAILER.pack(start, len(rows), 1 if undefined_symbol else 0)])
 
 
 def units_in(path: str) -> list[SharedUnit]:
-    """Of an ELF file, its own first. Empty if it has no such section."""
+    """Return the units of an ELF file, its own first. A file without the section has none."""
     sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
     return read_units(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
 
 
 def read_units(section: ByteRange) -> list[SharedUnit]:
+    """Read the units from the content of the section."""
     view = section.view()
     magic, version, count, end = unpack(_HEADER, view, 0, "the header of the shared device code")
     if magic != MAGIC or not count:
@@ -140,28 +150,30 @@ def read_units(section: ByteRange) -> list[SharedUnit]:
     for digest, flags, kinds, name, offset, size in _UNIT.iter_unpack(
         cut(view, _HEADER.size, count * _UNIT.size, "the units")
     ):
-        facts = bool(flags & _HAS_STATE), bool(flags & _IS_OFFERED), bool(flags & _IS_REQUIRED)
+        facts = bool(flags & _HAS_STATE), bool(flags & _IS_EXPORTED), bool(flags & _IS_REQUIRED)
         unit = SharedUnit(digest.hex(), c_string(view, name), kinds, *facts)
         try:
             units.append(_with_details(unit, cut(view, offset, size, "a unit's details"), section, view))
         except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException):
             raise FormatError(f"its description of {unit.name} is damaged") from None
         if len(units) == 1 and flags & _HAS_TRAILER:
-            units[0] = _with_claims(units[0], cut(view, 0, end, "the shared device code"))
+            units[0] = _with_summaries(units[0], cut(view, 0, end, "the shared device code"))
     return units
 
 
-def _with_claims(unit: SharedUnit, view: memoryview) -> SharedUnit:
+def _with_summaries(unit: SharedUnit, view: memoryview) -> SharedUnit:
+    """Return the unit with the summaries that end the section."""
     end = len(view) - _TRAILER.size
-    texts, count, lacks = unpack(_TRAILER, view, end, "the trailer of the shared device code")
-    rows = _CLAIM.iter_unpack(cut(view, end - count * _CLAIM.size, count * _CLAIM.size, "the claims"))
-    claims = (
-        SymbolSummary(key, origin, offers, wants, c_string(view, texts + at)) for key, origin, at, offers, wants in rows
-    )
-    return unit._replace(summaries=tuple(claims), lacks=c_string(view, texts + lacks))
+    texts, count, undefined = unpack(_TRAILER, view, end, "the trailer of the shared device code")
+    rows = cut(view, end - count * _SUMMARY.size, count * _SUMMARY.size, "the symbol summaries")
+    summaries = []
+    for key, origin, text, definitions, references in _SUMMARY.iter_unpack(rows):
+        summaries.append(SymbolSummary(key, origin, definitions, references, c_string(view, texts + text)))
+    return unit._replace(summaries=tuple(summaries), undefined_symbol=c_string(view, texts + undefined))
 
 
 def _with_details(unit: SharedUnit, packed: memoryview, section: ByteRange, view: memoryview) -> SharedUnit:
+    """Return the unit with what its MessagePack details say, including its device objects."""
     details = msgpack.unpackb(packed)
     pieces = []
     for label, kind, triple, arch, lazy, offset, size in details["pieces"]:

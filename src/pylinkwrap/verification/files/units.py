@@ -100,7 +100,7 @@ def _read_finished(part: FilePart, file: FinishedFile) -> Unit:
 def _lacks_a_symbol(path: str) -> bool:
     from pylinkwrap.formats.stored.shared_units import units_in  # it needs msgpack
 
-    return any(unit.lacks for unit in units_in(path))
+    return any(unit.undefined_symbol for unit in units_in(path))
 
 
 def _unit(part: FilePart, entries: list[Entry]) -> Unit:
