@@ -1,4 +1,8 @@
-"""What `--device-compiler=` asks of one target's link."""
+"""Translates the options of `--device-compiler=` into those of the tools that link one image.
+
+LLVM's wrapper hands these options to clang. We run ld.lld or ptxas directly, which is quicker and can be cached, and
+fall back on clang only for an option that we do not know.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from pylinkwrap.device_link.understood import is_understood
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.record import Record
 
+# Maps what follows -O to the level of LTO.
 _LEVELS = {"": "1", "0": "0", "1": "1", "2": "2", "3": "3", "g": "1", "s": "2", "z": "2", "fast": "3"}
 # Compiler options as ld.lld takes them; a name that ends in = has a value.
 _FOR_LLD = {
@@ -28,23 +33,31 @@ _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogp
 
 
 class CompilerFlags(Record):
-    level: str  # empty if none was asked for
+    """The compiler options for one target, sorted by the tool that has to get them."""
+
+    level: str  # of optimisation; empty if none was asked for
     debug: bool
     cuda_path: str
     for_lld: list[str]
     for_ptxas: list[str]
-    needs_clang: bool  # something here has no translation
+    needs_clang: bool  # one of the options has no translation
 
     @property
     def is_understood(self) -> bool:
-        """Whether we know all that the options for lld make it read."""
+        """Tell whether we know every file that the options make ld.lld read, so that its result may be cached."""
         return all(is_understood(word.name, word.value) for word in ld.split_words(self.for_lld))
 
 
 def compiler_flags(link: DeviceLink) -> CompilerFlags:
+    """Parse the compiler options that are meant for this link's target."""
     options = link.parent.options
-    level, debug, cuda_path, needs_clang = "", False, options.cuda_path, options.clang_backend
-    for_lld, for_ptxas = [], list(options.ptxas_options)
+    level = ""
+    debug = False
+    cuda_path = options.cuda_path
+    needs_clang = options.clang_backend
+    for_lld = []
+    for_ptxas = list(options.ptxas_options)
+
     pending = iter(link.plan.compiler_arguments)
     for flag in pending:
         name, equals, value = flag.partition("=")
@@ -57,7 +70,8 @@ def compiler_flags(link: DeviceLink) -> CompilerFlags:
         elif flag in _FOR_LLD or name + equals in _FOR_LLD:
             for_lld.append(_FOR_LLD.get(flag, "") or _FOR_LLD[name + equals].format(value))
         elif flag in _COMPILE_TIME or name + equals in _COMPILE_TIME:
-            debug = flag != "-g0" if flag.startswith("-g") else debug
+            if flag.startswith("-g"):
+                debug = flag != "-g0"
             if name == "--cuda-path" and not cuda_path:
                 cuda_path = value
         else:

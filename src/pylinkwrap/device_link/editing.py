@@ -1,4 +1,4 @@
-"""Changing what a device object defines and refers to, and converting between bitcode and IR text.
+"""Changes what a device object defines and refers to, and converts between bitcode and IR text.
 
 A small cached relink imports this module. So each function that needs `ir`, which is slow to import, imports it.
 """

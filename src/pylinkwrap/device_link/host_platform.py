@@ -1,4 +1,4 @@
-"""The host that our own objects have to suit, and compiling C for it."""
+"""Finds out which host our own objects have to suit, and compiles C for that host."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ _FREESTANDING = ("-c", "-O1", "-ffreestanding", "-nostdinc", "-fno-ident", "-fno
 
 
 class Platform(Record):
+    """The object format, the machine and the triple of a host."""
+
     container: str
     machine: str
     triple: str
 
     def data_object(self, sections: list[DataSection]) -> list[ByteRange]:
+        """Return the bytes of an object file that holds these sections."""
         if self.container != COFF:
             return write_elf(self.machine, sections)
         from pylinkwrap.formats.coff_writer import write_coff  # only for Windows
@@ -37,26 +40,35 @@ class Platform(Record):
 
 
 def host_platform(inputs: Inputs, host_triple: str) -> Platform:
-    command = inputs.command
-    found = next(
-        ((host_object.container, host_object.machine) for host_object in inputs.objects if host_object.machine), None
-    )
-    found = found or next(((reader.container, reader.machine) for _, reader in inputs.symbols.objects()), None)
-    container, machine = found or (command.container, command.machine or host_triple or "x86_64")
+    """Return the platform of the link. Raise Unsupported for a machine from which we cannot offload."""
+    container, machine = _container_and_machine(inputs, host_triple)
     machine = machine_named(machine)
     if machine not in _PROTECTIONS:
         raise Unsupported(
             f"{inputs.output}: offloading from a {machine} host is not supported (only x86_64 and aarch64)"
         )
+
     if container != COFF:
-        return Platform(container, machine, f"{machine}-unknown-linux-gnu")
-    return Platform(
-        container, machine, f"{machine}-{'pc-windows-msvc' if command.syntax == LINK else 'w64-windows-gnu'}"
-    )
+        system = "unknown-linux-gnu"
+    elif inputs.command.syntax == LINK:
+        system = "pc-windows-msvc"
+    else:
+        system = "w64-windows-gnu"
+    return Platform(container, machine, f"{machine}-{system}")
+
+
+def _container_and_machine(inputs: Inputs, host_triple: str) -> tuple[str, str]:
+    """Return those of the first offloading object, or else of any object, or else what the command line says."""
+    for host_object in inputs.objects:
+        if host_object.machine:
+            return host_object.container, host_object.machine
+    for _, reader in inputs.symbols.objects():
+        return reader.container, reader.machine
+    return inputs.command.container, inputs.command.machine or host_triple or "x86_64"
 
 
 def compile_c(source: str, flags: list[str], output: str, platform: Platform, link: Link) -> Outcome:
-    """`output` is a name in the workspace."""
+    """Compile a freestanding C file for the host. `output` is a name in the workspace."""
     compiler, own_flags = _compiler(platform, link)
     arguments: list[Argument] = [*own_flags, *flags, source, "-o", Output()]
     subject = f"compiling {os.path.basename(source)}"
@@ -64,9 +76,9 @@ def compile_c(source: str, flags: list[str], output: str, platform: Platform, li
 
 
 def compiled_once(title: str, sources: list[str], flags: list[str], platform: Platform, link: Link) -> str:
-    """The object of the first source, which includes the others.
+    """Compile the first of the sources, which includes the others, and return the object's path.
 
-    Such code is the same for every link, so it is compiled once per toolchain and host, even with the cache off.
+    Such code is the same for every link, so it is compiled once for each toolchain and host, even with the cache off.
     """
     name = f"register-{title}.o"
 
@@ -84,13 +96,17 @@ def compiled_once(title: str, sources: list[str], flags: list[str], platform: Pl
 
 
 def _compiler(platform: Platform, link: Link) -> tuple[Program, list[str]]:
-    """nvcc's objects need no LLVM, so without one the gcc that runs this link will do, or the system's compiler."""
-    targeting = ["--no-default-config", f"--target={platform.triple}", *_FREESTANDING]
+    """Return the compiler for our C code, and its options.
+
+    A link of nvcc's objects needs no LLVM. Without one, we use the gcc that runs this link, or the system's `cc`.
+    """
+    for_clang = ["--no-default-config", f"--target={platform.triple}", *_FREESTANDING]
     if platform.container == COFF:
-        return link.toolchain.program("clang"), [*targeting, "-mno-incremental-linker-compatible"]
+        return link.toolchain.program("clang"), [*for_clang, "-mno-incremental-linker-compatible"]
+
     flags = ["-fPIC", _PROTECTIONS[platform.machine]]
     if "clang" not in link.toolchain.tools:
-        names = filter(None, (link.environment.get("COLLECT_GCC"), "cc"))
-        for path in filter(None, (first_program_in(listed_folders("PATH"), name) for name in names)):
-            return Program(path), [*_FREESTANDING, *flags, "-x", "c"]
-    return link.toolchain.program("clang"), targeting + flags
+        for name in (link.environment.get("COLLECT_GCC"), "cc"):
+            if name and (path := first_program_in(listed_folders("PATH"), name)):
+                return Program(path), [*_FREESTANDING, *flags, "-x", "c"]
+    return link.toolchain.program("clang"), for_clang + flags

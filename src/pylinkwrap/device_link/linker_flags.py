@@ -1,4 +1,4 @@
-"""What `--device-linker=` asks of one target's link, and the files that it makes the linker read."""
+"""Parses the options of `--device-linker=` for one target, and finds the files that they make the linker read."""
 
 from __future__ import annotations
 
@@ -20,38 +20,51 @@ from pylinkwrap.record import Record
 
 _DEVICE_LINKER = SearchingLinker(SearchRules(passes_over_other_machines=False))
 _WRITES_FILE = ("Map", "dependency-file", "opt-remarks-filename", "print-archive-stats", "reproduce", "why-extract")
-_FOLLOWED = ("", "library", "library-path", "script", "dT", "default-script")  # by the search for inputs
+_SEARCHED = ("", "library", "library-path", "script", "dT", "default-script")  # the search for inputs handles these
 
 
 class LinkerFlags(Record):
+    """The user's options for one device linker, with what the cache has to know about them."""
+
     arguments: list[str | Located]
-    reads: tuple[str, ...]
-    cacheable: bool
+    reads: tuple[str, ...]  # the files that the arguments name
+    cacheable: bool  # false if the arguments may make the linker read or write other files
     libraries: list[InputFile]
     options: list[str]  # the arguments that name no input
     has_version_script: bool
 
 
 def linker_words(link: DeviceLink) -> list[str]:
+    """Return the user's arguments for this device linker, with response files expanded and `--offload-opt` added."""
     words = all_words(ResponseFiles().expand(list(link.plan.linker_arguments), GNU))
     return words + [word for option in link.parent.options.llvm_options for word in ("-mllvm", option)]
 
 
 def gpu_linker_flags(link: DeviceLink, words: list[str]) -> LinkerFlags:
-    """Libraries are searched where clang looks for a GPU's, then in the host's own folders."""
+    """Parse the arguments of a GPU's linker.
+
+    Libraries are searched where clang looks for them, then in the host's folders.
+    """
     roots = link.parent.toolchain.device_dirs
     per_target = [os.path.join(root, link.target.triple) for root in roots]
     from_environment = filter(None, link.parent.environment.get("LIBRARY_PATH", "").split(os.pathsep))
     search_dirs = list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
     folders = [word.value for word in ld.split_words(words) if word.name == "library-path"] + search_dirs
+
     kept = []
     for name, value, start, end in ld.split_words(words):
-        kept += _without_host_library(value, folders, link) if name == "library" else words[start:end]
+        if name == "library":
+            kept += _without_host_library(value, folders, link)
+        else:
+            kept += words[start:end]
     return linker_flags(link, kept, search_dirs, static=True)
 
 
 def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> list[str]:
-    """The words for -lNAME. The host has libraries of the same names, such as libm."""
+    """Return the arguments that take the place of `-lNAME`, so that the GPU's linker gets no host library.
+
+    The host has libraries of the same names, such as libm. If there is only the host's, warn and return no argument.
+    """
     passed_over: list[InputFile] = []
     for folder in folders:
         search = Search(LinkCommand([], [], [folder]), _DEVICE_LINKER)
@@ -68,6 +81,7 @@ def _without_host_library(name: str, folders: list[str], link: DeviceLink) -> li
 
 
 def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
+    """Tell whether a library is for another machine than the link's target, and holds no device code of nvcc's."""
     content = read_file(file.path)
     machine = file_machine(file.path, file.file_type, bytes(content[: identify.HEAD_SIZE]))
     from pylinkwrap.formats.fatbin import RELOCATABLE_SECTION
@@ -76,34 +90,45 @@ def _is_only_for_hosts(file: InputFile, link: DeviceLink) -> bool:
 
 
 def linker_flags(link: DeviceLink, words: list[str], search_dirs: list[str], *, static: bool) -> LinkerFlags:
+    """Parse the arguments of a device linker. With `static`, `-l` finds only archives."""
     command = ld.read("", words)
     search = Search(command._replace(search_dirs=command.search_dirs + search_dirs), _DEVICE_LINKER)
     for request in command.requests:
         search.follow(request._replace(static=static or request.static))
     _refuse_missing_libraries(search, link)
+
     arguments: list[str | Located] = []
-    reads, options, cacheable = files_read(search.files), [], not search.missing
+    options = []
+    reads = files_read(search.files)
+    cacheable = not search.missing
     for name, value, start, end in ld.split_words(words):
-        own = words[start:end]
+        spelling = words[start:end]
         if name in _WRITES_FILE and value not in ("", "-") and not value.startswith("/dev/"):
-            own[-1] += link.file_suffix
-        if name in ld.READS_FILE and name not in _FOLLOWED:
-            found = _first_file(value, search.dirs)
-            reads += filter(None, [found])
-            cacheable = cacheable and bool(found) and is_understood(name, "")
-        elif name not in _FOLLOWED:
+            spelling[-1] += link.file_suffix
+
+        if name in ld.READS_FILE and name not in _SEARCHED:
+            path = _first_file(value, search.dirs)
+            reads += filter(None, [path])
+            cacheable = cacheable and bool(path) and is_understood(name, "")
+        elif name not in _SEARCHED:
             reads += profile_named(name, value)
             cacheable = cacheable and is_understood(name, value)
-        is_a_path = name in ("", "library-path") or name in ld.READS_FILE
-        arguments += [Located(word, name) for word in own] if is_a_path else own
-        options += own if name not in ("", "library", "library-path") else []
-    used = {os.path.normpath(os.path.dirname(path)) for path in reads}
-    arguments += [Located("-L" + folder) for folder in search_dirs if os.path.normpath(folder) in used]
+
+        if name in ("", "library-path") or name in ld.READS_FILE:  # the cache key has the file's content, not its path
+            arguments += [Located(word, name) for word in spelling]
+        else:
+            arguments += spelling
+        if name not in ("", "library", "library-path"):
+            options += spelling
+
+    used_folders = {os.path.normpath(os.path.dirname(path)) for path in reads}
+    arguments += [Located("-L" + folder) for folder in search_dirs if os.path.normpath(folder) in used_folders]
     has_version_script = any(word.name == "version-script" for word in ld.split_words(words))
     return LinkerFlags(arguments, tuple(reads), cacheable, search.files, options, has_version_script)
 
 
 def _first_file(name: str, folders: list[str]) -> str:
+    """Return the file of this name in the working directory or in the first folder that has it, or else ""."""
     return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in ("", *folders))), "")
 
 

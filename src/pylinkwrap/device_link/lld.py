@@ -1,4 +1,4 @@
-"""The device link that the CPU and AMDGPU share: ld.lld, or clang in front of it."""
+"""Links an image with ld.lld, for the CPU and for AMDGPU. clang runs ld.lld for us if an option needs that."""
 
 from __future__ import annotations
 
@@ -20,24 +20,27 @@ if TYPE_CHECKING:
 
 
 class LldLink(Record):
+    """What a device adds to the common ld.lld link."""
+
     arguments: list[Argument]  # the device's own
     linker: LinkerFlags  # the user's
-    for_clang: list[str]  # if clang has to drive
+    for_clang: list[str]  # the device's options for clang, if clang has to run the link
     reads: tuple[str, ...] = ()
     may_fail: bool = False
 
 
 def code_arguments(link: DeviceLink) -> list[Argument]:
-    return [*link.extracted(link.plan.required), *on_offer(link.extracted(link.plan.lazy, "lazy"))]
-
-
-def on_offer(objects: list[Extracted]) -> list[Argument]:
-    return ["--start-lib", *objects, "--end-lib"] if objects else []
+    """Return the arguments that give ld.lld the plan's objects. The lazy ones act like members of an archive."""
+    required = link.extracted(link.plan.required)
+    lazy = link.extracted(link.plan.lazy, "lazy")
+    return [*required, "--start-lib", *lazy, "--end-lib"] if lazy else [*required]
 
 
 def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
-    compiler, arguments = compiler_flags(link), list(request.arguments)
-    if link.command.allows_duplicates:  # then the objects' other halves have them too
+    """Return the recipe that links one image, following the host link's options where they apply."""
+    compiler = compiler_flags(link)
+    arguments = list(request.arguments)
+    if link.command.allows_duplicates:  # then the device code has the same duplicates
         arguments.append("--allow-multiple-definition")
     if link.keeps_bitcode:
         arguments.append("--lto-emit-llvm")
@@ -49,22 +52,24 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
         arguments.append("--strip-all" if strips == EVERYTHING and not link.target.traits.is_gpu else "--strip-debug")
     if link.parent.options.save_temps:
         arguments.append("--save-temps")
-    # `#pragma comment(lib)` names the host's libraries, and the CPU device is offered those anyway.
+    # `#pragma comment(lib)` names the host's libraries, and the CPU device gets those anyway.
     arguments += ["--no-dependent-libraries", *link.plan.host_options, *request.linker.arguments]
+
     if compiler.needs_clang:
         return just(_clang_job(link, arguments, request.for_clang))
     job = link.job(link.parent.toolchain.program("lld"), [*lto_options(link, compiler), *arguments, "-o", Output()])
     cacheable = request.linker.cacheable and compiler.is_understood
     job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable, may_fail=request.may_fail)
-    return (
-        _with_thinlto_cache(job, link)
-        if cacheable and link.parent.runner.uses_cache and _has_thin_lto(link)
-        else just(job)
-    )
+    if cacheable and link.parent.runner.uses_cache and _has_thin_lto(link):
+        return _with_thinlto_cache(job, link)
+    return just(job)
 
 
 def _trimming_options(link: DeviceLink) -> list[Argument]:
-    """A quoted name is no pattern, and has no way to hold a quote."""
+    """Return the options that make the plan's internalisable symbols local, and drop those that nothing uses.
+
+    In a version script, a quoted name is not a pattern. A name that holds a quote cannot be written, and stays global.
+    """
     names = "".join(f'"{name}";\n' for name in sorted(link.plan.internalisable) if '"' not in name)
     text = ByteRange.of_bytes(encode(f"{{ local:\n{names}}};\n"))
     script = Extracted(f"{link.name}-dispensable.map", text, "the libraries' symbols", "--version-script=")
@@ -72,7 +77,9 @@ def _trimming_options(link: DeviceLink) -> list[Argument]:
 
 
 def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
-    target, options = link.target, []
+    """Return the options that tell ld.lld's LTO the processor and the level of optimisation."""
+    target = link.target
+    options = []
     if target.processor:
         options.append(f"-plugin-opt=mcpu={target.processor}")
     if target.features:
@@ -83,15 +90,17 @@ def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
 
 
 def _clang_job(link: DeviceLink, arguments: list[Argument], options: list[str]) -> Job:
-    line: list[Argument] = [Located("--ld-path=" + link.parent.toolchain.tool("lld")), *options]
-    line += ["-dumpdir", f"{link.side_files}{link.name}."]
+    """Return the job in which clang runs ld.lld with these arguments. `options` are for clang itself."""
+    command: list[Argument] = [Located("--ld-path=" + link.parent.toolchain.tool("lld")), *options]
+    command += ["-dumpdir", f"{link.side_files}{link.name}."]
     for argument in arguments:
-        line += [argument] if isinstance(argument, Extracted) and not argument.prefix else ["-Xlinker", argument]
-    return link.clang_job(line)
+        is_input_file = isinstance(argument, Extracted) and not argument.prefix
+        command += [argument] if is_input_file else ["-Xlinker", argument]
+    return link.clang_job(command)
 
 
 def _has_thin_lto(link: DeviceLink) -> bool:
-    """Judged by the first bitcode, since reading each would slow every relink."""
+    """Tell whether the plan's first bitcode object is for ThinLTO. Reading all of them would slow every relink."""
     for code in link.plan.required:
         if form_of(code.content) == BITCODE:
             module = identify.open_object(code.content.view())
@@ -100,6 +109,7 @@ def _has_thin_lto(link: DeviceLink) -> bool:
 
 
 def _with_thinlto_cache(job: Job, link: DeviceLink) -> Recipe:
+    """Return a recipe that runs the job with ld.lld's own ThinLTO cache, and again without it if that fails."""
     cache = link.parent.cache
     folder, options = thinlto.prepare(cache, str(link.target))
     if not options:

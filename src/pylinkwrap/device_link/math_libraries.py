@@ -1,4 +1,7 @@
-"""The vendors' bitcode libraries, which a compiler for C links in by itself and rustc does not."""
+"""Adds a vendor's bitcode libraries, such as libdevice, to a device link.
+
+clang links those in by itself, and rustc does not.
+"""
 
 from __future__ import annotations
 
@@ -17,24 +20,27 @@ if TYPE_CHECKING:
 def with_math_libraries(
     link: DeviceLink,
     own_libraries: list[InputFile],
-    beginnings: tuple[str, ...],
+    prefixes: tuple[str, ...],
     find: Callable[[DeviceLink], list[str]],
 ) -> DeviceLink:
-    """They are offered last, and only if the code calls something of theirs that the user has not supplied.
+    """Return the link with the vendor's libraries as its last lazy objects, if the code needs them.
 
-    Their symbols have these `beginnings`, and `find` gives their paths.
+    It does if it uses a symbol with one of these prefixes that the user's `own_libraries` do not define. `find` returns
+    the paths of the vendor's libraries.
     """
     plan = link.plan
-    code = [device_object for device_object in plan.symbols.objects if device_object.may_name(*map(encode, beginnings))]
-    undefined = plan.symbols.with_objects([device_object._replace(lazy=False) for device_object in code]).undefined()
-    wanted = {name for name in undefined if name.startswith(beginnings)}
-    if not wanted - SymbolFinder(own_libraries).defined(wanted):
+    callers = []
+    for device_object in plan.symbols.objects:
+        if device_object.may_name(*map(encode, prefixes)):
+            callers.append(device_object._replace(lazy=False))
+    needed = {name for name in plan.symbols.with_objects(callers).undefined() if name.startswith(prefixes)}
+    if needed <= SymbolFinder(own_libraries).defined(needed):
         return link
-    paths = find(link)
-    libraries = [
-        device_object for path in paths for device_object in code_in_file(path, link.target, lambda _machine: True)
-    ]
-    libraries = [modernised(device_object, link.parent)._replace(lazy=True) for device_object in libraries]
+
+    libraries = []
+    for path in find(link):
+        for library in code_in_file(path, link.target, lambda _machine: True):
+            libraries.append(modernised(library, link.parent)._replace(lazy=True))
     supplied = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(plan.required)
     plan = plan.with_code(plan.symbols.objects + libraries)
     return link._replace(plan=plan._replace(internalisable=plan.internalisable | supplied))

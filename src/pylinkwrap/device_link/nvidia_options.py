@@ -1,4 +1,7 @@
-"""The options of NVIDIA's linker. Read as ld's, their values would be inputs and `-lto` a library."""
+"""Separates the options of NVIDIA's linker from the other device linker options.
+
+If we read them as ld's options, their values would look like inputs, and `-lto` like a library.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ _FLAGS = ("debug", "report-arch", "use-host-info", "ignore-host-info")
 
 
 class NvidiaOptions(Record):
+    """The device linker options that only NVIDIA's tools understand."""
+
     for_nvlink: list[str]
     asks_for_lto: bool
     ptxas_path: str  # this and the next are clang-nvlink-wrapper's
@@ -21,8 +26,13 @@ class NvidiaOptions(Record):
 
 
 def take_nvidia_options(words: list[str]) -> tuple[NvidiaOptions, list[str]]:
-    """Those options, and the words that remain."""
-    for_nvlink, remaining, asks_for_lto, ptxas_path, saves_temps = [], [], False, "", False
+    """Return NVIDIA's options among these words, and the words that remain."""
+    for_nvlink = []
+    remaining = []
+    asks_for_lto = False
+    ptxas_path = ""
+    saves_temps = False
+
     pending = iter(words)
     for word in pending:
         name, equals, value = word.lstrip("-").partition("=") if word.startswith("-") else ("", "", "")
@@ -44,5 +54,8 @@ def take_nvidia_options(words: list[str]) -> tuple[NvidiaOptions, list[str]]:
 
 
 def used_kernels(names: set[str]) -> list[str]:
-    """nvlink then drops the kernels whose names hold none of these. An empty list would keep all."""
+    """Return the options that make nvlink drop every kernel whose name contains none of these names.
+
+    Without any such option nvlink would keep all kernels, so for an empty set we name one that does not exist.
+    """
     return [f"--kernels-used={name}" for name in sorted(names) or ["__pylinkwrap_no_kernel"]]

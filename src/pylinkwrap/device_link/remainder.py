@@ -1,4 +1,4 @@
-"""Making `%` on floats exact in rustc's bitcode for a GPU. `ir/remainder.py` says why it is not."""
+"""Makes `%` on floats exact in rustc's bitcode for a GPU. `ir/remainder.py` says why it is not."""
 
 from __future__ import annotations
 

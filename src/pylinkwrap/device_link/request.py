@@ -1,4 +1,4 @@
-"""The link of one image, as a device is asked for it."""
+"""Defines `DeviceLink`, the request that a device gets for the link of one image."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class DeviceLink(Record):
     plan: Plan
     name: str  # starts the names of its files
     parent: Link  # the link that it is a part of
-    file_suffix: str = ""  # for the files that its options name, where another target has the same options
+    file_suffix: str = ""  # added to the files that its options write, if another target has the same options
     imports: tuple[Import, ...] = ()
 
     @property
@@ -42,28 +42,36 @@ class DeviceLink(Record):
 
     @property
     def keeps_bitcode(self) -> bool:
-        """For the OpenMP JIT. Code that is already compiled cannot go back."""
-        return self.parent.options.embed_bitcode and all(
-            form_of(code.content) == BITCODE for code in self.plan.required
-        )
+        """Tell whether the image stays bitcode, for OpenMP's JIT. It cannot if an object is already machine code."""
+        if not self.parent.options.embed_bitcode:
+            return False
+        return all(form_of(device_object.content) == BITCODE for device_object in self.plan.required)
 
     @property
     def side_files(self) -> str:
-        """What the paths of remarks and the like begin with."""
+        """Return how the paths of optimisation remarks and other side files begin."""
         return beside(self.inputs.output) + "."
 
     def extracted(self, code: list[DeviceObject], group: str = "", suffix: str = ".o") -> list[Extracted]:
+        """Return these objects as the input files of a job.
+
+        `group` keeps their names apart from those of other lists.
+        """
         return [
             Extracted(f"{self.name}-{group}{at}{suffix}", device_object.content, device_object.label)
             for at, device_object in enumerate(code)
         ]
 
     def job(self, program: Program, arguments: Sequence[Argument], suffix: str = ".img") -> Job:
+        """Return a job of this link, whose output is named after the link."""
         subject = f"the device link for {self.target}"
         return Job(program, arguments, self.name + suffix, subject, side_files=self.side_files)
 
     def clang_job(self, arguments: Sequence[Argument]) -> Job:
-        """With the user's compiler options. It is not cached, since we cannot know what they make clang read."""
+        """Return a job that runs clang with these arguments and the user's compiler options.
+
+        It is not cached, since we cannot know which files those options make clang read.
+        """
         start = "--no-default-config", f"--target={self.target.triple}", "-Wno-unused-command-line-argument"
-        line: list[Argument] = [*start, *arguments, *self.plan.compiler_arguments, "-o", Output()]
-        return self.job(self.parent.toolchain.program("clang"), line)._replace(cacheable=False)
+        command: list[Argument] = [*start, *arguments, *self.plan.compiler_arguments, "-o", Output()]
+        return self.job(self.parent.toolchain.program("clang"), command)._replace(cacheable=False)

@@ -1,4 +1,7 @@
-"""Which options of a device tool we understand well enough to cache its result."""
+"""Tells which options of a device tool we understand well enough to cache the tool's result.
+
+We understand an option if we know that it writes no other file, and reads none that the cache key lacks.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _TRUTH = ("", "true", "false", "True", "False", "TRUE", "FALSE")
 
 
 def is_understood(name: str, value: str) -> bool:
-    """Of a linker's option that is not in `ld.READS_FILE`."""
+    """Tell whether we understand a linker option. The caller handles the options of `ld.READS_FILE`."""
     if name in _TAKES_LLVM_OPTION:
         inner, _, value = value.partition("=")
         if name == "mllvm" and not inner.startswith("-"):  # the value of the option before it
@@ -37,7 +40,10 @@ def is_understood(name: str, value: str) -> bool:
 
 
 def are_understood(words: list[str]) -> bool:
-    """Of the arguments of NVIDIA's tools, where any word that is no option is the value of the one before."""
+    """Tell whether we understand these arguments of an NVIDIA tool.
+
+    A word that is no option is the value of the one before.
+    """
     name = ""
     for word in words:
         if word.startswith("-"):
@@ -50,10 +56,12 @@ def are_understood(words: list[str]) -> bool:
 
 
 def profile_named(name: str, value: str) -> list[str]:
+    """Return a list with the profile file that an LLVM option makes the linker read, or an empty list."""
     inner, _, path = value.partition("=")
     return [path] if name in _TAKES_LLVM_OPTION and inner in _READS_PROFILE and os.path.isfile(path) else []
 
 
 def _is_constant(value: str) -> bool:
+    """Tell whether an option's value is a number or a truth value, and not also the name of a file."""
     is_number = value.removeprefix("-").replace(".", "", 1).isdecimal() or value.startswith("0x")
     return (value in _TRUTH or is_number) and not os.path.exists(value)

@@ -1,4 +1,4 @@
-"""Finding NVIDIA's tools and libraries."""
+"""Finds NVIDIA's tools and libraries. `cuda_path` is always the value of `--cuda-path`, and may be empty."""
 
 from __future__ import annotations
 
@@ -23,17 +23,28 @@ _IN_THE_LTO_FOLDER = ("lib64/libnvvm.so", "libdevice/libdevice.10.bc")
 
 
 def cuda_tool_folders(toolchain: Toolchain, cuda_path: str) -> Iterator[str]:
-    """In the order of search: --cuda-path, the profile, PATH, NVIDIA's wheels, the usual installations."""
-    yield from (os.path.join(root, "bin") for root in (cuda_path, toolchain.cuda_path) if root)
+    """Yield the folders to search: --cuda-path, the profile, PATH, NVIDIA's wheels, and the usual installations."""
+    for root in filter(None, (cuda_path, toolchain.cuda_path)):
+        yield os.path.join(root, "bin")
     yield from listed_folders("PATH")
-    for wheels in (os.path.join(folder, "nvidia") for folder in sys.path if os.path.isabs(folder)):
+
+    for folder in filter(os.path.isabs, sys.path):
+        wheels = os.path.join(folder, "nvidia")
         if os.path.isdir(wheels):
-            yield from (os.path.join(wheels, name, "bin") for name in sorted(os.listdir(wheels), reverse=True))
-    roots = [*listed_folders("CUDA_PATH"), *listed_folders("CUDA_HOME"), "/usr/local/cuda", "/opt/cuda"]
-    yield from (os.path.join(root, "bin") for root in roots)
+            for name in sorted(os.listdir(wheels), reverse=True):
+                yield os.path.join(wheels, name, "bin")
+
+    for root in (*listed_folders("CUDA_PATH"), *listed_folders("CUDA_HOME"), "/usr/local/cuda", "/opt/cuda"):
+        yield os.path.join(root, "bin")
+
+
+def _all_copies_of(name: str, toolchain: Toolchain, cuda_path: str) -> list[str]:
+    """Return every installed copy of a tool, in the order of search."""
+    return [path for folder in cuda_tool_folders(toolchain, cuda_path) if (path := program_in(folder, name))]
 
 
 def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
+    """Return the path of one of NVIDIA's tools. Raise ToolchainError if it is not installed."""
     named = toolchain.cuda_tools.get(name)
     if named and not (cuda_path and program_in(os.path.join(cuda_path, "bin"), name)):
         return named
@@ -47,26 +58,35 @@ def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
 
 
 def cuda_library_folders(toolchain: Toolchain, cuda_path: str) -> list[str]:
-    tools = filter(None, (program_in(folder, "nvlink") for folder in cuda_tool_folders(toolchain, cuda_path)))
-    roots = (root for tool in tools for root in (os.path.dirname(os.path.dirname(tool)), root_of(tool)))
+    """Return the folders in which any CUDA installation may have libraries. Some of them do not exist."""
+    roots = []
+    for nvlink in _all_copies_of("nvlink", toolchain, cuda_path):
+        roots += [os.path.dirname(os.path.dirname(nvlink)), root_of(nvlink)]
     return [os.path.join(root, folder) for root in dict.fromkeys(roots) for folder in _LIBRARY_FOLDERS]
 
 
 def root_of(tool: str) -> str:
-    """Its installation. A script on PATH may stand for the real tool."""
-    namesakes = [path for path in programs_behind(tool) if os.path.basename(path) == os.path.basename(tool)]
-    return os.path.dirname(os.path.dirname(os.path.realpath(namesakes[-1])))
+    """Return the installation that a tool belongs to. If the tool is a script that runs the real one, follow it."""
+    of_that_name = [path for path in programs_behind(tool) if os.path.basename(path) == os.path.basename(tool)]
+    return os.path.dirname(os.path.dirname(os.path.realpath(of_that_name[-1])))
 
 
 def installation_of(library: str) -> str:
-    """The CUDA installation that a library belongs to, if that has the tools too."""
+    """Return the CUDA installation that a library belongs to, or "" unless that installation has the tools too."""
     folder = os.path.dirname(os.path.realpath(library))
-    roots = (folder.removesuffix(below).rstrip(os.sep) for below in _LIBRARY_FOLDERS if folder.endswith(os.sep + below))
-    return next((root for root in roots if program_in(os.path.join(root, "bin"), "nvlink")), "")
+    for below_root in _LIBRARY_FOLDERS:
+        if folder.endswith(os.sep + below_root):
+            root = folder.removesuffix(below_root).rstrip(os.sep)
+            if program_in(os.path.join(root, "bin"), "nvlink"):
+                return root
+    return ""
 
 
 def libnvvm(toolchain: Toolchain, cuda_path: str) -> list[str]:
-    """Its one file, if it is installed. NVIDIA's wheels and Debian have it where nvlink does not look."""
+    """Return a list with the path of libnvvm, or an empty list.
+
+    NVIDIA's wheels and Debian have it where nvlink does not look.
+    """
     for folder in filter(os.path.isdir, cuda_library_folders(toolchain, cuda_path)):
         if names := sorted(name for name in os.listdir(folder) if name.startswith("libnvvm.so")):
             return [os.path.join(folder, names[0])]
@@ -74,7 +94,10 @@ def libnvvm(toolchain: Toolchain, cuda_path: str) -> list[str]:
 
 
 def folder_for_lto(runner: Runner, toolchain: Toolchain, cuda_path: str) -> tuple[str, ...]:
-    """Makes the folder for nvlink's -nvvmpath=. Returns it and the files behind it, or nothing if one is missing."""
+    """Make the folder that nvlink's `-nvvmpath=` expects, with links to libnvvm and libdevice.
+
+    Return the folder and then those two files, or nothing if one of them is missing.
+    """
     libraries = libnvvm(toolchain, cuda_path) + libdevice(toolchain, cuda_path)
     if len(libraries) < len(_IN_THE_LTO_FOLDER):
         return ()
@@ -84,8 +107,8 @@ def folder_for_lto(runner: Runner, toolchain: Toolchain, cuda_path: str) -> tupl
 
 
 def libdevice(toolchain: Toolchain, cuda_path: str) -> list[str]:
-    """Its one file, if it is installed. Debian has it apart from the tools."""
-    tools = filter(None, (program_in(folder, "ptxas") for folder in cuda_tool_folders(toolchain, cuda_path)))
+    """Return a list with the path of libdevice, or an empty list. Debian has it apart from the tools."""
+    tools = _all_copies_of("ptxas", toolchain, cuda_path)
     roots = [*filter(None, (cuda_path, toolchain.cuda_path)), *map(root_of, tools), "/usr/lib/cuda"]
     paths = (os.path.join(root, "nvvm", "libdevice", "libdevice.10.bc") for root in roots)
     return list(filter(os.path.isfile, paths))[:1]

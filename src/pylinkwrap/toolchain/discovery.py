@@ -1,4 +1,7 @@
-"""Turning a profile into a `Toolchain` by looking at this machine."""
+"""Chooses a profile, and turns it into a `Toolchain` by looking at what this machine has installed.
+
+This is slow, so `resolved.py` caches the result.
+"""
 
 from __future__ import annotations
 
@@ -23,43 +26,62 @@ _ON_PATH = "llvm"  # the profile that names no place
 
 
 class Discovered(Record):
+    """A toolchain, with what the cache needs to tell later whether discovery would still find the same."""
+
     toolchain: Toolchain
     evidence: list[str]  # files and folders whose change could change the answer
     is_sure: bool  # false if a tool died when it was asked for its version
 
 
 def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = ()) -> Discovered:
-    """`llvm` made the objects, `compiler` is the clang that runs this link, and `hinted` are others."""
+    """Return the toolchain of the profile `choice`, or else the installed one that best suits the link.
+
+    `llvm` is the version that made the objects, and `compiler` is the clang that runs this link. `hinted` are other
+    clangs that the command line or the environment points at.
+    """
     profiles = available_profiles()
     if choice or DEFAULT_PROFILE in profiles:
-        chosen = resolve_profile(locate_profile(choice or DEFAULT_PROFILE))
-        candidates, toolchain = [chosen], chosen.toolchain._replace(reason="the profile was asked for")
+        candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
+        toolchain = candidates[0].toolchain._replace(reason="the profile was asked for")
     else:
         ours = os.listdir(profile_folders()[-1])
         candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in ours]
         debians = glob.glob(f"/usr/lib/llvm-{llvm}/bin/clang")  # for a version that has no profile
         for clang in filter(None, (compiler, *hinted, *debians)):
-            if not any(_is_home_of(clang, found.toolchain) for found in candidates):
+            if not any(_is_home_of(clang, candidate.toolchain) for candidate in candidates):
                 candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
-        toolchain = _best([found.toolchain for found in candidates], llvm, compiler, hinted if llvm else ())
-    evidence = profile_folders() + listed_folders("PATH") + [path for found in candidates for path in found.evidence]
-    return Discovered(toolchain, sorted(set(evidence)), all(found.is_sure for found in candidates))
+        toolchain = _best([candidate.toolchain for candidate in candidates], llvm, compiler, hinted if llvm else ())
+
+    evidence = {*profile_folders(), *listed_folders("PATH")}
+    for candidate in candidates:
+        evidence.update(candidate.evidence)
+    return Discovered(toolchain, sorted(evidence), all(candidate.is_sure for candidate in candidates))
 
 
 def _is_home_of(compiler: str, toolchain: Toolchain) -> bool:
-    """Whether the compiler, or its twin for another language, lies beside the toolchain's linker."""
+    """Tell whether a compiler lies in the same folder as the toolchain's ld.lld."""
     folders = {os.path.dirname(os.path.realpath(path)) for path in (compiler, toolchain.tools.get("lld", os.devnull))}
     return bool(compiler) and len(folders) == 1
 
 
 def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[str, ...]) -> Toolchain:
-    on_path = next((found.tools.get("clang", "") for found in candidates if found.name == _ON_PATH), "")
+    """Return the candidate that suits the link best, with the reason for that choice."""
+    on_path = next((candidate.tools.get("clang", "") for candidate in candidates if candidate.name == _ON_PATH), "")
 
     def merit(toolchain: Toolchain) -> tuple[int, ...]:
-        complete, usable = "lld" in toolchain.tools and "clang" in toolchain.tools, toolchain.llvm >= OLDEST_LLVM
-        called = _is_home_of(compiler, toolchain) and 0 < llvm <= toolchain.llvm
-        origin = [_is_home_of(clang, toolchain) for clang in (compiler, on_path, *hinted)]
-        return complete and usable, usable, toolchain.llvm == llvm, called, toolchain.llvm, *origin, len(toolchain.name)
+        is_usable = toolchain.llvm >= OLDEST_LLVM
+        is_complete = "lld" in toolchain.tools and "clang" in toolchain.tools
+        runs_this_link = _is_home_of(compiler, toolchain) and 0 < llvm <= toolchain.llvm
+        is_pointed_at = [_is_home_of(clang, toolchain) for clang in (compiler, on_path, *hinted)]
+        return (
+            is_usable and is_complete,
+            is_usable,
+            toolchain.llvm == llvm,
+            runs_this_link,
+            toolchain.llvm,
+            *is_pointed_at,
+            len(toolchain.name),
+        )
 
     best, *others = sorted(candidates, key=merit, reverse=True)
     reasons = [f"the objects are from LLVM {llvm}"] if best.llvm == llvm else []
@@ -69,19 +91,26 @@ def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[s
         reasons.append("its clang is the first on PATH")
     elif any(_is_home_of(clang, best) for clang in hinted):
         reasons.append("the line or the environment points at it")
-    # An installation may lack a tool or a runtime; conda's has no libomptarget. The next LLVM's is likeliest to do.
-    spare = [other for other in others if other.llvm >= best.llvm and best.name == _ON_PATH]
-    spare.sort(key=lambda other: other.llvm)
-    return best._replace(
-        tools={role: path for other in reversed(spare) for role, path in other.tools.items()} | best.tools,
-        runtime_dirs=list(
-            dict.fromkeys(best.runtime_dirs + [folder for other in spare for folder in other.runtime_dirs])
-        ),
-        reason=", and ".join(reasons) or "it is the newest LLVM that is installed",
-    )
+    best = best._replace(reason=", and ".join(reasons) or "it is the newest LLVM that is installed")
+    return _completed_from(best, others if best.name == _ON_PATH else [])
+
+
+def _completed_from(toolchain: Toolchain, others: list[Toolchain]) -> Toolchain:
+    """Add the tools and runtimes that a toolchain lacks, from the oldest other LLVM that is at least as new.
+
+    For example, conda's LLVM has no libomptarget.
+    """
+    tools = dict(toolchain.tools)
+    runtime_dirs = list(toolchain.runtime_dirs)
+    for other in sorted(others, key=lambda other: other.llvm):
+        if other.llvm >= toolchain.llvm:
+            tools = other.tools | tools
+            runtime_dirs += other.runtime_dirs
+    return toolchain._replace(tools=tools, runtime_dirs=list(dict.fromkeys(runtime_dirs)))
 
 
 def resolve_profile(path: str, first_folder: str = "") -> Discovered:
+    """Find the tools and the library folders of one profile. `first_folder` replaces the profile's folders of tools."""
     profile, files = load_profile(path)
     if first_folder:
         profile = profile.model_copy(update={"tools": profile.tools.model_copy(update={"dirs": [first_folder]})})
@@ -99,12 +128,14 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
             tools[role] = found
     version = version_of(tools["lld"]) if "lld" in tools else ""
     llvm = profile.llvm or _major(version)
+
     homes = [os.path.realpath(tools[role]) for role in ("clang", "lld") if role in tools]
     folders = profile.tools.dirs + [os.path.dirname(home) for home in homes]
     own_libs = list(dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(folder)), "lib") for folder in folders))
     patterns = [os.path.join(glob.escape(folder), f"libLLVM*.so.{llvm}*") for folder in own_libs]
     llvm_library = next((found for pattern in patterns for found in sorted(glob.glob(pattern))), "")
     resources = [os.path.join(folder, "clang", str(llvm), "lib") for folder in own_libs]
+
     toolchain = Toolchain(
         name=os.path.splitext(os.path.basename(path))[0],
         profile=path,
@@ -125,6 +156,11 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
 
 
 def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Callable[[str], str]) -> str:
+    """Return the path of one tool, or "" if it is not installed.
+
+    The profile's own settings and a versioned name such as `clang-22` are trusted. Any other copy has to report the
+    version.
+    """
     named: str | None = getattr(profile.tools, role)
     if named:
         return program_in(*os.path.split(named))
@@ -133,7 +169,7 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
     certain += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path if profile.llvm]
 
     def is_usable(path: str) -> bool:
-        """A clang that we started as the driver of this link has led back to us, and can still compile."""
+        """Tell whether we may run this tool. A clang that has called us as its linker can still compile for us."""
         return bool(path) and not is_ours(path) if role == "clang" else is_real_tool(path)
 
     for path in certain:
@@ -146,17 +182,14 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
 
 
 def tool_version(path: str) -> str:
-    """The line of `--version` that has the number, or the empty string."""
+    """Return the line of a tool's `--version` that has the number, or "" if there is none."""
     return _version_line(_ask_for_version(path))
 
 
 def _ask_for_version(path: str) -> Finished:
     try:
-        variables = {
-            **ENGLISH,
-            **recursion_markers([path]),
-            "LLD_REPRODUCE": os.devnull,
-        }  # it writes that even for this
+        # ld.lld would write the archive of LLD_REPRODUCE even for --version.
+        variables = {**ENGLISH, **recursion_markers([path]), "LLD_REPRODUCE": os.devnull}
         status, out, errors = local[path]["--version"].with_env(**variables).run(retcode=None)
     except OSError as error:
         return Finished(1, "", str(error))
@@ -168,5 +201,6 @@ def _version_line(answer: Finished) -> str:
 
 
 def _major(version: str) -> int:
+    """Return the major number in a version line, or 0."""
     found = re.search(r"(\d+)\.\d+", version)
     return int(found[1]) if found else 0

@@ -1,4 +1,4 @@
-"""Toolchain profiles: TOML files, format version 1. docs/toolchains.md describes every key."""
+"""Reads toolchain profiles, which are TOML files in format version 1. docs/toolchains.md describes every key."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ _MAX_EXTENDS = 16
 
 
 def _beside_profile(path: str, info: ValidationInfo) -> str:
+    """Resolve a path in a profile against the folder of that profile."""
     if "\0" in path:
         raise ValueError("a path cannot hold a NUL character")
     return os.path.join(str(info.context), os.path.expanduser(path))
 
 
-Place = Annotated[str, AfterValidator(_beside_profile)]
+ProfilePath = Annotated[str, AfterValidator(_beside_profile)]
 
 
 class _Table(BaseModel):
@@ -32,27 +33,27 @@ class _Table(BaseModel):
 
 
 class Tools(_Table):
-    dirs: list[Place] = []
-    lld: Place | None = None
-    lld_link: Place | None = None
-    clang: Place | None = None
-    objcopy: Place | None = None
-    extract: Place | None = None  # version 1 has this key; no link runs that tool
-    bundler: Place | None = None
-    sycl_linker: Place | None = None
-    nvptx_lto: Place | None = None
+    dirs: list[ProfilePath] = []
+    lld: ProfilePath | None = None
+    lld_link: ProfilePath | None = None
+    clang: ProfilePath | None = None
+    objcopy: ProfilePath | None = None
+    extract: ProfilePath | None = None  # version 1 has this key; no link runs that tool
+    bundler: ProfilePath | None = None
+    sycl_linker: ProfilePath | None = None
+    nvptx_lto: ProfilePath | None = None
 
 
 class Libraries(_Table):
-    runtime_dirs: list[Place] = []
-    device_dirs: list[Place] = []
+    runtime_dirs: list[ProfilePath] = []
+    device_dirs: list[ProfilePath] = []
 
 
 class CudaSettings(_Table):
-    path: Place | None = None
-    ptxas: Place | None = None
-    nvlink: Place | None = None
-    fatbinary: Place | None = None
+    path: ProfilePath | None = None
+    ptxas: ProfilePath | None = None
+    nvlink: ProfilePath | None = None
+    fatbinary: ProfilePath | None = None
 
 
 class SymbolFamily(_Table):
@@ -62,6 +63,8 @@ class SymbolFamily(_Table):
 
 
 class Profile(_Table):
+    """The content of a profile."""
+
     format: Literal[1]
     extends: str | None = None
     llvm: int | None = None
@@ -77,16 +80,20 @@ _TABLES: dict[object, type[_Table]] = {
 
 
 def available_profiles() -> dict[str, str]:
-    """Name to file. A user's profile hides ours of the same name."""
-    found: dict[str, str] = {}
-    for folder in profile_folders():
-        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+    """Map the name of each profile to its file. A user's profile hides ours of the same name."""
+    paths: dict[str, str] = {}
+    for folder in filter(os.path.isdir, profile_folders()):
+        for name in sorted(os.listdir(folder)):
             if name.endswith(".toml"):
-                found.setdefault(name.removesuffix(".toml"), os.path.join(folder, name))
-    return found
+                paths.setdefault(name.removesuffix(".toml"), os.path.join(folder, name))
+    return paths
 
 
 def locate_profile(choice: str, extended_by: str = "") -> str:
+    """Return the file of a profile that is given by its name or its path.
+
+    `extended_by` is the profile whose `extends` key names it. A relative path starts there, and that file is skipped.
+    """
     if names_a_file(choice):
         return os.path.join(os.path.dirname(extended_by), choice)
     for folder in profile_folders():
@@ -99,7 +106,7 @@ def locate_profile(choice: str, extended_by: str = "") -> str:
 
 
 def load_profile(path: str, extenders: tuple[str, ...] = ()) -> tuple[Profile, list[str]]:
-    """The profile with what it extends merged in, and the files it came from."""
+    """Return a profile, merged with those that it extends, and the files that were read."""
     if os.path.realpath(path) in map(os.path.realpath, extenders) or len(extenders) > _MAX_EXTENDS:
         raise ToolchainError(f"{path}: the profile extends itself, or others more than {_MAX_EXTENDS} deep")
     profile = _validate(path, _read(path))
@@ -113,13 +120,14 @@ def load_profile(path: str, extenders: tuple[str, ...] = ()) -> tuple[Profile, l
 
 
 def _merge(base: _Table, own: _Table) -> _Table:
-    """Own values replace the base's; own folders are searched before the base's."""
+    """Merge two tables. The values of `own` relocation those of the base, and its folders are searched first."""
     values = {name: getattr(own, name) for name in own.model_fields_set}
     lists = {name: value + getattr(base, name) for name, value in values.items() if isinstance(value, list)}
     return base.model_copy(update=values | lists)
 
 
 def _read(path: str) -> dict[str, Any]:
+    """Parse a profile's file, in whichever Unicode encoding it was saved."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -133,6 +141,7 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def _validate(path: str, content: dict[str, Any]) -> Profile:
+    """Check the keys of a profile. Raise ToolchainError for the first mistake, naming the nearest valid key."""
     version = content.get("format")
     if isinstance(version, int) and version != FORMAT:
         raise ToolchainError(f"{path}: profile format {version} is not known; this pylinkwrap reads format {FORMAT}")
@@ -141,14 +150,14 @@ def _validate(path: str, content: dict[str, Any]) -> Profile:
     except ValidationError as failure:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         error = min(failure.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    place = error["loc"]
-    key = ".".join(map(str, place))
+    location = error["loc"]
+    key = ".".join(map(str, location))
     if error["type"] == "missing":
-        way_out = f"; add format = {FORMAT}" if key == "format" else ""
-        raise ToolchainError(f"{path}: the key '{key}' is missing{way_out}")
+        fix = f"; add format = {FORMAT}" if key == "format" else ""
+        raise ToolchainError(f"{path}: the key '{key}' is missing{fix}")
     if error["type"] != "extra_forbidden":
         raise ToolchainError(f"{path}: key '{key}': {error['msg']}")
-    siblings = (_TABLES[place[0]] if len(place) > 1 else Profile).model_fields
+    siblings = (_TABLES[location[0]] if len(location) > 1 else Profile).model_fields
     elsewhere = [f"{name}.{field}" for name, table in _TABLES.items() for field in table.model_fields if field == key]
-    nearest = elsewhere or difflib.get_close_matches(str(place[-1]), siblings, 1, 0)
+    nearest = elsewhere or difflib.get_close_matches(str(location[-1]), siblings, 1, 0)
     raise ToolchainError(f"{path}: unknown key '{key}'; the nearest valid one is '{nearest[0]}'")

@@ -1,4 +1,4 @@
-"""Finding a toolchain without paying for its discovery on every link."""
+"""Caches the discovery of toolchains, so that a link does not have to repeat it."""
 
 from __future__ import annotations
 
@@ -27,12 +27,13 @@ class Toolchains:
         self._resolved: dict[tuple[str, int], Toolchain] = {}
 
     def get(self, choice: str, llvm: int = 0) -> Toolchain:
-        """The profile that `choice` names, else the best installed one for objects from that LLVM."""
+        """Return the toolchain of the profile that `choice` names, or else the best one for objects from that LLVM."""
         if (choice, llvm) not in self._resolved:
             self._resolved[choice, llvm] = self._load(os.path.abspath(choice) if names_a_file(choice) else choice, llvm)
         return self._resolved[choice, llvm]
 
     def _hinted_folders(self) -> list[str]:
+        """Return the folders in which the command line or the environment suggests that there may be a clang."""
         prefixes = [*self.prefixes, *listed_folders("ROCM_PATH"), *listed_folders("CONDA_PREFIX"), "/opt/rocm"]
         return [os.path.join(prefix, below, "bin") for prefix in dict.fromkeys(prefixes) for below in ("", "llvm")]
 

@@ -1,4 +1,4 @@
-"""Finding ROCm's libraries."""
+"""Finds ROCm's runtime and its device libraries. `rocm_paths` are the values of `--rocm-path`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ _BITCODE = os.path.join("amdgcn", "bitcode")
 
 
 def rocm_library_folders(toolchain: Toolchain, rocm_paths: list[str]) -> list[str]:
-    """What this link names comes before the toolchain's folders, and the usual places after them."""
+    """Return the folders that may hold the HIP runtime: those that this link names, the toolchain's, and the usual
+    ones.
+    """
     named = [*rocm_paths, *listed_folders("ROCM_PATH")]
     root, is_bundled, _ = os.path.realpath(toolchain.tools.get("clang", "")).partition("/llvm/bin/")
     if is_bundled:  # ROCm's own, in ROCM/llvm or ROCM/lib/llvm
@@ -21,7 +23,10 @@ def rocm_library_folders(toolchain: Toolchain, rocm_paths: list[str]) -> list[st
 
 
 def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs: list[str]) -> str:
-    """The one with ocml.bc, or the empty string. conda has it below lib, ROCm beside it, Debian with clang's files."""
+    """Return the folder that holds ocml.bc, or "" if there is none.
+
+    conda has it below `lib`, ROCm beside `lib`, and Debian with clang's own files.
+    """
     on_path = [os.path.join(os.path.dirname(folder), "lib") for folder in listed_folders("PATH")]
     libraries = [*rocm_library_folders(toolchain, rocm_paths), *toolchain.device_dirs, *search_dirs, *on_path]
     folders = [os.path.join(root, _BITCODE) for folder in libraries for root in (folder, os.path.dirname(folder))]

@@ -1,4 +1,4 @@
-"""What rustc knows of a target, and the names of cross compilers for it."""
+"""Finds out which linker rustc uses for a target, and the names of the cross compilers for that target."""
 
 from __future__ import annotations
 
@@ -32,20 +32,27 @@ def linker_of_target(rustc: str, target: str, children: Children, cache: Cache) 
 
 
 def _machine(triple: str) -> str:
-    """As gcc's triples spell it."""
+    """Return the machine of a Rust triple, as gcc's triples spell it."""
     machine = triple.partition("-")[0]
     return next((name for beginning, name in _GCC_MACHINES.items() if machine.startswith(beginning)), machine)
 
 
 def is_foreign_linux(target: str, host: str) -> bool:
-    """Whether a compiler for `host` cannot link for it. One for x86-64 also does x86."""
+    """Tell whether the target is a Linux for which the host's compiler cannot link.
+
+    A compiler for x86-64 also does x86.
+    """
     machines = _machine(target), _machine(host)
     is_same_machine = len(set(machines)) == 1 or machines == ("i686", "x86_64")
     return "-linux-" in target and not (is_same_machine and "-linux" in host)
 
 
 def cross_gcc_names(target: str) -> list[str]:
-    """The likeliest first. rustc brings musl along, so a gcc for glibc links those targets too."""
-    machine, system = _machine(target), target.partition("-linux-")[2]
+    """Return the names that a gcc for this target may have, the likeliest first.
+
+    rustc brings musl along, so a gcc for glibc links those targets too.
+    """
+    machine = _machine(target)
+    system = target.partition("-linux-")[2]
     names = [f"{machine}{vendor}-linux-{system}-gcc" for vendor in ("", "-unknown", "-conda")]
     return list(dict.fromkeys([*names, f"{target}-gcc", f"{machine}-linux-{system.replace('musl', 'gnu')}-gcc"]))

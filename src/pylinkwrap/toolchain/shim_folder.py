@@ -1,4 +1,7 @@
-"""The folder that compilers are given with -B: this installation under every name they look for."""
+"""Writes the folder that users give to a compiler with `-B`.
+
+It holds a *shim* under every name that a compiler may look for: a small script that starts this installation.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,8 @@ _NAMES = (
     "ld.pylinkwrap",
     "lld-link",
 )
-ON_PATH = "path"  # the subfolder for `pylinkwrap run`. It has only linkers that exist, since builds probe for them.
+# The subfolder that `pylinkwrap run` puts on PATH. It has only the linkers that exist, since builds probe for them.
+ON_PATH = "path"
 _MAX_SHEBANG = 127
 _OWNER = ".installation"  # the fields of `_owner`, separated by NULs
 _SCRIPT = """import sys
@@ -60,15 +64,22 @@ fi
 
 
 def install_shims(folder: str = "") -> str:
-    """Create or refresh the folder. Its default path depends only on where we are installed."""
+    """Create or refresh the folder of shims, and return its path.
+
+    The default path depends only on where we are installed.
+    """
     installation = digest(ByteRange.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
-    is_default, folder = not folder, os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
-    suffix, content = (".exe", _windows_launcher()) if os.name == "nt" else ("", _script())
+    is_default = not folder
+    folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
+
+    suffix = ".exe" if os.name == "nt" else ""
+    content = _windows_launcher() if os.name == "nt" else _script()
     installed = _installed_linkers()
     names = [*sorted({*_NAMES, *installed}), *(os.path.join(ON_PATH, name) for name in sorted(set(installed)))]
     programs = dict.fromkeys([*(name + suffix for name in names), *_fixed_linker_gccs()], content)
     if sys.platform == "linux":  # elsewhere we cannot see what the calling clang is doing
         programs |= dict.fromkeys((BUNDLER, DEVICE_LINKER), _script(_ADDING_TO_THE_JOURNAL))
+
     try:
         os.makedirs(folder, exist_ok=True)
         if os.listdir(folder) and not os.path.exists(os.path.join(folder, MARKER)):
@@ -86,36 +97,48 @@ def install_shims(folder: str = "") -> str:
 
 
 def _owner() -> tuple[str, str, str]:
-    """This machine, our package, and our program, which keeps its place under another Python."""
+    """Return what identifies this installation: the machine, our package, and our program.
+
+    The program keeps its path when the package is installed again under another Python.
+    """
     root = os.stat(os.sep)
     machine = f"{platform.node()} {root.st_dev} {root.st_ino}"
     return machine, PACKAGE, os.path.join(os.path.dirname(sys.executable), "pylinkwrap")
 
 
 def _remove_orphans(parent: str) -> None:
-    """Only those made here: another machine or a container may share the home folder, and have other installations."""
+    """Remove the shim folders of this machine's installations that are gone.
+
+    Another machine or a container may share the home folder, and we cannot see its installations.
+    """
     for path in glob.glob(os.path.join(glob.escape(parent), "*", _OWNER)):
         with suppress(OSError), open(path, "rb") as file:
-            machine, *places = map(os.fsdecode, file.read().split(b"\0"))
-            if machine == _owner()[0] and places and not any(map(os.path.lexists, places)):
+            machine, *paths = map(os.fsdecode, file.read().split(b"\0"))
+            if machine == _owner()[0] and paths and not any(map(os.path.lexists, paths)):
                 shutil.rmtree(os.path.dirname(path))
 
 
 def _installed_linkers() -> list[str]:
-    """Some have a version, as -fuse-ld=lld-22 asks for."""
+    """Return the names of the linkers on PATH. Some have a version, as `-fuse-ld=lld-22` asks for."""
     folders = [folder for folder in listed_folders("PATH") if not os.path.exists(os.path.join(folder, MARKER))]
     names = (program_name(name) for folder in filter(os.path.isdir, folders) for name in os.listdir(folder))
     return [name for name in names if (name == "ld" or name.startswith(("ld.", "lld-link"))) and name != "ld.so"]
 
 
 def _fixed_linker_gccs() -> list[str]:
-    """Debian's MinGW gcc takes no `ld` from -B, but it does take the `collect2` in front of it."""
+    """Return the paths, relative to the folder, under which Debian's MinGW gccs look for `collect2`.
+
+    Such a gcc takes no `ld` from `-B`, but it does take the `collect2` that runs `ld`.
+    """
     found = glob.glob("/usr/lib/gcc/*-mingw32*/*/collect2")
     return [os.path.relpath(path, "/usr/lib/gcc") for path in found]
 
 
 def _script(shell_code: str = "") -> bytes:
-    """Python without `site` starts faster, so the script carries the search path that `site` gave us."""
+    """Return the content of a shim. `shell_code` runs before Python starts.
+
+    Python starts faster without `site`, so the script holds the search path that `site` gave us.
+    """
     own_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
     searched = sys.path if sys.flags.safe_path else sys.path[1:]
     folders = [folder for folder in searched if os.path.isabs(folder) and folder != own_folder]
@@ -129,13 +152,16 @@ def _script(shell_code: str = "") -> bytes:
 
 
 def _lasting_python() -> str:
-    """A name such as python3.13 goes away when its environment is made again under another version."""
+    """Return a path of this Python without a version, if it has one.
+
+    A name such as python3.13 goes away when its environment is made again under another version.
+    """
     plain = os.path.join(os.path.dirname(sys.executable), "python3")
     return plain if os.path.realpath(plain) == os.path.realpath(sys.executable) else sys.executable
 
 
 def _windows_launcher() -> bytes:
-    """The program that pip made for us runs our entry point under whatever name it is copied to."""
+    """Return the content of the `pylinkwrap.exe` that pip made. A copy of it under any name runs our entry point."""
     folders = [os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "nt_user")]
     for path in (os.path.join(folder, "pylinkwrap.exe") for folder in folders if os.path.isabs(folder)):
         if os.path.isfile(path):
@@ -145,7 +171,10 @@ def _windows_launcher() -> bytes:
 
 
 def _write_program(path: str, content: bytes, mode: int = 0o755) -> None:
-    """Builds call `pylinkwrap shims` in parallel, while other links run these files."""
+    """Write a shim atomically, unless it is current.
+
+    Builds call `pylinkwrap shims` while other links run these files.
+    """
     if os.path.isfile(path):
         with open(path, "rb") as file:
             if file.read() == content:

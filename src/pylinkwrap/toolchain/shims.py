@@ -1,4 +1,4 @@
-"""Recognising our own programs, so that looking for a real tool never finds us again."""
+"""Recognises our own programs, so that the search for a real tool never finds pylinkwrap again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LARGEST_LAUNCHER = 1 << 18
 
 
 def is_ours(path: str) -> bool:
-    """True for any installation's program, under any name and in any folder."""
+    """Tell whether a program belongs to any installation of pylinkwrap, under any name and in any folder."""
     for spelling in (path, os.path.realpath(path)):
         if program_name(spelling) in OUR_NAMES or os.path.exists(os.path.join(os.path.dirname(spelling), MARKER)):
             return True
@@ -23,10 +23,12 @@ def is_ours(path: str) -> bool:
 
 
 def is_real_tool(path: str) -> bool:
+    """Tell whether we can run a program without being called again by it."""
     return bool(path) and not is_ours(path) and not leads_back(path)
 
 
 def _starts_us(path: str) -> bool:
+    """Tell whether a file is a script or a Windows launcher that imports our entry point."""
     try:
         with open(path, "rb") as file:
             return file.read(2) in (b"#!", b"MZ") and ENTRY_POINT.encode() in file.read(_LARGEST_LAUNCHER)
