@@ -17,7 +17,7 @@ from nvidia_harness import OTHER_TOOLKITS, Toolkit, kernels_by_arch
 TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
 # These run unless PYLINKWRAP_RANDOM_PROGRAMS is set. Together they have each producer, linker, option and reference.
 USUAL_SEEDS = (
-    *(0, 1, 2, 3, 4, 25, 26, 27, 28, 29, 45, 47, 60, 61, 62, 63, 64, 91, 200, 201),  # OpenMP on the CPU
+    *(0, 1, 2, 3, 4, 25, 26, 27, 28, 29, 45, 47, 60, 61, 62, 63, 64, 91, 200, 201, 326),  # OpenMP on the CPU
     *(30, 31),  # OpenMP on AMD's GPU
     *(5, 6, 7, 68, 82, 83, 97),  # HIP
     *(85, 86, 87),  # clang's CUDA

@@ -110,3 +110,11 @@ def test_static_functions_in_a_namespace_each_run_their_own_kernel(project):
     project.run("ld", "-r", *objects, "-o", "both.o")
     said = project.attempt("pylinkwrap", main, "both.o", "-lstdc++", "-o", "app").err
     assert "error: both.o was merged from objects that have different kernels" in said
+
+
+@pytest.mark.parametrize("second", [1, 2])
+def test_kernels_in_bitcode_and_in_machine_code_are_kept_apart(project, second):
+    project.write("launch.h", PRELUDE + HEADER % ("", "", "", "", "N"))
+    objects = compile_with(project, "a", 1, "-foffload-lto"), compile_with(project, "b", second)
+    assert project.run("pylinkwrap", project.main("a", "b"), *objects, "-o", "app").err == ""
+    assert project.output() == f"1{second}"

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.code import DeviceObject
-from pylinkwrap.model.findings import ERROR, Finding
+from pylinkwrap.model.findings import ERROR, WARN, Finding
+from pylinkwrap.model.image import BITCODE, ELF
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -32,6 +33,7 @@ class Clash(Record):
     first: str  # the labels of two objects whose kernels differ
     second: str
     is_imported: bool = False  # one of them is from a shared library, and cannot be renamed
+    is_certain: bool = True  # false if one is bitcode and the other machine code, which we cannot compare
 
     @property
     def problem(self) -> str:
@@ -42,7 +44,7 @@ class Clash(Record):
 
 
 def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Clash]:
-    """Return a clash for each kernel name whose definitions differ in their code."""
+    """Return a clash for each kernel name whose definitions differ in their code, or cannot be compared."""
     imported, repeated = _imported_kernels(plans, selection)
     suspects = sorted(filter(may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
@@ -66,6 +68,11 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
             if len(labels) > 1:
                 first, second, *_ = labels.values()
                 clashes[name] = Clash(name, first, second, name in imported)
+        for name in filter(is_target_region, suspects):
+            of_each_form = [variants[name, form] for form in (BITCODE, ELF) if (name, form) in variants]
+            if len(of_each_form) > 1 and name not in clashes:
+                first, second = (next(iter(labels.values())) for labels in of_each_form)
+                clashes[name] = Clash(name, first, second, name in imported, is_certain=False)
     return list(clashes.values())
 
 
@@ -82,9 +89,12 @@ def private_handles(entries: list[Entry]) -> list[str]:
 
 
 def refusal_of(clash: Clash) -> Finding:
-    """Return the error for a clash that renaming could not resolve."""
+    """Report a clash that renaming could not resolve."""
     fix = "Give the functions different names, or compile both files with the same macros and options"
-    return Finding(ERROR, f"{clash.problem}; both would run the first. {fix}")
+    if clash.is_certain:
+        return Finding(ERROR, f"{clash.problem}; both would run the first. {fix}")
+    problem = f"{clash.first} and {clash.second} both run the first one's kernel {describe(clash.name)}"
+    return Finding(WARN, f"{problem}. Only one has device LTO, so we cannot check that their kernels are equal. {fix}")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:

@@ -24,6 +24,8 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
 
     renamed: dict[ObjectId, dict[str, str]] = {}
     known = {entry.name for host_object in link.inputs.objects for entry in host_object.entries}
+    for plan in plans:
+        known.update(plan.symbols.definitions)
     for clash in clashes:
         holders = [
             host_object
@@ -34,10 +36,11 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
         if not openmp_region(clash.name) or not others or not all(map(_can_be_edited, others)):
             continue
         for host_object in others:
-            new_name = _unused_name(clash.name, known)
+            new_name = _unused_name(clash.name, host_object, known)
             known.add(new_name)
             renamed.setdefault(host_object.id, {})[clash.name] = new_name
-        link.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
+        if clash.is_certain:
+            link.diagnostics.warn(f"{clash.problem}. They were renamed, so that each object runs its own")
     if not renamed:
         return clashes
 
@@ -51,10 +54,13 @@ def _can_be_edited(host_object: HostObject) -> bool:
     return not host_object.is_bitcode and not contains(host_object.id.byte_range.view(), b".llvm.lto\0")
 
 
-def _unused_name(name: str, known: set[str]) -> str:
-    """Return a kernel name of the same length that is not `known`. Only the digits for the source file differ."""
+def _unused_name(name: str, host_object: HostObject, known: set[str]) -> str:
+    """Return a kernel name of the same length that is not `known`. Only the digits for the source file differ.
+
+    The digits depend on the object's content, so that the links of two libraries do not choose the same name.
+    """
     device, file, rest = name.removeprefix(TARGET_REGION).split("_", 2)
-    seed = name
+    seed = name + digest(host_object.id.byte_range)
     while name in known:
         seed = digest(ByteRange.of_bytes(encode(seed)))
         name = f"{TARGET_REGION}{seed[: len(device)]}_{seed[-len(file) :]}_{rest}"
