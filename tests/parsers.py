@@ -34,7 +34,7 @@ from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.incremental import amdgpu_assembly
 from pylinkwrap.incremental.calls import ALL, Calls
 from pylinkwrap.incremental.parts import CannotDivide, divide
-from pylinkwrap.incremental.program import File, WholeProgram
+from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.ir import editing
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
@@ -121,8 +121,8 @@ def read_fatbins(view):
 
 def read_assembly(view):
     kernels = {name: each for name, each in amdgpu_assembly.read_functions(bytes(view)).items() if each.is_kernel}
-    demands = {name: amdgpu_assembly.Demands(each.own, False, False) for name, each in kernels.items()}
-    amdgpu_assembly.with_demands(bytes(view), demands)
+    demands = {name: amdgpu_assembly.KernelResources(each.own, False, False) for name, each in kernels.items()}
+    amdgpu_assembly.with_kernel_resources(bytes(view), demands)
 
 
 @contextlib.contextmanager
@@ -156,7 +156,7 @@ def read_ir(view):
         for part in text.split(b"; ModuleID")[-4:]
     ]
     graphs = list(map(read_graph, modules))
-    program = WholeProgram([File(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
+    program = WholeProgram([BitcodeFile(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
     with contextlib.suppress(CannotDivide):
         divide(program, Calls(program, ALL), [""] * len(graphs))
     leave_to_other_partitions(apply_promotions(modules[0], graphs[0]), {"plain"})

@@ -15,7 +15,7 @@ from timing import CACHE_ON, PYLINKWRAP, cpu_seconds, forget_results, fresh_fold
 
 from pylinkwrap.incremental.calls import LARGE, Calls
 from pylinkwrap.incremental.parts import divide
-from pylinkwrap.incremental.program import File, WholeProgram
+from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
 
@@ -135,7 +135,7 @@ def dividing(_table):
     def taken(count):
         texts = (text.replace("THIS", f"{n:04}").replace("NEXT", f"{min(n + 1, count - 1):04}") for n in range(count))
         graphs = (read_graph(Module(each.encode())) for each in texts)
-        files = [File(graph, str(n), (0, f"{n:04}", "")) for n, graph in enumerate(graphs)]
+        files = [BitcodeFile(graph, str(n), (0, f"{n:04}", "")) for n, graph in enumerate(graphs)]
         times = []
         for _ in range(3):
             start, program = time.process_time(), WholeProgram(files)

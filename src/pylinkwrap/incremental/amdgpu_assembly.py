@@ -1,4 +1,4 @@
-"""AMDGPU assembly as LLVM 20 and later print it, as far as what its functions need of a GPU.
+"""Reads and edits the resource usage in AMDGPU assembly, as LLVM 20 and later print it.
 
 .type NAME,@function ... NAME: ... .Lfunc_endN:       in between, CALLEE@rel32@lo or CALLEE@gotpcrel32@lo
 .set [.L]NAME.num_vgpr, OWN or max(OWN, ...)          also num_agpr and numbered_sgpr
@@ -23,7 +23,9 @@ _SERVICES = rb"hidden_(?:hostcall_buffer|multigrid_sync_arg|heap_v1|default_queu
 _REGISTERS_OF_A_SIMD, _THREADS_OF_A_UNIT = 512, 256  # where VGPRs and AGPRs share one file
 
 
-class Needs(Record):
+class ResourceUsage(Record):
+    """The registers of each kind, and the bytes of stack, that a function needs."""
+
     vgprs: int
     agprs: int
     sgprs: int
@@ -31,15 +33,17 @@ class Needs(Record):
 
 
 class Function(Record):
-    own: Needs  # without its callees
+    """One function in the assembly. `mentions` are the symbols that its code refers to."""
+
+    own: ResourceUsage  # without its callees
     mentions: tuple[str, ...]
     is_kernel: bool
 
 
-class Demands(Record):
-    """What a kernel is to ask for."""
+class KernelResources(Record):
+    """What a kernel has to ask the GPU and the runtime for, including what its callees need."""
 
-    needs: Needs
+    needs: ResourceUsage
     has_dynamic_stack: bool
     uses_services: bool
 
@@ -49,14 +53,14 @@ def _name(spelled: bytes) -> str:
 
 
 def read_functions(text: bytes) -> dict[str, Function]:
-    """Raises FormatError."""
+    """Return the functions of an assembly file by name. Raise FormatError if one does not state its resource usage."""
     setting = rb"(?m)^\s*(?:\.set )?" + _SYMBOL + rb"(?:,| =) (?:max\()?([\w.$]+)"
     values = {_name(name): value for name, value in pattern(setting).findall(text)}
     kernels = set(map(_name, pattern(rb"\.amdhsa_kernel " + _SYMBOL).findall(text)))
     functions = {}
     for start in pattern(rb"\.type\s+" + _SYMBOL + rb",@function").finditer(text):
         if (name := _name(start[1])) in values:  # an alias
-            functions[name] = Function(Needs(0, 0, 0, 0), (_name(values[name]),), False)
+            functions[name] = Function(ResourceUsage(0, 0, 0, 0), (_name(values[name]),), False)
             continue
         keys = (f"{name}.{decode(count)}" for count in _COUNTS)
         counts = [values.get(key) or values.get(".L" + key) or b"" for key in keys]
@@ -64,12 +68,15 @@ def read_functions(text: bytes) -> dict[str, Function]:
             raise FormatError(f"the assembly does not tell what {name} needs")
         body = text[start.end() : text.find(b"\n.Lfunc_end", start.end())]
         mentions = set(map(_name, pattern(rb"[ ,]" + _SYMBOL + rb"@(?:rel|gotpcrel|abs)").findall(body)))
-        functions[name] = Function(Needs._make(map(int, counts)), tuple(sorted(mentions)), name in kernels)
+        functions[name] = Function(ResourceUsage._make(map(int, counts)), tuple(sorted(mentions)), name in kernels)
     return functions
 
 
-def with_demands(text: bytes, kernels: dict[str, Demands]) -> bytes:
-    """In the descriptors and the note. Raises FormatError."""
+def with_kernel_resources(text: bytes, kernels: dict[str, KernelResources]) -> bytes:
+    """Return the assembly with new resources in the descriptors and the note of these kernels.
+
+    Raise FormatError if a kernel is missing, or needs more registers than its workgroup size allows.
+    """
     code, marker, note = text.rpartition(b"\t.amdgpu_metadata")
     shares_registers = b".amdhsa_accum_offset" in code
     has_version_5 = not pattern(rb"\.amdhsa_code_object_version [1-4]\b").search(code)
@@ -123,10 +130,14 @@ def with_demands(text: bytes, kernels: dict[str, Demands]) -> bytes:
     return code + marker + note
 
 
-def _total_vgprs(needs: Needs, shares_registers: bool) -> int:
+def _total_vgprs(needs: ResourceUsage, shares_registers: bool) -> int:
+    """Return the vector registers to allocate. On some GPUs the AGPRs follow the VGPRs in one register file."""
     return align(needs.vgprs, 4) + needs.agprs if shares_registers and needs.agprs else max(needs.vgprs, needs.agprs)
 
 
-def _stack(demands: Demands, has_version_5: bool) -> int:
-    """Before version 5 no runtime adds room for a dynamic stack, and LLVM assumes this much."""
+def _stack(demands: KernelResources, has_version_5: bool) -> int:
+    """Return the fixed stack size.
+
+    Before code object version 5, it includes the 16 KiB that LLVM assumes for a dynamic stack.
+    """
     return demands.needs.stack + (16384 if demands.has_dynamic_stack and not has_version_5 else 0)

@@ -1,11 +1,12 @@
-"""Which functions are compiled once and called across parts, rather than copied into each part that reaches them.
+"""Decides which functions are *separate*: compiled once and called from other partitions, rather than copied into them.
 
-That depends only on the function and on what it reaches, never on who calls it. So a new caller changes no other's key.
+That depends only on the function and on what it reaches, never on who calls it. So adding a caller does not change the
+cache key of any other partition.
 """
 
 from __future__ import annotations
 
-from pylinkwrap.incremental.cycles import groups_from
+from pylinkwrap.incremental.cycles import strongly_connected_components
 from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import (
     AVAILABLE_EXTERNALLY,
@@ -25,91 +26,118 @@ from pylinkwrap.ir.graph import (
 )
 from pylinkwrap.record import Record
 
-NONE, LARGE, ALL = "none", "large", "all"
-_DEEDS = USES_LDS | CALLS_POINTER | GROWS_STACK | USES_SERVICES | NEEDS_ITS_KERNEL
+NONE, LARGE, ALL = "none", "large", "all"  # which of the functions that could be separate are
+# A function has these flags if any function that it calls has them.
+_INHERITED_FLAGS = USES_LDS | CALLS_POINTER | GROWS_STACK | USES_SERVICES | NEEDS_ITS_KERNEL
 # LDS is laid out where the kernel is compiled, and a pointer may lead to a function that uses some.
 _BOUND_TO_THE_KERNEL = USES_LDS | CALLS_POINTER | NEEDS_ITS_KERNEL
-# In instructions, with those of the callees that are copied. LLVM inlines up to about 550 into several callers.
-_LARGE_IF_NEVER_INLINED, _LARGE, _PER_FUNCTION = 100, 1000, 20
-_ANY_FILE = -1
+# A function's weight counts its instructions and those of its copied callees. LLVM inlines up to about 550.
+_LARGE = 1000
+_LARGE_IF_NEVER_INLINED = 100
+_PER_FUNCTION = 20
+_ANY_FILE = -1  # in a node of the call graph that stands for a global name
 
 
 class _Summary(Record):
-    deeds: int  # its own and those of all that it reaches
+    flags: int  # its own and those of all that it reaches
     weight: int
 
 
 class Calls:
-    """`separating` says which functions are compiled once, of those that can be."""
+    """Answers questions about the program's call graph. `separating` is NONE, LARGE or ALL."""
 
     def __init__(self, program: WholeProgram, separating: str) -> None:
-        self._program, self._separating = program, separating
+        self._program = program
+        self._separating = separating
         self._summaries: dict[Node, _Summary] = {}
         self._separate: dict[str, bool] = {}
 
-    def deeds(self, name: str) -> int:
-        return self._summary(Node(_ANY_FILE, name)).deeds
+    def flags(self, name: str) -> int:
+        """Return the flags of a global function, together with those of all that it calls."""
+        return self._summary(Node(_ANY_FILE, name)).flags
 
     def is_separate(self, name: str) -> bool:
-        """Of a name that some file defines."""
+        """Tell whether a global definition is a function that is compiled once, and called from other partitions."""
         if name not in self._separate:
             least = self._least_weight(name)
-            summary = None if least is None else self._summary(Node(_ANY_FILE, name))
-            is_free = summary is not None and not summary.deeds & _BOUND_TO_THE_KERNEL
-            self._separate[name] = is_free and summary is not None and summary.weight >= (least or 0)
+            if least is None:
+                self._separate[name] = False
+            else:
+                summary = self._summary(Node(_ANY_FILE, name))
+                self._separate[name] = not summary.flags & _BOUND_TO_THE_KERNEL and summary.weight >= least
         return self._separate[name]
 
     def _least_weight(self, name: str) -> int | None:
-        """None if it is always copied."""
-        program, winning = self._program, self._program.winning(name)
-        if self._separating == NONE or winning.kind != FUNCTION or program.files[program.winners[name]].is_of_a_runtime:
+        """Return the weight from which this function is separate, or None if it is always copied."""
+        program = self._program
+        winning = program.winning(name)
+        is_of_the_runtime = program.files[program.winners[name]].is_device_runtime
+        if self._separating == NONE or winning.kind != FUNCTION or is_of_the_runtime:
             return None
-        copies = self._definitions(Node(_ANY_FILE, name))
-        if any(each.flags & MUST_BE_COPIED for _, each in copies):
+
+        copies = [definition for _, definition in self._definitions(Node(_ANY_FILE, name))]
+        if any(copy.flags & MUST_BE_COPIED for copy in copies):
             return None
         if winning.binding == ODR:
-            is_never_inlined = all(each.flags & NEVER_INLINED for _, each in copies)
+            is_never_inlined = all(copy.flags & NEVER_INLINED for copy in copies)
             return _LARGE if is_never_inlined and self._separating == LARGE and len(copies) > 1 else None
         if len(copies) > 1:
             return None  # each file that has the same code uses its own
-        return 0 if self._separating == ALL else _LARGE_IF_NEVER_INLINED if winning.flags & NEVER_INLINED else _LARGE
+        if self._separating == ALL:
+            return 0
+        return _LARGE_IF_NEVER_INLINED if winning.flags & NEVER_INLINED else _LARGE
 
     def _is_in_every_file(self, vertex: Node) -> bool:
-        """As `__assert_fail` is. A small function that calls such a one is still worth inlining."""
+        """Tell whether a function is one that a header defines in every file and that is never inlined, like
+        `__assert_fail`.
+
+        Its weight does not count, since a small function that calls it is still worth inlining.
+        """
         winning = self._program.winning(vertex.name)
         return winning.binding == WEAK and bool(winning.flags & NEVER_INLINED) and winning.code != ""
 
     def _definitions(self, vertex: Node) -> list[tuple[int, Definition]]:
-        """A global name is one vertex, whichever of its definitions a part will have."""
+        """Return each definition that a partition may use for a node, with its file. A global name may have several."""
         program = self._program
         if vertex.file != _ANY_FILE:
             return [(vertex.file, program.definition(vertex))]
-        files = (file for file in program.definers[vertex.name] if program.will_do(file, vertex.name))
+        files = (file for file in program.definers[vertex.name] if program.is_equivalent(file, vertex.name))
         return [(file, program.graphs[file].definitions[vertex.name]) for file in files]
 
     def _successors(self, vertex: Node) -> dict[Node, None]:
-        """What a variable points to is reached only by a call through a pointer."""
-        program, found = self._program, dict[Node, None]()
+        """Return the nodes that a function uses.
+
+        A variable has none, since only a call through a pointer reaches those.
+        """
+        program = self._program
+        successors: dict[Node, None] = {}
         for file, definition in self._definitions(vertex):
-            for name in definition.uses if definition.kind != VARIABLE else ():
+            if definition.kind == VARIABLE:
+                continue
+            for name in definition.uses:
                 local = program.graphs[file].definitions.get(name)
                 if local and local.binding in (PRIVATE, AVAILABLE_EXTERNALLY):
-                    found[Node(file, name)] = None
+                    successors[Node(file, name)] = None
                 if name in program.definers and not (local and local.binding == PRIVATE):
-                    found[Node(_ANY_FILE, name)] = None
-        return found
+                    successors[Node(_ANY_FILE, name)] = None
+        return successors
 
     def _summary(self, start: Node) -> _Summary:
-        for group in groups_from(start, self._successors, self._summaries):
-            deeds, weight = 0, 0
-            for vertex in group:
+        """Return the flags and the weight of a function with all that it calls. Recursive functions share a summary."""
+        for component in strongly_connected_components(start, self._successors, self._summaries):
+            flags = 0
+            weight = 0
+            callees: set[Node] = set()
+            for vertex in component:
                 copies = [definition for _, definition in self._definitions(vertex)]
-                weight += max(each.size + _PER_FUNCTION * (each.kind == FUNCTION) for each in copies)
-                for each in copies:
-                    deeds |= each.flags & _DEEDS
-            for callee in {each for vertex in group for each in self._successors(vertex) if each in self._summaries}:
-                deeds |= self._summaries[callee].deeds
+                weight += max(copy.size + _PER_FUNCTION * (copy.kind == FUNCTION) for copy in copies)
+                for copy in copies:
+                    flags |= copy.flags & _INHERITED_FLAGS
+                callees.update(callee for callee in self._successors(vertex) if callee in self._summaries)
+
+            for callee in callees:
+                flags |= self._summaries[callee].flags
                 if callee.file != _ANY_FILE or not (self.is_separate(callee.name) or self._is_in_every_file(callee)):
                     weight += self._summaries[callee].weight
-            self._summaries.update(dict.fromkeys(group, _Summary(deeds, min(weight, _LARGE))))
+            self._summaries.update(dict.fromkeys(component, _Summary(flags, min(weight, _LARGE))))
         return self._summaries[start]

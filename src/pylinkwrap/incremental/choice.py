@@ -1,4 +1,4 @@
-"""Whether a link can be done in parts, and the hint that it could be."""
+"""Decides whether a device link is done in partitions, and hints at that option after a slow full link."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
-    if link.parent.options.device_lto not in (INCREMENTAL, OFF) or not any(
-        code.is_bitcode for code in link.plan.required
-    ):
+    """Tell whether the user asked for partitions, and the link's code and options allow them."""
+    is_asked = link.parent.options.device_lto in (INCREMENTAL, OFF)
+    if not is_asked or not any(device_object.is_bitcode for device_object in link.plan.required):
         return False
     obstacle = _obstacle(link, linker)
     if obstacle:
@@ -33,7 +33,9 @@ def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
 
 
 def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
-    compiler, plan = compiler_flags(link), link.plan
+    """Return the reason why the link's options rule out partitions, or "" if they do not."""
+    compiler = compiler_flags(link)
+    plan = link.plan
     if link.keeps_bitcode:
         return "--embed-bitcode asks for one module"
     if compiler.needs_clang or not compiler.is_understood or not linker.cacheable:
@@ -44,10 +46,12 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
 
 
 def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
+    """Suggest `--device-lto=incremental` after a slow full link of several bitcode files."""
+
     def advice() -> str:
-        for link in (link for link in links if link.target.traits.can_link_in_parts):
+        for link in links:
             files = [code for code in link.plan.required if code.is_bitcode]
-            if len(files) > 1:
+            if link.target.traits.can_link_in_parts and len(files) > 1:
                 return (
                     "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files"
                     " that it reaches. Where one kernel reaches most files, --device-lto=off does more"
@@ -79,12 +83,16 @@ def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[],
 
 
 def explain_whole(link: DeviceLink, reason: str) -> None:
+    """Under `--explain`, say why the link is a full one."""
     if link.parent.options.explain:
         link.parent.diagnostics.tell(f"all files for {link.target} are optimised together: {reason}")
 
 
 def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], list[Outcome], Outcome | None]:
-    """None if anything goes wrong. A full link then either works, or reports the fault as it always would."""
+    """Run a recipe that links in partitions, and return None if anything goes wrong.
+
+    The caller then does a full link, which either works or reports the fault as it always would.
+    """
     from pylinkwrap.incremental.parts import CannotDivide  # few links come here
 
     try:

@@ -1,4 +1,4 @@
-"""The groups of a graph's vertices that reach each other."""
+"""Finds the cycles of a call graph."""
 
 from __future__ import annotations
 
@@ -10,27 +10,34 @@ if TYPE_CHECKING:
     Vertex = TypeVar("Vertex", bound=Hashable)
 
 
-def groups_from(
+def strongly_connected_components(
     start: Vertex, successors: Callable[[Vertex], Iterable[Vertex]], done: Container[Vertex]
 ) -> Iterator[list[Vertex]]:
-    """Each after those that it reaches, by Tarjan's method. The caller adds each to `done` before taking the next."""
+    """Yield each group of vertices that reach each other, after the groups that it reaches. This is Tarjan's algorithm.
+
+    Vertices in `done` are skipped. The caller has to add each group to `done` before it takes the next.
+    """
     if start in done:
         return
-    places, lowest, waiting = {start: 0}, {start: 0}, [start]
+    waiting = [start]  # the vertices whose group is not complete yet
+    indices = {start: 0}  # in `waiting`
+    lowest = {start: 0}  # the lowest index that each vertex reaches
     path = [(start, iter(successors(start)))]
     while path:
         vertex, remaining = path[-1]
-        for successor in (each for each in remaining if each not in done):
-            if successor not in places:
-                places[successor] = lowest[successor] = len(waiting)
+        for successor in remaining:
+            if successor in done:
+                continue
+            if successor not in indices:
+                indices[successor] = lowest[successor] = len(waiting)
                 waiting.append(successor)
                 path.append((successor, iter(successors(successor))))
                 break
-            lowest[vertex] = min(lowest[vertex], places[successor])
+            lowest[vertex] = min(lowest[vertex], indices[successor])
         else:
             path.pop()
-            if lowest[vertex] == places[vertex]:
-                yield waiting[places[vertex] :]
-                del waiting[places[vertex] :]
+            if lowest[vertex] == indices[vertex]:
+                yield waiting[indices[vertex] :]
+                del waiting[indices[vertex] :]
             else:
                 lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[vertex])

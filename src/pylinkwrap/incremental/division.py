@@ -1,4 +1,4 @@
-"""A link's bitcode, read and divided. The devices compile the parts."""
+"""Reads the bitcode of a device link and divides it into partitions. Each device compiles those in its own way."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
 from pylinkwrap.incremental.choice import OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
-from pylinkwrap.incremental.program import File, WholeProgram
+from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.incremental.sources import Source, read_sources
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
@@ -23,16 +23,20 @@ if TYPE_CHECKING:
 
     from pylinkwrap.jobs.job import Job, Outcome
 
-PATHS = "the paths of the sources"  # the label of a file of ours
+# The label of a file that we add. It gets the strings with the sources' paths, so that no other partition depends on
+# them.
+PATHS = "the paths of the sources"
 
 
 class Division(Record):
+    """A device link's files, divided into partitions. Files are known by their position in `sources`."""
+
     sources: list[Source]
     program: WholeProgram
     calls: Calls
-    parts: list[Partition]
-    renamed: dict[str, str]  # the inputs' names, and those that the image keeps in their place
-    restored: dict[str, str]  # the parts' names, and the inputs' names that the image must have instead
+    partitions: list[Partition]
+    renamed: dict[str, str]  # maps an input's name to the name that the image keeps instead
+    restored: dict[str, str]  # maps a partition's name to the input's name that the image must get back
 
     def labels(self, files: list[int]) -> tuple[str, ...]:
         return tuple(self.program.files[file].label for file in files)
@@ -41,15 +45,16 @@ class Division(Record):
 def read_and_divide(
     code: list[DeviceObject], link: DeviceLink, *, can_separate: bool = True, is_alone: bool = False
 ) -> Generator[list[Job], list[Outcome], Division]:
-    """Read the code and divide it into parts. Raises CannotDivide.
+    """Read the code, and divide it into partitions. Raise CannotDivide if the link has to be a full one.
 
-    With `is_alone`, each file is a part as it is, and the device's linker sees to the rest.
+    Without `can_separate`, no partition calls another. With `is_alone`, each file is a partition as it is, and the
+    device's linker sees to the rest.
     """
     names = list(map(stable_name, code))
-    is_offered = link.parent.options.export_device_code and link.command.output_kind == SHARED_LIBRARY
-    ids = choose_ids(code, names, is_offered=is_offered)
+    is_exported = link.parent.options.export_device_code and link.command.output_kind == SHARED_LIBRARY
+    ids = choose_ids(code, names, is_exported=is_exported)
     sources = [
-        Source(device_object, f"{link.name}-file{at}", ids.pieces[at], ids.tags[at], link, is_alone=is_alone)
+        Source(device_object, f"{link.name}-file{at}", ids.replacements[at], ids.tags[at], link, is_alone=is_alone)
         for at, device_object in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
@@ -58,23 +63,27 @@ def read_and_divide(
         device_object = DeviceObject(ObjectId.named(PATHS), link.target, "", ByteRange.of_bytes(text), False)
         sources.append(Source(device_object, f"{link.name}-paths", {}, "", link, is_alone=is_alone))
         graphs += yield from read_sources(sources[-1:], link)
-        code, names = [*code, device_object], [*names, PATHS]
+        code = [*code, device_object]
+        names.append(PATHS)
+
     files = [
-        File(
+        BitcodeFile(
             graph,
             device_object.label,
             (layer_of(device_object), name, device_object.label),
             os.path.basename(device_object.origin.archive) in link.plan.runtime_archives,
             name != PATHS,
             device_object.library,
-            is_offered or bool(device_object.library),
+            is_exported or bool(device_object.library),
         )
         for graph, device_object, name in zip(graphs, code, names, strict=True)
     ]
     program = WholeProgram(files, link.plan.internalisable)
     if program.duplicate:
         raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
-    calls = Calls(program, NONE if not can_separate else ALL if link.parent.options.device_lto == OFF else LARGE)
+
+    separating = ALL if link.parent.options.device_lto == OFF else LARGE
+    calls = Calls(program, separating if can_separate else NONE)
     parts = _each_alone(program) if is_alone else divide(program, calls, [source.text_hash for source in sources])
     if not parts:
         raise CannotDivide("none has a kernel")
@@ -84,11 +93,15 @@ def read_and_divide(
 
 
 def _each_alone(program: WholeProgram) -> list[Partition]:
+    """Return one partition for each file, with nothing copied from other files."""
     costs = (sum(definition.size for definition in graph.definitions.values()) for graph in program.graphs)
     return [Partition([file], [file], [], [], [], [], False, 1 + cost, []) for file, cost in enumerate(costs)]
 
 
 def _may_keep_new_names(code: list[DeviceObject], link: DeviceLink) -> bool:
-    """Not where another link or module will look for the old ones."""
+    """Tell whether the image may keep its names without the files' ids.
+
+    It may not if another link will look for them.
+    """
     is_final = link.command.output_kind != RELOCATABLE and not link.parent.options.export_device_code
     return link.plan.may_rename and is_final and not any(device_object.library for device_object in code)

@@ -1,8 +1,9 @@
-"""Compiling each AMDGPU part with ld.lld's full LTO, over the part's own files and those that it borrows from.
+"""Compiles each AMDGPU partition with ld.lld's full LTO, over the partition's own files and those that it copies from.
 
-A linker script tells LTO what belongs to the part. It defines the symbols of other parts, so that their definitions
-in the bitcode lose and become references. It makes all else local, so that what is not reached goes. A part that calls
-another or is called goes through assembly, because only that tells what each function needs.
+A linker script tells LTO what belongs to the partition. The script defines the symbols of other partitions, so that
+their definitions in the bitcode become references. It makes all else local, so that LTO drops what is not reached.
+A partition that calls another, or is called, is compiled to assembly first, because only assembly tells which
+registers each function needs.
 """
 
 from __future__ import annotations
@@ -19,11 +20,17 @@ from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_r
 from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments import ld
-from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs, read_functions, with_demands
+from pylinkwrap.incremental.amdgpu_assembly import (
+    Function,
+    KernelResources,
+    ResourceUsage,
+    read_functions,
+    with_kernel_resources,
+)
 from pylinkwrap.incremental.division import Division, read_and_divide
 from pylinkwrap.incremental.needs import Totals
 from pylinkwrap.incremental.parts import CannotDivide, Partition
-from pylinkwrap.incremental.reach import ODD
+from pylinkwrap.incremental.reach import UNSPLITTABLE
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
@@ -48,28 +55,35 @@ _ASSEMBLY = ".lto.s"
 def link_in_parts(
     link: DeviceLink, linker: LinkerFlags, link_objects: Callable[[list[Argument], LinkerFlags], Recipe]
 ) -> Recipe:
-    """Raises CannotDivide, or whatever a job raises."""
-    start, code = (
-        time.monotonic(),
-        link.plan.symbols.with_objects(link.plan.symbols.objects + _libraries(link, linker)).linked,
-    )
+    """Return the recipe that compiles the partitions, and links their objects with `link_objects`.
+
+    It raises CannotDivide, or whatever a job raises.
+    """
+    start = time.monotonic()
+    code = link.plan.symbols.with_objects(link.plan.symbols.objects + _libraries(link, linker)).linked
     _refuse_obstacles(code, linker)
     division = yield from read_and_divide(code, link, can_separate=link.parent.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
-    is_odd = any(graph.reason_not_to_split for graph in division.program.graphs)
-    if len(division.parts) == 1 and any(tie.kind == ODD for tie, _ in division.parts[0].causes):
-        raise CannotDivide(describe_part(division.parts[0], division))
+    has_unsplittable_file = any(graph.reason_not_to_split for graph in division.program.graphs)
+    if len(division.partitions) == 1 and any(
+        constraint.kind == UNSPLITTABLE for constraint, _ in division.partitions[0].causes
+    ):
+        raise CannotDivide(describe_part(division.partitions[0], division))
+
     options = _options(link, linker)
-    compiled = yield [_job(part, division, options, link) for part in division.parts]
+    compiled = yield [_job(partition, division, options, link) for partition in division.partitions]
     contents = yield from _assembled(compiled, division, link)
     restored = division.restored | {
         new + DESCRIPTOR_SUFFIX: old + DESCRIPTOR_SUFFIX for new, old in division.restored.items()
     }
     objects: list[Argument] = [
-        Extracted(f"{link.name}-object{at}.o", _completed(content, part, restored), division.labels(part.own)[0])
-        for at, (part, content) in enumerate(zip(division.parts, contents, strict=True))
+        Extracted(
+            f"{link.name}-object{at}.o", _completed(content, partition, restored), division.labels(partition.own)[0]
+        )
+        for at, (partition, content) in enumerate(zip(division.partitions, contents, strict=True))
     ]
-    # A part keeps each variable that it may use, and only the optimiser knows which it does.
-    collecting = [] if is_odd else ["--gc-sections"]
+
+    # A partition keeps each variable that it may use, and only the optimiser knows which it does.
+    collecting = [] if has_unsplittable_file else ["--gc-sections"]
     linked = yield from link_objects([*objects, *collecting], linker._replace(arguments=[*linker.options], reads=()))
     check_image(linked.content, contents, division)
     report_parts(division, compiled, time.monotonic() - start, link)
@@ -77,6 +91,7 @@ def link_in_parts(
 
 
 def _libraries(link: DeviceLink, linker: LinkerFlags) -> list[DeviceObject]:
+    """Return the objects in the libraries that the user gave to the device linker."""
     code = []
     for file in linker.libraries:
         if file.file_type not in (identify.ARCHIVE, identify.OBJECT):
@@ -86,6 +101,7 @@ def _libraries(link: DeviceLink, linker: LinkerFlags) -> list[DeviceObject]:
 
 
 def _refuse_obstacles(code: list[DeviceObject], linker: LinkerFlags) -> None:
+    """Raise CannotDivide for machine code, and for a linker option that may change how symbols resolve."""
     for device_object in code:
         if not device_object.is_bitcode:
             raise CannotDivide(f"{device_object.label} is machine code, which may call any function")
@@ -95,21 +111,24 @@ def _refuse_obstacles(code: list[DeviceObject], linker: LinkerFlags) -> None:
 
 
 def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
+    """Return the LTO options of the link that also suit a partition."""
     words = [*lto_options(link, compiler_flags(link)), *linker.options]
-    for_lto = (word for word in ld.split_words(words) if word.name.startswith(_FOR_LTO))
-    options = (words[word.start : word.end] for word in for_lto)
-    return [
-        word for option in options if not any(mark in "".join(option) for mark in _NOT_FOR_A_PART) for word in option
-    ]
+    options = []
+    for option in ld.split_words(words):
+        spelling = words[option.start : option.end]
+        if option.name.startswith(_FOR_LTO) and not any(text in "".join(spelling) for text in _NOT_FOR_A_PART):
+            options += spelling
+    return options
 
 
-def _goes_through_assembly(part: Partition) -> bool:
-    return bool(part.calls) or part.is_called
+def _goes_through_assembly(partition: Partition) -> bool:
+    return bool(partition.calls) or partition.is_called
 
 
-def _job(part: Partition, division: Division, options: list[str], link: DeviceLink) -> Job:
-    name = f"{link.name}-part{part.own[0]}"
-    script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(part))), "the symbols of a part")
+def _job(partition: Partition, division: Division, options: list[str], link: DeviceLink) -> Job:
+    """Return the job that compiles one partition, to an object or to assembly."""
+    name = f"{link.name}-part{partition.own[0]}"
+    script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(partition))), "the symbols of a part")
     arguments: list[Argument] = [
         *options,
         "-shared",
@@ -118,29 +137,39 @@ def _job(part: Partition, division: Division, options: list[str], link: DeviceLi
         "--threads=1",
         script,
     ]
-    arguments += [division.sources[file].bitcode() for file in part.files]
-    if _goes_through_assembly(part):
-        output, arguments = name + _ASSEMBLY, [*arguments, "--lto-emit-asm", "-o", Output(added=_ASSEMBLY)]
+    arguments += [division.sources[file].bitcode() for file in partition.files]
+    if _goes_through_assembly(partition):
+        output = name + _ASSEMBLY
+        arguments += ["--lto-emit-asm", "-o", Output(added=_ASSEMBLY)]
     else:
-        output, arguments = f"{name}.o", [*arguments, Output("--lto-obj-path="), "-o", os.devnull]
+        output = f"{name}.o"
+        arguments += [Output("--lto-obj-path="), "-o", os.devnull]
     job = link.job(link.parent.toolchain.program("lld"), arguments)
-    return job._replace(output=output, side_files="", is_part=True, files=division.labels(part.own))
+    return job._replace(output=output, side_files="", is_partition=True, files=division.labels(partition.own))
 
 
-def _script(part: Partition) -> str:
-    if unquotable := [name for name in part.foreign + part.defined if '"' in name]:
+def _script(partition: Partition) -> str:
+    """Return the linker script that tells LTO which symbols the partition defines, and which are external."""
+    if unquotable := [name for name in partition.external + partition.defined if '"' in name]:
         raise CannotDivide(f"a linker script cannot name {unquotable[0]}")
-    lines = [f'"{name}" = __ehdr_start;' for name in part.foreign]
-    lines += [f'EXTERN("{name}")' for name in part.defined]
-    exported = "".join(f'"{name}"; ' for name in part.defined)
+    lines = [f'"{name}" = __ehdr_start;' for name in partition.external]
+    lines += [f'EXTERN("{name}")' for name in partition.defined]
+    exported = "".join(f'"{name}"; ' for name in partition.defined)
     return "\n".join([*lines, f"VERSION {{ {{ {'global: ' + exported if exported else ''}local: *; }}; }}\n"])
 
 
 def _assembled(
     compiled: list[Outcome], division: Division, link: DeviceLink
 ) -> Generator[list[Job], list[Outcome], list[ByteRange]]:
-    """Each part's object."""
-    texts = {at: compiled[at].content for at, part in enumerate(division.parts) if _goes_through_assembly(part)}
+    """Return the object of each partition.
+
+    Those in assembly get their kernels' total resource usage, and are assembled.
+    """
+    texts = {
+        at: compiled[at].content
+        for at, partition in enumerate(division.partitions)
+        if _goes_through_assembly(partition)
+    }
     totals = Totals(division, {at: _functions_in(text, link) for at, text in texts.items()})
     outcomes = yield [_assembling(at, text, totals.demands(at), division, link) for at, text in texts.items()]
     objects = dict(zip(texts, outcomes, strict=True))
@@ -155,31 +184,41 @@ def _functions_in(text: ByteRange, link: DeviceLink) -> dict[str, Function]:
         return {name: (tuple(function.own), *function[1:]) for name, function in functions.items()}
 
     stored = link.parent.runner.memo("functions in assembly", [text], [], read)
-    return {name: Function(Needs._make(own), *rest) for name, (own, *rest) in stored.items()}
+    return {name: Function(ResourceUsage._make(own), *rest) for name, (own, *rest) in stored.items()}
 
 
-def _assembling(at: int, text: ByteRange, demands: dict[str, Demands], division: Division, link: DeviceLink) -> Job:
+def _assembling(
+    at: int, text: ByteRange, demands: dict[str, KernelResources], division: Division, link: DeviceLink
+) -> Job:
+    """Return the job that assembles one partition, after giving its kernels these resources."""
+
     def completed() -> ByteRange:
-        return ByteRange.of_bytes(with_demands(bytes(text.view()), demands)) if demands else text
+        return ByteRange.of_bytes(with_kernel_resources(bytes(text.view()), demands)) if demands else text
 
-    name, labels = f"{link.name}-assembly{at}", division.labels(division.parts[at].own)
-    numbers = [(kernel, str((*each.needs, *each[1:]))) for kernel, each in demands.items()]
+    name = f"{link.name}-assembly{at}"
+    labels = division.labels(division.partitions[at].own)
+    numbers = [(kernel, str((*resources.needs, *resources[1:]))) for kernel, resources in demands.items()]
     inputs = "completed assembly", link.parent.runner.keys.digest(text), numbers
     arguments: list[Argument] = ["-cc1as", "-triple", link.target.triple, "-target-cpu", link.target.processor]
-    arguments += [word for each in link.target.features for word in ("-target-feature", each[-1] + each[:-1])]
-    if any(division.program.graphs[file].is_wide for file in division.parts[at].own):
+    for feature in link.target.features:
+        arguments += ["-target-feature", feature[-1] + feature[:-1]]
+    if any(division.program.graphs[file].is_wide for file in division.partitions[at].own):
         arguments += ["-target-feature", "+wavefrontsize64"]
     arguments += ["-filetype", "obj", "-dwarf-version=5", "-mrelocation-model", "pic"]
     arguments += [Extracted.on_demand(f"{name}.s", labels[0], inputs, completed), "-o", Output()]
     job = link.job(link.parent.toolchain.program("clang"), arguments)
-    return job._replace(output=f"{name}.o", side_files="", is_part=True, stays_here=True, files=labels)
+    return job._replace(output=f"{name}.o", side_files="", is_partition=True, stays_here=True, files=labels)
 
 
-def _completed(content: ByteRange, part: Partition, restored: dict[str, str]) -> ByteRange:
-    """With the inputs' names. LTO also leaves a part's own copy of an inline function in that function's group."""
+def _completed(content: ByteRange, partition: Partition, restored: dict[str, str]) -> ByteRange:
+    """Return a partition's object, ready for the final link.
+
+    Its symbols get the inputs' names back. LTO leaves a partition's local copy of an inline function in that function's
+    COMDAT group, so such groups become plain ones.
+    """
     file = ElfFile(content.view())
     changed = elf_edit.with_local_groups_kept(file)
-    if restored and not restored.keys().isdisjoint(part.defined + part.imports):
+    if restored and not restored.keys().isdisjoint(partition.defined + partition.imports):
         file = ElfFile(memoryview(changed)) if changed else file
         notes = {
             section: with_kernels_renamed(file.content(section), restored)

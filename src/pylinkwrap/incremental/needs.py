@@ -1,85 +1,105 @@
-"""What each AMDGPU kernel needs for its callees in other parts, which its own compilation could not know."""
+"""Adds up what each AMDGPU kernel needs for its callees in other partitions, which LLVM could not see."""
 
 from __future__ import annotations
 
-from pylinkwrap.incremental.amdgpu_assembly import Demands, Function, Needs
-from pylinkwrap.incremental.cycles import groups_from
+from pylinkwrap.incremental.amdgpu_assembly import Function, KernelResources, ResourceUsage
+from pylinkwrap.incremental.cycles import strongly_connected_components
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, GROWS_STACK, USES_SERVICES
 from pylinkwrap.record import Record
 
 
-class _Place(Record):
+class _FunctionId(Record):
     part: int
     name: str
 
 
 class _Total(Record):
-    needs: Needs
+    """The resource usage of a function together with all that it calls."""
+
+    needs: ResourceUsage
     is_recursive: bool
     leaves_its_part: bool
 
 
 class Totals:
-    """`functions` are those in the assembly of each part that calls or is called."""
+    """Computes the total resource usage of kernels. `functions` has the assembly's functions for each partition."""
 
     def __init__(self, division: Division, functions: dict[int, dict[str, Function]]) -> None:
-        self._division, self._functions = division, functions
-        self._homes = {name: at for at in functions for name in division.parts[at].defined if name in functions[at]}
-        self._imported = {at: set(division.parts[at].calls) for at in functions}
-        self._totals: dict[_Place, _Total] = {}
+        self._division = division
+        self._functions = functions
+        self._homes = {
+            name: at for at in functions for name in division.partitions[at].defined if name in functions[at]
+        }
+        self._imported = {at: set(division.partitions[at].calls) for at in functions}
+        self._totals: dict[_FunctionId, _Total] = {}
         for name in sorted({name for own in self._imported.values() for name in own} - self._homes.keys()):
             raise CannotDivide(f"no part has compiled {name}")
 
-    def demands(self, part: int) -> dict[str, Demands]:
-        """Of its kernels that may call another part."""
-        division, found = self._division, {}
-        for name in (
-            name for name, function in self._functions[part].items() if function.is_kernel and self._imported[part]
-        ):
+    def demands(self, part: int) -> dict[str, KernelResources]:
+        """Return the resources of those kernels of a partition that may call another partition."""
+        division = self._division
+        resources = {}
+        for name, function in self._functions[part].items():
+            if not function.is_kernel or not self._imported[part]:
+                continue
             # The kernels that run constructors are in no file's IR.
-            deeds = division.calls.deeds(name) if name in division.program.definers else CALLS_POINTER
-            total = self._total(_Place(part, name))
-            if deeds & CALLS_POINTER:
-                found[name] = Demands(self._with_any_callee(part, name), True, True)
+            flags = division.calls.flags(name) if name in division.program.definers else CALLS_POINTER
+            total = self._total(_FunctionId(part, name))
+            if flags & CALLS_POINTER:
+                resources[name] = KernelResources(self._with_any_callee(part, name), True, True)
             elif total.leaves_its_part:
-                found[name] = Demands(
-                    total.needs, total.is_recursive or bool(deeds & GROWS_STACK), bool(deeds & USES_SERVICES)
+                resources[name] = KernelResources(
+                    total.needs, total.is_recursive or bool(flags & GROWS_STACK), bool(flags & USES_SERVICES)
                 )
-        return found
+        return resources
 
-    def _with_any_callee(self, part: int, kernel: str) -> Needs:
-        """As in a full link, the stack of a call through a pointer is left to the runtime, which takes the larger."""
-        callees = [_Place(part, name) for name, function in self._functions[part].items() if not function.is_kernel]
-        callees += [_Place(self._homes[name], name) for name in self._imported[part]]
-        most = _largest([self._total(place).needs for place in (_Place(part, kernel), *callees)])
-        return most._replace(stack=self._total(_Place(part, kernel)).needs.stack)
+    def _with_any_callee(self, part: int, kernel: str) -> ResourceUsage:
+        """Return the usage of a kernel that calls through a pointer, which needs the registers of any function.
 
-    def _callees(self, place: _Place) -> list[_Place]:
-        own, imported = self._functions[place.part], self._imported[place.part]
-        names = own[place.name].mentions
-        winners, winning = self._division.program.winners, self._division.program.winning
+        As in a full link, the stack for such a call is left to the runtime.
+        """
+        callees = [
+            _FunctionId(part, name) for name, function in self._functions[part].items() if not function.is_kernel
+        ]
+        callees += [_FunctionId(self._homes[name], name) for name in self._imported[part]]
+        most = _largest([self._total(function_id).needs for function_id in (_FunctionId(part, kernel), *callees)])
+        return most._replace(stack=self._total(_FunctionId(part, kernel)).needs.stack)
+
+    def _callees(self, function_id: _FunctionId) -> list[_FunctionId]:
+        """Return the functions that one function calls.
+
+        Raise CannotDivide for a call that the division did not foresee.
+        """
+        own = self._functions[function_id.part]
+        imported = self._imported[function_id.part]
+        names = own[function_id.name].mentions
+        winners = self._division.program.winners
+        winning = self._division.program.winning
         for name in names:
             if name not in own and name not in imported and name in winners and winning(name).kind == FUNCTION:
                 raise CannotDivide(f"the optimiser has made a call of {name} that we did not foresee")
-        inside = [_Place(place.part, name) for name in names if name in own and not own[name].is_kernel]
-        return inside + [_Place(self._homes[name], name) for name in names if name in imported and name not in own]
+        inside = [_FunctionId(function_id.part, name) for name in names if name in own and not own[name].is_kernel]
+        return inside + [_FunctionId(self._homes[name], name) for name in names if name in imported and name not in own]
 
-    def _total(self, start: _Place) -> _Total:
-        for group in groups_from(start, self._callees, self._totals):
-            callees = [callee for place in group for callee in self._callees(place)]
+    def _total(self, start: _FunctionId) -> _Total:
+        """Return the usage of a function with its callees: the most registers of any, and the deepest stack."""
+        for group in strongly_connected_components(start, self._callees, self._totals):
+            callees = [callee for function_id in group for callee in self._callees(function_id)]
             below = [self._totals[callee] for callee in callees if callee in self._totals]
-            own = [self._functions[place.part][place.name].own for place in group]
+            own = [self._functions[function_id.part][function_id.name].own for function_id in group]
             stack = sum(needs.stack for needs in own) + max((total.needs.stack for total in below), default=0)
             total = _Total(
                 _largest(own + [total.needs for total in below])._replace(stack=stack),
                 len(below) < len(callees) or any(total.is_recursive for total in below),
-                len({place.part for place in group + callees}) > 1 or any(total.leaves_its_part for total in below),
+                len({function_id.part for function_id in group + callees}) > 1
+                or any(total.leaves_its_part for total in below),
             )
             self._totals.update(dict.fromkeys(group, total))
         return self._totals[start]
 
 
-def _largest(needs: list[Needs]) -> Needs:
-    return Needs._make(map(max, zip(*needs, strict=True)))
+def _largest(needs: list[ResourceUsage]) -> ResourceUsage:
+    """Return the maximum of each resource."""
+    return ResourceUsage._make(map(max, zip(*needs, strict=True)))

@@ -1,4 +1,4 @@
-"""What the part for some files reaches in the program, and what ties it to other parts."""
+"""Follows the call graph to find what one partition has to compile, and what constrains it to merge with others."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import AVAILABLE_EXTERNALLY, CALLS_POINTER, PRIVATE, VARIABLE
 from pylinkwrap.record import Record
 
-POINTERS, ODD, STATIC = "pointers", "odd", "static"
+# The kinds of constraint: function pointers, a file with a reason not to split it, and a static variable.
+POINTERS, UNSPLITTABLE, STATIC = "pointers", "odd", "static"
 
 
-class Tie(Record):
-    """Something that must not be copied. All parts that have the same tie become one."""
+class Constraint(Record):
+    """Something that must not be copied. All partitions that have the same constraint become one."""
 
     kind: str
     file: int = -1
@@ -19,25 +20,33 @@ class Tie(Record):
 
 
 class Reach:
-    """With `follows_the_line`, the part has each name's winner, and gets its files in the order that makes it win."""
+    """All that the partition for some `own` files reaches. It grows as the partition is asked to provide more names.
 
-    def __init__(self, program: WholeProgram, calls: Calls, own: frozenset[int], *, follows_the_line: bool) -> None:
-        self._program, self._calls = program, calls
-        self.own, self.follows_the_line = own, follows_the_line
+    With `keeps_link_order`, the partition uses the winning definition of each name, and gets its files in link order.
+    """
+
+    def __init__(self, program: WholeProgram, calls: Calls, own: frozenset[int], *, keeps_link_order: bool) -> None:
+        self._program = program
+        self._calls = calls
+        self.own = own
+        self.keeps_link_order = keeps_link_order
         self.files: set[int] = set()  # those that its definitions come from
         self.nodes: set[Node] = set()
         self.inside: set[str] = set()  # the global names that are compiled here
-        self.imports: set[str] = set()  # those that other parts own
+        self.imports: set[str] = set()  # those that other partitions own
         self.exports: set[str] = set()  # those that it was asked for
         self.undefined: set[str] = set()
-        self.ties: dict[Tie, Node] = {}  # each with a definition that causes it
+        self.constraints: dict[Constraint, Node] = {}  # each with a definition that causes it
         self._borrowed: set[str] = set()  # the names inside that none of its own files, which come first, defines
         self._pending: list[Node] = []
         for file in sorted(own):
             self._add_file(file)
 
     def provide(self, file: int, name: str) -> list[str]:
-        """Makes the part define a name of one of its own files. Returns what it now has to import besides."""
+        """Make the partition define a name of one of its own files.
+
+        Return the further names that it now has to import.
+        """
         if self._program.is_global(file, name):
             self.exports.add(name)
         new_imports = self._use(Node(file, name), name)
@@ -47,35 +56,40 @@ class Reach:
         return new_imports
 
     def _visit(self, node: Node) -> list[str]:
+        """Add a definition to the partition, and return the new imports that it causes."""
         self.nodes.add(node)
-        program, definition = self._program, self._program.definition(node)
+        program = self._program
+        definition = program.definition(node)
         has_pointer = definition.flags & CALLS_POINTER or program.function_addressed_by(node)
-        if has_pointer and not program.files[node.file].is_of_a_runtime:
-            self.ties.setdefault(Tie(POINTERS), node)  # a pointer can travel through memory to any kernel
+        if has_pointer and not program.files[node.file].is_device_runtime:
+            self.constraints.setdefault(Constraint(POINTERS), node)  # a pointer can travel through memory to any kernel
         return [imported for name in definition.uses for imported in self._use(node, name)]
 
     def _add_file(self, file: int) -> None:
+        """Add a file to those that the partition's linker gets."""
         if file in self.files:
             return
         self.files.add(file)
         graph = self._program.graphs[file]
-        if not self.follows_the_line:  # the linker may take this file's definition of what is already here
+        if not self.keeps_link_order:  # the linker may take this file's definition of what is already here
             shared = sorted(graph.definitions.keys() & self._borrowed)
             self._pending += [Node(file, name) for name in shared if self._has_fitting(file, name)]
         if graph.reason_not_to_split:
-            self.ties.setdefault(Tie(ODD), Node(file, ""))
+            self.constraints.setdefault(Constraint(UNSPLITTABLE), Node(file, ""))
 
     def _has_fitting(self, file: int, name: str) -> bool:
-        return self._program.is_global(file, name) and self._program.will_do(file, name)
+        """Tell whether the file has a global definition of this name that is as good as the winner's."""
+        return self._program.is_global(file, name) and self._program.is_equivalent(file, name)
 
     def _use(self, user: Node, name: str) -> list[str]:
+        """Resolve a name that a definition uses, by copying it or by importing it. Return it if it is a new import."""
         program = self._program
         local = program.graphs[user.file].definitions.get(name)
         if local and local.binding in (PRIVATE, AVAILABLE_EXTERNALLY):
             self._pending.append(Node(user.file, name))
         if local and local.binding == PRIVATE:
             if local.kind == VARIABLE:
-                self.ties.setdefault(Tie(STATIC, user.file, name), user)
+                self.constraints.setdefault(Constraint(STATIC, user.file, name), user)
             return []
         if name in self.inside or name in self.imports:
             return []
@@ -84,7 +98,7 @@ class Reach:
             return []
         if program.owner(name) not in self.own and (program.is_owned_data(name) or self._calls.is_separate(name)):
             self.imports.add(name)
-            self._visit_previews(name)
+            self._visit_weak_constants(name)
             return [name]
         self.inside.add(name)
         for home in self._homes(name):
@@ -92,21 +106,25 @@ class Reach:
             self._add_file(home)
         return []
 
-    def _visit_previews(self, name: str) -> None:
-        """The optimiser may read a weak constant in any of the part's files, and so come to call what it names."""
+    def _visit_weak_constants(self, name: str) -> None:
+        """Visit the copies of an imported variable in the partition's files.
+
+        The optimiser may read a weak constant in any of those files, and so come to call what the constant points at.
+        """
         if self._program.winning(name).kind == VARIABLE:
             holders = (file for file in self._holders(name) if self._has_fitting(file, name))
             self._pending += [Node(file, name) for file in holders]
 
     def _holders(self, name: str) -> list[int]:
+        """Return those of the partition's files that define a global name."""
         definers = self._program.definers[name]
         if len(definers) <= len(self.files):
             return [file for file in definers if file in self.files]
         return [file for file in sorted(self.files) if self._program.is_global(file, name)]
 
     def _homes(self, name: str) -> list[int]:
-        """The files whose definition may be compiled into this part."""
-        if self.follows_the_line:
+        """Return the files whose definition of a name may be compiled into this partition."""
+        if self.keeps_link_order:
             return [self._program.winners[name]]
         fitting = [file for file in self._holders(name) if self._has_fitting(file, name)]
         if own := [file for file in fitting if file in self.own]:

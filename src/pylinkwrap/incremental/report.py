@@ -1,4 +1,4 @@
-"""What `--explain` says about a link in parts, and the hint at `--device-lto=off`."""
+"""Prints what `--explain` says about a link in partitions, and the hint at `--device-lto=off`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pylinkwrap.incremental.choice import OFF, hint_once
 from pylinkwrap.incremental.division import PATHS, Division
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
 from pylinkwrap.incremental.program import Node, WholeProgram
-from pylinkwrap.incremental.reach import POINTERS, STATIC, Tie
+from pylinkwrap.incremental.reach import POINTERS, STATIC, Constraint
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.symbols.mangling import demangle
 
@@ -16,29 +16,33 @@ _FEWEST_BORROWED = 2
 
 
 def report_parts(division: Division, outcomes: list[Outcome], seconds: float, link: DeviceLink) -> None:
+    """Under `--explain`, list the partitions and say which were reused. Otherwise give a hint after a slow link."""
     if not link.parent.options.explain:
         hint_once(link, seconds, OFF, lambda: _advice(division, link))
         return
-    pairs = zip(division.parts, outcomes, strict=True)
-    listed = [(part, outcome) for part, outcome in pairs if division.labels(part.own) != (PATHS,)]
-    reused, tell = [part for part, outcome in listed if outcome.cached], link.parent.diagnostics.tell
-    share = _share(reused, [part for part, _ in listed])
+    pairs = zip(division.partitions, outcomes, strict=True)
+    listed = [(partition, outcome) for partition, outcome in pairs if division.labels(partition.own) != (PATHS,)]
+    reused = [partition for partition, outcome in listed if outcome.cached]
+    tell = link.parent.diagnostics.tell
+    share = _share(reused, [partition for partition, _ in listed])
     tell(f"{len(listed)} parts for {link.target}, {len(reused)} reused, which is {share}% of the work:")
-    for part, outcome in listed:
+    for partition, outcome in listed:
         how = "reused" if outcome.cached else f"compiled on {outcome.worker}" if outcome.worker else "compiled"
-        tell(f"  {how}: {describe_part(part, division)}")
+        tell(f"  {how}: {describe_part(partition, division)}")
     if advice := _advice(division, link):
         tell(advice)
 
 
 def _share(some: list[Partition], parts: list[Partition]) -> int:
-    return 100 * sum(part.cost for part in some) // max(sum(part.cost for part in parts), 1)
+    """Return the percentage of all the work that is in `some` partitions."""
+    return 100 * sum(partition.cost for partition in some) // max(sum(partition.cost for partition in parts), 1)
 
 
 def _advice(division: Division, link: DeviceLink) -> str:
-    """If most work is in one part that many files feed, and would be at most half as much without copies."""
-    largest = max(division.parts, key=lambda part: part.cost)
-    share, borrowed = _share([largest], division.parts), len(largest.files) - len(largest.own)
+    """Suggest `--device-lto=off` if one partition has most of the work, and that option would at least halve it."""
+    largest = max(division.partitions, key=lambda partition: partition.cost)
+    share = _share([largest], division.partitions)
+    borrowed = len(largest.files) - len(largest.own)
     if link.parent.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
         return ""
     hashes = [source.text_hash for source in division.sources]
@@ -46,7 +50,7 @@ def _advice(division: Division, link: DeviceLink) -> str:
         alone = divide(division.program, Calls(division.program, ALL), hashes)
     except CannotDivide:
         return ""
-    if 2 * max(part.cost for part in alone) > largest.cost:
+    if 2 * max(partition.cost for partition in alone) > largest.cost:
         return ""
     return (
         f"{division.labels(largest.own)[0]} has {share}% of the work, and an edit of any of {len(largest.files)} files"
@@ -54,22 +58,24 @@ def _advice(division: Division, link: DeviceLink) -> str:
     )
 
 
-def describe_part(part: Partition, division: Division) -> str:
-    text = ", ".join(division.labels(part.own))
-    if borrowed := sorted(set(part.files) - set(part.own)):
+def describe_part(partition: Partition, division: Division) -> str:
+    """Name a partition's files, and say why they are compiled together."""
+    text = ", ".join(division.labels(partition.own))
+    if borrowed := sorted(set(partition.files) - set(partition.own)):
         text += f", with functions from {', '.join(division.labels(borrowed))}"
-    reasons = dict.fromkeys(_reason(tie, node, division.program) for tie, node in part.causes)
-    if len(part.own) > 1 and not reasons:
+    reasons = dict.fromkeys(_reason(constraint, node, division.program) for constraint, node in partition.causes)
+    if len(partition.own) > 1 and not reasons:
         reasons["they are tiny"] = None
     return text + "".join(f"\n    together because {reason}" for reason in reasons)
 
 
-def _reason(tie: Tie, node: Node, program: WholeProgram) -> str:
+def _reason(constraint: Constraint, node: Node, program: WholeProgram) -> str:
+    """Describe the definition that causes a constraint."""
     label = program.files[node.file].label
-    if tie.kind == POINTERS:
+    if constraint.kind == POINTERS:
         addressed = program.function_addressed_by(node)
-        deed = f"takes the address of {demangle(addressed)}" if addressed else "calls through a function pointer"
-        return f"{demangle(node.name)} in {label} {deed}"
-    if tie.kind == STATIC:
-        return f"they share the static variable {demangle(tie.name)} of {label}"
+        action = f"takes the address of {demangle(addressed)}" if addressed else "calls through a function pointer"
+        return f"{demangle(node.name)} in {label} {action}"
+    if constraint.kind == STATIC:
+        return f"they share the static variable {demangle(constraint.name)} of {label}"
     return f"{label} {program.graphs[node.file].reason_not_to_split}"

@@ -1,4 +1,4 @@
-"""Checking an image that was linked from parts against what a full link would have made."""
+"""Checks that an image from partitions has what a full link would have made. If not, the link becomes a full one."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ _IF_USED = "__llvm_rpc_client"
 
 
 def check_image(image: ByteRange, objects: list[ByteRange], division: Division) -> None:
-    """For AMDGPU. `objects` are the parts'. Raises CannotDivide."""
+    """Raise CannotDivide if an AMDGPU image differs from a full link's. `objects` are those of the partitions."""
     file = elf.ElfFile(image.view())
     _refuse(_copied_or_lost(file, division) or why_notes_clash(file) or _misordered(file, objects, division))
 
 
 def check_variables(image: ByteRange, division: Division) -> None:
+    """Raise CannotDivide if the image lacks a kernel or a variable, or has one twice."""
     _refuse(_copied_or_lost(elf.ElfFile(image.view()), division))
 
 
@@ -31,33 +32,44 @@ def _refuse(fault: str) -> None:
 
 
 def _copied_or_lost(image: elf.ElfFile, division: Division) -> str:
-    """A private variable is in one part by construction, and may share its name with another file's."""
-    program, places = division.program, dict[str, set[tuple[int, int]]]()
+    """Describe a kernel or a variable that the image has twice or not at all, or return "" if there is none."""
+    program = division.program
+    addresses: dict[str, set[tuple[int, int]]] = {}
     for symbol in image.symbol_table(elf.SHT_SYMTAB):
         if symbol.section:
-            places.setdefault(symbol.name, set()).add((symbol.section, symbol.value))
-    for name in (name for part in division.parts for name in part.defined):
-        definition, found = program.winning(name), places.get(division.restored.get(name, name), ())
-        if definition.kind in (KERNEL, VARIABLE) and len(found) > 1 + _private_namesakes(name, division, len(found)):
+            addresses.setdefault(symbol.name, set()).add((symbol.section, symbol.value))
+    for name in (name for partition in division.partitions for name in partition.defined):
+        definition = program.winning(name)
+        found = addresses.get(division.restored.get(name, name), ())
+        if definition.kind in (KERNEL, VARIABLE) and len(found) > 1 + _private_duplicates(name, division, len(found)):
             return f"it has {describe(name)} more than once"
         if definition.kind in (KERNEL, VARIABLE) and definition.flags & IS_VISIBLE and not found and name != _IF_USED:
             return f"it lacks {describe(name)}"
     return ""
 
 
-def _private_namesakes(name: str, division: Division, found: int) -> int:
+def _private_duplicates(name: str, division: Division, found: int) -> int:
+    """Count the private variables that have the name of a global one.
+
+    Each is in one partition, and rightly in the image.
+    """
     program = division.program
     graphs = enumerate(program.graphs) if found > 1 else ()
     return sum(name in graph.definitions and not program.is_global(file, name) for file, graph in graphs)
 
 
 def _misordered(image: elf.ElfFile, objects: list[ByteRange], division: Division) -> str:
-    """LTO orders constructors by their files, so all must be in one part that has its files in the line's order."""
+    """Describe the fault if the constructors may not run in link order, or return "" if they do.
+
+    LTO orders constructors by their files, so all must be in one partition that has its files in link order.
+    """
     if not any(map(image.mentions, _STARTING)):
         return ""
     readers = (elf.ElfFile(content.view()) for content in objects)
     holders = [
-        part for part, reader in zip(division.parts, readers, strict=True) if any(map(reader.mentions, _STARTING))
+        partition
+        for partition, reader in zip(division.partitions, readers, strict=True)
+        if any(map(reader.mentions, _STARTING))
     ]
     is_in_order = len(holders) == 1 and holders[0].files == sorted(holders[0].files)
     return "" if is_in_order else "its constructors are not in the order of the line"

@@ -1,1 +1,1 @@
-"""A tool run as a value, the runners that carry it out, and the cache of its results."""
+"""Runs tools. A `Job` describes one run, a `Runner` carries it out, and the cache keeps its result."""

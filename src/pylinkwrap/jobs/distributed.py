@@ -1,4 +1,7 @@
-"""The runner that sends the parts of an incremental link to a cluster. All else, and what fails there, runs here."""
+"""Defines the runner that sends the partitions of an incremental link to a cluster.
+
+All other jobs run on this machine, and so does any partition that fails on the cluster.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,8 @@ _FEWEST_SLOTS = 8
 
 
 def _can_leave(job: Job) -> bool:
-    return job.is_part and not job.stays_here and not job.reads
+    """Tell whether a job may run on another machine, which gets only the job's own input files."""
+    return job.is_partition and not job.stays_here and not job.reads
 
 
 class DistributedRunner(Runner):
@@ -32,12 +36,12 @@ class DistributedRunner(Runner):
 
     @property
     def cluster(self) -> Cluster:
-        """First asked for by the scheduler, before any thread runs a part."""
+        """Return the cluster, opening it on first use. That happens on the main thread, before any partition runs."""
         self._cluster = self._cluster or self.open_cluster()
         return self._cluster
 
     def slots_elsewhere(self, job: Job) -> int:
-        """Twice the workers' threads, so that none waits for its next job to arrive."""
+        """Return twice the number of the workers' threads, so that no worker waits for its next job to arrive."""
         if not _can_leave(job) or self.cluster.is_lost:
             return 0
         return max(2 * self.cluster.thread_count, _FEWEST_SLOTS)
@@ -47,7 +51,8 @@ class DistributedRunner(Runner):
             return super()._execute(job, argv)
         if self.keys.misses_inputs_of(job):
             raise RunHere
-        request, start = self._request(job, argv), time.time()
+        request = self._request(job, argv)
+        start = time.time()
         while (answer := self.cluster.call(request)) and answer["refusal"]:
             self.cluster.refuse(answer["worker"], answer["refusal"])
         if not answer or answer["output"] is None:
@@ -59,7 +64,7 @@ class DistributedRunner(Runner):
         return Ran(Finished(0, answer["printed"]), answer["worker"])
 
     def _request(self, job: Job, argv: list[str]) -> dict[str, Any]:
-        """`commands/worker.py` describes it."""
+        """Return the message that asks a worker to run a job. `commands/worker.py` describes its fields."""
         program = job.program
         return {
             "pylinkwrap": __version__,

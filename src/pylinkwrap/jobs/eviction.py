@@ -1,4 +1,7 @@
-"""Removing files from the cache. Its folder may hold the user's files too, so only those that are surely ours go."""
+"""Removes files from the cache.
+
+Its folder may hold the user's files too, so we remove only those that are surely ours.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from pylinkwrap.system.workspace import remove_quietly
 
 COUNTED = ("hits", "misses", "evictions")
 MAX_ENTRIES = 100_000  # an incremental link has two for each file and GPU
-_FREE_NOTES = 64 << 10  # however low the limit, the toolchain and the registration code stay
+_FREE_NOTES = 64 << 10  # bytes that do not count, so that the toolchain and the registration code stay
 _SPARE_LIMIT = 16 << 20
 _LARGE_FOLDER = 1 << 17  # the size of a folder that has some thousands of entries
 _BETWEEN_SURVEYS_NS = 600 * 10**9
@@ -24,6 +27,8 @@ _SHORT_NAME = 16  # of the file of compiled modules, and of a ThinLTO folder
 
 
 class StoredFile(Record):
+    """One file in the cache. Sorting puts the least recently used first."""
+
     last_use: int
     size: int
     path: str
@@ -31,7 +36,7 @@ class StoredFile(Record):
 
 
 def entries_in(cache: Cache, area: str) -> list[StoredFile]:
-    """The files there that are named as we name ours: a digest, and for a draft a suffix."""
+    """Return the files in one area of the cache that are named as ours are: a hash, with a suffix for a draft."""
     length = _SHORT_NAME if area == startup.AREA else 2 * DIGEST_SIZE
 
     def is_our_name(name: str) -> bool:
@@ -44,11 +49,13 @@ def entries_in(cache: Cache, area: str) -> list[StoredFile]:
 
 
 def thinlto_files(cache: Cache) -> list[StoredFile]:
+    """Return the files that ld.lld has put into our ThinLTO folders."""
     files = (file for folder in _thinlto_folders(cache) for file in _files_in(folder, THINLTO))
     return [file for file in files if os.path.basename(file.path).startswith("llvmcache")]
 
 
 def keep_within_limit(cache: Cache) -> None:
+    """Remove the least recently used files until the cache is within its limits, and remove abandoned drafts."""
     if cache.spare:
         keep_within_limit(Cache(cache.spare, size_limit=_SPARE_LIMIT))
     if _was_surveyed_lately(cache):
@@ -61,13 +68,14 @@ def keep_within_limit(cache: Cache) -> None:
         elif file.area == NOTES and free + file.size <= _FREE_NOTES:
             free += file.size
         elif count < MAX_ENTRIES and total + file.size <= cache.size_limit:
-            count, total = count + 1, total + file.size
+            count += 1
+            total += file.size
         elif _remove_if_ours(file) and file.area == RESULTS:
             cache.tally("evictions")
 
 
 def clear(cache: Cache) -> None:
-    """Raises OSError if one of our files cannot be removed."""
+    """Remove all our files and folders from the cache. Raise OSError if one of the files cannot be removed."""
     if cache.spare:
         clear(Cache(cache.spare))
     areas = (*_LIMITED_AREAS, startup.AREA)
@@ -111,7 +119,10 @@ def _thinlto_folders(cache: Cache) -> list[str]:
 
 
 def _is_ours(file: StoredFile) -> bool:
-    """Other tools name files by their digests too, so the first bytes decide. A draft may not have them yet."""
+    """Tell by its first bytes whether a file is ours, since other tools name files by hashes too.
+
+    An empty draft counts as ours.
+    """
     try:
         with open(file.path, "rb", buffering=0) as stream:
             head = stream.read(len(startup.MAGIC))
@@ -121,13 +132,17 @@ def _is_ours(file: StoredFile) -> bool:
 
 
 def _remove_if_ours(file: StoredFile) -> bool:
+    """Remove a file if it is ours, and tell whether it was."""
     if is_ours := _is_ours(file):
         remove_quietly(file.path)
     return is_ours
 
 
 def _was_surveyed_lately(cache: Cache) -> bool:
-    """Listing a large cache takes longer than a relink, so it is done only now and then."""
+    """Tell whether a large cache was listed in the last ten minutes. If not, record that it is listed now.
+
+    Listing a large cache takes longer than a relink.
+    """
     folders = filter(os.path.isdir, (os.path.join(cache.root, area) for area in _LIMITED_AREAS))
     if sum(map(os.path.getsize, folders)) < _LARGE_FOLDER:
         return False

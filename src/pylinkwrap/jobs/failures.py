@@ -1,4 +1,4 @@
-"""What a linker's complaints mean. Nothing else reads their text.
+"""Reads the error messages of linkers. No other module depends on their wording.
 
 lld, mold     TOOL: error: undefined [hidden |protected ]symbol: NAME         duplicate symbol: NAME
 GNU ld, gold  PLACE: [error: ]undefined reference to `NAME'                   multiple definition of `NAME'
@@ -42,32 +42,42 @@ _EXHAUSTED = ("memory exhausted", "out of memory", "annot allocate memory", "bad
 
 
 def ran_out(finished: Finished) -> bool:
-    """Whether a tool died for lack of memory or the like, so that the same run may go differently next time."""
+    """Tell whether a tool crashed or ran out of some resource, so that the same run may go differently next time."""
     has_crashed = not 0 <= finished.status < 126
     return has_crashed or (finished.status != 0 and any(phrase in finished.stderr for phrase in _EXHAUSTED))
 
 
 class Complaints(Record):
+    """The symbols that a linker's errors name, as it printed them."""
+
     undefined: tuple[str, ...]
     duplicate: tuple[str, ...]
 
 
 def read_complaints(printed: str) -> Complaints:
+    """Return the undefined and the duplicate symbols in a linker's output."""
     lines = [line for line in printed.splitlines() if not line.startswith(">>> ")]  # those only name files
     undefined = (name.removeprefix("__declspec(dllimport) ") for name in _symbols(lines, _UNDEFINED))
     return Complaints(tuple(undefined), tuple(_symbols(lines, _DUPLICATE)))
 
 
 def typed_failure(headline: str, status: int, printed: str) -> JobFailed:
-    message, complaints = f"{headline}\n{printed}".rstrip(), read_complaints(printed)
-    failure = JobFailed(message, status)
-    if complaints.duplicate or complaints.undefined:
-        failure = Duplicate(message, status) if complaints.duplicate else Undefined(message, status)
-        failure.symbols = complaints.duplicate or complaints.undefined
+    """Return the error for a failed tool: Duplicate or Undefined if its output names such symbols, else JobFailed."""
+    message = f"{headline}\n{printed}".rstrip()
+    complaints = read_complaints(printed)
+    failure: JobFailed
+    if complaints.duplicate:
+        failure = Duplicate(message, status)
+    elif complaints.undefined:
+        failure = Undefined(message, status)
+    else:
+        return JobFailed(message, status)
+    failure.symbols = complaints.duplicate or complaints.undefined
     return failure
 
 
 def _symbols(lines: list[str], phrases: tuple[_Phrase, ...]) -> list[str]:
+    """Return the symbols that follow these phrases, each once."""
     found = []
     for line in lines:
         for phrase in phrases:

@@ -1,11 +1,16 @@
-"""One run of a tool, described fully enough to be cached.
+"""Defines `Job`: one run of a tool, described fully enough to be cached.
 
-An argument is text, which is part of the key; `Extracted` bytes, keyed by content and written to a file
-only on a miss; or a `Located` word that holds a path and is left out of the key. The files behind
-located words are listed in `reads` and keyed by content. No file's name or position in the link is keyed.
+An argument of a job is one of these:
 
-Work of several jobs is a recipe: a generator that yields the jobs that may run side by side, and is sent
-their outcomes. If one fails, its `JobFailed` is raised at the `yield`.
+    text        is part of the cache key
+    Extracted   is an input file, keyed by its content, and written to disk only if the job has to run
+    Located     holds a path, and is left out of the key. The job's `reads` list such files, which are keyed by content
+    Output      is the path of the result
+
+So no key depends on a file's name, or on its position in the link.
+
+Work that takes several jobs is a *recipe*: a generator that yields the jobs that may run side by side, and is sent
+their outcomes. If a job fails, its `JobFailed` is raised at the `yield`.
 """
 
 from __future__ import annotations
@@ -24,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class Program(Record):
+    """The tool that a job runs."""
+
     path: str
     version: str = ""
     parts: tuple[str, ...] = ()  # other files that hold its code
@@ -31,12 +38,14 @@ class Program(Record):
 
 
 class Extracted(Record):
+    """An input file of a job, which the runner writes into the workspace."""
+
     name: str  # in the workspace
     content: ByteRange
     label: str  # what messages call it
     prefix: str = ""
     suffix: str = ""
-    digest: str = ""  # keyed in the content's place: of the part that the tool reads, or of what `make` will give
+    digest: str = ""  # if set, the key has this in the place of the content's hash
     make: Callable[[], ByteRange] | None = None  # gives the content, which is then made only if the job has to run
 
     @staticmethod
@@ -46,11 +55,15 @@ class Extracted(Record):
 
 
 class Located(Record):
+    """An argument that holds a path, which differs between machines."""
+
     text: str
     role: str = ""  # keyed in the text's place
 
 
 class Output(Record):
+    """The argument that names the job's output."""
+
     prefix: str = ""
     added: str = ""  # what the tool appends to the name that it is given
 
@@ -59,22 +72,26 @@ Argument = str | Extracted | Located | Output
 
 
 class Job(Record):
+    """One run of a tool that makes one file."""
+
     program: Program
     arguments: Sequence[Argument]
     output: str  # a name in the workspace
     subject: str  # for messages
-    reads: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()  # the files that it reads besides its `Extracted` arguments
     cacheable: bool = True
     unkeyed: tuple[str, ...] = ()  # options that cannot change the result
     response_option: tuple[str, ...] = ()  # how to name a response file, if not with @
     side_files: str = ""  # other files that it writes next to its own are moved to this path plus their name
     may_fail: bool = False  # its recipe goes on after undefined symbols, so that outcome is remembered too
-    is_part: bool = False  # one of an incremental link's many, which a cluster may take
-    stays_here: bool = False  # although it is a part
+    is_partition: bool = False  # one of the many jobs of an incremental link, which a cluster may take
+    stays_here: bool = False  # it must not go to a cluster, although it is a partition
     hidden_variables: tuple[str, ...] = ()  # those of the environment that would mislead the tool
     files: tuple[str, ...] = ()  # the labels of those that it compiles, for the time trace
 
     def with_inputs_made(self) -> Job:
+        """Return the job with the content of each input that is made on demand."""
+
         def made(argument: Argument) -> Argument:
             if isinstance(argument, Extracted) and argument.make:
                 return argument._replace(content=argument.make(), make=None)
@@ -87,7 +104,7 @@ class Job(Record):
         return [argument for argument in self.arguments if isinstance(argument, Extracted)]
 
     def command(self, path_of: Callable[[str], str]) -> list[str]:
-        """`path_of` tells where a name in the workspace is."""
+        """Return the job's command line. `path_of` gives the path of a name in the workspace."""
 
         def spelled(argument: Argument) -> str:
             if isinstance(argument, Extracted):
@@ -100,6 +117,8 @@ class Job(Record):
 
 
 class Outcome(Record):
+    """The result of a job or of a recipe."""
+
     content: ByteRange
     printed: str = ""
     cached: bool = False
@@ -107,11 +126,15 @@ class Outcome(Record):
     renamed: dict[str, str] = {}  # of an image, its names for those of its inputs  # noqa: RUF012  it is never changed
 
     def after(self, earlier: list[Outcome]) -> Outcome:
-        """This outcome as the last of several steps."""
+        """Return this outcome as the last of several steps.
+
+        It has all their messages, and is cached only if all were.
+        """
         steps = [*earlier, self]
         return self._replace(printed="".join(step.printed for step in steps), cached=all(step.cached for step in steps))
 
 
 def just(job: Job) -> Recipe:
+    """Return a recipe that runs one job."""
     (outcome,) = yield [job]
     return outcome

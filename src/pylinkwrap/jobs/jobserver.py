@@ -1,4 +1,4 @@
-"""The client side of GNU make's jobserver, which cargo speaks too.
+"""Implements the client side of GNU make's jobserver, which cargo offers too.
 
 A process owns one job slot. For each further one it reads a byte from a pipe, and writes it back after.
 MAKEFLAGS names the pipe: `--jobserver-auth=READ,WRITE` (descriptors) or `--jobserver-auth=fifo:PATH`.
@@ -30,7 +30,7 @@ class Tokens:
         self._held: list[bytes] = []
 
     def cover(self, jobs: int) -> bool:
-        """Whether that many jobs may run now. It never waits."""
+        """Try to hold enough slots for this many jobs, without waiting, and tell whether we do."""
         while self._pipe and len(self._held) < jobs - 1:
             try:
                 token = os.read(self._pipe.reader, 1)
@@ -42,12 +42,13 @@ class Tokens:
         return True
 
     def release_beyond(self, jobs: int) -> None:
+        """Give back the slots that this many jobs do not need."""
         while self._pipe and self._held and len(self._held) > jobs - 1:
             os.write(self._pipe.writer, self._held.pop())
 
 
 def _advertised(environment: dict[str, str]) -> str:
-    """The address of the build's jobserver, or the empty string."""
+    """Return the address of the build's jobserver, or "" if there is none."""
     for variable in _VARIABLES:
         words = environment.get(variable, "").replace("\\ ", "\0").split()
         addresses = [word.partition("=")[2] for word in words if word.startswith(_OPTIONS)]
@@ -57,7 +58,7 @@ def _advertised(environment: dict[str, str]) -> str:
 
 
 def _connect(address: str) -> _Pipe | None:
-    """None if it cannot be reached: make closes the pipe for recipes not marked with `+`."""
+    """Open the jobserver's pipe. Return None if it is closed, as make does for recipes that are not marked with `+`."""
     if sys.platform == "win32":
         return None
     try:

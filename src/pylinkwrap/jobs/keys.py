@@ -1,4 +1,4 @@
-"""The keys of one link's jobs. Many jobs share a tool or an input, so each is read once."""
+"""Computes the cache keys of a link's jobs."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Keys:
+    """Computes cache keys, and remembers the hashes of tools and inputs, since many jobs share those."""
+
     def __init__(self, cache: Cache, environment: dict[str, str]) -> None:
         self._cache = cache
         self._environment = environment
@@ -28,13 +30,14 @@ class Keys:
         self._includes_files: dict[tuple[ByteRange, str], bool] = {}
 
     def of_job(self, job: Job) -> str:
+        """Return the key of a job, made from its tool, its arguments and the contents of its inputs."""
         fields = [("tool", self._of_tool(job.program)), *map(self._field, job.arguments)]
         for path in job.reads:
             fields.append(("read", f"{os.path.basename(path)} {self._cache.file_digest(path)}"))
         return make_key("job", fields)
 
     def of_value(self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program]) -> str:
-        """Return the key of a value that jobs of these tools compute. An extent counts by its content."""
+        """Return the key of a value that jobs of these tools compute. A ByteRange counts by its content."""
         plain_inputs = [self.digest(value) if isinstance(value, ByteRange) else value for value in inputs]
         return key_of(purpose, plain_inputs, list(map(self._of_tool, tools)))
 
@@ -46,7 +49,7 @@ class Keys:
         return make_key("program", fields)
 
     def digest(self, content: ByteRange) -> str:
-        """Return the content hash of an extent."""
+        """Return the content hash of some bytes."""
         state = _state_of(content)
         if state not in self._digests:
             self._digests[state] = digest(content)
@@ -72,6 +75,7 @@ class Keys:
         return self._tools[program]
 
     def _field(self, argument: Argument) -> tuple[str, str]:
+        """Return what one argument contributes to a key."""
         if isinstance(argument, Extracted):
             extension = argument.name.rpartition(".")[2]  # tools may go by it
             content = argument.digest or self.digest(argument.content)
@@ -84,4 +88,5 @@ class Keys:
 
 
 def _state_of(content: ByteRange) -> tuple[ByteRange, str]:
+    """Return a value that changes when these bytes may have changed."""
     return content, file_identity(content.path) if content.path else ""

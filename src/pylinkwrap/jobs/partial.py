@@ -1,4 +1,4 @@
-"""The runners that leave the user's files alone: `--wrapper-prepare` and `--dry-run`.
+"""Defines the runners of `--wrapper-prepare` and `--dry-run`, which leave the user's files alone.
 
 Both run the device jobs, because what one job finds often decides the next command. Neither runs a command that
 writes the output, so a trial link stands in for the host link.
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class PreparingRunner(Runner):
-    """Makes the intermediate files only."""
+    """Makes the intermediate files, and skips every command that would write the output."""
 
     writes_output = False
 

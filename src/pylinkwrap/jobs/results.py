@@ -1,4 +1,4 @@
-"""A job's outcome: from the cache if it is there, else from a run, which is then stored if that is safe."""
+"""Gets a job's outcome from the cache, or else runs the job and stores the outcome if that is safe."""
 
 from __future__ import annotations
 
@@ -21,26 +21,34 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    Run = Callable[[Job, str], tuple[Finished, str, bool]]  # also the worker, and whether it wrote other files
+    # Runs a job. Returns how the tool ended, the worker that ran it, and whether it wrote other files too.
+    Run = Callable[[Job, str], tuple[Finished, str, bool]]
 
 
 class Results:
+    """Stands between the jobs of a link and the cache."""
+
     def __init__(self, cache: Cache, workspace: Workspace, environment: dict[str, str], *, uses_cache: bool) -> None:
-        self._cache, self._workspace = cache, workspace
+        self._cache = cache
+        self._workspace = workspace
         self._uses_cache = uses_cache and not asks_for_side_effects(environment)
         self.keys = Keys(cache, environment)
 
     def outcome(self, job: Job, output: str, run: Run) -> Outcome:
+        """Return the outcome of a job, with its result at the path `output`. Raise JobFailed if the tool fails."""
         is_cacheable = job.cacheable and self._uses_cache
         identities = _identities(job) if is_cacheable else []
         key = self.keys.of_job(job) if is_cacheable else ""
         if key and (remembered := self._recalled(job, key, output)):
             return remembered
+
         if any(file.make for file in job.inputs):
             job = job.with_inputs_made()
             identities = _identities(job)
         if is_cacheable and self.keys.misses_inputs_of(job):
-            key, job = "", job._replace(unkeyed=())  # the tool's own cache would be stale too
+            key = ""
+            job = job._replace(unkeyed=())  # the tool's own cache would be stale too
+
         finished, worker, has_side_files = run(job, output)
         printed = without_paths(finished.printed, job, [self._workspace.path(), self._workspace.scratch()])
         is_portable = not any(path in printed for path in job.reads)  # such a message would be wrong elsewhere
@@ -50,15 +58,18 @@ class Results:
             if is_keyed and job.may_fail and not ran_out(finished) and isinstance(failure, Undefined):
                 self._cache.remember(_failure_key(job, key), printed)
             raise failure
+
         content = ByteRange.of_file(output)
         if is_keyed and is_portable:
             self._cache.store(key, content, printed)
         return Outcome(content, with_labels(printed, job), worker=worker)
 
     def has(self, job: Job) -> bool:
+        """Tell whether the cache has the result of a job."""
         return job.cacheable and self._uses_cache and self._cache.has(self.keys.of_job(job))
 
     def _recalled(self, job: Job, key: str, output: str) -> Outcome | None:
+        """Return the cached outcome of a job, or None. If the cache has the job's failure, raise that."""
         if job.may_fail and (complaint := self._cache.recall(_failure_key(job, key))):
             raise _failure(job, Finished(1), complaint)
         printed = self._cache.fetch(key, output)
@@ -66,14 +77,17 @@ class Results:
 
 
 def _identities(job: Job) -> list[str]:
-    """Of the files behind the key. If one changes while the tool runs, the result belongs to no key."""
+    """Return the stat signatures of a job's input files.
+
+    If one changes while the tool runs, the result is not cached.
+    """
     return [
         file_identity(path) for path in (*job.reads, *dict.fromkeys(file.content.path for file in job.inputs)) if path
     ]
 
 
 def _failure_key(job: Job, key: str) -> str:
-    """A complaint may name the files that the job reads by their paths."""
+    """Return the key of a job's failure. It includes the paths that the job reads, since an error may name them."""
     return make_key("failure", [("job", key), *(("path", path) for path in job.reads)])
 
 

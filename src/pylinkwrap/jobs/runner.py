@@ -1,4 +1,7 @@
-"""Runners carry out everything that makes a file. This one does it on this machine; `partial.py` has the others."""
+"""Defines `Runner`, which carries out everything that makes a file, on this machine.
+
+`partial.py` has the runners that make no output, and `distributed.py` the one that uses a cluster.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class Timing(Record):
+    """When one tool ran, for the time trace."""
+
     tool: str
     thread: int
     start: float
@@ -36,6 +41,8 @@ class Timing(Record):
 
 
 class Ran(Record):
+    """How a job's tool ended, and the worker that ran it if that was another machine."""
+
     finished: Finished
     worker: str = ""
 
@@ -45,13 +52,17 @@ class RunHere(Exception):
 
 
 class Runner:
+    """Runs the jobs and the host linker of one link, and writes its files."""
+
     writes_output = True
 
     def __init__(self, workspace: Workspace, cache: Cache, children: Children, echo: Diagnostics | None = None) -> None:
-        """Each command is printed to `echo`."""
-        self.workspace, self.children = workspace, children
+        """Make a runner. If `echo` is given, each command is printed to it."""
+        self.workspace = workspace
+        self.children = children
         self.timings: list[Timing] = []
-        self.cache, self._echo = cache, echo
+        self.cache = cache
+        self._echo = echo
         self.shows_plain_links = True
         self._known_results: Results | None = None
         self._our_names: set[str] = set()
@@ -81,7 +92,8 @@ class Runner:
     ) -> Value:
         """Return the value that `compute` gets from these inputs and tools, from the cache if `uses_cache` allows.
 
-        An extent among the inputs counts by its content, and so does each tool. So another machine finds the value too.
+        A ByteRange among the inputs counts by its content, and so does each tool. So another machine finds the value
+        too.
         """
         if not self.uses_cache:
             return Slot(None, "").value_or(compute)
@@ -93,23 +105,24 @@ class Runner:
         return Slot(self.cache if self.uses_cache else None, key)
 
     def write(self, name: str, parts: list[ByteRange]) -> str:
-        """An intermediate file."""
+        """Write an intermediate file, and return its path."""
         path = self._prepared_path(name)
         write_ranges(path, parts)
         return path
 
     def link_to(self, target: str, name: str) -> None:
-        """A symbolic link among the intermediate files."""
+        """Make a symbolic link among the intermediate files."""
         path = self._prepared_path(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         remove_quietly(path)
         os.symlink(os.path.abspath(target), path)
 
     def slots_elsewhere(self, job: Job) -> int:
-        """How many such jobs other machines take at once; 0 if it runs here."""
+        """Return how many such jobs other machines can take at once, or 0 if the job runs here."""
         return 0
 
     def perform(self, job: Job) -> Outcome:
+        """Return the outcome of a job, from the cache or from a run. Raise JobFailed if the tool fails."""
         outcome = self._outcome_of(job)
         if outcome.cached and self._echo:
             self.show(self.command_of(job), "the result of this command came from the cache")
@@ -122,6 +135,7 @@ class Runner:
         """Do what is left when the link has ended, whether it failed or not."""
 
     def has_stored(self, job: Job) -> bool:
+        """Tell whether the cache has the result of a job."""
         return self._results().has(job)
 
     def _results(self) -> Results:
@@ -135,6 +149,7 @@ class Runner:
         return self._known_results
 
     def _run(self, job: Job, output: str) -> tuple[Finished, str, bool]:
+        """Run a job. Return how the tool ended, the worker that ran it, and whether it wrote side files."""
         argv = self.command_of(job)
         self.show(argv)
         remove_quietly(output)
@@ -145,8 +160,10 @@ class Runner:
         return finished, worker, bool(side_files)
 
     def _execute(self, job: Job, argv: list[str]) -> Ran:
+        """Write a job's inputs, and run its tool."""
         self._write_inputs(job)
-        argv, variables = self._within_limits(argv, job), self._tool_variables() | dict.fromkeys(job.hidden_variables)
+        argv = self._within_limits(argv, job)
+        variables = self._tool_variables() | dict.fromkeys(job.hidden_variables)
         return Ran(self._timed(argv, job.files, capture=True, variables=variables))
 
     def _write_inputs(self, job: Job) -> None:
@@ -156,12 +173,17 @@ class Runner:
                     self._written[file.name] = file.content, file_identity(self.write(file.name, [file.content]))
 
     def _is_in_place(self, name: str, content: ByteRange) -> bool:
+        """Tell whether the workspace already has a file of this name with this content."""
         if content.path and content.path == self.workspace.path(name):
             return True
         return name in self._written and self._written[name] == (content, file_identity(self.workspace.path(name)))
 
     def _hand_over_side_files(self, job: Job) -> list[str]:
-        """Those that the user's options made the tool write next to our files, where they would be lost."""
+        """Move the other files that a tool wrote, such as optimisation remarks, to beside the output. Return their
+        names.
+
+        The tool writes them next to our temporary files, where they would be lost.
+        """
         if not job.side_files or self.workspace.kept_in:
             return []
         beginnings = (job.output, *(file.name + "." for file in job.inputs))
@@ -177,16 +199,17 @@ class Runner:
         write_ranges(destination, [ByteRange.of_file(path)])
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
-        """A command that writes the user's own files."""
+        """Run a command that writes the user's own files, such as the host link."""
         if self._our_names or self.shows_plain_links:
             self.show(argv)
         return self._timed(argv, (), capture=capture, variables=variables)
 
     def write_output(self, path: str, parts: list[ByteRange]) -> None:
+        """Write the link's output ourselves, as for a fat binary."""
         write_ranges(path, parts)
 
     def edit_output(self, path: str, edit: Callable[[str], None]) -> None:
-        """Under another name, so that it does not look finished before it is."""
+        """Let `edit` change the output. Meanwhile the file has another name, so that no build takes it for finished."""
         draft = f"{path}.{os.getpid()}.draft"
         try:
             os.replace(path, draft)
@@ -202,16 +225,19 @@ class Runner:
         return job.command(self.workspace.path)
 
     def show(self, argv: list[str], remark: str = "") -> None:
+        """Print a command if the user asked to see commands, after `remark` as a comment."""
         if self._echo:
             self._echo.write(as_comment(remark) + shell_line(argv) + "\n")
 
     def _prepared_path(self, name: str) -> str:
+        """Return the path of an intermediate file, and remember that the name is ours."""
         self._our_names.add(name)
         if self.workspace.kept_in:
             os.makedirs(os.path.dirname(self.workspace.path(name)), exist_ok=True)
         return self.workspace.path(name)
 
     def _within_limits(self, argv: list[str], job: Job) -> list[str]:
+        """Return the command, with its arguments in a response file if it would be too long."""
         if response.command_size(argv) <= response.MAX_COMMAND:
             return argv
         program, *words = argv
@@ -219,7 +245,9 @@ class Runner:
         return [program, *job.response_option, path] if job.response_option else [program, "@" + path]
 
     def _tool_variables(self) -> dict[str, str | None]:
-        """Their temporary files go where we clean up, and they start nothing from the working directory."""
+        """Return the variables that put a tool's temporary files into our folder, and keep the working directory off
+        its PATH.
+        """
         path = os.pathsep.join(listed_folders("PATH"))
         return {**ENGLISH, "TMPDIR": os.path.dirname(self.workspace.scratch()), "PATH": path}
 

@@ -1,4 +1,7 @@
-"""Running recipes: any jobs that are ready run side by side, within the cores, the user's limit and the jobserver."""
+"""Runs recipes.
+
+All jobs that are ready run side by side, as far as the cores, the user's limit and the jobserver allow.
+"""
 
 from __future__ import annotations
 
@@ -21,18 +24,23 @@ _SAME_FAULT_SECONDS = 1.0
 _POLL_SECONDS = 0.02  # for tokens, and because Windows delivers no Ctrl-C during an endless wait
 
 
-class _Turn(Record):
-    recipe: int
-    place: int  # among the jobs that the recipe yielded together
+class _Task(Record):
+    """A job that is ready to run."""
+
+    recipe: int  # the position of its recipe
+    position: int  # among the jobs that the recipe yielded together
     job: Job
-    is_elsewhere: bool = False
-    is_stored: bool = False  # a part that the cache has; fetching it is quicker than starting a thread
+    is_elsewhere: bool = False  # it is meant for the cluster
+    is_stored: bool = False  # the cache has it, and fetching it is quicker than starting a thread
 
 
 def run_recipes(
     recipes: list[Recipe], runner: Runner, limit: int = 0, progress: Progress | None = None
 ) -> list[Outcome]:
-    """Their outcomes, in order. The first to fail stops the rest. A limit of 0 means the cores."""
+    """Run the recipes, and return their outcomes in order. The first failure stops the rest.
+
+    `limit` is the most jobs to run at once on this machine. 0 stands for the number of cores.
+    """
     if runner.is_verbose:
         limit = 1  # printed commands must come in a usable order
     return _Schedule(recipes, runner, limit or _cores(), progress).run()
@@ -43,18 +51,24 @@ def _cores() -> int:
 
 
 class _Schedule:
-    """Recipes advance on the calling thread. Only jobs run on others."""
+    """Runs several recipes to their end.
+
+    The recipes advance on the calling thread, and only their jobs run on others.
+    """
 
     def __init__(self, recipes: list[Recipe], runner: Runner, limit: int, progress: Progress | None) -> None:
-        self._recipes, self._runner, self._limit, self._progress = recipes, runner, limit, progress
-        self._ready: list[_Turn] = []
-        self._awaited = [0] * len(recipes)
+        self._recipes = recipes
+        self._runner = runner
+        self._limit = limit
+        self._progress = progress
+        self._ready: list[_Task] = []
+        self._awaited = [0] * len(recipes)  # how many answers each recipe is waiting for
         self._answers: list[dict[int, Outcome | Exception]] = [{} for _ in recipes]
         self._outcomes: dict[int, Outcome] = {}
         self._failures: dict[int, Exception] = {}
         self._running = 0
         self._elsewhere = 0  # of those, how many take none of this machine's cores
-        self._finished: SimpleQueue[tuple[_Turn, Outcome | Exception]] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[_Task, Outcome | Exception]] = SimpleQueue()
         self._begun: SimpleQueue[None] = SimpleQueue()
         self._tokens = jobserver.Tokens(runner.children.environment)
 
@@ -72,50 +86,54 @@ class _Schedule:
         return [self._outcomes[position] for position in range(len(self._recipes))]
 
     def _step(self) -> None:
+        """Start as many ready jobs as may run, and then wait a moment for one to end."""
         self._send_away()
-        stored = [turn for turn in self._ready if turn.is_stored]
-        here = [turn for turn in self._ready if not turn.is_elsewhere and not turn.is_stored]
+        stored = [task for task in self._ready if task.is_stored]
+        here = [task for task in self._ready if not task.is_elsewhere and not task.is_stored]
         if here and not stored and not self._running and (len(here) == 1 or self._limit == 1):
             self._do(here[0])
             return
-        for turn in here:
+        for task in here:
             busy = self._running - self._elsewhere
             if busy >= self._limit or not self._tokens.cover(busy + 1):
                 break
-            self._start(turn)
+            self._start(task)
         self._tokens.release_beyond(self._running - self._elsewhere)
-        for turn in stored:
-            if turn in self._ready:  # unless its recipe has failed
-                self._do(turn)
+        for task in stored:
+            if task in self._ready:  # unless its recipe has failed
+                self._do(task)
         if not stored:
             self._collect()
 
-    def _do(self, turn: _Turn) -> None:
-        self._ready.remove(turn)
-        self._settle(turn, self._attempt(turn.job))
+    def _do(self, task: _Task) -> None:
+        """Run a job on the calling thread."""
+        self._ready.remove(task)
+        self._settle(task, self._attempt(task.job))
 
     def _send_away(self) -> None:
-        for turn in [turn for turn in self._ready if turn.is_elsewhere]:
-            slots = self._runner.slots_elsewhere(turn.job)
+        """Start the jobs that are meant for the cluster, as far as it has room."""
+        for task in [task for task in self._ready if task.is_elsewhere]:
+            slots = self._runner.slots_elsewhere(task.job)
             if not slots:
-                self._ready[self._ready.index(turn)] = _for_this_machine(turn)
+                self._ready[self._ready.index(task)] = _for_this_machine(task)
             elif self._elsewhere < slots:
-                self._start(turn)
+                self._start(task)
             else:
-                if self._running - self._elsewhere < self._limit and all(each.is_elsewhere for each in self._ready):
+                if self._running - self._elsewhere < self._limit and all(other.is_elsewhere for other in self._ready):
                     self._ready[-1] = _for_this_machine(self._ready[-1])  # the cluster is full, and a core here is not
                 return
 
-    def _start(self, turn: _Turn) -> None:
-        self._ready.remove(turn)
+    def _start(self, task: _Task) -> None:
+        """Run a job on a thread of its own."""
+        self._ready.remove(task)
         self._running += 1
-        self._elsewhere += turn.is_elsewhere
-        start_new_thread(self._work, (turn,))
+        self._elsewhere += task.is_elsewhere
+        start_new_thread(self._work, (task,))
         self._begun.get()  # Python counts a thread only from then on, and `startup.py` relies on that count
 
-    def _work(self, turn: _Turn) -> None:
+    def _work(self, task: _Task) -> None:
         self._begun.put(None)
-        self._finished.put((turn, self._attempt(turn.job)))
+        self._finished.put((task, self._attempt(task.job)))
 
     def _attempt(self, job: Job) -> Outcome | Exception:
         try:
@@ -124,23 +142,30 @@ class _Schedule:
             return error
 
     def _collect(self) -> None:
+        """Wait a moment for a job to end, and handle its result."""
         try:
-            turn, answer = self._finished.get(timeout=_POLL_SECONDS)
+            task, answer = self._finished.get(timeout=_POLL_SECONDS)
         except Empty:
             return
         self._running -= 1
-        self._elsewhere -= turn.is_elsewhere
-        self._settle(turn, answer)
+        self._elsewhere -= task.is_elsewhere
+        self._settle(task, answer)
 
-    def _settle(self, turn: _Turn, answer: Outcome | Exception) -> None:
+    def _settle(self, task: _Task, answer: Outcome | Exception) -> None:
+        """Record a job's result, or queue the job again if the cluster has handed it back."""
         if isinstance(answer, RunHere):
-            self._ready.append(_for_this_machine(turn))
+            self._ready.append(_for_this_machine(task))
         else:
-            self._record(turn, answer)
+            self._record(task, answer)
 
-    def _record(self, turn: _Turn, answer: Outcome | Exception) -> None:
-        position, answers = turn.recipe, self._answers[turn.recipe]
-        answers[turn.place] = answer
+    def _record(self, task: _Task, answer: Outcome | Exception) -> None:
+        """Store a job's result, and advance its recipe if that was the last.
+
+        A failure drops the recipe's waiting jobs.
+        """
+        position = task.recipe
+        answers = self._answers[position]
+        answers[task.position] = answer
         if self._progress:
             self._progress.jobs_done += 1
         if isinstance(answer, Exception):
@@ -148,9 +173,10 @@ class _Schedule:
             self._awaited[position] -= len(self._ready) - len(others)
             self._ready = others
         if len(answers) == self._awaited[position]:
-            self._advance(position, [answers.pop(place) for place in sorted(answers)])
+            self._advance(position, [answers.pop(index) for index in sorted(answers)])
 
     def _advance(self, position: int, answers: list[Outcome | Exception] | None) -> None:
+        """Give a recipe the results of its jobs, and queue the jobs that it yields next. None starts the recipe."""
         try:
             jobs = _resume(self._recipes[position], answers)
             while not jobs:
@@ -165,16 +191,19 @@ class _Schedule:
             self._awaited[position] = len(jobs)
             if self._progress:
                 self._progress.jobs_known += len(jobs)
-            self._ready += [self._turn(position, place, job) for place, job in enumerate(jobs)]
-            self._ready.sort(key=lambda turn: turn.recipe)
+            self._ready += [self._task(position, index, job) for index, job in enumerate(jobs)]
+            self._ready.sort(key=lambda task: task.recipe)
 
-    def _turn(self, position: int, place: int, job: Job) -> _Turn:
-        if job.is_part and self._limit > 1 and self._runner.has_stored(job):
-            return _Turn(position, place, job, is_stored=True)
-        return _Turn(position, place, job, is_elsewhere=bool(self._runner.slots_elsewhere(job)))
+    def _task(self, position: int, index: int, job: Job) -> _Task:
+        if job.is_partition and self._limit > 1 and self._runner.has_stored(job):
+            return _Task(position, index, job, is_stored=True)
+        return _Task(position, index, job, is_elsewhere=bool(self._runner.slots_elsewhere(job)))
 
     def _await_earlier_failures(self) -> None:
-        """An earlier recipe often has the same fault, and which one is reported should not be a race."""
+        """Wait a little for the recipes before the one that failed.
+
+        They often have the same fault, and which of them is reported should not depend on a race.
+        """
         deadline = time.monotonic() + _SAME_FAULT_SECONDS
         while self._running and time.monotonic() < deadline:
             if all(position in self._outcomes for position in range(min(self._failures))):
@@ -182,6 +211,7 @@ class _Schedule:
             self._collect()
 
     def _stop_the_rest(self) -> None:
+        """End the jobs that are still running, and give back the jobserver's slots."""
         if self._running:
             self._runner.children.stop()
             deadline = time.monotonic() + _SAME_FAULT_SECONDS
@@ -192,11 +222,15 @@ class _Schedule:
         self._tokens.release_beyond(0)
 
 
-def _for_this_machine(turn: _Turn) -> _Turn:
-    return turn._replace(job=turn.job._replace(stays_here=True), is_elsewhere=False, is_stored=False)
+def _for_this_machine(task: _Task) -> _Task:
+    return task._replace(job=task.job._replace(stays_here=True), is_elsewhere=False, is_stored=False)
 
 
 def _resume(recipe: Recipe, answers: list[Outcome | Exception] | None) -> list[Job]:
+    """Continue a recipe with the results of its jobs, and return its next jobs.
+
+    The first failure is raised inside it.
+    """
     if answers is None:
         return next(recipe)
     outcomes = []

@@ -1,4 +1,8 @@
-"""ld.lld's ThinLTO cache. lld checksums nothing there, so we keep only files that a link of ours vouched for."""
+"""Manages the folders of ld.lld's ThinLTO cache.
+
+lld does not notice a damaged file there. So after each good link we record the files' hashes in a manifest, and before
+the next link we remove every file that does not match.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,10 @@ _UNKNOWN = ("", "")
 
 
 def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
-    """A cache folder with only sound files in it, and the options that name it; no options if unusable."""
+    """Return a checked cache folder for a target, and ld.lld's options for it.
+
+    There are no options if it is unusable.
+    """
     try:
         user = os.getuid() if hasattr(os, "getuid") else 0  # lld's files are private, even in a shared folder
         folder = os.path.join(cache.area(THINLTO), make_key("thinlto", [("target", target), ("user", str(user))])[:16])
@@ -33,6 +40,7 @@ def prepare(cache: Cache, target: str) -> tuple[str, list[str]]:
 
 
 def vouch(cache: Cache, folder: str) -> None:
+    """Record the files in the folder as sound, after a link that succeeded."""
     key = _manifest_key(folder)
     try:
         cache.remember(key, _survey(folder, cache.recall(key) or {}))
@@ -45,7 +53,10 @@ def _manifest_key(folder: str) -> str:
 
 
 def _survey(folder: str, known: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    """(identity, digest) of each entry, reading only those that changed since `known`."""
+    """Return the stat signature and the hash of each file in the folder.
+
+    Only files that differ from `known` are read.
+    """
     survey = {}
     for name in os.listdir(folder):
         if name.startswith("llvmcache-"):

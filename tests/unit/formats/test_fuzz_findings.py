@@ -29,9 +29,9 @@ def test_a_note_whose_key_is_no_text(project):
 @pytest.mark.parametrize("lost", [b".end_amdhsa_kernel", b".max_flat_workgroup_size"])
 def test_assembly_that_describes_half_a_kernel(project, lost):
     text = (project / hip(project, "a", CALLEE, "-fno-gpu-rdc", "--offload-device-only", "-S")).read_bytes()
-    demands = {"_Z6secondPi": amdgpu_assembly.Demands(amdgpu_assembly.Needs(1, 0, 1, 0), False, False)}
+    demands = {"_Z6secondPi": amdgpu_assembly.KernelResources(amdgpu_assembly.ResourceUsage(1, 0, 1, 0), False, False)}
     with pytest.raises(FormatError, match="does not describe all"):
-        amdgpu_assembly.with_demands(text.replace(lost, b".other"), demands)
+        amdgpu_assembly.with_kernel_resources(text.replace(lost, b".other"), demands)
 
 
 def test_a_rust_record_that_ends_within_a_parameter(project):

@@ -104,10 +104,12 @@ class ImageJobs:
         if not is_alone and (len(code) < len(self._code) or self._host_files):
             raise CannotDivide("it has machine code or PTX, which may call any function")
         division = yield from read_and_divide(code, link, is_alone=is_alone)
-        compiled = yield [self._part_job(part, division, is_alone=is_alone) for part in division.parts]
-        labels = [division.labels(part.own) for part in division.parts]
+        compiled = yield [self._part_job(partition, division, is_alone=is_alone) for partition in division.partitions]
+        labels = [division.labels(partition.own) for partition in division.partitions]
         ptx = [Extracted(f"{link.name}-part{at}.ptx", each.content, labels[at][0]) for at, each in enumerate(compiled)]
-        jobs = [self._ptxas_job(each)._replace(is_part=True, files=own) for each, own in zip(ptx, labels, strict=True)]
+        jobs = [
+            self._ptxas_job(each)._replace(is_partition=True, files=own) for each, own in zip(ptx, labels, strict=True)
+        ]
         ptx, jobs = ptx + self._ptx, jobs + list(map(self._ptxas_job, self._ptx))
         assembled = yield jobs
         (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, division.restored))]
@@ -115,17 +117,19 @@ class ImageJobs:
         report_parts(division, compiled, time.monotonic() - start, link)
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
 
-    def _part_job(self, part: Partition, division: Division, *, is_alone: bool) -> Job:
+    def _part_job(self, partition: Partition, division: Division, *, is_alone: bool) -> Job:
         from pylinkwrap.ir.graph import KERNEL
 
-        name, program = f"{self._link.name}-part{part.own[0]}", division.program
-        foreign = [each for each in part.foreign if program.winning(each).kind != KERNEL]
-        previews = ((file, frozenset(each for each in foreign if program.is_global(file, each))) for file in part.files)
+        name, program = f"{self._link.name}-part{partition.own[0]}", division.program
+        foreign = [each for each in partition.external if program.winning(each).kind != KERNEL]
+        previews = (
+            (file, frozenset(each for each in foreign if program.is_global(file, each))) for file in partition.files
+        )
         modules = [division.sources[file].bitcode(names) for file, names in previews]
-        keeping = [] if is_alone else self._keeping(set(part.defined), name)
+        keeping = [] if is_alone else self._keeping(set(partition.defined), name)
         job = self._lto_job(modules, ["--relocatable", *keeping])
         return job._replace(
-            output=f"{name}.lto.ptx", reads=(), side_files="", is_part=True, files=division.labels(part.own)
+            output=f"{name}.lto.ptx", reads=(), side_files="", is_partition=True, files=division.labels(partition.own)
         )
 
     def _program(self, name: str) -> Program:
