@@ -286,3 +286,13 @@ def test_objects_for_different_gpus(project, toolkit):
     assert list(kernels_by_arch(project, "app")) == ["sm_86"]
     other = toolkit.compile(project, "other", HELPER, *gencode("sm_75"), "-DSTEP=1")
     assert "Compile it for that too, or choose the GPUs" in project.fails(*toolkit.our_link(project, caller, other))
+
+
+@pytest.mark.parametrize("flags", ["-O3", "-O2 -Xcompiler=-ffunction-sections"])
+def test_an_optimised_device_link_is_current(project, toolkit, nvidia, objects, flags):
+    inputs = "vendor.o", "main.o", "helper.o"
+    project.run(toolkit.nvcc, f"-arch={nvidia.arch}", *flags.split(), "-dlink", *inputs, "-o", "all.o")
+    project.run("ld", "-r", *inputs, "all.o", "-o", "merged.o")
+    for line in ([*inputs, "all.o"], ["merged.o"]):
+        assert "device code of" not in link(project, toolkit, *line, "-Wl,--explain")
+        assert nvidia.output(project) == "22"

@@ -9,7 +9,7 @@ from pylinkwrap.formats.binary import ByteRange, ObjectId, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments.line import EXECUTABLE
 from pylinkwrap.host.inputs.collect import Inputs
-from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.nvcc.libraries import LinkedModule
 from pylinkwrap.producers.nvcc.objects import (
@@ -87,16 +87,28 @@ def earlier_links(inputs: Inputs, taken: set[ObjectId], libraries: list[LinkedMo
 
 
 def _registration_functions(host_object: HostObject) -> tuple[str, ...]:
-    """Return those that an object defines, in the order of their ids."""
+    """Return the registration functions that an object defines, in the order in which nvlink listed their ids."""
     reader = reader_of(host_object.id.byte_range.view())
-    if reader is None or reader.is_bitcode or not reader.may_name(AWAITED.encode()):
+    if not isinstance(reader, ElfFile) or not reader.may_name(AWAITED.encode()):
         return ()
-    defined = {symbol.name for symbol in symbols_of(reader) if symbol.defined and symbol.name.startswith(AWAITED)}
+
+    positions = {}
+    for symbol in reader.symbol_table():
+        if symbol.section and symbol.name.startswith(AWAITED):
+            positions[symbol.name] = (symbol.section, symbol.value)
 
     listed = []
     for section in reader.sections_named(ID_SECTION):
-        listed += [AWAITED + text.removeprefix("def ") for text in decode(section).split("\0")]
-    return tuple(name for name in dict.fromkeys([*listed, *sorted(defined)]) if name in defined)
+        for text in decode(section).split("\0"):
+            name = AWAITED + text.removeprefix("def ")
+            if text.startswith("def ") and name in positions:
+                listed.append(name)
+
+    # nvcc compiles a string and a function for each id. When GCC optimises, it emits the strings from the last to the
+    # first, and the functions still from the first to the last.
+    if listed and positions[listed[0]] > positions[listed[-1]]:
+        listed.reverse()
+    return tuple(dict.fromkeys([*listed, *sorted(positions)]))
 
 
 def _objects_of(
