@@ -134,3 +134,15 @@ def test_modules_with_the_same_object_each_run_their_own_kernels(project, nvidia
 
     link("app", "opener.o", *low, "-rdynamic")
     assert nvidia.output(project, "./app", "libplugin.so") == "10"
+
+
+@pytest.mark.parametrize(("low", "expected"), [("low.o", "10"), ("edited.o", "11")])
+def test_a_program_may_link_a_part_of_a_library_that_has_its_own_device_link(
+    project, toolkit, nvidia, link, low, expected
+):
+    """CMake does this for a shared library with a PUBLIC static library. The device links are current or stale."""
+    archive = project.archive("liblow.a", low)
+    link("libboth.so", "caller.o", "caller-link.o", archive)
+    main = toolkit.compile_for_the_host(project, "main", 'extern "C" int low(); int main() { printf("%d", low()); }')
+    link("app", main, "low-link.o", "-lboth", archive)
+    assert nvidia.output(project) == expected

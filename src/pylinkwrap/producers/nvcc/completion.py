@@ -238,8 +238,10 @@ class Completer:
     def _registration(self, linked: Linked, number: int, replaced: list[EarlierLink]) -> VendorLinkResult:
         staying = self._staying(replaced)
         defined_twice = {name for link in staying for name in link.defines}
-        # Under --wrap, lld would extract the member that defines the function.
-        in_archives = {name for link in replaced if link.host.lazy for name in link.defines}
+        # A library that had its own device link did not import these functions, and must not begin to: the link of a
+        # program would then reject a device link for only some of them. Also, under --wrap, lld would extract an
+        # archive member that defines them.
+        had_own_link = {name for link in replaced for name in link.defines}
         can_import = self._is_library and self._host_linker.keeps_wrapped_references_weak
 
         hosts = {name: each.host for each in linked.request.objects for name in each.host.registration_symbols}
@@ -260,7 +262,7 @@ class Completer:
             elif host_object and self._is_in_library(host_object):
                 caller = caller._replace(is_in_another_module=True)
             elif host_object and host_object.id in self._taken_places:
-                caller = caller._replace(can_import=can_import and name not in in_archives)
+                caller = caller._replace(can_import=can_import and name not in had_own_link)
             else:
                 caller = caller._replace(is_extra=name not in served, is_private=name in runtime_functions)
             callers.append(caller)
