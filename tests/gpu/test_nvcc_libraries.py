@@ -69,6 +69,7 @@ def test_the_projects_device_link_wins_over_those_of_its_libraries(project, nvid
 
     link("app", use, "main.o", "-Wl,--as-needed", "-lup", "-llow", "-lfinal")
     assert nvidia.output(project) == "10"
+    assert "never linked" not in project.attempt("pylinkwrap", "verify", "app").out
     link("app", use, "main.o", "-lup", "-llow")
     assert nvidia.output(project) == "0"  # each library works alone
 
@@ -146,3 +147,11 @@ def test_a_program_may_link_a_part_of_a_library_that_has_its_own_device_link(
     main = toolkit.compile_for_the_host(project, "main", 'extern "C" int low(); int main() { printf("%d", low()); }')
     link("app", main, "low-link.o", "-lboth", archive)
     assert nvidia.output(project) == expected
+
+
+def test_verify_accepts_a_program_whose_device_link_is_in_its_library(project, toolkit, nvidia, link):
+    runpath = f"-Wl,-rpath,{project.folder}:{toolkit.libraries}"
+    link("libfinal.so", "reader-link.o", runpath)
+    link("app", "main.o", "reader.o", "low.o", "-lfinal", runpath)
+    assert nvidia.output(project) == "10"
+    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.entries import SHARED_SECTION
+from pylinkwrap.host.inputs.index import open_elf
+from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.model.findings import ERROR, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import registration_symbols_among
@@ -41,10 +43,24 @@ def check_unit(unit: Unit) -> list[Finding]:
 
 
 def _lacks_device_link(unit: Unit) -> str:
-    awaited = registration_symbols_among(unit.imports)
-    problem = f"{unit.label} has relocatable device code that was never linked, so {''.join(awaited[:1])} is undefined"
+    """Return the problem if a file calls a registration function that neither it nor its libraries define."""
+    undefined = set(registration_symbols_among(unit.imports))
+    file = unit.host_code() if undefined else None
+    if file is not None:
+        # mold imports a symbol that --undefined names, even if no code refers to it.
+        names = file.strong_imports()
+        undefined &= {names.get(index) for _, _, index, _ in file.dynamic_relocations()}
+
+        for path in Loader([]).all_libraries_of(file, unit.origin.path).values():
+            library = open_elf(path) if path else None
+            if library is not None:
+                undefined -= library.defined_among(undefined)
+    if not undefined:
+        return ""
+
+    problem = f"{unit.label} has relocatable device code that was never linked, so {min(undefined)} is undefined"
     fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
-    return f"{problem}. {fix}" if awaited else ""
+    return f"{problem}. {fix}"
 
 
 def _shifted_entries(unit: Unit) -> str:
