@@ -78,6 +78,7 @@ def test_other_places_for_the_projects_device_link(project, toolkit, nvidia, lin
     link("liblow.so", "low.o")
     link("libup.so", "reader.o")
     link("libfinal.so", "reader-link.o", "-lup", "-llow")
+    assert "were not checked" not in project.attempt("pylinkwrap", "verify", "libfinal.so").out
     link("app", "opener.o")
     assert nvidia.output(project, "./app", "libfinal.so") == "10"
 

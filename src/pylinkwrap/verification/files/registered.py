@@ -46,6 +46,8 @@ def registered_kernels(kind: str, file: ElfFile | None) -> Registered:
     if file is None or (not file.is_relocatable and file.machine != "x86_64"):
         return Registered(kind, [], obstacle="we read only ELF objects, and ELF programs and libraries for x86-64")
     calls = strings_passed_to(function, file)
+    if calls is None and RUNTIMES[kind].register_function in file.strong_imports().values():
+        return Registered(kind, [])  # The runtime is shared, so a file that registered a kernel would import this too.
     if calls is None:
         return Registered(kind, [], obstacle=f"it has no symbol {function}, as when a static runtime was stripped")
     named = [(address, name) for address, name in calls if name]
