@@ -296,3 +296,9 @@ def test_an_optimised_device_link_is_current(project, toolkit, nvidia, objects, 
     for line in ([*inputs, "all.o"], ["merged.o"]):
         assert "device code of" not in link(project, toolkit, *line, "-Wl,--explain")
         assert nvidia.output(project) == "22"
+
+
+def test_lto_for_only_some_objects_prints_nothing(project, toolkit, nvidia, objects):
+    helper = toolkit.compile(project, "helper", HELPER, f"-arch={nvidia.arch}", "-dlto", "-DSTEP=10")
+    assert link(project, toolkit, "main.o", "vendor.o", helper) == ""
+    assert nvidia.output(project) == "22"

@@ -200,7 +200,7 @@ class Completer:
         diagnostics = self._link.diagnostics
         request = linked.request
         if request.name == "nvcc":  # about an earlier link's objects, `nvcc -dlink` has said the same
-            diagnostics.write("".join(dict.fromkeys(outcome.printed for outcome in linked.outcomes)))
+            diagnostics.write(linked.messages())
         if linked.remark:
             diagnostics.warn(linked.remark)
         if self._link.options.explain:

@@ -29,6 +29,7 @@ from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import cuda_library_folders, folder_for_lto
 
 _DEVICE_RUNTIME = "libcudadevrt.a"
+_PARTIAL_LTO_NOTE = "so doing partial LTO"
 _RUNTIME_SOURCE = "_cuda_device_runtime_"  # in the id of its object
 
 
@@ -45,6 +46,14 @@ class Linked(Record):
             name = f"{self.request.name}-{arch}.cubin"
             images.append(Image(parse_target(TRIPLE, arch), ("cuda",), outcome.content, OPAQUE, file_name=name))
         return images
+
+    def messages(self) -> str:
+        """Return what nvlink printed, without repeats.
+
+        Its note on each object without -dlto is left out, because it was we who asked for LTO.
+        """
+        printed = "".join(dict.fromkeys(outcome.printed for outcome in self.outcomes))
+        return "".join(line for line in printed.splitlines(keepends=True) if _PARTIAL_LTO_NOTE not in line)
 
 
 class DeviceLinker:
