@@ -302,3 +302,16 @@ def test_lto_for_only_some_objects_prints_nothing(project, toolkit, nvidia, obje
     helper = toolkit.compile(project, "helper", HELPER, f"-arch={nvidia.arch}", "-dlto", "-DSTEP=10")
     assert link(project, toolkit, "main.o", "vendor.o", helper) == ""
     assert nvidia.output(project) == "22"
+
+
+def test_gc_kernels_drops_static_kernels_in_namespaces(project, toolkit, nvidia):
+    source = """namespace outer::v1 {
+    static __global__ void unused() {} void never() { unused<<<1, 1>>>(); }
+    template <class T> static __global__ void generic(T *) {} void neither() { generic<int><<<1, 1>>>(0); }
+    static __global__ void used(int *p) { *p = 7; }
+    int run() { int *p = mapped<int>(1); used<<<1, 1>>>(p); finish(); return *p; } }
+    int main() { printf("%d", outer::v1::run()); }"""
+    compiled = toolkit.compile(project, "a", source, f"-arch={nvidia.arch}", "-Xcompiler=-ffunction-sections")
+    assert link(project, toolkit, compiled, "-Wl,--gc-kernels") == ""
+    (kernel,) = kernels_by_arch(project, "app")[nvidia.arch]
+    assert kernel.endswith("4usedEPi") and nvidia.output(project) == "7"

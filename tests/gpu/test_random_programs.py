@@ -21,7 +21,7 @@ USUAL_SEEDS = (
     *(30, 31),  # OpenMP on AMD's GPU
     *(5, 6, 7, 68, 82, 83, 97),  # HIP
     *(85, 86, 87),  # clang's CUDA
-    *(10, 11, 12, 13, 40),  # nvcc
+    *(10, 11, 12, 13, 40, 210),  # nvcc
     *(23, 55, 56),  # Two producers
 )
 

@@ -58,7 +58,9 @@ def _host_names(kernel: str) -> set[str]:
     names = {kernel, without_file_suffix(kernel)}
     plain = without_file_prefix(kernel)
     if plain != kernel:
-        names |= {plain, "_ZL" + plain.removeprefix("_Z")}
+        # On the host, a static function has an `L` before the length of its name: `_ZN2ns1kEv` is `_ZN2nsL1kEv` there.
+        names.add(plain)
+        names.update(f"{plain[:at]}L{plain[at:]}" for at, character in enumerate(plain) if character.isdigit())
     return names
 
 
