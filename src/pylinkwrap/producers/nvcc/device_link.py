@@ -8,6 +8,7 @@ from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import ToolchainError, Undefined
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import contains, encode
+from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.archives import objects_in
 from pylinkwrap.host.inputs.index import reader_of, symbols_of
@@ -23,7 +24,13 @@ from pylinkwrap.producers.nvcc.architectures import (
 )
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink
 from pylinkwrap.producers.nvcc.linking import NvlinkRequest, link_each_architecture
-from pylinkwrap.producers.nvcc.objects import AWAITED, Relocatable, awaited_by, code_of, read_relocatable
+from pylinkwrap.producers.nvcc.objects import (
+    FUNCTION_PREFIX,
+    Relocatable,
+    code_of,
+    read_relocatable,
+    undefined_registration_functions,
+)
 from pylinkwrap.producers.nvcc.unused_kernels import kept_kernels, lacks_a_wanted_kernel, may_drop_kernels
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import cuda_library_folders, folder_for_lto
@@ -33,12 +40,12 @@ _PARTIAL_LTO_NOTE = "so doing partial LTO"
 _RUNTIME_SOURCE = "_cuda_device_runtime_"  # in the id of its object
 
 
-class Linked(Record):
+class NvlinkResult(Record):
     """The result of a device link, with an outcome for each architecture of the request."""
 
     request: NvlinkRequest
     outcomes: list[Outcome]
-    remark: str = ""  # a warning, if it is less than was asked for
+    warning: str | None = None  # It says why the result is less than was asked for.
 
     def images(self) -> list[Image]:
         images = []
@@ -57,14 +64,18 @@ class Linked(Record):
 
 
 class DeviceLinker:
-    def __init__(self, links: list[EarlierLink], dead: frozenset[str], link: Link) -> None:
-        """`dead` are the kernels that --gc-kernels removes."""
+    """Runs nvlink for one output, whose earlier links are `links`. --gc-kernels has removed the `dead_kernels`."""
+
+    def __init__(self, links: list[EarlierLink], dead_kernels: frozenset[str], link: Link) -> None:
         self._links = links
-        self._dead = dead
+        self._dead_kernels = dead_kernels
         self._link = link
 
         # An object from `nvcc -dlink` launches no kernel, so it has no say in which kernels stay.
-        link_paths = {each.host.id.path for each in links if not each.host.id.archive and not each.is_merged}
+        link_paths = set()
+        for earlier in links:
+            if not earlier.host_object.id.archive and not earlier.is_merged:
+                link_paths.add(earlier.host_object.id.path)
         self.inputs = link.inputs._replace(files=[file for file in link.inputs.files if file.path not in link_paths])
 
         folders = cuda_library_folders(link.toolchain, link.options.cuda_path)
@@ -72,121 +83,127 @@ class DeviceLinker:
         paths += [os.path.join(folder, _DEVICE_RUNTIME) for folder in folders]
         self.device_runtime = tuple(filter(os.path.isfile, paths))[:1]
 
-    def read(self, hosts: list[HostObject] | tuple[HostObject, ...]) -> list[Relocatable]:
+    def read(self, host_objects: list[HostObject] | tuple[HostObject, ...]) -> list[Relocatable]:
         """Read the objects for nvlink, except the device runtime's, which nvlink takes from its archive if needed."""
         objects = []
-        for host_object in hosts:
+        for host_object in host_objects:
             if host_object.id.path in self.inputs.rdc_libraries:
-                own = tuple(name for name in host_object.registration_symbols if _RUNTIME_SOURCE not in name)
-                objects += [read_relocatable(host_object._replace(registration_symbols=own))] if own else []
+                functions = tuple(name for name in host_object.registration_symbols if _RUNTIME_SOURCE not in name)
+                if functions:
+                    objects.append(read_relocatable(host_object._replace(registration_symbols=functions)))
             elif host_object.registration_symbols and os.path.basename(host_object.id.archive) != _DEVICE_RUNTIME:
                 objects.append(read_relocatable(host_object))
         return objects
 
     def request_for(self, objects: list[Relocatable], archs: list[str]) -> NvlinkRequest:
-        return NvlinkRequest(objects, archs, self.device_runtime, (), self._keeps_all(objects))
+        """Return the request to link these objects with nvlink's default options."""
+        return NvlinkRequest(objects, archs, self.device_runtime, (), self._must_keep_all_kernels(objects))
 
-    def _keeps_all(self, objects: list[Relocatable]) -> bool:
+    def _must_keep_all_kernels(self, objects: list[Relocatable]) -> bool:
         """Tell whether code that nvlink does not see may launch kernels, as any code in a shared library may."""
-        return any(each.is_library for each in objects) or not may_drop_kernels(objects, self.inputs)
+        return any(relocatable.is_library for relocatable in objects) or not may_drop_kernels(objects, self.inputs)
 
-    def link_with_callees(self, request: NvlinkRequest, members: list[Relocatable], *, is_lenient: bool) -> Linked:
+    def link_with_callees(
+        self, request: NvlinkRequest, members: list[Relocatable], *, may_link_less: bool
+    ) -> NvlinkResult:
         """Link the request's objects, together with the archive `members` and the earlier links that they call into.
 
         An object's code goes into one image only, so to use the code of an earlier link we do all of that link again.
+        With `may_link_less`, a symbol that stays undefined may cost an architecture or an unused kernel.
         """
         objects = request.objects
         while True:
             objects = self._with_earlier_links(objects, functions_of(objects))
             archs = with_specific_variants(request.archs, objects, self._link.options)
-            attempt = request._replace(objects=objects, archs=archs, keeps_all=self._keeps_all(objects))
+            keeps_all_kernels = self._must_keep_all_kernels(objects)
+            attempt = request._replace(objects=objects, archs=archs, keeps_all_kernels=keeps_all_kernels)
             try:
                 linked = self.link(attempt)
             except Undefined as failure:
-                more = self._with_definers(objects, set(failure.symbols), members)
-                if len(more) == len(objects):
-                    if not is_lenient:
+                extended = self._with_definers(objects, set(failure.symbols), members)
+                if len(extended) == len(objects):
+                    if not may_link_less:
                         raise
-                    return self._in_spite_of(failure, attempt, members)
+                    return self._link_less(failure, attempt, members)
             else:
-                more = self._with_earlier_links(objects, set(self.runtime_functions(linked)))
-                if len(more) == len(objects):
+                extended = self._with_earlier_links(objects, set(self.runtime_functions(linked)))
+                if len(extended) == len(objects):
                     return linked
-            objects = more
+            objects = extended
 
     def _with_earlier_links(self, objects: list[Relocatable], functions: set[str]) -> list[Relocatable]:
         """Add all objects of the earlier links that define any of these registration functions."""
         objects = list(objects)
-        for link in self._links:
-            if functions.intersection(link.defines):
-                known = functions_of(objects)
-                objects += self.read(
-                    [host_object for host_object in link.served if known.isdisjoint(host_object.registration_symbols)]
-                )
+        for earlier in self._links:
+            if functions.isdisjoint(earlier.defines):
+                continue
+            known = functions_of(objects)
+            for host_object in earlier.served:
+                if known.isdisjoint(host_object.registration_symbols):
+                    objects += self.read([host_object])
         return objects
 
     def _with_definers(
-        self, objects: list[Relocatable], names: set[str], members: list[Relocatable]
+        self, objects: list[Relocatable], undefined: set[str], members: list[Relocatable]
     ) -> list[Relocatable]:
         """Add the archive members and the objects of earlier links that define these device symbols."""
+        candidates = [member.host_object for member in members]
+        for earlier in self._links:
+            candidates += earlier.served
+
         objects = list(objects)
         known = functions_of(objects)
-        hosts = [member.host for member in members] + [
-            host_object for link in self._links for host_object in link.served
-        ]
-        for host_object in hosts:
-            if (
-                names
-                and known.isdisjoint(host_object.registration_symbols)
-                and (defined := names & _defined_by(host_object))
-            ):
+        for host_object in candidates:
+            if not undefined:
+                break
+            if known.intersection(host_object.registration_symbols):
+                continue
+            if defined := undefined & _defined_by(host_object):
                 objects += self.read([host_object])
-                names = names - defined
+                undefined = undefined - defined
         return objects
 
-    def _in_spite_of(self, failure: Undefined, request: NvlinkRequest, members: list[Relocatable]) -> Linked:
+    def _link_less(self, failure: Undefined, request: NvlinkRequest, members: list[Relocatable]) -> NvlinkResult:
         """Try to link less. The undefined function may exist for other architectures, or be in an unused kernel."""
         archs = without_unlinkable_variants(request.archs, request.objects)
         if archs != request.archs:
-            return self.link_with_callees(request._replace(archs=archs), members, is_lenient=True)
+            return self.link_with_callees(request._replace(archs=archs), members, may_link_less=True)
 
-        lacking = [(each, arch) for each in request.objects for arch in request.archs if not can_serve(each, arch)]
-        if lacking:
-            problem = f"{lacking[0][0].label} has no code for {lacking[0][1]}"
+        if problem := _describe_missing_code(request):
             if archs := raised_to_fit(request.archs, request.objects):
-                linked = self.link_with_callees(request._replace(archs=archs), members, is_lenient=True)
-                return linked._replace(remark=f"{problem}, so the device code is linked only for {', '.join(archs)}")
+                linked = self.link_with_callees(request._replace(archs=archs), members, may_link_less=True)
+                return linked._replace(warning=f"{problem}, so the device code is linked only for {', '.join(archs)}")
             failure.add_explanation(f"{problem}. Compile it for that too, or choose the GPUs with --device-arch=")
-        if not request.keeps_all:
+        if not request.keeps_all_kernels:
             raise failure
 
-        linked = self.link(request._replace(keeps_all=False))
+        linked = self.link(request._replace(keeps_all_kernels=False))
         images = [(image.target, image.content) for image in linked.images()]
         if lacks_a_wanted_kernel(images, request.objects, self.inputs):
             raise failure
         return linked
 
-    def link(self, request: NvlinkRequest) -> Linked:
+    def link(self, request: NvlinkRequest) -> NvlinkResult:
         """Run nvlink on exactly the request's objects, with LTO if they have NVIDIA's IR."""
         link = self._link
         if not request.is_replay:
-            request = request._replace(kept=kept_kernels(request, self._dead))
-        with_ir = [each for each in request.objects if each.archs(fatbin.LTO_IR)]
-        can_do_without = all(each.archs(fatbin.CUBIN, fatbin.PTX) for each in with_ir)
+            request = request._replace(kept=kept_kernels(request, self._dead_kernels))
+        with_ir = [relocatable for relocatable in request.objects if relocatable.archs(fatbin.LTO_IR)]
+        can_do_without = all(relocatable.archs(fatbin.CUBIN, fatbin.PTX) for relocatable in with_ir)
         if not with_ir or (can_do_without and not request.uses_ir):
-            return Linked(request, link_each_architecture(request, link))
+            return NvlinkResult(request, link_each_architecture(request, link))
 
         if lto := folder_for_lto(link.runner, link.toolchain, link.options.cuda_path):
             request = request._replace(lto=lto)
-            return Linked(request, link_each_architecture(request, link))
+            return NvlinkResult(request, link_each_architecture(request, link))
 
         problem = f"{with_ir[0].label} was compiled with -dlto, but NVIDIA's libnvvm or libdevice was not found"
         fix = "Install them (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
         if not can_do_without:
             raise ToolchainError(f"{problem}. {fix}")
-        return Linked(request, link_each_architecture(request, link), f"{problem}, so there is no LTO. {fix}")
+        return NvlinkResult(request, link_each_architecture(request, link), f"{problem}, so there is no LTO. {fix}")
 
-    def runtime_functions(self, linked: Linked) -> list[str]:
+    def runtime_functions(self, linked: NvlinkResult) -> list[str]:
         """Return the registration functions of the device runtime, if an image has its code.
 
         The runtime's static symbols contain its id.
@@ -196,25 +213,42 @@ class DeviceLinker:
         path = self.device_runtime[0]
 
         def read() -> list[str]:
-            readers = filter(None, (reader_of(view) for _, view in objects_in(path)))
-            return [name for reader in readers for name in awaited_by(reader)]
+            functions: list[str] = []
+            for _, view in objects_in(path):
+                if reader := reader_of(view):
+                    functions += undefined_registration_functions(reader)
+            return functions
 
-        names = self._link.cache.memo_of_file("awaited functions", path, read)
-        views = [outcome.content.view() for outcome in linked.outcomes]
-        return [name for name in names if any(contains(view, encode(name.removeprefix(AWAITED))) for view in views)]
+        used = []
+        for name in self._link.cache.memo_of_file("awaited functions", path, read):
+            module_id = encode(name.removeprefix(FUNCTION_PREFIX))
+            if any(contains(outcome.content.view(), module_id) for outcome in linked.outcomes):
+                used.append(name)
+        return used
 
 
 def functions_of(objects: list[Relocatable]) -> set[str]:
     """Return the registration functions that the objects call."""
-    return {name for relocatable in objects for name in relocatable.host.registration_symbols}
+    functions: set[str] = set()
+    for relocatable in objects:
+        functions.update(relocatable.host_object.registration_symbols)
+    return functions
+
+
+def _describe_missing_code(request: NvlinkRequest) -> str | None:
+    """Name the first object that has no code for one of the request's architectures, if there is one."""
+    for relocatable in request.objects:
+        for arch in request.archs:
+            if not can_serve(relocatable, arch):
+                return f"{relocatable.label} has no code for {arch}"
+    return None
 
 
 def _defined_by(host_object: HostObject) -> set[str]:
-    """Return the device symbols that an object defines for any architecture.
-
-    We cannot read NVIDIA's IR, but the host half has a dummy for each device function.
-    """
-    symbols = [symbol for device_object in code_of(host_object) for symbol in device_object.symbols()]
-    return {
-        symbol.name for symbol in symbols or symbols_of(reader_of(host_object.id.byte_range.view())) if symbol.defined
-    }
+    """Return the device symbols that an object defines for any architecture."""
+    symbols: list[Symbol] = []
+    for device_object in code_of(host_object):
+        symbols += device_object.symbols()
+    if not symbols:  # We cannot read NVIDIA's IR, but the host half has a dummy for each device function.
+        symbols += symbols_of(reader_of(host_object.id.byte_range.view()))
+    return {symbol.name for symbol in symbols if symbol.defined}

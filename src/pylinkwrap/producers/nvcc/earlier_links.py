@@ -1,4 +1,4 @@
-"""The objects that `nvcc -dlink` has made: which objects each was made from, and how."""
+"""Reads the objects that `nvcc -dlink` has made, to learn which objects each was made from, and how."""
 
 from __future__ import annotations
 
@@ -13,19 +13,20 @@ from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.nvcc.libraries import LinkedModule
 from pylinkwrap.producers.nvcc.objects import (
-    AWAITED,
+    FUNCTION_PREFIX,
     ID_SECTION,
     LINKED_SECTION,
+    EntrySummary,
     code_of,
-    offers_of,
+    entries_of,
     source_file_of,
     wrapper_for,
 )
 from pylinkwrap.record import Record
 
 # The options of nvlink that change the image.
-_FLAGS = ("-g", "-use-host-info", "-ignore-host-info", "-keep-system-libraries", "-preserve-relocs",
-          "-suppress-debug-info", "-device-stack-protector")  # fmt: skip
+_NVLINK_FLAGS = ("-g", "-use-host-info", "-ignore-host-info", "-keep-system-libraries", "-preserve-relocs",
+                 "-suppress-debug-info", "-device-stack-protector")  # fmt: skip
 _WITH_VALUE = ("-kernels-used", "-variables-used", "-Xnvvm", "-Ofc", "-split-compile", "-split-compile-extended")
 _SET_BY_NVLINK = {"-arch": 2, "-m": 2, "-c": 1}  # among the options of ptxas, each with its number of words
 
@@ -33,36 +34,47 @@ _SET_BY_NVLINK = {"-arch": 2, "-m": 2, "-c": 1}  # among the options of ptxas, e
 class EarlierLink(Record):
     """An object from `nvcc -dlink`."""
 
-    host: HostObject
+    host_object: HostObject
     defines: tuple[str, ...]  # the registration functions, in the order in which nvlink read their objects
     served: tuple[HostObject, ...]  # those of its objects that we found; a shared library may stand for several
 
     @property
     def is_merged(self) -> bool:
         """Tell whether `ld -r` has merged the link with some of its objects."""
-        return any(host_object.id == self.host.id for host_object in self.served)
+        return any(host_object.id == self.host_object.id for host_object in self.served)
 
     def archs(self) -> list[str]:
-        return [offer.arch for offer in offers_of(self.host, LINKED_SECTION) if offer.kind == fatbin.CUBIN]
+        """Return the architectures for which the link has an image."""
+        return [entry.arch for entry in entries_of(self.host_object, LINKED_SECTION) if entry.kind == fatbin.CUBIN]
 
     def images(self) -> list[ByteRange]:
         """Return the cubin for each of `archs`."""
-        contents = [code.content for code in code_of(self.host, LINKED_SECTION)]
+        contents = [code.content for code in code_of(self.host_object, LINKED_SECTION)]
         return [content for content in contents if identify.is_elf(content.view())]
+
+    def relocatable_entries(self) -> list[EntrySummary]:
+        """Return the entries of the fat binaries of all objects that the link serves."""
+        entries: list[EntrySummary] = []
+        for host_object in self.served:
+            entries += entries_of(host_object, fatbin.RELOCATABLE_SECTION)
+        return entries
 
     def missing(self) -> set[str]:
         """Return the registration functions whose objects we did not find."""
-        return set(self.defines).difference(*(host_object.registration_symbols for host_object in self.served))
+        missing = set(self.defines)
+        for host_object in self.served:
+            missing.difference_update(host_object.registration_symbols)
+        return missing
 
 
-def earlier_links(inputs: Inputs, taken: set[ObjectId], libraries: list[LinkedModule]) -> list[EarlierLink]:
-    """Find the objects from `nvcc -dlink` among the inputs, whether or not the host link takes them."""
+def earlier_links(inputs: Inputs, extracted: set[ObjectId], libraries: list[LinkedModule]) -> list[EarlierLink]:
+    """Find the objects from `nvcc -dlink` among the inputs, whether or not the host link extracts them."""
     nvcc_objects = [host_object for host_object in inputs.objects if "nvcc" in host_object.producers]
 
-    # If several inputs have the same object, the host link uses the one that it takes, or else a shared library's.
+    # If several inputs have the same object, the host link uses the one it extracts, or else a shared library's.
     owners: dict[str, HostObject | LinkedModule] = {}
     for host_object in nvcc_objects:
-        if host_object.id in taken:
+        if host_object.id in extracted:
             for name in host_object.registration_symbols:
                 owners.setdefault(name, host_object)
     for library in libraries:
@@ -74,33 +86,36 @@ def earlier_links(inputs: Inputs, taken: set[ObjectId], libraries: list[LinkedMo
 
     links = []
     for host_object in nvcc_objects:
-        defines = () if host_object.registration_symbols else _registration_functions(host_object)
+        if host_object.registration_symbols:
+            continue
+        defines = _registration_functions(host_object)
         if not defines:
             continue
+
+        # `ld -r` may have merged the link with some of its objects. It then defines their wrappers too.
         wrappers = ElfFile(host_object.id.byte_range.view()).defined_among(set(map(wrapper_for, defines)))
-        merged = host_object._replace(
-            registration_symbols=tuple(name for name in defines if wrapper_for(name) in wrappers)
-        )
-        own = dict.fromkeys(merged.registration_symbols, merged)
-        links.append(EarlierLink(host_object, defines, _objects_of(defines, owners | own, host_object.machine)))
+        merged_functions = tuple(name for name in defines if wrapper_for(name) in wrappers)
+        merged = host_object._replace(registration_symbols=merged_functions)
+        served = _objects_of(defines, owners | dict.fromkeys(merged_functions, merged), host_object.machine)
+        links.append(EarlierLink(host_object, defines, served))
     return links
 
 
 def _registration_functions(host_object: HostObject) -> tuple[str, ...]:
     """Return the registration functions that an object defines, in the order in which nvlink listed their ids."""
     reader = reader_of(host_object.id.byte_range.view())
-    if not isinstance(reader, ElfFile) or not reader.may_name(AWAITED.encode()):
+    if not isinstance(reader, ElfFile) or not reader.may_name(FUNCTION_PREFIX.encode()):
         return ()
 
     positions = {}
     for symbol in reader.symbol_table():
-        if symbol.section and symbol.name.startswith(AWAITED):
+        if symbol.section and symbol.name.startswith(FUNCTION_PREFIX):
             positions[symbol.name] = (symbol.section, symbol.value)
 
     listed = []
     for section in reader.sections_named(ID_SECTION):
         for text in decode(section).split("\0"):
-            name = AWAITED + text.removeprefix("def ")
+            name = FUNCTION_PREFIX + text.removeprefix("def ")
             if text.startswith("def ") and name in positions:
                 listed.append(name)
 
@@ -134,9 +149,10 @@ def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs)
     """
     missing = link.missing()
     if inputs.command.output_kind != EXECUTABLE:  # a library may leave an object to the program
-        edited = {source_file_of(name) for host_object in unlinked for name in host_object.registration_symbols} - {
-            None
-        }
+        edited: set[str | None] = set()
+        for host_object in unlinked:
+            edited.update(map(source_file_of, host_object.registration_symbols))
+        edited.discard(None)
         missing = {name for name in missing if source_file_of(name) in edited}
     wrappers = set(map(wrapper_for, missing))
     return bool(wrappers - inputs.symbols.defined(wrappers))
@@ -144,7 +160,7 @@ def lacks_objects(link: EarlierLink, unlinked: list[HostObject], inputs: Inputs)
 
 def is_part_of_a_package(link: EarlierLink, inputs: Inputs) -> bool:
     """Tell whether a package manager has installed the link and all its objects as one file."""
-    path = link.host.id.path
+    path = link.host_object.id.path
     return all(host_object.id.path == path for host_object in link.served) and inputs.is_installed(path)
 
 
@@ -164,15 +180,14 @@ def settings_of(link: EarlierLink) -> LinkSettings:
     tools = cubin.tool_options(image)
     nvlink = tools.get("nvlink", [])
 
-    options = [word for word in nvlink if word in _FLAGS]
+    options = [word for word in nvlink if word in _NVLINK_FLAGS]
     for word, value in zip(nvlink, nvlink[1:], strict=False):
         if word in _WITH_VALUE:
             options.append(f"{word}={value}")
 
     # If all code went through LTO, the image is the output of ptxas, and has no note from nvlink.
-    offers = (offer for host_object in link.served for offer in offers_of(host_object, fatbin.RELOCATABLE_SECTION))
     uses_ir = not nvlink or "-dlto" in nvlink or "-lto" in nvlink
-    if uses_ir and any(offer.kind == fatbin.LTO_IR for offer in offers):
+    if uses_ir and any(entry.kind == fatbin.LTO_IR for entry in link.relocatable_entries()):
         options += _lto_options(tools.get("ptxas"), image)
     return LinkSettings(tuple(options), uses_ir)
 

@@ -1,4 +1,4 @@
-"""Shared libraries whose device link is in another module.
+"""Handles shared libraries whose device link is in another module.
 
 Some projects leave nvcc's relocatable objects unlinked in their libraries, and put one object from `nvcc -dlink` into
 a last library or into the program. That module defines the registration functions and imports the fat binary wrappers.
@@ -10,12 +10,11 @@ imports its registration functions weakly, and `registration.c` prefers the proj
 from __future__ import annotations
 
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader
-from pylinkwrap.producers.nvcc.objects import AWAITED, WRAPPER
+from pylinkwrap.producers.nvcc.objects import FUNCTION_PREFIX, WRAPPER_PREFIX, names_with_prefix
 from pylinkwrap.record import Record
 
 
@@ -30,6 +29,7 @@ class LinkedModule(Record):
 
 
 def read_module(path: str) -> LinkedModule:
+    """Read the registration functions of a program or library. A damaged file counts as having none."""
     file = open_elf(path)
     if file is None or not file.mentions(b"fatbin"):
         return LinkedModule(path)
@@ -37,30 +37,31 @@ def read_module(path: str) -> LinkedModule:
 
 
 def _read_module(path: str, file: ElfFile) -> LinkedModule:
-    functions = _dynamic_names(file, AWAITED)
+    functions = _dynamic_names(file, FUNCTION_PREFIX)
     defined = file.defined_among(functions)
-    wrappers = _dynamic_names(file, WRAPPER)
-    own_wrappers = file.defined_among(wrappers)
-    if defined and own_wrappers and file.sections_named(".interp"):
-        own_wrappers -= file.copied_symbols()
+    wrappers = _dynamic_names(file, WRAPPER_PREFIX)
+    defined_wrappers = file.defined_among(wrappers)
+    if defined and defined_wrappers and file.sections_named(".interp"):
+        defined_wrappers -= file.copied_symbols()
 
-    own_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in own_wrappers}
-    other_objects = {AWAITED + wrapper.removeprefix(WRAPPER) for wrapper in wrappers - own_wrappers}
+    local_objects = {FUNCTION_PREFIX + wrapper.removeprefix(WRAPPER_PREFIX) for wrapper in defined_wrappers}
+    foreign_objects = {
+        FUNCTION_PREFIX + wrapper.removeprefix(WRAPPER_PREFIX) for wrapper in wrappers - defined_wrappers
+    }
     return LinkedModule(
         path,
         imported=frozenset(functions - defined),
-        unlinked=frozenset(own_objects - defined),
-        linked_for_others=frozenset(other_objects & defined),
-        hidden_from_others=frozenset(other_objects - defined),
+        unlinked=frozenset(local_objects - defined),
+        linked_for_others=frozenset(foreign_objects & defined),
+        hidden_from_others=frozenset(foreign_objects - defined),
     )
 
 
 def _dynamic_names(file: ElfFile, prefix: str) -> set[str]:
     """Find the dynamic symbols with a prefix. A library may have very many others, so only the strings are searched."""
-    names = set()
+    names: set[str] = set()
     for table in file.sections_named(".dynstr"):
-        for rest in bytes(table).split(prefix.encode())[1:]:
-            names.add(prefix + decode(rest.partition(b"\0")[0]))
+        names.update(names_with_prefix(table, prefix))
     return names
 
 
@@ -103,15 +104,19 @@ def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
     if not any(read_module(path).imported for path in inputs.rdc_libraries):
         return []
 
-    loader = Loader(
-        [file.path for file in inputs.files if file.file_type == identify.SHARED], inputs.command.link_paths
-    )
+    linked_libraries = [file.path for file in inputs.files if file.file_type == identify.SHARED]
+    loader = Loader(linked_libraries, inputs.command.link_paths)
     paths = list(loader.all_libraries_of(program, inputs.output).values())
     if not all(paths):
         return []  # a library that we cannot find may have the device link
     modules = [read_module(path) for path in (inputs.output, *paths)]
-    linked = {name for module in modules for name in module.linked_for_others}
-    hiding = {name: path for path in inputs.fat_libraries for name in read_module(path).hidden_from_others}
+
+    linked: set[str] = set()
+    for module in modules:
+        linked |= module.linked_for_others
+    hiding: dict[str, str] = {}  # For each function that is not exported, the library that has it.
+    for path in inputs.fat_libraries:
+        hiding |= dict.fromkeys(read_module(path).hidden_from_others, path)
 
     errors = []
     for module in modules:
@@ -119,7 +124,7 @@ def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
         if hidden := missing & hiding.keys():
             errors.append(
                 f"{hiding[min(hidden)]} has the device link for {module.path}, but does not export {min(hidden)}."
-                f" Export {AWAITED}* in its version script"
+                f" Export {FUNCTION_PREFIX}* in its version script"
             )
         elif missing and module.imported & linked:
             errors.append(
@@ -143,7 +148,9 @@ def advice_on_libraries(inputs: Inputs) -> list[str]:
 
 def _strong_imports(path: str) -> set[str]:
     file = open_elf(path)
-    return unless_damaged(lambda: set(file.strong_imports().values()), set[str]()) if file else set()
+    if file is None:
+        return set()
+    return unless_damaged(lambda: set(file.strong_imports().values()), set[str]())
 
 
 def _never_linked(path: str, name: str) -> str:

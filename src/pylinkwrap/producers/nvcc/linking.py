@@ -1,4 +1,4 @@
-"""NVIDIA's linker over nvcc's objects, once for each architecture."""
+"""Runs nvlink over nvcc's objects, once for each architecture."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Outp
 from pylinkwrap.jobs.schedule import run_recipes
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.nvcc.architectures import can_serve, has_only_specific_code, is_too_specific
-from pylinkwrap.producers.nvcc.objects import AWAITED, ID_SECTION, Relocatable, UnlinkedBinary
+from pylinkwrap.producers.nvcc.objects import FUNCTION_PREFIX, ID_SECTION, Relocatable, UnlinkedBinary
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 from pylinkwrap.toolchain.cuda import find_cuda_tool
@@ -27,19 +27,22 @@ _CPUS = {"x86_64": "X86_64", "aarch64": "AARCH64"}
 
 
 class NvlinkRequest(Record):
+    """Everything that decides how nvlink is run for one fat binary of the output."""
+
     objects: list[Relocatable]
     archs: list[str]
-    device_runtime: tuple[str, ...]  # libcudadevrt, if it is installed; nvlink leaves it out unless it is used
-    lto: tuple[str, ...]  # the folder for -nvvmpath= and the files behind it; empty for a link without LTO
-    keeps_all: bool  # or else only the kernels that the host code of these objects uses
-    kept: frozenset[str] | None = None  # if we choose the kernels instead
-    name: str = "nvcc"  # begins the names of its files, which must differ from those of the link's other images
-    options: tuple[str, ...] = ()  # nvlink's, as an earlier `nvcc -dlink` had them
-    uses_ir: bool = True  # LTO is wanted for the objects that have NVIDIA's IR
-    is_replay: bool = False  # nvlink gets all entries of the fat binaries, as it did from `nvcc -dlink`
+    device_runtime: tuple[str, ...]  # libcudadevrt, if it is installed. nvlink leaves it out unless it is used.
+    lto: tuple[str, ...]  # The folder for -nvvmpath=, and then the files that LTO reads. Empty for a link without LTO.
+    keeps_all_kernels: bool  # Otherwise nvlink keeps only the kernels that the host code of these objects uses.
+    kept: frozenset[str] | None = None  # The kernels to keep, if --gc-kernels chooses them instead.
+    name: str = "nvcc"  # This begins the names of the files, which must differ from those of the link's other images.
+    options: tuple[str, ...] = ()  # nvlink's options, as an earlier `nvcc -dlink` had them.
+    uses_ir: bool = True  # LTO is wanted for the objects that have NVIDIA's IR.
+    is_replay: bool = False  # nvlink gets all entries of the fat binaries, as it did from `nvcc -dlink`.
 
 
 def link_each_architecture(request: NvlinkRequest, link: Link) -> list[Outcome]:
+    """Run nvlink for each architecture of the request, in parallel, and return the outcomes in that order."""
     recipes = [just(_job(request, arch, link)) for arch in request.archs]
     outcomes = run_recipes(recipes, link.runner, link.options.job_limit)
     for arch, outcome in zip(request.archs, outcomes, strict=True):
@@ -52,57 +55,61 @@ def _nvlink(link: Link) -> str:
 
 
 def _job(request: NvlinkRequest, arch: str, link: Link) -> Job:
+    """Return the job that runs nvlink for one architecture."""
     nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), link.options.device_linker))
-    users = [*request.options, *nvidia.for_nvlink]  # the line's other device options are for clang's objects
-    arguments: list[Argument] = ["-m64", f"--arch={arch}", *users]
-    arguments += [f"-cpu-arch={cpu}" for machine, cpu in _CPUS.items() if machine == request.objects[0].host.machine]
-    if any(offer.is_debug for each in request.objects for offer in each.offers):
+    user_options = [*request.options, *nvidia.for_nvlink]  # The other device options are for clang's objects.
+    arguments: list[Argument] = ["-m64", f"--arch={arch}", *user_options]
+    if cpu := _CPUS.get(request.objects[0].host_object.machine):
+        arguments.append(f"-cpu-arch={cpu}")
+    if any(relocatable.has_debug_code for relocatable in request.objects):
         arguments.append("-g")
     if request.lto:
         arguments += ["-dlto", Located("-nvvmpath=" + request.lto[0])]
     if request.kept is not None:
         arguments += used_kernels(set(request.kept))
-    elif request.keeps_all and not any("host-info" in word for word in users):
+    elif request.keeps_all_kernels and not any("host-info" in word for word in user_options):
         arguments.append("-ignore-host-info")
     for number, relocatable in enumerate(request.objects):
-        arguments += _files(relocatable, f"{request.name}-{number}", arch, is_replay=request.is_replay)
+        arguments += _input_files(relocatable, f"{request.name}-{number}", arch, is_replay=request.is_replay)
     return Job(
         Program(_nvlink(link)),
         [*arguments, *map(Located, request.device_runtime), "-o", Output()],
         f"{request.name}-{arch}.cubin",
         f"the device link of nvcc's objects for {arch}",
         reads=(*request.device_runtime, *request.lto[1:]),
-        cacheable=are_understood(users),
+        cacheable=are_understood(user_options),
         response_option=("--options-file",),
         may_fail=True,
     )
 
 
-def _files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -> list[Extracted]:
+def _input_files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -> list[Extracted]:
     """Return an object for each of the fat binaries that nvlink has to read.
 
     nvlink cannot be given the user's files, because it reads only the first fat binary of an object, and no shared
     library. Without the host code, an edit of that code also leaves the job's key unchanged.
     """
     files = []
-    uses = [(section, digest(content)) for section, content in relocatable.host_uses.items()]
+    host_uses = [(section, digest(content)) for section, content in relocatable.host_uses.items()]
     for number, binary in enumerate(relocatable.binaries):
-        if not is_replay and has_only_specific_code(binary.offers, arch):
+        if not is_replay and has_only_specific_code(binary.entries, arch):
             continue
 
         # Given sm_90 or sm_100, nvlink may take the entries for sm_90a or sm_100f.
         stem = f"{name}-{number}"
-        if not is_replay and any(is_too_specific(offer.arch, offer.kind, arch) for offer in binary.offers):
+        if not is_replay and any(is_too_specific(entry.arch, entry.kind, arch) for entry in binary.entries):
             stem += f"-{arch}"
             binary = binary._replace(content=_without_specific_entries(binary.content, arch))
 
-        inputs = "object for nvlink", binary.function, digest(binary.content), uses
+        key = ("object for nvlink", binary.function, digest(binary.content), host_uses)
         make = partial(_object_for_nvlink, binary, relocatable)
-        files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, inputs, make))
+        files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, key, make))
     return files
 
 
 def _without_specific_entries(fat_binary: ByteRange, arch: str) -> ByteRange:
+    """Return a fat binary without the `a` and `f` entries that do not belong in an image for `arch`."""
+
     def is_wanted(entry: fatbin.FatEntry) -> bool:
         return not is_too_specific(entry.arch, entry.kind, arch)
 
@@ -113,7 +120,7 @@ def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> Byte
     """Write an object that has only the sections which nvlink reads."""
     contents = {
         fatbin.RELOCATABLE_SECTION: binary.content,
-        ID_SECTION: ByteRange.of_bytes(encode(binary.function.removeprefix(AWAITED)) + b"\0"),
+        ID_SECTION: ByteRange.of_bytes(encode(binary.function.removeprefix(FUNCTION_PREFIX)) + b"\0"),
         ".nvFatBinSegment": ByteRange.of_bytes(bytes(WRAPPER_SIZE)),  # nvlink ignores an object without this section
         **relocatable.host_uses,
     }
@@ -121,16 +128,21 @@ def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> Byte
     for name, content in contents.items():
         sections.append(DataSection(name))
         sections[-1].add_ranges([content])
-    parts = write_elf(relocatable.host.machine, sections)
+    parts = write_elf(relocatable.host_object.machine, sections)
     return ByteRange.of_bytes(b"".join(part.view() for part in parts))
 
 
 def _refuse_overlooked_code(request: NvlinkRequest, arch: str, outcome: Outcome, link: Link) -> None:
-    """An older nvlink only warns where it does not know the form in which a newer nvcc has stored the code."""
-    for each in request.objects if outcome.printed else ():
-        is_overlooked = f"('{arch}') not found in '{each.label}'" in outcome.printed
-        if is_overlooked and arch in each.archs(fatbin.CUBIN) and can_serve(each, arch):
+    """Raise an error if nvlink has found no code in an object that has some for this architecture.
+
+    An older nvlink only warns where it does not know the form in which a newer nvcc has stored the code.
+    """
+    if not outcome.printed:
+        return
+    for relocatable in request.objects:
+        is_overlooked = f"('{arch}') not found in '{relocatable.label}'" in outcome.printed
+        if is_overlooked and arch in relocatable.archs(fatbin.CUBIN) and can_serve(relocatable, arch):
             raise ToolchainError(
-                f"{each.label} has code for {arch}, but {_nvlink(link)} cannot read it. Name the CUDA installation"
-                " that compiled it with --cuda-path="
+                f"{relocatable.label} has code for {arch}, but {_nvlink(link)} cannot read it. Name the CUDA"
+                " installation that compiled it with --cuda-path="
             )

@@ -12,6 +12,8 @@ link defines. The device link refers back to __fatbinwrapID, a wrapper that poin
 
 from __future__ import annotations
 
+from itertools import chain
+
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats import elf, fatbin
@@ -25,13 +27,15 @@ from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 
-AWAITED, WRAPPER = "__cudaRegisterLinkedBinary", "__fatbinwrap"
-LINKED_SECTION, ID_SECTION = ".nv_fatbin", "__nv_module_id"
-_USES = b".nvHR"
+FUNCTION_PREFIX = "__cudaRegisterLinkedBinary"
+WRAPPER_PREFIX = "__fatbinwrap"
+LINKED_SECTION = ".nv_fatbin"
+ID_SECTION = "__nv_module_id"
+_HOST_USES_PREFIX = b".nvHR"
 _POINTER_IN_WRAPPER = 8  # the offset of the pointer to the fat binary
 
 
-class Offer(Record):
+class EntrySummary(Record):
     """One entry of a fat binary, without its code."""
 
     kind: int
@@ -45,34 +49,39 @@ class UnlinkedBinary(Record):
 
     function: str  # the registration function of its object
     content: ByteRange
-    offers: tuple[Offer, ...]
+    entries: tuple[EntrySummary, ...]
 
 
 class Relocatable(Record):
     """An object that needs a device link, or several such objects inside a shared library."""
 
-    host: HostObject
+    host_object: HostObject
     binaries: tuple[UnlinkedBinary, ...]
     host_uses: dict[str, ByteRange]  # the .nvHR* sections, by name
     is_library: bool
 
     @property
     def label(self) -> str:
-        return self.host.label
+        return self.host_object.label
 
     @property
-    def offers(self) -> tuple[Offer, ...]:
-        return tuple(offer for binary in self.binaries for offer in binary.offers)
+    def entries(self) -> tuple[EntrySummary, ...]:
+        return tuple(chain.from_iterable(binary.entries for binary in self.binaries))
+
+    @property
+    def has_debug_code(self) -> bool:
+        return any(entry.is_debug for entry in self.entries)
 
     def archs(self, *kinds: int) -> set[str]:
-        return {offer.arch for offer in self.offers if offer.kind in kinds}
+        """Return the architectures of the entries of these kinds, such as `fatbin.CUBIN`."""
+        return {entry.arch for entry in self.entries if entry.kind in kinds}
 
 
 def read_relocatable(host_object: HostObject) -> Relocatable:
     """Find the fat binaries that belong to the registration functions in `registration_symbols`."""
     file = ElfFile(host_object.id.byte_range.view())
     host_uses = {}
-    for section in file.sections_mentioning(_USES):
+    for section in file.sections_mentioning(_HOST_USES_PREFIX):
         host_uses[section.name] = host_object.id.byte_range.part(section.offset, file.content(section))
     return Relocatable(
         host_object, _unlinked_binaries(host_object, file), host_uses, is_library=not file.is_relocatable
@@ -93,8 +102,8 @@ def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[Unlinked
         binaries = []
         for name, offset in sorted(offsets.items(), key=lambda item: item[1]):
             content = fatbin.fatbin_at(file.content(sections[0]), offset)
-            extent = host_object.id.byte_range.part(sections[0].offset + offset, content)
-            binaries.append(UnlinkedBinary(name, extent, _offers_in(content)))
+            byte_range = host_object.id.byte_range.part(sections[0].offset + offset, content)
+            binaries.append(UnlinkedBinary(name, byte_range, _summarise_entries(content)))
         return tuple(_without_repeated_code(host_object, binaries))
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
@@ -103,7 +112,11 @@ def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[Unlinked
 def _fat_binary_offsets(file: ElfFile, names: tuple[str, ...], section_address: int) -> dict[str, int]:
     """Map each registration function to the offset of its fat binary, by following the pointer in its wrapper."""
     symbols = file.symbol_table()
-    wrappers = {symbol.name: symbol for symbol in symbols if symbol.name.startswith(WRAPPER) and symbol.section > 0}
+    wrappers = {}
+    for symbol in symbols:
+        if symbol.name.startswith(WRAPPER_PREFIX) and symbol.section > 0:
+            wrappers[symbol.name] = symbol
+
     pointers: dict[int, dict[int, int]] = {}  # by section number
     offsets = {}
     for name in names:
@@ -111,15 +124,16 @@ def _fat_binary_offsets(file: ElfFile, names: tuple[str, ...], section_address: 
         if wrapper is None:
             raise FormatError(f"it calls {name}, but has no fat binary for it")
 
-        home = file.section_at(wrapper.section)
-        if home.number not in pointers:
-            relocations = file.relocations(home) if file.is_relocatable else file.dynamic_relocations()
-            pointers[home.number] = {at: _value_of(symbols, index) + addend for at, _, index, addend in relocations}
+        section = file.section_at(wrapper.section)
+        if section.number not in pointers:
+            relocations = file.relocations(section) if file.is_relocatable else file.dynamic_relocations()
+            pointers[section.number] = {at: _value_of(symbols, index) + addend for at, _, index, addend in relocations}
 
         # Packed relative relocations leave their addends in the section.
         address = wrapper.value + _POINTER_IN_WRAPPER
-        stored = cut(file.content(home), address - home.address, 8, "the wrapper of a fat binary")
-        offsets[name] = pointers[home.number].get(address, int.from_bytes(stored, "little")) - section_address
+        stored = cut(file.content(section), address - section.address, 8, "the wrapper of a fat binary")
+        pointer = pointers[section.number].get(address, int.from_bytes(stored, "little"))
+        offsets[name] = pointer - section_address
     return offsets
 
 
@@ -137,14 +151,16 @@ def _without_repeated_code(host_object: HostObject, binaries: list[UnlinkedBinar
     originals = [binary for binary in binaries if source_file_of(binary.function)]
     if len(originals) in (0, len(binaries)):
         return binaries
-    if any(all(offer.kind == fatbin.LTO_IR for offer in binary.offers) for binary in originals):
-        return originals  # NVIDIA's IR shows us no symbols
+    for binary in originals:
+        if all(entry.kind == fatbin.LTO_IR for entry in binary.entries):
+            return originals  # NVIDIA's IR shows us no symbols.
 
     chosen = []
     merged_symbols: set[str] = set()
     for binary in binaries:
-        symbols = (symbol for code in _code_in(host_object, binary.content.view()) for symbol in code.symbols())
-        strong = {symbol.name for symbol in symbols if symbol.defined and not symbol.weak}
+        strong: set[str] = set()
+        for device_object in _code_in(host_object, binary.content.view()):
+            strong.update(symbol.name for symbol in device_object.symbols() if symbol.defined and not symbol.weak)
         if strong.isdisjoint(merged_symbols):
             chosen.append(binary)
         if not source_file_of(binary.function):
@@ -157,30 +173,40 @@ def source_file_of(registration_function: str) -> str | None:
 
     An id is _HASH_LENGTH_FILE_SYMBOL. An edit of the file can change only the last part.
     """
-    fields = registration_function.removeprefix(AWAITED).split("_", 3)
+    fields = registration_function.removeprefix(FUNCTION_PREFIX).split("_", 3)
     if len(fields) < 4 or len(fields[1]) != 8 or not fields[2].isdecimal():
         return None
     return f"{fields[1]}_{fields[3][: int(fields[2])]}"
 
 
-def _offers_in(fat_binaries: memoryview) -> tuple[Offer, ...]:
-    return tuple(Offer(entry.kind, entry.arch, entry.is_debug, entry.size) for entry in _entries_in(fat_binaries))
+def _summarise_entries(fat_binaries: memoryview) -> tuple[EntrySummary, ...]:
+    return tuple(
+        EntrySummary(entry.kind, entry.arch, entry.is_debug, entry.size) for entry in _entries_in(fat_binaries)
+    )
 
 
-def offers_of(host_object: HostObject, section: str) -> tuple[Offer, ...]:
+def entries_of(host_object: HostObject, section: str) -> tuple[EntrySummary, ...]:
     """List the entries of all fat binaries in a section."""
+    entries: list[EntrySummary] = []
     try:
-        return tuple(offer for content in _sections(host_object, section) for offer in _offers_in(content))
+        for content in _sections(host_object, section):
+            entries += _summarise_entries(content)
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
+    return tuple(entries)
 
 
-def code_of(host_object: HostObject, section: str = fatbin.RELOCATABLE_SECTION, arch: str = "") -> list[DeviceObject]:
+def code_of(
+    host_object: HostObject, section: str = fatbin.RELOCATABLE_SECTION, arch: str | None = None
+) -> list[DeviceObject]:
     """Return an object's cubins and PTX as lazy code, for one architecture or for all."""
+    device_objects = []
     try:
-        return [code for content in _sections(host_object, section) for code in _code_in(host_object, content, arch)]
+        for content in _sections(host_object, section):
+            device_objects += _code_in(host_object, content, arch)
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
+    return device_objects
 
 
 def _sections(host_object: HostObject, name: str) -> list[memoryview]:
@@ -188,31 +214,38 @@ def _sections(host_object: HostObject, name: str) -> list[memoryview]:
 
 
 def _entries_in(fat_binaries: memoryview) -> list[FatEntry]:
-    return [entry for entries in fatbin.list_fatbins(fat_binaries) for entry in entries]
+    return list(chain.from_iterable(fatbin.list_fatbins(fat_binaries)))
 
 
-def _code_in(host_object: HostObject, fat_binaries: memoryview, arch: str = "") -> list[DeviceObject]:
+def _code_in(host_object: HostObject, fat_binaries: memoryview, arch: str | None = None) -> list[DeviceObject]:
     code = []
     for entry in _entries_in(fat_binaries):
-        if entry.kind != fatbin.LTO_IR and arch in ("", entry.arch):
+        if entry.kind != fatbin.LTO_IR and arch in (None, entry.arch):
             target = parse_target(TRIPLE, entry.arch)
             code.append(DeviceObject(host_object.id, target, "cuda", ByteRange.of_view(entry.content()), True))
     return code
 
 
-def awaited_by(reader: ObjectFile) -> tuple[str, ...]:
+def undefined_registration_functions(reader: ObjectFile) -> tuple[str, ...]:
     """Return the registration functions that an object calls and does not define."""
+    prefix = FUNCTION_PREFIX.encode()
     names = []
-    if reader.may_name(AWAITED.encode()):
+    if reader.may_name(prefix):
         names = [symbol.name for symbol in reader.symbols() if not symbol.defined]
 
-    # GCC keeps the symbols of an object for its LTO in a table of its own, in which each name ends with a NUL.
-    tables = () if names or reader.is_bitcode else reader.section_names(GCC_LTO + b".symtab")
-    for table in (bytes(content) for name in tables for content in reader.sections_named(name)):
-        names += [AWAITED + decode(rest.partition(b"\0")[0]) for rest in table.split(AWAITED.encode())[1:]]
-    return tuple(name for name in names if name.startswith(AWAITED))
+    # GCC keeps the symbols of an object for its LTO in a table of its own.
+    if not names and not reader.is_bitcode:
+        for section_name in reader.section_names(GCC_LTO + b".symtab"):
+            for table in reader.sections_named(section_name):
+                names += names_with_prefix(table, FUNCTION_PREFIX)
+    return tuple(name for name in names if name.startswith(FUNCTION_PREFIX))
 
 
-def wrapper_for(awaited: str) -> str:
+def names_with_prefix(table: memoryview, prefix: str) -> list[str]:
+    """Return the names that begin with a prefix, from a table in which each name ends with a NUL."""
+    return [prefix + decode(rest.partition(b"\0")[0]) for rest in bytes(table).split(prefix.encode())[1:]]
+
+
+def wrapper_for(registration_function: str) -> str:
     """Return the name of the fat binary wrapper that belongs to a registration function."""
-    return WRAPPER + awaited.removeprefix(AWAITED)
+    return WRAPPER_PREFIX + registration_function.removeprefix(FUNCTION_PREFIX)

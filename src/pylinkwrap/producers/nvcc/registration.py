@@ -1,4 +1,4 @@
-"""The objects that stand where nvcc's link would put that of its `link.stub`.
+"""Writes the objects that register our images of nvcc's code. nvcc's own link compiles its `link.stub` for that.
 
 They define the registration functions that the constructors of nvcc's objects call. A function for one of the output's
 own objects is hidden, because another module may have a copy of that object, and an image of its own for it.
@@ -23,7 +23,11 @@ from pylinkwrap.runtimes.table import runtime_for
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _SOURCES = [os.path.join(_FOLDER, name) for name in ("registration.c", "loaded_modules.h")]
 _WITH_PARTS = 2  # the version of a wrapper that lists the fat binaries which it was linked from
-_LOOKS_UP, _IS_EXTRA, _HAS_OWN_LINK = 1, 2, 4  # as in registration.c
+
+# The flags of a `struct object` in registration.c.
+_LOOKS_UP = 1
+_IS_EXTRA = 2
+_HAS_OWN_LINK = 4
 
 
 class Caller(Record):
@@ -31,7 +35,7 @@ class Caller(Record):
 
     function: str
     is_in_another_module: bool = False  # so the function has to be exported
-    is_extra: bool = False  # an archive member that the host link takes only because we ask for it
+    is_extra: bool = False  # an archive member that the host link extracts only because we ask for it
     is_private: bool = False  # no other module's device link may use this copy of the object
     is_defined_twice: bool = False  # an object from `nvcc -dlink` that we cannot drop also defines the function
     is_beside_its_definition: bool = False  # `ld -r` has merged the two, so --wrap does not apply to the call
@@ -75,11 +79,13 @@ def registration_for(
     aliases = trampolines.aliases(platform.machine, list(scopes), arrive)
     aliases.labels = [label._replace(scope=scopes[label.name]) for label in aliases.labels]
     content = platform.data_object([*data.sections.values(), aliases])
-    flags = [f"-DPLAN={plan}", f"-DARRIVE={arrive}", *(["-DIN_LIBRARY"] if is_library else [])]
+
+    flags = [f"-DPLAN={plan}", f"-DARRIVE={arrive}"]
+    if is_library:
+        flags.append("-DIN_LIBRARY")
     code = compiled_once(f"nvcc{suffix}", _SOURCES, flags, platform, link)
-    return VendorLinkResult(
-        (code, link.runner.write(f"nvcc-registration{suffix}.o", content)), tuple(options), ("cuda",)
-    )
+    tables = link.runner.write(f"nvcc-registration{suffix}.o", content)
+    return VendorLinkResult(objects=(code, tables), options=tuple(options), runtimes=("cuda",))
 
 
 def stand_ins_for(wrappers: list[str], link: Link) -> VendorLinkResult:
@@ -129,7 +135,7 @@ def _write_caller(data: DataObject, caller: Caller, *, imports: bool, has_own_li
 
     if imports:
         variables.add_pointer(f"__real_{caller.function}")
-        if not has_own_link:  # which a weak reference would not extract from its archive
+        if not has_own_link:  # A weak reference would not extract the library's own link from its archive.
             variables.weak.add(f"__real_{caller.function}")
     else:
         variables.add_words(0)

@@ -32,7 +32,8 @@ def request_like(link: EarlierLink, name: str, linker: DeviceLinker) -> NvlinkRe
     if not archs:
         return None  # without an image, the driver links the objects' PTX when the program starts
 
-    if settings.uses_ir and len(objects) == len(link.served) and all(each.archs(fatbin.LTO_IR) for each in objects):
+    all_have_ir = len(objects) == len(link.served) and all(relocatable.archs(fatbin.LTO_IR) for relocatable in objects)
+    if settings.uses_ir and all_have_ir:
         objects.reverse()  # if all code goes through LTO, nvlink lists the ids from the last to the first
     request = linker.request_for(objects, archs)
     return request._replace(name=name, options=settings.options, uses_ir=settings.uses_ir)
@@ -45,9 +46,9 @@ def gives_the_same_images(request: NvlinkRequest, link: EarlierLink, linker: Dev
     """
     images = link.images()
     name = f"{request.name}-check"
-    for keeps_all in (request.keeps_all, not request.keeps_all):
+    for keeps_all_kernels in (request.keeps_all_kernels, not request.keeps_all_kernels):
         try:
-            linked = linker.link(request._replace(keeps_all=keeps_all, is_replay=True, name=name))
+            linked = linker.link(request._replace(keeps_all_kernels=keeps_all_kernels, is_replay=True, name=name))
         except (JobFailed, ToolchainError):
             continue
         pairs = zip(linked.outcomes, images, strict=False)
@@ -63,6 +64,6 @@ def may_stay_after(failure: LinkError, link: EarlierLink, request: NvlinkRequest
     stale. An undefined symbol shows that. But a shared library may have lost the list of the kernels that it uses, so
     there the symbol may be in a kernel that `nvcc -dlink` dropped.
     """
-    if isinstance(failure, Undefined) and not any(each.is_library for each in request.objects):
+    if isinstance(failure, Undefined) and not any(relocatable.is_library for relocatable in request.objects):
         return False
     return not has_other_code(link)

@@ -1,6 +1,6 @@
-"""Whether a device link may drop the kernels that the host code of its objects does not use.
+"""Decides whether a device link may drop the kernels that the host code of its objects does not use.
 
-nvcc lets it only if all of the user's objects are relocatable ones of its own, since it cannot see what others launch.
+nvcc allows that only if all of the user's objects are its own relocatable ones, since it cannot see what others launch.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pylinkwrap.runtimes.cuda import kernels_in_use
 from pylinkwrap.system.places import is_installed
 
 # What a compiler driver adds to every link, and nvcc to its own.
-_OF_THE_DRIVERS = frozenset(
+_DRIVER_INPUTS = frozenset(
     """crt1.o Scrt1.o rcrt1.o gcrt1.o crti.o crtn.o crtbegin.o crtbeginS.o crtbeginT.o crtend.o crtendS.o crtfastmath.o
     libc.a libc_nonshared.a libdl.a libgcc.a libgcc_eh.a libpthread.a libpthread_nonshared.a librt.a libstdc++.a
     libstdc++_nonshared.a libcudadevrt.a libcudart_static.a""".split()
@@ -29,54 +29,85 @@ _OF_THE_DRIVERS = frozenset(
 
 
 def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
-    # An object that `ld -r` has merged may hold any compiler's code.
-    places = {host_object.id for host_object in inputs.objects if len(host_object.registration_symbols) == 1}
-    users = (file for file in inputs.files if os.path.basename(file.path) not in _OF_THE_DRIVERS)
-    if any(object_id not in places for file in users for object_id, _ in contents_of(file)):
-        return False
+    """Tell whether nvlink sees all the host code that might launch the kernels of these objects."""
+    # An object with several ids does not count, because `ld -r` may have merged any compiler's code into it.
+    relocatable_ids = {host_object.id for host_object in inputs.objects if len(host_object.registration_symbols) == 1}
+    for file in inputs.files:
+        if os.path.basename(file.path) in _DRIVER_INPUTS:
+            continue
+        if any(object_id not in relocatable_ids for object_id, _ in contents_of(file)):
+            return False
     return not _exports_a_kernel(objects, inputs)
 
 
 def _exports_a_kernel(objects: list[Relocatable], inputs: Inputs) -> bool:
-    """Another module may launch it. nvcc's link drops such a kernel, and the launch fails."""
-    is_open = inputs.command.output_kind != EXECUTABLE or inputs.command.exports_symbols
-    paths = [
-        file.path for file in inputs.files if file.file_type == identify.SHARED and not is_installed(file.path, [])
-    ]
-    imports = {name for file in map(open_elf, paths) if file for name in file.strong_imports().values()}
-    for each in objects if is_open or imports else ():
-        symbols = elf.ElfFile(each.host.id.byte_range.view()).symbol_table()
-        visible = {symbol.name for symbol in symbols if symbol.section and not symbol.is_private}
-        exported = visible if is_open else visible & imports
-        if exported and not exported.isdisjoint(_kernels_of([each])):
+    """Tell whether the output exports a kernel of these objects, which another module may then launch.
+
+    nvcc's link drops such a kernel, and the launch fails.
+    """
+    exports_all = inputs.command.output_kind != EXECUTABLE or inputs.command.exports_symbols
+    imported = _imports_of_libraries(inputs)
+    if not exports_all and not imported:
+        return False
+
+    for relocatable in objects:
+        symbols = elf.ElfFile(relocatable.host_object.id.byte_range.view()).symbol_table()
+        exported = {symbol.name for symbol in symbols if symbol.section and not symbol.is_private}
+        if not exports_all:
+            exported &= imported
+        if exported and not exported.isdisjoint(_kernels_of([relocatable])):
             return True
     return False
 
 
+def _imports_of_libraries(inputs: Inputs) -> set[str]:
+    """Return the symbols that the project's own shared libraries need. A program exports those that it defines."""
+    imported: set[str] = set()
+    for file in inputs.files:
+        if file.file_type != identify.SHARED or is_installed(file.path, []):
+            continue
+        if library := open_elf(file.path):
+            imported.update(library.strong_imports().values())
+    return imported
+
+
 def _kernels_of(objects: list[Relocatable]) -> set[str]:
-    code = (device_object for each in objects for device_object in code_of(each.host))
-    return {
-        name
-        for device_object in code
-        for name in read_contents(device_object.content.view(), device_object.target).kernels
-    }
+    kernels: set[str] = set()
+    for relocatable in objects:
+        for device_object in code_of(relocatable.host_object):
+            kernels.update(read_contents(device_object.content.view(), device_object.target).kernels)
+    return kernels
 
 
-def kept_kernels(request: NvlinkRequest, dead: frozenset[str]) -> frozenset[str] | None:
-    """For --gc-kernels. None if it has nothing to add, or if an object has kernels that we cannot read."""
-    if not dead or not all(code_of(each.host) for each in request.objects):
+def kept_kernels(request: NvlinkRequest, dead_kernels: frozenset[str]) -> frozenset[str] | None:
+    """Return the kernels that nvlink has to keep under --gc-kernels.
+
+    The result is None if that option removes nothing, or if an object has kernels that we cannot read.
+    """
+    if not dead_kernels or not all(code_of(relocatable.host_object) for relocatable in request.objects):
         return None
-    kept = _kernels_of(request.objects) - dead
-    if not request.keeps_all:  # a list of ours would replace nvlink's own choice
-        files = (elf.ElfFile(each.host.id.byte_range.view()) for each in request.objects)
-        used = {pattern for file in files for pattern in kernels_in_use(file)}
-        kept = {name for name in kept if name in used or any(fnmatchcase(name, pattern) for pattern in used)}
-    return frozenset(kept)
+    kept = _kernels_of(request.objects) - dead_kernels
+    if request.keeps_all_kernels:
+        return frozenset(kept)
+
+    # Our list replaces nvlink's own choice, so it must also leave out the kernels that nvlink would drop.
+    patterns: set[str] = set()
+    for relocatable in request.objects:
+        patterns.update(kernels_in_use(elf.ElfFile(relocatable.host_object.id.byte_range.view())))
+    used = set()
+    for name in kept:
+        if name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns):
+            used.add(name)
+    return frozenset(used)
 
 
 def lacks_a_wanted_kernel(images: list[tuple[Target, ByteRange]], objects: list[Relocatable], inputs: Inputs) -> bool:
-    """Whether any object refers to a kernel that the link has dropped."""
-    kept = {name for target, image in images for name in read_contents(image.view(), target).kernels}
-    dropped = _kernels_of(objects) - kept
-    used = (symbol.name for _, _, symbols in inputs.symbols.references(tuple(dropped)) for symbol in symbols)
-    return not dropped.isdisjoint(used) or _exports_a_kernel(objects, inputs)
+    """Tell whether an input refers to a kernel that is not in the images, or another module might."""
+    dropped = _kernels_of(objects)
+    for target, image in images:
+        dropped.difference_update(read_contents(image.view(), target).kernels)
+
+    for _, _, symbols in inputs.symbols.references(tuple(dropped)):
+        if any(symbol.name in dropped for symbol in symbols):
+            return True
+    return _exports_a_kernel(objects, inputs)
