@@ -1,1 +1,4 @@
-"""One module for each kind of device: its targets, how an image is linked, and what is in one."""
+"""One module or folder for each kind of device.
+
+It knows the device's targets, how to link an image, and how to read one.
+"""

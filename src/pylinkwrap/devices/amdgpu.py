@@ -1,4 +1,7 @@
-"""AMD GPUs. The HSA runtime finds a kernel through the exported object NAME.kd, its descriptor."""
+"""Links and reads images for AMD's GPUs.
+
+The HSA runtime finds a kernel through the exported object NAME.kd, which is the kernel's *descriptor*.
+"""
 
 from __future__ import annotations
 
@@ -30,10 +33,11 @@ if TYPE_CHECKING:
 _MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = ByteRange.of_bytes(b"{ global: *.kd; };\n")
-_ABI_VERSION = 8  # its place in the ELF header; 2 means code object version 4
+_ABI_VERSION = 8  # the offset of that byte in the ELF header; 2 there means code object version 4
 _FAMILIES_WITHOUT_CODE = tuple(f"gfx{major}-generic" for major in (6, 7, 8, 10))  # only a triple can name these
 _VERSION_FLAG = b"amdhsa_code_object_version"
 _EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
+# Each generic processor, with a pattern for the GPUs that run its code.
 _GENERIC_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",
     "gfx9-4-generic": "gfx9(4[0-2]|50)",
@@ -63,7 +67,9 @@ class Amdgpu(Device):
         if target.machine.startswith("amdgpu"):  # LLVM after 22 puts the processor here: amdgpu9.08
             major, _, minor = target.machine.removeprefix("amdgpu").partition(".")
             family = "-".join(filter(None, (f"gfx{major}", minor, "generic")))  # as in amdgpu9 and amdgpu10.3
-            processor = target.processor or (f"gfx{major}{minor}" if len(minor) == 2 else family if major else "")
+            processor = target.processor
+            if not processor and major:
+                processor = f"gfx{major}{minor}" if len(minor) == 2 else family
             target = target._replace(machine=_MACHINE, processor=processor)
         if target.system == "amdhsa-llvm":  # This environment chooses clang's libraries, and the GPU is the same.
             return target._replace(system="", triple=f"{_TRIPLE}-llvm")
@@ -73,12 +79,13 @@ class Amdgpu(Device):
         if not link.target.processor or link.target.processor in _FAMILIES_WITHOUT_CODE:
             raise InputError(
                 f"{link.plan.required[0].label}: its code for {link.target.triple} names no processor, and no"
-                " other input"
-                " does; compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
+                " other input does;"
+                " compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
         linker = gpu_linker_flags(link, linker_words(link))
-        given, link = link, with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
-        # Libraries name no version, so alone with machine code they would get LLVM's own.
+        given = link
+        link = with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
+        # The math libraries name no code object version. As the only bitcode, they would get LLVM's default.
         if not any(code.is_bitcode for code in link.plan.required) and any(code.is_bitcode for code in link.plan.lazy):
             option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
             linker = linker._replace(arguments=[option, *linker.arguments])
@@ -91,6 +98,7 @@ class Amdgpu(Device):
         return (yield from self._link_code(link, linker, code_arguments(link)))
 
     def _link_code(self, link: DeviceLink, linker: LinkerFlags, code: Sequence[Argument]) -> Recipe:
+        """Return the recipe in which ld.lld links these objects into a code object."""
         arguments: list[Argument] = ["-shared", "--no-undefined", *code]
         if link.plan.variables and any(device_object.is_bitcode for device_object in link.plan.required):
             arguments.append(_keeping_variables(link))
@@ -102,8 +110,12 @@ class Amdgpu(Device):
         return link_with_lld(link, LldLink(arguments, linker, for_clang=[f"-mcpu={link.target.arch}", "-flto"]))
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
-        """With the control libraries that give clang's defaults: exact results, and the processor's own wave size."""
-        toolchain, processor = link.parent.toolchain, link.target.processor
+        """Return ROCm's ocml and ockl, with the control libraries that give clang's defaults.
+
+        Those defaults are exact results, and the processor's own wave size.
+        """
+        toolchain = link.parent.toolchain
+        processor = link.target.processor
         folder = rocm_bitcode_folder(toolchain, link.parent.options.rocm_paths, link.inputs.search_dirs)
         features = link.plan.required[0].query(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
@@ -117,7 +129,8 @@ class Amdgpu(Device):
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
         file = elf.ElfFile(image)
-        metadata, exported = read_metadata(file), _Exported(file)
+        metadata = read_metadata(file)
+        exported = _Exported(file)
         kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in exported.objects}
         faults = _processor_faults(metadata, target) + _descriptor_faults(file, metadata, exported)
         return ImageContents(
@@ -158,7 +171,10 @@ class Amdgpu(Device):
 
 
 def _keeping_variables(link: DeviceLink) -> Extracted:
-    """LTO would drop an inline constant, whose address does not matter to device code."""
+    """Return the option that keeps each variable that has an entry.
+
+    LTO would otherwise drop an inline constant, whose address does not matter to device code.
+    """
     names = "".join(f'"{name}";\n' for name in link.plan.variables if '"' not in name)
     text = ByteRange.of_bytes(encode(f"{{\n{names}}};\n"))
     return Extracted(
@@ -167,27 +183,32 @@ def _keeping_variables(link: DeviceLink) -> Extracted:
 
 
 def _code_object_version(link: DeviceLink) -> int:
-    """What the code was compiled for. It decides where a kernel finds its hidden arguments."""
-    code = link.plan.symbols.objects
-    for view in (device_object.content.view() for device_object in link.plan.required):
+    """Return the code object version that the code was compiled for. It decides where hidden arguments are."""
+    for device_object in link.plan.required:
+        view = device_object.content.view()
         if identify.is_elf(view) and view[_ABI_VERSION] >= 2:
             return view[_ABI_VERSION] + 2
-    flagged = [
-        device_object
-        for device_object in code
-        if device_object.is_bitcode and contains(device_object.content.view(), _VERSION_FLAG)
-    ]
-    for device_object in sorted(flagged, key=lambda device_object: (device_object.lazy, device_object.content.size))[
-        :1
-    ]:  # LTO makes them agree
-        if version := read_module(device_object, link.parent).code_object_version:
+
+    flagged = []
+    for device_object in link.plan.symbols.objects:
+        if device_object.is_bitcode and contains(device_object.content.view(), _VERSION_FLAG):
+            flagged.append(device_object)
+    if flagged:  # LTO makes their module flags agree, so it is enough to read the smallest
+        smallest = min(flagged, key=lambda device_object: (device_object.lazy, device_object.content.size))
+        if version := read_module(smallest, link.parent).code_object_version:
             return version // 100
+
     words = [*link.plan.compiler_arguments, *link.plan.linker_arguments, *link.parent.options.llvm_options]
-    asked = [word.partition("code-object-version=")[2] for word in words]
-    return int(next(filter(str.isdecimal, reversed(asked)), 5 if link.parent.toolchain.llvm == 19 else 6))
+    for word in reversed(words):
+        asked = word.partition("code-object-version=")[2]
+        if asked.isdecimal():
+            return int(asked)
+    return 5 if link.parent.toolchain.llvm == 19 else 6
 
 
 class _Exported:
+    """The global functions and objects of a code object, by name."""
+
     def __init__(self, file: elf.ElfFile) -> None:
         symbols = [symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
         self.functions = {symbol.name: symbol for symbol in symbols if symbol.type == elf.STT_FUNC}
@@ -195,6 +216,7 @@ class _Exported:
 
 
 def _processor_faults(metadata: Metadata, target: Target) -> list[str]:
+    """Describe the fault if an image is for no processor, or for another than its target."""
     if metadata.processor == "none":
         return ["the image names no processor, so no GPU will load it; it was linked without an mcpu"]
     built_for = [split_target(target.triple, arch) for arch in (metadata.processor, *metadata.target_ids) if arch]
@@ -204,6 +226,7 @@ def _processor_faults(metadata: Metadata, target: Target) -> list[str]:
 
 
 def _descriptor_faults(file: elf.ElfFile, metadata: Metadata, exported: _Exported) -> list[str]:
+    """Describe each kernel whose descriptor is missing, damaged, or not listed in the metadata note."""
     faults = []
     for note in metadata.kernels:
         descriptor = exported.objects.get(note.descriptor)
@@ -222,6 +245,7 @@ def _descriptor_faults(file: elf.ElfFile, metadata: Metadata, exported: _Exporte
 
 
 def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfSymbol | None) -> bool:
+    """Tell whether a descriptor's entry offset leads into its kernel's code."""
     section = file.section_at(descriptor.section)
     data = cut(file.content(section), descriptor.value - section.address, DESCRIPTOR_SIZE, "a kernel descriptor")
     entry = descriptor.value + int.from_bytes(data[16:24], "little", signed=True)
@@ -229,7 +253,9 @@ def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfS
 
 
 def _alias_faults(metadata: Metadata, exported: _Exported, kernels: dict[str, str]) -> list[str]:
-    functions, noted = exported.functions, {note.name for note in metadata.kernels}
+    """Describe each kernel that is only an alias of another, and so has no descriptor."""
+    functions = exported.functions
+    noted = {note.name for note in metadata.kernels}
     kernel_at = {(functions[name].section, functions[name].value): name for name in kernels if name in functions}
     return [
         f"kernel {describe(name)} has no descriptor {name}{DESCRIPTOR_SUFFIX}: it is only an alias of"

@@ -1,4 +1,4 @@
-"""What we need to know of a kind of device."""
+"""Defines `Device`, the questions that every kind of device answers."""
 
 from __future__ import annotations
 
@@ -17,59 +17,72 @@ if TYPE_CHECKING:
 
 
 class Device:
+    """One kind of device, such as AMD's GPUs."""
+
     title: str
-    programs: tuple[str, ...]  # that a link for it needs
+    programs: tuple[str, ...]  # the tools that a link for it needs
     traits = Traits()
     gpu_examples = ""  # how its GPUs are named, for a message
     math_symbols: tuple[str, ...] = ()  # how the symbols of its vendor's bitcode libraries begin
-    math_advice = ""  # if those are not found
+    math_advice = ""  # what to tell the user if those libraries are not found
 
     def canonical(self, target: Target) -> Target:
-        """With the one spelling that stands for all the device's spellings of it."""
+        """Return the one spelling of a target that we use for all its spellings."""
         return target
 
     def link(self, link: DeviceLink) -> Recipe:
+        """Return the recipe that links one image."""
         raise NotImplementedError
 
     def libraries(self, link: DeviceLink) -> list[InputFile]:
-        """Those that the user's options give to its linker."""
+        """Return the libraries that the user's options give to the device linker."""
         from pylinkwrap.device_link.linker_flags import gpu_linker_flags, linker_words  # `inspect` needs neither
 
         return gpu_linker_flags(link, linker_words(link)).libraries
 
     def math_libraries(self, link: DeviceLink) -> list[str]:
-        """Empty if they are not installed."""
+        """Return the paths of the vendor's bitcode libraries, or none if they are not installed."""
         return []
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
-        """Of an image, or of an object that is not linked yet. Never of bitcode."""
+        """Return the kernels and variables of an image, or of an unlinked object. It is never given bitcode."""
         raise NotImplementedError
 
     def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:
-        """Where any function can be launched, of those that OpenMP has named as kernels."""
+        """Return the size and the resource usage of each kernel in an image.
+
+        This default is for a device that can launch any function. It lists those that OpenMP has named as kernels.
+        """
         symbols = (symbol for symbol in image.symbol_table() if symbol.section and symbol.type == elf.STT_FUNC)
         return [Cost(symbol.name, symbol.size) for symbol in symbols if openmp_region(symbol.name)]
 
     def processor_of(self, code: ByteRange) -> str:
-        """Of plain code that came without one."""
+        """Return the processor that some code was compiled for, or "" if the code does not tell."""
         return ""
 
     def gpu_named(self, arch: str) -> Target | None:
+        """Return the target for a GPU's name such as `gfx90a`, or None if the GPU is not of this device."""
         return None
 
     def is_for_vendor_of(self, image: Image, gpu: Target) -> bool:
+        """Tell whether an image is for any GPU of the vendor that makes this one."""
         return image.target.machine == gpu.machine
 
     def runs_on(self, image: Image, gpu: Target) -> bool:
-        """Of that vendor's GPUs, and features aside. This is wider than which code may be linked together."""
+        """Tell whether an image runs on a GPU of its vendor, whatever the features.
+
+        This allows more than `Target.serves`, which says what code may be linked together.
+        """
         return image.target.processor in ("", gpu.processor)
 
     def specificity(self, image: Image) -> tuple[int, ...]:
-        """Of the images that run on one GPU, that with the highest suits it best."""
+        """Rank an image. Of several that run on one GPU, the one with the highest rank suits it best."""
         return ()
 
     def elf_extension(self, is_linked: bool) -> str:
+        """Return the file extension that `extract` gives to the device's ELF code."""
         return ".so" if is_linked else ".o"
 
     def code_in(self, path: str, target: Target) -> list[DeviceObject]:
+        """Read a file of plain device code. Raise InputError if it is for another machine than the target."""
         return code_in_file(path, target, lambda name: self.canonical(split_target(name)).machine == target.machine)

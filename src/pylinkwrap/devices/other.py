@@ -1,4 +1,4 @@
-"""A device that we do not know. clang links its code, and we check what we can read of the result."""
+"""Handles a device that we do not know. clang links its code, and we check what we can read of the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""SPIR-V, which a driver compiles for its GPU at run time: SYCL's, HIP's `amdgcnspirv`, and OpenMP's for Intel."""
+"""Links and reads SPIR-V, which a driver compiles at run time: SYCL's, HIP's `amdgcnspirv`, and OpenMP's for Intel."""
 
 from __future__ import annotations
 
@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 _AMD, _INTEL = "amdhsa", "intel"
 _FOR_ANY_AMD_GPU = split_target("spirv64-amd-amdhsa", "amdgcnspirv")
-_WITH_CONTAINERS, _OPENMP = 23, 1  # the first such LLVM; the number of that runtime
+_WITH_CONTAINERS = 23  # from this LLVM on, the runtimes take SPIR-V inside an offload binary
+_OPENMP = 1  # that runtime's number in an offload binary
 _BACKEND = "-use-spirv-backend"
 _PARTIAL = ("--allow-partial-linkage", "--create-library")
 _PLAIN_OPTIONS = (*_PARTIAL, "--use-highest-version", "--verify-ids", "--allow-pointer-mismatch")  # they read no file
-# The driver has these, or the runtime that hands it the module.
+# The driver or the runtime defines the symbols that begin so.
 _SUPPLIED = ("__", "llvm", "spirv", "omp_", "printf", "malloc", "free")
 
 
@@ -51,14 +52,14 @@ class Spirv(Device):
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
         if offload.is_offload_binary(image):
-            contents = [each.content for each in offload.read_offload_binaries(image)]
+            contents = [inner.content for inner in offload.read_offload_binaries(image)]
         else:
             contents = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
         if not contents or not all(map(identify.is_spirv, contents)):
             return OPAQUE  # compiled ahead of time
         modules = list(map(spirv.SpirvModule, contents))
-        is_judged = target.system == _INTEL or not target.machine.startswith("spirv")  # by its own linker
-        imports = [name for module in modules if not is_judged for name in module.imported_by_kernels()]
+        is_checked_by_its_linker = target.system == _INTEL or not target.machine.startswith("spirv")
+        imports = [name for module in modules if not is_checked_by_its_linker for name in module.imported_by_kernels()]
         return ImageContents(
             {name: "" for module in modules for name in module.kernels()},
             frozenset(name for module in modules for name in module.variables()),
@@ -79,8 +80,9 @@ class Spirv(Device):
 
 
 def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
-    """clang would only pass these on, and finds that tool nowhere but on PATH."""
-    words, target = linker_words(link), link.target
+    """Return the recipe that runs clang-sycl-linker. We run it directly, because clang finds that tool only on PATH."""
+    words = linker_words(link)
+    target = link.target
     arguments: list[Argument] = [
         *inputs,
         f"-triple={target.triple}",
@@ -95,7 +97,10 @@ def _link_sycl(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
 
 
 def _for_the_runtime(linked: ByteRange, link: DeviceLink) -> ByteRange:
-    """LLVM 23 splits the code into modules, and its runtime takes their container as it is."""
+    """Return the output of clang-sycl-linker in the form that the runtime takes.
+
+    Up to LLVM 22 that is one bare module. LLVM 23 splits the code into modules, and its runtime takes their container.
+    """
     if identify.is_spirv(linked.view()) or link.parent.toolchain.llvm >= _WITH_CONTAINERS:
         return linked
     images = offload.read_offload_binaries(linked.view())
@@ -106,6 +111,7 @@ def _for_the_runtime(linked: ByteRange, link: DeviceLink) -> ByteRange:
 
 
 def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
+    """Return the recipe that links OpenMP code for Intel's GPUs, and wraps it as that LLVM's runtime expects."""
     try:
         (outcome,) = yield [_clang_job(link, inputs)]
     except Undefined as failure:
@@ -124,8 +130,10 @@ def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:
 
 
 def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
-    """clang knows which translator suits its own bitcode, and with which options."""
-    toolchain, target, words = link.parent.toolchain, link.target, linker_words(link)
+    """Return the job in which clang links bitcode to SPIR-V. It knows which translator suits its own bitcode."""
+    toolchain = link.parent.toolchain
+    target = link.target
+    words = linker_words(link)
     translators = _helpers(link, f"llvm-spirv-{toolchain.llvm}", "llvm-spirv", "amd-llvm-spirv")
     needed = "llvm-link" if target.system == _AMD else "spirv-link"
     if not _helpers(link, needed):
@@ -134,7 +142,9 @@ def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
     options = [f"-march={target.processor}"] if target.processor else []
     if target.system == _AMD and not translators and toolchain.llvm >= 22:
         options.append(_BACKEND)
-    job, compiler = link.clang_job([*options, *inputs, *for_linker(words)]), compiler_flags(link)
+
+    job = link.clang_job([*options, *inputs, *for_linker(words)])
+    compiler = compiler_flags(link)
     helpers = (*translators, *_helpers(link, "llvm-link", "llvm-lto", "spirv-link", f"spirv-link-{toolchain.llvm}"))
     return job._replace(
         program=job.program._replace(parts=(*job.program.parts, *helpers)),
@@ -143,7 +153,7 @@ def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
 
 
 def _helpers(link: DeviceLink, *names: str) -> list[str]:
-    """Those that are installed where clang looks for them."""
+    """Return the paths of those of these tools that are installed where clang looks for them."""
     folders = [os.path.dirname(os.path.realpath(link.parent.toolchain.tool("clang"))), *listed_folders("PATH")]
     return [path for name in names if (path := first_program_in(folders, name))]
 

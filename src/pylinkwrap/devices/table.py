@@ -1,4 +1,7 @@
-"""The kinds of device. To add one, write a module that has a `DEVICE`, and add its row."""
+"""Lists the kinds of device, and answers the questions about targets that involve more than one of them.
+
+To add a device, write a module that has a `DEVICE`, and add its row to `DEVICES`.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,8 @@ _VENDORS = ("unknown", "none", "pc", "amd", "apple", "ibm", "intel", "nvidia")  
 
 
 class DeviceInfo(Record):
+    """What we have to know about a device before its module is loaded."""
+
     module: str
     machines: tuple[str, ...]  # the first part of its triples; a version may follow, as in amdgpu9.0a
 
@@ -33,7 +38,7 @@ _FOR_ALL_OTHERS = "pylinkwrap.devices.other"
 
 
 def device_name(target: Target) -> str:
-    """Empty if the target is none of ours."""
+    """Return the key in `DEVICES` of the target's device, or "" if it is none of those."""
     for name, row in DEVICES.items():
         for machine in row.machines:
             version = target.machine[len(machine) :]
@@ -48,12 +53,14 @@ def device_named(name: str) -> Device:
 
 
 def device_for(target: Target) -> Device:
+    """Return the device that handles a target. Targets that we do not know go to `other.py`."""
     name = device_name(target)
     device: Device = load(DEVICES[name].module if name else _FOR_ALL_OTHERS, "DEVICE")
     return device
 
 
 def parse_target(triple: str, arch: str = "") -> Target:
+    """Parse a triple and a processor into the canonical target, with its device's traits."""
     target = split_target(triple, arch)
     if not device_name(target):
         return target
@@ -62,7 +69,7 @@ def parse_target(triple: str, arch: str = "") -> Target:
 
 
 def target_told_by(image: ByteRange) -> Target:
-    """Of an image that came without a container. Raises FormatError."""
+    """Return the target of an image that came without a container. Raise FormatError if it is not device code."""
     reader = identify.open_device_code(image.view())
     if reader is None:
         raise FormatError("it is not ELF, bitcode, SPIR-V or PTX")
@@ -72,7 +79,7 @@ def target_told_by(image: ByteRange) -> Target:
 
 
 def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
-    """Of arguments written [TRIPLE[:ARCH]=]ARGUMENT, those meant for this target."""
+    """Return those of the arguments, written `[TRIPLE[:ARCH]=]ARGUMENT`, that are meant for this target."""
     chosen = []
     for argument in arguments:
         prefix, equals, value = argument.partition("=")
@@ -98,22 +105,25 @@ def _is_triple(text: str, target: Target) -> bool:
 
 
 def loads_into_the_process(image: Image) -> bool:
-    """Whether it is a shared library that the host's own loader will get."""
+    """Tell whether an image is a shared library that the host's own loader will load."""
     is_cpu = bool(device_name(image.target)) and not image.target.traits.is_gpu
     return is_cpu and identify.is_linked_elf(image.content.view())
 
 
 def read_contents(image: memoryview, target: Target) -> ImageContents:
+    """Return the kernels and the variables of an image in any form."""
     module = identify.open_object(image) if identify.is_bitcode(image) else None
     if module is None:
         return device_for(target).read(image, target)
-    defined, marked = [symbol for symbol in module.symbols() if symbol.defined], module.kernels()
+    defined = [symbol for symbol in module.symbols() if symbol.defined]
+    marked = module.kernels()
     kernels = dict.fromkeys(marked or [symbol.name for symbol in defined if symbol.function], "")
     variables = frozenset(symbol.name for symbol in defined if not symbol.function)
     return ImageContents(kernels, variables, marks_kernels=bool(marked))
 
 
 def parse_gpu(arch: str, option: str = "--arch") -> Target:
+    """Return the target for a GPU's name. Raise UsageError, naming `option`, if no device knows it."""
     for device in map(device_named, DEVICES):
         if gpu := device.gpu_named(arch):
             return gpu
@@ -123,11 +133,15 @@ def parse_gpu(arch: str, option: str = "--arch") -> Target:
 
 
 def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:
+    """Return those of the images that are for the vendor of this GPU."""
     return [image for image in images if device_for(image.target).is_for_vendor_of(image, gpu)]
 
 
 def is_served(gpu: Target, images: list[Image]) -> bool:
-    """A feature that the question leaves open must be served both ways."""
+    """Tell whether one of the images runs on the GPU.
+
+    A feature that the GPU's name leaves open must be served both ways.
+    """
     fitting = [image.target for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
     named = {feature[:-1] for target in fitting for feature in target.features}
     left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
@@ -135,8 +149,9 @@ def is_served(gpu: Target, images: list[Image]) -> bool:
     return all(any(set(target.features) <= {*gpu.features, *mode} for target in fitting) for mode in modes)
 
 
-def lacking_gpu(label: str, arch: str, offered: list[str]) -> InputError:
-    has = ", ".join(dict.fromkeys(offered)) or "no GPU"
+def lacking_gpu(label: str, arch: str, available: list[str]) -> InputError:
+    """Return the error for an object that has code for some GPUs, and none for `arch`."""
+    has = ", ".join(dict.fromkeys(available)) or "no GPU"
     return InputError(
         f"{label} has no code for {arch}, only for {has}. Compile it for that too, or change --offload-arch"
     )
@@ -148,7 +163,8 @@ def outline(target: Target, *, is_machine_code: bool) -> Image:
 
 
 def may_serve(target: Target, gpu: Target, *, is_machine_code: bool = True) -> bool:
-    """Whether such code runs on that GPU in some mode that the GPU's name allows."""
-    image, device = outline(target, is_machine_code=is_machine_code), device_for(target)
+    """Tell whether code for this target runs on that GPU in at least one mode that the GPU's name allows."""
+    image = outline(target, is_machine_code=is_machine_code)
+    device = device_for(target)
     opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in target.features}
     return device.is_for_vendor_of(image, gpu) and device.runs_on(image, gpu) and opposites.isdisjoint(gpu.features)

@@ -1,4 +1,4 @@
-"""The CPU device: a shared library that libomptarget loads into the host process."""
+"""Defines the CPU device, whose image is a shared library that libomptarget loads into the host process."""
 
 from __future__ import annotations
 
@@ -42,7 +42,11 @@ class Cpu(Device):
     traits = Traits(links_with_lld=True, can_export_symbols=True, chooses_by_processor=False)
 
     def link(self, link: DeviceLink) -> Recipe:
-        """Try with little, which is quick and stays cached longest; offer more only for undefined symbols."""
+        """Return the recipe for the image. It tries up to four links, each with more libraries than the last.
+
+        The first has only what the kernels plainly use, which is quick and stays cached longest. The next is tried only
+        if symbols remain undefined.
+        """
         files = host_files(link)
         if not start_files(files).begin:
             files = files + system_files(link)
@@ -92,10 +96,11 @@ def tied_to_the_program(image: Image, link: DeviceLink) -> Image:
 
 
 def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink, list[InputFile]]:
-    """Without the lazy code and the libraries that the kernels do not reach."""
+    """Return the link without the lazy objects, and the libraries without those, that the kernels do not reach."""
     if link.plan.linker_arguments:  # they may ask for anything
         return link, libraries
-    code, narrow = link.plan.symbols.objects, link
+    code = link.plan.symbols.objects
+    narrow = link
     try:
         if link.plan.lazy and all(
             form_of(device_object.content) == ELF for device_object in code
@@ -107,6 +112,7 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
 
 
 def _are_left_to_the_loader(failure: Undefined, link: DeviceLink) -> bool:
+    """Tell whether all the undefined symbols are ones that the loader will find in the program."""
     thread_local = {
         name
         for imported in link.imports
@@ -122,6 +128,7 @@ def _linker_flags(link: DeviceLink) -> LinkerFlags:
 
 
 def _attempt(link: DeviceLink, files: list[InputFile], libraries: list[InputFile], extra: list[Argument]) -> Recipe:
+    """Return the recipe for one link of the image, with these libraries and extra options."""
     start = start_files(files)
     arguments: list[Argument] = ["-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr", f"-soname={ROOM}"]
     arguments += [*map(Located, start.begin), *code_arguments(link), *stand_in_arguments(link)]

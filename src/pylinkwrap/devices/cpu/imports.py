@@ -1,4 +1,4 @@
-"""What a CPU image takes from the static libraries on the host's line.
+"""Lets a CPU image use the static libraries of the host link, without getting a copy of them.
 
 A copy of such a library in the image would have variables of its own. So the image is linked against stand-ins, and
 the host link fills in the program's addresses. Unlike the loader's search, that also finds hidden symbols.
@@ -34,26 +34,28 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
     """
     if link.keeps_bitcode or not host_files(link):
         return []
-    fat = {host_object.id for host_object in link.inputs.objects}
+    with_device_code = {host_object.id for host_object in link.inputs.objects}
     archives = [file for file in host_files(link) if is_of_the_program(file, link)]
-    archives = [file for file in archives if any(object_id not in fat for object_id, _ in contents_of(file))]
+    archives = [
+        file for file in archives if any(object_id not in with_device_code for object_id, _ in contents_of(file))
+    ]
     if not archives and not _has_users_shared_library(link):
         return []
     from pylinkwrap.devices.cpu.members import plan_library_use
 
     table = _readable_symbols(link)
-    wanted, defined = _symbols_of_the_device(table, link)
-    given = SymbolFinder(own_libraries).defined(set(wanted))
-    use = plan_library_use(table, wanted.keys() - given, defined, archives, link)
-    symbols = [symbol for own in use.copied_members.values() for symbol in own]
+    undefined_names, defined = _symbols_of_the_device(table, link)
+    given = SymbolFinder(own_libraries).defined(set(undefined_names))
+    use = plan_library_use(table, undefined_names.keys() - given, defined, archives, link)
+    symbols = [symbol for of_member in use.copied_members.values() for symbol in of_member]
     for symbol in symbols:
         if not symbol.defined and symbol.name not in defined:
-            wanted[symbol.name] = wanted.get(symbol.name, True) and symbol.weak
+            undefined_names[symbol.name] = undefined_names.get(symbol.name, True) and symbol.weak
     for symbol in symbols:
         if symbol.defined:
-            wanted.pop(symbol.name, None)
+            undefined_names.pop(symbol.name, None)
 
-    imports = _imports_for(wanted, archives, link, own_libraries) if archives else []
+    imports = _imports_for(undefined_names, archives, link, own_libraries) if archives else []
     for name, library in sorted(use.host_variables.items()):
         variable = Import(name, False, library=library, host_name=name, is_inline=True)
         imports.append(variable._replace(is_thread_local=_is_thread_local(name, library)))
@@ -83,14 +85,19 @@ def _readable_symbols(link: DeviceLink) -> SymbolTable[DeviceObject]:
 
 
 def _imports_for(
-    wanted: dict[str, bool], archives: list[InputFile], link: DeviceLink, own_libraries: list[InputFile]
+    undefined_names: dict[str, bool], archives: list[InputFile], link: DeviceLink, own_libraries: list[InputFile]
 ) -> list[Import]:
-    files, index = host_files(link), link.inputs.symbols
-    fat = {host_object.id for host_object in link.inputs.objects}
-    mixed = {object_id.archive for object_id in fat}
-    unresolved = set(wanted) - SymbolFinder(own_libraries).defined(set(wanted))
+    """Return an import for each of the undefined names that a member of these archives would supply to the host.
+
+    `undefined_names` maps each name to whether all references to it are weak.
+    """
+    files = host_files(link)
+    index = link.inputs.symbols
+    with_device_code = {host_object.id for host_object in link.inputs.objects}
+    mixed = {object_id.archive for object_id in with_device_code}
+    unresolved = set(undefined_names) - SymbolFinder(own_libraries).defined(set(undefined_names))
     imports = []
-    # The index of an archive with fat members is read only for what no other library has, since it seldom helps.
+    # The index of an archive with offloading members is read only for what no other library has, since it seldom helps.
     for file in sorted(
         usable_libraries(files, link) + archives, key=lambda file: (file.path in mixed, files.index(file))
     ):
@@ -98,10 +105,12 @@ def _imports_for(
         unresolved -= found
         members = index.objects([file]) if found and file.file_type == identify.ARCHIVE and file in archives else ()
         for object_id, reader in members:
-            own = reader.defined_among(found) if object_id not in fat else set()
+            own = reader.defined_among(found) if object_id not in with_device_code else set()
             for imported in _defined_in(reader, own) if own else ():
                 host_name = "__real_" + imported.name if imported.name in link.command.wrapped else imported.name
-                imports.append(imported._replace(is_weak=wanted[imported.name], library=file.path, host_name=host_name))
+                imports.append(
+                    imported._replace(is_weak=undefined_names[imported.name], library=file.path, host_name=host_name)
+                )
             found -= own
             if not found:
                 break
@@ -109,6 +118,7 @@ def _imports_for(
 
 
 def _defined_in(member: ObjectFile, names: set[str]) -> list[Import]:
+    """Return the imports for these symbols of one archive member."""
     if not isinstance(member, ElfFile):
         return [Import(symbol.name, symbol.function) for symbol in symbols_of(member) if symbol.name in names]
     symbols = (symbol for symbol in member.symbol_table() if symbol.name in names and symbol.binding != elf.STB_LOCAL)
@@ -116,6 +126,7 @@ def _defined_in(member: ObjectFile, names: set[str]) -> list[Import]:
 
 
 def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
+    """Describe a symbol as a function, a variable, or a small constant whose value the image may copy."""
     if symbol.section <= 0 or symbol.type == elf.STT_TLS:
         return Import(symbol.name, False, is_thread_local=symbol.type == elf.STT_TLS)
     section = member.section_at(symbol.section)
@@ -140,6 +151,7 @@ def _symbols_of_the_device(table: SymbolTable[DeviceObject], link: DeviceLink) -
 
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
+    """Return the arguments that give the image's link its stand-ins, and its copies of archive members."""
     functions, variables = _by_type(link.imports)
     members = enumerate(imported.member for imported in link.imports if imported.member)
     copies: list[Argument] = [
@@ -162,8 +174,12 @@ def stand_in_arguments(link: DeviceLink) -> list[Argument]:
 
 
 def fill_in_later(image: ByteRange, link: DeviceLink) -> tuple[ByteRange, list[Pointer]]:
+    """Return the linked image without its stand-ins' relocations, and the pointers that the host link has to fill in.
+
+    Raise LaunchError for a variable that the image addresses directly.
+    """
     functions, variables = _by_type(link.imports)
-    thread_local = {each.name for each in link.imports if each.is_inline and each.is_thread_local}
+    thread_local = {variable.name for variable in link.imports if variable.is_inline and variable.is_thread_local}
     content, pointers, fixed = trampolines.with_open_slots(ElfFile(image.view()), functions, variables, thread_local)
     for imported in link.imports:
         if imported.name in fixed:
@@ -174,7 +190,8 @@ def fill_in_later(image: ByteRange, link: DeviceLink) -> tuple[ByteRange, list[P
 
 def _why_unreachable(variable: Import, link: DeviceLink) -> str:
     """Return the error for a variable that the image's code addresses directly, so that we cannot redirect it."""
-    name, library = describe(variable.name), variable.library
+    name = describe(variable.name)
+    library = variable.library
     if not variable.is_inline:
         return (
             f"a kernel for {link.target} uses the variable {name} of {library} as a hidden symbol, so it cannot reach"
@@ -189,6 +206,7 @@ def _why_unreachable(variable: Import, link: DeviceLink) -> str:
 
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:
+    """Return the names of the imported functions, and those of the variables that get a stand-in."""
     variables = [
         imported.name
         for imported in imports

@@ -1,13 +1,12 @@
-"""The host libraries that a CPU image may use.
+"""Chooses the host libraries that a CPU image may be linked with.
 
-Not those that offload themselves: they hold the host copy of a function, and a kernel must not call
-that unnoticed. `offloading_libraries.py` makes the exceptions.
+Libraries that offload themselves are left out. They hold the host copy of a function, and a kernel must not call that
+unnoticed. `offloading_libraries.py` makes the exceptions.
 """
 
 from __future__ import annotations
 
 import os
-from itertools import islice
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.offloading_libraries import libraries_behind, offloads
@@ -33,14 +32,17 @@ _OF_THE_COMPILER = frozenset(
 
 
 class StartFiles(Record):
-    """They run the image's destructors when it is unloaded, rather than at exit when its code is gone."""
+    """The compiler's crtbegin and crtend objects.
+
+    They run the image's destructors when it is unloaded, rather than at exit when its code is gone.
+    """
 
     begin: tuple[str, ...] = ()
     end: tuple[str, ...] = ()
 
 
 def _family(file: InputFile) -> str:
-    """`gcc` for libgcc_s.so.1, `asan` for libclang_rt.asan_static-x86_64.a."""
+    """Return the short name of a library: `gcc` for libgcc_s.so.1, `asan` for libclang_rt.asan_static-x86_64.a."""
     name = os.path.basename(file.path).removeprefix("lib").removeprefix("clang_rt.")
     return name.replace("-", ".").replace("_", ".").partition(".")[0]
 
@@ -51,7 +53,7 @@ def is_of_the_compiler(library: InputFile) -> bool:
 
 
 def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
-    """The name only raises the question; a user's library may have any."""
+    """Tell whether a library is a sanitizer's runtime. Its name is not enough, since a user's library may have any."""
     if _family(file) not in _SANITIZERS:
         return False
     is_clangs = os.path.basename(file.path).startswith("libclang_rt.")
@@ -59,32 +61,40 @@ def _is_sanitizer(file: InputFile, link: DeviceLink) -> bool:
 
 
 def host_files(link: DeviceLink) -> list[InputFile]:
-    """The host link's files, if they are for the device's kind of machine."""
+    """Return the inputs of the host link, or none if they are for another machine than the image."""
     inputs = link.inputs
-    machines = {host_object.machine for host_object in inputs.objects if host_object.machine} or {
-        inputs.command.machine
-    }
+    machines = {host_object.machine for host_object in inputs.objects if host_object.machine}
+    if not machines:
+        machines = {inputs.command.machine}
     return inputs.files if inputs.command.container == ELF and machines <= {link.target.machine, ""} else []
 
 
 def system_files(link: DeviceLink) -> list[InputFile]:
-    """What clang would give a shared OpenMP library for this target."""
-    parent, sysroot = link.parent, link.command.sysroot if host_files(link) else ""
-    clang, question = parent.toolchain.tool("clang"), [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
+    """Return the start files and libraries that clang would link a shared OpenMP library for this target with."""
+    parent = link.parent
+    sysroot = link.command.sysroot if host_files(link) else ""
+    clang = parent.toolchain.tool("clang")
+    question = [f"--target={link.target.triple}", "-shared", "-lomp", "-lm"]
     if sysroot.strip("/"):
         question.append(f"--sysroot={sysroot}")
     settings = [parent.environment.get(name, "") for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
 
     def ask() -> tuple[list[str], list[str], list[str]]:
-        said = dialect_of(line.CC).read(clang, question, parent.children)
-        files = [request.name for request in said.requests if request.how == line.FILE and os.path.isabs(request.name)]
-        libraries = [request.name for request in said.requests if request.how == line.LIBRARY]
-        if not said.linker or not libraries:  # clang did not answer
-            raise DoNotStore((files, libraries, said.search_dirs))
-        return files, libraries, said.search_dirs
+        answer = dialect_of(line.CC).read(clang, question, parent.children)
+        files = [
+            request.name for request in answer.requests if request.how == line.FILE and os.path.isabs(request.name)
+        ]
+        libraries = [request.name for request in answer.requests if request.how == line.LIBRARY]
+        if not answer.linker or not libraries:  # clang did not answer
+            raise DoNotStore((files, libraries, answer.search_dirs))
+        return files, libraries, answer.search_dirs
 
     objects, libraries, folders = parent.cache.memo(
-        "system libraries", [question, settings], [clang], ask, is_valid=lambda said: all(map(os.path.exists, said[0]))
+        "system libraries",
+        [question, settings],
+        [clang],
+        ask,
+        is_valid=lambda answer: all(map(os.path.exists, answer[0])),
     )
     command = LinkCommand([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)
     search = Search(command, SearchingLinker(SearchRules()))
@@ -96,23 +106,28 @@ def system_files(link: DeviceLink) -> list[InputFile]:
 
 
 def start_files(files: list[InputFile]) -> StartFiles:
+    """Return the start files for a shared library, from the same compiler as those among these files."""
     for file in files:
         folder, name = os.path.split(file.path)
         if file.file_type == identify.OBJECT and name.startswith(("crtbegin", "clang_rt.crtbegin")):
             name = name if name.startswith("clang_rt") else "crtbeginS.o"
-            begin, end = os.path.join(folder, name), os.path.join(folder, name.replace("begin", "end"))
+            begin = os.path.join(folder, name)
+            end = os.path.join(folder, name.replace("begin", "end"))
             if os.path.exists(begin) and os.path.exists(end):
                 return StartFiles((begin,), (end,))
     return StartFiles()
 
 
 def is_of_the_program(file: InputFile, link: DeviceLink) -> bool:
-    """Whether it is a static library that has to exist once in the process."""
+    """Tell whether a file is a static library that has to exist only once in the process."""
     return file.file_type == identify.ARCHIVE and not _is_copied(file, link) and not _is_sanitizer(file, link)
 
 
 def _is_copied(archive: InputFile, link: DeviceLink) -> bool:
-    """The compiler's own helpers. Those for coverage and profiles serve just the file that they are linked into."""
+    """Tell whether an archive is one of the compiler's helpers, of which every shared library has its own copy.
+
+    Those for coverage and profiles serve only the file that they are linked into.
+    """
     name = os.path.basename(archive.path)
     if name.startswith("libclang_rt."):
         return not _is_sanitizer(archive, link)
@@ -120,7 +135,7 @@ def _is_copied(archive: InputFile, link: DeviceLink) -> bool:
 
 
 def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile]:
-    """The shared ones, and the static ones of which every shared library has its own copy."""
+    """Return the shared libraries that do not offload, and the archives that every shared library has a copy of."""
     usable: dict[tuple[int, int], InputFile] = {}
     for file in files:
         if file.file_type == identify.ARCHIVE:
@@ -145,14 +160,20 @@ def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFi
 
 
 def run_path(libraries: list[InputFile], link: DeviceLink) -> list[str]:
-    """The host link's, if the image may need it. The image is loaded from memory, where $ORIGIN means nothing."""
+    """Return the host link's rpath, if the image may need it. Folders with `$ORIGIN` are left out.
+
+    The image is loaded from memory, where `$ORIGIN` means nothing.
+    """
     if not any(file.file_type == identify.SHARED and not is_of_the_compiler(file) for file in libraries):
         return []
     return [folder for folder in link.command.run_path(link.parent.environment) if "$" not in folder]
 
 
 def library_arguments(libraries: list[InputFile]) -> list[Argument]:
-    """A library without a soname is recorded as it is named, so name it as the host link did."""
+    """Return the arguments that name these libraries.
+
+    A library without a soname is recorded as it is named, so we name it as the host link did.
+    """
     arguments: list[Argument] = []
     for file in libraries:
         folder, name = os.path.split(file.path)
@@ -168,17 +189,27 @@ def library_arguments(libraries: list[InputFile]) -> list[Argument]:
 
 
 def renamable_libraries(image: ElfFile, link: DeviceLink) -> list[tuple[NeededName, str]]:
-    """Not the C library's parts, nor those that only the device link was given."""
-    needed = [each for each in needed_names(image) if not is_of_the_c_library(each.name)]
+    """Return the image's libraries that a packaging tool may rename, each with a symbol that only it defines.
+
+    That excludes the parts of the C library, and the libraries that only the device link was given.
+    """
+    needed = [library for library in needed_names(image) if not is_of_the_c_library(library.name)]
     if not needed or not (files := host_files(link)):
         return []
     shared = {loader_name(file.path): file for file in files if file.file_type == identify.SHARED}
-    if any(each.name not in shared for each in needed):
+    if any(library.name not in shared for library in needed):
         others = (file for file in system_files(link) + libraries_behind(link) if file.file_type == identify.SHARED)
         shared = {loader_name(file.path): file for file in others} | shared
-    imports, index, found = set(image.strong_imports().values()), link.inputs.symbols, []
-    for each in (each for each in needed if each.name in shared):
-        rest = [file for name, file in shared.items() if name != each.name]
-        own = (name for name in sorted(index.defined(imports, [shared[each.name]])) if not index.defined({name}, rest))
-        found += [(each, symbol) for symbol in islice(own, 1)]
-    return found
+
+    imports = set(image.strong_imports().values())
+    symbols = link.inputs.symbols
+    renamable = []
+    for library in needed:
+        if library.name not in shared:
+            continue
+        rest = [file for name, file in shared.items() if name != library.name]
+        for symbol in sorted(symbols.defined(imports, [shared[library.name]])):
+            if not symbols.defined({symbol}, rest):
+                renamable.append((library, symbol))
+                break
+    return renamable

@@ -1,4 +1,7 @@
-"""Shared libraries that have kernels. A CPU kernel may call their plain functions, but none that has a device copy."""
+"""Lets a CPU kernel call the plain host functions of a shared library that has kernels itself.
+
+A kernel must not call a function there that also has a device copy, since it would get the host's.
+"""
 
 from __future__ import annotations
 
@@ -16,47 +19,59 @@ _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offl
 
 
 def offloads(library: elf.ElfFile) -> bool:
+    """Tell whether a shared library has images or entries."""
     return any(map(library.mentions, _OFFLOADING_SECTIONS))
 
 
 def with_host_functions(undefined: tuple[str, ...], files: list[InputFile], link: DeviceLink) -> list[InputFile]:
-    """The offloading libraries that can supply these symbols, which are as the linker printed them."""
-    usable, names = [], _mangled(undefined, link)
+    """Return the offloading libraries that can safely supply these symbols, which are as the linker printed them."""
+    usable = []
+    names = _mangled(undefined, link)
     for file in files:
         library = open_elf(file.path) if file.file_type == identify.SHARED else None
-        if library and _is_taken_in(file, link) and library.defined_among(names):
+        if library and _is_imported(file, link) and library.defined_among(names):
             usable.append(file)  # whatever it has a device copy of is in the image already
         elif library and offloads(library) and _has_only_host_copies(library, names, link.target.machine):
             usable.append(file)
     return usable
 
 
-def _is_taken_in(library: InputFile, link: DeviceLink) -> bool:
-    taken = {code.library for code in link.plan.required if code.library}
-    if not taken:
+def _is_imported(library: InputFile, link: DeviceLink) -> bool:
+    """Tell whether the image has this library's device code."""
+    imported_ids = {code.library for code in link.plan.required if code.library}
+    if not imported_ids:
         return False
     from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in  # it needs msgpack
 
-    return any(own.id in taken for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
+    return any(own.id in imported_ids for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
 
 
 def libraries_behind(link: DeviceLink) -> list[InputFile]:
-    """Those that the libraries which were taken in need, and so their kernels may. The line need not name them."""
-    known, paths = (
-        {loader_name(file.path) for file in link.inputs.files if file.file_type == identify.SHARED},
-        dict[str, str](),
-    )
+    """Return the libraries that imported libraries need, and that the command line does not name.
+
+    Kernels may use them.
+    """
+    if not any(device_object.library for device_object in link.plan.required):
+        return []
     loader = Loader(list(link.inputs.sharing_libraries), (*link.command.link_paths, *link.inputs.search_dirs))
-    for path in link.inputs.sharing_libraries if any(code.library for code in link.plan.required) else ():
-        library = open_elf(path)
-        paths |= {loader_name(path): path} | (loader.all_libraries_of(library, path) if library else {})
-    behind = (path for name, path in paths.items() if path and name not in known)
-    return [InputFile(path, identify.SHARED, (0, at), searched=True) for at, path in enumerate(behind)]
+    paths: dict[str, str] = {}
+    for path in link.inputs.sharing_libraries:
+        paths[loader_name(path)] = path
+        if library := open_elf(path):
+            paths |= loader.all_libraries_of(library, path)
+
+    named = {loader_name(file.path) for file in link.inputs.files if file.file_type == identify.SHARED}
+    behind = [path for name, path in paths.items() if path and name not in named]
+    return [InputFile(path, identify.SHARED, (0, position), searched=True) for position, path in enumerate(behind)]
 
 
 def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
-    """Found among the references, which are far fewer than a library's symbols. A static library may have them too."""
-    names, unknown = set(printed), {name for name in printed if not name.isidentifier()}
+    """Return the symbols that the linker has printed demangled, together with the printed names.
+
+    We search the references of the device code and of the host's inputs, which are far fewer than a library's symbols.
+    """
+    names = set(printed)
+    unknown = {name for name in printed if not name.isidentifier()}
     of_the_device = (symbol for code in link.plan.symbols.objects for symbol in code.symbols())
     of_the_host = (symbol for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")) for symbol in symbols)
     for symbol in (symbol for symbols in (of_the_device, of_the_host) for symbol in symbols):
@@ -69,6 +84,8 @@ def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
 
 
 def _has_only_host_copies(library: elf.ElfFile, names: set[str], machine: str) -> bool:
+    """Tell whether a library defines some of these symbols, and has a device copy of none of those."""
+
     def judge() -> bool:
         wanted = library.defined_among(names)
         return bool(wanted) and wanted.isdisjoint(_device_copies(library, machine))
@@ -77,6 +94,7 @@ def _has_only_host_copies(library: elf.ElfFile, names: set[str], machine: str) -
 
 
 def _device_copies(library: elf.ElfFile, machine: str) -> set[str]:
+    """Return the symbols that a library's CPU image defines, including those that LTO or stripping has removed."""
     names = {
         name for section in library.sections_named(device_names.SECTION) for name in device_names.read_names(section)
     }

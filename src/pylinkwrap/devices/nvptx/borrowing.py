@@ -1,4 +1,7 @@
-"""A kernel from clang may call a function of nvcc's objects, which is then copied into its image."""
+"""Checks the functions that an image of clang's kernels borrows from nvcc's objects.
+
+Such a function is copied into our image, while nvcc's own image keeps the original.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pylinkwrap.symbols.mangling import describe
 
 
 def refuse_split_variables(code: list[DeviceObject], copied: list[DeviceObject]) -> None:
-    """`copied` are those of nvcc's cubins among the code that nvcc's own image has too."""
+    """Raise LaunchError if our code reaches a mutable variable of the `copied` cubins, which would then exist twice."""
     own = [device_object for device_object in code if device_object not in copied]
     pending = [symbol.name for device_object in own for symbol in device_object.symbols() if not symbol.defined]
     uses = {name: used for device_object in copied for name, used in _references(device_object).items()}

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: their processors, what goes into an image, and what is in one."""
+"""Defines the NVPTX device: which GPUs run which code, what goes into an image, and how to read one."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 class _Processor(Record):
+    """The parts of a name such as `sm_90a`."""
+
     major: int
     minor: int
     suffix: str  # "a" for this processor only, "f" for its family
@@ -60,13 +62,13 @@ class Nvptx(Device):
         of_nvcc = self._best_cubins(link) if not host_files else []
         symbols = link.plan.symbols.with_objects([*link.plan.symbols.objects, *libraries, *of_nvcc])
         code = symbols.linked  # nvlink has no lazy objects
-        if copied := [
-            device_object
-            for device_object in of_nvcc
-            if device_object in code and os.path.basename(device_object.origin.archive) != "libcudadevrt.a"
-        ]:
-            refuse_split_variables(code, copied)
-        refuse_specific_code([device_object for device_object in of_nvcc if device_object in code], link.target)
+
+        borrowed = [candidate for candidate in of_nvcc if candidate in code]
+        of_the_user = [copy for copy in borrowed if os.path.basename(copy.origin.archive) != "libcudadevrt.a"]
+        if of_the_user:
+            refuse_split_variables(code, of_the_user)
+        refuse_specific_code(borrowed, link.target)
+
         code = [modernised(device_object, link.parent) for device_object in code]
         return ImageJobs(link, linker, nvidia, code, host_files).recipe()
 
@@ -74,7 +76,9 @@ class Nvptx(Device):
         return libdevice(link.parent.toolchain, compiler_flags(link).cuda_path)
 
     def _best_cubins(self, link: DeviceLink) -> list[DeviceObject]:
-        """Return the cubin that suits best from each of nvcc's objects on the host line, libcudadevrt's among them."""
+        """Return the cubin that suits best from each of nvcc's objects on the host's command line, libcudadevrt's among
+        them.
+        """
         cubins: dict[ObjectId, list[DeviceObject]] = {}
         for code in link.plan.borrowable:
             if form_of(code.content) == ELF and self.runs_on(_as_image(code), link.target):
@@ -86,13 +90,19 @@ class Nvptx(Device):
         return [max(candidates, key=rank) for candidates in cubins.values()]
 
     def _libraries(self, linker: LinkerFlags, target: Target) -> tuple[list[DeviceObject], list[str]]:
-        """Device code that we can read, and host files such as libcudadevrt.a that only nvlink can."""
-        code, others = [], []
+        """Return the device objects in the device linker's libraries, and the host files that only nvlink can read.
+
+        An example of the latter is libcudadevrt.a.
+        """
+        code = []
+        others = []
         for file in linker.libraries:
             head = bytes(ByteRange.of_file(file.path).view()[:20])
             if file_machine(file.path, file.file_type, head) in ("", target.machine):
-                pieces = self.code_in(file.path, target)
-                code += [device_object._replace(lazy=device_object.lazy and not file.whole) for device_object in pieces]
+                members = self.code_in(file.path, target)
+                code += [
+                    device_object._replace(lazy=device_object.lazy and not file.whole) for device_object in members
+                ]
             else:
                 others.append(file.path)
         return code, others
@@ -119,19 +129,22 @@ class Nvptx(Device):
         def attributes(section: str, number: int) -> list[tuple[int, int]]:
             return cubin.attribute_pairs(image.content(sections[section]), number) if section in sections else []
 
-        registers, costs = dict(attributes(".nv.info", cubin.REGISTERS)), []
+        costs = []
+        registers = dict(attributes(".nv.info", cubin.REGISTERS))
         stacks = dict(attributes(".nv.info", cubin.OWN_STACK) + attributes(".nv.info", cubin.WHOLE_STACK))
         for index, symbol in enumerate(image.symbol_table(elf.SHT_SYMTAB)):
             if symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL:
                 notes = attributes(f".nv.info.{symbol.name}", cubin.ANNOTATIONS)
                 spills = sum(kind == 1 for kind, _ in notes) if image.view[8] >= 8 else None
-                shared, stack = sections.get(f".nv.shared.{symbol.name}"), stacks.get(index, 0)
+                shared = sections.get(f".nv.shared.{symbol.name}")
+                stack = stacks.get(index, 0)
                 figures = registers.get(index), None, spills, shared.size if shared else 0, None if stack < 0 else stack
                 costs.append(Cost(symbol.name, image.section_at(symbol.section).size, *figures))
         return costs
 
     def processor_of(self, code: ByteRange) -> str:
-        view, form = code.view(), form_of(code)
+        view = code.view()
+        form = form_of(code)
         if form == BITCODE:
             return min(Bitcode(view).attribute_values("target-cpu"), default="")
         if form == ELF:
@@ -145,7 +158,8 @@ class Nvptx(Device):
         return self.canonical(split_target(TRIPLE, arch)) if _parse_processor(arch) else None
 
     def runs_on(self, image: Image, gpu: Target) -> bool:
-        built, asked = _parse_processor(image.target.processor), _parse_processor(gpu.processor)
+        built = _parse_processor(image.target.processor)
+        asked = _parse_processor(gpu.processor)
         if not built or not asked:
             return super().runs_on(image, gpu)
         if built.suffix == "a":

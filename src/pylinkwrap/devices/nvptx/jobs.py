@@ -1,4 +1,6 @@
-"""The jobs of one NVIDIA image: bitcode goes through LTO to PTX, PTX through ptxas, and all cubins through nvlink."""
+"""Makes the jobs of one NVIDIA image: bitcode goes through LTO to PTX, PTX through ptxas, and all cubins through
+nvlink.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +39,8 @@ _LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
 
 
 class ImageJobs:
+    """Makes the jobs that link some code into one image. `host_files` are libraries that only nvlink can read."""
+
     def __init__(
         self,
         link: DeviceLink,
@@ -45,17 +49,17 @@ class ImageJobs:
         code: list[DeviceObject],
         host_files: list[str],
     ) -> None:
-        self._link, self._linker, self._nvidia, self._host_files = link, linker, nvidia, host_files
+        self._link = link
+        self._linker = linker
+        self._nvidia = nvidia
+        self._host_files = host_files
         self._compiler: CompilerFlags = compiler_flags(link)
         # Under ThinLTO each module would be compiled on its own, and all written to the same PTX file.
-        self._code = code = list(map(as_one_module, code))
-        self._bitcode, self._ptx, self._cubins = (
-            link.extracted(
-                [device_object for device_object in code if form_of(device_object.content) == form],
-                suffix=EXTENSIONS[form],
-            )
-            for form in (BITCODE, PTX, ELF)
-        )
+        self._code = list(map(as_one_module, code))
+        self._bitcode = self._files_in(BITCODE)
+        self._ptx = self._files_in(PTX)
+        self._cubins = self._files_in(ELF)
+
         self._for_lto: list[str] = []
         self._for_nvlink = list(nvidia.for_nvlink)
         for previous, option in zip(["", *linker.options], linker.options, strict=False):
@@ -64,12 +68,19 @@ class ImageJobs:
             elif "whole-archive" not in option:
                 self._for_nvlink.append(option)
 
+    def _files_in(self, form: str) -> list[Extracted]:
+        """Return the objects of one form as the input files of a job."""
+        objects = [device_object for device_object in self._code if form_of(device_object.content) == form]
+        return self._link.extracted(objects, suffix=EXTENSIONS[form])
+
     def recipe(self) -> Recipe:
+        """Return the recipe for the image. The image is stripped if the host link strips."""
         outcome = yield from self._linking()
         is_stripped = self._link.command.strips and not self._link.keeps_bitcode
         return outcome._replace(content=stripped(outcome.content)) if is_stripped else outcome
 
     def _linking(self) -> Recipe:
+        """Return the recipe that links the image: through clang, in partitions, or by one LTO of all bitcode."""
         if self._compiler.needs_clang:
             return (yield from just(self._clang_job()))
         is_divided = len(self._bitcode) > 1 and goes_in_parts(self._link, self._linker)
@@ -89,28 +100,33 @@ class ImageJobs:
         return linked.after(earlier + assembled)
 
     def _in_parts(self) -> Recipe:
-        """nvlink works out what a kernel needs across files. So each is alone, unless a library has to be inlined."""
+        """Return the recipe of an incremental link.
+
+        nvlink works out what a kernel needs across files. So each file is compiled alone, unless a library has to be
+        inlined.
+        """
         from pylinkwrap.incremental.division import read_and_divide  # few links ask for it
         from pylinkwrap.incremental.parts import CannotDivide
         from pylinkwrap.incremental.report import report_parts
         from pylinkwrap.incremental.soundness import check_variables
 
-        link, start, code = (
-            self._link,
-            time.monotonic(),
-            [device_object for device_object in self._code if device_object.is_bitcode],
-        )
+        link = self._link
+        start = time.monotonic()
+        code = [device_object for device_object in self._code if device_object.is_bitcode]
         is_alone = not link.plan.runtime_archives and not link.plan.internalisable
         if not is_alone and (len(code) < len(self._code) or self._host_files):
             raise CannotDivide("it has machine code or PTX, which may call any function")
         division = yield from read_and_divide(code, link, is_alone=is_alone)
         compiled = yield [self._part_job(partition, division, is_alone=is_alone) for partition in division.partitions]
         labels = [division.labels(partition.own) for partition in division.partitions]
-        ptx = [Extracted(f"{link.name}-part{at}.ptx", each.content, labels[at][0]) for at, each in enumerate(compiled)]
-        jobs = [
-            self._ptxas_job(each)._replace(is_partition=True, files=own) for each, own in zip(ptx, labels, strict=True)
-        ]
-        ptx, jobs = ptx + self._ptx, jobs + list(map(self._ptxas_job, self._ptx))
+
+        ptx = []
+        jobs = []
+        for position, outcome in enumerate(compiled):
+            ptx.append(Extracted(f"{link.name}-part{position}.ptx", outcome.content, labels[position][0]))
+            jobs.append(self._ptxas_job(ptx[-1])._replace(is_partition=True, files=labels[position]))
+        ptx += self._ptx
+        jobs += map(self._ptxas_job, self._ptx)
         assembled = yield jobs
         (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, division.restored))]
         check_variables(linked.content, division)
@@ -118,14 +134,20 @@ class ImageJobs:
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
 
     def _part_job(self, partition: Partition, division: Division, *, is_alone: bool) -> Job:
+        """Return the job that compiles one partition to PTX.
+
+        Other partitions' definitions become available_externally.
+        """
         from pylinkwrap.ir.graph import KERNEL
 
-        name, program = f"{self._link.name}-part{partition.own[0]}", division.program
-        foreign = [each for each in partition.external if program.winning(each).kind != KERNEL]
-        previews = (
-            (file, frozenset(each for each in foreign if program.is_global(file, each))) for file in partition.files
-        )
-        modules = [division.sources[file].bitcode(names) for file, names in previews]
+        name = f"{self._link.name}-part{partition.own[0]}"
+        program = division.program
+        external = [symbol for symbol in partition.external if program.winning(symbol).kind != KERNEL]
+        modules = []
+        for file in partition.files:
+            defined_here = frozenset(symbol for symbol in external if program.is_global(file, symbol))
+            modules.append(division.sources[file].bitcode(defined_here))
+
         keeping = [] if is_alone else self._keeping(set(partition.defined), name)
         job = self._lto_job(modules, ["--relocatable", *keeping])
         return job._replace(
@@ -139,8 +161,12 @@ class ImageJobs:
 
     @cached_property
     def _ptx_version(self) -> int:
-        """The newest that any module asks for; 0 if none does. It is slow to read, so it is remembered."""
-        parent, newest = self._link.parent, 0
+        """Return the newest PTX version that any module asks for, or 0 if none does.
+
+        It is slow to read, so it is cached.
+        """
+        parent = self._link.parent
+        newest = 0
         for module in self._bitcode:
             inputs = [parent.runner.keys.digest(module.content)]
             version = parent.cache.memo("PTX version", inputs, [], partial(_ptx_version_of, module.content))
@@ -148,7 +174,10 @@ class ImageJobs:
         return newest
 
     def _trimming_options(self) -> list[Argument]:
-        """This linker has no version scripts and keeps all that is visible, so LTO is told what to keep."""
+        """Return the options that let LTO drop the plan's internalisable symbols.
+
+        This linker has no version scripts and keeps all that is visible, so LTO gets a list of what to keep.
+        """
         link = self._link
         if not link.plan.internalisable or self._host_files:
             return []
@@ -161,15 +190,22 @@ class ImageJobs:
         return self._keeping(kept, link.name)
 
     def _keeping(self, kept: set[str], name: str) -> list[Argument]:
-        """Nothing may be removed first, since OpenMP's optimiser adds calls of its runtime."""
-        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", each) + "\n" for each in sorted(kept))
+        """Return the options that make LTO internalise all but the `kept` symbols.
+
+        Nothing may be removed before the optimiser runs, since OpenMP's adds calls of its runtime.
+        """
+        patterns = "".join(pattern(r"[*?[{\\]").sub(r"\\\g<0>", symbol) + "\n" for symbol in sorted(kept))
         option = "--plugin-opt=-internalize-public-api-file="
         listing = Extracted(f"{name}-kept.txt", ByteRange.of_bytes(encode(patterns)), "the kept symbols", option)
         return [listing, f"--lto-newpm-passes=internalize,lto<O{self._compiler.level or 2}>,globaldce"]
 
     def _lto_job(self, modules: list[Extracted], keeping: list[Argument]) -> Job:
-        """`keeping` tells LTO which symbols have to stay; a cubin there does no more than that."""
-        link, compiler = self._link, self._compiler
+        """Return the job that optimises bitcode into one PTX file.
+
+        `keeping` tells LTO which symbols have to stay. A cubin among those arguments only contributes its references.
+        """
+        link = self._link
+        compiler = self._compiler
         emit = "--lto-emit-llvm" if link.keeps_bitcode else "--lto-emit-asm"
         arguments: list[Argument] = ["-arch", link.target.processor, emit, f"--plugin-opt=O{compiler.level or 2}"]
         if version := self._ptx_version:
@@ -184,6 +220,7 @@ class ImageJobs:
         return job._replace(reads=self._linker.reads, cacheable=self._linker.cacheable and compiler.is_understood)
 
     def _ptxas_job(self, ptx: Extracted) -> Job:
+        """Return the job that assembles PTX into a relocatable cubin."""
         compiler = self._compiler
         arguments: list[Argument] = ["-m64", "-c", "-arch", self._link.target.processor]
         if "debug" in Ptx(ptx.content.view()).target:
@@ -196,6 +233,7 @@ class ImageJobs:
         return job._replace(output=ptx.name + EXTENSIONS[ELF], cacheable=are_understood(compiler.for_ptxas))
 
     def _nvlink_job(self, cubins: list[Extracted]) -> Job:
+        """Return the job that links cubins into the image."""
         arguments: list[Argument] = ["-arch", self._link.target.processor]
         if self._compiler.debug:
             arguments.append("-g")
@@ -215,7 +253,9 @@ class ImageJobs:
         return job._replace(reads=self._linker.reads, cacheable=cacheable, response_option=("--options-file",))
 
     def _clang_job(self) -> Job:
-        link, cuda = self._link, root_of(self._program("nvlink").path)
+        """Return the job in which clang runs all the steps, for an option that only clang understands."""
+        link = self._link
+        cuda = root_of(self._program("nvlink").path)
         arguments: list[Argument] = [f"-march={link.target.processor}", f"--cuda-path={cuda}", "-flto"]
         arguments += ["-Wno-unknown-cuda-version", "-dumpdir", f"{link.side_files}{link.name}."]
         if version := self._ptx_version:
@@ -237,7 +277,10 @@ def _ptx_version_of(bitcode: ByteRange) -> int:
 def _cubins(
     ptx: list[Extracted], jobs: list[Job], outcomes: list[Outcome], restored: dict[str, str]
 ) -> list[Extracted]:
-    """With the `restored` names. A kernel's name is also in those of its sections."""
+    """Return the outputs of the ptxas jobs as inputs of nvlink, with the `restored` names put back.
+
+    A kernel's name is also part of the names of its sections.
+    """
 
     def renamed(name: str) -> str:
         return pattern(r"[\w$]+").sub(lambda word: restored.get(word[0], word[0]), name)
