@@ -1,1 +1,4 @@
-"""The processes that are ours: a linker, a subcommand, the library's child and a Dask worker's task."""
+"""The things that a pylinkwrap process can be: a linker, a subcommand, the library's child, or a Dask worker's task.
+
+`dispatch.py` chooses among them. Only this folder handles signals and prints reports.
+"""

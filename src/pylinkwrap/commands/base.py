@@ -1,4 +1,4 @@
-"""What the commands share: their command line, and tables."""
+"""What the subcommands have in common: parsing their arguments with plumbum, and printing tables."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Command(cli.Application):
 
 
 def run_command(name: str, arguments: list[str]) -> int:
+    """Run the subcommand of this name, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 everywhere. Other output gives names in the bytes that they came in.
         sys.stdout.reconfigure(encoding="utf-8" if "--json" in arguments else ENCODING, errors="surrogateescape")
@@ -33,7 +34,7 @@ def run_command(name: str, arguments: list[str]) -> int:
 
 
 def paint(text: str, style: str) -> str:
-    """`style` is one of plumbum's, such as `bold` or `red`. Only a terminal gets it."""
+    """Return the text in one of plumbum's styles, such as `bold` or `red`, if the output is a terminal."""
     if not style or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
         return text
     chosen = getattr(colors, style)
@@ -41,16 +42,19 @@ def paint(text: str, style: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escape the control characters in a text. Names come from files, and must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def print_table(
     headings: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "", spare: Sequence[str] = ()
 ) -> None:
-    """Columns that are empty in every row are left out. So are the `spare` ones where the terminal is too narrow.
+    """Print a table, without the columns that are empty in every row.
 
-    The widest names are then cut short, and figures never. A pipe gets whole names, unless COLUMNS is set.
+    If the terminal is too narrow, the `spare` columns are left out too, and then the widest names are cut short.
+    Figures never are. A pipe gets whole names, unless COLUMNS is set.
     """
     from rich.console import Console  # `verify` and others print no table
     from rich.table import Table
@@ -71,7 +75,9 @@ def print_table(
     limit = max(widths.values(), default=0)
     while limit > _NARROWEST and sum(fitted(limit).values()) + _GAP * len(widths) > room:
         limit -= 1
-    widths, table = fitted(limit), Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
+    widths = fitted(limit)
+
+    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
     for at, width in widths.items():
         table.add_column(Text(headings[at]), width=width, no_wrap=True, justify="right" if at in figures else "left")
     for row in cells:

@@ -1,4 +1,4 @@
-"""`pylinkwrap cache stats|clear`."""
+"""Implements `pylinkwrap cache stats` and `pylinkwrap cache clear`."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class CacheCommand(Command):
 
 
 def _statistics(cache: Cache) -> CacheReport:
+    """Return what the cache holds. A counter is a file that grows by one byte for each event."""
     results = entries_in(cache, RESULTS)
     paths = {counter: cache.counter_path(counter) for counter in COUNTED}
     counts = {counter: os.path.getsize(path) for counter, path in paths.items() if os.path.isfile(path)}

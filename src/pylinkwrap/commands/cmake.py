@@ -1,4 +1,4 @@
-"""`pylinkwrap cmake`."""
+"""Implements `pylinkwrap cmake`."""
 
 from __future__ import annotations
 

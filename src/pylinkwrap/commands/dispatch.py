@@ -1,4 +1,4 @@
-"""Choosing between a link and a subcommand, and turning failures into one message."""
+"""Chooses between a link and a subcommand, and turns any failure into one message and an exit status."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ TERMINAL = Diagnostics(output=1, errors=2)
 def run_and_exit(
     work: Callable[[], int], modules: CompiledModules, report: Callable[[LinkError], None] | None = None
 ) -> None:
-    """`report` gets a failure instead of the terminal."""
+    """Run `work`, and end the process with its status. If it fails, print the error, or else pass it to `report`."""
     signals.raise_on_signals()
     try:
         try:
@@ -44,6 +44,7 @@ def run_and_exit(
 
 
 def dispatch(argv: list[str]) -> int:
+    """Do what the program's name and its arguments ask for, and return the exit status."""
     program, *arguments = argv
     is_by_hand = program_name(program) in BY_HAND
     if program_name(program) in (BUNDLER, DEVICE_LINKER) and _is_a_shim(program):
@@ -74,7 +75,10 @@ def dispatch(argv: list[str]) -> int:
 
 
 def _is_a_shim(program: str) -> bool:
-    """A link that the user has named `lld` is a linker."""
+    """Tell whether the program is in a folder of our shims.
+
+    Any other copy that the user has named `lld` is a linker.
+    """
     return os.path.exists(os.path.join(os.path.dirname(program), MARKER))
 
 
@@ -92,6 +96,7 @@ def _print(failure: LinkError) -> None:
 
 
 def _as_link_error(error: Exception) -> LinkError:
+    """Return the error to print for any exception. One that we did not foresee is reported as a bug of ours."""
     if isinstance(error, LinkError):
         return error
     if isinstance(error, OSError):
@@ -100,11 +105,11 @@ def _as_link_error(error: Exception) -> LinkError:
         return LinkError("out of memory")
     import traceback  # only for a bug of ours
 
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    frame = traceback.extract_tb(error.__traceback__)[-1]
     if os.environ.get("PYLINKWRAP_TRACEBACK"):
         traceback.print_exception(error)
     return LinkError(
-        f"internal error: {error!r} at {os.path.basename(place.filename)}:{place.lineno}\n"
+        f"internal error: {error!r} at {os.path.basename(frame.filename)}:{frame.lineno}\n"
         "This is a bug in pylinkwrap, not in your program. Please link again with --wrapper-reproduce=link.tar"
         " (through a compiler: -Wl,--wrapper-reproduce=link.tar) and attach that archive to a bug report.",
         INTERNAL_ERROR,

@@ -1,4 +1,4 @@
-"""`pylinkwrap doctor`."""
+"""Implements `pylinkwrap doctor`."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ class Doctor(Command):
 
 
 def _summary(trials: list[Check]) -> str:
+    """Return the last line of the report, which says for which runtimes the trial programs worked."""
     working = [trial.name.removesuffix(" kernel") for trial in trials if trial.ok]
     failing = [trial.name.removesuffix(" kernel") for trial in trials if not trial.ok]
     if not failing:
@@ -67,6 +68,7 @@ def _summary(trials: list[Check]) -> str:
 
 
 def _tools(toolchain: Toolchain) -> Iterator[Check]:
+    """Yield a check for each tool, with its path and version, or else the way to install it."""
     for role in (*TOOLS, *CUDA_TOOLS):
         name = TOOLS[role].program if role in TOOLS else role
         try:
@@ -78,6 +80,7 @@ def _tools(toolchain: Toolchain) -> Iterator[Check]:
 
 
 def _runtimes(toolchain: Toolchain, machine: str) -> Iterator[Check]:
+    """Yield a check for the library of each runtime."""
     for runtime in map(runtime_for, RUNTIMES):
         folders = [*runtime.library_dirs(toolchain, Options()), f"/usr/lib/{machine}-linux-gnu"]
         for name in runtime.libraries[:1]:
@@ -86,6 +89,7 @@ def _runtimes(toolchain: Toolchain, machine: str) -> Iterator[Check]:
 
 
 def _targets(tools: list[Check]) -> Iterator[Check]:
+    """Yield a check for each device and for Windows hosts, saying whether its tools are installed."""
     found = {tool.name for tool in tools if tool.ok}
     programs = {device.title: device.programs for device in map(device_named, DEVICES)}
     for target, needed in (programs | {"Windows hosts": ("lld-link", "clang")}).items():

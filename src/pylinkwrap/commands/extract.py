@@ -1,4 +1,4 @@
-"""`pylinkwrap extract`."""
+"""Implements `pylinkwrap extract`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ class Extract(Command):
 
 
 def _file_name(source: str, number: int, image: Image) -> str:
-    """Member and target names come from the file, so they keep only harmless characters."""
+    """Return the name for an extracted image.
+
+    Its parts come from the input file, so they keep only harmless characters.
+    """
     target = image.target
     parts = [_harmless(source).strip("-"), str(number), *map(_harmless, (*image.runtimes, target.triple, target.arch))]
     return ".".join(filter(None, parts)) + _extension(image)

@@ -1,4 +1,4 @@
-"""`pylinkwrap inspect`."""
+"""Implements `pylinkwrap inspect`, by printing the report that `inspection.py` makes."""
 
 from __future__ import annotations
 
@@ -37,10 +37,11 @@ def _print_file(info: FileInfo) -> None:
         print_table(["ENTRY", "KIND", "SIZE"], rows, "  ")
     for image in info.images:
         _print_image(image)
-    if offer := info.offers:
-        print(f"  offers {_describe_build(offer)}, for {printable(', '.join(offer.targets))}")
-        offered = [(name, "function") for name in offer.functions] + [(name, "global") for name in offer.globals]
-        print_table(["OFFERED", "KIND"], offered, "    ")
+    if exported := info.offers:
+        print(f"  offers {_describe_build(exported)}, for {printable(', '.join(exported.targets))}")
+        symbols = [(name, "function") for name in exported.functions]
+        symbols += [(name, "global") for name in exported.globals]
+        print_table(["OFFERED", "KIND"], symbols, "    ")
     for library in info.took_in:
         print(f"  took in {_describe_build(library)}")
 
@@ -59,9 +60,12 @@ def _print_image(image: ImageInfo) -> None:
 
 
 def _spare(image: ImageInfo) -> list[str]:
-    """The device's names stay if they show that something is missing."""
-    is_whole = all(each.device_name for each in image.kernels) and all(each.device_name for each in image.globals)
-    return ["HOST NAME", "DESCRIPTOR", *["DEVICE NAME"] * is_whole]
+    """Return the columns that a narrow terminal can do without. Device names stay if one of them is missing."""
+    columns = ["HOST NAME", "DESCRIPTOR"]
+    has_all_kernels = all(kernel.device_name for kernel in image.kernels)
+    if has_all_kernels and all(variable.device_name for variable in image.globals):
+        columns.append("DEVICE NAME")
+    return columns
 
 
 def _kernel_row(kernel: KernelInfo) -> tuple[object, ...]:

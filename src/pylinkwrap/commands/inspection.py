@@ -1,4 +1,4 @@
-"""The report of `inspect`, for the command and the library."""
+"""Makes the report of `inspect`, for the command and for the library."""
 
 from __future__ import annotations
 
@@ -29,11 +29,12 @@ from pylinkwrap.verification.files.units import Unit, read_units
 
 
 def inspect_files(paths: list[str]) -> InspectReport:
+    """Describe the images, kernels and variables of these files. Raise InputError if one cannot be read."""
     return InspectReport(files=[info for path in dict.fromkeys(paths) for info in _describe_file(path)])
 
 
 def _describe_file(path: str) -> list[FileInfo]:
-    """Of an archive, only the members that have something to show."""
+    """Describe a file. For an archive, describe only the members that have something to do with offloading."""
     shown = [
         unit for unit in read_units(path) if unit.images or unit.entries or unit.has_gcc_code or not unit.origin.archive
     ]
@@ -41,7 +42,8 @@ def _describe_file(path: str) -> list[FileInfo]:
 
 
 def _describe_unit(unit: Unit) -> FileInfo:
-    pairings, module = pair_entries(unit), read_module(unit.origin.path) if unit.is_binary else None
+    pairings = pair_entries(unit)
+    module = read_module(unit.origin.path) if unit.is_binary else None
     registered = _registered_names(unit)
     return FileInfo(
         offers=_describe_shared(module.own) if module and module.own.is_exported else None,
@@ -55,37 +57,45 @@ def _describe_unit(unit: Unit) -> FileInfo:
 
 
 def _registered_names(unit: Unit) -> set[str]:
-    """The kernels that host code registers with no entry."""
-    kinds = {kind for image in unit.images for kind in image.runtimes if kind in RUNTIMES}
-    kinds = {kind for kind in kinds if runtime_for(kind).kernel_registrar and (unit.is_binary or unit.origin.size)}
-    found = (unless_damaged(partial(registered_kernels, kind, unit.host_code()), None) for kind in kinds)
-    return {name for registered in found if registered for name in registered.names}
+    """Return the kernels that the host code registers by calls of its own, and not through entries."""
+    if not unit.is_binary and not unit.origin.size:
+        return set()  # it has no host code
+    names: set[str] = set()
+    for runtime in {runtime for image in unit.images for runtime in image.runtimes} & RUNTIMES.keys():
+        if runtime_for(runtime).kernel_registrar:
+            registered = unless_damaged(partial(registered_kernels, runtime, unit.host_code()), None)
+            names.update(registered.names if registered else ())
+    return names
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
-    pieces = [device_object for device_object in device_objects_of(unit) if not is_device_runtime(device_object)]
-    own = {symbol for device_object in pieces for symbol in users_definitions(device_object)}
+    """Describe the device code that a library exports."""
+    code = [device_object for device_object in device_objects_of(unit) if not is_device_runtime(device_object)]
+    own = {symbol for device_object in code for symbol in users_definitions(device_object)}
     return SharedCodeInfo(
         library=unit.name,
         build=unit.id,
         has_mutable_state=unit.has_state,
-        targets=sorted({f"{device_object.runtime} {device_object.target}" for device_object in pieces}),
+        targets=sorted({f"{device_object.runtime} {device_object.target}" for device_object in code}),
         functions=sorted({_readable(symbol.name) for symbol in own if symbol.function}),
         globals=sorted({demangle(symbol.name) for symbol in own if not symbol.function}),
     )
 
 
 def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
+    """Return the bindings of the entries that one image serves."""
     for bound in (bound for pairing in pairings.all for bound in pairing.bound):
         if bound.image is image:
             return bound.bindings
     # One part of a merged image: it has some of the entries, and the other parts have the rest.
-    own, identity = image.contents.names, (image.runtimes, image.target.key)
+    own = image.contents.names
+    identity = image.runtimes, image.target.key
     merged = [bound for bound in pairings.rest.bound if (bound.image.runtimes, bound.image.target.key) == identity]
     return [binding for bound in merged for binding in bound.bindings if binding.device_name in own]
 
 
 def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
+    """Describe one image. `registered` are the kernels that the host code registers without entries."""
     sizes = {entry.name: entry.size for entry in unit.entries}
     # With several fat binaries we cannot tell which should have had a kernel.
     alike = sum((other.target, other.form) == (image.target, image.form) for other in unit.images)
@@ -118,6 +128,7 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registere
 def _describe_kernels(
     image: Image, bindings: list[Binding], registered: set[str], absent: set[str]
 ) -> list[KernelInfo]:
+    """List the kernels that entries name, then the image's others, and then the `absent` ones that the image lacks."""
     contents = image.contents
     names: list[tuple[str | None, str]] = [
         (binding.entry.name, binding.device_name) for binding in bindings if binding.entry.is_kernel
@@ -146,5 +157,6 @@ def _describe_kernels(
 
 
 def _readable(symbol: str) -> str:
+    """Return a kernel's name as the user knows it. For an OpenMP kernel that is its function and line."""
     region = openmp_region(symbol)
     return f"{demangle(region.function)}, line {region.line}" if region else kernel_name(symbol)

@@ -1,4 +1,4 @@
-"""Being called as a linker: set up the link's world, run it, and leave nothing behind if it fails."""
+"""Runs pylinkwrap as a linker: reads the command line, links, and cleans up after a failure."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _SHOWING_OPTIONS = ("--dry-run", "--wrapper-verbose", "--save-temps")
 
 
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
-    """Returns the output's path, or the empty string if the line asks for no link."""
+    """Perform the link that `argv` asks for. Return the output's path, or "" if the command line asks for no link."""
     refuse_endless_nesting()
     if program_name(argv[0]) == WRAPPER and (other := _intels_wrapper(argv)):
         from pylinkwrap.commands.other_wrapper import run_other_wrapper
@@ -45,7 +45,9 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         run_other_wrapper(other, argv)
         return ""
     argv = _as_clang_meant_it(argv) if is_called_by_clang() and not os.environ.get(NESTED) else argv
-    cache, children = user_cache(), Children(dict(os.environ))
+
+    cache = user_cache()
+    children = Children(dict(os.environ))
     toolchains = Toolchains(cache)
     try:
         invocation = read_invocation(argv, lambda wanted: find_real_linker(wanted, toolchains), children, cache)
@@ -57,8 +59,10 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         return ""
     if program_name(argv[0]) in BY_HAND and not invocation.command.names_output:
         refuse_mistyped_command(invocation)
+
     default_output_before = file_identity(invocation.command.default_output)
-    toolchains.compiler, toolchains.prefixes = compiler_of(invocation), prefixes_named(invocation)
+    toolchains.compiler = compiler_of(invocation)
+    toolchains.prefixes = prefixes_named(invocation)
     with Workspace(children.environment, _kept_folder(invocation)) as workspace:
         is_a_link = _is_a_link(invocation, children.environment)
         if is_a_link and not invocation.options.dry_run:
@@ -92,6 +96,10 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
 
 
 def _as_clang_meant_it(argv: list[str]) -> list[str]:
+    """Return the arguments with what the calling clang did not pass on: its GPUs, and its own HIP device link.
+
+    Under `--hip-link`, our shims have recorded clang's device commands in a journal instead of running them.
+    """
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
         return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(driver_words()))]
@@ -108,14 +116,20 @@ def show_usage() -> None:
 
 
 def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
-    options, command = invocation.options, invocation.command
+    """Tell whether we should link.
+
+    We only pass on a question such as `--version`, or a call by one of our own tools.
+    """
+    options = invocation.options
+    command = invocation.command
     has_inputs = bool(command.requests or options.device_inputs or options.fatbin_only)
     return has_inputs and not command.only_asks and not environment.get(NESTED)
 
 
 def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) -> str:
     """Perform the link, and return the path of its output."""
-    invocation, runner = linker.invocation, linker.runner
+    invocation = linker.invocation
+    runner = linker.runner
     options = invocation.options
     if invocation.dialect.name == CC and _links_device_code_itself(invocation):
         return _let_clang_call_us(invocation, runner)
@@ -133,13 +147,14 @@ def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) 
 
 
 def _links_device_code_itself(driver: Invocation) -> bool:
+    """Tell whether a compiler driver would link the device code by itself, with a linker wrapper or HIP's tools."""
     words = all_words(driver.arguments)
     is_for_hip = "--hip-link" in words or program_name(driver.linker) == "hipcc"
     return program_name(driver.command.linker) == WRAPPER or (is_for_hip and "-fgpu-rdc" in words)
 
 
 def _pass_through(linker: RealLinker) -> str:
-    """The user's line, with nothing added and nothing checked."""
+    """Run the real linker on the user's arguments, with nothing added and nothing checked."""
     finished = linker.run(Additions(), capture=False)
     if finished.status:
         raise ToolFailed("", finished.status)
@@ -147,7 +162,10 @@ def _pass_through(linker: RealLinker) -> str:
 
 
 def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:
-    """With offload flags clang runs device tools itself, and tells them the device options. They have to be ours."""
+    """Run the compiler driver with our shims, so that it calls us as its device tools. Return the output's path.
+
+    Only those tools are told the driver's device options.
+    """
     from pylinkwrap.toolchain.shim_folder import install_shims
 
     ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
@@ -170,6 +188,7 @@ def _temps_folder(invocation: Invocation) -> str:
 
 
 def _kept_folder(invocation: Invocation) -> str:
+    """Return the folder that keeps the intermediate files, or "" if the user has not asked to keep them."""
     options = invocation.options
     keeps_files = (options.save_temps or options.prepare_only) and not options.dry_run
     return _temps_folder(invocation) if keeps_files else ""
@@ -178,6 +197,7 @@ def _kept_folder(invocation: Invocation) -> str:
 def _runner(
     invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
 ) -> Runner:
+    """Return the runner that the options ask for."""
     options = invocation.options
     if options.dry_run:
         return _dry_runner(invocation, workspace, cache, children, diagnostics)
@@ -218,7 +238,7 @@ def _dry_runner(
 
 
 def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:
-    """The variable reaches every link of a build, and only one with parts should pay for these imports."""
+    """Return the Dask cluster at an address. Its imports are slow, so only a link that has partitions calls this."""
     from pylinkwrap.commands.worker import work
     from pylinkwrap.jobs.cluster import Cluster
 

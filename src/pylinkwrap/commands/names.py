@@ -1,4 +1,4 @@
-"""The names of the subcommands, and the check that keeps a mistyped one from being taken for a link."""
+"""Lists the subcommands, and keeps a mistyped one from being taken for a link."""
 
 from __future__ import annotations
 

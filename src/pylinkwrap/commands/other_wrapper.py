@@ -1,4 +1,4 @@
-"""Running the linker wrapper of a compiler, such as icpx, that passes options which only that wrapper understands."""
+"""Runs the linker wrapper of a compiler, such as icpx, that passes options which only that wrapper understands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`--wrapper-reproduce`: a tar of everything a link reads, which replays on another machine. Format version 1.
+"""Implements `--wrapper-reproduce`: a tar of all that a link reads, for a replay elsewhere. This is format version 1.
 
 NAME/replay.sh      links again, with the pylinkwrap on PATH (or $PYLINKWRAP) and that machine's linker and tools
 NAME/arguments.rsp  the arguments, as the linker behind any compiler driver got them
@@ -37,19 +37,19 @@ _OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "
 _WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
 
 
-# A replay has these as the link had them, set or not. So it has those that `hidden_inputs.py` lists for the tools.
+# A replay sets or unsets these variables as the link had them, and also those that `jobs/hidden_inputs.py` lists.
 _REPLAYED = ("PYLINKWRAP_DEVICE_LTO", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "SOURCE_DATE_EPOCH",
              "CCC_OVERRIDE_OPTIONS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS",
              "COMPRESSED_BUNDLE_FORMAT_VERSION")  # fmt: skip
 # These name installations, which a replay uses where its machine has them too.
 _INSTALLATIONS = ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX", "NVCC_CCBIN")
-# What these say is in the arguments, or is about the first machine alone.
+# A replay does not need these. Their effect is already in the arguments, or they concern only the first machine.
 _IN_THE_ARGUMENTS = ("LINK", "_LINK_", "LIB")
 _OF_THE_MACHINE = ("PYLINKWRAP_", "LD_PRELOAD", "LLD_REPRODUCE", "LD_LIBRARY_PATH", "COMPILER_PATH")
 
 
 class _Mirror:
-    """Collects files, and respells their paths as they are seen from the mirrored working directory."""
+    """Collects the files for the archive, and spells their paths as a replay sees them."""
 
     def __init__(self) -> None:
         self.files: dict[str, str] = {}
@@ -57,29 +57,35 @@ class _Mirror:
 
     @staticmethod
     def inside(path: str) -> str:
+        """Return the path of a file within the archive."""
         drive, rest = os.path.splitdrive(os.path.abspath(path))
         return "root/" + (drive.strip(":\\/") + rest).replace(os.sep, "/").lstrip("/")
 
     def respell(self, path: str) -> str:
+        """Add a file to the archive, and return its path relative to the replay's working directory."""
         if os.path.isfile(path):
             self.files[self.inside(path)] = path
         return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
 
 
 def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str, str]) -> None:
-    invocation, line = linker.invocation, linker.command
+    """Write the archive to `path`. Raise UsageError if that would overwrite an input."""
+    invocation = linker.invocation
+    line = linker.command
     try:
         inputs = read_inputs(linker)
     except Exception:  # the fault to report may lie in that very step
-        named = [request.name for request in line.requests if request.how == FILE]
-        inputs, paths = Inputs(line, [], [], line.search_dirs, [], line.output, SymbolFinder([]), [], scanner()), named
+        paths = [request.name for request in line.requests if request.how == FILE]
+        inputs = Inputs(line, [], [], line.search_dirs, [], line.output, SymbolFinder([]), [], scanner())
     else:
         paths = files_read(inputs.files)
+
     mirror = _Mirror()
     for file in paths:
         mirror.respell(file)
     if os.path.exists(path) and any(os.path.samefile(path, file) for file in mirror.files.values()):
         raise UsageError(f"--wrapper-reproduce={path}: that file is an input of the link")
+
     is_link_exe = line.syntax == LINK
     words = (_link_exe_words if is_link_exe else _ld_words)(inputs, mirror)
     words += [_own_option(word, mirror) for word in invocation.options.spelled if not word.startswith(_OF_THIS_MACHINE)]
@@ -94,6 +100,7 @@ def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str
         + "".join(f"{setting}\n" for setting in _settings(environment, invocation.options, mirror))
         + f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
     )
+
     record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
     record += "".join(f"{name}={posix_quote(environment[name])}\n" for name in _bearing_on_a_link(environment))
     syntax = response.WINDOWS if is_link_exe else response.GNU
@@ -106,19 +113,23 @@ def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str
 
 
 def _of_the_tools(environment: dict[str, str]) -> list[str]:
+    """Return the names of the variables that are set and that the device tools read."""
     names = (setting.partition("=")[0] for setting in settings_of_tools(environment))
     return [name for name in names if name.isidentifier() and name.isascii()]
 
 
 def _bearing_on_a_link(environment: dict[str, str]) -> list[str]:
-    """Never all variables: the archive is meant to be shared, and others may hold secrets."""
+    """Return the names of the set variables that may affect a link.
+
+    Others may hold secrets, and the archive is shared.
+    """
     listed = {*_REPLAYED, *_INSTALLATIONS, *_IN_THE_ARGUMENTS, *_of_the_tools(environment)}
     listed |= {"LIBRARY_PATH", "HIP_DEVICE_LIB_PATH"}
     return sorted(name for name in environment if name in listed or name.startswith(_OF_THE_MACHINE))
 
 
 def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) -> list[str]:
-    """The lines of the script that give the replay the link's variables."""
+    """Return the lines of `replay.sh` that give the replay the link's environment variables."""
     names = [name for name in (*_REPLAYED, *_of_the_tools(environment)) if name in environment]
     values = {
         name: posix_quote(environment[name])
@@ -149,7 +160,9 @@ def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) ->
 
 
 def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
-    given, words = inputs.command.words, []
+    """Return the replay's arguments for a linker of GNU ld's kind, with all paths leading into the archive."""
+    given = inputs.command.words
+    words = []
     left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
     if any("lto_plugin" in word for word in given):  # gcc's works only under gcc
         left_out += ["plugin", "plugin-opt"]
@@ -174,6 +187,7 @@ def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
 
 
 def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
+    """Return the replay's arguments for a linker of link.exe's kind."""
     words = []
     for name, value in linkexe.split_options(inputs.command.words):
         if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
@@ -188,7 +202,10 @@ def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
 
 
 def _own_option(word: str, mirror: _Mirror) -> str:
-    """A path in one of our options is whatever follows an = and names a file."""
+    """Return one of our options with its path leading into the archive.
+
+    A path is what follows an `=` and names a file.
+    """
     for at, character in enumerate(word):
         rest = word[at + 1 :]
         if character == "=" and os.path.isfile(rest):
@@ -204,7 +221,9 @@ def _own_option(word: str, mirror: _Mirror) -> str:
 
 
 def _write_tar(path: str, texts: dict[str, bytes], mirror: _Mirror) -> None:
-    top, draft = os.path.splitext(os.path.basename(path))[0].strip(".") or "link", f"{path}.{os.getpid()}.draft"
+    """Write the archive atomically, with these text files and the mirror's files."""
+    top = os.path.splitext(os.path.basename(path))[0].strip(".") or "link"
+    draft = f"{path}.{os.getpid()}.draft"
 
     def member(name: str, size: int, mode: int = 0o644, kind: bytes = tarfile.REGTYPE) -> tarfile.TarInfo:
         info = tarfile.TarInfo(f"{top}/{name}")

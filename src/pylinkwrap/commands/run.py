@@ -1,4 +1,4 @@
-"""`pylinkwrap run`. It starts every link of some builds, so it does without the other commands' slow imports."""
+"""Implements `pylinkwrap run`. Some builds start every link with it, so it avoids the other commands' slow imports."""
 
 from __future__ import annotations
 
@@ -28,16 +28,23 @@ _NAMES_A_LINKER = ("--ld-path=", "-fuse-ld=")
 
 
 def run(command: list[str]) -> int:
-    """The command takes over this process, so signals and the exit status are its own."""
+    """Replace this process by the command, with our shims where it looks for a linker.
+
+    The command's signals and exit status are then its own.
+    """
     if command[:1] in (["--help"], ["-h"]):
         print(_HELP)
         return 0
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise UsageError("name a command, as in: pylinkwrap run make", 2)
-    shims, environment = install_shims(), given_environment()
-    program, arguments = _found(command[0]), command[1:]
-    # Compilers look for the linker in the first folders, and makefiles that call it themselves in the second.
+
+    shims = install_shims()
+    environment = given_environment()
+    program = _found(command[0])
+    arguments = command[1:]
+
+    # Compilers look for the linker in COMPILER_PATH, and makefiles that call it themselves in PATH.
     for variable, folder, default in (("COMPILER_PATH", shims, ""), ("PATH", os.path.join(shims, ON_PATH), os.defpath)):
         rest = environment.get(variable, default)
         environment[variable] = folder + os.pathsep + rest if rest else folder
@@ -50,6 +57,7 @@ def run(command: list[str]) -> int:
 
 
 def _found(name: str) -> str:
+    """Return the path of a program as a shell would find it. Raise ToolchainError if there is none."""
     folders = [folder or os.curdir for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)]
     path = name if os.path.dirname(name) else first_program_in(folders, name)
     if not path:
@@ -58,7 +66,7 @@ def _found(name: str) -> str:
 
 
 def _with_our_linker(arguments: list[str], shims: str) -> list[str]:
-    """A driver prefers a linker that its own line leads to."""
+    """Return a compiler's arguments, changed so that their own `-B` or `--ld-path` cannot bypass our shims."""
     files = ResponseFiles()
     arguments = [word for given in arguments for word in _opened_if_it_names_a_linker(given, files)]
     words = [f"-B{shims}"] if any(word.startswith("-B") for word in arguments) else []
@@ -73,5 +81,6 @@ def _with_our_linker(arguments: list[str], shims: str) -> list[str]:
 
 
 def _opened_if_it_names_a_linker(given: str, files: ResponseFiles) -> list[str]:
+    """Return the words of a response file if they choose a linker, and else the argument as it is."""
     words = files.expand([given], NATIVE)[0].words if given.startswith("@") and os.path.isfile(given[1:]) else []
     return words if any(word.startswith((*_NAMES_A_LINKER, "-B")) and "/" in word for word in words) else [given]

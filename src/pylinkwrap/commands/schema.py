@@ -1,4 +1,4 @@
-"""What `--json` prints. Within a schema version, fields are only ever added."""
+"""Defines the reports that `--json` prints and the library returns. Within a schema version, fields are only added."""
 
 from __future__ import annotations
 

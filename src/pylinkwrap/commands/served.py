@@ -1,4 +1,4 @@
-"""The process in which `pylinkwrap.link()` links. One file holds the request, and is overwritten with the answer."""
+"""Runs the link of `pylinkwrap.link()` in its child process. `library.py` is the other end."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from pylinkwrap.errors import JobFailed, LinkError
 from pylinkwrap.system.startup import start_quickly
 
 
-def serve(letter: str) -> None:
-    with open(letter, "rb") as file:
+def serve(message_file: str) -> None:
+    """Read the link's arguments from a file, link, and overwrite that file with the output's path or the error."""
+    with open(message_file, "rb") as file:
         sys.argv[:] = ["pylinkwrap", *map(os.fsdecode, marshal.load(file)["arguments"])]
 
     def answer(content: dict[str, object]) -> None:
-        with open(letter, "wb") as file:
+        with open(message_file, "wb") as file:
             file.write(marshal.dumps(content))
 
     def work() -> int:

@@ -1,4 +1,4 @@
-"""`pylinkwrap shims`."""
+"""Implements `pylinkwrap shims`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`pylinkwrap size`."""
+"""Implements `pylinkwrap size`, by printing the report that `sizing.py` makes."""
 
 from __future__ import annotations
 
@@ -57,21 +57,30 @@ def _print_report(report: SizeReport, top: int) -> None:
         for gpu in report.gpus
     ]
     print_table(("GPU", "STORED", "CODE", "DEBUG", "OTHER", "COMPRESSION"), rows, "  ")
-    for gpu in (gpu for gpu in report.gpus if gpu.kernels):
+    for gpu in report.gpus:
+        if not gpu.kernels:
+            continue
         print(f"\n  {paint(printable(title_of(gpu)), 'cyan')}: {len(gpu.kernels)} kernels")
         print_table(_KERNEL_COLUMNS, _kernel_rows(gpu, top), "    ")
 
 
 def _kernel_rows(gpu: GpuSize, top: int) -> list[tuple[object, ...]]:
+    """Return the rows for a GPU's largest kernels, with the instances of a template together.
+
+    A `top` of 0 shows all.
+    """
     templates: dict[str, list[KernelSize]] = {}
     for kernel in gpu.kernels:
         templates.setdefault(kernel.template, []).append(kernel)
-    groups, rows = sorted(templates.values(), key=_code_of, reverse=True), list[tuple[object, ...]]()
+    groups = sorted(templates.values(), key=_code_of, reverse=True)
+
+    rows: list[tuple[object, ...]] = []
     for group in groups[: top or None]:
         indent = "  " * (len(group) > 1)
         if indent:
             rows.append(_summary(f"{group[0].template}, {len(group)} instances", group))
-        rows += [(indent + each.name, *(getattr(each, figure) for figure in FIGURES)) for each in group[: top or None]]
+        for kernel in group[: top or None]:
+            rows.append((indent + kernel.name, *(getattr(kernel, figure) for figure in FIGURES)))
         if rest := group[top or len(group) :]:
             rows.append(_summary(f"{indent}{len(rest)} more; --top 0 shows all", rest))
     if rest := [kernel for group in groups[top or len(groups) :] for kernel in group]:
@@ -84,16 +93,17 @@ def _code_of(kernels: list[KernelSize]) -> int:
 
 
 def _summary(title: str, kernels: list[KernelSize]) -> tuple[object, ...]:
+    """Return one row that stands for several kernels, with only their total code size."""
     return title, _code_of(kernels), *[None] * (len(FIGURES) - 1)
 
 
 def _print_changes(changes: list[SizeChange]) -> None:
     if not changes:
         print("nothing has changed")
-    rows = [
-        (each.gpu or "all", each.kernel, each.figure.removesuffix("_bytes"), each.old, each.new, _growth(each))
-        for each in changes
-    ]
+    rows = []
+    for change in changes:
+        figure = change.figure.removesuffix("_bytes")
+        rows.append((change.gpu or "all", change.kernel, figure, change.old, change.new, _growth(change)))
     print_table(("GPU", "KERNEL", "FIGURE", "OLD", "NEW", "CHANGE"), rows)
 
 

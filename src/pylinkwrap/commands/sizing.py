@@ -1,4 +1,4 @@
-"""The report of `size`, for the command and the library."""
+"""Makes the report of `size`, for the command and for the library."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is loca
 
 
 def size_of(path: str, baseline: str | None = None, max_growth: float | None = None) -> SizeReport:
+    """Measure a file's device code, and compare it with a baseline if one is given. `max_growth` is in percent."""
     if not baseline and (baseline is not None or max_growth is not None):
         raise UsageError("the baseline names no file", 2)
     report = _measured(path)
@@ -43,15 +44,18 @@ def _measured(path: str) -> SizeReport:
 
 
 def _thin_members(path: str) -> list[str]:
+    """Return the paths of a thin archive's members, which count towards its size. Other files have none."""
     view = read_file(path)
     names = [member.name for member in archive.read_members(view)] if archive.is_thin(view) else []
     members = list(dict.fromkeys(os.path.join(os.path.dirname(path), name) for name in names))
-    for member in (member for member in members if not os.path.isfile(member)):
-        raise InputError(f"{path}: its member {member} is missing")
+    for member in members:
+        if not os.path.isfile(member):
+            raise InputError(f"{path}: its member {member} is missing")
     return members
 
 
 def _summed(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
+    """Add up all images of one form for one GPU."""
     stored, plain, code, debug = map(sum, zip(*(image[2:6] for image in images), strict=True))
     copies: dict[tuple[str, str], list[Cost]] = {}
     costs = [cost for image in images for cost in image.kernels]
@@ -72,6 +76,7 @@ def _summed(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
 
 
 def _kernel(name: str, template: str, copies: list[Cost]) -> KernelSize:
+    """Combine the copies of one kernel: the sum of their code, and the largest of each other figure."""
     columns = zip(*(cost[2:] for cost in copies), strict=True)
     largest = (max((value for value in column if value is not None), default=None) for column in columns)
     figures = dict(zip(FIGURES, (sum(cost.code for cost in copies), *largest), strict=True))
@@ -79,9 +84,13 @@ def _kernel(name: str, template: str, copies: list[Cost]) -> KernelSize:
 
 
 def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
-    """An OpenMP kernel is known by its place among those of its function, since an edit moves its line."""
+    """Map each kernel symbol to its name and its template's name, in a form that is the same in every build.
+
+    An OpenMP kernel is known by its position among those of its function, since an edit moves its line.
+    """
     regions = {symbol: region for symbol in symbols if (region := openmp_region(symbol))}
-    names, counts = {symbol: _readable(symbol) for symbol in symbols if symbol not in regions}, dict[str, int]()
+    names = {symbol: _readable(symbol) for symbol in symbols if symbol not in regions}
+    counts: dict[str, int] = {}
     for symbol, region in sorted(regions.items(), key=lambda pair: (int(pair[1].line), pair[0].rpartition("_l")[2])):
         count = counts[region.function] = counts.get(region.function, 0) + 1
         function, template = _readable(region.function)
@@ -91,7 +100,7 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 
 @cache
 def _readable(symbol: str) -> tuple[str, str]:
-    """The name, and that of its template."""
+    """Return a kernel's demangled name without its file's id, and that name without template arguments."""
     name = _ID_INSIDE.sub("", kernel_name(without_file_suffix(symbol)))
     template = parse_name(name).path or name
     while template != (shorter := re.sub(r"<[^<>]*>", "", template)):
@@ -100,7 +109,10 @@ def _readable(symbol: str) -> tuple[str, str]:
 
 
 def _saved(path: str) -> SizeReport | None:
-    """None if it is no JSON. PowerShell saves output as UTF-16, which Python's reader recognises."""
+    """Read a saved report, or return None if the file is not JSON.
+
+    PowerShell saves it as UTF-16, which `json` detects.
+    """
     content = read_file(path) if os.path.isfile(path) else memoryview(b"")
     if not bytes(content[:64]).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         return None
@@ -111,11 +123,13 @@ def _saved(path: str) -> SizeReport | None:
 
 
 def _figures(report: SizeReport) -> dict[tuple[str, str, str], int | None]:
+    """Return every figure of a report by its GPU, its kernel and its name. Totals have "" for the first two."""
     figures: dict[tuple[str, str, str], int | None] = {("", "", "device_bytes"): report.device_bytes}
     for gpu in report.gpus:
         title = title_of(gpu)
         figures |= {(title, "", figure): getattr(gpu, figure) for figure in _OF_A_GPU}
-        figures |= {(title, each.name, figure): getattr(each, figure) for each in gpu.kernels for figure in FIGURES}
+        for kernel in gpu.kernels:
+            figures |= {(title, kernel.name, figure): getattr(kernel, figure) for figure in FIGURES}
     return figures
 
 
@@ -124,10 +138,16 @@ def title_of(gpu: GpuSize) -> str:
 
 
 def _changes(before: SizeReport, after: SizeReport, max_growth: float | None) -> list[SizeChange]:
-    """A kernel that comes or goes has one change, and counts only through the total."""
-    old, new, changes = _figures(before), _figures(after), []
+    """Return the figures that differ between two reports.
+
+    A kernel that is new or gone has one change, and counts against `max_growth` only through the total.
+    """
+    old = _figures(before)
+    new = _figures(after)
+    changes = []
     for gpu, kernel, figure in new | old:
-        one, other = old.get((gpu, kernel, figure)), new.get((gpu, kernel, figure))
+        one = old.get((gpu, kernel, figure))
+        other = new.get((gpu, kernel, figure))
         is_in_both = one is not None and other is not None
         if one != other and (is_in_both or figure == ("code_bytes" if kernel else "stored_bytes")):
             is_limited = is_in_both and max_growth is not None and bool(kernel or not gpu)

@@ -1,4 +1,4 @@
-"""`--wrapper-time-trace`: the tools that ran, in Chrome's trace event format."""
+"""Implements `--wrapper-time-trace`, which records the tools that ran in Chrome's trace event format."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pylinkwrap.jobs.runner import Runner
 
 
 def write_time_trace(path: str, runner: Runner, granularity: int) -> None:
+    """Write the trace, without the runs that took less than `granularity` microseconds."""
     timings = runner.timings
     origin = min((timing.start for timing in timings), default=0)
     events = []

@@ -1,4 +1,4 @@
-"""The trial programs of `doctor`, one for each runtime that is installed."""
+"""Compiles, links and runs the trial programs of `doctor`, one for each runtime that is installed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Trial(Record):
 
 
 def try_runtimes(toolchain: Toolchain, machine: str, installed: set[str]) -> list[Check]:
-    """`installed` are the names of the runtimes' libraries that were found. OpenMP is tried in any case."""
+    """Try OpenMP, and each other runtime whose library is among the `installed` names."""
     triple = f"{machine}-{'pc' if machine == 'x86_64' else 'unknown'}-linux-gnu"
     trials = [_Trial("OpenMP kernel", "trial.c", _OPENMP, ("-fopenmp", f"-fopenmp-targets={triple}"), runs=True)]
     if "amdhip64" in installed:
@@ -51,6 +51,8 @@ def try_runtimes(toolchain: Toolchain, machine: str, installed: set[str]) -> lis
 
 
 def _attempt(trial: _Trial, toolchain: Toolchain) -> Check:
+    """Compile and link one trial program, and run it if it needs no GPU."""
+
     def outcome(ok: bool, detail: str) -> Check:
         return Check(group="trial", name=trial.name, ok=ok, detail=detail)
 

@@ -1,4 +1,4 @@
-"""The report of `verify`, for the command and the library."""
+"""Makes the report of `verify`, for the command and for the library."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ from pylinkwrap.verification.files.units import Unit, read_units
 
 
 def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str = "") -> VerifyReport:
+    """Check whether each file will load and launch its kernels, and whether it has images for the GPUs `archs`."""
     gpus = list(map(parse_gpu, archs))
     families = load_families(toolchain or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Toolchains(user_cache()))
     verdicts = [_verify(path, gpus, families) for path in paths]
@@ -39,6 +40,7 @@ def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str
 
 
 def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
+    """Run all checks on one file. A file that cannot be read fails."""
     try:
         units = list(read_units(path))
         findings = [finding for unit in units for finding in check_unit(unit)]
@@ -55,13 +57,14 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
 
 
 def _check_registered(unit: Unit) -> list[Finding]:
+    """Check the kernels that the unit's host code registers by itself."""
     if not unit.is_binary and not unit.origin.size:
         return []  # it is an image, and has no host code
     return check_fully(unit)
 
 
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
-    """Each fat binary with code for that vendor has to serve it."""
+    """Report each fat binary that has code for the GPU's vendor, and none that runs on this GPU."""
     groups = [(unit.label, group) for unit in units for group in unit.groups]
     relevant = [(label, group) for label, group in groups if for_vendor_of(gpu, group)]
     findings = []
@@ -73,6 +76,7 @@ def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
 
 
 def _check_objects(path: str, families: Families) -> list[Finding]:
+    """Report the device-only symbols that the host code of an object or an archive refers to."""
     objects = SymbolFinder([InputFile(path, identify.ARCHIVE)])
     return _as_findings(leaks_in_inputs(objects, families), path, objects)
 
@@ -82,19 +86,21 @@ def _has_cpu_regions(image: Image) -> bool:
 
 
 def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
-    file, loader = open_elf(path), Loader([])
+    """Check a program or a shared library together with the libraries that it loads."""
+    file = open_elf(path)
+    loader = Loader([])
     libraries = list(filter(None, loader.libraries_of(file, path).values())) if file else []
     compilers = [
         Compiled(llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
         for image in unit.images
         if image.contents.kernels and OPENMP in image.runtimes
     ]
-    kinds = {kind for image in unit.images for kind in image.runtimes}
+    runtimes = {runtime for image in unit.images for runtime in image.runtimes}
     findings = check_file(
-        Subject(path, read_finished(read_file(path)), file, unit.images, kinds, loader, libraries, compilers)
+        Subject(path, read_finished(read_file(path)), file, unit.images, runtimes, loader, libraries, compilers)
     )
     loaded = filter(None, loader.all_libraries_of(file, path).values()) if file else ()
-    findings += check_handles([each for each in (path, *loaded) if has_fat_binary(open_elf(each))], user_cache())
+    findings += check_handles([module for module in (path, *loaded) if has_fat_binary(open_elf(module))], user_cache())
     index = SymbolFinder([InputFile(library, identify.SHARED) for library in libraries])
     return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, SymbolFinder([]))
 

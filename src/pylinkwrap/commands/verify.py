@@ -1,4 +1,4 @@
-"""`pylinkwrap verify`."""
+"""Implements `pylinkwrap verify`, by printing the report that `verification.py` makes."""
 
 from __future__ import annotations
 

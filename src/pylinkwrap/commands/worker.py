@@ -1,4 +1,4 @@
-"""What a Dask worker does with one job. Requests and answers are plain values, which any version can unpack.
+"""Runs one job on a Dask worker. Requests and answers are plain dictionaries, which any version can unpack.
 
 request  pylinkwrap (its version), role and program (path, version, parts) of the tool, the tool's key, settings
          (NAME=VALUE), arguments, the sender's folder in them, inputs (bytes by name), output (a name)
@@ -29,6 +29,7 @@ from pylinkwrap.toolchain.toolchain import profile_folders
 
 
 def work(request: dict[str, Any]) -> dict[str, Any]:
+    """Run the job of a request, or refuse it if this worker has another pylinkwrap or another build of the tool."""
     from distributed import get_worker  # a link imports this module only to name this function
 
     answer: dict[str, Any] = {"worker": get_worker().address, "refusal": "", "printed": "", "output": None}
@@ -43,9 +44,15 @@ def work(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _same_tool(request: dict[str, Any]) -> str:
-    """That of the worker's own toolchain. Unless one was chosen for it, the sender's path may do as well."""
-    cache, role, (path, version, parts) = user_cache(), request["role"], request["program"]
-    chosen, keys = os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Keys(cache, {})
+    """Return the path of this worker's copy of the sender's tool. Raise ToolchainError if it is not the same build.
+
+    The sender's own path is tried first, unless a toolchain was chosen for the worker.
+    """
+    cache = user_cache()
+    keys = Keys(cache, {})
+    role = request["role"]
+    path, version, parts = request["program"]
+    chosen = os.environ.get("PYLINKWRAP_TOOLCHAIN", "")
     theirs = Program(path, version, tuple(parts))
     has_chosen = chosen or os.path.isfile(os.path.join(profile_folders()[0], "default.toml"))
     if not has_chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(theirs) == request["key"]:
@@ -60,9 +67,11 @@ def _same_tool(request: dict[str, Any]) -> str:
 
 
 def _run(tool: str, request: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Run the tool in a folder with the request's inputs. Return what it printed and made, or nothing if it failed."""
     for name, content in request["inputs"].items():
         (folder / os.path.basename(name)).write_bytes(content)
-    here, there = os.path.join(folder, ""), request["folder"]
+    here = os.path.join(folder, "")
+    there = request["folder"]
     argv = [tool, *(word.replace(there, here) for word in request["arguments"])]
     if response.command_size(argv) > response.MAX_COMMAND:
         (folder / "arguments").write_bytes(response.render(argv[1:], response.NATIVE))
