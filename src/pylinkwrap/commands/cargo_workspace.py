@@ -19,6 +19,7 @@ from pylinkwrap.system.process import Children, given_environment
 
 
 def write_workspace(arguments: list[str]) -> int:
+    """Run the command in the form that the arguments choose, and return the exit status."""
     if len(arguments) == 2 and arguments[0] == "--build":
         _build(Path(arguments[1]))
     elif len(arguments) in (3, 4):

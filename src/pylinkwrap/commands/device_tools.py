@@ -1,4 +1,4 @@
-"""Being called as one of the tools with which clang links HIP's device code."""
+"""Runs pylinkwrap under the name of a tool that clang calls to link HIP's device code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from pylinkwrap.toolchain.shims import is_ours
 
 
 def run_as_device_tool(argv: list[str]) -> int:
-    """Only the first call of a link gets here. Once there is a journal, the shim's shell code adds to it."""
+    """Write the call to the link's journal if we will link the device code, or else run the real tool.
+
+    Only the first call of a link gets here. Once the journal exists, the shim's shell code appends to it.
+    """
     if _will_be_linked_by_us(argv) and note_call(journal_path(), argv):
         remove_abandoned_journals(journal_path())
         return 0
@@ -32,6 +35,7 @@ def run_as_device_tool(argv: list[str]) -> int:
 
 
 def _will_be_linked_by_us(argv: list[str]) -> bool:
+    """Tell whether this call is part of a link in which clang will call pylinkwrap as the host linker."""
     if os.environ.get(NESTED) or not is_called_by_clang() or not may_link_device_code(driver_words(), argv):
         return False
     name, *arguments = calling_arguments()

@@ -1,4 +1,4 @@
-"""Removing the output of a link that failed."""
+"""Removes the output of a link that failed."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Reading linked files back, and checking that they will load and launch. The link and `verify` both use this."""
+"""Reads linked files back, and checks that they will load and launch. The link and `verify` both use this package."""

@@ -18,10 +18,8 @@ def refuse_split_variables(code: list[DeviceObject], copied: list[DeviceObject])
     own = [device_object for device_object in code if device_object not in copied]
     pending = [symbol.name for device_object in own for symbol in device_object.symbols() if not symbol.defined]
     uses = {name: used for device_object in copied for name, used in _references(device_object).items()}
-    mutable, seen = (
-        {name: device_object for device_object in copied for name in device_object.mutable_variables()},
-        set(pending),
-    )
+    mutable = {name: device_object for device_object in copied for name in device_object.mutable_variables()}
+    seen = set(pending)
     while pending:
         name = pending.pop()
         if name in mutable:

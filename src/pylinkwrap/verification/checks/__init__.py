@@ -1,1 +1,1 @@
-"""The checks of a finished file."""
+"""Checks that a linked file will load, and that its kernels will launch."""

@@ -1,4 +1,4 @@
-"""Will every launch find its kernel? The link and `pylinkwrap verify` both ask here."""
+"""Checks that each host entry leads to exactly one symbol in each image. The link and `verify` both use this."""
 
 from __future__ import annotations
 
@@ -18,43 +18,55 @@ _MOST_REPORTED = 20
 
 
 class _BindingFault(Record):
+    """A reason why one entry cannot be bound to a device symbol."""
+
     severity: str
-    message: Callable[[], str]  # wording one is slow, and most of a long list are only counted
+    message: Callable[[], str]  # a function, because writing a message is slow and most faults are only counted
 
 
 def check_bindings(
     entries: list[Entry], bound: list[BoundImage], missing_policy: str = "", lenient: frozenset[str] = frozenset()
 ) -> list[Finding]:
-    """For the runtimes in `lenient`, what is missing is a warning unless the policy says otherwise."""
+    """Return the faults of the images, and the entries that cannot be bound to them.
+
+    `missing_policy` is the severity of a missing symbol. If it is empty, a missing symbol is only a warning for the
+    runtimes in `lenient`.
+    """
     images = {id(bound_image.image): bound_image.image for bound_image in bound}.values()
     findings = [Finding(ERROR, f"{image.target}: {fault}") for image in images for fault in image.contents.faults]
     if findings:
         return findings  # a kernel without a descriptor would be reported again as missing
-    if missing_policy != IGNORE:
-        unfinished = (image for image in images if image.contents.undefined)
-        findings += [
-            Finding(missing_policy or ERROR, wording.undefined(image, image.contents.undefined)) for image in unfinished
-        ]
-    for kind in dict.fromkeys(entry.runtime for entry in entries):
-        own = [entry for entry in entries if entry.runtime == kind]
-        findings += _check_kind(
-            own,
-            [image for image in bound if image.runtime == kind],
-            missing_policy or (WARN if kind in lenient else ""),
-        )
+
+    for image in images:
+        if image.contents.undefined and missing_policy != IGNORE:
+            findings.append(Finding(missing_policy or ERROR, wording.undefined(image, image.contents.undefined)))
+
+    for runtime in dict.fromkeys(entry.runtime for entry in entries):
+        runtime_entries = [entry for entry in entries if entry.runtime == runtime]
+        runtime_images = [image for image in bound if image.runtime == runtime]
+        default_policy = WARN if runtime in lenient else ""
+        findings += _check_runtime(runtime_entries, runtime_images, missing_policy or default_policy)
     return findings
 
 
-def _check_kind(entries: list[Entry], bound: list[BoundImage], policy: str) -> list[Finding]:
-    if misfits := _check_sizes(bound):
-        return misfits
-    if bound and all(
-        binding.match.rule == EXACT and binding.device_name for image in bound for binding in image.bindings
-    ):
+def _check_runtime(entries: list[Entry], bound: list[BoundImage], policy: str) -> list[Finding]:
+    """Check the entries of one runtime against that runtime's images."""
+    if wrong_sizes := _check_sizes(bound):
+        return wrong_sizes
+    bindings = (binding for image in bound for binding in image.bindings)
+    if bound and all(binding.match.rule == EXACT and binding.device_name for binding in bindings):
         return []
-    rivals = {name: names for image in reversed(bound) for name, names in _legacy_rivals(image).items()}
-    judged = (_judge(entry, position, bound, rivals.get(entry.name), policy) for position, entry in enumerate(entries))
-    faults = [fault for fault in judged if fault and fault.severity != IGNORE]
+
+    collisions: dict[str, list[str]] = {}
+    for image in reversed(bound):
+        collisions.update(_colliding_legacy_names(image))
+
+    faults = []
+    for position, entry in enumerate(entries):
+        fault = _check_entry(entry, position, bound, collisions.get(entry.name), policy)
+        if fault and fault.severity != IGNORE:
+            faults.append(fault)
+
     findings = [Finding(fault.severity, fault.message()) for fault in faults[:_MOST_REPORTED]]
     if rest := faults[_MOST_REPORTED:]:
         severity = ERROR if any(fault.severity == ERROR for fault in rest) else WARN
@@ -63,50 +75,71 @@ def _check_kind(entries: list[Entry], bound: list[BoundImage], policy: str) -> l
 
 
 def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
-    """The runtimes refuse a global whose two copies differ in size."""
-    return [
-        Finding(ERROR, wording.wrong_size(binding.entry, image, size))
-        for image, _, bindings in bound
-        for binding in bindings
-        if binding.entry.size and not binding.entry.is_paired
-        if (size := image.contents.sizes.get(binding.device_name)) and size != binding.entry.size
-    ][:_MOST_REPORTED]
+    """Report each variable whose host and device copies differ in size, which the runtimes refuse."""
+    findings = []
+    for image, _, bindings in bound:
+        for binding in bindings:
+            entry = binding.entry
+            if not entry.size or entry.is_paired:
+                continue
+            device_size = image.contents.sizes.get(binding.device_name)
+            if device_size and device_size != entry.size:
+                findings.append(Finding(ERROR, wording.wrong_size(entry, image, device_size)))
+    return findings[:_MOST_REPORTED]
 
 
-def _judge(
-    entry: Entry, position: int, bound: list[BoundImage], rivals: list[str] | None, policy: str
+def _check_entry(
+    entry: Entry, position: int, bound: list[BoundImage], colliding_names: list[str] | None, policy: str
 ) -> _BindingFault | None:
+    """Return why the entry cannot be bound, or None. `position` is its index in each image's bindings."""
     matches = [(bound_image.image, bound_image.bindings[position].match.candidates) for bound_image in bound]
-    if unsure := next(((image, candidates) for image, candidates in matches if len(candidates) > 1), None):
-        return _BindingFault(ERROR, lambda: wording.ambiguous(entry, *unsure))
-    if rivals:
-        return _BindingFault(ERROR, lambda: wording.indistinguishable(entry, rivals))
+    ambiguous = [(image, candidates) for image, candidates in matches if len(candidates) > 1]
+    if ambiguous:
+        return _BindingFault(ERROR, lambda: wording.ambiguous(entry, *ambiguous[0]))
+    if colliding_names:
+        return _BindingFault(ERROR, lambda: wording.indistinguishable(entry, colliding_names))
+
     names = sorted({name for _, candidates in matches for name in candidates})
     if len(names) > 1 and entry.runtime != OPENMP:  # only OpenMP has entries for each image
         return _BindingFault(ERROR, lambda: wording.named_differently(entry, names))
+
     lacking = [image for image, candidates in matches if not candidates]
     if matches and (not lacking or _is_never_asked_for(entry)):
         return None
-    return _BindingFault(policy or (WARN if names else ERROR), lambda: wording.missing(entry, lacking, not names))
+    default_severity = WARN if names else ERROR
+    return _BindingFault(policy or default_severity, lambda: wording.missing(entry, lacking, not names))
 
 
 def _is_never_asked_for(entry: Entry) -> bool:
-    """A static variable that is marked as used gets an entry. If host code used it, its name would have a suffix."""
+    """Tell whether the entry is a static variable that the runtime will never look up.
+
+    The compiler writes an entry for a static variable that is marked as used. If host code also used the variable, the
+    compiler would have added a suffix to its name.
+    """
     is_private = not entry.is_kernel and has_internal_linkage(entry.name) and not _has_suffix(entry.name)
     return is_private and runtime_for(entry.runtime).finds_variables_lazily
 
 
 def _has_suffix(name: str) -> bool:
+    """Tell whether the compiler added a suffix to a static symbol's name, to make it unique."""
     return "." in name or any(marker in name for marker in STATIC_MARKERS)
 
 
-def _legacy_rivals(bound: BoundImage) -> dict[str, list[str]]:
-    """Legacy Rust names that lead to one symbol are instances of a generic; at most one of them is right."""
-    hosts: dict[str, list[str]] = {}
+def _colliding_legacy_names(bound: BoundImage) -> dict[str, list[str]]:
+    """Map each legacy Rust host name that was matched by its path to all host names that lead to the same symbol.
+
+    Such names are instances of one generic function, so at most one of the matches is right.
+    """
+    host_names: dict[str, list[str]] = {}
     guessed = set()
     for binding in bound.bindings:
         if binding.device_name and not binding.entry.device_name and is_legacy_rust(binding.entry.name):
-            hosts.setdefault(binding.device_name, []).append(binding.entry.name)
+            host_names.setdefault(binding.device_name, []).append(binding.entry.name)
             if binding.match.rule == BY_PATH:
                 guessed.add(binding.entry.name)
-    return {name: names for names in hosts.values() if len(names) > 1 for name in names if name in guessed}
+
+    collisions = {}
+    for names in host_names.values():
+        if len(names) > 1:
+            collisions.update({name: names for name in names if name in guessed})
+    return collisions

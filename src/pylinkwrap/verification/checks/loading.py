@@ -1,4 +1,7 @@
-"""Will a finished file load, with its libraries and CPU images? `FILE_CHECKS` is the list for the link and `verify`."""
+"""Checks that a linked file will load, with its libraries and its CPU images.
+
+The link and `verify` run `FILE_CHECKS`.
+"""
 
 from __future__ import annotations
 
@@ -30,15 +33,15 @@ _MOST_REPORTED = 5
 
 
 class Compiled(Record):
-    """Who made some of a file's OpenMP code."""
+    """The compiler that made some of a file's OpenMP code."""
 
-    llvm: int
-    label: str
+    llvm: int  # its major version
+    label: str  # an object that it compiled
     on_cpu: bool  # it has kernels for the CPU device, which that compiler's code launches
 
 
 class Subject(Record):
-    """A finished file, and what is known about it. The link knows more than `verify` can read."""
+    """A linked file to check, and what is known about it. A link knows more than `verify` can read from the file."""
 
     path: str
     file: FinishedFile | None  # None if we cannot read it
@@ -46,16 +49,16 @@ class Subject(Record):
     images: list[Image]
     runtimes: set[str]  # the runtimes that it registers images with
     loader: Loader
-    libraries: list[str]  # those that it needs, and that may have entries
+    libraries: list[str]  # the shared libraries that it needs and that may have entries
     compilers: list[Compiled]
-    archives: tuple[str, ...] = ()  # that it was linked with
+    archives: tuple[str, ...] = ()  # the archives that it was linked with
     may_share_code: bool = True
-    may_have_other_images: bool = True  # that a compiler's own tools have linked
-    lacking_a_loader: str = ERROR  # the severity of that; a program may be meant to be started by the loader
+    may_have_other_images: bool = True  # images that a compiler's own tools have linked
+    lacking_a_loader: str = ERROR  # the severity if a program names no loader, which may be on purpose
 
 
 def check_file(subject: Subject) -> list[Finding]:
-    """A file that one check cannot read does not keep the others from theirs."""
+    """Run every check on the file. If a check cannot read the file, add a warning and go on to the next check."""
     findings = []
     for check in FILE_CHECKS:
         try:
@@ -66,6 +69,7 @@ def check_file(subject: Subject) -> list[Finding]:
 
 
 def _check_start(subject: Subject) -> list[Finding]:
+    """Report a program that needs shared libraries and names no dynamic loader."""
     needed = needed_by(subject.elf)
     if not needed or subject.elf is None or not is_static_program(subject.elf):
         return []
@@ -74,13 +78,20 @@ def _check_start(subject: Subject) -> list[Finding]:
 
 
 def _check_images(subject: Subject) -> list[Finding]:
-    path, file = subject.path, subject.elf
-    unsure = [image for image in subject.images if not image.is_known_to_be_complete and loads_into_the_process(image)]
-    checks = (_undefined_symbols, _renamed_libraries)
-    return [each for image in unsure if file for check in checks for each in check(image, path, file, subject.loader)]
+    """Check that the dynamic loader can load each CPU image, unless the link already knows that it can."""
+    if not subject.elf:
+        return []
+
+    findings = []
+    for image in subject.images:
+        if not image.is_known_to_be_complete and loads_into_the_process(image):
+            findings += _undefined_symbols(image, subject.path, subject.elf, subject.loader)
+            findings += _renamed_libraries(image, subject.path, subject.elf, subject.loader)
+    return findings
 
 
 def _check_shared_code(subject: Subject) -> list[Finding]:
+    """Check that the device code which the file imported from its libraries is still the code they export."""
     if not subject.may_share_code:
         return []
     from pylinkwrap.shared_libraries.checks import check_sharing  # it needs msgpack
@@ -89,12 +100,15 @@ def _check_shared_code(subject: Subject) -> list[Finding]:
 
 
 def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
-    """Only of a program, since a library may leave a function to that."""
+    """Report the device functions that Intel's images import and that no module exports.
+
+    Only a program is checked, because a library may expect the program to define a function.
+    """
     file = subject.elf
     if file is None or not subject.may_have_other_images or not file.sections_named(".interp"):
         return []
-    found = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
-    libraries = {path: library for path, library in found.items() if library}
+    opened = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
+    libraries = {path: library for path, library in opened.items() if library}
     sections = [name for module in (file, *libraries.values()) for name in module.section_names(b"")]
     if INTEL not in producers_in_output(sections):
         return []
@@ -105,7 +119,10 @@ def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
 
 
 def _check_libraries(subject: Subject) -> list[Finding]:
-    """libtool, for one, drops the options that put a wrapper into the link of a library."""
+    """Report the needed libraries that were linked without a linker wrapper.
+
+    This happens with libtool, for example, which drops the options that put a wrapper into a library's link.
+    """
     findings = []
     for path in subject.libraries:
         library = open_elf(path)
@@ -123,42 +140,54 @@ def _check_libraries(subject: Subject) -> list[Finding]:
 
 
 def _registers_images(library: ElfFile) -> bool:
-    """Only a wrapper adds this call. Seeing it spares reading the images."""
+    """Tell whether the library calls the registration function.
+
+    Only a linker wrapper adds that call, so the images need not be read.
+    """
     return library.may_name(RUNTIMES[preferred_runtime(set())].register_function.encode())
 
 
 def _renamed_libraries(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:
-    """An image with room for new names gets them at load. A renamed library is known by how its name begins."""
-    code, of_the_host = ElfFile(image.content.view()), loader.all_libraries_of(file, path)
-    lacking = (name for name in needed_by(code) if name not in of_the_host and not needed_names(code))
-    return [
-        Finding(
-            ERROR,
-            f"the image for {image.target} in {path} needs {name}, and {path} has {other} in its place, so both would"
-            f" be loaded. Link {path} again with this pylinkwrap, before its libraries are renamed",
-        )
-        for name in lacking
-        for other in of_the_host
-        if other.startswith(name.partition(".")[0] + "-")
-    ]
+    """Report each library that a CPU image needs under its old name, after a tool renamed it for the host code.
+
+    auditwheel, for example, renames `libz.so.1` to `libz-1a2b.so.1`. An image with room for new names is not reported,
+    because it gets the new names when it is loaded.
+    """
+    code = ElfFile(image.content.view())
+    host_libraries = loader.all_libraries_of(file, path)
+
+    findings = []
+    for name in needed_by(code):
+        if name in host_libraries or needed_names(code):
+            continue
+        for other in host_libraries:
+            if other.startswith(name.partition(".")[0] + "-"):
+                problem = f"the image for {image.target} in {path} needs {name}, and {path} has {other} in its place"
+                fix = f"Link {path} again with this pylinkwrap, before its libraries are renamed"
+                findings.append(Finding(ERROR, f"{problem}, so both would be loaded. {fix}"))
+    return findings
 
 
 def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -> list[Finding]:
+    """Report the symbols that a CPU image imports, and that neither the file nor any library defines."""
     code = ElfFile(image.content.view())
-    of_the_image, of_the_host = loader.all_libraries_of(code, path), loader.all_libraries_of(file, path)
-    libraries = [of_the_host.get(name) or library for name, library in (of_the_host | of_the_image).items()]
+    image_libraries = loader.all_libraries_of(code, path)
+    host_libraries = loader.all_libraries_of(file, path)
+    libraries = [host_libraries.get(name) or library for name, library in (host_libraries | image_libraries).items()]
     if not all(libraries):
-        return []  # one that is not on this machine may define anything
+        return []  # a library that is not on this machine may define anything
+
     imports = set(code.strong_imports().values())
-    undefined = imports - SymbolFinder([InputFile(found, identify.SHARED) for found in (path, *libraries)]).defined(
-        imports
-    )
-    severity = ERROR if file.is_program else WARN  # the program that loads a library may have them
-    return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))] if undefined else []
+    modules = [InputFile(module, identify.SHARED) for module in (path, *libraries)]
+    undefined = imports - SymbolFinder(modules).defined(imports)
+    if not undefined:
+        return []
+    severity = ERROR if file.is_program else WARN  # the program that loads a library may define them
+    return [Finding(severity, wording.undefined(image, tuple(sorted(undefined))))]
 
 
-def _check_rivals(subject: Subject) -> list[Finding]:
-    """Report a second OpenMP runtime beside LLVM's. A static one shows by its name in its messages."""
+def _check_second_openmp_runtime(subject: Subject) -> list[Finding]:
+    """Report a second OpenMP runtime beside LLVM's. A static runtime is recognised by its name in its own messages."""
     file = subject.elf
     if file is None or OPENMP not in subject.runtimes or openmp.INTELS_LIBRARY in needed_by(file):
         return []
@@ -178,23 +207,28 @@ def _check_rivals(subject: Subject) -> list[Finding]:
 
 
 def _is_called(name: str, file: ElfFile, subject: Subject) -> bool:
-    """Each call goes to the first library that has the function. One that we cannot find may have any."""
+    """Tell whether the loader will bind any of the file's imports to the library `name`.
+
+    Each import goes to the first library that defines it. If we cannot find the library, we assume that it is called.
+    """
     imports = set(file.strong_imports().values())
     for needed, path in subject.loader.libraries_of(file, subject.path).items():
-        own = SymbolFinder([InputFile(path, identify.SHARED)]).defined(imports) if path else set()
+        defined = SymbolFinder([InputFile(path, identify.SHARED)]).defined(imports) if path else set()
         if needed == name:
-            return bool(own) or not path
-        imports -= own
+            return bool(defined) or not path
+        imports -= defined
     return False
 
 
 def _check_runtime_versions(subject: Subject) -> list[Finding]:
-    findings, needed = [], sorted(map(os.path.basename, needed_by(subject.elf)))
+    """Report OpenMP code whose compiler launches kernels differently from the runtime that the file needs."""
+    findings = []
+    needed = sorted(map(os.path.basename, needed_by(subject.elf)))
     for (llvm, label, on_cpu), library in product(subject.compilers, needed):
         if version := openmp.unfit_version(library, llvm, on_cpu=on_cpu):
             problem = f"{label} is from LLVM {llvm}, and {library} is from LLVM {version}"
-            way_out = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
-            findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {way_out}"))
+            fix = f"Link with the runtime of LLVM {llvm}, or compile with clang {version}"
+            findings.append(Finding(ERROR, f"{problem}, which launches kernels differently. {fix}"))
     return findings
 
 
@@ -212,16 +246,18 @@ def _check_sycl_runtime(subject: Subject) -> list[Finding]:
 
 
 def _check_addresses(subject: Subject) -> list[Finding]:
-    label, findings = subject.path, []
+    """Report pairs of entries that have the same host address, which no runtime can tell apart."""
+    label = subject.path
+    findings = []
     pairs = subject.file.entries_with_one_address() if subject.file else []
     for first, second in pairs[:_MOST_REPORTED]:
         if first.name == second.name:
             problem = f"{label} has two copies of {describe(first.name)} on the device, and one on the host"
-            cure = "A link with -r finished one of them; link the objects that it was made from instead"
+            fix = "A link with -r finished one of them; link the objects that it was made from instead"
         else:
             problem = f"in {label}, the entries of {describe(first.name)} and {describe(second.name)} have one address"
-            cure = "No runtime can tell them apart. Link without what merged them, such as --icf=all or /opt:icf"
-        findings.append(Finding(ERROR, f"{problem}. {cure}", is_silent=True))
+            fix = "No runtime can tell them apart. Link without what merged them, such as --icf=all or /opt:icf"
+        findings.append(Finding(ERROR, f"{problem}. {fix}", is_silent=True))
     return findings
 
 
@@ -229,7 +265,7 @@ FILE_CHECKS = (
     _check_start,
     _check_images,
     _check_addresses,
-    _check_rivals,
+    _check_second_openmp_runtime,
     _check_libraries,
     _check_images_of_other_tools,
     _check_shared_code,

@@ -1,4 +1,4 @@
-"""Will a unit load, and launch its kernels?"""
+"""Checks that one object, program or library has an image for each of its entries, and registers it once."""
 
 from __future__ import annotations
 
@@ -20,25 +20,29 @@ from pylinkwrap.verification.files.units import Unit
 
 
 def check_unit(unit: Unit) -> list[Finding]:
+    """Return what would keep the unit's kernels from launching."""
     if unit.lost_code:
         return [Finding(ERROR, f"{unit.label} {unit.lost_code}")]
     if unit.needs_no_image:
         return []
-    if unit.is_binary and (
-        problem := _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
-    ):
-        return [Finding(ERROR, problem)]
+
+    if unit.is_binary:
+        problem = _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
+        if problem:
+            return [Finding(ERROR, problem)]
+
+    # A link only warns about a kernel that one GPU's image lacks. Here that is an error.
     pairings = pair_entries(unit)
-    # What a link only warns about, because it may never run there, is a reason here.
-    findings = [
-        finding for pairing in pairings.all for finding in check_bindings(pairing.entries, pairing.bound, ERROR)
-    ]
-    if unit.is_binary and (
-        problem := _registered_twice(unit, pairings.registered)
-        or _shifted_entries(unit)
-        or _registered_without_entries(unit)
-    ):
-        findings.append(Finding(ERROR, problem))
+    findings = []
+    for pairing in pairings.all:
+        findings += check_bindings(pairing.entries, pairing.bound, ERROR)
+
+    if unit.is_binary:
+        problem = (
+            _registered_twice(unit, pairings.registered) or _shifted_entries(unit) or _registered_without_entries(unit)
+        )
+        if problem:
+            findings.append(Finding(ERROR, problem))
     return list(dict.fromkeys(findings))
 
 
@@ -64,6 +68,7 @@ def _lacks_device_link(unit: Unit) -> str:
 
 
 def _shifted_entries(unit: Unit) -> str:
+    """Return the problem if another runtime's entries shift the positions of OpenMP's entries in their table."""
     is_shifted = openmp.is_shifted_by_others(
         [entry.runtime for entry in unit.entries if entry.section == SHARED_SECTION]
     )
@@ -92,18 +97,21 @@ def _registered_without_entries(unit: Unit) -> str:
 
 
 def entries_without_images(unit: Unit) -> str:
-    kinds = {kind for image in unit.images for kind in image.runtimes}
-    orphans = [entry for entry in unit.entries if entry.runtime not in kinds]
-    if not orphans or unit.is_left_open:
+    """Return the problem if the unit has entries for a runtime, and no image for that runtime."""
+    runtimes = {runtime for image in unit.images for runtime in image.runtimes}
+    orphans = [entry for entry in unit.entries if entry.runtime not in runtimes]
+    if not orphans or unit.is_deferred:
         return ""
-    cure = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
+
+    fix = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
     return (
         f"{unit.label} has {len(orphans)} {orphans[0].runtime} entries, such as {describe(orphans[0].name)}, and no"
-        f" device image: its fat objects were linked without any linker wrapper. {cure}"
+        f" device image: its fat objects were linked without any linker wrapper. {fix}"
     )
 
 
 def _launches_without_entries(unit: Unit) -> str:
+    """Return the problem if the unit launches OpenMP kernels and has no OpenMP entries."""
     if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.runtime == OPENMP for entry in unit.entries):
         return ""
     has_images = any(OPENMP in image.runtimes for image in unit.images)
@@ -112,16 +120,23 @@ def _launches_without_entries(unit: Unit) -> str:
 
 
 def _registered_twice(unit: Unit, images: list[Image]) -> str:
-    """Each table of entries has one image per target; a `-r` object brings a table of its own."""
+    """Return the problem if more images for one target hold a kernel than there are tables that list it.
+
+    A kernel can rightly be in several tables, because an object made with `-r` brings a table of its own.
+    """
     tables: dict[tuple[str, str], set[str]] = {}
     for entry in unit.entries:
         tables.setdefault((entry.runtime, entry.name), set()).add(entry.section)
+
     copies: dict[tuple[str, str, object], int] = {}
     for image in images:
-        for key in ((kind, name, image.target.key) for kind in image.runtimes for name in image.contents.kernels):
-            copies[key] = copies.get(key, 0) + 1
-    for (kind, name, _), count in copies.items():
-        if (kind, name) in tables and count > len(tables[kind, name]):
-            problem = f"{unit.label} is registered twice: {count} {kind} images for one target hold {describe(name)}"
+        for runtime in image.runtimes:
+            for name in image.contents.kernels:
+                key = (runtime, name, image.target.key)
+                copies[key] = copies.get(key, 0) + 1
+
+    for (runtime, name, _), count in copies.items():
+        if (runtime, name) in tables and count > len(tables[runtime, name]):
+            problem = f"{unit.label} is registered twice: {count} {runtime} images for one target hold {describe(name)}"
             return problem + ". Two wrappers ran; link with only one"
     return ""

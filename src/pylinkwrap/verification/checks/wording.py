@@ -1,4 +1,4 @@
-"""The messages about entries that cannot be bound. Each names the entry, its object, and a way out."""
+"""Writes the messages about entries that cannot be bound. Each message names the entry, its object, and a fix."""
 
 from __future__ import annotations
 
@@ -14,44 +14,52 @@ _MOST_COMPARED = 2000
 
 
 def _subject(entry: Entry) -> str:
+    """Return the start of a message: the object's name, and the kernel or variable."""
     wanted = f", bound by --kernel to {entry.device_name}," if entry.device_name else ""
     return f"{entry.label}: {'kernel' if entry.is_kernel else 'global'} {describe(entry.name)}{wanted}"
 
 
 def _listed(symbols: list[str]) -> str:
+    """Return the first symbols, each on an indented line."""
     return "".join(f"\n  {describe(symbol)}" for symbol in symbols[:20])
 
 
 def ambiguous(entry: Entry, image: Image, candidates: list[str]) -> str:
+    """Return the message for an entry that matches several device symbols."""
     is_generic = len(set(map(demangle, candidates))) < len(candidates) and any(map(is_legacy_rust, candidates))
-    way_out = f"choose one with --kernel={entry.name}=DEVICE_NAME"
+    fix = f"choose one with --kernel={entry.name}=DEVICE_NAME"
     if is_generic:
-        way_out += f"; {_USE_V0}"
+        fix += f"; {_USE_V0}"
+    return f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{fix}"
+
+
+def indistinguishable(entry: Entry, host_names: list[str]) -> str:
+    """Return the message for several host entries that match one device kernel."""
     return (
-        f"{_subject(entry)} is ambiguous in the image for {image.target}; it could be:{_listed(candidates)}\n{way_out}"
+        f"{_subject(entry)} is ambiguous; these host entries lead to one device kernel:{_listed(host_names)}\n{_USE_V0}"
     )
 
 
-def indistinguishable(entry: Entry, rivals: list[str]) -> str:
-    return f"{_subject(entry)} is ambiguous; these host entries lead to one device kernel:{_listed(rivals)}\n{_USE_V0}"
-
-
 def named_differently(entry: Entry, names: list[str]) -> str:
+    """Return the message for an entry that matches a different name in each image."""
     reason = f"the {RUNTIMES[entry.runtime].title} runtime takes one name for all images; mangle it alike for every GPU"
     return f"{_subject(entry)} has different names in different images:{_listed(names)}\n{reason}"
 
 
 def wrong_size(entry: Entry, image: Image, size: int) -> str:
+    """Return the message for a variable whose host and device copies differ in size."""
     sizes = f"has {entry.size} bytes on the host and {size} in the image for {image.target}"
     return f"{_subject(entry)} {sizes}; declare it with one type on both sides"
 
 
 def undefined(image: Image, symbols: tuple[str, ...]) -> str:
-    way_out = "link it with their definitions. If it was linked elsewhere, give pylinkwrap its objects and libraries"
-    return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{way_out}"
+    """Return the message for an image that has undefined symbols."""
+    fix = "link it with their definitions. If it was linked elsewhere, give pylinkwrap its objects and libraries"
+    return f"the image for {image.target} will not load; it has undefined symbols:{_listed(list(symbols))}\n{fix}"
 
 
 def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
+    """Return the message for an entry that the images in `lacking` do not define."""
     if not lacking:
         return (
             f"{_subject(entry)} has a host entry, but there is no {entry.runtime} device code at all. The object's"
@@ -61,12 +69,12 @@ def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
     if not everywhere:
         return f"{_subject(entry)} is missing from the image for {targets}, so it cannot be used there"
     cause = _cause(entry, lacking[0]) or "compile its device code for that target, or name it with --kernel=HOST=DEVICE"
-    return f"{_subject(entry)} has a host entry but is missing from every device image ({targets}); {cause}" + _nearest(
-        entry, lacking[0]
-    )
+    problem = f"{_subject(entry)} has a host entry but is missing from every device image ({targets})"
+    return f"{problem}; {cause}{_nearest(entry, lacking[0])}"
 
 
 def _cause(entry: Entry, image: Image) -> str:
+    """Return the likely reason why the image lacks the entry's symbol, or an empty string if we see none."""
     name = entry.device_name or entry.name
     path = parse_name(name).path
     functions = image.contents.not_kernels
@@ -85,6 +93,7 @@ def _cause(entry: Entry, image: Image) -> str:
 
 
 def _nearest(entry: Entry, image: Image) -> str:
+    """Return lines that list the image's three symbols whose names are most like the entry's."""
     import difflib  # only a failing link gets here
 
     symbols = sorted(image.contents.kernels if entry.is_kernel else image.contents.variables)

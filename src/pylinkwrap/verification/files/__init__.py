@@ -1,1 +1,1 @@
-"""Reading the images, the entries and the registrations of any object, archive, program or library."""
+"""Reads the images, the entries and the registration calls of any object, archive, program or library."""

@@ -1,4 +1,4 @@
-"""The records by which the linker wrappers of LLVM and Intel give an image to OpenMP's runtime.
+"""Reads the records by which the linker wrappers of LLVM and Intel give an image to OpenMP's runtime.
 
     __tgt_device_image   ptr start of the image, ptr end of the image, ptr first entry, ptr end of the entries
 

@@ -1,4 +1,4 @@
-"""Finished ELF and PE files, as far as their entries and images go."""
+"""Reads the sections, the imports and the offload entries of a linked ELF or PE file."""
 
 from __future__ import annotations
 
@@ -18,12 +18,16 @@ _CONSTANTS = (".rodata", ".lrodata", ".data.rel.ro", ".rdata")
 
 
 class LoadedSection(Record):
+    """A section of a linked file, with the address that the linker gave it."""
+
     name: str
     address: int
     content: memoryview
 
 
 class FinishedFile(Record):
+    """A linked program or shared library, in either ELF or PE format."""
+
     sections: list[LoadedSection]
     pointers: dict[int, int]  # what the loader will store at an address
     imports: frozenset[str]
@@ -31,16 +35,25 @@ class FinishedFile(Record):
     entries: tuple[Entry, ...] = ()
 
     def section_names(self, containing: bytes) -> list[str]:
+        """Return the names of the sections whose name contains these bytes."""
         return [section.name for section in self.sections if containing in encode(section.name)]
 
     def sections_named(self, name: str) -> list[memoryview]:
-        found = [section.content for section in self.sections if section.name == name]
-        for mixed in self.sections_named(_MERGED_BY_LLD_LINK) if name == OFFLOAD_SECTION else ():
-            found += find_offload_binaries(mixed)
-        return found
+        """Return the contents of the sections of that name, including offload binaries that lld-link merged into
+        `.llvm`.
+        """
+        contents = [section.content for section in self.sections if section.name == name]
+        if name == OFFLOAD_SECTION:
+            for merged in self.sections_named(_MERGED_BY_LLD_LINK):
+                contents += find_offload_binaries(merged)
+        return contents
 
     def entries_with_one_address(self) -> list[tuple[Entry, Entry]]:
-        """A runtime knows an entry by its address. A weak definition rightly has the same entry in several objects."""
+        """Return the pairs of entries that have the same host address and stand for different device symbols.
+
+        A runtime knows an entry by its address. Equal entries are not returned, because a weak definition rightly has
+        the same entry in several objects.
+        """
         first: dict[tuple[int, int], Entry] = {}
         pairs = []
         for entry in self.entries:
@@ -52,11 +65,13 @@ class FinishedFile(Record):
         return pairs
 
     def _is_constant(self, address: int) -> bool:
+        """Tell whether the address is in a section of constants."""
         constants = (section for section in self.sections if section.name.startswith(_CONSTANTS))
         return any(0 <= address - section.address < len(section.content) for section in constants)
 
     def entries_in(self, table: LoadedSection) -> list[Entry]:
-        home = table  # names lie together, so the last one's section is tried first
+        """Read the entries of one section, and follow their pointers to their names."""
+        home = table  # the section of the last name read; the next name is usually in it too
 
         def pointer_at(offset: int) -> int:
             relocated = self.pointers.get(table.address + offset)
@@ -74,6 +89,7 @@ class FinishedFile(Record):
         return read_entries(table.name, table.content, name_at, pointer_at)
 
     def _section_at(self, address: int) -> LoadedSection:
+        """Return the section that holds the address. Raise FormatError if there is none."""
         for section in self.sections:
             if section.address and 0 <= address - section.address < len(section.content):
                 return section
@@ -81,21 +97,25 @@ class FinishedFile(Record):
 
 
 def is_static_program(file: elf.ElfFile) -> bool:
+    """Tell whether the file is a program that names no real dynamic loader."""
     loaders = [bytes(section).rstrip(b"\0") for section in file.sections_named(".interp")]
     return file.is_program and set(loaders) <= _NO_LOADER
 
 
 def read_finished(view: memoryview) -> FinishedFile:
+    """Read a linked ELF or PE file, with all its entries."""
     file = _read_elf(view) if identify.is_elf(view) else _read_pe(view)
     tables = (section for section in file.sections if _holds_entries(section.name))
     return file._replace(entries=tuple(entry for table in tables for entry in file.entries_in(table)))
 
 
 def _holds_entries(section: str) -> bool:
+    """Tell whether a section of that name holds offload entries."""
     return is_entry_section(section) or is_sealed_section(section)
 
 
 def _read_elf(view: memoryview) -> FinishedFile:
+    """Read a linked ELF file, and the relocated pointers in its entry sections."""
     if elf.is_unsupported_elf(view):
         return FinishedFile([], {}, frozenset())  # nothing offloads from such a host
     file = elf.ElfFile(view)
@@ -103,7 +123,8 @@ def _read_elf(view: memoryview) -> FinishedFile:
     if not sections:
         raise FormatError("it has no section table, so its device images cannot be located")
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
-    low, high = min((table.start for table in tables), default=0), max((table.stop for table in tables), default=0)
+    low = min((table.start for table in tables), default=0)
+    high = max((table.stop for table in tables), default=0)
     relocations = file.dynamic_relocations() if low < high else ()
     pointers = {
         address: addend + (file.dynamic_symbol_value(symbol) if symbol else 0)
@@ -114,13 +135,20 @@ def _read_elf(view: memoryview) -> FinishedFile:
 
 
 def _read_pe(view: memoryview) -> FinishedFile:
+    """Read a linked PE file.
+
+    PE cuts section names to eight characters, so the full names of our sections are put back.
+    """
     from pylinkwrap.formats.pe import PeFile  # only for Windows
 
     ours = [OFFLOAD_SECTION, SHARED_SECTION, *SECTION_NAMES.values()]
     ours += [name for row in RUNTIMES.values() for name in (row.entry_section, row.image_section)]
-    file, long_names = PeFile(view), {name[:8]: name for name in ours}
+    long_names = {name[:8]: name for name in ours}
+    file = PeFile(view)
     sections = [LoadedSection(long_names.get(name, name), address, content) for name, address, content in file.sections]
-    for name, _, content in (section for section in sections if _holds_entries(section.name)):
+    for name, _, content in sections:
+        if not _holds_entries(name):
+            continue
         if bytes(LLVM_19.size) in bytes(content) and any(content[: LLVM_19.size]):  # a marker of zeros is not first
             raise FormatError(f"some of its entries are not registered, since they were in {name} and not in {name}$OE")
     return FinishedFile(sections, {}, frozenset(file.imports()))

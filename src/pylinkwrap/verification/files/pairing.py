@@ -1,4 +1,4 @@
-"""Which images must serve which entries of a unit, as the runtime will pair them."""
+"""Pairs a unit's entries with the images in which the runtime will look them up."""
 
 from __future__ import annotations
 
@@ -14,64 +14,94 @@ from pylinkwrap.verification.files.units import Unit
 
 
 class Pairing(Record):
+    """Some entries, and the images that must define them."""
+
     entries: list[Entry]
     bound: list[BoundImage]
 
 
 class Pairings(Record):
-    listed: list[Pairing]  # one for each of our tables
-    rest: Pairing  # all that no table lists
-    registered: list[Image]  # without the input that a finished binary merely still holds
+    """All pairings of one unit."""
+
+    listed: list[Pairing]  # one for each kernel table that pylinkwrap wrote
+    rest: Pairing  # the entries and images that no kernel table lists
+    registered: list[Image]  # all images, except input code that was left in a linked file
 
     @property
     def all(self) -> list[Pairing]:
+        """Return the listed pairings and the rest, in one list."""
         return [*self.listed, self.rest]
 
 
 def pair_entries(unit: Unit) -> Pairings:
-    unclaimed = unit.images
-    listed = [_pair_table(table, unclaimed, unit.origin) for table in unit.tables]
+    """Pair the entries that each kernel table lists with that table's images, and then pair all that is left."""
+    unlisted_images = unit.images
+    listed = [_pair_table(table, unlisted_images, unit.origin) for table in unit.tables]
+    listed_images = [bound_image.image for pairing in listed for bound_image in pairing.bound]
+
     known = {(entry.runtime, entry.name) for pairing in listed for entry in pairing.entries}
-    known |= {(rows.kind, row.host) for table in unit.tables for rows in table for row in rows.rows if row.is_unused}
-    claimed = [bound_image.image for pairing in listed for bound_image in pairing.bound]
+    for table in unit.tables:
+        for rows in table:
+            known.update((rows.kind, row.host) for row in rows.rows if row.is_unused)
     unknown = {(entry.runtime, entry.name): entry for entry in unit.entries if (entry.runtime, entry.name) not in known}
     entries = list(unknown.values())
+
     if unit.is_binary:
-        unclaimed = [image for image in unclaimed if not _is_leftover(image, unit)]
-        # An entry that no table lists, and no other image serves, is registered with the listed images.
-        orphaned = {kind for kind, _ in unknown} - {kind for image in unclaimed for kind in image.runtimes}
-        bound = [
-            bind_as_registered([entry for entry in entries if entry.runtime == kind], image, kind, {})
-            for image in _one_per_target(unclaimed + [image for image in claimed if orphaned & set(image.runtimes)])
-            for kind in image.runtimes
-        ]
-    else:  # a link has yet to bind these
-        bound = bind_entries(entries, _one_per_target(unclaimed))
-    return Pairings(listed, Pairing(entries, bound), claimed + unclaimed)
+        unlisted_images = [image for image in unlisted_images if not _is_leftover(image, unit)]
+        bound = _bind_unlisted(entries, unlisted_images, listed_images)
+    else:
+        bound = bind_entries(entries, _one_per_target(unlisted_images))  # as a link will bind them
+    return Pairings(listed, Pairing(entries, bound), listed_images + unlisted_images)
 
 
-def _pair_table(table: list[ImageRows], unclaimed: list[Image], origin: ObjectId) -> Pairing:
+def _bind_unlisted(entries: list[Entry], unlisted_images: list[Image], listed_images: list[Image]) -> list[BoundImage]:
+    """Bind the entries of a linked file that no kernel table lists.
+
+    If no unlisted image is for an entry's runtime, the entry is registered with the listed images.
+    """
+    served = {runtime for image in unlisted_images for runtime in image.runtimes}
+    unserved = {entry.runtime for entry in entries} - served
+    images = unlisted_images + [image for image in listed_images if unserved & set(image.runtimes)]
+
+    bound = []
+    for image in _one_per_target(images):
+        for runtime in image.runtimes:
+            runtime_entries = [entry for entry in entries if entry.runtime == runtime]
+            bound.append(bind_as_registered(runtime_entries, image, runtime, {}))
+    return bound
+
+
+def _pair_table(table: list[ImageRows], unlisted_images: list[Image], origin: ObjectId) -> Pairing:
+    """Pair the entries of one kernel table with its images, and remove those images from `unlisted_images`."""
     entries: dict[tuple[str, str], Entry] = {}
     bound = []
     for rows in table:
-        ours = (row for row in rows.rows if not row.is_foreign)
-        own = [Entry(row.host, size=0 if row.is_kernel else 1, runtime=rows.kind, origin=origin) for row in ours]
-        entries.update({(entry.runtime, entry.name): entry for entry in own})
-        if image := _claim(unclaimed, rows):
-            bound.append(bind_as_registered(own, image, rows.kind, {row.host: row.device for row in rows.rows}))
+        image_entries = []
+        for row in rows.rows:
+            if not row.is_foreign:
+                image_entries.append(Entry(row.host, size=0 if row.is_kernel else 1, runtime=rows.kind, origin=origin))
+        entries.update({(entry.runtime, entry.name): entry for entry in image_entries})
+
+        if image := _take_image(unlisted_images, rows):
+            device_names = {row.host: row.device for row in rows.rows}
+            bound.append(bind_as_registered(image_entries, image, rows.kind, device_names))
     return Pairing(list(entries.values()), bound)
 
 
 def _is_leftover(image: Image, unit: Unit) -> bool:
-    """Input that sat in an allocated section stays in the binary, unregistered. So may bitcode beside our images."""
+    """Tell whether this is input code that stayed in a linked file and is not registered.
+
+    An unlinked object stays if its section was allocated. Bitcode beside the images that we registered is input too.
+    """
     if image.form == ELF:
         return not is_linked_elf(image.content.view())
     return image.form == BITCODE and bool(unit.tables)
 
 
-def _claim(images: list[Image], rows: ImageRows) -> Image | None:
-    """Take the image that these rows describe out of the list."""
-    wanted, names = parse_target(rows.triple, rows.arch).key, {row.device for row in rows.rows}
+def _take_image(images: list[Image], rows: ImageRows) -> Image | None:
+    """Remove the image that these rows describe from the list, and return it."""
+    wanted = parse_target(rows.triple, rows.arch).key
+    names = {row.device for row in rows.rows}
 
     def fit(at: int) -> tuple[int, bool]:
         return len(names & images[at].contents.names), is_linked_elf(images[at].content.view())
@@ -81,7 +111,10 @@ def _claim(images: list[Image], rows: ImageRows) -> Image | None:
 
 
 def _one_per_target(images: list[Image]) -> list[Image]:
-    """Separately registered parts, or the parts of a merged object, together serve a target."""
+    """Merge the images for each runtime and target into one.
+
+    A file has several if they were registered separately, or if `ld -r` merged their objects.
+    """
     merged: dict[object, Image] = {}
     for image in images:
         first = merged.setdefault((image.runtimes, image.target.key), image)
@@ -93,6 +126,7 @@ def _one_per_target(images: list[Image]) -> list[Image]:
 
 
 def _together(one: ImageContents, other: ImageContents) -> ImageContents:
+    """Return the symbols, faults and resources of two images as those of one."""
     return one._replace(
         kernels=one.kernels | other.kernels,
         variables=one.variables | other.variables,

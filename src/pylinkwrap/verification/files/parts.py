@@ -28,9 +28,11 @@ class DeviceFile(Record):
     section: str | None  # in which a link would store this fat binary; None for a single image
 
     def section_names(self, containing: bytes) -> list[str]:
+        """Return no names, since such a file has no sections."""
         return []
 
     def sections_named(self, name: str) -> list[memoryview]:
+        """Return the whole file if a link would store it in a section of that name."""
         return [self.content] if name == self.section else []
 
 
@@ -65,6 +67,7 @@ def parts_of(path: str) -> Iterator[FilePart]:
 
 
 def _objects_in(path: str) -> Iterator[tuple[ObjectId, memoryview]]:
+    """Yield the members of an archive, or the object itself, with errors that name the file."""
     with errors_of(path):
         yield from objects_in(path)
 
@@ -101,15 +104,18 @@ def _open_whole(path: str) -> FinishedFile | DeviceFile | None:
 
 
 def _is_readable_elf(view: memoryview) -> bool:
+    """Tell whether this is an ELF file of a class and byte order that we can read."""
     return identify.is_elf(view) and not is_unsupported_elf(view)
 
 
 def _has_only_debug_information(view: memoryview) -> bool:
+    """Tell whether this is a separate debug file, as `objcopy --only-keep-debug` writes it."""
     sections = ElfFile(view).sections if _is_readable_elf(view) else []
     return any(section.name == ".text" and section.type == SHT_NOBITS for section in sections)
 
 
 def _is_gpu_image(view: memoryview) -> bool:
+    """Tell whether the whole file is code for a GPU, in any form."""
     head = bytes(view[: identify.HEAD_SIZE])
     is_text = identify.identify(head) == identify.OTHER and b"\0" not in head
     if not (is_text or identify.is_spirv(view) or identify.is_bitcode(view) or _is_readable_elf(view)):

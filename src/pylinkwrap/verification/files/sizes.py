@@ -1,4 +1,4 @@
-"""What the device code in any file takes. One image is read at a time, so a large library needs little memory."""
+"""Measures the device code in any file. One image is read at a time, so a large library needs little memory."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class ImageSizes(Record):
+    """The sizes of one image and of its parts, in bytes."""
+
     gpu: str
     form: str
     stored: int
@@ -33,25 +35,30 @@ def image_sizes(path: str) -> Iterator[ImageSizes]:
     """Yield the sizes of each image in a file, linked or not. Raise InputError."""
     for part in parts_of(path):
         with errors_of(part.origin.label):
-            yield from map(_weighed, _images_in(part))
+            yield from map(_measure, _images_in(part))
 
 
 def _images_in(part: FilePart) -> Iterator[StoredImage]:
+    """Yield the images of the part's fat binaries, and then the device objects that it exports."""
     for fat_binary in part.fat_binaries(unlinked=True):
         yield from fat_binary.images
 
     if isinstance(part.file, FinishedFile) and part.file.sections_named(SHARED_CODE_SECTION):
         for unit in units_in(part.origin.path):
-            for piece in unit.objects:
-                yield StoredImage.of_content(piece.runtime, piece.triple, piece.arch, piece.content.view())
+            for device_object in unit.objects:
+                yield StoredImage.of_content(
+                    device_object.runtime, device_object.triple, device_object.arch, device_object.content.view()
+                )
 
 
-def _weighed(stored: StoredImage) -> ImageSizes:
+def _measure(stored: StoredImage) -> ImageSizes:
+    """Decompress one image, and return its sizes."""
     if stored.load is None:
         return ImageSizes(stored.arch, "NVIDIA's IR", stored.size, stored.size, 0, 0, [])
     content = stored.load()
     target = stored.target_of(content)
-    gpu, form = target.arch or target.machine, form_of(ByteRange.of_view(content))
+    gpu = target.arch or target.machine
+    form = form_of(ByteRange.of_view(content))
     if not identify.is_elf(content):
         contents = read_contents(content, target) if identify.is_bitcode(content) else None
         kernels = [Cost(name, 0) for name in contents.kernels] if contents and contents.marks_kernels else []

@@ -14,9 +14,7 @@ from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import producer_named, producers_in_output, scan_object
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import read_images
-from pylinkwrap.runtimes.table import (
-    EntryRuntimes,
-)
+from pylinkwrap.runtimes.table import EntryRuntimes
 from pylinkwrap.verification.files.finished import FinishedFile
 from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
@@ -24,25 +22,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_GCC_SECTIONS, _GCC_REGISTER = b".gnu.offload_", "GOMP_offload_register"
+_GCC_SECTIONS = b".gnu.offload_"
+_GCC_REGISTER = "GOMP_offload_register"
 
 
 class Unit(Record):
-    """A finished binary, an object, or one member of an archive."""
+    """What `inspect` and `verify` read from a linked file, an object, or one member of an archive."""
 
     origin: ObjectId
-    is_binary: bool
-    groups: list[list[Image]]
-    entries: list[Entry]  # those that name a device symbol
-    tables: list[list[ImageRows]]
+    is_binary: bool  # it is a program or a shared library
+    groups: list[list[Image]]  # the images of each fat binary
+    entries: list[Entry]  # the entries that name a device symbol
+    tables: list[list[ImageRows]]  # the kernel tables that pylinkwrap wrote
     imports: frozenset[str] = frozenset()
     is_static: bool = False
-    has_gcc_code: bool = False  # GCC links and registers that by itself
-    lost_code: str = ""  # what to say of device code that another compiler should have linked
-    is_left_open: bool = False  # a library whose device code is linked by the module that takes it in
+    has_gcc_code: bool = False  # GCC links and registers its device code by itself
+    lost_code: str = ""  # a message, if another compiler should have linked device code and did not
+    is_deferred: bool = False  # a library that defers its device link to the module that imports its code
 
     @property
     def label(self) -> str:
+        """Return the unit's name for messages."""
         return self.origin.label
 
     @property
@@ -52,14 +52,16 @@ class Unit(Record):
         That is so for a library that leaves its device link to the module that imports it. It is also so for a static
         program that has only variables, since it has no runtime to give them to.
         """
-        return self.is_left_open or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
+        return self.is_deferred or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
 
     def host_code(self) -> ElfFile | None:
+        """Open the unit as an ELF file. Return None if it has another format."""
         reader = reader_of(self.origin.byte_range.view()) if self.origin.size else open_elf(self.origin.path)
         return reader if isinstance(reader, ElfFile) else None
 
     @property
     def images(self) -> list[Image]:
+        """Return a new list of the images of all fat binaries."""
         return [image for group in self.groups for image in group]
 
 
@@ -72,6 +74,7 @@ def read_units(path: str) -> Iterator[Unit]:
 
 
 def _read_part(part: FilePart) -> Unit:
+    """Read the unit of a linked file, an object or a file of device code."""
     file = part.file
     if isinstance(file, FinishedFile):
         return _read_finished(part, file)
@@ -86,29 +89,32 @@ def _read_part(part: FilePart) -> Unit:
 
 
 def _read_finished(part: FilePart, file: FinishedFile) -> Unit:
+    """Read the unit of a program or a shared library."""
     unit = _unit(part, list(file.entries))
     producers = map(producer_named, producers_in_output([*file.section_names(b""), *file.imports]))
     return unit._replace(
         lost_code=max((producer.lost_code(file, unit.images, file.imports) for producer in producers), default=""),
         imports=file.imports,
         is_static=file.is_static,
-        is_left_open=bool(file.sections_named(SHARED_CODE_SECTION)) and _lacks_a_symbol(part.origin.path),
+        is_deferred=bool(file.sections_named(SHARED_CODE_SECTION)) and _lacks_a_symbol(part.origin.path),
         has_gcc_code=any(name.startswith(_GCC_REGISTER) for name in file.imports),
     )
 
 
 def _lacks_a_symbol(path: str) -> bool:
+    """Tell whether the device code that a library exports uses a symbol that the library does not define."""
     from pylinkwrap.formats.stored.shared_units import units_in  # it needs msgpack
 
     return any(unit.undefined_symbol for unit in units_in(path))
 
 
 def _unit(part: FilePart, entries: list[Entry]) -> Unit:
+    """Return a unit with these entries, and with the part's images and kernel tables."""
     is_binary = isinstance(part.file, FinishedFile)
     groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
 
-    kind_if_bound = EntryRuntimes().runtime_if_bound
-    bound = [entry.found_in(part.origin, kind) for entry in entries if (kind := kind_if_bound(entry))]
+    runtime_if_bound = EntryRuntimes().runtime_if_bound
+    bound = [entry.found_in(part.origin, runtime) for entry in entries if (runtime := runtime_if_bound(entry))]
 
     tables = []
     for name in kernel_table.SECTION_NAMES.values():
