@@ -1,7 +1,9 @@
-"""What we need to know of a runtime, and what those have in common that take all images in one fat binary.
+"""Defines the interface of a runtime, and the base class of HIP and CUDA, which take all images in one fat binary.
 
-The wrapper of a fat binary is u32 magic, u32 1, ptr container, ptr 0. The plan's payload is a pointer to that,
-followed by a place for the runtime's handle.
+For those two, the registration object holds these records:
+
+    wrapper    u32 magic, u32 1, ptr fat binary, ptr 0
+    payload    ptr wrapper, and then a word in which the registration code keeps the runtime's handle
 """
 
 from __future__ import annotations
@@ -30,25 +32,32 @@ if TYPE_CHECKING:
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
 FAT_BINARY_SOURCE = os.path.join(SOURCES, "fat_binary.c")
-_TYPE_MASK, _MANAGED, _EXTERN = 7, 1, 8
+
+# The flags of a HIP or CUDA entry.
+_TYPE_MASK = 7
+_MANAGED = 1
+_EXTERN = 8
 
 
 class Payload(Record):
-    """Where a runtime puts its images. `struct plan` in registration.h points at `label`."""
+    """The place in the registration object where a runtime stores its images.
+
+    `struct plan` in registration.h points at `label`.
+    """
 
     data: DataObject
-    entries: DataSection  # for a runtime that makes its own
+    entries: DataSection  # for a runtime whose entries we write, because the host objects have none
     label: str
     kind_number: int
     image_section: str
     is_relocatable: bool
-    registration_symbols: tuple[str, ...] = ()  # the symbols that objects with a registration of their own wait for
+    registration_symbols: tuple[str, ...] = ()  # the symbols that self-registering objects leave undefined
 
 
 class StoredImage(Record):
     """A device image as a file holds it. Its content is not read until `load` or `read` is called."""
 
-    runtime: str  # its runtime
+    runtime: str
     triple: str  # empty if only the image's content tells its target
     arch: str
     size: int  # its share of the file's bytes
@@ -76,7 +85,7 @@ class StoredImage(Record):
 
 
 def _readable_part(content: memoryview, target: Target) -> ImageContents:
-    """Return what an opaque image shows of its kernels and variables."""
+    """Return the kernels and variables that we can read from an opaque image."""
     try:
         return read_contents(content, target)._replace(is_opaque=True)
     except InputError:
@@ -97,16 +106,24 @@ class FatBinary(Record):
 
 
 def store_offload_binary(image: Image, payload: Payload) -> str:
-    """A whole one, so that tools can tell the target. Returns the label of the image inside, which a runtime gets."""
+    """Store the image inside an offload binary, and return the label of the image itself.
+
+    A runtime gets only the image. The offload binary around it lets tools find the image and tell its target.
+    """
     store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
-    form, target = {BITCODE: offload.BITCODE, SPIRV: offload.SPIRV}.get(image.form, offload.OBJECT), image.target
+    form = {BITCODE: offload.BITCODE, SPIRV: offload.SPIRV}.get(image.form, offload.OBJECT)
+    target = image.target
     head, *rest = offload.write_offload_binary(payload.kind_number, form, target.triple, target.arch, image.content)
+
     label = f"pylinkwrap.image{len(store.labels)}"
     store.add_ranges([head])
     store.label(label)
+
+    # A CPU image can hold pointers to host symbols. They are weak, so that they extract no archive member.
     store.pointers += [pointer._replace(offset=store.size + pointer.offset) for pointer in image.pointers]
-    store.weak.update(imported.host_name for imported in image.imports)  # so that they change no choice of members
+    store.weak.update(imported.host_name for imported in image.imports)
     store.writable = store.writable or bool(image.pointers)
+
     store.add_ranges(rest)
     return label
 
@@ -119,25 +136,28 @@ class RegistrationSource(Record):
 
 
 class Runtime:
-    """What every runtime has to tell us. What is peculiar to one runtime is in that runtime's module."""
+    """The interface that each offloading runtime implements.
+
+    Whatever is peculiar to one runtime is in its own module.
+    """
 
     devices: tuple[str, ...]  # the rows of `devices/table.py` that it can run
-    libraries: tuple[str, ...] = ()  # the one that registers, then those that the same host code calls
-    package: str = ""  # where to get them
+    libraries: tuple[str, ...] = ()  # the library that registers images, then others that its host code calls
+    package: str = ""  # where users can get the libraries
     symbolless_flags = 0  # an entry with one of these flags has no device symbol
-    launch_functions: tuple[str, ...] = ()  # all that take a launch handle
+    launch_functions: tuple[str, ...] = ()  # the functions that take a kernel's host handle
     alignment = 1  # of a fat binary
-    wrapper_magic = 0  # begins the record that names a fat binary
+    wrapper_magic = 0  # the first word of a fat binary's wrapper
     kernel_registrar = ""  # the function that self-registering objects call with the name of each kernel
     can_share = False  # its source includes sharing.h, so shared libraries can export their device code
-    finds_variables_lazily = False  # so that an entry does no harm until the host asks for its variable
+    finds_variables_lazily = False  # it looks a variable up only when the host first uses it
 
     def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
         """Return the C code that registers these entries."""
         raise NotImplementedError
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:
-        """Return the folders in which to look for its libraries."""
+        """Return the folders in which to look for the runtime's libraries."""
         return toolchain.runtime_dirs
 
     def why_not_registered(self, entry: Entry) -> str:
@@ -145,7 +165,7 @@ class Runtime:
         return ""
 
     def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
-        """Return advice on one of its own symbols that a device link found undefined, or else defined twice."""
+        """Return advice if a device link found one of the runtime's own symbols undefined or defined twice."""
         return ""
 
     def is_bookkeeping(self, symbol: str) -> bool:
@@ -153,14 +173,15 @@ class Runtime:
         return False
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
+        """Store the images in the registration object, in the form that the runtime's registration code expects."""
         raise NotImplementedError
 
     def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange] | None:
-        """All images in the one container that the runtime takes, if it has one."""
+        """Return the bytes of one fat binary with all the images, or None if the runtime has no such container."""
         return None
 
     def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
-        """Yield the fat binaries in the row's `image_section` or in one of its `unlinked_sections`."""
+        """Yield the fat binaries in a section: the runtime's `image_section`, or one of its `unlinked_sections`."""
         raise NotImplementedError
 
     def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
@@ -169,10 +190,13 @@ class Runtime:
 
 
 def is_managed(entry: Entry) -> bool:
+    """Tell whether the entry is a `__managed__` variable of HIP or CUDA."""
     return bool(entry.size) and entry.flags & _TYPE_MASK == _MANAGED
 
 
 class FatBinaryRuntime(Runtime):
+    """A runtime that takes the images for all targets in one fat binary."""
+
     can_share = True
     symbolless_flags = _EXTERN
     finds_variables_lazily = True
@@ -192,17 +216,22 @@ class FatBinaryRuntime(Runtime):
     def add_fat_binary(
         self, images: list[Image], payload: Payload, link: Link, names: list[str], names_of_handle: list[str]
     ) -> None:
-        """Store the fat binary, its wrapper and the runtime's handle. The names become their hidden symbols."""
+        """Store the fat binary, its wrapper and the runtime's handle.
+
+        `names` become hidden symbols for the fat binary, and `names_of_handle` become hidden symbols for the handle.
+        """
         store = payload.data.section(payload.image_section, self.alignment)
         wrapper = payload.data.section(self.wrapper_section, writable=True)
         store.label(f"{payload.label}.content")
         for name in names:
             store.label(name, HIDDEN)
         store.add_ranges((self.fat_binary(images, link) or []) if images else [])
+
         wrapper.label(f"{payload.label}.wrapper")
         wrapper.add(pack("<II", self.wrapper_magic, 1))
         wrapper.add_pointer(f"{payload.label}.content")
         wrapper.add_words(0)
+
         variables = payload.data.variables
         variables.label(payload.label)
         variables.add_pointer(f"{payload.label}.wrapper")
@@ -211,11 +240,13 @@ class FatBinaryRuntime(Runtime):
         variables.add_words(0)
 
 
-def operand(image: Image, prefix: str, suffix: str = "") -> Extracted:
+def image_argument(image: Image, prefix: str, suffix: str = "") -> Extracted:
+    """Return a tool's argument that names a file with the image, between the prefix and the suffix."""
     return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
 
 
-def made_by(job: Job, link: Link) -> Outcome:
+def run_job(job: Job, link: Link) -> Outcome:
+    """Run the job, pass on what the tool printed, and return the result."""
     outcome = link.runner.perform(job)
     link.diagnostics.write(outcome.printed)
     return outcome

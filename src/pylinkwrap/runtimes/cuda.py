@@ -1,4 +1,4 @@
-"""NVIDIA's CUDA runtime. Its fat binary is made by NVIDIA's `fatbinary`."""
+"""Registers images with NVIDIA's CUDA runtime, which takes them in a fat binary that NVIDIA's `fatbinary` makes."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from pylinkwrap.runtimes.base import (
     FatBinaryRuntime,
     RegistrationSource,
     StoredImage,
+    image_argument,
     is_managed,
-    made_by,
-    operand,
+    run_job,
 )
 from pylinkwrap.toolchain.cuda import cuda_library_folders, find_cuda_tool
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -35,6 +35,8 @@ NULL_LAUNCHERS = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz")
 
 
 class Cuda(FatBinaryRuntime):
+    """NVIDIA's libcudart."""
+
     devices = ("nvptx",)
     libraries = ("cudart",)
     package = "the CUDA toolkit"
@@ -46,7 +48,11 @@ class Cuda(FatBinaryRuntime):
     alignment = 8
 
     def registration_source(self, entries: Iterable[Entry]) -> RegistrationSource:
-        """Managed variables make the runtime start with the program, so only a program that has some does that."""
+        """Return the C code for CUDA.
+
+        The code for managed variables makes the runtime start with the program, so it is compiled in only if there are
+        any.
+        """
         defines = ["-DFOR_CUDA"]
         if any(map(is_managed, entries)):
             defines.append("-DHAS_MANAGED")
@@ -63,9 +69,9 @@ class Cuda(FatBinaryRuntime):
         quote = '"' if "," in link.runner.workspace.path() else ""  # commas separate the parts of --image3
         for image in images:
             number = image.target.processor.removeprefix("sm_")
-            arguments.append(operand(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
+            arguments.append(image_argument(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
-        return [made_by(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
+        return [run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
     def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         start = 0
@@ -85,12 +91,14 @@ def kernels_in_use(file: ObjectFile) -> list[str]:
 
 
 def _stored(entry: fatbin.FatEntry) -> StoredImage:
+    """Describe one entry of a fat binary as a stored image."""
     size = len(entry.payload) * entry.size // max(entry.plain_size, 1)  # concatenated entries share a payload
     load = None if entry.kind == fatbin.LTO_IR else entry.content
     return StoredImage("cuda", TRIPLE, entry.arch, size, load, is_machine_code=entry.kind == fatbin.CUBIN)
 
 
 def _cuda_path(image: Image, link: Link) -> str:
+    """Return the CUDA folder that the user named, either to us or to the device compiler of this image's target."""
     for_compiler = reversed(arguments_for(image.target, link.options.device_compiler))
     named = (flag.removeprefix("--cuda-path=") for flag in for_compiler if flag.startswith("--cuda-path="))
     return link.options.cuda_path or next(named, "")

@@ -1,4 +1,4 @@
-"""AMD's HIP runtime. Its fat binary is clang's offload bundle."""
+"""Registers images with AMD's HIP runtime, which takes them in clang's offload bundle."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from pylinkwrap.runtimes.base import (
     Payload,
     RegistrationSource,
     StoredImage,
-    made_by,
-    operand,
+    image_argument,
+    run_job,
 )
 from pylinkwrap.toolchain.rocm import rocm_library_folders
 from pylinkwrap.toolchain.toolchain import Toolchain
@@ -28,11 +28,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-UNREGISTER_FUNCTION = "__hipUnregisterFatBinary"  # that self-registering objects call at exit
-_LARGEST_INDEX = 4096  # of a plain bundle; the runtime shows no more to the library that parses it
+UNREGISTER_FUNCTION = "__hipUnregisterFatBinary"  # self-registering objects call this at exit
+
+# The runtime passes only this many bytes of an uncompressed bundle's index to the library that parses the index.
+_LARGEST_INDEX = 4096
 
 
 class Hip(FatBinaryRuntime):
+    """AMD's libamdhip64."""
+
     devices = ("amdgpu", "spirv")
     libraries = ("amdhip64",)
     package = "ROCm; Debian: libamdhip64-dev"
@@ -47,7 +51,7 @@ class Hip(FatBinaryRuntime):
         return RegistrationSource((FAT_BINARY_SOURCE,))
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
-        """Also define the symbols that the objects of HIP's default driver leave undefined.
+        """Store the fat binary, and define the symbols that the objects of HIP's default driver leave undefined.
 
         All objects get one handle, so they share one copy of the device's variables.
         """
@@ -71,13 +75,17 @@ class Hip(FatBinaryRuntime):
         return rocm_library_folders(toolchain, options.rocm_paths)
 
     def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange]:
+        """Return the bundle of the images.
+
+        It is compressed on request, or if its index is too large for the runtime.
+        """
         named_images = zip(_bundle_ids(images), images, strict=True)
         index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
         if not link.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
-        compressed = made_by(_compressing_job(images, link), link)
-        is_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
-        return [compressed.content] if is_chosen else bundle.in_oldest_format(compressed.content)
+        compressed = run_job(_compressing_job(images, link), link)
+        is_format_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
+        return [compressed.content] if is_format_chosen else bundle.in_oldest_format(compressed.content)
 
     def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         for start, size, images in bundle.each_bundle(section):
@@ -91,6 +99,7 @@ class Hip(FatBinaryRuntime):
 
 
 def _stored(image: OffloadImage, stored_share: float) -> StoredImage:
+    """Describe one image of a bundle. `stored_share` is the fraction of its size that is left after compression."""
     size = round(len(image.content) * stored_share)
     return StoredImage("hip", image.triple, image.arch, size, lambda: image.content)
 
@@ -107,12 +116,13 @@ def _bundle_ids(images: list[Image]) -> list[str]:
 
 
 def _compressing_job(images: list[Image], link: Link) -> Job:
+    """Return the job in which clang-offload-bundler makes a compressed bundle of the images."""
     targets = ",".join([bundle.HOST_ID, *_bundle_ids(images)])
     arguments: list[Argument] = ["-type=o", f"-bundle-align={bundle.ALIGNMENT}", "-compress", f"-targets={targets}"]
     if level := link.options.compression_level:
         arguments.append(f"-compression-level={level}")
     arguments.append(Extracted("host.empty", ByteRange.of_bytes(b""), "the host", "-input="))
-    arguments += [*(operand(image, "-input=") for image in images), Output("-output=")]
+    arguments += [*(image_argument(image, "-input=") for image in images), Output("-output=")]
     return Job(link.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
 
 

@@ -1,7 +1,7 @@
-"""LLVM's OpenMP runtime, libomptarget.
+"""Registers images with LLVM's OpenMP runtime, libomptarget.
 
-It takes an array of images, each with a table of entries of its own. So only here can each image know a kernel by
-another name. It pairs the host's entries with an image's by their position, and not by their name.
+libomptarget takes an array of images, and each image has its own table of entries. It pairs the host's entries with an
+image's entries by position, and not by name. So with this runtime alone, a kernel can have another name in each image.
 """
 
 from __future__ import annotations
@@ -23,14 +23,16 @@ if TYPE_CHECKING:
 LAUNCH_FUNCTION = "__tgt_target_kernel"  # it finds its kernel by an entry, so a program that calls it must have some
 DEVICE_ARCHIVES = ("libomptarget.devicertl.a", "libompdevice.a")  # each image rightly has a copy of their code
 RIVAL_LIBRARIES = ("libgomp", "libiomp5")  # these must not be in one process with LLVM's libomp
-INTELS_LIBRARY = "libomptarget.so"  # it needs libiomp5; the soname of LLVM's has a version
-_REQUIRES = 16
+INTELS_LIBRARY = "libomptarget.so"  # it needs libiomp5; the soname of LLVM's library has a version
+_REQUIRES = 16  # the flag of the entry that stands for `#pragma omp requires`
 _NEW_CPU_CALLS = 23  # from this version on, the CPU device refuses the launches of earlier compilers
-_OF_A_KERNEL = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
-_OF_THE_GPU_RUNTIME = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
+_KERNEL_VARIABLE_SUFFIXES = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
+_GPU_RUNTIME_CALLS = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
 
 
 class OpenMp(Runtime):
+    """LLVM's libomptarget."""
+
     devices = ("cpu", "amdgpu", "nvptx", "spirv")
     libraries = ("omptarget", "omp")
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
@@ -44,7 +46,7 @@ class OpenMp(Runtime):
         return RegistrationSource(tuple(os.path.join(SOURCES, name) for name in names))
 
     def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
-        if is_duplicate or symbol not in _OF_THE_GPU_RUNTIME or target.traits.is_gpu:
+        if is_duplicate or symbol not in _GPU_RUNTIME_CALLS or target.traits.is_gpu:
             return ""
         return (
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
@@ -52,9 +54,12 @@ class OpenMp(Runtime):
         )
 
     def is_bookkeeping(self, symbol: str) -> bool:
-        """A user's variable may end like one of a kernel's, but cannot begin so."""
-        is_of_a_kernel = symbol.startswith("__omp_offloading_") and symbol.endswith(_OF_A_KERNEL)
-        return is_of_a_kernel or symbol.startswith(("__omp_rtl_", ".omp_offloading."))
+        """Tell whether clang adds this symbol for each kernel or file.
+
+        The prefix is checked as well as the suffix, because a user's variable may have the same suffix.
+        """
+        is_kernel_variable = symbol.startswith("__omp_offloading_") and symbol.endswith(_KERNEL_VARIABLE_SUFFIXES)
+        return is_kernel_variable or symbol.startswith(("__omp_rtl_", ".omp_offloading."))
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         array = payload.data.variables

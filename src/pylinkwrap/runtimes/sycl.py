@@ -1,6 +1,6 @@
-"""A SYCL runtime, given what LLVM's wrapper gives it. The host has no entries for it.
+"""Registers images with a SYCL runtime, in the same form as LLVM's wrapper does. SYCL's host objects have no entries.
 
-payload     rows of ptr argument, u64 size, ended by nulls. Each is one call.
+payload     rows of ptr argument, u64 size, ended by nulls. Each row is one call of the registration function.
 
 From LLVM 23 on, the argument is an offload binary. For LLVM 22 it is one descriptor, whose entries have no address:
 
@@ -25,10 +25,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_OLDEST_OF_INTEL = 5  # LLVM's own library began at version 0, when Intel's was at 8
+_OLDEST_INTEL_VERSION = 5  # LLVM's own library began at version 0, when Intel's was at 8
 
 
 class Sycl(Runtime):
+    """A SYCL runtime that takes the images of LLVM's clang."""
+
     devices = ("spirv",)
     libraries = ("sycl",)
     package = "a SYCL implementation that takes LLVM's images"
@@ -47,6 +49,7 @@ class Sycl(Runtime):
         else:
             calls.append((f"{payload.label}.descriptor", 0))
             self._add_descriptor(images, payload._replace(label=calls[-1][0]))
+
         rows = payload.data.variables
         rows.label(payload.label)
         for label, size in calls:
@@ -55,9 +58,11 @@ class Sycl(Runtime):
         rows.add_words(0, 0)
 
     def _add_descriptor(self, images: list[Image], payload: Payload) -> None:
-        constants, array = payload.data.constants, payload.data.variables
+        """Store the images with the descriptor that LLVM 22's runtime takes, and write an entry for each kernel."""
+        constants = payload.data.constants
+        array = payload.data.variables
 
-        def text(value: str) -> str:
+        def add_string(value: str) -> str:
             label = f"{payload.label}.text{len(constants.labels)}"
             constants.label(label)
             constants.add(encode(value) + b"\0")
@@ -69,15 +74,18 @@ class Sycl(Runtime):
         array.add_words(0, 0)
         array.label(f"{payload.label}.images")
         for number, image in enumerate(images):
-            entries, start = f"{payload.label}.entries{number}", store_offload_binary(image, payload)
+            start = store_offload_binary(image, payload)
+
+            entries = f"{payload.label}.entries{number}"
             payload.entries.label(entries)
             for kernel in image.contents.kernels:
                 payload.entries.add(CURRENT.head(payload.kind_number) + bytes(8))
-                payload.entries.add_pointer(text(kernel))
+                payload.entries.add_pointer(add_string(kernel))
                 payload.entries.add_words(0, 0, 0)
+
             array.add(pack("<HBB4x", 3, payload.kind_number, 0))
             for value in (image.target.triple, "", ""):
-                array.add_pointer(text(value))
+                array.add_pointer(add_string(value))
             array.add_pointer(start)
             array.add_pointer(start, image.content.size)
             array.add_pointer(entries)
@@ -88,7 +96,7 @@ class Sycl(Runtime):
 def is_intels_library(soname: str) -> bool:
     """Tell whether this is Intel's SYCL runtime, which cannot read the images of LLVM's clang."""
     name, _, version = soname.partition(".so.")
-    return name == "libsycl" and version.isdecimal() and int(version) >= _OLDEST_OF_INTEL
+    return name == "libsycl" and version.isdecimal() and int(version) >= _OLDEST_INTEL_VERSION
 
 
 RUNTIME = Sycl()

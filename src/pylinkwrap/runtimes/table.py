@@ -1,6 +1,7 @@
-"""The runtimes. To add one, write a module that has a `RUNTIME`, with its C source, and add its row.
+"""Lists the offloading runtimes, with the facts by which we recognise their code and entries.
 
-A row has what it takes to recognise the runtime's code and entries. Its key is called a kind.
+To add a runtime, write its C source and a module that defines `RUNTIME`, and add it to `RUNTIMES`. A parameter called
+`kind` is a key of that table, which LLVM calls the offload kind.
 """
 
 from __future__ import annotations
@@ -25,21 +26,25 @@ if TYPE_CHECKING:
 
 
 class RuntimeInfo(Record):
+    """What we know about a runtime without importing its module."""
+
     module: str
     title: str
-    numbers: tuple[int, ...]  # in offload binaries and entries; the first is today's
-    register_function: str  # it has REGISTER_SIGN in it
-    entry_section: str = ""  # up to LLVM 20
-    image_section: str = OFFLOAD_SECTION  # of linked images
-    magic_numbers: tuple[bytes, ...] = ()  # of its fat binaries
-    unlinked_sections: tuple[str, ...] = ()  # with fat binaries of relocatable code
+    numbers: tuple[int, ...]  # its offload kind in offload binaries and entries, the current number first
+    register_function: str  # the name must contain REGISTER_MARKER
+    entry_section: str = ""  # the section of its entries, up to LLVM 20
+    image_section: str = OFFLOAD_SECTION  # the section of its linked images
+    magic_numbers: tuple[bytes, ...] = ()  # the bytes that its fat binaries start with
+    unlinked_sections: tuple[str, ...] = ()  # the sections with fat binaries of relocatable code
 
     @property
     def number(self) -> int:
+        """Return the offload kind that current versions of LLVM write."""
         return self.numbers[0]
 
     @property
     def fat_binary_sections(self) -> tuple[str, ...]:
+        """Return the names of all sections that can hold the runtime's fat binaries."""
         return self.image_section, *self.unlinked_sections
 
 
@@ -54,16 +59,17 @@ RUNTIMES = {
     SYCL: RuntimeInfo("pylinkwrap.runtimes.sycl", "SYCL", (8,), "__sycl_register_lib", "sycl_offloading_entries"),
 }  # fmt: skip
 REGISTER_MARKER = b"egister"  # so that one search rules out nearly every object
-_OF_ANY_COMPILER = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
+_COMPILER_PREFIXES = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
 
 
 def runtime_for(kind: str) -> Runtime:
+    """Import the module of the runtime with this name, and return its Runtime."""
     runtime: Runtime = load(RUNTIMES[kind].module, "RUNTIME")
     return runtime
 
 
 def preferred_runtime(kinds: set[str]) -> str:
-    """The first of these in the table, or else the table's first."""
+    """Return the one of these runtimes that comes first in the table. If there is none, return the table's first."""
     return next((kind for kind in RUNTIMES if kind in kinds), next(iter(RUNTIMES)))
 
 
@@ -73,6 +79,7 @@ def fat_binary_sections() -> list[str]:
 
 
 def runtime_numbered(number: int) -> str:
+    """Return the name of the runtime with this offload kind, or "kind N" if we do not know it."""
     for kind, row in RUNTIMES.items():
         if number in row.numbers:
             return kind
@@ -80,38 +87,46 @@ def runtime_numbered(number: int) -> str:
 
 
 def entry_section(kind: str, layout: EntryLayout) -> str:
+    """Return the name of the section that holds a runtime's entries in this layout."""
     return SHARED_SECTION if layout.has_shared_section else RUNTIMES[kind].entry_section
 
 
 class EntryRuntimes:
-    """Tells entries' runtimes. It remembers its answers, because a link can have very many entries."""
+    """Finds the runtime of each entry. It remembers its answers, because a link can have very many entries."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, int], tuple[str, int]] = {}
 
     def runtime(self, entry: Entry) -> str:
+        """Return the name of the entry's runtime."""
         kind, _ = self._look_up(entry)
         return kind
 
     def runtime_if_bound(self, entry: Entry) -> str:
-        """Empty for an entry that names nothing on the device."""
+        """Return the name of the entry's runtime, or an empty string if the entry names no device symbol."""
         kind, symbolless_flags = self._look_up(entry)
         return "" if entry.flags & symbolless_flags else kind
 
     def _look_up(self, entry: Entry) -> tuple[str, int]:
+        """Return the entry's runtime, and the flags with which that runtime's entries name no device symbol."""
         key = entry.section, entry.kind_number
         if key not in self._known:
-            own = (
-                kind
-                for kind, row in RUNTIMES.items()
-                if row.entry_section and entry.section.startswith(row.entry_section)
-            )
-            kind = next(own, "") or runtime_numbered(entry.kind_number)
-            self._known[key] = kind, runtime_for(kind).symbolless_flags if kind in RUNTIMES else 0
+            kind = _runtime_of_section(entry.section) or runtime_numbered(entry.kind_number)
+            symbolless_flags = runtime_for(kind).symbolless_flags if kind in RUNTIMES else 0
+            self._known[key] = kind, symbolless_flags
         return self._known[key]
 
 
+def _runtime_of_section(section: str) -> str | None:
+    """Return the runtime that has this entry section to itself, or None for the section that all runtimes share."""
+    for kind, runtime in RUNTIMES.items():
+        if runtime.entry_section and section.startswith(runtime.entry_section):
+            return kind
+    return None
+
+
 def refuse_unsupported(label: str, kind: str, target: Target) -> None:
+    """Raise Unsupported if we do not know the runtime, or if the runtime cannot run code for the target."""
     if kind and kind not in RUNTIMES:
         raise Unsupported(f"{label}: offload {kind} is not supported; link it with LLVM's clang-linker-wrapper")
     if kind and not can_run(kind, target):
@@ -119,45 +134,50 @@ def refuse_unsupported(label: str, kind: str, target: Target) -> None:
 
 
 def can_run(kind: str, target: Target) -> bool:
-    """Of a device that we do not know, we cannot say that it does not."""
+    """Tell whether the runtime can run code for the target. We assume that it can run a device that we do not know."""
     return device_name(target) in (*runtime_for(kind).devices, "")
 
 
 def section_for_container(head: bytes) -> str:
-    """Where a link would store the container that starts so; empty if it is none."""
+    """Return the section in which a link stores a container that starts with these bytes, or "" for any other file."""
     if head.startswith(offload.MAGIC):
         return OFFLOAD_SECTION
     return next((row.image_section for row in RUNTIMES.values() if head.startswith(row.magic_numbers)), "")
 
 
 def users_definitions(code: DeviceObject) -> list[Symbol]:
-    """Without what compilers add to every file or kernel."""
+    """Return the symbols that a device object defines, without those that compilers add to every file or kernel."""
     defined = [symbol for symbol in code.symbols() if symbol.defined]
     names = set(users_names([symbol.name for symbol in defined]))
     return [symbol for symbol in defined if symbol.name in names]
 
 
 def users_variables(code: DeviceObject) -> list[str]:
-    """The mutable ones, static ones included."""
+    """Return the mutable variables that the user's code defines in a device object, including static ones."""
     return users_names(code.mutable_variables())
 
 
 def users_names(names: list[str]) -> list[str]:
     """Return the names without those that compilers add to every file or kernel."""
     runtimes = list(map(runtime_for, RUNTIMES))
-    plain = (name for name in names if not name.startswith(_OF_ANY_COMPILER))
+    plain = (name for name in names if not name.startswith(_COMPILER_PREFIXES))
     return [name for name in plain if not any(runtime.is_bookkeeping(name) for runtime in runtimes)]
 
 
 def is_supplied(kind: str, inputs: Inputs) -> bool:
-    """A file's name only says where to look first."""
-    wanted, names = {RUNTIMES[kind].register_function}, runtime_for(kind).libraries[:1]
+    """Tell whether an input of the link defines the runtime's registration function.
+
+    Shared libraries and files with the runtime's name are searched first, because that is quicker.
+    """
+    wanted = {RUNTIMES[kind].register_function}
+    names = runtime_for(kind).libraries[:1]
     likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
     likely += [file for file in inputs.files if file.file_type == identify.SHARED]
     return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
 
 
 def is_named_without_folder(kind: str, inputs: Inputs) -> bool:
+    """Tell whether the command line has `-l` for a library of the runtime that no search folder has."""
     return any(f"-l{name}" in inputs.missing for name in runtime_for(kind).libraries)
 
 

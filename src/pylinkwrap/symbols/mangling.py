@@ -1,4 +1,4 @@
-"""Mangled names, read with LLVM's demanglers. A link whose names all match never loads those.
+"""Reads mangled names with LLVM's demanglers. The demanglers are not loaded in a link whose names all match.
 
 _Z...              Itanium C++
 _ZN...17hHASHE     Rust, legacy: the path and a hash; generic arguments are only in the hash
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _LEGACY_RUST = r"(?s)_ZN.*17h[0-9a-f]{16}E(\..*)?"
 _LEGACY_ESCAPES = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
-TARGET_REGION = "__omp_offloading_"  # how the name of its kernel begins
+TARGET_REGION = "__omp_offloading_"  # the prefix of an OpenMP kernel's name
 _OPENMP_KERNEL = r"(?s)__omp_offloading_[0-9a-f]+_[0-9a-f]+_.+_l(\d+)(_\d+)?"
 # Clang puts one of these and the file's id after the device's name of a static symbol. HIP has dots, and CUDA has none.
 STATIC_MARKERS = (".static.", ".intern.", "__static__", "__intern__")
@@ -28,7 +28,7 @@ _MAX_LENGTH = 1 << 14
 
 
 class Name(Record):
-    """What matching compares. Spaces are removed, and Rust's `::<` is written `<`."""
+    """The forms of a demangled name that we compare to match kernels. Spaces are removed, and Rust's `::<` is `<`."""
 
     signature: str  # with C++ parameters
     path: str  # with generic arguments
@@ -43,13 +43,19 @@ class Region(Record):
 
 
 def is_legacy_rust(symbol: str) -> bool:
+    """Tell whether the symbol has Rust's legacy mangling, which hides generic arguments in a hash."""
     return pattern(_LEGACY_RUST).fullmatch(symbol) is not None
 
 
 def without_file_prefix(symbol: str) -> str:
-    """nvcc puts the file's id, after its length, before the name of a static kernel or variable."""
-    found = pattern(r"__nv_static_(\d{1,4})_").match(symbol) if symbol.startswith("__nv_static_") else None
-    return (found and symbol[found.end() + int(found[1]) + 1 :]) or symbol
+    """Remove the file's id, and its length, that nvcc has put before the name of a static kernel or variable."""
+    if not symbol.startswith("__nv_static_"):
+        return symbol
+    prefix = pattern(r"__nv_static_(\d{1,4})_").match(symbol)
+    if not prefix:
+        return symbol
+    id_length = int(prefix[1])
+    return symbol[prefix.end() + id_length + 1 :] or symbol
 
 
 def without_file_suffix(symbol: str) -> str:
@@ -58,7 +64,7 @@ def without_file_suffix(symbol: str) -> str:
 
 
 def demangle(symbol: str) -> str:
-    """Without hashes and disambiguators. A name that is not mangled comes back as it is."""
+    """Return the readable name, without hashes and disambiguators. A name that is not mangled is returned as it is."""
     symbol = without_file_prefix(symbol)
     if not symbol.startswith(("_Z", "_R", "?")) or len(symbol) >= _MAX_LENGTH:
         return symbol
@@ -79,11 +85,12 @@ def demangle(symbol: str) -> str:
 
 
 def _unescape(found: Match[str]) -> str:
+    """Return the character that an escape in a legacy Rust name stands for, such as `<` for `$LT$`."""
     return chr(int(found[1][1:], 16)) if found[1].startswith("u") else _LEGACY_ESCAPES.get(found[1], found[0])
 
 
 def parse_name(symbol: str) -> Name:
-    """Of a mangled name, or of one that is already spelled as a path."""
+    """Return the forms that we compare of a mangled name, or of a name that is already written as a path."""
     text = demangle(symbol).replace(_ANONYMOUS, "{anonymous}").replace(" ::", "::").replace(":: ", "::")
     depth = start = segment = 0
     end = len(text)
@@ -101,6 +108,7 @@ def parse_name(symbol: str) -> Name:
 
 
 def _squeeze(text: str) -> str:
+    """Remove the spaces from a name, and write Rust's `::<` as `<`."""
     return text.replace(" ", "").replace("::<", "<")
 
 
@@ -117,12 +125,12 @@ def function_of_region(kernel: str) -> str:
 
 
 def kernel_name(symbol: str) -> str:
-    """Demangled. SYCL gives a kernel the symbol that the name of its type would have."""
+    """Return a kernel's readable name. SYCL's symbol for a kernel is that of the `typeinfo name` of a type."""
     return demangle(symbol).removeprefix("typeinfo name for ")
 
 
 def describe(symbol: str) -> str:
-    """The symbol, and what it means if that differs."""
+    """Return a symbol as messages show it, with its readable name if that differs."""
     if region := openmp_region(symbol):
         return f"{symbol} (the target region in {demangle(region.function)}, line {region.line})"
     readable = demangle(symbol)
@@ -149,5 +157,5 @@ def has_internal_linkage(name: str) -> bool:
 
 
 def is_target_region(symbol: str) -> bool:
-    """A compiler made this kernel from OpenMP's directives, and the code that launches it too."""
+    """Tell whether the compiler made this kernel, and the code that launches it, from an OpenMP `target` directive."""
     return symbol.startswith(TARGET_REGION)
