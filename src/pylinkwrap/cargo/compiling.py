@@ -1,4 +1,4 @@
-"""Compiling the kernels' package and its dependencies for one device."""
+"""Compiles the kernels' package and its dependencies for one device."""
 
 from __future__ import annotations
 
@@ -77,6 +77,7 @@ def _add_host_features(
 
 
 def _cargo_rustc(options: list[str], workspace: CargoWorkspace, request: BuildRequest, children: Children) -> Finished:
+    """Run `cargo rustc` with these options on the kernels' package, for the request's device."""
     arguments = ["rustc", "--lib", "--crate-type=rlib", "--quiet", *options]
     arguments += [*_profile_options(request.profile), f"--target={request.target}"]
     arguments += [f"--manifest-path={workspace.manifest}", f"--package={workspace.package_spec}"]
@@ -100,12 +101,14 @@ def _members(request: BuildRequest, children: Children) -> set[str]:
 
 
 def _cargo(arguments: list[str], request: BuildRequest, children: Children) -> Finished:
+    """Run cargo with these arguments, in the request's directory and build folder."""
     folders = dict.fromkeys(("CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"), request.build_folder)
     variables = request.variables | folders
     return run_cargo(request.cargo, request.directory, [*request.options, *arguments], variables, children)
 
 
 def _explain_failure(finished: Finished, added_features: list[str], request: BuildRequest) -> str:
+    """Return the message for a cargo that failed, with advice if we gave any crate more features."""
     lines = [
         f"cargo could not compile the kernels of {request.manifest} for {request.target}:",
         finished.stderr.strip(),

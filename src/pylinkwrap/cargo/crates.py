@@ -1,4 +1,4 @@
-"""The crates of a build, as cargo's JSON describes them."""
+"""Reads the crates of a build from cargo's JSON."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_BUILD_SCRIPT, _PROC_MACRO = "custom-build", "proc-macro"
+_BUILD_SCRIPT = "custom-build"
+_PROC_MACRO = "proc-macro"
 
 
 class Crate(Record):
+    """One library that cargo builds, with the features that it has in that build."""
+
     name: str
     package: str  # cargo's id, which is SOURCE#NAME@VERSION, or SOURCE#VERSION if the source ends with the name
     features: frozenset[str]
@@ -31,6 +34,7 @@ class Crate(Record):
 
     @property
     def package_name(self) -> str:
+        """Return the name of the crate's package, without its source and version."""
         return split_package_id(self.package)[1]
 
 
@@ -100,4 +104,5 @@ def planned_crates(unit_graph: str, triple: str | None) -> list[Crate]:
 
 
 def _crate_name(description: dict[str, Any]) -> str:
+    """Return the name by which Rust code refers to the crate that cargo describes."""
     return str(description["target"]["name"]).replace("-", "_")

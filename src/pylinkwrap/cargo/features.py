@@ -1,4 +1,4 @@
-"""The features that a crate has on the host, and which of them the device's build must have too."""
+"""Finds the features that a crate has on the host, and decides which of them the device's build must have too."""
 
 from __future__ import annotations
 
@@ -54,11 +54,13 @@ class HostFeatures:
         return features - {name for name in features & _STANDARD_LIBRARY if _links_standard_library(crate, name)}
 
     def _host_only(self, crate: Crate) -> set[str]:
+        """Return the crate's features that the user keeps from the device with PYLINKWRAP_HOST_ONLY_FEATURES."""
         names = self._request.host_only if self._request else []
         prefix = crate.package_name + "/"
         return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
 
     def _on_the_host(self, crate: Crate) -> frozenset[str] | None:
+        """Return the features that the crate has in the host's build, or None if they are not known."""
         if not self._planned:
             return self._from_fingerprints(crate)
         return self._planned.get(crate.key)

@@ -1,4 +1,4 @@
-"""Asking the cargo that we run under which crates it builds, and with which features."""
+"""Asks the cargo that we run under which crates it builds, and with which features."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the crate pylinkwrap-build wants its kernels compiled for one device.
+"""Reads the request in which the crate pylinkwrap-build says how to compile its kernels for one device.
 
 The crate writes lines of a word, a space and a value. A line in brackets is optional, and one with * may be repeated.
 
@@ -22,6 +22,8 @@ from pylinkwrap.record import Record
 
 
 class BuildRequest(Record):
+    """The values of a request. The module's docstring describes each."""
+
     cargo: str
     directory: str
     options: list[str]

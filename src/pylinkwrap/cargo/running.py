@@ -1,4 +1,4 @@
-"""Starting a second cargo while the program's cargo runs."""
+"""Starts a second cargo while the program's cargo runs."""
 
 from __future__ import annotations
 

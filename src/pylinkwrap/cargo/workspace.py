@@ -1,4 +1,4 @@
-"""The workspace in which cargo builds the kernels' package for a device.
+"""Writes the workspace in which cargo builds the kernels' package for a device.
 
 If cargo built that package alone, it could choose other versions, profiles and features than the program has. So we
 write a workspace that depends on the package, and that has the lock file, patches and profiles of the program's.
@@ -21,6 +21,8 @@ _NON_MEMBERS = "*"  # in a profile's settings for single packages
 
 
 class CargoWorkspace:
+    """A workspace of our own, whose one member depends on the kernels' package."""
+
     def __init__(
         self, folder: Path, program: Path, package: Path, version: str | None, features: frozenset[str] | None
     ) -> None:
@@ -28,7 +30,7 @@ class CargoWorkspace:
         self.manifest = folder / "Cargo.toml"
         self.features = features
         self.added: dict[tuple[str, bool], Crate] = {}  # dependencies that must have at least these features
-        self.members: set[str] = set()  # the names of those of the program's workspace
+        self.members: set[str] = set()  # the package names of the members of the program's workspace
 
         self._program = _read_toml(program)
         self._program_folder = program.parent
@@ -48,6 +50,7 @@ class CargoWorkspace:
 
     @property
     def has_settings_for_non_members(self) -> bool:
+        """Tell whether a profile of the program has a `package."*"` table, for packages outside its workspace."""
         profiles = self._program.get("profile", {}).values()
         return any(_NON_MEMBERS in profile.get("package", {}) for profile in profiles)
 
@@ -108,6 +111,7 @@ class CargoWorkspace:
 
 
 def _with_features(features: frozenset[str] | None) -> dict[str, object]:
+    """Return the keys of a dependency that select exactly these features. None selects the default features."""
     if features is None:
         return {}
     return {"default-features": False, "features": sorted(features)}
@@ -127,6 +131,7 @@ def _dependency_on(source: str, version: str) -> dict[str, object]:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file. Raise InputError if it is not valid."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:

@@ -1,1 +1,1 @@
-"""One module for each kind of input that brings device code."""
+"""Finds the device code in the link's inputs. Each kind of input has a module, which is called its producer."""

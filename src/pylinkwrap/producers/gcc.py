@@ -1,4 +1,4 @@
-"""Objects with GCC's offload code, which GCC links through its linker plugin. We only see to it that this happens."""
+"""Handles objects with GCC's offload code. GCC's linker plugin links that code, and we only check that it did."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.sections import Sections
 
 _LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
-_CURE = (
+_FIX = (
     "Link with gcc -fopenmp and GNU ld or gold, which run GCC's plugin."
     " To run them on the host, link with gcc -foffload=disable"
 )
@@ -34,6 +34,8 @@ _EMPTY_TABLE = (
 
 
 class Gcc(Producer):
+    """The producer of objects from `gcc -fopenmp` and `gcc -fopenacc` that have offload code."""
+
     def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         return OffloadInfo()
 
@@ -46,34 +48,40 @@ class Gcc(Producer):
             if not _lacks_an_image(imports) or not _would_gcc_make_one(link):
                 return []
             first = min(objects, key=lambda host_object: host_object.lazy)
-            return [
-                f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_CURE}"
-            ]
+            return [f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_FIX}"]
 
         return ExtraInputs(checks=(check,))
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         if _lacks_an_image(imports):
-            return f"has no image for GCC's target regions. {_CURE}"
+            return f"has no image for GCC's target regions. {_FIX}"
         return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(file) else ""
 
 
 def _launches(imports: Collection[str]) -> bool:
+    """Tell whether a file with these imports launches target regions through libgomp."""
     return any(name.partition("@")[0] in _LAUNCHERS for name in imports)
 
 
 def _lacks_an_image(imports: Collection[str]) -> bool:
+    """Tell whether a file with these imports launches target regions and registers no image."""
     return _launches(imports) and not any(name.startswith("GOMP_offload_register") for name in imports)
 
 
 def _has_an_empty_table(file: Sections) -> bool:
-    """mold puts the table's bounds into an empty section, and its rows into another of that name."""
+    """Tell whether GCC's table of target regions is missing or empty.
+
+    mold puts the table's bounds into an empty section, and its rows into another section of the same name.
+    """
     sections = file.sections_named(".gnu.offload_funcs")
     return not sections or not all(sections)
 
 
 def _would_gcc_make_one(link: Link) -> bool:
-    """Debian's GCC always writes such code, and drops it without a word if no compiler for a GPU is installed."""
+    """Tell whether gcc's own link would have made an image.
+
+    Debian's GCC always writes offload code, and drops it silently if no compiler for a GPU is installed.
+    """
     if "COLLECT_GCC" not in link.environment:
         is_disabled = "-foffload=disable" in link.command.driver_words
         return not is_disabled and bool(glob.glob("/usr/lib*/gcc/*/*/accel/*/mkoffload"))

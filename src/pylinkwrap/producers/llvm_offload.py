@@ -1,4 +1,4 @@
-"""Objects from clang's new offloading driver, flang and rustc: offload binaries in a section, and entries."""
+"""Handles objects from clang's new offloading driver, flang and rustc, which hold offload binaries and entries."""
 
 from __future__ import annotations
 
@@ -20,31 +20,39 @@ _UNSUPPORTED = {offload.FATBINARY: "a nested fat binary"}
 
 
 class LlvmOffload(Producer):
+    """The producer of objects that embed their device code in the section `.llvm.offloading`."""
+
     def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         names = reader.section_names(OFFLOAD_SECTION.encode()) + reader.section_names(ENTRIES_MARKER)
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
+
         sections = reader.embedded(OFFLOAD_SECTION)
-        code = [piece for section in sections for piece in _read_code(object_id, section.offset, section.content)]
+        code = [embedded for section in sections for embedded in _read_code(object_id, section.offset, section.content)]
         rows = RUNTIMES.items() if reader.may_name(REGISTER_MARKER) else ()
         registers = [kind for kind, row in rows if _calls(reader, row.register_function)]
-        claims = bool(registers) and _claims_entries(reader, names)
+        registers_all = bool(registers) and _registers_all_entries(reader, names)
+
+        # An object that registers images itself may keep them in the same section. Those are not input for us.
         sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
         if sharing_our_section:
-            is_from_a_wrapper = claims and all(piece.triple for piece in code)  # rustc's images are bare
+            is_from_a_wrapper = registers_all and all(embedded.triple for embedded in code)  # rustc's images are bare
             own_images = [
-                piece for piece in code if not piece.triple or _is_finished(piece.content.view(), is_from_a_wrapper)
+                embedded
+                for embedded in code
+                if not embedded.triple or _is_finished(embedded.content.view(), is_from_a_wrapper)
             ]
-            code = [piece for piece in code if piece not in own_images]
+            code = [embedded for embedded in code if embedded not in own_images]
             # rustc's host code registers an empty descriptor, and may embed plain input beside it.
-            if not own_images and not claims and SEALED_OFFLOAD_SECTION not in names:
+            if not own_images and not registers_all and SEALED_OFFLOAD_SECTION not in names:
                 registers = [kind for kind in registers if kind not in sharing_our_section]
-        if not all(piece.triple for piece in code):
+
+        if not all(embedded.triple for embedded in code):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
-        return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), claims)
+        return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), registers_all)
 
     def loose_code(self, link: Link) -> list[DeviceObject]:
-        """Offload binaries as files of their own, which clang passes with --emit-fatbin-only."""
+        """Return the code of the offload binaries that are inputs of their own. clang passes such files with --emit-fatbin-only."""
         holders = []
         for file in link.inputs.files:
             if file.file_type == identify.OFFLOAD_BINARY:
@@ -58,12 +66,16 @@ class LlvmOffload(Producer):
 
 
 def _holds_entries(section: str) -> bool:
+    """Tell whether an ELF or COFF section of that name holds offload entries."""
     name = section.partition("$")[0]
     return entries.is_entry_section(name) or entries.is_sealed_section(name)
 
 
 def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> list[EmbeddedCode]:
-    """`offset` is the section's in the object, if it is stored there byte for byte."""
+    """Return the device code in one section.
+
+    `offset` is the section's offset in the object, or None if the object does not store it byte for byte.
+    """
     try:
         images = offload.read_offload_binaries(section)
     except FormatError as error:
@@ -80,18 +92,21 @@ def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> 
 
 
 def _is_finished(image: memoryview, is_from_a_wrapper: bool) -> bool:
+    """Tell whether an image is ready for a runtime, and so is not input for a device link."""
     return (
         identify.is_linked_elf(image) or identify.is_spirv(image) or (is_from_a_wrapper and identify.is_bitcode(image))
     )
 
 
 def _calls(reader: ObjectFile, function: str) -> bool:
+    """Tell whether the object has an undefined reference to the function."""
     if not reader.may_name(function.encode()):
         return False
     return any(symbol.name.removeprefix("__imp_") == function and not symbol.defined for symbol in reader.symbols())
 
 
-def _claims_entries(reader: ObjectFile, names: list[str]) -> bool:
+def _registers_all_entries(reader: ObjectFile, names: list[str]) -> bool:
+    """Tell whether the object refers to the bounds of a whole entry section, as a linker wrapper's object does."""
     if any(name.endswith("$OA") for name in names):
         return True
     starts = (symbol.name for symbol in reader.symbols() if symbol.name.startswith("__start_"))

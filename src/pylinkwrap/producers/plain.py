@@ -1,4 +1,4 @@
-"""Device code in files of its own, named by `--device-input=` or as a bitcode library."""
+"""Reads device code from files of its own, which `--device-input=` or a bitcode library option names."""
 
 from __future__ import annotations
 
@@ -12,29 +12,35 @@ from pylinkwrap.runtimes.table import RUNTIMES
 
 
 class Plain(Producer):
+    """The producer of device code that is not embedded in a host object."""
+
     def loose_code(self, link: Link) -> list[DeviceObject]:
-        options = link.options
-        code = [
-            as_bitcode(device_object, link) for value in options.device_inputs for device_object in _device_input(value)
-        ]
-        code = [with_exact_remainder(device_object, link) for device_object in code]
-        return code + [
-            device_object for value in options.bitcode_libraries for device_object in _bitcode_library(value)
-        ]
+        device_inputs = []
+        for value in link.options.device_inputs:
+            device_inputs += [as_bitcode(device_object, link) for device_object in _device_input(value)]
+
+        code = [with_exact_remainder(device_object, link) for device_object in device_inputs]
+        for value in link.options.bitcode_libraries:
+            code += _bitcode_library(value)
+        return code
 
 
 def _device_input(value: str) -> list[DeviceObject]:
+    """Return the device objects that one value of `--device-input=` names."""
     spelled, _, path = value.partition("=")
     triple, _, arch = spelled.partition(":")
     if not triple or not path:
         raise UsageError(f"--device-input={value}: write it as --device-input=TRIPLE[:ARCH]=FILE")
+
+    # With a runtime's name in front, the file is the device half of a host object, and counts as embedded code.
     kind, _, rest = triple.partition("-")
-    if kind in RUNTIMES:  # the device half of an object on the line, so it counts as if it were embedded there
-        pieces = _device_input(f"{rest}:{arch}={path}")
+    if kind in RUNTIMES:
+        objects = _device_input(f"{rest}:{arch}={path}")
         return [
             device_object._replace(runtime=kind, lazy=False, is_plain=False, is_library=False)
-            for device_object in pieces
+            for device_object in objects
         ]
+
     target = parse_target(triple, arch)
     device = device_for(target)
     code = device.code_in(path, target)
@@ -52,11 +58,12 @@ def _device_input(value: str) -> list[DeviceObject]:
 
 
 def _bitcode_library(value: str) -> list[DeviceObject]:
-    """LLVM 19's KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE. A GPU's triple has three parts."""
+    """Return a bitcode library's lazy device objects. LLVM 19 names it as KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE."""
     spelled, _, path = value.partition("=")
     first, *rest = spelled.split("-")
     words = rest if first in RUNTIMES else [first, *rest]
-    triple, arch = "-".join(words[:3]), "-".join(words[3:])
+    triple = "-".join(words[:3])  # a GPU's triple has three parts
+    arch = "-".join(words[3:])
     target = parse_target(triple)
     if not device_name(target) or not path:
         raise UsageError(f"{value}: a bitcode library is written KIND-TRIPLE-ARCH=FILE or TRIPLE=FILE")

@@ -1,1 +1,1 @@
-"""Rust kernels, as the crates in toolchains/cargo write and build them."""
+"""Links Rust kernels, as the crates in toolchains/cargo write and build them."""

@@ -1,4 +1,8 @@
-"""Do the host's compilation and the device's agree? Each check returns its errors."""
+"""Checks that the host's compilation of the Rust kernels agrees with the device's. Each check returns its errors.
+
+An instance is one kernel with particular generic arguments. Its `place` identifies where the source names it, and is
+the same in both compilations.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,22 @@ _SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
 
 
 def check_signatures(host: Records, chosen: list[LoadedBuild]) -> list[str]:
-    """One place has several instances if a macro repeats it, and then each has to be among the other side's."""
-    errors, own = [], dict[int, list[Instance]]()
+    """Report the kernels whose parameters have another layout on a device than on the host.
+
+    A macro can make several instances at one place. Each device instance must then match one of the host's there.
+    """
+    host_instances: dict[int, list[Instance]] = {}
     for instance in host.instances:
-        own.setdefault(instance.place, []).append(instance)
-    for each in chosen:
-        for device, instances in zip(each.build.devices, each.instances, strict=True):
-            for instance in (instance for instance in instances if instance.place in own):
-                if all(other.parameters != instance.parameters for other in own[instance.place]):
+        host_instances.setdefault(instance.place, []).append(instance)
+
+    errors = []
+    for loaded in chosen:
+        for device, instances in zip(loaded.build.devices, loaded.instances, strict=True):
+            for instance in instances:
+                candidates = host_instances.get(instance.place)
+                if candidates and all(candidate.parameters != instance.parameters for candidate in candidates):
                     names = host.names.get(instance.id, [])
-                    difference = _difference(own[instance.place][0].parameters, instance.parameters, names)
+                    difference = _difference(candidates[0].parameters, instance.parameters, names)
                     errors.append(f"the kernel {instance.name} {difference} for {device.device}. {_SAME_SETTINGS}")
     return list(dict.fromkeys(errors))
 
@@ -28,6 +38,7 @@ def check_signatures(host: Records, chosen: list[LoadedBuild]) -> list[str]:
 def _difference(
     on_the_host: tuple[ArgumentLayout, ...], on_the_device: tuple[ArgumentLayout, ...], names: list[str]
 ) -> str:
+    """Return the words of a message that describe the first difference between two lists of parameters."""
     for name, one, other in zip(names, on_the_host, on_the_device, strict=False):
         if one != other:
             return f"takes `{name.removeprefix('mut ')}` as {one} on the host, and as {other}"
@@ -35,55 +46,74 @@ def _difference(
 
 
 def check_statics(chosen: list[LoadedBuild]) -> list[str]:
-    """Two builds may each compile a crate in another way, and its symbols then differ."""
+    """Report a mutable static that would exist twice, because two builds compiled its crate in different ways."""
+    if len(chosen) < 2:
+        return []
+
+    # By package, demangled name and target: the symbol, and the build script that compiled it first.
     known: dict[tuple[str, str, object], tuple[str, str]] = {}
-    for each in chosen if len(chosen) > 1 else ():
-        for crate, code in each.code.items():
-            for target, symbol in (
-                (device_object.target, symbol) for device_object in code for symbol in device_object.mutable_variables()
-            ):
-                other, script = known.setdefault((crate.package, demangle(symbol), target), (symbol, each.build.script))
-                if other != symbol and script != each.build.script:
-                    return [
-                        f"the kernels of {script} and of {each.build.script} would each have their own"
-                        f" {demangle(symbol)}. Give {crate.name} the same features in both, in one workspace"
-                    ]
+    for loaded in chosen:
+        script = loaded.build.script
+        for crate, code in loaded.code.items():
+            for device_object in code:
+                for symbol in device_object.mutable_variables():
+                    key = (crate.package, demangle(symbol), device_object.target)
+                    first_symbol, first_script = known.setdefault(key, (symbol, script))
+                    if first_symbol != symbol and first_script != script:
+                        return [
+                            f"the kernels of {first_script} and of {script} would each have their own"
+                            f" {demangle(symbol)}. Give {crate.name} the same features in both, in one workspace"
+                        ]
     return []
 
 
 def check_launches(output: str, host: Records, chosen: list[LoadedBuild], builds: list[LoadedBuild]) -> list[str]:
-    """Nothing can be said if the linker has dropped the marks of instances."""
+    """Report the kernels that the linked program launches and that its device code lacks.
+
+    Nothing is reported if the linker has dropped the markers of some instances, because we cannot tell then.
+    """
     marks = read_marks(read_file(output))
-    if {instance.place for instance in host.instances} - set[int]().union(*marks.places.values()):
+    marked_places = set[int]().union(*marks.places.values())
+    if any(instance.place not in marked_places for instance in host.instances):
         return []
+
     errors = _alike_on_the_device(marks, chosen)
     for kernel, site in sorted(set(marks.launches), key=lambda launch: launch[1]):
         places = marks.places.get(kernel, set())
-        if not any(each.places & places for each in chosen):
+        if not any(loaded.places & places for loaded in chosen):
             errors.append(f"the kernel {site} is launched, and {_why_missing(places, chosen[0], builds)}")
     return errors
 
 
 def _alike_on_the_device(marks: Marks, chosen: list[LoadedBuild]) -> list[str]:
-    """A launch finds an instance by the name of its type, which leaves out the version of each crate."""
-    kernels, types = dict[int, set[bytes]](), dict[tuple[str, int], set[bytes]]()
+    """Report different instances that have one name.
+
+    A launch finds an instance by the name of its type, and that name leaves out the version of each crate.
+    """
+    kernels_by_place: dict[int, set[bytes]] = {}
     for kernel, places in marks.places.items():
         for place in places:
-            kernels.setdefault(place, set()).add(kernel)
-    for instance in (instance for each in chosen for instance in each.instances[0]):
-        if len(own := kernels.get(instance.place, set())) == 1:
-            types.setdefault((instance.name, instance.id), set()).update(own)
+            kernels_by_place.setdefault(place, set()).add(kernel)
+
+    kernels_by_name: dict[tuple[str, int], set[bytes]] = {}
+    for loaded in chosen:
+        for instance in loaded.instances[0]:
+            kernels = kernels_by_place.get(instance.place, set())
+            if len(kernels) == 1:
+                kernels_by_name.setdefault((instance.name, instance.id), set()).update(kernels)
+
     return [
         f"different instances are named {name}, as for types from two versions of a crate. Wrap one in a new type"
-        for (name, _), alike in types.items()
-        if len(alike) > 1
+        for (name, _), kernels in kernels_by_name.items()
+        if len(kernels) > 1
     ]
 
 
 def _why_missing(places: set[int], first: LoadedBuild, builds: list[LoadedBuild]) -> str:
+    """Return the end of a message that says why no chosen build has the instance at these places, and what to do."""
     if not places:
         return "the device code lacks that instance. Add it to `instances!` in the kernel's crate"
-    if other := next((each.build for each in builds if each.places & places), None):
+    if other := next((loaded.build for loaded in builds if loaded.places & places), None):
         return (
             f"{other.script} built it for {other.setting}, and {first.build.script} its kernels for"
             f" {first.build.setting}. Set PYLINKWRAP_DEVICES for all, as under [env] in .cargo/config.toml"

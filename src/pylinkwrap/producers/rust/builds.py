@@ -1,6 +1,7 @@
-"""What pylinkwrap-build has compiled. cargo names each build's folder on the line, as one to search for libraries.
+"""Reads the descriptions of what the crate pylinkwrap-build has compiled.
 
-The file `build` there has lines of a word, a space and a value. Version 1:
+cargo names each build's folder on the linker's command line, as a folder to search for libraries. The file `build` in
+that folder has lines of a word, a space and a value. Version 1:
 
     version, script (its package), runtime
     device   TRIPLE[:ARCH]; the lines up to the next are about it
@@ -22,28 +23,34 @@ from pylinkwrap.cargo.request import BuildRequest, read_request, split_lines, va
 from pylinkwrap.errors import InputError
 from pylinkwrap.record import Record
 
-_FOLDER, _FILE, _VERSION = "pylinkwrap-kernels", "build", "1"
+_FOLDER = "pylinkwrap-kernels"
+_FILE = "build"
+_VERSION = "1"
 
 
 class DeviceBuild(Record):
+    """The crates that one build script compiled for one device."""
+
     device: str
     sysroot: list[str]
     request: BuildRequest | None
-    crates: list[Crate]  # the package's own is first
+    crates: list[Crate]  # the kernels' own crate is first
     build_time_crates: list[Crate]
     added: set[tuple[str, str]]  # a package's id and a feature
 
 
 class Build(Record):
+    """What one build script compiled, for all its devices."""
+
     script: str
     runtime: str
     devices: list[DeviceBuild]
-    out_dir: Path  # the script's
+    out_dir: Path  # the build script's OUT_DIR
 
     @property
     def setting(self) -> str:
-        """Builds can go into one program if this is the same."""
-        names = (each.device.partition(":")[2] or "cpu" for each in self.devices)
+        """Return the devices and the runtime, as text. Only builds with the same setting can go into one program."""
+        names = (build.device.partition(":")[2] or "cpu" for build in self.devices)
         return f"{','.join(names)} under {self.runtime}"
 
     @property
@@ -53,6 +60,7 @@ class Build(Record):
 
 
 def builds_among(folders: list[str]) -> list[Build]:
+    """Read the build of each library search folder that pylinkwrap-build made."""
     return [_read(Path(folder, _FILE)) for folder in dict.fromkeys(folders) if os.path.basename(folder) == _FOLDER]
 
 
@@ -71,6 +79,7 @@ def with_result(device: DeviceBuild, lines: list[tuple[str, str]]) -> DeviceBuil
 
 
 def _read(path: Path) -> Build:
+    """Read one build's description. Raise InputError if it is damaged, or has a version that we do not know."""
     try:
         lines = split_lines(path.read_text(encoding="utf-8"))
         values = dict(lines)
@@ -84,6 +93,7 @@ def _read(path: Path) -> Build:
 
 
 def _device(lines: list[tuple[str, str]]) -> DeviceBuild:
+    """Return the build for one device, from the lines about that device."""
     values = dict(lines)
     request = read_request(lines) if "cargo" in values else None
     return with_result(DeviceBuild(values["device"], values_of("library", lines), request, [], [], set()), lines)

@@ -1,4 +1,4 @@
-"""The device code of the builds that a program uses."""
+"""Reads the device code of the Rust builds, and chooses the builds that a program needs."""
 
 from __future__ import annotations
 
@@ -19,48 +19,61 @@ from pylinkwrap.record import Record
 
 
 class LoadedBuild(Record):
+    """A build, with its device code and the kernel instances in that code."""
+
     build: Build
     code: dict[Crate, list[DeviceObject]]  # for all its devices
     instances: list[list[Instance]]  # for each of its devices
 
     @property
     def places(self) -> set[int]:
+        """Return the places in the source of the build's kernel instances."""
         return {instance.place for instance in self.instances[0]}
 
 
 def load(build: Build, link: Link) -> LoadedBuild:
+    """Read the device code of each of the build's crates, for each of its devices."""
     loaded = LoadedBuild(build, {}, [])
     for device in build.devices:
-        code = {crate: _code_in(crate.library, _target(device), link) for crate in device.crates}
-        loaded.code.update(code)
-        loaded.instances.append(
-            [each for pieces in code.values() for device_object in pieces for each in _instances(device_object)]
-        )
+        instances = []
+        for crate in device.crates:
+            loaded.code[crate] = _code_in(crate.library, _target(device), link)
+            for device_object in loaded.code[crate]:
+                instances += _instances(device_object)
+        loaded.instances.append(instances)
     return loaded
 
 
 def choose(builds: list[LoadedBuild], wanted: set[int], program: str) -> list[LoadedBuild]:
-    """Of those with one setting, which have most of the `wanted` places, and without any that adds nothing.
+    """Return the builds to link. `wanted` holds the places of the host's instances.
 
-    A build has its package's dependencies too. `program` is the package that is being linked.
+    We take the setting whose builds have most of those places. In a tie, the setting of `program` wins, which is the
+    package being linked. A build includes its package's dependencies, so a build that adds no place is left out.
     """
 
     def merit(setting: str) -> tuple[int, bool]:
-        alike = [each for each in builds if each.build.setting == setting]
-        places = {place for each in alike for place in each.places}
-        return len(places & wanted), any(each.build.script == program for each in alike)
+        with_setting = [loaded for loaded in builds if loaded.build.setting == setting]
+        places = {place for loaded in with_setting for place in loaded.places}
+        return len(places & wanted), any(loaded.build.script == program for loaded in with_setting)
 
-    best, chosen, covered = max((each.build.setting for each in builds), key=merit), list[LoadedBuild](), set[int]()
-    for each in sorted(builds, key=lambda each: -len(each.places)):
-        if each.build.setting == best and (not chosen or each.places & wanted - covered):
-            chosen.append(each)
-            covered |= each.places
+    best_setting = max((loaded.build.setting for loaded in builds), key=merit)
+
+    chosen: list[LoadedBuild] = []
+    covered: set[int] = set()
+    for loaded in sorted(builds, key=lambda loaded: -len(loaded.places)):
+        adds_a_place = loaded.places & (wanted - covered)
+        if loaded.build.setting == best_setting and (adds_a_place or not chosen):
+            chosen.append(loaded)
+            covered |= loaded.places
     return chosen
 
 
 def code_of(chosen: list[LoadedBuild], link: Link) -> list[DeviceObject]:
-    """All is lazy. Builds with one setting have the same sysroot."""
-    code = [device_object for each in chosen for pieces in each.code.values() for device_object in pieces]
+    """Return the device code of the builds, of the sysroot and of our support functions, all as lazy inputs.
+
+    The sysroot is that of the first build, because builds with one setting have the same sysroot.
+    """
+    code = [device_object for loaded in chosen for objects in loaded.code.values() for device_object in objects]
     for device in chosen[0].build.devices:
         target = _target(device)
         code += [device_object for path in device.sysroot for device_object in _code_in(path, target, link)]
@@ -72,6 +85,7 @@ def code_of(chosen: list[LoadedBuild], link: Link) -> list[DeviceObject]:
 
 
 def _target(device: DeviceBuild) -> Target:
+    """Return the target that a device's build is for."""
     triple, _, arch = device.device.partition(":")
     return parse_target(triple, arch)
 
@@ -83,4 +97,5 @@ def _code_in(path: str, target: Target, link: Link) -> list[DeviceObject]:
 
 
 def _instances(device_object: DeviceObject) -> list[Instance]:
+    """Return the kernel instances that a device object's records list."""
     return device_object.query(lambda file: read_records(file).instances if file.mentions(SECTION.encode()) else [], [])

@@ -1,4 +1,4 @@
-"""Keeping the features of the device's build equal to the host's, although cargo has not run the build script again."""
+"""Keeps the features of the device's build equal to the host's, even if cargo has not run the build script again."""
 
 from __future__ import annotations
 

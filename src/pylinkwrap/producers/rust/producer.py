@@ -1,4 +1,4 @@
-"""Objects with the records of pylinkwrap-launch. The link makes their entries, and finds their device code."""
+"""Handles objects with the records of the crate pylinkwrap-launch: makes their entries, and finds their device code."""
 
 from __future__ import annotations
 
@@ -21,11 +21,16 @@ from pylinkwrap.symbols.mangling import demangle
 
 
 class Rust(Producer):
+    """The producer of kernels that are written with the crate pylinkwrap-launch."""
+
     def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         return OffloadInfo() if SECTION in reader.section_names(SECTION.encode()) else None
 
     def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
-        """rustc makes the linker take every member that has a record. A program that opens no device gets nothing."""
+        """Return the device code, the entries and the table for the Rust kernels of this link.
+
+        rustc makes the linker extract every member that has a record. A program that opens no device gets nothing.
+        """
         host = _records_of(objects)
         if not host.control_sizes:
             return ExtraInputs()
@@ -36,12 +41,15 @@ class Rust(Producer):
                 " library with the kernels has to call pylinkwrap_build::Kernels::build. To link a staticlib or a Rust"
                 " dylib, add -L with the folder `pylinkwrap-kernels` in that script's OUT_DIR"
             )
+
         wanted = {instance.place for instance in host.instances}
         chosen = choose(builds, wanted, link.environment.get("CARGO_PKG_NAME", ""))
         errors = agreement.check_signatures(host, chosen) or agreement.check_statics(chosen)
         if errors:
             raise LaunchError(several(errors))
-        runtime, (entries, rows) = chosen[0].build.runtime, _entries_and_rows(host, chosen)
+
+        runtime = chosen[0].build.runtime
+        entries, rows = _entries_and_rows(host, chosen)
         origin = ObjectId.named(f"the Rust kernels of {chosen[0].build.script}")
         return ExtraInputs(
             tuple(code_of(chosen, link)),
@@ -54,6 +62,7 @@ class Rust(Producer):
 
 
 def _records_of(objects: list[HostObject]) -> Records:
+    """Read the records of all these host objects into one Records."""
     records = Records([], {}, [], [])
     for host_object in objects:
         try:
@@ -65,19 +74,26 @@ def _records_of(objects: list[HostObject]) -> Records:
 
 
 def _entries_and_rows(host: Records, chosen: list[LoadedBuild]) -> tuple[list[Entry], list[RustTableRow]]:
-    """One entry for each symbol. Its name need only be readable, and differ from the others."""
-    entries, names = {CONTROL: Entry(CONTROL, size=max(host.control_sizes))}, {CONTROL}
+    """Return an entry for each device symbol, and a row of the table for each kernel instance and static."""
+    entries = {CONTROL: Entry(CONTROL, size=max(host.control_sizes))}
+    names = {CONTROL}
     rows: dict[tuple[str, int], RustTableRow] = {}
 
     def entry_for(symbol: str, name: str, size: int) -> str:
+        """Add the symbol's entry if it is new, and return the entry's name, which need only be readable and unique."""
         if symbol not in entries:
-            names.add(name := f"{name} {len(names)}" if name in names else name)
+            if name in names:
+                name = f"{name} {len(names)}"
+            names.add(name)
             entries[symbol] = Entry(name, size=size, device_name=symbol)
         return entries[symbol].name
 
-    for instance in (instance for each in chosen for instance in each.instances[0]):
-        if (key := (instance.name, instance.id)) not in rows:
-            rows[key] = RustTableRow(*key, entry_for(instance.symbol, instance.name, 0))
+    for loaded in chosen:
+        for instance in loaded.instances[0]:
+            key = (instance.name, instance.id)
+            if key not in rows:
+                rows[key] = RustTableRow(*key, entry_for(instance.symbol, instance.name, 0))
+
     for static in host.statics:
         row = RustTableRow(static.spelled, static.place, entry_for(static.symbol, demangle(static.symbol), static.size))
         if rows.setdefault((static.spelled, static.place), row) != row:
