@@ -28,14 +28,16 @@ void RUNTIME(RegisterTexture)(void **, void *, string, string, int type, int nor
 enum { VARIABLE, MANAGED, SURFACE, TEXTURE, TYPE_MASK = 7, EXTERNAL = 8, CONSTANT = 16, NORMALIZED = 32 };
 
 extern const struct plan PLAN HIDDEN;
-/* Objects from HIP's default driver share the handle, and whoever unregisters it clears it. */
+/* The objects of HIP's default driver use the same handle. Whichever code unregisters the fat binary clears it. */
 struct payload {
   void *wrapper, **shared_handle;
 };
 #define PAYLOAD ((struct payload *)PLAN.payload)
 #define handle (PAYLOAD->shared_handle)
 
-#ifdef SKIPS_KERNELS /* the link has --wrap, because the default driver's objects would register the dropped ones too */
+/* The objects of HIP's default driver register every kernel, including those that --gc-kernels dropped. The link wraps
+   their calls, so that we can skip the dropped kernels. */
+#ifdef SKIPS_KERNELS
 int __real___hipRegisterFunction(void **, void *, string, string, int, void *, void *, void *, void *, void *);
 HIDDEN int __wrap___hipRegisterFunction(void **binary, void *kernel, string device, string name, int limit, void *thread,
                                         void *block, void *block_size, void *grid_size, void *warp_size) {
@@ -46,13 +48,14 @@ HIDDEN int __wrap___hipRegisterFunction(void **binary, void *kernel, string devi
 #define __hipRegisterFunction __real___hipRegisterFunction
 #endif
 
+/* Registers one kernel, variable, surface or texture under its device name. */
 static void register_entry(const struct entry *entry, string name) {
   int type = entry->flags & TYPE_MASK, external = !!(entry->flags & EXTERNAL);
   if (entry->size == 0)
     RUNTIME(RegisterFunction)(handle, entry->address, name, name, -1, 0, 0, 0, 0, 0);
   else if (type == VARIABLE)
     RUNTIME(RegisterVar)(handle, entry->address, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
-#ifndef NARROW_ENTRIES /* they do not say where a managed variable's pointer is */
+#ifndef NARROW_ENTRIES /* LLVM 19's entries do not say where a managed variable's pointer is */
   else if (type == MANAGED)
 #ifdef FOR_CUDA
     __cudaRegisterManagedVar(handle, entry->aux, name, name, external, entry->size, !!(entry->flags & CONSTANT), 0);
@@ -69,6 +72,7 @@ static void register_entry(const struct entry *entry, string name) {
 #endif
 }
 
+/* Registers those of a module's entries that belong to this runtime. */
 static void register_entries(const struct plan *plan) {
   for (const struct entry *entry = plan->begin; entry < plan->end; entry++) {
     string name = IS_OURS(entry) ? device_name(plan, 0, entry->name) : 0;
@@ -77,16 +81,17 @@ static void register_entries(const struct plan *plan) {
   }
 }
 
+/* Makes the calls that CUDA needs after the last entry. */
 static void finish_registering(void) {
 #ifdef FOR_CUDA
   RUNTIME(RegisterFatBinaryEnd)(handle);
 #endif
 #ifdef HAS_MANAGED
-  __cudaInitModule(handle); /* fills in their pointers */
+  __cudaInitModule(handle); /* fills in the pointers to the managed variables */
 #endif
 }
 
-#ifndef SHARES
+#ifndef SHARES /* SHARES is defined if this module exports or imports device code */
 
 static void unregister_binary(void) {
   if (handle)
@@ -104,7 +109,9 @@ static void register_binary(void) {
 #else
 #include "sharing.h"
 
-#ifdef HAS_TENANTS /* the link has --wrap, so that the default driver's objects leave the shared binary to its last user */
+/* The objects of HIP's default driver unregister the fat binary when their module ends, but other modules may still
+   use it. The link wraps their calls, so that only the last user unregisters it. */
+#ifdef HAS_TENANTS
 void __real___hipUnregisterFatBinary(void **);
 HIDDEN void __wrap___hipUnregisterFatBinary(void **binary) {
   if (binary != self.owner->binary)
@@ -113,6 +120,7 @@ HIDDEN void __wrap___hipUnregisterFatBinary(void **binary) {
 #define __hipUnregisterFatBinary __real___hipUnregisterFatBinary
 #endif
 
+/* Registers this module's fat binary with the entries of every module that it serves. */
 static void register_members(struct member *owner) {
   owner->binary = handle = RUNTIME(RegisterFatBinary)(PAYLOAD->wrapper);
   for (struct member *member = owner; member; member = member->next)

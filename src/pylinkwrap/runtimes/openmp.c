@@ -10,7 +10,8 @@ void __tgt_unregister_lib(struct descriptor *);
 extern const struct plan PLAN HIDDEN;
 static struct descriptor descriptor;
 
-/* Each image gets entries under its own names, and none of another runtime's: they are paired by position. */
+/* Copies the OpenMP entries under the names that one image has for them, and returns the end of the copies.
+   Other runtimes' entries are left out, because libomptarget pairs entries by position. */
 static struct entry *copy_entries(const struct plan *plan, u64 image, struct entry *copy, u64 capacity) {
   for (struct entry *entry = plan->begin; entry < plan->end && capacity; entry++) {
     const char *name = IS_OF_KIND(entry, KIND) ? device_name(plan, image, entry->name) : 0;
@@ -26,7 +27,8 @@ static struct entry *copy_entries(const struct plan *plan, u64 image, struct ent
 #if defined __linux__ && defined __LITTLE_ENDIAN__
 #include "renamed_libraries.h"
 
-/* A copy stays until the process ends, since libomptarget may still read it after the module is closed. */
+/* Replaces each CPU image whose libraries were renamed by a copy that has the new names.
+   A copy stays until the process ends, since libomptarget may still read it after the module is closed. */
 static void follow_libraries(struct image *images) {
   stand_in_for_libomp();
   for (u64 number = 0; number < PLAN.image_count; number++) {
@@ -40,6 +42,7 @@ static void follow_libraries(struct image *images) {
 #define follow_libraries(images)
 #endif
 
+/* Gives the images to libomptarget. Their tables of entries must be filled in already. */
 static void register_descriptor(void) {
   struct image *images = PLAN.payload;
   follow_libraries(images);
@@ -50,7 +53,7 @@ static void register_descriptor(void) {
   __tgt_register_lib(&descriptor);
 }
 
-#ifndef SHARES
+#ifndef SHARES /* SHARES is defined if this module exports or imports device code */
 
 static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
 
@@ -73,7 +76,8 @@ AT_START(register_images);
 void *malloc(u64);
 void free(void *);
 
-/* A library offers no renamed entries, so the names of its first image serve for all. */
+/* Registers this module's images with the entries of every module that it serves.
+   A library that exports its code has no renamed entries, so the names in its first image serve for all images. */
 static void register_members(struct member *owner) {
   struct image *images = PLAN.payload;
   u64 capacity = 1;

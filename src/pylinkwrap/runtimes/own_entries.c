@@ -9,7 +9,7 @@
 struct known_image {
   const char *sample; /* bytes that only this image has near its start */
   u64 sample_size, search_size;
-  const char *const *names; /* of its entries */
+  const char *const *names; /* the names of its entries */
   u64 name_count;
 };
 extern const struct {
@@ -32,7 +32,7 @@ void __real___tgt_register_lib(struct descriptor *);
 void __real___tgt_unregister_lib(struct descriptor *);
 void *malloc(u64);
 
-/* The image may start with the header of a container, so the sample has no fixed place. */
+/* Tells whether the image has the known image's sample. A container's header may come first, so we search for it. */
 static int has_sample(const struct image *image, const struct known_image *known) {
   const char *start = image->start;
   u64 size = (const char *)image->end - start;
@@ -46,6 +46,7 @@ static int has_sample(const struct image *image, const struct known_image *known
   return 0;
 }
 
+/* Returns the known image that a descriptor registers, or null if the descriptor is not for one of ours. */
 static const struct known_image *find_image(const struct descriptor *descriptor) {
   if (!descriptor || !descriptor->image_count || descriptor->entries_begin != KNOWN.entries)
     return 0;
@@ -55,7 +56,8 @@ static const struct known_image *find_image(const struct descriptor *descriptor)
   return 0;
 }
 
-/* An entry without an address holds the flags of `omp requires`, which apply to every image. */
+/* Tells whether the image must get the entry. An entry without an address holds the flags of `omp requires`, which
+   apply to every image. */
 static int belongs_to(const struct entry *entry, const struct known_image *known) {
   if (!IS_OF_KIND(entry, KIND))
     return 0;
@@ -67,7 +69,8 @@ static int belongs_to(const struct entry *entry, const struct known_image *known
   return 0;
 }
 
-/* The copy stays until the process ends, since libomptarget may still read it after the module is closed. */
+/* Returns a copy of the descriptor that has only the image's own entries.
+   The copy stays until the process ends, since libomptarget may still read it after the module is closed. */
 static struct descriptor *copy_with_own_entries(struct descriptor *original, const struct known_image *known) {
   u64 most_entries = original->entries_end - original->entries_begin + 1;
   u64 size = sizeof(struct copy) + original->image_count * sizeof(struct image) + most_entries * sizeof(struct entry);

@@ -1,5 +1,7 @@
-/* What the registration code shares. It is freestanding, so it compiles for any host without a sysroot,
-   and it is the same for every link: all that varies is in a `struct plan`, which linking/register/data.py writes. */
+/* Declares what the registration code of all runtimes shares.
+
+   That code is freestanding, so it compiles for any host without a sysroot. It is also the same for every link.
+   All that varies is in a `struct plan`, which linking/register/data.py writes. */
 
 typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;
@@ -9,7 +11,7 @@ typedef __UINT64_TYPE__ u64;
 #define __builtin_memcpy_inline __builtin_memcpy
 #endif
 
-/* formats/entries.py */
+/* An offload entry, as formats/entries.py describes it. NARROW_ENTRIES selects the layout of LLVM 19. */
 #ifdef NARROW_ENTRIES
 struct entry {
   void *address;
@@ -31,7 +33,7 @@ struct entry {
 #define IS_OF_KIND(entry, number) ((entry)->kind == (number))
 #endif
 
-/* formats/stored/kernel_table.py */
+/* The kernel table, which maps each host name to an image's name. formats/stored/kernel_table.py describes it. */
 struct row {
   u32 host, device, descriptor, flags;
 };
@@ -44,14 +46,15 @@ struct table {
 };
 enum { IMAGE_CHANGES_ENTRIES = 1, ROW_IS_FOREIGN = 2 };
 
+/* Everything that one link tells the registration code of one runtime. */
 struct plan {
-  struct entry *begin, *end;
+  struct entry *begin, *end; /* the link's entries */
   const struct table *table;
-  u64 first_image, image_count; /* in the table */
+  u64 first_image, image_count; /* this runtime's images in the table */
   void *payload;                /* OpenMP: the device images. HIP, CUDA: the wrapper and the handle. */
   struct entry *copies;         /* room for `capacity` entries per image, or null if none is needed */
   u64 capacity;
-  const struct library *libraries; /* renamed_libraries.h */
+  const struct library *libraries; /* the libraries that CPU images need; see renamed_libraries.h */
 };
 
 #ifdef _WIN32
@@ -63,8 +66,9 @@ int atexit(void (*)(void));
   __attribute__((section(".CRT$XCA00100"), used)) static void (*const at_start)(void) = function
 #else
 #define HIDDEN __attribute__((visibility("hidden")))
-/* What atexit does, without its object from libc, which may lack the control-flow notes. It relies on the start files
-   to run the function when a library is closed. A plugin may have none, so we use a handle and a destructor of our own. */
+/* We avoid atexit for two reasons. Its object in libc may lack the notes for control-flow protection. It also relies on
+   the start files to run the function when a library is closed, and a plugin may have no start files. So we call
+   __cxa_atexit with a handle of our own, and finalise that handle in a destructor. */
 int __cxa_atexit(void (*)(void), void *, void *);
 void __cxa_finalize(void *);
 __attribute__((unused)) static char exit_handle;
@@ -74,13 +78,14 @@ __attribute__((unused)) static char exit_handle;
   __attribute__((constructor(101))) static void at_start(void) { function(); }
 #endif
 
+/* Compares two strings as strcmp does. */
 static int compare(const char *left, const char *right) {
   while (*left && *left == *right)
     left++, right++;
   return (unsigned char)*left - (unsigned char)*right;
 }
 
-/* The name by which an image knows a host entry; null if the entry is another object's to register. */
+/* Returns the name by which an image knows a host entry, or null if we must not register that entry. */
 static const char *device_name(const struct plan *plan, u64 image, const char *host) {
   const char *base = (const char *)plan->table;
   image += plan->first_image;

@@ -1,9 +1,12 @@
-/* A tool such as auditwheel renames the libraries that a module needs, and cannot see those of the CPU images in it.
-   An image would then load a second copy of each, or none. So it gets the names of the module's own before it is loaded. */
+/* Gives a CPU image the new names of its libraries, just before the image is loaded.
 
-/* linking/register/data.py, and formats/needed_names.py for the offsets. A null name ends the list. */
+   A tool such as auditwheel renames the libraries that a module needs, but cannot see the CPU images in that module.
+   Under the old names, an image would load a second copy of each library, or find none. */
+
+/* One library that an image needs. linking/register/data.py writes a list of these, which a null name ends.
+   formats/needed_names.py explains the offsets. */
 struct library {
-  const char *name, *symbol; /* no other library of the link had that symbol */
+  const char *name, *symbol; /* its old name, and a symbol that no other library of the link had */
   u64 image, in_entry, in_version_need, strings, room;
 };
 enum { ROOM_SIZE = 512, IF_LOADED = 1 | 4 /* RTLD_LAZY | RTLD_NOLOAD */ };
@@ -20,7 +23,8 @@ WEAK int snprintf(char *, u64, const char *, ...);
 WEAK char *dlerror(void);
 WEAK long write(int, const void *, u64);
 
-/* That of the library with the symbol. Null if one is loaded under the old name, or none has the symbol. */
+/* Returns the file name of the loaded library that defines the symbol.
+   Returns null if a library is loaded under the old name, or if no library has the symbol. */
 static const char *new_name_of(const char *old_name, const char *symbol, struct address_info *info) {
   void *loaded = dlopen(old_name, IF_LOADED), *address = loaded ? 0 : dlsym(AFTER_THIS_MODULE, symbol);
   if (loaded)
@@ -35,8 +39,8 @@ static const char *new_name_of(const char *old_name, const char *symbol, struct 
   return name;
 }
 
-/* libomptarget opens "libomp.so" for its tools. Beside a renamed libomp that finds the system's, which aborts.
-   So we first load an empty library of that name, which needs the renamed one. */
+/* Loads an empty library named "libomp.so" that needs the renamed libomp.
+   libomptarget opens that name for its tools. It would otherwise find the system's libomp, and a second libomp aborts. */
 static void stand_in_for_libomp(void) {
   struct address_info info;
   const char *name = dlopen && memfd_create ? new_name_of("libomp.so.5", "ompt_libomp_connect", &info) : 0;
@@ -71,7 +75,7 @@ static void stand_in_for_libomp(void) {
     dlerror();
 }
 
-/* Returns a changed copy, or null if the image needs none. */
+/* Returns a copy of the image with the new names of its libraries, or null if no name has changed. */
 static char *with_renamed_libraries(const struct library *library, u64 image, const char *start, u64 size) {
   char *copy = 0;
   for (u64 used = 0; library->name && dlopen; library++) {

@@ -1,5 +1,5 @@
-/* An object that registers its own image hands the runtime the link's entries as they are. Where that image has a
-   kernel under another name, this changes the entry's name first. */
+/* Renames entries in place, before an object that registers its own image passes them to the runtime.
+   That is needed where the image has a kernel under another name than the host has. */
 #include "registration.h"
 
 extern const struct plan __pylinkwrap_renaming HIDDEN;

@@ -1,12 +1,16 @@
-/* Registration for modules that share device code. Version 1; modules from different releases meet in one process.
+/* Registers the images of programs and libraries that share device code. This is version 1 of the protocol, and its
+   structures must stay as they are, because modules from different releases meet in one process.
 
-   A module that took in libraries has their code in its own images. Whichever constructor runs first finds the outermost
-   such module, the owner, and has it register its images with the entries of all. The last one to end unregisters them.
+   A module that imports a library's device code has that code in its own images. The *owner* is the outermost module
+   that imports the code. Whichever constructor runs first finds the owner. The owner then registers its images with the
+   entries of all modules whose code it imported. The last of those modules to end unregisters the images.
+
    Modules find each other by an ELF note, which no version script hides and which needs no RTLD_GLOBAL.
 
-   The including file defines KIND, PLAN, and the two functions below. */
+   The including file defines KIND, PLAN, register_members and unregister_members. */
 
-/* formats/stored/shared_units.py */
+/* A unit is the device code of one module. A module lists its own unit first, and then those that it imported.
+   formats/stored/shared_units.py describes these structures. */
 struct unit {
   char id[20];
   u32 flags, kinds, name;
@@ -18,25 +22,27 @@ struct units {
   u64 size;
   struct unit units[];
 };
-enum { HAS_STATE = 1, IS_REQUIRED = 2, IS_OFFERED = 4, HAS_TRAILER = 8 };
-struct claim {
+enum { HAS_STATE = 1, IS_REQUIRED = 2, IS_EXPORTED = 4, HAS_TRAILER = 8 };
+/* The summary of one device symbol: whether a module defines it, and whether it refers to it. */
+struct summary {
   u64 key, origin;
   u32 title;
-  u16 offers, wants;
+  u16 definitions, references;
 };
-enum { UNLESS_A_PLUGIN = 4 }; /* among the bits of `offers` and `wants` */
+enum { UNLESS_A_PLUGIN = 4 }; /* a bit of `definitions` and `references` */
 struct trailer {
   u64 texts;
-  u32 claim_count, lacked;
+  u32 summary_count, undefined_symbol;
 };
 
+/* The state of one module at run time, for one runtime. */
 struct member {
   const struct plan *plan;
   const struct units *units;
   void (*start)(void), (*stop)(void);
   struct member *owner;
-  struct member *next; /* of those that the owner serves, after the owner itself */
-  u64 users;
+  struct member *next; /* the next module that the owner serves; the list starts at the owner */
+  u64 users; /* in the owner: how many loaded modules use its images */
   void *binary; /* the runtime's handle */
   const char *path; /* empty for the program */
   /* Only in a module whose units have a trailer: */
@@ -50,7 +56,8 @@ static void unregister_members(void);
 static void start(void);
 
 extern const struct units __pylinkwrap_units HIDDEN;
-/* A weak reference to the module that took this one in. It makes the loader keep that one for as long as this one. */
+/* A weak reference to the module that imported this one's code. It makes the loader keep the importer loaded for as
+   long as this module is. */
 extern const struct units *const __pylinkwrap_taker HIDDEN;
 #define JOINED(one, other) one##other
 #define NAMED(one, other) JOINED(one, other)
@@ -68,7 +75,8 @@ struct __attribute__((packed, aligned(4))) note {
 };
 #define TEXT(word) #word
 #define EXPANDED(word) TEXT(word)
-/* patchelf moves the first sections of a file to make room for program headers. An empty note goes in our place. */
+/* patchelf moves the first sections of a file to make room for program headers. We put a note of padding first,
+   so that patchelf moves that note and not ours. */
 __asm__(".pushsection .note.padding.pylinkwrap, \"a\", %note\n.balign 4\n.long 4, 1008, 0\n.asciz \"pad\"\n.zero 1008\n"
         ".popsection");
 __asm__(".pushsection .note.pylinkwrap, \"a\", %note\n.balign 4\n.long 11, 8, " EXPANDED(NOTE_TYPE + KIND) "\n"
@@ -90,13 +98,14 @@ void *dlopen(const char *, int) __attribute__((weak));
 long write(int, const void *, u64);
 _Noreturn void _exit(int);
 
-/* Stops when `visit` returns true. */
+/* A search that calls `visit` on the member of each loaded module, until `visit` returns true. */
 struct search {
   int (*visit)(struct member *, struct search *);
   const struct unit *unit;
   struct member *found;
 };
 
+/* Tells whether `size` bytes at an aligned address are in a loaded segment of the module that has this access. */
 static int holds(const struct loaded *module, const void *address, u64 size, u32 access) {
   for (const struct segment *each = module->segments; each < module->segments + module->segment_count; each++) {
     u64 offset = (u64)address - module->base - each->address;
@@ -106,13 +115,15 @@ static int holds(const struct loaded *module, const void *address, u64 size, u32
   return 0;
 }
 
+/* Tells whether the address is that of a valid member in the module. */
 static int is_member(const struct loaded *module, const struct member *member) {
   return holds(module, member, __builtin_offsetof(struct member, scope), WRITABLE) &&
          holds(module, member->units, sizeof(struct units), READABLE) &&
          *(const u64 *)member->units->magic == *(const u64 *)self.units->magic;
 }
 
-/* A note that has been moved after all leads elsewhere, and then the member is sought in the module's data. */
+/* Returns the member that a module's note points at. If a tool has moved the note, its distance is wrong, and we search
+   the module's writable data for the member's marker instead. */
 static struct member *member_of(const struct loaded *module, const struct note *note) {
   struct member *member = (struct member *)((const char *)&note->distance + note->distance);
   if (is_member(module, member))
@@ -126,7 +137,8 @@ static struct member *member_of(const struct loaded *module, const struct note *
   return 0;
 }
 
-/* Ours is looked for at every word, since mold puts notes with different paddings into one segment. */
+/* Visits the member of one loaded module. We look for our note at every word, because mold puts notes with different
+   paddings into one segment. */
 static int visit_notes(struct loaded *module, u64 size, void *data) {
   struct search *search = data;
   for (u16 number = 0; number < module->segment_count; number++) {
@@ -146,6 +158,7 @@ static int visit_notes(struct loaded *module, u64 size, void *data) {
   return 0;
 }
 
+/* Tells whether two units have the same id. */
 static int is_same(const struct unit *one, const struct unit *other) {
   for (u64 at = 0; at < sizeof one->id; at++)
     if (one->id[at] != other->id[at])
@@ -157,22 +170,26 @@ static const char *name_of(const struct member *member, const struct unit *unit)
   return (const char *)member->units + unit->name;
 }
 
+/* Returns a module's name for messages. */
 static const char *title(const struct member *member) {
   return *member->path ? member->path : name_of(member, member->units->units);
 }
 
-static int find_outermost_taker(struct member *member, struct search *search) {
+/* Remembers the module with the most units among those that imported the wanted unit. */
+static int find_outermost_importer(struct member *member, struct search *search) {
   for (u32 at = 1; at < member->units->count; at++)
     if (is_same(&member->units->units[at], search->unit) && member->units->count > search->found->units->count)
       search->found = member;
   return 0;
 }
 
+/* Runs the search over all loaded modules, and returns what it found. */
 static struct member *find(struct search search) {
   dl_iterate_phdr(visit_notes, &search);
   return search.found;
 }
 
+/* Prints the texts, up to a null, and ends the process. */
 static _Noreturn void stop_with(const char *const *texts) {
   for (; *texts; texts++) {
     u64 length = 0;
@@ -184,6 +201,7 @@ static _Noreturn void stop_with(const char *const *texts) {
 }
 #define STOP(...) stop_with((const char *const[]){"pylinkwrap: error: ", __VA_ARGS__, "\n", 0})
 
+/* Ends the process with a message about two modules that need one image, and says how to link them. */
 static _Noreturn void stop_for_two_images(const struct member *first, const struct member *second, const char *problem,
                                           const char *name) {
   if (!*first->path || !*second->path) {
@@ -197,6 +215,7 @@ static _Noreturn void stop_for_two_images(const struct member *first, const stru
 }
 #define TWO_COPIES " each have a copy of the device globals of "
 
+/* Returns the trailer after a module's units, or null if the release that linked the module wrote none. */
 static const struct trailer *trailer_of(const struct member *member) {
   const struct units *units = member->units;
   return units->units->flags & HAS_TRAILER ? (const struct trailer *)((const char *)units + units->size) - 1 : 0;
@@ -206,29 +225,32 @@ static const char *text_of(const struct member *member, u32 offset) {
   return (const char *)member->units + trailer_of(member)->texts + offset;
 }
 
-static int has_taken_one_of(const struct member *taker, const struct member *other) {
-  for (u32 at = 1; at < taker->units->count; at++)
+/* Tells whether the first module imported any unit that the other module lists. */
+static int has_imported_from(const struct member *importer, const struct member *other) {
+  for (u32 at = 1; at < importer->units->count; at++)
     for (u32 number = 0; number < other->units->count; number++)
-      if (is_same(&taker->units->units[at], &other->units->units[number]))
+      if (is_same(&importer->units->units[at], &other->units->units[number]))
         return 1;
   return 0;
 }
 
-/* Plugins that share neither a library nor host symbols are separate programs, as far as we can tell. */
+/* Tells whether another module may share device symbols with this one. Two plugins that share neither a library nor
+   host symbols count as separate programs. */
 static int is_related(const struct member *other) {
-  return !*self.path || !*other->path || other->scope == self.scope || has_taken_one_of(&self, other) ||
-         has_taken_one_of(other, &self);
+  return !*self.path || !*other->path || other->scope == self.scope || has_imported_from(&self, other) ||
+         has_imported_from(other, &self);
 }
 
-/* shared_libraries/symbol_summaries.py has the rule. Only the bits of `mask` count. */
-static void compare_claims(const struct member *one, const struct member *other, u16 mask) {
+/* Ends the process if two owners have separate images, and one refers to a device symbol that the other defines.
+   shared_libraries/symbol_summaries.py has the rule. Only the bits in `mask` count. */
+static void compare_summaries(const struct member *one, const struct member *other, u16 mask) {
   const struct trailer *own_end = trailer_of(one), *other_end = trailer_of(other);
   if (one == other || one->owner != one || other->owner != other || !own_end || !other_end)
     return;
-  const struct claim *ours = (const struct claim *)own_end - own_end->claim_count;
-  const struct claim *theirs = (const struct claim *)other_end - other_end->claim_count;
-  while (ours < (const struct claim *)own_end && theirs < (const struct claim *)other_end) {
-    int is_wanted = (ours->wants & theirs->offers | theirs->wants & ours->offers) & mask;
+  const struct summary *ours = (const struct summary *)own_end - own_end->summary_count;
+  const struct summary *theirs = (const struct summary *)other_end - other_end->summary_count;
+  while (ours < (const struct summary *)own_end && theirs < (const struct summary *)other_end) {
+    int is_wanted = (ours->references & theirs->definitions | theirs->references & ours->definitions) & mask;
     if (ours->key == theirs->key && is_wanted && (!ours->origin || ours->origin != theirs->origin))
       stop_for_two_images(other, one, " have separate device images, and need one for ", text_of(one, ours->title));
     if (ours->key < theirs->key)
@@ -240,23 +262,25 @@ static void compare_claims(const struct member *one, const struct member *other,
 
 static int compare_with_self(struct member *other, struct search *search) {
   if (is_related(other))
-    compare_claims(&self, other, (u16)~UNLESS_A_PLUGIN);
+    compare_summaries(&self, other, (u16)~UNLESS_A_PLUGIN);
   return 0;
 }
 
 static int compare_with_found(struct member *other, struct search *search) {
-  compare_claims(search->found, other, UNLESS_A_PLUGIN);
+  compare_summaries(search->found, other, UNLESS_A_PLUGIN);
   return 0;
 }
 
-/* When the program starts, no plugin is loaded yet. So it compares every two modules by the remaining claims. */
+/* Compares a module with all others by the symbols that count only outside plugins. The program does this when it
+   starts, because no plugin is loaded by then. */
 static int compare_with_all(struct member *member, struct search *search) {
   find((struct search){compare_with_found, 0, member});
   return 0;
 }
 
-/* Several libraries may have the same device code, and so the same id. */
-static int adopt_build(struct member *library, struct search *search) {
+/* Makes this module the owner of a library that has the wanted unit. The search goes on afterwards, because several
+   libraries may have the same device code, and so the same id. */
+static int adopt_library(struct member *library, struct search *search) {
   if (!is_same(library->units->units, search->unit))
     return 0;
   search->found = library;
@@ -272,16 +296,17 @@ static int adopt_build(struct member *library, struct search *search) {
   return 0;
 }
 
+/* Makes this module an owner: adopts the libraries whose code it imported, checks for conflicts, and registers. */
 static void start(void) {
   self.owner = &self;
-  if (trailer_of(&self)->lacked)
-    STOP("the device code of ", title(&self), " uses ", text_of(&self, trailer_of(&self)->lacked),
+  if (trailer_of(&self)->undefined_symbol)
+    STOP("the device code of ", title(&self), " uses ", text_of(&self, trailer_of(&self)->undefined_symbol),
          ", and no module has both. Link the program or plugin that defines it against ", title(&self),
          ", with pylinkwrap");
   for (u32 at = 1; at < self.units->count; at++) {
     const struct unit *unit = &self.units->units[at];
     const char *name = name_of(&self, unit);
-    if (unit->kinds & 1 << KIND && !find((struct search){adopt_build, unit}))
+    if (unit->kinds & 1 << KIND && !find((struct search){adopt_library, unit}))
       STOP("the device code of ", name, " is not the one that ", title(&self), " was linked with. Link ", title(&self),
            " again, against a ", name, " that is linked with --export-device-code");
   }
@@ -291,20 +316,22 @@ static void start(void) {
   register_members(&self);
 }
 
+/* Unregisters the owner's images if this module is their last user. */
 static void leave(void) {
   if (--self.owner->users == 0)
     self.owner->stop();
 }
 
+/* Finds this module's owner, starts the owner if necessary, and counts this module among its users. */
 static void join(void) {
   struct member *outer = &self, *inner = 0;
   while (!self.owner && outer != inner) {
     inner = outer;
-    outer = find((struct search){find_outermost_taker, inner->units->units, inner});
+    outer = find((struct search){find_outermost_importer, inner->units->units, inner});
   }
   if (!self.owner && !outer->owner)
     outer->start();
-  if (!self.owner && self.units->units->flags & HAS_STATE) /* that one had started before this one was loaded */
+  if (!self.owner && self.units->units->flags & HAS_STATE) /* the importer started before this module was loaded */
     stop_for_two_images(outer, &self, TWO_COPIES, name_of(&self, self.units->units));
   if (!self.owner)
     start();
