@@ -1,4 +1,4 @@
-//! Having pylinkwrap compile the kernels' package and its dependencies, by a second cargo with its own target folder.
+//! Asks pylinkwrap to compile the kernels' package and its dependencies, by a second cargo with its own target folder.
 //!
 //! The link repeats that build if the host's features have changed since, so we describe the build in a request.
 //! Its layout is in pylinkwrap's `cargo/request.py`.
@@ -15,10 +15,11 @@ use crate::sysroot::Sysroot;
 use crate::tools::{output_of, required, setting, text};
 use crate::watching::{watch, watch_inputs};
 
-/// Set while the kernels are compiled, which runs their package's build script again.
+/// This variable is set while the kernels are compiled. That runs their build script again, which must then do nothing.
 pub const NESTED: &str = "PYLINKWRAP_BUILDING_KERNELS";
-/// Where the device's profile differs from the host's.
+/// The settings in which the device's profile differs from the host's.
 const SETTINGS: [&str; 4] = ["opt-level=3", "lto=false", "incremental=false", "codegen-units=16"];
+/// The rustc options for all device code except `core`.
 const FOR_KERNELS: [&str; 4] = [
     "--cfg=pylinkwrap_device",
     "-Cdebuginfo=0",
@@ -68,6 +69,7 @@ impl<'a> Package<'a> {
         Ok(format!("{request}{result}\n"))
     }
 
+    /// Returns the text of the request to compile the package for the device in that folder.
     fn request(&self, device: &Device, sysroot: &Sysroot, folder: &Path) -> Result<String, Error> {
         let mut lines = vec![
             format!("cargo {}", required("CARGO")?),
@@ -103,6 +105,7 @@ impl<'a> Package<'a> {
         Ok(lines.iter().map(|line| line.replace('\n', " ") + "\n").collect())
     }
 
+    /// Returns rustc's options for each crate of the device's build.
     fn rustc_flags(&self, device: &Device, sysroot: &Sysroot) -> Result<Vec<String>, Error> {
         let mut flags = [device.rustc_flags(), self.host.flags.clone(), FOR_KERNELS.map(String::from).into()].concat();
         flags.push(format!("--sysroot={}", text(&sysroot.folder)?));

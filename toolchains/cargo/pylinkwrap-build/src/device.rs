@@ -1,16 +1,18 @@
-//! The devices, and which runtime runs them.
+//! Describes the devices that kernels can be compiled for, and chooses the runtime that runs them.
 
 use crate::error::Error;
 use crate::tools::required;
 
+/// A CPU or GPU that kernels are compiled for.
 pub struct Device {
     pub target: String,
-    /// None for the CPU.
+    /// The GPU's name, such as `gfx90a`, or None for the CPU.
     pub processor: Option<String>,
     usual_runtime: &'static str,
 }
 
 impl Device {
+    /// Returns the device with a name such as `cpu`, `gfx90a` or `sm_80`.
     pub fn named(name: &str) -> Result<Device, Error> {
         let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
         let (target, usual_runtime) = match name {
@@ -22,11 +24,12 @@ impl Device {
         Ok(Device { target: target.into(), processor: Some(name.into()), usual_runtime })
     }
 
+    /// Returns the name that the user gave the device.
     pub fn name(&self) -> &str {
         self.processor.as_deref().unwrap_or("cpu")
     }
 
-    /// As `--device-input=` spells it.
+    /// Returns the device as `TRIPLE[:ARCH]`, which is how `--device-input=` spells it.
     pub fn for_the_link(&self) -> String {
         match &self.processor {
             Some(processor) => format!("{}:{processor}", self.target),
@@ -34,13 +37,13 @@ impl Device {
         }
     }
 
-    /// For `core` and the kernels alike.
+    /// Returns the rustc options that both `core` and the kernels need for this device.
     pub fn rustc_flags(&self) -> Vec<String> {
         let mut flags = vec![
             "-Csymbol-mangling-version=v0", // only these names tell generic instances apart
             "-Zmerge-functions=disabled",   // two kernels with the same code must stay two
             "-Cpanic=abort",
-            "--cap-lints=warn", // they are for the host's compilation to judge
+            "--cap-lints=warn", // the host's compilation already enforces the lints
         ];
         if self.processor.is_some() {
             flags.push("-Cembed-bitcode=yes");
@@ -50,6 +53,7 @@ impl Device {
     }
 }
 
+/// Returns the runtime that was asked for, or else the usual one. Fails if it cannot run all the devices.
 pub fn runtime_for(devices: &[Device], asked: Option<String>) -> Result<String, Error> {
     let are_alike = devices.iter().all(|device| device.usual_runtime == devices[0].usual_runtime);
     let runtime = asked.unwrap_or_else(|| if are_alike { devices[0].usual_runtime } else { "openmp" }.into());

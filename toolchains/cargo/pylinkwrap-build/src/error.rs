@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! Defines the crate's error type.
 
 use std::path::Path;
 use std::{fmt, io};
@@ -15,6 +15,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Returns a function that turns an I/O error into an `Error` that names the path.
 pub(crate) fn about(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| Error(format!("{}: {error}", path.display()))
 }

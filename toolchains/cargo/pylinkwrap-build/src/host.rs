@@ -1,4 +1,4 @@
-//! How the host's copy of the kernels is compiled, as far as the device's copy has to agree.
+//! Finds the features and rustc options of the host's copy of the kernels, which the device's copy must have too.
 
 use std::path::Path;
 use std::{env, fs};
@@ -7,16 +7,18 @@ use crate::error::{Error, about};
 use crate::program::Program;
 use crate::tools::{output_of, required};
 
+/// The rustc options that change what code does.
 const MEANINGFUL_OPTIONS: [&str; 4] = ["--cfg", "--check-cfg", "-Cdebug-assertions", "-Coverflow-checks"];
 
+/// The settings with which the kernels' package is compiled for the host.
 pub struct Host {
-    /// None if the package is not among the host's dependencies, and so gets its default ones.
+    /// The features, with commas. None if the host does not depend on the package, which then gets its default features.
     pub features: Option<String>,
     pub flags: Vec<String>,
 }
 
 impl Host {
-    /// None is the package that is being built.
+    /// Returns the settings of the package in that folder, or with None, of the package whose build script is running.
     pub fn of(package: Option<&Path>, program: &Program) -> Result<Host, Error> {
         let own = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
         Ok(Host {
@@ -29,6 +31,7 @@ impl Host {
     }
 }
 
+/// Returns the options in `CARGO_ENCODED_RUSTFLAGS` that change what code does, each as one word.
 fn meaningful_flags(encoded: &str) -> Vec<String> {
     let joined = encoded.replace("--codegen=", "-C").replace("--codegen\x1f", "-C").replace("-C\x1f", "-C");
     let joined = joined.replace("--cfg\x1f", "--cfg=").replace("--check-cfg\x1f", "--check-cfg=");
@@ -36,6 +39,7 @@ fn meaningful_flags(encoded: &str) -> Vec<String> {
     joined.split('\x1f').filter(is_meaningful).map(String::from).collect()
 }
 
+/// Asks `cargo tree` which features the package in that folder has, given this package's `own` features.
 fn features_of_dependency(folder: &Path, own: &str, program: &Program) -> Result<Option<String>, Error> {
     let manifest = required("CARGO_MANIFEST_PATH")?;
     println!("cargo::rerun-if-changed={manifest}");

@@ -28,7 +28,7 @@ use error::about;
 use program::Program;
 use tools::{required, setting, text};
 
-/// What to build.
+/// A builder that says which package to compile, for which devices and for which runtime.
 #[derive(Debug, Default)]
 pub struct Kernels {
     package: Option<PathBuf>,
@@ -37,30 +37,32 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    /// This package's own library, for the CPU device.
+    /// Returns a builder for this package's own library and the CPU device.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The library of the package in that folder instead.
+    /// Compiles the library of the package in that folder, instead of this package's.
     pub fn package(mut self, folder: impl Into<PathBuf>) -> Self {
         self.package = Some(folder.into());
         self
     }
 
-    /// Each is `cpu`, an AMD GPU such as `gfx90a`, or an NVIDIA GPU such as `sm_80`.
+    /// Chooses the devices. Each name is `cpu`, an AMD GPU such as `gfx90a`, or an NVIDIA GPU such as `sm_80`.
     pub fn devices<Name: Into<String>>(mut self, names: impl IntoIterator<Item = Name>) -> Self {
         self.devices = names.into_iter().map(Into::into).collect();
         self
     }
 
-    /// `hip`, `cuda` or `openmp`. By default it is the GPUs' vendor's, and OpenMP's for the CPU or a mixture.
+    /// Chooses the runtime: `hip`, `cuda` or `openmp`.
+    ///
+    /// The default is `hip` for AMD GPUs, `cuda` for NVIDIA GPUs, and `openmp` for the CPU or a mixture.
     pub fn runtime(mut self, name: impl Into<String>) -> Self {
         self.runtime = Some(name.into());
         self
     }
 
-    /// Ends the build script with a message if that fails.
+    /// Compiles the kernels. If that fails, prints the error and ends the build script.
     pub fn build(self) {
         if let Err(error) = self.try_build() {
             eprintln!("error: {error}");
@@ -68,6 +70,7 @@ impl Kernels {
         }
     }
 
+    /// Compiles the kernels, and returns the error if that fails.
     pub fn try_build(self) -> Result<(), Error> {
         println!("cargo::rustc-check-cfg=cfg(pylinkwrap_device)");
         if env::var_os(NESTED).is_some() {
@@ -77,8 +80,10 @@ impl Kernels {
         self.build_for_each_device()
     }
 
-    /// cargo gives a search folder to the link of every program that depends on this package. There pylinkwrap finds a
-    /// description of the build, whose layout is in its `producers/rust/builds.py`.
+    /// Compiles the kernels for each device, and writes a description of the build into a library search folder.
+    ///
+    /// cargo passes that folder to the link of every program that depends on this package, and so pylinkwrap finds it.
+    /// pylinkwrap's `producers/rust/builds.py` has the layout of the description.
     fn build_for_each_device(self) -> Result<(), Error> {
         let devices = self.chosen_devices()?;
         let runtime = device::runtime_for(&devices, setting("PYLINKWRAP_KERNEL_RUNTIME").or(self.runtime))?;
@@ -103,6 +108,7 @@ impl Kernels {
         Ok(())
     }
 
+    /// Returns the devices that `PYLINKWRAP_DEVICES` or else the script names, sorted and without duplicates.
     fn chosen_devices(&self) -> Result<Vec<Device>, Error> {
         let listed = setting("PYLINKWRAP_DEVICES").unwrap_or_else(|| self.devices.join(","));
         let mut names: Vec<&str> = listed.split([',', ' ']).filter(|name| !name.is_empty()).collect();

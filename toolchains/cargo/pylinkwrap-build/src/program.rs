@@ -1,6 +1,7 @@
-//! The cargo that runs this script. Its workspace chooses the versions, patches and profile of all packages.
+//! Describes the cargo command that runs this script. Its workspace chooses all versions, patches and the profile.
 //!
-//! cargo does not tell a script about it. Linux shows its command line, and elsewhere we go by the target folder.
+//! cargo does not tell a build script about that command. On Linux we read its command line. Elsewhere we go by the
+//! target folder.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,6 +10,7 @@ use std::{fs, iter};
 use crate::error::Error;
 use crate::tools::{required, tool};
 
+/// The cargo command that builds the user's program.
 pub struct Program {
     /// The manifest at the root of its workspace.
     pub root: Option<PathBuf>,
@@ -18,6 +20,7 @@ pub struct Program {
 }
 
 impl Program {
+    /// Describes the cargo that gave this script `out` as its output folder.
     pub fn that_builds_into(out: &Path) -> Result<Program, Error> {
         let process = parent_process();
         let folder = fs::read_link(process.join("cwd")).ok();
@@ -60,6 +63,7 @@ impl Program {
         options
     }
 
+    /// Returns the values of an option on cargo's command line, whether written `--name=value` or `--name value`.
     fn values_of(&self, option: &str) -> impl Iterator<Item = &str> {
         self.arguments.iter().enumerate().filter_map(move |(at, word)| match word.strip_prefix(option)? {
             "" => self.arguments.get(at + 1).map(String::as_str),
@@ -78,7 +82,7 @@ fn parent_process() -> PathBuf {
     PathBuf::new()
 }
 
-/// The manifest of the workspace that this path is in. None if there is none, or if it disowns the package.
+/// Returns the manifest of the workspace that this path is in, or None if cargo finds no workspace for it.
 pub fn root_above(path: &Path) -> Option<PathBuf> {
     let manifest = path.ancestors().map(|above| above.join("Cargo.toml")).find(|file| file.is_file())?;
     let mut cargo = tool("CARGO").ok()?;
@@ -87,7 +91,9 @@ pub fn root_above(path: &Path) -> Option<PathBuf> {
     Some(PathBuf::from(printed.strip_suffix('\n')?))
 }
 
-/// A script's output is in `PROFILE/build`. The profiles for tests share the folders of the usual two.
+/// Returns the profile that cargo builds with, from the script's output folder, which is below `PROFILE/build`.
+///
+/// The profiles `test` and `bench` use the folders of `dev` and `release`, so the subcommand tells those apart.
 fn profile_of(out: &Path, arguments: &[String]) -> String {
     let scripts = out.ancestors().skip(2).filter(|above| above.ends_with("build")).take(1);
     let folder = scripts.filter_map(|above| above.parent()?.file_name()?.to_str()).next().unwrap_or("release");

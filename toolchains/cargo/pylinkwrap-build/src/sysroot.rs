@@ -1,4 +1,4 @@
-//! `core` and `compiler_builtins` for a device: the installed ones, or else built once from rust-src.
+//! Provides `core` and `compiler_builtins` for a device. For a GPU they are built once from rust-src, if that is there.
 //!
 //! cargo's own `-Zbuild-std` would ask the registry for the dependencies of all of `std`.
 
@@ -20,11 +20,13 @@ const CRATES: [(&str, &str, &[&str]); 2] = [
     ),
 ];
 
+/// A folder for rustc's `--sysroot`, and the paths of the two libraries in it.
 pub struct Sysroot {
     pub folder: PathBuf,
     pub libraries: Vec<PathBuf>,
 }
 
+/// Returns the sysroot for the device, and builds it first if necessary.
 pub fn for_device(device: &Device, out: &Path) -> Result<Sysroot, Error> {
     let installed = PathBuf::from(output_of(tool("RUSTC")?.arg("--print=sysroot"), "asking rustc for its sysroot")?);
     let sources = installed.join("lib/rustlib/src/rust/library");
@@ -55,17 +57,19 @@ pub fn for_device(device: &Device, out: &Path) -> Result<Sysroot, Error> {
     found_in(folder, device).ok_or(incomplete)
 }
 
-/// In cargo's target folder, which it marks with that tag.
+/// Returns our folder inside cargo's target folder, which cargo marks with a `CACHEDIR.TAG`.
 fn beside_all_packages(out: &Path) -> PathBuf {
     let is_tagged =
         |folder: &&Path| fs::read_to_string(folder.join("CACHEDIR.TAG")).is_ok_and(|tag| tag.contains("cargo"));
     out.ancestors().find(is_tagged).unwrap_or(out).join("pylinkwrap")
 }
 
+/// Returns the folder in which a sysroot keeps the device's libraries.
 fn libraries_in(sysroot: &Path, device: &Device) -> PathBuf {
     sysroot.join("lib/rustlib").join(&device.target).join("lib")
 }
 
+/// Returns the sysroot in that folder, or None if it lacks one of the libraries for the device.
 fn found_in(folder: PathBuf, device: &Device) -> Option<Sysroot> {
     let files: Vec<PathBuf> =
         fs::read_dir(libraries_in(&folder, device)).ok()?.flatten().map(|file| file.path()).collect();
@@ -78,7 +82,7 @@ fn found_in(folder: PathBuf, device: &Device) -> Option<Sysroot> {
     Some(Sysroot { folder, libraries })
 }
 
-/// Under another name, so that neither an interrupted build nor a rival one leaves half a sysroot.
+/// Builds a sysroot under a temporary name and renames it, so that no other build ever sees half a sysroot.
 fn build(sources: &Path, device: &Device, folder: &Path) -> Result<(), Error> {
     let draft = folder.with_extension(format!("{}.draft", process::id()));
     let built = compile(sources, device, &draft).and_then(|()| match fs::rename(&draft, folder) {
@@ -89,6 +93,7 @@ fn build(sources: &Path, device: &Device, folder: &Path) -> Result<(), Error> {
     built
 }
 
+/// Runs rustc on each of `CRATES`, and writes the libraries into the sysroot.
 fn compile(sources: &Path, device: &Device, sysroot: &Path) -> Result<(), Error> {
     let libraries = libraries_in(sysroot, device);
     fs::create_dir_all(&libraries).map_err(about(&libraries))?;

@@ -1,4 +1,4 @@
-//! Having the script run again when a file or variable changes that the second cargo's build has read.
+//! Tells cargo to run the script again when a file or variable changes that the device's build has read.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,7 +9,7 @@ use crate::tools::text;
 
 const VARIABLE_LINES: [&str; 3] = ["# env-dep:", "cargo::rerun-if-env-changed=", "cargo:rerun-if-env-changed="];
 
-/// A file that is missing would count as changed every time.
+/// Tells cargo to watch the file, if it exists. A missing file would count as changed every time.
 pub fn watch(file: &Path) -> Result<(), Error> {
     if file.exists() {
         println!("cargo::rerun-if-changed={}", text(file)?);
@@ -17,7 +17,9 @@ pub fn watch(file: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// `built` has a folder for the profile. What is in `generated` is always newer than the start of this script.
+/// Tells cargo to watch every source, manifest and variable that the build in the target folder `built` has read.
+///
+/// Files in `generated` are left out, because they are always newer than the start of this script.
 pub fn watch_inputs(built: &Path, generated: &Path) -> Result<(), Error> {
     for profile in files_in(built) {
         for rule in files_in(&profile).filter(|path| is_a_rule(path)) {
@@ -36,21 +38,24 @@ pub fn watch_inputs(built: &Path, generated: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+/// Returns the paths in a folder, or none if it cannot be read.
 fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path())
 }
 
+/// Tells whether this is a dependency file, which holds a Make rule.
 fn is_a_rule(path: &Path) -> bool {
     path.extension() == Some("d".as_ref())
 }
 
-/// A rule is `LIBRARY: SOURCE SOURCE…`, where a backslash keeps a space in a name.
+/// Returns the sources in a Make rule, `LIBRARY: SOURCE SOURCE…`, where a backslash keeps a space in a name.
 fn sources_in(rule: &Path) -> Result<Vec<PathBuf>, Error> {
     let rule = fs::read_to_string(rule).map_err(about(rule))?.replace("\\ ", "\0");
     let listed = rule.split_once(": ").map_or("", |(_, listed)| listed).trim_end().split(' ');
     Ok(listed.filter(|source| !source.is_empty()).map(|source| source.replace('\0', " ").into()).collect())
 }
 
+/// Returns the variables that a dependency file or a build script's output says the build has read.
 fn variables_in(file: &Path) -> Vec<String> {
     let content = fs::read_to_string(file).unwrap_or_default();
     let settings = content.lines().filter_map(|line| VARIABLE_LINES.iter().find_map(|start| line.strip_prefix(start)));
