@@ -1,4 +1,4 @@
-//! The bytes that pass between the host and a kernel.
+//! Defines the layout of the bytes that pass between the host and a kernel.
 //!
 //! Under every runtime a kernel takes a pointer, and a word that libomptarget 23 needs for itself. The pointer leads to
 //! a [`Header`], and then to the arguments, each at a multiple of [`STEP`].
@@ -16,7 +16,7 @@ pub struct Header {
     pub grid: Grid,
 }
 
-/// What the first thread to panic leaves.
+/// The report that the first thread to panic writes for the host.
 #[repr(C, align(16))]
 pub struct Report {
     pub has_panicked: u32,
@@ -27,7 +27,7 @@ pub struct Report {
     pub text: [u8; 496],
 }
 
-/// The device has one of these. Longer arguments get memory of their own.
+/// The block on each device for a launch's arguments and its panic report. Longer arguments get memory of their own.
 #[repr(C)]
 pub struct Control {
     pub report: Report,

@@ -1,4 +1,4 @@
-//! Defining kernels. Each side has its own `__define!` and `__instance!`.
+//! Has the macros that define kernels. The host and the device each have their own `__define!` and `__instance!`.
 
 /// Defines kernels: functions whose first parameter is a [`Thread`](crate::Thread).
 ///
@@ -26,7 +26,7 @@ macro_rules! kernel {
     };
 }
 
-/// They are whatever comes before the parameters and the body.
+/// Collects a kernel's generic parameters, which are all the tokens before its parameters and its body.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __take_generics {
@@ -51,7 +51,7 @@ macro_rules! __take_generics {
     ($($other:tt)*) => { $crate::__take_parameters! {} };
 }
 
-/// A pattern is one token, or two as in `mut x`.
+/// Collects a kernel's parameters. The pattern of each is one token, or two as in `mut x`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __take_parameters {
@@ -65,7 +65,7 @@ macro_rules! __take_parameters {
     };
 }
 
-/// Has these instances of generic kernels compiled: `instances!(scale::<f32>, scale::<i64>);`.
+/// Compiles these instances of generic kernels for the devices: `instances!(scale::<f32>, scale::<i64>);`.
 #[macro_export]
 macro_rules! instances {
     ($($kernel:path),* $(,)?) => { $($crate::__instance!($kernel);)* };

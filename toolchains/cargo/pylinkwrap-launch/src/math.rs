@@ -1,6 +1,8 @@
-//! What `core` lacks. On a GPU these call ROCm's ocml or CUDA's libdevice, which pylinkwrap finds; elsewhere, libm.
+//! Provides the floating-point functions that `core` lacks, such as `sin`.
+//!
+//! On a GPU these call ROCm's ocml or CUDA's libdevice, which pylinkwrap finds. Elsewhere they call libm.
 
-/// `$function` is what ocml and libm call it.
+/// Calls the device's math library. `$function` is the function's name in ocml and libm.
 macro_rules! call {
     ($function:ident, $number:ty, $for_ocml:literal, $for_libm:literal, $($argument:ident),*) => {{
         unsafe extern "C" {

@@ -1,9 +1,9 @@
-//! The types of a kernel's parameters, and how both sides describe them to the link.
+//! Defines the types of a kernel's parameters, and how the host and the device describe them to the link.
 
 use crate::tile::Tile;
 use crate::values::{Element, Plain};
 
-/// Of the value, or of each in a slice or a tile.
+/// Describes the type of a value, or of each element in a slice or a tile.
 #[doc(hidden)]
 pub struct Layout {
     pub form: &'static str,
@@ -16,7 +16,7 @@ const fn layout<T: Element>(form: &'static str) -> Layout {
     Layout { form, name: T::Stored::NAME, size: size_of::<T>(), alignment: align_of::<T>() }
 }
 
-/// What a kernel may take after its thread.
+/// A type that a kernel may take as a parameter after its thread.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot take `{Self}`",
     note = "it takes `Plain` values, slices of those or of atomics, and tiles"
@@ -42,7 +42,7 @@ impl<T: Element> Parameter for Tile<'_, T> {
     const LAYOUT: Layout = layout::<T>("Tile<_>");
 }
 
-/// A tuple of up to 16 of them.
+/// A tuple of up to 16 parameter types.
 pub trait Parameters {
     #[doc(hidden)]
     const LAYOUTS: &'static [Layout];

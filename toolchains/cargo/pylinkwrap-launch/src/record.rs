@@ -1,4 +1,6 @@
-//! What both compilations tell pylinkwrap. Its `formats/stored/rust_records.py` has the layout.
+//! Writes the records by which both compilations describe their kernels to pylinkwrap.
+//!
+//! pylinkwrap's `formats/stored/rust_records.py` has the layout.
 
 use crate::parameters::Layout;
 
@@ -42,7 +44,7 @@ impl Text {
         }
     }
 
-    /// Its beginning, with zeros up to that size and at least one.
+    /// Returns the text in `SIZE` bytes, cut or padded so that at least one zero ends it.
     pub const fn cut<const SIZE: usize>(&self) -> [u8; SIZE] {
         let (mut bytes, len) = ([0; SIZE], if self.len < SIZE { self.len } else { SIZE - 1 });
         bytes.split_at_mut(len).0.copy_from_slice(self.bytes.split_at(len).0);
@@ -61,7 +63,7 @@ impl Text {
     }
 }
 
-/// FNV-1a.
+/// Returns the FNV-1a hash of the texts.
 pub const fn digest(texts: &[&str]) -> u64 {
     let (mut state, mut number) = (0xcbf29ce484222325_u64, 0);
     while number < texts.len() {

@@ -1,4 +1,4 @@
-//! Memory that the threads of a block share.
+//! Defines tiles, which are memory that the threads of a block share.
 
 use core::marker::PhantomData;
 use core::ops::Deref;
@@ -62,7 +62,7 @@ impl<T: Shared> Deref for Tile<'_, T> {
     }
 }
 
-/// For calling a kernel on the host, as an ordinary function.
+/// Makes a tile from a slice, for calling a kernel on the host as an ordinary function.
 impl<'block, T> From<&'block mut [T]> for Tile<'block, T> {
     fn from(values: &'block mut [T]) -> Self {
         Tile { start: values.as_mut_ptr(), len: values.len(), block: PhantomData }

@@ -1,4 +1,4 @@
-//! The values that can pass between the host and a device.
+//! Defines the types of the values that can pass between the host and a device.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
@@ -26,7 +26,7 @@ unsafe impl<T: Plain, const COUNT: usize> Plain for [T; COUNT] {
 /// # Safety
 /// It must have the layout of `Stored`.
 pub unsafe trait Element {
-    /// As the host's buffer has it.
+    /// The type of the element in the host's buffer.
     type Stored: Plain;
 }
 

@@ -1,4 +1,4 @@
-//! Checking a launch's arguments against the kernel's parameters, and laying them out.
+//! Checks a launch's arguments against the kernel's parameters, and lays them out as bytes.
 
 use core::slice;
 
@@ -8,13 +8,13 @@ use crate::parameters::for_tuples;
 use crate::tile::{Tile, TileLength};
 use crate::values::{Element, Plain};
 
-/// Only this crate can add to it, so no other can pass an address.
+/// The bytes of a launch's arguments. Only this crate can add to them, so no other crate can pass an address.
 #[doc(hidden)]
 #[derive(Default)]
 pub struct Written {
     pub(super) bytes: Vec<Byte>,
     pub(super) tile_bytes: usize,
-    /// Those that the buffers are on.
+    /// The devices that the buffers among the arguments are on.
     pub(super) devices: Vec<i32>,
 }
 

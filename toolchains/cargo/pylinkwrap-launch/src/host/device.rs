@@ -1,4 +1,4 @@
-//! A device, and launching on it.
+//! Opens a device, allocates buffers on it, and launches kernels there.
 
 use core::ffi::c_void;
 use core::hint::black_box;
@@ -19,10 +19,10 @@ use crate::values::{Plain, Shared};
 const MOST_THREADS: u128 = 1024;
 const MOST_TILE_BYTES: usize = 48 << 10;
 
-/// A device has one `Control`, so its launches take turns.
+/// A lock for each device. A device has only one `Control`, so its launches must take turns.
 static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
 
-/// What [`device!`](crate::device) opens. Any thread may use it.
+/// A GPU or the CPU device, as [`device!`](crate::device) opens it. Any thread may use it.
 #[derive(Clone, Copy)]
 pub struct Device(Memory);
 
@@ -46,17 +46,17 @@ impl Device {
         Ok((0..count).map(|device| Device(Memory { linked, device })).collect())
     }
 
-    /// As its runtime counts, from 0.
+    /// Returns the device's number in its runtime, counting from 0.
     pub fn number(&self) -> usize {
         self.0.device as usize
     }
 
-    /// A buffer with a copy of the values.
+    /// Allocates a buffer on the device, and copies the values into it.
     pub fn buffer<T: Plain>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.0.buffer(values)
     }
 
-    /// The site and the host's copy of the kernel are passed only for their types.
+    /// Runs a kernel for `launch!`. The site and the host's copy of the kernel are passed only for their types.
     #[doc(hidden)]
     pub unsafe fn launch<const ID: u64, P, Function: Kernel<ID, P>, Place: Site>(
         &self,

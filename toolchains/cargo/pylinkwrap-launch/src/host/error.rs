@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! Defines the errors of opening a device, of copying and of launching.
 
 use core::fmt;
 
@@ -19,7 +19,7 @@ pub enum Error {
     WrongLength { buffer: usize, slice: usize },
     /// A launch was given a buffer of another device.
     WrongDevice,
-    /// The device code lacks this kernel or static. The link says so first, wherever it can tell.
+    /// The device code lacks this kernel or static. Where the link can see that, it fails instead.
     NotLinked(String),
     /// A thread of the kernel panicked, so the launch's results are incomplete. A GPU tells only where.
     Panic(String),

@@ -1,4 +1,4 @@
-//! The HIP and CUDA runtimes, which differ only in the prefix of their functions.
+//! Calls the HIP and CUDA runtimes, which differ only in the prefix of their functions.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::null_mut;
@@ -12,7 +12,7 @@ const TO_HOST: i32 = 2;
 #[repr(C)]
 struct Sizes([u32; 3]);
 
-/// The link fills these in, in this order.
+/// The runtime's functions. pylinkwrap writes their addresses in this order.
 #[repr(C)]
 pub struct Functions<const IS_HIP: bool> {
     error_string: extern "C" fn(status: i32) -> *const c_char,
@@ -49,7 +49,7 @@ impl<const IS_HIP: bool> Functions<IS_HIP> {
         if status == 0 { Ok(()) } else { Err(Error::Runtime { call, message: self.message(status) }) }
     }
 
-    /// The runtime's calls go to the thread's current device. Other code may rely on which that is.
+    /// Runs the action with that device current, and then restores the thread's device, which other code may rely on.
     fn on(&self, device: i32, call: &'static str, action: impl FnOnce() -> i32) -> Result<()> {
         let before = self.default_device()?;
         if before == device {

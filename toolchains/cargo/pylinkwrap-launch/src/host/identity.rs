@@ -1,4 +1,4 @@
-//! How a kernel carries its identity, so that it does not matter by which path a launch names it.
+//! Gives each kernel an identity in its type, so that it does not matter by which path a launch names it.
 //!
 //! On the host its first parameter is `impl ThreadOf<ID>`, where the number stands for its definition. A launch gives it a
 //! `Probe` there, from which the compiler infers the number. The rest of the identity is the name of the function's type.
@@ -9,7 +9,7 @@ use crate::grid::Thread;
 use crate::parameters::{Parameter, Parameters, for_tuples};
 use crate::record::Text;
 
-/// What a kernel takes first. To call one as an ordinary function, pass a [`Thread`].
+/// The type of a kernel's first parameter on the host. To call a kernel as an ordinary function, pass a [`Thread`].
 pub trait ThreadOf<const ID: u64> {
     #[doc(hidden)]
     fn into_thread(self) -> Thread;
@@ -55,7 +55,7 @@ macro_rules! tuple {
 }
 for_tuples!(tuple);
 
-/// As the device's compilation spells it, which has no probe among the generic arguments.
+/// Returns the kernel's name as the device's compilation spells it, without the probe among the generic arguments.
 pub(super) fn name_of<const ID: u64, Function>() -> String {
     let probe = type_name::<Probe<ID>>();
     type_name::<Function>().replace(&format!("<{probe}>"), "").replace(&format!(", {probe}"), "")
@@ -65,12 +65,13 @@ pub const fn describe<const ID: u64, P: Parameters>(place: u64, spelled: &str, _
     Text::new("kernel").number(place).number(ID).field(spelled).layouts(P::LAYOUTS)
 }
 
-/// A launch in the source, as a type.
+/// A type that stands for one use of `launch!` in the source.
 pub trait Site {
     const TEXT: &'static str;
 }
 
-/// Generic code can have no record of its own. So the link looks for these in its output, and pairs them by `kernel`.
+/// A marker for a launch or a kernel instance, which the link finds in its output and pairs with others by `kernel`.
+/// Generic code needs these, because it can have no record of its own.
 #[repr(C)]
 pub struct Mark {
     start: [u8; 16],

@@ -1,4 +1,4 @@
-//! The table that pylinkwrap adds to each program or library. Its `producers/rust/table.py` has the layout.
+//! Reads the table that pylinkwrap adds to each program or library. Its `producers/rust/table.py` has the layout.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::slice;
@@ -35,7 +35,7 @@ impl Linked {
         }
     }
 
-    /// By which the runtime knows a kernel or a static.
+    /// Returns the host address by which the runtime knows a kernel or a static.
     pub(super) fn handle(&self, name: &str, id: u64) -> Result<*const c_void> {
         let mut rows = unsafe { slice::from_raw_parts(self.rows, self.row_count) }.iter();
         let row = rows.find(|row| row.id == id && unsafe { CStr::from_ptr(row.name) }.to_bytes() == name.as_bytes());

@@ -1,4 +1,4 @@
-//! The host's macros.
+//! Defines the macros that host code uses to open devices, launch kernels and reach statics.
 
 #[doc(hidden)]
 #[macro_export]
@@ -31,7 +31,7 @@ macro_rules! __instance {
     };
 }
 
-/// The link's table. Any other linker names the missing symbol, so that name is the advice.
+/// Refers to the table that pylinkwrap adds. Its symbol is worded as advice, since other linkers print it as undefined.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __linked {
@@ -59,7 +59,7 @@ macro_rules! device {
     };
 }
 
-/// All the runtime's devices, as a `Result` with a `Vec` of at least one.
+/// Opens all the runtime's devices, as a `Result` with a `Vec` of at least one.
 #[macro_export]
 macro_rules! devices {
     () => {
@@ -69,7 +69,7 @@ macro_rules! devices {
 
 /// Runs a kernel and waits for it: `launch!(device, demo::scale::<f32>, grid, &input, &mut output, 2.0)`.
 ///
-/// Any path to the kernel will do. One that the device code lacks is a link error. A [`Buffer`](crate::Buffer) stands
+/// Name the kernel by any path. If the device code lacks it, the link fails. A [`Buffer`](crate::Buffer) stands
 /// for each slice, and a [`TileLength`](crate::TileLength) for each tile.
 ///
 /// # Safety
@@ -95,7 +95,7 @@ macro_rules! launch {
     };
 }
 
-/// The device's copy of a static, as a `Result` with a [`Global`](crate::Global): `global!(device, demo::COUNT)`.
+/// Finds the device's copy of a static, as a `Result` with a [`Global`](crate::Global): `global!(device, demo::COUNT)`.
 #[macro_export]
 macro_rules! global {
     ($device:expr, $variable:path) => {{

@@ -1,4 +1,4 @@
-//! A device's memory.
+//! Reads and writes buffers and statics in a device's memory.
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -61,7 +61,7 @@ impl<T: Plain> Buffer<T> {
         self.len == 0
     }
 
-    /// Replaces all its values.
+    /// Replaces all the buffer's values.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
         if values.len() != self.len {
             return Err(Error::WrongLength { buffer: self.len, slice: values.len() });
@@ -80,7 +80,7 @@ impl<T> Drop for Buffer<T> {
     }
 }
 
-/// What [`global!`](crate::global) finds.
+/// A device's copy of a static, as [`global!`](crate::global) finds it.
 pub struct Global<T> {
     pub(super) memory: Memory,
     pub(super) address: Address,

@@ -1,4 +1,4 @@
-//! The host's side.
+//! Holds the code that is compiled only for the host.
 
 mod arguments;
 mod device;

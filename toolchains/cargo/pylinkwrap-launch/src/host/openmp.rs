@@ -1,4 +1,4 @@
-//! LLVM's libomptarget.
+//! Calls LLVM's OpenMP offloading runtime, libomptarget.
 
 use core::ffi::c_void;
 use core::ptr::null;
@@ -29,7 +29,7 @@ struct Request {
     dynamic_memory: u32,
 }
 
-/// The link fills these in, in this order.
+/// The runtime's functions. pylinkwrap writes their addresses in this order.
 #[repr(C)]
 pub struct Functions {
     count_devices: extern "C" fn() -> i32,
@@ -57,7 +57,9 @@ pub struct Functions {
     ) -> i32,
 }
 
-/// It has no call that tells its version, but its file is named `libomptarget.so.22.1`. Older ones have other entries.
+/// Returns the version of the launch request that the loaded libomptarget needs.
+///
+/// No call tells the library's version, so we read it from a file name such as `libomptarget.so.22.1`.
 fn request_version() -> Result<u32> {
     static VERSION: LazyLock<Result<u32>> = LazyLock::new(|| {
         let path = library_path().unwrap_or_default();
@@ -78,7 +80,7 @@ fn library_path() -> Option<String> {
     file_at(unsafe { dlsym(null(), c"__tgt_target_kernel".as_ptr()) })
 }
 
-/// The path of the library of this process that has the address.
+/// Returns the path of the loaded library that holds the address.
 #[cfg(unix)]
 fn file_at(address: *const c_void) -> Option<String> {
     use core::ffi::{CStr, c_char};

@@ -1,4 +1,4 @@
-//! What we need of a runtime.
+//! Defines the interface that HIP, CUDA and libomptarget each implement.
 
 use core::ffi::c_void;
 
@@ -8,9 +8,9 @@ use crate::grid::Grid;
 /// A place in a device's memory.
 pub type Address = usize;
 
-/// Devices are counted from 0. Every call waits until it is done.
+/// The calls that we make to a runtime. Devices are counted from 0, and every call waits until it is done.
 pub trait Runtime: Sync {
-    /// There is at least one.
+    /// Returns the number of devices, or an error if there is none.
     fn count_devices(&self) -> Result<usize>;
     fn default_device(&self) -> Result<i32>;
     fn allocate(&self, device: i32, size: usize) -> Result<Address>;
@@ -25,6 +25,6 @@ pub struct Launch {
     pub grid: Grid,
     pub tile_bytes: usize,
     pub argument: Address,
-    /// A static of the device's image.
+    /// The address of the `Control` static in the device's image.
     pub control: Address,
 }

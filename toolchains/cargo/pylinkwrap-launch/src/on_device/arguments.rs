@@ -1,4 +1,4 @@
-//! Reading a kernel's arguments.
+//! Reads a kernel's arguments from the bytes that the host laid out.
 
 use core::slice;
 

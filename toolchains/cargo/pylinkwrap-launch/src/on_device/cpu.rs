@@ -1,4 +1,4 @@
-//! Running on the CPU device, where the runtime calls a kernel once.
+//! Runs a kernel's threads on the CPU device, where the runtime calls the kernel only once.
 //!
 //! The threads take turns on a fiber. One that reaches a barrier keeps its fiber, and the next starts on another.
 
@@ -29,7 +29,7 @@ const READ_AND_WRITE: i32 = 3;
 /// MAP_PRIVATE, MAP_ANONYMOUS and MAP_NORESERVE: only the pages that a thread touches cost memory.
 const LAZY_MEMORY: i32 = 0x4022;
 
-/// glibc's `ucontext_t` begins so on every 64-bit machine, and is smaller than this.
+/// Room for glibc's `ucontext_t`, which begins with these fields on every 64-bit machine and is smaller than this.
 #[repr(C, align(64))]
 struct Context {
     flags_and_link: [usize; 2],
@@ -39,7 +39,7 @@ struct Context {
     registers: [u8; 8192],
 }
 
-/// It lies above its stack.
+/// A context that runs threads one after another. It is stored just above its own stack.
 struct Fiber {
     context: Context,
     next_in_line: *mut Fiber,
@@ -127,7 +127,7 @@ unsafe fn run(given: *const Header, body: *const c_void, work: extern "C" fn()) 
     }
 }
 
-/// Null if there is no memory.
+/// Allocates a fiber with its stack. Returns null if there is no memory.
 unsafe fn new_fiber(launch: *mut Launch) -> *mut Fiber {
     unsafe {
         let (stack, size) =
@@ -145,7 +145,7 @@ unsafe fn new_fiber(launch: *mut Launch) -> *mut Fiber {
     }
 }
 
-/// To the next place, with x changing fastest. After the last place, z is the size.
+/// Moves to the next position, with x changing fastest. After the last position, z equals the size.
 #[inline]
 fn advance(place: &mut [u32; 3], sizes: [u32; 3]) {
     for axis in 0..3 {
@@ -162,7 +162,7 @@ unsafe fn has_unstarted(launch: *mut Launch) -> bool {
     unsafe { (*launch).next.local[2] < (*launch).next.grid.threads[2] }
 }
 
-/// Does not return after the last thread of the grid.
+/// Takes the next thread to run. After the last thread of the grid, this does not return.
 #[inline]
 unsafe fn next_thread(launch: *mut Launch) -> Thread {
     unsafe {
@@ -189,7 +189,9 @@ unsafe fn finish_block(launch: *mut Launch) {
     }
 }
 
-/// The running fiber joins that line. The barrier opens when every thread of the block has ended or is waiting.
+/// Queues the running fiber and switches to another.
+///
+/// The barrier opens when every thread of the block has ended or is waiting.
 unsafe fn give_way(launch: *mut Launch, line: *mut *mut Fiber) {
     unsafe {
         let own = (*launch).running;
@@ -234,7 +236,7 @@ fn panic(info: &PanicInfo) -> ! {
     abort()
 }
 
-/// The installed `core` names it, for an unwinding that never starts here.
+/// The installed `core` refers to this function for unwinding, which never starts on a device.
 #[unsafe(no_mangle)]
 #[linkage = "weak"]
 extern "C" fn rust_eh_personality() -> ! {

@@ -1,4 +1,4 @@
-//! Running on a GPU.
+//! Runs a kernel's body on one thread of a GPU.
 
 use core::panic::PanicInfo;
 
@@ -57,7 +57,8 @@ impl Thread {
     }
 }
 
-/// A trap would end the process under most runtimes. Formatting the message would bring most of `core` along.
+/// Reports where the thread panicked, and ends the thread. A trap would end the process under most runtimes.
+/// The message is not formatted, because that would link in most of `core`.
 #[panic_handler]
 #[linkage = "weak"]
 fn panic(info: &PanicInfo) -> ! {

@@ -1,4 +1,4 @@
-//! A device's side: what runs around a kernel's body.
+//! Holds the code that runs on a device before and after a kernel's body.
 
 mod arguments;
 #[cfg_attr(any(target_arch = "amdgpu", target_arch = "nvptx64"), path = "gpu.rs")]
@@ -17,6 +17,8 @@ use crate::record::Text;
 /// What a kernel's first parameter points to. Only its type is used.
 pub struct Given<const ID: u64, P>(PhantomData<P>);
 
+/// Returns the record that describes a kernel instance to the link.
+///
 /// The kernel is given twice: once for its own type, which has its name, and once for the types of its parameters.
 pub const fn describe<Kernel: Copy, const ID: u64, P: Parameters>(
     place: u64,
