@@ -1,4 +1,4 @@
-"""Running AMDGPU programs on the emulator, under AMD's real runtimes."""
+"""Runs AMDGPU programs on the emulator, under AMD's real runtimes."""
 
 from emulator.machine import install_gpu
 from harness import CLANG, CLANGXX, ROOT, SUPPORT, UNPACKED, need
@@ -15,18 +15,20 @@ HIP_RUNTIME = (f"-L{ROCM}/lib", "-lamdhip64", "-Wl,--allow-shlib-undefined")
 
 
 def hip_object(project, name, source, *flags, arch="gfx90a", rdc=True, clang=CLANG):
+    """Compile HIP source that can run on the emulator, and return the name of the object."""
     need(ROCM)
     own = ("-fgpu-rdc" if rdc else "-fno-gpu-rdc", f"--offload-arch={arch}", "-O2")
     return project.compile(name, source, *HIP_FLAGS, *own, *flags, suffix=".hip", clang=clang)
 
 
 def link_hip(project, *arguments, output="app", env=None):
+    """Link with pylinkwrap itself and AMD's HIP runtime. The link must succeed silently."""
     assert project.run("pylinkwrap", *arguments, *HIP_RUNTIME, "-o", output, env=env).err == ""
     return output
 
 
 def particles_settings(source=ROOT / "tests/gpu/particles"):
-    """CMake's arguments for that project."""
+    """Return the arguments with which CMake configures the project in `tests/gpu/particles`."""
     flags = " ".join((*WITH_HEADERS, "-Wl,--allow-shlib-undefined"))
     settings = {"HIP_COMPILER": CLANGXX, "CXX_COMPILER": CLANGXX, "HIP_COMPILER_ROCM_ROOT": HEADERS}
     settings |= {"HIP_ARCHITECTURES": "gfx90a", "HIP_FLAGS": f"{flags} -O3"}
@@ -34,24 +36,27 @@ def particles_settings(source=ROOT / "tests/gpu/particles"):
 
 
 class Emulator:
-    """Each GPU is set up once, when a test first asks for it."""
+    """Runs programs on an emulated AMD GPU. Each GPU is set up once, when a test first asks for it."""
 
     def __init__(self, new_folder):
         self._new_folder, self._installed = new_folder, {}
 
     def variables(self, arch="gfx90a"):
+        """Return the environment variables under which a program sees the emulated GPU."""
         need(ROCM)
         if arch not in self._installed:
             self._installed[arch] = install_gpu(self._new_folder(arch), arch, ROCM)
         return self._installed[arch]
 
     def attempt(self, project, program="./app", *arguments, arch="gfx90a", env=None):
+        """Run a program on the emulated GPU, and return its result whether or not it succeeds."""
         variables = self.variables(arch)
         libraries = {"LD_LIBRARY_PATH": f"{project.folder}:{variables['LD_LIBRARY_PATH']}"}
         command = "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", program, *arguments
         return project.attempt(*command, env=variables | libraries | (env or {}))
 
     def output(self, project, *command, **options):
+        """Run a program that must succeed without a message, and return what it printed."""
         result = self.attempt(project, *command, **options)
         assert (result.status, result.err) == (0, ""), result
         return result.out.strip()

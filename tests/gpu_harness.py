@@ -1,4 +1,4 @@
-"""Compiling HIP and CUDA without their SDKs' headers, and asking the vendors' tools about the result."""
+"""Compiles HIP and CUDA without the headers of their SDKs, and asks the vendors' tools about the result."""
 
 import sysconfig
 from pathlib import Path
@@ -26,41 +26,45 @@ __global__ void second(int *out) { *out = 7; }
 
 
 def hip(project, name, source, *flags, arch="gfx90a", clang=CLANG):
+    """Compile HIP source as relocatable device code with clang's new driver, and return the name of the object."""
     return project.compile(
         name, source, *NEW_DRIVER, f"--offload-arch={arch}", "-O2", *flags, suffix=".hip", clang=clang
     )
 
 
 def cuda(project, name, source, *flags, arch="sm_80", clang=CLANG):
+    """Compile CUDA source as relocatable device code with clang's new driver, and return the name of the object."""
     need(CUDA / "bin/ptxas")
     own = (f"--offload-arch={arch}", f"--cuda-path={CUDA}", "-O2", "-Wno-unknown-cuda-version")
     return project.compile(name, source, *NEW_DRIVER, *own, *flags, suffix=".cu", clang=clang)
 
 
 def recorder(project):
+    """Build the stand-in runtime that prints each registration call, and return the options that link it."""
     project.run("gcc", "-shared", "-fPIC", SUPPORT / "recorder.c", "-o", "librecorder.so")
     return "-L.", "-lrecorder"
 
 
 def images(project, name="app"):
-    """The bytes of each image in a file."""
+    """Return the bytes of each image in a file."""
     return [
         (project / path).read_bytes() for path in project.run("pylinkwrap", "extract", name, "-o", "out").out.split()
     ]
 
 
 def section(project, name, file="app"):
+    """Write one section of a file to `section.bin`, and return that name."""
     project.run(LLVM / "llvm-objcopy", f"--dump-section={name}=section.bin", file, "/dev/null")
     return "section.bin"
 
 
 def comgr(project, file, *arguments):
-    """The image's target, if comgr finds every symbol named."""
+    """Return the image's target as AMD's comgr reads it. Fail unless comgr finds every symbol that is named."""
     return project.run("python", SUPPORT / "comgr.py", file, *arguments).out.strip()
 
 
 def openmp_for(arch):
-    """The options to compile and to link with LLVM 22's device runtime."""
+    """Return the options to compile OpenMP for a GPU, and the options to link it with LLVM 22's device runtime."""
     triple = "nvptx64-nvidia-cuda" if arch.startswith("sm_") else AMDGPU
     need(runtime := UNPACKED / "ompdevice" / triple)
     own = (f"--cuda-path={CUDA}", "-foffload-lto") if triple != AMDGPU else ()

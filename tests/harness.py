@@ -1,4 +1,4 @@
-"""A folder in which tests compile, link and run programs with the real tools."""
+"""Provides `Project`, a folder in which a test compiles, links and runs programs with the real tools."""
 
 import json
 import os
@@ -42,6 +42,8 @@ static inline int on_device(int value) { return value; }
 
 
 class Result(NamedTuple):
+    """The exit status of a command, and what it printed."""
+
     status: int
     out: str
     err: str
@@ -61,7 +63,10 @@ def folder_of_the_run(tmp_path_factory):
 
 
 def kernel_source(name, expression, declarations=""):
-    """`int name(void)` gives the expression's value if the kernel ran on the device, else far less."""
+    """Return C source for `int name(void)`, which evaluates the expression in an OpenMP kernel.
+
+    If the kernel falls back to the host, the function returns a large negative number instead.
+    """
     return f"""{PRELUDE}
 #pragma omp begin declare target
 {declarations}
@@ -76,13 +81,14 @@ int {name}(void) {{
 
 
 def sum_source(*names):
+    """Return C source for a `main` that prints the sum of what these functions return."""
     declarations = "".join(f"int {name}(void);" for name in names)
     total = "+".join(f"{name}()" for name in names)
     return f'int printf(const char *, ...);{declarations}\nint main(void) {{ printf("%d\\n", {total}); return 0; }}\n'
 
 
 class Project:
-    """A folder and its variables. Without an object cache and a command server, every command really starts."""
+    """A test's folder and environment. Without an object cache and a command server, every command really starts."""
 
     def __init__(self, folder, environment, shims, object_cache=None, command_server=None):
         self.folder = folder
@@ -97,6 +103,7 @@ class Project:
         return self.folder / name
 
     def write(self, name, content, executable=False):
+        """Write text or bytes to a file in the folder, and return the file's name."""
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else os.fsencode(content))
@@ -105,19 +112,20 @@ class Project:
         return name
 
     def copy(self, *folders):
-        """From the repository, to the same places here."""
+        """Copy folders of the repository to the same relative paths in this folder."""
         ignore = shutil.ignore_patterns("target", "Cargo.lock")
         for folder in folders:
             shutil.copytree(ROOT / folder, self.folder / folder, ignore=ignore, dirs_exist_ok=True)
 
     def start(self, tool, *arguments, env=None, **options):
+        """Start a command in the folder, and return its process without waiting."""
         variables = {**self.env, **(env or {})}
         if tool in ("wine", "wineserver"):  # Debian's Wine 10 aborts if TMPDIR is set
             tool, arguments = "env", ("-u", "TMPDIR", tool, *arguments)
         path = self.folder / tool if "/" in str(tool) else shutil.which(tool, path=variables["PATH"])
         if path is None:
             need(tool)
-        command = local[str(path)][[str(each) for each in arguments]]
+        command = local[str(path)][[str(argument) for argument in arguments]]
         return command.with_cwd(self.folder).with_env(**variables).popen(**options)
 
     def attempt(self, *command, env=None):
@@ -137,16 +145,17 @@ class Project:
         return command[0] == "pylinkwrap" and command[1] in COMMANDS
 
     def run(self, *command, env=None):
+        """Run a command that must succeed, and return its result."""
         result = self.attempt(*command, env=env)
         assert result.status == 0, f"{command} gave {result.status}:\n{result.out}{result.err}"
         return result
 
     def fails(self, *command, env=None):
-        """The message of a command that must fail cleanly."""
+        """Run a command that must fail without a traceback or leftover files, and return its message."""
         result = self.attempt(*command, env=env)
         assert result.status > 0, f"{command} gave {result.status}:\n{result.err}"
         assert "Traceback" not in result.err and "internal error" not in result.err, result.err
-        assert not [each for each in self.temp.iterdir() if each.name.startswith("pylinkwrap")]
+        assert not [path for path in self.temp.iterdir() if path.name.startswith("pylinkwrap")]
         return result.err
 
     def compile(self, name, source, *flags, suffix=".c", clang=CLANG):
@@ -169,50 +178,59 @@ class Project:
         return object_name
 
     def kernel(self, name, expression, declarations="", *flags, **options):
+        """Compile `kernel_source` for the CPU device, and return the name of the object."""
         return self.compile(name, kernel_source(name, expression, declarations), *OFFLOAD, *flags, **options)
 
     def device_function(self, name, code, *flags):
+        """Compile code for both the host and the CPU device, and return the name of the object."""
         source = f"{PRELUDE}#pragma omp begin declare target\n{code}\n#pragma omp end declare target\n"
         return self.compile(name, source, *OFFLOAD, *flags)
 
     def main(self, *names, flags=()):
+        """Compile `main.o`, which prints the sum of what these functions return."""
         return self.compile("main", sum_source(*names), *flags)
 
     def two_kernels(self, *flags):
-        """main.o is plain; a.o and b.o have kernels. A right program prints 21."""
+        """Compile a plain main.o, and a.o and b.o with a kernel each. A program from those must print 21."""
         return self.main("a", "b", flags=flags), self.kernel("a", 1, "", *flags), self.kernel("b", 20, "", *flags)
 
     def archive(self, name, *members, mode="rcs"):
+        """Make an archive of the members, and return its name."""
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         self.run(LLVM / "llvm-ar", mode, name, *members)
         return name
 
     def clang(self, *arguments):
-        """The command of a drop-in link."""
+        """Return the command for an OpenMP link in which clang finds pylinkwrap through -B."""
         return CLANG, f"-B{self.shims}", *OFFLOAD, *arguments
 
     def link(self, *arguments, output="app", env=None):
+        """Run an OpenMP link that must succeed silently, and return the name of the output."""
         result = self.run(*self.clang(*arguments, "-o", output), env=env)
         assert result.err == "", result.err
         return output
 
     def link_error(self, *arguments, env=None):
+        """Run an OpenMP link that must fail, and return its message."""
         return self.fails(*self.clang(*arguments, "-o", "app"), env=env)
 
     def output(self, program="app"):
+        """Run a program from the folder, and return what it printed."""
         return self.run("./" + program, env={"LD_LIBRARY_PATH": str(self.folder)}).out.strip()
 
     def inspect(self, name="app"):
+        """Return the JSON that `pylinkwrap inspect` prints for one file."""
         return json.loads(self.run("pylinkwrap", "inspect", "--json", name).out)["files"][0]
 
     def raw_line(self, *arguments):
-        """What clang would pass to a plain ld."""
+        """Return the arguments that clang would pass to a plain ld."""
         import shlex
 
         return shlex.split(self.run(CLANG, "-###", *arguments).err.splitlines()[-1])[1:]
 
     @staticmethod
     def is_running(pid):
+        """Tell whether a process exists and is not a zombie."""
         try:
             return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
         except OSError:

@@ -1,4 +1,4 @@
-"""Running NVIDIA programs, on the emulator or on a real GPU, and building them with nvcc."""
+"""Builds NVIDIA programs with nvcc or clang, and runs them on the emulator or on a real GPU."""
 
 import os
 import re
@@ -14,6 +14,8 @@ HEADER = "-include", SUPPORT / "nvidia.h"
 
 
 class NvidiaGpu:
+    """Runs programs on this machine's NVIDIA GPU, or on the emulator."""
+
     def __init__(self, folder, is_real):
         need(CUDA / "bin/nvdisasm")
         if is_real:
@@ -23,11 +25,13 @@ class NvidiaGpu:
             self.arch, self.variables = ARCH, install_gpu(folder, CUDA / "bin/nvdisasm")
 
     def attempt(self, project, program="./app", *arguments):
+        """Run a program on the GPU, and return its result whether or not it succeeds."""
         folders = project.folder, self.variables["LD_LIBRARY_PATH"], CUDA / "lib"
         command = "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", program, *arguments
         return project.attempt(*command, env=self.variables | {"LD_LIBRARY_PATH": ":".join(map(str, folders))})
 
     def output(self, project, *command):
+        """Run a program that must succeed without a message, and return what it printed."""
         result = self.attempt(project, *command)
         assert (result.status, result.err) == (0, ""), result
         return result.out.strip()
@@ -47,21 +51,26 @@ class Toolkit:
             _lay_out(root, folder)
 
     def compile(self, project, name, source, *flags, mode="-dc"):
+        """Compile CUDA source with nvcc, by default as relocatable device code, and return the name of the object."""
         own = "-w", "-Xcompiler=-fPIC", *self.flags, *HEADER, mode
         return project.compile_file(self.nvcc, (*own, *flags), project.write(f"{name}.cu", source), f"{name}.o")
 
     def compile_for_the_host(self, project, name, source):
+        """Compile C++ that calls the CUDA runtime with g++, and return the name of the object."""
         project.run("g++", "-fPIC", f"-I{self.headers}", *HEADER, "-c", project.write(f"{name}.cc", source))
         return f"{name}.o"
 
     def own_link(self, *arguments):
+        """Return the command for nvcc's own link, which is the reference."""
         return self.nvcc, "-cudart=shared", *arguments, "-Xlinker", f"-rpath={self.libraries}"
 
     def our_link(self, project, *arguments):
+        """Return the command for a link in which g++ finds pylinkwrap through -B."""
         return "g++", f"-B{project.shims}", f"-Wl,--cuda-path={self.root}", *arguments
 
 
 def _lay_out(wheels, folder):
+    """Make a folder of links to NVIDIA's wheels that has the layout of an installed toolkit."""
     links = {f"bin/{path.name}": path for path in wheels.glob("bin/*") if path.name != "nvcc"}
     links |= {f"nvvm/{path.name}": path for path in wheels.glob("nvvm/*")}
     links |= {f"lib64/{path.name}": path for path in wheels.glob("lib/*")}
@@ -77,17 +86,18 @@ def _lay_out(wheels, folder):
 
 
 def gencode(*archs):
+    """Return the options that make nvcc write machine code for these GPUs."""
     return [f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in dict.fromkeys(archs)]
 
 
 def clang_cuda(project, name, source, arch, *flags):
-    """With NVIDIA's own headers."""
+    """Compile CUDA source with clang and NVIDIA's own headers, and return the name of the object."""
     own = "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={arch}", f"--cuda-path={CUDA}", "-w", "-O2", *HEADER
     return project.compile(name, source, *own, *flags, suffix=".cu")
 
 
 def kernels_by_arch(project, name):
-    """As NVIDIA's own tool lists them."""
+    """Map each GPU in a file to the names of its kernels, as cuobjdump lists them."""
     kernels, listing = {}, project.attempt(CUDA / "bin/cuobjdump", "-symbols", name).out
     for part in listing.split("Fatbin ")[1:]:
         if part.startswith("elf"):

@@ -1,4 +1,4 @@
-"""Building an example with cargo, and with a real `core` for each GPU."""
+"""Builds the Rust examples with cargo, and with a real `core` for each GPU."""
 
 import shutil
 
@@ -28,6 +28,8 @@ def empty_except_cargo_targets(folder):
 
 
 class Package:
+    """A test's copy of a cargo example, which the test can edit, build and run."""
+
     def __init__(self, project, tmp_path_factory, folder=EXAMPLE):
         need(RUST, ROCM, DEVICE_LIBRARIES)
         sysroots = folder_of_the_run(tmp_path_factory) / "rust-sysroots"
@@ -47,24 +49,29 @@ class Package:
         }
 
     def replace(self, file, old, new):
+        """Replace text in one of the example's files. The old text must be there."""
         path = self.project / self._folder / file
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
     def write(self, kernels, main):
+        """Replace the example's kernels, and the body of its `main`, which can use `device`."""
         imports = "use pylinkwrap_launch::*;\n"
         self.project.write(f"{EXAMPLE}/src/lib.rs", f"#![no_std]\n{imports}{kernels}")
         program = f"{imports}fn main() -> Result<()> {{ let device = device!()?;\n{main}\nOk(()) }}"
         self.project.write(f"{EXAMPLE}/src/main.rs", program)
 
     def cargo(self, devices, command="build --quiet", **variables):
+        """Run cargo for these devices, and return its result whether or not it succeeds."""
         script = f"cd {self._folder} && cargo --offline {command}"
         return self.project.attempt("sh", "-c", script, env={"PYLINKWRAP_DEVICES": devices, **variables})
 
     def build(self, devices, **variables):
+        """Build the example for these devices. The build must succeed silently."""
         result = self.cargo(devices, **variables)
         assert (result.status, result.err) == (0, "")
 
     def run(self, device, emulator, runtime=""):
+        """Build the example for one device, run it there, and return the result."""
         self.build(device, PYLINKWRAP_KERNEL_RUNTIME=runtime)
         return self.project.attempt(PROGRAM) if device == "cpu" else emulator.attempt(self.project, PROGRAM)

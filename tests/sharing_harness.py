@@ -1,4 +1,4 @@
-"""Building and running programs whose libraries share device code, from one source for every device."""
+"""Builds and runs programs whose libraries share device code. The same source serves every device."""
 
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME, ROCM
 from gpu_harness import CUDA
@@ -34,11 +34,12 @@ for step in sys.argv[1:]:
 
 
 def printing(*expressions):
+    """Return the source of a `main` that prints the value of each expression."""
     return "int main() {" + "".join(f'printf("%d ", {expression});' for expression in expressions) + "}"
 
 
 class Modules:
-    """`gpu` is the fixture that runs the device's programs."""
+    """Builds programs and shared libraries for one device. `gpu` is the fixture that runs that device's programs."""
 
     def __init__(self, project, gpu, device):
         self.project, self._gpu, self._device = project, gpu, device
@@ -51,35 +52,44 @@ class Modules:
         need(ROCM)
 
     def compile(self, name, source, *flags):
+        """Compile source for the device, and return the name of the object."""
         flags = *self._flags, "-include", SUPPORT / "portable.h", "-O1", *flags
         return self.project.compile(name, DECLARATIONS + source, *flags, suffix=self._suffix)
 
     def line(self, *arguments):
+        """Return the command that links these arguments with the device's runtime."""
         return "pylinkwrap", "-Wl,--as-needed", *arguments, "-L.", "-Wl,-rpath,$ORIGIN", *self._runtime
 
     def link(self, *arguments):
+        """Run a link that must succeed silently."""
         assert self.project.run(*self.line(*arguments)).err == ""
 
     def library(self, name, source, *arguments, export=True, flags=()):
+        """Build `libNAME.so` from the source. By default it exports its device code."""
         self.link("-shared", self.compile(name, source, *flags), *arguments, *[EXPORT] * export, "-o", f"lib{name}.so")
 
     def program(self, source, *arguments):
+        """Build the program `app` from the source."""
         self.link(self.compile("main", source), *arguments, "-o", "app")
 
     def attempt(self, *command):
+        """Run a command, by default `./app`, and return its result whether or not it succeeds."""
         if self._device == "cpu":
             return self.project.attempt(*command or ["./app"])
         return self._gpu.attempt(self.project, *command)
 
     def output(self, *command):
+        """Run a command that must succeed without a message, and return what it printed."""
         result = self.attempt(*command)
         assert (result.status, result.err) == (0, ""), result
         return result.out.strip()
 
     def python(self, *steps):
+        """Return a command that loads libraries with dlopen. Each step is `LIBRARY:FUNCTION` or `LIBRARY:close`."""
         return "python", self.project.write("loader.py", LOADER), *steps
 
     def diamond(self):
+        """Build libbase.so, and libleft.so and libright.so, whose device code calls libbase's."""
         self.library("base", BASE)
         self.library("left", LEFT, "-lbase")
         self.library("right", RIGHT, "-lbase")

@@ -52,7 +52,10 @@ class LlvmOffload(Producer):
         return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), registers_all)
 
     def loose_code(self, link: Link) -> list[DeviceObject]:
-        """Return the code of the offload binaries that are inputs of their own. clang passes such files with --emit-fatbin-only."""
+        """Return the code of the offload binaries that are inputs of their own.
+
+        clang passes such files with --emit-fatbin-only.
+        """
         holders = []
         for file in link.inputs.files:
             if file.file_type == identify.OFFLOAD_BINARY:
