@@ -1,1 +1,1 @@
-"""From a command line to an Invocation: our options, the dialects, response files."""
+"""This folder parses a command line into an `Invocation`: our options, the linker's dialect and response files."""

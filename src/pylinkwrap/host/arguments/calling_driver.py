@@ -1,4 +1,4 @@
-"""What the clang that called us was asked for, and does not pass on to a linker."""
+"""This module reads the arguments of the clang that called us, since clang does not pass them all to a linker."""
 
 from __future__ import annotations
 
@@ -14,17 +14,24 @@ _REMOVES_GPUS = ("--no-offload-arch", "--no-cuda-gpu-arch")
 
 
 def is_called_by_clang() -> bool:
+    """Tell whether our parent process is a clang driver."""
     return program_name(calling_program()).startswith(CLANG_DRIVERS)
 
 
 def driver_words() -> list[str]:
-    """A response file that is a pipe has been used up, and opening it again could block."""
+    """Return the arguments of the calling driver, with its response files expanded.
+
+    A response file that is a pipe is skipped. The driver has used it up, and opening it again could block.
+    """
     words = [word for word in calling_arguments()[1:] if not word.startswith("@") or os.path.isfile(word[1:])]
     return all_words(ResponseFiles().expand(words, response.NATIVE))
 
 
 def journal_path() -> str:
-    """The shims' shell code builds the same path. The time of its start tells a process from an earlier namesake."""
+    """Return the path of the calling clang's journal (see `hip_link.py`), or "" if /proc cannot be read.
+
+    The shims' shell code builds the same path. The start time tells a process from an earlier one with the same id.
+    """
     try:
         with open(f"/proc/{os.getppid()}/stat", "rb") as file:
             started = int(file.read().rpartition(b")")[2].split()[19])
@@ -34,16 +41,22 @@ def journal_path() -> str:
 
 
 def names_gpus(words: list[str]) -> bool:
+    """Tell whether a driver's arguments name a GPU to build for."""
     return any(word.startswith(_ADDS_GPUS) for word in words)
 
 
 def named_gpus(words: list[str]) -> list[str]:
-    """Empty if the driver has to work out which GPUs are meant, as for `native`."""
+    """Return the GPUs that a driver's arguments name, or none if the driver has to work them out, as for `native`."""
     archs: list[str] = []
-    for option, _, value in (word.partition("=") for word in words if word.startswith(_ADDS_GPUS + _REMOVES_GPUS)):
+    for word in words:
+        if not word.startswith(_ADDS_GPUS + _REMOVES_GPUS):
+            continue
+        option, _, value = word.partition("=")
         if option in _ADDS_GPUS:
             archs += value.split(",")
+        elif value == "all":
+            archs = []
         else:
-            archs = [arch for arch in archs if value != "all" and arch not in value.split(",")]
-    are_plain = all(arch.startswith(("gfx", "sm_", "amdgcnspirv")) for arch in archs)
-    return list(dict.fromkeys(archs)) if are_plain else []
+            archs = [arch for arch in archs if arch not in value.split(",")]
+    are_explicit = all(arch.startswith(("gfx", "sm_", "amdgcnspirv")) for arch in archs)
+    return list(dict.fromkeys(archs)) if are_explicit else []

@@ -1,4 +1,4 @@
-"""The cc dialect: a compiler driver as the linker.
+"""This module parses the cc dialect, in which a compiler driver acts as the linker.
 
 Only the driver knows its start files, libraries and search paths, so we ask it with `-###` and read
 its answer in the linker's own dialect. Markers stand in for the inputs, which keeps the question short.
@@ -31,12 +31,13 @@ _TAKES_VALUE = frozenset(
     --imacros --include --include-directory --include-prefix --undefine-macro""".split()
 )
 _FAMILIES_WITH_VALUE = ("-Xarch_", "-Xoffload-linker-", "-Xoffload-compiler-", "-Xopenmp-target=")
-# The driver would answer with the name of an object that it has yet to make.
+# For a source file, the driver would answer with the name of an object that it has yet to make.
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".s", ".S", ".f", ".f90", ".F90", ".cu", ".hip", ".ll", ".bc", ".i")
 _NO_LINK = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "--version", "--help", "-###", "-dumpmachine")
 
 
 def takes_value(word: str) -> bool:
+    """Tell whether this option of a driver takes the next word as its value."""
     return word in _TAKES_VALUE or word.startswith(_FAMILIES_WITH_VALUE)
 
 
@@ -79,16 +80,20 @@ def _by_recipient(words: list[str]) -> list[tuple[list[str], bool]]:
 
 
 class _Question:
-    """The driver's own words, with a marker for each run of words that it would only pass to the linker."""
+    """The arguments that we give to `driver -###`.
+
+    They are the driver's own options, with a marker for each run of words that it would only pass to the linker.
+    """
 
     def __init__(self, words: list[str]) -> None:
         self.words: list[str] = []
-        self.runs: dict[str, list[str]] = {}
+        self.runs: dict[str, list[str]] = {}  # the words that each marker stands for
         self._open_run: list[str] | None = None
-        pending, may_be_a_value = iter(words), False
+        pending = iter(words)
+        may_be_a_value = False
         for word in pending:
             value = [next(pending, "")] if takes_value(word) else []
-            is_own_option = False
+            is_driver_option = False
             if word in ("-Xlinker", "--for-linker"):
                 self._pass_on(value)
             elif word.startswith("-Wl,"):
@@ -99,10 +104,11 @@ class _Question:
                 self._pass_on([word, *value])
             elif word != "-x":
                 self.words += [word, *value]
-                is_own_option = True
-            may_be_a_value = is_own_option and not value
+                is_driver_option = True
+            may_be_a_value = is_driver_option and not value
 
     def _pass_on(self, words: list[str]) -> None:
+        """Add words to the current run. If there is none, start a run with a new marker."""
         if self._open_run is None:
             marker = f"{_MARKER}-{len(self.runs)}"
             self._open_run = self.runs[marker] = []
@@ -110,28 +116,33 @@ class _Question:
         self._open_run += words
 
     def _keep_in_place(self, word: str) -> None:
+        """Keep a word that may be an option's value, and start a new run after it."""
         self.words.append(word)
         self._open_run = None
         self._pass_on([])
 
     def without_markers(self, words: list[str]) -> list[str]:
+        """Return the words with each marker replaced by its run, whose response files are expanded."""
         files = ResponseFiles()
         runs = {marker: all_words(files.expand(run, GNU)) for marker, run in self.runs.items()}
         return [part for word in words for part in runs.get(word, [word])]
 
 
 def read(driver: str, words: list[str], children: Children) -> LinkCommand:
+    """Ask the driver which linker command it would run for these arguments, and parse that command."""
     question = _Question(words)
     if not question.runs or any(word in _NO_LINK or word.startswith("-print-") for word in question.words):
         return LinkCommand(words, [], [], only_asks=True)
-    command = _link_command(children.ask([driver, "-###", *question.words]).stderr)
-    if not command:  # a driver that does not tell, or a mistake that it will report itself
+    printed = _link_command(children.ask([driver, "-###", *question.words]).stderr)
+    if not printed:  # the driver does not tell, or the user made a mistake that the driver will report itself
         return _as_written(question)
-    linker, *linker_words = command
-    is_link_exe = any(word.startswith("-out:") for word in command)
-    found = (linkexe.read if is_link_exe else ld.read)(linker, question.without_markers(linker_words))
-    is_output_implied = found.output == found.default_output and not _as_written(question).output
-    return found._replace(driver_words=tuple(question.words), is_output_implied=is_output_implied)
+
+    linker, *linker_words = printed
+    is_link_exe = any(word.startswith("-out:") for word in printed)
+    parse = linkexe.read if is_link_exe else ld.read
+    command = parse(linker, question.without_markers(linker_words))
+    is_output_implied = command.output == command.default_output and not _as_written(question).output
+    return command._replace(driver_words=tuple(question.words), is_output_implied=is_output_implied)
 
 
 def _as_written(question: _Question) -> LinkCommand:
@@ -140,7 +151,7 @@ def _as_written(question: _Question) -> LinkCommand:
 
 
 def _as_for_ld(words: list[str]) -> list[str]:
-    """Without the driver's options that ld would read as something else."""
+    """Return a driver's arguments without the options that ld would read as something else."""
     kept = []
     pending = iter(words)
     for word in pending:
@@ -154,19 +165,26 @@ def _as_for_ld(words: list[str]) -> list[str]:
 
 
 def _link_command(printed: str) -> list[str]:
-    """Commands are the lines that start with a space. A path with a newline continues on the next line."""
-    at = printed.rfind(_MARKER)
-    command = printed[printed.rfind("\n ", 0, at) + 1 :].partition("\nCOLLECT_GCC_OPTIONS=")[0]
-    words = split(os.fsencode(command), GNU) if at >= 0 else []
+    """Return the words of the last command with a marker in the output of `-###`, or none.
+
+    Commands are the lines that start with a space. A path with a newline continues on the next line.
+    """
+    marker_at = printed.rfind(_MARKER)
+    if marker_at < 0:
+        return []
+    start = printed.rfind("\n ", 0, marker_at) + 1
+    command = printed[start:].partition("\nCOLLECT_GCC_OPTIONS=")[0]
+    words = split(os.fsencode(command), GNU)
     return words if any(word.startswith(_MARKER) for word in words[1:]) else []
 
 
 def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
+    """Return the words that go before and after the user's arguments, spelled as a driver takes them."""
     if command.syntax == line.LINK:
         before, after = linkexe.surround(command, additions)
     else:
         before, after = ld.surround(command, additions)
-    # The driver is told too, or a failure would make it delete the real output.
+    # The driver itself is told of the other output, or a failure would make it delete the real output.
     output = ["-o", additions.output] if additions.output else []
     return for_linker(before), output + for_linker(after)
 

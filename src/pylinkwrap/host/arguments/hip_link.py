@@ -1,4 +1,4 @@
-"""Taking over the device link of `clang -fgpu-rdc --hip-link`.
+"""This module takes over the device link of `clang -fgpu-rdc --hip-link`.
 
 clang runs a bundler and lld before the linker. Our shims for those only note their arguments in a journal, which the
 linker's shim then turns into our own options. The journal is named after the clang process, and holds for each call
@@ -21,56 +21,66 @@ from pylinkwrap.system.places import CLANG_DRIVERS, program_name
 from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
 
 _TRIPLE = "amdgcn-amd-amdhsa"
-_START = ["-flavor", "gnu", "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
-_KEEPS_ITS_FILES = ("-save-temps", "--save-temps", "-working-directory")
-_ASSUMED_GPU = "gfx906"
+# clang starts every AMDGPU device link with these arguments.
+_LLD_PREFIX = ["-flavor", "gnu", "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
+_OPTIONS_THAT_KEEP_FILES = ("-save-temps", "--save-temps", "-working-directory")
+_ASSUMED_GPU = "gfx906"  # clang's default, if the user names no GPU
 _DAY = 24 * 3600
 _COMPILERS = (*CLANG_DRIVERS, "llvm-mc")
 
 
 def may_link_device_code(driver_words: list[str], tool_words: list[str]) -> bool:
-    """A quick answer for the many calls that compile. A configuration file may hold -fgpu-rdc."""
+    """Tell whether this call of clang may link relocatable device code.
+
+    This is a quick way to rule out the many calls that only compile. A configuration file may hold -fgpu-rdc.
+    """
     preceded = zip(["", *driver_words], driver_words, strict=False)
     words = {word for previous, word in preceded if not cc.takes_value(previous)}
-    if words & {"-c", "-S", "-E"} or any(word.startswith(_KEEPS_ITS_FILES) for word in words):
+    if words & {"-c", "-S", "-E"} or any(word.startswith(_OPTIONS_THAT_KEEP_FILES) for word in words):
         return False
     return "-unbundle" in tool_words or any(word.startswith(("-fgpu-rdc", "-fcuda-rdc", "--config")) for word in words)
 
 
 def question(driver_words: list[str]) -> list[str]:
-    """What makes clang print its steps. Even then it would delete the file that -MJ names."""
+    """Return the arguments that make clang print its steps.
+
+    -MJ is removed, because clang would delete the file that it names even under `-###`.
+    """
     preceded = zip(["", *driver_words], driver_words, strict=False)
     return ["-###", *(word for previous, word in preceded if previous != "-MJ" and not word.startswith("-MJ"))]
 
 
 def can_take_over(printed: str, shims: str) -> bool:
-    """Whether we know each step that `clang -###` printed, and all that use device code are that folder's shims."""
+    """Tell whether we know each step that `clang -###` printed, and each step with device code runs one of `shims`."""
     commands = [
         response.split(os.fsencode(line), response.GNU) for line in printed.split("\n") if line.startswith(' "')
     ]
     if not commands or not _is_in(shims, commands[-1][0]):
         return False
-    *steps, (linker, *words) = commands
+    steps = commands[:-1]
+    linker, *words = commands[-1]
     command = ld.read(linker, words)
     fat_binaries = [path for step in steps for path in _values(step, "-output=") if path.endswith(".hipfb")]
     return (
         program_name(linker).startswith("ld")
-        and (command.container, len(fat_binaries)) == (ELF, 1)
+        and command.container == ELF
+        and len(fat_binaries) == 1
         and command.output_kind != RELOCATABLE
         and _object_of(fat_binaries[0]) in words
-        and all(_is_known(step, shims) for step in steps)
+        and all(_is_known_step(step, shims) for step in steps)
     )
 
 
-def _is_known(step: list[str], shims: str) -> bool:
-    name, words = program_name(step[0]), step[1:]
+def _is_known_step(step: list[str], shims: str) -> bool:
+    name = program_name(step[0])
+    words = step[1:]
     if name == DEVICE_LINKER:
-        return _is_in(shims, step[0]) and words[: len(_START)] == _START and "-o" in words
+        return _is_in(shims, step[0]) and words[: len(_LLD_PREFIX)] == _LLD_PREFIX and "-o" in words
     if name == BUNDLER:
-        is_last = any(path.endswith(".hipfb") for path in _values(words, "-output="))
+        writes_fat_binary = any(path.endswith(".hipfb") for path in _values(words, "-output="))
         is_for_hip = all(target.startswith(("host-", "hip")) and "spirv" not in target for target in _targets(words))
         unbundles = "-unbundle" in words and _values(words, "-type=") in (["o"], ["a"])
-        return _is_in(shims, step[0]) and is_for_hip and (is_last or unbundles)
+        return _is_in(shims, step[0]) and is_for_hip and (writes_fat_binary or unbundles)
     return name.startswith(_COMPILERS) and "-fcuda-include-gpubinary" not in words
 
 
@@ -79,7 +89,7 @@ def _is_in(folder: str, program: str) -> bool:
 
 
 def note_call(journal: str, argv: list[str]) -> bool:
-    """Starts the journal. False if that is not possible."""
+    """Start the journal with this call of a tool. Return False if that is not possible."""
     record = [program_name(argv[0]), str(len(argv) - 1), *argv[1:]]
     try:
         with open(journal, "xb", opener=lambda path, flags: os.open(path, flags | os.O_APPEND, 0o600)) as file:
@@ -90,19 +100,26 @@ def note_call(journal: str, argv: list[str]) -> bool:
 
 
 def remove_abandoned_journals(journal: str) -> None:
-    """A clang that fails to compile a source, or is interrupted, never gets to the linker."""
+    """Delete the journals beside this one that are more than a day old.
+
+    A clang that fails to compile a source, or is interrupted, never runs the linker that would delete its journal.
+    """
     with os.scandir(os.path.dirname(journal)) as entries:
-        for entry in (entry for entry in entries if entry.name.startswith(JOURNAL)):
+        for entry in entries:
+            if not entry.name.startswith(JOURNAL):
+                continue
             with suppress(OSError):
                 if entry.stat().st_mtime < time.time() - _DAY:
                     os.unlink(entry.path)
 
 
 def take_calls(journal: str) -> list[list[str]]:
+    """Return the calls in a journal, each as a tool's name and its arguments, and delete the journal."""
     with open(journal, "rb") as file:
         fields = os.fsdecode(file.read()).split("\0")[:-1]
     os.unlink(journal)
-    calls, at = [], 0
+    calls = []
+    at = 0
     while at < len(fields):
         end = at + 2 + int(fields[at + 1])
         calls.append([fields[at], *fields[at + 2 : end]])
@@ -111,15 +128,18 @@ def take_calls(journal: str) -> list[list[str]]:
 
 
 def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str]) -> list[str]:
-    """The linker's arguments with the user's own objects, and with options that ask for what the calls did."""
+    """Return the linker's arguments with the user's own objects, and with our options for what the calls asked."""
     unbundlings = [call for call in calls if "-unbundle" in call and call[0] == BUNDLER]
     (bundling,) = (call for call in calls if "-unbundle" not in call and call[0] == BUNDLER)
     originals = {path: _values(call, "-input=")[0] for call in unbundlings for path in _values(call, "-output=")}
-    dropped = _object_of(_values(bundling, "-output=")[0])
-    line = [originals.get(word, word) for word in words if word != dropped]
-    archives = (_values(call, "-input=")[0] for call in unbundlings if "-type=a" in call)
-    # For -lNAME clang takes device code from libNAME.a even if the host takes libNAME.so.
-    line += [path for path in dict.fromkeys(archives) if path not in line and os.path.exists(path[:-2] + ".so")]
+    fat_binary_object = _object_of(_values(bundling, "-output=")[0])
+    host_words = [originals.get(word, word) for word in words if word != fat_binary_object]
+
+    # For -lNAME clang takes device code from libNAME.a even if the host links libNAME.so.
+    archives = [_values(call, "-input=")[0] for call in unbundlings if "-type=a" in call]
+    for path in dict.fromkeys(archives):
+        if path not in host_words and os.path.exists(path[:-2] + ".so"):
+            host_words.append(path)
 
     options = ["--as-hip-link"]
     archs = [bundle.split_id(bundle_id)[2] for bundle_id in _targets(bundling)[1:]]
@@ -128,31 +148,41 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
     is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
     if not is_assumed and not _values(words, "--device-arch"):
         options += [f"--device-arch={arch}" for arch in links]
-    has_own_level = any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in words)
-    overridden = ("-plugin-opt=mcpu=", *(("-plugin-opt=O", "--lto-CGO") if has_own_level else ()))
+
+    overridden: tuple[str, ...] = ("-plugin-opt=mcpu=",)
+    if any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in words):
+        overridden += ("-plugin-opt=O", "--lto-CGO")
     options += _linker_options({arch: _settings(call, overridden) for arch, call in links.items()})
+
     for arch, call in links.items():
-        compiled = (path for path in call[_output_at(call) + 1 : -1] if path not in originals)
-        options += [f"--device-input=hip-{_TRIPLE}:{arch}={path}" for path in compiled]
+        for path in call[_output_at(call) + 1 : -1]:
+            if path not in originals:  # clang has compiled it in this run
+                options.append(f"--device-input=hip-{_TRIPLE}:{arch}={path}")
+
     if {"-compress", "--compress"}.intersection(bundling):
         levels = _values(bundling, "-compression-level=") + _values(bundling, "--compression-level=")
         options += ["--compress", *(f"--compression-level={level}" for level in levels)]
-    return options + line
+    return options + host_words
 
 
 def _output_at(call: list[str]) -> int:
+    """Return the index of the output's path, which follows the last -o."""
     return len(call) - call[::-1].index("-o")
 
 
 def _settings(call: list[str], overridden: tuple[str, ...]) -> list[str]:
-    """What the driver's options have added to lld's line. The user's own words follow --whole-archive."""
-    words = [word for word in call[1 + len(_START) : _output_at(call) - 1] if not word.startswith(overridden)]
+    """Return the arguments that the driver's options have added to a call of lld.
+
+    The user's own words follow --whole-archive, so that option stays only if they name an input.
+    """
+    words = [word for word in call[1 + len(_LLD_PREFIX) : _output_at(call) - 1] if not word.startswith(overridden)]
     if any(word.name in ("", "library") for word in ld.split_words(words)):
         return [*words, "--no-whole-archive"]
     return [word for word in words if word != "--whole-archive"]
 
 
 def _linker_options(settings: dict[str, list[str]]) -> list[str]:
+    """Return `--device-linker` options for each GPU's settings. They name the GPU only if those differ."""
     first, *others = settings.values()
     if all(words == first for words in others):
         return [f"--device-linker={_TRIPLE}={word}" for word in first]
@@ -160,6 +190,7 @@ def _linker_options(settings: dict[str, list[str]]) -> list[str]:
 
 
 def _values(words: list[str], option: str) -> list[str]:
+    """Return the value of each word that starts with `option`."""
     return [word.removeprefix(option) for word in words if word.startswith(option)]
 
 
@@ -168,5 +199,5 @@ def _targets(words: list[str]) -> list[str]:
 
 
 def _object_of(fat_binary: str) -> str:
-    """clang assembles NAME-1a2b3c.hipfb into NAME.o."""
+    """Return the object that holds a fat binary: clang assembles NAME-1a2b3c.hipfb into NAME.o."""
     return fat_binary.rpartition("-")[0] + ".o"

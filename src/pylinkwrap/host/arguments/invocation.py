@@ -1,4 +1,4 @@
-"""One call of the wrapper, understood; and the real linker's command made from it."""
+"""This module parses one call of the wrapper into an `Invocation`, and makes the real linker's command from it."""
 
 from __future__ import annotations
 
@@ -30,30 +30,37 @@ WRAPPER = "clang-linker-wrapper"
 class Wanted(Record):
     """What is known of the real linker before it is found."""
 
-    linker: str  # a path, a name, or empty for the style's usual one
-    style: str
-    words: list[str]
-    toolchain: str
+    linker: str  # a path or a name; empty for the usual linker of the style
+    style: str  # the name of the dialect
+    words: list[str]  # the user's arguments, without our options
+    toolchain: str  # the value of --toolchain
 
 
 class Invocation(Record):
+    """One parsed call of the wrapper."""
+
     argv: list[str]
     options: Options
     dialect: Dialect
-    linker: str
-    arguments: list[Argument]  # the user's, without ours
+    linker: str  # the path of the real linker or compiler driver
+    arguments: list[Argument]  # the user's arguments, without our options
     command: LinkCommand
-    is_wrapper: bool  # called for offloading, rather than in a plain linker's place
-    advice: str = ""  # to print if that linker fails
+    is_wrapper: bool  # we were called for offloading, rather than in a plain linker's place
+    advice: str = ""  # a hint to print if the real linker fails
 
     def argv_with(self, additions: Additions, write_response_file: Callable[[bytes], str]) -> list[str]:
-        """The user's arguments, token for token, between our additions; in a response file if need be."""
-        words, given = all_words(self.arguments), as_given(self.arguments)
+        """Return the real linker's command: the user's arguments, unchanged, between our additions.
+
+        If the command would be too long, the arguments go into a response file.
+        """
+        words = all_words(self.arguments)
+        given = as_given(self.arguments)
         flavor = words[:2] if words[:1] == ["-flavor"] else []  # it has to stay first
         words = [word for word in words[len(flavor) :] if word not in additions.dropped]
-        given = given[len(flavor) :] if given[: len(flavor)] == flavor and not additions.dropped else words
+        can_keep_response_files = given[: len(flavor)] == flavor and not additions.dropped
+        given = given[len(flavor) :] if can_keep_response_files else words
         if self.dialect.name == LINK and not is_llvms(self.linker):
-            flavor = []  # rustc says it to any linker whose name it does not know
+            flavor = []  # rustc passes -flavor to any linker whose name it does not know
         before, after = self.dialect.surround(self.command, additions)
         command = [self.linker, *flavor, *before, *given, *after]
         if response.command_size(command) <= _longest_command(self.argv):
@@ -64,7 +71,10 @@ class Invocation(Record):
 
 
 def _longest_command(argv: list[str]) -> int:
-    """What reached us without a response file should go on without one, if the system has room."""
+    """Return the size of the longest command that we run without a response file.
+
+    What reached us without a response file should go on without one, if the system has room.
+    """
     if not hasattr(os, "sysconf"):
         return response.MAX_COMMAND
     room = os.sysconf("SC_ARG_MAX") - response.command_size([*os.environ, *os.environ.values()]) - 8192
@@ -74,9 +84,12 @@ def _longest_command(argv: list[str]) -> int:
 def read_invocation(
     argv: list[str], find_linker: Callable[[Wanted], str], children: Children, cache: Cache
 ) -> Invocation:
-    called_as, environment = program_name(argv[0]), children.environment
+    """Parse our command line: separate our options, detect the dialect and find the real linker."""
+    called_as = program_name(argv[0])
+    environment = children.environment
     is_wrapper = called_as in (WRAPPER, *BY_HAND)
     files = ResponseFiles()
+
     # The style decides how response files are split, and they may hold all the evidence for the style.
     first_look = files.expand(argv[1:], response.NATIVE)
     options, rest = take_options(first_look, ld.takes_value, owns_mllvm=False)
@@ -97,16 +110,19 @@ def read_invocation(
     words = all_words(arguments)
     if options.fatbin_only or options.help:
         return Invocation(argv, options, ld.DIALECT, "", arguments, ld.read("", words), True)
+
     wanted = _wanted_linker(called_as, options.linker_path, environment)
     linker = find_linker(Wanted(wanted or rust.default, dialect.name, words, options.toolchain))
     if options.save_temps and called_as != WRAPPER and _runs_lld(linker, dialect, words):
         _, arguments = take_options(
             given, dialect.takes_value, owns_mllvm=owns_mllvm, shared=[SAVE_TEMPS], of_the_driver=drivers
         )
-        arguments = _addressed_to_the_linker(arguments, SAVE_TEMPS) if dialect.name == CC else arguments
+        if dialect.name == CC:
+            arguments = _addressed_to_the_linker(arguments, SAVE_TEMPS)
         words = all_words(arguments)
     if dialect.name == OTHER and options.ask_for_device_work:
         raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
+
     is_clang = dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker))
     if options.rocm_path and is_clang:
         words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
@@ -115,20 +131,21 @@ def read_invocation(
         options = options._replace(
             offload_archs=tuple(named), spelled=(*options.spelled, f"{OFFLOAD_ARCH}={','.join(named)}")
         )
-    if dialect.name == CC and not is_clang and names_gpus(words):  # only clang has a use for that too
+    if dialect.name == CC and not is_clang and names_gpus(words):  # other drivers do not know --offload-arch
         arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)[1]
         words = all_words(arguments)
     options = options._replace(device_archs=options.offload_archs or options.device_archs)
+
     command = dialect.read(linker, words, children)
     if command.only_asks and options.device_inputs and dialect.name == CC:
-        command = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs, and it needs one
+        command = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs; a driver needs one
     if "windows" in options.host_triple or "mingw" in options.host_triple:
         command = command._replace(container=COFF)
     return Invocation(argv, options, dialect, linker, arguments, command, is_wrapper, "" if wanted else rust.advice)
 
 
 def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:
-    """ld.lld and wasm-ld have a --save-temps of their own."""
+    """Tell whether the link runs ld.lld or wasm-ld, which have a --save-temps of their own."""
     if dialect.name == CC:
         return any(word.startswith(("-fuse-ld=", "--ld-path=")) and is_llvms(word) for word in words)
     is_for_windows = dialect.name == LINK or ld.read(linker, words).container == COFF
@@ -136,30 +153,41 @@ def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:
 
 
 def _addressed_to_the_linker(arguments: list[Argument], option: str) -> list[Argument]:
-    """Without the option where it stands bare, for the driver would take it for its own."""
-    before = ["", *(argument.given for argument in arguments)]
-    return [each for each, last in zip(arguments, before, strict=False) if each.given != option or last == "-Xlinker"]
+    """Remove the option wherever -Xlinker does not precede it, because the driver would take it for its own."""
+    kept = []
+    previous = ""
+    for argument in arguments:
+        if argument.given != option or previous == "-Xlinker":
+            kept.append(argument)
+        previous = argument.given
+    return kept
 
 
 def _rust_link(called_as: str, words: list[str], children: Children, cache: Cache) -> RustLink:
-    """Under a linker's name we get another line than rustc's own linker would."""
+    """Return what we know of the link if rustc is the caller.
+
+    If we are called under a linker's name, rustc writes another command line than it would for its own linker. Most of
+    its defaults do not apply then.
+    """
     if called_as not in OUR_NAMES or children.environment.get(NESTED):
         return RustLink()
     from pylinkwrap.host.arguments.rustc import rust_link
 
     rust = rust_link(words, children, cache)
-    return rust if called_as in BY_HAND else RustLink(rust.named, "ld.lld" if rust.default == "rust-lld" else "")
+    if called_as in BY_HAND:
+        return rust
+    return RustLink(rust.named, "ld.lld" if rust.default == "rust-lld" else "")
 
 
 def _name_as_hint(called_as: str) -> str:
-    """A linker's name that tells the style as our own name does."""
+    """Return a linker's name that implies the same style as the name that we were called by, or ""."""
     if called_as == WRAPPER:
         return "ld"
     return called_as if called_as in OUR_NAMES and called_as not in BY_HAND else ""
 
 
 def _wanted_linker(called_as: str, linker_path: str, environment: dict[str, str]) -> str:
-    """The real linker's path or name, as far as anyone has said."""
+    """Return the real linker's path or name, as far as the option, our own name or the variable tells."""
     if linker_path and program_name(linker_path) not in OUR_NAMES and not _is_our_path(linker_path):
         return linker_path
     stand_in = program_name(linker_path) or called_as
@@ -178,6 +206,7 @@ def _is_our_path(path: str) -> bool:
 
 
 def _response_syntax(dialect: Dialect, linker: str, words: list[str]) -> str:
+    """Return the quoting rules by which this linker reads response files."""
     if "--rsp-quoting=windows" in words:
         return response.WINDOWS
     if "--rsp-quoting=posix" in words:

@@ -1,4 +1,4 @@
-"""The ld dialect: GNU ld, gold, ld.lld and mold, for ELF and for MinGW."""
+"""This module parses the ld dialect, which GNU ld, gold, ld.lld and mold use for ELF and for MinGW."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+# The one-letter options that take a value, with the names under which we report them.
 _SHORT = {"o": "output", "l": "library", "L": "library-path", "T": "script", "b": "format", "R": "just-symbols",
           "c": "mri-script", **{letter: letter for letter in "aAefFhImOPuyYz"}}  # fmt: skip
 
@@ -47,7 +48,7 @@ TAKES_VALUE = READS_FILE | frozenset(
     undefined undefined-glob unresolved-symbols version-exports-section warn-backrefs-exclude why-extract why-live
     wrap""".split()
 )
-# Some linkers take the next word as the value of these, and others do not. How the value begins tells.
+# Some linkers take the next word as the value of these, and others do not. We judge by how that word begins.
 _DIGITS = tuple("0123456789")
 _MAY_TAKE_VALUE = {
     "G": _DIGITS,
@@ -56,6 +57,7 @@ _MAY_TAKE_VALUE = {
     "flto-partition": ("1to1", "balanced", "cache", "max", "none", "one"),
     "Xlink": ("-", "/"),
 }
+# The options that apply to the inputs after them, each with the switch that it sets.
 _STATE = {
     **dict.fromkeys(("Bstatic", "static", "dn", "non_shared", "N", "n", "omagic", "nmagic"), ("static", True)),
     **dict.fromkeys(("Bdynamic", "dy", "call_shared"), ("static", False)),
@@ -68,9 +70,10 @@ _OUTPUT_KINDS = {
     **dict.fromkeys(("shared", "Bshareable", "dll"), line.SHARED_LIBRARY),
     **dict.fromkeys(("r", "i", "Ur", "relocatable"), line.RELOCATABLE),
 }
-STRIPS_ALL, _STRIPS_DEBUG = ("s", "strip-all"), ("S", "strip-debug")
+STRIPS_ALL = ("s", "strip-all")
+_STRIPS_DEBUG = ("S", "strip-debug")
 _REPORTS = ("Map", "print-archive-stats", "print-symbol-counts", "why-extract")
-_PLACING = ("script", "Ttext", "Tdata", "Tbss", "Ttext-segment", "Trodata-segment", "Tldata-segment")
+_LAYOUT_OPTIONS = ("script", "Ttext", "Tdata", "Tbss", "Ttext-segment", "Trodata-segment", "Tldata-segment")
 _QUESTIONS = ("version", "help", "target-help")
 _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-state", "gc-sections",
                     "no-gc-sections", "nostdlib", "export-dynamic", "trace", "thread", "threads", "no-undefined",
@@ -80,6 +83,7 @@ _FLAGS = frozenset({*_STATE, *_OUTPUT_KINDS, *_QUESTIONS, "push-state", "pop-sta
                     "allow-shlib-undefined", "no-allow-shlib-undefined"})  # fmt: skip
 _KNOWN = TAKES_VALUE | _FLAGS | _MAY_TAKE_VALUE.keys()
 
+# The machine and the file format for each value of -m.
 EMULATIONS = {
     "elf_x86_64": ("x86_64", ELF), "aarch64linux": ("aarch64", ELF), "aarch64elf": ("aarch64", ELF),
     "elf_i386": ("i386", ELF), "armelf_linux_eabi": ("arm", ELF), "elf64lppc": ("powerpc64le", ELF),
@@ -98,7 +102,7 @@ class Word(Record):
 
 
 def _option(word: str) -> tuple[str, str | None]:
-    """An option's name, and its value if that is in the same word."""
+    """Return an option's name, with its value if that is in the same word."""
     two_dashes = word.startswith("--")
     name, equals, value = word[2 if two_dashes else 1 :].partition("=")
     may_be_long = (two_dashes or word[1] not in _SHORT) and (len(name) > 2 or name == "Ma")
@@ -115,6 +119,7 @@ def _option(word: str) -> tuple[str, str | None]:
 
 
 def takes_value(word: str) -> bool:
+    """Tell whether this option takes the next word as its value."""
     if len(word) < 2 or word[0] != "-":
         return False
     name, value = _option(word)
@@ -122,32 +127,40 @@ def takes_value(word: str) -> bool:
 
 
 def split_words(words: list[str]) -> Iterator[Word]:
+    """Yield the options and the inputs of a command line, in order."""
     at = 0
     while at < len(words):
-        word, start = words[at], at
+        word = words[at]
+        start = at
         at += 1
         if len(word) < 2 or word[0] != "-":
             yield Word("", word, start, at)
             continue
         name, value = _option(word)
         if value is None and at < len(words) and (name in TAKES_VALUE or name in _SHORT or _is_value(words[at], name)):
-            value, at = words[at], at + 1
+            value = words[at]
+            at += 1
         yield Word(name, value or "", start, at)
 
 
 def _is_value(word: str, option: str) -> bool:
+    """Tell whether a word is the value of an option that takes one only in some linkers."""
     return word.startswith(_MAY_TAKE_VALUE.get(option, ())) and not os.path.isfile(word)
 
 
 def read(linker: str, words: list[str]) -> LinkCommand:
+    """Parse the arguments of a linker into a `LinkCommand`."""
     requests: list[InputRequest] = []
     dirs: list[str] = []
     state = {"static": False, "whole": False, "lazy": False}
-    saved: list[dict[str, bool]] = []
-    last: dict[str, str] = {}
+    saved: list[dict[str, bool]] = []  # the stack of --push-state
+    last: dict[str, str] = {}  # the last value of each option that needs no handling of its own
     repeated: dict[str, list[str]] = {"wrap": [], "defsym": [], "rpath": [], "rpath-link": [], "file": []}
-    kind, (machine, container) = line.EXECUTABLE, ("", COFF if "-mingw32" in linker else ELF)
+    output_kind = line.EXECUTABLE
+    machine = ""
+    container = COFF if "-mingw32" in linker else ELF
     given: dict[str, str] = {}  # every option, with its last value
+
     for name, value, _, _ in split_words(words):
         given.pop(name, None)  # so that the options stay in the order of their last use
         given[name] = value
@@ -165,7 +178,7 @@ def read(linker: str, words: list[str]) -> LinkCommand:
         elif name == "pop-state" and saved:
             state = {**saved.pop(), "lazy": state["lazy"]}
         elif name in _OUTPUT_KINDS:
-            kind = _OUTPUT_KINDS[name]
+            output_kind = _OUTPUT_KINDS[name]
         elif name == "m":
             machine, container = EMULATIONS.get(value, (machine, container))
         elif name in ("gc-sections", "no-gc-sections"):
@@ -176,15 +189,16 @@ def read(linker: str, words: list[str]) -> LinkCommand:
             repeated[name].append(value)
         elif name == "rpath-link":
             repeated[name] += value.split(":")
-        elif name == "rpath" or (name == "just-symbols" and not os.path.isfile(value)):  # -R is either
+        elif name == "rpath" or (name == "just-symbols" and not os.path.isfile(value)):  # -R FOLDER is an rpath
             repeated["rpath"] += value.split(":")
         elif name in READS_FILE:
             repeated["file"].append(value)
         else:
             last[name] = value
-    if os.path.basename(linker) == "collect2":  # gcc's front for the linker
-        linker = f"ld.{last['fuse-ld']}" if "fuse-ld" in last else linker
-    if kind == line.RELOCATABLE:
+
+    if os.path.basename(linker) == "collect2" and "fuse-ld" in last:  # gcc runs the linker through collect2
+        linker = f"ld.{last['fuse-ld']}"
+    if output_kind == line.RELOCATABLE:
         requests = [request._replace(static=True) for request in requests]
     has_loader = "dynamic-linker" in last or "I" in last
     is_static = not has_loader and ("no-dynamic-linker" in last or state["static"])
@@ -193,7 +207,7 @@ def read(linker: str, words: list[str]) -> LinkCommand:
         requests,
         dirs,
         output=last.get("output", ""),
-        output_kind=kind,
+        output_kind=output_kind,
         container=container,
         machine=machine,
         sysroot=last.get("sysroot", ""),
@@ -203,25 +217,31 @@ def read(linker: str, words: list[str]) -> LinkCommand:
         only_asks=any(question in last for question in _QUESTIONS),
         linker=linker,
         allows_duplicates="allow-multiple-definition" in last or "z muldefs" in last,
-        is_static_program=is_static and kind == line.EXECUTABLE and container == ELF,
+        is_static_program=is_static and output_kind == line.EXECUTABLE and container == ELF,
         wrapped=tuple(repeated["wrap"]),
         assignments=tuple(repeated["defsym"]),
         rpaths=tuple(repeated["rpath"]),
         link_paths=tuple(repeated["rpath-link"]),
-        strips=line.EVERYTHING if last.keys() & STRIPS_ALL else line.DEBUG if last.keys() & _STRIPS_DEBUG else "",
+        strips=_what_is_stripped(last),
         refuses_undefined="no-undefined" in last or "z defs" in last,
         report_files=tuple(last[name] for name in _REPORTS if last.get(name)),
         option_files=tuple(repeated["file"]),
         soname=given.get(_last_of(given, "soname", "h") or "soname", ""),
         emulation=given.get("m", ""),
         asks_for_static="static" in given,
-        places_sections=any(name in given for name in _PLACING),
+        places_sections=any(name in given for name in _LAYOUT_OPTIONS),
         exports_symbols=any(name == "E" or name.startswith(("export-dynamic", "dynamic-list")) for name in given),
         has_plugin="plugin" in given,
         has_start_stop_gc="z start-stop-gc" in last,
         unresolved_symbols=given.get("unresolved-symbols", ""),
         allows_undefined_in_libraries=_allows_undefined_in_libraries(given),
     )
+
+
+def _what_is_stripped(options: dict[str, str]) -> str:
+    if options.keys() & STRIPS_ALL:
+        return line.EVERYTHING
+    return line.DEBUG if options.keys() & _STRIPS_DEBUG else ""
 
 
 def _last_of(given: dict[str, str], *names: str) -> str | None:
@@ -237,19 +257,22 @@ def _allows_undefined_in_libraries(given: dict[str, str]) -> bool:
 
 
 def closing_options(command: LinkCommand, additions: Additions) -> list[str]:
-    """Our options go last, so first undo any state that the user's line leaves switched on."""
-    left_open = {"--end-lib": False, "--no-whole-archive": False}
+    """Return our options, which go last, after any that undo a state that the user's arguments leave on."""
+    is_needed = {"--end-lib": False, "--no-whole-archive": False}
     if additions.options:
-        for name in (word.name for word in split_words(command.words)):
+        for name, _, _, _ in split_words(command.words):
             if name in ("start-lib", "end-lib"):
-                left_open["--end-lib"] = name == "start-lib"
+                is_needed["--end-lib"] = name == "start-lib"
             elif name in ("whole-archive", "no-whole-archive"):
-                left_open["--no-whole-archive"] = name == "whole-archive"
-    return [*(option for option, needed in left_open.items() if needed), *additions.options]
+                is_needed["--no-whole-archive"] = name == "whole-archive"
+    return [*(option for option, needed in is_needed.items() if needed), *additions.options]
 
 
 def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
-    """Our objects go first: every library is searched after them, and their constructor runs earliest."""
+    """Return the words that go before and after the user's arguments.
+
+    Our objects go first, so that every library is searched after them and their constructor runs earliest.
+    """
     output = ["-o", additions.output] if additions.output else []
     return list(additions.objects), closing_options(command, additions) + output
 

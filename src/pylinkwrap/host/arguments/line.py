@@ -1,4 +1,4 @@
-"""What a link line says, whichever dialect it is written in."""
+"""This module defines what a link's command line says, whichever dialect it is written in."""
 
 from __future__ import annotations
 
@@ -19,50 +19,52 @@ LD, CC, LINK, OTHER = "ld", "cc", "link", "other"
 
 
 class InputRequest(Record):
-    """An input as the line names it, with the options in force at its position."""
+    """An input as the command line names it, with the options in force at its position."""
 
     name: str
-    how: str
-    static: bool = False
-    whole: bool = False
-    lazy: bool = False
+    how: str  # how to search for it: FILE, LIBRARY, SCRIPT or DEFAULT_LIBRARY
+    static: bool = False  # -Bstatic is in force
+    whole: bool = False  # --whole-archive is in force
+    lazy: bool = False  # it is between --start-lib and --end-lib
 
 
 class LinkCommand(Record):
-    words: list[str]  # as the linker itself gets them, behind any compiler driver
+    """The parsed command line of the host link."""
+
+    words: list[str]  # the arguments as the linker itself gets them, behind any compiler driver
     requests: list[InputRequest]
     search_dirs: list[str]
     output: str = ""  # empty if the linker is to choose
     is_output_implied: bool = False  # a compiler driver chose `output`, because the user named none
     output_kind: str = EXECUTABLE
     container: str = ELF
-    syntax: str = LD  # of `words`: LD or LINK
+    syntax: str = LD  # the dialect of `words`: LD or LINK
     machine: str = ""  # empty if the inputs decide
     sysroot: str = ""
     uses_builtin_dirs: bool = True
     excluded_libraries: tuple[str, ...] = ()  # link.exe's /nodefaultlib; "" excludes all
     collects_garbage: bool = False
     dependency_file: str = ""
-    only_asks: bool = False  # for the version or help, or a driver that will not link
+    only_asks: bool = False  # nothing is linked: it asks for the version or help, or a driver stops earlier
     linker: str = ""  # behind a compiler driver: the linker's path or name
-    driver_words: tuple[str, ...] = ()  # and that driver's own options
+    driver_words: tuple[str, ...] = ()  # behind a compiler driver: the driver's own options
     allows_duplicates: bool = False
     is_static_program: bool = False  # no loader will start it, so it can use no shared library
     wrapped: tuple[str, ...] = ()  # the symbols of --wrap
     assignments: tuple[str, ...] = ()  # SYMBOL=EXPRESSION of --defsym
     rpaths: tuple[str, ...] = ()
     link_paths: tuple[str, ...] = ()  # where else to look for the libraries that libraries need
-    refuses_undefined: bool = False  # even in a shared library
-    strips: str = ""  # DEBUG or EVERYTHING
-    report_files: tuple[str, ...] = ()  # those in which the linker lists its inputs, such as a map
-    option_files: tuple[str, ...] = ()  # those that options make the linker read, such as a version script
+    refuses_undefined: bool = False  # an undefined symbol is an error even in a shared library
+    strips: str = ""  # what the linker strips: DEBUG, EVERYTHING or nothing
+    report_files: tuple[str, ...] = ()  # the files in which the linker lists its inputs, such as a map
+    option_files: tuple[str, ...] = ()  # the files that options make the linker read, such as a version script
     soname: str = ""
     emulation: str = ""  # the value of -m
     asks_for_static: bool = False  # it has -static, whatever follows
-    places_sections: bool = False  # with a linker script of its own, or with an option such as -Ttext
-    exports_symbols: bool = False  # even from a program, as with --export-dynamic or --dynamic-list
+    places_sections: bool = False  # it has a linker script of its own, or an option such as -Ttext
+    exports_symbols: bool = False  # even a program exports symbols, as with --export-dynamic or --dynamic-list
     has_plugin: bool = False
-    has_start_stop_gc: bool = False  # so __start_NAME does not keep the section NAME
+    has_start_stop_gc: bool = False  # under -z start-stop-gc, __start_NAME does not keep the section NAME
     unresolved_symbols: str = ""  # the value of --unresolved-symbols
     allows_undefined_in_libraries: bool = False  # a program may leave the symbols of its libraries undefined
 
@@ -76,43 +78,47 @@ class LinkCommand(Record):
         return bool(self.output) and not self.is_output_implied
 
     def run_path(self, environment: dict[str, str]) -> list[str]:
-        """Where the user wants the loader to look. GNU ld reads the variable if no option says."""
+        """Return the folders where the user wants the loader to look. Without -rpath, GNU ld reads LD_RUN_PATH."""
         return list(filter(None, self.rpaths or environment.get("LD_RUN_PATH", "").split(":")))
 
 
 class Additions(Record):
-    """What we put on the user's line. Options are spelled as the linker itself takes them."""
+    """Our changes to the user's command line. Options are spelled as the linker itself takes them."""
 
     objects: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
-    output: str = ""
-    dropped: tuple[str, ...] = ()
-    advice: tuple[str, ...] = ()  # to print if the link fails
+    output: str = ""  # a path to write instead of the user's output
+    dropped: tuple[str, ...] = ()  # the user's arguments to leave out
+    advice: tuple[str, ...] = ()  # hints to print if the link fails
     is_tentative: bool = False  # the link may be done again, so its complaints are held back
 
 
 class RustLink(Record):
-    """All empty if rustc is not the caller."""
+    """What we know of a link that rustc runs. All fields are empty if rustc is not the caller."""
 
     named: str = ""  # the linker that the user set for this target
-    default: str = ""  # rustc's own choice, where that is not ours anyway
+    default: str = ""  # the linker that rustc would run, unless we would choose it anyway
     style: str = ""
-    advice: str = ""  # if the default fails
+    advice: str = ""  # a hint to print if the default linker fails
 
 
 class Dialect(Record):
+    """The functions that read and extend the command lines of one family of linkers."""
+
     name: str
     response_syntax: str
-    takes_value: Callable[[str], bool]
-    read: Callable[[str, list[str], Children], LinkCommand]  # of the real linker, which it may ask, and the words
-    surround: Callable[[LinkCommand, Additions], tuple[list[str], list[str]]]  # words before and after the user's
+    takes_value: Callable[[str], bool]  # tells whether an option takes the next word
+    # parses a command line, given the real linker, which it may run, and the arguments
+    read: Callable[[str, list[str], Children], LinkCommand]
+    # returns the words that go before and after the user's arguments
+    surround: Callable[[LinkCommand, Additions], tuple[list[str], list[str]]]
 
 
 def is_llvms(linker: str) -> bool:
-    """By its name. LLVM's linkers read a few corners of each dialect in their own way."""
+    """Tell by its name whether a linker is LLVM's. Those read a few corners of each dialect in their own way."""
     return "lld" in os.path.basename(linker)
 
 
 def for_linker(words: list[str]) -> list[str]:
-    """As a compiler driver takes them."""
+    """Return a linker's arguments as a compiler driver takes them, each after -Xlinker."""
     return [part for word in words for part in ("-Xlinker", word)]

@@ -1,4 +1,4 @@
-"""The link.exe dialect: Microsoft's linker and lld-link.
+"""This module parses the link.exe dialect, which Microsoft's linker and lld-link use.
 
 An option is /NAME[:VALUE] or -NAME[:VALUE] in any letter case. A word that starts with / and names no
 option is a path, as it is for lld-link on Unix.
@@ -29,39 +29,47 @@ _MACHINES = {"x64": "x86_64", "amd64": "x86_64", "arm64": "aarch64", "x86": "i38
 
 
 def option(word: str) -> tuple[str, str]:
-    """(name in lower case, value); the name is '' for an input, with the path as its value."""
+    """Return a word's option name in lower case, and its value. For an input, return "" and the path."""
     name, colon, value = word[1:].partition(":")
     if word.startswith("-") and name:
         return name.lower(), value
-    plain = colon and name.replace("-", "").isalnum() and not os.path.exists(word)
-    if word.startswith("/") and (plain or name.lower() in _FLAGS):
+    looks_like_option = colon and name.replace("-", "").isalnum() and not os.path.exists(word)
+    if word.startswith("/") and (looks_like_option or name.lower() in _FLAGS):
         return name.lower(), value
     return "", word
 
 
 def split_options(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the value of each argument, skipping a leading `-flavor link`."""
     return map(option, words[2:] if words[:1] == ["-flavor"] else words)
 
 
 def takes_value(word: str) -> bool:
+    """Tell whether this option takes the next word as its value."""
     return word == "-flavor"
 
 
 def library_file(name: str) -> str:
+    """Return a library's file name, adding .lib if it has no extension."""
     return name if os.path.splitext(name)[1] else name + ".lib"
 
 
 def read(linker: str, given: list[str]) -> LinkCommand:
+    """Parse the linker's arguments, and those in the variables LINK and _LINK_, into a `LinkCommand`."""
     variables = {} if ("lldignoreenv", "") in split_options(given) else os.environ
-    before, after = (split(os.fsencode(variables.get(name, "")), WINDOWS) for name in ("LINK", "_LINK_"))
-    if line.is_llvms(linker):  # it puts both in front
-        before, after = after + before, []
+    before = split(os.fsencode(variables.get("LINK", "")), WINDOWS)
+    after = split(os.fsencode(variables.get("_LINK_", "")), WINDOWS)
+    if line.is_llvms(linker):  # lld-link puts both variables in front
+        before = after + before
+        after = []
     flavor = given[:2] if given[:1] == ["-flavor"] else []
     words = flavor + before + given[len(flavor) :] + after
+
     options = list(split_options(words))
     last = dict(options)
     all_whole = ("wholearchive", "") in options
-    requests, lazy = [], False
+    requests = []
+    lazy = False
     for name, value in options:
         if name in ("start-lib", "end-lib"):
             lazy = name == "start-lib"
@@ -71,9 +79,15 @@ def read(linker: str, given: list[str]) -> LinkCommand:
             requests.append(InputRequest(library_file(value), line.DEFAULT_LIBRARY, True))
     dirs = [value for name, value in options if name == "libpath"]
     dirs += [folder for folder in variables.get("LIB", "").split(";") if folder]
-    first = next((request.name for request in requests if request.how == line.FILE), "")
-    stem = os.path.splitext(os.path.basename(first))[0]
-    extension = ".dll" if "dll" in last else ".sys" if "driver" in last else ".exe"
+
+    first_input = next((request.name for request in requests if request.how == line.FILE), "")
+    stem = os.path.splitext(os.path.basename(first_input))[0]
+    if "dll" in last:
+        extension = ".dll"
+    elif "driver" in last:
+        extension = ".sys"
+    else:
+        extension = ".exe"
     return LinkCommand(
         words,
         requests,
@@ -93,7 +107,10 @@ def read(linker: str, given: list[str]) -> LinkCommand:
 
 
 def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
-    """Order means nothing to these linkers, except that the first object names the output. So we go last."""
+    """Return the words that go before and after the user's arguments.
+
+    Order means nothing to these linkers, except that the first object names the output. So all our words go last.
+    """
     brackets = [name for name, _ in split_options(command.words) if name in ("start-lib", "end-lib")]
     closing = ["/end-lib"] if brackets[-1:] == ["start-lib"] and additions != Additions() else []
     output = ["/out:" + additions.output] if additions.output else []

@@ -1,4 +1,4 @@
-"""Our own options, LLVM's wrapper's among them, and taking them off a link line."""
+"""This module defines our options, which include those of LLVM's wrapper, and removes them from a command line."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Options(Record):
+    """The values of our options. `OPTIONS` says which option sets each field, and what it means."""
+
     linker_path: str = ""
     link_style: str = ""
     toolchain: str = ""
@@ -33,7 +35,7 @@ class Options(Record):
     kernel_runtime: str = ""
     missing_kernels: str = ""
     device_leaks: str = "warn"
-    device_lto: str = ""  # empty is full, without the user having said so
+    device_lto: str = ""  # empty if the user chose no mode, which means full
     device_workers: str = ""
     jobs: str = ""
     compression_level: str = ""
@@ -54,32 +56,35 @@ class Options(Record):
     explain: bool = False
     no_runtime_rpath: bool = False
     help: bool = False
-    spelled: tuple[str, ...] = ()  # all of the above, one word each
+    spelled: tuple[str, ...] = ()  # every option that was given, each as one word: NAME or NAME=VALUE
 
     @property
     def ask_for_device_work(self) -> bool:
-        """Whether there is some even if no object holds device code."""
+        """Tell whether the options ask for device work even if no object holds device code."""
         return bool(self.device_inputs or self.override_images or self.kernels or self.fatbin_only)
 
     @property
     def device_input_paths(self) -> list[str]:
+        """Return the files that --device-input names."""
         return [value.partition("=")[2] for value in self.device_inputs]
 
     @property
     def rocm_paths(self) -> list[str]:
-        """clang passes its own option on as one for the device compiler."""
+        """Return each value of --rocm-path. clang passes its own on as an option for the device compiler."""
         passed_on = (flag.partition("--rocm-path=")[2] for flag in self.device_compiler)
         return list(filter(None, (self.rocm_path, *passed_on)))
 
     @property
     def job_limit(self) -> int:
-        """0 if the cores and the jobserver decide."""
+        """Return the most device jobs that may run at once, or 0 if the cores and the jobserver decide."""
         return int(self.jobs) if self.jobs.isdecimal() else 0
 
 
 class Option(Record):
-    field: str  # of Options; empty if the option is accepted and needs nothing done
-    value: str  # its placeholder, or its choices as a|b; empty for a flag
+    """The description of one of our options."""
+
+    field: str  # the field of `Options` that it sets; empty if the option is accepted and needs nothing done
+    value: str  # the value's placeholder, or its choices as a|b; empty for a flag
     help: str
     stored: str = "{}"  # how the value is spelled in the field
 
@@ -144,8 +149,9 @@ OPTIONS = {
     "--help-hidden": Option("help", "", "Show this text."),
 }
 SAVE_TEMPS = "--save-temps"
-_ALSO_VARIABLES = ("--toolchain", "--device-lto", "--device-workers")
+_OPTIONS_WITH_VARIABLES = ("--toolchain", "--device-lto", "--device-workers")
 _ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt
+# The options of LLVM's wrapper that we do not support, each with the reason.
 REFUSED = {
     "--arch": "each input names its own processor; for plain files use --device-input=TRIPLE:ARCH=FILE",
     "--triple": "each input names its own target; for plain files use --device-input=TRIPLE[:ARCH]=FILE",
@@ -161,48 +167,54 @@ def take_options(
     shared: Sequence[str] = (),
     of_the_driver: Sequence[str] = (),
 ) -> tuple[Options, list[Argument]]:
-    """Our options, and the arguments that remain. `takes_value` tells which of those own the next word.
+    """Return our options, and the arguments that remain for the real linker.
 
-    The `shared` options mean something to the real linker too, and so stay on its line. Those `of_the_driver` are
-    ours only where they are addressed to the linker.
+    `takes_value` tells which of the linker's options take the next word. The `shared` options mean something to the
+    real linker too, and so stay on its command line. The options `of_the_driver` are ours only where they are
+    addressed to the linker.
     """
     words = [word for argument in arguments for word in argument.words]
-    found: list[tuple[str, str | None]] = []
-    kept = _sieve(words, takes_value, owns_mllvm, shared, found, of_the_driver)
-    remaining, start = [], 0
+    our_options: list[tuple[str, str | None]] = []
+    kept = _separate_options(words, takes_value, owns_mllvm, shared, our_options, of_the_driver)
+    remaining = []
+    start = 0
     for argument in arguments:
         survivors = kept[start : start + len(argument.words)]
         start += len(argument.words)
         if survivors == argument.words:
             remaining.append(argument)
-        elif left := [word for word in survivors if word is not None]:
-            remaining.append(Argument(argument.given, left, False))
-    return _collect(found), remaining
+        elif kept_words := [word for word in survivors if word is not None]:
+            remaining.append(Argument(argument.given, kept_words, False))
+    return _parse_values(our_options), remaining
 
 
 def with_variables(options: Options, environment: dict[str, str]) -> Options:
-    """Those that stand for options which the line does not give."""
-    for name in _ALSO_VARIABLES:
-        variable, option = "PYLINKWRAP_" + name[2:].upper().replace("-", "_"), OPTIONS[name]
+    """Fill in the options that the command line omits from the `PYLINKWRAP_*` variables."""
+    for name in _OPTIONS_WITH_VARIABLES:
+        variable = "PYLINKWRAP_" + name[2:].upper().replace("-", "_")
+        option = OPTIONS[name]
         if (value := environment.get(variable)) and not getattr(options, option.field):
-            _check(variable, option, value)
+            _check_value(variable, option, value)
             options = options._replace(**{option.field: value})  # type: ignore[arg-type]
-    return options._replace(device_lto="incremental") if options.device_workers and not options.device_lto else options
+    if options.device_workers and not options.device_lto:
+        return options._replace(device_lto="incremental")
+    return options
 
 
-def _sieve(
+def _separate_options(
     words: list[str],
     takes_value: Callable[[str], bool],
     owns_mllvm: bool,
     shared: Sequence[str],
-    found: list[tuple[str, str | None]],
+    our_options: list[tuple[str, str | None]],
     of_the_driver: Sequence[str] = (),
 ) -> list[str | None]:
-    """The words, with None in place of those that moved to `found`."""
+    """Append our options to `our_options`, and return the words with None in place of each that was removed."""
     kept: list[str | None] = list(words)
     at = 0
     while at < len(words):
-        word, start = words[at], at
+        word = words[at]
+        start = at
         at += 1
         if not word.startswith("-") or (of_the_driver and word.partition("=")[0] in of_the_driver):
             continue
@@ -216,16 +228,18 @@ def _sieve(
             if not equals and name in OPTIONS and OPTIONS[name].value and at < len(words):
                 if words[at] == "-Xlinker" and at + 1 < len(words):
                     at += 1
-                equals, value, at = "=", words[at], at + 1
+                equals = "="
+                value = words[at]
+                at += 1
             while name == OFFLOAD_ARCH and _is_a_gpu("".join(words[at : at + 1])):  # -Wl, has split the list
-                value, at = f"{value},{words[at]}", at + 1
-            found.append((name, value if equals else None))
+                value = f"{value},{words[at]}"
+                at += 1
+            our_options.append((name, value if equals else None))
             if name not in shared:
                 kept[start:at] = [None] * (at - start)
         elif word.startswith("-Wl,"):
-            parts = [
-                part for part in _sieve(word.split(",")[1:], takes_value, False, shared, found) if part is not None
-            ]
+            kept_parts = _separate_options(word.split(",")[1:], takes_value, False, shared, our_options)
+            parts = [part for part in kept_parts if part is not None]
             kept[start] = ",".join(["-Wl", *parts]) if parts else None
         elif word in ("--", "--v"):  # LLVM's wrapper's separator, and its short form of --version
             kept[start] = None if word == "--" else "--version"
@@ -241,32 +255,34 @@ def _is_a_gpu(word: str) -> bool:
 
 
 def _is_ours(word: str) -> bool:
-    if word.startswith(SAVE_TEMPS + "="):  # ld.lld's, with a stage, or a compiler driver's
+    if word.startswith(SAVE_TEMPS + "="):  # with a value, the option is ld.lld's or a compiler driver's
         return False
     name = word.partition("=")[0]
     return name in OPTIONS or name in REFUSED or name == _ONE_DASH
 
 
-def _collect(found: list[tuple[str, str | None]]) -> Options:
+def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
+    """Check each option's value, and return the `Options` that they make."""
     values: dict[str, str | bool | tuple[str, ...]] = {}
     lists: dict[str, list[str]] = {}
     defaults = Options()
-    for name, value in found:
+    for name, value in our_options:
         if name in REFUSED:
             raise UsageError(f"{name} is not supported: {REFUSED[name]}")
         option = OPTIONS[name]
-        _check(name, option, value)
+        _check_value(name, option, value)
         if isinstance(getattr(defaults, option.field, None), tuple):
             text = option.stored.format(value)
             lists.setdefault(option.field, []).extend(text.split(",") if name == OFFLOAD_ARCH else [text])
         elif option.field:
             values[option.field] = True if value is None else value
     values.update({field: tuple(items) for field, items in lists.items()})
-    values["spelled"] = tuple(name if value is None else f"{name}={value}" for name, value in found)
+    values["spelled"] = tuple(name if value is None else f"{name}={value}" for name, value in our_options)
     return defaults._replace(**values)  # type: ignore[arg-type]
 
 
-def _check(name: str, option: Option, value: str | None) -> None:
+def _check_value(name: str, option: Option, value: str | None) -> None:
+    """Raise UsageError if the option does not accept this value. None means that no value was given."""
     if not option.value:
         if value is not None:
             raise UsageError(f"{name} takes no value")

@@ -1,4 +1,4 @@
-"""What a link says about the compiler that it belongs to."""
+"""This module finds out which compiler installation a link belongs to."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from pylinkwrap.system.places import CLANG_DRIVERS, calling_program, program_nam
 
 
 def compiler_of(invocation: Invocation) -> str:
-    """The clang that called us, or that we call."""
+    """Return the path of the clang that called us, or else of the clang that we call, or ""."""
     drivers = (calling_program(), invocation.linker if invocation.dialect.name == CC else "")
     return next((path for path in drivers if program_name(path).startswith(CLANG_DRIVERS)), "")
 
 
 def prefixes_named(invocation: Invocation) -> list[str]:
-    """ROCm, those with clang's own libraries, and a conda prefix, whose sysroot is PREFIX/TRIPLE/sysroot."""
+    """Return the installation prefixes that the command line points to.
+
+    They are ROCm's, those that hold clang's own libraries, and a conda prefix, whose sysroot is PREFIX/TRIPLE/sysroot.
+    """
     command = invocation.command
     prefixes = [folder.partition("/lib/clang/")[0] for folder in command.search_dirs if "/lib/clang/" in folder]
     if command.sysroot.rstrip("/").endswith("/sysroot"):

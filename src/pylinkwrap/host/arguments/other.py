@@ -1,4 +1,7 @@
-"""The lines of linkers whose output cannot offload, such as wasm-ld and llvm-bitcode-linker. They pass unread."""
+"""This dialect passes a command line on unread.
+
+It is for linkers whose output cannot offload, such as wasm-ld and llvm-bitcode-linker.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,17 @@ from pylinkwrap.system.process import Children
 
 
 def takes_value(word: str) -> bool:
+    """Tell whether this option takes the next word as its value."""
     return word == "-o"
 
 
 def read(linker: str, words: list[str], children: Children) -> LinkCommand:
+    """Return a command without inputs, so that the real linker runs at once."""
     return LinkCommand(words, [], [], only_asks=True)
 
 
 def surround(host: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:
+    """Return no words, since we add nothing to these links."""
     return [], []
 
 

@@ -1,4 +1,7 @@
-"""Inputs that are pipes. A pipe can be read once, and we, a trial link and the link itself all have to read it."""
+"""This module copies the inputs that are pipes to files.
+
+A pipe can be read only once, but we, a trial link and the real link all have to read each input.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from pylinkwrap.system.workspace import Workspace
 
 
 def with_pipes_copied(invocation: Invocation, workspace: Workspace, children: Children) -> Invocation:
+    """Copy each pipe that the link reads to a file, and return an invocation that names the copies."""
     pipes = dict.fromkeys(filter(is_pipe, _files_named(invocation)))
     if not pipes:
         return invocation
@@ -39,8 +43,9 @@ def _in_device_option(value: str, copies: dict[str, str]) -> str:
 
 
 def _files_named(invocation: Invocation) -> list[str]:
-    """Only those that are read: a map may be written to a pipe."""
-    command, options = invocation.command, invocation.options
+    """Return the files that the link reads. Outputs are left out, because a map may be written to a pipe."""
+    command = invocation.command
+    options = invocation.options
     named = [request.name for request in command.requests if request.how in (FILE, SCRIPT)]
     for_devices = [value if value.startswith("-") else value.split("=", 1)[-1] for value in options.device_linker]
     named += [word.value for word in ld.split_words(for_devices) if not word.name or word.name in ld.READS_FILE]
@@ -48,6 +53,7 @@ def _files_named(invocation: Invocation) -> list[str]:
 
 
 def is_pipe(path: str) -> bool:
+    """Tell whether a path names a pipe."""
     try:
         return stat.S_ISFIFO(os.stat(path).st_mode)
     except (OSError, ValueError):

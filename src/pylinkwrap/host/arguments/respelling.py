@@ -1,4 +1,4 @@
-"""Changing a command line: other files in the place of some that it reads, or more options."""
+"""This module edits a command line: it replaces the paths of some inputs, or adds options."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`@FILE` stands for the arguments in FILE, which may be UTF-16 or UTF-8, with or without a byte order mark."""
+"""This module expands response files.
+
+`@FILE` stands for the arguments in FILE, which may be UTF-16 or UTF-8, with or without a byte order mark.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +22,24 @@ class Argument(Record):
     """One argument as it was given, and what it stands for."""
 
     given: str
-    words: list[str]
-    reusable: bool = True  # false if it names a pipe, which the real linker could not read again
+    words: list[str]  # the content of the response file, or else just the argument
+    reusable: bool = True  # false if the real linker needs `words` instead of `given`, as for a pipe, which we used up
 
 
 def all_words(arguments: list[Argument]) -> list[str]:
+    """Return the arguments with every response file expanded."""
     return [word for argument in arguments for word in argument.words]
 
 
 def as_given(arguments: list[Argument]) -> list[str]:
-    """With the response files that another program can read again left unexpanded."""
-    return [word for argument in arguments for word in ([argument.given] if argument.reusable else argument.words)]
+    """Return the arguments, expanding only the response files that another program cannot read again."""
+    words = []
+    for argument in arguments:
+        if argument.reusable:
+            words.append(argument.given)
+        else:
+            words += argument.words
+    return words
 
 
 def _is_utf16(data: bytes) -> bool:
@@ -37,14 +47,17 @@ def _is_utf16(data: bytes) -> bool:
 
 
 class ResponseFiles:
-    """Reads each file once, because a line may be expanded again in another syntax."""
+    """Expands response files. Each is read once, since a command line may be expanded again in another syntax."""
 
     def __init__(self) -> None:
         self._read: dict[str, tuple[bytes, bool] | None] = {}
         self._real_paths: dict[str, str] = {}
 
     def expand(self, arguments: list[str], syntax: str) -> list[Argument]:
-        self._files_left, self._bytes_left, self._words_left = MAX_FILES, MAX_BYTES, MAX_WORDS
+        """Return each argument with the words that it stands for. Raise InputError if a file exceeds a limit."""
+        self._files_left = MAX_FILES
+        self._bytes_left = MAX_BYTES
+        self._words_left = MAX_WORDS
         return [self._expand(argument, syntax, ()) for argument in arguments]
 
     def _expand(self, given: str, syntax: str, parents: tuple[str, ...]) -> Argument:
@@ -55,17 +68,21 @@ class ResponseFiles:
         data, reusable = content
         if self._real_paths[path] in map(self._real_paths.get, parents):
             raise InputError(f"{path}: the response file includes itself ({' -> '.join((*parents, path))})")
-        self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - len(data)
+        self._files_left -= 1
+        self._bytes_left -= len(data)
         if len(parents) >= MAX_DEPTH or self._files_left < 0 or self._bytes_left < 0:
             limits = f"{MAX_DEPTH} levels of nesting, {MAX_FILES} files and {MAX_BYTES >> 20} MiB"
             raise InputError(f"{path}: response files are limited to {limits}")
         if b"\0" in data:
             raise InputError(f"{path}: a response file must be text, and this one holds a NUL byte")
-        own, words = split(data, syntax, self._words_left + 1), []
-        self._words_left -= len(own) + data.count(b",")  # a driver splits -Wl,... further
+
+        file_words = split(data, syntax, self._words_left + 1)
+        self._words_left -= len(file_words) + data.count(b",")  # a driver splits -Wl,... further
         if self._words_left < 0:
             raise InputError(f"{path}: response files are limited to {MAX_WORDS} arguments")
-        for word in own:
+
+        words = []
+        for word in file_words:
             if word.startswith("@"):
                 inner = self._expand(word, syntax, (*parents, path))
                 words += inner.words
@@ -75,6 +92,7 @@ class ResponseFiles:
         return Argument(given, words, reusable)
 
     def _content(self, path: str) -> tuple[bytes, bool] | None:
+        """Return a file's text and whether the real linker can read it too, or None if we cannot read it."""
         if path not in self._read:
             try:
                 with open(path, "rb") as file:
@@ -84,12 +102,14 @@ class ResponseFiles:
             except OSError:
                 self._read[path] = None
             else:
-                plain, self._real_paths[path] = self._to_bytes(path, data), os.path.realpath(path)
+                plain = self._to_bytes(path, data)
+                self._real_paths[path] = os.path.realpath(path)
                 # GNU ld would take a byte order mark for part of the first argument.
                 self._read[path] = plain, regular and plain == data
         return self._read[path]
 
     def _to_bytes(self, path: str, data: bytes) -> bytes:
+        """Return the text without a byte order mark, converting UTF-16 to the file system's encoding."""
         if len(data) > MAX_BYTES or not _is_utf16(data):
             return data.removeprefix(b"\xef\xbb\xbf")
         try:

@@ -1,4 +1,6 @@
-"""A line without its side effects, for a trial link: no map, import library or other file of the user's is written."""
+"""This module removes a command line's side effects, so that a trial link writes no map, import library or other file
+of the user's.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +14,7 @@ from pylinkwrap.host.arguments.pipes import is_pipe
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words
 from pylinkwrap.system.process import NO_REPORTS
 
+# These sets hold the options that write a side file or a report.
 # The options of LTO have these names after -plugin-opt= too, some without the beginning "lto-" or "thinlto-".
 _OF_LD = frozenset(
     """M Map base-file base_file cache-dir cref dependency-file dwo_dir incremental-base lto-obj-path obj-path
@@ -26,7 +29,7 @@ _OF_LINK_EXE = frozenset(
     thinlto-index-only tlbout winmdfile""".split()
 )
 _OF_LLVM = ("-info-output-file", "-ir-dump-directory", "-lto-pass-remarks-output", "-lto-stats-file")
-# A driver hands these to LTO, or obeys them while it compiles a source file that is on the line.
+# A driver hands these to LTO, or obeys them while it compiles a source file that is on the command line.
 _OF_DRIVERS = ("--coverage", "--save-temps", "-MD", "-MF", "-MJ", "-MMD", "-MP", "-MQ", "-MT", "-aux-info",
                "-fcallgraph-info", "-fdump-", "-fopt-info", "-foptimization-record-", "-fproc-stat-report",
                "-fsave-optimization-record", "-fstack-usage", "-ftime-trace", "-gsplit-dwarf", "-save-stats",
@@ -39,7 +42,8 @@ def without_side_files(invocation: Invocation, scratch: str, unwanted: tuple[str
 
     `scratch` is the folder for the files that have to go somewhere. The `unwanted` options of ld are removed too.
     """
-    words, is_link_exe = all_words(invocation.arguments), invocation.command.syntax == LINK
+    words = all_words(invocation.arguments)
+    is_link_exe = invocation.command.syntax == LINK
     if invocation.dialect.name == CC:
         quiet = driver_words_without_side_files(words, scratch, unwanted, is_link_exe=is_link_exe)
     else:
@@ -63,11 +67,13 @@ def driver_words_without_side_files(
         is_unwanted = argument == ["-s"] and "s" in unwanted  # a driver has this one too
         return [] if is_unwanted else _for_driver(argument)
 
-    return cc.rewritten(words, for_the_driver, lambda own: _for_linker(own, is_link_exe, scratch, unwanted))
+    return cc.rewritten(
+        words, for_the_driver, lambda linker_words: _for_linker(linker_words, is_link_exe, scratch, unwanted)
+    )
 
 
 def variables_without_side_files(environment: dict[str, str]) -> dict[str, str | None]:
-    """What to change in a trial's environment; None removes a variable."""
+    """Return the changes to make in a trial link's environment. None removes a variable."""
     changed: dict[str, str | None] = dict(NO_REPORTS)
     for name in environment.keys() & {"LINK", "_LINK_"}:
         words = _joined(_for_linker(response.split(os.fsencode(environment[name]), response.WINDOWS), True, ""))
@@ -86,30 +92,33 @@ def _joined(lists: list[list[str]]) -> list[str]:
 
 
 def _for_driver(words: list[str]) -> list[str]:
-    kept, pending = [], iter(words)
+    """Return a driver's own arguments without those that write side files."""
+    kept = []
+    pending = iter(words)
     for word in pending:
         value = [next(pending, "")] if cc.takes_value(word) else []
         if word == "--coverage":
-            kept.append("-fprofile-arcs")  # the same library, and no notes file
+            kept.append("-fprofile-arcs")  # this links the same library, and writes no notes file
         elif not word.startswith(_OF_DRIVERS):
             kept += [word, *value]
     return kept
 
 
 def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tuple[str, ...] = ()) -> list[list[str]]:
-    """For each word, the words that take its place."""
+    """Return, for each argument of a linker, the words that take its place in a trial link."""
     if is_link_exe:
         return [[] if linkexe.option(word)[0] in _OF_LINK_EXE else [word] for word in words]
-    kept, has_binary_inputs = [[word] for word in words], any(word.endswith("binary") for word in words)
+    kept = [[word] for word in words]
+    has_binary_inputs = any(word.endswith("binary") for word in words)
     for name, value, start, end in ld.split_words(words):
-        inner = value.partition("=")[0] if name in ("plugin-opt", "mllvm") else ""
+        llvm_option = value.partition("=")[0] if name in ("plugin-opt", "mllvm") else ""
         if scratch and scratch in value:
             continue  # one of our own device jobs writes it, into our own folder
         if (
             name in _OF_LD
             or name in unwanted
-            or (name == "plugin-opt" and inner in _OF_LD)
-            or inner.replace("--", "-") in _OF_LLVM
+            or (name == "plugin-opt" and llvm_option in _OF_LD)
+            or llvm_option.replace("--", "-") in _OF_LLVM
         ):
             kept[start:end] = [[] for _ in range(start, end)]
         elif name == "plugin-opt" and value.startswith(_RESOLUTION_FILE):
@@ -118,8 +127,7 @@ def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tup
             inside = all_words(ResponseFiles().expand([value], response.GNU))
             quiet = inside if inside == [value] else _joined(_for_linker(inside, False, scratch, unwanted))
             kept[start] = [value] if quiet == inside else quiet
-        elif (
-            not name and has_binary_inputs and is_pipe(value)
-        ):  # it is data for -b binary, and only the real link may use it up
+        elif not name and has_binary_inputs and is_pipe(value):
+            # The pipe is data for -b binary, and only the real link may use it up
             kept[start] = [os.devnull]
     return kept

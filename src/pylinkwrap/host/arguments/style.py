@@ -1,4 +1,4 @@
-"""Which dialect a line is written in."""
+"""This module detects which dialect a command line is written in."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _LD_ONLY = frozenset({"dynamic-linker", "eh-frame-hdr", "hash-style", "whole-arc
 
 
 def dialect_of(style: str) -> Dialect:
+    """Return the dialect for a value of --link-style. Raise UsageError if there is none."""
     name = _ALIASES.get(style, style)
     if name not in DIALECTS:
         raise UsageError(f"--link-style={style}: the value must be one of {', '.join(DIALECTS)}")
@@ -41,16 +42,21 @@ def dialect_of(style: str) -> Dialect:
 
 
 def style_of_program(path: str) -> str:
-    """What a linker's or driver's name says, or the empty string."""
+    """Return the dialect that the name of a linker or driver implies, or ""."""
     name = program_name(path).lower()
     parts = set(name.replace(".", "-").split("-"))
     if name == "link" or "lld-link" in name or name == "pylinkwrap-link":
         return LINK
-    return LD if parts & _LINKERS else CC if parts & _DRIVERS else ""
+    if parts & _LINKERS:
+        return LD
+    return CC if parts & _DRIVERS else ""
 
 
 def detect_style(words: list[str], linker: str) -> str:
-    """`linker` is the real linker or the name we were called by; empty if nothing names one."""
+    """Return the name of the dialect that these arguments are written in.
+
+    `linker` is the real linker or the name that we were called by. It is empty if nothing names a linker.
+    """
     named = style_of_program(linker)
     if words[:2] in (["-flavor", "wasm"], ["-flavor", "darwin"]) or program_name(linker) == "llvm-bitcode-linker":
         return OTHER

@@ -1,4 +1,4 @@
-"""The text of `pylinkwrap --help`."""
+"""This module holds the text of `pylinkwrap --help`."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ Variables: PYLINKWRAP_LINKER, PYLINKWRAP_TOOLCHAIN, PYLINKWRAP_CACHE, PYLINKWRAP
 
 
 def usage() -> str:
+    """Return the help text, with a line for each option."""
     lines = [_INTRODUCTION]
     for name, option in OPTIONS.items():
         spelled = f"{name}={option.value}" if option.value else name
