@@ -1,1 +1,1 @@
-"""Which files a link reads, what they hold, and who among them defines what."""
+"""This folder finds the files that a link reads, the objects in them, and the symbols that those define."""

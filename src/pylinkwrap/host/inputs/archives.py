@@ -1,4 +1,4 @@
-"""The members of archives, thin and nested ones included, as places to read from."""
+"""This module lists the members of archives, including thin and nested archives."""
 
 from __future__ import annotations
 
@@ -15,24 +15,32 @@ if TYPE_CHECKING:
 
 MAX_THIN_DEPTH = 16
 MAX_THIN_MEMBERS = 1_000_000
-_RESIDENT_BYTES = 16 << 20
+_RESIDENT_BYTES = 16 << 20  # after reading this much of an archive, we release its mapped pages
 
 
 def objects_in(path: str) -> Iterator[tuple[ObjectId, memoryview]]:
-    """The members of an archive; any other file is its own only member. Raises FormatError."""
+    """Yield the id and the content of each member of an archive. Any other file is its own only member.
+
+    Raise FormatError if the archive is damaged.
+    """
     view = read_file(path)
     if identify.identify(bytes(view[:8])) != identify.ARCHIVE:
         yield ObjectId(path, 0, len(view)), view
         return
-    for count, found in enumerate(_members(path, view, (path,), set())):
+    for count, member in enumerate(_members(path, view, (path,), set())):
         if count == MAX_THIN_MEMBERS:
             raise InputError(f"{path}: archives are limited to {MAX_THIN_MEMBERS} members")
-        yield found
+        yield member
 
 
 def _members(
     path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
 ) -> Iterator[tuple[ObjectId, memoryview]]:
+    """Yield the members of one archive.
+
+    `chain` has the archives that lead to it, from the one that the link names down to this one. `opened` has the real
+    paths of the nested archives that have been listed already.
+    """
     if archive.is_thin(view):
         yield from _thin_members(path, view, chain, opened)
         return
@@ -47,10 +55,11 @@ def _members(
 def _thin_members(
     path: str, view: memoryview, chain: tuple[str, ...], opened: set[str]
 ) -> Iterator[tuple[ObjectId, memoryview]]:
+    """Yield the files that a thin archive lists, or their members if they are archives too."""
     for member in archive.read_members(view):
         target = os.path.join(os.path.dirname(path), member.name)
         if not os.path.isfile(target):
-            continue  # only a fault if the linker wants it
+            continue  # a missing member is an error only if the linker extracts it
         content = read_file(target)
         if identify.identify(bytes(content[:8])) != identify.ARCHIVE:
             yield ObjectId(target, 0, len(content), chain[0], member.name), content
@@ -65,9 +74,9 @@ def _thin_members(
             yield from _members(target, content, (*chain, target), opened)
 
 
-def thin_member_paths(path: str, kind: str) -> list[str]:
-    """The other files that a linker reads through this one."""
-    if kind != identify.ARCHIVE or not archive.is_thin(read_file(path)):
+def thin_member_paths(path: str, file_type: str) -> list[str]:
+    """Return the paths of a thin archive's members, or none for any other file."""
+    if file_type != identify.ARCHIVE or not archive.is_thin(read_file(path)):
         return []
     try:
         return list(dict.fromkeys(object_id.path for object_id, _ in objects_in(path)))
@@ -75,9 +84,9 @@ def thin_member_paths(path: str, kind: str) -> list[str]:
         return []
 
 
-def file_machine(path: str, kind: str, head: bytes) -> str:
-    """The machine of an ELF file, or of an archive's first member; empty if that does not tell."""
-    if kind == identify.ARCHIVE:
+def file_machine(path: str, file_type: str, head: bytes) -> str:
+    """Return the machine of an ELF file or of an archive's first member, or "" if that does not tell."""
+    if file_type == identify.ARCHIVE:
         try:
             head = next((bytes(view[:20]) for _, view in objects_in(path)), b"")
         except FormatError:

@@ -1,4 +1,4 @@
-"""Copying the user's objects and archives with some objects edited. The user's own files are never changed."""
+"""This module copies the user's files with some objects edited. The originals are never changed."""
 
 from __future__ import annotations
 

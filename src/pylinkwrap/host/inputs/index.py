@@ -1,4 +1,4 @@
-"""Who among a link's files defines or uses a symbol. Nothing is read until it is asked for.
+"""This module finds which of a link's files define or use a symbol. Nothing is read until it is asked for.
 
 Only the real linker may reject a host file, so what we cannot read here counts as holding no symbols.
 """
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def unless_damaged(read: Callable[[], Value], otherwise: Value) -> Value:
+    """Return what `read` returns, or `otherwise` if the file is damaged or cannot be read."""
     try:
         return read()
     except (FormatError, OSError):
@@ -29,7 +30,10 @@ def unless_damaged(read: Callable[[], Value], otherwise: Value) -> Value:
 
 
 def whole_contents_of(file: InputFile) -> Iterator[tuple[ObjectId, memoryview]]:
-    """An object, or the members of an archive up to any damage. Raises OSError, which may not recur next time."""
+    """Yield an object, or the members of an archive up to any damage.
+
+    An OSError is not caught. It may not recur next time, so the caller must not cache a result that it cut short.
+    """
     try:
         if file.file_type in (identify.OBJECT, identify.ARCHIVE):
             yield from objects_in(file.path)
@@ -38,7 +42,7 @@ def whole_contents_of(file: InputFile) -> Iterator[tuple[ObjectId, memoryview]]:
 
 
 def contents_of(file: InputFile) -> Iterator[tuple[ObjectId, memoryview]]:
-    """As `whole_contents_of`, as far as the file can be read."""
+    """Yield what `whole_contents_of` does, but stop quietly if the file cannot be read."""
     try:
         yield from whole_contents_of(file)
     except OSError:
@@ -46,51 +50,60 @@ def contents_of(file: InputFile) -> Iterator[tuple[ObjectId, memoryview]]:
 
 
 def reader_of(view: memoryview) -> ObjectFile | None:
+    """Return a reader for an object file, or None if its format is unknown or it is damaged."""
     return unless_damaged(lambda: identify.open_object(view), None)
 
 
 def symbols_of(reader: ObjectFile | None) -> list[Symbol]:
+    """Return an object's symbols, or none if they cannot be read."""
     return unless_damaged(reader.symbols, []) if reader else []
 
 
 def open_elf(path: str) -> ElfFile | None:
+    """Return a reader for the ELF file at this path, or None if it cannot be read as one."""
     return unless_damaged(lambda: ElfFile(read_file(path)), None)
 
 
 class SymbolFinder:
+    """Looks up symbols in the link's files, and remembers the answers."""
+
     def __init__(self, files: list[InputFile]) -> None:
         self._files = files
-        self._answers: dict[str, dict[str, bool]] = {}  # by file, then by name
+        self._answers: dict[str, dict[str, bool]] = {}  # for each path, whether the file defines each name
 
     def objects(self, files: list[InputFile] | None = None) -> Iterator[tuple[ObjectId, ObjectFile]]:
+        """Yield the id and a reader of each readable object in these files, by default in all."""
         for file in self._files if files is None else files:
             for object_id, view in contents_of(file):
                 if reader := reader_of(view):
                     yield object_id, reader
 
     def defined(self, names: set[str], files: list[InputFile] | None = None) -> set[str]:
-        """Those of the names that some file defines, whether or not the link takes that member."""
-        found: set[str] = set()
+        """Return the names that some file defines, whether or not the link extracts the member that does."""
+        defined: set[str] = set()
         for file in self._files if files is None else files:
-            if found == names:
+            if defined == names:
                 break
             answers = self._answers.setdefault(file.path, {})
-            if new := names - found - answers.keys():
-                defined = self._look_up(file, new)
-                answers.update({name: name in defined for name in new})
-            found.update(name for name in names if answers.get(name))
-        return found
+            if unknown := names - defined - answers.keys():
+                in_file = self._look_up(file, unknown)
+                answers.update({name: name in in_file for name in unknown})
+            defined.update(name for name in names if answers.get(name))
+        return defined
 
     def definer(self, name: str) -> tuple[InputFile, ObjectId] | None:
-        """The file that defines it, and the object there. Shared libraries come first."""
+        """Return the file and the object that define a symbol, or None. Shared libraries are searched first."""
         for file in sorted(self._files, key=lambda file: file.file_type != identify.SHARED):
             if self.defined({name}, [file]):
-                places = (object_id for object_id, reader in self.objects([file]) if _defined_by(reader, {name}))
-                return file, next(places, ObjectId.named(file.path))
+                definers = (object_id for object_id, reader in self.objects([file]) if _defined_by(reader, {name}))
+                return file, next(definers, ObjectId.named(file.path))
         return None
 
     def references(self, beginnings: tuple[str, ...] = ("",)) -> Iterator[tuple[ObjectId, ObjectFile, list[Symbol]]]:
-        """Each object's undefined symbols that start with one of these. Objects outside archives come first."""
+        """Yield each object that has undefined symbols with one of these prefixes, and those symbols.
+
+        Objects outside archives come first. The `__imp_` of a Windows import is removed from each name.
+        """
         searched = [encode(beginning) for beginning in beginnings]
         for object_id, reader in self.objects(sorted(self._files, key=lambda file: file.file_type == identify.ARCHIVE)):
             if _may_name_any(reader, searched):
@@ -100,11 +113,11 @@ class SymbolFinder:
                     yield object_id, reader, wanted
 
     def _look_up(self, file: InputFile, names: set[str]) -> set[str]:
+        """Return the names that this file defines."""
         if file.file_type == identify.SHARED:
             return unless_damaged(lambda: _exported(read_file(file.path), names), set())
-        if (
-            file.file_type == identify.ARCHIVE
-        ):  # its index is also right for import libraries, whose members are no objects
+        if file.file_type == identify.ARCHIVE:
+            # The archive's index is also right for import libraries, whose members are no objects
             indexed = unless_damaged(lambda: archive.indexed_symbols(read_file(file.path)), None)
             if indexed is not None:
                 return set(map(decode, set(map(encode, names)).intersection(indexed)))
@@ -120,7 +133,8 @@ def _may_name_any(reader: ObjectFile, texts: list[bytes]) -> bool:
 
 
 def _exported(library: memoryview, names: set[str]) -> set[str]:
+    """Return the names that a shared library exports."""
     if identify.is_elf(library):
         return ElfFile(library).defined_among(names)
-    dll = bytes(library)  # one that is linked directly has the names in its export table
+    dll = bytes(library)  # a DLL that is linked directly has the names in its export table
     return {name for name in names if encode(name) + b"\0" in dll}

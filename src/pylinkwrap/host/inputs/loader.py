@@ -1,4 +1,4 @@
-"""Which files this machine's loader would take for the libraries that an ELF file names."""
+"""This module predicts which files this machine's dynamic loader would load for the libraries that a file needs."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_CACHE = "/etc/ld.so.cache"  # has each library's path as a NUL-ended string
+_CACHE = "/etc/ld.so.cache"  # this file has each library's path as a NUL-ended string
 _SYSTEM_FOLDERS = ("/lib/{}-linux-gnu", "/usr/lib/{}-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 def needed_by(file: elf.ElfFile | None) -> list[str]:
+    """Return the names in a file's DT_NEEDED tags."""
     return _strings(file, elf.DT_NEEDED)
 
 
@@ -26,28 +27,31 @@ def _strings(file: elf.ElfFile | None, tag: int) -> list[str]:
 
 
 def loader_name(path: str) -> str:
-    """The name under which a program that is linked with this library asks for it."""
+    """Return the name under which a program that is linked with this library asks for it."""
     return next(iter(_strings(open_elf(path), elf.DT_SONAME)), os.path.basename(path))
 
 
 def is_of_the_c_library(name: str) -> bool:
-    """Every process has these under their own names."""
+    """Tell whether a library is a part of the C library. Every process has these under their own names."""
     return name.partition(".")[0] in ("libc", "libm", "libpthread", "libdl", "librt") or name.startswith("ld-")
 
 
 def with_origin(folders: list[str], path: str) -> list[str]:
+    """Return the folders with $ORIGIN replaced by the real folder of `path`."""
     origin = os.path.dirname(os.path.realpath(path))
     return [folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for folder in folders]
 
 
 def found_in(folders: list[str], name: str, machine: str) -> str:
+    """Return the path of the first library of this name and machine in the folders, or ""."""
     return _first_library([os.path.join(folder, name) for folder in folders], machine)
 
 
 def found_by_default(name: str, machine: str) -> str:
+    """Return the path of a library in the loader's cache or in a system folder, or ""."""
     cache = unless_damaged(lambda: bytes(read_file(_CACHE)), b"")
-    *before_each, _ = cache.split(encode(f"/{name}\0"))
-    listed = [decode(text.rpartition(b"\0")[2]) for text in before_each]
+    *texts_before_name, _ = cache.split(encode(f"/{name}\0"))
+    listed = [decode(text.rpartition(b"\0")[2]) for text in texts_before_name]
     return found_in(
         [*filter(os.path.isabs, listed), *(folder.format(machine) for folder in _SYSTEM_FOLDERS)], name, machine
     )
@@ -59,13 +63,16 @@ def _first_library(paths: list[str], machine: str) -> str:
 
 
 class Loader:
+    """Finds the libraries that ELF files need, as the dynamic loader would."""
+
     def __init__(self, linked: list[str], folders: tuple[str, ...] = ()) -> None:
-        """`linked` are the libraries of a link, which stand in for whatever the loader will find. So do `folders`."""
-        self._linked, self._folders = linked, folders
+        """Assume that the loader will find the `linked` libraries of a link, and the libraries in `folders`."""
+        self._linked = linked
+        self._folders = folders
         self._by_name: dict[str, str] | None = None
 
     def libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
-        """By name, those that it names itself. One that is not found has an empty path."""
+        """Map the name of each library that a file needs directly to its path, or to "" if it is not found."""
         if self._by_name is None:
             self._by_name = {loader_name(library): library for library in reversed(self._linked)}
         stored = _strings(file, elf.DT_RUNPATH) + _strings(file, elf.DT_RPATH)
@@ -80,23 +87,30 @@ class Loader:
         }
 
     def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
-        """With those that they name, in the order in which the loader searches them for a symbol."""
-        found = self.libraries_of(file, path)
-        for user in (pending := list(filter(None, found.values()))):
+        """Return `libraries_of` with the indirect ones too, in the order in which the loader searches for a symbol."""
+        paths = self.libraries_of(file, path)
+        pending = list(filter(None, paths.values()))
+        for user in pending:  # the list grows
             library = open_elf(user)
-            for name, further in self.libraries_of(library, user).items() if library else ():
-                if name not in found or (further and not found[name]):
-                    found[name] = further
-                    pending += filter(None, [further])
-        return found
+            if not library:
+                continue
+            for name, needed in self.libraries_of(library, user).items():
+                if name not in paths or (needed and not paths[name]):
+                    paths[name] = needed
+                    if needed:
+                        pending.append(needed)
+        return paths
 
     def libraries_behind(self, is_followed: Callable[[str], bool]) -> dict[str, str]:
-        """Those that only other libraries name, in the loader's order. Each with the linked one that leads to it."""
-        leading = {library: library for library in self._linked}
-        for user in (pending := list(leading)):
+        """Map each library that only other libraries need to the linked one that leads to it, in the loader's order."""
+        reached_through = {library: library for library in self._linked}
+        pending = list(reached_through)
+        for user in pending:  # the list grows
             file = open_elf(user) if is_followed(user) else None
-            for further in self.libraries_of(file, user).values() if file else ():
-                if further and further not in leading:
-                    leading[further] = leading[user]
-                    pending.append(further)
-        return {library: first for library, first in leading.items() if library != first}
+            if not file:
+                continue
+            for needed in self.libraries_of(file, user).values():
+                if needed and needed not in reached_through:
+                    reached_through[needed] = reached_through[user]
+                    pending.append(needed)
+        return {library: linked for library, linked in reached_through.items() if library != linked}

@@ -1,4 +1,4 @@
-"""Telling archive members apart by the symbols that they define."""
+"""This module tells archive members with duplicate names apart by the symbols that they define."""
 
 from __future__ import annotations
 
@@ -9,40 +9,41 @@ from pylinkwrap.host.inputs.index import contents_of, reader_of, symbols_of
 
 
 def defined_symbols(object_id: ObjectId) -> list[str]:
-    """The surest marks of the member come first."""
+    """Return the symbols that an object defines. The surest markers come first: unversioned, and then strong."""
     defined = [symbol for symbol in symbols_of(reader_of(object_id.byte_range.view())) if symbol.defined]
     defined.sort(key=lambda symbol: ("@" in symbol.name, symbol.weak))
     return [symbol.name for symbol in defined if not symbol.name.startswith("llvm.")]
 
 
 def members_of(archives: set[str], inputs: Inputs) -> list[ObjectId]:
+    """Return the ids of all members of these archives."""
     files = [file for file in inputs.files if file.file_type == identify.ARCHIVE and file.path in archives]
     return [object_id for file in files for object_id, _ in contents_of(file)]
 
 
-def marks_among_namesakes(wanted: list[ObjectId], inputs: Inputs) -> dict[ObjectId, list[str]]:
-    """For each member that shares its name in its archive, symbols whose definition shows that it was taken."""
-    namesakes: dict[tuple[str, str], list[ObjectId]] = {}
-    for object_id in members_of(
-        {object_id.archive for object_id in wanted} & inputs.archives_with_duplicate_names, inputs
-    ):
-        namesakes.setdefault((object_id.archive, object_id.member), []).append(object_id)
-    marks = {}
+def markers_for_duplicate_names(wanted: list[ObjectId], inputs: Inputs) -> dict[ObjectId, list[str]]:
+    """Map each member that shares a wanted member's name to symbols whose definition shows that it was extracted."""
+    archives = {object_id.archive for object_id in wanted} & inputs.archives_with_duplicate_names
+    by_name: dict[tuple[str, str], list[ObjectId]] = {}
+    for object_id in members_of(archives, inputs):
+        by_name.setdefault((object_id.archive, object_id.member), []).append(object_id)
+
+    markers = {}
     for key in {(object_id.archive, object_id.member) for object_id in wanted}:
-        if len(namesakes.get(key, ())) > 1:
-            marks.update(_marks(namesakes[key]))
-    return marks
+        if len(by_name.get(key, ())) > 1:
+            markers.update(_markers(by_name[key]))
+    return markers
 
 
-def _marks(group: list[ObjectId]) -> dict[ObjectId, list[str]]:
-    """Best is a symbol that only this member defines; next, one that it is the first to define."""
+def _markers(group: list[ObjectId]) -> dict[ObjectId, list[str]]:
+    """Map each member to the symbols that only it defines, or else to those that it is the first to define."""
     defined = {object_id: defined_symbols(object_id) for object_id in group}
     definers: dict[str, list[ObjectId]] = {}
     for object_id in group:
         for name in defined[object_id]:
             definers.setdefault(name, []).append(object_id)
-    marks = {}
+    markers = {}
     for object_id in group:
         first = [name for name in defined[object_id] if definers[name][0] == object_id]
-        marks[object_id] = [name for name in first if len(definers[name]) == 1] or first
-    return marks
+        markers[object_id] = [name for name in first if len(definers[name]) == 1] or first
+    return markers

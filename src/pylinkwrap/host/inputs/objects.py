@@ -1,4 +1,4 @@
-"""What a host object holds for offloading, whichever producer made it."""
+"""This module describes what a host object holds for offloading, whichever producer made it."""
 
 from __future__ import annotations
 
@@ -13,23 +13,28 @@ if TYPE_CHECKING:
 
 
 class EmbeddedCode(Record):
-    runtime: str  # its runtime; empty if the producer named none
+    """One device object inside a host object."""
+
+    runtime: str  # the offloading runtime that it is for; empty if the producer named none
     triple: str
     arch: str
     content: ByteRange
-    unsupported: str = ""  # what it is, if we cannot link that
+    unsupported: str = ""  # a description of the content, if it is something that we cannot link
 
 
 class OffloadInfo(Record):
+    """What one producer finds in a host object."""
+
     code: tuple[EmbeddedCode, ...] = ()
     entries: tuple[Entry, ...] = ()
-    registers_with: tuple[str, ...] = ()  # the runtimes that it hands images to by itself
-    registers_all_entries: bool = False  # with the whole link's entries, rather than a table of its own
+    registers_with: tuple[str, ...] = ()  # the runtimes with which the object registers images by itself
+    registers_all_entries: bool = False  # it registers the whole link's entries, rather than a table of its own
     registration_symbols: tuple[str, ...] = ()  # the symbols by which its own registration finds the linked device code
     registered_kernels: tuple[str, ...] = ()  # the kernels that its own registration names
-    has_own_linker: bool = False  # its producer links its device code, though it awaits no symbol
+    has_own_linker: bool = False  # its producer links its device code, though it has no registration symbols
 
     def merged(self, other: OffloadInfo) -> OffloadInfo:
+        """Return the findings of two producers together."""
         return OffloadInfo(
             self.code + other.code,
             self.entries + other.entries,
@@ -42,29 +47,33 @@ class OffloadInfo(Record):
 
 
 class HostObject(Record):
+    """A host object that has to do with offloading."""
+
     id: ObjectId
-    lazy: bool  # the linker takes it only if it is needed
+    lazy: bool  # the linker extracts it only if it is needed
     producers: tuple[str, ...] = ()
     container: str = ""
     machine: str = ""
     is_bitcode: bool = False
-    code: tuple[EmbeddedCode, ...] = ()  # this and the next six are its `OffloadInfo`
+    code: tuple[EmbeddedCode, ...] = ()  # this field and the next six are described in `OffloadInfo`
     entries: tuple[Entry, ...] = ()
     registers_with: tuple[str, ...] = ()
     registers_all_entries: bool = False
     registration_symbols: tuple[str, ...] = ()
     registered_kernels: tuple[str, ...] = ()
     has_own_linker: bool = False
-    damage: str = ""  # matters only if the object is taken
-    llvm: int = 0  # the major version that made its device code; 0 if it has none, or does not tell
+    damage: str = ""  # why we cannot use the object; an error only if the object is extracted
+    llvm: int = 0  # the major version of LLVM that made its device code; 0 if it has none, or does not tell
 
     @property
     def label(self) -> str:
+        """Return the object's name for messages."""
         return self.id.label
 
 
 class Scanner(Record):
-    """How the inputs are sifted for offloading objects."""
+    """The way to recognise and read offloading objects, which the producers supply."""
 
-    markers: tuple[bytes, ...]  # an object whose section names hold none of these is plain
-    scan: Callable[[ObjectId, ObjectFile, bool], HostObject | None]  # the flag is `lazy`
+    markers: tuple[bytes, ...]  # an object whose section names hold none of these is skipped
+    # reads one object; the flag says whether it is lazy
+    scan: Callable[[ObjectId, ObjectFile, bool], HostObject | None]

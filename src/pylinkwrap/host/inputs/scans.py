@@ -1,4 +1,4 @@
-"""What scanning one file found, and that as plain values for the cache."""
+"""This module holds the result of scanning one file, and converts it to and from plain values for the cache."""
 
 from __future__ import annotations
 
@@ -11,27 +11,32 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# This is a part of the cache key, so that a stored scan is not used after these records have changed.
 SHAPE = " ".join(HostObject._fields + EmbeddedCode._fields + Entry._fields + ObjectId._fields)
 
 
 class Scan(Record):
+    """What scanning one file has found."""
+
     objects: list[HostObject]
-    requests: list[bytes]  # what its objects ask of the linker
+    requests: list[bytes]  # the linker directives or dependent libraries of its objects
     has_lto: bool
-    has_twins: bool  # members that share a name
+    has_duplicate_names: bool  # some of its members share a name
 
 
 def plain_values(scan: Scan) -> tuple[object, ...]:
+    """Return a scan as nested tuples and lists, which the cache can store."""
     return tuple(scan._replace(objects=list(map(_flattened, scan.objects))))
 
 
 def restored(values: Any) -> Scan:
+    """Return the scan that `plain_values` was given."""
     scan = Scan._make(values)
     return scan._replace(objects=list(map(_rebuilt, scan.objects)))
 
 
 def _flattened(host: Any) -> Any:
-    code = [tuple(piece._replace(content=tuple(piece.content))) for piece in host.code]
+    code = [tuple(embedded._replace(content=tuple(embedded.content))) for embedded in host.code]
     entries = [
         (entry.name, entry.kind_number, entry.size, entry.flags, entry.section, entry.layout.llvm)
         for entry in host.entries
@@ -42,8 +47,8 @@ def _flattened(host: Any) -> Any:
 def _rebuilt(values: Any) -> HostObject:
     host: Any = HostObject._make(values)
     code = (
-        EmbeddedCode(kind, triple, arch, ByteRange._make(content), other)
-        for kind, triple, arch, content, other in host.code
+        EmbeddedCode(runtime, triple, arch, ByteRange._make(content), unsupported)
+        for runtime, triple, arch, content, unsupported in host.code
     )
     entries = (Entry._make((*fields, LAYOUTS[layout], 0, *UNREAD)) for *fields, layout in host.entries)
     rebuilt: HostObject = host._replace(id=ObjectId._make(host.id), code=tuple(code), entries=tuple(entries))

@@ -1,4 +1,4 @@
-"""Finding out which version of LLVM made an object, so that the link can use tools that are able to read it."""
+"""This module finds which version of LLVM made an object, so that the link can use tools that can read it."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def llvm_of(view: memoryview) -> int:
 
 
 def _signed_version(view: memoryview, reader: ObjectFile | None) -> int:
+    """Return the newest major version that a signature names, or 0. In ELF, only `.comment` is searched."""
     texts = [view]
     if isinstance(reader, ElfFile):
         texts = unless_damaged(lambda: reader.sections_named(".comment"), list[memoryview]())

@@ -11,7 +11,7 @@ import os
 
 from pylinkwrap.formats.binary import ObjectId, align, encode
 from pylinkwrap.host.arguments.line import Additions, LinkCommand
-from pylinkwrap.host.inputs.members import defined_symbols, marks_among_namesakes
+from pylinkwrap.host.inputs.members import defined_symbols, markers_for_duplicate_names
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.linkers.base import DEFINITIONS, Library, Linker, Room, Trial, TrialResult, trial_log
 
@@ -45,7 +45,7 @@ class ElfLinker(Linker):
 
     def marks(self, trial: Trial) -> dict[ObjectId, list[str]]:
         """For the members that the trace of files does not identify, the symbols to trace instead."""
-        return marks_among_namesakes(trial.wanted, trial.inputs)
+        return markers_for_duplicate_names(trial.wanted, trial.inputs)
 
     def early_stop(self, trial: Trial) -> Additions:
         """An error that ends the trial once symbols are resolved. GCC's plugin obeys this option; LLVM's gives up."""
