@@ -45,8 +45,8 @@ class RealLinker(SearchingLinker):
         return program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
 
     @property
-    def habits(self) -> SearchRules:
-        return self.flavour.habits
+    def search_rules(self) -> SearchRules:
+        return self.flavour.search_rules
 
     @property
     def keeps_wrapped_references_weak(self) -> bool:

@@ -211,7 +211,10 @@ class _Collector:
         self._requests_followed.add(requests)
         if self._command.container == COFF:
             self._follow_directives(requests)
-        elif self._linker.habits.reads_dependent_libraries and "--no-dependent-libraries" not in self._command.words:
+        elif (
+            self._linker.search_rules.reads_dependent_libraries
+            and "--no-dependent-libraries" not in self._command.words
+        ):
             for name in filter(None, decode(requests).split("\0")):
                 self._search.follow(InputRequest(name, line.SCRIPT if name.endswith((".a", ".so")) else line.LIBRARY))
 

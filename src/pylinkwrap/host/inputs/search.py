@@ -66,13 +66,13 @@ class SearchRules(Record):
 class SearchingLinker:
     """The linker whose search we follow. It is asked only when the answer matters, as that may start it."""
 
-    def __init__(self, habits: SearchRules) -> None:
-        self._habits = habits
+    def __init__(self, search_rules: SearchRules) -> None:
+        self._search_rules = search_rules
 
     @property
-    def habits(self) -> SearchRules:
+    def search_rules(self) -> SearchRules:
         """Return the linker's search rules."""
-        return self._habits
+        return self._search_rules
 
     def builtin_dirs(self) -> list[str]:
         """Return the folders that the linker searches for libraries without being told."""
@@ -158,7 +158,7 @@ class Search:
             if scripts and request.how == line.FILE:
                 beside = os.path.join(os.path.dirname(scripts[-1]), name)
                 if os.path.exists(beside) and (
-                    not os.path.exists(name) or self._linker.habits.looks_beside_scripts_first
+                    not os.path.exists(name) or self._linker.search_rules.looks_beside_scripts_first
                 ):
                     yield beside
             yield name
@@ -178,7 +178,9 @@ class Search:
             for file in file_names:
                 path = os.path.join(folder, file.lstrip("/"))
                 # Asking for the linker's rules may start it, so we ask only if the file exists.
-                if file != f"lib{name}.lib" or (os.path.exists(path) and self._linker.habits.knows_prefixed_lib_files):
+                if file != f"lib{name}.lib" or (
+                    os.path.exists(path) and self._linker.search_rules.knows_prefixed_lib_files
+                ):
                     yield path
 
     def _link_exe_candidates(self, name: str) -> Iterator[str]:
@@ -195,7 +197,7 @@ class Search:
     def _is_for_another_machine(self, path: str, file_type: str, head: bytes) -> bool:
         """Tell whether the linker skips this library because it is for another machine."""
         machine = file_machine(path, file_type, head) if self._command.machine else ""
-        return machine not in ("", self._command.machine) and self._linker.habits.passes_over_other_machines
+        return machine not in ("", self._command.machine) and self._linker.search_rules.passes_over_other_machines
 
     def _follow_script(self, path: str, request: InputRequest, scripts: tuple[str, ...]) -> None:
         """Follow the commands of a linker script. Raise InputError if it includes itself or exceeds a limit."""

@@ -1,1 +1,1 @@
-"""One module for each real linker: which members it takes, and how it is told what we need."""
+"""This folder has a module for each real linker, which says how to learn what it extracts and how to instruct it."""

@@ -1,4 +1,4 @@
-"""What we need to know of a real linker."""
+"""This module defines the questions that we ask about every real linker, and the values in the answers."""
 
 from __future__ import annotations
 
@@ -19,62 +19,69 @@ if TYPE_CHECKING:
 
     from pylinkwrap.formats.data_object import DataSection
 
-    Ask = Callable[[list[str]], str]  # what the linker prints for those arguments alone
+    Ask = Callable[[list[str]], str]  # returns what the linker prints when run with just these arguments
 
 
-STOP = "pylinkwrap-stop-here"  # names whatever we add to end a trial early
-DEFINITIONS = (": definition of ", ": common definition of ")
+STOP = "pylinkwrap-stop-here"  # the name of any file or symbol that we add to end a trial link early
+DEFINITIONS = (": definition of ", ": common definition of ")  # as --trace-symbol prints them
 
 
 class Trial(Record):
-    """A link into a scratch file, to learn which of the `wanted` lazy objects the linker takes."""
+    """A link into a scratch file, to learn which of the `wanted` lazy objects the linker extracts."""
 
     wanted: list[ObjectId]
     inputs: Inputs
     workspace: Workspace
     run: Callable[[Additions], Finished]
-    runs_lto: bool = False  # rather than stopping before it
+    runs_lto: bool = False  # the trial runs host LTO, rather than stopping before it
 
 
 class TrialResult(Record):
     """What a trial link showed."""
 
-    extracted: list[ObjectId]  # the wanted objects that it took, and any others that it named, in the order of loading
+    # the wanted objects that it extracted, and any others that it named, in the order of loading
+    extracted: list[ObjectId]
     preempted: tuple[tuple[ObjectId, str], ...] = ()  # weak definitions that lose although the order favours them
-    is_guess: bool = False  # LTO has yet to run, and the output has to confirm this
+    is_guess: bool = False  # the trial stopped before LTO, so the output has to confirm the result
 
 
 class Library(Record):
-    """A runtime's files, to be added to a line."""
+    """The files of a runtime library that we add to the command line."""
 
     paths: list[str]
-    search_dir: str = ""  # for a line that names it without its folder
+    search_dir: str = ""  # a folder for -L, if the command line names the library without its folder
     rpaths: tuple[str, ...] = ()
 
 
 class Room(Record):
+    """What a linker needs to place very large sections away from the program's code and data."""
+
     options: list[str]
-    sections: list[DataSection]  # for an object of ours, which the options refer to
-    script: str = ""
+    sections: list[DataSection]  # sections to add to an object of ours, which the options refer to
+    script: str = ""  # the text of a linker script to add
 
 
 class Linker:
+    """One flavour of real linker. Each subclass overrides what its linker does differently."""
+
     name = "ld"
-    habits = SearchRules()
-    ranks_by_position = False  # among weak definitions the first on the line wins, not the first loaded
+    search_rules = SearchRules()
+    ranks_by_position = False  # among weak definitions the first on the command line wins, not the first loaded
     prefers_weak_to_common = False
-    shows_unextracted_members_to_lto = False  # so that their entries and constructors may be in the output
-    puts_unusual_sections_first = False  # read-only ones, where patchelf takes them for tables that it may move
+    # its LTO plugin may load members that are not extracted, whose entries and constructors then reach the output
+    shows_unextracted_members_to_lto = False
+    # it puts unusual read-only sections first, where patchelf takes them for tables that it may move
+    puts_unusual_sections_first = False
     wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
-    goes_by_first_mention = False  # of a library, for whether it is as-needed
-    places_large_sections = True  # so that they do not come between code and its data
+    goes_by_first_mention = False  # the first mention of a library decides whether --as-needed applies to it
+    places_large_sections = True  # by itself, it keeps large sections from coming between code and its data
 
     def program(self, line: LinkCommand) -> str:
-        """What would take that line on another machine."""
+        """Return the name of a program that would accept this command line on another machine."""
         return self.name
 
     def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
-        """Where it looks for libraries without being told."""
+        """Return the folders that the linker searches for libraries without being told."""
         return []
 
     def keeps_wrapped_references_weak(self, ask: Ask) -> bool:
@@ -82,37 +89,45 @@ class Linker:
         return True
 
     def extracted_members(self, trial: Trial) -> TrialResult:
+        """Run the trial link, and return the objects that the linker extracted."""
         raise NotImplementedError
 
     def needs_lto_to_tell(self, loaded: TrialResult, trial: Trial) -> bool:
-        """Whether LTO is likely to change what a trial without it showed, or in a way that no output shows."""
+        """Tell whether LTO is likely to change what a trial without it showed, or may change it in a way that no output
+        shows.
+        """
         return False
 
     def keep_entries(self, line: LinkCommand, objects: list[HostObject]) -> list[str]:
-        """The options without which it would drop the objects' entries."""
+        """Return the options without which the linker would drop the objects' entries."""
         raise NotImplementedError
 
     def make_room(self, sections: dict[str, int]) -> Room:
-        """What sections of these sizes need, if they are very large."""
+        """Return what the linker needs to place very large sections, which are given by name and size."""
         return Room([], [])
 
     def add_library(self, line: LinkCommand, library: Library) -> list[str]:
+        """Return the options that link a runtime library."""
         raise NotImplementedError
 
 
 def trial_log(finished: Finished, progress: tuple[str, ...] = DEFINITIONS) -> str:
-    """What a trial link printed. If the linker gave up before it resolved any symbol, that is the link's error."""
-    said = [line for line in finished.stderr.splitlines() if STOP not in line]
-    is_only_errors = all(": " in line and not any(sign in line for sign in progress) for line in said)
-    if finished.status and said and not finished.stdout and is_only_errors:
-        complaints = read_complaints("\n".join(said))
+    """Return what a trial link printed.
+
+    Raise ToolFailed if the linker gave up before it resolved any symbol, since the real link would fail in the same
+    way. A line that contains one of the `progress` phrases is a trace, not an error.
+    """
+    messages = [line for line in finished.stderr.splitlines() if STOP not in line]
+    is_only_errors = all(": " in line and not any(phrase in line for phrase in progress) for line in messages)
+    if finished.status and messages and not finished.stdout and is_only_errors:
+        complaints = read_complaints("\n".join(messages))
         if not complaints.undefined and not complaints.duplicate:
-            raise ToolFailed("\n".join(said), finished.exit_status)
+            raise ToolFailed("\n".join(messages), finished.exit_status)
     return finished.stdout + "\n" + finished.stderr
 
 
 def has_resolved_symbols(finished: Finished) -> bool:
-    """Whether a trial link surely got that far: it succeeded, met our own stop, or found what is undefined."""
+    """Tell whether a trial link surely resolved its symbols: it succeeded, met our stop, or reported undefined ones."""
     if not finished.status or STOP in finished.stderr or "Unknown command line argument '-nop'" in finished.stderr:
         return True
     return bool(read_complaints(finished.stderr).undefined)

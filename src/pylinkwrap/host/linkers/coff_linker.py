@@ -1,4 +1,6 @@
-"""What the linkers for Windows do alike. Under `/verbose` they print, with names cut to their last component:
+"""This module describes what the linkers for Windows do alike.
+
+Under `/verbose` they print, with names cut to their last component:
 
 Loaded ARCHIVE(MEMBER)[ for SYMBOL]
 Reading FILE
@@ -27,18 +29,23 @@ class CoffLinker(Linker):
 
     def extracted_members(self, trial: Trial) -> TrialResult:
         finished = trial.run(Additions(options=self.verbose_options(trial.inputs.command)))
-        return TrialResult(_Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).taken())
+        return TrialResult(_Log(trial_log(finished, (": Reading ", ": Loaded ")), trial).extracted())
 
     def verbose_options(self, command: LinkCommand) -> tuple[str, ...]:
+        """Return the options that make the linker print what it loads, with mangled names."""
         return ("/verbose", "/demangle:no") if command.syntax == LINK else ("--verbose", "--no-demangle")
 
     def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
-        """LTO drops an entry unless the line names its symbol. An incremental link puts padding between entries."""
+        """Return the options that keep the entries, and keep them together.
+
+        LTO drops an entry unless the command line names its symbol. An incremental link puts padding between entries.
+        """
         bitcode = [host_object for host_object in objects if host_object.is_bitcode]
         options = [self.require_option(command) + symbol for symbol in symbols_starting(ENTRY_SYMBOLS, bitcode)]
         return [*options, "/incremental:no"] if self.links_incrementally and command.syntax == LINK else options
 
     def require_option(self, command: LinkCommand) -> str:
+        """Return the option that, followed by a symbol's name, makes the linker keep that symbol."""
         return "/include:" if command.syntax == LINK else "--undefined="
 
     def add_library(self, command: LinkCommand, library: Library) -> list[str]:
@@ -47,15 +54,18 @@ class CoffLinker(Linker):
 
 
 def symbols_starting(prefixes: tuple[str, ...], objects: list[HostObject]) -> list[str]:
+    """Return the names with one of these prefixes among the symbols of the objects that have entries."""
     readers = (reader_of(host_object.id.byte_range.view()) for host_object in objects if host_object.entries)
     names = (symbol.name for reader in readers for symbol in symbols_of(reader))
     return list(dict.fromkeys(name for name in names if name.startswith(prefixes)))
 
 
 class _Log:
+    """The parsed output of `/verbose`."""
+
     def __init__(self, text: str, trial: Trial) -> None:
         self._trial = trial
-        self._loaded_for: dict[str, list[str]] = {}
+        self._loaded_for: dict[str, list[str]] = {}  # for each label, the symbols that it was loaded for
         self._times_read: dict[str, int] = {}
         for line in text.splitlines():
             if "Loaded " in line:
@@ -66,32 +76,36 @@ class _Log:
                 self._times_read[path] = self._times_read.get(path, 0) + 1
         self._loaded_files = set(map(os.path.realpath, self._loaded_for))
 
-    def taken(self) -> list[ObjectId]:
+    def extracted(self) -> list[ObjectId]:
+        """Return the objects that the linker loaded, in order. It reads those that are not lazy first."""
+        inputs = self._trial.inputs
         names = {_last_component(object_id.archive) for object_id in self._trial.wanted}
-        archives = [file.path for file in self._trial.inputs.files if file.file_type == identify.ARCHIVE]
-        namesakes: dict[str, list[ObjectId]] = {}
-        for object_id in members_of({path for path in archives if _last_component(path) in names}, self._trial.inputs):
-            namesakes.setdefault(_label(object_id), []).append(object_id)
-        taken = [
-            object_id
-            for object_id in self._trial.wanted
-            if self._is_taken(object_id, namesakes.get(_label(object_id), []))
-        ]
-        positions = {label: position for position, label in enumerate(self._loaded_for)}
-        loose = [
-            host_object.id for host_object in self._trial.inputs.objects if not host_object.lazy
-        ]  # these are read first
-        return loose + sorted(taken, key=lambda object_id: positions.get(_label(object_id), len(positions)))
+        archives = [file.path for file in inputs.files if file.file_type == identify.ARCHIVE]
+        by_label: dict[str, list[ObjectId]] = {}
+        for object_id in members_of({path for path in archives if _last_component(path) in names}, inputs):
+            by_label.setdefault(_label(object_id), []).append(object_id)
 
-    def _is_taken(self, object_id: ObjectId, namesakes: list[ObjectId]) -> bool:
-        if not object_id.archive:  # between /start-lib and /end-lib: read once to be offered, again when taken
+        extracted = []
+        for object_id in self._trial.wanted:
+            if self._is_extracted(object_id, by_label.get(_label(object_id), [])):
+                extracted.append(object_id)
+        positions = {label: position for position, label in enumerate(self._loaded_for)}
+        extracted.sort(key=lambda object_id: positions.get(_label(object_id), len(positions)))
+        return [host_object.id for host_object in inputs.objects if not host_object.lazy] + extracted
+
+    def _is_extracted(self, object_id: ObjectId, same_label: list[ObjectId]) -> bool:
+        """Tell whether a lazy object was extracted. `same_label` are all members that the log would name alike.
+
+        Among those, the linker extracts the first that defines the symbol in the log.
+        """
+        if not object_id.archive:  # between /start-lib and /end-lib: read once as lazy, and again if extracted
             return self._times_read.get(os.path.realpath(object_id.path), 0) > 1
         if _label(object_id) not in self._loaded_for:
             return object_id.offset == 0 and os.path.realpath(object_id.path) in self._loaded_files
-        if len(namesakes) == 1:
+        if len(same_label) == 1:
             return True
         for symbol in self._loaded_for[_label(object_id)]:
-            if next((rival for rival in namesakes if symbol in defined_symbols(rival)), object_id) == object_id:
+            if next((rival for rival in same_label if symbol in defined_symbols(rival)), object_id) == object_id:
                 return True
         return False
 

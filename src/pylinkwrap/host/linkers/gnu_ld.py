@@ -1,4 +1,4 @@
-"""GNU ld."""
+"""This module describes GNU ld."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ class GnuLd(ElfLinker):
     shows_unextracted_members_to_lto = True
 
     def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
-        """They are in its default script."""
+        """Return the SEARCH_DIR folders of the default script, which `--verbose` prints."""
         emulation = [f"-m{line.emulation}"] if line.emulation else []
         commands = script.read_script(encode(ask([*emulation, "--verbose"]).partition("=====")[2]))
         return [command.name for command in commands if command.action == script.SEARCH_DIR]
 
     def early_stop(self, trial: Trial) -> Additions:
-        return Additions(options=(trial.workspace.scratch(STOP),))  # a missing file
+        """Name a missing file last, so that the linker fails once it has read the real inputs."""
+        return Additions(options=(trial.workspace.scratch(STOP),))
 
 
 LINKER = GnuLd()

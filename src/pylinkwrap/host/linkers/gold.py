@@ -1,4 +1,4 @@
-"""GNU gold."""
+"""This module describes GNU gold."""
 
 from __future__ import annotations
 
@@ -26,61 +26,69 @@ class Gold(ElfLinker):
     places_large_sections = False
 
     def builtin_dirs(self, line: LinkCommand, ask: Ask) -> list[str]:
-        """They are in its code, and show when it fails to find a library."""
+        """Return the folders that gold tries for a library that does not exist. They are compiled into it."""
         attempts = ask(["--verbose", "-l" + _NO_SUCH_LIBRARY, "-o", os.devnull]).split("Attempt to open ")
         ending = f"/lib{_NO_SUCH_LIBRARY}.a failed"
         return ["=" + text.partition(ending)[0][1:] for text in attempts if ending in text and text.startswith("//")]
 
     def extracted_members(self, trial: Trial) -> TrialResult:
-        """Its trace has no bitcode file, and gives a bitcode member's symbols to the archive. Its map says more."""
+        """Return the extracted objects. With LTO, that takes the map file as well as the trace.
+
+        gold's trace lists no bitcode file, and credits a bitcode member's symbols to the archive.
+        """
         if not trial.inputs.has_lto:
             return super().extracted_members(trial)
-        map_path, places = (
-            trial.workspace.scratch("trial.map"),
-            [host_object.id for host_object in trial.inputs.objects],
-        )
-        marks = {object_id: defined_symbols(object_id) for object_id in places} | self.marks(trial)
-        trace = self.run_traced(trial, marks, f"-Map={map_path}")
-        lines = {object_id: trace.defined_at(object_id, marks[object_id]) for object_id in places}
-        scans: dict[str, _Scan] = {}
+        map_path = trial.workspace.scratch("trial.map")
+        object_ids = [host_object.id for host_object in trial.inputs.objects]
+        markers = {object_id: defined_symbols(object_id) for object_id in object_ids} | self.markers(trial)
+        trace = self.run_traced(trial, markers, f"-Map={map_path}")
+        lines = {object_id: trace.defined_at(object_id, markers[object_id]) for object_id in object_ids}
+
+        searches: dict[str, _ArchiveSearch] = {}
         previous = ""
         for archive, symbol in _nameless_members(map_path, trial.inputs):
-            if archive not in scans:
-                scans[archive] = _Scan(archive, trace, set(places), trial.inputs)
-            if member := scans[archive].take(symbol, goes_on=archive == previous):
+            if archive not in searches:
+                searches[archive] = _ArchiveSearch(archive, trace, set(object_ids), trial.inputs)
+            if member := searches[archive].extract(symbol, goes_on=archive == previous):
                 lines[member] = trace.defined_at(ObjectId(archive, 0, 0), [symbol]) or 0
             previous = archive
+
         for host_object in trial.inputs.objects:
-            if lines[host_object.id] is None and not host_object.lazy:  # a member of a whole archive
-                lines[host_object.id] = trace.defined_at(
-                    ObjectId(host_object.id.archive, 0, 0), marks[host_object.id][:1]
-                )
+            object_id = host_object.id
+            if lines[object_id] is None and not host_object.lazy:  # a member of a whole archive
+                lines[object_id] = trace.defined_at(ObjectId(object_id.archive, 0, 0), markers[object_id][:1])
         return TrialResult(in_order(lines))
 
 
-class _Scan:
-    """gold goes round an archive's index, and takes the next member that defines a symbol which it lacks."""
+class _ArchiveSearch:
+    """Replays gold's search: it goes round an archive's index, and extracts the next member that defines a missing
+    symbol.
+    """
 
     def __init__(self, archive: str, trace: Trace, traced: set[ObjectId], inputs: Inputs) -> None:
-        self._archive, self._trace, self._traced = ObjectId(archive, 0, 0), trace, traced
+        self._archive = ObjectId(archive, 0, 0)
+        self._trace = trace
+        self._traced = traced
         self._members = members_of({archive}, inputs)
         self._definers: dict[str, list[int]] = {}
         for number, object_id in enumerate(self._members):
             for name in defined_symbols(object_id):
                 self._definers.setdefault(name, []).append(number)
-        self._taken: set[int] = set()
+        self._extracted: set[int] = set()
         self._last = -1
 
-    def take(self, symbol: str, *, goes_on: bool) -> ObjectId | None:
+    def extract(self, symbol: str, *, goes_on: bool) -> ObjectId | None:
+        """Return the member that gold extracts for a symbol. With `goes_on`, the search resumes after the last one."""
         start = self._last if goes_on else -1
         for number in sorted(self._definers.get(symbol, ()), key=lambda number: number <= start):
-            if number not in self._taken and self._agrees_with_trace(self._members[number]):
-                self._taken.add(number)
+            if number not in self._extracted and self._agrees_with_trace(self._members[number]):
+                self._extracted.add(number)
                 self._last = number
                 return self._members[number]
         return None
 
     def _agrees_with_trace(self, object_id: ObjectId) -> bool:
+        """Tell whether the trace credits all of the member's strong symbols to the archive."""
         reader = reader_of(object_id.byte_range.view()) if object_id in self._traced else None
         # A weak definition in a group that another object has supplied is traced as a reference.
         strong = (symbol.name for symbol in symbols_of(reader) if symbol.defined and not symbol.weak)
@@ -89,7 +97,10 @@ class _Scan:
 
 
 def _nameless_members(map_path: str, inputs: Inputs) -> Iterator[tuple[str, str]]:
-    """The archive and the symbol of each. The map has `ARCHIVE  USER (SYMBOL)` or `ARCHIVE  -u SYMBOL`."""
+    """Yield the archive and the symbol for each extraction that the map lists without a member's name.
+
+    The map has `ARCHIVE  USER (SYMBOL)` or `ARCHIVE  -u SYMBOL` for those.
+    """
     text = decode(read_file(map_path)) if os.path.isfile(map_path) else ""
     listing = text.partition("because of file (symbol)\n\n")[2].partition("\n\n")[0].replace("\n ", "  ")
     archives = {file.identity: file.path for file in inputs.files}

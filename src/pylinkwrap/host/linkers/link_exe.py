@@ -1,4 +1,4 @@
-"""Microsoft's link.exe."""
+"""This module describes Microsoft's link.exe."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""lld for Windows: lld-link, and ld.lld with MinGW's options."""
+"""This module describes lld for Windows: lld-link, and ld.lld with MinGW's options."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pylinkwrap.host.linkers.coff_linker import CoffLinker
 
 
 class LldCoff(CoffLinker):
-    habits = SearchRules(passes_over_other_machines=False, knows_prefixed_lib_files=False)
+    search_rules = SearchRules(passes_over_other_machines=False, knows_prefixed_lib_files=False)
     wraps_defined_symbols = True
     links_incrementally = False
 

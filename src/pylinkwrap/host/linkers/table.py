@@ -1,4 +1,4 @@
-"""The linkers that we know. To add one, write a module that has a `LINKER`, and add its row."""
+"""This module lists the linkers that we know. To add one, write a module that has a `LINKER`, and add its row."""
 
 from __future__ import annotations
 
@@ -13,13 +13,16 @@ if TYPE_CHECKING:
 
 
 class LinkerInfo(Record):
+    """How to recognise one linker, and the module that describes it."""
+
     module: str
     container: str
     name: str  # a part of its program's name
-    banner: str  # in what --version prints
+    banner: str  # a part of what --version prints
 
 
-# The first that fits is taken: the others' banners say "compatible with GNU ld", and lld-link's name has "link".
+# The first row that fits wins. The order matters: the others' banners say "compatible with GNU ld", and lld-link's name
+# has "link".
 LINKERS = [
     LinkerInfo("pylinkwrap.host.linkers.mold", ELF, "mold", "mold"),
     LinkerInfo("pylinkwrap.host.linkers.lld", ELF, "lld", "LLD"),
@@ -29,21 +32,27 @@ LINKERS = [
     LinkerInfo("pylinkwrap.host.linkers.mingw_ld", COFF, "bfd", "GNU ld"),
     LinkerInfo("pylinkwrap.host.linkers.link_exe", COFF, "link", "Microsoft"),
 ]
-_ANY = {ELF: "pylinkwrap.host.linkers.elf_linker", COFF: "pylinkwrap.host.linkers.coff_linker"}
+_GENERIC_LINKERS = {ELF: "pylinkwrap.host.linkers.elf_linker", COFF: "pylinkwrap.host.linkers.coff_linker"}
 
 
 def any_linker(container: str) -> Linker:
-    """What all linkers for that container do alike, and what we assume of one that we do not know."""
-    return _linker_in(_ANY[container])
+    """Return the generic linker for ELF or COFF: what all do alike, and what we assume of an unknown one."""
+    return _linker_in(_GENERIC_LINKERS[container])
 
 
 def identify_linker(container: str, program: str, version_text: Callable[[], str]) -> Linker:
-    rows, name_parts = [row for row in LINKERS if row.container == container], program.replace(".", "-").split("-")
+    """Return the linker that a program's name implies, or else the one that its `version_text` names."""
+    rows = [row for row in LINKERS if row.container == container]
+    name_parts = program.replace(".", "-").split("-")
     for row in rows:
         if row.name in name_parts:
             return _linker_in(row.module)
+
     banner = version_text()
-    return _linker_in(next((row.module for row in rows if row.banner in banner), _ANY[container]))
+    for row in rows:
+        if row.banner in banner:
+            return _linker_in(row.module)
+    return any_linker(container)
 
 
 def _linker_in(module: str) -> Linker:
