@@ -1,1 +1,1 @@
-"""The host link: its arguments, its inputs, the linkers that may do it, and trial links."""
+"""This folder deals with the host link: its arguments, its inputs, the linkers that may run it, and trial links."""

@@ -1,4 +1,4 @@
-"""Finding the linker that would have run without us."""
+"""This module finds the linker that would have run without us."""
 
 from __future__ import annotations
 
@@ -17,37 +17,38 @@ from pylinkwrap.system.recursion import leads_back, loop_error
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.shims import is_real_tool
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
+# The programs that our toolchain can supply if they are not on PATH, each with its name in the toolchain.
 _TOOLCHAIN_ROLES = {"ld.lld": "lld", "lld": "lld", "lld-link": "lld_link", "clang": "clang"}
+# The program for each value of lld's -flavor.
 _FLAVORS = {"gnu": "ld.lld", "link": "lld-link", "wasm": "wasm-ld", "darwin": "ld64.lld"}
 
 
 def find_real_linker(wanted: Wanted, toolchains: Toolchains) -> str:
+    """Return the path of the real linker. Raise an error if there is none, or if it would call us again."""
     if os.path.dirname(wanted.linker):
-        found = program_in(*os.path.split(wanted.linker))
-        if not found:
+        path = program_in(*os.path.split(wanted.linker))
+        if not path:
             raise ToolchainError(f"the linker {wanted.linker} does not exist or is not executable", 127)
-        if leads_back(found):
-            raise loop_error(found)
-        return found
-    names = _names(wanted.linker, wanted.style, wanted.words)
+        if leads_back(path):
+            raise loop_error(path)
+        return path
+
+    names = _candidate_names(wanted.linker, wanted.style, wanted.words)
     for name in names:
         for folder in tool_folders():
-            found = program_in(folder, name)
-            # coreutils has a `link` too
-            if is_real_tool(found) and (name != "link" or program_in(folder, "lib")):
-                return found
+            path = program_in(folder, name)
+            # coreutils has a `link` too, but only Microsoft's has `lib` beside it.
+            if is_real_tool(path) and (name != "link" or program_in(folder, "lib")):
+                return path
         if name in _TOOLCHAIN_ROLES:
-            found = toolchains.get(wanted.toolchain).tools.get(_TOOLCHAIN_ROLES[name], "")
-            if is_real_tool(found):
-                return found
+            path = toolchains.get(wanted.toolchain).tools.get(_TOOLCHAIN_ROLES[name], "")
+            if is_real_tool(path):
+                return path
     raise ToolchainError(f"the real linker ({' or '.join(names)}) was not found; name it with --linker-path=", 127)
 
 
-def _names(wanted: str, style: str, words: list[str]) -> list[str]:
+def _candidate_names(wanted: str, style: str, words: list[str]) -> list[str]:
+    """Return the program names to search for, best first."""
     if words[:1] == ["-flavor"] and not wanted:
         return [_FLAVORS.get("".join(words[1:2]), "lld")]
     if style == CC:
@@ -55,14 +56,16 @@ def _names(wanted: str, style: str, words: list[str]) -> list[str]:
     if style == LINK and wanted in ("", "ld", "link"):
         return ["link", "lld-link"] if os.name == "nt" else ["lld-link"]
     if style == LD and wanted in ("", "ld", "ld.bfd", "ld.gold"):
-        # A driver takes our `ld` even where it would have taken TRIPLE-ld.
-        name, prefix = wanted or "ld", _cross_prefix(words)
+        # A driver runs our `ld` even where it would have run TRIPLE-ld.
+        name = wanted or "ld"
+        prefix = _cross_prefix(words)
         names = [prefix + name, name] if prefix else [name]
         return [*names, "ld.lld"] if name == "ld" else names
     return [wanted, "mold"] if wanted == "ld.mold" else [wanted]
 
 
 def _cross_prefix(words: list[str]) -> str:
+    """Return the `TRIPLE-` of the cross linker that the last -m option calls for, or "" for a native link."""
     emulations = [word.value for word in ld.split_words(words) if word.name == "m" and word.value in ld.EMULATIONS]
     if not emulations:
         return ""

@@ -1,4 +1,4 @@
-"""The real linker of one link. Which one it is gets asked only when the answer matters."""
+"""This module runs the real linker of one link. It asks which linker that is only when the answer matters."""
 
 from __future__ import annotations
 
@@ -24,21 +24,26 @@ _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
 
 
 class RealLinker(SearchingLinker):
+    """The linker or compiler driver that does the host link, with the user's arguments."""
+
     def __init__(self, invocation: Invocation, runner: Runner) -> None:
-        self.invocation, self.command, self.runner = invocation, invocation.command, runner
-        self._kind: Linker | None = None
+        self.invocation = invocation
+        self.command = invocation.command
+        self.runner = runner
+        self._flavour: Linker | None = None
         self._program = ""
 
     @property
     def flavour(self) -> Linker:
-        if self._kind is None:
-            self._kind = identify_linker(self.command.container, self._name(), lambda: self._ask(["--version"]))
-        return self._kind
+        """Return which linker this is. If its name does not tell, run it with --version."""
+        if self._flavour is None:
+            self._flavour = identify_linker(self.command.container, self._name(), lambda: self._ask(["--version"]))
+        return self._flavour
 
     @property
     def apparent_flavour(self) -> Linker:
-        """As far as it is known without starting it."""
-        return self._kind or identify_linker(self.command.container, self._name(), str)
+        """Return which linker this is, as far as that is known without starting it."""
+        return self._flavour or identify_linker(self.command.container, self._name(), str)
 
     def _name(self) -> str:
         path = self.command.linker
@@ -57,14 +62,16 @@ class RealLinker(SearchingLinker):
         return self.flavour.builtin_dirs(self.command, self._ask) if self.command.uses_builtin_dirs else []
 
     def keep_entries(self, objects: list[HostObject]) -> list[str]:
+        """Return the options without which the linker would drop the objects' entries."""
         may_drop_them = self.command.collects_garbage or self.command.container == COFF
         return self.flavour.keep_entries(self.command, objects) if may_drop_them else []
 
     def add_library(self, library: Library) -> list[str]:
+        """Return the options that link a runtime library."""
         return any_linker(self.command.container).add_library(self.command, library)
 
     def run(self, additions: Additions, *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
-        """The link itself."""
+        """Run the real link with these additions. Raise ToolFailed if a signal ends the linker."""
         runner = self.runner
         argv = self._with_copies_kept().argv_with(
             additions, lambda text: runner.write("host.rsp", [ByteRange.of_bytes(text)])
@@ -75,8 +82,12 @@ class RealLinker(SearchingLinker):
         return finished
 
     def _with_copies_kept(self) -> Invocation:
-        """A command that is shown has to work after we have ended."""
-        runner, words = self.runner, all_words(self.invocation.arguments)
+        """Return the invocation to run. If intermediate files are kept, it names lasting copies of our edited inputs.
+
+        A command that we show to the user has to work after we have ended.
+        """
+        runner = self.runner
+        words = all_words(self.invocation.arguments)
         if not (runner.workspace.kept_in and runner.workspace.origins):
             return self.invocation
         scratch = runner.workspace.scratch()
@@ -87,11 +98,12 @@ class RealLinker(SearchingLinker):
 
     @property
     def program(self) -> str:
-        """The linker itself, where a compiler driver stands in front of it."""
+        """Return the path of the linker itself, even where a compiler driver stands in front of it."""
         self._program = self._program or self._program_behind_driver()
         return self._program
 
     def _ask(self, question: list[str]) -> str:
+        """Return what the linker prints when it is run with just these arguments. The answer is cached."""
         argv = [self.program, *question]
 
         def ask() -> str:

@@ -1,4 +1,4 @@
-"""Putting our edited copy of an input in the place of the user's file, wherever the link names that file.
+"""This module puts our edited copy of an input in the place of the user's file, wherever the link names that file.
 
 A file can be named by its path, on the command line or in a response file; through `-l`; or in a linker script.
 `Workspace.origins` leads from each copy back to the user's file, so that messages and map files can name that.
@@ -56,8 +56,8 @@ def _copy_scripts(mentions: list[Mention], copy_of: dict[str, str], workspace: W
 
     for path in changed:
         # The copy is in another folder, so the names of the other files become absolute too.
-        found = {mention.name: os.path.abspath(mention.path) for mention in by_script[path]}
-        names = {name: copy_of.get(os.path.realpath(file), file) for name, file in found.items()}
+        files = {mention.name: os.path.abspath(mention.path) for mention in by_script[path]}
+        names = {name: copy_of.get(os.path.realpath(file), file) for name, file in files.items()}
         text = script.with_names_replaced(bytes(read_file(path)), names)
         write_ranges(copy_of[os.path.realpath(path)], [ByteRange.of_bytes(text)])
 

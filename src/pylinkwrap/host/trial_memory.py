@@ -1,4 +1,4 @@
-"""Remembering which archive members a trial link extracted, so that a relink needs no trial.
+"""This module remembers which archive members a trial link extracted, so that a relink needs no trial.
 
 The answer holds for as long as the linker, the command line and the symbols of the input files stay the same.
 """
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 # What these options name either does not choose members, or shows in the list of files.
 _IRRELEVANT = ("output", "library-path", "dependency-file", "Map")
-_GCC_TEMPORARY = "-fresolution="
+_GCC_TEMPORARY = "-fresolution="  # names a temporary file, which differs in every link
 
 
 def remembered_trial(
@@ -48,14 +48,14 @@ def remembered_trial(
 
     paths = [file.path for file in inputs.files] + list(inputs.command.option_files)
     signatures = list(map(file_identity, paths))
-    places = [host_object.id for host_object in inputs.objects]
+    object_ids = [host_object.id for host_object in inputs.objects]
     description = _describe_inputs(inputs, paths, cache)
     if description is None:
         return run_trial()[0]
 
     def compute() -> _Numbered:
         loaded, is_reliable = run_trial()
-        answer = _with_numbers(loaded, places)
+        answer = _with_numbers(loaded, object_ids)
         if not is_reliable or signatures != list(map(file_identity, paths)):
             raise DoNotStore(answer)
         return answer
@@ -66,21 +66,21 @@ def remembered_trial(
 
     flavour = type(linker.flavour).__name__
     answer = cache.memo("extracted members", [flavour, description], [linker.program], compute, is_valid=is_valid)
-    return _with_places(answer, places)
+    return _with_object_ids(answer, object_ids)
 
 
-def _with_numbers(loaded: TrialResult, places: list[ObjectId]) -> _Numbered:
-    numbers = {object_id: number for number, object_id in enumerate(places)}
+def _with_numbers(loaded: TrialResult, object_ids: list[ObjectId]) -> _Numbered:
+    numbers = {object_id: number for number, object_id in enumerate(object_ids)}
     extracted = [numbers[object_id] for object_id in loaded.extracted if object_id in numbers]
     preempted = [(numbers[object_id], name) for object_id, name in loaded.preempted]
     return extracted, preempted, loaded.is_guess
 
 
-def _with_places(answer: _Numbered, places: list[ObjectId]) -> TrialResult:
+def _with_object_ids(answer: _Numbered, object_ids: list[ObjectId]) -> TrialResult:
     extracted, preempted, is_guess = answer
     return TrialResult(
-        [places[number] for number in extracted],
-        tuple((places[number], name) for number, name in preempted),
+        [object_ids[number] for number in extracted],
+        tuple((object_ids[number], name) for number, name in preempted),
         is_guess,
     )
 

@@ -1,4 +1,4 @@
-"""Trial links: running the real linker into a scratch file, to learn what only it can tell.
+"""This module runs trial links: the real linker writes a scratch file, so that we learn what only it can tell.
 
 The main use is to learn which archive members the host link extracts.
 """
@@ -36,27 +36,28 @@ def extracted_members(
     def run_trial() -> tuple[TrialResult, bool]:
         trial_linker = TrialLinker(linker, search_dirs)
         trial = Trial(wanted, inputs, linker.runner.workspace, trial_linker.run)
-        return _try(linker.flavour, trial, may_guess=may_guess), trial_linker.has_resolved_symbols
+        return _run_trials(linker.flavour, trial, may_guess=may_guess), trial_linker.has_resolved_symbols
 
     return remembered_trial(inputs, linker, run_trial, may_guess=may_guess)
 
 
-def _try(kind: Linker, trial: Trial, *, may_guess: bool) -> TrialResult:
+def _run_trials(flavour: Linker, trial: Trial, *, may_guess: bool) -> TrialResult:
+    """Return the extracted members. With `may_guess`, first try to do without host LTO, which is slow."""
     command = trial.inputs.command
     if not trial.inputs.has_lto:
-        return kind.extracted_members(trial)
+        return flavour.extracted_members(trial)
     if may_guess and command.container == ELF and command.output_kind != RELOCATABLE:
-        loaded = kind.extracted_members(trial)
-        if not kind.needs_lto_to_tell(loaded, trial):
+        loaded = flavour.extracted_members(trial)
+        if not flavour.needs_lto_to_tell(loaded, trial):
             return loaded._replace(is_guess=True)
-    return kind.extracted_members(trial._replace(runs_lto=True))
+    return flavour.extracted_members(trial._replace(runs_lto=True))
 
 
 class TrialLinker:
     """Runs the user's link so that it writes the file `output` in our scratch folder, and none of the user's files."""
 
     def __init__(self, linker: RealLinker, search_dirs: list[str], unwanted: tuple[str, ...] = ()) -> None:
-        """`unwanted` are the names of more linker options to leave out."""
+        """Prepare the command line. `unwanted` are the names of more linker options to leave out."""
         self._workspace = linker.runner.workspace
         self._children = linker.runner.children
         self._invocation = without_side_files(linker.invocation, self._workspace.scratch(), unwanted)
