@@ -1,1 +1,1 @@
-"""Bytes in, values out, and back. Nothing here starts a tool."""
+"""This folder has the readers and writers of file formats. Nothing here starts a tool."""

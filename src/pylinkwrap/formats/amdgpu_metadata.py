@@ -1,4 +1,4 @@
-"""What an AMDGPU code object says about itself.
+"""This module reads and edits what an AMDGPU code object says about itself.
 
     e_flags, low byte   the processor
     note "AMDGPU", 32   MessagePack: {"amdhsa.target": ..., "amdhsa.kernels": [{".name", ".symbol", ...}]}
@@ -20,7 +20,8 @@ from pylinkwrap.record import Record
 
 DESCRIPTOR_SUFFIX = ".kd"
 DESCRIPTOR_SIZE = 64
-_NOTE, _NOTE_HEAD = (b"AMDGPU", 32), Struct("<III8s")
+_NOTE = (b"AMDGPU", 32)  # the owner and the type of the metadata note
+_NOTE_HEAD = Struct("<III8s")
 
 _PROCESSORS = {
     0x20: "600", 0x21: "601", 0x22: "700", 0x23: "701", 0x24: "702", 0x25: "703", 0x26: "704", 0x28: "801",
@@ -37,25 +38,31 @@ _DAMAGED = "the AMDGPU metadata note is damaged"
 
 
 class KernelNote(Record):
+    """One kernel's symbols and use of resources."""
+
     name: str
     descriptor: str
     vgprs: int
     sgprs: int
     lds: int
     scratch: int
-    spills: int = 0  # of both kinds of register
+    spills: int = 0  # the spilled VGPRs and SGPRs together
 
 
 class Metadata(Record):
-    processor: str  # by the header: "none" if it names none, empty if it names one we do not know
-    target_ids: list[str]  # by the notes, such as gfx90a:xnack+
+    """The target and the kernels of one code object."""
+
+    processor: str  # from the ELF header: "none" if it names none, empty if it names one we do not know
+    target_ids: list[str]  # from the notes, such as gfx90a:xnack+
     kernels: list[KernelNote]
 
 
 def read_metadata(image: ElfFile) -> Metadata:
-    target_ids, kernels = [], []
-    for owner, kind, content in image.notes():
-        if (owner, kind) != _NOTE:
+    """Return the metadata of a code object. Raise FormatError if a note is damaged."""
+    target_ids = []
+    kernels = []
+    for owner, note_type, content in image.notes():
+        if (owner, note_type) != _NOTE:
             continue
         try:
             note = msgpack.unpackb(content, unicode_errors="surrogateescape")
@@ -71,15 +78,20 @@ def read_metadata(image: ElfFile) -> Metadata:
         except _DAMAGE:
             raise FormatError(_DAMAGED) from None
     number = image.flags & 0xFF
-    processor = "gfx" + _PROCESSORS[number] if number in _PROCESSORS else "" if number else "none"
+    if number in _PROCESSORS:
+        processor = "gfx" + _PROCESSORS[number]
+    elif number:
+        processor = ""
+    else:
+        processor = "none"
     return Metadata(processor, target_ids, kernels)
 
 
 def with_kernels_renamed(notes: memoryview, names: dict[str, str]) -> bytes:
-    """Of an object's section that holds just this note."""
+    """Return the content of an object's note section with kernels renamed. The section holds just one note."""
     head = _NOTE_HEAD.size
-    _, size, kind, owner = unpack(_NOTE_HEAD, notes, 0, "the AMDGPU metadata note")
-    if (owner.rstrip(b"\0"), kind) != _NOTE:
+    _, size, note_type, owner = unpack(_NOTE_HEAD, notes, 0, "the AMDGPU metadata note")
+    if (owner.rstrip(b"\0"), note_type) != _NOTE:
         return bytes(notes)
     try:
         note = msgpack.unpackb(notes[head : head + size], unicode_errors="surrogateescape")
@@ -88,12 +100,15 @@ def with_kernels_renamed(notes: memoryview, names: dict[str, str]) -> bytes:
         content: bytes = msgpack.packb(note, unicode_errors="surrogateescape")
     except _DAMAGE:
         raise FormatError(_DAMAGED) from None
-    return _NOTE_HEAD.pack(len(_NOTE[0]) + 1, len(content), kind, owner) + content + bytes(-len(content) % 4)
+    return _NOTE_HEAD.pack(len(_NOTE[0]) + 1, len(content), note_type, owner) + content + bytes(-len(content) % 4)
 
 
 def why_notes_clash(image: ElfFile) -> str:
-    """AMD's comgr merges the notes, and then loads nothing if that fails. Empty if it will succeed."""
-    contents = (content for owner, kind, content in image.notes() if (owner, kind) == _NOTE)
+    """Return why the image's notes cannot be merged, or "" if they can.
+
+    AMD's comgr merges the notes, and loads nothing if that fails.
+    """
+    contents = (content for owner, note_type, content in image.notes() if (owner, note_type) == _NOTE)
     try:
         notes = [msgpack.unpackb(content, unicode_errors="surrogateescape") for content in contents]
         if any(not {"amdhsa.version", "amdhsa.kernels"} <= note.keys() for note in notes):

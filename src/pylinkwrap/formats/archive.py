@@ -1,4 +1,4 @@
-"""Unix archives: `.a`, `.rlib` and Windows `.lib`.
+"""This module reads and edits Unix archives: `.a`, `.rlib` and Windows `.lib`.
 
     "!<arch>\\n" or "!<thin>\\n", then members, each 2-aligned:
     16 B name, 32 B date, owner and mode, 10 B decimal size, "`\\n", content
@@ -22,28 +22,39 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _HEADER = Struct("16s32x10s2s")
-_MAGIC_SIZE, _SIZE_FIELD = 8, 48  # the latter is an offset in the header
+_MAGIC_SIZE = 8
+_SIZE_FIELD = 48  # the offset of the size in a member's header
 MAX_NAME = 1 << 13
 
 
 class Member(Record):
+    """One member of an archive, as its header describes it."""
+
     name: str
-    offset: int  # of the content; in a thin archive, of the end of the header
+    offset: int  # where the content starts; in a thin archive, where the header ends
     size: int
 
 
 def is_thin(view: memoryview) -> bool:
+    """Tell whether this is a thin archive, which only lists the paths of its members."""
     return bytes(view[:8]) == b"!<thin>\n"
 
 
 def read_members(view: memoryview) -> Iterator[Member]:
-    thin, long_names, ending, offset, end = is_thin(view), b"", b"/\n", 8, len(view)
+    """Yield the members in order, without the index and the table of long names. Raise FormatError at any damage."""
+    thin = is_thin(view)
+    long_names = b""
+    ending = b"/\n"
+    offset = _MAGIC_SIZE
+    end = len(view)
     while offset + _HEADER.size <= end:
-        name, digits, mark = _HEADER.unpack_from(view, offset)
-        name, digits = name.rstrip(), digits.strip()
-        if mark != b"`\n" or not digits.isdigit():
+        name, digits, terminator = _HEADER.unpack_from(view, offset)
+        name = name.rstrip()
+        digits = digits.strip()
+        if terminator != b"`\n" or not digits.isdigit():
             raise FormatError(f"the member header at offset {offset} is damaged")
-        start, size = offset + _HEADER.size, int(digits)
+        start = offset + _HEADER.size
+        size = int(digits)
         is_indirect = name[:1] == b"/"
         is_special = is_indirect and not name[1:2].isdigit()
         stored = size if is_special or not thin else 0
@@ -64,14 +75,18 @@ def read_members(view: memoryview) -> Iterator[Member]:
         elif name[:3] == b"#1/" and name != b"#1/":
             length = _number(name[3:])
             name = bytes(cut(view[start : start + size], 0, length, "a member's name")).rstrip(b"\0")
-            start, size = start + length, size - length
+            start += length
+            size -= length
         else:
             name = name.removesuffix(b"/")
         yield Member._make((name.partition(b"\0")[0].decode(ENCODING, "surrogateescape"), start, size))
 
 
 def indexed_symbols(view: memoryview) -> list[bytes] | None:
-    """The names in a GNU index (big-endian u32 count, as many offsets, the names); None if there is none."""
+    """Return the names in a GNU index, or None if there is no such index.
+
+    The index is a big-endian u32 count, as many offsets, and then the names.
+    """
     if bytes(view[:2]) != b"!<" or len(view) < 8 + _HEADER.size:
         return None
     name, digits, _ = _HEADER.unpack_from(view, 8)
@@ -93,7 +108,8 @@ def with_members_replaced(whole: ByteRange, replacements: dict[int, bytes]) -> l
     growth = 0
     while offset + _HEADER.size <= len(view):
         name, digits, _ = _HEADER.unpack_from(view, offset)
-        start, size = offset + _HEADER.size, _number(digits.strip())
+        start = offset + _HEADER.size
+        size = _number(digits.strip())
         end = start + size + size % 2
         moved_headers[offset] = offset + growth
         name_size = _number(name[3:].strip()) if name.startswith(b"#1/") else 0

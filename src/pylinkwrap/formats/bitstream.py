@@ -1,4 +1,4 @@
-"""LLVM's bitstream container: nested blocks of records, packed from the low bit up.
+"""This module reads LLVM's bitstream container: nested blocks of records, packed from the low bit up.
 
 Each item starts with an id of the block's own width:
 
@@ -29,8 +29,10 @@ _BLOCK_INFO, _SET_BLOCK = 0, 1
 
 
 class Block(Record):
-    kind: int
-    width: int
+    """A block that has not been read yet."""
+
+    kind: int  # LLVM's block id
+    width: int  # the number of bits in the id of each item
     content: memoryview
 
 
@@ -42,12 +44,17 @@ class BitstreamRecord(Record):
     data: bytes | memoryview
 
     def text(self, skip: int = 0) -> bytes:
+        """Return the record as a string of bytes, without its first `skip` values."""
         return bytes(value & 0xFF for value in self.values[skip:]) + self.data
 
 
 class _Cursor:
+    """A position in a stream of bits. Each method reads one thing and moves past it."""
+
     def __init__(self, view: memoryview) -> None:
-        self.view, self.bit, self.end = view, 0, 8 * len(view)
+        self.view = view
+        self.bit = 0
+        self.end = 8 * len(view)
 
     def fixed(self, width: int) -> int:
         start = self.bit
@@ -67,22 +74,25 @@ class _Cursor:
         raise FormatError("a number in the bitcode is too long")
 
     def count(self, width: int) -> int:
+        """Read a number of items. Raise FormatError if there are fewer bits left than that."""
         count = self.vbr(width)
         if count > self.end - self.bit:
             raise FormatError("a count in the bitcode exceeds its block")
         return count
 
     def aligned(self, size: int) -> memoryview:
+        """Read `size` bytes that start at the next multiple of 32 bits, and their padding."""
         start = (self.bit + 31 >> 5) * 4
         self.bit = (start + size + 3 >> 2) * 32
         return cut(self.view, start, size, "a part of the bitcode")
 
     def shifted(self, size: int) -> bytes:
-        """`size` bytes from any bit position, in pieces that keep the big integers small."""
+        """Read `size` bytes from any bit position, in pieces that keep the big integers small."""
         sizes = [min(1 << 16, size - done) for done in range(0, size, 1 << 16)]
         return b"".join([self.fixed(8 * piece).to_bytes(piece, "little") for piece in sizes])
 
     def scalar(self, encoding: int, value: int) -> int:
+        """Read one operand. `value` is the literal itself, or else the operand's width."""
         if encoding == _LITERAL:
             return value
         if encoding == _FIXED:
@@ -94,6 +104,7 @@ class _Cursor:
         raise FormatError("an abbreviation in the bitcode is damaged")
 
     def abbreviation(self) -> Abbreviation:
+        """Read the definition of an abbreviation, as the encoding and the value of each operand."""
         operands = []
         for _ in range(self.count(5)):
             if self.fixed(1):
@@ -109,6 +120,7 @@ class _Cursor:
         return operands
 
     def row(self, shape: Abbreviation) -> BitstreamRecord:
+        """Read a record in the shape of an abbreviation."""
         values: list[int] = []
         data: bytes | memoryview = b""
         for position, (encoding, value) in enumerate(shape):
@@ -130,23 +142,26 @@ class _Cursor:
 
 
 def top_level_blocks(stream: memoryview) -> Iterator[Block]:
-    """The blocks after the magic number."""
+    """Yield the blocks that follow the magic number."""
     cursor = _Cursor(stream[4:])
     while cursor.end - cursor.bit >= 64 and cursor.fixed(2) == 1:
         yield _enter(cursor)
 
 
 def _enter(cursor: _Cursor) -> Block:
-    kind, width = cursor.vbr(8), cursor.vbr(4)
+    """Read a block's header, and move the cursor past the whole block."""
+    kind = cursor.vbr(8)
+    width = cursor.vbr(4)
     if not 2 <= width <= 32:
         raise FormatError("a block header in the bitcode is damaged")
     return Block(kind, width, cursor.aligned(4 * int.from_bytes(cursor.aligned(4), "little")))
 
 
 def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[BitstreamRecord | Block]:
-    """The records and unread sub-blocks of a block. `shared` collects what block 0 defines."""
-    cursor, shapes = _Cursor(block.content), list(shared.get(block.kind, ()))
-    defining = shapes
+    """Yield the records and the unread sub-blocks of a block. `shared` collects the abbreviations of block 0."""
+    cursor = _Cursor(block.content)
+    shapes = list(shared.get(block.kind, ()))
+    defining = shapes  # the list that the next abbreviation is added to
     while identifier := cursor.fixed(block.width):
         if identifier == 1:
             inner = _enter(cursor)

@@ -1,4 +1,4 @@
-"""The strings that a file's code passes to one function. Compilers register each kernel by such a call.
+"""This module finds the strings that a file's code passes to one function, as it does to register each kernel.
 
 In an object, the relocations tell. In a finished file for x86-64 we look for these instructions:
 
@@ -23,65 +23,94 @@ _NAME = re.compile(rb"([A-Za-z_$](?:[\w$.]|[\xc2-\xf4][\x80-\xbf]{1,3})*)\0")
 _LOADS_AN_ADDRESS = re.compile(rb"(?=[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)|[\xb8-\xbf](....))", re.S)
 _CLEARS_THE_FIRST = re.compile(rb"(?:\x31\xff|\xbf\0\0\0\0)[^\xe8]{0,100}\Z")  # with no other call after it
 _CLEARS_THE_SIXTH = re.compile(rb"\x45\x31\xc9|\x41\xb9\0\0\0\0")
-_SLOT_RELOCATIONS, _RELATIVE_RELOCATION = (6, 7), 2
+_SLOT_RELOCATIONS = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
+_RELATIVE_RELOCATION = 2  # R_X86_64_PC32
 _BEFORE_A_CALL = 160  # the bytes in which a call's arguments are set up, with room for instrumentation
 _WINDOW = 1 << 16
 
 
 class Call(Record):
+    """One call instruction in a finished file."""
+
     address: int
     loaded: list[int]  # the addresses that were loaded since the call before it, the latest first
 
 
 def strings_passed_to(function: str, file: elf.ElfFile) -> list[tuple[int, str]] | None:
-    """Each call's address, with the name that was loaded last before it, if any. None if we cannot find the calls."""
+    """Return each call's address, with the name that was loaded last before it or "". None if we cannot find calls."""
     if file.is_relocatable:
         return [(0, name) for name in _in_an_object(function, file)]
     constants = [section for section in file.sections if section.name.startswith((".rodata", ".lrodata"))]
     calls = calls_with_addresses(function, file)
     if calls is None:
         return None
-    return [(at, next(filter(None, (_name_at(each, constants, file) for each in loaded)), "")) for at, loaded in calls]
+
+    strings = []
+    for call in calls:
+        names = (_name_at(address, constants, file) for address in call.loaded)
+        strings.append((call.address, next(filter(None, names), "")))
+    return strings
 
 
 def calls_with_addresses(function: str, file: elf.ElfFile) -> list[Call] | None:
-    places, calls = _calls_of(function, file), list[Call]()
-    for section, offset in places or ():
-        start = max(offset - _BEFORE_A_CALL, calls[-1].address + 5 - section.address if calls else 0, 0)
-        found = _LOADS_AN_ADDRESS.finditer(bytes(file.content(section)[start:offset]))
-        calls.append(
-            Call(section.address + offset, [_address_in(each, section.address + start) for each in found][::-1])
-        )
-    return None if places is None else calls
+    """Return the calls of a function, with the addresses loaded before each, or None if we cannot find the calls."""
+    sites = _calls_of(function, file)
+    if sites is None:
+        return None
+
+    calls: list[Call] = []
+    for section, offset in sites:
+        end_of_previous = calls[-1].address + 5 - section.address if calls else 0
+        start = max(offset - _BEFORE_A_CALL, end_of_previous, 0)
+        loads = _LOADS_AN_ADDRESS.finditer(bytes(file.content(section)[start:offset]))
+        addresses = [_address_in(load, section.address + start) for load in loads]
+        calls.append(Call(section.address + offset, addresses[::-1]))
+    return calls
 
 
 def callers_that_pass_null(function: str, file: elf.ElfFile) -> list[str]:
-    """As the first and the sixth argument. A caller without a symbol has an empty name."""
+    """Return the caller of each call that passes null as the first and the sixth argument.
+
+    A caller without a symbol has an empty name.
+    """
     addresses = []
     for section, offset in _calls_of(function, file) or ():
         code = bytes(file.content(section)[max(offset - _BEFORE_A_CALL, 0) : offset])
         if _CLEARS_THE_FIRST.search(code) and _CLEARS_THE_SIXTH.search(code):
             addresses.append(section.address + offset)
-    symbols = (
-        [symbol for symbol in file.symbol_table(elf.SHT_SYMTAB) if symbol.type == elf.STT_FUNC] if addresses else []
-    )
-    return [next((each.name for each in symbols if 0 <= at - each.value < each.size), "") for at in addresses]
+    if not addresses:
+        return []
+
+    functions = [symbol for symbol in file.symbol_table(elf.SHT_SYMTAB) if symbol.type == elf.STT_FUNC]
+    callers = []
+    for address in addresses:
+        containing = (symbol.name for symbol in functions if 0 <= address - symbol.value < symbol.size)
+        callers.append(next(containing, ""))
+    return callers
 
 
 def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[ElfSection, int]] | None:
-    """Each with its offset in its section, in the order of their addresses."""
+    """Return the section and the offset of each call, in the order of their addresses, or None if we cannot tell."""
     if file.machine != "x86_64":
         return None
     code = [section for section in file.sections if section.flags & elf.SHF_EXECINSTR]
     slots = {slot for index, _ in file.symbols_named(function, elf.SHT_DYNSYM) for slot in _slots_of(index, file)}
-    entries = {value for _, value in file.symbols_named(function, elf.SHT_SYMTAB) if value}
-    for section in (section for section in code if section.name.startswith(".plt")):
-        for jump in (jump for slot in slots for jump in _references(rb"\xff\x25", slot, section, file)):
-            entries.add(section.address + jump - jump % (8 if jump % 8 == 0 else 16))
-    if not slots and not entries:
+    entry_points = {value for _, value in file.symbols_named(function, elf.SHT_SYMTAB) if value}
+    for section in code:
+        if not section.name.startswith(".plt"):
+            continue
+        for slot in slots:
+            for jump in _references(rb"\xff\x25", slot, section, file):
+                stub_size = 8 if jump % 8 == 0 else 16
+                entry_points.add(section.address + jump - jump % stub_size)
+    if not slots and not entry_points:
         return None
-    wanted = [(rb"\xe8", entry) for entry in entries] + [(rb"\xff\x15", slot) for slot in slots]
-    calls = [(section, at) for section in code for how in wanted for at in _references(*how, section, file)]
+
+    instructions = [(rb"\xe8", address) for address in entry_points] + [(rb"\xff\x15", slot) for slot in slots]
+    calls = []
+    for section in code:
+        for opcode, target in instructions:
+            calls += [(section, offset) for offset in _references(opcode, target, section, file)]
     return sorted(calls, key=lambda call: call[0].address + call[1])
 
 
@@ -95,8 +124,13 @@ def _slots_of(symbol: int, file: elf.ElfFile) -> list[int]:
 
 
 def _references(opcode: bytes, target: int, section: ElfSection, file: elf.ElfFile) -> list[int]:
-    """Within a window the distance's upper half has one of two values, and a search for those is quick."""
-    content, length, found = file.content(section), opcode.count(b"\\"), []
+    """Return the offsets of the instructions with this opcode, a regular expression, whose rel32 leads to `target`.
+
+    Within a window the distance's upper half has one of two values, and a search for those is quick.
+    """
+    content = file.content(section)
+    length = opcode.count(b"\\")  # each byte is written as an escape
+    offsets = []
     for start in range(0, len(content), _WINDOW):
         distance = target - section.address - start - length - 4
         halves = {re.escape(pack("<H", (distance - at) >> 16 & 0xFFFF)) for at in (0, _WINDOW - 1)}
@@ -104,17 +138,19 @@ def _references(opcode: bytes, target: int, section: ElfSection, file: elf.ElfFi
         for match in candidates.finditer(content, start, start + _WINDOW + length + 3):
             given = int.from_bytes(content[match.end() : match.end() + 4], "little", signed=True)
             if section.address + match.end() + 4 + given == target:
-                found.append(match.start())
-    return found
+                offsets.append(match.start())
+    return offsets
 
 
 def _address_in(instruction: re.Match[bytes], start: int) -> int:
+    """Return the address that an instruction loads. `start` is the address of the code that was searched."""
     if instruction[1] is None:
         return int.from_bytes(instruction[2], "little")
     return start + instruction.end(1) + int.from_bytes(instruction[1], "little", signed=True)
 
 
 def _name_at(address: int, constants: list[ElfSection], file: elf.ElfFile) -> str:
+    """Return the symbol name at an address in one of the sections of constants, or ""."""
     for section in constants:
         if 0 <= address - section.address < section.size:
             return _name_in(file.content(section), address - section.address)
@@ -122,20 +158,24 @@ def _name_at(address: int, constants: list[ElfSection], file: elf.ElfFile) -> st
 
 
 def _name_in(content: memoryview, offset: int) -> str:
-    found = _NAME.match(content, offset) if 0 <= offset < len(content) else None
-    return decode(found[1]) if found else ""
+    match = _NAME.match(content, offset) if 0 <= offset < len(content) else None
+    return decode(match[1]) if match else ""
 
 
 def _in_an_object(function: str, file: elf.ElfFile) -> list[str]:
-    symbols, names = file.symbol_table() if file.may_name(encode(function)) else [], []
-    for section in (section for section in file.sections if symbols and section.flags & elf.SHF_EXECINSTR):
+    """Return, for each call in an object, the name that the code referred to last before the call, or ""."""
+    symbols = file.symbol_table() if file.may_name(encode(function)) else []
+    names = []
+    for section in file.sections:
+        if not symbols or not section.flags & elf.SHF_EXECINSTR:
+            continue
         name = ""
-        for _, kind, index, addend in sorted(file.relocations(section)):
+        for _, relocation_type, index, addend in sorted(file.relocations(section)):
             symbol = symbols[index] if index < len(symbols) else symbols[0]
             if symbol.name == function:
                 names.append(name)
                 name = ""
             elif symbol.section > 0 and (home := file.section_at(symbol.section)).name.startswith(".rodata"):
-                counts_from_the_end = file.machine == "x86_64" and kind == _RELATIVE_RELOCATION
+                counts_from_the_end = file.machine == "x86_64" and relocation_type == _RELATIVE_RELOCATION
                 name = _name_in(file.content(home), symbol.value + addend + 4 * counts_from_the_end) or name
     return names

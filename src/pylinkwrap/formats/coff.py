@@ -1,4 +1,4 @@
-"""COFF objects, plain and bigobj.
+"""This module reads COFF objects, plain and bigobj.
 
     header   u16 machine, u16 sections, u32 time, u32 symbol offset, u32 symbols, u16 optional size, u16 flags
     bigobj   u16 0, u16 FFFF, u16 2, u16 machine, u32 time, 16 B class, 16 B unused,
@@ -51,14 +51,18 @@ class CoffSection(Record):
 
 
 class CoffFile(ObjectFile):
+    """A reader of one COFF object."""
+
     def __init__(self, view: memoryview) -> None:
         self.view = view
         if bytes(view[:2]) == b"\0\0":
             self._machine, count, table, symbols = unpack(_BIG_HEADER, view, 0, "the COFF header")
-            start, self._layout = _BIG_HEADER.size, _BIG_SYMBOL
+            start = _BIG_HEADER.size
+            self._layout = _BIG_SYMBOL
         else:
             self._machine, count, _, table, symbols, optional, _ = unpack(HEADER, view, 0, "the COFF header")
-            start, self._layout = HEADER.size + optional, SYMBOL
+            start = HEADER.size + optional
+            self._layout = SYMBOL
         self._headers = cut(view, start, count * SECTION.size, "the section table")
         self._symbols = cut(view, table, symbols * self._layout.size, "the symbol table")
         end = table + len(self._symbols)
@@ -76,6 +80,7 @@ class CoffFile(ObjectFile):
 
     @property
     def sections(self) -> list[CoffSection]:
+        """Return all sections, in order. Symbols number them from 1."""
         if self._sections is None:
             self._sections = [
                 CoffSection(self._section_name(name.rstrip(b"\0")), offset, size if offset else 0, table, count, flags)
@@ -92,6 +97,7 @@ class CoffFile(ObjectFile):
         return decode(name)
 
     def content(self, section: CoffSection) -> memoryview:
+        """Return a section's bytes in the file."""
         return cut(self.view, section.offset, section.size, f"section {section.name}")
 
     def mentions(self, text: bytes) -> bool:
@@ -104,7 +110,7 @@ class CoffFile(ObjectFile):
         return [section.name for section in self.sections if containing.decode() in section.name]
 
     def embedded(self, section: str) -> list[Embedded]:
-        return [Embedded(found.offset, self.content(found)) for found in self.sections if found.name == section]
+        return [Embedded(match.offset, self.content(match)) for match in self.sections if match.name == section]
 
     def linker_requests(self) -> bytes:
         return b" ".join(
@@ -114,38 +120,42 @@ class CoffFile(ObjectFile):
         )
 
     def symbols(self) -> list[Symbol]:
-        found, skip = [], 0
-        for raw, value, section, kind, storage, auxiliary in self._layout.iter_unpack(self._symbols):
+        symbols = []
+        skip = 0  # how many auxiliary records follow
+        for raw, value, section, symbol_type, storage, auxiliary in self._layout.iter_unpack(self._symbols):
             if skip:
                 skip -= 1
                 continue
             skip = auxiliary
             if storage in (EXTERNAL, _WEAK_EXTERNAL):
                 weak = storage == _WEAK_EXTERNAL  # always has a fallback, so it never stays undefined
-                found.append(Symbol(self._name(raw), bool(section or value or weak), weak, kind == 0x20))
-        return found
+                symbols.append(Symbol(self._name(raw), bool(section or value or weak), weak, symbol_type == 0x20))
+        return symbols
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
-        found = []
+        all_entries = []
         for section in self.sections:
             name, _, order = section.name.partition("$")
             if entries.is_entry_section(name) and section.size and order not in ("OA", "OZ"):
                 if not "OA" < order < "OZ":  # linkers sort by this, and registration reads what lies between those two
                     raise FormatError(f"its entries are in {section.name}, where nothing registers them; use {name}$OE")
-                found += entries.read_entries(name, self.content(section), self._text_finder(section))
-        return found
+                all_entries += entries.read_entries(name, self.content(section), self._text_finder(section))
+        return all_entries
 
     def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
         pairs = []
-        for holder in (each for each in self.sections if each.name == section):
-            pointers, text_at = self._pointers(holder), self._text_finder(holder)
+        for holder in self.sections:
+            if holder.name != section:
+                continue
+            pointers = self._pointers(holder)
+            text_at = self._text_finder(holder)
             for offset in range(0, holder.size, 16):
                 raw = self._symbol(pointers[offset + 8])[0] if offset + 8 in pointers else b""
                 pairs.append((text_at(offset) or "", self._name(raw)))
         return pairs
 
     def _symbol(self, index: int) -> tuple[bytes, int, int]:
-        """Its name as it is stored, its value and its section."""
+        """Return a symbol's name as it is stored, its value and its section's number."""
         raw, value, home, _, _, _ = unpack(self._layout, self._symbols, index * self._layout.size, "the symbol table")
         return raw, value, home
 
@@ -154,16 +164,20 @@ class CoffFile(ObjectFile):
         return (table_string(self._strings, int.from_bytes(raw[4:], "little")) if is_long else decode(raw)).rstrip("\0")
 
     def _pointers(self, section: CoffSection) -> dict[int, int]:
-        """The index of each one's symbol, by its offset."""
-        start, count = section.relocation_offset, section.relocation_count
+        """Map the offset of each relocation in a section to the index of its symbol."""
+        start = section.relocation_offset
+        count = section.relocation_count
         if section.flags & MANY_RELOCATIONS:
             count_with_itself, _, _ = unpack(RELOCATION, self.view, start, "the relocation count")
-            start, count = start + RELOCATION.size, count_with_itself - 1
+            start += RELOCATION.size
+            count = count_with_itself - 1
         rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
         return {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
 
     def _text_finder(self, section: CoffSection) -> Callable[[int], str | None]:
-        pointers, content = self._pointers(section), self.content(section)
+        """Return a function that follows the pointer at an offset of the section to its string, or gives None."""
+        pointers = self._pointers(section)
+        content = self.content(section)
 
         def text_at(offset: int) -> str | None:
             _, value, home = self._symbol(pointers[offset]) if offset in pointers else (b"", 0, 0)

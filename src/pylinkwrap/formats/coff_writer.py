@@ -1,4 +1,4 @@
-"""Writes a data object as COFF: header, section table, each section with its relocations, symbols, strings.
+"""This module writes a data object as COFF: header, section table, each section with its relocations, symbols, strings.
 
 `coff.py` has the layouts.
 """
@@ -16,6 +16,7 @@ _MAX_SIZE = 2**32 - 2**24
 
 
 def write_coff(machine_name: str, sections: list[DataSection]) -> list[ByteRange]:
+    """Return the parts of a COFF object for this machine that holds the sections."""
     machine, pointer_relocation = MACHINES[machine_name]
     if sum(section.size for section in sections) > _MAX_SIZE:
         raise Unsupported("the device images exceed the 4 GiB that a COFF object can hold")
@@ -27,12 +28,12 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[ByteRange
         return offset
 
     names = [encode(section.name) if len(section.name) <= 8 else b"/%d" % string(section.name) for section in sections]
-    places = [(label.name, label.offset, home, coff.STATIC if label.scope == LOCAL else coff.EXTERNAL)
+    symbol_rows = [(label.name, label.offset, home, coff.STATIC if label.scope == LOCAL else coff.EXTERNAL)
               for home, section in enumerate(sections, 1) for label in section.labels]  # fmt: skip
-    places += [(name, 0, 0, coff.EXTERNAL) for name in external_symbols(sections)]
-    numbers = {name: number for number, (name, *_) in enumerate(places)}
+    symbol_rows += [(name, 0, 0, coff.EXTERNAL) for name in external_symbols(sections)]
+    numbers = {name: number for number, (name, *_) in enumerate(symbol_rows)}
     symbols = b"".join(coff.SYMBOL.pack((string(name) << 32).to_bytes(8, "little"), value, home, 0, storage, 0)
-                       for name, value, home, storage in places)  # fmt: skip
+                       for name, value, home, storage in symbol_rows)  # fmt: skip
 
     start = coff.HEADER.size + coff.SECTION.size * len(sections)
     parts: list[ByteRange] = []
@@ -48,6 +49,6 @@ def write_coff(machine_name: str, sections: list[DataSection]) -> list[ByteRange
         table = offset + section.size if rows else 0
         headers += coff.SECTION.pack(name, 0, 0, section.size, offset, table, 0, min(len(rows), 0xFFFF), 0, flags)
         parts += [*section.parts, ByteRange.of_bytes(b"".join(rows))]
-    header = coff.HEADER.pack(machine, len(sections), 0, start + total_size(parts), len(places), 0, 0)
+    header = coff.HEADER.pack(machine, len(sections), 0, start + total_size(parts), len(symbol_rows), 0, 0)
     tail = symbols + (4 + len(strings)).to_bytes(4, "little") + strings
     return [ByteRange.of_bytes(header + headers), *parts, ByteRange.of_bytes(tail)]

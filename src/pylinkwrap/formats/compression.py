@@ -1,4 +1,4 @@
-"""Decompression of zlib, zstd and LZ4 payloads whose size is declared, never past that size."""
+"""This module decompresses zlib, zstd and LZ4 payloads whose size is declared, and never goes past that size."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _BLOCK_HEADER, _REPEATED_BYTE = 3, 1
 
 
 def decompress(method: str, data: memoryview, size: int) -> memoryview:
-    """The memory is claimed first and filled piece by piece, so the result exists once and a refusal is quick."""
+    """Return the `size` bytes that the data expands to. Raise FormatError if it is damaged or too large.
+
+    The memory is reserved first and filled piece by piece, so the result exists only once and a refusal is quick.
+    """
     claim = f"its compressed device code expands to {size >> 20} MiB"
     if size > MAX_DECOMPRESSED:
         raise FormatError(f"{claim}; the limit is {MAX_DECOMPRESSED >> 20} MiB")
@@ -35,13 +38,19 @@ def decompress(method: str, data: memoryview, size: int) -> memoryview:
 
 
 def first_zstd_frame(data: memoryview) -> tuple[memoryview, int]:
-    """Its content and stored size. A block's header has a bit for the last one, two for its type, then its size."""
+    """Return the content of the first zstd frame, and the size of that frame in `data`.
+
+    A block's header has a bit for the last block, two bits for the block's type, and then its size.
+    """
     import zstandard
 
     try:
-        frame, end, is_last = zstandard.get_frame_parameters(data), zstandard.frame_header_size(data), False
+        frame = zstandard.get_frame_parameters(data)
+        end = zstandard.frame_header_size(data)
     except zstandard.ZstdError as error:
         raise FormatError(f"compressed device code is damaged: {error}") from None
+
+    is_last = False
     while not is_last and end < len(data):
         header = int.from_bytes(data[end : end + _BLOCK_HEADER], "little")
         is_last = bool(header & 1)
@@ -51,7 +60,8 @@ def first_zstd_frame(data: memoryview) -> tuple[memoryview, int]:
 
 
 def _pieces(method: str, data: memoryview, size: int) -> Iterator[bytes]:
-    import zlib  # late, because a link only ever writes containers
+    """Yield the decompressed data in pieces."""
+    import zlib  # imported late, because a link only ever writes containers
 
     import lz4.block
     import zstandard

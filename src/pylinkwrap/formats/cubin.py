@@ -1,4 +1,4 @@
-"""NVIDIA's own sections of a cubin. They are undocumented; this is what was observed.
+"""This module reads NVIDIA's own sections of a cubin. They are undocumented; this is what was observed.
 
 .nv.callgraph      pairs of i32. (0, -N) opens list N: list 2 has the functions whose address is taken, and list 3
                    those that call through a pointer.
@@ -21,26 +21,30 @@ from pylinkwrap.formats.elf_edit import with_sections_emptied
 from pylinkwrap.formats.identify import is_elf
 
 ADDRESS_TAKEN, CALLING_POINTERS = 2, 3
-KERNEL = 0x10  # in a symbol's `other`
+KERNEL = 0x10  # the flag of a kernel in a symbol's `other`
 REGISTERS, OWN_STACK, WHOLE_STACK, ANNOTATIONS = 0x2F, 0x11, 0x12, 0x55
-_PAIR, _ATTRIBUTE, _SIZED = Struct("<ii"), Struct("<BBH"), 4
+_PAIR = Struct("<ii")
+_ATTRIBUTE = Struct("<BBH")
+_SIZED = 4  # the form of an attribute that data follows
 _SHT_NOBITS = 8
 _REGISTER_LIMIT, _NO_LIMIT = 0x1B, 255
-_TOOL_NOTES, _TOOL_NOTE_TYPE, _TOOL_NOTE = ".note.nv.tkinfo", 2000, Struct("<6I")
-_DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # every cubin has that last one
+_TOOL_NOTES = ".note.nv.tkinfo"
+_TOOL_NOTE_TYPE = 2000
+_TOOL_NOTE = Struct("<6I")
+_DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # the debug sections, except .debug_frame, which every cubin has
 
 
 def members_of_lists(cubin: ElfFile) -> dict[int, list[int]]:
     """Map the number of each list of the call graph that is not empty to the symbol indices of its functions."""
-    found: dict[int, list[int]] = {}
+    members: dict[int, list[int]] = {}
     current = 0
     for section in cubin.sections_named(".nv.callgraph"):
         for first, second in _PAIR.iter_unpack(section[: len(section) // _PAIR.size * _PAIR.size]):
             if first == 0 and second < 0:
                 current = -second
             else:
-                found.setdefault(current, []).append(first)
-    return found
+                members.setdefault(current, []).append(first)
+    return members
 
 
 def attribute_pairs(section: memoryview, number: int) -> list[tuple[int, int]]:
@@ -56,10 +60,10 @@ def _attributes(section: memoryview, number: int) -> list[tuple[int, memoryview]
     attributes = []
     at = 0
     while at + _ATTRIBUTE.size <= len(section):
-        form, found, value = _ATTRIBUTE.unpack_from(section, at)
+        form, attribute, value = _ATTRIBUTE.unpack_from(section, at)
         at += _ATTRIBUTE.size
         size = value if form == _SIZED else 0
-        if found == number:
+        if attribute == number:
             attributes.append((value, cut(section, at, size, "an attribute")))
         at += size
     return attributes
@@ -78,8 +82,8 @@ def register_limit(cubin: ElfFile) -> int | None:
 def tool_options(cubin: ElfFile) -> dict[str, list[str]]:
     """Map each tool that made a cubin to the options of its last run. Before CUDA 13 there is no such record."""
     options: dict[str, list[str]] = {}
-    for _, kind, note in cubin.notes():
-        if kind == _TOOL_NOTE_TYPE:
+    for _, note_type, note in cubin.notes():
+        if note_type == _TOOL_NOTE_TYPE:
             _, _, tool, _, _, arguments = unpack(_TOOL_NOTE, note, 0, "a tool's note")
             strings = note[_TOOL_NOTE.size :]
             options.setdefault(c_string(strings, tool), c_string(strings, arguments).split())
@@ -106,7 +110,10 @@ def are_equal(one: ByteRange, other: ByteRange) -> bool:
 
 
 def stripped(image: ByteRange) -> ByteRange:
-    """nvlink has no working option for it. From sm_100 on there is a second form of the code, which we leave alone."""
+    """Return a cubin without its debug information, for which nvlink has no working option.
+
+    From sm_100 on, a cubin has a second form of the code (`.nv.merc`). We leave such a cubin alone.
+    """
     file = ElfFile(image.view()) if is_elf(image.view()) else None
     if (
         file is None
@@ -118,5 +125,6 @@ def stripped(image: ByteRange) -> ByteRange:
 
 
 def kernels_in(code: ByteRange) -> list[str]:
+    """Return the kernels that a cubin defines, or none if the code is not ELF."""
     symbols = ElfFile(code.view()).symbol_table(SHT_SYMTAB) if is_elf(code.view()) else []
     return [symbol.name for symbol in symbols if symbol.section and symbol.type == STT_FUNC and symbol.other & KERNEL]

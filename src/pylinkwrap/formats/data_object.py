@@ -1,4 +1,4 @@
-"""An object file that holds only data, before it is written as ELF or COFF.
+"""This module models an object file that holds only data, before it is written as ELF or COFF.
 
 It is sections of bytes, symbols in them, and 64-bit pointers to symbols. A symbol that is pointed at
 and not defined is external. In ELF's .text, a pointer is the target of a jump.
@@ -14,6 +14,8 @@ LOCAL, HIDDEN, EXPORTED = "local", "hidden", "exported"
 
 
 class Label(Record):
+    """A symbol that a section defines."""
+
     name: str
     offset: int
     scope: str = LOCAL
@@ -21,14 +23,20 @@ class Label(Record):
 
 
 class Pointer(Record):
+    """A place in a section that the linker fills with a symbol's address."""
+
     offset: int
     symbol: str
     addend: int = 0
 
 
 class DataSection:
+    """One section, which is built by appending to it."""
+
     def __init__(self, name: str, alignment: int = 8, *, writable: bool = False) -> None:
-        self.name, self.alignment, self.writable = name, alignment, writable
+        self.name = name
+        self.alignment = alignment
+        self.writable = writable
         self.parts: list[ByteRange] = []
         self.labels: list[Label] = []
         self.pointers: list[Pointer] = []
@@ -38,25 +46,31 @@ class DataSection:
         self.size = 0
 
     def label(self, name: str, scope: str = LOCAL) -> None:
+        """Define a symbol at the current end of the section."""
         self.labels.append(Label(name, self.size, scope))
 
     def add(self, data: bytes) -> None:
+        """Append bytes."""
         self.add_ranges([ByteRange.of_bytes(data)])
 
     def add_ranges(self, parts: list[ByteRange]) -> None:
+        """Append ranges of bytes, without reading them."""
         self.parts += parts
         self.size += total_size(parts)
 
     def add_pointer(self, symbol: str, addend: int = 0) -> None:
-        """The addend is also stored in place, where COFF wants it and ELF ignores it."""
+        """Append a pointer to a symbol. The addend is also stored in place, where COFF wants it and ELF ignores it."""
         self.pointers.append(Pointer(self.size, symbol, addend))
         self.add(addend.to_bytes(8, "little"))
 
     def add_words(self, *values: int) -> None:
+        """Append 64-bit little-endian numbers."""
         self.add(b"".join(value.to_bytes(8, "little") for value in values))
 
 
 class DataObject:
+    """The sections of one object, by name."""
+
     def __init__(self, container: str) -> None:
         self.container = container
         self.sections: dict[str, DataSection] = {}
@@ -64,12 +78,14 @@ class DataObject:
         self.constants = self.section(".rdata" if container == COFF else ".rodata")
 
     def section(self, name: str, alignment: int = 8, *, writable: bool = False) -> DataSection:
+        """Return the section of this name, creating it if need be."""
         if name not in self.sections:
             self.sections[name] = DataSection(name, alignment, writable=writable)
         return self.sections[name]
 
 
 def external_symbols(sections: list[DataSection]) -> list[str]:
+    """Return the symbols that the sections refer to and do not define, sorted."""
     defined = {label.name for section in sections for label in section.labels}
     used = {pointer.symbol for section in sections for pointer in section.pointers}
     return sorted(used.union(*(section.mentioned for section in sections)) - defined)

@@ -1,4 +1,4 @@
-"""Reads 64-bit little-endian ELF files. `elf_sections.py` and `elf_relocations.py` have the other layouts.
+"""This module reads 64-bit little-endian ELF files. `elf_sections.py` and `elf_relocations.py` have the other layouts.
 
     symbol   u32 name, u8 info, u8 other, u16 section, u64 value, size
     dynamic  i64 tag, u64 value or offset of a string
@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.elf_relocations import Relocation
 
 SYMBOL = Struct("<IBBHQQ")
-ENTRIES_MARKER = b"_entries"  # in the name of every section that has some
-_SET_ONCE = (".data.rel.ro", ".nv.shared")  # by the loader, or for each launch
+ENTRIES_MARKER = b"_entries"  # a part of the name of every section that holds entries
+# writable sections that keep no state: they are set by the loader, or anew for each launch
+_SET_ONCE = (".data.rel.ro", ".nv.shared")
 _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
@@ -50,42 +51,49 @@ SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_GNU_RETAIN = 1, 2, 4, 0x200000
 _SHF_GROUP = 0x200
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 STT_OBJECT, STT_FUNC, STT_SECTION, STT_TLS = 1, 2, 3, 6
-_CODE = (STT_FUNC, 10)  # the other is a function that is chosen at load time
+_CODE = (STT_FUNC, 10)  # 10 is STT_GNU_IFUNC, a function that is chosen at load time
 _SHN_LORESERVE, _SHN_COMMON = 0xFF00, 0xFFF2
-VISIBILITY, _HIDDEN = 3, (1, 2)  # in a symbol's `other`
+VISIBILITY = 3  # the mask for the visibility in a symbol's `other`
+_HIDDEN = (1, 2)  # STV_INTERNAL and STV_HIDDEN
 _COPY_RELOCATIONS = {"x86_64": 5, "aarch64": 1024}
-COMMON = -2  # as a symbol's section
+COMMON = -2  # the value of `ElfSymbol.section` for a common symbol
 
 MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 190: "nvptx64", 205: "spirv64",
             224: "amdgcn", 243: "riscv64", 258: "loongarch64"}  # fmt: skip
 
 
 def machine_of(head: bytes) -> str:
+    """Return the architecture that the first 20 bytes of an ELF file name."""
     number = int.from_bytes(head[18:20], "little")
     return MACHINES.get(number, f"ELF machine {number}")
 
 
 def is_unsupported_elf(view: memoryview) -> bool:
-    """Whether it is a 32-bit or big-endian file."""
+    """Tell whether this is a 32-bit or big-endian ELF file."""
     return bytes(view[:4]) == b"\x7fELF" and len(view) >= HEADER.size and bytes(view[4:6]) != b"\2\1"
 
 
 class ElfSymbol(Record):
+    """One row of a symbol table."""
+
     name: str
     binding: int
     type: int
     other: int
-    section: int
+    section: int  # 0 if the symbol is undefined; negative if it is absolute or common
     value: int
     size: int
 
     @property
     def is_private(self) -> bool:
+        """Tell whether this is a defined function or variable that is local or hidden."""
         is_defined = 0 < self.section < _SHN_LORESERVE and self.type in (STT_FUNC, STT_OBJECT)
         return is_defined and (self.binding == STB_LOCAL or self.other & VISIBILITY in _HIDDEN)
 
 
 class ElfFile(ElfSections):
+    """A reader of an ELF file's symbols, relocations, dynamic tags and entries."""
+
     @property
     def container(self) -> str:
         return ELF
@@ -108,10 +116,11 @@ class ElfFile(ElfSections):
             return b""
         return b"".join(map(self.content, self._sections_where(TYPE_COLUMN, [_SHT_DEPENDENT_LIBRARIES])))
 
-    def _symbol_section(self, kind: int | None) -> ElfSection | None:
-        kind = kind or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
+    def _table_of_type(self, section_type: int | None) -> ElfSection | None:
+        """Return the first section of this type, or None. The default is the symbol table that the linker reads."""
+        section_type = section_type or (SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM)
         try:
-            return self.section_at(self._column(TYPE_COLUMN).index(kind, 1))
+            return self.section_at(self._column(TYPE_COLUMN).index(section_type, 1))
         except ValueError:
             return None
 
@@ -120,13 +129,13 @@ class ElfFile(ElfSections):
 
     def may_name(self, text: bytes) -> bool:
         if not hasattr(self, "_all_names"):
-            table = self._symbol_section(None)
+            table = self._table_of_type(None)
             self._all_names = self._symbol_names(table) if table else None
         return self._all_names is not None and text in self._all_names
 
     def symbol_table(self, kind: int | None = None) -> list[ElfSymbol]:
-        """Every symbol, by index: of the table the linker reads, unless `kind` names another."""
-        table = self._symbol_section(kind)
+        """Return every symbol, by index. `kind` is a section type; the default is the table that the linker reads."""
+        table = self._table_of_type(kind)
         if table is None:
             return []
         names = self._symbol_names(table)
@@ -139,11 +148,16 @@ class ElfFile(ElfSections):
         ]  # fmt: skip
 
     def symbols_named(self, name: str, kind: int) -> list[tuple[int, int]]:
-        """The index and value of each in that table, found without listing all. A name may be the end of another."""
-        table = self._symbol_section(kind)
+        """Return the index and the value of each symbol of this name in the table of type `kind`, without listing all.
+
+        A name may be stored as the end of another, so every place where it occurs in the string table counts.
+        """
+        table = self._table_of_type(kind)
         if table is None:
             return []
-        names, rows, offsets = self._symbol_names(table), self._rows(table, SYMBOL), []
+        names = self._symbol_names(table)
+        rows = self._rows(table, SYMBOL)
+        offsets = []
         at = -1
         while (at := names.find(encode(name) + b"\0", at + 1)) >= 0:
             offsets.append(at)
@@ -152,11 +166,14 @@ class ElfFile(ElfSections):
         return [(index, SYMBOL.unpack_from(rows, index * SYMBOL.size)[4]) for index in indices]
 
     def _far_section(self, reserved: int, symbol: int) -> int:
-        """The section of a symbol whose own field is a reserved value; negative for absolute and common."""
+        """Return the section of a symbol whose own field is a reserved value.
+
+        It is negative for absolute and common.
+        """
         if reserved != SHN_XINDEX:
             return COMMON if reserved == _SHN_COMMON else -1
         if not hasattr(self, "_far_sections"):
-            table = self._symbol_section(SHT_SYMTAB_SHNDX)
+            table = self._table_of_type(SHT_SYMTAB_SHNDX)
             self._far_sections = self.content(table) if table else self.view[:0]
         (number,) = unpack(_WORD, self._far_sections, 4 * symbol, "the extended section index")
         return int(number)
@@ -170,25 +187,29 @@ class ElfFile(ElfSections):
         ]  # fmt: skip
 
     def groups(self) -> Iterator[tuple[ElfSection, int]]:
-        """Each with the binding of the symbol that names it."""
+        """Yield each section group, with the binding of the symbol that names it."""
         for group in self._sections_where(TYPE_COLUMN, [_SHT_GROUP]):
             symbols = self.content(self.section_at(group.link))
             _, info, *_ = unpack(SYMBOL, symbols, group.info * SYMBOL.size, "the symbol table")
             yield group, info >> 4
 
     def symbol_outline(self) -> bytes:
-        """All that an object's symbols contribute to the choice of members: not where or how large they are."""
-        table = self._symbol_section(None)
+        """Return all that an object's symbols contribute to the choice of archive members.
+
+        That leaves out where they are and how large they are.
+        """
+        table = self._table_of_type(None)
         if table is None:
             return b""
-        rows, names = self._rows(table, SYMBOL)[table.info * SYMBOL.size :], self._symbol_names(table)
+        rows = self._rows(table, SYMBOL)[table.info * SYMBOL.size :]  # the local symbols come first
+        names = self._symbol_names(table)
         spelled = [names[start : names.find(0, start)] for start in column_of(rows, SYMBOL, 0)]
         # The second word has the binding, the type and the visibility, and then the section.
-        kinds = [
+        attributes = [
             word if word >> 16 >= _SHN_LORESERVE else word & 0xFFFF | (word >> 16 != 0) << 16
             for word in column_of(rows, SYMBOL, 1)
         ]
-        return b"\0".join(spelled) + pack(f"<{len(kinds)}I", *kinds)
+        return b"\0".join(spelled) + pack(f"<{len(attributes)}I", *attributes)
 
     def mutable_variables(self) -> list[str]:
         def is_mutable(section: ElfSection) -> bool:
@@ -210,23 +231,29 @@ class ElfFile(ElfSections):
         return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()
 
     def defined_among(self, names: set[str]) -> set[str]:
-        """A shared library is asked as the loader asks it, because listing all its symbols can take long."""
-        table = self._symbol_section(SHT_DYNSYM)
-        hashes = self._symbol_section(_SHT_GNU_HASH) or self._symbol_section(_SHT_HASH)
+        """Return those of the names that the file defines.
+
+        A shared library is asked through its hash table, as the loader does, since listing its symbols can take long.
+        """
+        table = self._table_of_type(SHT_DYNSYM)
+        hashes = self._table_of_type(_SHT_GNU_HASH) or self._table_of_type(_SHT_HASH)
         if self.type == ET_REL or table is None or hashes is None:
             return super().defined_among(names)
-        symbols, strings = self.content(table), self.content(self.section_at(table.link))
-        found, candidates = set(), hash_tables.in_system_v if hashes.type == _SHT_HASH else hash_tables.in_gnu
+
+        symbols = self.content(table)
+        strings = self.content(self.section_at(table.link))
+        defined = set()
+        candidates = hash_tables.in_system_v if hashes.type == _SHT_HASH else hash_tables.in_gnu
         for name in names:
             for index in candidates(self.content(hashes), encode(name)):
                 offset, _, _, section, _, _ = unpack(SYMBOL, symbols, index * SYMBOL.size, "the symbol table")
                 if section and c_string(strings, offset) == name:
-                    found.add(name)
-        return found
+                    defined.add(name)
+        return defined
 
     def strong_imports(self) -> dict[int, str]:
-        """The undefined dynamic symbols that are not weak, by index."""
-        table = self._symbol_section(SHT_DYNSYM)
+        """Map the index of each undefined dynamic symbol that is not weak to its name."""
+        table = self._table_of_type(SHT_DYNSYM)
         if table is None:
             return {}
         names = self._symbol_names(table)
@@ -237,18 +264,22 @@ class ElfFile(ElfSections):
         }
 
     def dynamic_symbol_value(self, index: int) -> int:
+        """Return the value of the dynamic symbol with this index."""
         if not hasattr(self, "_dynamic_symbols"):
-            table = self._symbol_section(SHT_DYNSYM)
+            table = self._table_of_type(SHT_DYNSYM)
             self._dynamic_symbols = self.content(table) if table else self.view[:0]
         *_, value, _ = unpack(SYMBOL, self._dynamic_symbols, index * SYMBOL.size, "the symbol table")
         return int(value)
 
     def dynamic_values(self, tag: int) -> list[int]:
+        """Return the value of each dynamic entry with this tag."""
         tables = (self._rows(section, _DYNAMIC) for section in self._sections_where(TYPE_COLUMN, [_SHT_DYNAMIC]))
-        return [value for table in tables for found, value in _DYNAMIC.iter_unpack(table) if found == tag]
+        return [value for table in tables for row_tag, value in _DYNAMIC.iter_unpack(table) if row_tag == tag]
 
     def dynamic_strings(self, tag: int) -> list[str]:
-        table, offsets = self._symbol_section(_SHT_DYNAMIC), self.dynamic_values(tag)
+        """Return the string of each dynamic entry with this tag, such as DT_NEEDED."""
+        table = self._table_of_type(_SHT_DYNAMIC)
+        offsets = self.dynamic_values(tag)
         return [c_string(self.content(self.section_at(table.link)), offset) for offset in offsets] if table else []
 
     def relocation_tables(self, target: ElfSection) -> list[ElfSection]:
@@ -279,35 +310,40 @@ class ElfFile(ElfSections):
         return chain.from_iterable(map(self.relocations_in, self.dynamic_relocation_tables()))
 
     def bound_by_the_loader(self) -> set[str]:
-        """The symbols for which another module's definition may be used. -Bsymbolic and protected ones are not."""
+        """Return the symbols for which the loader may use another module's definition.
+
+        Symbols that are protected, or bound by -Bsymbolic, are not among them.
+        """
         symbols = self.symbol_table()
         return {symbols[index].name for _, _, index, _ in self.dynamic_relocations() if index < len(symbols)}
 
     def copied_symbols(self) -> set[str]:
         """Return the variables of shared libraries that the loader copies into this program."""
         copy = _COPY_RELOCATIONS.get(self.machine)
-        indices = [index for _, kind, index, _ in self.dynamic_relocations() if kind == copy]
+        indices = [index for _, relocation_type, index, _ in self.dynamic_relocations() if relocation_type == copy]
         symbols = self.symbol_table() if indices else []
         return {symbols[index].name for index in indices if index < len(symbols)}
 
     def has_entries(self) -> bool:
+        """Tell whether the file has a section of entries that is not empty."""
         return any(
             section.size and entries.is_entry_section(section.name)
             for section in self.sections_mentioning(ENTRIES_MARKER)
         )
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
-        found = []
+        all_entries = []
         for section in self.sections_mentioning(ENTRIES_MARKER):
             if section.size and (
                 entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
             ):
-                found += self.entries_in(section)
-        return found
+                all_entries += self.entries_in(section)
+        return all_entries
 
     def entries_in(self, section: ElfSection) -> list[Entry]:
+        """Return the entries in one section of an object. The relocations lead to their names."""
         pointers = {offset: (symbol, addend) for offset, _, symbol, addend in self.relocations(section)}
-        table = self._symbol_section(SHT_SYMTAB)
+        table = self._table_of_type(SHT_SYMTAB)
         symbols = self.content(table) if table else self.view[:0]
 
         def name_at(offset: int) -> str | None:
@@ -324,27 +360,39 @@ class ElfFile(ElfSections):
         return entries.read_entries(section.name, self.content(section), name_at)
 
     def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
-        holders = [each for each in self.sections_mentioning(encode(section)) if each.name == section]
-        symbols, pairs = self.symbol_table() if holders else [], []
-        named = {(each.section, each.value): each.name for each in symbols if each.type in (STT_OBJECT, STT_FUNC)}
+        holders = [holder for holder in self.sections_mentioning(encode(section)) if holder.name == section]
+        if not holders:
+            return []
+        symbols = self.symbol_table()
+        name_at = {
+            (symbol.section, symbol.value): symbol.name for symbol in symbols if symbol.type in (STT_OBJECT, STT_FUNC)
+        }
+
+        pairs = []
         for holder in holders:
-            relocations = [each for each in self.relocations(holder) if each[2] < len(symbols)]
-            pointers = {offset: (symbols[index], addend) for offset, _, index, addend in relocations}
-            for offset in (offset for offset in sorted(pointers) if offset % 16 == 0):
-                (text, start), (target, addend) = pointers[offset], pointers.get(offset + 8, (symbols[0], 0))
-                name = named.get((target.section, addend), "") if target.type == STT_SECTION else target.name
+            pointers = {}
+            for offset, _, index, addend in self.relocations(holder):
+                if index < len(symbols):
+                    pointers[offset] = symbols[index], addend
+            for offset in sorted(pointers):
+                if offset % 16:
+                    continue
+                text, start = pointers[offset]
+                target, addend = pointers.get(offset + 8, (symbols[0], 0))
+                name = name_at.get((target.section, addend), "") if target.type == STT_SECTION else target.name
                 pairs.append((c_string(self.content(self.section_at(text.section)), text.value + start), name))
         return pairs
 
     def notes(self) -> Iterator[tuple[bytes, int, memoryview]]:
-        """(owner, type, content) of each note."""
+        """Yield the owner, the type and the content of each note."""
         for section in self.sections:
             if section.type != SHT_NOTE:
                 continue
-            data, offset = self.content(section), 0
+            data = self.content(section)
+            offset = 0
             while offset + _NOTE.size <= len(data):
-                name_size, size, kind = _NOTE.unpack_from(data, offset)
+                name_size, size, note_type = _NOTE.unpack_from(data, offset)
                 owner = bytes(cut(data, offset + _NOTE.size, name_size, "a note's owner")).rstrip(b"\0")
                 offset = align(offset + _NOTE.size + name_size, 4)
-                yield owner, kind, cut(data, offset, size, "a note")
+                yield owner, note_type, cut(data, offset, size, "a note")
                 offset = align(offset + size, 4)

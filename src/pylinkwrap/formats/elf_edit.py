@@ -1,6 +1,6 @@
-"""Changing the symbols and sections of an ELF object, without renumbering any.
+"""This module changes the symbols and sections of an ELF object, without renumbering any.
 
-Locals must come first in a symbol table, so one that is exported gets a global twin at the table's end. A changed
+Locals must come first in a symbol table, so one that is exported gets a global copy at the table's end. A changed
 table is appended to the file, and its section header is pointed there. `elf.py` has the layouts.
 """
 
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
     from pylinkwrap.formats.elf_relocations import Relocation
 
-_WORD, _OFFSET, _SPAN = Struct("<I"), Struct("<Q"), Struct("<QQ")
+_WORD = Struct("<I")
+_OFFSET = Struct("<Q")
+_SPAN = Struct("<QQ")
 _SEGMENT_SIZE = 56
 _STEP = 1024  # no section of a cubin is aligned further
 _FIRST_RESERVED_SECTION, _SHN_ABS, _STV_HIDDEN = 0xFF00, 0xFFF1, 2
-ABSOLUTE = -1  # as a marker's section
+ABSOLUTE = -1  # the value of `Marker.section` for an absolute symbol
 
 
 class Marker(Record):
@@ -35,6 +37,7 @@ class Marker(Record):
 
 
 def _symbol_section(file: elf.ElfFile) -> elf_sections.ElfSection:
+    """Return the object's symbol table. Raise FormatError unless there is exactly one."""
     tables = [section for section in file.sections if section.type == elf.SHT_SYMTAB]
     if len(tables) != 1 or len(file.content(tables[0])) != len(file.symbol_table()) * elf.SYMBOL.size:
         raise FormatError("it is not an object with one symbol table")
@@ -42,17 +45,19 @@ def _symbol_section(file: elf.ElfFile) -> elf_sections.ElfSection:
 
 
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
+    """Return the object with these local or hidden definitions made visible to other modules."""
     table = _symbol_section(file)
     symbols = file.symbol_table()
     stored = elf.SYMBOL.iter_unpack(file.content(table))
-    rows, twins = [], []
+    rows = []
+    global_copies = []
     for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
         if symbol.name in names and symbol.is_private:
             other &= ~elf.VISIBILITY
             if symbol.binding == elf.STB_LOCAL:
-                twins.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
+                global_copies.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
         rows.append(elf.SYMBOL.pack(name, info, other, *place))
-    return _with_contents(file, {table: b"".join(rows + twins)})
+    return _with_contents(file, {table: b"".join(rows + global_copies)})
 
 
 def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
@@ -64,7 +69,12 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
     far_sections = bytearray()
     for name, section, offset in markers:
         is_far = section >= _FIRST_RESERVED_SECTION
-        stored_section = elf_sections.SHN_XINDEX if is_far else _SHN_ABS if section == ABSOLUTE else section
+        if is_far:
+            stored_section = elf_sections.SHN_XINDEX
+        elif section == ABSOLUTE:
+            stored_section = _SHN_ABS
+        else:
+            stored_section = section
         rows += elf.SYMBOL.pack(len(strings), elf.STB_WEAK << 4, _STV_HIDDEN, stored_section, offset, 0)
         strings += encode(name) + b"\0"
         far_sections += _WORD.pack(section if is_far else 0)
@@ -77,14 +87,17 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
 
 
 def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[str]) -> bytes:
-    """Undefined symbols get the names in `renamed`, and the definitions in `given_up` become references."""
+    """Return the object with its undefined symbols `renamed`, and the definitions in `given_up` made undefined."""
     table = _symbol_section(file)
-    symbols, string_table = file.symbol_table(), file.section_at(table.link)
+    symbols = file.symbol_table()
+    string_table = file.section_at(table.link)
     stored = elf.SYMBOL.iter_unpack(file.content(table))
-    rows, strings = [], bytearray(file.content(string_table))
+    rows = []
+    strings = bytearray(file.content(string_table))
     for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
         if symbol.binding != elf.STB_LOCAL and symbol.name in given_up:
-            info, place = elf.STB_GLOBAL << 4, [0, 0, 0]
+            info = elf.STB_GLOBAL << 4
+            place = [0, 0, 0]  # the section, the value and the size
         elif not symbol.section and symbol.name in renamed:
             name = len(strings)
             strings += encode(renamed[symbol.name]) + b"\0"
@@ -93,8 +106,9 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
 
 
 def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
-    """Nothing moves, so this suits a cubin too."""
-    table, changed = _symbol_section(file), bytearray(file.view)
+    """Return the object with these global symbols made weak. Nothing moves, so this suits a cubin too."""
+    table = _symbol_section(file)
+    changed = bytearray(file.view)
     for index, symbol in enumerate(file.symbol_table()):
         if symbol.name in names and symbol.binding == elf.STB_GLOBAL:
             changed[table.offset + index * elf.SYMBOL.size + _WORD.size] = elf.STB_WEAK << 4 | symbol.type
@@ -104,10 +118,12 @@ def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
 def with_names(
     file: elf.ElfFile, renamed: Callable[[str], str], contents: dict[elf_sections.ElfSection, bytes]
 ) -> bytes:
-    """Every symbol and section gets the name that `renamed` gives it, and some sections get other `contents`."""
+    """Return the object with every symbol and section `renamed`, and with other `contents` for some sections."""
     table = _symbol_section(file)
     names_of_sections = file.section_at(elf_sections.HEADER.unpack_from(file.view)[-1])
-    strings = {each: bytearray(file.content(each)) for each in (file.section_at(table.link), names_of_sections)}
+    strings = {
+        section: bytearray(file.content(section)) for section in (file.section_at(table.link), names_of_sections)
+    }
 
     def offset_for(name: str, old: int, home: elf_sections.ElfSection) -> int:
         if (new := renamed(name)) == name:
@@ -127,9 +143,10 @@ def with_names(
 
 
 def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
-    """A linker keeps one COMDAT group of each name, even if its symbols are local. These become plain groups.
+    """Return the object with its local COMDAT groups made plain groups, or None if it has no such group.
 
-    None if there is no such group. A group is u32 flags and then its sections' numbers.
+    A linker keeps one COMDAT group of each name, even if its symbols are local. A group with several sections of
+    content is made plain too. A group is u32 flags and then its sections' numbers.
     """
     changed = None
     for group, binding in file.groups():
@@ -144,15 +161,20 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
 
 
 def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool]) -> bytes:
-    """They keep their numbers, and `debug` in their names becomes `empty`. All that follows moves by whole `_STEP`s."""
+    """Return the file without the content of the unwanted sections.
+
+    They keep their numbers, and `debug` in their names becomes `empty`. All that follows moves by whole `_STEP`s, so
+    that it stays aligned.
+    """
     emptied = [section for section in file.sections if is_unwanted(section.name)]
     header = list(elf_sections.HEADER.unpack_from(file.view))
     cut(file.view, header[5], header[10] * _SEGMENT_SIZE, "the segments")
     for section in emptied:
         cut(file.view, section.offset, section.size, f"section {section.name}")
-    gaps: list[list[int]] = []
-    staying = [each.offset for each in file.sections if each.size and each not in emptied]
-    for section in sorted(emptied, key=lambda each: each.offset):
+
+    gaps: list[list[int]] = []  # the start and the end of each run of emptied sections
+    staying = [section.offset for section in file.sections if section.size and section not in emptied]
+    for section in sorted(emptied, key=lambda section: section.offset):
         if gaps and not any(gaps[-1][1] <= offset < section.offset for offset in staying):
             gaps[-1][1] = section.offset + section.size
         else:
@@ -162,15 +184,17 @@ def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool])
     def moved(offset: int) -> int:
         return offset - sum(min(size, offset - start) for start, size in cuts if start < offset)
 
-    result, names = bytearray(file.view), file.section_at(header[-1]).offset
+    result = bytearray(file.view)
+    names = file.section_at(header[-1]).offset
     for section in file.sections:
         at = file.table_offset + section.number * elf_sections.SECTION.size
-        name, kind, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(file.view, at)
+        name, section_type, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(file.view, at)
         if section in emptied:
-            result[offset : offset + size], size = bytes(size), 0
+            result[offset : offset + size] = bytes(size)
+            size = 0
             spelled = encode(section.name).replace(b"debug", b"empty")
             result[names + name : names + name + len(spelled)] = spelled
-        elf_sections.SECTION.pack_into(result, at, name, kind, flags, address, moved(offset), size, *rest)
+        elf_sections.SECTION.pack_into(result, at, name, section_type, flags, address, moved(offset), size, *rest)
     for at in range(header[5] + 8, header[5] + header[10] * _SEGMENT_SIZE, _SEGMENT_SIZE):  # each segment's offset
         _OFFSET.pack_into(result, at, moved(_OFFSET.unpack_from(result, at)[0]))
     header[5:7] = map(moved, header[5:7])
@@ -223,7 +247,8 @@ def shrink_section(
     """Give a section a shorter content, in `content`, a copy of the file. `moves` maps old offsets to new ones."""
     content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
     _OFFSET.pack_into(content, file.table_offset + section.number * elf_sections.SECTION.size + 32, len(new))
-    table, symbols = _symbol_section(file), file.symbol_table()
+    table = _symbol_section(file)
+    symbols = file.symbol_table()
     ends = dict(zip(moves.values(), [*list(moves.values())[1:], len(new)], strict=True))
     for index, symbol in enumerate(symbols):
         if symbol.section == section.number and symbol.type != elf.STT_SECTION:
@@ -255,11 +280,14 @@ def _move_addends(
 
 
 def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, bytes]) -> bytes:
+    """Return the file with each new content appended, and with its section's header pointing there."""
     result = bytearray(file.view)
     for section, content in contents.items():
         result += bytes(-len(result) % 8)
         header = file.table_offset + section.number * elf_sections.SECTION.size
-        name, kind, flags, address, _, _, *rest = elf_sections.SECTION.unpack_from(result, header)
-        elf_sections.SECTION.pack_into(result, header, name, kind, flags, address, len(result), len(content), *rest)
+        name, section_type, flags, address, _, _, *rest = elf_sections.SECTION.unpack_from(result, header)
+        elf_sections.SECTION.pack_into(
+            result, header, name, section_type, flags, address, len(result), len(content), *rest
+        )
         result += content
     return bytes(result)

@@ -1,4 +1,4 @@
-"""Reads and writes the three encodings of an ELF relocation table.
+"""This module reads and writes the three encodings of an ELF relocation table.
 
     RELA   rows of u64 offset, u32 type, u32 symbol, i64 addend
     REL    the same rows without the addend. Cubins have such tables beside their RELA tables.

@@ -1,4 +1,4 @@
-"""The header and the sections of a 64-bit little-endian ELF file.
+"""This module reads the header and the sections of a 64-bit little-endian ELF file.
 
     header   16 B ident, u16 type, u16 machine, u32 version, u64 entry, u64 phoff, u64 shoff, u32 flags,
              u16 ehsize, phentsize, phnum, shentsize, shnum, shstrndx
@@ -27,15 +27,17 @@ SECTION = Struct("<IIQQQQIIQQ")
 SHT_NOBITS, SHN_XINDEX = 8, 0xFFFF
 NAME_COLUMN, TYPE_COLUMN, INFO_COLUMN = 0, 1, 11
 _SEGMENT = Struct("<8xQQ8xQ16x")
-_PLACE = Struct("<24xQQ")  # of a section
+_OFFSET_AND_SIZE = Struct("<24xQQ")  # in a section's header
 
 
 def column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
-    """That 32-bit word of each row."""
+    """Return the 32-bit word with this index from each row of a table."""
     return rows.cast("I")[column :: layout.size // 4].tolist() if rows else []
 
 
 class ElfSection(Record):
+    """One row of the section table."""
+
     number: int
     name: str
     type: int
@@ -48,43 +50,51 @@ class ElfSection(Record):
 
 
 class ElfSections(ObjectFile):
+    """A reader of an ELF file's sections, which unpacks their headers on demand."""
+
     def __init__(self, view: memoryview) -> None:
-        ident, kind, _, _, _, _, table, flags, _, _, _, _, total, names = unpack(HEADER, view, 0, "the ELF header")
+        ident, type_number, _, _, _, _, table, flags, _, _, _, _, total, names = unpack(
+            HEADER, view, 0, "the ELF header"
+        )
         if not ident.startswith(b"\x7fELF\2\1"):
             raise FormatError("only 64-bit little-endian ELF is supported")
         self.view = view
-        self.type: int = kind
+        self.type: int = type_number
         self.flags: int = flags
         self.table_offset: int = table
         self._sections: list[ElfSection] | None = None
         self._unpacked: dict[int, ElfSection] = {}
         self._mentioning: dict[bytes, list[ElfSection]] = {}
         self._columns: dict[int, list[int]] = {}
-        self._headers, self._names = view[:0], b"\0"
+        self._headers = view[:0]
+        self._names = b"\0"
         if self.table_offset:
             if total == 0 or names == SHN_XINDEX:
                 *_, size, link, _, _, _ = unpack(SECTION, view, self.table_offset, "the section table")
-                total, names = total or size, link if names == SHN_XINDEX else names
+                total = total or size
+                if names == SHN_XINDEX:
+                    names = link
             self._headers = cut(view, self.table_offset, total * SECTION.size, "the section table")
-            offset, size = unpack(_PLACE, self._headers, names * SECTION.size, "the section table")
+            offset, size = unpack(_OFFSET_AND_SIZE, self._headers, names * SECTION.size, "the section table")
             self._names = bytes(cut(view, offset, size, "the table of section names"))
 
     @property
     def sections(self) -> list[ElfSection]:
+        """Return all sections, by number."""
         if self._sections is None:
             self._sections = list(map(self._unpack_section, range(len(self._headers) // SECTION.size)))
         return self._sections
 
     @property
     def segments(self) -> list[tuple[int, int, int]]:
-        """(address, offset, size in the file) of each."""
+        """Return the address, the offset and the size in the file of each segment."""
         _, _, _, _, _, table, _, _, _, _, total, *_ = unpack(HEADER, self.view, 0, "the ELF header")
         rows = _SEGMENT.iter_unpack(cut(self.view, table, total * _SEGMENT.size, "the segment table"))
         return [(address, offset, size) for offset, address, size in rows]
 
     @property
     def stated_size(self) -> int:
-        """Where the file ends, for one that other data follows."""
+        """Return where the file ends according to its headers, for a file that other data follows."""
         _, _, _, _, _, segment_table, *_ = unpack(HEADER, self.view, 0, "the ELF header")
         ends = [section.offset + section.size for section in self.sections if section.type != SHT_NOBITS]
         ends += [offset + size for _, offset, size in self.segments]
@@ -92,6 +102,7 @@ class ElfSections(ObjectFile):
         return max(HEADER.size, *ends)
 
     def section_at(self, number: int) -> ElfSection:
+        """Return the section with this number. Raise FormatError if there is none."""
         if number not in self._unpacked:
             if not 0 < number < len(self._headers) // SECTION.size:
                 raise FormatError(f"there is no section {number}")
@@ -100,9 +111,9 @@ class ElfSections(ObjectFile):
 
     def _unpack_section(self, number: int) -> ElfSection:
         row = SECTION.unpack_from(self._headers, number * SECTION.size)
-        name, kind, flags, address, offset, size, link, info, _, _ = row
+        name, type_number, flags, address, offset, size, link, info, _, _ = row
         return ElfSection._make(
-            (number, table_string(self._names, name), kind, flags, address, offset, size, link, info)
+            (number, table_string(self._names, name), type_number, flags, address, offset, size, link, info)
         )
 
     def _column(self, column: int) -> list[int]:
@@ -111,12 +122,18 @@ class ElfSections(ObjectFile):
         return self._columns[column]
 
     def _sections_where(self, column: int, values: Container[int]) -> list[ElfSection]:
-        """A C++ object has thousands of sections, so only those that are asked for are unpacked."""
+        """Return the sections whose header has one of these values in a column.
+
+        A C++ object has thousands of sections, so only those that are asked for are unpacked.
+        """
         numbers = compress(count(), map(values.__contains__, self._column(column)))
         return list(map(self.section_at, filter(None, numbers)))
 
     def sections_mentioning(self, text: bytes) -> list[ElfSection]:
-        """One name may be the end of another, so a section's can start anywhere before the text."""
+        """Return the sections whose name contains `text`.
+
+        One name may be stored as the end of another, so a section's name can start anywhere before the text.
+        """
         if text not in self._mentioning:
             starts: set[int] = set()
             at = -1
@@ -126,10 +143,12 @@ class ElfSections(ObjectFile):
         return self._mentioning[text]
 
     def content(self, section: ElfSection) -> memoryview:
+        """Return a section's bytes in the file."""
         size = 0 if section.type == SHT_NOBITS else section.size
         return cut(self.view, section.offset, size, f"section {section.name}")
 
     def _rows(self, section: ElfSection, layout: Struct) -> memoryview:
+        """Return a section's content, cut to a whole number of rows."""
         content = self.content(section)
         return content[: len(content) - len(content) % layout.size]
 
@@ -141,4 +160,4 @@ class ElfSections(ObjectFile):
 
     def embedded(self, section: str) -> list[Embedded]:
         candidates = self.sections_mentioning(encode(section))
-        return [Embedded(found.offset, self.content(found)) for found in candidates if found.name == section]
+        return [Embedded(match.offset, self.content(match)) for match in candidates if match.name == section]

@@ -1,4 +1,4 @@
-"""Host entries: one for each kernel and global that the host can name on the device.
+"""This module reads host entries. There is one for each kernel and global that the host can name on the device.
 
 LLVM 20 and later, and rustc (56 bytes):
 
@@ -26,23 +26,27 @@ if TYPE_CHECKING:
 
 SHARED_SECTION = "llvm_offload_entries"
 _KIND_SECTION_ENDING = "_offloading_entries"
-_WIDE, _NARROW = Struct("<QHHI16xQ16x"), Struct("<16xQI4x")
+_WIDE = Struct("<QHHI16xQ16x")
+_NARROW = Struct("<16xQI4x")
 _WIDE_START = bytes(8) + b"\1\0"
 
 
 class EntryLayout(Record):
-    writers: str  # for messages
+    """The layout of an entry in some versions of LLVM."""
+
+    writers: str  # the compilers that write it, for messages
     llvm: int  # the one version that writes it, or 0 if several do
     size: int
-    address_offset: int  # the name's pointer follows it
-    has_shared_section: bool = False
+    address_offset: int  # where the entry has the host address; the pointer to the name follows that
+    has_shared_section: bool = False  # the entries of all runtimes are in one section
 
     @property
     def has_kind(self) -> bool:
+        """Tell whether an entry has a field for its offload kind, which names its runtime."""
         return self.address_offset > 0
 
     def head(self, kind_number: int) -> bytes:
-        """What comes before the address."""
+        """Return the bytes that come before the address in an entry of this offload kind."""
         return (_WIDE_START + kind_number.to_bytes(2, "little") + bytes(4))[: self.address_offset]
 
 
@@ -53,20 +57,20 @@ LAYOUTS = {layout.llvm: layout for layout in (CURRENT, LLVM_19, LLVM_20)}
 
 
 class Entry(Record):
-    """A reader fills in the fields up to `address`. The rest is what the link or `verify` has worked out since."""
+    """One host entry. A reader fills in the fields up to `address`. The link or `verify` works out the rest."""
 
     name: str
-    kind_number: int = 0  # 0 where only the section tells
+    kind_number: int = 0  # LLVM's number for the runtime; 0 where only the section tells
     size: int = 0
     flags: int = 0
     section: str = ""  # empty if no object has it in a table
     layout: EntryLayout = CURRENT
-    address: int = 0  # of the kernel's handle or the host's variable; known only in a finished file
+    address: int = 0  # the address of the kernel's handle or the host's variable; known only in a finished file
     runtime: str = ""  # the runtime that gets it
     origin: ObjectId = ObjectId.named("")  # the first object that has it
     is_paired: bool = True  # a compiler made it together with its device copy, so their names and sizes agree
     device_name: str = ""  # the device name that --kernel gave
-    is_created: bool = False  # by --kernel, so that we have to write it
+    is_created: bool = False  # --kernel has created it, so we have to write it
 
     @property
     def is_kernel(self) -> bool:
@@ -74,9 +78,11 @@ class Entry(Record):
 
     @property
     def label(self) -> str:
+        """Return the name of the entry's object, for messages."""
         return self.origin.label
 
     def found_in(self, origin: ObjectId, kind: str, *, is_paired: bool = True) -> Entry:
+        """Return a copy that records the entry's object and its runtime, which is `kind`."""
         return Entry._make((*self[:READ_FIELDS], kind, origin, is_paired, "", False))
 
 
@@ -85,22 +91,30 @@ UNREAD = Entry("")[READ_FIELDS:]
 
 
 def is_entry_section(name: str) -> bool:
+    """Tell whether a section of this name holds entries."""
     return name == SHARED_SECTION or (name.endswith(_KIND_SECTION_ENDING) and name.isidentifier())
 
 
 def is_sealed_section(name: str) -> bool:
-    """One that a relocatable link renamed, so that no other registration claims it."""
+    """Tell whether a relocatable link renamed this section of entries, so that no other registration uses it."""
     return (name.startswith(SHARED_SECTION + "_") or _KIND_SECTION_ENDING + "_" in name) and name.isidentifier()
 
 
 def layout_of(section: str, is_wide: bool) -> EntryLayout:
-    return CURRENT if section.startswith(SHARED_SECTION) else LLVM_20 if is_wide else LLVM_19
+    """Return the layout of the entries in a section. `is_wide` says that they have 56 bytes."""
+    if section.startswith(SHARED_SECTION):
+        return CURRENT
+    return LLVM_20 if is_wide else LLVM_19
 
 
 def read_entries(
     section: str, data: memoryview, name_at: Callable[[int], str | None], pointer_at: Callable[[int], int] | None = None
 ) -> list[Entry]:
-    """`name_at(offset)` follows the pointer at that offset of the section; None if it is null."""
+    """Return the entries in the `data` of a section, skipping those without a name.
+
+    `name_at(offset)` returns the string that the pointer at that offset of the section leads to, or None if the
+    pointer is null. `pointer_at(offset)` returns the pointer's value, which only a finished file has.
+    """
     first_two = bytes(data[:10]), bytes(data[_WIDE.size :][:10])  # a PE file's first is a marker of zeros
     layout = layout_of(section, is_wide=_WIDE_START in first_two)
     if len(data) % layout.size:
@@ -111,7 +125,9 @@ def read_entries(
         if name is None:
             continue
         if layout is LLVM_19:
-            version, kind_number, (size, flags) = 1, 0, _NARROW.unpack_from(data, offset)
+            version = 1
+            kind_number = 0
+            size, flags = _NARROW.unpack_from(data, offset)
         else:
             _, version, kind_number, flags, size = _WIDE.unpack_from(data, offset)
         if version != 1:

@@ -1,4 +1,6 @@
-"""NVIDIA's fat binary, as `fatbinary` writes it. The format is undocumented; this is what was observed.
+"""This module reads NVIDIA's fat binary, as `fatbinary` writes it.
+
+The format is undocumented; this is what was observed.
 
     header  50 ED 55 BA, u16 version, u16 header size, u64 size of the entries
     entry   u16 kind, u16 version, u32 header size, u64 payload size, u32 compressed size, u32 offset of the options,
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MAGIC = b"\x50\xed\x55\xba"
-RELOCATABLE_SECTION = "__nv_relfatbin"  # of `nvcc -rdc=true`
+RELOCATABLE_SECTION = "__nv_relfatbin"  # where `nvcc -rdc=true` puts the fat binary
 PTX, CUBIN, LTO_IR = 1, 2, 8
-SUFFIXES = ("", "f", "a")  # of an architecture, from the most portable to the most specific
-_HEADER, _ENTRY, _PAIR = Struct("<4sHHQ"), Struct("<HHIQII4xIIIQ8xQ"), Struct("<II")
+SUFFIXES = ("", "f", "a")  # the suffixes of an architecture, from the most portable to the most specific
+_HEADER = Struct("<4sHHQ")
+_ENTRY = Struct("<HHIQII4xIIIQ8xQ")
+_PAIR = Struct("<II")
 _CONCATENATED = 256
 _DEBUG, _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 2, 0x2000, 0x8000, 0x100000, 0x200000
 
@@ -49,17 +53,19 @@ class _Header(Record):
 
 
 class FatEntry(Record):
+    """One entry of a fat binary. Concatenated entries share their payload."""
+
     kind: int
     arch: str
     is_debug: bool
     payload: memoryview
     compression: str
     plain_size: int
-    start: int  # of its own bytes in the plain payload
+    start: int  # the offset of the entry's own bytes in the decompressed payload
     size: int
 
     def content(self) -> memoryview:
-        """Of PTX or a cubin. NVIDIA's IR is scrambled."""
+        """Return the decompressed PTX or cubin. NVIDIA's IR is scrambled, so its content is of no use."""
         plain = decompress(self.compression, self.payload, self.plain_size) if self.compression else self.payload
         return cut(plain, self.start, self.size, "an image in the fat binary")
 
@@ -75,7 +81,7 @@ def is_more_specific(arch: str, other: str) -> bool:
 
 
 def list_fatbins(section: memoryview) -> list[list[FatEntry]]:
-    """The entries of each fat binary in a section. Nothing is decompressed."""
+    """Return the entries of each fat binary in a section. Nothing is decompressed."""
     return [_list_entries(binary[_HEADER.unpack_from(binary)[2] :]) for binary in split_fatbins(section)]
 
 
@@ -98,37 +104,54 @@ def fatbin_at(section: memoryview, start: int) -> memoryview:
 
 
 def _list_entries(view: memoryview) -> list[FatEntry]:
-    entries, at = [], 0
+    entries = []
+    at = 0
     while at < len(view):
         header = _Header._make(unpack(_ENTRY, view, at, "the fat binary"))
         if header.header_size < _ENTRY.size:
             raise FormatError("an entry of the fat binary is damaged")
         payload = cut(view, at + header.header_size, header.size, "an image in the fat binary")
-        method = LZ4 if header.flags & _LZ4 else ZSTD if header.flags & _ZSTD else ""
+        method = _compression_of(header)
         stored = (payload[: header.packed_size], method, header.plain_size) if method else (payload, "", header.size)
         if header.kind == _CONCATENATED:
-            inner = _inner_headers(view[at : at + header.header_size])
-            entries += [FatEntry(*_described(each), *stored, each.header_size, each.size) for each in inner]
+            for inner in _inner_headers(view[at : at + header.header_size]):
+                entries.append(FatEntry(*_described(inner), *stored, inner.header_size, inner.size))
         else:
             entries.append(FatEntry(*_described(header), *stored, 0, stored[2]))
         at += header.header_size + header.size
     return entries
 
 
+def _compression_of(header: _Header) -> str:
+    if header.flags & _LZ4:
+        return LZ4
+    return ZSTD if header.flags & _ZSTD else ""
+
+
 def _described(header: _Header) -> tuple[int, str, bool]:
+    """Return an entry's kind, its architecture and whether it has debug information."""
     if header.kind not in (PTX, CUBIN, LTO_IR):
         raise FormatError(
             f"its fat binary has an entry of kind {header.kind}, which this version of pylinkwrap does not know"
         )
-    suffix = "a" if header.flags & _SPECIFIC else "f" if header.flags & _FAMILY else ""
+    if header.flags & _SPECIFIC:
+        suffix = "a"
+    elif header.flags & _FAMILY:
+        suffix = "f"
+    else:
+        suffix = ""
     return header.kind, f"sm_{header.number}{suffix}", bool(header.flags & _DEBUG)
 
 
 def _inner_headers(outer: memoryview) -> list[_Header]:
-    """None of them states its length. Each ends after its last text, with a NUL and padding."""
+    """Return the headers inside a concatenated entry's header.
+
+    None of them states its length. Each ends after its last text, with a NUL and padding.
+    """
     what = "a concatenated entry of the fat binary"
     count, _ = unpack(_PAIR, outer, _ENTRY.size, what)
-    headers, at = [], _ENTRY.size + _PAIR.size
+    headers = []
+    at = _ENTRY.size + _PAIR.size
     for _ in range(count):
         header = _Header._make(unpack(_ENTRY, outer, at, what))
         texts = [
@@ -143,12 +166,14 @@ def _inner_headers(outer: memoryview) -> list[_Header]:
 
 
 def with_entries_of(binary: memoryview, is_wanted: Callable[[FatEntry], bool]) -> bytes:
-    """Of one fat binary. A concatenated entry stays whole if any part of it is wanted."""
+    """Return one fat binary with just the wanted entries. A concatenated entry stays whole if any part is wanted."""
     magic, version, at, _ = _HEADER.unpack_from(binary)
-    head, kept = bytes(binary[_HEADER.size : at]), []
+    head = bytes(binary[_HEADER.size : at])
+    kept = []
     while at < len(binary):
         header = _Header._make(unpack(_ENTRY, binary, at, "the fat binary"))
         entry = binary[at : at + max(header.header_size, _ENTRY.size) + header.size]
-        kept += [entry] if any(map(is_wanted, _list_entries(entry))) else []
+        if any(map(is_wanted, _list_entries(entry))):
+            kept.append(entry)
         at += len(entry)
     return b"".join([_HEADER.pack(magic, version, _HEADER.size + len(head), sum(map(len, kept))), head, *kept])

@@ -1,4 +1,4 @@
-"""Telling files apart by their first bytes, as linkers do.
+"""This module tells files apart by their first bytes, as linkers do.
 
 7F "ELF"                 ELF
 "!<arch>\\n" "!<thin>\\n"  archive
@@ -26,6 +26,7 @@ _COFF = (b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff\2\0")
 
 
 def identify(head: bytes) -> str:
+    """Return the file type that these first bytes show: OBJECT, ARCHIVE, SHARED, OFFLOAD_BINARY, BUNDLE or OTHER."""
     if head.startswith(b"\x7fELF"):
         return OBJECT if head[16:18] in (b"\1\0", b"\0\1") else SHARED
     if head.startswith((b"!<arch>\n", b"!<thin>\n")):
@@ -40,24 +41,30 @@ def identify(head: bytes) -> str:
 
 
 def is_elf(view: memoryview) -> bool:
+    """Tell whether the bytes start as an ELF file does."""
     return bytes(view[:4]) == b"\x7fELF"
 
 
 def is_bitcode(view: memoryview) -> bool:
+    """Tell whether the bytes start as LLVM bitcode does, bare or wrapped."""
     return bytes(view[:4]) in _BITCODE
 
 
 def is_spirv(view: memoryview) -> bool:
+    """Tell whether the bytes start as a SPIR-V module does."""
     return bytes(view[:4]) == b"\x03\x02\x23\x07"
 
 
 def is_linked_elf(view: memoryview) -> bool:
-    """Any type but an object's, since Intel's images have none."""
+    """Tell whether this is an ELF file other than an object. Any other type counts, since Intel's images have none."""
     return is_elf(view) and bytes(view[16:18]) not in (b"\1\0", b"\0\1")
 
 
 def open_object(view: memoryview) -> ObjectFile | None:
-    """The reader for these bytes, or None if they are no object. Most links need only ELF's."""
+    """Return the reader for these bytes, or None if they are no object.
+
+    Most links need only ELF's reader, so the others are imported on demand.
+    """
     if is_elf(view):
         return ElfFile(view)
     if is_bitcode(view):
@@ -68,7 +75,7 @@ def open_object(view: memoryview) -> ObjectFile | None:
 
 
 def open_device_code(view: memoryview) -> ObjectFile | None:
-    """As `open_object`, and SPIR-V and PTX too."""
+    """Return a reader as `open_object` does, but for SPIR-V and PTX too."""
     if reader := open_object(view):
         return reader
     if is_spirv(view):

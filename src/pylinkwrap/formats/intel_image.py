@@ -1,4 +1,6 @@
-"""The ELF file in which libomptarget takes SPIR-V for Intel's GPUs. It has no segments; `elf.py` has the layouts.
+"""This module writes the ELF file in which libomptarget takes SPIR-V for Intel's GPUs.
+
+The file has no segments, and these sections. `elf.py` has the layouts.
 
     .note.inteloneompoffload  notes of INTELONEOMPOFFLOAD: 1 the version, 3 about each image, 2 the count of images
     __openmp_offload_spirv_0  the module
@@ -15,8 +17,11 @@ from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import ByteRange, align, padding
 
 SECTION = "__openmp_offload_spirv_0"
-_OWNER, _NOTES = b"INTELONEOMPOFFLOAD\0", ((1, b"1.0"), (3, b"\0".join((b"0", b"1", b"", b""))), (2, b"1"))
-_NOTE_SECTION, _SHARED, _INTEL_GT = ".note.inteloneompoffload", 3, 205
+_OWNER = b"INTELONEOMPOFFLOAD\0"
+_NOTES = ((1, b"1.0"), (3, b"\0".join((b"0", b"1", b"", b""))), (2, b"1"))
+_NOTE_SECTION = ".note.inteloneompoffload"
+_SHARED = 3  # ET_DYN
+_INTEL_GT = 205  # EM_INTELGT
 _NAMES = ("", _NOTE_SECTION, ".shstrtab", ".strtab", SECTION)  # in the order that LLVM writes them
 
 
@@ -25,8 +30,10 @@ def _padded(data: bytes) -> bytes:
 
 
 def write_intel_image(module: ByteRange) -> bytes:
+    """Return an ELF image that wraps one SPIR-V module."""
     notes = b"".join(
-        pack("<III", len(_OWNER), len(text), kind) + _padded(_OWNER) + _padded(text) for kind, text in _NOTES
+        pack("<III", len(_OWNER), len(text), type_number) + _padded(_OWNER) + _padded(text)
+        for type_number, text in _NOTES
     )
     names = "\0".join((*_NAMES, "")).encode()
     sections = (
@@ -35,11 +42,12 @@ def write_intel_image(module: ByteRange) -> bytes:
         (".strtab", elf.SHT_STRTAB, b"\0", 1),
         (".shstrtab", elf.SHT_STRTAB, names, 1),
     )
-    body, headers = b"", bytes(elf_sections.SECTION.size)
-    for name, kind, content, alignment in sections:
+    body = b""
+    headers = bytes(elf_sections.SECTION.size)
+    for name, type_number, content, alignment in sections:
         place = elf_sections.HEADER.size + len(body), len(content)
         headers += elf_sections.SECTION.pack(
-            names.index(f"\0{name}\0".encode()) + 1, kind, 0, 0, *place, 0, 0, alignment, 0
+            names.index(f"\0{name}\0".encode()) + 1, type_number, 0, 0, *place, 0, 0, alignment, 0
         )
         body += content
     body += bytes(padding(len(body), 8).view())

@@ -1,4 +1,4 @@
-"""Where an ELF library names the libraries that it needs, so that the names can be replaced when it is loaded.
+"""This module finds where an ELF library names the libraries that it needs, so they can be renamed at load time.
 
     dynamic entry   i64 tag, u64 offset of the name in the strings
     version need    u16 version, u16 count, u32 offset of the name, u32 offset of its versions, u32 offset of the next
@@ -15,34 +15,43 @@ from pylinkwrap.formats.binary import c_string, unpack
 from pylinkwrap.record import Record
 
 ROOM = "room for the names of renamed libraries".ljust(511, ".")
-_ENTRY, _VERSION_NEED = Struct("<qQ"), Struct("<4xI4xI")
+_ENTRY = Struct("<qQ")
+_VERSION_NEED = Struct("<4xI4xI")
 _SHT_DYNAMIC, _SHT_VERSION_NEEDS = 6, 0x6FFFFFFE
 
 
 class NeededName(Record):
-    """All are offsets in the file."""
+    """The places that refer to one needed library. All numbers are offsets in the file."""
 
     name: str
-    in_entry: int
-    in_version_need: int  # 0 if it has none
-    strings: int
-    room: int
+    in_entry: int  # the field of the DT_NEEDED entry that points to the name
+    in_version_need: int  # the same field of the version need; 0 if the library has none
+    strings: int  # the dynamic string table
+    room: int  # the soname, which new names overwrite
 
 
 def needed_names(file: elf.ElfFile) -> list[NeededName]:
-    """Empty if it has no room."""
+    """Return the places of each needed library's name, or none if the file's soname is not `ROOM`."""
     if file.dynamic_strings(elf.DT_SONAME) != [ROOM]:
         return []
     dynamic = next(section for section in file.sections if section.type == _SHT_DYNAMIC)
-    strings, versions = file.section_at(dynamic.link), {}
-    for section in (section for section in file.sections if section.type == _SHT_VERSION_NEEDS):
+    strings = file.section_at(dynamic.link)
+
+    version_needs = {}
+    for section in file.sections:
+        if section.type != _SHT_VERSION_NEEDS:
+            continue
         at = section.offset
         for _ in range(section.info):
-            name, step = unpack(_VERSION_NEED, file.view, at, "a version need")
-            versions[c_string(file.content(strings), name)], at = at + 4, at + step
-    room, found = strings.offset + file.dynamic_values(elf.DT_SONAME)[0], []
+            name_offset, step = unpack(_VERSION_NEED, file.view, at, "a version need")
+            version_needs[c_string(file.content(strings), name_offset)] = at + 4
+            at += step
+
+    room = strings.offset + file.dynamic_values(elf.DT_SONAME)[0]
+    needed = []
     for number, (tag, value) in enumerate(_ENTRY.iter_unpack(file.content(dynamic))):
         if tag == elf.DT_NEEDED:
-            name, in_entry = c_string(file.content(strings), value), dynamic.offset + number * _ENTRY.size + 8
-            found.append(NeededName(name, in_entry, versions.get(name, 0), strings.offset, room))
-    return found
+            name = c_string(file.content(strings), value)
+            in_entry = dynamic.offset + number * _ENTRY.size + 8
+            needed.append(NeededName(name, in_entry, version_needs.get(name, 0), strings.offset, room))
+    return needed

@@ -1,4 +1,4 @@
-"""What ELF, COFF and bitcode objects have in common."""
+"""This module defines the interface that the readers of ELF, COFF, bitcode, PTX and SPIR-V have in common."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.record import Record
 
-ELF, COFF = "elf", "coff"
+ELF = "elf"
+COFF = "coff"
 OFFLOAD_SECTION = ".llvm.offloading"
 SEALED_OFFLOAD_SECTION = ".llvm.offloading.relocatable"
 SHARED_CODE_SECTION = ".pylinkwrap.code"
-_FEW_NAMES = 64  # up to here, searching the string table for each beats listing the symbols
-WRAPPER_MARKER, WRAPPER_SIZE = b"FatBinSegment", 24  # of the record by which an object names its fat binary
+_FEW_NAMES = 64  # for up to this many names, searching the string table for each beats listing the symbols
+# A fat binary wrapper is the record by which an object names its fat binary. The marker is in its section's name.
+WRAPPER_MARKER = b"FatBinSegment"
+WRAPPER_SIZE = 24
 
 
 class Symbol(Record):
@@ -32,85 +35,98 @@ class Embedded(Record):
 
 
 class ObjectFile:
+    """A reader of one object. Each format overrides the methods that apply to it."""
+
     is_bitcode = False
 
     @property
     def is_thin(self) -> bool:
-        """Whether it is bitcode for ThinLTO."""
+        """Tell whether this is bitcode for ThinLTO."""
         return False
 
     @property
     def is_relocatable(self) -> bool:
-        """Whether it is ELF that is not linked yet."""
+        """Tell whether this is an ELF file that is not linked yet."""
         return False
 
     @property
     def container(self) -> str:
-        """ELF or COFF: what the object is, or what it compiles to."""
+        """Return ELF or COFF: what the object is, or what it compiles to."""
         raise NotImplementedError
 
     @property
     def machine(self) -> str:
-        """The architecture, spelled as in a triple."""
+        """Return the architecture, spelled as in a triple."""
         raise NotImplementedError
 
     def mentions(self, text: bytes) -> bool:
-        """Cheap test: false when no long section name contains `text`."""
+        """Tell quickly whether a long section name may contain `text`. Only a False is certain."""
         raise NotImplementedError
 
     def section_names(self, containing: bytes) -> list[str]:
+        """Return the section names that contain these bytes."""
         raise NotImplementedError
 
     def embedded(self, section: str) -> list[Embedded]:
+        """Return the offset and the content of each section of this name."""
         raise NotImplementedError
 
     def sections_named(self, name: str) -> list[memoryview]:
+        """Return the content of each section of this name."""
         return [section.content for section in self.embedded(name)]
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
-        """`sealed` adds those that a relocatable link moved to a section of their own."""
+        """Return the object's entries. `sealed` adds those that a relocatable link moved to a section of their own."""
         raise NotImplementedError
 
     def pointer_pairs(self, section: str) -> list[tuple[str, str]]:
-        """Of a section that holds pairs of pointers: the text that the first leads to, and the symbol of the second."""
+        """Read a section of pointer pairs.
+
+        Return, for each pair, the first pointer's string and the second's symbol.
+        """
         return []
 
     def symbols(self) -> list[Symbol]:
+        """Return the global and weak symbols, defined or not."""
         raise NotImplementedError
 
     def source_file(self) -> str:
-        """As the compiler was given it; empty if that is not quick to tell."""
+        """Return the source file's name as the compiler was given it, or "" if that is not quick to tell."""
         return ""
 
     def private_names(self) -> set[str]:
-        """The functions and variables that it defines as local or hidden, where that can be changed."""
+        """Return the functions and variables that are defined as local or hidden, where we can change that."""
         return set()
 
     def mutable_variables(self) -> list[str]:
-        """Those that it defines, that outlive a launch, and that a kernel or the host can write."""
+        """Return the variables defined here that outlive a launch, and that a kernel or the host can write."""
         return []
 
     def inline_names(self) -> set[str]:
-        """The weak definitions that the language promises to be the same in every file, as far as the format tells."""
+        """Return the weak definitions that the language promises to be the same in every file, if the format tells."""
         return set()
 
     def kernels(self) -> list[str]:
-        """Those that the code itself marks. Only bitcode and PTX do so in a way that needs no knowledge of a device."""
+        """Return the functions that the code itself marks as kernels.
+
+        The result is empty for a format in which that takes knowledge of a device, such as ELF.
+        """
         return []
 
     def attribute_values(self, key: str) -> set[str]:
-        """Every value that a function attribute such as `target-cpu` has in bitcode."""
+        """Return every value that a function attribute such as `target-cpu` has in bitcode."""
         return set()
 
     def may_name(self, text: bytes) -> bool:
-        """Cheap test: false when no symbol's name contains `text`."""
+        """Tell quickly whether a symbol's name may contain `text`. Only a False is certain."""
         raise NotImplementedError
 
     def linker_requests(self) -> bytes:
-        """COFF's directives, or ELF's dependent libraries separated by NULs."""
+        """Return COFF's directives, or ELF's dependent libraries separated by NULs."""
         raise NotImplementedError
 
     def defined_among(self, names: set[str]) -> set[str]:
+        """Return those of the names that the object defines."""
         if len(names) <= _FEW_NAMES and not any(self.may_name(encode(name)) for name in names):
             return set()
         return {symbol.name for symbol in self.symbols() if symbol.defined} & names

@@ -1,4 +1,4 @@
-"""LLVM's offload binary: device code with its target, as embedded in `.llvm.offloading`.
+"""This module reads and writes LLVM's offload binary: device code with its target, as in `.llvm.offloading`.
 
     header  10 FF 10 AD, u32 version, u64 size, u64 entry offset, u64 entry size (version 2: entry count)
     entry   u16 image kind, u16 offload kind, u32 flags, u64 string offset, string count,
@@ -28,20 +28,24 @@ OBJECT, BITCODE, CUBIN, FATBINARY, PTX, SPIRV = range(1, 7)
 _HEADER = Struct("<4sIQQQ")
 _ENTRY = Struct("<HHIQQQQ")
 _STRINGS = {1: Struct("<QQ"), 2: Struct("<QQQ")}
-_NO_IMAGE, _SYCL = 1, 8
+_NO_IMAGE = 1  # a flag of an entry in version 2
+_SYCL = 8  # an offload kind
 _MAX_STRINGS = 1024
 
 
 class OffloadImage(Record):
-    kind_number: int  # 0 if the producer gave none
-    image_kind: int
+    """The device code in one entry of an offload binary, or a bare image between offload binaries."""
+
+    kind_number: int  # LLVM's number for the runtime; 0 if the producer gave none
+    image_kind: int  # OBJECT, BITCODE and so on
     triple: str  # empty for a bare image
     arch: str
-    offset: int  # in the section
+    offset: int  # where the content starts in the section
     content: memoryview
 
 
 def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
+    """Return all images in a section, in order. Raise FormatError if one is damaged."""
     images: list[OffloadImage] = []
     start = skip_zeros(section, 0)
     while start < len(section):
@@ -66,46 +70,47 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
             raise FormatError(f"an offload binary claims to have {size} bytes")
         binary = cut(section, start, size, "an offload binary")
         rows = cut(binary, table, _ENTRY.size * (count if version == 2 else 1), "the offload entry")
-        for image_kind, kind, flags, strings, string_count, offset, length in _ENTRY.iter_unpack(rows):
+        for image_kind, kind_number, flags, strings, string_count, offset, length in _ENTRY.iter_unpack(rows):
             if version == 2 and flags & _NO_IMAGE:
                 continue
             keys = _read_strings(binary, _STRINGS[version], strings, string_count)
             if not keys.get("triple"):
                 raise FormatError("an offload binary names no target triple")
             content = cut(binary, offset, length, "the device image")
-            triple, arch = keys["triple"], keys.get("arch", "")
-            images.append(OffloadImage(kind, image_kind, triple, arch, start + offset, content))
+            triple = keys["triple"]
+            arch = keys.get("arch", "")
+            images.append(OffloadImage(kind_number, image_kind, triple, arch, start + offset, content))
         start = skip_zeros(section, start + size)
     return images
 
 
 def _size_of_bare_image(view: memoryview) -> int:
-    """0 if none starts there."""
+    """Return the size of the ELF file, bitcode or PTX at the start of the view, or 0 if none starts there."""
     if bytes(view[:4]) == MAGIC:
         return 0
     if is_elf(view):
         return ElfFile(view).stated_size
     if is_bitcode(view):
         return len(view)
-    return (
-        len(bytes(view).partition(b"\0")[0]) if bytes(view[:1]) in (b"/", b".", b"\n") and open_device_code(view) else 0
-    )
+    is_ptx = bytes(view[:1]) in (b"/", b".", b"\n") and open_device_code(view)
+    return len(bytes(view).partition(b"\0")[0]) if is_ptx else 0
 
 
 def find_offload_binaries(mixed: memoryview) -> list[memoryview]:
-    """The offload binaries among other data."""
-    data, found = bytes(mixed), []
+    """Return the offload binaries that lie among other data, found by their magic number."""
+    data = bytes(mixed)
+    binaries = []
     start = data.find(MAGIC)
     while start >= 0:
         _, _, size, _, _ = unpack(_HEADER, mixed, start, "an offload binary's header")
         size = max(size, _HEADER.size)
-        found.append(cut(mixed, start, size, "an offload binary"))
+        binaries.append(cut(mixed, start, size, "an offload binary"))
         start = data.find(MAGIC, start + size)
-    return found
+    return binaries
 
 
 def skip_zeros(view: memoryview, offset: int) -> int:
-    """The next offset past the padding that linkers put between concatenated sections."""
+    """Return the next offset past the padding that linkers put between concatenated sections."""
     while offset < len(view) and not view[offset]:
         window = bytes(view[offset : offset + CHUNK // 256])
         offset += len(window) - len(window.lstrip(b"\0"))
@@ -125,7 +130,7 @@ def _read_strings(binary: memoryview, layout: Struct, offset: int, count: int) -
 def write_offload_binary(
     kind_number: int, image_kind: int, triple: str, arch: str, image: ByteRange
 ) -> list[ByteRange]:
-    """Version 1, as (everything before the image, the image, padding)."""
+    """Return an offload binary of version 1, in three parts: everything before the image, the image, and padding."""
     words = [b"triple\0", encode(triple) + b"\0", b"arch\0", encode(arch) + b"\0"]
     table = _HEADER.size + _ENTRY.size
     offsets = [table + 2 * _STRINGS[1].size]
@@ -139,13 +144,17 @@ def write_offload_binary(
 
 
 def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str], image: ByteRange) -> bytes:
-    """Version 2, with one image."""
+    """Return an offload binary of version 2, with one image and these keys and values."""
     table = _HEADER.size + _ENTRY.size
-    first, places, texts = table + len(strings) * _STRINGS[2].size, {}, b"\0"
+    first = table + len(strings) * _STRINGS[2].size
+    offsets = {}
+    texts = b"\0"
     for text in sorted({*strings, *strings.values()}, key=lambda text: text[::-1], reverse=True):  # LLVM's order
-        places[text] = first + len(texts)
+        offsets[text] = first + len(texts)
         texts += encode(text) + b"\0"
-    rows = b"".join(_STRINGS[2].pack(places[key], places[value], len(encode(value))) for key, value in strings.items())
+    rows = b"".join(
+        _STRINGS[2].pack(offsets[key], offsets[value], len(encode(value))) for key, value in strings.items()
+    )
     start = align(first + len(texts), 8)
     size = align(start + image.size, 8)
     head = _HEADER.pack(MAGIC, 2, size, _HEADER.size, 1)
@@ -154,4 +163,5 @@ def write_with_strings(kind_number: int, image_kind: int, strings: dict[str, str
 
 
 def is_offload_binary(view: memoryview) -> bool:
+    """Tell whether the bytes start as an offload binary does."""
     return bytes(view[:4]) == MAGIC

@@ -1,4 +1,4 @@
-"""Finished Windows programs and DLLs (PE32+), as far as their sections and imports go.
+"""This module reads the sections and the imports of finished Windows programs and DLLs (PE32+).
 
     "MZ", at 60 the u32 offset of: "PE" 0 0, a COFF header, the optional header, the section table
     optional header  at 24 u64 image base, at 120 u32 address of the imports
@@ -18,8 +18,10 @@ from pylinkwrap.formats import coff
 from pylinkwrap.formats.binary import c_string, cut, decode, unpack
 from pylinkwrap.record import Record
 
-_START, _OPTIONAL = Struct("<60xI"), Struct("<H22xQ88xI")
-_IMPORT, _NAME = Struct("<I16x"), Struct("<Q")
+_START = Struct("<60xI")
+_OPTIONAL = Struct("<H22xQ88xI")
+_IMPORT = Struct("<I16x")
+_NAME = Struct("<Q")
 _PE32_PLUS = 0x20B
 
 
@@ -30,6 +32,8 @@ class PeSection(Record):
 
 
 class PeFile:
+    """A reader of one program or DLL."""
+
     def __init__(self, view: memoryview) -> None:
         (start,) = unpack(_START, view, 0, "the PE header")
         if bytes(view[start : start + 4]) != b"PE\0\0":
@@ -46,20 +50,23 @@ class PeFile:
         ]
 
     def imports(self) -> set[str]:
-        found, at = set(), self._imports
+        """Return the symbols that the file imports by name."""
+        imported = set()
+        at = self._imports
         while at and (names := self._number(_IMPORT, at)):
             while name := self._number(_NAME, names):
                 if not name >> 63:
-                    found.add(c_string(self._from(name), 2))
+                    imported.add(c_string(self._from(name), 2))
                 names += _NAME.size
             at += _IMPORT.size
-        return found
+        return imported
 
     def _number(self, layout: Struct, address: int) -> int:
         (number,) = unpack(layout, self._from(address), 0, "the import table")
         return int(number)
 
     def _from(self, address: int) -> memoryview:
+        """Return the bytes from an address, which counts from the image base, to the end of its section."""
         for section in self.sections:
             if 0 <= self.base + address - section.address < len(section.content):
                 return section.content[self.base + address - section.address :]
@@ -67,7 +74,8 @@ class PeFile:
 
 
 def _name(stored: bytes, strings: memoryview) -> str:
+    """Return a section's name, from the string table if it is stored as `/OFFSET`."""
     name = stored.rstrip(b"\0")
-    return (
-        c_string(strings, int(name[1:])) if name.startswith(b"/") and name[1:].isdigit() and strings else decode(name)
-    )
+    if name.startswith(b"/") and name[1:].isdigit() and strings:
+        return c_string(strings, int(name[1:]))
+    return decode(name)

@@ -1,4 +1,4 @@
-"""PTX text, as far as its symbols go.
+"""This module reads the symbols of PTX text, which are declared like this:
 
 [.visible | .weak | .extern] .entry NAME | .func [(RESULT)] NAME | .global or .const [.ATTRIBUTES] NAME
 """
@@ -16,6 +16,8 @@ _DECLARATION = (
 
 
 class Ptx(ObjectFile):
+    """A reader of one PTX module."""
+
     def __init__(self, text: memoryview) -> None:
         self._text = text
 
@@ -25,25 +27,31 @@ class Ptx(ObjectFile):
 
     @property
     def target(self) -> list[str]:
-        """The words of its .target line, such as sm_80 and debug."""
-        found = pattern(rb"(?m)^\s*\.target\s+([\w, ]+)").search(self._text)
-        return decode(found[1]).replace(",", " ").split() if found else []
+        """Return the words of the .target line, such as sm_80 and debug."""
+        match = pattern(rb"(?m)^\s*\.target\s+([\w, ]+)").search(self._text)
+        return decode(match[1]).replace(",", " ").split() if match else []
 
     def may_name(self, text: bytes) -> bool:
         return True
 
     def symbols(self) -> list[Symbol]:
         return [
-            Symbol(decode(name), linkage != b"extern", linkage in (b"weak", b"common"), kind in (b"entry", b"func"))
-            for linkage, kind, name in pattern(_DECLARATION).findall(self._text)
-            if linkage or kind != b"func"
+            Symbol(
+                decode(name), linkage != b"extern", linkage in (b"weak", b"common"), directive in (b"entry", b"func")
+            )
+            for linkage, directive, name in pattern(_DECLARATION).findall(self._text)
+            if linkage or directive != b"func"
         ]
 
     def mutable_variables(self) -> list[str]:
-        """PTX does not say which are constant."""
+        """Return all variables that the module defines, since PTX does not say which are constant."""
         declared = pattern(_DECLARATION).findall(self._text)
-        kinds = (b"global", b"const")
-        return [decode(name) for linkage, kind, name in declared if kind in kinds and linkage != b"extern"]
+        directives = (b"global", b"const")
+        return [
+            decode(name) for linkage, directive, name in declared if directive in directives and linkage != b"extern"
+        ]
 
     def kernels(self) -> list[str]:
-        return [decode(name) for _, kind, name in pattern(_DECLARATION).findall(self._text) if kind == b"entry"]
+        return [
+            decode(name) for _, directive, name in pattern(_DECLARATION).findall(self._text) if directive == b"entry"
+        ]

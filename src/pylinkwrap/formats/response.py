@@ -1,4 +1,4 @@
-"""The text of response files.
+"""This module splits and writes the text of response files.
 
 GNU syntax      whitespace separates, ' and " quote, a backslash escapes any character
 Windows syntax  whitespace separates, " quotes, backslashes are literal except before a "
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from re import Match
 
-GNU, WINDOWS = "gnu", "windows"
+GNU = "gnu"
+WINDOWS = "windows"
 NATIVE = WINDOWS if os.name == "nt" else GNU
 MAX_COMMAND = 30_000 if os.name == "nt" else 120_000  # what every system takes without a response file
 
@@ -28,14 +29,15 @@ _WINDOWS_PIECE = rb'(\\*+)"|\s++|[^\s"\\]++|\\++'
 
 
 def command_size(words: list[str]) -> int:
-    """With a pointer and a NUL for each word."""
+    """Return the bytes that a command takes, counting a pointer and a NUL for each word."""
     return len(os.fsencode("".join(words))) + 9 * len(words)
 
 
 def split_gnu(data: bytes) -> Iterable[bytes]:
+    """Return the words of a text in GNU syntax."""
     is_simple = not any(special in data for special in (b"'", b"\\", b'""', b"\0")) and data.count(b'"') % 2 == 0
     if is_simple and len(data) <= _SPLIT_AT_ONCE:
-        # As drivers and build tools write it. This spares importing `re`.
+        # Drivers and build tools write such text. This path avoids importing `re`.
         parts = data.split(b'"')
         parts[::2] = [part.translate(_SPACE_TO_NUL) for part in parts[::2]]
         return list(filter(None, b"".join(parts).split(b"\0")))
@@ -51,12 +53,14 @@ def split_gnu(data: bytes) -> Iterable[bytes]:
 
 
 def split_windows(data: bytes) -> Iterable[bytes]:
+    """Return the words of a text in Windows syntax."""
     return data.split() if b'"' not in data and len(data) <= _SPLIT_AT_ONCE else _windows_words(data)
 
 
 def _windows_words(data: bytes) -> Iterator[bytes]:
     word: list[bytes] = []
-    quoted, closed_at = False, -1
+    quoted = False
+    closed_at = -1  # where the last closing quote ended
     for piece in pattern(_WINDOWS_PIECE).finditer(data):
         if piece[1] is not None:
             pairs, escaped = divmod(len(piece[1]), 2)
@@ -75,8 +79,9 @@ def _windows_words(data: bytes) -> Iterator[bytes]:
 
 
 def split(data: bytes, syntax: str, most: int | None = None) -> list[str]:
-    """With `most`, any words after that many are not read."""
-    words = list(islice((split_gnu if syntax == GNU else split_windows)(data), most))
+    """Return the words of a response file. With `most`, any words after that many are not read."""
+    split_words = split_gnu if syntax == GNU else split_windows
+    words = list(islice(split_words(data), most))
     try:
         return [os.fsdecode(word) for word in words]
     except UnicodeDecodeError:  # only on Windows, where such a file is in the ANSI code page
@@ -84,6 +89,7 @@ def split(data: bytes, syntax: str, most: int | None = None) -> list[str]:
 
 
 def render(words: list[str], syntax: str) -> bytes:
+    """Return the content of a response file that holds these words."""
     if syntax == GNU:
         quoted = ['"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words]
         return os.fsencode("".join(quoted))
@@ -95,5 +101,6 @@ def render(words: list[str], syntax: str) -> bytes:
 
 
 def quote_windows(word: str) -> str:
+    """Return a word in quotes, in Windows syntax. The backslashes before each quote are doubled."""
     pieces = [piece + piece[len(piece.rstrip("\\")) :] for piece in word.split('"')]
     return '"' + '\\"'.join(pieces) + '"'

@@ -1,4 +1,4 @@
-"""GNU linker scripts, as far as they name files.
+"""This module reads the commands of GNU linker scripts that name files.
 
     INPUT(FILE...)  GROUP(FILE...)    files and -lNAME, with AS_NEEDED(...) allowed inside
     STARTUP(FILE)   INCLUDE FILE      SEARCH_DIR(DIR)     OUTPUT(FILE)
@@ -29,14 +29,20 @@ _LANDMARK = rb"""(?s)(?=[/"#IGSO])(?:%s|"[^"]*"?|%s(?:#[^\n]*|%s))""" % (_COMMEN
 
 
 class ScriptCommand(Record):
+    """One file or folder that a script names, and what to do with it: INPUT, INCLUDE, SEARCH_DIR or OUTPUT."""
+
     action: str
     name: str
 
 
 def read_script(text: bytes) -> Iterator[ScriptCommand]:
-    action, depth, previous = "", 0, ""
+    """Yield a command for each file or folder that the script names, in order."""
+    action = ""  # what the enclosing list does with its names; empty outside a list
+    depth = 0
+    previous = ""
     text = text.removeprefix(b"\xef\xbb\xbf")
-    for word, quoted in _words(decode(text)) if len(text) <= _SHORT else _words_that_matter(text):
+    words = _words(decode(text)) if len(text) <= _SHORT else _words_that_matter(text)
+    for word, quoted in words:
         if not quoted and word == "(":
             action = action or _LISTS.get(previous, "")
             depth += bool(action)
@@ -64,11 +70,19 @@ def with_names_replaced(text: bytes, names: dict[str, str]) -> bytes:
 
 
 def _words_that_matter(text: bytes) -> Iterator[tuple[str, bool]]:
-    """As `_words`, less all that lies between commands. Only a long script is worth importing `re` for."""
-    landmarks, tokens, at = pattern(_LANDMARK), pattern(_TOKEN), 0
+    """Yield what `_words` does, but skip all that lies between commands.
+
+    Only a long script is worth importing `re` for.
+    """
+    landmarks = pattern(_LANDMARK)
+    tokens = pattern(_TOKEN)
+    at = 0
     while landmark := landmarks.search(text, at):
-        at, depth = landmark.end(), 0
-        for token in tokens.finditer(text, landmark.start()) if landmark["keyword"] else ():
+        at = landmark.end()
+        if not landmark["keyword"]:  # a comment or a quoted string
+            continue
+        depth = 0
+        for token in tokens.finditer(text, landmark.start()):
             at = token.end()
             if token.lastgroup:
                 word = decode(token[token.lastgroup])
@@ -79,13 +93,16 @@ def _words_that_matter(text: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _words(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each word and each punctuation mark of a script, with whether it was quoted."""
+
     def after(closing: str, start: int) -> int:
-        found = text.find(closing, start)
-        return len(text) + len(closing) if found < 0 else found + len(closing)
+        position = text.find(closing, start)
+        return len(text) + len(closing) if position < 0 else position + len(closing)
 
     at = 0
     while at < len(text):
-        start, character = at, text[at]
+        start = at
+        character = text[at]
         at += 1
         if character == '"':
             at = after('"', at)

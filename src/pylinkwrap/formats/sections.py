@@ -1,4 +1,4 @@
-"""What the readers of all file formats have in common. Only type checkers import this module."""
+"""This module declares what the readers of all file formats have in common. Only type checkers import it."""
 
 from __future__ import annotations
 

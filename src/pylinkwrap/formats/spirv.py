@@ -1,4 +1,4 @@
-"""SPIR-V, as far as its symbols go. It is little-endian words.
+"""This module reads the symbols of SPIR-V, which is a stream of little-endian words.
 
 header       07230203, version, generator, id bound, 0
 instruction  u16 opcode, u16 word count, operands; a string is NUL-ended and padded to a word
@@ -29,10 +29,11 @@ _OFFLOAD_BINARY = 0xAD10FF10
 
 
 def _instructions(view: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """(opcode, operands), up to padding or whatever else follows a module in a section."""
+    """Yield the opcode and the operands of each instruction, up to whatever follows the module in a section."""
     if len(view) < 4 * _HEADER_WORDS:
         raise FormatError("the SPIR-V header is cut short")
-    words, at = view[: len(view) // 4 * 4].cast("I"), _HEADER_WORDS
+    words = view[: len(view) // 4 * 4].cast("I")
+    at = _HEADER_WORDS
     while at < len(words) and words[at] not in (0, _OFFLOAD_BINARY, int.from_bytes(MAGIC, "little")):
         count = words[at] >> 16
         if not count or at + count > len(words):
@@ -42,6 +43,7 @@ def _instructions(view: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def module_size(view: memoryview) -> int:
+    """Return the size in bytes of the module at the start of the view."""
     return 4 * (_HEADER_WORDS + sum(1 + len(operands) for _, operands in _instructions(view)))
 
 
@@ -50,12 +52,14 @@ def _text(operands: memoryview) -> str:
 
 
 class SpirvModule(ObjectFile):
+    """A reader of one SPIR-V module. Its tables are keyed by the ids of functions and variables."""
+
     def __init__(self, view: memoryview) -> None:
         self._names: dict[int, str] = {}
         self._linkage: dict[int, int] = {}
         self._kernels: dict[int, str] = {}
         self._calls: dict[int, set[int]] = {}
-        self._variables: dict[int, int] = {}  # with their storage
+        self._variables: dict[int, int] = {}  # each variable's storage class
         self._constants: set[int] = set()
         callees: set[int] = set()
         for opcode, operands in _instructions(view):
@@ -76,7 +80,8 @@ class SpirvModule(ObjectFile):
         if decoration == _CONSTANT:
             self._constants.add(number)
         elif decoration == _LINKAGE and len(operands) > 1:
-            self._names[number], self._linkage[number] = _text(operands[:-1]), operands[-1]
+            self._names[number] = _text(operands[:-1])
+            self._linkage[number] = operands[-1]
 
     @property
     def machine(self) -> str:
@@ -96,7 +101,10 @@ class SpirvModule(ObjectFile):
         return linked + [Symbol(name, True, False, True) for name in self.kernels()]
 
     def variables(self) -> set[str]:
-        """LLVM gives no linkage to one that is not of default visibility, so any with a name counts."""
+        """Return the variables that the module defines.
+
+        LLVM gives no linkage to a variable that is not of default visibility, so any variable with a name counts.
+        """
         defined = (number for number in self._variables if self._linkage.get(number) != _IMPORT)
         return {self._names[number] for number in defined if number in self._names}
 
@@ -108,8 +116,9 @@ class SpirvModule(ObjectFile):
         ]
 
     def imported_by_kernels(self) -> list[str]:
-        """The functions that a kernel can reach and that the module lacks."""
-        reached, pending = set(self._kernels), list(self._kernels)
+        """Return the functions that a kernel can reach and that the module does not define."""
+        reached = set(self._kernels)
+        pending = list(self._kernels)
         while pending:
             callees = self._calls.get(pending.pop(), set()) - reached
             reached |= callees

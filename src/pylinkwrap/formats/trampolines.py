@@ -1,11 +1,13 @@
-"""Stand-ins for the symbols that a CPU image takes from the program, and the places that the program has to fill in.
+"""This module writes stand-ins for the symbols that a CPU image takes from the program.
+
+It also finds the places in the linked image that the program has to fill in. The stand-ins are:
 
     x86-64    endbr64; jmp *6(%rip); 6 times int3; u64 target
     AArch64   bti c; ldr x16, .+12; br x16; nop; u64 target
-    variable  u64 mark, or a constant's value
+    variable  u64 marker, or a constant's value
     alias     endbr64; jmp, or bti c; b
 
-Until the program is loaded, a target is a mark: a digest of the symbol's name, by which we find it in the image.
+Until the program is loaded, a target is a marker: a digest of the symbol's name, by which we find it in the image.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.elf_relocations import Relocation
 
-SECTION = ".pylinkwrap.stand_ins"  # shows that an image has some
+SECTION = ".pylinkwrap.stand_ins"  # its presence shows that an image has stand-ins
 _ALIGNMENT = 64  # enough for any vector
 _JUMPS = {
     "x86_64": bytes.fromhex("f30f1efa ff2506000000 cccccccccccc"),
@@ -37,22 +39,28 @@ _NEAR_JUMPS = {  # each with the offset and the addend of its relocation
 def stand_ins(
     machine: str, functions: list[str], variables: list[str], constants: dict[str, bytes]
 ) -> list[DataSection]:
-    code, data = DataSection(".text", 16), DataSection(".data", _ALIGNMENT, writable=True)
+    """Return the sections of an object that defines a stand-in for each function and variable.
+
+    `constants` has the values of the variables that hold their value instead of a marker.
+    """
+    code = DataSection(".text", 16)
+    data = DataSection(".data", _ALIGNMENT, writable=True)
     for name in functions:
         code.label(name, EXPORTED)
-        code.add(_JUMPS[machine] + _mark(name))
+        code.add(_JUMPS[machine] + _marker(name))
     for name in variables:
         data.label(name, EXPORTED)
-        value = constants.get(name, _mark(name))
+        value = constants.get(name, _marker(name))
         data.add(value.ljust(align(len(value), _ALIGNMENT), b"\0"))
-    sign = DataSection(SECTION)
-    sign.add_words(1)
-    return [code, data, sign]
+    marker_section = DataSection(SECTION)
+    marker_section.add_words(1)
+    return [code, data, marker_section]
 
 
 def aliases(machine: str, names: list[str], function: str) -> DataSection:
-    """Other names for a function of another object."""
-    code, (jump, offset, addend) = DataSection(".text", 16), _NEAR_JUMPS[machine]
+    """Return a section that defines other names for a function of another object."""
+    code = DataSection(".text", 16)
+    jump, offset, addend = _NEAR_JUMPS[machine]
     code.labels += [Label(name, 0, EXPORTED, is_function=True) for name in names]
     code.pointers.append(Pointer(offset, function, addend))
     code.add(jump)
@@ -62,13 +70,15 @@ def aliases(machine: str, names: list[str], function: str) -> DataSection:
 def with_open_slots(
     image: elf.ElfFile, functions: list[str], variables: list[str], thread_local: set[str]
 ) -> tuple[bytes, list[Pointer], list[str]]:
-    """The image less its relocations against those symbols, and the pointers that replace them.
+    """Return the image without its relocations against those symbols, and the pointers that replace them.
 
-    Also returns the variables that its code reaches directly, so that no pointer can redirect them. The image's
+    Also return the variables that its code reaches directly, so that no pointer can redirect them. The image's
     definitions of the `thread_local` variables become references, which the loader resolves.
     """
-    content, symbols, names = bytearray(image.view), image.symbol_table(), {*functions, *variables}
-    pointers = [Pointer(at, name) for name in functions if (at := content.find(_mark(name))) >= 0]
+    content = bytearray(image.view)
+    symbols = image.symbol_table()
+    names = {*functions, *variables}
+    pointers = [Pointer(at, name) for name in functions if (at := content.find(_marker(name))) >= 0]
 
     def to_pointer(relocation: Relocation) -> Relocation:
         address, _, symbol, addend = relocation
@@ -88,14 +98,16 @@ def with_open_slots(
             place = table.offset + row * elf.SYMBOL.size
             name_offset, *_ = elf.SYMBOL.unpack_from(content, place)
             elf.SYMBOL.pack_into(content, place, name_offset, elf.STB_WEAK << 4, 0, 0, 0, 0)
-            replaceable.update([] if symbol.other & elf.VISIBILITY else [symbol.name])
-    fixed = [name for name in variables if name not in replaceable and _mark(name) in content]
+            if not symbol.other & elf.VISIBILITY:
+                replaceable.add(symbol.name)
+    fixed = [name for name in variables if name not in replaceable and _marker(name) in content]
     return bytes(content), pointers, fixed + sorted(thread_local - replaceable)
 
 
-def _mark(name: str) -> bytes:
+def _marker(name: str) -> bytes:
     return blake2b(encode(name), digest_size=8).digest()
 
 
 def _offset_of(address: int, image: elf.ElfFile) -> int:
+    """Return the offset in the file of an address in the image."""
     return next(offset + address - start for start, offset, size in image.segments if 0 <= address - start < size)

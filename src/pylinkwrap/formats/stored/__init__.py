@@ -1,1 +1,1 @@
-"""The formats that pylinkwrap itself stores in users' files. Each later release has to read them."""
+"""This folder has the formats that pylinkwrap itself stores in users' files. Each later release has to read them."""

@@ -1,4 +1,6 @@
-"""The functions and variables that a shared library has for the CPU device too, in `.pylinkwrap.names`. Version 1.
+"""This module reads and writes lists of device symbols.
+
+`.pylinkwrap.names` lists the functions and variables that a shared library has for the CPU device too. Version 1 is:
 
     "PYLWDEF\\0", u32 version, u32 size of the names, then the names, each ended by NUL
 
@@ -15,18 +17,21 @@ from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import cut, decode, encode, unpack
 from pylinkwrap.formats.offload import skip_zeros
 
-SECTION, DROPPED_SECTION = ".pylinkwrap.names", ".pylinkwrap.dropped"
-_MAGIC, _VERSION = b"PYLWDEF\0", 1
+SECTION = ".pylinkwrap.names"
+DROPPED_SECTION = ".pylinkwrap.dropped"
+_MAGIC = b"PYLWDEF\0"
+_VERSION = 1
 _HEADER = Struct("<8sII")
 
 
 def write_names(names: set[str]) -> bytes:
+    """Return the bytes of one list of these names."""
     content = b"".join(encode(name) + b"\0" for name in sorted(names))
     return _HEADER.pack(_MAGIC, _VERSION, len(content)) + content
 
 
 def read_names(section: memoryview) -> set[str]:
-    """Each `-r` object that went into the file has added a list of its own."""
+    """Return the names in all lists of a section. Each `-r` object that went into the file has added a list."""
     names: set[str] = set()
     start = 0
     while start < len(section):

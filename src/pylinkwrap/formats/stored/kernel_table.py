@@ -1,4 +1,4 @@
-"""Our table of kernels, in the section `.pylinkwrap` (`.plwrap` in COFF). Format version 1.
+"""This module reads and writes our table of kernels, in the section `.pylinkwrap` (`.plwrap` in COFF). Version 1 is:
 
     header  "PYLWRAP\\0", u32 version, u32 size of the table, u32 image count, u32 0
     image   u32 kind, triple, arch (strings), u32 flags, u32 offset of its rows, u32 row count
@@ -36,30 +36,37 @@ _KERNEL, _FOREIGN, _UNUSED = 1, 2, 4
 
 
 class KernelRow(Record):
-    host: str
-    device: str
+    """How one host entry is bound in one image."""
+
+    host: str  # the entry's name
+    device: str  # the symbol's name in the image; empty if the image lacks it
     descriptor: str
     is_kernel: bool
-    is_foreign: bool = False
-    is_unused: bool = False
+    is_foreign: bool = False  # we do not register this entry
+    is_unused: bool = False  # nothing uses this entry
 
 
 class ImageRows(Record):
-    kind: str
+    """The rows of one image."""
+
+    kind: str  # the image's runtime
     triple: str
     arch: str
     rows: tuple[KernelRow, ...]
-    has_own_entries: bool = False
+    has_own_entries: bool = False  # the runtime is given a copy of its own entries
 
     @property
     def changes_entries(self) -> bool:
+        """Tell whether some row renames or excludes its entry."""
         return any(row.is_foreign or row.device not in ("", row.host) for row in self.rows)
 
 
 def write_kernel_table(images: list[ImageRows]) -> bytes:
+    """Return the bytes of one table for these images."""
     rows_start = _HEADER.size + _IMAGE.size * len(images)
     strings_start = rows_start + _ROW.size * sum(len(image.rows) for image in images)
-    strings, offsets = bytearray(), dict[str, int]()
+    strings = bytearray()
+    offsets: dict[str, int] = {}
 
     def string(text: str) -> int:
         if text not in offsets:
@@ -67,7 +74,8 @@ def write_kernel_table(images: list[ImageRows]) -> bytes:
             strings.extend(encode(text) + b"\0")
         return offsets[text]
 
-    heads, rows = bytearray(), bytearray()
+    heads = bytearray()
+    rows = bytearray()
     for image in images:
         names = string(image.kind), string(image.triple), string(image.arch)
         flags = (_CHANGES_ENTRIES if image.changes_entries else 0) | (_HAS_OWN_ENTRIES if image.has_own_entries else 0)
@@ -82,6 +90,7 @@ def write_kernel_table(images: list[ImageRows]) -> bytes:
 
 
 def read_kernel_tables(section: memoryview) -> list[list[ImageRows]]:
+    """Return the images of each table in a section. Raise FormatError if one is damaged or of another version."""
     tables = []
     start = skip_zeros(section, 0)
     while start < len(section):
@@ -96,7 +105,8 @@ def read_kernel_tables(section: memoryview) -> list[list[ImageRows]]:
 
 
 def _read_table(view: memoryview, count: int) -> list[ImageRows]:
-    table, images = bytes(view), []
+    table = bytes(view)
+    images = []
     for *names, image_flags, start, row_count in _IMAGE.iter_unpack(
         cut(view, _HEADER.size, count * _IMAGE.size, "images")
     ):

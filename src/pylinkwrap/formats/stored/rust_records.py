@@ -1,4 +1,4 @@
-"""What the crate pylinkwrap-launch tells the link, in the host's objects and in the device's. Version 1.
+"""This module reads what the crate pylinkwrap-launch tells the link, in host and device objects. Version 1 is:
 
     record   ptr text, ptr target; in the section `pylinkwrap_rust`
     text     fields that each end with 0x1f, and then a NUL. The first is the version, and the second the kind:
@@ -24,13 +24,16 @@ from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.record import Record
 
 SECTION = "pylinkwrap_rust"
-_VERSION, _END_OF_FIELD = "1", "\x1f"
+_VERSION = "1"
+_END_OF_FIELD = "\x1f"
 _MARK = rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark"
 
 
 class ArgumentLayout(Record):
+    """The type of one parameter of a kernel, with its size and alignment."""
+
     form: str  # such as `&[_]`
-    name: str  # of the type in place of the underscore
+    name: str  # the name of the type in place of the underscore
     size: str
     alignment: str
 
@@ -39,6 +42,8 @@ class ArgumentLayout(Record):
 
 
 class Instance(Record):
+    """A `kernel` record, which describes one instance of a kernel."""
+
     place: int
     id: int
     name: str  # on the device, as Rust names its type; on the host, as it was written
@@ -47,6 +52,8 @@ class Instance(Record):
 
 
 class Static(Record):
+    """A `static` record, which describes one static variable."""
+
     place: int
     size: int
     spelled: str
@@ -54,19 +61,23 @@ class Static(Record):
 
 
 class Records(Record):
-    control_sizes: list[int]
-    names: dict[int, list[str]]
+    """The records of one or more objects."""
+
+    control_sizes: list[int]  # the size of the control block in each `device` record
+    names: dict[int, list[str]]  # the parameters' names for each kernel's id
     instances: list[Instance]
     statics: list[Static]
 
 
 class Marks(Record):
-    places: dict[bytes, set[int]]  # by the kernel's type
-    launches: list[tuple[bytes, str]]
+    """The marks in a linked file."""
+
+    places: dict[bytes, set[int]]  # for each kernel's type, the places that ask for an instance
+    launches: list[tuple[bytes, str]]  # the kernel's type and the text of each `launch` mark
 
 
 def read_records(reader: ObjectFile, earlier: Records | None = None) -> Records:
-    """They are added to the `earlier` ones."""
+    """Return an object's records. If `earlier` is given, they are added to it."""
     records = earlier or Records([], {}, [], [])
     for text, target in reader.pointer_pairs(SECTION):
         try:
@@ -77,6 +88,7 @@ def read_records(reader: ObjectFile, earlier: Records | None = None) -> Records:
 
 
 def _fields(text: str) -> tuple[str, list[str]]:
+    """Return a record's kind and its other fields. Raise FormatError if it is of another version."""
     version, kind, *fields = text.removesuffix(_END_OF_FIELD).split(_END_OF_FIELD)
     if version != _VERSION:
         raise FormatError(f"it was built with a pylinkwrap-launch of version {version}, which needs a newer pylinkwrap")
@@ -99,6 +111,7 @@ def _add(records: Records, kind: str, fields: list[str], target: str) -> None:
 
 
 def read_marks(output: memoryview) -> Marks:
+    """Return the marks in the bytes of a linked file."""
     marks = Marks({}, [])
     for kernel, text in pattern(_MARK).findall(output):
         _, kind, value, *_ = [*decode(text.rstrip(b"\0")).split(_END_OF_FIELD), "", ""]
