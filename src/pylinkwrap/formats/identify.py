@@ -79,7 +79,7 @@ def open_device_code(view: memoryview) -> ObjectFile | None:
     if reader := open_object(view):
         return reader
     if is_spirv(view):
-        return _reader("pylinkwrap.formats.spirv", "Spirv", view)
+        return _reader("pylinkwrap.formats.spirv", "SpirvModule", view)
     return _reader("pylinkwrap.formats.ptx", "Ptx", view) if b".version" in bytes(view[:_PTX_HEAD_SIZE]) else None
 
 
