@@ -189,4 +189,6 @@ def test_a_link_with_a_known_toolchain_imports_nothing_heavy(project, code, entr
     imported = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
     assert ("pylinkwrap.linking.pipeline" in imported) == (code != "none")
     heavy = {"lief", "plumbum", "pydantic", "pycxxfilt", "typing", "dataclasses", "subprocess", "tempfile", "re"}
+    if code != "hip":  # without the cache, a HIP link reads its images' metadata with msgpack, which needs these
+        heavy |= {"collections", "contextlib", "functools"}
     assert not imported & heavy

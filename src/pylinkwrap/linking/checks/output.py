@@ -22,10 +22,7 @@ from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.units import check_unit
 from pylinkwrap.verification.files.finished import FinishedFile, read_finished
-from pylinkwrap.verification.files.pairing import pair_entries
-from pylinkwrap.verification.files.units import read_units
 
 _MOST_NAMED = 5
 
@@ -144,6 +141,10 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
 
     Their host code may have been dropped with them, so this is an error only if a launch is sure to fail.
     """
+    # An ordinary link does not get here, and so need not import the readers of images.
+    from pylinkwrap.verification.checks.units import check_unit
+    from pylinkwrap.verification.files.units import read_units
+
     is_fatal = not has_others and any(map(check_unit, read_units(output)))
     message = (
         f"the linker dropped the entries of {len(lost)} kernels from {output}, such as {describe(lost[0].name)} of"
@@ -165,6 +166,10 @@ def _unserved(output: str, unexpected: set[tuple[str, str]]) -> list[Finding]:
     """Report the output's entries that we did not see in the inputs, unless an input has registered them itself."""
     if not unexpected:
         return []
+
+    from pylinkwrap.verification.files.pairing import pair_entries
+    from pylinkwrap.verification.files.units import read_units
+
     (unit,) = read_units(output)
     unit = unit._replace(entries=[entry for entry in unit.entries if (entry.runtime, entry.name) in unexpected])
     rest = pair_entries(unit).rest

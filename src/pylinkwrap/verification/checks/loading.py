@@ -25,9 +25,7 @@ from pylinkwrap.runtimes import openmp
 from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, preferred_runtime
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks import wording
-from pylinkwrap.verification.checks.units import entries_without_images
 from pylinkwrap.verification.files.finished import FinishedFile, is_static_program
-from pylinkwrap.verification.files.units import read_units
 
 _MOST_REPORTED = 5
 
@@ -128,6 +126,11 @@ def _check_libraries(subject: Subject) -> list[Finding]:
         library = open_elf(path)
         if library is None or not unless_damaged(library.has_entries, False) or _registers_images(library):
             continue
+
+        # An ordinary link does not get here, and so need not import the readers of images.
+        from pylinkwrap.verification.checks.units import entries_without_images
+        from pylinkwrap.verification.files.units import read_units
+
         try:
             units = list(read_units(path))
         except InputError as error:
