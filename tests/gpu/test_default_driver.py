@@ -104,3 +104,43 @@ def test_as_cargos_linker(project, emulator):
     runtime = f"-Clink-args={' '.join(HIP_RUNTIME)}"
     project.run("rustc", "-Clinker=pylinkwrap", "-L.", "-lstatic=k", runtime, "main.rs", "-o", "app")
     assert emulator.output(project) == "49 1"
+
+
+def numbered_object(project, number, *flags, rdc=True):
+    """Compile an object whose function `f<number>` returns ten times the weak variable, plus the number."""
+    source = f"""
+    __attribute__((weak)) __device__ int level = {number};
+    __global__ void k{number}(int *out) {{ *out = 10 * level + {number}; }}
+    int f{number}() {{ int *out = mapped<int>(1); k{number}<<<1, 1>>>(out); finish(); return *out; }}
+    """
+    return hip_object(project, f"f{number}", source, *flags, rdc=rdc)
+
+
+def main_that_calls(project, *numbers):
+    calls = "".join(f'int f{number}(); printf("%d ", f{number}());' for number in numbers)
+    return hip_object(project, "main", f"int main() {{ {calls} }}")
+
+
+@pytest.mark.parametrize("linker", ["ld", f"ld.lld-{VERSION}"])
+@pytest.mark.parametrize(("first", "second"), [(DEFAULT, ()), ((), DEFAULT)])
+def test_objects_that_a_plain_linker_has_merged(project, emulator, linker, first, second):
+    project.run(linker, "-r", numbered_object(project, 1, *first), numbered_object(project, 2, *second), "-o", "both.o")
+    link_hip(project, main_that_calls(project, 1, 2), "both.o")
+    assert emulator.output(project).split() == ["11", "12"]
+
+
+def test_entries_that_were_merged_with_a_finished_fat_binary(project, emulator):
+    source = "__global__ void k1(int *out) { *out = 1; }"
+    source += "int f1() { int *out = mapped<int>(1); k1<<<1, 1>>>(out); finish(); return *out; }"
+    finished = hip_object(project, "f1", source, *DEFAULT, rdc=False)
+    project.run("ld", "-r", finished, numbered_object(project, 2), "-o", "both.o")
+    link_hip(project, main_that_calls(project, 1, 2), "both.o")
+    assert emulator.output(project).split() == ["1", "22"]
+
+
+def test_a_partial_link_of_a_merged_object_keeps_all_its_device_code(project, emulator):
+    project.run("ld", "-r", numbered_object(project, 1, *DEFAULT), numbered_object(project, 2), "-o", "both.o")
+    warning = project.run("pylinkwrap", "-r", "both.o", main_that_calls(project, 1, 2), "-o", "all.o").err
+    assert "stays embedded for the final link" in warning
+    link_hip(project, "all.o")
+    assert emulator.output(project).split() == ["11", "12"]

@@ -66,8 +66,8 @@ class Producer:
         """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
         return None
 
-    def merge(self, earlier: OffloadInfo, own: OffloadInfo) -> OffloadInfo:
-        """With what the producers before us in the table have found in the same object."""
+    def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
+        """Combine our findings with what the producers before us in the table have found in the same object."""
         return earlier.merged(own)
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:

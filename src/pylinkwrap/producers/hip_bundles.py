@@ -24,6 +24,7 @@ _AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
 _OPENMP_DESCRIPTOR = ".omp_offloading.descriptor"
 _NOTHING = b"/* This bundle has only device code. */\n"  # a linker script, in place of its host part
 _STUB = "__device_stub__"
+_COMPILATION_ID = "__hip_cuid_"
 
 
 class HipBundles(Producer):
@@ -40,6 +41,13 @@ class HipBundles(Producer):
             return OffloadInfo(registers_with=("hip",), registration_symbols=awaits) if awaits else None
         code = [piece for name in sections for piece in _code_in(object_id, reader, name)]
         return _registration_of(reader)._replace(code=tuple(code))
+
+    def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
+        """Combine the code of both HIP drivers, in the order in which `ld -r` was given their objects."""
+        merged = earlier.merged(own)
+        if not (earlier.code and own.code and isinstance(reader, ElfFile)):
+            return merged
+        return merged._replace(code=_in_input_order(merged.code, reader))
 
     def check(self, taken: list[HostObject], link: Link) -> None:
         """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
@@ -142,6 +150,26 @@ def _code_in(object_id: ObjectId, reader: ObjectFile, section: str) -> list[Embe
         )
         for offset, content in reader.embedded(section)
     ]
+
+
+def _in_input_order(code: tuple[EmbeddedCode, ...], merged: ElfFile) -> tuple[EmbeddedCode, ...]:
+    """Sort the device objects of a merged object as its inputs were, so that the host's weak definitions win.
+
+    Both halves of a HIP compilation define one `__hip_cuid_` variable, and a linker places those in input order.
+    """
+    positions = {}
+    for symbol in merged.symbol_table():
+        if symbol.name.startswith(_COMPILATION_ID):
+            positions[symbol.name] = symbol.section, symbol.value
+
+    def position_of(embedded: EmbeddedCode) -> tuple[int, int]:
+        reader = open_object(embedded.content.view())
+        for symbol in reader.symbols() if reader else ():
+            if symbol.name in positions:
+                return positions[symbol.name]
+        return 0, 0
+
+    return tuple(sorted(code, key=position_of))
 
 
 def _kernels_of(stub: str) -> list[str]:

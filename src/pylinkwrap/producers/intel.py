@@ -55,7 +55,7 @@ class Intel(Producer):
         is_ours = reader.container == ELF and (reader.sections_named(FINISHED) or _code_in(object_id, reader))
         return OffloadInfo(has_own_linker=True) if is_ours else None
 
-    def merge(self, earlier: OffloadInfo, own: OffloadInfo) -> OffloadInfo:
+    def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
         """Intel's runtime reads the entries of its OpenMP, and Intel's tools register them."""
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
         return (

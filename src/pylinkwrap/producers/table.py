@@ -125,7 +125,7 @@ def scan_object(object_id: ObjectId, reader: ObjectFile, lazy: bool) -> HostObje
                 return HostObject(object_id, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
             if holdings is not None:
                 names.append(name)
-                held = holdings if held is None else producer_named(name).merge(held, holdings)
+                held = holdings if held is None else producer_named(name).merge(held, holdings, reader)
     if held is None:
         return None
     llvm = llvm_of_object(object_id.byte_range.view(), reader, held.code) if held.code else 0

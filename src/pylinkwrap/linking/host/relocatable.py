@@ -13,6 +13,7 @@ from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import ByteRange, encode, read_file
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.linking.checks.copies import replaceable_definition
 from pylinkwrap.linking.checks.duplicates import private_handles
 from pylinkwrap.linking.register.data import RENAMING, plan_symbol
@@ -42,6 +43,12 @@ def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) 
     """
     if link.command.output_kind != RELOCATABLE or link.options.ask_for_device_work:
         return False
+    if merged := _merged_with_deferred_code(link, selection):
+        if plans:
+            warn_of_deferring(
+                link, f"{merged.label} has code that only the final link can register, so all device code"
+            )
+        return True
     if plans and selection.self_registrations:  # it needs the sections that finalising would rename or remove
         warn_of_deferring(
             link, f"{selection.self_registrations[0].label} registers its own image, so the other device code"
@@ -51,6 +58,15 @@ def must_defer_device_code(link: Link, selection: Selection, plans: list[Plan]) 
     if name:
         warn_of_deferring(link, f"another object may define {describe(name)} too, so its device code")
     return bool(name)
+
+
+def _merged_with_deferred_code(link: Link, selection: Selection) -> HostObject | None:
+    """Return an object whose offload section has to stay, because it was merged with a self-registering object."""
+    without_code = {host_object.id for host_object in selection.extracted if not host_object.code}
+    for host_object in link.inputs.objects:
+        if host_object.id in without_code and host_object.code and len(host_object.producers) > 1:
+            return host_object
+    return None
 
 
 def warn_of_deferring(link: Link, reason: str) -> None:

@@ -11,7 +11,7 @@ from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.runtimes.table import RUNTIMES, EntryRuntimes, preferred_runtime, runtime_for
+from pylinkwrap.runtimes.table import HIP, RUNTIMES, EntryRuntimes, preferred_runtime, runtime_for
 from pylinkwrap.symbols.mangling import describe, parse_name
 
 TYPE_CHECKING = False
@@ -70,9 +70,8 @@ def _entries_of(objects: list[HostObject]) -> _Entries:
                 entries[runtime, entry.name] = entry.found_in(host_object.id, runtime, is_paired=bool(host_object.code))
 
         if host_object.code:
-            runtime = host_object.code[0].runtime
-            for name in host_object.registered_kernels:
-                entries.setdefault((runtime, name), Entry(name, runtime=runtime, origin=host_object.id))
+            for name in host_object.registered_kernels:  # only HIP's default driver has those
+                entries.setdefault((HIP, name), Entry(name, runtime=HIP, origin=host_object.id))
     return entries
 
 

@@ -20,6 +20,7 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.table import HIP_BUNDLES, NVCC, PRODUCERS, producer_named
 from pylinkwrap.runtimes.table import (
+    HIP,
     RUNTIMES,
     SYCL,
     folders_the_line_lacks,
@@ -126,11 +127,9 @@ def _without_device_code(objects: list[HostObject], ids: set[ObjectId]) -> list[
 
 def _self_registering_runtimes(extracted: list[HostObject]) -> frozenset[str]:
     """Return the runtimes whose fat binary some self-registering object expects us to define."""
-    runtimes: set[str] = set()
-    for host_object in _made_by(HIP_BUNDLES, extracted):
-        if host_object.registration_symbols:
-            runtimes.update([code.runtime for code in host_object.code] or host_object.registers_with)
-    return frozenset(runtimes)
+    if any(host_object.registration_symbols for host_object in _made_by(HIP_BUNDLES, extracted)):
+        return frozenset([HIP])
+    return frozenset()
 
 
 def _is_device_link(host_object: HostObject) -> bool:

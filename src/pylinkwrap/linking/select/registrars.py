@@ -58,7 +58,8 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
             served = in_images | {binding.entry.name for image in bound for binding in image.bindings}
             renamed += bound
         else:
-            served = in_the_object
+            unlinked = _runtimes_with_unlinked_code(host_object, inputs)
+            served = in_the_object - {entry.name for entry in candidates if entry.runtime in unlinked}
 
         served &= {entry.name for entry in candidates}
         self_registered |= {(entry.runtime, entry.name): entry for entry in candidates if entry.name in served}
@@ -81,6 +82,15 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
 
 def _registers_entries(host_object: HostObject) -> bool:
     return bool(host_object.registers_with and (host_object.registers_all_entries or host_object.entries))
+
+
+def _runtimes_with_unlinked_code(host_object: HostObject, inputs: Inputs) -> set[str]:
+    """Return the runtimes for which an object came with unlinked device code.
+
+    Its entries for those runtimes belong to that code, even if `ld -r` has merged in an object that registers itself.
+    """
+    as_scanned = next((other for other in inputs.objects if other.id == host_object.id), host_object)
+    return {code.runtime for code in as_scanned.code}
 
 
 def _pairs_wrongly(wrapper: HostObject, entries: list[Entry], selection: Selection) -> bool:
