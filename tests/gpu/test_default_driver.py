@@ -122,7 +122,7 @@ def main_that_calls(project, *numbers):
 
 
 @pytest.mark.parametrize("linker", ["ld", f"ld.lld-{VERSION}"])
-@pytest.mark.parametrize(("first", "second"), [(DEFAULT, ()), ((), DEFAULT)])
+@pytest.mark.parametrize(("first", "second"), [(DEFAULT, DEFAULT), (DEFAULT, ()), ((), DEFAULT)])
 def test_objects_that_a_plain_linker_has_merged(project, emulator, linker, first, second):
     project.run(linker, "-r", numbered_object(project, 1, *first), numbered_object(project, 2, *second), "-o", "both.o")
     link_hip(project, main_that_calls(project, 1, 2), "both.o")
@@ -144,3 +144,15 @@ def test_a_partial_link_of_a_merged_object_keeps_all_its_device_code(project, em
     assert "stays embedded for the final link" in warning
     link_hip(project, "all.o")
     assert emulator.output(project).split() == ["11", "12"]
+
+
+def test_our_partial_link_of_several_objects(project, emulator):
+    objects = [numbered_object(project, number, *DEFAULT) for number in (2, 1, 3)]
+    assert project.run("pylinkwrap", "-r", *objects, "-o", "part.o").err == ""
+    assert [image["kernels"][0]["demangled"] for image in project.inspect("part.o")["images"]] == [
+        "k2(int*)",
+        "k1(int*)",
+        "k3(int*)",
+    ]
+    link_hip(project, main_that_calls(project, 1, 2, 3), project.archive("libpart.a", "part.o"))
+    assert emulator.output(project).split() == ["21", "22", "23"]

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 _LITERAL, _FIXED, _VBR, _ARRAY, _CHAR6, _BLOB = range(6)
 _CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
 _BLOCK_INFO, _SET_BLOCK = 0, 1
+FILE_START = b"BC\xc0\xde\x35\x14\0\0"  # the magic number, and the header of the identification block
+_MAGIC_SIZE = 4
+_BLOCK_HEADER_SIZE = 8  # at the top level
 
 
 class Block(Record):
@@ -146,6 +149,36 @@ def top_level_blocks(stream: memoryview) -> Iterator[Block]:
     cursor = _Cursor(stream[4:])
     while cursor.end - cursor.bit >= 64 and cursor.fixed(2) == 1:
         yield _enter(cursor)
+
+
+def concatenated_files(section: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Yield the offset and the content of each bitcode file in a section, where `ld -r` may have joined several.
+
+    Whatever is not bitcode stays with the file before it, or comes first if the section begins with it.
+    """
+    start = 0
+    while start < len(section):
+        end = _start_of_next_file(section, start)
+        yield start, section[start:end]
+        start = end
+
+
+def _start_of_next_file(section: memoryview, start: int) -> int:
+    """Return the offset of the bitcode file after the one at `start`, or the section's size if there is none."""
+    end = start + 1
+    if section[start : start + len(FILE_START)] == FILE_START:
+        # Skipping whole blocks is quick, and is not misled by a constant that holds bitcode.
+        end = start + _MAGIC_SIZE
+        try:
+            for block in top_level_blocks(section[start:]):
+                end += _BLOCK_HEADER_SIZE + len(block.content)
+        except FormatError:
+            pass  # the file's reader will report the damage
+
+    if section[end : end + len(FILE_START)] == FILE_START:
+        return end
+    distance = bytes(section[end:]).find(FILE_START)
+    return end + distance if distance >= 0 else len(section)
 
 
 def _enter(cursor: _Cursor) -> Block:

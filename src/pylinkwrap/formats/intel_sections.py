@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats import bundle, compression, identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import ByteRange, contains, decode, encode, pattern
+from pylinkwrap.formats.bitstream import FILE_START, concatenated_files
 from pylinkwrap.formats.data_object import DataSection
 from pylinkwrap.formats.elf_writer import write_elf
 from pylinkwrap.record import Record
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 FINISHED, _ROW_SIZE = ".tgtimg", 16
 _BY_MACHINE = rf"(?:{bundle.SECTION_PREFIX}(sycl|openmp)-)?(spir(?:64|v)?(?:_\w+)?)"
-_START_OF_BITCODE = rb"BC\xc0\xde\x35\x14\0\0"
 
 
 class IntelModule(Record):
@@ -51,12 +51,11 @@ def unlinked_modules(reader: Sections) -> Iterator[IntelModule]:
         kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
         triple, arch = "-".join(words[:3]), "-".join(filter(None, words[3:]))
         may_be_finished = pattern(_BY_MACHINE).fullmatch(name)
+        has_finished_images = may_be_finished and reader.sections_named(FINISHED)
         for section in reader.sections_named(name):
-            starts = [found.start() for found in pattern(_START_OF_BITCODE).finditer(section)]
-            if not may_be_finished or not reader.sections_named(FINISHED):
-                starts = sorted({0, *starts})
-            for start, end in zip(starts, [*starts[1:], len(section)], strict=False):
-                yield IntelModule(kind, triple, arch, section[start:end])
+            for _, content in concatenated_files(section):
+                if not has_finished_images or content[: len(FILE_START)] == FILE_START:
+                    yield IntelModule(kind, triple, arch, content)
 
 
 def finished_modules(file: Sections) -> Iterator[IntelModule]:
@@ -66,7 +65,7 @@ def finished_modules(file: Sections) -> Iterator[IntelModule]:
     for found in filter(None, map(pattern(_BY_MACHINE).fullmatch, file.section_names(b"spir"))):
         triple = found[2].replace("spirv", "spir64") + "-unknown-unknown"
         for section in file.sections_named(found[0]):
-            bitcode = pattern(_START_OF_BITCODE).search(section) if found[1] == "openmp" else None
+            bitcode = pattern(FILE_START).search(section) if found[1] == "openmp" else None
             for content in _images_in(section[: bitcode.start()] if bitcode else section):
                 yield IntelModule(found[1] or "sycl", triple, "", content)
 

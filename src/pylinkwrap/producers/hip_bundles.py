@@ -8,6 +8,7 @@ from __future__ import annotations
 from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, read_file, write_ranges
+from pylinkwrap.formats.bitstream import concatenated_files
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
@@ -138,18 +139,20 @@ def _registration_of(reader: ObjectFile) -> OffloadInfo:
 
 
 def _code_in(object_id: ObjectId, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
+    """Return the HIP device objects in a bundle section. It has one for each input of the `ld -r` that made it."""
     kind, triple, arch = bundle.split_id(section.removeprefix(bundle.SECTION_PREFIX))
     if not kind.startswith("hip"):
         return []
-    return [
-        EmbeddedCode(
-            "hip",
-            triple,
-            arch,
-            ByteRange.of_bytes(bytes(content)) if offset is None else object_id.byte_range.part(offset, content),
-        )
-        for offset, content in reader.embedded(section)
-    ]
+
+    code = []
+    for section_offset, content in reader.embedded(section):
+        for offset, module in concatenated_files(content):
+            if section_offset is None:
+                byte_range = ByteRange.of_bytes(bytes(module))
+            else:
+                byte_range = object_id.byte_range.part(section_offset + offset, module)
+            code.append(EmbeddedCode("hip", triple, arch, byte_range))
+    return code
 
 
 def _in_input_order(code: tuple[EmbeddedCode, ...], merged: ElfFile) -> tuple[EmbeddedCode, ...]:

@@ -7,6 +7,7 @@ of compressed code needs little memory.
 from __future__ import annotations
 
 from pylinkwrap.formats import bundle, intel_sections, offload
+from pylinkwrap.formats.bitstream import concatenated_files
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.table import RUNTIMES, preferred_runtime, runtime_for, runtime_numbered
@@ -78,7 +79,8 @@ def _in_bundle_sections(file: Sections) -> Iterator[StoredImage]:
             continue
         for section in file.sections_named(name):
             if kind.startswith("hip"):
-                yield StoredImage.of_content("hip", triple, arch, section)
+                for _, bitcode in concatenated_files(section):
+                    yield StoredImage.of_content("hip", triple, arch, bitcode)
             else:
                 yield StoredImage.of_content(kind, triple, arch, section)._replace(is_opaque=True)
 
