@@ -234,3 +234,33 @@ def test_dead_ends_name_their_cure(project, emulator):
     use = "struct Dot : Shape { __device__ int area() { return 0; } }; __global__ void k(int *p) { *p = Dot().area(); }"
     shape = hip_object(project, "shape", abstract + "__device__ void Shape::key() {}" + use, OLD, "-O0")
     assert "__cxa_pure_virtual() {" in project.fails(*ours(project, GFX90A, *objects(project), shape))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "level"),
+    [
+        ("-l1 f2.o", 2),  # objects come before archives
+        ("lib1.a f2.o -fuse-ld=lld", 2),
+        ("-l1 f2.hip", 2),
+        ("f2.hip f1.o", 2),
+        ("lib1.a -l2", 2),  # searched archives come before the others
+        ("-l3 -l1 -l2", 3),  # a member that the host does not extract
+        ("-l312", 3),
+    ],
+)
+def test_a_weak_variable_has_clangs_value(project, emulator, inputs, level):
+    for number in (1, 2, 3):
+        source = f"""
+        __attribute__((weak)) __device__ int level = {number};
+        __global__ void k{number}(int *out) {{ *out = level; }}
+        int f{number}() {{ int *out = mapped<int>(1); k{number}<<<1, 1>>>(out); finish(); return *out; }}
+        """
+        project.archive(f"lib{number}.a", hip_object(project, f"f{number}", source, OLD))
+    project.archive("lib312.a", "f3.o", "f1.o", "f2.o")
+    main = hip_object(project, "m", 'int f1(), f2(); int main() { printf("%d %d", f1(), f2()); }', OLD)
+    arguments = *HIP_FLAGS[1:], GFX90A, "-O2", main, "-L.", *inputs.split()
+
+    project.run(CLANG, *LINK, "-flto-partitions=1", *arguments, *HIP_RUNTIME, "-o", "app")
+    assert emulator.output(project) == f"{level} {level}"
+    project.run(*ours(project, *arguments))
+    assert emulator.output(project) == f"{level} {level}"

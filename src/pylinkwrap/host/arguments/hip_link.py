@@ -155,14 +155,28 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
     options += _linker_options({arch: _settings(call, overridden) for arch, call in links.items()})
 
     for arch, call in links.items():
-        for path in call[_output_at(call) + 1 : -1]:
+        for path in _inputs_of(call):
             if path not in originals:  # clang has compiled it in this run
                 options.append(f"--device-input=hip-{_TRIPLE}:{arch}={path}")
+    options += [f"--device-order={path}" for path in _device_order(list(links.values()), originals)]
 
     if {"-compress", "--compress"}.intersection(bundling):
         levels = _values(bundling, "-compression-level=") + _values(bundling, "--compression-level=")
         options += ["--compress", *(f"--compression-level={level}" for level in levels)]
     return options + host_words
+
+
+def _device_order(calls: list[list[str]], originals: dict[str, str]) -> list[str]:
+    """Return the user's files in the order in which these calls of lld read their device code."""
+    numbered: list[tuple[int, str]] = []
+    for call in calls:
+        numbered += enumerate(_inputs_of(call))
+    return list(dict.fromkeys(originals.get(path, path) for _, path in sorted(numbered)))
+
+
+def _inputs_of(call: list[str]) -> list[str]:
+    """Return the files that a call of lld links. They stand between the output and --no-whole-archive."""
+    return call[_output_at(call) + 1 : -1]
 
 
 def _output_at(call: list[str]) -> int:

@@ -25,6 +25,7 @@ class Options(Record):
     device_linker: tuple[str, ...] = ()
     device_inputs: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
+    device_order: tuple[str, ...] = ()
     offload_archs: tuple[str, ...] = ()
     kept_kernels: tuple[str, ...] = ()
     bitcode_libraries: tuple[str, ...] = ()
@@ -100,6 +101,7 @@ OPTIONS = {
     "--gc-kernels": Option("gc_kernels", "", "Drop the kernels that no host code can launch."),
     "--keep-kernel": Option("kept_kernels", "PATTERN", "Keep these kernels in spite of --gc-kernels."),
     "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
+    "--device-order": Option("device_order", "FILE", "With --as-hip-link, link device code in the order of these."),
     "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
     "--kernel-runtime": Option(
         "kernel_runtime", "openmp|hip|cuda", "The runtime of the entries that --kernel creates."

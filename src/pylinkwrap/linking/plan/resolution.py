@@ -60,7 +60,8 @@ class _Resolution:
                 " option, so its kernels would call other functions than the host. Use the other name in the device"
                 " code itself; for --wrap, compiling with -foffload-lto does too"
             )
-        preempted = self._preempted_definitions(selection)
+        # In clang's own link, what the host's LTO drops has no effect on the device.
+        preempted = {} if self._link.options.as_hip_link else self._preempted_definitions(selection)
         code = [
             edited(device_object, renamed, preempted.get(device_object, set()), self._link)
             for device_object in plan.required

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.select.gpus import for_the_programs_gpus
+from pylinkwrap.linking.select.hip_link import resolve_as_clang_does
 from pylinkwrap.model.binding import candidates_among
 from pylinkwrap.model.code import DeviceObject, symbol_table, with_one_processor
 from pylinkwrap.model.link import Link
@@ -30,29 +31,8 @@ def collect_device_code(link: Link, selection: Selection) -> list[DeviceObject]:
     code = _with_plain_kernels_extracted(code, list(selection.entries), link)
     code = for_the_programs_gpus(code, link)
     if link.options.as_hip_link:
-        code = _with_overriding_members(code)
+        code = resolve_as_clang_does(code, link)
     return code
-
-
-def _with_overriding_members(code: list[DeviceObject]) -> list[DeviceObject]:
-    """Extract each lazy object that has a strong definition of a symbol that is otherwise weak.
-
-    `clang --hip-link` links the device code of every archive member, and we have to give the same result.
-    """
-    if not any(device_object.lazy for device_object in code):
-        return code
-    table = symbol_table(code)
-    weak = {name for name in table.definitions if table.winner(name)[1].weak}
-    weak |= {name for name, is_weak in table.undefined().items() if is_weak}
-    targets = {device_object.target for device_object in code if not device_object.lazy}
-
-    def overrides(device_object: DeviceObject) -> bool:
-        is_usable = device_object.lazy and any(map(device_object.target.serves, targets))
-        return is_usable and any(
-            symbol.defined and not symbol.weak and symbol.name in weak for symbol in table.symbols_of(device_object)
-        )
-
-    return [device_object._replace(lazy=False) if overrides(device_object) else device_object for device_object in code]
 
 
 def _with_plain_kernels_extracted(code: list[DeviceObject], entries: list[Entry], link: Link) -> list[DeviceObject]:
