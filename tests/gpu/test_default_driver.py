@@ -2,7 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object, link_hip
-from harness import CLANG, VERSION
+from harness import CLANG, LINKERS, VERSION
 
 DEFAULT = ("--no-offload-new-driver",)
 LIBRARY = """
@@ -156,3 +156,27 @@ def test_our_partial_link_of_several_objects(project, emulator):
     ]
     link_hip(project, main_that_calls(project, 1, 2, 3), project.archive("libpart.a", "part.o"))
     assert emulator.output(project).split() == ["21", "22", "23"]
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.parametrize("has_finished_code", [False, True])
+def test_a_library_that_leaves_its_image_to_the_program(project, emulator, linker, has_finished_code):
+    source = """
+    __device__ int hook();
+    static __global__ void local(int *out) { *out = hook(); }
+    void launch(int *out) { local<<<1, 1>>>(out); }
+    """
+    objects = [hip_object(project, "library", source, *DEFAULT)]
+    if has_finished_code:
+        objects.append(hip_object(project, "finished", "__global__ void other() {}", *DEFAULT, rdc=False))
+    driver = f"--linker-path={CLANG}", f"-fuse-ld={linker}"
+    link_hip(project, *driver, "-shared", *objects, "--export-device-code", output="libl.so")
+    project.run("pylinkwrap", "verify", "libl.so")
+
+    source = """
+    __device__ int hook() { return 7; }
+    void launch(int *);
+    int main() { int *out = mapped<int>(1); launch(out); finish(); printf("%d", *out); }
+    """
+    link_hip(project, hip_object(project, "main", source, *DEFAULT), "-L.", "-ll")
+    assert emulator.output(project) == "7"

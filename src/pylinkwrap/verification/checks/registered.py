@@ -19,6 +19,7 @@ from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import contents_of, open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import loader_name, needed_by
 from pylinkwrap.jobs.cache import Cache
+from pylinkwrap.model.code import symbol_table
 from pylinkwrap.model.findings import ERROR, WARN, Finding, report
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
@@ -65,6 +66,9 @@ def check_fully(unit: Unit) -> list[Finding]:
         if not runtime_for(kind).kernel_registrar:
             continue
         images, registered = [image for image in unit.images if kind in image.runtimes], registered_kernels(kind, file)
+        if unit.is_deferred:  # the link of a program checks the kernels that have no image yet
+            finished = {name for image in images for name in image.contents.kernels}
+            registered = registered._replace(calls=[call for call in registered.calls if call[1] in finished])
         faults, unsure = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file) if file else ([], 0)
         findings += _as_findings(faults, lambda _: unit.label) + (
             _check_launches(kind, file, unit.label) if file else []
@@ -246,6 +250,10 @@ def _check_registered(kind: str, file: ElfFile, registration: Registration | Non
         return " or ".join(labels) or inputs.output
 
     bound = {entry.name for entry in registration.entries} if registration else set()
+    if registration and not any(kind in image.runtimes for image in registration.images):
+        # A library that leaves its device link to the program has no image, and that link checks these kernels.
+        deferred = [code for code in registration.imported.code if code.runtime == kind]
+        bound |= symbol_table(deferred).defined_by(deferred)
     found = registered_kernels(kind, file)
     registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
     sections = file.sections_named(RUNTIMES[kind].image_section)
