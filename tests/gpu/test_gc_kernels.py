@@ -169,3 +169,43 @@ def test_a_member_that_only_the_device_link_extracts_keeps_what_it_launches(proj
         *toolkit.our_link(project, toolkit.compile(project, "main", main, *flags), library, f"-Wl,{GC}", "-oapp")
     )
     assert nvidia.output(project) == "22" and kernels_of(project, "app") == {"plain0"}
+
+
+def objects_with_static_kernels(project, flags_of_first, flags_of_second):
+    """Compile two default-driver objects that each have a static kernel `local1`, and a main that launches one."""
+    for number, flags in (1, flags_of_first), (2, flags_of_second):
+        source = f"""
+        static __global__ void local1(int *out) {{ *out = {number}; }}
+        void f{number}(int *out) {{ local1<<<1, 1>>>(out); }}
+        """
+        hip_object(project, f"f{number}", source, "--no-offload-new-driver", *flags)
+    project.run("strip", "--discard-all", "f1.o", "f2.o")
+    source = 'void f2(int *); int main() { int *out = mapped<int>(1); f2(out); finish(); printf("%d", *out); }'
+    return hip_object(project, "main", source, "--no-offload-new-driver")
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.parametrize(("flags", "dropped"), [(SECTIONS, 1), ((), 0)])
+def test_stripped_objects_of_the_default_driver(project, emulator, linker, flags, dropped):
+    main = objects_with_static_kernels(project, flags, flags)
+    line = main, "f1.o", "f2.o", f"-fuse-ld={linker}", *HIP_RUNTIME, GC, "--explain", "-o", "app"
+    said = project.run("pylinkwrap", f"--linker-path={CLANG}", *line).err
+    assert f"drops {dropped} of 2 kernels" in said
+    assert ("stripping hides their handles in f1.o, f2.o" in said) == (dropped == 0)
+    assert emulator.output(project) == "2"
+
+
+def test_a_merged_object_in_which_only_one_static_handle_can_be_found(project, emulator):
+    main = objects_with_static_kernels(project, SECTIONS, ["-ffunction-sections"])
+    project.run("ld", "-r", "f1.o", "f2.o", "-o", "both.o")
+    assert project.run("pylinkwrap", main, "both.o", *HIP_RUNTIME, GC, "-o", "app").err == ""
+    assert emulator.output(project) == "2"
+
+
+def test_a_trial_link_that_fails_is_a_warning(project):
+    script = '#!/bin/sh\ncase "$*" in *--print-gc-sections*) echo "unknown option" >&2; exit 1;; esac\nexec cc "$@"\n'
+    (project / project.write("picky-cc", script)).chmod(0o755)
+    main = hip_object(project, "main", "__global__ void plain1() {} int main() {}", *SECTIONS)
+    line = "--linker-path=./picky-cc", "--link-style=cc", main, *HIP_RUNTIME, GC, "-o", "app"
+    warning = "warning: --gc-kernels drops nothing here: its trial link failed: unknown option"
+    assert warning in project.run("pylinkwrap", *line).err

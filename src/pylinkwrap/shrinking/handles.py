@@ -6,6 +6,8 @@ so in the copy it refers to nothing. A handle then survives the linker's garbage
 
 from __future__ import annotations
 
+from collections import Counter
+
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.elf_edit import clear_relocations, with_weak
@@ -18,6 +20,7 @@ from pylinkwrap.symbols.mangling import without_file_prefix, without_file_suffix
 
 _REGISTERING_FUNCTIONS = "|".join(row.registering for row in PRODUCERS.values() if row.registering)
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)
+_HANDLE_SECTIONS = (".data.rel.ro.", ".rodata.")  # the handle's name follows
 
 
 def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
@@ -29,11 +32,7 @@ def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) 
     symbols = file.symbol_table()
     handles: dict[str, list[elf.ElfSymbol]] = {}
     if host_object.registration_symbols:
-        by_name: dict[str, list[elf.ElfSymbol]] = {}
-        for symbol in symbols:
-            by_name.setdefault(symbol.name, []).append(symbol)
-        for kernel in kernels:
-            handles[kernel] = [symbol for name in _host_names(kernel) for symbol in by_name.get(name, [])]
+        handles = _handles_by_name(file, kernels - {entry.name for entry in host_object.entries})
 
     for section in _entry_sections(file):
         entries = file.entries_in(section)
@@ -53,6 +52,33 @@ def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) 
     return found
 
 
+def _handles_by_name(file: elf.ElfFile, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
+    """Map each kernel to the symbols that have its name on the host.
+
+    `strip` removes a static handle's symbol. With -fdata-sections, the handle's section still has the name.
+    """
+    symbols = file.symbol_table()
+    by_name: dict[str, list[elf.ElfSymbol]] = {}
+    for symbol in symbols:
+        by_name.setdefault(symbol.name, []).append(symbol)
+    for section in file.sections:
+        for prefix in _HANDLE_SECTIONS:
+            name = section.name.removeprefix(prefix)
+            if name != section.name and not any(symbol.section == section.number for symbol in by_name.get(name, [])):
+                stand_in = symbols[0]._replace(name=name, section=section.number, value=0, binding=elf.STB_LOCAL)
+                by_name.setdefault(name, []).append(stand_in)
+
+    kernel_counts = Counter(name for kernel in kernels for name in _host_names(kernel))
+    handles = {}
+    for kernel in kernels:
+        names = _host_names(kernel)
+        found = [symbol for name in names for symbol in by_name.get(name, [])]
+        # In a merged object, another static kernel of this name may have a handle that we cannot see.
+        if len(found) >= max(kernel_counts[name] for name in names):
+            handles[kernel] = found
+    return handles
+
+
 def _host_names(kernel: str) -> set[str]:
     """Return the names that the host may have for a kernel. Compilers decorate a static one's name on the device."""
     names = {kernel, without_file_suffix(kernel)}
@@ -70,19 +96,39 @@ def _entry_sections(file: elf.ElfFile) -> list[ElfSection]:
 
 def without_registration(file: elf.ElfFile) -> bytes:
     """Return the object with the relocations of its entries and of its registering functions cleared."""
+    symbols = file.symbol_table()
     spans = []
     undefined = set()
-    for symbol in file.symbol_table():
+    for symbol in symbols:
         if symbol.section > 0 and pattern(_REGISTERING_FUNCTIONS).match(symbol.name):
             spans.append((file.section_at(symbol.section), range(symbol.value, symbol.value + symbol.size)))
         elif not symbol.section and symbol.name.startswith(_REGISTRATION_SYMBOLS):
             undefined.add(symbol.name)
+    spans += _stripped_registration(file, undefined)
     for section in _entry_sections(file) + file.sections_mentioning(WRAPPER_MARKER):
         spans.append((section, range(section.size)))
 
     content = bytearray(with_weak(file, undefined))  # some linkers insist on a hidden symbol even if nothing uses it
     clear_relocations(memoryview(content), file, spans)
     return bytes(content)
+
+
+def _stripped_registration(file: elf.ElfFile, undefined: set[str]) -> list[tuple[ElfSection, range]]:
+    """Return the spans of the registering functions that have a section of their own, since `strip` keeps its name.
+
+    Elsewhere, return the references to the `undefined` registration symbols, on which the trial link would fail.
+    """
+    indexes = {index for index, symbol in enumerate(file.symbol_table()) if symbol.name in undefined}
+    spans = []
+    for section in file.sections:
+        if not section.flags & elf.SHF_EXECINSTR:
+            continue
+        if pattern(_REGISTERING_FUNCTIONS).match(section.name.removeprefix(".text.")):
+            spans.append((section, range(section.size)))
+        elif indexes:
+            offsets = [offset for offset, _, index, _ in file.relocations(section) if index in indexes]
+            spans += [(section, range(offset, offset + 1)) for offset in offsets]
+    return spans
 
 
 def has_shared_sections(file: elf.ElfFile) -> bool:

@@ -16,7 +16,7 @@ from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.shrinking.device_code import can_drop_from, kernels_in_use, without_kernels
-from pylinkwrap.shrinking.trial import KernelTrial, TrialFailed
+from pylinkwrap.shrinking.trial import KernelTrial, TrialBroke, TrialFailed
 from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
 
 
@@ -33,7 +33,8 @@ def without_dead_kernels(
         trial = KernelTrial(kernels, link)
         unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) - link.lessons.used_kernels
     except TrialFailed as failure:
-        tell(f"--gc-kernels drops nothing here: {failure}")
+        report = link.diagnostics.warn if isinstance(failure, TrialBroke) else tell
+        report(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
     dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
@@ -56,6 +57,8 @@ def without_dead_kernels(
         tell(f"  dropped: {describe(name)}")
     if coarse := trial.coarse_objects(unused):
         tell(f"  more may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections")
+    if unwatched := trial.unwatched_objects():
+        tell(f"  some stay because host LTO or stripping hides their handles in {', '.join(unwatched)}")
     plans = [_without(plan, dead, link) for plan in plans]
     return plans, _with_entries_dropped(selection, dead), trial
 

@@ -48,6 +48,10 @@ class TrialFailed(Exception):
     """The trial link cannot tell which kernels are unused. The argument is the reason."""
 
 
+class TrialBroke(TrialFailed):
+    """The trial link failed for a reason that is not one of the known limits of `--gc-kernels`."""
+
+
 class KernelTrial:
     """Finds the kernels that no host code can launch."""
 
@@ -104,6 +108,10 @@ class KernelTrial:
             if file and kernels - unused and has_shared_sections(file):
                 labels.append(host_object.label)
         return labels
+
+    def unwatched_objects(self) -> list[str]:
+        """Return the labels of the objects that have a kernel whose handle the trial cannot watch."""
+        return [host_object.label for host_object, kernels in self._kernels if kernels & self._unknown]
 
     def _watch(self, host_object: HostObject, kernels: set[str]) -> None:
         """Plan the markers for an object's kernels."""
@@ -174,7 +182,7 @@ class KernelTrial:
             finished = linker.run(additions._replace(options=(*options, *saving)))
             if finished.status:
                 complaints = [text for text in finished.stderr.splitlines() if "unused section" not in text]
-                raise TrialFailed(": ".join(["its trial link failed", *complaints[:1]]))
+                raise TrialBroke(": ".join(["its trial link failed", *complaints[:1]]))
             survivors = _defined_symbols(linker.output)
             if any(name.startswith(_MARKER) for name in survivors):
                 break
@@ -191,7 +199,7 @@ class KernelTrial:
                 replacements[object_id] = with_markers(file, self._markers[object_id])
             edited = self._link.with_objects_replaced(replacements)
         except FormatError as error:
-            raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
+            raise TrialBroke(f"an input cannot be edited for its trial link: {error}") from None
         folders = folders_the_line_lacks(self._link)
         return TrialLinker(edited.linker, folders, _STRIPPING)
 
