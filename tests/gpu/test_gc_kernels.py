@@ -209,3 +209,22 @@ def test_a_trial_link_that_fails_is_a_warning(project):
     line = "--linker-path=./picky-cc", "--link-style=cc", main, *HIP_RUNTIME, GC, "-o", "app"
     warning = "warning: --gc-kernels drops nothing here: its trial link failed: unknown option"
     assert warning in project.run("pylinkwrap", *line).err
+
+
+@pytest.mark.parametrize("driver", ["--offload-new-driver", "--no-offload-new-driver"])
+def test_a_member_that_only_the_device_link_extracts(project, emulator, driver):
+    shared = "__device__ int seven(); template <int N> __global__ void generic(int *out) { *out = N * seven(); }"
+    member = """
+    __global__ void plain1() {}
+    __global__ void plain2() {}
+    __global__ void plain3() {}
+    __device__ void *address = (void *)plain2;
+    __device__ int seven() { return 7; }
+    void unused() { generic<2><<<1, 1>>>(0); generic<3><<<1, 1>>>(0); }
+    """
+    main = 'int main() { int *out = mapped<int>(1); generic<2><<<1, 1>>>(out); finish(); printf("%d", *out); }'
+    archive = project.archive("libk.a", hip_object(project, "member", shared + member, driver, *SECTIONS))
+    line = hip_object(project, "main", shared + main, driver, *SECTIONS), archive, *HIP_RUNTIME, "-o", "app"
+    assert project.run("pylinkwrap", *line, GC, "--keep-kernel=plain3").err == ""
+    assert kernels_of(project, "app") == {"generic<2>", "plain2", "plain3"}
+    assert emulator.output(project) == "14"

@@ -22,6 +22,7 @@ USUAL_SEEDS = (
     *(5, 6, 7, 51, 68, 82, 83, 97, 105),  # HIP
     *(8, 24, 67, 80),  # HIP objects that `ld -r` has merged
     *(9, 36),  # --gc-kernels with stripped HIP objects
+    *(19, 52),  # --gc-kernels with a member that only the device link extracts
     *(85, 86, 87),  # clang's CUDA
     *(10, 11, 12, 13, 40, 210),  # nvcc
     *(23, 55, 56),  # Two producers

@@ -37,7 +37,9 @@ def without_dead_kernels(
         report(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
-    dead = {name for name in unused if not _is_kept(name, link.options.kept_kernels)}
+    watched = {name for _, names in kernels for name in names}
+    without_handles = _kernels_of_device_only_members(link, selection, plans) - watched
+    dead = {name for name in unused | without_handles if not _is_kept(name, link.options.kept_kernels)}
     dead -= {entry.name for entry in selection.self_registered} | {
         entry.name for entry in selection.entries if entry.device_name
     }
@@ -52,7 +54,7 @@ def without_dead_kernels(
         if own := dead & _names_in(device_object):
             dead -= kernels_in_use(device_object, own, link) if can_drop_from(device_object) else own
 
-    tell(f"--gc-kernels drops {len(dead)} of {len({name for _, names in kernels for name in names})} kernels")
+    tell(f"--gc-kernels drops {len(dead)} of {len(watched | without_handles)} kernels")
     for name in sorted(dead):
         tell(f"  dropped: {describe(name)}")
     if coarse := trial.coarse_objects(unused):
@@ -60,7 +62,7 @@ def without_dead_kernels(
     if unwatched := trial.unwatched_objects():
         tell(f"  some stay because host LTO or stripping hides their handles in {', '.join(unwatched)}")
     plans = [_without(plan, dead, link) for plan in plans]
-    return plans, _with_entries_dropped(selection, dead), trial
+    return plans, _with_entries_dropped(selection, dead & watched), trial
 
 
 def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
@@ -69,6 +71,26 @@ def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
         raise TrialFailed("it is for ELF programs and libraries whose images we link")
     if link.inputs.has_sections_script and not link.command.collects_garbage:  # it can put symbols around any section
         raise TrialFailed("the linker script may use sections that nothing refers to")
+
+
+def _kernels_of_device_only_members(link: Link, selection: Selection, plans: list[Plan]) -> set[str]:
+    """Return the kernels of the archive members that only the device link extracts. The host has no handle for them.
+
+    Return none if host LTO may yet extract such a member, or if host code may register another object's kernel.
+    """
+    has_unpaired_entries = any(not entry.is_paired or entry.device_name for entry in selection.entries)
+    has_host_halves = any(
+        host_object.registration_symbols and not host_object.code for host_object in selection.extracted
+    )
+    if link.inputs.has_lto or has_unpaired_entries or has_host_halves:
+        return set()
+
+    linked = {device_object.origin for plan in plans for device_object in plan.symbols.linked}
+    kernels = set()
+    for member in selection.unextracted:
+        if member.id in linked:
+            kernels |= _kernels_of(member)
+    return kernels - {entry.name for entry in selection.entries}
 
 
 def _kernels_of(host_object: HostObject) -> set[str]:
