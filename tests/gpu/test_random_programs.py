@@ -19,7 +19,7 @@ TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
 USUAL_SEEDS = (
     *(0, 1, 2, 3, 4, 25, 26, 27, 28, 29, 45, 47, 60, 61, 62, 63, 64, 91, 200, 201, 326),  # OpenMP on the CPU
     *(30, 31),  # OpenMP on AMD's GPU
-    *(5, 6, 7, 51, 68, 82, 83, 97, 105),  # HIP
+    *(5, 6, 7, 51, 68, 81, 82, 83, 97, 105),  # HIP
     *(8, 24, 67, 80),  # HIP objects that `ld -r` has merged
     *(9, 36),  # --gc-kernels with stripped HIP objects
     *(19, 52),  # --gc-kernels with a member that only the device link extracts

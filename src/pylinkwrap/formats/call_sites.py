@@ -18,7 +18,7 @@ from pylinkwrap.formats.binary import decode, encode
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.record import Record
 
-# A name is UTF-8. That rules out a table of jump offsets, whose address the code before a call may load too.
+# A name is UTF-8. That rules out most tables of jump offsets, whose address the code before a call may load too.
 _NAME = re.compile(rb"([A-Za-z_$](?:[\w$.]|[\xc2-\xf4][\x80-\xbf]{1,3})*)\0")
 _LOADS_AN_ADDRESS = re.compile(rb"(?=[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)|[\xb8-\xbf](....))", re.S)
 _CLEARS_THE_FIRST = re.compile(rb"(?:\x31\xff|\xbf\0\0\0\0)[^\xe8]{0,100}\Z")  # with no other call after it
@@ -27,6 +27,7 @@ _SLOT_RELOCATIONS = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
 _RELATIVE_RELOCATION = 2  # R_X86_64_PC32
 _BEFORE_A_CALL = 160  # the bytes in which a call's arguments are set up, with room for instrumentation
 _WINDOW = 1 << 16
+_FARTHEST_JUMP = 1024  # between a call and the other cases of its `switch`
 
 
 class Call(Record):
@@ -44,12 +45,7 @@ def strings_passed_to(function: str, file: elf.ElfFile) -> list[tuple[int, str]]
     calls = calls_with_addresses(function, file)
     if calls is None:
         return None
-
-    strings = []
-    for call in calls:
-        names = (_name_at(address, constants, file) for address in call.loaded)
-        strings.append((call.address, next(filter(None, names), "")))
-    return strings
+    return [(call.address, _name_passed_by(call, constants, file)) for call in calls]
 
 
 def calls_with_addresses(function: str, file: elf.ElfFile) -> list[Call] | None:
@@ -149,11 +145,19 @@ def _address_in(instruction: re.Match[bytes], start: int) -> int:
     return start + instruction.end(1) + int.from_bytes(instruction[1], "little", signed=True)
 
 
-def _name_at(address: int, constants: list[ElfSection], file: elf.ElfFile) -> str:
-    """Return the symbol name at an address in one of the sections of constants, or ""."""
-    for section in constants:
-        if 0 <= address - section.address < section.size:
-            return _name_in(file.content(section), address - section.address)
+def _name_passed_by(call: Call, constants: list[ElfSection], file: elf.ElfFile) -> str:
+    """Return the name whose address was loaded last before a call, or "" if there is none."""
+    for address in call.loaded:
+        for section in constants:
+            offset = address - section.address
+            if not 0 <= offset < section.size:
+                continue
+            # A table of jump offsets can begin like a short name, and its first offset leads close to the call.
+            content = file.content(section)
+            first_target = address + int.from_bytes(content[offset : offset + 4], "little", signed=True)
+            is_jump_table = address % 4 == 0 and abs(first_target - call.address) < _FARTHEST_JUMP
+            if not is_jump_table and (name := _name_in(content, offset)):
+                return name
     return ""
 
 
