@@ -25,7 +25,7 @@ USUAL_SEEDS = (
     *(19, 52),  # --gc-kernels with a member that only the device link extracts
     *(85, 86, 87),  # clang's CUDA
     *(10, 11, 12, 13, 40, 210),  # nvcc
-    *(23, 55, 56),  # Two producers
+    *(23, 55, 56, 120),  # Two producers
 )
 
 

@@ -23,7 +23,7 @@ from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, can_run, preferred
 def plan_images(link: Link, selection: Selection, imported: ImportedCode) -> list[Plan]:
     """Return a plan for each image that the link has to make."""
     plans = one_for_each_target(imported.code)
-    plans = assign_runtimes(plans, selection.runtimes, link.options)
+    plans = assign_runtimes(plans, selection.runtimes, link.options, selection.entries)
     plans = _trim_libraries(plans, list(selection.entries))
     plans = follow_the_host(plans, selection, link)
 
@@ -46,22 +46,37 @@ def _with_options(plan: Plan, imported: ImportedCode, inputs: Inputs, options: O
     )
 
 
-def assign_runtimes(plans: list[Plan], with_entries: set[str], options: Options) -> list[Plan]:
+def assign_runtimes(
+    plans: list[Plan], with_entries: set[str], options: Options, entries: tuple[Entry, ...] = ()
+) -> list[Plan]:
     """Decide which runtimes get each image, and apply `--override-image`.
 
     Embedded code names its runtime. Plain code goes to those of the runtimes `with_entries` that can run it.
+    If it shares its image with embedded code, it goes only to the further runtimes whose `entries` may need it.
     """
     assigned = []
     for plan in plans:
         runtimes = {device_object.runtime for device_object in plan.required}
         if "" in runtimes:
             runtimes.remove("")
-            runtimes.update(runtime for runtime in with_entries & RUNTIMES.keys() if can_run(runtime, plan.target))
+            able = {runtime for runtime in with_entries & RUNTIMES.keys() if can_run(runtime, plan.target)}
+            if runtimes:
+                able = {runtime for runtime in able - runtimes if _may_need_plain_code(runtime, plan, entries)}
+            runtimes |= able
         if not runtimes:
             refuse_unsupported(plan.required[0].label, options.kernel_runtime, plan.target)
             runtimes = {options.kernel_runtime or preferred_runtime(set())}
         assigned.append(_with_demands(plan._replace(runtimes=tuple(sorted(runtimes)))))
     return with_overrides(assigned, options.override_images)
+
+
+def _may_need_plain_code(runtime: str, plan: Plan, entries: tuple[Entry, ...]) -> bool:
+    """Tell whether a runtime may need a plan's plain code. It does not if its entries have their code elsewhere."""
+    own_entries = [entry for entry in entries if entry.runtime == runtime]
+    if not own_entries or not all(entry.is_paired for entry in own_entries):
+        return True
+    plain_code = [device_object for device_object in plan.symbols.objects if not device_object.runtime]
+    return any(candidates_among(plan.symbols.defined_by(plain_code), own_entries))
 
 
 def _with_demands(plan: Plan) -> Plan:
