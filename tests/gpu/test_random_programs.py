@@ -22,7 +22,7 @@ USUAL_SEEDS = (
     *(5, 6, 7, 51, 68, 81, 82, 83, 97, 105),  # HIP
     *(8, 24, 67, 80),  # HIP objects that `ld -r` has merged
     *(9, 36),  # --gc-kernels with stripped HIP objects
-    *(19, 52),  # --gc-kernels with a member that only the device link extracts
+    *(19, 52, 119),  # --gc-kernels with a member that only the device link extracts
     *(85, 86, 87),  # clang's CUDA
     *(10, 11, 12, 13, 40, 210),  # nvcc
     *(23, 55, 56, 120),  # Two producers
@@ -148,8 +148,10 @@ def check_removed_kernels(project, program):
             if kernel["device_name"] not in (None, "", "amdgcn.device.init"):
                 name = re.search(r"generic<\d+>|(plain|local|make)\d+", kernel["demangled"])[0]
                 kept_by_gpu.setdefault(image["arch"], Counter())[name] += 1
-            if keeps_templates:
-                assert kernel["host_name"]
+            if keeps_templates and not kernel["host_name"]:
+                # Only a template of a member that the host does not extract may stay without an entry.
+                assert name.startswith("generic") and name not in reached
+                assert f"__device_stub__{name}" not in project.attempt("nm", "-C", "app").out
 
     assert kept_by_gpu
     for kept in kept_by_gpu.values():
