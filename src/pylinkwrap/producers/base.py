@@ -1,4 +1,4 @@
-"""What we need to know of a kind of input that brings device code."""
+"""Defines the interface of a producer, which handles one kind of input that brings device code."""
 
 from __future__ import annotations
 
@@ -35,18 +35,19 @@ class OwnRuntime(Record):
 
 
 class VendorLinkResult(Record):
-    """What the host link gets from such a device link."""
+    """What the host link needs after a device link by a vendor's own tools, such as nvlink or icpx."""
 
     objects: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     runtimes: tuple[str, ...] = ()  # the runtimes that the objects call
-    advice: tuple[str, ...] = ()  # for a host link that fails, and has no image of ours
+    advice: tuple[str, ...] = ()  # notes to print if the host link fails and has no image of ours
     dropped: tuple[str, ...] = ()  # the paths of earlier device links, which this one replaces
-    is_tentative: bool = False  # it makes the host take members that the program can do without
+    is_tentative: bool = False  # it makes the host link extract members that the program can do without
     own_runtimes: tuple[OwnRuntime, ...] = ()
     needed: tuple[str, ...] = ()  # the shared libraries that the output has to load, even under --as-needed
 
     def merged(self, other: VendorLinkResult) -> VendorLinkResult:
+        """Return the results of two vendors' device links together."""
         return VendorLinkResult(
             self.objects + other.objects,
             self.options + other.options,
@@ -60,10 +61,15 @@ class VendorLinkResult(Record):
 
 
 class Producer:
-    registers_by_itself = False  # its objects have no entries, and await symbols instead
+    """The interface that each producer implements. The methods do nothing by default."""
+
+    registers_by_itself = False  # its objects have no entries, and leave registration symbols undefined instead
 
     def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
-        """Of an object that shows one of the row's signs; None if it is not ours after all. Raises FormatError."""
+        """Return what an object holds that shows one of this producer's markers, or None if it is not ours after all.
+
+        Raise FormatError if the object is damaged.
+        """
         return None
 
     def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
@@ -71,17 +77,19 @@ class Producer:
         return earlier.merged(own)
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
-        """For a finished file whose device code nothing has linked: the rest of a sentence about it, and the cure."""
+        """Return the problem and its fix if a linked file has this producer's host code and lacks its device code.
+
+        The text is the rest of a sentence that begins with the file's name. It is empty if nothing is lost.
+        """
         return ""
 
     def check(self, taken: list[HostObject], link: Link) -> None:
-        """Refuses a link that takes these objects of ours, if it must."""
+        """Raise an error if the link cannot work with these extracted objects of this producer."""
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
-        """Those of ours whose device link another input holds."""
-        defined = link.inputs.symbols.defined(
-            {name for host_object in objects for name in host_object.registration_symbols}, _unshared(link.inputs)
-        )
+        """Return those of the objects whose device code is already linked in another input."""
+        wanted = {name for host_object in objects for name in host_object.registration_symbols}
+        defined = link.inputs.symbols.defined(wanted, _unshared(link.inputs))
         return [host_object for host_object in objects if defined.intersection(host_object.registration_symbols)]
 
     def run_device_link(
@@ -95,45 +103,57 @@ class Producer:
         return VendorLinkResult()
 
     def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceObject]:
-        """What an object of ours has for `own_device_link`, for that kind of machine or for any. It is lazy."""
+        """Return, as lazy code, what `run_device_link` would link from this object.
+
+        `machine` selects one kind of device.
+        """
         return []
 
     def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
-        """For objects of ours that have neither their device code nor their entries in them."""
+        """Return the device code, entries and checks that these objects need and do not hold themselves."""
         return ExtraInputs()
 
     def loose_code(self, link: Link) -> list[DeviceObject]:
-        """Device code that is in no host object, if one of the row's options is given."""
+        """Return the device code that is in no host object.
+
+        This is called only if one of the producer's options is given.
+        """
         return []
 
 
 def _unshared(inputs: Inputs) -> list[InputFile]:
+    """Return the link's inputs that are not shared libraries."""
     return [file for file in inputs.files if file.file_type != identify.SHARED]
 
 
 def embedded_code(objects: list[HostObject], *, lazy: bool) -> list[DeviceObject]:
+    """Return the device objects that are embedded in these host objects.
+
+    Unsupported code is refused unless it is lazy.
+    """
     targets: dict[tuple[str, str, str], Target] = {}
     code = []
     for host_object in objects:
-        for piece in host_object.code:
-            key = piece.runtime, piece.triple, piece.arch
+        for embedded in host_object.code:
+            key = embedded.runtime, embedded.triple, embedded.arch
             if key not in targets:
-                targets[key] = parse_target(piece.triple, piece.arch)
+                targets[key] = parse_target(embedded.triple, embedded.arch)
                 if not lazy:
-                    refuse_unsupported(host_object.label, piece.runtime, targets[key])
-            if piece.unsupported and not lazy:
+                    refuse_unsupported(host_object.label, embedded.runtime, targets[key])
+            if embedded.unsupported and not lazy:
                 advice = "link it with LLVM's clang-linker-wrapper"
-                raise Unsupported(f"{host_object.label}: {piece.unsupported} is not supported; {advice}")
+                raise Unsupported(f"{host_object.label}: {embedded.unsupported} is not supported; {advice}")
             code.append(
-                DeviceObject(host_object.id, targets[key], piece.runtime, piece.content, lazy, False, False, "")
+                DeviceObject(host_object.id, targets[key], embedded.runtime, embedded.content, lazy, False, False, "")
             )
     return code
 
 
 def as_bitcode(code: DeviceObject, link: Link) -> DeviceObject:
-    """rustc's objects for a GPU embed their bitcode, and rustc links that. So do we, if our linker can read it.
+    """Return the bitcode that a GPU object embeds if our linker can read it, and otherwise the object itself.
 
-    Machine code cannot lose what a panic would format, and its kernels cannot know what their callees need of the GPU.
+    rustc links that bitcode too. Machine code cannot lose the code that formats a panic's message, and its kernels
+    cannot know which GPU resources their callees need.
     """
     if code.is_bitcode or not code.target.traits.is_gpu:
         return code
@@ -149,6 +169,6 @@ def as_bitcode(code: DeviceObject, link: Link) -> DeviceObject:
 
 
 def _defines_as_much(bitcode: DeviceObject, machine_code: DeviceObject) -> bool:
-    """After a partial link it may not."""
+    """Tell whether the bitcode defines every function of the machine code. After a partial link it may not."""
     functions = {symbol.name for symbol in machine_code.symbols() if symbol.defined and symbol.function}
     return functions <= {symbol.name for symbol in bitcode.symbols() if symbol.defined}

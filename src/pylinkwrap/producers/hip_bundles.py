@@ -1,6 +1,7 @@
-"""Objects from HIP's default driver under -fgpu-rdc, with their device code in `__CLANG_OFFLOAD_BUNDLE__` sections.
+"""Handles objects from HIP's default driver under -fgpu-rdc, whose device code is in offload bundle sections.
 
-Each registers its own kernels, given two symbols: the fat binary, and the place for the runtime's handle to it.
+Each object registers its own kernels. For that it needs two symbols, which we define: the fat binary, and the place for
+the runtime's handle to the fat binary.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import Producer, VendorLinkResult
 
 _FAT_BINARY = "__hip_fatbin"
-_AWAITED = (_FAT_BINARY, "__hip_gpubin_handle")
+_REGISTRATION_PREFIXES = (_FAT_BINARY, "__hip_gpubin_handle")
 _OPENMP_DESCRIPTOR = ".omp_offloading.descriptor"
 _NOTHING = b"/* This bundle has only device code. */\n"  # a linker script, in place of its host part
 _STUB = "__device_stub__"
@@ -29,18 +30,19 @@ _COMPILATION_ID = "__hip_cuid_"
 
 
 class HipBundles(Producer):
+    """The producer of relocatable HIP objects from clang's default driver."""
+
     registers_by_itself = True
 
     def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         sections = bundle.section_names(reader)
         if not sections:
-            is_finished = not reader.is_bitcode and reader.mentions(
-                b".hip_fatbin"
-            )  # bitcode names it for a reference too
+            # Bitcode also names that section when it only refers to a fat binary.
+            is_finished = not reader.is_bitcode and reader.mentions(b".hip_fatbin")
             is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
-            awaits = _registration_of(reader).registration_symbols if is_host_half else ()
-            return OffloadInfo(registers_with=("hip",), registration_symbols=awaits) if awaits else None
-        code = [piece for name in sections for piece in _code_in(object_id, reader, name)]
+            undefined = _registration_of(reader).registration_symbols if is_host_half else ()
+            return OffloadInfo(registers_with=("hip",), registration_symbols=undefined) if undefined else None
+        code = [embedded for name in sections for embedded in _code_in(object_id, reader, name)]
         return _registration_of(reader)._replace(code=tuple(code))
 
     def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
@@ -51,22 +53,23 @@ class HipBundles(Producer):
         return merged._replace(code=_in_input_order(merged.code, reader))
 
     def check(self, taken: list[HostObject], link: Link) -> None:
-        """OpenMP had such a driver too, and other compilers have. Only the same driver can link those objects."""
-        for host_object in (
-            host_object
-            for host_object in taken
-            if not host_object.has_own_linker and link.command.output_kind != RELOCATABLE
-        ):
+        """Refuse bundle sections of other kinds than HIP's, such as old OpenMP's.
+
+        Only their own driver can link those.
+        """
+        if link.command.output_kind == RELOCATABLE:
+            return
+        for host_object in taken:
+            if host_object.has_own_linker:
+                continue
             for name in _foreign_sections(host_object)[:1]:
                 problem = (
                     f"{host_object.label}: nothing in this link has linked the device code"
                     f" in its old-style section {name}"
                 )
                 if not name.startswith(f"{bundle.SECTION_PREFIX}openmp"):
-                    cure = (
-                        "We do not know that kind. Link with the compiler that made it, or use --missing-kernels=warn"
-                    )
-                    _refuse(f"{problem}. {cure}", link)
+                    fix = "We do not know that kind. Link with the compiler that made it, or use --missing-kernels=warn"
+                    _refuse(f"{problem}. {fix}", link)
                 elif not _defines(_OPENMP_DESCRIPTOR, link.inputs):
                     _refuse(f"{problem}; compile it with --offload-new-driver", link)
 
@@ -83,21 +86,23 @@ class HipBundles(Producer):
         return VendorLinkResult(advice=tuple(advice)[:1])
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
-        """hipcc adds an object that defines the symbols; older versions add a linker script."""
+        """Return the objects that hipcc has already linked.
+
+        hipcc adds an object that defines their registration symbols. Older versions add a linker script instead.
+        """
         scripts = (read_file(file.path) for file in link.inputs.files if file.file_type == SCRIPT)
         if any(contains(text, _FAT_BINARY.encode()) for text in scripts):
             return objects
         linked = super().linked_already(objects, link)
-        places = {host_object.id for host_object in linked}
+        linked_ids = {host_object.id for host_object in linked}
         is_all_linked = all(
-            host_object.id in places
+            host_object.id in linked_ids
             for host_object in objects
             if host_object.registration_symbols and not host_object.lazy
         )
         if is_all_linked and (linked or _defines(_FAT_BINARY, link.inputs)):
-            linked += [
-                host_object for host_object in objects if not host_object.registration_symbols
-            ]  # these have only device functions
+            # An object without registration symbols has only device functions, which went into the same link.
+            linked += [host_object for host_object in objects if not host_object.registration_symbols]
         return linked
 
 
@@ -111,31 +116,34 @@ def unpack_bundle(path: str, copy: str) -> HostObject | None:
     if reader is None and (len(host_part) or not images):
         return None
     for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
-        cure = "Link with the compiler that made it, or compile without -flto"
-        raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {cure}")
+        fix = "Link with the compiler that made it, or compile without -flto"
+        raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {fix}")
     content = ByteRange.of_view(host_part) if reader else ByteRange.of_bytes(_NOTHING)
     write_ranges(copy, [content])
     code = tuple(EmbeddedCode("hip", image.triple, image.arch, ByteRange.of_view(image.content)) for image in images)
     host_object = HostObject(ObjectId(copy, 0, content.size, shown_as=path), False, code=code)
     if reader is None:
         return host_object
-    holdings = _registration_of(reader)
+    info = _registration_of(reader)
     return host_object._replace(
         container=reader.container,
         machine=reader.machine,
         is_bitcode=reader.is_bitcode,
-        registration_symbols=holdings.registration_symbols,
-        registered_kernels=holdings.registered_kernels,
+        registration_symbols=info.registration_symbols,
+        registered_kernels=info.registered_kernels,
     )
 
 
 def _registration_of(reader: ObjectFile) -> OffloadInfo:
+    """Return the registration symbols that an object leaves undefined, and the kernels that it registers."""
     symbols = reader.symbols()
-    awaits = [symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_AWAITED)]
-    stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if awaits else []
+    undefined = [
+        symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_REGISTRATION_PREFIXES)
+    ]
+    stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if undefined else []
     handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
     launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
-    return OffloadInfo(registration_symbols=tuple(awaits), registered_kernels=tuple(launches))
+    return OffloadInfo(registration_symbols=tuple(undefined), registered_kernels=tuple(launches))
 
 
 def _code_in(object_id: ObjectId, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
@@ -176,7 +184,11 @@ def _in_input_order(code: tuple[EmbeddedCode, ...], merged: ElfFile) -> tuple[Em
 
 
 def _kernels_of(stub: str) -> list[str]:
-    """The stub's name less its prefix. In a mangled name, any number of the digits before that may be a length."""
+    """Return the names that the kernel of a device stub may have.
+
+    The kernel's name is the stub's without `__device_stub__`. In a mangled name the length before it changes too, and
+    we cannot tell how many of the digits there belong to that length.
+    """
     before, _, after = stub.partition(_STUB)
     digits = len(before) - len(before.rstrip("0123456789"))
     splits = ((before[:-count], int(before[-count:]) - len(_STUB)) for count in range(1, digits + 1))
@@ -184,26 +196,25 @@ def _kernels_of(stub: str) -> list[str]:
 
 
 def _foreign_sections(host_object: HostObject) -> list[str]:
-    """One that the program loads holds finished images."""
+    """Return the object's bundle sections that hold unlinked code of a kind that we do not know."""
     reader = reader_of(host_object.id.byte_range.view())
-    names = (
-        [name for name in bundle.section_names(reader) if not _is_known(name.removeprefix(bundle.SECTION_PREFIX))]
-        if reader
-        else []
-    )
-    loaded = (
-        {section.name for section in reader.sections if section.flags & SHF_ALLOC}
-        if names and isinstance(reader, ElfFile)
-        else set()
-    )
-    return [name for name in names if name not in loaded]
+    if not reader:
+        return []
+
+    names = [name for name in bundle.section_names(reader) if not _is_known(name.removeprefix(bundle.SECTION_PREFIX))]
+    if names and isinstance(reader, ElfFile):  # a section that the program loads holds finished images
+        loaded = {section.name for section in reader.sections if section.flags & SHF_ALLOC}
+        return [name for name in names if name not in loaded]
+    return names
 
 
 def _is_known(bundle_id: str) -> bool:
+    """Tell whether a bundle's entry with this id holds host code or HIP code."""
     return bundle_id.partition("-")[0] in ("host", "hip", "hipv4")
 
 
 def _refuse(message: str, link: Link) -> None:
+    """Raise Unsupported, or warn, or do nothing, as `--missing-kernels` says."""
     if link.options.missing_kernels in ("", "error"):
         raise Unsupported(message)
     if link.options.missing_kernels == "warn":
@@ -211,7 +222,7 @@ def _refuse(message: str, link: Link) -> None:
 
 
 def _defines(beginning: str, inputs: Inputs) -> bool:
-    """Whether an object that a driver could have added defines such a symbol."""
+    """Tell whether an object outside any archive, as a driver adds them, defines a symbol with this prefix."""
     loose = inputs.symbols.objects([file for file in inputs.files if file.file_type == OBJECT])
     symbols = (symbol for _, reader in loose for symbol in symbols_of(reader))
     return any(symbol.defined and symbol.name.startswith(beginning) for symbol in symbols)

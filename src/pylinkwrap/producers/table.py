@@ -1,4 +1,7 @@
-"""The producers. To add one, write a module that has a `PRODUCER`, and add its row."""
+"""Lists the producers, and finds those of an object.
+
+To add one, write a module that defines `PRODUCER`, and list it.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +26,21 @@ if TYPE_CHECKING:
 
 
 class ProducerInfo(Record):
+    """What we know about a producer without importing its module."""
+
     module: str
     markers: tuple[bytes, ...] = ()  # parts of the section names of its objects; in bitcode, a symbol's name also does
     options: tuple[str, ...] = ()  # the fields of `Options` that name its code
-    registration_symbol: str = ""  # how a symbol begins that stays undefined without its device link
+    registration_symbol: str = ""  # the prefix of a symbol that only its device link defines
     registering: str = ""  # a pattern for the functions with which its objects register their kernels
-    handles: str = ""  # how the hidden symbols begin that only those functions use
-    triples: tuple[str, ...] = ()  # how those begin whose code is its own, in whichever container
-    output_markers: tuple[
-        str, ...
-    ] = ()  # how a section's or an import's name begins, in a finished file that it has a part in
+    handles: str = ""  # the prefix of the hidden symbols that only those functions use
+    triples: tuple[str, ...] = ()  # the prefixes of the triples whose code it handles, in any container
+    output_markers: tuple[str, ...] = ()  # the prefixes of the sections or imports that show its code in a linked file
 
 
-HIP_BUNDLES, NVCC, INTEL = "hip bundles", "nvcc", "intel"
+HIP_BUNDLES = "hip bundles"
+NVCC = "nvcc"
+INTEL = "intel"
 PRODUCERS = {
     "llvm": ProducerInfo("pylinkwrap.producers.llvm_offload", (b"offloading", b"offload_entries"), ("fatbin_only",)),
     HIP_BUNDLES: ProducerInfo(
@@ -66,11 +71,13 @@ PRODUCERS = {
 
 
 def producer_named(name: str) -> Producer:
+    """Import the module of the producer with this name, and return its Producer."""
     producer: Producer = load(PRODUCERS[name].module, "PRODUCER")
     return producer
 
 
 def producers_asked_for(options: Options) -> list[Producer]:
+    """Return the producers for which the user gave an option that names device code."""
     rows = PRODUCERS.items()
     return [producer_named(name) for name, row in rows if any(getattr(options, field) for field in row.options)]
 
@@ -101,7 +108,7 @@ def advice_on_archives(inputs: Inputs) -> list[str]:
 
 
 def code_linked_elsewhere(host_object: HostObject, machine: str = "") -> list[DeviceObject]:
-    """That which the object's own compiler links."""
+    """Return the object's device code that its own compiler's tools link, such as nvcc's."""
     return [
         code
         for name in host_object.producers
@@ -110,29 +117,41 @@ def code_linked_elsewhere(host_object: HostObject, machine: str = "") -> list[De
 
 
 def scanner() -> Scanner:
-    return Scanner(tuple(sign for row in PRODUCERS.values() for sign in row.markers), scan_object)
+    """Return the Scanner that recognises the objects of all producers."""
+    return Scanner(tuple(marker for row in PRODUCERS.values() for marker in row.markers), scan_object)
 
 
 def scan_object(object_id: ObjectId, reader: ObjectFile, lazy: bool) -> HostObject | None:
-    """A plain linker's `-r` can merge the objects of several producers into one."""
-    held: OffloadInfo | None = None
-    names, signed = [], unless_damaged(lambda: _signed_by(reader), list[str]())
-    for name, row in PRODUCERS.items() if signed else ():
-        if name in signed or (held and row.triples and any(code.triple.startswith(row.triples) for code in held.code)):
-            try:
-                holdings = producer_named(name).scan(object_id, reader)
-            except FormatError as error:
-                return HostObject(object_id, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
-            if holdings is not None:
-                names.append(name)
-                held = holdings if held is None else producer_named(name).merge(held, holdings, reader)
-    if held is None:
+    """Return what all producers find in an object, or None if it has nothing to do with offloading.
+
+    Several producers can find something, because a plain linker's `-r` can merge their objects into one.
+    """
+    marked = unless_damaged(lambda: _producers_marked_in(reader), list[str]())
+    if not marked:
         return None
-    llvm = llvm_of_object(object_id.byte_range.view(), reader, held.code) if held.code else 0
+
+    info: OffloadInfo | None = None
+    names = []
+    for name, row in PRODUCERS.items():
+        has_its_triple = info and row.triples and any(code.triple.startswith(row.triples) for code in info.code)
+        if name not in marked and not has_its_triple:
+            continue
+        try:
+            scanned = producer_named(name).scan(object_id, reader)
+        except FormatError as error:
+            return HostObject(object_id, lazy, is_bitcode=reader.is_bitcode, damage=str(error))
+        if scanned is not None:
+            names.append(name)
+            info = scanned if info is None else producer_named(name).merge(info, scanned, reader)
+    if info is None:
+        return None
+
+    llvm = llvm_of_object(object_id.byte_range.view(), reader, info.code) if info.code else 0
     return HostObject(
-        object_id, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *held, "", llvm
+        object_id, lazy, tuple(names), reader.container, reader.machine, reader.is_bitcode, *info, "", llvm
     )
 
 
-def _signed_by(reader: ObjectFile) -> list[str]:
+def _producers_marked_in(reader: ObjectFile) -> list[str]:
+    """Return the names of the producers that have a marker in the object."""
     return [name for name, row in PRODUCERS.items() if any(map(reader.mentions, row.markers))]

@@ -1,4 +1,4 @@
-"""Making the output smaller: removing the kernels that nothing launches, and the code for GPUs that are not listed.
+"""Makes the output smaller by removing the kernels that nothing launches, and the code for GPUs that are not listed.
 
 The pipeline calls the two phases below. Only a link with `--gc-kernels` imports the modules behind them.
 """

@@ -1,4 +1,4 @@
-"""Removing kernels from device code. The results for bitcode are cached, since clang has to print it for them."""
+"""Removes kernels from device code. The results for bitcode are cached, because clang has to print it as text first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`--offload-arch`: leaving other GPUs out of the finished fat binaries in objects, which the linker gets copies of."""
+"""Implements `--offload-arch` for finished fat binaries, by giving the linker copies that lack the other GPUs' code."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class LackingGpu(Record):
 
 
 def prune_fat_binaries(link: Link) -> tuple[Link, list[LackingGpu]]:
-    """Return the link with copies of the objects that have only the listed GPUs, and what has too few of those."""
+    """Return the link with copies that have only the listed GPUs, and the fat binaries that lack a listed GPU."""
     gpus = [parse_gpu(arch, OFFLOAD_ARCH) for arch in link.options.offload_archs]
     contents: dict[ObjectId, bytes] = {}
     lacking: list[LackingGpu] = []
@@ -81,7 +81,7 @@ def _kinds_to_prune(object_id: ObjectId, reader: ObjectFile, gpus: list[Target],
 
     kinds = []
     for kind in RUNTIMES:
-        prunable = list(unlinked_fat_binaries_of(kind, reader))  # what these lack is for their device link to say
+        prunable = list(unlinked_fat_binaries_of(kind, reader))  # their device link reports a GPU that they lack
         finished = [] if _is_a_reference(reader) else fat_binaries_of(kind, reader)
         for binary in finished:
             lacking = _lacking(kind, binary, gpus)
@@ -96,35 +96,43 @@ def _kinds_to_prune(object_id: ObjectId, reader: ObjectFile, gpus: list[Target],
 
 
 def _is_a_reference(reader: ObjectFile) -> bool:
-    """Bitcode names the section for a fat binary that is elsewhere too."""
-    awaited = tuple(row.registration_symbol for row in PRODUCERS.values() if row.registration_symbol)
+    """Tell whether this is bitcode that names the fat binary section only to refer to a fat binary elsewhere."""
+    prefixes = tuple(row.registration_symbol for row in PRODUCERS.values() if row.registration_symbol)
     return reader.is_bitcode and any(
-        not symbol.defined and symbol.name.startswith(awaited) for symbol in reader.symbols()
+        not symbol.defined and symbol.name.startswith(prefixes) for symbol in reader.symbols()
     )
 
 
 def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:
-    """A listed GPU that it does not serve. Those of other vendors count only if none is listed of its own."""
+    """Return a listed GPU that the fat binary cannot serve, or an empty string.
+
+    The GPUs of other vendors count only if no GPU of the fat binary's own vendor is listed.
+    """
     images = [
         outline(parse_target(image.triple, image.arch), is_machine_code=image.is_machine_code)
         for image in binary.images
     ]
-    own = [gpu for gpu in gpus if can_run(kind, gpu)] or gpus
-    return next((gpu.arch for gpu in own if not is_served(gpu, images)), "")
+    vendor_gpus = [gpu for gpu in gpus if can_run(kind, gpu)] or gpus
+    return next((gpu.arch for gpu in vendor_gpus if not is_served(gpu, images)), "")
 
 
 def _has_names(stored: StoredImage) -> bool:
-    """A file of host code has an empty fat binary, for whatever GPU is its compiler's default."""
+    """Tell whether the image defines anything.
+
+    A file with only host code has an empty image, for its compiler's default GPU.
+    """
     image = stored.read()
     return image is None or bool(image.contents.names)
 
 
 def _is_wanted(stored: StoredImage, gpus: list[Target]) -> bool:
+    """Tell whether the image may run on one of the listed GPUs."""
     target = parse_target(stored.triple, stored.arch)
     return any(may_serve(target, gpu, is_machine_code=stored.is_machine_code) for gpu in gpus)
 
 
 def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
+    """Return the object's bytes with only the listed GPUs in the fat binaries of these runtimes."""
     content = memoryview(bytearray(file.view))
     for kind in kinds:
         for name in RUNTIMES[kind].fat_binary_sections:
@@ -137,13 +145,13 @@ def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
 
 def _prune(content: memoryview, file: ElfFile, section: ElfSection, kind: str, gpus: list[Target]) -> None:
     """Shrink the section in `content`, which holds the bytes of the file."""
-    runtime, new, moves = runtime_for(kind), bytearray(), {}
+    runtime = runtime_for(kind)
+    new = bytearray()
+    moves = {}  # from each fat binary's old offset to its new one
     for binary in runtime.fat_binaries_in(file.content(section)):
-        smaller = (
-            b""
-            if _lacking(kind, binary, gpus)
-            else runtime.with_images_of(binary, lambda image: _is_wanted(image, gpus))
-        )
+        smaller = b""
+        if not _lacking(kind, binary, gpus):
+            smaller = runtime.with_images_of(binary, lambda image: _is_wanted(image, gpus))
         new += bytes(min(-len(new) % runtime.alignment, binary.offset - len(new)))
         moves[binary.offset] = len(new)
         new += smaller if 0 < len(smaller) <= len(binary.content) else binary.content

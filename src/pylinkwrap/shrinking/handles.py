@@ -1,4 +1,4 @@
-"""Finding the handle of each kernel in an object, and making the copy of that object for the trial link.
+"""Finds the handle of each kernel in an object, and makes the copy of that object for the trial link.
 
 A kernel's handle is the host symbol whose address a launch passes to the runtime. Registration refers to every handle,
 so in the copy it refers to nothing. A handle then survives the linker's garbage collection only if other code uses it.
@@ -46,9 +46,9 @@ def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) 
 
     found = {}
     for kernel in kernels:
-        own = handles.get(kernel)
-        if own and all(handle.section > 0 for handle in own):
-            found[kernel] = own
+        candidates = handles.get(kernel)
+        if candidates and all(handle.section > 0 for handle in candidates):
+            found[kernel] = candidates
     return found
 
 
@@ -91,6 +91,7 @@ def _host_names(kernel: str) -> set[str]:
 
 
 def _entry_sections(file: elf.ElfFile) -> list[ElfSection]:
+    """Return the object's sections of offload entries."""
     return [section for section in file.sections_mentioning(elf.ENTRIES_MARKER) if is_entry_section(section.name)]
 
 

@@ -1,4 +1,4 @@
-"""`--gc-kernels`: dropping the kernels that no surviving host code can launch, before they are compiled."""
+"""Implements `--gc-kernels`: drops the kernels that no surviving host code can launch, before they are compiled."""
 
 from __future__ import annotations
 
@@ -40,9 +40,8 @@ def without_dead_kernels(
     watched = {name for _, names in kernels for name in names}
     without_handles = _kernels_of_device_only_members(link, selection, plans) - watched
     dead = {name for name in unused | without_handles if not _is_kept(name, link.options.kept_kernels)}
-    dead -= {entry.name for entry in selection.self_registered} | {
-        entry.name for entry in selection.entries if entry.device_name
-    }
+    dead -= {entry.name for entry in selection.self_registered}
+    dead -= {entry.name for entry in selection.entries if entry.device_name}
     of_others = [
         device_object
         for host_object in selection.extracted
@@ -51,8 +50,8 @@ def without_dead_kernels(
     ]
     code = [device_object for plan in plans for device_object in plan.symbols.linked] + of_others
     for device_object in dict.fromkeys(code):
-        if own := dead & _names_in(device_object):
-            dead -= kernels_in_use(device_object, own, link) if can_drop_from(device_object) else own
+        if named := dead & _names_in(device_object):
+            dead -= kernels_in_use(device_object, named, link) if can_drop_from(device_object) else named
 
     tell(f"--gc-kernels drops {len(dead)} of {len(watched | without_handles)} kernels")
     for name in sorted(dead):
@@ -66,6 +65,7 @@ def without_dead_kernels(
 
 
 def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
+    """Raise TrialFailed if this is a kind of link in which a trial cannot find the unused kernels."""
     is_final = link.command.output_kind != RELOCATABLE and not link.options.fatbin_only
     if not is_final or link.command.container != ELF or any(plan.is_prelinked for plan in plans):
         raise TrialFailed("it is for ELF programs and libraries whose images we link")
@@ -94,52 +94,60 @@ def _kernels_of_device_only_members(link: Link, selection: Selection, plans: lis
 
 
 def _kernels_of(host_object: HostObject) -> set[str]:
-    """By their names on the device. Finished fat binaries stay as they are."""
-    names = {entry.name for entry in host_object.entries if entry.is_kernel} if host_object.code else set()
-    for device_object in (
-        (embedded_code([host_object], lazy=False) or code_linked_elsewhere(host_object))
-        if host_object.registration_symbols
-        else ()
-    ):
-        if (contents := read_contents(device_object.content.view(), device_object.target)).marks_kernels:
-            names.update(contents.kernels)
+    """Return the device names of the object's kernels, except those in finished fat binaries, which stay."""
+    names = set()
+    if host_object.code:
+        names.update(entry.name for entry in host_object.entries if entry.is_kernel)
+
+    if host_object.registration_symbols:
+        for device_object in embedded_code([host_object], lazy=False) or code_linked_elsewhere(host_object):
+            contents = read_contents(device_object.content.view(), device_object.target)
+            if contents.marks_kernels:
+                names.update(contents.kernels)
     return names
 
 
 def _names_in(device_object: DeviceObject) -> set[str]:
-    return {symbol.name for symbol in device_object.symbols()} | device_object.query(
-        lambda reader: reader.private_names(), set[str]()
-    )
+    """Return the names of all symbols that a device object defines or refers to, including private ones."""
+    private_names = device_object.query(lambda reader: reader.private_names(), set[str]())
+    return {symbol.name for symbol in device_object.symbols()} | private_names
 
 
 def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
-    """A pattern may match the symbol, the function with or without its parameters, or just its name."""
+    """Tell whether one of the user's patterns keeps the kernel.
+
+    A pattern may match the symbol, the function with or without its parameters, or just the function's name.
+    """
     if not patterns:
         return False
     function = region.function if (region := openmp_region(name)) else name
     path = parse_name(function).path
     spellings = name, demangle(function), path, path.partition("<")[0], path.partition("<")[0].rpartition("::")[2]
-    return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in patterns)
+    return any(text == pattern or fnmatchcase(text, pattern) for text in spellings for pattern in patterns)
 
 
 def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
-    """Bitcode loses their definitions. Machine code is left to its linker."""
-    own = {device_object: names for device_object in plan.symbols.objects if (names := dead & _names_in(device_object))}
-    of_machine_code = {name for device_object, names in own.items() if not device_object.is_bitcode for name in names}
-    plan = plan.with_code(
-        [
-            without_kernels(device_object, own[device_object], link) if device_object in own else device_object
-            for device_object in plan.symbols.objects
-        ]
-    )
+    """Return the plan without the dead kernels. We edit bitcode, and have the linker drop them from machine code."""
+    code = []
+    in_machine_code: set[str] = set()
+    for device_object in plan.symbols.objects:
+        names = dead & _names_in(device_object)
+        if not device_object.is_bitcode:
+            in_machine_code |= names
+        code.append(without_kernels(device_object, names, link) if names else device_object)
+    plan = plan.with_code(code)
+
     if not plan.target.traits.links_with_lld:
-        return plan._replace(dropped=frozenset(of_machine_code))
-    entries = {f"{start}.entry.{name}" for name in of_machine_code for start in (".offloading", ".omp_offloading")}
-    return plan._replace(internalisable=plan.internalisable | of_machine_code | entries)
+        return plan._replace(dropped=frozenset(in_machine_code))
+    entries = {f"{start}.entry.{name}" for name in in_machine_code for start in (".offloading", ".omp_offloading")}
+    return plan._replace(internalisable=plan.internalisable | in_machine_code | entries)
 
 
 def _with_entries_dropped(selection: Selection, dead: set[str]) -> Selection:
-    """Objects that register by themselves have static kernels that no entry names."""
+    """Return the selection with the entries of the dead kernels marked as unused.
+
+    A self-registering object can have static kernels that no entry names, so unused entries are made for those.
+    """
     unused = [entry for entry in selection.entries if entry.name in dead]
     others = sorted(dead - {entry.name for entry in unused})
     unused += [Entry(name, runtime=kind) for kind in sorted(selection.self_registering_runtimes) for name in others]

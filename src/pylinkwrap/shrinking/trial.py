@@ -1,4 +1,4 @@
-"""The trial link of `--gc-kernels`. It collects garbage, and shows which kernels' handles the host can reach.
+"""Runs the trial link of `--gc-kernels`, which collects garbage and so shows which kernels' handles the host can reach.
 
 The trial gets edited copies of the objects, with marker symbols whose names nothing else can have:
 
@@ -131,6 +131,7 @@ class KernelTrial:
                 self._handles.setdefault(kernel, set()).add(name)
 
     def _add_marker(self, object_id: ObjectId, section: int, offset: int) -> str:
+        """Plan a marker symbol at this place in the object's copy, and return its name."""
         self._marker_count += 1
         marker = Marker(f"{_MARKER}{self._marker_count}", section, offset)
         self._markers.setdefault(object_id, []).append(marker)
@@ -190,6 +191,7 @@ class KernelTrial:
         return survivors, removed
 
     def _linker_for_copies(self) -> TrialLinker:
+        """Write the edited copies of the objects, and return a linker that reads them in place of the originals."""
         with_kernels = {host_object.id for host_object, _ in self._kernels}
         replacements = {}
         try:
@@ -242,6 +244,7 @@ def _editable(reader: ObjectFile | None) -> elf.ElfFile | None:
 
 
 def _defined_symbols(path: str) -> set[str]:
+    """Return the names of the symbols that a linked file defines, without their versions."""
     output = open_elf(path)
     symbols = output.symbol_table(elf.SHT_SYMTAB) if output else []
     return {symbol.name.partition("@")[0] for symbol in symbols if symbol.section}

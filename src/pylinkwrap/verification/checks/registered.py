@@ -1,7 +1,7 @@
-"""Will the kernels that host code registers by itself launch?
+"""Checks that the images have the kernels that host code registers by its own calls, without entries.
 
-A program works as long as it does not launch a kernel that is missing, and whether it will cannot be seen here. So
-a link only warns of these faults.
+A program works as long as it never launches a missing kernel, and we cannot see whether it will. So a link only warns
+of these faults.
 """
 
 from __future__ import annotations
@@ -51,30 +51,40 @@ _MISSING = (
     "is missing from its device images. Its device code was not compiled: a template may be used only under #ifndef"
     " __HIP_DEVICE_COMPILE__ or __CUDA_ARCH__, or with other arguments there"
 )
-_LARGEST_CHECKED = 64 << 20  # of fat binaries that others made; reading more would show in the link's time
+_LARGEST_CHECKED = 64 << 20  # bytes of fat binaries that others made; reading more would slow the link
 
 
 class _KernelFault(Record):
+    """A registered kernel that would not launch, and the end of a sentence that says why."""
+
     kernel: str
     problem: str
 
 
 def check_fully(unit: Unit) -> list[Finding]:
-    """For `verify`, which also says what it did not check."""
-    findings, file = [], unit.host_code()
+    """Check a unit's registered kernels for `verify`, and warn of those that could not be checked."""
+    findings = []
+    file = unit.host_code()
     for kind in sorted({kind for image in unit.images for kind in image.runtimes} & RUNTIMES.keys()):
         if not runtime_for(kind).kernel_registrar:
             continue
-        images, registered = [image for image in unit.images if kind in image.runtimes], registered_kernels(kind, file)
+        images = [image for image in unit.images if kind in image.runtimes]
+        registered = registered_kernels(kind, file)
         if unit.is_deferred:  # the link of a program checks the kernels that have no image yet
             finished = {name for image in images for name in image.contents.kernels}
             registered = registered._replace(calls=[call for call in registered.calls if call[1] in finished])
-        faults, unsure = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file) if file else ([], 0)
-        findings += _as_findings(faults, lambda _: unit.label) + (
-            _check_launches(kind, file, unit.label) if file else []
-        )
-        obstacle = f"{unsure} of them may be in code that we cannot read" if unsure else ""
-        if obstacle := obstacle or _obstacle(registered, images, unit, file):
+
+        unchecked = 0
+        if file:
+            faults, unchecked = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file)
+            findings += _as_findings(faults, lambda _: unit.label)
+            findings += _check_launches(kind, file, unit.label)
+
+        if unchecked:
+            obstacle = f"{unchecked} of them may be in code that we cannot read"
+        else:
+            obstacle = _obstacle(registered, images, unit, file)
+        if obstacle:
             problem = f"{unit.label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
             findings.append(Finding(WARN, f"{problem}: {obstacle}"))
     return findings
@@ -86,9 +96,9 @@ def _read(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
 
 
 def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
-    loops = len(unit.tables) + any(
-        entry.runtime == registered.kind for entry in unit.entries
-    )  # each has one call for all
+    """Return why some registration calls could not be read, or an empty string if all that matter were read."""
+    # A linker wrapper registers all entries in a loop, whose one call has no kernel name that we could read.
+    loops = len(unit.tables) + any(entry.runtime == registered.kind for entry in unit.entries)
     has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
     if registered.obstacle:
         fat_binaries = sum(any(registered.kind in image.runtimes for image in group) for group in unit.groups)
@@ -99,10 +109,13 @@ def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: Elf
 
 
 def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_KernelFault], int]:
-    """Also returns how many kernels could not be checked."""
-    if len(groups) > 1 and registered.calls and (own := fat_binary_of_each(registered, file)):
-        return _faults_of_each(registered.names, own), 0
-    names, faults, held = set(registered.names), [], set()
+    """Return the registered kernels that would not launch, and how many kernels could not be checked."""
+    if len(groups) > 1 and registered.calls and (images_by_call := fat_binary_of_each(registered, file)):
+        return _faults_of_each(registered.names, images_by_call), 0
+
+    names = set(registered.names)
+    faults = []
+    held = set()
     for group in groups:
         here = {name for image in group for name in image.contents.kernels} & names
         faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
@@ -121,9 +134,7 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
             faults.append(
                 _KernelFault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
             )
-        elif targets and any(
-            fnmatchcase(name, pattern) for pattern in in_use
-        ):  # else it went because nothing launches it
+        elif targets and any(fnmatchcase(name, pattern) for pattern in in_use):  # nvlink drops only unused kernels
             faults.append(_KernelFault(name, "is missing from its device link, which may be older than its object"))
     if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
         return faults, len(missing)
@@ -131,8 +142,13 @@ def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) ->
 
 
 def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_KernelFault]:
-    """A template's handle is one for all objects, and only its first registration counts. A static one's is not."""
-    faults, first = [], dict[str, list[Image]]()
+    """Check each registered kernel against the images that its own call registers it with.
+
+    All objects share one handle for a template kernel, and only its first registration counts. A static kernel has a
+    handle in each object.
+    """
+    faults = []
+    first: dict[str, list[Image]] = {}
     for name, group in zip(names, groups, strict=True):
         if name not in first or has_internal_linkage(name):
             first[name] = group
@@ -144,6 +160,7 @@ def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_Kernel
 
 
 def _faults_in(name: str, group: list[Image]) -> list[_KernelFault]:
+    """Return the fault if some or all images of one fat binary lack the kernel."""
     lacking = [image for image in group if not image.contents.is_opaque and name not in image.contents.kernels]
     if lacking and len(lacking) < len(group):
         targets = ", ".join(dict.fromkeys(str(image.target) for image in lacking))
@@ -152,7 +169,7 @@ def _faults_in(name: str, group: list[Image]) -> list[_KernelFault]:
 
 
 def _as_findings(faults: list[_KernelFault], registrant: Callable[[str], str]) -> list[Finding]:
-    """`registrant` gives the label of what registers a kernel."""
+    """Return errors for the first faults. `registrant` maps a kernel to the name of the file that registers it."""
     findings = [
         Finding(ERROR, f"{registrant(name)}: kernel {describe(name)} is registered, but {problem}")
         for name, problem in faults[:_MOST_REPORTED]
@@ -162,7 +179,10 @@ def _as_findings(faults: list[_KernelFault], registrant: Callable[[str], str]) -
 
 
 def _check_launches(kind: str, file: ElfFile, label: str) -> list[Finding]:
-    """Where the kernel's stub was inlined, the program itself may be passing a null pointer."""
+    """Report the places that launch a null kernel.
+
+    If the kernel's stub was inlined this is only a warning, because the program itself may be passing a null pointer.
+    """
     return [
         Finding(ERROR, f"{label}: kernel {kernel} {_MISSING}")
         if kernel
@@ -172,29 +192,35 @@ def _check_launches(kind: str, file: ElfFile, label: str) -> list[Finding]:
 
 
 def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
-    """The loader gives a kernel one handle in the whole process, and the runtime then uses only one module's images."""
+    """Report modules that export one kernel's handle and have code for different GPUs.
+
+    The loader gives a kernel one handle in the whole process, and the runtime then uses only one module's images.
+    """
     exporters: dict[str, list[str]] = {}
     for path in paths if len(paths) > 1 else ():
         for name in _remembered_handles(path, cache):
             exporters.setdefault(name, []).append(path)
-    shared = {name: own for name, own in exporters.items() if len(own) > 1}
-    gpus = {path: _remembered_gpus(path, cache) for path in {path for own in shared.values() for path in own}}
+    shared = {name: modules for name, modules in exporters.items() if len(modules) > 1}
+    gpus = {path: _remembered_gpus(path, cache) for path in {path for modules in shared.values() for path in modules}}
     clashes: dict[tuple[str, str], list[str]] = {}
-    for name, own in sorted(shared.items()):
-        first, *others = [path for path in own if name in gpus[path]] or [""]
-        for other in (other for other in others if gpus[other][name] != gpus[first][name]):
-            clashes.setdefault((first, other), []).append(name)
+    for name, modules in sorted(shared.items()):
+        first, *others = [path for path in modules if name in gpus[path]] or [""]
+        for other in others:
+            if gpus[other][name] != gpus[first][name]:
+                clashes.setdefault((first, other), []).append(name)
     findings = []
     for (first, other), (name, *more) in clashes.items():
         kernels = f"the kernel {describe(name)}" + (f" and {len(more)} more" if more else "")
         lists = " and ".join(", ".join(gpus[path][name]) for path in (first, other))
         problem = f"{first} and {other} both export {kernels}, for different GPUs: {lists}"
-        cure = "Build both for the same GPUs, or link them with -Bsymbolic"
-        findings.append(Finding(ERROR, f"{problem}. One's code would serve the launches of both. {cure}"))
+        fix = "Build both for the same GPUs, or link them with -Bsymbolic"
+        findings.append(Finding(ERROR, f"{problem}. One's code would serve the launches of both. {fix}"))
     return findings[:_MOST_REPORTED]
 
 
 def _remembered_handles(path: str, cache: Cache) -> list[str]:
+    """Return the kernel handles that a module exports and that the loader may replace. The result is cached."""
+
     def read() -> list[str]:
         file = open_elf(path)
         if file is None:
@@ -205,13 +231,19 @@ def _remembered_handles(path: str, cache: Cache) -> list[str]:
 
 
 def _replaceable(names: set[str], file: ElfFile) -> list[str]:
-    """Under -Bsymbolic a library keeps to its own handles. A program's always win."""
+    """Return the handles that take part in the loader's binding.
+
+    A library linked with -Bsymbolic uses its own handles, so those are left out. A program's handles always win.
+    """
     return sorted(names & file.bound_by_the_loader() if names and not file.is_program else names)
 
 
 def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
+    """Map each handle that a module exports to the GPUs for which it has that kernel. The result is cached."""
+
     def read(file: ElfFile) -> dict[str, list[str]]:
-        handles, gpus = set(_remembered_handles(path, cache)), dict[str, set[str]]()
+        handles = set(_remembered_handles(path, cache))
+        gpus: dict[str, set[str]] = {}
         groups = (group for kind in kinds_with_fat_binaries(file) for group in _read(fat_binaries_of(kind, file)))
         for image in (image for group in groups for image in group):
             for name in handles.intersection(image.contents.kernels):
@@ -228,11 +260,13 @@ def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
 
 
 def check_registered_kernels(registration: Registration | None, link: Link) -> None:
-    """Those that the output's host code registers with no entry, and their handles in its libraries."""
+    """Check the kernels that the link's output registers without entries, and their handles in its libraries."""
     file = open_elf(link.inputs.output)
     if file is None:
         return
-    findings, kinds = list[Finding](), kinds_with_fat_binaries(file)
+
+    findings: list[Finding] = []
+    kinds = kinds_with_fat_binaries(file)
     for kind in kinds:
         findings += unless_damaged(partial(_check_launches, kind, file, link.inputs.output), list[Finding]())
         findings += unless_damaged(partial(_check_registered, kind, file, registration, link.inputs), list[Finding]())
@@ -244,8 +278,10 @@ def check_registered_kernels(registration: Registration | None, link: Link) -> N
 
 
 def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
+    """Check the kernels that the output registers with one runtime, except those that the link has already bound."""
+
     def registrant(name: str) -> str:
-        objects = (each for file in inputs.files for each in contents_of(file))
+        objects = (member for file in inputs.files for member in contents_of(file))
         labels = list(islice((object_id.label for object_id, view in objects if contains(view, encode(name))), 3))
         return " or ".join(labels) or inputs.output
 
