@@ -59,7 +59,7 @@ class Intel(Producer):
         return OffloadInfo(has_own_linker=True) if is_ours else None
 
     def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
-        """Take the code for Intel's targets away from the other producers, because Intel's tools link and register it."""
+        """Take the code for Intel's targets from the other producers, since Intel's tools link and register it."""
         others = tuple(code for code in earlier.code if not code.triple.startswith(_MACHINES))
         if others or earlier.registration_symbols or earlier.registers_with:
             return earlier._replace(code=others).merged(own)

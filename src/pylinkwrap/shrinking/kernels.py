@@ -95,7 +95,7 @@ def _kernels_of_device_only_members(link: Link, selection: Selection, plans: lis
 
 def _kernels_of(host_object: HostObject) -> set[str]:
     """Return the device names of the object's kernels, except those in finished fat binaries, which stay."""
-    names = set()
+    names: set[str] = set()
     if host_object.code:
         names.update(entry.name for entry in host_object.entries if entry.is_kernel)
 
