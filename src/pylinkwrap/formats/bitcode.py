@@ -118,6 +118,7 @@ class _Values:
         return row.text() + (b"\0" if row.code == _C_STRING else b"")
 
     def pointed_global(self, number: int) -> BitstreamRecord | None:
+        """Return the record of the function or variable that a value is, or is a cast of. Otherwise return None."""
         cast = self.constant(number)
         if cast.code == _CAST and len(cast.values) == 3:
             number = cast.values[2]

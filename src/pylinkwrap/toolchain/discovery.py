@@ -34,7 +34,9 @@ class Discovered(Record):
 
 
 def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = ()) -> Discovered:
-    """Return the toolchain of the profile `choice`, or else the installed one that best suits the link.
+    """Return the toolchain of the profile `choice`, or else that of the default profile.
+
+    If there is neither, return the installed toolchain that best suits the link.
 
     `llvm` is the version that made the objects, and `compiler` is the clang that runs this link. `hinted` are other
     clangs that the command line or the environment points at.

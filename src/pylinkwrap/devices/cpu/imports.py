@@ -130,7 +130,7 @@ def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
     if symbol.section <= 0 or symbol.type == elf.STT_TLS:
         return Import(symbol.name, False, is_thread_local=symbol.type == elf.STT_TLS)
     section = member.section_at(symbol.section)
-    if section.flags & elf.SHF_EXECINSTR:  # an assembly file need not give its functions a type
+    if section.flags & elf.SHF_EXECINSTR:  # assembly may leave a function untyped, so only data is not a function
         return Import(symbol.name, symbol.type != elf.STT_OBJECT)
     if section.flags & elf.SHF_WRITE or symbol.size > _LARGEST_COPY or any(member.relocations(section)):
         return Import(symbol.name, False)

@@ -50,7 +50,7 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
 
 
 def _can_be_edited(host_object: HostObject) -> bool:
-    """Tell whether we can rename a symbol by replacing bytes. Host bitcode does not store names as plain bytes."""
+    """Tell whether we can rename a symbol by replacing bytes. We cannot in bitcode, which a fat LTO object has too."""
     return not host_object.is_bitcode and not contains(host_object.id.byte_range.view(), b".llvm.lto\0")
 
 

@@ -242,7 +242,10 @@ def undefined_registration_functions(reader: ObjectFile) -> tuple[str, ...]:
 
 
 def names_with_prefix(table: memoryview, prefix: str) -> list[str]:
-    """Return the names that begin with a prefix, from a table in which each name ends with a NUL."""
+    """Return each string in a string table from an occurrence of the prefix to the next NUL.
+
+    A string may be the end of a longer name, because a string table can store one name as the tail of another.
+    """
     return [prefix + decode(rest.partition(b"\0")[0]) for rest in bytes(table).split(prefix.encode())[1:]]
 
 

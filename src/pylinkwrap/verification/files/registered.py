@@ -96,7 +96,7 @@ def fat_binary_of_each(registered: Registered, file: ElfFile) -> list[list[Image
 
 
 def has_unread_objects(kind: str, file: ElfFile) -> bool:
-    """Tell whether an object registers its fat binary by a call that we cannot find, as under -mcmodel=large."""
+    """Tell whether a linked file has more HIP fat binaries than calls that we can find, as under -mcmodel=large."""
     if file.is_relocatable or kind != HIP:
         return False
     return len(calls_with_addresses(RUNTIMES[kind].register_function, file) or ()) < len(_wrappers(kind, file))
