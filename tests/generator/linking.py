@@ -18,6 +18,8 @@ WRONG_PREDICTIONS = ("do not fit", "not sound", "foresee")
 RENAMING_WARNING = re.compile(
     r"^pylinkwrap: warning: .* under one name, \S*local1.*They were renamed.*\n", re.MULTILINE
 )
+# pylinkwrap hides this line of nvlink's. A pasted dry run starts nvlink itself, so the line appears there.
+PARTIAL_LTO_NOTE = re.compile(r"^nvlink info +: requested LTO but .* so doing partial LTO\n", re.MULTILINE)
 
 
 class CommandLines:
@@ -138,6 +140,8 @@ def link_with_pylinkwrap(project, program, objects):
             command = "sh", "-e", project.write(f"{module.name}.sh", script)
         result = project.run(*command)
         printed = RENAMING_WARNING.sub("", result.out + result.err)
+        if program.options.driver is Driver.DRY_RUN:
+            printed = PARTIAL_LTO_NOTE.sub("", printed)
         assert printed == "", f"{printed}was printed by {command}"
 
 
