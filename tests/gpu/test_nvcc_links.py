@@ -315,3 +315,14 @@ def test_gc_kernels_drops_static_kernels_in_namespaces(project, toolkit, nvidia)
     assert link(project, toolkit, compiled, "-Wl,--gc-kernels") == ""
     (kernel,) = kernels_by_arch(project, "app")[nvidia.arch]
     assert kernel.endswith("4usedEPi") and nvidia.output(project) == "7"
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_the_list_of_dropped_kernels_survives_gc_sections(project, toolkit, linker):
+    source = """__global__ void used() {} __global__ void unused() {}
+    void never_called() { unused<<<1, 1>>>(); } int main() { used<<<1, 1>>>(); }"""
+    compiled = toolkit.compile(project, "k", source, "-arch=sm_80", "-Xcompiler=-ffunction-sections")
+
+    assert link(project, toolkit, compiled, f"-fuse-ld={linker}", "-Wl,--gc-kernels,--gc-sections") == ""
+    assert kernels_by_arch(project, "app") == {"sm_80": {"_Z4usedv"}}
+    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"

@@ -22,6 +22,7 @@ from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, entry_section, runtime_f
 
 _IMPORTER = "__pylinkwrap_took_"  # with a library's id; defined by the module that has imported its device code
 _TABLE = "pylinkwrap.table"
+_ROOT = "__pylinkwrap_registration_data"
 _SEALED_VARIABLE = "__pylinkwrap_link_its_users_in_one_step.device_variable."
 RENAMING, OWN_ENTRIES = "renaming", "own_entries"
 
@@ -202,6 +203,12 @@ class RegistrationData:
         section.label(name)
         section.add(device_names.write_names(names))
         self._object.variables.add_pointer(name)  # keeps it from being collected
+
+    def keep_without_code(self) -> str:
+        """Return a linker option that keeps this object's data under --gc-sections, although no code refers to it."""
+        self._object.variables.label(_ROOT, HIDDEN)
+        self._object.variables.add_words(0)
+        return f"--undefined={_ROOT}"
 
     def _shares_section(self, runtime: str) -> bool:
         """Tell whether the section with this runtime's entries will have another runtime's entries too."""

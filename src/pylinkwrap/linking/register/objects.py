@@ -71,6 +71,10 @@ def write_registration(
         data.add_device_names(set(selection.dead_kernels), device_names.DROPPED_SECTION)
     _describe_for_later_links(data, units, plans, platform, link.inputs)
 
+    options = list(wrapping_options()) if known_images else []
+    if selection.dead_kernels and not runtimes:  # as when nvlink links all the device code
+        options.append(data.keep_without_code())
+
     sections = data.sections()
     for section in sections:
         # A very large section has to stay read-only, or lld puts it between the code and its data.
@@ -81,7 +85,7 @@ def write_registration(
     return registration._replace(
         objects=tuple(objects),
         runtimes=tuple(runtimes),
-        options=tuple(wrapping_options() if known_images else ()),
+        options=tuple(options),
         fat_binaries=sum(bool(RUNTIMES[runtime].magic_numbers) for runtime in runtimes),
         images=tuple(bound_image.image for bound_image in bound if not bound_image.image.is_left_out),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
