@@ -26,6 +26,7 @@ USUAL_SEEDS = (
     *(85, 86, 87),  # clang's CUDA
     *(10, 11, 12, 13, 40, 210),  # nvcc
     *(23, 55, 56, 120),  # Two producers
+    359,  # A pasted dry run of a library whose incremental device link fails and is left to the program
 )
 
 

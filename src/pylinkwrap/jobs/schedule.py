@@ -41,8 +41,10 @@ def run_recipes(
 
     `limit` is the most jobs to run at once on this machine. 0 stands for the number of cores.
     """
-    if runner.is_verbose:
-        limit = 1  # printed commands must come in a usable order
+    # Printed commands must come in a usable order. --wrapper-prepare must take the same steps as the dry run that
+    # printed it, even if a failed job stops the other recipes early.
+    if runner.is_verbose or not runner.writes_output:
+        limit = 1
     return _Schedule(recipes, runner, limit or _cores(), progress).run()
 
 
