@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-
-from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any, NamedTuple
 
 _BUILD_SCRIPT = "custom-build"
 _PROC_MACRO = "proc-macro"
 
 
-class Crate(Record):
+class Crate(NamedTuple):
     """One library that cargo builds, with the features that it has in that build."""
 
     name: str

@@ -18,10 +18,10 @@ The crate writes lines of a word, a space and a value. A line in brackets is opt
 
 from __future__ import annotations
 
-from pylinkwrap.record import Record
+from typing import NamedTuple
 
 
-class BuildRequest(Record):
+class BuildRequest(NamedTuple):
     """The values of a request. The module's docstring describes each."""
 
     cargo: str

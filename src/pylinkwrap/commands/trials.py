@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+from typing import NamedTuple
 
 from plumbum import local
 
 from pylinkwrap.commands.schema import Check
-from pylinkwrap.record import Record
 from pylinkwrap.toolchain.toolchain import Toolchain
 
 _OPENMP = """\
@@ -24,7 +24,7 @@ _GPU = "__attribute__((device, used)) int answer = 42;\nint main() {}\n"
 _GPU_FLAGS = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-w")
 
 
-class _Trial(Record):
+class _Trial(NamedTuple):
     name: str
     file: str
     source: str

@@ -8,13 +8,9 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.host.arguments.line import for_linker
-from pylinkwrap.jobs.job import just
+from pylinkwrap.jobs.job import Recipe, just
 from pylinkwrap.model.image import OPAQUE, ImageContents, exports_of
 from pylinkwrap.model.target import Target
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.jobs.job import Recipe
 
 _GPUS = ("nvptx", "spir", "r600", "dxil")  # any other machine's image is a shared library
 

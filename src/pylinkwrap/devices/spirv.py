@@ -13,14 +13,10 @@ from pylinkwrap.formats import identify, intel_image, offload, spirv
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.arguments.line import for_linker
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, just
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Recipe, just
 from pylinkwrap.model.image import OPAQUE, Image, ImageContents
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.jobs.job import Recipe
 
 _AMD, _INTEL = "amdhsa", "intel"
 _FOR_ANY_AMD_GPU = split_target("spirv64-amd-amdhsa", "amdgcnspirv")

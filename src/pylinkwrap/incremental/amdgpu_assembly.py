@@ -9,13 +9,11 @@
 
 from __future__ import annotations
 
+from re import Match
+from typing import NamedTuple
+
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import align, decode, pattern
-from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from re import Match
 
 _SYMBOL = rb'("[^"]+"|[\w.$]+)'
 _COUNTS = (b"num_vgpr", b"num_agpr", b"numbered_sgpr", b"private_seg_size")
@@ -23,7 +21,7 @@ _SERVICES = rb"hidden_(?:hostcall_buffer|multigrid_sync_arg|heap_v1|default_queu
 _REGISTERS_OF_A_SIMD, _THREADS_OF_A_UNIT = 512, 256  # where VGPRs and AGPRs share one file
 
 
-class ResourceUsage(Record):
+class ResourceUsage(NamedTuple):
     """The registers of each kind, and the bytes of stack, that a function needs."""
 
     vgprs: int
@@ -32,7 +30,7 @@ class ResourceUsage(Record):
     stack: int
 
 
-class Function(Record):
+class Function(NamedTuple):
     """One function in the assembly. `mentions` are the symbols that its code refers to."""
 
     own: ResourceUsage  # without its callees
@@ -40,7 +38,7 @@ class Function(Record):
     is_kernel: bool
 
 
-class KernelResources(Record):
+class KernelResources(NamedTuple):
     """What a kernel has to ask the GPU and the runtime for, including what its callees need."""
 
     needs: ResourceUsage

@@ -6,6 +6,8 @@ cache key of any other partition.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.incremental.cycles import strongly_connected_components
 from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import (
@@ -24,7 +26,6 @@ from pylinkwrap.ir.graph import (
     WEAK,
     Definition,
 )
-from pylinkwrap.record import Record
 
 NONE, LARGE, ALL = "none", "large", "all"  # which of the functions that could be separate are
 # A function has these flags if any function that it calls has them.
@@ -38,7 +39,7 @@ _PER_FUNCTION = 20
 _ANY_FILE = -1  # in a node of the call graph that stands for a global name
 
 
-class _Summary(Record):
+class _Summary(NamedTuple):
     flags: int  # its own and those of all that it reaches
     weight: int
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-    from typing import TypeVar
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from typing import TypeVar
 
-    Vertex = TypeVar("Vertex", bound=Hashable)
+Vertex = TypeVar("Vertex", bound=Hashable)
 
 
 def strongly_connected_components(

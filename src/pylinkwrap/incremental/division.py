@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Generator
+from typing import NamedTuple
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import ByteRange, ObjectId
@@ -13,22 +15,16 @@ from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
 from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.incremental.sources import Source, read_sources
+from pylinkwrap.jobs.job import Job, Outcome
 from pylinkwrap.model.code import DeviceObject
-from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import demangle
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Generator
-
-    from pylinkwrap.jobs.job import Job, Outcome
 
 # The label of a file that we add. It gets the strings with the sources' paths, so that no other partition depends on
 # them.
 PATHS = "the paths of the sources"
 
 
-class Division(Record):
+class Division(NamedTuple):
     """A device link's files, divided into partitions. Files are known by their position in `sources`."""
 
     sources: list[Source]

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable, Generator
+from typing import Any
 
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
@@ -33,15 +35,8 @@ from pylinkwrap.incremental.parts import CannotDivide, Partition
 from pylinkwrap.incremental.reach import UNSPLITTABLE
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
-from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output
+from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Recipe
 from pylinkwrap.model.code import DeviceObject, code_in_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
-    from typing import Any
-
-    from pylinkwrap.jobs.job import Recipe
 
 _FOR_LTO = ("mllvm", "plugin-opt", "lto-")
 # These only suit a link that sees all code, or one for ThinLTO.

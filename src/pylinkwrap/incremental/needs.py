@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.incremental.amdgpu_assembly import Function, KernelResources, ResourceUsage
 from pylinkwrap.incremental.cycles import strongly_connected_components
 from pylinkwrap.incremental.division import Division
 from pylinkwrap.incremental.parts import CannotDivide
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, GROWS_STACK, USES_SERVICES
-from pylinkwrap.record import Record
 
 
-class _FunctionId(Record):
+class _FunctionId(NamedTuple):
     part: int
     name: str
 
 
-class _Total(Record):
+class _Total(NamedTuple):
     """The resource usage of a function together with all that it calls."""
 
     needs: ResourceUsage

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.incremental.reach import POINTERS, Constraint, Reach
 from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
-from pylinkwrap.record import Record
 from pylinkwrap.system.digests import stable_hash
 
 _TINY = 200  # instructions
@@ -22,7 +23,7 @@ class CannotDivide(Exception):
     """The link has to be a full one. The message says why."""
 
 
-class Partition(Record):
+class Partition(NamedTuple):
     """The files and the symbols of one LTO job."""
 
     own: list[int]  # the files whose kernels and variables it defines

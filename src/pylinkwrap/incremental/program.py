@@ -9,6 +9,8 @@ A definition is handled in one of three ways:
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.ir.graph import (
     AVAILABLE_EXTERNALLY,
@@ -22,21 +24,20 @@ from pylinkwrap.ir.graph import (
     Definition,
     Graph,
 )
-from pylinkwrap.record import Record
 from pylinkwrap.symbols.table import SymbolTable
 
 # OpenMP's optimiser rewrites these together with their kernel.
 _OF_A_KERNEL = ("_kernel_environment", "_dynamic_environment", "_exec_mode")
 
 
-class Node(Record):
+class Node(NamedTuple):
     """A definition in the call graph: a name in one file."""
 
     file: int
     name: str
 
 
-class BitcodeFile(Record):
+class BitcodeFile(NamedTuple):
     """One input of the device link, with its call graph."""
 
     graph: Graph

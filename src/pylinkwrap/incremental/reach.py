@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import AVAILABLE_EXTERNALLY, CALLS_POINTER, PRIVATE, VARIABLE
-from pylinkwrap.record import Record
 
 # The kinds of constraint: function pointers, a file with a reason not to split it, and a static variable.
 POINTERS, UNSPLITTABLE, STATIC = "pointers", "odd", "static"
 
 
-class Constraint(Record):
+class Constraint(NamedTuple):
     """Something that must not be copied. All partitions that have the same constraint become one."""
 
     kind: str

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from pylinkwrap.ir.editing import strip_metadata
 from pylinkwrap.ir.module import LINKAGES, Form, Global, Module
 from pylinkwrap.ir.names import STRING, name_of, replace_names, spellings_in
-from pylinkwrap.record import Record
 
 _DEBUG_INFO_OR_STRING = re.compile(rb"(?m)^ +#dbg_[^\n]*\n|,? !(?:dbg|srcloc|DIAssignID) !\d+|(" + STRING + rb")")
 # A type without a name is spelled like a numbered value, so it is not among these. clang names its structs.
@@ -30,7 +30,7 @@ _OPENMP_LOCATION = re.compile(rb"%struct\.ident_t\S* { i32 0, i32 \d+, i32 \d+, 
 _SHARED_OR_PRIVATE_MEMORY = frozenset([b"addrspace(3)", b"addrspace(5)"])  # these last for one launch
 
 
-class Description(Record):
+class Description(NamedTuple):
     text: bytes  # equal where the code is the same
     reached: list[Global]  # the definition itself, and then the other globals that the text includes
 

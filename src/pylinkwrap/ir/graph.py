@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any, NamedTuple
 
 # The kinds of definition.
 KERNEL = "kernel"
@@ -39,7 +35,7 @@ USED_LISTS = ("llvm.used", "llvm.compiler.used")
 CONSTRUCTOR_LISTS = ("llvm.global_ctors", "llvm.global_dtors")
 
 
-class Definition(Record):
+class Definition(NamedTuple):
     kind: str
     binding: str
     flags: int
@@ -49,7 +45,7 @@ class Definition(Record):
     code: str = ""  # of a weak one, a hash that is equal where the code is the same; empty if no other can be the same
 
 
-class Graph(Record):
+class Graph(NamedTuple):
     definitions: dict[str, Definition]
     llvm_used: tuple[str, ...]  # kept although nothing uses them; constructors and destructors count too
     reason_not_to_split: str | None  # something that this graph cannot describe, as the rest of a sentence on the file

@@ -22,11 +22,11 @@ import re
 from collections.abc import Iterable
 from enum import Enum
 from functools import cached_property
+from typing import NamedTuple
 
 from pylinkwrap.errors import UnsupportedIR
 from pylinkwrap.formats.binary import decode
 from pylinkwrap.ir.names import IDENTIFIER, NAME, STRING, name_of, names_in, unescaped
-from pylinkwrap.record import Record
 
 LOCAL_LINKAGES = frozenset([b"private", b"internal"])
 ODR_LINKAGES = frozenset([b"weak_odr", b"linkonce_odr"])
@@ -67,7 +67,7 @@ class Form(Enum):
 _FORMS = {form.value: form for form in Form}
 
 
-class Global(Record):
+class Global(NamedTuple):
     """A function, a variable, an alias or an ifunc, whether it is defined or only declared."""
 
     name: str

@@ -7,20 +7,16 @@ from __future__ import annotations
 
 import time
 from _thread import get_ident
+from collections.abc import Callable
+from typing import Any
 
 from pylinkwrap import __version__
 from pylinkwrap.formats.binary import ByteRange, write_ranges
+from pylinkwrap.jobs.cluster import Cluster
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.jobs.job import Job
 from pylinkwrap.jobs.runner import Ran, RunHere, Runner, Timing
 from pylinkwrap.system.process import Finished
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from pylinkwrap.jobs.cluster import Cluster
 
 _FEWEST_SLOTS = 8
 

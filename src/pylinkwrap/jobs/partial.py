@@ -6,18 +6,16 @@ writes the output, so a trial link stands in for the host link.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.job import Job, Outcome
 from pylinkwrap.jobs.runner import Ran, Runner
-from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.process import NO_REPORTS, Children, Finished
 from pylinkwrap.system.workspace import Workspace
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 class PreparingRunner(Runner):
@@ -35,7 +33,7 @@ class PreparingRunner(Runner):
         pass
 
 
-class DryRun(Record):
+class DryRun(NamedTuple):
     """What a dry run has to know about the link."""
 
     folder: str  # where the printed commands keep their intermediate files

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Collection
 from itertools import product
 
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.sections import Sections
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject, OffloadInfo
 from pylinkwrap.model.image import Image
@@ -15,12 +17,6 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import ExtraInputs
 from pylinkwrap.producers.base import Producer
 from pylinkwrap.system.places import listed_folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from pylinkwrap.formats.sections import Sections
 
 _LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
 _FIX = (

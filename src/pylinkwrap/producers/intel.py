@@ -15,6 +15,7 @@ from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode, pat
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.intel_sections import FINISHED
 from pylinkwrap.formats.object_file import ELF, OFFLOAD_SECTION, ObjectFile, Symbol
+from pylinkwrap.formats.sections import Sections
 from pylinkwrap.formats.spirv import SpirvModule
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
@@ -33,10 +34,6 @@ from pylinkwrap.runtimes.stored_images import finished_by_intel
 from pylinkwrap.runtimes.table import runtime_numbered
 from pylinkwrap.symbols.mangling import describe, kernel_name
 from pylinkwrap.system.places import calling_program, first_program_in, listed_folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.formats.sections import Sections
 
 _MACHINES = ("spir64", "spir-")
 _TOOLS = ("clang", "llvm-link", "sycl-post-link", "llvm-spirv", "clang-offload-wrapper")

@@ -11,6 +11,7 @@ image       u16 3, u8 kind, u8 0, ptr triple, compile options, link options, sta
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from struct import pack
 
 from pylinkwrap.formats.binary import encode, padding
@@ -20,10 +21,6 @@ from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.base import SOURCES, Payload, RegistrationSource, Runtime, store_offload_binary
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 _OLDEST_INTEL_VERSION = 5  # LLVM's own library began at version 0, when Intel's was at 8
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.formats.binary import ByteRange, pattern
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
@@ -10,7 +12,6 @@ from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Graph
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
-from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import users_definitions, users_variables
 from pylinkwrap.shared_libraries.identity import content_hash
 from pylinkwrap.system.digests import digest
@@ -30,7 +31,7 @@ _VTABLE = "_ZTV"
 _CALL_RELOCATIONS = {"x86_64": (4,), "aarch64": (282, 283)}
 
 
-class ObjectSummary(Record):
+class ObjectSummary(NamedTuple):
     """A summary of one device object. Its hashes are compared at load with those that other releases wrote."""
 
     content_hash: str  # the content hash of the whole object
@@ -42,7 +43,7 @@ class ObjectSummary(Record):
     takes_addresses: bool  # of functions
 
 
-class _Code(Record):
+class _Code(NamedTuple):
     """What the instructions and the data of an object show, which each form of code tells in its own way."""
 
     content_hash: str

@@ -5,13 +5,10 @@ from __future__ import annotations
 from pylinkwrap.formats.binary import ByteRange, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.ir.module import Module
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.runtimes.table import users_definitions
 from pylinkwrap.system.digests import digest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.ir.module import Module
 
 # The last of these sections has the paths of temporary files.
 _DEBUG_SECTIONS: tuple[str, ...] = (".debug_", ".nv_debug_", ".nv.merc.debug_", ".note.nv.tkinfo")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in
 from pylinkwrap.host.inputs.index import open_elf
-from pylinkwrap.record import Record
 
 _NOTE_SIZE = 32
 
 
-class LinkedModule(Record):
+class LinkedModule(NamedTuple):
     """A program or a library that exports device code, or has imported some."""
 
     path: str

@@ -18,6 +18,7 @@ The link, `verify` and `runtimes/sharing.h` all compare summaries in the same wa
 from __future__ import annotations
 
 from _blake2 import blake2b
+from collections.abc import Iterable
 
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import Symbol
@@ -35,10 +36,6 @@ from pylinkwrap.shared_libraries.contents import (
     summarise_object,
 )
 from pylinkwrap.symbols.table import SymbolTable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 POINTERS = "function pointers"
 # The precedence of a strong definition. The lowest wins, and two firm ones are a duplicate symbol.

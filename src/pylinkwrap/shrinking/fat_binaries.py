@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from pylinkwrap.devices.table import (
     is_served,
@@ -22,7 +23,6 @@ from pylinkwrap.host.arguments.options import OFFLOAD_ARCH
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.table import PRODUCERS
-from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.stored_images import fat_binaries_of, unlinked_fat_binaries_of
 from pylinkwrap.runtimes.table import RUNTIMES, can_run, fat_binary_sections, runtime_for
@@ -30,7 +30,7 @@ from pylinkwrap.runtimes.table import RUNTIMES, can_run, fat_binary_sections, ru
 _MOST_NAMED = 3
 
 
-class LackingGpu(Record):
+class LackingGpu(NamedTuple):
     """A fat binary that has no code for one of the listed GPUs. That is an error if the linker extracts its object."""
 
     content: memoryview  # it stays whole, so that the output shows whether the linker took it

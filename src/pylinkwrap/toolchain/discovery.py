@@ -9,11 +9,11 @@ import glob
 import os
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from plumbum import local
 
 from pylinkwrap.jobs.failures import ran_out
-from pylinkwrap.record import Record
 from pylinkwrap.system.places import listed_folders, program_in
 from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.recursion import recursion_markers
@@ -25,7 +25,7 @@ DEFAULT_PROFILE = "default"
 _ON_PATH = "llvm"  # the profile that names no place
 
 
-class Discovered(Record):
+class Discovered(NamedTuple):
     """A toolchain, with what the cache needs to tell later whether discovery would still find the same."""
 
     toolchain: Toolchain

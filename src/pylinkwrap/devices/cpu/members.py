@@ -10,6 +10,8 @@ that defines one cannot be copied, the image uses the program's variable in plac
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, usable_libraries
 from pylinkwrap.errors import LaunchError
@@ -20,7 +22,6 @@ from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, reader_of, symb
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceObject
-from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import SymbolTable
 
@@ -28,7 +29,7 @@ _OF_COMPILERS = ("__", ".", "DW.ref.", "_ZT")  # how the names of counters, lock
 _IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
 
 
-class LibraryUse(Record):
+class LibraryUse(NamedTuple):
     """How a CPU image and the host libraries that its kernels call come to share one copy of each variable."""
 
     copied_members: dict[ObjectId, list[Symbol]]

@@ -18,10 +18,11 @@ the device's kernel, or the host's static. Generic code can have no record, so t
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import decode, pattern
 from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.record import Record
 
 SECTION = "pylinkwrap_rust"
 _VERSION = "1"
@@ -29,7 +30,7 @@ _END_OF_FIELD = "\x1f"
 _MARK = rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark"
 
 
-class ArgumentLayout(Record):
+class ArgumentLayout(NamedTuple):
     """The type of one parameter of a kernel, with its size and alignment."""
 
     form: str  # such as `&[_]`
@@ -41,7 +42,7 @@ class ArgumentLayout(Record):
         return f"{self.form.replace('_', self.name)} of size {self.size} and alignment {self.alignment}"
 
 
-class Instance(Record):
+class Instance(NamedTuple):
     """A `kernel` record, which describes one instance of a kernel."""
 
     place: int
@@ -51,7 +52,7 @@ class Instance(Record):
     symbol: str
 
 
-class Static(Record):
+class Static(NamedTuple):
     """A `static` record, which describes one static variable."""
 
     place: int
@@ -60,7 +61,7 @@ class Static(Record):
     symbol: str
 
 
-class Records(Record):
+class Records(NamedTuple):
     """The records of one or more objects."""
 
     control_sizes: list[int]  # the size of the control block in each `device` record
@@ -69,7 +70,7 @@ class Records(Record):
     statics: list[Static]
 
 
-class Marks(Record):
+class Marks(NamedTuple):
     """The marks in a linked file."""
 
     places: dict[bytes, set[int]]  # for each kernel's type, the places that ask for an instance

@@ -19,6 +19,7 @@ number N. Text is bytes. `runtimes/sharing.h` reads all but the details when the
 from __future__ import annotations
 
 from struct import Struct
+from typing import NamedTuple
 
 import msgpack
 
@@ -37,7 +38,6 @@ from pylinkwrap.formats.binary import (
 )
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
-from pylinkwrap.record import Record
 
 MAGIC, VERSION = b"PLWSHARE", 1
 _HEADER, _UNIT = Struct("<8sIIQ"), Struct("<20sIIIQQ")
@@ -46,7 +46,7 @@ _HAS_STATE, _IS_REQUIRED, _IS_EXPORTED, _HAS_TRAILER = 1, 2, 4, 8
 _ALIGNMENT = 16
 
 
-class ExportedObject(Record):
+class ExportedObject(NamedTuple):
     """One device object of a unit."""
 
     label: str
@@ -57,7 +57,7 @@ class ExportedObject(Record):
     content: ByteRange
 
 
-class SymbolSummary(Record):
+class SymbolSummary(NamedTuple):
     """What an image has for one name, and which definitions in another image would have changed that."""
 
     key: int  # a digest of the name
@@ -72,7 +72,7 @@ class SymbolSummary(Record):
         return not is_the_same and bool(self.references & other.definitions or other.references & self.definitions)
 
 
-class SharedUnit(Record):
+class SharedUnit(NamedTuple):
     """One module's own device code."""
 
     id: str  # a digest of that code

@@ -7,6 +7,7 @@ out what depends only on the rest of the object: addresses, the names of private
 from __future__ import annotations
 
 import bisect
+from typing import NamedTuple
 
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.errors import FormatError, JobFailed
@@ -18,7 +19,6 @@ from pylinkwrap.ir.module import Module
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
-from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
 
 _HAS_STATE = b"\0it has a mutable variable\0"
@@ -28,7 +28,7 @@ _LONGEST_STRING = 1 << 16
 _PTX_CONSTANTS = ("__unnamed_", "_$_str", "__const_$_")
 
 
-class Fingerprint(Record):
+class Fingerprint(NamedTuple):
     """A content hash of one kernel."""
 
     form: str  # ELF or BITCODE; only fingerprints of one form can be compared
@@ -67,7 +67,7 @@ def _describe_bitcode(module: Module, kernel: str) -> bytes:
     return description.text
 
 
-class _Range(Record):
+class _Range(NamedTuple):
     """A function, a variable or a constant without a name, as part of a section."""
 
     section: int
@@ -78,7 +78,7 @@ class _Range(Record):
     is_constant: bool = False  # its name shows that, although its section may be writable
 
 
-class _Reference(Record):
+class _Reference(NamedTuple):
     """A place in a range that refers to another range, or to a symbol that the linker resolves by name."""
 
     offset: int

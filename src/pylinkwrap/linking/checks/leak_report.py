@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import lief
 
@@ -14,7 +15,6 @@ from pylinkwrap.formats.binary import ObjectId, decode
 from pylinkwrap.formats.object_file import ELF, ObjectFile
 from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.linking.checks.leak_families import Leak
-from pylinkwrap.record import Record
 from pylinkwrap.symbols.mangling import demangle
 
 _MOST_USERS = 8
@@ -24,7 +24,7 @@ _FIX = (
 )
 
 
-class _User(Record):
+class _User(NamedTuple):
     function: str  # empty if it cannot be told
     label: str
 

@@ -17,18 +17,18 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from pylinkwrap.cargo.crates import Crate, built_crates
 from pylinkwrap.cargo.request import BuildRequest, read_request, split_lines, values_of
 from pylinkwrap.errors import InputError
-from pylinkwrap.record import Record
 
 _FOLDER = "pylinkwrap-kernels"
 _FILE = "build"
 _VERSION = "1"
 
 
-class DeviceBuild(Record):
+class DeviceBuild(NamedTuple):
     """The crates that one build script compiled for one device."""
 
     device: str
@@ -39,7 +39,7 @@ class DeviceBuild(Record):
     added: set[tuple[str, str]]  # a package's id and a feature
 
 
-class Build(Record):
+class Build(NamedTuple):
     """What one build script compiled, for all its devices."""
 
     script: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from pylinkwrap.cargo.crates import Crate
 from pylinkwrap.device_link.editing import assembled
@@ -15,10 +16,9 @@ from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.base import as_bitcode
 from pylinkwrap.producers.rust.builds import Build, DeviceBuild
-from pylinkwrap.record import Record
 
 
-class LoadedBuild(Record):
+class LoadedBuild(NamedTuple):
     """A build, with its device code and the kernel instances in that code."""
 
     build: Build

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.cargo.crates import Crate, may_have_features
+from pylinkwrap.cargo.features import HostFeatures
 from pylinkwrap.cargo.request import split_lines
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.rust.builds import Build, DeviceBuild, with_result
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pylinkwrap.cargo.features import HostFeatures
 
 
 def with_host_features(build: Build, link: Link) -> Build:

@@ -9,10 +9,11 @@ belongs to the version of the records.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.data_object import HIDDEN, DataSection
 from pylinkwrap.formats.object_file import COFF
-from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import RUNTIMES
 
 CONTROL = "__pylinkwrap_rust_control"
@@ -25,7 +26,7 @@ _OPENMP_FUNCTIONS = """omp_get_num_devices omp_get_default_device omp_get_initia
 omp_target_free omp_target_memcpy omp_get_mapped_ptr __tgt_target_kernel""".split()
 
 
-class RustTableRow(Record):
+class RustTableRow(NamedTuple):
     """One kernel instance or static in the table."""
 
     name: str

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
@@ -9,18 +11,17 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
 from pylinkwrap.model.image import BITCODE, ELF, Image, ImageContents
-from pylinkwrap.record import Record
 from pylinkwrap.verification.files.units import Unit
 
 
-class Pairing(Record):
+class Pairing(NamedTuple):
     """Some entries, and the images that must define them."""
 
     entries: list[Entry]
     bound: list[BoundImage]
 
 
-class Pairings(Record):
+class Pairings(NamedTuple):
     """All pairings of one unit."""
 
     listed: list[Pairing]  # one for each kernel table that pylinkwrap wrote

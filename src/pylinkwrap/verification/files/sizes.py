@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from pylinkwrap.devices.table import device_for, read_contents
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import ByteRange
@@ -9,17 +12,12 @@ from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.formats.stored.shared_units import units_in
 from pylinkwrap.model.image import Cost, form_of
-from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import StoredImage
 from pylinkwrap.verification.files.finished import FinishedFile
 from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
-
-class ImageSizes(Record):
+class ImageSizes(NamedTuple):
     """The sizes of one image and of its parts, in bytes."""
 
     gpu: str
