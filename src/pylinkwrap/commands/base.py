@@ -19,6 +19,8 @@ _GAP = 2
 
 
 class Command(cli.Application):
+    """The base class of the subcommands that plumbum parses."""
+
     VERSION = __version__
 
 

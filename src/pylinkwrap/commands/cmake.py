@@ -14,8 +14,8 @@ class Cmake(Command):
     DESCRIPTION_MORE = '\nExample:\n\n    cmake -B build -DCMAKE_PROJECT_INCLUDE="$(pylinkwrap cmake)"\n'
 
     def main(self) -> int:
-        *_, ours = profile_folders()
-        print(os.path.join(ours, "pylinkwrap.cmake"))
+        installed_folder = profile_folders()[-1]
+        print(os.path.join(installed_folder, "pylinkwrap.cmake"))
         return 0
 
 

@@ -28,7 +28,8 @@ def run_as_device_tool(argv: list[str]) -> int:
         remove_abandoned_journals(journal_path())
         return 0
     name = program_name(argv[0])
-    for path in (program_in(folder, name) for folder in tool_folders()):
+    for folder in tool_folders():
+        path = program_in(folder, name)
         if path and not is_ours(path):
             return replace_process([path, *argv[1:]], given_environment())
     raise ToolchainError(f"{name} was not found; it belongs to the LLVM of the compiler that asks for it", 127)

@@ -29,12 +29,12 @@ def run_and_exit(
     signals.raise_on_signals()
     try:
         try:
-            status = _flushing(work)
+            status = _run_and_flush(work)
         except BrokenPipeError:
             status = 141
         except Exception as error:
             failure = _as_link_error(error)
-            (report or _print)(failure)
+            (report or _print_error)(failure)
             status = failure.status
         signals.ignore_signals()
         modules.save()
@@ -82,7 +82,8 @@ def _is_a_shim(program: str) -> bool:
     return os.path.exists(os.path.join(os.path.dirname(program), MARKER))
 
 
-def _flushing(work: Callable[[], int]) -> int:
+def _run_and_flush(work: Callable[[], int]) -> int:
+    """Run `work`, and flush the standard output even if it fails, because `os._exit` does not."""
     try:
         return work()
     finally:
@@ -90,7 +91,8 @@ def _flushing(work: Callable[[], int]) -> int:
             sys.stdout.flush()
 
 
-def _print(failure: LinkError) -> None:
+def _print_error(failure: LinkError) -> None:
+    """Print an error's message. It has none if a tool has already printed its own."""
     if failure.message:
         TERMINAL.tell(failure.message if failure.status == INTERNAL_ERROR else f"error: {failure.message}")
 

@@ -17,6 +17,8 @@ from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
 from pylinkwrap.verification.files.units import read_units
 
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
+_UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_+-]+")
+_LONGEST_NAME_PART = 60
 
 
 class Extract(Command):
@@ -28,7 +30,9 @@ class Extract(Command):
 
     def main(self, file: str, folder: str = "") -> int:
         folder = folder or self.folder
-        images = [(unit.origin, image) for unit in read_units(file) for image in unit.images]
+        images = []
+        for unit in read_units(file):
+            images += [(unit.origin, image) for image in unit.images]
         if not images:
             raise InputError(f"{file}: it has no device images")
         os.makedirs(folder, exist_ok=True)
@@ -50,15 +54,20 @@ def _file_name(source: str, number: int, image: Image) -> str:
     Its parts come from the input file, so they keep only harmless characters.
     """
     target = image.target
-    parts = [_harmless(source).strip("-"), str(number), *map(_harmless, (*image.runtimes, target.triple, target.arch))]
+    parts = [
+        _safe_for_a_file_name(source).strip("-"),
+        str(number),
+        *map(_safe_for_a_file_name, (*image.runtimes, target.triple, target.arch)),
+    ]
     return ".".join(filter(None, parts)) + _extension(image)
 
 
-def _harmless(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_+-]+", "_", text).strip("_")[:60]
+def _safe_for_a_file_name(text: str) -> str:
+    return _UNSAFE_CHARACTERS.sub("_", text).strip("_")[:_LONGEST_NAME_PART]
 
 
 def _extension(image: Image) -> str:
+    """Return the file name extension that the image's format usually has."""
     if image.form != ELF:
         return _EXTENSIONS[image.form]
     return device_for(image.target).elf_extension(is_linked_elf(image.content.view()))

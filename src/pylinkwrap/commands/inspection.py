@@ -14,6 +14,7 @@ from pylinkwrap.commands.schema import (
     SharedCodeInfo,
 )
 from pylinkwrap.formats.identify import is_linked_elf
+from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.host.inputs.index import unless_damaged
 from pylinkwrap.model.binding import Binding
@@ -30,18 +31,23 @@ from pylinkwrap.verification.files.units import Unit, read_units
 
 def inspect_files(paths: list[str]) -> InspectReport:
     """Describe the images, kernels and variables of these files. Raise InputError if one cannot be read."""
-    return InspectReport(files=[info for path in dict.fromkeys(paths) for info in _describe_file(path)])
+    files = []
+    for path in dict.fromkeys(paths):
+        files += _describe_file(path)
+    return InspectReport(files=files)
 
 
 def _describe_file(path: str) -> list[FileInfo]:
     """Describe a file. For an archive, describe only the members that have something to do with offloading."""
-    shown = [
-        unit for unit in read_units(path) if unit.images or unit.entries or unit.has_gcc_code or not unit.origin.archive
-    ]
-    return list(map(_describe_unit, shown)) or [FileInfo(path=path, type="object", images=[], entries=[])]
+    descriptions = []
+    for unit in read_units(path):
+        if unit.images or unit.entries or unit.has_gcc_code or not unit.origin.archive:
+            descriptions.append(_describe_unit(unit))
+    return descriptions or [FileInfo(path=path, type="object", images=[], entries=[])]
 
 
 def _describe_unit(unit: Unit) -> FileInfo:
+    """Describe one program, shared library, object or archive member."""
     pairings = pair_entries(unit)
     module = read_module(unit.origin.path) if unit.is_binary else None
     registered = _registered_names(unit)
@@ -60,38 +66,50 @@ def _registered_names(unit: Unit) -> set[str]:
     """Return the kernels that the host code registers by calls of its own, and not through entries."""
     if not unit.is_binary and not unit.origin.size:
         return set()  # it has no host code
+    runtimes: set[str] = set()
+    for image in unit.images:
+        runtimes.update(image.runtimes)
+
     names: set[str] = set()
-    for runtime in {runtime for image in unit.images for runtime in image.runtimes} & RUNTIMES.keys():
-        if runtime_for(runtime).kernel_registrar:
-            registered = unless_damaged(partial(registered_kernels, runtime, unit.host_code()), None)
-            names.update(registered.names if registered else ())
+    for runtime in runtimes & RUNTIMES.keys():
+        if not runtime_for(runtime).kernel_registrar:
+            continue
+        registered = unless_damaged(partial(registered_kernels, runtime, unit.host_code()), None)
+        if registered:
+            names.update(registered.names)
     return names
 
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
     """Describe the device code that a library exports."""
     code = [device_object for device_object in device_objects_of(unit) if not is_device_runtime(device_object)]
-    own = {symbol for device_object in code for symbol in users_definitions(device_object)}
+    definitions: list[Symbol] = []
+    for device_object in code:
+        definitions += users_definitions(device_object)
     return SharedCodeInfo(
         library=unit.name,
         build=unit.id,
         has_mutable_state=unit.has_state,
         targets=sorted({f"{device_object.runtime} {device_object.target}" for device_object in code}),
-        functions=sorted({_readable(symbol.name) for symbol in own if symbol.function}),
-        globals=sorted({demangle(symbol.name) for symbol in own if not symbol.function}),
+        functions=sorted({_display_name(symbol.name) for symbol in definitions if symbol.function}),
+        globals=sorted({demangle(symbol.name) for symbol in definitions if not symbol.function}),
     )
 
 
 def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
     """Return the bindings of the entries that one image serves."""
-    for bound in (bound for pairing in pairings.all for bound in pairing.bound):
-        if bound.image is image:
-            return bound.bindings
-    # One part of a merged image: it has some of the entries, and the other parts have the rest.
-    own = image.contents.names
-    identity = image.runtimes, image.target.key
-    merged = [bound for bound in pairings.rest.bound if (bound.image.runtimes, bound.image.target.key) == identity]
-    return [binding for bound in merged for binding in bound.bindings if binding.device_name in own]
+    for pairing in pairings.all:
+        for bound in pairing.bound:
+            if bound.image is image:
+                return bound.bindings
+
+    # The image is one part of a merged image. It has some of the entries, and the other parts have the rest.
+    defined_names = image.contents.names
+    bindings = []
+    for bound in pairings.rest.bound:
+        if bound.image.runtimes == image.runtimes and bound.image.target.key == image.target.key:
+            bindings += [binding for binding in bound.bindings if binding.device_name in defined_names]
+    return bindings
 
 
 def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
@@ -146,7 +164,7 @@ def _describe_kernels(
         kernel = KernelInfo(
             host_name=host,
             device_name=device or None,
-            demangled=_readable(device or host or ""),
+            demangled=_display_name(device or host or ""),
             descriptor=contents.kernels.get(device) or None,
         )
         if needs := resources.get(device):
@@ -156,7 +174,7 @@ def _describe_kernels(
     return kernels
 
 
-def _readable(symbol: str) -> str:
+def _display_name(symbol: str) -> str:
     """Return a kernel's name as the user knows it. For an OpenMP kernel that is its function and line."""
     region = openmp_region(symbol)
     return f"{demangle(region.function)}, line {region.line}" if region else kernel_name(symbol)

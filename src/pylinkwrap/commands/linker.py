@@ -39,12 +39,13 @@ _SHOWING_OPTIONS = ("--dry-run", "--wrapper-verbose", "--save-temps")
 def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     """Perform the link that `argv` asks for. Return the output's path, or "" if the command line asks for no link."""
     refuse_endless_nesting()
-    if program_name(argv[0]) == WRAPPER and (other := _intels_wrapper(argv)):
+    if program_name(argv[0]) == WRAPPER and (other := _intel_wrapper_path(argv)):
         from pylinkwrap.commands.other_wrapper import run_other_wrapper
 
         run_other_wrapper(other, argv)
         return ""
-    argv = _as_clang_meant_it(argv) if is_called_by_clang() and not os.environ.get(NESTED) else argv
+    if is_called_by_clang() and not os.environ.get(NESTED):
+        argv = _with_clangs_device_options(argv)
 
     cache = user_cache()
     children = Children(dict(os.environ))
@@ -67,7 +68,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         is_a_link = _is_a_link(invocation, children.environment)
         if is_a_link and not invocation.options.dry_run:
             invocation = with_pipes_copied(invocation, workspace, children)
-        runner = _runner(invocation, workspace, cache, children, diagnostics)
+        runner = _choose_runner(invocation, workspace, cache, children, diagnostics)
         if invocation.options.dry_run:
             diagnostics = diagnostics.rewriting(as_comment)  # so that they can be pasted with the commands
         linker = RealLinker(invocation, runner)
@@ -95,10 +96,12 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
                 keep_within_limit(cache)
 
 
-def _as_clang_meant_it(argv: list[str]) -> list[str]:
-    """Return the arguments with what the calling clang did not pass on: its GPUs, and its own HIP device link.
+def _with_clangs_device_options(argv: list[str]) -> list[str]:
+    """Return the arguments, completed with the device options that clang does not pass to a host linker.
 
-    Under `--hip-link`, our shims have recorded clang's device commands in a journal instead of running them.
+    clang does not say which GPUs the user named, so we read those from clang's own command line. Under `--hip-link`
+    it also runs the device link itself. Our shims have recorded those commands in a journal instead of running them,
+    and here they are translated to our options.
     """
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
@@ -110,6 +113,7 @@ def _as_clang_meant_it(argv: list[str]) -> list[str]:
 
 
 def show_usage() -> None:
+    """Print the text of `--help`."""
     from pylinkwrap.host.arguments.usage import usage
 
     print(usage())
@@ -132,7 +136,7 @@ def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) 
     runner = linker.runner
     options = invocation.options
     if invocation.dialect.name == CC and _links_device_code_itself(invocation):
-        return _let_clang_call_us(invocation, runner)
+        return _run_driver_with_shims(invocation, runner)
     if options.reproduce:
         from pylinkwrap.commands.reproduce import write_reproduce_archive
 
@@ -161,19 +165,21 @@ def _pass_through(linker: RealLinker) -> str:
     return "" if linker.command.only_asks else linker.command.output
 
 
-def _let_clang_call_us(invocation: Invocation, runner: Runner) -> str:
-    """Run the compiler driver with our shims, so that it calls us as its device tools. Return the output's path.
+def _run_driver_with_shims(invocation: Invocation, runner: Runner) -> str:
+    """Run the compiler driver with `-B` and our shims, and return the output's path.
 
-    Only those tools are told the driver's device options.
+    The driver passes its device options only to its device tools, so it has to call us in their place.
     """
     from pylinkwrap.toolchain.shim_folder import install_shims
 
-    ours = [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
+    our_options = [
+        word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))
+    ]
     try:
         shims = install_shims()
     except LinkError:  # a home that cannot be written to
         shims = install_shims(runner.workspace.scratch("shims"))
-    words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(ours)]
+    words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(our_options)]
     argv = invocation._replace(arguments=[Argument("", words, False)]).argv_with(
         Additions(), lambda text: runner.workspace.write_scratch("cc.rsp", text)
     )
@@ -194,7 +200,7 @@ def _kept_folder(invocation: Invocation) -> str:
     return _temps_folder(invocation) if keeps_files else ""
 
 
-def _runner(
+def _choose_runner(
     invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
 ) -> Runner:
     """Return the runner that the options ask for."""
@@ -220,6 +226,7 @@ def _runner(
 def _dry_runner(
     invocation: Invocation, workspace: Workspace, cache: Cache, children: Children, diagnostics: Diagnostics
 ) -> Runner:
+    """Return the runner for `--dry-run`, which prints the commands and writes none of the user's files."""
     from pylinkwrap.host.arguments.side_files import driver_words_without_side_files, linker_words_without_side_files
     from pylinkwrap.jobs.partial import DryRun, DryRunner
 
@@ -231,8 +238,8 @@ def _dry_runner(
             words = driver_words_without_side_files(words, workspace.scratch())
         return [program, *words]
 
-    ours = [word for word in invocation.options.spelled if word not in _SHOWING_OPTIONS]
-    preparation = [invocation.argv[0], *as_given(invocation.arguments), *ours, "--wrapper-prepare"]
+    our_options = [word for word in invocation.options.spelled if word not in _SHOWING_OPTIONS]
+    preparation = [invocation.argv[0], *as_given(invocation.arguments), *our_options, "--wrapper-prepare"]
     dry_run = DryRun(_temps_folder(invocation), preparation, without_side_files)
     return DryRunner(workspace, cache, children, diagnostics, dry_run)
 
@@ -245,8 +252,11 @@ def _cluster(address: str, diagnostics: Diagnostics) -> Cluster:
     return Cluster(address, work, diagnostics)
 
 
-def _intels_wrapper(argv: list[str]) -> str | None:
-    """Return Intel's clang-linker-wrapper if icpx has called us, since it passes options that only that understands."""
+def _intel_wrapper_path(argv: list[str]) -> str | None:
+    """Return the path of Intel's clang-linker-wrapper if the caller is icpx, and otherwise None.
+
+    icpx passes options that only its own wrapper understands.
+    """
     for argument in argv:
         if argument.startswith("-sycl-device-library-location="):
             return os.path.join(argument.partition("=")[2], os.pardir, "bin", "compiler", "clang-linker-wrapper")

@@ -33,7 +33,8 @@ from pylinkwrap.system.quoting import posix_quote, shell_line
 from pylinkwrap.system.workspace import remove_quietly
 
 FORMAT = 1
-_OF_THIS_MACHINE = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
+# These options name files of the first machine, so a replay leaves them out.
+_MACHINE_OPTIONS = ("--wrapper-reproduce=", "--linker-path=", "--link-style=", "--toolchain=", "--cuda-path=")
 _WRITES_FILE = ("output", "Map", "dependency-file", "out-implib", "output-def", "out", "implib", "pdb", "map")
 
 
@@ -45,7 +46,7 @@ _REPLAYED = ("PYLINKWRAP_DEVICE_LTO", "LD_RUN_PATH", "LDEMULATION", "GNUTARGET",
 _INSTALLATIONS = ("ROCM_PATH", "CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX", "NVCC_CCBIN")
 # A replay does not need these. Their effect is already in the arguments, or they concern only the first machine.
 _IN_THE_ARGUMENTS = ("LINK", "_LINK_", "LIB")
-_OF_THE_MACHINE = ("PYLINKWRAP_", "LD_PRELOAD", "LLD_REPRODUCE", "LD_LIBRARY_PATH", "COMPILER_PATH")
+_MACHINE_VARIABLES = ("PYLINKWRAP_", "LD_PRELOAD", "LLD_REPRODUCE", "LD_LIBRARY_PATH", "COMPILER_PATH")
 
 
 class _Mirror:
@@ -53,7 +54,7 @@ class _Mirror:
 
     def __init__(self) -> None:
         self.files: dict[str, str] = {}
-        self.home = self.inside(os.getcwd())
+        self.working_folder = self.inside(os.getcwd())
 
     @staticmethod
     def inside(path: str) -> str:
@@ -65,18 +66,18 @@ class _Mirror:
         """Add a file to the archive, and return its path relative to the replay's working directory."""
         if os.path.isfile(path):
             self.files[self.inside(path)] = path
-        return "./" + os.path.relpath(self.inside(path), self.home).replace(os.sep, "/")
+        return "./" + os.path.relpath(self.inside(path), self.working_folder).replace(os.sep, "/")
 
 
 def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str, str]) -> None:
     """Write the archive to `path`. Raise UsageError if that would overwrite an input."""
     invocation = linker.invocation
-    line = linker.command
+    command = linker.command
     try:
         inputs = read_inputs(linker)
     except Exception:  # the fault to report may lie in that very step
-        paths = [request.name for request in line.requests if request.how == FILE]
-        inputs = Inputs(line, [], [], line.search_dirs, [], line.output, SymbolFinder([]), [], scanner())
+        paths = [request.name for request in command.requests if request.how == FILE]
+        inputs = Inputs(command, [], [], command.search_dirs, [], command.output, SymbolFinder([]), [], scanner())
     else:
         paths = files_read(inputs.files)
 
@@ -86,81 +87,110 @@ def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str
     if os.path.exists(path) and any(os.path.samefile(path, file) for file in mirror.files.values()):
         raise UsageError(f"--wrapper-reproduce={path}: that file is an input of the link")
 
-    is_link_exe = line.syntax == LINK
-    words = (_link_exe_words if is_link_exe else _ld_words)(inputs, mirror)
-    words += [_own_option(word, mirror) for word in invocation.options.spelled if not word.startswith(_OF_THIS_MACHINE)]
-    arguments = os.path.relpath("arguments.rsp", mirror.home).replace(os.sep, "/")
-    command = [
-        f"--linker-path={linker.flavour.program(line)}",
-        f"--link-style={LINK if is_link_exe else LD}",
-        f"@{arguments}",
-    ]
-    script = (
-        f'#!/bin/sh\ncd "$(dirname "$0")"/{posix_quote(mirror.home)} || exit\n'
-        + "".join(f"{setting}\n" for setting in _settings(environment, invocation.options, mirror))
-        + f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, command))} "$@"\n'
-    )
+    if command.syntax == LINK:
+        words = _link_exe_words(inputs, mirror)
+        syntax = response.WINDOWS
+    else:
+        words = _ld_words(inputs, mirror)
+        syntax = response.GNU
+    for word in invocation.options.spelled:
+        if not word.startswith(_MACHINE_OPTIONS):
+            words.append(_respell_our_option(word, mirror))
 
     record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
-    record += "".join(f"{name}={posix_quote(environment[name])}\n" for name in _bearing_on_a_link(environment))
-    syntax = response.WINDOWS if is_link_exe else response.GNU
+    for name in _variables_that_affect_a_link(environment):
+        record += f"{name}={posix_quote(environment[name])}\n"
     texts = {
-        "replay.sh": encode(script),
+        "replay.sh": encode(_replay_script(linker, environment, mirror)),
         "arguments.rsp": response.render(words, syntax),
         "command.txt": encode(record),
     }
     _write_tar(path, texts, mirror)
 
 
-def _of_the_tools(environment: dict[str, str]) -> list[str]:
+def _replay_script(linker: RealLinker, environment: dict[str, str], mirror: _Mirror) -> str:
+    """Return the text of `replay.sh`."""
+    response_file = os.path.relpath("arguments.rsp", mirror.working_folder).replace(os.sep, "/")
+    style = LINK if linker.command.syntax == LINK else LD
+    arguments = [
+        f"--linker-path={linker.flavour.program(linker.command)}",
+        f"--link-style={style}",
+        f"@{response_file}",
+    ]
+    lines = [
+        "#!/bin/sh",
+        f'cd "$(dirname "$0")"/{posix_quote(mirror.working_folder)} || exit',
+        *_environment_lines(environment, linker.invocation.options, mirror),
+        f'exec "${{PYLINKWRAP:-pylinkwrap}}" {" ".join(map(posix_quote, arguments))} "$@"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _device_tool_variables(environment: dict[str, str]) -> list[str]:
     """Return the names of the variables that are set and that the device tools read."""
     names = (setting.partition("=")[0] for setting in settings_of_tools(environment))
     return [name for name in names if name.isidentifier() and name.isascii()]
 
 
-def _bearing_on_a_link(environment: dict[str, str]) -> list[str]:
+def _variables_that_affect_a_link(environment: dict[str, str]) -> list[str]:
     """Return the names of the set variables that may affect a link.
 
     Others may hold secrets, and the archive is shared.
     """
-    listed = {*_REPLAYED, *_INSTALLATIONS, *_IN_THE_ARGUMENTS, *_of_the_tools(environment)}
+    listed = {*_REPLAYED, *_INSTALLATIONS, *_IN_THE_ARGUMENTS, *_device_tool_variables(environment)}
     listed |= {"LIBRARY_PATH", "HIP_DEVICE_LIB_PATH"}
-    return sorted(name for name in environment if name in listed or name.startswith(_OF_THE_MACHINE))
+    return sorted(name for name in environment if name in listed or name.startswith(_MACHINE_VARIABLES))
 
 
-def _settings(environment: dict[str, str], options: Options, mirror: _Mirror) -> list[str]:
+def _environment_lines(environment: dict[str, str], options: Options, mirror: _Mirror) -> list[str]:
     """Return the lines of `replay.sh` that give the replay the link's environment variables."""
-    names = [name for name in (*_REPLAYED, *_of_the_tools(environment)) if name in environment]
-    values = {
-        name: posix_quote(environment[name])
-        for name in names
-        if name in _REPLAYED or not name.startswith(_OF_THE_MACHINE)
-    }
+    values = {}
+    for name in (*_REPLAYED, *_device_tool_variables(environment)):
+        if name in environment and (name in _REPLAYED or not name.startswith(_MACHINE_VARIABLES)):
+            values[name] = posix_quote(environment[name])
     if options.device_lto:  # a cluster's address implies it
         values["PYLINKWRAP_DEVICE_LTO"] = options.device_lto
-    libraries = [
-        word.value
-        for word in ld.split_words([value.split("=")[-1] for value in options.device_linker])
-        if word.name == "library"
-    ]
-    wanted = {
-        "LIBRARY_PATH": [name[1:] if name.startswith(":") else f"lib{name}.*" for name in libraries],
-        "HIP_DEVICE_LIB_PATH": ["*.bc"],
-    }
-    for name, patterns in wanted.items():
+
+    search_paths = {"LIBRARY_PATH": _device_library_patterns(options), "HIP_DEVICE_LIB_PATH": ["*.bc"]}
+    for name, patterns in search_paths.items():
         folders = list(filter(os.path.isdir, environment.get(name, "").split(os.pathsep)))
-        for path in (path for folder in folders for pattern in patterns for path in Path(folder).glob(pattern)):
-            mirror.respell(str(path))
         if folders and patterns:
-            values[name] = ":".join('"$PWD"/' + posix_quote(mirror.respell(folder)) for folder in folders)
-    lines = ["unset " + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *wanted, "PYLINKWRAP_DEVICE_WORKERS"))]
+            values[name] = _mirror_search_path(folders, patterns, mirror)
+
+    lines = ["unset " + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *search_paths, "PYLINKWRAP_DEVICE_WORKERS"))]
     lines += [f"export {name}={value}" for name, value in values.items()]
-    installations = {name: posix_quote(environment[name]) for name in _INSTALLATIONS if name in environment}
-    return lines + [f"if [ -e {path} ]; then export {name}={path}; fi" for name, path in installations.items()]
+    for name in _INSTALLATIONS:
+        if name in environment:
+            path = posix_quote(environment[name])
+            lines.append(f"if [ -e {path} ]; then export {name}={path}; fi")
+    return lines
+
+
+def _device_library_patterns(options: Options) -> list[str]:
+    """Return a glob pattern for each library that the user passes to a device linker with `-l`."""
+    words = [value.split("=")[-1] for value in options.device_linker]
+    patterns = []
+    for option in ld.split_words(words):
+        if option.name != "library":
+            continue
+        is_file_name = option.value.startswith(":")
+        patterns.append(option.value[1:] if is_file_name else f"lib{option.value}.*")
+    return patterns
+
+
+def _mirror_search_path(folders: list[str], patterns: list[str], mirror: _Mirror) -> str:
+    """Add the matching files of a search path to the archive, and return that search path as shell text."""
+    mirrored_folders = []
+    for folder in folders:
+        for pattern in patterns:
+            for path in Path(folder).glob(pattern):
+                mirror.respell(str(path))
+        mirrored_folders.append('"$PWD"/' + posix_quote(mirror.respell(folder)))
+    return ":".join(mirrored_folders)
 
 
 def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
-    """Return the replay's arguments for a linker of GNU ld's kind, with all paths leading into the archive."""
+    """Return the replay's arguments for a linker in GNU ld's style, with all paths leading into the archive."""
     given = inputs.command.words
     words = []
     left_out = ["library-path", "sysroot", "flavor", "fuse-ld"]
@@ -187,7 +217,7 @@ def _ld_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
 
 
 def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
-    """Return the replay's arguments for a linker of link.exe's kind."""
+    """Return the replay's arguments for a linker in link.exe's style."""
     words = []
     for name, value in linkexe.split_options(inputs.command.words):
         if name in ("", "wholearchive", "defaultlib", *linkexe.READS_FILE) and os.path.isfile(value):
@@ -201,7 +231,7 @@ def _link_exe_words(inputs: Inputs, mirror: _Mirror) -> list[str]:
     return words + [f"/libpath:{mirror.respell(folder)}" for folder in inputs.search_dirs]
 
 
-def _own_option(word: str, mirror: _Mirror) -> str:
+def _respell_our_option(word: str, mirror: _Mirror) -> str:
     """Return one of our options with its path leading into the archive.
 
     A path is what follows an `=` and names a file.
@@ -225,16 +255,18 @@ def _write_tar(path: str, texts: dict[str, bytes], mirror: _Mirror) -> None:
     top = os.path.splitext(os.path.basename(path))[0].strip(".") or "link"
     draft = f"{path}.{os.getpid()}.draft"
 
-    def member(name: str, size: int, mode: int = 0o644, kind: bytes = tarfile.REGTYPE) -> tarfile.TarInfo:
+    def member(name: str, size: int, mode: int = 0o644, file_type: bytes = tarfile.REGTYPE) -> tarfile.TarInfo:
         info = tarfile.TarInfo(f"{top}/{name}")
-        info.size, info.mode, info.type = size, mode, kind
+        info.size = size
+        info.mode = mode
+        info.type = file_type
         return info
 
     try:
         with tarfile.open(draft, "w") as archive:
             for name, text in texts.items():
                 archive.addfile(member(name, len(text), 0o755 if name.endswith(".sh") else 0o644), io.BytesIO(text))
-            archive.addfile(member(mirror.home, 0, 0o755, tarfile.DIRTYPE))
+            archive.addfile(member(mirror.working_folder, 0, 0o755, tarfile.DIRTYPE))
             for name, source in sorted(mirror.files.items()):
                 with open(source, "rb") as file:
                     archive.addfile(member(name, os.path.getsize(source)), file)

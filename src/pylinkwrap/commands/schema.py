@@ -9,14 +9,19 @@ from pydantic import BaseModel
 
 
 class Report(BaseModel):
+    """What all reports have in common."""
+
     schema_version: Literal[1] = 1
 
     def as_json(self) -> str:
+        """Return the text that `--json` prints."""
         # Not pydantic's writer, which refuses the surrogates that stand for bytes that are not UTF-8.
         return json.dumps(self.model_dump(), indent=2)
 
 
 class KernelInfo(BaseModel):
+    """One kernel of an image, with its resource use where the image records that."""
+
     host_name: str | None  # None if no host entry names it
     device_name: str | None  # None if the image lacks it
     demangled: str
@@ -28,6 +33,8 @@ class KernelInfo(BaseModel):
 
 
 class GlobalInfo(BaseModel):
+    """One device variable that host code registers."""
+
     host_name: str
     device_name: str | None
     demangled: str
@@ -35,6 +42,8 @@ class GlobalInfo(BaseModel):
 
 
 class ImageInfo(BaseModel):
+    """One device image. `kind` is its runtime, such as `hip`."""
+
     kind: str
     triple: str
     arch: str
@@ -46,12 +55,16 @@ class ImageInfo(BaseModel):
 
 
 class EntryInfo(BaseModel):
+    """One offload entry of the host code. `kind` is its runtime, and `size` is 0 for a kernel."""
+
     name: str
     kind: str
     size: int
 
 
 class SharedCodeInfo(BaseModel):
+    """The device code that one shared library exports."""
+
     library: str
     build: str  # changes when its device code does
     has_mutable_state: bool
@@ -61,6 +74,8 @@ class SharedCodeInfo(BaseModel):
 
 
 class FileInfo(BaseModel):
+    """One inspected file. `offers` is the device code that it exports, and `took_in` what it imported."""
+
     path: str  # ARCHIVE(MEMBER) for a member
     type: Literal["object", "binary"]
     images: list[ImageInfo]
@@ -71,26 +86,36 @@ class FileInfo(BaseModel):
 
 
 class InspectReport(Report):
+    """The result of `inspect`."""
+
     files: list[FileInfo]
 
 
 class Problem(BaseModel):
+    """One thing that `verify` found wrong with a file."""
+
     severity: Literal["error", "warning"]
     message: str
 
 
 class Verdict(BaseModel):
+    """The result of `verify` for one file."""
+
     path: str
     ok: bool
     problems: list[Problem]
 
 
 class VerifyReport(Report):
+    """The result of `verify`."""
+
     ok: bool
     files: list[Verdict]
 
 
 class KernelSize(BaseModel):
+    """The code size and the resource use of one kernel on one GPU."""
+
     name: str  # demangled, and without what tells one build from another
     template: str  # the same for all instances
     copies: int  # in several fat binaries; `code_bytes` is their sum, and the other figures are their largest
@@ -103,6 +128,8 @@ class KernelSize(BaseModel):
 
 
 class GpuSize(BaseModel):
+    """The total size of a file's images for one GPU in one form."""
+
     gpu: str
     form: str  # elf, unlinked, bitcode, ptx, spirv or NVIDIA's IR
     images: int
@@ -115,6 +142,8 @@ class GpuSize(BaseModel):
 
 
 class SizeChange(BaseModel):
+    """One figure that differs between a file and its baseline."""
+
     gpu: str  # empty for the total
     kernel: str  # empty for a GPU's own bytes
     figure: str
@@ -124,6 +153,8 @@ class SizeChange(BaseModel):
 
 
 class SizeReport(Report):
+    """The result of `size`."""
+
     path: str
     file_bytes: int
     device_bytes: int
@@ -132,10 +163,14 @@ class SizeReport(Report):
 
 
 class ExtractReport(Report):
+    """The paths of the files that `extract` wrote."""
+
     written: list[str]
 
 
 class Check(BaseModel):
+    """One row of `doctor`'s table."""
+
     group: Literal["tool", "runtime", "target", "trial"]
     name: str
     ok: bool
@@ -143,6 +178,8 @@ class Check(BaseModel):
 
 
 class DoctorReport(Report):
+    """The result of `doctor`."""
+
     ok: bool
     version: str
     toolchain: str
@@ -151,6 +188,8 @@ class DoctorReport(Report):
 
 
 class CacheReport(Report):
+    """The result of `cache stats`."""
+
     folder: str
     enabled: bool
     entries: int

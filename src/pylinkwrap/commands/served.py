@@ -21,7 +21,7 @@ def serve(message_file: str) -> None:
             file.write(marshal.dumps(content))
 
     def work() -> int:
-        from pylinkwrap.commands.linker import run_as_linker
+        from pylinkwrap.commands.linker import run_as_linker  # imported after `start_quickly`, which speeds that up
 
         answer({"output": os.fsencode(run_as_linker(sys.argv, TERMINAL))})
         return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import Counter
 from functools import cache
 
 from pydantic import ValidationError
@@ -18,35 +19,40 @@ from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name, 
 from pylinkwrap.verification.files.sizes import ImageSizes, image_sizes
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
-_OF_A_GPU = ("stored_bytes", "code_bytes", "debug_bytes")
-_ID_INSIDE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
+_GPU_FIGURES = ("stored_bytes", "code_bytes", "debug_bytes")
+_FILE_NAMESPACE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
+_INNERMOST_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
 
 def size_of(path: str, baseline: str | None = None, max_growth: float | None = None) -> SizeReport:
     """Measure a file's device code, and compare it with a baseline if one is given. `max_growth` is in percent."""
     if not baseline and (baseline is not None or max_growth is not None):
         raise UsageError("the baseline names no file", 2)
-    report = _measured(path)
+    report = _measure(path)
     if baseline:
-        report.changes = _changes(_saved(baseline) or _measured(baseline), report, max_growth)
+        report.changes = _changes(_read_saved_report(baseline) or _measure(baseline), report, max_growth)
     return report
 
 
-def _measured(path: str) -> SizeReport:
+def _measure(path: str) -> SizeReport:
+    """Return the sizes of a file's device code, with the largest GPU first."""
     groups: dict[tuple[str, str], list[ImageSizes]] = {}
     for image in image_sizes(path):
         groups.setdefault((image.gpu, image.form), []).append(image)
-    members = _thin_members(path)
-    gpus = sorted((_summed(*key, images) for key, images in groups.items()), key=lambda gpu: -gpu.stored_bytes)
-    total = sum(gpu.stored_bytes for gpu in gpus)
-    file_bytes = sum(map(os.path.getsize, [path, *members]))
-    return SizeReport(path=path, file_bytes=file_bytes, device_bytes=total, gpus=gpus)
+    gpus = [_sum_images(gpu, form, images) for (gpu, form), images in groups.items()]
+    gpus.sort(key=lambda gpu: -gpu.stored_bytes)
+
+    device_bytes = sum(gpu.stored_bytes for gpu in gpus)
+    file_bytes = sum(map(os.path.getsize, [path, *_thin_members(path)]))
+    return SizeReport(path=path, file_bytes=file_bytes, device_bytes=device_bytes, gpus=gpus)
 
 
 def _thin_members(path: str) -> list[str]:
     """Return the paths of a thin archive's members, which count towards its size. Other files have none."""
     view = read_file(path)
-    names = [member.name for member in archive.read_members(view)] if archive.is_thin(view) else []
+    if not archive.is_thin(view):
+        return []
+    names = [member.name for member in archive.read_members(view)]
     members = list(dict.fromkeys(os.path.join(os.path.dirname(path), name) for name in names))
     for member in members:
         if not os.path.isfile(member):
@@ -54,14 +60,22 @@ def _thin_members(path: str) -> list[str]:
     return members
 
 
-def _summed(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
+def _sum_images(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
     """Add up all images of one form for one GPU."""
-    stored, plain, code, debug = map(sum, zip(*(image[2:6] for image in images), strict=True))
-    copies: dict[tuple[str, str], list[Cost]] = {}
-    costs = [cost for image in images for cost in image.kernels]
+    costs: list[Cost] = []
+    for image in images:
+        costs += image.kernels
     names = _names_for([cost.kernel for cost in costs])
+    copies_by_name: dict[tuple[str, str], list[Cost]] = {}
     for cost in costs:
-        copies.setdefault(names[cost.kernel], []).append(cost)
+        copies_by_name.setdefault(names[cost.kernel], []).append(cost)
+    kernels = [_combine_copies(name, template, copies) for (name, template), copies in copies_by_name.items()]
+    kernels.sort(key=lambda kernel: -kernel.code_bytes)
+
+    stored = sum(image.stored for image in images)
+    uncompressed = sum(image.plain for image in images)
+    code = sum(image.code for image in images)
+    debug = sum(image.debug for image in images)
     return GpuSize(
         gpu=gpu,
         form=form,
@@ -69,18 +83,30 @@ def _summed(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
         stored_bytes=stored,
         code_bytes=code,
         debug_bytes=debug,
-        other_bytes=plain - code - debug,
-        compression_saves_bytes=plain - stored,
-        kernels=sorted((_kernel(*name, own) for name, own in copies.items()), key=lambda kernel: -kernel.code_bytes),
+        other_bytes=uncompressed - code - debug,
+        compression_saves_bytes=uncompressed - stored,
+        kernels=kernels,
     )
 
 
-def _kernel(name: str, template: str, copies: list[Cost]) -> KernelSize:
+def _combine_copies(name: str, template: str, copies: list[Cost]) -> KernelSize:
     """Combine the copies of one kernel: the sum of their code, and the largest of each other figure."""
-    columns = zip(*(cost[2:] for cost in copies), strict=True)
-    largest = (max((value for value in column if value is not None), default=None) for column in columns)
-    figures = dict(zip(FIGURES, (sum(cost.code for cost in copies), *largest), strict=True))
-    return KernelSize.model_validate({"name": name, "template": template, "copies": len(copies), **figures})
+    return KernelSize(
+        name=name,
+        template=template,
+        copies=len(copies),
+        code_bytes=sum(cost.code for cost in copies),
+        registers=_largest_known([cost.registers for cost in copies]),
+        scalar_registers=_largest_known([cost.scalar_registers for cost in copies]),
+        spills=_largest_known([cost.spills for cost in copies]),
+        shared_bytes=_largest_known([cost.shared for cost in copies]),
+        stack_bytes=_largest_known([cost.stack for cost in copies]),
+    )
+
+
+def _largest_known(values: list[int | None]) -> int | None:
+    """Return the largest of the values that are not None, or None if there are none."""
+    return max((value for value in values if value is not None), default=None)
 
 
 def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
@@ -88,27 +114,39 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 
     An OpenMP kernel is known by its position among those of its function, since an edit moves its line.
     """
-    regions = {symbol: region for symbol in symbols if (region := openmp_region(symbol))}
-    names = {symbol: _readable(symbol) for symbol in symbols if symbol not in regions}
-    counts: dict[str, int] = {}
-    for symbol, region in sorted(regions.items(), key=lambda pair: (int(pair[1].line), pair[0].rpartition("_l")[2])):
-        count = counts[region.function] = counts.get(region.function, 0) + 1
-        function, template = _readable(region.function)
-        names[symbol] = f"{function}, target region {count}", f"{template}, target region {count}"
+    names = {}
+    regions = {}
+    for symbol in symbols:
+        if region := openmp_region(symbol):
+            regions[symbol] = region
+        else:
+            names[symbol] = _name_and_template(symbol)
+
+    def source_order(symbol: str) -> tuple[int, str]:
+        # Regions on one line differ in a counter that follows the line number.
+        return int(regions[symbol].line), symbol.rpartition("_l")[2]
+
+    region_counts: Counter[str] = Counter()
+    for symbol in sorted(regions, key=source_order):
+        function = regions[symbol].function
+        region_counts[function] += 1
+        suffix = f", target region {region_counts[function]}"
+        name, template = _name_and_template(function)
+        names[symbol] = name + suffix, template + suffix
     return names
 
 
 @cache
-def _readable(symbol: str) -> tuple[str, str]:
+def _name_and_template(symbol: str) -> tuple[str, str]:
     """Return a kernel's demangled name without its file's id, and that name without template arguments."""
-    name = _ID_INSIDE.sub("", kernel_name(without_file_suffix(symbol)))
+    name = _FILE_NAMESPACE.sub("", kernel_name(without_file_suffix(symbol)))
     template = parse_name(name).path or name
-    while template != (shorter := re.sub(r"<[^<>]*>", "", template)):
+    while template != (shorter := _INNERMOST_TEMPLATE_ARGUMENTS.sub("", template)):
         template = shorter
     return name, template
 
 
-def _saved(path: str) -> SizeReport | None:
+def _read_saved_report(path: str) -> SizeReport | None:
     """Read a saved report, or return None if the file is not JSON.
 
     PowerShell saves it as UTF-16, which `json` detects.
@@ -127,13 +165,14 @@ def _figures(report: SizeReport) -> dict[tuple[str, str, str], int | None]:
     figures: dict[tuple[str, str, str], int | None] = {("", "", "device_bytes"): report.device_bytes}
     for gpu in report.gpus:
         title = title_of(gpu)
-        figures |= {(title, "", figure): getattr(gpu, figure) for figure in _OF_A_GPU}
+        figures |= {(title, "", figure): getattr(gpu, figure) for figure in _GPU_FIGURES}
         for kernel in gpu.kernels:
             figures |= {(title, kernel.name, figure): getattr(kernel, figure) for figure in FIGURES}
     return figures
 
 
 def title_of(gpu: GpuSize) -> str:
+    """Return the name under which a report shows a GPU, with the form of its code unless that is machine code."""
     return gpu.gpu if gpu.form == "elf" else f"{gpu.gpu} ({gpu.form})"
 
 
@@ -142,17 +181,21 @@ def _changes(before: SizeReport, after: SizeReport, max_growth: float | None) ->
 
     A kernel that is new or gone has one change, and counts against `max_growth` only through the total.
     """
-    old = _figures(before)
-    new = _figures(after)
+    old_figures = _figures(before)
+    new_figures = _figures(after)
     changes = []
-    for gpu, kernel, figure in new | old:
-        one = old.get((gpu, kernel, figure))
-        other = new.get((gpu, kernel, figure))
-        is_in_both = one is not None and other is not None
-        if one != other and (is_in_both or figure == ("code_bytes" if kernel else "stored_bytes")):
-            is_limited = is_in_both and max_growth is not None and bool(kernel or not gpu)
-            is_too_much = is_limited and 100 * ((other or 0) - (one or 0)) > (max_growth or 0) * (one or 0)
-            changes.append(
-                SizeChange(gpu=gpu, kernel=kernel, figure=figure, old=one, new=other, is_too_much=is_too_much)
-            )
+    for gpu, kernel, figure in new_figures | old_figures:
+        old = old_figures.get((gpu, kernel, figure))
+        new = new_figures.get((gpu, kernel, figure))
+        if old == new:
+            continue
+
+        is_too_much = False
+        if old is None or new is None:
+            main_figure = "code_bytes" if kernel else "stored_bytes"
+            if figure != main_figure:
+                continue
+        elif max_growth is not None and (kernel or not gpu):  # the limit is for kernels and the total
+            is_too_much = 100 * (new - old) > max_growth * old
+        changes.append(SizeChange(gpu=gpu, kernel=kernel, figure=figure, old=old, new=new, is_too_much=is_too_much))
     return changes

@@ -25,6 +25,8 @@ _GPU_FLAGS = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-w
 
 
 class _Trial(NamedTuple):
+    """A small program that `doctor` builds to try one runtime."""
+
     name: str
     file: str
     source: str
@@ -47,10 +49,10 @@ def try_runtimes(toolchain: Toolchain, machine: str, installed: set[str]) -> lis
                 (*_GPU_FLAGS, "--offload-arch=sm_80", "-foffload-lto", "--cuda-feature=+ptx80"),
             )
         )
-    return [_attempt(trial, toolchain) for trial in trials]
+    return [_try_program(trial, toolchain) for trial in trials]
 
 
-def _attempt(trial: _Trial, toolchain: Toolchain) -> Check:
+def _try_program(trial: _Trial, toolchain: Toolchain) -> Check:
     """Compile and link one trial program, and run it if it needs no GPU."""
 
     def outcome(ok: bool, detail: str) -> Check:
@@ -59,12 +61,14 @@ def _attempt(trial: _Trial, toolchain: Toolchain) -> Check:
     if "clang" not in toolchain.tools:
         return outcome(False, "not tried: there is no clang")
     with tempfile.TemporaryDirectory(prefix="pylinkwrap-") as folder:
-        source, compiled, program = (os.path.join(folder, name) for name in (trial.file, "trial.o", "trial"))
+        source = os.path.join(folder, trial.file)
+        compiled = os.path.join(folder, "trial.o")
+        program = os.path.join(folder, "trial")
         with open(source, "w", encoding="ascii") as file:
             file.write(trial.source)
         clang = toolchain.tools["clang"]
-        ours = [f"--toolchain={toolchain.profile}", f"--linker-path={clang}", "--link-style=cc"]
-        linking = [sys.executable, "-P", "-m", "pylinkwrap", *ours, compiled, "-Wl,--allow-shlib-undefined"]
+        our_options = [f"--toolchain={toolchain.profile}", f"--linker-path={clang}", "--link-style=cc"]
+        linking = [sys.executable, "-P", "-m", "pylinkwrap", *our_options, compiled, "-Wl,--allow-shlib-undefined"]
         steps = {
             "compiling": [clang, *trial.flags, "-fPIC", "-c", source, "-o", compiled],
             "linking": [*linking, "-o", program],
@@ -72,7 +76,7 @@ def _attempt(trial: _Trial, toolchain: Toolchain) -> Check:
         if trial.runs:
             steps["running"] = [program]
         for step, (tool, *arguments) in steps.items():
-            status, _, said = local[tool][arguments].with_env(OMP_TARGET_OFFLOAD="MANDATORY").run(retcode=None)
+            status, _, messages = local[tool][arguments].with_env(OMP_TARGET_OFFLOAD="MANDATORY").run(retcode=None)
             if status:
-                return outcome(False, f"{step} failed with status {status}: {' '.join(str(said).split())[:400]}")
+                return outcome(False, f"{step} failed with status {status}: {' '.join(str(messages).split())[:400]}")
     return outcome(True, "linked, and ran on the CPU device" if trial.runs else "linked; not run")

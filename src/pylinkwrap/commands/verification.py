@@ -40,20 +40,33 @@ def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str
 
 
 def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
-    """Run all checks on one file. A file that cannot be read fails."""
+    """Return the verdict on one file. A file that cannot be read fails."""
     try:
-        units = list(read_units(path))
-        findings = [finding for unit in units for finding in check_unit(unit)]
-        findings += [finding for unit in units for finding in _check_registered(unit)]
-        findings += [finding for gpu in gpus for finding in _check_gpu(path, units, gpu)]
-        binaries = [unit for unit in units if unit.is_binary]
-        findings += _check_binary(path, binaries[0], families) if binaries else _check_objects(path, families)
+        findings = _run_checks(path, gpus, families)
     except LinkError as error:
         findings = [Finding(ERROR, error.message)]
-    problems = [
-        Problem(severity="error" if severity == ERROR else "warning", message=text) for severity, text, _ in findings
-    ]
+
+    problems = []
+    for finding in findings:
+        problems.append(Problem(severity="error" if finding.severity == ERROR else "warning", message=finding.message))
     return Verdict(path=path, ok=all(finding.severity != ERROR for finding in findings), problems=problems)
+
+
+def _run_checks(path: str, gpus: list[Target], families: Families) -> list[Finding]:
+    """Run all checks on one file, and return what they find."""
+    units = list(read_units(path))
+    findings = []
+    for unit in units:
+        findings += check_unit(unit)
+    for unit in units:
+        findings += _check_registered(unit)
+    for gpu in gpus:
+        findings += _check_gpu(path, units, gpu)
+
+    binaries = [unit for unit in units if unit.is_binary]
+    if binaries:
+        return findings + _check_binary(path, binaries[0], families)
+    return findings + _check_objects(path, families)
 
 
 def _check_registered(unit: Unit) -> list[Finding]:
@@ -65,13 +78,18 @@ def _check_registered(unit: Unit) -> list[Finding]:
 
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
     """Report each fat binary that has code for the GPU's vendor, and none that runs on this GPU."""
-    groups = [(unit.label, group) for unit in units for group in unit.groups]
-    relevant = [(label, group) for label, group in groups if for_vendor_of(gpu, group)]
+    all_images = []
+    fat_binaries = []
+    for unit in units:
+        all_images += unit.images
+        fat_binaries += [(unit.label, images) for images in unit.groups if for_vendor_of(gpu, images)]
+
     findings = []
-    for label, group in relevant or [(path, [image for unit in units for image in unit.images])]:
-        if not is_served(gpu, group):
-            has = ", ".join(dict.fromkeys(image.target.arch or image.target.triple for image in group)) or "none"
-            findings.append(Finding(ERROR, f"{label} has no image that runs on {gpu.arch} (it has: {has})"))
+    for label, images in fat_binaries or [(path, all_images)]:
+        if not is_served(gpu, images):
+            archs = dict.fromkeys(image.target.arch or image.target.triple for image in images)
+            listed = ", ".join(archs) or "none"
+            findings.append(Finding(ERROR, f"{label} has no image that runs on {gpu.arch} (it has: {listed})"))
     return findings
 
 
@@ -82,28 +100,38 @@ def _check_objects(path: str, families: Families) -> list[Finding]:
 
 
 def _has_cpu_regions(image: Image) -> bool:
+    """Tell whether an image is for the CPU device and has an OpenMP target region."""
     return not image.target.traits.is_gpu and any(map(is_target_region, image.contents.kernels))
 
 
 def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
     """Check a program or a shared library together with the libraries that it loads."""
-    file = open_elf(path)
+    file = open_elf(path)  # None for a Windows file
     loader = Loader([])
-    libraries = list(filter(None, loader.libraries_of(file, path).values())) if file else []
-    compilers = [
-        Compiled(llvm_of(image.content.view()), f"the image for {image.target}", _has_cpu_regions(image))
-        for image in unit.images
-        if image.contents.kernels and OPENMP in image.runtimes
-    ]
-    runtimes = {runtime for image in unit.images for runtime in image.runtimes}
-    findings = check_file(
-        Subject(path, read_finished(read_file(path)), file, unit.images, runtimes, loader, libraries, compilers)
-    )
-    loaded = filter(None, loader.all_libraries_of(file, path).values()) if file else ()
-    findings += check_handles([module for module in (path, *loaded) if has_fat_binary(open_elf(module))], user_cache())
-    index = SymbolFinder([InputFile(library, identify.SHARED) for library in libraries])
-    return findings + _as_findings(leaks_in_output(file, index, families) if file else [], path, SymbolFinder([]))
+    needed_libraries: list[str] = []
+    loaded_libraries: list[str] = []
+    if file:
+        needed_libraries += filter(None, loader.libraries_of(file, path).values())
+        loaded_libraries += filter(None, loader.all_libraries_of(file, path).values())
+
+    compilers = []
+    runtimes: set[str] = set()
+    for image in unit.images:
+        runtimes.update(image.runtimes)
+        if image.contents.kernels and OPENMP in image.runtimes:
+            llvm = llvm_of(image.content.view())
+            compilers.append(Compiled(llvm, f"the image for {image.target}", _has_cpu_regions(image)))
+    linked_file = read_finished(read_file(path))
+    findings = check_file(Subject(path, linked_file, file, unit.images, runtimes, loader, needed_libraries, compilers))
+
+    with_fat_binaries = [module for module in (path, *loaded_libraries) if has_fat_binary(open_elf(module))]
+    findings += check_handles(with_fat_binaries, user_cache())
+    if file:
+        index = SymbolFinder([InputFile(library, identify.SHARED) for library in needed_libraries])
+        findings += _as_findings(leaks_in_output(file, index, families), path, SymbolFinder([]))
+    return findings
 
 
 def _as_findings(leaks: list[Leak], path: str, objects: SymbolFinder) -> list[Finding]:
+    """Return an error for each device-only symbol that host code uses."""
     return [Finding(ERROR, message) for message in leak_messages(leaks, path, objects, set())]

@@ -8,6 +8,7 @@ answer   worker (its address), refusal (why, or empty), printed, output (bytes, 
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 from pylinkwrap import __version__
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import response
-from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.jobs.cache import user_cache
 from pylinkwrap.jobs.hidden_inputs import settings_of_tools
 from pylinkwrap.jobs.job import Program
@@ -26,6 +27,8 @@ from pylinkwrap.system.recursion import recursion_markers
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.toolchain.toolchain import profile_folders
+
+_MAJOR_VERSION = re.compile(r"(\d+)\.\d+")
 
 
 def work(request: dict[str, Any]) -> dict[str, Any]:
@@ -53,35 +56,42 @@ def _same_tool(request: dict[str, Any]) -> str:
     role = request["role"]
     path, version, parts = request["program"]
     chosen = os.environ.get("PYLINKWRAP_TOOLCHAIN", "")
-    theirs = Program(path, version, tuple(parts))
+    senders_tool = Program(path, version, tuple(parts))
     has_chosen = chosen or os.path.isfile(os.path.join(profile_folders()[0], "default.toml"))
-    if not has_chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(theirs) == request["key"]:
-        return theirs.path
-    major = pattern(r"(\d+)\.\d+").search(version)
+    if not has_chosen and all(map(os.path.isfile, (path, *parts))) and keys.of_program(senders_tool) == request["key"]:
+        return senders_tool.path
+    major = _MAJOR_VERSION.search(version)
     toolchain = Toolchains(cache).get(chosen, int(major[1]) if major else 0)
-    own = Program(find_cuda_tool(role, toolchain, "")) if role in CUDA_TOOLS else toolchain.program(role)
-    if keys.of_program(own) != request["key"]:
-        ours, wanted = (f"{program.path} ({program.version})".removesuffix(" ()") for program in (own, theirs))
-        raise ToolchainError(f"it has another toolchain: its {ours} is not the same build as {wanted}")
-    return own.path
+    local_tool = Program(find_cuda_tool(role, toolchain, "")) if role in CUDA_TOOLS else toolchain.program(role)
+    if keys.of_program(local_tool) != request["key"]:
+        difference = f"its {_describe(local_tool)} is not the same build as {_describe(senders_tool)}"
+        raise ToolchainError(f"it has another toolchain: {difference}")
+    return local_tool.path
+
+
+def _describe(tool: Program) -> str:
+    return f"{tool.path} ({tool.version})" if tool.version else tool.path
 
 
 def _run(tool: str, request: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Run the tool in a folder with the request's inputs. Return what it printed and made, or nothing if it failed."""
     for name, content in request["inputs"].items():
         (folder / os.path.basename(name)).write_bytes(content)
-    here = os.path.join(folder, "")
-    there = request["folder"]
-    argv = [tool, *(word.replace(there, here) for word in request["arguments"])]
+    local_folder = os.path.join(folder, "")
+    senders_folder = request["folder"]
+    argv = [tool, *(word.replace(senders_folder, local_folder) for word in request["arguments"])]
     if response.command_size(argv) > response.MAX_COMMAND:
         (folder / "arguments").write_bytes(response.render(argv[1:], response.NATIVE))
         argv[1:] = [f"@{folder / 'arguments'}"]
-    own_settings = {setting.partition("=")[0] for setting in settings_of_tools(dict(os.environ))}
-    environment = {name: value for name, value in os.environ.items() if name not in own_settings}
+    workers_settings = {setting.partition("=")[0] for setting in settings_of_tools(dict(os.environ))}
+    environment = {name: value for name, value in os.environ.items() if name not in workers_settings}
     environment |= dict(setting.split("=", 1) for setting in request["settings"])
     environment |= {**ENGLISH, **recursion_markers(argv), "TMPDIR": str(folder)}
     finished = subprocess.run(argv, cwd=folder, env=environment, capture_output=True, check=False)
     output = folder / os.path.basename(request["output"])
     if finished.returncode or not output.is_file():
         return {}
-    return {"printed": decode(finished.stdout + finished.stderr).replace(here, there), "output": output.read_bytes()}
+    return {
+        "printed": decode(finished.stdout + finished.stderr).replace(local_folder, senders_folder),
+        "output": output.read_bytes(),
+    }
