@@ -26,7 +26,7 @@ from pylinkwrap.shared_libraries.modules import read_module
 from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
 from pylinkwrap.verification.files.pairing import Pairings, pair_entries
 from pylinkwrap.verification.files.registered import registered_kernels
-from pylinkwrap.verification.files.units import Unit, read_units
+from pylinkwrap.verification.files.units import Unit, read_units, runtimes_of
 
 
 def inspect_files(paths: list[str]) -> InspectReport:
@@ -66,12 +66,8 @@ def _registered_names(unit: Unit) -> set[str]:
     """Return the kernels that the host code registers by calls of its own, and not through entries."""
     if not unit.is_binary and not unit.origin.size:
         return set()  # it has no host code
-    runtimes: set[str] = set()
-    for image in unit.images:
-        runtimes.update(image.runtimes)
-
     names: set[str] = set()
-    for runtime in runtimes & RUNTIMES.keys():
+    for runtime in runtimes_of(unit.images) & RUNTIMES.keys():
         if not runtime_for(runtime).kernel_registrar:
             continue
         registered = unless_damaged(partial(registered_kernels, runtime, unit.host_code()), None)

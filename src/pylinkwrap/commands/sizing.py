@@ -73,7 +73,7 @@ def _sum_images(gpu: str, form: str, images: list[ImageSizes]) -> GpuSize:
     kernels.sort(key=lambda kernel: -kernel.code_bytes)
 
     stored = sum(image.stored for image in images)
-    uncompressed = sum(image.plain for image in images)
+    uncompressed = sum(image.uncompressed for image in images)
     code = sum(image.code for image in images)
     debug = sum(image.debug for image in images)
     return GpuSize(

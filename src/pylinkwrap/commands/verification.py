@@ -25,7 +25,7 @@ from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import is_target_region
 from pylinkwrap.toolchain.resolved import Toolchains
 from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.registered import check_fully, check_handles
+from pylinkwrap.verification.checks.registered import check_handles, check_registered_in_unit
 from pylinkwrap.verification.checks.units import check_unit
 from pylinkwrap.verification.files.finished import read_finished
 from pylinkwrap.verification.files.units import Unit, read_units
@@ -73,7 +73,7 @@ def _check_registered(unit: Unit) -> list[Finding]:
     """Check the kernels that the unit's host code registers by itself."""
     if not unit.is_binary and not unit.origin.size:
         return []  # it is an image, and has no host code
-    return check_fully(unit)
+    return check_registered_in_unit(unit)
 
 
 def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:

@@ -33,7 +33,9 @@ def check_bindings(
     runtimes in `lenient`.
     """
     images = {id(bound_image.image): bound_image.image for bound_image in bound}.values()
-    findings = [Finding(ERROR, f"{image.target}: {fault}") for image in images for fault in image.contents.faults]
+    findings = []
+    for image in images:
+        findings += [Finding(ERROR, f"{image.target}: {fault}") for fault in image.contents.faults]
     if findings:
         return findings  # a kernel without a descriptor would be reported again as missing
 
@@ -53,8 +55,7 @@ def _check_runtime(entries: list[Entry], bound: list[BoundImage], policy: str) -
     """Check the entries of one runtime against that runtime's images."""
     if wrong_sizes := _check_sizes(bound):
         return wrong_sizes
-    bindings = (binding for image in bound for binding in image.bindings)
-    if bound and all(binding.match.rule == EXACT and binding.device_name for binding in bindings):
+    if bound and all(map(_binds_all_by_exact_name, bound)):
         return []
 
     collisions: dict[str, list[str]] = {}
@@ -69,7 +70,8 @@ def _check_runtime(entries: list[Entry], bound: list[BoundImage], policy: str) -
 
     findings = [Finding(fault.severity, fault.message()) for fault in faults[:_MOST_REPORTED]]
     if rest := faults[_MOST_REPORTED:]:
-        severity = ERROR if any(fault.severity == ERROR for fault in rest) else WARN
+        has_errors = any(fault.severity == ERROR for fault in rest)
+        severity = ERROR if has_errors else WARN
         findings.append(Finding(severity, f"{len(rest)} more entries cannot be bound"))
     return findings
 
@@ -88,6 +90,10 @@ def _check_sizes(bound: list[BoundImage]) -> list[Finding]:
     return findings[:_MOST_REPORTED]
 
 
+def _binds_all_by_exact_name(image: BoundImage) -> bool:
+    return all(binding.match.rule == EXACT and binding.device_name for binding in image.bindings)
+
+
 def _check_entry(
     entry: Entry, position: int, bound: list[BoundImage], colliding_names: list[str] | None, policy: str
 ) -> _BindingFault | None:
@@ -99,7 +105,7 @@ def _check_entry(
     if colliding_names:
         return _BindingFault(ERROR, lambda: wording.indistinguishable(entry, colliding_names))
 
-    names = sorted({name for _, candidates in matches for name in candidates})
+    names = sorted({candidates[0] for _, candidates in matches if candidates})
     if len(names) > 1 and entry.runtime != OPENMP:  # only OpenMP has entries for each image
         return _BindingFault(ERROR, lambda: wording.named_differently(entry, names))
 

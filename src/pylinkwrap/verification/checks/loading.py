@@ -105,9 +105,12 @@ def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
     file = subject.elf
     if file is None or not subject.may_have_other_images or not file.sections_named(".interp"):
         return []
-    opened = {path: open_elf(path) for path in subject.loader.all_libraries_of(file, subject.path).values() if path}
-    libraries = {path: library for path, library in opened.items() if library}
-    sections = [name for module in (file, *libraries.values()) for name in module.section_names(b"")]
+    libraries = {}
+    sections = list(file.section_names(b""))
+    for path in subject.loader.all_libraries_of(file, subject.path).values():
+        if path and (library := open_elf(path)):
+            libraries[path] = library
+            sections += library.section_names(b"")
     if INTEL not in producers_in_output(sections):
         return []
     from pylinkwrap.producers.intel import unresolved_imports
@@ -138,7 +141,8 @@ def _check_libraries(subject: Subject) -> list[Finding]:
             continue
         for unit in units:
             if problem := entries_without_images(unit):
-                findings.append(Finding(WARN if all(entry.size for entry in unit.entries) else ERROR, problem))
+                has_only_variables = all(entry.size for entry in unit.entries)
+                findings.append(Finding(WARN if has_only_variables else ERROR, problem))
     return findings
 
 

@@ -7,10 +7,10 @@ of these faults.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import islice
+from itertools import chain
 
 from pylinkwrap.devices.table import is_served
 from pylinkwrap.formats.binary import contains, encode
@@ -34,17 +34,13 @@ from pylinkwrap.symbols.mangling import describe, has_internal_linkage
 from pylinkwrap.verification.files.registered import (
     Registered,
     exported_handles,
-    fat_binary_of_each,
     has_unread_objects,
-    kinds_with_fat_binaries,
+    images_of_each_call,
     null_launches,
     registered_kernels,
+    runtimes_with_fat_binaries,
 )
-from pylinkwrap.verification.files.units import Unit
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from pylinkwrap.verification.files.units import Unit, kernels_of, runtimes_of
 
 _MOST_REPORTED = 10
 _MISSING = (
@@ -61,84 +57,96 @@ class _KernelFault(Record):
     problem: str
 
 
-def check_fully(unit: Unit) -> list[Finding]:
+def check_registered_in_unit(unit: Unit) -> list[Finding]:
     """Check a unit's registered kernels for `verify`, and warn of those that could not be checked."""
     findings = []
     file = unit.host_code()
-    for kind in sorted({kind for image in unit.images for kind in image.runtimes} & RUNTIMES.keys()):
-        if not runtime_for(kind).kernel_registrar:
+    for runtime in sorted(runtimes_of(unit.images) & RUNTIMES.keys()):
+        if not runtime_for(runtime).kernel_registrar:
             continue
-        images = [image for image in unit.images if kind in image.runtimes]
-        registered = registered_kernels(kind, file)
+        images = [image for image in unit.images if runtime in image.runtimes]
+        registered = registered_kernels(runtime, file)
         if unit.is_deferred:  # the link of a program checks the kernels that have no image yet
-            finished = {name for image in images for name in image.contents.kernels}
-            registered = registered._replace(calls=[call for call in registered.calls if call[1] in finished])
+            registered = registered.without(set(registered.names) - kernels_of(images))
 
         unchecked = 0
         if file:
-            faults, unchecked = _faults(registered, _read(fat_binaries_of(kind, file)) or [images], file)
+            faults, unchecked = _find_faults(registered, _images_of(fat_binaries_of(runtime, file)) or [images], file)
             findings += _as_findings(faults, lambda _: unit.label)
-            findings += _check_launches(kind, file, unit.label)
+            findings += _check_launches(runtime, file, unit.label)
 
+        reason = _why_calls_are_unread(registered, images, unit, file)
         if unchecked:
-            obstacle = f"{unchecked} of them may be in code that we cannot read"
-        else:
-            obstacle = _obstacle(registered, images, unit, file)
-        if obstacle:
-            problem = f"{unit.label}: the {RUNTIMES[kind].title} kernels that its host code registers were not checked"
-            findings.append(Finding(WARN, f"{problem}: {obstacle}"))
+            reason = f"{unchecked} of them may be in code that we cannot read"
+        if reason:
+            title = RUNTIMES[runtime].title
+            problem = f"{unit.label}: the {title} kernels that its host code registers were not checked"
+            findings.append(Finding(WARN, f"{problem}: {reason}"))
     return findings
 
 
-def _read(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
+def _images_of(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
     """Return the images of each fat binary. A list is empty if we cannot read what its fat binary holds."""
     return [read_images(fat_binary.images) for fat_binary in fat_binaries]
 
 
-def _obstacle(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str:
-    """Return why some registration calls could not be read, or an empty string if all that matter were read."""
+def _why_calls_are_unread(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str | None:
+    """Return why some registration calls could not be read, or None if all that matter were read."""
     # A linker wrapper registers all entries in a loop, whose one call has no kernel name that we could read.
-    loops = len(unit.tables) + any(entry.runtime == registered.kind for entry in unit.entries)
-    has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
+    loops = len(unit.tables) + any(entry.runtime == registered.runtime for entry in unit.entries)
     if registered.obstacle:
-        fat_binaries = sum(any(registered.kind in image.runtimes for image in group) for group in unit.groups)
-        return registered.obstacle if has_kernels and (not loops or fat_binaries > 1) else ""
-    if registered.unread > loops or (file and has_unread_objects(registered.kind, file)):
+        has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
+        fat_binaries = [group for group in unit.groups if registered.runtime in runtimes_of(group)]
+        if has_kernels and (not loops or len(fat_binaries) > 1):
+            return registered.obstacle
+    elif registered.unread > loops or (file and has_unread_objects(registered.runtime, file)):
         return "we could not find all their names in the host code"
-    return ""
+    return None
 
 
-def _faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_KernelFault], int]:
-    """Return the registered kernels that would not launch, and how many kernels could not be checked."""
-    if len(groups) > 1 and registered.calls and (images_by_call := fat_binary_of_each(registered, file)):
+def _find_faults(registered: Registered, groups: list[list[Image]], file: ElfFile) -> tuple[list[_KernelFault], int]:
+    """Return the registered kernels that would not launch, and how many kernels could not be checked.
+
+    `groups` has the images of each fat binary.
+    """
+    if len(groups) > 1 and registered.calls and (images_by_call := images_of_each_call(registered, file)):
         return _faults_of_each(registered.names, images_by_call), 0
 
     names = set(registered.names)
     faults = []
-    held = set()
+    in_no_image = set(names)
+    targets = set()
     for group in groups:
-        here = {name for image in group for name in image.contents.kernels} & names
-        faults += [fault for name in sorted(here) for fault in _faults_in(name, group)]
-        held |= here
-    unlinked = _read(unlinked_fat_binaries_of(registered.kind, file)) if names - held else []
-    in_use = cuda.kernels_in_use(file) if unlinked else []
-    targets = {image.target for group in groups for image in group}
-    if unlinked and registration_symbols_among(file.strong_imports().values()):
+        for name in sorted(names & kernels_of(group)):
+            faults += _faults_in(name, group)
+            in_no_image.discard(name)
+        targets |= {image.target for image in group}
+
+    # nvcc's relocatable objects keep their unlinked code in the file, which tells why an image lacks a kernel.
+    unlinked_groups = _images_of(unlinked_fat_binaries_of(registered.runtime, file)) if in_no_image else []
+    unlinked_images = list(chain.from_iterable(unlinked_groups))
+    used_patterns = cuda.kernels_in_use(file) if unlinked_groups else []
+    if unlinked_groups and registration_symbols_among(file.strong_imports().values()):
         targets = set()  # another module has the images for these objects
     missing = []
-    for name in sorted(names - held):
-        homes = [image for group in unlinked for image in group if name in image.contents.kernels]
-        if not homes:
+    for name in sorted(in_no_image):
+        definers = [image for image in unlinked_images if name in image.contents.kernels]
+        if not definers:
             missing.append(name)
-        elif targets and not any(is_served(target, homes) for target in targets):
-            faults.append(
-                _KernelFault(name, f"its object has code only for {', '.join(image.target.arch for image in homes)}")
-            )
-        elif targets and any(fnmatchcase(name, pattern) for pattern in in_use):  # nvlink drops only unused kernels
+        elif targets and not any(is_served(target, definers) for target in targets):
+            archs = ", ".join(image.target.arch for image in definers)
+            faults.append(_KernelFault(name, f"its object has code only for {archs}"))
+        elif targets and any(fnmatchcase(name, pattern) for pattern in used_patterns):  # nvlink drops only unused ones
             faults.append(_KernelFault(name, "is missing from its device link, which may be older than its object"))
-    if any(all(image.contents.is_opaque for image in group) for group in groups + unlinked):
+
+    if any(map(_is_unreadable, groups + unlinked_groups)):
         return faults, len(missing)
     return [_KernelFault(name, _MISSING) for name in missing] + faults, 0
+
+
+def _is_unreadable(fat_binary: list[Image]) -> bool:
+    """Tell whether we can list the kernels of none of a fat binary's images."""
+    return all(image.contents.is_opaque for image in fat_binary)
 
 
 def _faults_of_each(names: list[str], groups: list[list[Image]]) -> list[_KernelFault]:
@@ -178,17 +186,19 @@ def _as_findings(faults: list[_KernelFault], registrant: Callable[[str], str]) -
     return [*findings, Finding(ERROR, f"{rest} more registered kernels would not launch")] if rest > 0 else findings
 
 
-def _check_launches(kind: str, file: ElfFile, label: str) -> list[Finding]:
+def _check_launches(runtime: str, file: ElfFile, label: str) -> list[Finding]:
     """Report the places that launch a null kernel.
 
     If the kernel's stub was inlined this is only a warning, because the program itself may be passing a null pointer.
     """
-    return [
-        Finding(ERROR, f"{label}: kernel {kernel} {_MISSING}")
-        if kernel
-        else Finding(WARN, f"{label}: a kernel that {caller or 'it'} launches is a null pointer, or {_MISSING}")
-        for kernel, caller in null_launches(kind, file)[:_MOST_REPORTED]
-    ]
+    findings = []
+    for launch in null_launches(runtime, file)[:_MOST_REPORTED]:
+        if launch.is_the_kernel:
+            findings.append(Finding(ERROR, f"{label}: kernel {launch.function} {_MISSING}"))
+        else:
+            caller = launch.function or "it"
+            findings.append(Finding(WARN, f"{label}: a kernel that {caller} launches is a null pointer, or {_MISSING}"))
+    return findings
 
 
 def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
@@ -196,18 +206,22 @@ def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
 
     The loader gives a kernel one handle in the whole process, and the runtime then uses only one module's images.
     """
+    if len(paths) < 2:
+        return []
     exporters: dict[str, list[str]] = {}
-    for path in paths if len(paths) > 1 else ():
-        for name in _remembered_handles(path, cache):
+    for path in paths:
+        for name in _replaceable_handles(path, cache):
             exporters.setdefault(name, []).append(path)
-    shared = {name: modules for name, modules in exporters.items() if len(modules) > 1}
-    gpus = {path: _remembered_gpus(path, cache) for path in {path for modules in shared.values() for path in modules}}
+    shared_handles = {name: modules for name, modules in exporters.items() if len(modules) > 1}
+    gpus = {path: _gpus_of_handles(path, cache) for path in set(chain.from_iterable(shared_handles.values()))}
+
     clashes: dict[tuple[str, str], list[str]] = {}
-    for name, modules in sorted(shared.items()):
-        first, *others = [path for path in modules if name in gpus[path]] or [""]
-        for other in others:
-            if gpus[other][name] != gpus[first][name]:
-                clashes.setdefault((first, other), []).append(name)
+    for name, modules in sorted(shared_handles.items()):
+        with_code = [path for path in modules if name in gpus[path]]
+        for other in with_code[1:]:
+            if gpus[other][name] != gpus[with_code[0]][name]:
+                clashes.setdefault((with_code[0], other), []).append(name)
+
     findings = []
     for (first, other), (name, *more) in clashes.items():
         kernels = f"the kernel {describe(name)}" + (f" and {len(more)} more" if more else "")
@@ -218,19 +232,19 @@ def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
     return findings[:_MOST_REPORTED]
 
 
-def _remembered_handles(path: str, cache: Cache) -> list[str]:
+def _replaceable_handles(path: str, cache: Cache) -> list[str]:
     """Return the kernel handles that a module exports and that the loader may replace. The result is cached."""
 
     def read() -> list[str]:
         file = open_elf(path)
         if file is None:
             return []
-        return unless_damaged(lambda: _replaceable(exported_handles(file), file), list[str]())
+        return unless_damaged(lambda: _bound_by_the_loader(exported_handles(file), file), list[str]())
 
     return cache.memo_of_file("exported handles", path, read)
 
 
-def _replaceable(names: set[str], file: ElfFile) -> list[str]:
+def _bound_by_the_loader(names: set[str], file: ElfFile) -> list[str]:
     """Return the handles that take part in the loader's binding.
 
     A library linked with -Bsymbolic uses its own handles, so those are left out. A program's handles always win.
@@ -238,16 +252,16 @@ def _replaceable(names: set[str], file: ElfFile) -> list[str]:
     return sorted(names & file.bound_by_the_loader() if names and not file.is_program else names)
 
 
-def _remembered_gpus(path: str, cache: Cache) -> dict[str, list[str]]:
+def _gpus_of_handles(path: str, cache: Cache) -> dict[str, list[str]]:
     """Map each handle that a module exports to the GPUs for which it has that kernel. The result is cached."""
 
     def read(file: ElfFile) -> dict[str, list[str]]:
-        handles = set(_remembered_handles(path, cache))
+        handles = set(_replaceable_handles(path, cache))
         gpus: dict[str, set[str]] = {}
-        groups = (group for kind in kinds_with_fat_binaries(file) for group in _read(fat_binaries_of(kind, file)))
-        for image in (image for group in groups for image in group):
-            for name in handles.intersection(image.contents.kernels):
-                gpus.setdefault(name, set()).add(image.target.arch)
+        for runtime in runtimes_with_fat_binaries(file):
+            for image in chain.from_iterable(_images_of(fat_binaries_of(runtime, file))):
+                for name in handles.intersection(image.contents.kernels):
+                    gpus.setdefault(name, set()).add(image.target.arch)
         return {name: sorted(archs) for name, archs in gpus.items()}
 
     def read_path() -> dict[str, list[str]]:
@@ -266,37 +280,48 @@ def check_registered_kernels(registration: Registration | None, link: Link) -> N
         return
 
     findings: list[Finding] = []
-    kinds = kinds_with_fat_binaries(file)
-    for kind in kinds:
-        findings += unless_damaged(partial(_check_launches, kind, file, link.inputs.output), list[Finding]())
-        findings += unless_damaged(partial(_check_registered, kind, file, registration, link.inputs), list[Finding]())
+    runtimes = runtimes_with_fat_binaries(file)
+    for runtime in runtimes:
+        findings += unless_damaged(partial(_check_launches, runtime, file, link.inputs.output), list[Finding]())
+        findings += unless_damaged(
+            partial(_check_registered, runtime, file, registration, link.inputs), list[Finding]()
+        )
     needed = set(map(os.path.basename, needed_by(file))) if link.inputs.fat_libraries else set()
     libraries = [path for path in link.inputs.fat_libraries if loader_name(path) in needed]
-    findings += check_handles([*[link.inputs.output] * bool(kinds), *libraries], link.cache)
+    modules = [link.inputs.output, *libraries] if runtimes else libraries
+    findings += check_handles(modules, link.cache)
     policy = link.options.missing_kernels or WARN
     report([finding._replace(severity=policy) for finding in findings], link.diagnostics)
 
 
-def _check_registered(kind: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
+def _check_registered(runtime: str, file: ElfFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
     """Check the kernels that the output registers with one runtime, except those that the link has already bound."""
+    registered = registered_kernels(runtime, file)
+    our_images = []
+    if registration:
+        our_images = [image for image in registration.images if runtime in image.runtimes]
+        registered = registered.without({entry.name for entry in registration.entries})
+        if not our_images:
+            # A library that leaves its device link to the program has no image, and that link checks these kernels.
+            deferred = [code for code in registration.imported.code if code.runtime == runtime]
+            registered = registered.without(symbol_table(deferred).defined_by(deferred))
 
-    def registrant(name: str) -> str:
-        objects = (member for file in inputs.files for member in contents_of(file))
-        labels = list(islice((object_id.label for object_id, view in objects if contains(view, encode(name))), 3))
-        return " or ".join(labels) or inputs.output
-
-    bound = {entry.name for entry in registration.entries} if registration else set()
-    if registration and not any(kind in image.runtimes for image in registration.images):
-        # A library that leaves its device link to the program has no image, and that link checks these kernels.
-        deferred = [code for code in registration.imported.code if code.runtime == kind]
-        bound |= symbol_table(deferred).defined_by(deferred)
-    found = registered_kernels(kind, file)
-    registered = found._replace(calls=[call for call in found.calls if call[1] not in bound])
-    sections = file.sections_named(RUNTIMES[kind].image_section)
-    ours = [image for image in registration.images if kind in image.runtimes] if registration else []
-    of_others = sum(map(len, sections)) - sum(image.content.size for image in ours)
-    if not registered.calls or of_others > _LARGEST_CHECKED:
+    all_bytes = sum(map(len, file.sections_named(RUNTIMES[runtime].image_section)))
+    our_bytes = sum(image.content.size for image in our_images)
+    if not registered.calls or all_bytes - our_bytes > _LARGEST_CHECKED:
         return []
-    is_only_ours = ours and sum(1 for _ in fat_binaries_of(kind, file)) == 1
-    faults, _ = _faults(registered, [ours] if is_only_ours else _read(fat_binaries_of(kind, file)), file)
-    return _as_findings(faults, registrant)
+    fat_binaries = list(fat_binaries_of(runtime, file))
+    groups = [our_images] if our_images and len(fat_binaries) == 1 else _images_of(fat_binaries)
+    faults, _ = _find_faults(registered, groups, file)
+    return _as_findings(faults, partial(_inputs_that_mention, inputs))
+
+
+def _inputs_that_mention(inputs: Inputs, kernel: str) -> str:
+    """Name the first three objects whose bytes contain the kernel's name, or the output if there are none."""
+    labels = []
+    for object_id, content in chain.from_iterable(map(contents_of, inputs.files)):
+        if contains(content, encode(kernel)):
+            labels.append(object_id.label)
+        if len(labels) == 3:
+            break
+    return " or ".join(labels) or inputs.output

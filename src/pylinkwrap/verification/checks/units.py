@@ -16,7 +16,7 @@ from pylinkwrap.system.places import is_installed
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.files.descriptors import images_registered_without_entries
 from pylinkwrap.verification.files.pairing import pair_entries
-from pylinkwrap.verification.files.units import Unit
+from pylinkwrap.verification.files.units import Unit, runtimes_of
 
 
 def check_unit(unit: Unit) -> list[Finding]:
@@ -46,7 +46,7 @@ def check_unit(unit: Unit) -> list[Finding]:
     return list(dict.fromkeys(findings))
 
 
-def _lacks_device_link(unit: Unit) -> str:
+def _lacks_device_link(unit: Unit) -> str | None:
     """Return the problem if a file calls a registration function that neither it nor its libraries define."""
     undefined = set(registration_symbols_among(unit.imports))
     file = unit.host_code() if undefined else None
@@ -60,30 +60,31 @@ def _lacks_device_link(unit: Unit) -> str:
             if library is not None:
                 undefined -= library.defined_among(undefined)
     if not undefined:
-        return ""
+        return None
 
     problem = f"{unit.label} has relocatable device code that was never linked, so {min(undefined)} is undefined"
     fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
     return f"{problem}. {fix}"
 
 
-def _shifted_entries(unit: Unit) -> str:
+def _shifted_entries(unit: Unit) -> str | None:
     """Return the problem if another runtime's entries shift the positions of OpenMP's entries in their table."""
-    is_shifted = openmp.is_shifted_by_others(
-        [entry.runtime for entry in unit.entries if entry.section == SHARED_SECTION]
-    )
-    if not is_shifted or any(rows.has_own_entries for table in unit.tables for rows in table):
-        return ""
+    runtimes_in_table_order = [entry.runtime for entry in unit.entries if entry.section == SHARED_SECTION]
+    if not openmp.is_shifted_by_others(runtimes_in_table_order):
+        return None
+    for table in unit.tables:
+        if any(rows.has_own_entries for rows in table):
+            return None  # our registration gives the runtime a copy with only its entries
     problem = f"{unit.label} has another runtime's entries among those for OpenMP"
     return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
 
 
-def _registered_without_entries(unit: Unit) -> str:
+def _registered_without_entries(unit: Unit) -> str | None:
     """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
     entries = [entry for entry in unit.entries if entry.runtime == "openmp"]
     file = unit.host_code() if entries else None
     if file is None:
-        return ""
+        return None
 
     for image in images_registered_without_entries(file):
         for entry in entries:
@@ -93,15 +94,15 @@ def _registered_without_entries(unit: Unit) -> str:
                     " the runtime cannot find it. Its linker wrapper did not match the compiler, as when"
                     " icpx --offload-new-driver links clang's objects. Link it again with pylinkwrap"
                 )
-    return ""
+    return None
 
 
-def entries_without_images(unit: Unit) -> str:
+def entries_without_images(unit: Unit) -> str | None:
     """Return the problem if the unit has entries for a runtime, and no image for that runtime."""
-    runtimes = {runtime for image in unit.images for runtime in image.runtimes}
+    runtimes = runtimes_of(unit.images)
     orphans = [entry for entry in unit.entries if entry.runtime not in runtimes]
     if not orphans or unit.is_deferred:
-        return ""
+        return None
 
     fix = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
     return (
@@ -110,16 +111,16 @@ def entries_without_images(unit: Unit) -> str:
     )
 
 
-def _launches_without_entries(unit: Unit) -> str:
+def _launches_without_entries(unit: Unit) -> str | None:
     """Return the problem if the unit launches OpenMP kernels and has no OpenMP entries."""
     if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.runtime == OPENMP for entry in unit.entries):
-        return ""
+        return None
     has_images = any(OPENMP in image.runtimes for image in unit.images)
     cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
     return f"{unit.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap"
 
 
-def _registered_twice(unit: Unit, images: list[Image]) -> str:
+def _registered_twice(unit: Unit, images: list[Image]) -> str | None:
     """Return the problem if more images for one target hold a kernel than there are tables that list it.
 
     A kernel can rightly be in several tables, because an object made with `-r` brings a table of its own.
@@ -139,4 +140,4 @@ def _registered_twice(unit: Unit, images: list[Image]) -> str:
         if (runtime, name) in tables and count > len(tables[runtime, name]):
             problem = f"{unit.label} is registered twice: {count} {runtime} images for one target hold {describe(name)}"
             return problem + ". Two wrappers ran; link with only one"
-    return ""
+    return None

@@ -73,8 +73,8 @@ def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
     return f"{problem}; {cause}{_nearest(entry, lacking[0])}"
 
 
-def _cause(entry: Entry, image: Image) -> str:
-    """Return the likely reason why the image lacks the entry's symbol, or an empty string if we see none."""
+def _cause(entry: Entry, image: Image) -> str | None:
+    """Return the likely reason why the image lacks the entry's symbol, or None if we see none."""
     name = entry.device_name or entry.name
     path = parse_name(name).path
     functions = image.contents.not_kernels
@@ -89,7 +89,7 @@ def _cause(entry: Entry, image: Image) -> str:
         same_item = parse_name(kernel).path.partition("<")[0] == path.partition("<")[0]
         if same_item and (is_legacy_rust(kernel) or is_legacy_rust(name)):
             return _USE_V0
-    return ""
+    return None
 
 
 def _nearest(entry: Entry, image: Image) -> str:

@@ -39,8 +39,9 @@ class FinishedFile(Record):
         return [section.name for section in self.sections if containing in encode(section.name)]
 
     def sections_named(self, name: str) -> list[memoryview]:
-        """Return the contents of the sections of that name, including offload binaries that lld-link merged into
-        `.llvm`.
+        """Return the contents of the sections of that name.
+
+        lld-link merges all `.llvm.*` sections into `.llvm`, so offload binaries are also looked for there.
         """
         contents = [section.content for section in self.sections if section.name == name]
         if name == OFFLOAD_SECTION:
@@ -105,8 +106,11 @@ def is_static_program(file: elf.ElfFile) -> bool:
 def read_finished(view: memoryview) -> FinishedFile:
     """Read a linked ELF or PE file, with all its entries."""
     file = _read_elf(view) if identify.is_elf(view) else _read_pe(view)
-    tables = (section for section in file.sections if _holds_entries(section.name))
-    return file._replace(entries=tuple(entry for table in tables for entry in file.entries_in(table)))
+    entries: list[Entry] = []
+    for section in file.sections:
+        if _holds_entries(section.name):
+            entries += file.entries_in(section)
+    return file._replace(entries=tuple(entries))
 
 
 def _holds_entries(section: str) -> bool:
@@ -125,12 +129,12 @@ def _read_elf(view: memoryview) -> FinishedFile:
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
     low = min((table.start for table in tables), default=0)
     high = max((table.stop for table in tables), default=0)
-    relocations = file.dynamic_relocations() if low < high else ()
-    pointers = {
-        address: addend + (file.dynamic_symbol_value(symbol) if symbol else 0)
-        for address, _, symbol, addend in relocations
-        if low <= address < high
-    }
+    pointers = {}
+    if low < high:
+        for address, _, symbol, addend in file.dynamic_relocations():
+            if low <= address < high:
+                symbol_value = file.dynamic_symbol_value(symbol) if symbol else 0
+                pointers[address] = symbol_value + addend
     return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
 
 
@@ -141,9 +145,10 @@ def _read_pe(view: memoryview) -> FinishedFile:
     """
     from pylinkwrap.formats.pe import PeFile  # only for Windows
 
-    ours = [OFFLOAD_SECTION, SHARED_SECTION, *SECTION_NAMES.values()]
-    ours += [name for row in RUNTIMES.values() for name in (row.entry_section, row.image_section)]
-    long_names = {name[:8]: name for name in ours}
+    known_sections = [OFFLOAD_SECTION, SHARED_SECTION, *SECTION_NAMES.values()]
+    for row in RUNTIMES.values():
+        known_sections += [row.entry_section, row.image_section]
+    long_names = {name[:8]: name for name in known_sections}
     file = PeFile(view)
     sections = [LoadedSection(long_names.get(name, name), address, content) for name, address, content in file.sections]
     for name, _, content in sections:

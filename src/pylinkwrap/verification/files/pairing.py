@@ -11,7 +11,7 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
 from pylinkwrap.model.image import BITCODE, ELF, Image, ImageContents
-from pylinkwrap.verification.files.units import Unit
+from pylinkwrap.verification.files.units import Unit, runtimes_of
 
 
 class Pairing(NamedTuple):
@@ -38,9 +38,11 @@ def pair_entries(unit: Unit) -> Pairings:
     """Pair the entries that each kernel table lists with that table's images, and then pair all that is left."""
     unlisted_images = unit.images
     listed = [_pair_table(table, unlisted_images, unit.origin) for table in unit.tables]
-    listed_images = [bound_image.image for pairing in listed for bound_image in pairing.bound]
-
-    known = {(entry.runtime, entry.name) for pairing in listed for entry in pairing.entries}
+    listed_images = []
+    known = set()
+    for pairing in listed:
+        listed_images += [bound_image.image for bound_image in pairing.bound]
+        known |= {(entry.runtime, entry.name) for entry in pairing.entries}
     for table in unit.tables:
         for rows in table:
             known.update((rows.kind, row.host) for row in rows.rows if row.is_unused)
@@ -60,8 +62,7 @@ def _bind_unlisted(entries: list[Entry], unlisted_images: list[Image], listed_im
 
     If no unlisted image is for an entry's runtime, the entry is registered with the listed images.
     """
-    served = {runtime for image in unlisted_images for runtime in image.runtimes}
-    unserved = {entry.runtime for entry in entries} - served
+    unserved = {entry.runtime for entry in entries} - runtimes_of(unlisted_images)
     images = unlisted_images + [image for image in listed_images if unserved & set(image.runtimes)]
 
     bound = []

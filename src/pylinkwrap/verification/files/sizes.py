@@ -23,7 +23,7 @@ class ImageSizes(NamedTuple):
     gpu: str
     form: str
     stored: int
-    plain: int  # once it is decompressed
+    uncompressed: int
     code: int
     debug: int
     kernels: list[Cost]
@@ -58,8 +58,11 @@ def _measure(stored: StoredImage) -> ImageSizes:
     gpu = target.arch or target.machine
     form = form_of(ByteRange.of_view(content))
     if not identify.is_elf(content):
-        contents = read_contents(content, target) if identify.is_bitcode(content) else None
-        kernels = [Cost(name, 0) for name in contents.kernels] if contents and contents.marks_kernels else []
+        kernels = []
+        if identify.is_bitcode(content):
+            contents = read_contents(content, target)
+            if contents.marks_kernels:
+                kernels = [Cost(name, 0) for name in contents.kernels]
         return ImageSizes(gpu, form, stored.size, len(content), len(content), 0, kernels)
     file = elf.ElfFile(content)
     filled = [section for section in file.sections if section.type != SHT_NOBITS]

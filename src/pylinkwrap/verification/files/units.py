@@ -108,13 +108,32 @@ def _lacks_a_symbol(path: str) -> bool:
     return any(unit.undefined_symbol for unit in units_in(path))
 
 
+def runtimes_of(images: list[Image]) -> set[str]:
+    """Return the names of the runtimes that these images are registered with."""
+    runtimes: set[str] = set()
+    for image in images:
+        runtimes.update(image.runtimes)
+    return runtimes
+
+
+def kernels_of(images: list[Image]) -> set[str]:
+    """Return the names of the kernels that at least one of these images has."""
+    kernels: set[str] = set()
+    for image in images:
+        kernels.update(image.contents.kernels)
+    return kernels
+
+
 def _unit(part: FilePart, entries: list[Entry]) -> Unit:
     """Return a unit with these entries, and with the part's images and kernel tables."""
     is_binary = isinstance(part.file, FinishedFile)
     groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
 
     runtime_if_bound = EntryRuntimes().runtime_if_bound
-    bound = [entry.found_in(part.origin, runtime) for entry in entries if (runtime := runtime_if_bound(entry))]
+    bound = []
+    for entry in entries:
+        if runtime := runtime_if_bound(entry):
+            bound.append(entry.found_in(part.origin, runtime))
 
     tables = []
     for name in kernel_table.SECTION_NAMES.values():
