@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from pylinkwrap.device_link.editing import read_module
-from pylinkwrap.formats.binary import ByteRange, pattern
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Graph
+from pylinkwrap.ir.graph_reader import odr_constants, read_graph
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.table import users_definitions, users_variables
@@ -25,7 +27,7 @@ OF_THE_TOOLCHAIN = ("__assert", "__cxa_", "__omp", "__kmpc_", "__hip", "__ockl_"
 _FORMAT = "4"
 _OPENMP_LOCK = "gomp_critical_user_"  # kernels of different images do not exclude each other anyway
 # No program compares the addresses of a class's tables, or of what the standard library or a runtime's header keeps.
-_WITHOUT_IDENTITY = r"_ZT[VTCIS]|_ZZ?N?K?St|_Z.*\d__"
+_WITHOUT_IDENTITY = re.compile(r"_ZT[VTCIS]|_ZZ?N?K?St|_Z.*\d__")
 _VTABLE = "_ZTV"
 # The relocations of a call. AMDGPU's machine code has none of its own, so there every use counts as taking the address.
 _CALL_RELOCATIONS = {"x86_64": (4,), "aarch64": (282, 283)}
@@ -65,15 +67,15 @@ def summarise_object(code: DeviceObject, link: Link) -> ObjectSummary:
 
 def strong_names(code: list[DeviceObject], link: Link) -> set[str]:
     """Return the symbols that these objects define strongly."""
-    return {
-        name
-        for device_object in code
-        for name, how in summarise_object(device_object, link).names.items()
-        if how == STRONG
-    }
+    names = set()
+    for device_object in code:
+        bindings = summarise_object(device_object, link).names
+        names |= {name for name, binding in bindings.items() if binding == STRONG}
+    return names
 
 
 def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
+    """Read a device object, and return what decides whether it clashes with another module's code."""
     read = _read_code(code, link)
     variables = {name for name in users_variables(code) if _OPENMP_LOCK not in name} - read.constants
     names = _names(code, variables)
@@ -81,7 +83,7 @@ def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
     functions = {symbol.name for symbol in code.symbols() if symbol.function}
     addressed = {}
     for name in sorted(read.addressed):
-        has_identity = not name.startswith(OF_THE_TOOLCHAIN) and not pattern(_WITHOUT_IDENTITY).match(name)
+        has_identity = not name.startswith(OF_THE_TOOLCHAIN) and not _WITHOUT_IDENTITY.match(name)
         if has_identity and names.get(name) in (INLINE, WEAK):
             addressed[name] = name in functions
 
@@ -116,6 +118,7 @@ def _names(code: DeviceObject, variables: set[str]) -> dict[str, int]:
 
 
 def _read_code(code: DeviceObject, link: Link) -> _Code:
+    """Read what a device object's code does with addresses, whether it is bitcode or machine code."""
     if code.is_bitcode:
         return _read_bitcode(code, link)
 
@@ -130,8 +133,7 @@ def _read_code(code: DeviceObject, link: Link) -> _Code:
 
 
 def _read_bitcode(code: DeviceObject, link: Link) -> _Code:
-    from pylinkwrap.ir.graph_reader import odr_constants, read_graph  # a cached relink reads no IR
-
+    """Read from the IR what a bitcode object's code does with addresses, and hash its definitions."""
     module = read_module(code, link)
     graph = read_graph(module)
     definitions = graph.definitions
@@ -151,6 +153,7 @@ def _read_bitcode(code: DeviceObject, link: Link) -> _Code:
 
 
 def _addressed_in_graph(graph: Graph) -> set[str]:
+    """Return the functions and variables whose address the IR takes, other than for a virtual table."""
     addressed = set()
     for user, definition in graph.definitions.items():
         if user.startswith(_VTABLE):

@@ -33,19 +33,25 @@ def device_objects_of(unit: SharedUnit, depth: int = 0) -> list[DeviceObject]:
 
 
 def with_library_code(
-    own: list[DeviceObject], libraries: list[tuple[SharedUnit, list[DeviceObject]]], summariser: Summariser, link: Link
+    own_code: list[DeviceObject],
+    libraries: list[tuple[SharedUnit, list[DeviceObject]]],
+    summariser: Summariser,
+    link: Link,
 ) -> list[DeviceObject]:
     """Return the link's own device objects, with those that the libraries have for the same targets.
 
     An object that went into several modules is linked once, as it would be from one archive.
     """
     if not libraries:
-        return own
-    code = [device_object for device_object in own if not device_object.lazy]
-    own_lazy = [device_object for device_object in own if device_object.lazy]
+        return own_code
+    code = [device_object for device_object in own_code if not device_object.lazy]
+    own_lazy = [device_object for device_object in own_code if device_object.lazy]
 
+    runtimes = set()
+    for _, objects in libraries:
+        runtimes |= {device_object.runtime for device_object in objects}
     imported = []
-    for runtime in sorted({device_object.runtime for _, objects in libraries for device_object in objects}):
+    for runtime in sorted(runtimes):
         own_targets = {device_object.target for device_object in code if device_object.runtime == runtime}
         imported += _objects_for(runtime, own_targets, libraries)
 
@@ -94,10 +100,13 @@ def _with_one_winner(code: list[DeviceObject], summariser: Summariser, link: Lin
             if better and {summariser.precedence(better[0], name), summariser.precedence(definer, name)} != {FIRM}:
                 preempted.setdefault(definer, set()).add(name)
 
-    return [
-        edited(device_object, {}, preempted[device_object], link) if device_object in preempted else device_object
-        for device_object in code
-    ]
+    result = []
+    for device_object in code:
+        if device_object in preempted:
+            result.append(edited(device_object, {}, preempted[device_object], link))
+        else:
+            result.append(device_object)
+    return result
 
 
 def _fit(one: Target, other: Target) -> bool:
@@ -107,6 +116,7 @@ def _fit(one: Target, other: Target) -> bool:
 
 
 def _fits_any(target: Target, others: set[Target]) -> bool:
+    """Tell whether code for the target can be linked with code for at least one of the others."""
     return any(_fit(target, other) for other in others)
 
 
@@ -120,7 +130,10 @@ def _common_targets(libraries: list[list[DeviceObject]]) -> set[Target]:
         if targets := {device_object.target for device_object in objects if not device_object.lazy}:
             by_library.append(targets)
     all_targets = set().union(*by_library)
-    common = {target for target in all_targets if all(_fits_any(target, targets) for targets in by_library)}
+    common = set()
+    for target in all_targets:
+        if all(_fits_any(target, targets) for targets in by_library):
+            common.add(target)
     return common or all_targets
 
 

@@ -30,26 +30,47 @@ from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 def units_to_record(
     plans: list[Plan], imported: ImportedCode, selection: Selection, link: Link
 ) -> tuple[SharedUnit, ...]:
-    """Return the output's own unit, and then those that it imported. A link that shares no code records none."""
+    """Return the records to store in the output: one for its own device code, then one for each imported library.
+
+    A link that neither exports nor imports device code stores none.
+    """
     is_library = link.command.output_kind == SHARED_LIBRARY
-    is_asked = is_library and link.options.export_device_code
-    if is_asked:
+    should_export = is_library and link.options.export_device_code
+    if should_export:
         _refuse_what_cannot_be_exported(plans, selection, link.inputs)
-    if not plans or not (is_asked or imported.units or _is_checked_program(plans, link)):
+    if not plans or not (should_export or imported.units or _is_checked_program(plans, link)):
         return ()
 
     code = _own_code(plans)
     name = link.command.soname or os.path.basename(link.inputs.output)
-    runtime_bits = sum({1 << RUNTIMES[runtime].number for plan in plans for runtime in plan.runtimes})
-    own = SharedUnit("00" * DIGEST_SIZE, name, runtime_bits, has_state=False, is_exported=False)
+    runtime_bits = 0
+    for runtime in _runtimes_of(plans):
+        runtime_bits |= 1 << RUNTIMES[runtime].number
+    own_unit = SharedUnit("00" * DIGEST_SIZE, name, runtime_bits, has_state=False, is_exported=False)
 
     # A library without code of its own has nothing to keep private, so it passes on what it has imported.
-    if is_asked or (is_library and all(device_object.lazy for device_object in code)):
-        own = _with_exported_code(own, code, plans, imported, selection, link)
-        return own, *imported.units
+    if should_export or (is_library and all(device_object.lazy for device_object in code)):
+        own_unit = _with_exported_code(own_unit, code, plans, imported, selection, link)
+        return own_unit, *imported.units
 
-    own = own._replace(summaries=_summaries(plans, link, is_library=is_library, is_exported=False))
-    return own, *(unit._replace(is_exported=False, objects=()) for unit in imported.units)
+    own_unit = own_unit._replace(summaries=_summaries(plans, link, is_library=is_library, is_exported=False))
+    imported_units = [unit._replace(is_exported=False, objects=()) for unit in imported.units]
+    return own_unit, *imported_units
+
+
+def _runtimes_of(plans: list[Plan]) -> set[str]:
+    runtimes: set[str] = set()
+    for plan in plans:
+        runtimes.update(plan.runtimes)
+    return runtimes
+
+
+def _linked_code(plans: list[Plan]) -> list[DeviceObject]:
+    """Return the device objects that go into the images. Generic code is in several plans, and is listed once."""
+    code: list[DeviceObject] = []
+    for plan in plans:
+        code += plan.symbols.linked
+    return list(dict.fromkeys(code))
 
 
 def _with_exported_code(
@@ -120,7 +141,9 @@ def _optional_members(
     if not candidates:
         return set()
 
-    replaceable = {symbol.name for device_object in code for symbol in device_object.symbols() if symbol.weak}
+    replaceable = set()
+    for device_object in code:
+        replaceable |= {symbol.name for symbol in device_object.symbols() if symbol.weak}
     for unit in imported:
         required = [device_object for device_object in device_objects_of(unit) if not device_object.lazy]
         replaceable |= strong_names(required, link)
@@ -139,7 +162,9 @@ def _is_checked_program(plans: list[Plan], link: Link) -> bool:
         return False
     if link.options.fatbin_only or not (link.options.export_device_code or link.inputs.sharing_libraries):
         return False
-    return all(not plan.is_prelinked and runtime_for(name).can_share for plan in plans for name in plan.runtimes)
+    if any(plan.is_prelinked for plan in plans):
+        return False
+    return all(runtime_for(name).can_share for name in _runtimes_of(plans))
 
 
 def _summaries(plans: list[Plan], link: Link, *, is_library: bool, is_exported: bool) -> tuple[SymbolSummary, ...]:
@@ -148,7 +173,7 @@ def _summaries(plans: list[Plan], link: Link, *, is_library: bool, is_exported: 
     The names of a library that exports nothing are private, so it summarises only the names that it has imported.
     """
     summariser = Summariser(link, {}, is_library=is_library)
-    code = list(dict.fromkeys(device_object for plan in plans for device_object in plan.symbols.linked))
+    code = _linked_code(plans)
     summaries = summariser.summaries(code)
     if is_exported or not is_library:
         return tuple(summaries.values())
@@ -157,16 +182,18 @@ def _summaries(plans: list[Plan], link: Link, *, is_library: bool, is_exported: 
     return tuple(summary for key, summary in summaries.items() if key in of_imported)
 
 
-def symbol_left_to_the_program(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str:
-    """Return one of these undefined symbols, if a program could define them all, and else "".
+def symbol_left_to_the_program(undefined: tuple[str, ...], plans: list[Plan], inputs: Inputs) -> str | None:
+    """Return one of these undefined symbols if a program could define them all, and otherwise None.
 
     `undefined` are as the linker printed them. No program will define a symbol of a runtime, or one that has a host
     copy.
     """
-    used = {name for plan in plans for name in plan.symbols.undefined()}
+    used: set[str] = set()
+    for plan in plans:
+        used.update(plan.symbols.undefined())
     names = {name for name in used if name in undefined or demangle(name) in undefined}
     if not names or any(name.startswith(OF_THE_TOOLCHAIN) for name in names) or inputs.symbols.defined(names):
-        return ""
+        return None
     return demangle(min(names))
 
 
@@ -199,12 +226,8 @@ def _refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inp
 
 
 def _own_code(plans: list[Plan]) -> list[DeviceObject]:
-    """Return the device objects that the link has not imported.
-
-    Generic code is in several plans, and is listed once.
-    """
-    linked = dict.fromkeys(device_object for plan in plans for device_object in plan.symbols.linked)
-    return [device_object for device_object in linked if not device_object.library and device_object.runtime]
+    """Return the linked device objects that do not come from a shared library."""
+    return [code for code in _linked_code(plans) if not code.library and code.runtime]
 
 
 def _build_id(soname: str, content_hashes: dict[DeviceObject, str], imported: tuple[SharedUnit, ...]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pylinkwrap.formats.binary import ByteRange, contains, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.ir.comparison import describe_module, has_source_positions
 from pylinkwrap.ir.module import Module
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.runtimes.table import users_definitions
@@ -39,14 +40,13 @@ def content_hash(code: DeviceObject, module: Module | None) -> str:
     if module is None:
         return digest(code.content)
 
-    from pylinkwrap.ir.comparison import describe_module, has_source_positions  # a cached relink reads no IR
-
     if contains(view, b"Debug Info Version") or has_source_positions(module):
         return digest(ByteRange.of_bytes(describe_module(module)))
     return digest(code.content)
 
 
 def _hash_without_debug_sections(file: ElfFile) -> str:
+    """Return a hash of an ELF object's sections, leaving out those with debug information."""
     parts = []
     skipped = _DEBUG_SECTIONS
     if file.mentions(b".nv_debug_ptx_txt."):  # that section's name ends with a checksum, which moves all later names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import chain
 
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.stored.shared_units import SharedUnit
@@ -27,18 +28,20 @@ def import_code(code: list[DeviceObject], selection: Selection, link: Link) -> I
     if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
         return ImportedCode(code, selection.layout, selection.llvm)
 
-    modules = [module for path in link.inputs.sharing_libraries if (module := read_module(path))]
+    modules = list(filter(None, map(read_module, link.inputs.sharing_libraries)))
     depths = {module.own.id: len(module.imported) for module in modules}
     exports: _Exports = {}
+    llvm_versions = [selection.llvm]
     for module in modules:
+        llvm_versions += [unit.llvm for unit in module.units]
         exports |= {unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for unit in module.exported}
-    link = link.following(max([selection.llvm, *(unit.llvm for module in modules for unit in module.units)]))
+    link = link.following(max(llvm_versions))
 
-    own = _linked_among(code)
-    preemptible = _interposable(modules, [own, *exports.values()], link)
-    preemptible[""] = _defined_by_earlier_libraries(own, modules, exports, link)
+    own_code = _linked_among(code)
+    preemptible = _interposable(modules, [own_code, *exports.values()], link)
+    preemptible[""] = _defined_by_earlier_libraries(own_code, modules, exports, link)
     summariser = Summariser(link, preemptible, is_library=link.command.output_kind == SHARED_LIBRARY)
-    chosen = _modules_to_import(own, modules, exports, summariser)
+    chosen = _modules_to_import(own_code, modules, exports, summariser)
     _refuse_stale(chosen, modules)
 
     units = _in_the_loaders_order(chosen, modules)
@@ -60,7 +63,7 @@ def _device_libraries(units: tuple[SharedUnit, ...], *, has_own_code: bool) -> t
     They name the files that the libraries' own links found. If such a file is gone, a link without device code of its
     own searches for it by name.
     """
-    options = dict.fromkeys(option for unit in units for option in unit.libraries)
+    options = dict.fromkeys(chain.from_iterable(unit.libraries for unit in units))
     files = [option for option in options if os.path.isfile(option.partition("=")[2])]
     if has_own_code:
         return tuple(files)
@@ -98,7 +101,10 @@ def _interposable(modules: list[LinkedModule], groups: list[list[DeviceObject]],
                 strong |= dict.fromkeys(names, (summary.content_hash, device_object.library))
         for name, (content_hash, library) in strong.items():
             definers.setdefault(name, {}).setdefault(content_hash, library)
-    rivals = {library for libraries in definers.values() if len(libraries) > 1 for library in libraries.values()}
+    rivals: set[str] = set()
+    for libraries in definers.values():
+        if len(libraries) > 1:
+            rivals.update(libraries.values())
 
     interposable = {}
     for module in modules:
@@ -127,7 +133,11 @@ def _defined_by_earlier_libraries(
 
 
 def _objects_of(units: Iterable[SharedUnit], exports: _Exports) -> list[DeviceObject]:
-    return [device_object for unit in units for device_object in exports[unit.id]]
+    """Return the device objects that these libraries export, in order."""
+    objects = []
+    for unit in units:
+        objects += exports[unit.id]
+    return objects
 
 
 def _modules_to_import(
@@ -160,9 +170,9 @@ def _modules_to_import(
         our_image = summariser.summaries(own + code_of(chosen))
         more = []
         for module, image in remaining:
-            other_images = [our_image, *(theirs for other, theirs in remaining if other is not module)]
+            other_images = [our_image, *(other_image for other, other_image in remaining if other is not module)]
             has_no_usable_image = module.own.undefined_symbol or is_reordered(module)
-            if has_no_usable_image or any(first_clash(image, theirs) for theirs in other_images):
+            if has_no_usable_image or any(first_clash(image, other_image) for other_image in other_images):
                 more.append(module)
         if not more:
             break

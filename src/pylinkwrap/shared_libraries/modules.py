@@ -42,7 +42,9 @@ def read_module(path: str) -> LinkedModule | None:
 
 def outermost(modules: list[LinkedModule]) -> list[LinkedModule]:
     """Return the modules that no other module has imported. Each of them registers an image of its own."""
-    imported_ids = {unit.id for module in modules for unit in module.imported}
+    imported_ids = set()
+    for module in modules:
+        imported_ids |= {unit.id for unit in module.imported}
     return [module for module in modules if module.own.id not in imported_ids]
 
 

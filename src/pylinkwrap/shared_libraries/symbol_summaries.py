@@ -152,7 +152,8 @@ def _for_pointers(objects: list[ObjectSummary]) -> list[SymbolSummary]:
     """
     taking_addresses = sorted({summary.content_hash for summary in objects if summary.takes_addresses})
     definitions = _ANY if taking_addresses else 0
-    references = _ANY if any(summary.calls_pointers for summary in objects) else 0
+    calls_pointers = any(summary.calls_pointers for summary in objects)
+    references = _ANY if calls_pointers else 0
     if not definitions and not references:
         return []
     return [SymbolSummary(_number(POINTERS), _number(" ".join(taking_addresses)), definitions, references, POINTERS)]
@@ -167,6 +168,7 @@ def _number(text: str) -> int:
 
 
 def by_key(summaries: Iterable[SymbolSummary]) -> dict[int, SymbolSummary]:
+    """Index symbol summaries by their key, which is a hash of the symbol's name."""
     return {summary.key: summary for summary in summaries}
 
 
