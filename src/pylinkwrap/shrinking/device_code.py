@@ -32,7 +32,7 @@ def can_drop_from(code: DeviceObject) -> bool:
     return form_of(code.content) in (ELF, PTX) and not is_for_amdgpu
 
 
-def kernels_in_use(code: DeviceObject, kernels: set[str], link: Link) -> set[str]:
+def kernels_used_by_device_code(code: DeviceObject, kernels: set[str], link: Link) -> set[str]:
     """Return those of the kernels that the code launches, lists in `llvm.used`, or takes the address of."""
     if form_of(code.content) == PTX:
         text = _PTX_COMMENT_OR_KERNEL_HEAD.sub(b"", code.content.view())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import chain
 from typing import NamedTuple
 
 from pylinkwrap.devices.table import (
@@ -45,12 +46,12 @@ def prune_fat_binaries(link: Link) -> tuple[Link, list[LackingGpu]]:
     unchanged = []
     for object_id, reader in link.inputs.symbols.objects():
         try:
-            kinds = _kinds_to_prune(object_id, reader, gpus, lacking)
+            runtime_names = _runtimes_to_prune(object_id, reader, gpus, lacking)
         except FormatError as error:
             raise InputError(f"{object_id.label}: {error}") from None
-        if kinds and isinstance(reader, ElfFile):
-            contents[object_id] = _pruned(reader, kinds, gpus)
-        elif kinds:
+        if runtime_names and isinstance(reader, ElfFile):
+            contents[object_id] = _pruned(reader, runtime_names, gpus)
+        elif runtime_names:
             unchanged.append(object_id)
 
     if contents:
@@ -74,25 +75,29 @@ def refuse_lacking_gpus(link: Link, lacking: list[LackingGpu]) -> None:
             raise fat_binary.error
 
 
-def _kinds_to_prune(object_id: ObjectId, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]) -> list[str]:
+def _runtimes_to_prune(
+    object_id: ObjectId, reader: ObjectFile, gpus: list[Target], lacks: list[LackingGpu]
+) -> list[str]:
     """Return the runtimes for which an object has unwanted images. Add its fat binaries with too few to `lacks`."""
     if not any(reader.mentions(encode(name)) for name in fat_binary_sections()):
         return []
 
-    kinds = []
-    for kind in RUNTIMES:
-        prunable = list(unlinked_fat_binaries_of(kind, reader))  # their device link reports a GPU that they lack
-        finished = [] if _is_a_reference(reader) else fat_binaries_of(kind, reader)
+    runtime_names = []
+    for runtime_name in RUNTIMES:
+        # their device link reports a GPU that they lack
+        prunable = list(unlinked_fat_binaries_of(runtime_name, reader))
+        finished = [] if _is_a_reference(reader) else fat_binaries_of(runtime_name, reader)
         for binary in finished:
-            lacking = _lacking(kind, binary, gpus)
+            lacking = _lacking(runtime_name, binary, gpus)
             if not lacking:
                 prunable.append(binary)
             elif any(map(_has_names, binary.images)):
                 archs = [image.arch for image in binary.images]
                 lacks.append(LackingGpu(binary.content, lacking_gpu(object_id.label, lacking, archs)))
-        if not all(_is_wanted(image, gpus) for binary in prunable for image in binary.images):
-            kinds.append(kind)
-    return kinds
+        images = chain.from_iterable(binary.images for binary in prunable)
+        if not all(_is_wanted(image, gpus) for image in images):
+            runtime_names.append(runtime_name)
+    return runtime_names
 
 
 def _is_a_reference(reader: ObjectFile) -> bool:
@@ -103,7 +108,7 @@ def _is_a_reference(reader: ObjectFile) -> bool:
     )
 
 
-def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:
+def _lacking(runtime_name: str, binary: FatBinary, gpus: list[Target]) -> str:
     """Return a listed GPU that the fat binary cannot serve, or an empty string.
 
     The GPUs of other vendors count only if no GPU of the fat binary's own vendor is listed.
@@ -112,7 +117,7 @@ def _lacking(kind: str, binary: FatBinary, gpus: list[Target]) -> str:
         outline(parse_target(image.triple, image.arch), is_machine_code=image.is_machine_code)
         for image in binary.images
     ]
-    vendor_gpus = [gpu for gpu in gpus if can_run(kind, gpu)] or gpus
+    vendor_gpus = [gpu for gpu in gpus if can_run(runtime_name, gpu)] or gpus
     return next((gpu.arch for gpu in vendor_gpus if not is_served(gpu, images)), "")
 
 
@@ -131,26 +136,26 @@ def _is_wanted(stored: StoredImage, gpus: list[Target]) -> bool:
     return any(may_serve(target, gpu, is_machine_code=stored.is_machine_code) for gpu in gpus)
 
 
-def _pruned(file: ElfFile, kinds: list[str], gpus: list[Target]) -> bytes:
+def _pruned(file: ElfFile, runtime_names: list[str], gpus: list[Target]) -> bytes:
     """Return the object's bytes with only the listed GPUs in the fat binaries of these runtimes."""
     content = memoryview(bytearray(file.view))
-    for kind in kinds:
-        for name in RUNTIMES[kind].fat_binary_sections:
+    for runtime_name in runtime_names:
+        for name in RUNTIMES[runtime_name].fat_binary_sections:
             file = ElfFile(memoryview(bytes(content)))
             for section in file.sections:
                 if section.name == name:
-                    _prune(content, file, section, kind, gpus)
+                    _prune(content, file, section, runtime_name, gpus)
     return bytes(content)
 
 
-def _prune(content: memoryview, file: ElfFile, section: ElfSection, kind: str, gpus: list[Target]) -> None:
+def _prune(content: memoryview, file: ElfFile, section: ElfSection, runtime_name: str, gpus: list[Target]) -> None:
     """Shrink the section in `content`, which holds the bytes of the file."""
-    runtime = runtime_for(kind)
+    runtime = runtime_for(runtime_name)
     new = bytearray()
     moves = {}  # from each fat binary's old offset to its new one
     for binary in runtime.fat_binaries_in(file.content(section)):
         smaller = b""
-        if not _lacking(kind, binary, gpus):
+        if not _lacking(runtime_name, binary, gpus):
             smaller = runtime.with_images_of(binary, lambda image: _is_wanted(image, gpus))
         new += bytes(min(-len(new) % runtime.alignment, binary.offset - len(new)))
         moves[binary.offset] = len(new)

@@ -6,10 +6,10 @@ so in the copy it refers to nothing. A handle then survives the linker's garbage
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from pylinkwrap.formats import elf
-from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.elf_edit import clear_relocations, with_weak
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.entries import is_entry_section
@@ -18,7 +18,7 @@ from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.symbols.mangling import without_file_prefix, without_file_suffix
 
-_REGISTERING_FUNCTIONS = "|".join(row.registering for row in PRODUCERS.values() if row.registering)
+_REGISTERING_FUNCTIONS = re.compile("|".join(row.registering for row in PRODUCERS.values() if row.registering))
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)
 _HANDLE_SECTIONS = (".data.rel.ro.", ".rodata.")  # the handle's name follows
 
@@ -44,12 +44,12 @@ def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) 
             symbol, addend = pointers.get(offset, (symbols[0], 0))
             handles.setdefault(entry.name, []).append(symbol._replace(value=symbol.value + addend))
 
-    found = {}
+    defined_handles = {}
     for kernel in kernels:
         candidates = handles.get(kernel)
         if candidates and all(handle.section > 0 for handle in candidates):
-            found[kernel] = candidates
-    return found
+            defined_handles[kernel] = candidates
+    return defined_handles
 
 
 def _handles_by_name(file: elf.ElfFile, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
@@ -68,14 +68,18 @@ def _handles_by_name(file: elf.ElfFile, kernels: set[str]) -> dict[str, list[elf
                 stand_in = symbols[0]._replace(name=name, section=section.number, value=0, binding=elf.STB_LOCAL)
                 by_name.setdefault(name, []).append(stand_in)
 
-    kernel_counts = Counter(name for kernel in kernels for name in _host_names(kernel))
+    kernel_counts: Counter[str] = Counter()
+    for kernel in kernels:
+        kernel_counts.update(_host_names(kernel))
     handles = {}
     for kernel in kernels:
         names = _host_names(kernel)
-        found = [symbol for name in names for symbol in by_name.get(name, [])]
+        candidates = []
+        for name in names:
+            candidates += by_name.get(name, [])
         # In a merged object, another static kernel of this name may have a handle that we cannot see.
-        if len(found) >= max(kernel_counts[name] for name in names):
-            handles[kernel] = found
+        if len(candidates) >= max(kernel_counts[name] for name in names):
+            handles[kernel] = candidates
     return handles
 
 
@@ -101,7 +105,7 @@ def without_registration(file: elf.ElfFile) -> bytes:
     spans = []
     undefined = set()
     for symbol in symbols:
-        if symbol.section > 0 and pattern(_REGISTERING_FUNCTIONS).match(symbol.name):
+        if symbol.section > 0 and _REGISTERING_FUNCTIONS.match(symbol.name):
             spans.append((file.section_at(symbol.section), range(symbol.value, symbol.value + symbol.size)))
         elif not symbol.section and symbol.name.startswith(_REGISTRATION_SYMBOLS):
             undefined.add(symbol.name)
@@ -124,7 +128,7 @@ def _stripped_registration(file: elf.ElfFile, undefined: set[str]) -> list[tuple
     for section in file.sections:
         if not section.flags & elf.SHF_EXECINSTR:
             continue
-        if pattern(_REGISTERING_FUNCTIONS).match(section.name.removeprefix(".text.")):
+        if _REGISTERING_FUNCTIONS.match(section.name.removeprefix(".text.")):
             spans.append((section, range(section.size)))
         elif indexes:
             offsets = [offset for offset, _, index, _ in file.relocations(section) if index in indexes]

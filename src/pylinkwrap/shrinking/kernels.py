@@ -15,7 +15,7 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.shrinking.device_code import can_drop_from, kernels_in_use, without_kernels
+from pylinkwrap.shrinking.device_code import can_drop_from, kernels_used_by_device_code, without_kernels
 from pylinkwrap.shrinking.trial import KernelTrial, TrialBroke, TrialFailed
 from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
 
@@ -25,43 +25,58 @@ def without_dead_kernels(
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
     tell = link.diagnostics.tell if link.options.explain else lambda _: None
-    kernels = [(host_object, names) for host_object in selection.extracted if (names := _kernels_of(host_object))]
+    kernels_by_object = []
+    with_handles: set[str] = set()
+    for host_object in selection.extracted:
+        if names := _kernels_of(host_object):
+            kernels_by_object.append((host_object, names))
+            with_handles |= names
+
     try:
         _refuse_unsuitable_link(plans, link)
-        if not kernels:
+        if not kernels_by_object:
             raise TrialFailed("all kernels are in finished fat binaries, or in the IR of -dlto")
-        trial = KernelTrial(kernels, link)
+        trial = KernelTrial(kernels_by_object, link)
         unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) - link.lessons.used_kernels
     except TrialFailed as failure:
         report = link.diagnostics.warn if isinstance(failure, TrialBroke) else tell
         report(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
-    watched = {name for _, names in kernels for name in names}
-    without_handles = _kernels_of_device_only_members(link, selection, plans) - watched
-    dead = {name for name in unused | without_handles if not _is_kept(name, link.options.kept_kernels)}
-    dead -= {entry.name for entry in selection.self_registered}
-    dead -= {entry.name for entry in selection.entries if entry.device_name}
-    of_others = [
-        device_object
-        for host_object in selection.extracted
-        if not host_object.code
-        for device_object in code_linked_elsewhere(host_object)
-    ]
-    code = [device_object for plan in plans for device_object in plan.symbols.linked] + of_others
-    for device_object in dict.fromkeys(code):
-        if named := dead & _names_in(device_object):
-            dead -= kernels_in_use(device_object, named, link) if can_drop_from(device_object) else named
+    without_handles = _kernels_of_device_only_members(link, selection, plans) - with_handles
+    dead = _dead_among(unused | without_handles, link, selection, plans)
 
-    tell(f"--gc-kernels drops {len(dead)} of {len(watched | without_handles)} kernels")
+    tell(f"--gc-kernels drops {len(dead)} of {len(with_handles | without_handles)} kernels")
     for name in sorted(dead):
         tell(f"  dropped: {describe(name)}")
     if coarse := trial.coarse_objects(unused):
         tell(f"  more may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections")
     if unwatched := trial.unwatched_objects():
         tell(f"  some stay because host LTO or stripping hides their handles in {', '.join(unwatched)}")
-    plans = [_without(plan, dead, link) for plan in plans]
-    return plans, _with_entries_dropped(selection, dead & watched), trial
+    plans = [_plan_without(plan, dead, link) for plan in plans]
+    return plans, _with_entries_dropped(selection, dead & with_handles), trial
+
+
+def _dead_among(unused_by_host: set[str], link: Link, selection: Selection, plans: list[Plan]) -> set[str]:
+    """Return the kernels that can be dropped: those that no option keeps and no device code refers to."""
+    dead = {name for name in unused_by_host if not _is_kept(name, link.options.kept_kernels)}
+    dead -= {entry.name for entry in selection.self_registered}
+    dead -= {entry.name for entry in selection.entries if entry.device_name}
+
+    code: list[DeviceObject] = []
+    for plan in plans:
+        code += plan.symbols.linked
+    for host_object in selection.extracted:
+        if not host_object.code:
+            code += code_linked_elsewhere(host_object)
+
+    for device_object in dict.fromkeys(code):
+        mentioned = dead & _names_in(device_object)
+        if mentioned and can_drop_from(device_object):
+            dead -= kernels_used_by_device_code(device_object, mentioned, link)
+        else:
+            dead -= mentioned
+    return dead
 
 
 def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
@@ -85,7 +100,9 @@ def _kernels_of_device_only_members(link: Link, selection: Selection, plans: lis
     if link.inputs.has_lto or has_unpaired_entries or has_host_halves:
         return set()
 
-    linked = {device_object.origin for plan in plans for device_object in plan.symbols.linked}
+    linked = set()
+    for plan in plans:
+        linked |= {device_object.origin for device_object in plan.symbols.linked}
     kernels = set()
     for member in selection.unextracted:
         if member.id in linked:
@@ -122,11 +139,15 @@ def _is_kept(name: str, patterns: tuple[str, ...]) -> bool:
         return False
     function = region.function if (region := openmp_region(name)) else name
     path = parse_name(function).path
-    spellings = name, demangle(function), path, path.partition("<")[0], path.partition("<")[0].rpartition("::")[2]
-    return any(text == pattern or fnmatchcase(text, pattern) for text in spellings for pattern in patterns)
+    template = path.partition("<")[0]
+    unqualified = template.rpartition("::")[2]
+    for spelling in (name, demangle(function), path, template, unqualified):
+        if any(spelling == pattern or fnmatchcase(spelling, pattern) for pattern in patterns):
+            return True
+    return False
 
 
-def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
+def _plan_without(plan: Plan, dead: set[str], link: Link) -> Plan:
     """Return the plan without the dead kernels. We edit bitcode, and have the linker drop them from machine code."""
     code = []
     in_machine_code: set[str] = set()
@@ -139,7 +160,9 @@ def _without(plan: Plan, dead: set[str], link: Link) -> Plan:
 
     if not plan.target.traits.links_with_lld:
         return plan._replace(dropped=frozenset(in_machine_code))
-    entries = {f"{start}.entry.{name}" for name in in_machine_code for start in (".offloading", ".omp_offloading")}
+    entries = set()
+    for name in in_machine_code:
+        entries |= {f".offloading.entry.{name}", f".omp_offloading.entry.{name}"}
     return plan._replace(internalisable=plan.internalisable | in_machine_code | entries)
 
 
@@ -150,7 +173,8 @@ def _with_entries_dropped(selection: Selection, dead: set[str]) -> Selection:
     """
     unused = [entry for entry in selection.entries if entry.name in dead]
     others = sorted(dead - {entry.name for entry in unused})
-    unused += [Entry(name, runtime=kind) for kind in sorted(selection.self_registering_runtimes) for name in others]
+    for runtime in sorted(selection.self_registering_runtimes):
+        unused += [Entry(name, runtime=runtime) for name in others]
     return selection._replace(
         entries=tuple(entry for entry in selection.entries if entry.name not in dead),
         unused=(*selection.unused, *unused),

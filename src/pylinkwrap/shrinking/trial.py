@@ -10,9 +10,11 @@ The trial gets edited copies of the objects, with marker symbols whose names not
 
 from __future__ import annotations
 
+import re
+
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import ObjectId, decode, encode, pattern, read_file
+from pylinkwrap.formats.binary import ObjectId, decode, encode, read_file
 from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.entries import is_entry_section
@@ -31,17 +33,17 @@ from pylinkwrap.shrinking.handles import find_handles, has_shared_sections, with
 _MARKER = "__pylinkwrap_marker_"
 _STRIPPING = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
 # What --print-gc-sections prints: the first form is GNU ld's and gold's, and the second is lld's and mold's.
-_REMOVED_SECTION = r"removing unused section (?:(?:from )?'([^'\n]*)' in file |[^\n]*:\(([^\n]*)\)(?:\n|$))"
+_REMOVED_SECTION = re.compile(r"removing unused section (?:(?:from )?'([^'\n]*)' in file |[^\n]*:\(([^\n]*)\)(?:\n|$))")
 # The sections that compilers make. Code reaches what is in those through relocations.
-_USUAL_SECTION = (
+_USUAL_SECTION = re.compile(
     r"\.(?:l?text|l?rodata|l?data1?|l?bss|tdata|tbss|eh_frame|gcc_except_table|sframe|tm_clone_table|note|comment"
     r"|group|gnu|llvm|pylinkwrap)(?:\.|$)|\.(?:z?debug_|llvm_|nvHR|hip_gpubin)|__nv_|__CLANG_OFFLOAD_BUNDLE__"
 )
 # A user may have chosen such a name too, unless the rest is a mangled name or one of the compilers' own.
-_DATA_SUBSECTION = (
+_DATA_SUBSECTION = re.compile(
     r"\.(?:rodata|data(?:\.rel\.ro|\.rel)?+(?:\.local)?+)\.(?!_[ZR_]|\.|str\d|cst\d|DW\.|anon\.|switch\.table|rel\b)."
 )
-_ALIAS = r'=\s*"?([A-Za-z_][\w.$]*)"?\s*[-+;]'
+_ALIAS = re.compile(r'=\s*"?([A-Za-z_][\w.$]*)"?\s*[-+;]')
 
 
 class TrialFailed(Exception):
@@ -76,7 +78,7 @@ class KernelTrial:
         survivors, removed = self._run(additions)
         if self._keep_sections(self._custom_among(removed)):
             survivors, removed = self._run(additions)
-        if custom := {name for name in self._custom_among(removed) if not pattern(_DATA_SUBSECTION).match(name)}:
+        if custom := {name for name in self._custom_among(removed) if not _DATA_SUBSECTION.match(name)}:
             raise TrialFailed(
                 f"the program may use the section {min(custom)}, which nothing refers to. Link with --gc-sections if"
                 " it does not"
@@ -144,7 +146,7 @@ class KernelTrial:
         custom = set()
         for name in removed - self._settled_sections:
             is_of_offloading = is_entry_section(name) or name in fat_binary_sections() or WRAPPER_MARKER in encode(name)
-            is_usual = pattern(_USUAL_SECTION).match(name) and not pattern(_DATA_SUBSECTION).match(name)
+            is_usual = _USUAL_SECTION.match(name) and not _DATA_SUBSECTION.match(name)
             if not is_of_offloading and not is_usual:
                 custom.add(name)
         return custom
@@ -154,11 +156,14 @@ class KernelTrial:
         if not names:
             return False
         known_roots = len(self._roots)
-        loaded, not_loaded = set(), set()
+        loaded = set()
+        not_loaded = set()
         for object_id, reader in self._link.inputs.symbols.objects():
             file = _editable(reader)
-            for section in file.sections if file else ():
-                if file is None or section.name not in names or _is_named_by_the_compiler(section, file):
+            if file is None:
+                continue
+            for section in file.sections:
+                if section.name not in names or _is_named_by_the_compiler(section, file):
                     continue
                 if section.flags & elf.SHF_ALLOC:
                     loaded.add(section.name)
@@ -187,7 +192,7 @@ class KernelTrial:
             survivors = _defined_symbols(linker.output)
             if any(name.startswith(_MARKER) for name in survivors):
                 break
-        removed = {gnu or llvm for gnu, llvm in pattern(_REMOVED_SECTION).findall(finished.printed)}
+        removed = {gnu or llvm for gnu, llvm in _REMOVED_SECTION.findall(finished.printed)}
         return survivors, removed
 
     def _linker_for_copies(self) -> TrialLinker:
@@ -210,7 +215,10 @@ def _aliased_symbols(inputs: Inputs) -> list[str]:
     """Return the symbols that `--defsym` or a linker script gives another name. mold 1 would collect them."""
     assignments = [f"{assignment};" for assignment in inputs.command.assignments]
     assignments += [decode(read_file(file.path)) for file in inputs.files if file.file_type == SCRIPT]
-    return [name for text in assignments for name in pattern(_ALIAS).findall(text)]
+    symbols = []
+    for text in assignments:
+        symbols += _ALIAS.findall(text)
+    return symbols
 
 
 def _is_named_by_the_compiler(section: ElfSection, file: elf.ElfFile) -> bool:
@@ -218,7 +226,7 @@ def _is_named_by_the_compiler(section: ElfSection, file: elf.ElfFile) -> bool:
 
     With -fdata-sections, the name ends with that of the section's variable, or of the function whose jump table it is.
     """
-    if not pattern(_DATA_SUBSECTION).match(section.name):
+    if not _DATA_SUBSECTION.match(section.name):
         return False
     if next(file.relocations(section), None) is None:
         return True
