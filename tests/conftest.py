@@ -117,7 +117,7 @@ def worker_group(item):
         return "cargo"
     if "wine" in item.fixturenames:
         return "wine"
-    return item.path.stem
+    return f"{item.path.parent.name}-{item.path.stem}"
 
 
 @pytest.hookimpl(wrapper=True)

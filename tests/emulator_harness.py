@@ -27,8 +27,8 @@ def link_hip(project, *arguments, output="app", env=None):
     return output
 
 
-def particles_settings(source=ROOT / "tests/gpu/particles"):
-    """Return the arguments with which CMake configures the project in `tests/gpu/particles`."""
+def particles_settings(source=ROOT / "tests/hip/particles"):
+    """Return the arguments with which CMake configures the project in `tests/hip/particles`."""
     flags = " ".join((*WITH_HEADERS, "-Wl,--allow-shlib-undefined"))
     settings = {"HIP_COMPILER": CLANGXX, "CXX_COMPILER": CLANGXX, "HIP_COMPILER_ROCM_ROOT": HEADERS}
     settings |= {"HIP_ARCHITECTURES": "gfx90a", "HIP_FLAGS": f"{flags} -O3"}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -224,8 +225,6 @@ class Project:
 
     def raw_line(self, *arguments):
         """Return the arguments that clang would pass to a plain ld."""
-        import shlex
-
         return shlex.split(self.run(CLANG, "-###", *arguments).err.splitlines()[-1])[1:]
 
     @staticmethod

@@ -1,4 +1,4 @@
-// Added to the statistics of tests/gpu/particles, so that they have a transform, a reduction, a scan and a sort.
+// Added to the statistics of tests/hip/particles, so that they have a transform, a reduction, a scan and a sort.
 #include <thrust/scan.h>
 
 struct Force {

@@ -175,8 +175,8 @@ def with_huge_image():
 
 
 def thrust_program(nvcc, code):
-    """tests/gpu/thrust with its sort, scan and reduction for three types. `code` is sm or lto."""
-    folder = SUPPORT.parent / "gpu/thrust"
+    """tests/cuda/thrust with its sort, scan and reduction for three types. `code` is sm or lto."""
+    folder = SUPPORT.parent / "cuda/thrust"
     flags = ["-O3", "-dc", *(f"-gencode=arch=compute_{sm},code={code}_{sm}" for sm in (80, 86, 90))]
     files = {name: [folder / f"{name}.cu"] for name in ("main", "scramble")}
     for element in ("int", "float", "double"):  # nvcc derives an object's id from the name of its source
@@ -188,7 +188,7 @@ def thrust_program(nvcc, code):
 
 def particles(checkout, *, with_small_file=False, with_sections=False):
     """A copy of the tests' CMake project, built. Returns the line that links its static program from here."""
-    source = shutil.copytree(SUPPORT.parent / "gpu/particles", Path(checkout).absolute())
+    source = shutil.copytree(SUPPORT.parent / "hip/particles", Path(checkout).absolute())
     if with_small_file:  # first on the line, where its weak functions win
         shutil.copy(Path(__file__).with_name("bounds.hip"), source)
         settings = (

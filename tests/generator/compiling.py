@@ -7,8 +7,8 @@ from gpu_harness import AMDGPU, CUDA, openmp_for
 from harness import CLANG, OFFLOAD
 from nvidia_harness import gencode
 
+from generator.component import Language
 from generator.features import Producer
-from generator.sources import Language
 
 INCLUDE = f"-I{Path(__file__).parent}"
 SECTIONS = ("-ffunction-sections", "-fdata-sections")

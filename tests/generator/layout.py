@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from generator.component import HEADER_KERNEL, Language, SourceFile
 from generator.features import INLINE_OVER_STATIC, Producer
-from generator.sources import HEADER_KERNEL, Language, SourceFile
 
 
 class Packaging(Enum):
