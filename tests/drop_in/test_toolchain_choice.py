@@ -49,7 +49,7 @@ def test_objects_that_are_too_new_for_the_runtime(project):
 
 @pytest.mark.llvm_22
 def test_cpu_kernels_that_are_too_old_for_the_runtime(project):
-    """The runtime is only renamed here. llvm_versions/test_llvm_next.py has the real one, which aborts on such kernels."""
+    """The runtime is only renamed here. test_llvm_next.py has the real one, which aborts on such kernels."""
     project.run(
         "patchelf", "--set-soname", "libomptarget.so.23.1", LLVM / "../lib/libomptarget.so", "--output", "new.so"
     )

@@ -20,11 +20,11 @@ pub struct Host {
 impl Host {
     /// Returns the settings of the package in that folder, or with None, of the package whose build script is running.
     pub fn of(package: Option<&Path>, program: &Program) -> Result<Host, Error> {
-        let own = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
+        let own_features = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
         Ok(Host {
             features: match package {
-                Some(folder) => features_of_dependency(folder, &own, program)?,
-                None => Some(own),
+                Some(folder) => features_of_dependency(folder, &own_features, program)?,
+                None => Some(own_features),
             },
             flags: meaningful_flags(&env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default()),
         })
@@ -56,10 +56,10 @@ fn features_of_dependency(folder: &Path, own: &str, program: &Program) -> Result
     cargo.args(["--target", &required("TARGET")?, "--no-default-features", "--features", own]);
     let listed = output_of(&mut cargo, "asking cargo for the features of the kernels")?;
     let folder = fs::canonicalize(folder).map_err(about(folder))?;
-    let is_that = |package: &str| {
+    let is_in_folder = |package: &str| {
         let path = package.split_once(" (").and_then(|(_, path)| path.strip_suffix(')'));
         path.and_then(|path| fs::canonicalize(path).ok()).is_some_and(|path| path == folder)
     };
     let mut rows = listed.lines().filter_map(|line| line.split_once(' '));
-    Ok(rows.find(|(_, package)| is_that(package)).map(|(features, _)| features.into()))
+    Ok(rows.find(|(_, package)| is_in_folder(package)).map(|(features, _)| features.into()))
 }

@@ -87,8 +87,9 @@ impl Kernels {
     fn build_for_each_device(self) -> Result<(), Error> {
         let devices = self.chosen_devices()?;
         let runtime = device::runtime_for(&devices, setting("PYLINKWRAP_KERNEL_RUNTIME").or(self.runtime))?;
-        let (own, out) = (PathBuf::from(required("CARGO_MANIFEST_DIR")?), PathBuf::from(required("OUT_DIR")?));
-        let package = self.package.map(|folder| own.join(folder));
+        let manifest_folder = PathBuf::from(required("CARGO_MANIFEST_DIR")?);
+        let out = PathBuf::from(required("OUT_DIR")?);
+        let package = self.package.map(|folder| manifest_folder.join(folder));
         let program = Program::that_builds_into(&out)?;
         let package = Package::find(package.as_deref(), &program)?;
         let mut description = format!("version 1\nscript {}\nruntime {runtime}\n", required("CARGO_PKG_NAME")?);

@@ -40,7 +40,8 @@ pub fn for_device(device: &Device, out: &Path) -> Result<Sysroot, Error> {
             .ok_or_else(|| Error(format!("there is no `core` for {}; {advice}", device.name())));
     }
     let mut hasher = DefaultHasher::new();
-    (output_of(tool("RUSTC")?.arg("-vV"), "asking rustc for its version")?, device.rustc_flags()).hash(&mut hasher);
+    output_of(tool("RUSTC")?.arg("-vV"), "asking rustc for its version")?.hash(&mut hasher);
+    device.rustc_flags().hash(&mut hasher);
     let store = setting("PYLINKWRAP_RUST_SYSROOTS").map_or_else(|| beside_all_packages(out), PathBuf::from);
     let folder = std::path::absolute(store.join(format!("sysroot-{}-{:x}", device.name(), hasher.finish())));
     let folder = folder.map_err(about(&store))?;

@@ -6,8 +6,10 @@
 
 use crate::grid::Grid;
 
+/// The alignment of each argument, in bytes.
 pub const STEP: usize = 16;
 
+/// What every thread reads before the arguments: the grid, and the total size of the tiles.
 #[repr(C, align(16))]
 pub struct Header {
     /// libomptarget 23 gives a CPU kernel a list of pointers instead, and the first of those is not zero.

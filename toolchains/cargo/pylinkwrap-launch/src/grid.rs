@@ -35,7 +35,8 @@ impl Thread {
     /// Returns the thread's number in the whole launch, from 0 to below [`count`](Self::count). x changes fastest.
     #[inline]
     pub fn index(&self) -> usize {
-        let ([x, y, z], [width, height, _]) = (self.position(), self.extent());
+        let [x, y, z] = self.position();
+        let [width, height, _] = self.extent();
         x + width * (y + height * z)
     }
 
@@ -48,10 +49,12 @@ impl Thread {
     /// Returns the thread's number within its block.
     #[inline]
     pub fn index_in_block(&self) -> usize {
-        let ([x, y, z], [width, height, _]) = (self.local, self.grid.threads);
+        let [x, y, z] = self.local;
+        let [width, height, _] = self.grid.threads;
         (x + width * (y + height * z)) as usize
     }
 
+    /// Returns how many threads the whole launch has in x, y and z.
     #[inline]
     fn extent(&self) -> [usize; 3] {
         [0, 1, 2].map(|axis| self.grid.blocks[axis] as usize * self.grid.threads[axis] as usize)

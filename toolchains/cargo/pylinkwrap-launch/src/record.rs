@@ -4,6 +4,7 @@
 
 use crate::parameters::Layout;
 
+/// One record in the section `pylinkwrap_rust`: its fields as text, and the kernel or static that it describes.
 #[repr(C)]
 pub struct Record {
     pub text: *const u8,
@@ -22,18 +23,22 @@ pub struct Text {
 impl Text {
     pub const EMPTY: Text = Text { bytes: [0; _], len: 0 };
 
+    /// Starts a record of that kind, in version 1 of the format.
     pub const fn new(kind: &str) -> Text {
         Text::EMPTY.field("1").field(kind)
     }
 
+    /// Appends a field of text.
     pub const fn field(self, text: &str) -> Text {
         self.bytes(text.as_bytes()).bytes(b"\x1f")
     }
 
+    /// Appends a field with a decimal number.
     pub const fn number(self, number: u64) -> Text {
         self.digits(number).field("")
     }
 
+    /// Appends four fields for each of a kernel's parameters.
     pub const fn layouts(self, layouts: &[Layout]) -> Text {
         match layouts {
             [] => self,
@@ -46,7 +51,8 @@ impl Text {
 
     /// Returns the text in `SIZE` bytes, cut or padded so that at least one zero ends it.
     pub const fn cut<const SIZE: usize>(&self) -> [u8; SIZE] {
-        let (mut bytes, len) = ([0; SIZE], if self.len < SIZE { self.len } else { SIZE - 1 });
+        let mut bytes = [0; SIZE];
+        let len = if self.len < SIZE { self.len } else { SIZE - 1 };
         bytes.split_at_mut(len).0.copy_from_slice(self.bytes.split_at(len).0);
         bytes
     }
@@ -65,9 +71,11 @@ impl Text {
 
 /// Returns the FNV-1a hash of the texts.
 pub const fn digest(texts: &[&str]) -> u64 {
-    let (mut state, mut number) = (0xcbf29ce484222325_u64, 0);
+    let mut state = 0xcbf29ce484222325_u64;
+    let mut number = 0;
     while number < texts.len() {
-        let (bytes, mut at) = (texts[number].as_bytes(), 0);
+        let bytes = texts[number].as_bytes();
+        let mut at = 0;
         while at < bytes.len() {
             state = (state ^ bytes[at] as u64).wrapping_mul(0x100000001b3);
             at += 1;
@@ -77,7 +85,9 @@ pub const fn digest(texts: &[&str]) -> u64 {
     state
 }
 
-/// A number for these words at this place in this version of the package. Both compilations get the same.
+/// Hashes these tokens together with their place in the source and the package's version.
+///
+/// The host's and the device's compilation get the same number, by which the link pairs their records.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __place {

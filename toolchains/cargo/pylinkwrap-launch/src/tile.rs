@@ -26,6 +26,7 @@ impl<T> Tile<'_, T> {
         Tile { start, len, block: PhantomData }
     }
 
+    /// Returns the number of values in the tile.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -38,6 +39,7 @@ impl<T> Tile<'_, T> {
 }
 
 impl<T: Plain> Tile<'_, T> {
+    /// Returns the value at that index. Panics if the index is out of bounds.
     #[inline]
     #[track_caller]
     pub fn get(&self, index: usize) -> T {
@@ -45,6 +47,7 @@ impl<T: Plain> Tile<'_, T> {
         unsafe { self.start.add(index).read() }
     }
 
+    /// Stores a value at that index. Panics if the index is out of bounds.
     #[inline]
     #[track_caller]
     pub fn set(&self, index: usize, value: T) {

@@ -66,10 +66,13 @@ impl<T: Plain> Variable<T> {
         Variable(UnsafeCell::new(value))
     }
 
+    /// Returns the variable's value on the side, host or device, that runs this code.
     pub fn get(&self) -> T {
         unsafe { *self.0.get() }
     }
 
+    /// Sets the variable on the side, host or device, that runs this code.
+    ///
     /// # Safety
     /// No other thread may use the variable meanwhile.
     pub unsafe fn set(&self, value: T) {

@@ -20,7 +20,7 @@ const MOST_THREADS: u128 = 1024;
 const MOST_TILE_BYTES: usize = 48 << 10;
 
 /// A lock for each device. A device has only one `Control`, so its launches must take turns.
-static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
+static LAUNCH_LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
 
 /// A GPU or the CPU device, as [`device!`](crate::device) opens it. Any thread may use it.
 #[derive(Clone, Copy)]
@@ -71,28 +71,31 @@ impl Device {
         unsafe { self.run(self.0.linked.handle(&name_of::<ID, Function>(), ID)?, grid, written) }
     }
 
+    /// Copies the arguments to the device, launches the kernel, waits for it, and reads its panic report.
     unsafe fn run(&self, kernel: *const c_void, grid: Grid, arguments: Written) -> Result<()> {
-        let (Memory { linked, device }, tile_bytes) = (self.0, arguments.tile_bytes);
-        self.refuse_mistakes(grid, &arguments)?;
+        let Memory { linked, device } = self.0;
+        let tile_bytes = arguments.tile_bytes;
+        self.check_launch(grid, &arguments)?;
         let mut control = Written::default();
         control.add(&[0_u8; size_of::<Report>()]);
         control.add(&Header { zero: 0, tile_bytes, grid });
         control.bytes.extend(arguments.bytes);
         let start = offset_of!(Control, arguments);
         let is_long = control.bytes.len() > size_of::<Control>();
-        let apart = is_long.then(|| self.0.buffer(&control.bytes.split_off(start))).transpose()?;
+        let extra_buffer = is_long.then(|| self.0.buffer(&control.bytes.split_off(start))).transpose()?;
 
-        let _turn = TURNS[self.number() % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = LAUNCH_LOCKS[self.number() % LAUNCH_LOCKS.len()].lock().unwrap_or_else(PoisonError::into_inner);
         let address = unsafe { linked.runtime().address_of(device, linked.control) }?;
-        let argument = apart.as_ref().map_or(address + start, |buffer| buffer.address);
+        let argument = extra_buffer.as_ref().map_or(address + start, |buffer| buffer.address);
         unsafe {
             self.0.write(address, &control.bytes)?;
             linked.runtime().launch(device, kernel, Launch { grid, tile_bytes, argument, control: address })?;
-            outcome(&self.0.read(address, 1)?[0])
+            check_for_panic(&self.0.read(address, 1)?[0])
         }
     }
 
-    fn refuse_mistakes(&self, grid: Grid, arguments: &Written) -> Result<()> {
+    /// Returns an error if the grid, the tiles or the buffers are ones that no launch could use.
+    fn check_launch(&self, grid: Grid, arguments: &Written) -> Result<()> {
         let threads: u128 = grid.threads.map(u128::from).iter().product();
         if grid.blocks.contains(&0) || !(1..=MOST_THREADS).contains(&threads) {
             Err(Error::BadGrid(grid))
@@ -113,7 +116,8 @@ impl Device {
     }
 }
 
-fn outcome(report: &Report) -> Result<()> {
+/// Returns `Error::Panic` if a thread has written the report.
+fn check_for_panic(report: &Report) -> Result<()> {
     let text = String::from_utf8_lossy(&report.text[..report.text.len().min(report.length as usize)]);
     match (report.has_panicked, report.line) {
         (0, _) => Ok(()),

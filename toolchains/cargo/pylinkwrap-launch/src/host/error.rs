@@ -4,6 +4,7 @@ use core::fmt;
 
 use crate::grid::Grid;
 
+/// Why a device could not be opened, or a copy or a launch failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {

@@ -8,7 +8,7 @@ use super::linked::Linked;
 use super::runtime::Address;
 use crate::values::Plain;
 
-/// One device of a module's runtime.
+/// The memory of one device, reached through the runtime that this program or library was linked with.
 #[derive(Clone, Copy)]
 pub(super) struct Memory {
     pub linked: &'static Linked,
@@ -16,6 +16,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
+    /// Copies the values to that address on the device.
     pub unsafe fn write<T>(self, to: Address, values: &[T]) -> Result<()> {
         match size_of_val(values) {
             0 => Ok(()),
@@ -23,6 +24,7 @@ impl Memory {
         }
     }
 
+    /// Copies `len` values from that address on the device.
     pub unsafe fn read<T>(self, from: Address, len: usize) -> Result<Vec<T>> {
         let mut values = Vec::<T>::with_capacity(len);
         if len * size_of::<T>() > 0 {
@@ -32,6 +34,7 @@ impl Memory {
         Ok(values)
     }
 
+    /// Allocates a buffer on the device, and copies the values into it.
     pub fn buffer<T: Copy>(self, values: &[T]) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= 16, "not every runtime aligns its memory that far") };
         let size = size_of_val(values).max(16); // even an empty slice needs an address
@@ -69,6 +72,7 @@ impl<T: Plain> Buffer<T> {
         unsafe { self.memory.write(self.address, values) }
     }
 
+    /// Copies all the buffer's values to the host.
     pub fn read(&self) -> Result<Vec<T>> {
         unsafe { self.memory.read(self.address, self.len) }
     }
@@ -88,10 +92,12 @@ pub struct Global<T> {
 }
 
 impl<T: Plain> Global<T> {
+    /// Sets the device's copy of the static.
     pub fn write(&self, value: T) -> Result<()> {
         unsafe { self.memory.write(self.address, &[value]) }
     }
 
+    /// Returns the value of the device's copy of the static.
     pub fn read(&self) -> Result<T> {
         unsafe { self.memory.read(self.address, 1) }.map(|values| values[0])
     }
