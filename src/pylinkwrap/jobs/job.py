@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pylinkwrap.jobs.cache import Input
 
     Recipe = Generator[list["Job"], list["Outcome"], "Outcome"]
+else:
+    Recipe = object  # only for annotations, in modules that import it without a TYPE_CHECKING block
 
 
 class Program(Record):
