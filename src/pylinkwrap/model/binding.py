@@ -137,7 +137,9 @@ def candidates_among(symbols: Collection[str], entries: list[Entry]) -> list[lis
     if len(inexact) <= _FEW_NAMES:
         identifiers = {parse_name(name).path.partition("<")[0].rpartition("::")[2] for name in inexact}
         if all(identifier.isascii() and identifier.isidentifier() for identifier in identifiers):
-            likely = {symbol for identifier in identifiers for symbol in symbols if identifier in symbol}
+            likely: set[str] = set()
+            for identifier in identifiers:
+                likely.update(symbol for symbol in symbols if identifier in symbol)
             symbols = likely | (names - inexact)
 
     index = SymbolIndex(symbols)

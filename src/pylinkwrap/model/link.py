@@ -89,6 +89,7 @@ class Link(Record):
         return self._with_linker(RealLinker(invocation, self.runner))
 
     def _with_linker(self, linker: RealLinker) -> Link:
+        """Return a link that uses this linker, with the inputs read again from that linker's command line."""
         inputs = self.inputs.read_again(linker.command, linker, self.cache, self.runner.workspace.origins)
         return self._replace(linker=linker, inputs=inputs)
 

@@ -42,6 +42,15 @@ class Target(Record):
     def __str__(self) -> str:
         return f"{self.triple} {self.arch}".rstrip()
 
+    @property
+    def opposite_features(self) -> set[str]:
+        """Return the features that contradict this target's, such as `xnack-` for `xnack+`."""
+        opposites = set()
+        for feature in self.features:
+            opposite_sign = "-" if feature.endswith("+") else "+"
+            opposites.add(feature[:-1] + opposite_sign)
+        return opposites
+
     def same_triple(self, other: Target) -> bool:
         """Tell whether two targets have the same machine and system."""
         return (self.machine, self.system) == (other.machine, other.system)
