@@ -117,6 +117,7 @@ def with_module_edited(code: DeviceObject, edit: Callable[[Module], Module], lin
 
 
 def _with_content(code: DeviceObject, content: bytes) -> DeviceObject:
+    """Return a copy of the device object that has these bytes."""
     return code._replace(content=ByteRange.of_bytes(content))
 
 

@@ -37,7 +37,9 @@ class LinkerFlags(Record):
 def linker_words(link: DeviceLink) -> list[str]:
     """Return the user's arguments for this device linker, with response files expanded and `--offload-opt` added."""
     words = all_words(ResponseFiles().expand(list(link.plan.linker_arguments), GNU))
-    return words + [word for option in link.parent.options.llvm_options for word in ("-mllvm", option)]
+    for option in link.parent.options.llvm_options:
+        words = [*words, "-mllvm", option]
+    return words
 
 
 def gpu_linker_flags(link: DeviceLink, words: list[str]) -> LinkerFlags:
@@ -133,6 +135,7 @@ def _first_file(name: str, folders: list[str]) -> str:
 
 
 def _refuse_missing_libraries(search: Search, link: DeviceLink) -> None:
+    """Raise ToolchainError for the first `-l` option whose device library the search did not find."""
     for name in search.missing:
         if name.startswith("-l"):
             message = f"the device library {name} for {link.target} was not found in: {', '.join(search.dirs)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.host.arguments.line import LinkCommand
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output, Program
@@ -25,7 +26,8 @@ class DeviceLink(Record):
     name: str  # starts the names of its files
     parent: Link  # the link that it is a part of
     file_suffix: str = ""  # added to the files that its options write, if another target has the same options
-    imports: tuple[Import, ...] = ()
+    imports: tuple[Import, ...] = ()  # the symbols that a CPU image takes from the program
+    copied_members: tuple[ObjectId, ...] = ()  # the members of the program's archives of which a CPU image gets a copy
 
     @property
     def inputs(self) -> Inputs:
