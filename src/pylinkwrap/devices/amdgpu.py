@@ -52,6 +52,8 @@ _GENERIC_FAMILIES = {
 
 
 class Amdgpu(Device):
+    """AMD's GPUs, whose code ld.lld links into a code object."""
+
     title = "AMDGPU"
     programs = ("ld.lld", "clang")
     gpu_examples = "gfx90a, gfx90a:xnack+"
@@ -82,13 +84,15 @@ class Amdgpu(Device):
                 " other input does;"
                 " compile with --offload-arch=, or give the processor in --device-input=TRIPLE:ARCH=FILE"
             )
+
         linker = gpu_linker_flags(link, linker_words(link))
-        given = link
+        without_math_libraries = link
         link = with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
         # The math libraries name no code object version. As the only bitcode, they would get LLVM's default.
         if not any(code.is_bitcode for code in link.plan.required) and any(code.is_bitcode for code in link.plan.lazy):
-            option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(given)}"
+            option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(without_math_libraries)}"
             linker = linker._replace(arguments=[option, *linker.arguments])
+
         if goes_in_parts(link, linker):
             from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
 
@@ -122,9 +126,9 @@ class Amdgpu(Device):
         version = _code_object_version(link)
         controls = [*_EXACT_MATH, f"isa_version_{processor.removeprefix('gfx')}", f"abi_version_{version}00"]
         controls.append(f"wavefrontsize64_{'on' if is_wide else 'off'}")
-        paths = (
-            os.path.join(folder, f"{name}.bc") for name in ("ocml", "ockl", *(f"oclc_{name}" for name in controls))
-        )
+
+        names = ["ocml", "ockl"] + [f"oclc_{control}" for control in controls]
+        paths = [os.path.join(folder, f"{name}.bc") for name in names]
         return list(filter(os.path.isfile, paths)) if folder else []
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
@@ -220,8 +224,10 @@ def _processor_faults(metadata: Metadata, target: Target) -> list[str]:
     if metadata.processor == "none":
         return ["the image names no processor, so no GPU will load it; it was linked without an mcpu"]
     built_for = [split_target(target.triple, arch) for arch in (metadata.processor, *metadata.target_ids) if arch]
-    contrary = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in target.features}
-    wrong = {built.arch for built in built_for if built.processor != target.processor or contrary & set(built.features)}
+    wrong = set()
+    for built in built_for:
+        if built.processor != target.processor or target.opposite_features.intersection(built.features):
+            wrong.add(built.arch)
     return [f"the image is code for {', '.join(sorted(wrong))}"] if wrong and target.processor else []
 
 

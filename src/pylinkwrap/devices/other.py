@@ -16,6 +16,8 @@ _GPUS = ("nvptx", "spir", "r600", "dxil")  # any other machine's image is a shar
 
 
 class Other(Device):
+    """Any device that has no module of its own. clang links its code."""
+
     title = "other devices"
     programs = ("clang",)
 

@@ -30,6 +30,8 @@ _SUPPLIED = ("__", "llvm", "spirv", "omp_", "printf", "malloc", "free")
 
 
 class Spirv(Device):
+    """The devices that run SPIR-V, such as Intel's GPUs, and AMD's GPUs through `amdgcnspirv`."""
+
     title = "SPIR-V"
     programs = ("clang", "clang-sycl-linker")
     gpu_examples = "amdgcnspirv"
@@ -49,18 +51,25 @@ class Spirv(Device):
     def read(self, image: memoryview, target: Target) -> ImageContents:
         if offload.is_offload_binary(image):
             contents = [inner.content for inner in offload.read_offload_binaries(image)]
+        elif identify.is_elf(image):
+            contents = ElfFile(image).sections_named(intel_image.SECTION)
         else:
-            contents = ElfFile(image).sections_named(intel_image.SECTION) if identify.is_elf(image) else [image]
+            contents = [image]
         if not contents or not all(map(identify.is_spirv, contents)):
             return OPAQUE  # compiled ahead of time
-        modules = list(map(spirv.SpirvModule, contents))
+
         is_checked_by_its_linker = target.system == _INTEL or not target.machine.startswith("spirv")
-        imports = [name for module in modules if not is_checked_by_its_linker for name in module.imported_by_kernels()]
-        return ImageContents(
-            {name: "" for module in modules for name in module.kernels()},
-            frozenset(name for module in modules for name in module.variables()),
-            undefined=tuple(name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name),
-        )
+        imports: list[str] = []
+        kernels: list[str] = []
+        variables: list[str] = []
+        for module in map(spirv.SpirvModule, contents):
+            if not is_checked_by_its_linker:
+                imports += module.imported_by_kernels()
+            kernels += module.kernels()
+            variables += module.variables()
+
+        undefined = tuple(name for name in imports if not name.startswith(_SUPPLIED) and "__spirv" not in name)
+        return ImageContents(dict.fromkeys(kernels, ""), frozenset(variables), undefined=undefined)
 
     def gpu_named(self, arch: str) -> Target | None:
         return _FOR_ANY_AMD_GPU if arch == _FOR_ANY_AMD_GPU.arch else None
@@ -151,7 +160,8 @@ def _clang_job(link: DeviceLink, inputs: list[Extracted]) -> Job:
 def _helpers(link: DeviceLink, *names: str) -> list[str]:
     """Return the paths of those of these tools that are installed where clang looks for them."""
     folders = [os.path.dirname(os.path.realpath(link.parent.toolchain.tool("clang"))), *listed_folders("PATH")]
-    return [path for name in names if (path := first_program_in(folders, name))]
+    paths = [first_program_in(folders, name) for name in names]
+    return [path for path in paths if path]
 
 
 DEVICE = Spirv()

@@ -37,17 +37,18 @@ DEVICES = {
 _FOR_ALL_OTHERS = "pylinkwrap.devices.other"
 
 
-def device_name(target: Target) -> str:
-    """Return the key in `DEVICES` of the target's device, or "" if it is none of those."""
+def device_name(target: Target) -> str | None:
+    """Return the key in `DEVICES` of the target's device, or None if it is none of those."""
     for name, row in DEVICES.items():
         for machine in row.machines:
             version = target.machine[len(machine) :]
             if target.machine.startswith(machine) and (not version or version[0].isdigit()):
                 return name
-    return ""
+    return None
 
 
 def device_named(name: str) -> Device:
+    """Import the module of the device with this key in `DEVICES`, and return its Device."""
     device: Device = load(DEVICES[name].module, "DEVICE")
     return device
 
@@ -140,13 +141,21 @@ def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:
 def is_served(gpu: Target, images: list[Image]) -> bool:
     """Tell whether one of the images runs on the GPU.
 
-    A feature that the GPU's name leaves open must be served both ways.
+    If the GPU's name does not specify a feature such as xnack, there must be an image for it both on and off.
     """
     fitting = [image.target for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
-    named = {feature[:-1] for target in fitting for feature in target.features}
-    left_open = sorted(named - {feature[:-1] for feature in gpu.features})[:_MOST_OPEN_FEATURES]
-    modes = product(*((name + "+", name + "-") for name in left_open))
-    return all(any(set(target.features) <= {*gpu.features, *mode} for target in fitting) for mode in modes)
+
+    unspecified: set[str] = set()
+    for target in fitting:
+        unspecified.update(feature[:-1] for feature in target.features)
+    unspecified -= {feature[:-1] for feature in gpu.features}
+    choices = [(name + "+", name + "-") for name in sorted(unspecified)[:_MOST_OPEN_FEATURES]]
+
+    for mode in product(*choices):
+        features = {*gpu.features, *mode}
+        if not any(features.issuperset(target.features) for target in fitting):
+            return False
+    return True
 
 
 def lacking_gpu(label: str, arch: str, available: list[str]) -> InputError:
@@ -166,5 +175,5 @@ def may_serve(target: Target, gpu: Target, *, is_machine_code: bool = True) -> b
     """Tell whether code for this target runs on that GPU in at least one mode that the GPU's name allows."""
     image = outline(target, is_machine_code=is_machine_code)
     device = device_for(target)
-    opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in target.features}
-    return device.is_for_vendor_of(image, gpu) and device.runs_on(image, gpu) and opposites.isdisjoint(gpu.features)
+    features_agree = target.opposite_features.isdisjoint(gpu.features)
+    return device.is_for_vendor_of(image, gpu) and device.runs_on(image, gpu) and features_agree

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import elf, identify
-from pylinkwrap.formats.binary import ByteRange, ObjectId
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.model.target import Target
@@ -80,7 +80,6 @@ class Import(Record):
     is_thread_local: bool = False  # it has no single address, so the loader has to find it
     constant: bytes = b""  # its value, if a copy serves as well
     is_inline: bool = False  # the device code defines it too, and that definition must not be used
-    member: ObjectId | None = None  # if set, the image gets a copy of this archive member, and there is no symbol
 
 
 class Image(Record):

@@ -37,6 +37,8 @@ _SANITIZER_SYMBOLS = ("__asan_", "__hwasan_", "__lsan_", "__msan_", "__tsan_", "
 
 
 class Cpu(Device):
+    """The host's processor as an offload device, whose image is a shared library."""
+
     title = "CPU device"
     programs = ("ld.lld", "clang")
     traits = Traits(links_with_lld=True, can_export_symbols=True, chooses_by_processor=False)
@@ -81,13 +83,14 @@ class Cpu(Device):
 
 
 def with_imports(link: DeviceLink) -> DeviceLink:
-    """Return the link with the symbols that its image will take from the program itself."""
-    return link._replace(imports=tuple(find_imports(link, DEVICE.libraries(link))))
+    """Return the link with the symbols that its image takes from the program, and the members that it copies."""
+    imports, copied_members = find_imports(link, DEVICE.libraries(link))
+    return link._replace(imports=tuple(imports), copied_members=tuple(copied_members))
 
 
 def tied_to_the_program(image: Image, link: DeviceLink) -> Image:
     """Return the image with the places for its imports, and with the libraries that packaging may rename."""
-    if link.imports:
+    if link.imports or link.copied_members:
         content, pointers = fill_in_later(image.content, link)
         image = image._replace(content=content, pointers=tuple(pointers), imports=link.imports)
     if is_elf(image.content.view()):
@@ -102,9 +105,8 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
     code = link.plan.symbols.objects
     narrow = link
     try:
-        if link.plan.lazy and all(
-            form_of(device_object.content) == ELF for device_object in code
-        ):  # bitcode is slow to read
+        # Bitcode is slow to read, so this is done only for machine code.
+        if link.plan.lazy and all(form_of(device_object.content) == ELF for device_object in code):
             narrow = link._replace(plan=link.plan.with_code(link.plan.symbols.linked))
         return narrow, without_unused(libraries, narrow)
     except InputError:
@@ -113,16 +115,15 @@ def _narrowed(link: DeviceLink, libraries: list[InputFile]) -> tuple[DeviceLink,
 
 def _are_left_to_the_loader(failure: Undefined, link: DeviceLink) -> bool:
     """Tell whether all the undefined symbols are ones that the loader will find in the program."""
-    thread_local = {
-        name
-        for imported in link.imports
-        if imported.is_thread_local
-        for name in (imported.name, demangle(imported.name))
-    }
+    thread_local: set[str] = set()
+    for imported in link.imports:
+        if imported.is_thread_local:
+            thread_local.update((imported.name, demangle(imported.name)))
     return all(name.startswith(_SANITIZER_SYMBOLS) or name in thread_local for name in failure.symbols)
 
 
 def _linker_flags(link: DeviceLink) -> LinkerFlags:
+    """Parse the user's options for this device linker, searching the host link's folders and the toolchain's."""
     search_dirs = link.inputs.search_dirs + link.parent.toolchain.runtime_dirs
     return linker_flags(link, linker_words(link), search_dirs, static=False)
 

@@ -10,7 +10,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_compiler, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
 from pylinkwrap.formats import elf, identify, trampolines
-from pylinkwrap.formats.binary import ByteRange, encode
+from pylinkwrap.formats.binary import ByteRange, ObjectId, encode
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_writer import write_elf
@@ -27,31 +27,31 @@ from pylinkwrap.symbols.table import SymbolTable
 _LARGEST_COPY = 1 << 16  # of a constant; only code that declares it as hidden reads the copy
 
 
-def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Import]:
-    """Return the symbols that the image takes from the program, and the members of which it gets a copy.
+def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> tuple[list[Import], list[ObjectId]]:
+    """Return the symbols that the image takes from the program, and the archive members of which it gets a copy.
 
     `own_libraries` are those that the user gave to the device link, and so asked to have copied.
     """
     if link.keeps_bitcode or not host_files(link):
-        return []
-    with_device_code = {host_object.id for host_object in link.inputs.objects}
-    archives = [file for file in host_files(link) if is_of_the_program(file, link)]
-    archives = [
-        file for file in archives if any(object_id not in with_device_code for object_id, _ in contents_of(file))
-    ]
+        return [], []
+    archives = _archives_with_host_code(link)
     if not archives and not _has_users_shared_library(link):
-        return []
+        return [], []
     from pylinkwrap.devices.cpu.members import plan_library_use
 
     table = _readable_symbols(link)
     undefined_names, defined = _symbols_of_the_device(table, link)
     given = SymbolFinder(own_libraries).defined(set(undefined_names))
     use = plan_library_use(table, undefined_names.keys() - given, defined, archives, link)
-    symbols = [symbol for of_member in use.copied_members.values() for symbol in of_member]
-    for symbol in symbols:
+
+    # The copied members become part of the image, with their references and their definitions.
+    copied_symbols = []
+    for symbols in use.copied_members.values():
+        copied_symbols += symbols
+    for symbol in copied_symbols:
         if not symbol.defined and symbol.name not in defined:
             undefined_names[symbol.name] = undefined_names.get(symbol.name, True) and symbol.weak
-    for symbol in symbols:
+    for symbol in copied_symbols:
         if symbol.defined:
             undefined_names.pop(symbol.name, None)
 
@@ -59,10 +59,23 @@ def find_imports(link: DeviceLink, own_libraries: list[InputFile]) -> list[Impor
     for name, library in sorted(use.host_variables.items()):
         variable = Import(name, False, library=library, host_name=name, is_inline=True)
         imports.append(variable._replace(is_thread_local=_is_thread_local(name, library)))
-    return imports + [Import("", False, is_weak=True, member=object_id) for object_id in use.copied_members]
+    return imports, list(use.copied_members)
+
+
+def _archives_with_host_code(link: DeviceLink) -> list[InputFile]:
+    """Return the program's archives that have at least one member without device code."""
+    with_device_code = {host_object.id for host_object in link.inputs.objects}
+    archives = []
+    for file in host_files(link):
+        if not is_of_the_program(file, link):
+            continue
+        if any(object_id not in with_device_code for object_id, _ in contents_of(file)):
+            archives.append(file)
+    return archives
 
 
 def _is_thread_local(variable: str, library: str) -> bool:
+    """Tell whether an object of the library has a thread-local symbol with this name."""
     for _, content in objects_in(library):
         file = reader_of(content)
         symbols = file.symbol_table() if isinstance(file, ElfFile) and file.may_name(encode(variable)) else []
@@ -91,30 +104,44 @@ def _imports_for(
 
     `undefined_names` maps each name to whether all references to it are weak.
     """
-    files = host_files(link)
-    index = link.inputs.symbols
-    with_device_code = {host_object.id for host_object in link.inputs.objects}
-    mixed = {object_id.archive for object_id in with_device_code}
     unresolved = set(undefined_names) - SymbolFinder(own_libraries).defined(set(undefined_names))
-    imports = []
+
     # The index of an archive with offloading members is read only for what no other library has, since it seldom helps.
-    for file in sorted(
-        usable_libraries(files, link) + archives, key=lambda file: (file.path in mixed, files.index(file))
-    ):
-        found = index.defined(unresolved, [file]) if unresolved else set()
-        unresolved -= found
-        members = index.objects([file]) if found and file.file_type == identify.ARCHIVE and file in archives else ()
-        for object_id, reader in members:
-            own = reader.defined_among(found) if object_id not in with_device_code else set()
-            for imported in _defined_in(reader, own) if own else ():
-                host_name = "__real_" + imported.name if imported.name in link.command.wrapped else imported.name
-                imports.append(
-                    imported._replace(is_weak=undefined_names[imported.name], library=file.path, host_name=host_name)
-                )
-            found -= own
-            if not found:
-                break
+    files = host_files(link)
+    offloading_archives = {host_object.id.archive for host_object in link.inputs.objects}
+    libraries = usable_libraries(files, link) + archives
+    libraries.sort(key=lambda file: (file.path in offloading_archives, files.index(file)))
+
+    imports = []
+    for library in libraries:
+        if not unresolved:
+            break
+        names = link.inputs.symbols.defined(unresolved, [library])
+        unresolved -= names
+        if not names or library.file_type != identify.ARCHIVE or library not in archives:
+            continue
+
+        for imported in _defined_in_archive(library, names, link):
+            host_name = "__real_" + imported.name if imported.name in link.command.wrapped else imported.name
+            is_weak = undefined_names[imported.name]
+            imports.append(imported._replace(is_weak=is_weak, library=library.path, host_name=host_name))
     return sorted(imports)
+
+
+def _defined_in_archive(archive: InputFile, names: set[str], link: DeviceLink) -> list[Import]:
+    """Return the imports for these symbols, each from the first member that defines it and has no device code."""
+    with_device_code = {host_object.id for host_object in link.inputs.objects}
+    remaining = set(names)
+    imports = []
+    for object_id, member in link.inputs.symbols.objects([archive]):
+        if object_id in with_device_code:
+            continue
+        if defined := member.defined_among(remaining):
+            imports += _defined_in(member, defined)
+            remaining -= defined
+        if not remaining:
+            break
+    return imports
 
 
 def _defined_in(member: ObjectFile, names: set[str]) -> list[Import]:
@@ -152,25 +179,30 @@ def _symbols_of_the_device(table: SymbolTable[DeviceObject], link: DeviceLink) -
 
 def stand_in_arguments(link: DeviceLink) -> list[Argument]:
     """Return the arguments that give the image's link its stand-ins, and its copies of archive members."""
-    functions, variables = _by_type(link.imports)
-    members = enumerate(imported.member for imported in link.imports if imported.member)
-    copies: list[Argument] = [
-        Extracted(f"{link.name}-member{at}.o", object_id.byte_range, object_id.label) for at, object_id in members
-    ]
+    arguments: list[Argument] = []
+    for number, member in enumerate(link.copied_members):
+        arguments.append(Extracted(f"{link.name}-member{number}.o", member.byte_range, member.label))
+
     # A thread-local variable has no one address. The loader replaces the image's definition by the program's.
-    copies += [
-        f"--export-dynamic-symbol={imported.name}"
-        for imported in link.imports
-        if imported.is_inline and imported.is_thread_local
-    ]
+    for imported in link.imports:
+        if imported.is_inline and imported.is_thread_local:
+            arguments.append(f"--export-dynamic-symbol={imported.name}")
+
+    functions, variables = _by_type(link.imports)
     if not functions and not variables:
-        return copies
+        return arguments
+
     constants = {imported.name: imported.constant for imported in link.imports if imported.constant}
-    parts = write_elf(link.target.machine, trampolines.stand_ins(link.target.machine, functions, variables, constants))
-    content = ByteRange.of_bytes(b"".join(chunk for part in parts for chunk in part.chunks()))
+    stand_ins = trampolines.stand_ins(link.target.machine, functions, variables, constants)
+    chunks: list[bytes | memoryview] = []
+    for part in write_elf(link.target.machine, stand_ins):
+        chunks += part.chunks()
+    content = ByteRange.of_bytes(b"".join(chunks))
+    arguments.append(Extracted(f"{link.name}-imports.o", content, "the program's symbols"))
+
     # Each reference keeps a relocation, which is resolved at once, and so can be replaced by an address.
-    exported = [f"--export-dynamic-symbol={name}" for name in functions + variables]
-    return [*copies, Extracted(f"{link.name}-imports.o", content, "the program's symbols"), *exported, "-z", "now"]
+    arguments += [f"--export-dynamic-symbol={name}" for name in functions + variables]
+    return [*arguments, "-z", "now"]
 
 
 def fill_in_later(image: ByteRange, link: DeviceLink) -> tuple[ByteRange, list[Pointer]]:
@@ -207,9 +239,6 @@ def _why_unreachable(variable: Import, link: DeviceLink) -> str:
 
 def _by_type(imports: tuple[Import, ...]) -> tuple[list[str], list[str]]:
     """Return the names of the imported functions, and those of the variables that get a stand-in."""
-    variables = [
-        imported.name
-        for imported in imports
-        if not (imported.is_function or imported.is_thread_local or imported.member)
-    ]
-    return [imported.name for imported in imports if imported.is_function], variables
+    functions = [imported.name for imported in imports if imported.is_function]
+    variables = [imported.name for imported in imports if not imported.is_function and not imported.is_thread_local]
+    return functions, variables

@@ -150,11 +150,11 @@ def usable_libraries(files: list[InputFile], link: DeviceLink) -> list[InputFile
 
 def without_unused(libraries: list[InputFile], link: DeviceLink) -> list[InputFile]:
     """Leave out the program's libraries if no kernel calls one, so that editing them keeps the image cached."""
-    own = [file for file in libraries if not is_of_the_compiler(file)]
-    if not own:
+    users_libraries = [file for file in libraries if not is_of_the_compiler(file)]
+    if not users_libraries:
         return libraries
     wanted = set(link.plan.symbols.undefined())
-    if link.inputs.symbols.defined(wanted, own):
+    if link.inputs.symbols.defined(wanted, users_libraries):
         return libraries
     return [file for file in libraries if is_of_the_compiler(file)]
 

@@ -78,22 +78,33 @@ def plan_library_use(
         elif variable:
             use.host_variables.update(dict.fromkeys(members.variables_behind(object_id, inline), object_id.archive))
 
-    called = undefined | {symbol.name for own in members.symbols.values() for symbol in own if not symbol.defined}
+    called = set(undefined)
+    for symbols in members.symbols.values():
+        called.update(symbol.name for symbol in symbols if not symbol.defined)
     use.host_variables.update(_defined_by_shared_libraries(inline.difference(link.plan.variables), called, link))
     return use
 
 
 def _mutable_among(table: SymbolTable[DeviceObject], names: set[str]) -> set[str]:
-    """Return those of the names that are mutable variables. Bitcode is slow to ask, so only their definers are."""
+    """Return those of the names that are mutable variables.
+
+    Bitcode is slow to read, so only the objects that define the names are read.
+    """
     definers = {table.winner(name)[0] for name in names if name in table.definitions}
-    return {name for device_object in definers for name in names.intersection(device_object.mutable_variables())}
+    mutable: set[str] = set()
+    for device_object in definers:
+        mutable |= names.intersection(device_object.mutable_variables())
+    return mutable
 
 
 class _Members:
     """The members of static libraries that the device code reaches."""
 
     def __init__(self, names: set[str], archives: list[InputFile], defined: set[str], link: DeviceLink) -> None:
-        """`names` are those that the device code uses, and `defined` those that it has itself."""
+        """Find the members that a link of the device code with these archives would extract.
+
+        `names` are the symbols that the device code uses, and `defined` those that it defines.
+        """
         self.symbols: dict[ObjectId, list[Symbol]] = {}
         self._definers: dict[str, ObjectId] = {}
         if not link.inputs.symbols.defined(names, archives):
@@ -102,14 +113,18 @@ class _Members:
         # The device code stands first in a link with the members. Even a weak reference reaches a member that the
         # host has extracted for another reason.
         device_code = ObjectId.named("the device code")
-        available = {device_code: [Symbol(name, name in defined, False, False) for name in (*sorted(names), *defined)]}
+        device_symbols = [Symbol(name, name in defined, False, False) for name in (*sorted(names), *defined)]
+        available = {device_code: device_symbols}
         with_device_code = {host_object.id for host_object in link.inputs.objects}
         for object_id, reader in link.inputs.symbols.objects(archives):
             if object_id not in with_device_code:
                 available[object_id] = symbols_of(reader)
 
         def read_symbols(object_id: ObjectId) -> list[Symbol]:
-            return [symbol if symbol.defined else symbol._replace(weak=False) for symbol in available[object_id]]
+            symbols = []
+            for symbol in available[object_id]:
+                symbols.append(symbol if symbol.defined else symbol._replace(weak=False))
+            return symbols
 
         table = SymbolTable(list(available), read_symbols, is_lazy=lambda object_id: object_id != device_code)
         self.symbols = {object_id: available[object_id] for object_id in table.linked[1:]}
@@ -160,12 +175,13 @@ def _defined_by_shared_libraries(variables: set[str], called: set[str], link: De
         return {}
     shared = [file for file in usable_libraries(host_files(link), link) if file.file_type == identify.SHARED]
     loader = Loader([file.path for file in shared], (*link.command.link_paths, *link.inputs.search_dirs))
-    found = {}
+
+    library_by_variable = {}
     for file in shared:
         library = open_elf(file.path)
         if library is None or not link.inputs.symbols.defined(called, [file]):
             continue
         for path in filter(None, (file.path, *loader.all_libraries_of(library, file.path).values())):
             defined = SymbolFinder([InputFile(path, identify.SHARED)]).defined(variables)
-            found.update(dict.fromkeys(defined, path))
-    return found
+            library_by_variable.update(dict.fromkeys(defined, path))
+    return library_by_variable

@@ -15,6 +15,11 @@ from pylinkwrap.host.inputs.loader import Loader, loader_name
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.symbols.mangling import demangle
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pylinkwrap.formats.object_file import Symbol
 _OFFLOADING_SECTIONS = (b".llvm.offloading", b"llvm_offload_entries", b"omp_offloading_entries")
 
 
@@ -43,7 +48,8 @@ def _is_imported(library: InputFile, link: DeviceLink) -> bool:
         return False
     from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in  # it needs msgpack
 
-    return any(own.id in imported_ids for own in unless_damaged(lambda: units_in(library.path), list[SharedUnit]())[:1])
+    units = unless_damaged(lambda: units_in(library.path), list[SharedUnit]())
+    return bool(units) and units[0].id in imported_ids  # the first unit is the library's own code
 
 
 def libraries_behind(link: DeviceLink) -> list[InputFile]:
@@ -72,9 +78,7 @@ def _mangled(printed: tuple[str, ...], link: DeviceLink) -> set[str]:
     """
     names = set(printed)
     unknown = {name for name in printed if not name.isidentifier()}
-    of_the_device = (symbol for code in link.plan.symbols.objects for symbol in code.symbols())
-    of_the_host = (symbol for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")) for symbol in symbols)
-    for symbol in (symbol for symbols in (of_the_device, of_the_host) for symbol in symbols):
+    for symbol in _symbols_to_search(link):
         if not unknown:
             break
         if not symbol.defined and (readable := demangle(symbol.name)) in printed:
@@ -93,15 +97,24 @@ def _has_only_host_copies(library: elf.ElfFile, names: set[str], machine: str) -
     return unless_damaged(judge, False)
 
 
+def _symbols_to_search(link: DeviceLink) -> Iterator[Symbol]:
+    """Yield the symbols of the device code, and then the host inputs' references to mangled C++ and Rust names."""
+    for code in link.plan.symbols.objects:
+        yield from code.symbols()
+    for _, _, symbols in link.inputs.symbols.references(("_Z", "_R")):
+        yield from symbols
+
+
 def _device_copies(library: elf.ElfFile, machine: str) -> set[str]:
     """Return the symbols that a library's CPU image defines, including those that LTO or stripping has removed."""
-    names = {
-        name for section in library.sections_named(device_names.SECTION) for name in device_names.read_names(section)
-    }
-    sections = library.sections_named(OFFLOAD_SECTION) + library.sections_named(SEALED_OFFLOAD_SECTION)
-    for image in (image for section in sections for image in read_offload_binaries(section)):
-        reader = identify.open_object(image.content)
-        if isinstance(reader, elf.ElfFile) and reader.machine == machine:
-            symbols = reader.symbol_table(elf.SHT_SYMTAB) + reader.symbol_table(elf.SHT_DYNSYM)
-            names.update(symbol.name for symbol in symbols if symbol.section)
+    names: set[str] = set()
+    for section in library.sections_named(device_names.SECTION):
+        names.update(device_names.read_names(section))
+
+    for section in library.sections_named(OFFLOAD_SECTION) + library.sections_named(SEALED_OFFLOAD_SECTION):
+        for image in read_offload_binaries(section):
+            reader = identify.open_object(image.content)
+            if isinstance(reader, elf.ElfFile) and reader.machine == machine:
+                symbols = reader.symbol_table(elf.SHT_SYMTAB) + reader.symbol_table(elf.SHT_DYNSYM)
+                names.update(symbol.name for symbol in symbols if symbol.section)
     return names

@@ -15,10 +15,17 @@ from pylinkwrap.symbols.mangling import describe
 
 def refuse_split_variables(code: list[DeviceObject], copied: list[DeviceObject]) -> None:
     """Raise LaunchError if our code reaches a mutable variable of the `copied` cubins, which would then exist twice."""
-    own = [device_object for device_object in code if device_object not in copied]
-    pending = [symbol.name for device_object in own for symbol in device_object.symbols() if not symbol.defined]
-    uses = {name: used for device_object in copied for name, used in _references(device_object).items()}
-    mutable = {name: device_object for device_object in copied for name in device_object.mutable_variables()}
+    pending = []
+    for device_object in code:
+        if device_object not in copied:
+            pending += [symbol.name for symbol in device_object.symbols() if not symbol.defined]
+
+    uses: dict[str, set[str]] = {}
+    mutable: dict[str, DeviceObject] = {}
+    for device_object in copied:
+        uses.update(_references(device_object))
+        mutable.update(dict.fromkeys(device_object.mutable_variables(), device_object))
+
     seen = set(pending)
     while pending:
         name = pending.pop()

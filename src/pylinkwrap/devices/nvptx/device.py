@@ -31,6 +31,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.jobs.job import Recipe
 
+_EI_ABIVERSION = 8  # an offset in the ELF header
+_SPILL_ANNOTATION = 1
+
 
 class _Processor(Record):
     """The parts of a name such as `sm_90a`."""
@@ -41,6 +44,8 @@ class _Processor(Record):
 
 
 class Nvptx(Device):
+    """NVIDIA's GPUs, whose code goes through LTO, ptxas and nvlink."""
+
     title = "NVPTX"
     programs = ("clang", *CUDA_TOOLS)
     gpu_examples = "sm_80"
@@ -59,14 +64,14 @@ class Nvptx(Device):
         linker = gpu_linker_flags(link, words)
         link = with_math_libraries(link, linker.libraries, self.math_symbols, self.math_libraries)
         libraries, host_files = self._libraries(linker, link.target)
-        of_nvcc = self._best_cubins(link) if not host_files else []
-        symbols = link.plan.symbols.with_objects([*link.plan.symbols.objects, *libraries, *of_nvcc])
+        nvcc_cubins = self._best_cubins(link) if not host_files else []
+        symbols = link.plan.symbols.with_objects([*link.plan.symbols.objects, *libraries, *nvcc_cubins])
         code = symbols.linked  # nvlink has no lazy objects
 
-        borrowed = [candidate for candidate in of_nvcc if candidate in code]
-        of_the_user = [copy for copy in borrowed if os.path.basename(copy.origin.archive) != "libcudadevrt.a"]
-        if of_the_user:
-            refuse_split_variables(code, of_the_user)
+        borrowed = [candidate for candidate in nvcc_cubins if candidate in code]
+        users_cubins = [copy for copy in borrowed if os.path.basename(copy.origin.archive) != "libcudadevrt.a"]
+        if users_cubins:
+            refuse_split_variables(code, users_cubins)
         refuse_specific_code(borrowed, link.target)
 
         code = [modernised(device_object, link.parent) for device_object in code]
@@ -129,17 +134,31 @@ class Nvptx(Device):
         def attributes(section: str, number: int) -> list[tuple[int, int]]:
             return cubin.attribute_pairs(image.content(sections[section]), number) if section in sections else []
 
-        costs = []
+        # These two map the index of a symbol to its figure.
         registers = dict(attributes(".nv.info", cubin.REGISTERS))
         stacks = dict(attributes(".nv.info", cubin.OWN_STACK) + attributes(".nv.info", cubin.WHOLE_STACK))
+
+        costs = []
         for index, symbol in enumerate(image.symbol_table(elf.SHT_SYMTAB)):
-            if symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL:
-                notes = attributes(f".nv.info.{symbol.name}", cubin.ANNOTATIONS)
-                spills = sum(kind == 1 for kind, _ in notes) if image.view[8] >= 8 else None
-                shared = sections.get(f".nv.shared.{symbol.name}")
-                stack = stacks.get(index, 0)
-                figures = registers.get(index), None, spills, shared.size if shared else 0, None if stack < 0 else stack
-                costs.append(Cost(symbol.name, image.section_at(symbol.section).size, *figures))
+            is_kernel = symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL
+            if not is_kernel:
+                continue
+
+            annotations = attributes(f".nv.info.{symbol.name}", cubin.ANNOTATIONS)
+            spills = None
+            if _has_new_abi(image.view):
+                spills = sum(annotation == _SPILL_ANNOTATION for annotation, _ in annotations)
+            shared = sections.get(f".nv.shared.{symbol.name}")
+            stack = stacks.get(index, 0)
+            cost = Cost(
+                symbol.name,
+                code=image.section_at(symbol.section).size,
+                registers=registers.get(index),
+                spills=spills,
+                shared=shared.size if shared else 0,
+                stack=None if stack < 0 else stack,
+            )
+            costs.append(cost)
         return costs
 
     def processor_of(self, code: ByteRange) -> str:
@@ -149,7 +168,8 @@ class Nvptx(Device):
             return min(Bitcode(view).attribute_values("target-cpu"), default="")
         if form == ELF:
             flags = elf.ElfFile(view).flags
-            name = f"sm_{flags >> 8 & 0xFF if view[8] >= 8 else flags & 0xFF}"  # ABI version 8 moved the number
+            number = (flags >> 8) & 0xFF if _has_new_abi(view) else flags & 0xFF
+            name = f"sm_{number}"
             # Only the note with ptxas's command line has the suffix.
             return next((name + suffix for suffix in "af" if contains(view, encode(f"-arch {name}{suffix}"))), name)
         return next((word for word in Ptx(view).target if word.startswith("sm_")), "")
@@ -177,12 +197,21 @@ class Nvptx(Device):
 
 
 def _as_image(code: DeviceObject) -> Image:
+    """Return a device object as an image without symbols, so that we can ask which GPUs run it."""
     return Image(code.target, (), code.content, NOTHING)
 
 
+def _has_new_abi(cubin_content: memoryview) -> bool:
+    """Tell whether a cubin has ABI version 8 or later, which moved the processor's number within the ELF flags."""
+    return cubin_content[_EI_ABIVERSION] >= 8
+
+
 def _parse_processor(name: str) -> _Processor | None:
-    found = pattern(r"sm_(\d+)(\d)([af]?)").fullmatch(name)
-    return _Processor(int(found[1]), int(found[2]), found[3]) if found else None
+    """Split a name such as `sm_90a` into its parts, or return None if it has another form."""
+    match = pattern(r"sm_(\d+)(\d)([af]?)").fullmatch(name)
+    if not match:
+        return None
+    return _Processor(major=int(match[1]), minor=int(match[2]), suffix=match[3])
 
 
 DEVICE = Nvptx()

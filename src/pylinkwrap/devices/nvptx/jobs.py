@@ -155,6 +155,7 @@ class ImageJobs:
         )
 
     def _program(self, name: str) -> Program:
+        """Return the CUDA tool with this name. For ptxas, a path that the user gave comes first."""
         if name == "ptxas" and (path := self._nvidia.ptxas_path):
             return Program(os.path.join(path, name) if os.path.isdir(path) else path, role=name)
         return Program(find_cuda_tool(name, self._link.parent.toolchain, self._compiler.cuda_path), role=name)
@@ -181,12 +182,13 @@ class ImageJobs:
         link = self._link
         if not link.plan.internalisable or self._host_files:
             return []
-        kept = {
-            symbol.name
-            for device_object in self._code
-            for symbol in device_object.symbols()
-            if symbol.name not in link.plan.internalisable or not device_object.is_bitcode
-        }
+
+        kept = set()
+        for device_object in self._code:
+            names = {symbol.name for symbol in device_object.symbols()}
+            if device_object.is_bitcode:
+                names -= link.plan.internalisable
+            kept |= names
         return self._keeping(kept, link.name)
 
     def _keeping(self, kept: set[str], name: str) -> list[Argument]:
@@ -242,11 +244,13 @@ class ImageJobs:
             arguments.append("-lto")
         if has_lto and not any("nvvmpath" in word for word in self._for_nvlink):
             parent = self._link.parent
-            found = folder_for_lto(parent.runner, parent.toolchain, self._compiler.cuda_path)
-            arguments += ["-nvvmpath=" + folder for folder in found[:1]]
+            folders = folder_for_lto(parent.runner, parent.toolchain, self._compiler.cuda_path)
+            arguments += ["-nvvmpath=" + folder for folder in folders[:1]]
         if dropped := self._link.plan.dropped:
-            kept = {name for cubin in cubins for name in kernels_in(cubin.content)} - dropped
-            arguments += used_kernels(kept)
+            kernels: set[str] = set()
+            for cubin in cubins:
+                kernels.update(kernels_in(cubin.content))
+            arguments += used_kernels(kernels - dropped)
         arguments += [*self._for_nvlink, *cubins, *map(Located, self._host_files), "-o", Output()]
         job = self._link.job(self._program("nvlink"), arguments)
         cacheable = self._linker.cacheable and are_understood(self._for_nvlink) and not has_lto
@@ -263,7 +267,8 @@ class ImageJobs:
         for files, extension in ((self._bitcode, ".o"), (self._ptx, ".s"), (self._cubins, ".o")):
             arguments += [file._replace(name=file.name + extension) for file in files]
         arguments += for_linker(self._nvidia.for_nvlink + self._linker.options + self._host_files)
-        arguments += [word for option in self._trimming_options() for word in ("-Xlinker", option)]
+        for option in self._trimming_options():
+            arguments += ["-Xlinker", option]
         return link.clang_job(arguments)
 
 
