@@ -66,9 +66,9 @@ class StoredImage(Record):
     is_opaque: bool = False  # the content does not show all that a runtime will find in it
 
     @staticmethod
-    def of_content(kind: str, triple: str, arch: str, content: memoryview) -> StoredImage:
+    def of_content(runtime: str, triple: str, arch: str, content: memoryview) -> StoredImage:
         """Describe an image that is stored without compression."""
-        return StoredImage(kind, triple, arch, len(content), lambda: content)
+        return StoredImage(runtime, triple, arch, len(content), lambda: content)
 
     def target_of(self, content: memoryview) -> Target:
         """Return the image's target, given the content that `load` has returned."""
@@ -160,13 +160,13 @@ class Runtime:
         """Return the folders in which to look for the runtime's libraries."""
         return toolchain.runtime_dirs
 
-    def why_not_registered(self, entry: Entry) -> str:
-        """Return the rest of a sentence about an entry that cannot be registered, or "" if it can."""
-        return ""
+    def why_not_registered(self, entry: Entry) -> str | None:
+        """Return the rest of a sentence about an entry that cannot be registered, or None if it can."""
+        return None
 
-    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str | None:
         """Return advice if a device link found one of the runtime's own symbols undefined or defined twice."""
-        return ""
+        return None
 
     def is_bookkeeping(self, symbol: str) -> bool:
         """Tell whether compilers add this device symbol for the runtime. It is harmless to have several copies."""
@@ -202,13 +202,13 @@ class FatBinaryRuntime(Runtime):
     finds_variables_lazily = True
     wrapper_section: str
 
-    def why_not_registered(self, entry: Entry) -> str:
+    def why_not_registered(self, entry: Entry) -> str | None:
         if is_managed(entry) and not entry.layout.has_kind:
             return (
                 "is a managed variable, and LLVM 19's entries do not say where its pointer is. Compile it with"
                 " clang 20 or later, or without --offload-new-driver"
             )
-        return ""
+        return None
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
         self.add_fat_binary(images, payload, link, [], [])
@@ -240,8 +240,8 @@ class FatBinaryRuntime(Runtime):
         variables.add_words(0)
 
 
-def image_argument(image: Image, prefix: str, suffix: str = "") -> Extracted:
-    """Return a tool's argument that names a file with the image, between the prefix and the suffix."""
+def image_as_file(image: Image, prefix: str, suffix: str = "") -> Extracted:
+    """Return a tool argument that writes the image to a file, and expands to `prefix`, the path and `suffix`."""
     return Extracted(image.file_name, image.content, str(image.target), prefix, suffix)
 
 

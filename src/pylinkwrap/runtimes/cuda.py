@@ -19,7 +19,7 @@ from pylinkwrap.runtimes.base import (
     FatBinaryRuntime,
     RegistrationSource,
     StoredImage,
-    image_argument,
+    image_as_file,
     is_managed,
     run_job,
 )
@@ -69,7 +69,7 @@ class Cuda(FatBinaryRuntime):
         quote = '"' if "," in link.runner.workspace.path() else ""  # commas separate the parts of --image3
         for image in images:
             number = image.target.processor.removeprefix("sm_")
-            arguments.append(image_argument(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
+            arguments.append(image_as_file(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
         return [run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
@@ -86,8 +86,10 @@ class Cuda(FatBinaryRuntime):
 
 def kernels_in_use(file: ObjectFile) -> list[str]:
     """Return nvcc's patterns for the kernels that the file's host code refers to."""
-    sections = file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI")
-    return [text for section in sections for text in decode(section).split("\0") if text]
+    patterns = []
+    for section in file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI"):
+        patterns += [text for text in decode(section).split("\0") if text]
+    return patterns
 
 
 def _stored(entry: fatbin.FatEntry) -> StoredImage:

@@ -18,7 +18,7 @@ from pylinkwrap.runtimes.base import (
     Payload,
     RegistrationSource,
     StoredImage,
-    image_argument,
+    image_as_file,
     run_job,
 )
 from pylinkwrap.toolchain.rocm import rocm_library_folders
@@ -62,9 +62,9 @@ class Hip(FatBinaryRuntime):
     def is_bookkeeping(self, symbol: str) -> bool:
         return symbol.startswith(("__hip_cuid_", "__oclc_"))
 
-    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str | None:
         if not is_duplicate or not symbol.startswith("__hip_cuid_"):
-            return ""
+            return None
         return (
             "clang tells files apart by their path and options as they were given, and two objects had the same, as"
             " when one file name is compiled in two folders. Compile them with -fuse-cuid=random, or give each its own"
@@ -111,8 +111,8 @@ def _bundle_ids(images: list[Image]) -> list[str]:
     processor up in a table that lacks some GPUs, so clang uses that kind only for a bundle of SPIR-V alone.
     """
     has_machine_code = any(image.target.machine == "amdgcn" for image in images)
-    kind = "hipv4" if has_machine_code else "hip"
-    return [bundle.join_id(kind, image.target.triple, image.target.arch) for image in images]
+    offload_kind = "hipv4" if has_machine_code else "hip"
+    return [bundle.join_id(offload_kind, image.target.triple, image.target.arch) for image in images]
 
 
 def _compressing_job(images: list[Image], link: Link) -> Job:
@@ -122,7 +122,7 @@ def _compressing_job(images: list[Image], link: Link) -> Job:
     if level := link.options.compression_level:
         arguments.append(f"-compression-level={level}")
     arguments.append(Extracted("host.empty", ByteRange.of_bytes(b""), "the host", "-input="))
-    arguments += [*(image_argument(image, "-input=") for image in images), Output("-output=")]
+    arguments += [*(image_as_file(image, "-input=") for image in images), Output("-output=")]
     return Job(link.toolchain.program("bundler"), arguments, "hip.fatbin", "bundling the HIP images")
 
 

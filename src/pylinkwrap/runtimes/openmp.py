@@ -45,9 +45,9 @@ class OpenMp(Runtime):
         names = ("openmp.c", "renamed_libraries.h", "openmp_descriptor.h")
         return RegistrationSource(tuple(os.path.join(SOURCES, name) for name in names))
 
-    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str:
+    def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str | None:
         if is_duplicate or symbol not in _GPU_RUNTIME_CALLS or target.traits.is_gpu:
-            return ""
+            return None
         return (
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
             " offload to a GPU with --offload-arch=, or compile without an offload target"
@@ -81,9 +81,13 @@ def takes_the_last_fitting_image(layout: EntryLayout) -> bool:
     return not layout.has_shared_section
 
 
-def is_shifted_by_others(kinds: list[str]) -> bool:
-    """Tell whether, among entries of these runtimes in this order, another runtime's would shift OpenMP's positions."""
-    return any(kind != OPENMP for kind in kinds[: kinds.count(OPENMP)])
+def is_shifted_by_others(entry_runtimes: list[str]) -> bool:
+    """Tell whether another runtime's entry comes before one of OpenMP's, given the runtime of each entry in order.
+
+    That matters because libomptarget pairs entries by their position.
+    """
+    openmp_count = entry_runtimes.count(OPENMP)
+    return any(runtime != OPENMP for runtime in entry_runtimes[:openmp_count])
 
 
 def unfit_version(library: str, llvm: int, *, on_cpu: bool) -> int:

@@ -1,4 +1,5 @@
-/* What libomptarget is given: an array of images, each with its own entries. */
+/* Declares what libomptarget is given: an array of images, each with its own entries.
+   libomptarget calls these structures __tgt_device_image and __tgt_bin_desc. */
 
 struct image {
   const void *start, *end;

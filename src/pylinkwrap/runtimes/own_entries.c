@@ -18,7 +18,7 @@ extern const struct {
   struct known_image images[];
 } __pylinkwrap_own_entries HIDDEN;
 #define KNOWN __pylinkwrap_own_entries
-#define KIND 1
+#define KIND 1 /* LLVM's offload kind for OpenMP */
 
 /* A descriptor with fewer entries. Its images and its entries follow it in memory. */
 struct copy {
@@ -64,7 +64,7 @@ static int belongs_to(const struct entry *entry, const struct known_image *known
   if (!entry->address)
     return 1;
   for (u64 number = 0; number < known->name_count; number++)
-    if (compare(entry->name, known->names[number]) == 0)
+    if (compare_strings(entry->name, known->names[number]) == 0)
       return 1;
   return 0;
 }
@@ -78,23 +78,29 @@ static struct descriptor *copy_with_own_entries(struct descriptor *original, con
   if (!copy)
     return original;
   struct image *images = (struct image *)(copy + 1);
-  struct entry *begin = (struct entry *)(images + original->image_count), *end = begin;
+  struct entry *begin = (struct entry *)(images + original->image_count);
 
+  struct entry *end = begin;
   for (struct entry *entry = original->entries_begin; entry < original->entries_end; entry++)
     if (belongs_to(entry, known))
       __builtin_memcpy_inline(end++, entry, sizeof *entry);
+
   for (u32 number = 0; number < original->image_count; number++)
     images[number] = (struct image){original->images[number].start, original->images[number].end, begin, end};
-  *copy = (struct copy){{original->image_count, images, begin, end}, original, copies};
+  copy->descriptor = (struct descriptor){original->image_count, images, begin, end};
+  copy->original = original;
+  copy->next = copies;
   copies = copy;
   return &copy->descriptor;
 }
 
+/* Registers a copy with fewer entries if the descriptor is for a known image, and otherwise the descriptor itself. */
 HIDDEN void __wrap___tgt_register_lib(struct descriptor *descriptor) {
   const struct known_image *known = find_image(descriptor);
   __real___tgt_register_lib(known ? copy_with_own_entries(descriptor, known) : descriptor);
 }
 
+/* Unregisters whichever descriptor was registered in the place of this one. */
 HIDDEN void __wrap___tgt_unregister_lib(struct descriptor *descriptor) {
   struct copy *copy = copies;
   while (copy && copy->original != descriptor)

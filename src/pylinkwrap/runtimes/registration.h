@@ -79,25 +79,35 @@ __attribute__((unused)) static char exit_handle;
 #endif
 
 /* Compares two strings as strcmp does. */
-static int compare(const char *left, const char *right) {
-  while (*left && *left == *right)
-    left++, right++;
+static int compare_strings(const char *left, const char *right) {
+  while (*left && *left == *right) {
+    left++;
+    right++;
+  }
   return (unsigned char)*left - (unsigned char)*right;
 }
 
-/* Returns the name by which an image knows a host entry, or null if we must not register that entry. */
+/* Returns the name by which an image knows a host entry, or null if we must not register that entry.
+   An image's rows are sorted by host name. The fields of a row are offsets from the start of the table. */
 static const char *device_name(const struct plan *plan, u64 image, const char *host) {
   const char *base = (const char *)plan->table;
   image += plan->first_image;
   if (!host || !(plan->table->images[image].flags & IMAGE_CHANGES_ENTRIES))
     return host;
+
   const struct row *rows = (const struct row *)(base + plan->table->images[image].rows);
-  for (u32 low = 0, high = plan->table->images[image].row_count; low < high;) {
+  u32 low = 0;
+  u32 high = plan->table->images[image].row_count;
+  while (low < high) {
     u32 middle = low + (high - low) / 2;
     const struct row *row = &rows[middle];
-    int order = compare(host, base + row->host);
-    if (order == 0)
-      return row->flags & ROW_IS_FOREIGN ? 0 : base[row->device] ? base + row->device : host;
+    int order = compare_strings(host, base + row->host);
+    if (order == 0) {
+      if (row->flags & ROW_IS_FOREIGN)
+        return 0;
+      const char *device = base + row->device;
+      return *device ? device : host;
+    }
     if (order < 0)
       high = middle;
     else

@@ -5,6 +5,7 @@
 extern const struct plan __pylinkwrap_renaming HIDDEN;
 #define PLAN __pylinkwrap_renaming
 
+/* Gives each entry its device name. The priority puts this before the constructors that register the images. */
 __attribute__((constructor(100))) static void rename_entries(void) {
   for (struct entry *entry = PLAN.begin; entry < PLAN.end; entry++)
     for (u64 image = 0; image < PLAN.image_count; image++)

@@ -33,56 +33,57 @@ def fat_binaries(file: Sections, *, unlinked: bool = False) -> Iterator[FatBinar
     """
     for section in file.sections_named(OFFLOAD_SECTION) + file.sections_named(SEALED_OFFLOAD_SECTION):
         yield FatBinary(0, section, list(map(_from_offload_binary, offload.read_offload_binaries(section))))
-    for kind in RUNTIMES:
-        yield from fat_binaries_of(kind, file)
+    for runtime in RUNTIMES:
+        yield from fat_binaries_of(runtime, file)
 
     if unlinked:
-        for kind in RUNTIMES:
-            yield from unlinked_fat_binaries_of(kind, file)
+        for runtime in RUNTIMES:
+            yield from unlinked_fat_binaries_of(runtime, file)
         yield from _as_one(_in_bundle_sections(file))
     yield from _as_one(finished_by_intel(file))
 
 
-def fat_binaries_of(kind: str, file: Sections) -> Iterator[FatBinary]:
+def fat_binaries_of(runtime: str, file: Sections) -> Iterator[FatBinary]:
     """Yield the finished fat binaries of a runtime that has a container of its own, as CUDA and HIP have."""
-    name = RUNTIMES[kind].image_section
+    name = RUNTIMES[runtime].image_section
     if name != OFFLOAD_SECTION:
         for section in file.sections_named(name):
-            yield from runtime_for(kind).fat_binaries_in(section)
+            yield from runtime_for(runtime).fat_binaries_in(section)
 
 
-def unlinked_fat_binaries_of(kind: str, file: Sections) -> Iterator[FatBinary]:
+def unlinked_fat_binaries_of(runtime: str, file: Sections) -> Iterator[FatBinary]:
     """Yield the fat binaries with relocatable code for this runtime. A program keeps them after its device link."""
-    for name in RUNTIMES[kind].unlinked_sections:
+    for name in RUNTIMES[runtime].unlinked_sections:
         for section in file.sections_named(name):
-            yield from runtime_for(kind).fat_binaries_in(section)
+            yield from runtime_for(runtime).fat_binaries_in(section)
 
 
 def finished_by_intel(file: Sections) -> Iterator[StoredImage]:
     """Yield the images that Intel's tools have linked."""
-    for kind, triple, arch, content in intel_sections.finished_modules(file):
+    for runtime, triple, arch, content in intel_sections.finished_modules(file):
         # An OpenMP image has a table of its own, by which the entries find variables of other names.
-        is_opaque = kind == "openmp" or not intel_sections.holds_spirv(content)
-        yield StoredImage.of_content(kind, triple, arch, content)._replace(is_opaque=is_opaque)
+        is_opaque = runtime == "openmp" or not intel_sections.holds_spirv(content)
+        yield StoredImage.of_content(runtime, triple, arch, content)._replace(is_opaque=is_opaque)
 
 
 def _from_offload_binary(image: offload.OffloadImage) -> StoredImage:
-    kind = runtime_numbered(image.kind_number) if image.kind_number else preferred_runtime(set())
-    return StoredImage.of_content(kind, image.triple, image.arch, image.content)
+    """Describe the image of an offload binary. One without an offload kind gets the default runtime."""
+    runtime = runtime_numbered(image.kind_number) if image.kind_number else preferred_runtime(set())
+    return StoredImage.of_content(runtime, image.triple, image.arch, image.content)
 
 
 def _in_bundle_sections(file: Sections) -> Iterator[StoredImage]:
     """Yield the device code of an object that has a `__CLANG_OFFLOAD_BUNDLE__` section for each target."""
     for name in bundle.section_names(file):
-        kind, triple, arch = bundle.split_id(name.removeprefix(bundle.SECTION_PREFIX))
-        if kind == "host" or intel_sections.is_intel_section(name):
+        runtime, triple, arch = bundle.split_id(name.removeprefix(bundle.SECTION_PREFIX))
+        if runtime == "host" or intel_sections.is_intel_section(name):
             continue
         for section in file.sections_named(name):
-            if kind.startswith("hip"):
+            if runtime.startswith("hip"):
                 for _, bitcode in concatenated_files(section):
                     yield StoredImage.of_content("hip", triple, arch, bitcode)
             else:
-                yield StoredImage.of_content(kind, triple, arch, section)._replace(is_opaque=True)
+                yield StoredImage.of_content(runtime, triple, arch, section)._replace(is_opaque=True)
 
     for module in intel_sections.unlinked_modules(file):
         yield StoredImage.of_content(*module)

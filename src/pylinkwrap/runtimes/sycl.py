@@ -36,23 +36,26 @@ class Sycl(Runtime):
         return RegistrationSource((os.path.join(SOURCES, "sycl.c"),))
 
     def add_images(self, images: list[Image], payload: Payload, link: Link) -> None:
+        """Store the images, and the list of arguments with which sycl.c calls `__sycl_register_lib`."""
         calls = []
         if all(is_offload_binary(image.content.view()) for image in images):
             store = payload.data.section(SEALED_OFFLOAD_SECTION if payload.is_relocatable else OFFLOAD_SECTION, 16)
             for image in images:
-                calls.append((f"pylinkwrap.image{len(store.labels)}", image.content.size))
-                store.label(calls[-1][0])
+                label = f"pylinkwrap.image{len(store.labels)}"
+                calls.append((label, image.content.size))
+                store.label(label)
                 store.add_ranges([image.content, padding(image.content.size, 16)])
         else:
-            calls.append((f"{payload.label}.descriptor", 0))
-            self._add_descriptor(images, payload._replace(label=calls[-1][0]))
+            label = f"{payload.label}.descriptor"
+            calls.append((label, 0))
+            self._add_descriptor(images, payload._replace(label=label))
 
         rows = payload.data.variables
         rows.label(payload.label)
         for label, size in calls:
             rows.add_pointer(label)
             rows.add_words(size)
-        rows.add_words(0, 0)
+        rows.add_words(0, 0)  # a null argument ends the list
 
     def _add_descriptor(self, images: list[Image], payload: Payload) -> None:
         """Store the images with the descriptor that LLVM 22's runtime takes, and write an entry for each kernel."""

@@ -1,7 +1,7 @@
 """Lists the offloading runtimes, with the facts by which we recognise their code and entries.
 
 To add a runtime, write its C source and a module that defines `RUNTIME`, and add it to `RUNTIMES`. A parameter called
-`kind` is a key of that table, which LLVM calls the offload kind.
+`runtime` is a key of that table. LLVM calls it the offload kind.
 """
 
 from __future__ import annotations
@@ -62,33 +62,40 @@ REGISTER_MARKER = b"egister"  # so that one search rules out nearly every object
 _COMPILER_PREFIXES = ("__clang_gpu_used_external", ".offloading.", "llvm.", "DW.ref.")
 
 
-def runtime_for(kind: str) -> Runtime:
+def runtime_for(runtime: str) -> Runtime:
     """Import the module of the runtime with this name, and return its Runtime."""
-    runtime: Runtime = load(RUNTIMES[kind].module, "RUNTIME")
-    return runtime
+    implementation: Runtime = load(RUNTIMES[runtime].module, "RUNTIME")
+    return implementation
 
 
-def preferred_runtime(kinds: set[str]) -> str:
+def preferred_runtime(runtimes: set[str]) -> str:
     """Return the one of these runtimes that comes first in the table. If there is none, return the table's first."""
-    return next((kind for kind in RUNTIMES if kind in kinds), next(iter(RUNTIMES)))
+    for runtime in RUNTIMES:
+        if runtime in runtimes:
+            return runtime
+    return next(iter(RUNTIMES))
 
 
 def fat_binary_sections() -> list[str]:
     """Return the names of the sections in which runtimes have containers of their own."""
-    return [name for row in RUNTIMES.values() if row.magic_numbers for name in row.fat_binary_sections]
+    names: list[str] = []
+    for row in RUNTIMES.values():
+        if row.magic_numbers:
+            names += row.fat_binary_sections
+    return names
 
 
 def runtime_numbered(number: int) -> str:
     """Return the name of the runtime with this offload kind, or "kind N" if we do not know it."""
-    for kind, row in RUNTIMES.items():
+    for runtime, row in RUNTIMES.items():
         if number in row.numbers:
-            return kind
+            return runtime
     return f"kind {number}"
 
 
-def entry_section(kind: str, layout: EntryLayout) -> str:
+def entry_section(runtime: str, layout: EntryLayout) -> str:
     """Return the name of the section that holds a runtime's entries in this layout."""
-    return SHARED_SECTION if layout.has_shared_section else RUNTIMES[kind].entry_section
+    return SHARED_SECTION if layout.has_shared_section else RUNTIMES[runtime].entry_section
 
 
 class EntryRuntimes:
@@ -99,43 +106,43 @@ class EntryRuntimes:
 
     def runtime(self, entry: Entry) -> str:
         """Return the name of the entry's runtime."""
-        kind, _ = self._look_up(entry)
-        return kind
+        runtime, _ = self._look_up(entry)
+        return runtime
 
-    def runtime_if_bound(self, entry: Entry) -> str:
-        """Return the name of the entry's runtime, or an empty string if the entry names no device symbol."""
-        kind, symbolless_flags = self._look_up(entry)
-        return "" if entry.flags & symbolless_flags else kind
+    def runtime_if_bound(self, entry: Entry) -> str | None:
+        """Return the name of the entry's runtime, or None if the entry names no device symbol."""
+        runtime, symbolless_flags = self._look_up(entry)
+        return None if entry.flags & symbolless_flags else runtime
 
     def _look_up(self, entry: Entry) -> tuple[str, int]:
         """Return the entry's runtime, and the flags with which that runtime's entries name no device symbol."""
         key = entry.section, entry.kind_number
         if key not in self._known:
-            kind = _runtime_of_section(entry.section) or runtime_numbered(entry.kind_number)
-            symbolless_flags = runtime_for(kind).symbolless_flags if kind in RUNTIMES else 0
-            self._known[key] = kind, symbolless_flags
+            runtime = _runtime_of_section(entry.section) or runtime_numbered(entry.kind_number)
+            symbolless_flags = runtime_for(runtime).symbolless_flags if runtime in RUNTIMES else 0
+            self._known[key] = runtime, symbolless_flags
         return self._known[key]
 
 
 def _runtime_of_section(section: str) -> str | None:
     """Return the runtime that has this entry section to itself, or None for the section that all runtimes share."""
-    for kind, runtime in RUNTIMES.items():
-        if runtime.entry_section and section.startswith(runtime.entry_section):
-            return kind
+    for runtime, row in RUNTIMES.items():
+        if row.entry_section and section.startswith(row.entry_section):
+            return runtime
     return None
 
 
-def refuse_unsupported(label: str, kind: str, target: Target) -> None:
+def refuse_unsupported(label: str, runtime: str, target: Target) -> None:
     """Raise Unsupported if we do not know the runtime, or if the runtime cannot run code for the target."""
-    if kind and kind not in RUNTIMES:
-        raise Unsupported(f"{label}: offload {kind} is not supported; link it with LLVM's clang-linker-wrapper")
-    if kind and not can_run(kind, target):
-        raise Unsupported(f"{label}: {kind} code for {target} is not supported")
+    if runtime and runtime not in RUNTIMES:
+        raise Unsupported(f"{label}: offload {runtime} is not supported; link it with LLVM's clang-linker-wrapper")
+    if runtime and not can_run(runtime, target):
+        raise Unsupported(f"{label}: {runtime} code for {target} is not supported")
 
 
-def can_run(kind: str, target: Target) -> bool:
+def can_run(runtime: str, target: Target) -> bool:
     """Tell whether the runtime can run code for the target. We assume that it can run a device that we do not know."""
-    return device_name(target) in (*runtime_for(kind).devices, "")
+    return device_name(target) in (*runtime_for(runtime).devices, None)
 
 
 def section_for_container(head: bytes) -> str:
@@ -160,28 +167,37 @@ def users_variables(code: DeviceObject) -> list[str]:
 def users_names(names: list[str]) -> list[str]:
     """Return the names without those that compilers add to every file or kernel."""
     runtimes = list(map(runtime_for, RUNTIMES))
-    plain = (name for name in names if not name.startswith(_COMPILER_PREFIXES))
-    return [name for name in plain if not any(runtime.is_bookkeeping(name) for runtime in runtimes)]
+    kept = []
+    for name in names:
+        if not name.startswith(_COMPILER_PREFIXES) and not any(runtime.is_bookkeeping(name) for runtime in runtimes):
+            kept.append(name)
+    return kept
 
 
-def is_supplied(kind: str, inputs: Inputs) -> bool:
+def is_supplied(runtime: str, inputs: Inputs) -> bool:
     """Tell whether an input of the link defines the runtime's registration function.
 
     Shared libraries and files with the runtime's name are searched first, because that is quicker.
     """
-    wanted = {RUNTIMES[kind].register_function}
-    names = runtime_for(kind).libraries[:1]
-    likely = [file for file in inputs.files if any(name in os.path.basename(file.path) for name in names)]
+    wanted = {RUNTIMES[runtime].register_function}
+    names = runtime_for(runtime).libraries[:1]
+    likely = []
+    for file in inputs.files:
+        if any(name in os.path.basename(file.path) for name in names):
+            likely.append(file)
     likely += [file for file in inputs.files if file.file_type == identify.SHARED]
     return bool(inputs.symbols.defined(wanted, likely) or inputs.symbols.defined(wanted))
 
 
-def is_named_without_folder(kind: str, inputs: Inputs) -> bool:
+def is_named_without_folder(runtime: str, inputs: Inputs) -> bool:
     """Tell whether the command line has `-l` for a library of the runtime that no search folder has."""
-    return any(f"-l{name}" in inputs.missing for name in runtime_for(kind).libraries)
+    return any(f"-l{name}" in inputs.missing for name in runtime_for(runtime).libraries)
 
 
 def folders_the_line_lacks(link: Link) -> list[str]:
     """Return the folders of the runtimes that the command line names without saying where they are."""
-    kinds = [kind for kind in RUNTIMES if link.inputs.missing and is_named_without_folder(kind, link.inputs)]
-    return [folder for kind in kinds for folder in runtime_for(kind).library_dirs(link.toolchain, link.options)]
+    folders = []
+    for runtime in RUNTIMES:
+        if link.inputs.missing and is_named_without_folder(runtime, link.inputs):
+            folders += runtime_for(runtime).library_dirs(link.toolchain, link.options)
+    return folders

@@ -26,6 +26,8 @@ from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from pylinkwrap.formats.stored.shared_units import SharedUnit
 
 # Host code reaches its data within 2 GiB. Three sections of this size leave it a quarter of that.
@@ -114,9 +116,9 @@ def _describe_for_later_links(
     if units:
         from pylinkwrap.formats.stored.shared_units import write_units  # it needs msgpack
 
-        own, *imported = units
-        own_id = own.id if own.is_exported else None
-        data.add_shared_units(own_id, [unit.id for unit in imported], write_units(list(units)))
+        output_unit, *imported = units
+        exported_id = output_unit.id if output_unit.is_exported else None
+        data.add_shared_units(exported_id, [unit.id for unit in imported], write_units(list(units)))
 
 
 def has_self_registering_objects(runtime: str, selection: Selection) -> bool:
@@ -130,9 +132,7 @@ def has_self_registering_objects(runtime: str, selection: Selection) -> bool:
 def _code_object(runtime: str, registration: Registration, platform: Platform, link: Link) -> str:
     """Compile the code that registers with a runtime, or fetch it from the cache, and return the object's path."""
     selection = registration.selection
-    all_entries = (entry for host_object in selection.extracted for entry in host_object.entries)
-    entries = (entry for entry in all_entries if entry.kind_number in RUNTIMES[runtime].numbers)
-    source = runtime_for(runtime).registration_source(entries)
+    source = runtime_for(runtime).registration_source(_entries_for(runtime, selection))
     files = list(source.files)
     defines = list(source.defines)
 
@@ -143,8 +143,16 @@ def _code_object(runtime: str, registration: Registration, platform: Platform, l
         files.append(os.path.join(SOURCES, "sharing.h"))
         defines.append("-DSHARES")
         if has_self_registering:
-            defines.append("-DHAS_TENANTS")
+            defines.append("-DHAS_SELF_REGISTERING_OBJECTS")
     return _compiled(runtime, files, defines, registration.imported.layout, platform, link)
+
+
+def _entries_for(runtime: str, selection: Selection) -> Iterator[Entry]:
+    """Yield the entries of the extracted objects that have this runtime's offload kind."""
+    for host_object in selection.extracted:
+        for entry in host_object.entries:
+            if entry.kind_number in RUNTIMES[runtime].numbers:
+                yield entry
 
 
 def _compiled(
