@@ -65,16 +65,16 @@ class Producer:
 
     registers_by_itself = False  # its objects have no entries, and leave registration symbols undefined instead
 
-    def scan(self, place: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
+    def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:
         """Return what an object holds that shows one of this producer's markers, or None if it is not ours after all.
 
         Raise FormatError if the object is damaged.
         """
         return None
 
-    def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
-        """Combine our findings with what the producers before us in the table have found in the same object."""
-        return earlier.merged(own)
+    def merge(self, earlier: OffloadInfo, scanned: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
+        """Combine the result of our `scan` with what the producers before us in the table found in the same object."""
+        return earlier.merged(scanned)
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         """Return the problem and its fix if a linked file has this producer's host code and lacks its device code.
@@ -83,26 +83,29 @@ class Producer:
         """
         return ""
 
-    def check(self, taken: list[HostObject], link: Link) -> None:
+    def check(self, extracted: list[HostObject], link: Link) -> None:
         """Raise an error if the link cannot work with these extracted objects of this producer."""
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Return those of the objects whose device code is already linked in another input."""
-        wanted = {name for host_object in objects for name in host_object.registration_symbols}
+        wanted: set[str] = set()
+        for host_object in objects:
+            wanted.update(host_object.registration_symbols)
+
         defined = link.inputs.symbols.defined(wanted, _unshared(link.inputs))
         return [host_object for host_object in objects if defined.intersection(host_object.registration_symbols)]
 
     def run_device_link(
-        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
+        self, extracted: list[HostObject], unextracted: list[HostObject], dead_kernels: frozenset[str], link: Link
     ) -> VendorLinkResult:
-        """Run the device link that only this compiler's tools can do, without the `dead` kernels.
+        """Run the device link that only this compiler's tools can do, leaving out the dead kernels.
 
-        `taken` and `left` are its objects that the host link does and does not extract. The result may be tentative
-        only if `link.lessons.may_guess` is set.
+        `extracted` and `unextracted` are this producer's objects that the host link does and does not use. The result
+        may be tentative only if `link.lessons.may_guess` is set.
         """
         return VendorLinkResult()
 
-    def code_linked_by_its_compiler(self, host: HostObject, machine: str = "") -> list[DeviceObject]:
+    def code_linked_by_its_compiler(self, host_object: HostObject, machine: str = "") -> list[DeviceObject]:
         """Return, as lazy code, what `run_device_link` would link from this object.
 
         `machine` selects one kind of device.

@@ -36,17 +36,22 @@ class Gcc(Producer):
         return OffloadInfo()
 
     def extra_inputs(self, objects: list[HostObject], link: Link) -> ExtraInputs:
-        def check(output: str) -> list[str]:
+        """Add a check that the output has an image and a table of entries for GCC's target regions."""
+
+        def check_output(output: str) -> list[str]:
             file = open_elf(output)
-            imports = {symbol.name for symbol in file.symbol_table() if not symbol.section} if file else set()
+            imports: set[str] = set()
+            if file:
+                imports = {symbol.name for symbol in file.symbol_table() if not symbol.section}
+
             if file and _launches(imports) and not _lacks_an_image(imports) and _has_an_empty_table(file):
                 return [f"{output} {_EMPTY_TABLE}"]
             if not _lacks_an_image(imports) or not _would_gcc_make_one(link):
                 return []
-            first = min(objects, key=lambda host_object: host_object.lazy)
+            first = min(objects, key=lambda host_object: host_object.lazy)  # prefer an object that is surely linked
             return [f"{first.label} has GCC's offload code, and nothing has linked that for its target regions. {_FIX}"]
 
-        return ExtraInputs(checks=(check,))
+        return ExtraInputs(checks=(check_output,))
 
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
         if _lacks_an_image(imports):

@@ -42,24 +42,27 @@ class HipBundles(Producer):
             is_host_half = not is_finished and reader.may_name(_FAT_BINARY.encode())
             undefined = _registration_of(reader).registration_symbols if is_host_half else ()
             return OffloadInfo(registers_with=("hip",), registration_symbols=undefined) if undefined else None
-        code = [embedded for name in sections for embedded in _code_in(object_id, reader, name)]
+
+        code = []
+        for section in sections:
+            code += _code_in(object_id, reader, section)
         return _registration_of(reader)._replace(code=tuple(code))
 
-    def merge(self, earlier: OffloadInfo, own: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
+    def merge(self, earlier: OffloadInfo, scanned: OffloadInfo, reader: ObjectFile) -> OffloadInfo:
         """Combine the code of both HIP drivers, in the order in which `ld -r` was given their objects."""
-        merged = earlier.merged(own)
-        if not (earlier.code and own.code and isinstance(reader, ElfFile)):
+        merged = earlier.merged(scanned)
+        if not (earlier.code and scanned.code and isinstance(reader, ElfFile)):
             return merged
         return merged._replace(code=_in_input_order(merged.code, reader))
 
-    def check(self, taken: list[HostObject], link: Link) -> None:
+    def check(self, extracted: list[HostObject], link: Link) -> None:
         """Refuse bundle sections of other kinds than HIP's, such as old OpenMP's.
 
         Only their own driver can link those.
         """
         if link.command.output_kind == RELOCATABLE:
             return
-        for host_object in taken:
+        for host_object in extracted:
             if host_object.has_own_linker:
                 continue
             for name in _foreign_sections(host_object)[:1]:
@@ -74,16 +77,18 @@ class HipBundles(Producer):
                     _refuse(f"{problem}; compile it with --offload-new-driver", link)
 
     def run_device_link(
-        self, taken: list[HostObject], left: list[HostObject], dead: frozenset[str], link: Link
+        self, extracted: list[HostObject], unextracted: list[HostObject], dead_kernels: frozenset[str], link: Link
     ) -> VendorLinkResult:
-        advice = (
-            f"{host_object.label} was compiled for the host only, so it needs"
-            f" {host_object.registration_symbols[0]}, which is its device code. Give"
-            " that with --device-input=amdgcn-amd-amdhsa=FILE, or compile without --offload-host-only"
-            for host_object in taken
-            if host_object.registration_symbols and not host_object.code
-        )
-        return VendorLinkResult(advice=tuple(advice)[:1])
+        """Run nothing, but return advice for a failed host link if an object was compiled without its device code."""
+        for host_object in extracted:
+            if host_object.registration_symbols and not host_object.code:
+                advice = (
+                    f"{host_object.label} was compiled for the host only, so it needs"
+                    f" {host_object.registration_symbols[0]}, which is its device code. Give"
+                    " that with --device-input=amdgcn-amd-amdhsa=FILE, or compile without --offload-host-only"
+                )
+                return VendorLinkResult(advice=(advice,))
+        return VendorLinkResult()
 
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Return the objects that hipcc has already linked.
@@ -115,9 +120,11 @@ def unpack_bundle(path: str, copy: str) -> HostObject | None:
     reader = open_object(host_part)
     if reader is None and (len(host_part) or not images):
         return None
-    for name in (name for name in bundle.ids_in(read_file(path)) if not _is_known(name)):
-        fix = "Link with the compiler that made it, or compile without -flto"
-        raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {fix}")
+    for name in bundle.ids_in(read_file(path)):
+        if not _is_known(name):
+            fix = "Link with the compiler that made it, or compile without -flto"
+            raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {fix}")
+
     content = ByteRange.of_view(host_part) if reader else ByteRange.of_bytes(_NOTHING)
     write_ranges(copy, [content])
     code = tuple(EmbeddedCode("hip", image.triple, image.arch, ByteRange.of_view(image.content)) for image in images)
@@ -140,16 +147,22 @@ def _registration_of(reader: ObjectFile) -> OffloadInfo:
     undefined = [
         symbol.name for symbol in symbols if not symbol.defined and symbol.name.startswith(_REGISTRATION_PREFIXES)
     ]
-    stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name] if undefined else []
-    handles = {symbol.name for symbol in symbols if symbol.defined}  # each kernel has one of its own name
-    launches = [name for stub in stubs for name in _kernels_of(stub) if name in handles]
-    return OffloadInfo(registration_symbols=tuple(undefined), registered_kernels=tuple(launches))
+    if not undefined:
+        return OffloadInfo()
+
+    # On the host, each kernel has a device stub, and a handle with the kernel's own name.
+    stubs = [symbol.name for symbol in symbols if symbol.defined and _STUB in symbol.name]
+    defined = {symbol.name for symbol in symbols if symbol.defined}
+    kernels = []
+    for stub in stubs:
+        kernels += [name for name in _kernels_of(stub) if name in defined]
+    return OffloadInfo(registration_symbols=tuple(undefined), registered_kernels=tuple(kernels))
 
 
 def _code_in(object_id: ObjectId, reader: ObjectFile, section: str) -> list[EmbeddedCode]:
     """Return the HIP device objects in a bundle section. It has one for each input of the `ld -r` that made it."""
-    kind, triple, arch = bundle.split_id(section.removeprefix(bundle.SECTION_PREFIX))
-    if not kind.startswith("hip"):
+    offload_kind, triple, arch = bundle.split_id(section.removeprefix(bundle.SECTION_PREFIX))
+    if not offload_kind.startswith("hip"):
         return []
 
     code = []
@@ -175,7 +188,8 @@ def _in_input_order(code: tuple[EmbeddedCode, ...], merged: ElfFile) -> tuple[Em
 
     def position_of(embedded: EmbeddedCode) -> tuple[int, int]:
         reader = open_object(embedded.content.view())
-        for symbol in reader.symbols() if reader else ():
+        symbols = reader.symbols() if reader else []
+        for symbol in symbols:
             if symbol.name in positions:
                 return positions[symbol.name]
         return 0, 0
@@ -190,9 +204,15 @@ def _kernels_of(stub: str) -> list[str]:
     we cannot tell how many of the digits there belong to that length.
     """
     before, _, after = stub.partition(_STUB)
-    digits = len(before) - len(before.rstrip("0123456789"))
-    splits = ((before[:-count], int(before[-count:]) - len(_STUB)) for count in range(1, digits + 1))
-    return [f"{start}{length}{after}" for start, length in splits] if before else [after]
+    if not before:
+        return [after]
+
+    names = []
+    digit_count = len(before) - len(before.rstrip("0123456789"))
+    for count in range(1, digit_count + 1):
+        length = int(before[-count:]) - len(_STUB)
+        names.append(f"{before[:-count]}{length}{after}")
+    return names
 
 
 def _foreign_sections(host_object: HostObject) -> list[str]:
@@ -221,11 +241,13 @@ def _refuse(message: str, link: Link) -> None:
         link.diagnostics.warn(message)
 
 
-def _defines(beginning: str, inputs: Inputs) -> bool:
+def _defines(prefix: str, inputs: Inputs) -> bool:
     """Tell whether an object outside any archive, as a driver adds them, defines a symbol with this prefix."""
-    loose = inputs.symbols.objects([file for file in inputs.files if file.file_type == OBJECT])
-    symbols = (symbol for _, reader in loose for symbol in symbols_of(reader))
-    return any(symbol.defined and symbol.name.startswith(beginning) for symbol in symbols)
+    object_files = [file for file in inputs.files if file.file_type == OBJECT]
+    for _, reader in inputs.symbols.objects(object_files):
+        if any(symbol.defined and symbol.name.startswith(prefix) for symbol in symbols_of(reader)):
+            return True
+    return False
 
 
 PRODUCER = HipBundles()

@@ -27,14 +27,19 @@ class LlvmOffload(Producer):
         if not any(name.startswith(OFFLOAD_SECTION) or _holds_entries(name) for name in names):
             return None
 
-        sections = reader.embedded(OFFLOAD_SECTION)
-        code = [embedded for section in sections for embedded in _read_code(object_id, section.offset, section.content)]
-        rows = RUNTIMES.items() if reader.may_name(REGISTER_MARKER) else ()
-        registers = [kind for kind, row in rows if _calls(reader, row.register_function)]
-        registers_all = bool(registers) and _registers_all_entries(reader, names)
+        code = []
+        for section in reader.embedded(OFFLOAD_SECTION):
+            code += _read_code(object_id, section.offset, section.content)
+
+        registers_with = []
+        if reader.may_name(REGISTER_MARKER):
+            registers_with = [runtime for runtime, row in RUNTIMES.items() if _calls(reader, row.register_function)]
+        registers_all = bool(registers_with) and _registers_all_entries(reader, names)
 
         # An object that registers images itself may keep them in the same section. Those are not input for us.
-        sharing_our_section = [kind for kind in registers if RUNTIMES[kind].image_section == OFFLOAD_SECTION]
+        sharing_our_section = [
+            runtime for runtime in registers_with if RUNTIMES[runtime].image_section == OFFLOAD_SECTION
+        ]
         if sharing_our_section:
             is_from_a_wrapper = registers_all and all(embedded.triple for embedded in code)  # rustc's images are bare
             own_images = [
@@ -45,11 +50,11 @@ class LlvmOffload(Producer):
             code = [embedded for embedded in code if embedded not in own_images]
             # rustc's host code registers an empty descriptor, and may embed plain input beside it.
             if not own_images and not registers_all and SEALED_OFFLOAD_SECTION not in names:
-                registers = [kind for kind in registers if kind not in sharing_our_section]
+                registers_with = [runtime for runtime in registers_with if runtime not in sharing_our_section]
 
         if not all(embedded.triple for embedded in code):
             raise FormatError(f"its {OFFLOAD_SECTION} has a bare image, which it does not register")
-        return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers), registers_all)
+        return OffloadInfo(tuple(code), tuple(reader.entries()), tuple(registers_with), registers_all)
 
     def loose_code(self, link: Link) -> list[DeviceObject]:
         """Return the code of the offload binaries that are inputs of their own.
@@ -89,8 +94,8 @@ def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> 
             content = ByteRange.of_bytes(bytes(image.content))
         else:
             content = object_id.byte_range.part(offset + image.offset, image.content)
-        kind = runtime_numbered(image.kind_number) if image.kind_number else ""
-        code.append(EmbeddedCode(kind, image.triple, image.arch, content, _UNSUPPORTED.get(image.image_kind, "")))
+        runtime = runtime_numbered(image.kind_number) if image.kind_number else ""
+        code.append(EmbeddedCode(runtime, image.triple, image.arch, content, _UNSUPPORTED.get(image.image_kind, "")))
     return code
 
 
@@ -121,15 +126,17 @@ def is_from_llvm_wrapper(host_object: HostObject) -> bool:
 
     Such an object has no entries, except those that the wrapper makes from a SYCL image.
     """
-    makes_entries = all(kind == SYCL for kind in host_object.registers_with)
+    makes_entries = all(runtime == SYCL for runtime in host_object.registers_with)
     if host_object.id.archive or not (makes_entries or (host_object.registers_all_entries and not host_object.entries)):
         return False
     reader = identify.open_object(host_object.id.byte_range.view())
     sections = reader.sections_named(OFFLOAD_SECTION) if reader else []
-    if any(not image.triple for section in sections for image in read_offload_binaries(section)):
-        return False  # a bare image was not linked from this line's objects, so nothing could replace it
-    is_so_named = ".image.wrapper" in os.path.basename(host_object.id.path)
-    return is_so_named or (reader is not None and reader.may_name(b"offload.wrapper.module"))
+    for section in sections:
+        if any(not image.triple for image in read_offload_binaries(section)):
+            return False  # a bare image was not linked from this link's objects, so nothing could replace it
+
+    has_wrappers_name = ".image.wrapper" in os.path.basename(host_object.id.path)
+    return has_wrappers_name or (reader is not None and reader.may_name(b"offload.wrapper.module"))
 
 
 PRODUCER = LlvmOffload()

@@ -33,11 +33,11 @@ def _device_input(value: str) -> list[DeviceObject]:
         raise UsageError(f"--device-input={value}: write it as --device-input=TRIPLE[:ARCH]=FILE")
 
     # With a runtime's name in front, the file is the device half of a host object, and counts as embedded code.
-    kind, _, rest = triple.partition("-")
-    if kind in RUNTIMES:
+    runtime, _, rest = triple.partition("-")
+    if runtime in RUNTIMES:
         objects = _device_input(f"{rest}:{arch}={path}")
         return [
-            device_object._replace(runtime=kind, lazy=False, is_plain=False, is_library=False)
+            device_object._replace(runtime=runtime, lazy=False, is_plain=False, is_library=False)
             for device_object in objects
         ]
 

@@ -78,15 +78,20 @@ def producer_named(name: str) -> Producer:
 
 def producers_asked_for(options: Options) -> list[Producer]:
     """Return the producers for which the user gave an option that names device code."""
-    rows = PRODUCERS.items()
-    return [producer_named(name) for name, row in rows if any(getattr(options, field) for field in row.options)]
+    producers = []
+    for name, row in PRODUCERS.items():
+        if any(getattr(options, field) for field in row.options):
+            producers.append(producer_named(name))
+    return producers
 
 
 def producers_in_output(names: list[str]) -> list[str]:
-    """Return the producers that have a part in a finished file with these sections and imports."""
-    return [
-        producer for producer, row in PRODUCERS.items() if any(name.startswith(row.output_markers) for name in names)
-    ]
+    """Return the producers whose markers are among `names`, which are a linked file's sections and imports."""
+    producers = []
+    for producer, row in PRODUCERS.items():
+        if any(name.startswith(row.output_markers) for name in names):
+            producers.append(producer)
+    return producers
 
 
 def registration_symbols_among(imports: Iterable[str]) -> list[str]:
@@ -97,28 +102,33 @@ def registration_symbols_among(imports: Iterable[str]) -> list[str]:
 
 def advice_on_archives(inputs: Inputs) -> list[str]:
     """Return a note for a failed link if an archive holds whole offload bundles, in which no linker finds symbols."""
-    members = (member for file in inputs.files if file.file_type == ARCHIVE for member in contents_of(file))
-    for object_id in (object_id for object_id, view in members if identify(bytes(view[:HEAD_SIZE])) == BUNDLE):
-        return [
-            f"{object_id.label} is a bundle, as HIP's default driver and icpx write under -flto, and no linker finds"
-            " symbols in an archive of those. Compile without -flto or -ipo; for HIP, you can also name the objects on"
-            " the line, or use --offload-new-driver"
-        ]
+    for file in inputs.files:
+        if file.file_type != ARCHIVE:
+            continue
+        for object_id, content in contents_of(file):
+            if identify(bytes(content[:HEAD_SIZE])) == BUNDLE:
+                return [
+                    f"{object_id.label} is a bundle, as HIP's default driver and icpx write under -flto, and no linker"
+                    " finds symbols in an archive of those. Compile without -flto or -ipo; for HIP, you can also name"
+                    " the objects on the line, or use --offload-new-driver"
+                ]
     return []
 
 
 def code_linked_elsewhere(host_object: HostObject, machine: str = "") -> list[DeviceObject]:
     """Return the object's device code that its own compiler's tools link, such as nvcc's."""
-    return [
-        code
-        for name in host_object.producers
-        for code in producer_named(name).code_linked_by_its_compiler(host_object, machine)
-    ]
+    code = []
+    for name in host_object.producers:
+        code += producer_named(name).code_linked_by_its_compiler(host_object, machine)
+    return code
 
 
 def scanner() -> Scanner:
     """Return the Scanner that recognises the objects of all producers."""
-    return Scanner(tuple(marker for row in PRODUCERS.values() for marker in row.markers), scan_object)
+    markers: list[bytes] = []
+    for row in PRODUCERS.values():
+        markers += row.markers
+    return Scanner(tuple(markers), scan_object)
 
 
 def scan_object(object_id: ObjectId, reader: ObjectFile, lazy: bool) -> HostObject | None:

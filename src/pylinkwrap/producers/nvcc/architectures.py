@@ -211,15 +211,18 @@ def _archs_of_kind(entries: tuple[EntrySummary, ...], kind: int) -> set[str]:
 
 @cache
 def _runs_on(entry_arch: str, entry_kind: int, gpu: str) -> bool:
+    """Tell whether a fat binary entry for this architecture, such as a cubin or PTX, runs on the GPU."""
     image = outline(parse_target(TRIPLE, entry_arch), is_machine_code=entry_kind == fatbin.CUBIN)
     return is_served(parse_target(TRIPLE, gpu), [image])
 
 
 def _without_suffix(arch: str) -> str:
+    """Return `sm_90` for `sm_90a` or `sm_90f`."""
     return arch.rstrip("af")
 
 
 def _sort_key(arch: str) -> tuple[int, int]:
+    """Return a key that sorts architectures by their number, and then by their suffix."""
     return int(_without_suffix(arch).removeprefix("sm_")), suffix_level(arch)
 
 

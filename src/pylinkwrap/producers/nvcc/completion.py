@@ -118,6 +118,7 @@ class Completer:
         return in_use
 
     def _is_in_library(self, host_object: HostObject) -> bool:
+        """Tell whether the relocatable code belongs to a shared library, and not to an object or an archive."""
         return host_object.id.path in self._inputs.rdc_libraries
 
     def _is_broken(self, link: EarlierLink, unlinked: list[HostObject]) -> bool:
@@ -225,7 +226,8 @@ class Completer:
         if linked.warning:
             diagnostics.warn(linked.warning)
         if self._link.options.explain:
-            how = "cache hit" if all(outcome.cached for outcome in linked.outcomes) else "linked by nvcc's nvlink"
+            is_cached = all(outcome.cached for outcome in linked.outcomes)
+            how = "cache hit" if is_cached else "linked by nvcc's nvlink"
             labels = ", ".join(relocatable.label for relocatable in request.objects)
             archs = ", ".join(request.archs)
             if request.lto:
@@ -355,6 +357,7 @@ def _by_function(host_objects: list[HostObject] | tuple[HostObject, ...]) -> dic
 
 
 def _serves_any(relocatable: Relocatable, archs: list[str]) -> bool:
+    """Tell whether the object has code that can be linked for one of these architectures."""
     return any(can_serve(relocatable, arch) for arch in archs)
 
 

@@ -48,6 +48,7 @@ class NvlinkResult(Record):
     warning: str | None = None  # It says why the result is less than was asked for.
 
     def images(self) -> list[Image]:
+        """Return the linked cubin of each architecture as an image, without reading its symbols."""
         images = []
         for arch, outcome in zip(self.request.archs, self.outcomes, strict=True):
             name = f"{self.request.name}-{arch}.cubin"

@@ -21,12 +21,16 @@ _FIRST_REWRITTEN = 100  # from this architecture on, nvlink makes the machine co
 def has_other_code(link: EarlierLink) -> bool:
     """Tell whether a function or an initial value in the link's image surely differs from today's objects."""
     try:
-        return _compare(link)
+        return _has_changed_definition(link)
     except InputError:
         return False
 
 
-def _compare(link: EarlierLink) -> bool:
+def _has_changed_definition(link: EarlierLink) -> bool:
+    """Tell whether an earlier link's image has a definition that matches none in the objects as they are now.
+
+    Only the first architecture with cubins is compared. Without one, or with LTO IR, the answer is no.
+    """
     entries = link.relocatable_entries()
     compiled = {entry.arch for entry in entries if entry.kind == fatbin.CUBIN}
     archs = [arch for arch in link.archs() if arch in compiled]

@@ -37,6 +37,7 @@ def read_module(path: str) -> LinkedModule:
 
 
 def _read_module(path: str, file: ElfFile) -> LinkedModule:
+    """Classify nvcc's registration functions in a linked file, by which of their symbols it defines or imports."""
     functions = _dynamic_names(file, FUNCTION_PREFIX)
     defined = file.defined_among(functions)
     wrappers = _dynamic_names(file, WRAPPER_PREFIX)
@@ -147,6 +148,7 @@ def advice_on_libraries(inputs: Inputs) -> list[str]:
 
 
 def _strong_imports(path: str) -> set[str]:
+    """Return the undefined symbols of a linked file that are not weak, or none if the file cannot be read."""
     file = open_elf(path)
     if file is None:
         return set()
@@ -154,6 +156,7 @@ def _strong_imports(path: str) -> set[str]:
 
 
 def _never_linked(path: str, name: str) -> str:
+    """Return the error for a library whose registration function `name` no device link defines."""
     return (
         f"{path} has device code that no device link completes, so {name} is undefined. Add the object that nvcc -dlink"
         " makes of this library's objects and of the objects that they call, or put all of them into one library"

@@ -1,7 +1,7 @@
 /* Finds out how the loader has bound a module's symbols. dlopen and dlsym cannot be used for that, because in a
    constructor dlopen would run the constructors of other libraries too early. */
 
-struct segment {
+struct segment { /* Elf64_Phdr */
   unsigned type, flags;
   u64 offset, address, physical, file_size, size, alignment;
 };
@@ -11,16 +11,19 @@ struct module { /* the start of dl_phdr_info */
   const struct segment *segments;
   unsigned short segment_count;
 };
-struct symbol {
+struct symbol { /* Elf64_Sym */
   unsigned name;
   unsigned char info, other;
   unsigned short section;
   u64 value, size;
 };
-struct relocation {
+struct relocation { /* Elf64_Rela, little-endian */
   u64 address;
   unsigned type, symbol;
   u64 addend;
+};
+struct dynamic_entry { /* Elf64_Dyn */
+  u64 tag, value;
 };
 enum { PT_LOAD = 1, PT_DYNAMIC = 2, DT_STRTAB = 5, DT_SYMTAB = 6, DT_RELA = 7, DT_RELASZ = 8 };
 #ifdef __aarch64__
@@ -31,10 +34,12 @@ enum { R_COPY = 5 };
 
 int dl_iterate_phdr(int (*)(struct module *, u64, void *), void *);
 
+/* Tells whether the address is in one of the module's loaded segments. */
 static int contains(const struct module *module, const void *address) {
   for (int at = 0; at < module->segment_count; at++) {
     const struct segment *segment = &module->segments[at];
-    if (segment->type == PT_LOAD && (u64)address - module->base - segment->address < segment->size)
+    u64 offset = (u64)address - module->base - segment->address; /* wraps around if the address is lower */
+    if (segment->type == PT_LOAD && offset < segment->size)
       return 1;
   }
   return 0;
@@ -45,6 +50,7 @@ struct module_search {
   struct module *result;
 };
 
+/* Stores the module in the search's result and ends dl_iterate_phdr, if the module contains the address. */
 static int visit_module(struct module *module, u64 size, void *data) {
   struct module_search *search = data;
   if (!contains(module, search->address))
@@ -61,18 +67,20 @@ static int find_module(const void *address, struct module *result) {
   return dl_iterate_phdr(visit_module, &search);
 }
 
+/* Returns the value of a tag in the module's dynamic section, or zero if it has no such tag. */
 static u64 dynamic_value(const struct module *module, u64 tag) {
   for (int at = 0; at < module->segment_count; at++) {
     if (module->segments[at].type != PT_DYNAMIC)
       continue;
-    for (const u64 *entry = (const u64 *)(module->base + module->segments[at].address); entry[0]; entry += 2)
-      if (entry[0] == tag)
-        return entry[1];
+    const struct dynamic_entry *entry = (const struct dynamic_entry *)(module->base + module->segments[at].address);
+    for (; entry->tag; entry++)
+      if (entry->tag == tag)
+        return entry->value;
   }
   return 0;
 }
 
-/* Most loaders have added the module's base to such an address already. */
+/* Returns the table that a tag of the dynamic section points at. Most loaders have added the module's base already. */
 static const void *dynamic_table(const struct module *module, u64 tag) {
   u64 address = dynamic_value(module, tag);
   return (const void *)(address < module->base ? module->base + address : address);
@@ -101,6 +109,7 @@ static const struct relocation *find_reference(const struct module *module, cons
   return 0;
 }
 
+/* Returns the dynamic symbol that a relocation refers to. */
 static const struct symbol *symbol_of(const struct module *module, const struct relocation *relocation) {
   return (const struct symbol *)dynamic_table(module, DT_SYMTAB) + relocation->symbol;
 }

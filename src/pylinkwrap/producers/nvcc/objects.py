@@ -138,6 +138,7 @@ def _fat_binary_offsets(file: ElfFile, names: tuple[str, ...], section_address: 
 
 
 def _value_of(symbols: list[elf.ElfSymbol], index: int) -> int:
+    """Return the value of the symbol with this index. Raise FormatError if there is no such symbol."""
     if index >= len(symbols):
         raise FormatError("a relocation names a symbol that does not exist")
     return symbols[index].value
@@ -210,14 +211,17 @@ def code_of(
 
 
 def _sections(host_object: HostObject, name: str) -> list[memoryview]:
+    """Return the contents of the object's sections with this name. Bitcode has none."""
     return [] if host_object.is_bitcode else ElfFile(host_object.id.byte_range.view()).sections_named(name)
 
 
 def _entries_in(fat_binaries: memoryview) -> list[FatEntry]:
+    """Return the entries of all the fat binaries in a section."""
     return list(chain.from_iterable(fatbin.list_fatbins(fat_binaries)))
 
 
 def _code_in(host_object: HostObject, fat_binaries: memoryview, arch: str | None = None) -> list[DeviceObject]:
+    """Return the cubins and the PTX in these fat binaries as lazy device objects, for one architecture or all."""
     code = []
     for entry in _entries_in(fat_binaries):
         if entry.kind != fatbin.LTO_IR and arch in (None, entry.arch):

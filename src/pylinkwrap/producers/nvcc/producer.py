@@ -25,6 +25,8 @@ _HOST_LTO_FIX = "Give nvcc -Xcompiler=-fno-lto; the other objects can keep their
 
 
 class Nvcc(Producer):
+    """The producer of objects from NVIDIA's nvcc, whose relocatable device code only nvlink can link."""
+
     registers_by_itself = True
 
     def scan(self, object_id: ObjectId, reader: ObjectFile) -> OffloadInfo | None:

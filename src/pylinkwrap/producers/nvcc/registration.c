@@ -9,12 +9,13 @@
 #define HIDDEN __attribute__((visibility("hidden")))
 typedef __UINT64_TYPE__ u64;
 
+/* The fat binary wrapper that CUDA's runtime takes. For a linked image, `parts` lists the objects' fat binaries. */
 struct wrapper {
   int magic, version;
   const void *fat_binary;
   const void **parts;
 };
-typedef void (*registrar)(void **);
+typedef void (*registrar)(void **); /* registers one object's kernels, given the runtime's handle */
 typedef void (*registration_function)(registrar, const struct wrapper *, const char *id, void *);
 
 /* registration.py writes these two. */
@@ -40,15 +41,16 @@ void __cxa_finalize(void *);
 
 static void **handle;
 
+/* Unregisters the image, at exit or when the library is closed. */
 static void unregister_binary(void *unused) { __cudaUnregisterFatBinary(handle); }
 
-/* A library that is closed has to unregister then, and may lack the start files that would see to it. */
+/* Runs unregister_binary when a library is closed. The start files would do that, but a library may lack them. */
 __attribute__((destructor(101))) static void at_end(void) { __cxa_finalize(&handle); }
 
 /* Counts an object. `register_kernels` is null if another image has its kernels. The image is registered only if an
    object has arrived that `needs_image`. */
 static void add_object(registrar register_kernels, const struct wrapper *own, int needs_image) {
-  static u64 arrived, registrars;
+  static u64 arrived, registrar_count;
   static int is_needed;
   if (arrived == PLAN.count) { /* Two modules have a copy of an object whose registration function we export. */
     if (handle && register_kernels)
@@ -58,20 +60,21 @@ static void add_object(registrar register_kernels, const struct wrapper *own, in
 
   PLAN.linked->parts[arrived++] = own->fat_binary;
   if (register_kernels)
-    PLAN.registrars[registrars++] = register_kernels;
+    PLAN.registrars[registrar_count++] = register_kernels;
   is_needed |= needs_image;
   if (arrived < PLAN.count || !is_needed)
     return;
 
   handle = __cudaRegisterFatBinary(PLAN.linked);
   __cxa_atexit(unregister_binary, 0, &handle);
-  for (registrar *each = PLAN.registrars; *each; each++)
-    (*each)(handle);
+  for (u64 number = 0; PLAN.registrars[number]; number++)
+    PLAN.registrars[number](handle);
   __cudaRegisterFatBinaryEnd(handle);
 }
 
 #ifndef IN_LIBRARY
 
+/* Counts the object whose constructor is running. */
 HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own) { add_object(register_kernels, own, 1); }
 
 #else
@@ -81,8 +84,11 @@ HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own) { add_
 void *dlsym(void *, const char *) __attribute__((weak));
 char *dlerror(void) __attribute__((weak));
 
-static const char FUNCTION[] = "__cudaRegisterLinkedBinary", WRAPPER[] = "__fatbinwrap";
+/* An object's two symbols are named by these prefixes, followed by the object's id. */
+static const char FUNCTION[] = "__cudaRegisterLinkedBinary";
+static const char WRAPPER[] = "__fatbinwrap";
 
+/* Returns the plan's object with this id, or null. */
 static const struct object *object_with_id(const char *id) {
   for (u64 at = 0; at < PLAN.count; at++)
     if (is_named(PLAN.objects[at].name, FUNCTION, id))
@@ -110,6 +116,8 @@ static int serves_this_library(registration_function function, const char *id, c
   return wrapper && contains(self, wrapper->fat_binary);
 }
 
+/* Passes the object whose constructor is running to the device link that has its kernels: another module's, an
+   earlier one in this library, or ours. */
 HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own, const char *id, void *unused) {
   const struct object *object = object_with_id(id);
   struct module self;
@@ -127,11 +135,17 @@ HIDDEN void ARRIVE(registrar register_kernels, const struct wrapper *own, const 
   }
 
   /* The loader may have bound both of the object's symbols to another module's copy of the object. */
-  if (!contains(&self, own->fat_binary))
-    own = own_definition(&self, WRAPPER, id) ?: own;
+  if (!contains(&self, own->fat_binary)) {
+    const struct wrapper *local_wrapper = own_definition(&self, WRAPPER, id);
+    if (local_wrapper)
+      own = local_wrapper;
+  }
   if (object->flags & HAS_OWN_LINK) {
-    if (!contains(&self, (void *)function))
-      function = (registration_function)own_definition(&self, FUNCTION, id) ?: function;
+    if (!contains(&self, (void *)function)) {
+      const void *local_function = own_definition(&self, FUNCTION, id);
+      if (local_function)
+        function = (registration_function)local_function;
+    }
     function(register_kernels, own, id, unused);
     return;
   }

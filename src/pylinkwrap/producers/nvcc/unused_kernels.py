@@ -72,6 +72,7 @@ def _imports_of_libraries(inputs: Inputs) -> set[str]:
 
 
 def _kernels_of(objects: list[Relocatable]) -> set[str]:
+    """Return the names of the kernels in these objects' device code."""
     kernels: set[str] = set()
     for relocatable in objects:
         for device_object in code_of(relocatable.host_object):

@@ -53,8 +53,11 @@ def choose(builds: list[LoadedBuild], wanted: set[int], program: str) -> list[Lo
 
     def merit(setting: str) -> tuple[int, bool]:
         with_setting = [loaded for loaded in builds if loaded.build.setting == setting]
-        places = {place for loaded in with_setting for place in loaded.places}
-        return len(places & wanted), any(loaded.build.script == program for loaded in with_setting)
+        places: set[int] = set()
+        for loaded in with_setting:
+            places.update(loaded.places)
+        is_programs_setting = any(loaded.build.script == program for loaded in with_setting)
+        return len(places & wanted), is_programs_setting
 
     best_setting = max((loaded.build.setting for loaded in builds), key=merit)
 
@@ -73,10 +76,15 @@ def code_of(chosen: list[LoadedBuild], link: Link) -> list[DeviceObject]:
 
     The sysroot is that of the first build, because builds with one setting have the same sysroot.
     """
-    code = [device_object for loaded in chosen for objects in loaded.code.values() for device_object in objects]
+    code: list[DeviceObject] = []
+    for loaded in chosen:
+        for objects in loaded.code.values():
+            code += objects
+
     for device in chosen[0].build.devices:
         target = _target(device)
-        code += [device_object for path in device.sysroot for device_object in _code_in(path, target, link)]
+        for path in device.sysroot:
+            code += _code_in(path, target, link)
         if target.traits.is_gpu:
             text = ByteRange.of_file(os.path.join(os.path.dirname(__file__), f"{target.machine}.ll"))
             support = DeviceObject(ObjectId.named("our support for Rust"), target, "", text, True, True, True)

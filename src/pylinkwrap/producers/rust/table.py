@@ -44,9 +44,12 @@ def write_table(runtime: str, rows: list[RustTableRow], container: str) -> DataS
     section.add_words(len(rows))
 
     section.label("rust.functions")
-    functions = _OPENMP_FUNCTIONS if runtime == "openmp" else [runtime + name for name in _VENDOR_FUNCTIONS]
-    for function in functions:
-        section.add_pointer(function)
+    if runtime == "openmp":
+        for function in _OPENMP_FUNCTIONS:
+            section.add_pointer(function)
+    else:
+        for function in _VENDOR_FUNCTIONS:
+            section.add_pointer(runtime + function)
 
     section.label("rust.rows")
     for number, row in enumerate(rows):
