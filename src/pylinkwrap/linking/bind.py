@@ -50,4 +50,8 @@ def _with_sizes_of_created_globals(entries: list[Entry], images: list[Image]) ->
         for entry, as_kernel, as_variable in zip(created, kernels, variables, strict=True):
             if as_variable and not as_kernel:
                 sizes.setdefault(entry, image.contents.sizes.get(as_variable[0]) or 1)  # 0 would mean a kernel
-    return [entry._replace(size=sizes[entry]) if entry in sizes else entry for entry in entries]
+
+    sized_entries = []
+    for entry in entries:
+        sized_entries.append(entry._replace(size=sizes[entry]) if entry in sizes else entry)
+    return sized_entries

@@ -38,14 +38,27 @@ def explain_images(plans: list[Plan], images: list[Image], bound: list[BoundImag
     """Under `--explain`, print how each image was made, and the symbol that each entry is bound to."""
     if not link.options.explain:
         return
+
     for plan, image in zip(plans, images, strict=True):
-        cache = "cache hit" if image.cached else "cache miss" if link.cache.reuses_results else "cache off"
+        if image.cached:
+            cache = "cache hit"
+        elif link.cache.reuses_results:
+            cache = "cache miss"
+        else:
+            cache = "cache off"
         sources = f"{len(plan.required)} inputs, {len(plan.lazy)} on offer"
         link.diagnostics.tell(f"image for {image.target}: {sources}, {image.content.size} bytes, {cache}")
-        bindings = [binding for bound_image in bound if bound_image.image is image for binding in bound_image.bindings]
-        for binding in bindings:
-            found = f"{describe(binding.device_name)}, by {binding.match.rule}" if binding.device_name else "nothing"
-            link.diagnostics.tell(f"  {binding.entry.name} is bound to {found}")
+
+        for bound_image in bound:
+            if bound_image.image is image:
+                _explain_bindings(bound_image, link)
+
+
+def _explain_bindings(bound_image: BoundImage, link: Link) -> None:
+    """Print the symbol that each entry is bound to in one image, and the rule that matched it."""
+    for binding in bound_image.bindings:
+        symbol = f"{describe(binding.device_name)}, by {binding.match.rule}" if binding.device_name else "nothing"
+        link.diagnostics.tell(f"  {binding.entry.name} is bound to {symbol}")
 
 
 def _origins(code: list[DeviceObject]) -> Iterator[str]:
@@ -62,12 +75,14 @@ def _origins(code: list[DeviceObject]) -> Iterator[str]:
 
 def _members(selection: Selection, inputs: Inputs) -> Iterator[str]:
     """Yield a line for each archive member, saying whether the host link extracts it, and why."""
-    users = _first_users(selection, inputs) if any(host_object.lazy for host_object in selection.extracted) else {}
+    has_extracted_members = any(host_object.lazy for host_object in selection.extracted)
+    users = _first_users(selection, inputs) if has_extracted_members else {}
+
     for host_object in selection.extracted:
         if host_object in selection.loaded_by_lto_plugin:
             yield f"{host_object.label} was taken: the host linker looked at it, and LTO keeps its constructors"
         elif host_object.lazy:
-            needed = next((name for name in defined_symbols(host_object.id) if name in users), "")
+            needed = next((name for name in defined_symbols(host_object.id) if name in users), None)
             if needed:
                 yield f"{host_object.label} was taken: it defines {describe(needed)}, which {users[needed]} needs"
             else:

@@ -63,12 +63,12 @@ def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _fix_for_compiler_symbol(symbol: str, link: DeviceLink) -> str:
-    """Return the fix for a symbol that the compiler has added to GPU code, or "" for any other symbol."""
+def _fix_for_compiler_symbol(symbol: str, link: DeviceLink) -> str | None:
+    """Return the fix for a symbol that the compiler has added to GPU code, or None for any other symbol."""
     for prefixes, fix in _OF_THE_COMPILER.items():
         if symbol.startswith(prefixes) and link.target.traits.is_gpu:
             return fix
-    return ""
+    return None
 
 
 def _why_undefined(symbol: str, link: DeviceLink) -> str:
@@ -102,20 +102,24 @@ def _why_defined_nowhere(symbol: str, link: DeviceLink) -> str:
 
     device = device_for(link.target)
     if not symbol.startswith(device.math_symbols):
-        return f"no input defines it for {link.target}{_about_closed_libraries(link)}"
+        problem = f"no input defines it for {link.target}"
+        advice = _advice_on_unexported_code(link)
+        return f"{problem}. {advice}" if advice else problem
     if libraries := device.math_libraries(link):
         return f"the libraries in {os.path.dirname(libraries[0])} do not have it for {link.target}"
     return device.math_advice
 
 
-def _about_closed_libraries(link: DeviceLink) -> str:
-    """Return a sentence that names the shared libraries which have device code and do not export it.
+def _advice_on_unexported_code(link: DeviceLink) -> str | None:
+    """Return a sentence that names the shared libraries which have device code and do not export it, or None.
 
     A GPU function has no host symbol, so we cannot tell which of them defines it.
     """
     shared = (file.path for file in link.inputs.files if file.file_type == identify.SHARED)
-    closed = [path for path in shared if path not in link.inputs.sharing_libraries and _could_export_code(path, link)]
-    return f". If it is in {' or '.join(closed[:_MOST_USERS])}, link that with --export-device-code" if closed else ""
+    paths = [path for path in shared if path not in link.inputs.sharing_libraries and _could_export_code(path, link)]
+    if not paths:
+        return None
+    return f"If it is in {' or '.join(paths[:_MOST_USERS])}, link that with --export-device-code"
 
 
 def _could_export_code(path: str, link: DeviceLink) -> bool:

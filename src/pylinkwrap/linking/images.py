@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
     from pylinkwrap.jobs.job import Recipe
 
+_LONGEST_TARGET_NAME = 80  # in the name of a file
 _MOST_MISSING_NAMED = 3
 
 
@@ -98,9 +99,17 @@ def _file_name(target: Target, earlier: list[Plan]) -> str:
 
 
 def _spell(target: Target) -> str:
-    features = (feature[:-1] + ("on" if feature.endswith("+") else "off") for feature in target.features)
-    name = "-".join(filter(None, (target.machine, target.processor, *features)))
-    return "".join(letter if letter.isascii() and (letter.isalnum() or letter == "-") else "_" for letter in name)[:80]
+    """Return a target as a part of a file name, such as `amdgcn-gfx90a-xnackon`."""
+    parts = [target.machine, target.processor]
+    for feature in target.features:
+        state = "on" if feature.endswith("+") else "off"
+        parts.append(feature[:-1] + state)
+
+    spelling = ""
+    for letter in "-".join(filter(None, parts)):
+        is_safe = letter.isascii() and (letter.isalnum() or letter == "-")
+        spelling += letter if is_safe else "_"
+    return spelling[:_LONGEST_TARGET_NAME]
 
 
 def _link_one(link: DeviceLink) -> Recipe:
@@ -169,7 +178,10 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
 def emit_fat_binary(link: Link, images: list[Image]) -> None:
     """Write the images as one fat binary, which clang asks for when it compiles HIP without -fgpu-rdc."""
     output = link.inputs.output
-    runtimes = {runtime for image in images for runtime in image.runtimes}
+    runtimes: set[str] = set()
+    for image in images:
+        runtimes.update(image.runtimes)
+
     parts = runtime_for(runtimes.pop()).fat_binary(images, link) if len(runtimes) == 1 else None
     if parts is None:
         raise UsageError(f"{output}: --emit-fatbin-only needs HIP or CUDA device code, and only one of the two")

@@ -37,6 +37,7 @@ def run_link(link: Link) -> None:
 
 
 def _link_all_code(link: Link) -> None:
+    """Link the device code, if there is any, and the host code. Start again whenever a phase raises Restart."""
     if not _has_device_work(link):
         _link_host_only(link)
         return
@@ -69,10 +70,12 @@ def _has_device_work(link: Link) -> bool:
 
 
 def _bundles_in(inputs: Inputs) -> list[str]:
+    """Return the paths of the inputs that are whole offload bundles, each once."""
     return list(dict.fromkeys(file.path for file in inputs.files if file.file_type == BUNDLE))
 
 
 def _link_host_only(link: Link) -> None:
+    """Run the real linker for a link without device code, and check its output."""
     if link.options.explain:
         link.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
     link.children.import_meanwhile("pylinkwrap.linking.host.outcome")
@@ -95,6 +98,7 @@ def _with_bundles_unpacked(link: Link) -> Link:
 
 
 def _unpack(path: str, copy: str) -> HostObject | None:
+    """Write the host object of an offload bundle to `copy`, and return it with the bundle's device code, or None."""
     from pylinkwrap.producers.hip_bundles import unpack_bundle
 
     try:

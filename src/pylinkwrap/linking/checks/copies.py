@@ -65,20 +65,22 @@ def replaceable_definition(plans: list[Plan], extracted: list[HostObject]) -> st
 
 def _linked_code(plans: list[Plan]) -> list[DeviceObject]:
     """Return the user's device objects that go into the images."""
-    return [
-        device_object for plan in plans for device_object in plan.symbols.linked if not is_device_runtime(device_object)
-    ]
+    code = []
+    for plan in plans:
+        code += [device_object for device_object in plan.symbols.linked if not is_device_runtime(device_object)]
+    return code
 
 
 def _definitions(plans: list[Plan]) -> dict[str, tuple[Symbol, str]]:
     """Map each name that the user's device code defines to the definition that wins, and the label of its object."""
-    found: dict[str, tuple[Symbol, str]] = {}
+    definitions: dict[str, tuple[Symbol, str]] = {}
     for plan in plans:
         for name in users_names(list(plan.symbols.definitions)):
             device_object, symbol = plan.symbols.winner(name)
             if not is_device_runtime(device_object):
-                found.setdefault(name, (symbol._replace(weak=strength(symbol) != STRONG), device_object.label))
-    return found
+                is_weak = strength(symbol) != STRONG
+                definitions.setdefault(name, (symbol._replace(weak=is_weak), device_object.label))
+    return definitions
 
 
 def _mutable_variables(plans: list[Plan]) -> set[str]:
@@ -86,11 +88,14 @@ def _mutable_variables(plans: list[Plan]) -> set[str]:
 
     OpenMP's named locks are left out, since kernels of different images do not exclude each other anyway.
     """
-    names = {name for device_object in _linked_code(plans) for name in users_variables(device_object)}
+    names: set[str] = set()
+    for device_object in _linked_code(plans):
+        names.update(users_variables(device_object))
     return {name for name in names if "gomp_critical_user_" not in name}
 
 
 def _host_symbols(host_object: HostObject) -> list[Symbol]:
+    """Return the symbols of a host object's own symbol table."""
     return symbols_of(reader_of(host_object.id.byte_range.view()))
 
 
@@ -114,10 +119,10 @@ def _check_partial_links(selection: Selection, plans: list[Plan]) -> list[Findin
             other, label = known[name]
             is_preempted = name in on_the_host and other.function and on_the_host[name].weak != other.weak
             if name in variables or is_preempted:
-                own = host_object.label
-                problem = f"{own} and {label} each have their own {describe(name)} on the device"
-                fix = f"{own} was finished by a link with -r; link the objects that it was made from instead"
-                findings.append(Finding(ERROR, f"{problem}, and the host has one. {fix}"))
+                problem = f"{host_object.label} and {label} each have their own {describe(name)} on the device"
+                cause = f"{host_object.label} was finished by a link with -r"
+                fix = "link the objects that it was made from instead"
+                findings.append(Finding(ERROR, f"{problem}, and the host has one. {cause}; {fix}"))
         for name in names & on_the_host.keys():
             known.setdefault(name, (on_the_host[name], host_object.label))
     return findings
@@ -128,17 +133,22 @@ def _is_finalised(reader: ObjectFile) -> bool:
     return reader.mentions(SEALED_OFFLOAD_SECTION.encode()) or reader.mentions(device_names.SECTION.encode())
 
 
-def _device_names(part: ObjectFile) -> set[str]:
+def _device_names(partial_link: ObjectFile) -> set[str]:
     """Return the names that the device code of a `-r` object defines.
 
-    An older object has no list, so its images tell.
+    An object from an older release has no section that lists them, so we read them from its images.
     """
-    if lists := part.sections_named(device_names.SECTION):
-        return {name for section in lists for name in device_names.read_names(section)}
+    names: set[str] = set()
+    if sections := partial_link.sections_named(device_names.SECTION):
+        for section in sections:
+            names.update(device_names.read_names(section))
+        return names
 
     from pylinkwrap.runtimes.stored_images import stored_images  # few links need it
 
-    return {name for image in read_images(stored_images(part)) for name in image.contents.names}
+    for image in read_images(stored_images(partial_link)):
+        names.update(image.contents.names)
+    return names
 
 
 def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) -> list[Finding]:

@@ -22,9 +22,13 @@ def check_before_the_host_link(
     findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, link.inputs)
     findings += _check_entry_flags(selection)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], link.diagnostics)
-    # Where the only images are an object's own, the message should say what those have instead.
-    of_objects = [image for registration in selection.self_registrations for image in registration.images]
-    bound = bindings.images or bind_entries(bindings.entries, of_objects)
+
+    # If we link no image, check against those of the self-registering objects, so that the message lists their kernels.
+    self_registered_images = []
+    for registration in selection.self_registrations:
+        self_registered_images += registration.images
+    bound = bindings.images or bind_entries(bindings.entries, self_registered_images)
+
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
     lenient = selection.self_registering_runtimes if link.options.as_hip_link else frozenset[str]()
     report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
@@ -36,7 +40,7 @@ def _check_entry_flags(selection: Selection) -> list[Finding]:
     findings = []
     for host_object in selection.extracted:
         for entry in host_object.entries:
-            runtime = runtimes.runtime_if_bound(entry) if entry.flags else ""
+            runtime = runtimes.runtime_if_bound(entry) if entry.flags else None
             if runtime in RUNTIMES and (reason := runtime_for(runtime).why_not_registered(entry)):
                 findings.append(Finding(ERROR, f"{host_object.label}: {describe(entry.name)} {reason}"))
     return findings

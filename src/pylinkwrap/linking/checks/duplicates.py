@@ -37,6 +37,7 @@ class Clash(Record):
 
     @property
     def problem(self) -> str:
+        """Return the sentence that describes the clash to the user."""
         if self.first == self.second:
             kernel = describe(self.name)
             return f"{self.first} was merged from objects that have different kernels under one name, {kernel}"
@@ -49,31 +50,40 @@ def find_clashes(selection: Selection, plans: list[Plan], link: Link) -> list[Cl
     suspects = sorted(filter(may_differ, _repeated_kernels(selection) | repeated))
     if not suspects or not plans:
         return []
-    from pylinkwrap.linking.checks.fingerprint import fingerprints  # few links have a suspect
 
     clashes: dict[str, Clash] = {}
     for plan in plans:
-        # maps a name and a form to the first object with each digest
-        variants: dict[tuple[str, str], dict[str, str]] = {}
-        suspects_by_code: dict[DeviceObject, list[str]] = {}
-        for name in suspects:
-            for code, _ in plan.symbols.definitions.get(name, ()):
-                if not code.lazy and name not in clashes:
-                    suspects_by_code.setdefault(code, []).append(name)
-        for code in plan.required:
-            own = suspects_by_code.get(code, [])
-            for name, fingerprint in fingerprints(code, own, link).items():
-                variants.setdefault((name, fingerprint.form), {}).setdefault(fingerprint.digest, code.label)
+        unsettled = [name for name in suspects if name not in clashes]
+        variants = _kernel_variants(unsettled, plan, link)
         for (name, _), labels in variants.items():
             if len(labels) > 1:
-                first, second, *_ = labels.values()
-                clashes[name] = Clash(name, first, second, name in imported)
+                clashes[name] = Clash(name, labels[0], labels[1], name in imported)
+
+        # Bitcode cannot be compared with machine code, so an OpenMP kernel that comes in both forms may differ.
         for name in filter(is_target_region, suspects):
-            of_each_form = [variants[name, form] for form in (BITCODE, ELF) if (name, form) in variants]
-            if len(of_each_form) > 1 and name not in clashes:
-                first, second = (next(iter(labels.values())) for labels in of_each_form)
-                clashes[name] = Clash(name, first, second, name in imported, is_certain=False)
+            if name not in clashes and (name, BITCODE) in variants and (name, ELF) in variants:
+                in_bitcode = variants[name, BITCODE][0]
+                in_machine_code = variants[name, ELF][0]
+                clashes[name] = Clash(name, in_bitcode, in_machine_code, name in imported, is_certain=False)
     return list(clashes.values())
+
+
+def _kernel_variants(kernels: list[str], plan: Plan, link: Link) -> dict[tuple[str, str], list[str]]:
+    """Map a kernel's name and form (bitcode or ELF) to the label of the first object with each different definition."""
+    from pylinkwrap.linking.checks.fingerprint import fingerprints  # few links define a kernel twice
+
+    kernels_by_object: dict[DeviceObject, list[str]] = {}
+    for name in kernels:
+        for code, _ in plan.symbols.definitions.get(name, ()):
+            if not code.lazy:
+                kernels_by_object.setdefault(code, []).append(name)
+
+    variants: dict[tuple[str, str], dict[str, str]] = {}
+    for code in plan.required:
+        for name, fingerprint in fingerprints(code, kernels_by_object.get(code, []), link).items():
+            labels_by_digest = variants.setdefault((name, fingerprint.form), {})
+            labels_by_digest.setdefault(fingerprint.digest, code.label)
+    return {key: list(labels_by_digest.values()) for key, labels_by_digest in variants.items()}
 
 
 def private_handles(entries: list[Entry]) -> list[str]:
@@ -122,8 +132,10 @@ def _imported_kernels(plans: list[Plan], selection: Selection) -> tuple[set[str]
                 symbols = plan.symbols.symbols_of(device_object)
                 names += [symbol.name for symbol in symbols if symbol.defined and symbol.function]
         kernels = [name for name in names if name.startswith(TARGET_REGION)]
+        if not kernels:
+            continue
 
-        seen = {entry.name for entry in selection.entries} if kernels else set()
+        seen = {entry.name for entry in selection.entries}
         for name in kernels:
             if name in seen:
                 repeated.add(name)

@@ -49,12 +49,12 @@ def fingerprints(code: DeviceObject, kernels: list[str], link: Link) -> dict[str
     except (FormatError, JobFailed):
         pass  # the device link will report damaged code
 
-    found = {}
+    by_kernel = {}
     for kernel, description in descriptions.items():
         if _HAS_STATE in description:  # a kernel with a static variable must not stand in for another object's
             description += encode(repr(code.origin))
-        found[kernel] = Fingerprint(form, digest(ByteRange.of_bytes(description)))
-    return found
+        by_kernel[kernel] = Fingerprint(form, digest(ByteRange.of_bytes(description)))
+    return by_kernel
 
 
 def _describe_bitcode(module: Module, kernel: str) -> bytes:
@@ -156,6 +156,7 @@ class _MachineCode:
         return _Range(section, offset, self._end_of_constant(self._file.section_at(section), offset))
 
     def _symbol_at(self, section: int, offset: int) -> _Range | None:
+        """Return the range of the symbol that covers this offset in a section, or None."""
         position = bisect.bisect_left(self._ranges, (section, offset + 1))
         before = self._ranges[position - 1] if position else None
         return before if before and before.section == section and offset < before.end else None
@@ -207,6 +208,7 @@ class _MachineCode:
 
 
 def _range_of(symbol: elf.ElfSymbol) -> _Range:
+    """Return the bytes of its section that a symbol covers, with the symbol's properties."""
     return _Range(
         symbol.section,
         symbol.value,

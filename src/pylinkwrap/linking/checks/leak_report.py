@@ -25,6 +25,8 @@ _FIX = (
 
 
 class _User(NamedTuple):
+    """A host function that refers to a device-only symbol, and the label of its object."""
+
     function: str  # empty if it cannot be told
     label: str
 
@@ -37,12 +39,14 @@ def describe_leaks(leaks: list[Leak], output: str, index: SymbolFinder, in_outpu
     users = _users({leak.symbol for leak in leaks}, index)
     messages = []
     for leak in leaks:
-        found = [user for user in users[leak.symbol] if user.function in in_output] or users[leak.symbol]
+        surviving_users = [user for user in users[leak.symbol] if user.function in in_output]
+        named_users = surviving_users or users[leak.symbol]
+
         lines = [f"{output}: host code refers to the device-only symbol {demangle(leak.symbol)}, of {leak.family}"]
-        for function, label in found[:_MOST_USERS]:
+        for function, label in named_users[:_MOST_USERS]:
             lines.append(f"  used by {demangle(function)} in {label}" if function else f"  used in {label}")
-        if len(found) > _MOST_USERS:
-            lines.append(f"  and by {len(found) - _MOST_USERS} more")
+        if len(named_users) > _MOST_USERS:
+            lines.append(f"  and by {len(named_users) - _MOST_USERS} more")
         messages.append("\n".join(lines))
     return [*messages[:-1], messages[-1] + "\n" + _FIX]
 

@@ -19,8 +19,10 @@ def leaks_in_output(output: ElfFile, libraries: SymbolFinder, families: Families
 
 def leaks_in_inputs(inputs: SymbolFinder, families: Families) -> list[Leak]:
     """Return the leaks that may have made a link fail. Some may be in members that were never extracted."""
-    used = [symbol for _, _, undefined in inputs.references(families.beginnings) for symbol in undefined]
-    return _undefined([symbol.name for symbol in used if not symbol.weak], inputs, families)
+    strong_references = []
+    for _, _, undefined in inputs.references(families.beginnings):
+        strong_references += [symbol.name for symbol in undefined if not symbol.weak]
+    return _undefined(strong_references, inputs, families)
 
 
 def leak_messages(leaks: list[Leak], output: str, inputs: SymbolFinder, in_output: set[str]) -> list[str]:
@@ -34,6 +36,10 @@ def leak_messages(leaks: list[Leak], output: str, inputs: SymbolFinder, in_outpu
 
 def _undefined(names: list[str], files: SymbolFinder, families: Families) -> list[Leak]:
     """Return those of the names that are device-only symbols, and that none of the files defines."""
-    leaks = {name: leak for name in sorted(names) if (leak := families.find(name))}
+    leaks = {}
+    for name in sorted(names):
+        if leak := families.find(name):
+            leaks[name] = leak
+
     defined = files.defined(set(leaks))
     return [leak for leak in leaks.values() if leak.symbol not in defined]

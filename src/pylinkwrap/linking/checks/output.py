@@ -56,9 +56,13 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
     file = open_elf(inputs.output)
     needed = set(map(os.path.basename, needed_by(file)))
     images = list(registration.images) if registration else []
-    runtimes = {runtime for image in images for runtime in image.runtimes}
+
+    runtimes: set[str] = set()
+    for image in images:
+        runtimes.update(image.runtimes)
     if registration:
         runtimes.update(entry.runtime for entry in registration.selection.self_registered)
+
     shared = [input_file.path for input_file in inputs.files if input_file.file_type == identify.SHARED]
     archives = [input_file.path for input_file in inputs.files if input_file.file_type == identify.ARCHIVE]
 
@@ -92,8 +96,10 @@ def _finished(path: str) -> FinishedFile | None:
 
 def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
     """Return one OpenMP object of each compiler version, if the output's libomptarget may not suit every version."""
-    extremes = OLDEST_LLVM, registration.selection.llvm
-    may_be_unfit = any(unfit_version(name, llvm, on_cpu=True) for name in needed for llvm in extremes)
+    may_be_unfit = False
+    for llvm in (OLDEST_LLVM, registration.selection.llvm):
+        if any(unfit_version(name, llvm, on_cpu=True) for name in needed):
+            may_be_unfit = True
     if not may_be_unfit or not any(entry.is_kernel and entry.runtime == OPENMP for entry in registration.entries):
         return []
 
@@ -118,8 +124,12 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
         (entry.runtime, entry.name) for entry in (*registration.entries, *selection.self_registered, *selection.unused)
     }
     findings = _unserved(inputs.output, present - expected)
-    need_none = {name for host_object in selection.extracted for name in host_object.registered_kernels}
-    kernels = (entry for entry in registration.entries if entry.is_kernel and entry.name not in need_none)
+
+    # A kernel that its own object registers needs no entry in the output.
+    self_registered: set[str] = set()
+    for host_object in selection.extracted:
+        self_registered.update(host_object.registered_kernels)
+    kernels = [entry for entry in registration.entries if entry.is_kernel and entry.name not in self_registered]
     lost = [entry for entry in kernels if (entry.runtime, entry.name) not in present]
     if lost and (present or not _may_hide_entries(file, inputs)):
         findings += _lost(inputs.output, lost, has_others=bool(present))
@@ -154,12 +164,16 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
 
 
 def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
-    """Return the runtime and the name of each entry, except those of `-r` objects, which were checked in their own
-    link.
+    """Return the runtime and the name of each entry that names a device symbol.
+
+    The entries of `-r` objects are left out, because their own link has checked them.
     """
-    runtime_if_bound = EntryRuntimes().runtime_if_bound
-    unsealed = (entry for entry in file.entries if not is_sealed_section(entry.section))
-    return {(runtime, entry.name) for entry in unsealed if (runtime := runtime_if_bound(entry))}
+    runtimes = EntryRuntimes()
+    entries = set()
+    for entry in file.entries:
+        if not is_sealed_section(entry.section) and (runtime := runtimes.runtime_if_bound(entry)):
+            entries.add((runtime, entry.name))
+    return entries
 
 
 def _unserved(output: str, unexpected: set[tuple[str, str]]) -> list[Finding]:

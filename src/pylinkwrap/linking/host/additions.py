@@ -10,6 +10,7 @@ from pylinkwrap.linking.register.objects import has_self_registering_objects
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
 from pylinkwrap.producers.base import VendorLinkResult
+from pylinkwrap.runtimes import hip
 from pylinkwrap.runtimes.table import HIP
 
 
@@ -52,10 +53,9 @@ def _runtimes_in_use(link: Link, registration: Registration, vendor: VendorLinkR
 
 
 def _wrapped_runtime_calls(registration: Registration) -> list[str]:
-    """Return the options by which our code intercepts the objects that register their own kernels with our images."""
+    """Return the `--wrap` options that route the runtime calls of self-registering HIP objects through fat_binary.c."""
     if HIP not in registration.runtimes or not has_self_registering_objects(HIP, registration.selection):
         return []
-    from pylinkwrap.runtimes import hip  # only its objects do that
 
     functions = []
     if registration.shares_code:

@@ -43,16 +43,24 @@ def correct_dependency_file(command: LinkCommand, link: Link) -> None:
 def corrected(text: str, removed: list[str], added: list[str]) -> str:
     """Return the text of a dependency file without the `removed` inputs, and with the `added` ones."""
     for path in removed:
-        for spelling in {form for name in (path, os.path.normpath(path)) for form in (name, _escape(name))}:
-            for before in ("\n\n", "\n"):
-                text = text.replace(f"{before}{spelling}:\n", "\n")
-            for before in (_CONTINUED + "  ", _CONTINUED + " ", " "):
-                for after in (" ", "\n"):
-                    text = text.replace(before + spelling + after, after)
+        normalised = os.path.normpath(path)
+        for spelling in {path, _escape(path), normalised, _escape(normalised)}:
+            text = _without_input(text, spelling)
+
     first_rule_length = len(text.replace(_CONTINUED, "   ").partition("\n")[0])
     prerequisites = "".join(f"{_CONTINUED} {_escape(path)}" for path in added)
     empty_rules = "".join(f"\n{_escape(path)}:\n" for path in added)
     return text[:first_rule_length] + prerequisites + text[first_rule_length:] + empty_rules
+
+
+def _without_input(text: str, spelling: str) -> str:
+    """Remove an input's empty rule from a dependency file, and its name from the prerequisites."""
+    for before in ("\n\n", "\n"):
+        text = text.replace(f"{before}{spelling}:\n", "\n")
+    for before in (_CONTINUED + "  ", _CONTINUED + " ", " "):
+        for after in (" ", "\n"):
+            text = text.replace(before + spelling + after, after)
+    return text
 
 
 def _escape(path: str) -> str:

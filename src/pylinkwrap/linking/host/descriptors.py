@@ -5,6 +5,8 @@ A runtime launches the kernel NAME through the symbol NAME.kd. A version script 
 
 from __future__ import annotations
 
+import re
+
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats import elf
 from pylinkwrap.formats.amdgpu_metadata import read_metadata
@@ -59,5 +61,5 @@ def _as_pattern(descriptor: str) -> str:
     With LTO, descriptors do not exist yet when the linker reads its version scripts, and it refuses an exact name
     that is not defined. A character that could mean something in a script becomes `?`.
     """
-    safe = "".join(letter if letter.isalnum() or letter in "_.$" else "?" for letter in descriptor)
+    safe = re.sub(r"[^\w.$]", "?", descriptor)
     return f"{safe[:-1]}[{safe[-1]}]"

@@ -68,8 +68,12 @@ def members_for_images(registration: Registration, inputs: Inputs) -> list[str]:
     """
     images = list(registration.images)
     names = unrequested_imports(images, registration.selection, inputs, trusts_lto=False)
-    exported = sorted({imported.name for image in images for imported in image.imports if imported.is_thread_local})
-    return [f"--undefined={name}" for name in names] + [f"--export-dynamic-symbol={name}" for name in exported]
+    options = [f"--undefined={name}" for name in names]
+
+    thread_local: set[str] = set()
+    for image in images:
+        thread_local.update(imported.name for imported in image.imports if imported.is_thread_local)
+    return options + [f"--export-dynamic-symbol={name}" for name in sorted(thread_local)]
 
 
 def advice_on_members(registration: Registration, inputs: Inputs) -> list[str]:

@@ -68,6 +68,7 @@ def _path_of_report(name: str, output: str) -> str:
 
 
 def _is_amdgpu_code_object(host: HostLink) -> bool:
+    """Tell whether the link succeeded and wrote a loadable AMDGPU file instead of a host file."""
     output = None if host.finished.status else _open_output(host.output)
     return output is not None and output.machine == "amdgcn" and not output.is_relocatable
 
@@ -115,13 +116,15 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
     finished = host.finished
     link.diagnostics.write_output(finished.stdout)
     link.diagnostics.write(finished.stderr)
-    output = _open_output(link.inputs.output) if leaks and not finished.status else None
-    in_output = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB)} - {""} if output else set()
+
+    in_output: set[str] = set()
+    if leaks and not finished.status and (output := _open_output(link.inputs.output)):
+        in_output = {symbol.name for symbol in output.symbol_table(SHT_SYMTAB) if symbol.name}
     messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, in_output)
+
     if finished.status:
-        raise ToolFailed(
-            several([*messages, *host.additions.advice, *_advice_on_failure(link.inputs)]), finished.status
-        )
+        notes = [*messages, *host.additions.advice, *_advice_on_failure(link.inputs)]
+        raise ToolFailed(several(notes), finished.status)
     severity = ERROR if link.options.device_leaks == "error" else WARN
     report([Finding(severity, message) for message in messages], link.diagnostics)
 

@@ -21,26 +21,32 @@ def rpaths_for(libraries: list[str], machine: str, link: Link) -> tuple[str, ...
     users_rpath = link.command.run_path(link.environment)
     searched = with_origin(users_rpath, link.inputs.output)
     names = {loader_name(path): path for path in libraries}
-    not_found = [path for name, path in names.items() if not _is_same(_found(name, searched, machine), path)]
+    not_found = [path for name, path in names.items() if not _is_same_file(_found(name, searched, machine), path)]
     if not not_found:
         return ()
 
     # The folders of the user's libraries that the runtime's folder would hide have to come before it.
     folder = os.path.dirname(os.path.abspath(not_found[0]))
-    of_the_runtime = {*names, *(name for path in libraries for name in needed_by(open_elf(path)))}
-    hidden = _hidden_by(folder, of_the_runtime, searched, machine, link.inputs)
+    runtime_names = set(names)
+    for path in libraries:
+        runtime_names.update(needed_by(open_elf(path)))
+    hidden = _hidden_by(folder, runtime_names, searched, machine, link.inputs)
     ahead = list(dict.fromkeys(os.path.dirname(os.path.abspath(path)) for path in hidden))
-    for name in of_the_runtime:
-        ours = found_in([folder], name, machine)
-        rival = found_in(ahead, name, machine)
-        if ours and rival and not _is_same(ours, rival):
+
+    # Those folders must not in turn hide one of the runtime's libraries.
+    for name in runtime_names:
+        runtime_file = found_in([folder], name, machine)
+        users_file = found_in(ahead, name, machine)
+        if runtime_file and users_file and not _is_same_file(runtime_file, users_file):
             link.diagnostics.warn(
                 f"{link.inputs.output} gets no rpath to {folder}, which would replace {hidden[0]} with the file of"
                 f" that name there. Let the loader find {loader_name(not_found[0])} in a folder of its own"
             )
             return ()
-    # An option makes GNU ld ignore LD_RUN_PATH, so its folders have to be repeated.
-    return (*(() if link.command.rpaths else users_rpath), *ahead, folder)
+
+    # Any -rpath option makes GNU ld ignore LD_RUN_PATH, so that variable's folders have to be repeated.
+    repeated = () if link.command.rpaths else users_rpath
+    return (*repeated, *ahead, folder)
 
 
 def _hidden_by(folder: str, exempt: set[str], searched: list[str], machine: str, inputs: Inputs) -> list[str]:
@@ -56,9 +62,9 @@ def _hidden_by(folder: str, exempt: set[str], searched: list[str], machine: str,
         if name in exempt or found_in(searched, name, machine):
             continue
         rival = found_in([folder], name, machine)
-        if rival and not _is_same(rival, file.path):
+        if rival and not _is_same_file(rival, file.path):
             installed = found_by_default(name, machine)
-            hidden.append(installed if _is_same(installed, file.path) else file.path)
+            hidden.append(installed if _is_same_file(installed, file.path) else file.path)
     return hidden
 
 
@@ -67,5 +73,5 @@ def _found(name: str, searched: list[str], machine: str) -> str:
     return found_in(searched, name, machine) or found_by_default(name, machine)
 
 
-def _is_same(one: str, other: str) -> bool:
+def _is_same_file(one: str, other: str) -> bool:
     return bool(one and other) and os.path.samefile(one, other)

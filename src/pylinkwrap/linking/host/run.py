@@ -84,9 +84,11 @@ def _large_fat_binaries(link: Link) -> dict[str, int]:
             for name in sizes:
                 sizes[name] += sum(len(content) + _PAGE for content in reader.sections_named(name))
 
-    is_placed_by_the_user = any(name in word for word in link.command.words for name in sizes)
-    if sum(sizes.values()) <= _TOO_MUCH or is_placed_by_the_user:
+    if sum(sizes.values()) <= _TOO_MUCH:
         return {}
+    for name in sizes:
+        if any(name in word for word in link.command.words):
+            return {}  # the user places the section
     return {name: size for name, size in sizes.items() if size}
 
 

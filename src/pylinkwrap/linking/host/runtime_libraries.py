@@ -25,7 +25,7 @@ def runtimes_to_add(
 
     There is a note for each runtime that we cannot add. `own_runtimes` are a compiler's own builds, such as Intel's.
     """
-    of_compilers = {own.runtime: own for own in own_runtimes}
+    vendor_builds = {build.runtime: build for build in own_runtimes}
     options = []
     advice = []
     for runtime in sorted(runtimes & RUNTIMES.keys()):
@@ -35,31 +35,39 @@ def runtimes_to_add(
         if link.command.is_static_program:
             function = RUNTIMES[runtime].register_function
             advice.append(f"{link.inputs.output} is linked statically, so a static library has to supply {function}")
-        elif library := _runtime_library(runtime, machine, of_compilers, link):
+        elif library := _runtime_library(runtime, machine, vendor_builds, link):
             options += link.linker.add_library(library)
         else:
             advice.append(_missing_library_advice(runtime, link))
     return options, advice
 
 
-def _runtime_library(runtime: str, machine: str, of_compilers: dict[str, OwnRuntime], link: Link) -> Library | None:
+def _runtime_library(runtime: str, machine: str, vendor_builds: dict[str, OwnRuntime], link: Link) -> Library | None:
     """Return the files of a runtime with the rpath that they need, or None if it is not installed."""
     container = link.command.container
-    own = of_compilers.get(runtime)
-    names = own.libraries if own else runtime_for(runtime).libraries
-    folders = [own.folder] if own else runtime_for(runtime).library_dirs(link.toolchain, link.options)
-    folders = folders + link.inputs.search_dirs + _folders_behind(link.inputs)
-    main = find_library(names[0], folders, container, machine) if names else ""
+    vendor_build = vendor_builds.get(runtime)
+    if vendor_build:
+        names = vendor_build.libraries
+        folders = [vendor_build.folder]
+    else:
+        names = runtime_for(runtime).libraries
+        folders = runtime_for(runtime).library_dirs(link.toolchain, link.options)
+    folders = folders + link.inputs.search_dirs + _folders_of_indirect_libraries(link.inputs)
+
+    main = find_library(names[0], folders, container, machine) if names else None
     if not main:
         return None
 
     folders.insert(0, os.path.dirname(main))  # the other libraries have to be of the same installation
-    paths = [main, *filter(None, (find_library(name, folders, container, machine) for name in names[1:]))]
+    paths = [main]
+    for name in names[1:]:
+        if path := find_library(name, folders, container, machine):
+            paths.append(path)
 
     # One rpath serves all the runtimes of a folder, so what any of them needs from there has to come from there.
     neighbours = []
-    for other in of_compilers.values():
-        if own and other.folder == own.folder:
+    for other in vendor_builds.values():
+        if vendor_build and other.folder == vendor_build.folder:
             neighbours.append(find_library(other.libraries[0], folders[:1], container, machine))
     return Library(
         paths,
@@ -68,7 +76,7 @@ def _runtime_library(runtime: str, machine: str, of_compilers: dict[str, OwnRunt
     )
 
 
-def _folders_behind(inputs: Inputs) -> list[str]:
+def _folders_of_indirect_libraries(inputs: Inputs) -> list[str]:
     """Return the folders of the libraries that the libraries with shared device code need.
 
     A program that only imports device code may not name the runtime, but those libraries show where it is.
@@ -77,11 +85,12 @@ def _folders_behind(inputs: Inputs) -> list[str]:
     for path in inputs.sharing_libraries:
         if library := open_elf(path):
             needed = Loader([]).libraries_of(library, path).values()
-            folders += [os.path.dirname(found) for found in needed if found]
+            folders += [os.path.dirname(needed_path) for needed_path in needed if needed_path]
     return folders
 
 
 def _missing_library_advice(name: str, link: Link) -> str:
+    """Return the note that says how to install a runtime whose library was not found."""
     runtime = runtime_for(name)
     return (
         f"{RUNTIMES[name].register_function} comes from the library {''.join(runtime.libraries[:1])}, which is neither"

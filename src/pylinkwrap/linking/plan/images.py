@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.host.arguments.options import Options
@@ -120,8 +121,6 @@ def _for_full_lto(plan: Plan) -> Plan:
     """
     if not plan.target.traits.is_gpu or not any(code.is_plain for code in plan.symbols.objects):
         return plan
-    from pylinkwrap.device_link.editing import as_one_module
-
     return plan.with_code([as_one_module(device_object) for device_object in plan.symbols.objects])
 
 
@@ -132,5 +131,9 @@ def _internalisable(plan: Plan, entries: list[Entry]) -> frozenset[str]:
         return frozenset()
     others = [device_object for device_object in plan.required if not device_object.is_library]
     names = plan.symbols.defined_by(libraries) - plan.symbols.defined_by(others)
-    names -= {name for candidates in candidates_among(names, entries) for name in candidates}
-    return frozenset(names.difference(*(kernel_symbols(device_object, plan.target) for device_object in libraries)))
+
+    for candidates in candidates_among(names, entries):
+        names.difference_update(candidates)
+    for device_object in libraries:
+        names -= kernel_symbols(device_object, plan.target)
+    return frozenset(names)

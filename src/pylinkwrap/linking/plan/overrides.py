@@ -17,7 +17,9 @@ from pylinkwrap.runtimes.table import RUNTIMES
 def with_overrides(plans: list[Plan], overrides: tuple[str, ...]) -> list[Plan]:
     """Replace the plans of each overridden runtime by plans for the given files."""
     given = [_given_plan(override, plans) for override in overrides]
-    overridden = {runtime for plan in given for runtime in plan.runtimes}
+    overridden: set[str] = set()
+    for plan in given:
+        overridden.update(plan.runtimes)
 
     remaining = []
     for plan in plans:

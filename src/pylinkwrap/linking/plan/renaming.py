@@ -23,15 +23,20 @@ def rename_clashing_kernels(link: Link, selection: Selection, plans: list[Plan])
         return clashes
 
     renamed: dict[ObjectId, dict[str, str]] = {}
-    known = {entry.name for host_object in link.inputs.objects for entry in host_object.entries}
+    known: set[str] = set()
+    for host_object in link.inputs.objects:
+        known.update(entry.name for entry in host_object.entries)
     for plan in plans:
         known.update(plan.symbols.definitions)
+
     for clash in clashes:
-        holders = [
-            host_object
-            for host_object in selection.extracted
-            if any(entry.name == clash.name for entry in host_object.entries)
-        ]
+        holders = []
+        for host_object in selection.extracted:
+            if any(entry.name == clash.name for entry in host_object.entries):
+                holders.append(host_object)
+
+        # One definition keeps the name: an imported library's, or else preferably that of an object that we cannot
+        # edit.
         others = holders if clash.is_imported else sorted(holders, key=_can_be_edited)[1:]
         if not openmp_region(clash.name) or not others or not all(map(_can_be_edited, others)):
             continue

@@ -5,6 +5,7 @@ That concerns `--wrap`, `--defsym`, and definitions that lose on the host becaus
 
 from __future__ import annotations
 
+from pylinkwrap.device_link.editing import can_edit, edited
 from pylinkwrap.errors import LaunchError
 from pylinkwrap.formats.binary import pattern
 from pylinkwrap.formats.identify import is_linked_elf
@@ -15,6 +16,8 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.symbols.table import WEAK, SymbolTable, strength
 
+_SYMBOL_IN_EXPRESSION = r"(?<![\w.$])[A-Za-z_.$][\w.$]*"  # does not match within a number such as 0x1f
+
 
 def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list[Plan]:
     """Return the plans with the options and the edited objects that make them resolve symbols as the host does."""
@@ -22,10 +25,15 @@ def follow_the_host(plans: list[Plan], selection: Selection, link: Link) -> list
     has_preempted = selection.loaded_by_lto_plugin or selection.preempted
     if not (has_options or has_preempted or link.linker.apparent_flavour.prefers_weak_to_common):
         return plans
-    return [plan if _is_linked(plan) else _Resolution(plan, link).follow(selection) for plan in plans]
+
+    resolved_plans = []
+    for plan in plans:
+        resolved_plans.append(plan if _is_linked(plan) else _Resolution(plan, link).follow(selection))
+    return resolved_plans
 
 
 def _is_linked(plan: Plan) -> bool:
+    """Tell whether the plan's code is already a linked image, whose symbols cannot be resolved again."""
     return plan.is_prelinked or any(is_linked_elf(code.content.view()) for code in plan.required)
 
 
@@ -37,7 +45,10 @@ class _Resolution:
         self._link = link
         self._linker = link.linker
         self._uses_lld = plan.target.traits.links_with_lld
-        symbols = [symbol for code in plan.required for symbol in plan.symbols.symbols_of(code)]
+
+        symbols = []
+        for code in plan.required:
+            symbols += plan.symbols.symbols_of(code)
         self._named = {symbol.name for symbol in symbols}
         self._defined = {symbol.name for symbol in symbols if symbol.defined}
 
@@ -46,12 +57,13 @@ class _Resolution:
         plan = self._plan
         options = self._assignments()
         wrapped = [name for name in self._linker.command.wrapped if "__wrap_" + name in self._defined]
-        renamed = {}
-        lld_does_it_alike = bool(wrapped) and self._uses_lld and self._linker.flavour.wraps_defined_symbols
-        from pylinkwrap.device_link.editing import can_edit, edited
 
-        if wrapped and not lld_does_it_alike and all(map(can_edit, plan.symbols.linked)):
-            renamed = {name: "__wrap_" + name for name in wrapped} | {"__real_" + name: name for name in wrapped}
+        # Pass --wrap on if lld applies it as the host's linker does. Otherwise rename the references ourselves.
+        renamed = {}
+        lld_wraps_like_the_host = bool(wrapped) and self._uses_lld and self._linker.flavour.wraps_defined_symbols
+        if wrapped and not lld_wraps_like_the_host and all(map(can_edit, plan.symbols.linked)):
+            renamed = {name: "__wrap_" + name for name in wrapped}
+            renamed |= {"__real_" + name: name for name in wrapped}
         else:
             options += [f"--wrap={name}" for name in wrapped]
         if options and not self._uses_lld:
@@ -60,16 +72,18 @@ class _Resolution:
                 " option, so its kernels would call other functions than the host. Use the other name in the device"
                 " code itself; for --wrap, compiling with -foffload-lto does too"
             )
+
         # In clang's own link, what the host's LTO drops has no effect on the device.
         preempted = {} if self._link.options.as_hip_link else self._preempted_definitions(selection)
         code = [
             edited(device_object, renamed, preempted.get(device_object, set()), self._link)
             for device_object in plan.required
         ]
-        code += [
-            edited(device_object, renamed, set(), self._link) if can_edit(device_object) else device_object
-            for device_object in plan.lazy
-        ]
+        for device_object in plan.lazy:
+            if can_edit(device_object):
+                code.append(edited(device_object, renamed, set(), self._link))
+            else:
+                code.append(device_object)
         return plan.with_code(code)._replace(host_options=tuple(options))
 
     def _assignments(self) -> list[str]:
@@ -80,8 +94,9 @@ class _Resolution:
         options = []
         defined = set(self._defined)
         for assignment in self._linker.command.assignments:
-            name, _, expression = (part.strip() for part in assignment.partition("="))
-            used = set(pattern(r"(?<![\w.$])[A-Za-z_.$][\w.$]*").findall(expression))
+            left_side, _, expression = assignment.partition("=")
+            name = left_side.strip()
+            used = set(pattern(_SYMBOL_IN_EXPRESSION).findall(expression))
             if used <= defined and (used or name in self._named - self._defined):
                 options.append(f"--defsym={assignment}")
                 defined.add(name)

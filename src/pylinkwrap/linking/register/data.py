@@ -120,7 +120,10 @@ class RegistrationData:
 
     def _add_images(self, runtime: str, bound: list[BoundImage], link: Link) -> str:
         """Let the runtime store the images in its own way, and return the label of what it has stored."""
-        symbols = [name for host_object in self._selection.extracted for name in host_object.registration_symbols]
+        symbols: list[str] = []
+        for host_object in self._selection.extracted:
+            symbols += host_object.registration_symbols
+
         payload = Payload(
             self._object,
             self._entry_section(runtime),
@@ -212,7 +215,10 @@ class RegistrationData:
 
     def _shares_section(self, runtime: str) -> bool:
         """Tell whether the section with this runtime's entries will have another runtime's entries too."""
-        numbers = {entry.kind_number for host_object in self._in_output() for entry in host_object.entries}
+        numbers: set[int] = set()
+        for host_object in self._in_output():
+            numbers.update(entry.kind_number for entry in host_object.entries)
+
         is_mixed = not numbers <= set(RUNTIMES[runtime].numbers) or bool(self._runtimes - {runtime})
         return is_mixed and self._layout.has_shared_section
 
@@ -257,7 +263,8 @@ def _best_first(bound: list[BoundImage], *, is_reversed: bool) -> list[BoundImag
     def rank(bound_image: BoundImage) -> tuple[str, list[int]]:
         image = bound_image.image
         specificity = device_for(image.target).specificity(image)
-        return image.target.machine, [part if is_reversed else -part for part in specificity]
+        sign = 1 if is_reversed else -1
+        return image.target.machine, [sign * part for part in specificity]
 
     return sorted(bound, key=rank)
 

@@ -45,7 +45,10 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
         return []
     _refuse_duplicate_kernels(selection)
 
-    every_image = own_images + [image for registration in registrations for image in registration.images]
+    every_image = list(own_images)
+    for registration in registrations:
+        every_image += registration.images
+
     known = []
     has_other_entries = False
     for registration in registrations:
@@ -66,12 +69,17 @@ def images_to_separate(selection: Selection, own_images: list[Image], inputs: In
 
 def _served_by(image: Image, registration: SelfRegistration, selection: Selection) -> dict[str, str]:
     """Map the host name of each entry that the image serves to its name there."""
-    renamed = {binding.entry.name: binding.device_name for bound in selection.renamed for binding in bound.bindings}
+    renamed = {}
+    for bound_image in selection.renamed:
+        for binding in bound_image.bindings:
+            renamed[binding.entry.name] = binding.device_name
+
     in_image = image.contents.names
     served = {}
     for name in registration.entry_names:
-        if renamed.get(name, name) in in_image:
-            served[name] = renamed.get(name, name)
+        device_name = renamed.get(name, name)
+        if device_name in in_image:
+            served[name] = device_name
     return served
 
 

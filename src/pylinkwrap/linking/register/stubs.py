@@ -29,7 +29,10 @@ _Noreturn void abort(void);
 
 def c_string(text: str) -> str:
     """Return the text as a C string literal. Everything but letters and digits is escaped, so no text becomes code."""
-    return '"' + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in encode(text)) + '"'
+    escaped = ""
+    for byte in encode(text):
+        escaped += chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}"
+    return f'"{escaped}"'
 
 
 def stub_object(symbols: list[str], link: Link) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.device_link.editing import with_exported
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.select.gpus import for_the_programs_gpus
 from pylinkwrap.linking.select.hip_link import resolve_as_clang_does
@@ -55,8 +56,6 @@ def _replace_plain_objects(
     target: Target, code: list[DeviceObject], entries: list[Entry], link: Link
 ) -> dict[DeviceObject, DeviceObject]:
     """Map each plain object for one target to a copy that exports its kernels, and is not lazy if an entry needs it."""
-    from pylinkwrap.device_link.editing import with_exported  # few links have plain code
-
     definers = symbol_table(code).first_definers()
     needed: set[DeviceObject] = set()
     unmatched = []
@@ -96,8 +95,10 @@ def _private_matches(device_object: DeviceObject, target: Target, entries: list[
     """Return the private symbols of an object that match one of the entries."""
     if not entries:
         return set()
-    matches = candidates_among(_private_names(device_object, target), entries)
-    return {name for candidates in matches for name in candidates}
+    matches: set[str] = set()
+    for candidates in candidates_among(_private_names(device_object, target), entries):
+        matches.update(candidates)
+    return matches
 
 
 def kernel_symbols(code: DeviceObject, target: Target) -> set[str]:
@@ -109,7 +110,9 @@ def kernel_symbols(code: DeviceObject, target: Target) -> set[str]:
     if not code.is_bitcode:
         # Only AMD's machine code tells kernels by their names: each has a descriptor.
         names = {symbol.name for symbol in code.symbols() if symbol.defined} | _private_names(code, target)
-        descriptors = {name for name in names if name.endswith(".kd")} if target.machine == "amdgcn" else set()
+        if target.machine != "amdgcn":
+            return set()
+        descriptors = {name for name in names if name.endswith(".kd")}
         return descriptors | {name.removesuffix(".kd") for name in descriptors}
     if code.lazy and not code.may_name(*_KEPT_LISTS):
         return set()

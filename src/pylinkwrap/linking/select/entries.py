@@ -34,7 +34,8 @@ def host_entries(
     """
     entries = _entries_of(objects)
     runtimes = {runtime for runtime, _ in entries}
-    runtimes.update(code.runtime for host_object in objects for code in host_object.code)
+    for host_object in objects:
+        runtimes.update(code.runtime for code in host_object.code)
 
     runtime_of_new = None
     for option in kernel_options:
@@ -112,7 +113,11 @@ def _launched_through(runtimes: list[str], inputs: Inputs) -> set[str]:
 
     An archive member may not be extracted, so archives count only if no other object launches anything.
     """
-    runtime_of = {function: runtime for runtime in runtimes for function in runtime_for(runtime).launch_functions}
+    runtime_of = {}
+    for runtime in runtimes:
+        for function in runtime_for(runtime).launch_functions:
+            runtime_of[function] = runtime
+
     for file_type in (identify.OBJECT, identify.ARCHIVE):
         files = SymbolFinder([file for file in inputs.files if file.file_type == file_type])
         called = set()

@@ -85,7 +85,10 @@ def _named_gpus_with_code(code: list[DeviceObject], link: Link) -> list[Target]:
     """
     targets = {device_object.target for device_object in code if not device_object.lazy or device_object.is_plain}
     gpus = [parse_gpu(arch, "--device-arch") for arch in link.options.device_archs]
-    served = [gpu for gpu in gpus if any(target.serves(gpu) for target in targets)]
+    served = []
+    for gpu in gpus:
+        if any(target.serves(gpu) for target in targets):
+            served.append(gpu)
 
     lacking = [gpu.arch for gpu in gpus if gpu not in served]
     if link.options.as_hip_link and targets and lacking:

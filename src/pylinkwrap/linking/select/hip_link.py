@@ -30,7 +30,8 @@ def _with_winners_extracted(code: list[DeviceObject]) -> list[DeviceObject]:
         return code
 
     winners: set[DeviceObject] = set()
-    for target in {device_object.target for device_object in code if not device_object.lazy}:
+    targets = {device_object.target for device_object in code if not device_object.lazy}
+    for target in targets:
         winners |= _winning_members([device_object for device_object in code if device_object.target.serves(target)])
     return _with_extracted(code, winners)
 
@@ -42,7 +43,8 @@ def _in_clangs_order(code: list[DeviceObject], link: Link) -> list[DeviceObject]
         return code
 
     ranks = {}
-    for origin in {device_object.origin for device_object in code}:
+    origins = {device_object.origin for device_object in code}
+    for origin in origins:
         path = origin.archive or origin.shown_as or origin.path
         users_file = link.runner.workspace.origins.get(path, path)
         ranks[origin] = positions.get(os.path.realpath(users_file), len(positions))
@@ -57,13 +59,13 @@ def _in_clangs_order(code: list[DeviceObject], link: Link) -> list[DeviceObject]
 
 def _winning_members(code: list[DeviceObject]) -> set[DeviceObject]:
     """Return the lazy objects among one target's code that we have to link to get clang's definitions."""
-    ours = symbol_table(code)
-    clangs = SymbolTable(code, ours.symbols_of)  # nothing is lazy in this one
+    our_table = symbol_table(code)
+    clangs_table = SymbolTable(code, our_table.symbols_of)  # nothing is lazy in this one
 
     members: set[DeviceObject] = set()
-    while found := _missed_winners(ours, clangs) - members:
-        members |= found
-        ours = ours.with_objects(_with_extracted(code, members))  # those may bring more weak symbols
+    while new_members := _missed_winners(our_table, clangs_table) - members:
+        members |= new_members
+        our_table = our_table.with_objects(_with_extracted(code, members))  # those may bring more weak symbols
     return members
 
 
@@ -88,4 +90,7 @@ def _missed_winners(ours: SymbolTable[DeviceObject], clangs: SymbolTable[DeviceO
 
 def _with_extracted(code: list[DeviceObject], members: set[DeviceObject]) -> list[DeviceObject]:
     """Return the code, in which these members are no longer lazy."""
-    return [device_object._replace(lazy=False) if device_object in members else device_object for device_object in code]
+    updated = []
+    for device_object in code:
+        updated.append(device_object._replace(lazy=False) if device_object in members else device_object)
+    return updated

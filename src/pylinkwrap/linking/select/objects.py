@@ -34,7 +34,7 @@ def select_objects(link: Link) -> Selection:
     inputs = link.inputs
     selection = divide_entries(_divide_objects(link), inputs, link.options)
 
-    for producer in dict.fromkeys(name for host_object in inputs.objects for name in host_object.producers):
+    for producer in producers_of(inputs.objects):
         extra = producer_named(producer).extra_inputs(_made_by(producer, inputs.objects), link)
         selection = selection._replace(
             entries=selection.entries + extra.entries, extra_inputs=selection.extra_inputs.merged(extra)
@@ -43,6 +43,14 @@ def select_objects(link: Link) -> Selection:
     if inputs.command.is_static_program:
         return _for_a_static_program(selection, inputs)
     return selection
+
+
+def producers_of(objects: list[HostObject]) -> list[str]:
+    """Return the names of these objects' producers, each once, in the order of the objects."""
+    names: list[str] = []
+    for host_object in objects:
+        names += host_object.producers
+    return list(dict.fromkeys(names))
 
 
 def _made_by(producer: str, objects: list[HostObject]) -> list[HostObject]:
@@ -76,8 +84,9 @@ def _divide_objects(link: Link) -> Selection:
         if host_object.id in not_ours_to_link or (host_object.registers_with and _is_device_link(host_object)):
             linked_by_others.append(host_object.label)
     if inputs.command.output_kind == RELOCATABLE:  # the final link will link their device code
-        groups = _self_registering(extracted, unextracted).values()
-        not_ours_to_link = {host_object.id for group in groups for host_object in group}
+        not_ours_to_link = set()
+        for group in _self_registering(extracted, unextracted).values():
+            not_ours_to_link.update(host_object.id for host_object in group)
     extracted = _without_device_code(extracted, not_ours_to_link)
     unextracted = _without_device_code(unextracted, not_ours_to_link)
 
@@ -152,7 +161,7 @@ def _linked_already(extracted: list[HostObject], unextracted: list[HostObject], 
 def _self_registering(extracted: list[HostObject], unextracted: list[HostObject]) -> dict[str, list[HostObject]]:
     """Group the self-registering objects by producer. A producer counts only if one of its objects is extracted."""
     groups = {}
-    for producer in {name for host_object in extracted for name in host_object.producers}:
+    for producer in producers_of(extracted):
         if producer_named(producer).registers_by_itself:
             objects = _made_by(producer, extracted + unextracted)
             groups[producer] = [
@@ -169,7 +178,9 @@ def _trial_link(link: Link) -> TrialResult:
     if not any(host_object.damage or host_object.entries or defined_symbols(host_object.id) for host_object in lazy):
         return TrialResult([])  # nothing could ask for them, as with LLVM's device runtime
     if not link.options.explain and not any(map(_needs_device_work, lazy)):
-        runtimes = {runtime for host_object in lazy for runtime in host_object.registers_with}
+        runtimes: set[str] = set()
+        for host_object in lazy:
+            runtimes.update(host_object.registers_with)
         if all(is_supplied(runtime, link.inputs) for runtime in runtimes):
             return TrialResult([])
     from pylinkwrap.host.trials import extracted_members  # only an archive with device code needs a trial

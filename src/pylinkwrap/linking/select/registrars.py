@@ -36,7 +36,9 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
 
     for host_object in filter(_registers_entries, selection.extracted):
         images = _images_of(host_object) if host_object.registers_all_entries else []
-        in_images = {name for image in images for name in image.contents.names}
+        in_images: set[str] = set()
+        for image in images:
+            in_images.update(image.contents.names)
         in_the_object = {entry.name for entry in host_object.entries}
         candidates = []
         for entry in entries:
@@ -55,7 +57,9 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
             linked_runtimes.update(host_object.registers_with)
         elif images:
             bound = _bound_by_other_names(candidates, images, selection) if inputs.command.container == ELF else []
-            served = in_images | {binding.entry.name for image in bound for binding in image.bindings}
+            served = set(in_images)
+            for bound_image in bound:
+                served.update(binding.entry.name for binding in bound_image.bindings)
             renamed += bound
         else:
             unlinked = _runtimes_with_unlinked_code(host_object, inputs)
@@ -66,12 +70,12 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
         if images and not host_object.has_own_linker:
             registrations.append(SelfRegistration(host_object.label, images, served))
 
-    ours = entries
+    entries_to_register = entries
     if self_registered:
-        ours = [entry for entry in entries if (entry.runtime, entry.name) not in self_registered]
+        entries_to_register = [entry for entry in entries if (entry.runtime, entry.name) not in self_registered]
     return selection._replace(
         extracted=without_code_for(linked_runtimes, selection.extracted),
-        entries=tuple(ours),
+        entries=tuple(entries_to_register),
         self_registered=tuple(self_registered.values()),
         unused=tuple(_only_in_lto_plugin(selection, entries)),
         replaced_registrations=tuple(replaced),
@@ -81,6 +85,7 @@ def divide_entries(selection: Selection, inputs: Inputs, options: Options) -> Se
 
 
 def _registers_entries(host_object: HostObject) -> bool:
+    """Tell whether the object's own code passes entries to a runtime: its own entries, or all of the link's."""
     return bool(host_object.registers_with and (host_object.registers_all_entries or host_object.entries))
 
 
@@ -159,10 +164,12 @@ def without_code_for(runtimes: set[str], objects: list[HostObject]) -> list[Host
     """Return the objects without their device code for these runtimes."""
     if not runtimes:
         return objects
-    return [
-        host_object._replace(code=tuple(code for code in host_object.code if code.runtime not in runtimes))
-        for host_object in objects
-    ]
+
+    stripped = []
+    for host_object in objects:
+        remaining_code = tuple(code for code in host_object.code if code.runtime not in runtimes)
+        stripped.append(host_object._replace(code=remaining_code))
+    return stripped
 
 
 def _images_of(host_object: HostObject) -> list[Image]:
