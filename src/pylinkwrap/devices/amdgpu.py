@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
     from pylinkwrap.jobs.job import Recipe
 
-_MACHINE, _TRIPLE = "amdgcn", "amdgcn-amd-amdhsa"
+_MACHINE = "amdgcn"
+_TRIPLE = "amdgcn-amd-amdhsa"
 # A wildcard, because with bitcode the descriptors do not exist until after LTO.
 _EXPORT_DESCRIPTORS = ByteRange.of_bytes(b"{ global: *.kd; };\n")
 _ABI_VERSION = 8  # the offset of that byte in the ELF header; 2 there means code object version 4

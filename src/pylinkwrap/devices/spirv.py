@@ -18,7 +18,8 @@ from pylinkwrap.model.image import OPAQUE, Image, ImageContents
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.system.places import first_program_in, listed_folders
 
-_AMD, _INTEL = "amdhsa", "intel"
+_AMD = "amdhsa"
+_INTEL = "intel"
 _FOR_ANY_AMD_GPU = split_target("spirv64-amd-amdhsa", "amdgcnspirv")
 _WITH_CONTAINERS = 23  # from this LLVM on, the runtimes take SPIR-V inside an offload binary
 _OPENMP = 1  # that runtime's number in an offload binary

@@ -6,7 +6,9 @@ from pylinkwrap.errors import LaunchError, several
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
 
-ERROR, WARN, IGNORE = "error", "warn", "ignore"
+ERROR = "error"
+WARN = "warn"
+IGNORE = "ignore"
 
 
 class Finding(Record):

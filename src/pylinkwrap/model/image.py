@@ -13,7 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.needed_names import NeededName
 
-ELF, BITCODE, PTX, SPIRV = "elf", "bitcode", "ptx", "spirv"
+ELF = "elf"
+BITCODE = "bitcode"
+PTX = "ptx"
+SPIRV = "spirv"
 
 
 class Resources(Record):

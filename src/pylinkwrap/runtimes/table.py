@@ -48,7 +48,10 @@ class RuntimeInfo(Record):
         return self.image_section, *self.unlinked_sections
 
 
-OPENMP, CUDA, HIP, SYCL = "openmp", "cuda", "hip", "sycl"
+OPENMP = "openmp"
+CUDA = "cuda"
+HIP = "hip"
+SYCL = "sycl"
 # A kernel that could go to several runtimes goes to the first.
 RUNTIMES = {
     OPENMP: RuntimeInfo("pylinkwrap.runtimes.openmp", "OpenMP", (1,), "__tgt_register_lib", "omp_offloading_entries"),

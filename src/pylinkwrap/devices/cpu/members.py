@@ -26,7 +26,8 @@ from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import SymbolTable
 
 _OF_COMPILERS = ("__", ".", "DW.ref.", "_ZT")  # how the names of counters, locks, vtables and the like begin
-_IOSTREAM_INITIALISER, _GUARD = "_ZStL8__ioinit", "_ZGV"
+_IOSTREAM_INITIALISER = "_ZStL8__ioinit"
+_GUARD = "_ZGV"
 
 
 class LibraryUse(NamedTuple):

@@ -24,7 +24,8 @@ _IMPORTER = "__pylinkwrap_took_"  # with a library's id; defined by the module t
 _TABLE = "pylinkwrap.table"
 _ROOT = "__pylinkwrap_registration_data"
 _SEALED_VARIABLE = "__pylinkwrap_link_its_users_in_one_step.device_variable."
-RENAMING, OWN_ENTRIES = "renaming", "own_entries"
+RENAMING = "renaming"
+OWN_ENTRIES = "own_entries"
 
 
 def plan_symbol(name: str) -> str:
