@@ -69,15 +69,18 @@ def read_metadata(image: ElfFile) -> Metadata:
             if "amdhsa.target" in note:
                 target_ids.append(note["amdhsa.target"].split("-", 4)[4])
             for kernel in note.get("amdhsa.kernels", ()):
-                keys = (".vgpr_count", ".sgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
                 spills = int(kernel.get(".vgpr_spill_count", 0)) + int(kernel.get(".sgpr_spill_count", 0))
-                vgprs, sgprs, lds, scratch = (int(kernel[key]) for key in keys)
+                vgprs = int(kernel[".vgpr_count"])
+                sgprs = int(kernel[".sgpr_count"])
+                lds = int(kernel[".group_segment_fixed_size"])
+                scratch = int(kernel[".private_segment_fixed_size"])
                 kernels.append(
                     KernelNote(str(kernel[".name"]), str(kernel[".symbol"]), vgprs, sgprs, lds, scratch, spills)
                 )
         except _DAMAGE:
             raise FormatError(_DAMAGED) from None
-    number = image.flags & 0xFF
+
+    number = image.flags & 0xFF  # EF_AMDGPU_MACH
     if number in _PROCESSORS:
         processor = "gfx" + _PROCESSORS[number]
     elif number:
@@ -103,8 +106,8 @@ def with_kernels_renamed(notes: memoryview, names: dict[str, str]) -> bytes:
     return _NOTE_HEAD.pack(len(_NOTE[0]) + 1, len(content), note_type, owner) + content + bytes(-len(content) % 4)
 
 
-def why_notes_clash(image: ElfFile) -> str:
-    """Return why the image's notes cannot be merged, or "" if they can.
+def why_notes_clash(image: ElfFile) -> str | None:
+    """Return why the image's notes cannot be merged, or None if they can.
 
     AMD's comgr merges the notes, and loads nothing if that fails.
     """
@@ -117,5 +120,10 @@ def why_notes_clash(image: ElfFile) -> str:
             return "the notes are for different versions or targets"
     except _DAMAGE:
         return "a note is damaged"
-    others = [key for note in notes for key in note if key not in ("amdhsa.version", "amdhsa.kernels", "amdhsa.target")]
-    return f"two notes have {others[0]}" if len(others) > len(set(others)) else ""
+
+    other_keys = []
+    for note in notes:
+        other_keys += [key for key in note if key not in ("amdhsa.version", "amdhsa.kernels", "amdhsa.target")]
+    if len(other_keys) > len(set(other_keys)):
+        return f"two notes have {other_keys[0]}"
+    return None

@@ -153,6 +153,7 @@ def with_thin_members(view: memoryview, paths: list[str], sizes: list[int]) -> b
 
 
 def _header(name: bytes, size: int) -> bytes:
+    """Return a member's header. Its date, owner and group are zero, so that the archive is reproducible."""
     return b"%-16s%-12d%-6d%-6d%-8s%-10d`\n" % (name, 0, 0, 0, b"644", size)
 
 
@@ -175,6 +176,7 @@ def _with_offsets_moved(view: memoryview, moved_headers: dict[int, int]) -> byte
 
 
 def _number(digits: bytes) -> int:
+    """Parse the decimal number in a member's name field. Raise FormatError if it is not one."""
     if not digits.isdigit():
         raise FormatError("a member's name is damaged")
     return int(digits)

@@ -91,8 +91,11 @@ def c_string(view: memoryview, offset: int) -> str:
 def contains(view: memoryview, *texts: bytes) -> bool:
     """Tell whether any of the texts is in a view that may be too large to copy."""
     overlap = max(map(len, texts))
-    windows = (bytes(view[start : start + CHUNK + overlap]) for start in range(0, len(view), CHUNK))
-    return any(text in window for window in windows for text in texts)
+    for start in range(0, len(view), CHUNK):
+        window = bytes(view[start : start + CHUNK + overlap])
+        if any(text in window for text in texts):
+            return True
+    return False
 
 
 def pattern(expression: AnyStr) -> Pattern[AnyStr]:
@@ -153,12 +156,12 @@ class ByteRange(Record):
             return
         with open(self.path, "rb", buffering=0) as file:
             file.seek(self.offset)
-            left = self.size
-            while left:
-                chunk = file.read(min(left, CHUNK))
+            remaining = self.size
+            while remaining:
+                chunk = file.read(min(remaining, CHUNK))
                 if not chunk:
                     raise FormatError(f"{self.path}: the file shrank during the link")
-                left -= len(chunk)
+                remaining -= len(chunk)
                 yield chunk
 
 

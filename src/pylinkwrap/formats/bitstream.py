@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 _LITERAL, _FIXED, _VBR, _ARRAY, _CHAR6, _BLOB = range(6)
 _CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
-_BLOCK_INFO, _SET_BLOCK = 0, 1
+
+# The id of the BLOCKINFO block, and the code of its SETBID record.
+_BLOCK_INFO = 0
+_SET_BLOCK = 1
+
 FILE_START = b"BC\xc0\xde\x35\x14\0\0"  # the magic number, and the header of the identification block
 _MAGIC_SIZE = 4
 _BLOCK_HEADER_SIZE = 8  # at the top level
@@ -60,6 +64,7 @@ class _Cursor:
         self.end = 8 * len(view)
 
     def fixed(self, width: int) -> int:
+        """Read an unsigned number of `width` bits."""
         start = self.bit
         self.bit = end = start + width
         if end > self.end:
@@ -67,7 +72,10 @@ class _Cursor:
         return int.from_bytes(self.view[start >> 3 : end + 7 >> 3], "little") >> (start & 7) & (1 << width) - 1
 
     def vbr(self, width: int) -> int:
-        more, value, shift = 1 << width - 1, 0, 0
+        """Read a variable-width number. It is stored in groups of `width` bits, whose top bit says that more follow."""
+        more = 1 << width - 1
+        value = 0
+        shift = 0
         while shift < 70:
             group = self.fixed(width)
             value |= (group & more - 1) << shift
@@ -183,11 +191,12 @@ def _start_of_next_file(section: memoryview, start: int) -> int:
 
 def _enter(cursor: _Cursor) -> Block:
     """Read a block's header, and move the cursor past the whole block."""
-    kind = cursor.vbr(8)
+    block_id = cursor.vbr(8)
     width = cursor.vbr(4)
     if not 2 <= width <= 32:
         raise FormatError("a block header in the bitcode is damaged")
-    return Block(kind, width, cursor.aligned(4 * int.from_bytes(cursor.aligned(4), "little")))
+    word_count = int.from_bytes(cursor.aligned(4), "little")
+    return Block(block_id, width, cursor.aligned(4 * word_count))
 
 
 def read_block(block: Block, shared: dict[int, list[Abbreviation]]) -> Iterator[BitstreamRecord | Block]:

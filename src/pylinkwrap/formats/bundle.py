@@ -1,4 +1,4 @@
-"""Clang's offload bundle, the fat binary of HIP.
+"""This module reads and writes clang's offload bundle, which is the fat binary of HIP.
 
     "__CLANG_OFFLOAD_BUNDLE__", u64 count, then for each: u64 offset, u64 size, u64 id size, id
 
@@ -31,15 +31,18 @@ COMPRESSED_MAGIC = b"CCOB"
 ALIGNMENT = 4096
 HOST_ID = "host-x86_64-unknown-linux-gnu-"  # a placeholder that every bundle has, whatever the host
 
-_MAX_IMAGES, _LONGEST_ID = 4096, 1024
+_MAX_IMAGES = 4096
+_LONGEST_ID = 1024
 _HEADER = Struct("<24sQ")
 _ENTRY = Struct("<QQQ")
 _COMPRESSED = Struct("<4sHH")
+_METHODS = (ZLIB, ZSTD)  # by their number in the header
+_HASH_SIZE = 8
 _SIZES = {1: Struct("<I8x"), 2: Struct("<II8x"), 3: Struct("<QQ8x")}
 
 
 def write_bundle(images: list[tuple[str, ByteRange]]) -> list[ByteRange]:
-    """A bundle of (id, image) pairs."""
+    """Return the parts of a bundle that holds these pairs of an id and an image."""
     entries = [(encode(HOST_ID), ByteRange.of_bytes(b""))] + [(encode(name), image) for name, image in images]
     head = _HEADER.pack(MAGIC, len(entries))
     start = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in entries)
@@ -58,22 +61,22 @@ def join_id(kind: str, triple: str, arch: str) -> str:
 
 
 def split_id(name: str) -> tuple[str, str, str]:
-    """Return the kind, the triple without its environment, and the processor with its features."""
-    kind, *words = name.split("-")
+    """Return an id's offload kind, the triple without its environment, and the processor with its features."""
+    offload_kind, *words = name.split("-")
     triple = "-".join(words[:3])
 
     rest = "-".join(words[3:])
     if rest.startswith(("gfx", "amdgcnspirv")):  # Older compilers omit the environment field.
-        return kind, triple, rest
+        return offload_kind, triple, rest
     _environment, _, arch = rest.partition("-")
-    return kind, triple, arch
+    return offload_kind, triple, arch
 
 
 def each_bundle(section: memoryview) -> Iterator[tuple[int, int, list[offload.OffloadImage]]]:
     """Yield the offset, the size and the images of each bundle in a section. One is decompressed at a time."""
     start = offload.skip_zeros(section, 0)
     while start < len(section):
-        if bytes(section[start : start + 4]) == COMPRESSED_MAGIC:
+        if _is_compressed(section[start:]):
             plain, size = _decompress(section[start:])
             images, _ = _read_bundle(plain)
         else:
@@ -83,38 +86,57 @@ def each_bundle(section: memoryview) -> Iterator[tuple[int, int, list[offload.Of
 
 
 def with_images_of(stored: memoryview, is_wanted: Callable[[offload.OffloadImage], bool]) -> bytes:
-    """Of one bundle. The images keep their ids, and the result is compressed if that was."""
-    is_compressed = bytes(stored[:4]) == COMPRESSED_MAGIC
-    plain = _decompress(stored)[0] if is_compressed else stored
-    rows = ((name, image) for name, image in _rows(plain) if not name.startswith("host"))
-    kept = write_bundle([(name, ByteRange.of_view(image.content)) for name, image in rows if is_wanted(image)])
-    content = b"".join(bytes(part.view()) for part in kept)
-    if not is_compressed:
-        return content
+    """Return one bundle with only the wanted images, which keep their ids. It is compressed if `stored` was."""
+    wanted = []
+    for name, image in _images_with_ids(_plain_bundle(stored)):
+        if not name.startswith("host") and is_wanted(image):
+            wanted.append((name, ByteRange.of_view(image.content)))
+    content = b"".join(bytes(part.view()) for part in write_bundle(wanted))
+    return _compress(content) if _is_compressed(stored) else content
+
+
+def _is_compressed(view: memoryview) -> bool:
+    return bytes(view[:4]) == COMPRESSED_MAGIC
+
+
+def _plain_bundle(view: memoryview) -> memoryview:
+    """Return the bundle, decompressed if need be."""
+    return _decompress(view)[0] if _is_compressed(view) else view
+
+
+def _compress(content: bytes) -> bytes:
+    """Return a bundle compressed with zstd, in version 2 of the format."""
     import hashlib
 
     import zstandard
 
-    packed, checksum = zstandard.compress(content, 9), hashlib.md5(content, usedforsecurity=False).digest()[:8]
+    packed = zstandard.compress(content, level=9)
+    checksum = hashlib.md5(content, usedforsecurity=False).digest()[:_HASH_SIZE]
     sizes = pack("<II", _COMPRESSED.size + _SIZES[2].size + len(packed), len(content))
-    return _COMPRESSED.pack(COMPRESSED_MAGIC, 2, 1) + sizes + checksum + packed
+    return _COMPRESSED.pack(COMPRESSED_MAGIC, 2, _METHODS.index(ZSTD)) + sizes + checksum + packed
 
 
 def read_fat_object(view: memoryview) -> tuple[memoryview, list[offload.OffloadImage]]:
-    """The host part and the device images of a bundle that is a file of its own. A fat binary's host part is empty."""
-    if bytes(view[:4]) == COMPRESSED_MAGIC:
-        view, _ = _decompress(view)
+    """Return the host part and the device images of a bundle that is a whole file. A fat binary has no host part."""
+    view = _plain_bundle(view)
     hosts, _ = _read_bundle(view, wants_the_host=True)
-    return hosts[0].content if hosts else view[:0], _read_bundle(view)[0]
+    images, _ = _read_bundle(view)
+    host_part = hosts[0].content if hosts else view[:0]
+    return host_part, images
 
 
 def ids_in(view: memoryview) -> list[str]:
-    return [name for name, _ in _rows(_decompress(view)[0] if bytes(view[:4]) == COMPRESSED_MAGIC else view)]
+    """Return the ids in one bundle, including the host's."""
+    return [name for name, _ in _images_with_ids(_plain_bundle(view))]
 
 
 def in_oldest_format(compressed: ByteRange) -> list[ByteRange]:
-    """Version 2 if its sizes fit that, since ROCm up to 6.3 loads no later one. Only the header differs."""
-    view, sizes = compressed.view(), _SIZES[3]
+    """Return a compressed bundle of version 3 as version 2, if its sizes fit that.
+
+    ROCm up to 6.3 loads no later version. Only the header differs.
+    """
+    view = compressed.view()
+    sizes = _SIZES[3]
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
     if version != 3:
         return [compressed]
@@ -122,47 +144,61 @@ def in_oldest_format(compressed: ByteRange) -> list[ByteRange]:
     if max(total, plain_size) >> 32:
         return [compressed]
     head = _COMPRESSED.pack(COMPRESSED_MAGIC, 2, method) + pack("<II", total - sizes.size + _SIZES[2].size, plain_size)
-    hash_offset = _COMPRESSED.size + sizes.size - 8
+    hash_offset = _COMPRESSED.size + sizes.size - _HASH_SIZE
     return [ByteRange.of_bytes(head), compressed.part(hash_offset, view[hash_offset:])]
 
 
 def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[list[offload.OffloadImage], int]:
-    rows = _rows(view)
-    index = _HEADER.size + sum(_ENTRY.size + len(encode(name)) for name, _ in rows)
-    end = max([index, *(image.offset + len(image.content) for _, image in rows if len(image.content))])
-    return [image for name, image in rows if (name.partition("-")[0] == "host") == wants_the_host], end
+    """Return the device images of a plain bundle, or else its host parts, and the bundle's size."""
+    rows = _images_with_ids(view)
+    end = _HEADER.size + sum(_ENTRY.size + len(encode(name)) for name, _ in rows)
+    images = []
+    for name, image in rows:
+        if len(image.content):
+            end = max(end, image.offset + len(image.content))
+        is_host = name.partition("-")[0] == "host"
+        if is_host == wants_the_host:
+            images.append(image)
+    return images, end
 
 
-def _rows(view: memoryview) -> list[tuple[str, offload.OffloadImage]]:
-    """Each with its id."""
+def _images_with_ids(view: memoryview) -> list[tuple[str, offload.OffloadImage]]:
+    """Return the id and the image of each entry of a plain bundle, including the host's."""
     magic, count = unpack(_HEADER, view, 0, "the offload bundle")
     if magic != MAGIC:
         raise FormatError("the offload bundle has a wrong magic number")
     if count > _MAX_IMAGES:
         raise FormatError(f"the offload bundle claims {count} images; the limit is {_MAX_IMAGES}")
-    rows, at = [], _HEADER.size
+
+    rows = []
+    at = _HEADER.size
     for _ in range(count):
         offset, size, length = unpack(_ENTRY, view, at, "the offload bundle")
         if length > _LONGEST_ID:
             raise FormatError(f"a bundle's id has {length} bytes; the limit is {_LONGEST_ID}")
-        name, at = decode(cut(view, at + _ENTRY.size, length, "a bundle's id")), at + _ENTRY.size + length
+        name = decode(cut(view, at + _ENTRY.size, length, "a bundle's id"))
+        at += _ENTRY.size + length
+
+        _, triple, arch = split_id(name)
         content = cut(view, offset, size, "a bundled image") if size else view[:0]
-        rows.append((name, offload.OffloadImage(0, offload.OBJECT, *split_id(name)[1:], offset, content)))
+        rows.append((name, offload.OffloadImage(0, offload.OBJECT, triple, arch, offset, content)))
     return rows
 
 
 def _decompress(view: memoryview) -> tuple[memoryview, int]:
+    """Return the plain bundle inside a compressed one, and the size of the compressed one."""
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
-    if version not in _SIZES or method > 1:
+    if version not in _SIZES or method >= len(_METHODS):
         raise FormatError(f"compressed bundle version {version} with method {method} is not known")
     *stated, plain_size = unpack(_SIZES[version], view, _COMPRESSED.size, "the compressed bundle")
-    total, start = stated[0] if stated else len(view), _COMPRESSED.size + _SIZES[version].size
+    total = stated[0] if stated else len(view)  # version 1 does not state it
+    start = _COMPRESSED.size + _SIZES[version].size
     data = cut(view, start, total - start, "the compressed bundle")
-    return decompress((ZLIB, ZSTD)[method], data, plain_size), total
+    return decompress(_METHODS[method], data, plain_size), total
 
 
 def section_names(reader: Sections) -> list[str]:
-    """Those in which an object from HIP's default driver has one part each."""
+    """Return the names of the sections in which an object from HIP's default driver has one image each."""
     return [
         name for name in dict.fromkeys(reader.section_names(SECTION_PREFIX.encode())) if name.startswith(SECTION_PREFIX)
     ]

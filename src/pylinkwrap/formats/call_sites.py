@@ -27,6 +27,10 @@ _SLOT_RELOCATIONS = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
 _RELATIVE_RELOCATION = 2  # R_X86_64_PC32
 _BEFORE_A_CALL = 160  # the bytes in which a call's arguments are set up, with room for instrumentation
 _WINDOW = 1 << 16
+# Patterns for the x86-64 opcodes that are followed by a 32-bit relative address.
+_DIRECT_CALL = rb"\xe8"
+_CALL_THROUGH_SLOT = rb"\xff\x15"
+_JUMP_THROUGH_SLOT = rb"\xff\x25"
 _FARTHEST_JUMP = 1024  # between a call and the other cases of its `switch`
 
 
@@ -90,19 +94,23 @@ def _calls_of(function: str, file: elf.ElfFile) -> list[tuple[ElfSection, int]] 
     if file.machine != "x86_64":
         return None
     code = [section for section in file.sections if section.flags & elf.SHF_EXECINSTR]
-    slots = {slot for index, _ in file.symbols_named(function, elf.SHT_DYNSYM) for slot in _slots_of(index, file)}
+    slots: set[int] = set()
+    for index, _ in file.symbols_named(function, elf.SHT_DYNSYM):
+        slots.update(_slots_of(index, file))
+
     entry_points = {value for _, value in file.symbols_named(function, elf.SHT_SYMTAB) if value}
     for section in code:
         if not section.name.startswith(".plt"):
             continue
         for slot in slots:
-            for jump in _references(rb"\xff\x25", slot, section, file):
+            for jump in _references(_JUMP_THROUGH_SLOT, slot, section, file):
                 stub_size = 8 if jump % 8 == 0 else 16
                 entry_points.add(section.address + jump - jump % stub_size)
     if not slots and not entry_points:
         return None
 
-    instructions = [(rb"\xe8", address) for address in entry_points] + [(rb"\xff\x15", slot) for slot in slots]
+    instructions = [(_DIRECT_CALL, address) for address in entry_points]
+    instructions += [(_CALL_THROUGH_SLOT, slot) for slot in slots]
     calls = []
     for section in code:
         for opcode, target in instructions:
@@ -161,9 +169,10 @@ def _name_passed_by(call: Call, constants: list[ElfSection], file: elf.ElfFile) 
     return ""
 
 
-def _name_in(content: memoryview, offset: int) -> str:
+def _name_in(content: memoryview, offset: int) -> str | None:
+    """Return the string at `offset` if it looks like a symbol's name. Otherwise return None."""
     match = _NAME.match(content, offset) if 0 <= offset < len(content) else None
-    return decode(match[1]) if match else ""
+    return decode(match[1]) if match else None
 
 
 def _in_an_object(function: str, file: elf.ElfFile) -> list[str]:

@@ -36,12 +36,20 @@ _BIG_SYMBOL = Struct("<8sIiHBB")
 _POINTER = Struct("<Q")
 
 MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i386"}
-EXTERNAL, STATIC, _WEAK_EXTERNAL = 2, 3, 105
-MANY_RELOCATIONS = 0x01000000
+
+# Storage classes of symbols.
+EXTERNAL = 2
+STATIC = 3
+_WEAK_EXTERNAL = 105
+
+MANY_RELOCATIONS = 0x01000000  # IMAGE_SCN_LNK_NRELOC_OVFL
+_FUNCTION_TYPE = 0x20
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 
 class CoffSection(Record):
+    """One row of the section table."""
+
     name: str
     offset: int
     size: int
@@ -82,13 +90,16 @@ class CoffFile(ObjectFile):
     def sections(self) -> list[CoffSection]:
         """Return all sections, in order. Symbols number them from 1."""
         if self._sections is None:
-            self._sections = [
-                CoffSection(self._section_name(name.rstrip(b"\0")), offset, size if offset else 0, table, count, flags)
-                for name, _, _, size, offset, table, _, count, _, flags in SECTION.iter_unpack(self._headers)
-            ]
+            sections = []
+            for raw_name, _, _, size, offset, table, _, count, _, flags in SECTION.iter_unpack(self._headers):
+                name = self._section_name(raw_name.rstrip(b"\0"))
+                stored_size = size if offset else 0  # uninitialised data has a size, but no bytes in the file
+                sections.append(CoffSection(name, offset, stored_size, table, count, flags))
+            self._sections = sections
         return self._sections
 
     def _section_name(self, name: bytes) -> str:
+        """Decode a section's name field, which holds the name or its offset in the string table."""
         if name.startswith(b"//"):
             digits = reversed([_BASE64.find(digit) for digit in name[2:]])
             return table_string(self._strings, sum(digit * 64**place for place, digit in enumerate(digits)))
@@ -129,7 +140,9 @@ class CoffFile(ObjectFile):
             skip = auxiliary
             if storage in (EXTERNAL, _WEAK_EXTERNAL):
                 weak = storage == _WEAK_EXTERNAL  # always has a fallback, so it never stays undefined
-                symbols.append(Symbol(self._name(raw), bool(section or value or weak), weak, symbol_type == 0x20))
+                symbols.append(
+                    Symbol(self._name(raw), bool(section or value or weak), weak, symbol_type == _FUNCTION_TYPE)
+                )
         return symbols
 
     def entries(self, *, sealed: bool = False) -> list[Entry]:
@@ -160,8 +173,10 @@ class CoffFile(ObjectFile):
         return raw, value, home
 
     def _name(self, raw: bytes) -> str:
-        is_long = raw.startswith(bytes(4))
-        return (table_string(self._strings, int.from_bytes(raw[4:], "little")) if is_long else decode(raw)).rstrip("\0")
+        """Decode a symbol's name field, which holds the name, or four zeros and its offset in the string table."""
+        if raw.startswith(bytes(4)):
+            return table_string(self._strings, int.from_bytes(raw[4:], "little"))
+        return decode(raw).rstrip("\0")
 
     def _pointers(self, section: CoffSection) -> dict[int, int]:
         """Map the offset of each relocation in a section to the index of its symbol."""

@@ -9,11 +9,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-ZLIB, ZSTD, LZ4 = "zlib", "zstd", "lz4"
+
+ZLIB = "zlib"
+ZSTD = "zstd"
+LZ4 = "lz4"
+
 MAX_DECOMPRESSED = 2 << 30
 _LZ4_BEST_RATIO = 255
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_BLOCK_HEADER, _REPEATED_BYTE = 3, 1
+_BLOCK_HEADER = 3
+_REPEATED_BYTE = 1
 
 
 def decompress(method: str, data: memoryview, size: int) -> memoryview:

@@ -20,14 +20,21 @@ from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile
 from pylinkwrap.formats.elf_edit import with_sections_emptied
 from pylinkwrap.formats.identify import is_elf
 
-ADDRESS_TAKEN, CALLING_POINTERS = 2, 3
+ADDRESS_TAKEN = 2
+CALLING_POINTERS = 3
 KERNEL = 0x10  # the flag of a kernel in a symbol's `other`
-REGISTERS, OWN_STACK, WHOLE_STACK, ANNOTATIONS = 0x2F, 0x11, 0x12, 0x55
+
+REGISTERS = 0x2F
+OWN_STACK = 0x11
+WHOLE_STACK = 0x12
+ANNOTATIONS = 0x55
+
 _PAIR = Struct("<ii")
 _ATTRIBUTE = Struct("<BBH")
 _SIZED = 4  # the form of an attribute that data follows
 _SHT_NOBITS = 8
-_REGISTER_LIMIT, _NO_LIMIT = 0x1B, 255
+_REGISTER_LIMIT = 0x1B
+_NO_LIMIT = 255
 _TOOL_NOTES = ".note.nv.tkinfo"
 _TOOL_NOTE_TYPE = 2000
 _TOOL_NOTE = Struct("<6I")
@@ -99,12 +106,12 @@ def are_equal(one: ByteRange, other: ByteRange) -> bool:
     if first.flags != second.flags or len(first.sections) != len(second.sections):
         return False
 
-    for ours, theirs in zip(first.sections, second.sections, strict=True):
-        if ours.name == theirs.name == _TOOL_NOTES:
+    for section, counterpart in zip(first.sections, second.sections, strict=True):
+        if section.name == counterpart.name == _TOOL_NOTES:
             continue
-        if ours._replace(offset=0) != theirs._replace(offset=0):
+        if section._replace(offset=0) != counterpart._replace(offset=0):
             return False
-        if ours.type != _SHT_NOBITS and first.content(ours) != second.content(theirs):
+        if section.type != _SHT_NOBITS and first.content(section) != second.content(counterpart):
             return False
     return True
 

@@ -10,7 +10,10 @@ from pylinkwrap.formats.binary import ByteRange, total_size
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.record import Record
 
-LOCAL, HIDDEN, EXPORTED = "local", "hidden", "exported"
+# The scopes of a label.
+LOCAL = "local"
+HIDDEN = "hidden"
+EXPORTED = "exported"
 
 
 class Label(Record):
@@ -86,6 +89,10 @@ class DataObject:
 
 def external_symbols(sections: list[DataSection]) -> list[str]:
     """Return the symbols that the sections refer to and do not define, sorted."""
-    defined = {label.name for section in sections for label in section.labels}
-    used = {pointer.symbol for section in sections for pointer in section.pointers}
-    return sorted(used.union(*(section.mentioned for section in sections)) - defined)
+    defined: set[str] = set()
+    used: set[str] = set()
+    for section in sections:
+        defined.update(label.name for label in section.labels)
+        used.update(pointer.symbol for pointer in section.pointers)
+        used.update(section.mentioned)
+    return sorted(used - defined)

@@ -41,18 +41,46 @@ _NOTE = Struct("<III")
 _WORD = Struct("<I")
 _DYNAMIC = Struct("<qQ")
 
-ET_REL, ET_EXEC = 1, 2
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 7, 11
-SHT_SYMTAB_SHNDX, _SHT_DEPENDENT_LIBRARIES = 18, 0x6FFF4C04
-_SHT_HASH, _SHT_DYNAMIC, _SHT_GROUP, _SHT_GNU_HASH = 5, 6, 17, 0x6FFFFFF6
-DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
+ET_REL = 1
+ET_EXEC = 2
+
+SHT_PROGBITS = 1
+SHT_SYMTAB = 2
+SHT_STRTAB = 3
+SHT_NOTE = 7
+SHT_DYNSYM = 11
+SHT_SYMTAB_SHNDX = 18
+_SHT_DEPENDENT_LIBRARIES = 0x6FFF4C04
+_SHT_HASH = 5
+_SHT_DYNAMIC = 6
+_SHT_GROUP = 17
+_SHT_GNU_HASH = 0x6FFFFFF6
+
+DT_NEEDED = 1
+DT_SONAME = 14
+DT_RPATH = 15
+DT_RUNPATH = 29
+DT_FLAGS_1 = 0x6FFFFFFB
 _DF_1_PIE = 0x8000000
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_GNU_RETAIN = 1, 2, 4, 0x200000
+
+SHF_WRITE = 1
+SHF_ALLOC = 2
+SHF_EXECINSTR = 4
+SHF_GNU_RETAIN = 0x200000
 _SHF_GROUP = 0x200
-STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
-STT_OBJECT, STT_FUNC, STT_SECTION, STT_TLS = 1, 2, 3, 6
+
+STB_LOCAL = 0
+STB_GLOBAL = 1
+STB_WEAK = 2
+
+STT_OBJECT = 1
+STT_FUNC = 2
+STT_SECTION = 3
+STT_TLS = 6
+
 _CODE = (STT_FUNC, 10)  # 10 is STT_GNU_IFUNC, a function that is chosen at load time
-_SHN_LORESERVE, _SHN_COMMON = 0xFF00, 0xFFF2
+_SHN_LORESERVE = 0xFF00
+_SHN_COMMON = 0xFFF2
 VISIBILITY = 3  # the mask for the visibility in a symbol's `other`
 _HIDDEN = (1, 2)  # STV_INTERNAL and STV_HIDDEN
 _COPY_RELOCATIONS = {"x86_64": 5, "aarch64": 1024}
@@ -125,6 +153,7 @@ class ElfFile(ElfSections):
             return None
 
     def _symbol_names(self, table: ElfSection) -> bytes:
+        """Return the string table that belongs to a symbol table."""
         return bytes(self.content(self.section_at(table.link)))
 
     def may_name(self, text: bytes) -> bool:
@@ -133,26 +162,27 @@ class ElfFile(ElfSections):
             self._all_names = self._symbol_names(table) if table else None
         return self._all_names is not None and text in self._all_names
 
-    def symbol_table(self, kind: int | None = None) -> list[ElfSymbol]:
-        """Return every symbol, by index. `kind` is a section type; the default is the table that the linker reads."""
-        table = self._table_of_type(kind)
+    def symbol_table(self, section_type: int | None = None) -> list[ElfSymbol]:
+        """Return every symbol of the table of this type, by index. The default is the table that the linker reads."""
+        table = self._table_of_type(section_type)
         if table is None:
             return []
-        names = self._symbol_names(table)
-        return [
-            ElfSymbol(table_string(names, name), info >> 4, info & 15, other,
-                      section if section < _SHN_LORESERVE else self._far_section(section, index), value, size)
-            for index, (name, info, other, section, value, size) in enumerate(
-                SYMBOL.iter_unpack(self._rows(table, SYMBOL))
-            )
-        ]  # fmt: skip
 
-    def symbols_named(self, name: str, kind: int) -> list[tuple[int, int]]:
-        """Return the index and the value of each symbol of this name in the table of type `kind`, without listing all.
+        names = self._symbol_names(table)
+        rows = SYMBOL.iter_unpack(self._rows(table, SYMBOL))
+        symbols = []
+        for index, (name, info, other, section, value, size) in enumerate(rows):
+            if section >= _SHN_LORESERVE:
+                section = self._far_section(section, index)
+            symbols.append(ElfSymbol(table_string(names, name), info >> 4, info & 15, other, section, value, size))
+        return symbols
+
+    def symbols_named(self, name: str, section_type: int) -> list[tuple[int, int]]:
+        """Return the index and the value of each symbol of this name in the table of this type, without listing all.
 
         A name may be stored as the end of another, so every place where it occurs in the string table counts.
         """
-        table = self._table_of_type(kind)
+        table = self._table_of_type(section_type)
         if table is None:
             return []
         names = self._symbol_names(table)
@@ -204,7 +234,8 @@ class ElfFile(ElfSections):
         rows = self._rows(table, SYMBOL)[table.info * SYMBOL.size :]  # the local symbols come first
         names = self._symbol_names(table)
         spelled = [names[start : names.find(0, start)] for start in column_of(rows, SYMBOL, 0)]
-        # The second word has the binding, the type and the visibility, and then the section.
+        # The low half of a symbol's second word has the binding, the type and the visibility. The high half has the
+        # section. Of an ordinary section number, keep only whether it is zero, which means undefined.
         attributes = [
             word if word >> 16 >= _SHN_LORESERVE else word & 0xFFFF | (word >> 16 != 0) << 16
             for word in column_of(rows, SYMBOL, 1)
@@ -228,7 +259,9 @@ class ElfFile(ElfSections):
         return {symbol.name for symbol in weak if self.section_at(symbol.section).flags & _SHF_GROUP}
 
     def private_names(self) -> set[str]:
-        return {symbol.name for symbol in self.symbol_table() if symbol.is_private} if self.is_relocatable else set()
+        if not self.is_relocatable:
+            return set()
+        return {symbol.name for symbol in self.symbol_table() if symbol.is_private}
 
     def defined_among(self, names: set[str]) -> set[str]:
         """Return those of the names that the file defines.
@@ -273,14 +306,20 @@ class ElfFile(ElfSections):
 
     def dynamic_values(self, tag: int) -> list[int]:
         """Return the value of each dynamic entry with this tag."""
-        tables = (self._rows(section, _DYNAMIC) for section in self._sections_where(TYPE_COLUMN, [_SHT_DYNAMIC]))
-        return [value for table in tables for row_tag, value in _DYNAMIC.iter_unpack(table) if row_tag == tag]
+        values = []
+        for section in self._sections_where(TYPE_COLUMN, [_SHT_DYNAMIC]):
+            rows = _DYNAMIC.iter_unpack(self._rows(section, _DYNAMIC))
+            values += [value for row_tag, value in rows if row_tag == tag]
+        return values
 
     def dynamic_strings(self, tag: int) -> list[str]:
         """Return the string of each dynamic entry with this tag, such as DT_NEEDED."""
         table = self._table_of_type(_SHT_DYNAMIC)
         offsets = self.dynamic_values(tag)
-        return [c_string(self.content(self.section_at(table.link)), offset) for offset in offsets] if table else []
+        if table is None or not offsets:
+            return []
+        strings = self.content(self.section_at(table.link))
+        return [c_string(strings, offset) for offset in offsets]
 
     def relocation_tables(self, target: ElfSection) -> list[ElfSection]:
         """Return the relocation tables that apply to a section."""

@@ -1,6 +1,6 @@
 """This module changes the symbols and sections of an ELF object, without renumbering any.
 
-Locals must come first in a symbol table, so one that is exported gets a global copy at the table's end. A changed
+Local symbols must come first in a symbol table, so exporting one adds a global copy at the table's end. A changed
 table is appended to the file, and its section header is pointed there. `elf.py` has the layouts.
 """
 
@@ -21,10 +21,19 @@ if TYPE_CHECKING:
 
 _WORD = Struct("<I")
 _OFFSET = Struct("<Q")
-_SPAN = Struct("<QQ")
+_VALUE_AND_SIZE = Struct("<QQ")
 _SEGMENT_SIZE = 56
-_STEP = 1024  # no section of a cubin is aligned further
-_FIRST_RESERVED_SECTION, _SHN_ABS, _STV_HIDDEN = 0xFF00, 0xFFF1, 2
+_MAX_ALIGNMENT = 1024  # no section of a cubin is aligned further
+
+# The offsets of single fields in a symbol, a section header and a program header.
+_ST_INFO = 4
+_ST_VALUE = 8
+_SH_SIZE = 32
+_P_OFFSET = 8
+
+_SHN_LORESERVE = 0xFF00
+_SHN_ABS = 0xFFF1
+_STV_HIDDEN = 2
 ABSOLUTE = -1  # the value of `Marker.section` for an absolute symbol
 
 
@@ -44,6 +53,15 @@ def _symbol_section(file: elf.ElfFile) -> elf_sections.ElfSection:
     return tables[0]
 
 
+def _file_header(file: elf.ElfFile) -> elf_sections.ElfHeader:
+    return elf_sections.ElfHeader._make(elf_sections.HEADER.unpack_from(file.view))
+
+
+def _header_offset(file: elf.ElfFile, section: elf_sections.ElfSection) -> int:
+    """Return the file offset of a section's header."""
+    return file.table_offset + section.number * elf_sections.SECTION.size
+
+
 def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     """Return the object with these local or hidden definitions made visible to other modules."""
     table = _symbol_section(file)
@@ -51,12 +69,12 @@ def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     stored = elf.SYMBOL.iter_unpack(file.content(table))
     rows = []
     global_copies = []
-    for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
+    for (name, info, other, *location), symbol in zip(stored, symbols, strict=True):
         if symbol.name in names and symbol.is_private:
             other &= ~elf.VISIBILITY
             if symbol.binding == elf.STB_LOCAL:
-                global_copies.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *place))
-        rows.append(elf.SYMBOL.pack(name, info, other, *place))
+                global_copies.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *location))
+        rows.append(elf.SYMBOL.pack(name, info, other, *location))
     return _with_contents(file, {table: b"".join(rows + global_copies)})
 
 
@@ -66,10 +84,10 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
     string_table = file.section_at(table.link)
     rows = bytearray(file.content(table))
     strings = bytearray(file.content(string_table))
-    far_sections = bytearray()
+    extended_indices = bytearray()  # the new rows of SHT_SYMTAB_SHNDX
     for name, section, offset in markers:
-        is_far = section >= _FIRST_RESERVED_SECTION
-        if is_far:
+        is_extended = section >= _SHN_LORESERVE
+        if is_extended:
             stored_section = elf_sections.SHN_XINDEX
         elif section == ABSOLUTE:
             stored_section = _SHN_ABS
@@ -77,12 +95,12 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
             stored_section = section
         rows += elf.SYMBOL.pack(len(strings), elf.STB_WEAK << 4, _STV_HIDDEN, stored_section, offset, 0)
         strings += encode(name) + b"\0"
-        far_sections += _WORD.pack(section if is_far else 0)
+        extended_indices += _WORD.pack(section if is_extended else 0)
 
     contents = {table: bytes(rows), string_table: bytes(strings)}
     for section_table in file.sections:
         if section_table.type == elf.SHT_SYMTAB_SHNDX:
-            contents[section_table] = bytes(file.content(section_table)) + far_sections
+            contents[section_table] = bytes(file.content(section_table)) + extended_indices
     return _with_contents(file, contents)
 
 
@@ -94,14 +112,14 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
     stored = elf.SYMBOL.iter_unpack(file.content(table))
     rows = []
     strings = bytearray(file.content(string_table))
-    for (name, info, other, *place), symbol in zip(stored, symbols, strict=True):
+    for (name, info, other, *location), symbol in zip(stored, symbols, strict=True):
         if symbol.binding != elf.STB_LOCAL and symbol.name in given_up:
             info = elf.STB_GLOBAL << 4
-            place = [0, 0, 0]  # the section, the value and the size
+            location = [0, 0, 0]  # the section, the value and the size
         elif not symbol.section and symbol.name in renamed:
             name = len(strings)
             strings += encode(renamed[symbol.name]) + b"\0"
-        rows.append(elf.SYMBOL.pack(name, info, other, *place))
+        rows.append(elf.SYMBOL.pack(name, info, other, *location))
     return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
 
 
@@ -111,7 +129,8 @@ def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
     changed = bytearray(file.view)
     for index, symbol in enumerate(file.symbol_table()):
         if symbol.name in names and symbol.binding == elf.STB_GLOBAL:
-            changed[table.offset + index * elf.SYMBOL.size + _WORD.size] = elf.STB_WEAK << 4 | symbol.type
+            symbol_offset = table.offset + index * elf.SYMBOL.size
+            changed[symbol_offset + _ST_INFO] = elf.STB_WEAK << 4 | symbol.type
     return bytes(changed)
 
 
@@ -120,88 +139,118 @@ def with_names(
 ) -> bytes:
     """Return the object with every symbol and section `renamed`, and with other `contents` for some sections."""
     table = _symbol_section(file)
-    names_of_sections = file.section_at(elf_sections.HEADER.unpack_from(file.view)[-1])
-    strings = {
-        section: bytearray(file.content(section)) for section in (file.section_at(table.link), names_of_sections)
-    }
+    section_names = file.section_at(_file_header(file).shstrndx)
+    symbol_names = file.section_at(table.link)  # this may be the same section
+    strings = {section: bytearray(file.content(section)) for section in (symbol_names, section_names)}
 
-    def offset_for(name: str, old: int, home: elf_sections.ElfSection) -> int:
-        if (new := renamed(name)) == name:
-            return old
-        strings[home] += encode(new) + b"\0"
-        return len(strings[home]) - len(encode(new)) - 1
+    def offset_of_new_name(name: str, old_offset: int, string_table: elf_sections.ElfSection) -> int:
+        new_name = renamed(name)
+        if new_name == name:
+            return old_offset
+        new_offset = len(strings[string_table])
+        strings[string_table] += encode(new_name) + b"\0"
+        return new_offset
 
-    stored = zip(elf.SYMBOL.iter_unpack(file.content(table)), file.symbol_table(), strict=True)
-    home = file.section_at(table.link)
-    rows = b"".join(elf.SYMBOL.pack(offset_for(symbol.name, name, home), *rest) for (name, *rest), symbol in stored)
-    headers = bytearray(file.view)
+    rows = []
+    stored = elf.SYMBOL.iter_unpack(file.content(table))
+    for (old_offset, *other_fields), symbol in zip(stored, file.symbol_table(), strict=True):
+        new_offset = offset_of_new_name(symbol.name, old_offset, symbol_names)
+        rows.append(elf.SYMBOL.pack(new_offset, *other_fields))
+
+    edited = bytearray(file.view)
     for section in file.sections:
-        at = file.table_offset + section.number * elf_sections.SECTION.size
-        _WORD.pack_into(headers, at, offset_for(section.name, _WORD.unpack_from(headers, at)[0], names_of_sections))
-    changed = {**contents, table: rows, **{section: bytes(text) for section, text in strings.items()}}
-    return _with_contents(elf.ElfFile(memoryview(headers)), changed)
+        header_offset = _header_offset(file, section)
+        (old_offset,) = _WORD.unpack_from(edited, header_offset)
+        _WORD.pack_into(edited, header_offset, offset_of_new_name(section.name, old_offset, section_names))
+
+    new_contents = {**contents, table: b"".join(rows)}
+    for string_table, content in strings.items():
+        new_contents[string_table] = bytes(content)
+    return _with_contents(elf.ElfFile(memoryview(edited)), new_contents)
 
 
 def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
     """Return the object with its local COMDAT groups made plain groups, or None if it has no such group.
 
     A linker keeps one COMDAT group of each name, even if its symbols are local. A group with several sections of
-    content is made plain too. A group is u32 flags and then its sections' numbers.
+    content is made plain too.
     """
     changed = None
     for group, binding in file.groups():
-        members = [
-            file.section_at(number) for (number,) in _WORD.iter_unpack(file.content(group)[4 : group.size // 4 * 4])
-        ]
+        members = _group_members(file, group)
         contents = [member for member in members if member.type not in elf_relocations.TABLE_TYPES]
         if binding == elf.STB_LOCAL or len(contents) > 1:
             changed = changed or bytearray(file.view)
-            changed[group.offset : group.offset + 4] = bytes(4)
+            changed[group.offset : group.offset + _WORD.size] = bytes(_WORD.size)  # clears GRP_COMDAT
     return bytes(changed) if changed else None
+
+
+def _group_members(file: elf.ElfFile, group: elf_sections.ElfSection) -> list[elf_sections.ElfSection]:
+    """Return the sections of a group. Its content is one word of flags, and then their numbers."""
+    end = group.size - group.size % _WORD.size
+    numbers = file.content(group)[_WORD.size : end]
+    return [file.section_at(number) for (number,) in _WORD.iter_unpack(numbers)]
 
 
 def with_sections_emptied(file: elf.ElfFile, is_unwanted: Callable[[str], bool]) -> bytes:
     """Return the file without the content of the unwanted sections.
 
-    They keep their numbers, and `debug` in their names becomes `empty`. All that follows moves by whole `_STEP`s, so
-    that it stays aligned.
+    They keep their numbers, and `debug` in their names becomes `empty`. All that follows them moves by a multiple of
+    `_MAX_ALIGNMENT`, so that it stays aligned.
     """
     emptied = [section for section in file.sections if is_unwanted(section.name)]
-    header = list(elf_sections.HEADER.unpack_from(file.view))
-    cut(file.view, header[5], header[10] * _SEGMENT_SIZE, "the segments")
+    header = _file_header(file)
+    segment_table_size = header.phnum * _SEGMENT_SIZE
+
+    # These calls only check the bounds.
+    cut(file.view, header.phoff, segment_table_size, "the segments")
     for section in emptied:
         cut(file.view, section.offset, section.size, f"section {section.name}")
 
-    gaps: list[list[int]] = []  # the start and the end of each run of emptied sections
-    staying = [section.offset for section in file.sections if section.size and section not in emptied]
-    for section in sorted(emptied, key=lambda section: section.offset):
-        if gaps and not any(gaps[-1][1] <= offset < section.offset for offset in staying):
-            gaps[-1][1] = section.offset + section.size
-        else:
-            gaps.append([section.offset, section.offset + section.size])
-    cuts = [(start, (end - start) // _STEP * _STEP) for start, end in gaps]
+    removals = _removable_ranges(file, emptied)
 
     def moved(offset: int) -> int:
-        return offset - sum(min(size, offset - start) for start, size in cuts if start < offset)
+        removed_before = sum(min(size, offset - start) for start, size in removals if start < offset)
+        return offset - removed_before
 
     result = bytearray(file.view)
-    names = file.section_at(header[-1]).offset
+    section_names = file.section_at(header.shstrndx)
     for section in file.sections:
-        at = file.table_offset + section.number * elf_sections.SECTION.size
+        at = _header_offset(file, section)
         name, section_type, flags, address, offset, size, *rest = elf_sections.SECTION.unpack_from(file.view, at)
         if section in emptied:
             result[offset : offset + size] = bytes(size)
             size = 0
-            spelled = encode(section.name).replace(b"debug", b"empty")
-            result[names + name : names + name + len(spelled)] = spelled
+            new_name = encode(section.name).replace(b"debug", b"empty")
+            name_offset = section_names.offset + name
+            result[name_offset : name_offset + len(new_name)] = new_name
         elf_sections.SECTION.pack_into(result, at, name, section_type, flags, address, moved(offset), size, *rest)
-    for at in range(header[5] + 8, header[5] + header[10] * _SEGMENT_SIZE, _SEGMENT_SIZE):  # each segment's offset
-        _OFFSET.pack_into(result, at, moved(_OFFSET.unpack_from(result, at)[0]))
-    header[5:7] = map(moved, header[5:7])
+
+    for segment in range(header.phoff, header.phoff + segment_table_size, _SEGMENT_SIZE):
+        (offset,) = _OFFSET.unpack_from(result, segment + _P_OFFSET)
+        _OFFSET.pack_into(result, segment + _P_OFFSET, moved(offset))
+
+    header = header._replace(phoff=moved(header.phoff), shoff=moved(header.shoff))
     elf_sections.HEADER.pack_into(result, 0, *header)
-    for start, size in reversed(cuts):
+
+    for start, size in reversed(removals):
         del result[start : start + size]
     return bytes(result)
+
+
+def _removable_ranges(file: elf.ElfFile, emptied: list[elf_sections.ElfSection]) -> list[tuple[int, int]]:
+    """Return the offset and the size of each run of emptied sections. Sizes are rounded down to `_MAX_ALIGNMENT`."""
+    kept_offsets = [section.offset for section in file.sections if section.size and section not in emptied]
+    runs: list[tuple[int, int]] = []  # the start and the end of each
+    for section in sorted(emptied, key=lambda section: section.offset):
+        start = section.offset
+        if runs:
+            previous_start, previous_end = runs[-1]
+            if not any(previous_end <= offset < section.offset for offset in kept_offsets):
+                runs.pop()  # nothing is kept in between, so this section extends the previous run
+                start = previous_start
+        runs.append((start, section.offset + section.size))
+    return [(start, (end - start) // _MAX_ALIGNMENT * _MAX_ALIGNMENT) for start, end in runs]
 
 
 def change_relocations(
@@ -246,15 +295,18 @@ def shrink_section(
 ) -> None:
     """Give a section a shorter content, in `content`, a copy of the file. `moves` maps old offsets to new ones."""
     content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
-    _OFFSET.pack_into(content, file.table_offset + section.number * elf_sections.SECTION.size + 32, len(new))
+    _OFFSET.pack_into(content, _header_offset(file, section) + _SH_SIZE, len(new))
+
     table = _symbol_section(file)
-    symbols = file.symbol_table()
-    ends = dict(zip(moves.values(), [*list(moves.values())[1:], len(new)], strict=True))
-    for index, symbol in enumerate(symbols):
+    starts = list(moves.values())
+    end_of = dict(zip(starts, [*starts[1:], len(new)], strict=True))  # each moved part ends where the next starts
+    for index, symbol in enumerate(file.symbol_table()):
         if symbol.section == section.number and symbol.type != elf.STT_SECTION:
             value = moves.get(symbol.value, min(symbol.value, len(new)))
-            size = min(symbol.size, ends.get(value, value) - value)
-            _SPAN.pack_into(content, table.offset + index * elf.SYMBOL.size + 8, value, size)
+            size = min(symbol.size, end_of.get(value, value) - value)
+            symbol_offset = table.offset + index * elf.SYMBOL.size
+            _VALUE_AND_SIZE.pack_into(content, symbol_offset + _ST_VALUE, value, size)
+
     if len(moves) > 1:
         _move_addends(content, file, section, moves)
 
@@ -284,7 +336,7 @@ def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, by
     result = bytearray(file.view)
     for section, content in contents.items():
         result += bytes(-len(result) % 8)
-        header = file.table_offset + section.number * elf_sections.SECTION.size
+        header = _header_offset(file, section)
         name, section_type, flags, address, _, _, *rest = elf_sections.SECTION.unpack_from(result, header)
         elf_sections.SECTION.pack_into(
             result, header, name, section_type, flags, address, len(result), len(content), *rest

@@ -16,7 +16,11 @@ _SECTION_SIZE = 64
 _SHN_XINDEX = 0xFFFF
 _LONG_TABLE = 1 << 15
 _BEGINNING = 64  # this much of a name tells what a section is; the rest of a long name is a symbol's
-_RELA, _GROUP, _EXECUTABLE = 4, 17, 4
+
+_RELA = 4
+_GROUP = 17
+_EXECUTABLE = 4
+
 # These are tables for `bytes.translate`, which map one byte of a section's header to 1 or 0.
 _IS_ZERO = bytes([1]).ljust(256, b"\0")
 _IS_SKIPPED_TYPE = bytes([section_type in (_RELA, _GROUP) for section_type in range(256)])

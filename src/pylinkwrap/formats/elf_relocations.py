@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
     Relocation = tuple[int, int, int, int]  # offset, type, symbol index, addend
 
-SHT_RELA, SHT_REL, SHT_CREL = 4, 9, 0x40000014
+SHT_RELA = 4
+SHT_REL = 9
+SHT_CREL = 0x40000014
 TABLE_TYPES = (SHT_RELA, SHT_REL, SHT_CREL)
 RELA = Struct("<QIIq")
 _REL = Struct("<QII")
@@ -56,6 +58,7 @@ def cleared(relocation: Relocation) -> Relocation:
 
 
 def _read_crel(content: memoryview) -> Iterator[Relocation]:
+    """Yield the relocations of a CREL table, in which each field is stored as a difference from the previous row."""
     stream = iter(content)
     header = _read_leb128(stream, signed=False)
     flag_bits = 3 if header & _CREL_HAS_ADDENDS else 2
@@ -84,7 +87,8 @@ def _write_crel(relocations: Iterable[Relocation]) -> bytes:
     encoded = _leb128(len(kept) * 8 + _CREL_HAS_ADDENDS + shift, signed=False)
     previous = (0, 0, 0, 0)
     for relocation in kept:
-        offset, relocation_type, symbol, addend = (new - old for new, old in zip(relocation, previous, strict=True))
+        differences = [new - old for new, old in zip(relocation, previous, strict=True)]
+        offset, relocation_type, symbol, addend = differences
         changes = (symbol, relocation_type, addend)
         flags = sum(1 << bit for bit, change in enumerate(changes) if change)
         encoded += _leb128(offset % 2**64 >> shift << 3 | flags, signed=False)
@@ -95,6 +99,7 @@ def _write_crel(relocations: Iterable[Relocation]) -> bytes:
 
 
 def _read_leb128(stream: Iterator[int], *, signed: bool) -> int:
+    """Read one LEB128 number from a stream of bytes."""
     value = 0
     for shift, byte in zip(range(0, 77, 7), stream, strict=False):
         value |= (byte & 0x7F) << shift
@@ -104,6 +109,7 @@ def _read_leb128(stream: Iterator[int], *, signed: bool) -> int:
 
 
 def _leb128(value: int, *, signed: bool) -> bytearray:
+    """Encode one number as LEB128."""
     encoded = bytearray()
     last_byte = range(-0x40, 0x40) if signed else range(0x80)
     while value not in last_byte:

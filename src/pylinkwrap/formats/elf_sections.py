@@ -24,8 +24,14 @@ if TYPE_CHECKING:
 
 HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
-SHT_NOBITS, SHN_XINDEX = 8, 0xFFFF
-NAME_COLUMN, TYPE_COLUMN, INFO_COLUMN = 0, 1, 11
+SHT_NOBITS = 8
+SHN_XINDEX = 0xFFFF
+
+# The indices of sh_name, sh_type and sh_info among the 32-bit words of a section header.
+NAME_COLUMN = 0
+TYPE_COLUMN = 1
+INFO_COLUMN = 11
+
 _SEGMENT = Struct("<8xQQ8xQ16x")
 _OFFSET_AND_SIZE = Struct("<24xQQ")  # in a section's header
 
@@ -33,6 +39,25 @@ _OFFSET_AND_SIZE = Struct("<24xQQ")  # in a section's header
 def column_of(rows: memoryview, layout: Struct, column: int) -> list[int]:
     """Return the 32-bit word with this index from each row of a table."""
     return rows.cast("I")[column :: layout.size // 4].tolist() if rows else []
+
+
+class ElfHeader(Record):
+    """The fields of `HEADER`, under the names that the ELF specification gives them."""
+
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
 
 
 class ElfSection(Record):
@@ -117,6 +142,7 @@ class ElfSections(ObjectFile):
         )
 
     def _column(self, column: int) -> list[int]:
+        """Return one 32-bit field of every section header. The result is cached."""
         if column not in self._columns:
             self._columns[column] = column_of(self._headers, SECTION, column)
         return self._columns[column]

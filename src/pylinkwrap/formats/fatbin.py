@@ -29,16 +29,29 @@ if TYPE_CHECKING:
 
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # where `nvcc -rdc=true` puts the fat binary
-PTX, CUBIN, LTO_IR = 1, 2, 8
+
+# The kinds of entry.
+PTX = 1
+CUBIN = 2
+LTO_IR = 8
+
 SUFFIXES = ("", "f", "a")  # the suffixes of an architecture, from the most portable to the most specific
 _HEADER = Struct("<4sHHQ")
 _ENTRY = Struct("<HHIQII4xIIIQ8xQ")
 _PAIR = Struct("<II")
 _CONCATENATED = 256
-_DEBUG, _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 2, 0x2000, 0x8000, 0x100000, 0x200000
+
+# The bits in an entry's flags.
+_DEBUG = 2
+_LZ4 = 0x2000
+_ZSTD = 0x8000
+_SPECIFIC = 0x100000
+_FAMILY = 0x200000
 
 
 class _Header(Record):
+    """The fixed fields at the start of an entry."""
+
     kind: int
     version: int
     header_size: int
@@ -104,6 +117,7 @@ def fatbin_at(section: memoryview, start: int) -> memoryview:
 
 
 def _list_entries(view: memoryview) -> list[FatEntry]:
+    """Return the entries of one fat binary, given the bytes that follow its header."""
     entries = []
     at = 0
     while at < len(view):
@@ -112,17 +126,23 @@ def _list_entries(view: memoryview) -> list[FatEntry]:
             raise FormatError("an entry of the fat binary is damaged")
         payload = cut(view, at + header.header_size, header.size, "an image in the fat binary")
         method = _compression_of(header)
-        stored = (payload[: header.packed_size], method, header.plain_size) if method else (payload, "", header.size)
+        plain_size = header.size
+        if method:
+            payload = payload[: header.packed_size]
+            plain_size = header.plain_size
+        stored = (payload, method, plain_size)
+
         if header.kind == _CONCATENATED:
             for inner in _inner_headers(view[at : at + header.header_size]):
                 entries.append(FatEntry(*_described(inner), *stored, inner.header_size, inner.size))
         else:
-            entries.append(FatEntry(*_described(header), *stored, 0, stored[2]))
+            entries.append(FatEntry(*_described(header), *stored, 0, plain_size))
         at += header.header_size + header.size
     return entries
 
 
 def _compression_of(header: _Header) -> str:
+    """Return the value for `FatEntry.compression`: LZ4, ZSTD, or "" for a payload that is not compressed."""
     if header.flags & _LZ4:
         return LZ4
     return ZSTD if header.flags & _ZSTD else ""

@@ -16,7 +16,13 @@ from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.tables import load
 
-OBJECT, ARCHIVE, SHARED, OFFLOAD_BINARY, OTHER = "object", "archive", "shared", "offload binary", "other"
+# File types.
+OBJECT = "object"
+ARCHIVE = "archive"
+SHARED = "shared"
+OFFLOAD_BINARY = "offload binary"
+OTHER = "other"
+
 BUNDLE = "bundle"
 HEAD_SIZE = 64
 _PTX_HEAD_SIZE = 4096
@@ -84,5 +90,6 @@ def open_device_code(view: memoryview) -> ObjectFile | None:
 
 
 def _reader(module: str, name: str, view: memoryview) -> ObjectFile:
+    """Import a reader's class by name, and open the view with it. Most links need only one format's module."""
     reader: ObjectFile = load(module, name)(view)
     return reader

@@ -1,4 +1,4 @@
-"""The sections in which Intel's icx and icpx keep device code.
+"""This module reads the sections in which Intel's icx and icpx keep device code.
 
     __CLANG_OFFLOAD_BUNDLE__sycl-TRIPLE[-GPU]   bitcode, from the default driver; the new one uses .llvm.offloading
     __CLANG_OFFLOAD_BUNDLE__openmp-MACHINE      bitcode
@@ -24,11 +24,14 @@ if TYPE_CHECKING:
 
     from pylinkwrap.formats.sections import Sections
 
-FINISHED, _ROW_SIZE = ".tgtimg", 16
+FINISHED = ".tgtimg"
+_ROW_SIZE = 16
 _BY_MACHINE = rf"(?:{bundle.SECTION_PREFIX}(sycl|openmp)-)?(spir(?:64|v)?(?:_\w+)?)"
 
 
 class IntelModule(Record):
+    """One bitcode module or finished image. `kind` is "sycl" or "openmp"."""
+
     kind: str
     triple: str
     arch: str
@@ -46,32 +49,40 @@ def holds_spirv(image: memoryview) -> bool:
 
 
 def unlinked_modules(reader: Sections) -> Iterator[IntelModule]:
-    """Those of the default driver."""
+    """Yield the modules that Intel's default driver put into an object, and that are not linked yet."""
     for name in filter(is_intel_section, bundle.section_names(reader)):
-        kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
-        triple, arch = "-".join(words[:3]), "-".join(filter(None, words[3:]))
+        offload_kind, *words = name.removeprefix(bundle.SECTION_PREFIX).split("-")
+        triple = "-".join(words[:3])
+        arch = "-".join(filter(None, words[3:]))
         may_be_finished = pattern(_BY_MACHINE).fullmatch(name)
         has_finished_images = may_be_finished and reader.sections_named(FINISHED)
         for section in reader.sections_named(name):
             for _, content in concatenated_files(section):
                 if not has_finished_images or content[: len(FILE_START)] == FILE_START:
-                    yield IntelModule(kind, triple, arch, content)
+                    yield IntelModule(offload_kind, triple, arch, content)
 
 
 def finished_modules(file: Sections) -> Iterator[IntelModule]:
     """Yield the images that Intel's tools have linked, decompressed."""
     if not file.sections_named(FINISHED):
         return
-    for found in filter(None, map(pattern(_BY_MACHINE).fullmatch, file.section_names(b"spir"))):
-        triple = found[2].replace("spirv", "spir64") + "-unknown-unknown"
-        for section in file.sections_named(found[0]):
-            bitcode = pattern(FILE_START).search(section) if found[1] == "openmp" else None
-            for content in _images_in(section[: bitcode.start()] if bitcode else section):
-                yield IntelModule(found[1] or "sycl", triple, "", content)
+    for name in file.section_names(b"spir"):
+        match = pattern(_BY_MACHINE).fullmatch(name)
+        if match is None:
+            continue
+        offload_kind = match[1] or "sycl"
+        triple = match[2].replace("spirv", "spir64") + "-unknown-unknown"
+
+        for section in file.sections_named(name):
+            # For OpenMP, unlinked bitcode may follow the images in the same section.
+            if offload_kind == "openmp" and (bitcode := pattern(FILE_START).search(section)):
+                section = section[: bitcode.start()]
+            for content in _images_in(section):
+                yield IntelModule(offload_kind, triple, "", content)
 
 
 def _images_in(section: memoryview) -> Iterator[memoryview]:
-    """What was compiled ahead of time stays one piece."""
+    """Yield the images in a section, decompressed. Code that was compiled ahead of time is not split up."""
     start = offload.skip_zeros(section, 0)
     while rest := section[start:]:
         if rest[:4] == compression.ZSTD_MAGIC:
@@ -84,24 +95,31 @@ def _images_in(section: memoryview) -> Iterator[memoryview]:
 
 
 def image_count(file: Sections) -> int:
+    """Return how many finished images the file lists."""
     return sum(map(len, file.sections_named(FINISHED))) // _ROW_SIZE
 
 
 def named_kernels(file: Sections) -> set[str]:
-    """SYCL's, in a linked file. Objects from the new driver have no list, but their host code asks for each by name."""
-    listed = (text.partition(".") for section in file.sections_named(".tgtsym") for text in decode(section).split("\0"))
-    names = {name for side, _, name in listed if side.startswith("sycl-") and name.startswith("_ZTS")}
-    texts = (
-        text for section in file.sections_named(".rodata") for text in pattern(rb"\0(_ZTS\w+)(?=\0)").findall(section)
-    )
-    return names | {text.decode() for text in texts}
+    """Return the names of the SYCL kernels that a linked file mentions.
+
+    Objects from the new driver have no list in .tgtsym, but their host code asks for each kernel by name.
+    """
+    names = set()
+    for section in file.sections_named(".tgtsym"):
+        for row in decode(section).split("\0"):
+            target, _, name = row.partition(".")
+            if target.startswith("sycl-") and name.startswith("_ZTS"):
+                names.add(name)
+
+    for section in file.sections_named(".rodata"):
+        names.update(text.decode() for text in pattern(rb"\0(_ZTS\w+)(?=\0)").findall(section))
+    return names
 
 
 def object_with(target: str, bitcode: ByteRange) -> ByteRange:
-    """As the default driver writes one, with nothing but this SYCL code."""
-    device, host = (
-        DataSection(bundle.SECTION_PREFIX + name, 1) for name in (f"sycl-{target}", "host-x86_64-unknown-linux-gnu")
-    )
+    """Return a host object that holds nothing but this SYCL bitcode, as Intel's default driver would write it."""
+    device = DataSection(f"{bundle.SECTION_PREFIX}sycl-{target}", alignment=1)
     device.add_ranges([bitcode])
+    host = DataSection(f"{bundle.SECTION_PREFIX}host-x86_64-unknown-linux-gnu", alignment=1)
     host.add(b"\0")
     return ByteRange.of_bytes(b"".join(part.view() for part in write_elf("x86_64", [device, host])))

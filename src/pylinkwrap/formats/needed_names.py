@@ -17,7 +17,8 @@ from pylinkwrap.record import Record
 ROOM = "room for the names of renamed libraries".ljust(511, ".")
 _ENTRY = Struct("<qQ")
 _VERSION_NEED = Struct("<4xI4xI")
-_SHT_DYNAMIC, _SHT_VERSION_NEEDS = 6, 0x6FFFFFFE
+_SHT_DYNAMIC = 6
+_SHT_VERSION_NEEDS = 0x6FFFFFFE
 
 
 class NeededName(Record):

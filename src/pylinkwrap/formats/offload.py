@@ -118,6 +118,7 @@ def skip_zeros(view: memoryview, offset: int) -> int:
 
 
 def _read_strings(binary: memoryview, layout: Struct, offset: int, count: int) -> dict[str, str]:
+    """Return the keys and values of an offload binary, such as its triple. Only some layouts store a value's size."""
     if count > _MAX_STRINGS:
         raise FormatError(f"an offload binary claims {count} strings; the limit is {_MAX_STRINGS}")
     strings = {}

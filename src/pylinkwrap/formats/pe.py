@@ -26,6 +26,8 @@ _PE32_PLUS = 0x20B
 
 
 class PeSection(Record):
+    """One section. Its address counts from the image base."""
+
     name: str
     address: int
     content: memoryview
@@ -62,6 +64,7 @@ class PeFile:
         return imported
 
     def _number(self, layout: Struct, address: int) -> int:
+        """Return the number at an address in the import table."""
         (number,) = unpack(layout, self._from(address), 0, "the import table")
         return int(number)
 

@@ -58,6 +58,7 @@ def split_windows(data: bytes) -> Iterable[bytes]:
 
 
 def _windows_words(data: bytes) -> Iterator[bytes]:
+    """Split a response file into arguments, by Windows' rules for quotes and backslashes."""
     word: list[bytes] = []
     quoted = False
     closed_at = -1  # where the last closing quote ended

@@ -16,13 +16,19 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from re import Match
 
-INPUT, INCLUDE, SEARCH_DIR, OUTPUT = "INPUT", "INCLUDE", "SEARCH_DIR", "OUTPUT"
+
+INPUT = "INPUT"
+INCLUDE = "INCLUDE"
+SEARCH_DIR = "SEARCH_DIR"
+OUTPUT = "OUTPUT"
+
 _LISTS = {"INPUT": INPUT, "GROUP": INPUT, "STARTUP": INPUT, "SEARCH_DIR": SEARCH_DIR, "OUTPUT": OUTPUT}
 _PUNCTUATION = "(){};"
 _SPACE = " \t\r\n\f\v"
 _SHORT = 1 << 16
 _COMMENT = rb"/\*.*?(?:\*/|\Z)"
-_WORD_START, _WORD_END = rb"""(?:(?<=\*/)|(?<![^\s(){};"]))""", rb"""(?=[\s(){};"]|/\*|\Z)"""
+_WORD_START = rb"""(?:(?<=\*/)|(?<![^\s(){};"]))"""
+_WORD_END = rb"""(?=[\s(){};"]|/\*|\Z)"""
 _TOKEN = rb"""(?s)%s|#[^\n]*|"(?P<quoted>[^"]*)"?|(?P<word>[(){};]|[^\s(){};"]+?%s)""" % (_COMMENT, _WORD_END)
 _KEYWORD = rb"(?P<keyword>INPUT|GROUP|STARTUP|SEARCH_DIR|OUTPUT|INCLUDE)" + _WORD_END
 _LANDMARK = rb"""(?s)(?=[/"#IGSO])(?:%s|"[^"]*"?|%s(?:#[^\n]*|%s))""" % (_COMMENT, _WORD_START, _KEYWORD)

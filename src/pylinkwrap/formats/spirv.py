@@ -21,10 +21,27 @@ if TYPE_CHECKING:
 MAGIC = b"\x03\x02\x23\x07"
 TRIPLE = "spirv64-unknown-unknown"
 _HEADER_WORDS = 5
-_NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
-_CONSTANT, _LINKAGE = 22, 41
-_IMPORT, _LINK_ONCE = 1, 2
-_UNIFORM_CONSTANT, _CROSS_WORKGROUP = 0, 5
+
+# Opcodes.
+_NAME = 5
+_ENTRY_POINT = 15
+_FUNCTION = 54
+_CALL = 57
+_VARIABLE = 59
+_DECORATE = 71
+
+# Decorations.
+_CONSTANT = 22
+_LINKAGE = 41
+
+# Linkage types.
+_IMPORT = 1
+_LINK_ONCE = 2
+
+# Storage classes.
+_UNIFORM_CONSTANT = 0
+_CROSS_WORKGROUP = 5
+
 _OFFLOAD_BINARY = 0xAD10FF10
 
 
@@ -48,6 +65,7 @@ def module_size(view: memoryview) -> int:
 
 
 def _text(operands: memoryview) -> str:
+    """Return the literal string that starts at these operands."""
     return c_string(operands.cast("B"), 0)
 
 
@@ -77,6 +95,7 @@ class SpirvModule(ObjectFile):
                 self._variables[operands[1]] = operands[2]
 
     def _decorate(self, number: int, decoration: int, operands: memoryview) -> None:
+        """Record an OpDecorate that makes the id `number` constant, or gives it a name and a linkage."""
         if decoration == _CONSTANT:
             self._constants.add(number)
         elif decoration == _LINKAGE and len(operands) > 1:

@@ -78,7 +78,11 @@ def with_open_slots(
     content = bytearray(image.view)
     symbols = image.symbol_table()
     names = {*functions, *variables}
-    pointers = [Pointer(at, name) for name in functions if (at := content.find(_marker(name))) >= 0]
+    pointers = []
+    for name in functions:
+        offset = content.find(_marker(name))
+        if offset >= 0:
+            pointers.append(Pointer(offset, name))
 
     def to_pointer(relocation: Relocation) -> Relocation:
         address, _, symbol, addend = relocation
@@ -105,6 +109,7 @@ def with_open_slots(
 
 
 def _marker(name: str) -> bytes:
+    """Return the eight bytes by which the slot for this symbol's address is found in the linked image."""
     return blake2b(encode(name), digest_size=8).digest()
 
 

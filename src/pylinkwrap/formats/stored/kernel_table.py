@@ -31,8 +31,15 @@ VERSION = 1
 _HEADER = Struct("<8sIIII")
 _IMAGE = Struct("<IIIIII")
 _ROW = Struct("<IIII")
-_CHANGES_ENTRIES, _HAS_OWN_ENTRIES = 1, 2
-_KERNEL, _FOREIGN, _UNUSED = 1, 2, 4
+
+# The bits in an image's flags.
+_CHANGES_ENTRIES = 1
+_HAS_OWN_ENTRIES = 2
+
+# The bits in a row's flags.
+_KERNEL = 1
+_FOREIGN = 2
+_UNUSED = 4
 
 
 class KernelRow(Record):
@@ -105,16 +112,25 @@ def read_kernel_tables(section: memoryview) -> list[list[ImageRows]]:
 
 
 def _read_table(view: memoryview, count: int) -> list[ImageRows]:
+    """Return the rows of each of the `count` images in one table."""
     table = bytes(view)
     images = []
-    for *names, image_flags, start, row_count in _IMAGE.iter_unpack(
-        cut(view, _HEADER.size, count * _IMAGE.size, "images")
-    ):
-        rows = tuple(
-            KernelRow(table_string(table, host), table_string(table, device), table_string(table, descriptor),
-                bool(flags & _KERNEL), bool(flags & _FOREIGN), bool(flags & _UNUSED))
-            for host, device, descriptor, flags in _ROW.iter_unpack(cut(view, start, row_count * _ROW.size, "rows"))
-        )  # fmt: skip
-        kind, triple, arch = (table_string(table, name) for name in names)
-        images.append(ImageRows(kind, triple, arch, rows, bool(image_flags & _HAS_OWN_ENTRIES)))
+    image_headers = cut(view, _HEADER.size, count * _IMAGE.size, "images")
+    for *name_offsets, image_flags, start, row_count in _IMAGE.iter_unpack(image_headers):
+        stored_rows = cut(view, start, row_count * _ROW.size, "rows")
+        rows = tuple(_read_row(table, *fields) for fields in _ROW.iter_unpack(stored_rows))
+        runtime, triple, arch = [table_string(table, offset) for offset in name_offsets]
+        images.append(ImageRows(runtime, triple, arch, rows, bool(image_flags & _HAS_OWN_ENTRIES)))
     return images
+
+
+def _read_row(table: bytes, host: int, device: int, descriptor: int, flags: int) -> KernelRow:
+    """Decode one row, given the offsets of its three names and its flags."""
+    return KernelRow(
+        table_string(table, host),
+        table_string(table, device),
+        table_string(table, descriptor),
+        bool(flags & _KERNEL),
+        bool(flags & _FOREIGN),
+        bool(flags & _UNUSED),
+    )

@@ -1,7 +1,7 @@
 """This module reads what the crate pylinkwrap-launch tells the link, in host and device objects. Version 1 is:
 
     record   ptr text, ptr target; in the section `pylinkwrap_rust`
-    text     fields that each end with 0x1f, and then a NUL. The first is the version, and the second the kind:
+    text     fields that each end with 0x1f, and then a NUL. The first is the version, and the second the tag:
 
     device   size of the device's control block                  the program opens a device
     names    id, the name of each parameter
@@ -18,16 +18,17 @@ the device's kernel, or the host's static. Generic code can have no record, so t
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.object_file import ObjectFile
 
 SECTION = "pylinkwrap_rust"
 _VERSION = "1"
 _END_OF_FIELD = "\x1f"
-_MARK = rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark"
+_MARK = re.compile(rb"(?s)\xffpylinkwrap mark(.{16})(.{208})\xffend of the mark")
 
 
 class ArgumentLayout(NamedTuple):
@@ -89,24 +90,25 @@ def read_records(reader: ObjectFile, earlier: Records | None = None) -> Records:
 
 
 def _fields(text: str) -> tuple[str, list[str]]:
-    """Return a record's kind and its other fields. Raise FormatError if it is of another version."""
-    version, kind, *fields = text.removesuffix(_END_OF_FIELD).split(_END_OF_FIELD)
+    """Return a record's tag and its other fields. Raise FormatError if it is of another version."""
+    version, tag, *fields = text.removesuffix(_END_OF_FIELD).split(_END_OF_FIELD)
     if version != _VERSION:
         raise FormatError(f"it was built with a pylinkwrap-launch of version {version}, which needs a newer pylinkwrap")
-    return kind, fields
+    return tag, fields
 
 
-def _add(records: Records, kind: str, fields: list[str], target: str) -> None:
+def _add(records: Records, tag: str, fields: list[str], target: str) -> None:
+    """Add one record to `records`. A record with an unknown tag is ignored."""
     first, *rest = fields
-    if kind == "device":
+    if tag == "device":
         records.control_sizes.append(int(first))
-    elif kind == "names":
+    elif tag == "names":
         records.names[int(first)] = rest
-    elif kind == "kernel":
+    elif tag == "kernel":
         number, name, *rest = rest
         layouts = tuple(ArgumentLayout(*rest[at : at + 4]) for at in range(0, len(rest), 4))
         records.instances.append(Instance(int(first), int(number), name, layouts, target))
-    elif kind == "static":
+    elif tag == "static":
         size, spelled = rest
         records.statics.append(Static(int(first), int(size), spelled, target))
 
@@ -114,10 +116,11 @@ def _add(records: Records, kind: str, fields: list[str], target: str) -> None:
 def read_marks(output: memoryview) -> Marks:
     """Return the marks in the bytes of a linked file."""
     marks = Marks({}, [])
-    for kernel, text in pattern(_MARK).findall(output):
-        _, kind, value, *_ = [*decode(text.rstrip(b"\0")).split(_END_OF_FIELD), "", ""]
-        if kind == "instance" and value.isdecimal():
+    for kernel, text in _MARK.findall(output):
+        fields = decode(text.rstrip(b"\0")).split(_END_OF_FIELD)
+        _version, tag, value, *_ = [*fields, "", ""]  # a missing field counts as empty
+        if tag == "instance" and value.isdecimal():
             marks.places.setdefault(kernel, set()).add(int(value))
-        elif kind == "launch":
+        elif tag == "launch":
             marks.launches.append((kernel, value))
     return marks

@@ -39,10 +39,19 @@ from pylinkwrap.formats.binary import (
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 
-MAGIC, VERSION = b"PLWSHARE", 1
-_HEADER, _UNIT = Struct("<8sIIQ"), Struct("<20sIIIQQ")
-_SUMMARY, _TRAILER = Struct("<QQIHH"), Struct("<QII")
-_HAS_STATE, _IS_REQUIRED, _IS_EXPORTED, _HAS_TRAILER = 1, 2, 4, 8
+MAGIC = b"PLWSHARE"
+VERSION = 1
+_HEADER = Struct("<8sIIQ")
+_UNIT = Struct("<20sIIIQQ")
+_SUMMARY = Struct("<QQIHH")
+_TRAILER = Struct("<QII")
+
+# The bits in a unit's flags.
+_HAS_STATE = 1
+_IS_REQUIRED = 2
+_IS_EXPORTED = 4
+_HAS_TRAILER = 8
+
 _ALIGNMENT = 16
 
 
@@ -107,18 +116,21 @@ def write_units(units: list[SharedUnit]) -> list[ByteRange]:
         texts = {"state": [], "libraries": list(map(encode, unit.libraries))}
         details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
 
-    own = units[0]
+    first_unit = units[0]
     rows: list[bytes] = []
     for unit, name, packed in zip(units, names, details, strict=True):
         flags = unit.has_state * _HAS_STATE | unit.is_required * _IS_REQUIRED | unit.is_exported * _IS_EXPORTED
-        flags |= _HAS_TRAILER if not rows and own.summaries is not None else 0
+        if not rows and first_unit.summaries is not None:
+            flags |= _HAS_TRAILER
         rows.append(_UNIT.pack(bytes.fromhex(unit.id), flags, unit.runtime_bits, start, size, len(packed)))
         start += len(name)
         size += len(packed)
 
-    end = b"" if own.summaries is None else _written_summaries(own.summaries, own.undefined_symbol, size)
-    head = _HEADER.pack(MAGIC, VERSION, len(units), size + len(end)) + b"".join(rows)
-    return [ByteRange.of_bytes(head), *parts, ByteRange.of_bytes(b"".join(details) + end)]
+    trailer = b""
+    if first_unit.summaries is not None:
+        trailer = _written_summaries(first_unit.summaries, first_unit.undefined_symbol, size)
+    head = _HEADER.pack(MAGIC, VERSION, len(units), size + len(trailer)) + b"".join(rows)
+    return [ByteRange.of_bytes(head), *parts, ByteRange.of_bytes(b"".join(details) + trailer)]
 
 
 def _written_summaries(summaries: tuple[SymbolSummary, ...], undefined_symbol: str, start: int) -> bytes:
@@ -176,9 +188,9 @@ def _with_details(unit: SharedUnit, packed: memoryview, section: ByteRange, view
     """Return the unit with what its MessagePack details say, including its device objects."""
     details = msgpack.unpackb(packed)
     pieces = []
-    for label, kind, triple, arch, lazy, offset, size in details["pieces"]:
+    for label, runtime, triple, arch, lazy, offset, size in details["pieces"]:
         content = section.part(offset, cut(view, offset, size, "a piece of device code"))
-        pieces.append(ExportedObject(decode(label), decode(kind), decode(triple), decode(arch), bool(lazy), content))
+        pieces.append(ExportedObject(decode(label), decode(runtime), decode(triple), decode(arch), bool(lazy), content))
     return unit._replace(
         llvm=int(details["llvm"]),
         layout=int(details["layout"]),
