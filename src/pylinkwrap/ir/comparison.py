@@ -31,6 +31,8 @@ _SHARED_OR_PRIVATE_MEMORY = frozenset([b"addrspace(3)", b"addrspace(5)"])  # the
 
 
 class Description(NamedTuple):
+    """The code of a definition, in a form that can be compared between modules."""
+
     text: bytes  # equal where the code is the same
     reached: list[Global]  # the definition itself, and then the other globals that the text includes
 
@@ -113,6 +115,7 @@ def spelled_out(module: Module, text: bytes, *, without_neutral_attributes: bool
 
 
 def _meaning_of(module: Module, reference: bytes) -> bytes | None:
+    """Return the text that a reference to a type, an attribute group or metadata stands for, or None."""
     if reference.startswith(b"%"):
         return module.types.get(reference)
     if reference.startswith(b"#"):

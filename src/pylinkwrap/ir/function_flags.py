@@ -78,8 +78,10 @@ def _only_loads_a_size(line: bytes, body: bytes) -> bool:
 def _lines_that_use(value: bytes, body: bytes) -> list[bytes]:
     """Return the instructions that have the value as an operand."""
     lines = []
-    for found in re.finditer(re.escape(value) + rb"(?![-\w$.]| = )", body):
-        line = body[body.rfind(b"\n", 0, found.start()) + 1 : body.find(b"\n", found.start())]
+    for use in re.finditer(re.escape(value) + rb"(?![-\w$.]| = )", body):
+        line_start = body.rfind(b"\n", 0, use.start()) + 1
+        line_end = body.find(b"\n", use.start())
+        line = body[line_start:line_end]
         if not line.lstrip().startswith(b"#dbg_"):
             lines.append(line)
     return lines

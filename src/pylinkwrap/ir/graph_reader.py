@@ -24,6 +24,7 @@ from pylinkwrap.ir.graph import (
     USES_LDS,
     VARIABLE,
     WEAK,
+    Binding,
     Definition,
     Graph,
 )
@@ -31,7 +32,7 @@ from pylinkwrap.ir.module import DECLARING_LINKAGES, LOCAL_LINKAGES, ODR_LINKAGE
 from pylinkwrap.ir.names import uses_in
 from pylinkwrap.ir.obstacles import reason_not_to_split
 
-_BINDINGS: dict[bytes | None, str] = {
+_BINDINGS: dict[bytes | None, Binding] = {
     **dict.fromkeys(LOCAL_LINKAGES, PRIVATE),
     **dict.fromkeys(WEAK_LINKAGES, WEAK),
     **dict.fromkeys(ODR_LINKAGES, ODR),
@@ -90,10 +91,12 @@ def _counts_as_definition(value: Global) -> bool:
 
 
 def _without_intrinsics(names: set[str]) -> tuple[str, ...]:
+    """Return the names, sorted, except those of LLVM's intrinsics."""
     return tuple(sorted(name for name in names if not name.startswith("llvm.")))
 
 
 def _definition(module: Module, value: Global) -> Definition:
+    """Return the graph's node for one global that the module defines."""
     words = value.words
     binding = _BINDINGS.get(value.linkage, STRONG)
     used, addressed = uses_in(value.rest)
@@ -103,25 +106,26 @@ def _definition(module: Module, value: Global) -> Definition:
         flags |= IS_VISIBLE
 
     if value.form is Form.DEFINE:
-        kind = KERNEL if b"amdgpu_kernel" in words or b"ptx_kernel" in words else FUNCTION
+        definition_kind = KERNEL if b"amdgpu_kernel" in words or b"ptx_kernel" in words else FUNCTION
         flags |= flags_of_function(module, value)
         size = value.rest.count(b"\n  ") - value.rest.count(b"\n    ")  # a deeper line continues an instruction
         if b"@__kmpc_" in value.rest:  # the runtime calls what it is handed within the same launch
             _, addressed = uses_in(_CALL_OF_OPENMP_RUNTIME.sub(b"", value.rest))
     elif value.form is Form.ALIAS:
-        kind = FUNCTION  # until `_follow_aliases` knows better
+        definition_kind = FUNCTION  # until `_follow_aliases` knows better
         flags |= MUST_BE_COPIED
         addressed = set()
     elif _IN_LDS in words:
-        kind = LDS
+        definition_kind = LDS
         flags |= USES_LDS | HAS_IDENTITY
     else:
-        kind = VARIABLE
+        definition_kind = VARIABLE
         is_never_written = value.form is Form.CONSTANT and b"externally_initialized" not in words
         address_matters = b"unnamed_addr" not in words and b"local_unnamed_addr" not in words
         if address_matters or not is_never_written:
             flags |= HAS_IDENTITY
-    return Definition(kind, binding, flags, size, _without_intrinsics(used), _without_intrinsics(addressed))
+
+    return Definition(definition_kind, binding, flags, size, _without_intrinsics(used), _without_intrinsics(addressed))
 
 
 def _follow_aliases(values: list[Global], definitions: dict[str, Definition]) -> None:
@@ -175,6 +179,7 @@ def _with_private_dependencies(names: list[str], definitions: dict[str, Definiti
 
 
 def _after_promotion(name: str, definition: Definition, promoted: dict[str, str]) -> Definition:
+    """Return a definition as it is once the private variables in `promoted` are weak and have their new names."""
     if name in promoted:
         definition = definition._replace(binding=ODR)
     if promoted.keys().isdisjoint(definition.uses):

@@ -80,6 +80,7 @@ class Global(NamedTuple):
 
     @property
     def words(self) -> list[bytes]:
+        """Return the keywords in the prefix, such as the linkage and the visibility."""
         return self.prefix.split()
 
     @property
@@ -95,6 +96,7 @@ class Global(NamedTuple):
 
     @property
     def text(self) -> bytes:
+        """Return the global's whole statement as IR text."""
         keyword: bytes = self.form.value
         if self.is_function:
             return b"%s %s%s%s" % (keyword, self.prefix, self.spelling, self.rest)
@@ -149,12 +151,13 @@ class Global(NamedTuple):
         return self._replace(prefix=b" ".join(words))
 
     def _comdat_clause(self) -> re.Match[bytes] | None:
+        """Return the match of the global's `comdat` clause, or None. The word does not count inside a string."""
         head = self.head.rstrip()
         if b" comdat" not in head:
             return None
-        for found in _COMDAT_CLAUSE_OR_STRING.finditer(head):
-            if not found[0].startswith(b'"'):
-                return found
+        for match in _COMDAT_CLAUSE_OR_STRING.finditer(head):
+            if not match[0].startswith(b'"'):
+                return match
         return None
 
 
@@ -170,9 +173,9 @@ class Module:
         lines = b"\n" + text
         between = []
         end = 0
-        while found := _START_OF_GLOBAL.search(lines, end):
-            between.append(lines[end : found.start()])
-            self.globals.append(_parse_global(text, found.start()))
+        while match := _START_OF_GLOBAL.search(lines, end):
+            between.append(lines[end : match.start()])
+            self.globals.append(_parse_global(text, match.start()))
             end = self.globals[-1].end + 1
         between.append(lines[end:])
         self._other_lines = b"".join(between)  # each starts with its newline
@@ -183,8 +186,8 @@ class Module:
 
     @property
     def triple(self) -> str | None:
-        found = _TRIPLE.search(self._other_lines)
-        return decode(found[1]) if found else None
+        match = _TRIPLE.search(self._other_lines)
+        return decode(match[1]) if match else None
 
     @property
     def is_for_nvptx(self) -> bool:
@@ -198,8 +201,8 @@ class Module:
     @property
     def code_object_version(self) -> int | None:
         """Return the module flag with AMDGPU's code object version, such as 500 for version 5."""
-        found = _CODE_OBJECT_VERSION.search(self._other_lines)
-        return int(found[1]) if found else None
+        match = _CODE_OBJECT_VERSION.search(self._other_lines)
+        return int(match[1]) if match else None
 
     @cached_property
     def types(self) -> dict[bytes, bytes]:
@@ -272,20 +275,21 @@ class Module:
 
 
 def _parse_global(text: bytes, start: int) -> Global:
-    if found := _VARIABLE.match(text, start):
-        spelling, prefix, keyword, rest = found.groups()
-        return Global(name_of(spelling), spelling, _FORMS[keyword], prefix, rest, start, found.end())
+    """Parse the global whose statement begins at `start`. Raise UnsupportedIR if its layout is not known."""
+    if match := _VARIABLE.match(text, start):
+        spelling, prefix, keyword, rest = match.groups()
+        return Global(name_of(spelling), spelling, _FORMS[keyword], prefix, rest, start, match.end())
 
-    found = _FUNCTION.match(text, start)
-    if found is None:
+    match = _FUNCTION.match(text, start)
+    if match is None:
         line = text[start : start + 100].partition(b"\n")[0]
         raise UnsupportedIR(f"we do not understand this line of its LLVM IR: {decode(line)}")
-    keyword, prefix, spelling, rest = found.groups()
-    end = found.end()
+    keyword, prefix, spelling, rest = match.groups()
+    end = match.end()
     if keyword == b"define":
         closing_brace = text.find(b"\n}", end)
         if closing_brace < 0 or not rest.rstrip().endswith(b"{"):
             raise UnsupportedIR(f"we cannot find the body of {name_of(spelling)} in its LLVM IR")
         end = closing_brace + 2
-        rest = text[found.end(3) : end]
+        rest = text[match.end(3) : end]
     return Global(name_of(spelling), spelling, _FORMS[keyword], prefix, rest, start, end)

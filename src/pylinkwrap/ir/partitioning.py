@@ -61,8 +61,9 @@ def _without_source_positions(text: bytes) -> bytes:
     return _NODE_OF_NUMBERS.sub(emptied, text)
 
 
-def _as_local_unit_id(found: re.Match[bytes]) -> bytes:
-    is_definition = bool(found[1])
+def _as_local_unit_id(match: re.Match[bytes]) -> bytes:
+    """Return the replacement for a mention of HIP's compilation unit id: a fixed name, defined as internal."""
+    is_definition = bool(match[1])
     return b"@__hip_cuid = internal " if is_definition else b"@__hip_cuid"
 
 
