@@ -101,12 +101,17 @@ class SymbolTable(Generic[Object]):
 
     def defined_by(self, objects: list[Object]) -> set[str]:
         """Return the names that these objects define, whether or not they are linked."""
-        return {symbol.name for owner in objects for symbol in self.symbols_of(owner) if symbol.defined}
+        names: set[str] = set()
+        for owner in objects:
+            names.update([symbol.name for symbol in self.symbols_of(owner) if symbol.defined])
+        return names
 
     def _in_order(self, *, lazy: bool) -> list[int]:
+        """Return the positions of the lazy objects, or of all the others, in link order."""
         return [position for position, owner in enumerate(self.objects) if self._is_lazy(owner) == lazy]
 
     def _first_definers(self, positions: list[int]) -> dict[str, int]:
+        """Map each name that the objects at these positions define to the position of its first definer."""
         definers: dict[str, int] = {}
         for position in positions:
             for symbol in self.symbols_of(self.objects[position]):
@@ -115,6 +120,7 @@ class SymbolTable(Generic[Object]):
         return definers
 
     def _extract(self) -> list[Object]:
+        """Return the objects that are linked: all that are not lazy, and the lazy ones that those pull in."""
         lazy = self._in_order(lazy=True)
         if not lazy:
             return self.objects
