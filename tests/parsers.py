@@ -32,7 +32,7 @@ from pylinkwrap.formats.stored import device_names, kernel_table, rust_records, 
 from pylinkwrap.host.arguments import ld, linkexe, options, response_files
 from pylinkwrap.host.linkers.elf_linker import Trace
 from pylinkwrap.incremental import amdgpu_assembly
-from pylinkwrap.incremental.calls import ALL, Calls
+from pylinkwrap.incremental.calls import Calls, Separation
 from pylinkwrap.incremental.parts import CannotDivide, divide
 from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.ir import editing
@@ -158,7 +158,7 @@ def read_ir(view):
     graphs = list(map(read_graph, modules))
     program = WholeProgram([BitcodeFile(graph, "a.o", (0, str(at), "")) for at, graph in enumerate(graphs)])
     with contextlib.suppress(CannotDivide):
-        divide(program, Calls(program, ALL), [""] * len(graphs))
+        divide(program, Calls(program, Separation.ALL), [""] * len(graphs))
     leave_to_other_partitions(apply_promotions(modules[0], graphs[0]), {"plain"})
     module = modules[0]
     editing.strip_metadata(editing.export(editing.declare(module, {"plain"}), {"first"}).text)

@@ -13,7 +13,7 @@ import workloads
 from plumbum import local
 from timing import CACHE_ON, PYLINKWRAP, cpu_seconds, forget_results, fresh_folder, medians, seconds, shim, wrapper_line
 
-from pylinkwrap.incremental.calls import LARGE, Calls
+from pylinkwrap.incremental.calls import Calls, Separation
 from pylinkwrap.incremental.parts import divide
 from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.ir.graph_reader import read_graph
@@ -139,7 +139,7 @@ def dividing(_table):
         times = []
         for _ in range(3):
             start, program = time.process_time(), WholeProgram(files)
-            assert len(divide(program, Calls(program, LARGE), [file.label for file in files])) > count / 10
+            assert len(divide(program, Calls(program, Separation.LARGE), [file.label for file in files])) > count / 10
             times.append(time.process_time() - start)
         return statistics.median(times)
 

@@ -6,6 +6,7 @@ cache key of any other partition.
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from pylinkwrap.incremental.cycles import strongly_connected_components
@@ -27,7 +28,6 @@ from pylinkwrap.ir.graph import (
     Definition,
 )
 
-NONE, LARGE, ALL = "none", "large", "all"  # which of the functions that could be separate are
 # A function has these flags if any function that it calls has them.
 _INHERITED_FLAGS = USES_LDS | CALLS_POINTER | GROWS_STACK | USES_SERVICES | NEEDS_ITS_KERNEL
 # LDS is laid out where the kernel is compiled, and a pointer may lead to a function that uses some.
@@ -39,17 +39,27 @@ _PER_FUNCTION = 20
 _ANY_FILE = -1  # in a node of the call graph that stands for a global name
 
 
+class Separation(Enum):
+    """Which functions to make separate, among those that can be."""
+
+    NONE = auto()
+    LARGE = auto()
+    ALL = auto()
+
+
 class _Summary(NamedTuple):
-    flags: int  # its own and those of all that it reaches
+    """The flags and the weight of a function, together with all that it calls."""
+
+    flags: int
     weight: int
 
 
 class Calls:
-    """Answers questions about the program's call graph. `separating` is NONE, LARGE or ALL."""
+    """Answers questions about the program's call graph."""
 
-    def __init__(self, program: WholeProgram, separating: str) -> None:
+    def __init__(self, program: WholeProgram, separation: Separation) -> None:
         self._program = program
-        self._separating = separating
+        self._separation = separation
         self._summaries: dict[Node, _Summary] = {}
         self._separate: dict[str, bool] = {}
 
@@ -73,7 +83,7 @@ class Calls:
         program = self._program
         winning = program.winning(name)
         is_of_the_runtime = program.files[program.winners[name]].is_device_runtime
-        if self._separating == NONE or winning.kind != FUNCTION or is_of_the_runtime:
+        if self._separation is Separation.NONE or winning.kind != FUNCTION or is_of_the_runtime:
             return None
 
         copies = [definition for _, definition in self._definitions(Node(_ANY_FILE, name))]
@@ -81,16 +91,17 @@ class Calls:
             return None
         if winning.binding == ODR:
             is_never_inlined = all(copy.flags & NEVER_INLINED for copy in copies)
-            return _LARGE if is_never_inlined and self._separating == LARGE and len(copies) > 1 else None
+            if is_never_inlined and self._separation is Separation.LARGE and len(copies) > 1:
+                return _LARGE
+            return None
         if len(copies) > 1:
             return None  # each file that has the same code uses its own
-        if self._separating == ALL:
+        if self._separation is Separation.ALL:
             return 0
         return _LARGE_IF_NEVER_INLINED if winning.flags & NEVER_INLINED else _LARGE
 
     def _is_in_every_file(self, vertex: Node) -> bool:
-        """Tell whether a function is one that a header defines in every file and that is never inlined, like
-        `__assert_fail`.
+        """Tell whether a header defines this function in every file and forbids inlining it, like `__assert_fail`.
 
         Its weight does not count, since a small function that calls it is still worth inlining.
         """
@@ -108,7 +119,7 @@ class Calls:
     def _successors(self, vertex: Node) -> dict[Node, None]:
         """Return the nodes that a function uses.
 
-        A variable has none, since only a call through a pointer reaches those.
+        A variable has none, since the functions that it points at are reached only by a call through a pointer.
         """
         program = self._program
         successors: dict[Node, None] = {}

@@ -17,8 +17,13 @@ if TYPE_CHECKING:
 
     from pylinkwrap.jobs.job import Job, Recipe
 
-INCREMENTAL, OFF = "incremental", "off"
-_SLOW_SECONDS, _VERY_SLOW_SECONDS = 5, 60
+
+# The values of --device-lto that ask for partitions.
+INCREMENTAL = "incremental"
+OFF = "off"
+
+_SLOW_SECONDS = 5
+_VERY_SLOW_SECONDS = 60
 
 
 def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
@@ -32,8 +37,8 @@ def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
     return not obstacle
 
 
-def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
-    """Return the reason why the link's options rule out partitions, or "" if they do not."""
+def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str | None:
+    """Return the reason why the link's options rule out partitions, or None if they do not."""
     compiler = compiler_flags(link)
     plan = link.plan
     if link.keeps_bitcode:
@@ -42,13 +47,13 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str:
         return "we do not know all that its device options read and write"
     if plan.host_options:
         return f"{plan.host_options[0]} changes how its symbols resolve"
-    return ""
+    return None
 
 
 def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
     """Suggest `--device-lto=incremental` after a slow full link of several bitcode files."""
 
-    def advice() -> str:
+    def advice() -> str | None:
         for link in links:
             files = [code for code in link.plan.required if code.is_bitcode]
             if link.target.traits.can_link_in_parts and len(files) > 1:
@@ -56,16 +61,16 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
                     "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files"
                     " that it reaches. Where one kernel reaches most files, --device-lto=off does more"
                 )
-        return ""
+        return None
 
     if links and not links[0].parent.options.device_lto:
         hint_once(links[0], seconds, INCREMENTAL, advice)
 
 
-def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[], str]) -> None:
+def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[], str | None]) -> None:
     """Print advice about a slow device link, once for each output and topic.
 
-    A build that nobody watches is told only of a link that is slow by any measure.
+    Without a terminal, the link has to be much slower before the advice is printed.
     """
     parent = link.parent
     threshold = _SLOW_SECONDS if parent.diagnostics.terminal_width else _VERY_SLOW_SECONDS

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
-from pylinkwrap.incremental.calls import ALL, LARGE, NONE, Calls
+from pylinkwrap.incremental.calls import Calls, Separation
 from pylinkwrap.incremental.choice import OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
@@ -35,6 +35,7 @@ class Division(NamedTuple):
     restored: dict[str, str]  # maps a partition's name to the input's name that the image must get back
 
     def labels(self, files: list[int]) -> tuple[str, ...]:
+        """Return the names of these files for messages."""
         return tuple(self.program.files[file].label for file in files)
 
 
@@ -54,8 +55,8 @@ def read_and_divide(
         for at, device_object in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
-    if with_paths := sorted((source.paths for source in sources if source.paths), key=lambda paths: paths[1]):
-        text = b"\n".join([with_paths[0][0], *(line for paths in with_paths for line in paths[1:]), b""])
+
+    if text := _module_of_paths(sources):
         device_object = DeviceObject(ObjectId.named(PATHS), link.target, "", ByteRange.of_bytes(text), False)
         sources.append(Source(device_object, f"{link.name}-paths", {}, "", link, is_alone=is_alone))
         graphs += yield from read_sources(sources[-1:], link)
@@ -78,9 +79,16 @@ def read_and_divide(
     if program.duplicate:
         raise CannotDivide(f"{demangle(program.duplicate)} is defined more than once")
 
-    separating = ALL if link.parent.options.device_lto == OFF else LARGE
-    calls = Calls(program, separating if can_separate else NONE)
-    parts = _each_alone(program) if is_alone else divide(program, calls, [source.text_hash for source in sources])
+    if not can_separate:
+        separation = Separation.NONE
+    elif link.parent.options.device_lto == OFF:
+        separation = Separation.ALL
+    else:
+        separation = Separation.LARGE
+    calls = Calls(program, separation)
+
+    text_hashes = [source.text_hash for source in sources]
+    parts = _each_alone(program) if is_alone else divide(program, calls, text_hashes)
     if not parts:
         raise CannotDivide("none has a kernel")
     if _may_keep_new_names(code, link):
@@ -88,10 +96,40 @@ def read_and_divide(
     return Division(sources, program, calls, parts, {}, {new: old for old, new in ids.names.items()})
 
 
+def _module_of_paths(sources: list[Source]) -> bytes | None:
+    """Return the IR of one module that defines the path strings taken out of all sources, or None if there are none.
+
+    Each source's `paths` start with a module header, which is needed only once.
+    """
+    path_lists = [source.paths for source in sources if source.paths]
+    if not path_lists:
+        return None
+    path_lists.sort(key=lambda paths: paths[1])
+
+    lines = [path_lists[0][0]]
+    for _header, *definitions in path_lists:
+        lines += definitions
+    return b"\n".join(lines) + b"\n"
+
+
 def _each_alone(program: WholeProgram) -> list[Partition]:
     """Return one partition for each file, with nothing copied from other files."""
-    costs = (sum(definition.size for definition in graph.definitions.values()) for graph in program.graphs)
-    return [Partition([file], [file], [], [], [], [], False, 1 + cost, []) for file, cost in enumerate(costs)]
+    partitions = []
+    for file, graph in enumerate(program.graphs):
+        instructions = sum(definition.size for definition in graph.definitions.values())
+        partition = Partition(
+            own=[file],
+            files=[file],
+            defined=[],
+            external=[],
+            imports=[],
+            calls=[],
+            is_called=False,
+            cost=1 + instructions,
+            causes=[],
+        )
+        partitions.append(partition)
+    return partitions
 
 
 def _may_keep_new_names(code: list[DeviceObject], link: DeviceLink) -> bool:

@@ -43,9 +43,11 @@ class _Use(Record):
     id: str
 
     def piece_with(self, number: str) -> str:
+        """Return the part of the name that holds the id, with this number in the id's place."""
         return self.piece.replace(self.id, f"0_{number}" if "_" in self.id else f"{number:0>8}")
 
     def name_with(self, number: str) -> str:
+        """Return the symbol's name with this number in the id's place."""
         return self.name.replace(self.piece, self.piece_with(number))
 
 
@@ -65,7 +67,10 @@ def choose_ids(code: list[DeviceObject], stable_names: list[str], *, is_exported
     ids_by_name: dict[str, set[str]] = {}
     for use in uses:
         ids_by_name.setdefault(use.name_with("0"), set()).add(use.id)
-    distinct = {old_id for ids in ids_by_name.values() if len(ids) > 1 for old_id in ids}  # these cannot become 0
+    distinct: set[str] = set()  # the ids that cannot become 0
+    for ids in ids_by_name.values():
+        if len(ids) > 1:
+            distinct |= ids
     distinct |= {use.id for use in uses if is_exported or code[use.file].library}
 
     tags = _tags_of(code, stable_names)
@@ -87,6 +92,7 @@ def choose_ids(code: list[DeviceObject], stable_names: list[str], *, is_exported
 
 
 def _uses_in(code: list[DeviceObject]) -> list[_Use]:
+    """Return a record for each symbol whose name contains an id that differs between compilations."""
     uses = []
     for file, device_object in enumerate(code):
         if device_object.may_name(*ID_MARKERS):

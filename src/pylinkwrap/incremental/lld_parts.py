@@ -32,7 +32,7 @@ from pylinkwrap.incremental.amdgpu_assembly import (
 from pylinkwrap.incremental.division import Division, read_and_divide
 from pylinkwrap.incremental.needs import Totals
 from pylinkwrap.incremental.parts import CannotDivide, Partition
-from pylinkwrap.incremental.reach import UNSPLITTABLE
+from pylinkwrap.incremental.reach import ConstraintKind
 from pylinkwrap.incremental.report import describe_part, report_parts
 from pylinkwrap.incremental.soundness import check_image
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Recipe
@@ -60,7 +60,7 @@ def link_in_parts(
     division = yield from read_and_divide(code, link, can_separate=link.parent.toolchain.llvm >= _FIRST_TO_TELL_NEEDS)
     has_unsplittable_file = any(graph.reason_not_to_split for graph in division.program.graphs)
     if len(division.partitions) == 1 and any(
-        constraint.kind == UNSPLITTABLE for constraint, _ in division.partitions[0].causes
+        constraint.kind is ConstraintKind.UNSPLITTABLE for constraint, _ in division.partitions[0].causes
     ):
         raise CannotDivide(describe_part(division.partitions[0], division))
 
@@ -117,6 +117,7 @@ def _options(link: DeviceLink, linker: LinkerFlags) -> list[str]:
 
 
 def _goes_through_assembly(partition: Partition) -> bool:
+    """Tell whether a partition is compiled to assembly first, because calls cross its boundary."""
     return bool(partition.calls) or partition.is_called
 
 
@@ -179,7 +180,7 @@ def _functions_in(text: ByteRange, link: DeviceLink) -> dict[str, Function]:
         return {name: (tuple(function.own), *function[1:]) for name, function in functions.items()}
 
     stored = link.parent.runner.memo("functions in assembly", [text], [], read)
-    return {name: Function(ResourceUsage._make(own), *rest) for name, (own, *rest) in stored.items()}
+    return {name: Function(ResourceUsage._make(usage), *rest) for name, (usage, *rest) in stored.items()}
 
 
 def _assembling(

@@ -12,6 +12,8 @@ from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, GROWS_STACK, USES_SERVI
 
 
 class _FunctionId(NamedTuple):
+    """A function in the assembly of one partition. `part` is the partition's index."""
+
     part: int
     name: str
 
@@ -30,13 +32,19 @@ class Totals:
     def __init__(self, division: Division, functions: dict[int, dict[str, Function]]) -> None:
         self._division = division
         self._functions = functions
-        self._homes = {
-            name: at for at in functions for name in division.partitions[at].defined if name in functions[at]
-        }
-        self._imported = {at: set(division.partitions[at].calls) for at in functions}
         self._totals: dict[_FunctionId, _Total] = {}
-        for name in sorted({name for own in self._imported.values() for name in own} - self._homes.keys()):
-            raise CannotDivide(f"no part has compiled {name}")
+        self._defining_part: dict[str, int] = {}
+        self._imported: dict[int, set[str]] = {}  # for each partition, the functions that it calls in others
+        for part, compiled in functions.items():
+            partition = division.partitions[part]
+            self._imported[part] = set(partition.calls)
+            for name in partition.defined:
+                if name in compiled:
+                    self._defining_part[name] = part
+
+        missing = set[str]().union(*self._imported.values()) - self._defining_part.keys()
+        if missing:
+            raise CannotDivide(f"no part has compiled {min(missing)}")
 
     def demands(self, part: int) -> dict[str, KernelResources]:
         """Return the resources of those kernels of a partition that may call another partition."""
@@ -64,7 +72,7 @@ class Totals:
         callees = [
             _FunctionId(part, name) for name, function in self._functions[part].items() if not function.is_kernel
         ]
-        callees += [_FunctionId(self._homes[name], name) for name in self._imported[part]]
+        callees += [_FunctionId(self._defining_part[name], name) for name in self._imported[part]]
         most = _largest([self._total(function_id).needs for function_id in (_FunctionId(part, kernel), *callees)])
         return most._replace(stack=self._total(_FunctionId(part, kernel)).needs.stack)
 
@@ -73,32 +81,47 @@ class Totals:
 
         Raise CannotDivide for a call that the division did not foresee.
         """
-        own = self._functions[function_id.part]
+        program = self._division.program
+        compiled_here = self._functions[function_id.part]
         imported = self._imported[function_id.part]
-        names = own[function_id.name].mentions
-        winners = self._division.program.winners
-        winning = self._division.program.winning
-        for name in names:
-            if name not in own and name not in imported and name in winners and winning(name).kind == FUNCTION:
+
+        inside = []
+        outside = []
+        for name in compiled_here[function_id.name].mentions:
+            if name in compiled_here:
+                if not compiled_here[name].is_kernel:
+                    inside.append(_FunctionId(function_id.part, name))
+            elif name in imported:
+                outside.append(_FunctionId(self._defining_part[name], name))
+            elif name in program.winners and program.winning(name).kind == FUNCTION:
                 raise CannotDivide(f"the optimiser has made a call of {name} that we did not foresee")
-        inside = [_FunctionId(function_id.part, name) for name in names if name in own and not own[name].is_kernel]
-        return inside + [_FunctionId(self._homes[name], name) for name in names if name in imported and name not in own]
+        return inside + outside
 
     def _total(self, start: _FunctionId) -> _Total:
         """Return the usage of a function with its callees: the most registers of any, and the deepest stack."""
         for group in strongly_connected_components(start, self._callees, self._totals):
-            callees = [callee for function_id in group for callee in self._callees(function_id)]
-            below = [self._totals[callee] for callee in callees if callee in self._totals]
-            own = [self._functions[function_id.part][function_id.name].own for function_id in group]
-            stack = sum(needs.stack for needs in own) + max((total.needs.stack for total in below), default=0)
-            total = _Total(
-                _largest(own + [total.needs for total in below])._replace(stack=stack),
-                len(below) < len(callees) or any(total.is_recursive for total in below),
-                len({function_id.part for function_id in group + callees}) > 1
-                or any(total.leaves_its_part for total in below),
-            )
-            self._totals.update(dict.fromkeys(group, total))
+            self._totals.update(dict.fromkeys(group, self._total_of_group(group)))
         return self._totals[start]
+
+    def _total_of_group(self, group: list[_FunctionId]) -> _Total:
+        """Return the usage of one function, or of several that call each other. Their other callees are known."""
+        callees = []
+        for function_id in group:
+            callees += self._callees(function_id)
+        callee_totals = [self._totals[callee] for callee in callees if callee in self._totals]
+
+        group_usages = [self._functions[part][name].own for part, name in group]
+        callee_usages = [total.needs for total in callee_totals]
+        deepest_callee = max((usage.stack for usage in callee_usages), default=0)
+        stack = sum(usage.stack for usage in group_usages) + deepest_callee
+
+        calls_itself = len(callee_totals) < len(callees)
+        parts = {function_id.part for function_id in group + callees}
+        return _Total(
+            needs=_largest(group_usages + callee_usages)._replace(stack=stack),
+            is_recursive=calls_itself or any(total.is_recursive for total in callee_totals),
+            leaves_its_part=len(parts) > 1 or any(total.leaves_its_part for total in callee_totals),
+        )
 
 
 def _largest(needs: list[ResourceUsage]) -> ResourceUsage:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, WholeProgram
-from pylinkwrap.incremental.reach import POINTERS, Constraint, Reach
+from pylinkwrap.incremental.reach import FUNCTION_POINTERS, Constraint, Reach
 from pylinkwrap.ir.graph import FUNCTION, KERNEL, STRONG, VARIABLE
 from pylinkwrap.system.digests import stable_hash
 
@@ -14,7 +14,8 @@ _TINY = 200  # instructions
 _MANY = 16  # tiny files share partitions only if there are so many
 _MOST_IN_A_PART = 8
 _MOST_SPLITS = 32  # files of one name stay alone
-_MOST_VISITS_PER_DEFINITION, _SPARE_VISITS = 100, 10_000
+_MOST_VISITS_PER_DEFINITION = 100
+_SPARE_VISITS = 10_000
 # OpenMP's runtime only reads these weak constants. With private copies, LTO can drop the code that they switch off.
 _SWITCHES = ("__omp_rtl_debug_kind", "__omp_rtl_assume_")
 
@@ -30,8 +31,8 @@ class Partition(NamedTuple):
     files: list[int]  # in the order for the linker, with those that it copies functions from
     defined: list[str]  # what other partitions and the runtime find in it
     external: list[str]  # what its files define or use, and it must not have a copy of
-    imports: list[str]  # those of them that it uses
-    calls: list[str]  # the functions among those
+    imports: list[str]  # the names in `external` that it uses
+    calls: list[str]  # the functions in `imports`
     is_called: bool  # other partitions call its functions
     cost: int  # the instructions that it compiles
     causes: list[tuple[Constraint, Node]]  # why it has several files of its own
@@ -56,14 +57,24 @@ def divide(program: WholeProgram, calls: Calls, keys: list[str]) -> list[Partiti
         misled = [reach for reach in reaches if not reach.keeps_link_order and _would_be_misled(program, reach, keys)]
         if not merged and not misled:
             break
-        groups |= {file: group for group in merged for file in group}
-        in_link_order.update(file for reach in misled for file in reach.own)
 
-    undefined = {name for reach in reaches for name in reach.undefined}
-    if bounds := [name for name in undefined if name.startswith(("__start_", "__stop_"))]:
-        raise CannotDivide(f"{min(bounds)} bounds a section that any file may add to")
-    imported = {name for reach in reaches for name in reach.imports}
-    imported.update(name for file in groups for name in _importable(program, calls, file))
+        for group in merged:
+            groups.update(dict.fromkeys(group, group))
+        for reach in misled:
+            in_link_order |= reach.own
+
+    undefined: set[str] = set()
+    imported: set[str] = set()
+    for reach in reaches:
+        undefined |= reach.undefined
+        imported |= reach.imports
+
+    section_bounds = [name for name in undefined if name.startswith(("__start_", "__stop_"))]
+    if section_bounds:
+        raise CannotDivide(f"{min(section_bounds)} bounds a section that any file may add to")
+
+    for file in groups:
+        imported.update(_importable(program, calls, file))
     return sorted(_partition(program, reach, keys, imported, causes) for reach in reaches)
 
 
@@ -74,21 +85,28 @@ def _reach_all(
 
     A file has a partition if it has a root, or owns a name that another imports.
     """
-    reaches: dict[frozenset[int], Reach] = {}
-    wanted = [Node(file, name) for file in groups for name in program.roots(file)]
-    wanted += [Node(file, name) for file in groups for name in _importable(program, calls, file)]
+    wanted = []
+    for file in groups:
+        wanted += [Node(file, name) for name in program.roots(file)]
+    for file in groups:
+        wanted += [Node(file, name) for name in _importable(program, calls, file)]
+    # A node without a name only makes sure that its file has a partition.
     wanted += [Node(file, "") for file, graph in enumerate(program.graphs) if graph.reason_not_to_split]
-    allowance = _SPARE_VISITS + _MOST_VISITS_PER_DEFINITION * sum(len(graph.definitions) for graph in program.graphs)
+
+    definition_count = sum(len(graph.definitions) for graph in program.graphs)
+    remaining_visits = _SPARE_VISITS + _MOST_VISITS_PER_DEFINITION * definition_count
+    reaches: dict[frozenset[int], Reach] = {}
     while wanted:
         file, name = wanted.pop()
-        if (group := groups[file]) not in reaches:
+        group = groups[file]
+        if group not in reaches:
             reaches[group] = Reach(program, calls, group, keeps_link_order=not in_link_order.isdisjoint(group))
         if name:
             reach = reaches[group]
-            before = len(reach.nodes)
+            visited_before = len(reach.nodes)
             wanted += [Node(program.owner(imported), imported) for imported in reach.provide(file, name)]
-            allowance -= len(reach.nodes) - before
-        if allowance < 0:
+            remaining_visits -= len(reach.nodes) - visited_before
+        if remaining_visits < 0:
             raise CannotDivide("the parts would copy the same functions too many times")
     return list(reaches.values())
 
@@ -111,42 +129,54 @@ def _constrained_groups(
 
     The definitions that cause each constraint are added to `causes`.
     """
-    holders: dict[Constraint, list[Reach]] = {}
+    constrained: dict[Constraint, list[Reach]] = {}
     for reach in reaches:
         for constraint in reach.constraints:
-            holders.setdefault(constraint, []).append(reach)
-    nodes = (node for reach in holders.get(Constraint(POINTERS), ()) for node in reach.nodes)
-    if not any(program.function_addressed_by(node) for node in nodes if not program.files[node.file].is_device_runtime):
-        holders.pop(Constraint(POINTERS), None)  # no pointer leads to a function
-    members = {reach: [reach] for reach in reaches}
-    for constraint, (first, *others) in holders.items():
+            constrained.setdefault(constraint, []).append(reach)
+    if not any(_takes_function_address(program, reach) for reach in constrained.get(FUNCTION_POINTERS, ())):
+        constrained.pop(FUNCTION_POINTERS, None)  # no pointer leads to a function
+
+    # Partitions that are merged share one list. The smaller list always joins the larger.
+    merged_with = {reach: [reach] for reach in reaches}
+    for constraint, (first, *others) in constrained.items():
         for other in others:
             causes.setdefault(constraint, {first.constraints[constraint]}).add(other.constraints[constraint])
-            small, large = sorted((members[first], members[other]), key=len)
+            small, large = sorted((merged_with[first], merged_with[other]), key=len)
             if small is not large:
                 large += small
-                members.update(dict.fromkeys(small, large))
-    groups = {id(group): group for group in members.values() if len(group) > 1}.values()
-    return [frozenset(file for reach in group for file in reach.own) for group in groups]
+                merged_with.update(dict.fromkeys(small, large))
+
+    distinct_lists = {id(group): group for group in merged_with.values() if len(group) > 1}
+    return [_own_files(group) for group in distinct_lists.values()]
+
+
+def _own_files(reaches: list[Reach]) -> frozenset[int]:
+    return frozenset[int]().union(*(reach.own for reach in reaches))
+
+
+def _takes_function_address(program: WholeProgram, reach: Reach) -> bool:
+    """Tell whether a definition in the partition, outside the device runtime, takes the address of a function."""
+    return any(
+        program.function_addressed_by(node) for node in reach.nodes if not program.files[node.file].is_device_runtime
+    )
 
 
 def _tiny_groups(program: WholeProgram, reaches: list[Reach]) -> list[frozenset[int]]:
-    """Return groups of tiny files that should share a partition, since starting the tools costs more than compiling
-    one.
+    """Return groups of tiny files that should share a partition.
 
-    The hash of a file's name chooses its group. So a new file changes one partition, and the link order changes none.
+    Starting the tools costs more than compiling one such file. The hash of a file's name chooses its group. So a new
+    file changes one partition, and the link order changes none.
     """
-    alone = (
-        reach
-        for reach in reaches
-        if len(reach.own) == 1 and Constraint(POINTERS) not in reach.constraints and not reach.keeps_link_order
-    )
-    tiny = [min(reach.own) for reach in alone if _cost(program, reach, with_runtime=False) < _TINY]
-    tiny = [file for file in tiny if program.files[file].may_share_a_partition]
-    digits = {file: int(stable_hash("part", {"name": program.files[file].rank[1]}), 16) for file in tiny}
+    name_hashes = {}
     by_library: dict[str, list[int]] = {}
-    for file in tiny:
-        by_library.setdefault(program.files[file].library, []).append(file)
+    for reach in reaches:
+        if len(reach.own) != 1 or FUNCTION_POINTERS in reach.constraints or reach.keeps_link_order:
+            continue
+        (file,) = reach.own
+        bitcode = program.files[file]
+        if _cost(program, reach, with_runtime=False) < _TINY and bitcode.may_share_a_partition:
+            name_hashes[file] = int(stable_hash("part", {"name": bitcode.rank[1]}), 16)
+            by_library.setdefault(bitcode.library, []).append(file)
 
     # Split each set of files by one more bit of their hashes, until it is small enough.
     groups = []
@@ -154,8 +184,10 @@ def _tiny_groups(program: WholeProgram, reaches: list[Reach]) -> list[frozenset[
     for files, bit in pending:  # the list grows while we go through it
         if len(files) <= _MOST_IN_A_PART or bit == _MOST_SPLITS:
             groups.append(frozenset(files))
-        else:
-            pending += [([file for file in files if digits[file] >> bit & 1 == half], bit + 1) for half in (0, 1)]
+            continue
+        for bit_value in (0, 1):
+            half = [file for file in files if (name_hashes[file] >> bit) & 1 == bit_value]
+            pending.append((half, bit + 1))
     return [group for group in groups if 1 < len(group) <= _MOST_IN_A_PART]
 
 
@@ -193,25 +225,28 @@ def _partition(
 
     Each kernel and variable of its files is defined or external, so none is copied.
     """
-    data = (KERNEL, VARIABLE)
-    of_its_files = {
-        name
-        for file in reach.files
-        for name, definition in program.graphs[file].definitions.items()
-        if definition.kind in data and program.is_global(file, name) and not name.startswith(_SWITCHES)
-    }
+    never_copied = set()
+    for file in reach.files:
+        for name, definition in program.graphs[file].definitions.items():
+            if (
+                definition.kind in (KERNEL, VARIABLE)
+                and program.is_global(file, name)
+                and not name.startswith(_SWITCHES)
+            ):
+                never_copied.add(name)
+
+    merge_causes = []
+    for constraint in sorted(reach.constraints):
+        merge_causes += [(constraint, node) for node in sorted(causes.get(constraint, ()))]
+
     return Partition(
         own=sorted(reach.own),
         files=_ordered(reach, keys),
-        defined=sorted(reach.inside & (of_its_files | reach.exports)),
-        external=sorted((of_its_files | reach.imports) - reach.inside),
+        defined=sorted(reach.inside & (never_copied | reach.exports)),
+        external=sorted((never_copied | reach.imports) - reach.inside),
         imports=sorted(reach.imports),
         calls=sorted(name for name in reach.imports if program.winning(name).kind == FUNCTION),
         is_called=any(program.winning(name).kind == FUNCTION for name in reach.exports & imported),
         cost=_cost(program, reach, with_runtime=True),
-        causes=[
-            (constraint, node)
-            for constraint in sorted(reach.constraints)
-            for node in sorted(causes.get(constraint, ()))
-        ],
+        causes=merge_causes,
     )

@@ -68,6 +68,7 @@ class WholeProgram:
         self._owners: dict[str, int] = {}
 
     def _global_definitions(self, file: int) -> list[Symbol]:
+        """Return the symbols that a file defines for other files, in the form that `SymbolTable` takes."""
         symbols = []
         for name, definition in self.graphs[file].definitions.items():
             if definition.binding not in (PRIVATE, AVAILABLE_EXTERNALLY):
@@ -90,9 +91,10 @@ class WholeProgram:
         """Tell whether the file's definition is as good as the winner's, because both are ODR or have the same code."""
         if file == self.winners[name]:
             return True
-        own = self.graphs[file].definitions[name]
+        candidate = self.graphs[file].definitions[name]
         winning = self.winning(name)
-        return own.binding == winning.binding == ODR or (own.code != "" and own.code == winning.code)
+        has_same_code = candidate.code != "" and candidate.code == winning.code
+        return has_same_code or candidate.binding == winning.binding == ODR
 
     def owner(self, name: str) -> int:
         """Return the file whose partition defines this name, or from which other partitions copy it."""
@@ -126,11 +128,12 @@ class WholeProgram:
         """Tell whether the file owns a global name, or has it as a static variable that we made global."""
         return name in self.graphs[file].promoted.values() or self.owner(name) == file
 
-    def function_addressed_by(self, node: Node) -> str:
-        """Return a function whose address this definition takes, or "" if there is none."""
+    def function_addressed_by(self, node: Node) -> str | None:
+        """Return a function whose address this definition takes, or None if there is none."""
         for name in self.definition(node).addresses:
-            local = self.graphs[node.file].definitions.get(name)
-            definition = local or (self.winning(name) if name in self.winners else None)
+            definition = self.graphs[node.file].definitions.get(name)
+            if definition is None and name in self.winners:
+                definition = self.winning(name)
             if definition and definition.kind == FUNCTION:
                 return name
-        return ""
+        return None

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from pylinkwrap.incremental.calls import Calls
 from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.ir.graph import AVAILABLE_EXTERNALLY, CALLS_POINTER, PRIVATE, VARIABLE
 
-# The kinds of constraint: function pointers, a file with a reason not to split it, and a static variable.
-POINTERS, UNSPLITTABLE, STATIC = "pointers", "odd", "static"
+
+class ConstraintKind(StrEnum):
+    """What forces partitions to merge. `--explain` lists constraints in the order of these values."""
+
+    UNSPLITTABLE = "odd"  # a file that has a reason not to be split
+    POINTERS = "pointers"  # function pointers
+    STATIC = "static"  # a static variable
 
 
 class Constraint(NamedTuple):
     """Something that must not be copied. All partitions that have the same constraint become one."""
 
-    kind: str
+    kind: ConstraintKind
     file: int = -1
     name: str = ""
+
+
+FUNCTION_POINTERS = Constraint(ConstraintKind.POINTERS)
 
 
 class Reach:
@@ -31,11 +40,11 @@ class Reach:
         self._calls = calls
         self.own = own
         self.keeps_link_order = keeps_link_order
-        self.files: set[int] = set()  # those that its definitions come from
+        self.files: set[int] = set()  # the files that its definitions come from
         self.nodes: set[Node] = set()
         self.inside: set[str] = set()  # the global names that are compiled here
-        self.imports: set[str] = set()  # those that other partitions own
-        self.exports: set[str] = set()  # those that it was asked for
+        self.imports: set[str] = set()  # the names that it uses and other partitions own
+        self.exports: set[str] = set()  # the names that it was asked to provide
         self.undefined: set[str] = set()
         self.constraints: dict[Constraint, Node] = {}  # each with a definition that causes it
         self._borrowed: set[str] = set()  # the names inside that none of its own files, which come first, defines
@@ -63,8 +72,12 @@ class Reach:
         definition = program.definition(node)
         has_pointer = definition.flags & CALLS_POINTER or program.function_addressed_by(node)
         if has_pointer and not program.files[node.file].is_device_runtime:
-            self.constraints.setdefault(Constraint(POINTERS), node)  # a pointer can travel through memory to any kernel
-        return [imported for name in definition.uses for imported in self._use(node, name)]
+            self.constraints.setdefault(FUNCTION_POINTERS, node)  # a pointer can travel through memory to any kernel
+
+        new_imports = []
+        for name in definition.uses:
+            new_imports += self._use(node, name)
+        return new_imports
 
     def _add_file(self, file: int) -> None:
         """Add a file to those that the partition's linker gets."""
@@ -74,11 +87,11 @@ class Reach:
         graph = self._program.graphs[file]
         if not self.keeps_link_order:  # the linker may take this file's definition of what is already here
             shared = sorted(graph.definitions.keys() & self._borrowed)
-            self._pending += [Node(file, name) for name in shared if self._has_fitting(file, name)]
+            self._pending += [Node(file, name) for name in shared if self._has_equivalent(file, name)]
         if graph.reason_not_to_split:
-            self.constraints.setdefault(Constraint(UNSPLITTABLE), Node(file, ""))
+            self.constraints.setdefault(Constraint(ConstraintKind.UNSPLITTABLE), Node(file, ""))
 
-    def _has_fitting(self, file: int, name: str) -> bool:
+    def _has_equivalent(self, file: int, name: str) -> bool:
         """Tell whether the file has a global definition of this name that is as good as the winner's."""
         return self._program.is_global(file, name) and self._program.is_equivalent(file, name)
 
@@ -90,21 +103,22 @@ class Reach:
             self._pending.append(Node(user.file, name))
         if local and local.binding == PRIVATE:
             if local.kind == VARIABLE:
-                self.constraints.setdefault(Constraint(STATIC, user.file, name), user)
+                self.constraints.setdefault(Constraint(ConstraintKind.STATIC, user.file, name), user)
             return []
         if name in self.inside or name in self.imports:
             return []
         if name not in program.definers:
-            self.undefined.update(() if local else (name,))
+            if local is None:
+                self.undefined.add(name)
             return []
         if program.owner(name) not in self.own and (program.is_owned_data(name) or self._calls.is_separate(name)):
             self.imports.add(name)
             self._visit_weak_constants(name)
             return [name]
         self.inside.add(name)
-        for home in self._homes(name):
-            self._pending.append(Node(home, name))
-            self._add_file(home)
+        for file in self._source_files(name):
+            self._pending.append(Node(file, name))
+            self._add_file(file)
         return []
 
     def _visit_weak_constants(self, name: str) -> None:
@@ -113,22 +127,23 @@ class Reach:
         The optimiser may read a weak constant in any of those files, and so come to call what the constant points at.
         """
         if self._program.winning(name).kind == VARIABLE:
-            holders = (file for file in self._holders(name) if self._has_fitting(file, name))
-            self._pending += [Node(file, name) for file in holders]
+            definers = (file for file in self._definers_here(name) if self._has_equivalent(file, name))
+            self._pending += [Node(file, name) for file in definers]
 
-    def _holders(self, name: str) -> list[int]:
+    def _definers_here(self, name: str) -> list[int]:
         """Return those of the partition's files that define a global name."""
         definers = self._program.definers[name]
         if len(definers) <= len(self.files):
             return [file for file in definers if file in self.files]
         return [file for file in sorted(self.files) if self._program.is_global(file, name)]
 
-    def _homes(self, name: str) -> list[int]:
+    def _source_files(self, name: str) -> list[int]:
         """Return the files whose definition of a name may be compiled into this partition."""
         if self.keeps_link_order:
             return [self._program.winners[name]]
-        fitting = [file for file in self._holders(name) if self._has_fitting(file, name)]
-        if own := [file for file in fitting if file in self.own]:
-            return own
+        candidates = [file for file in self._definers_here(name) if self._has_equivalent(file, name)]
+        own_files = [file for file in candidates if file in self.own]
+        if own_files:
+            return own_files
         self._borrowed.add(name)
-        return fitting or [self._program.owner(name)]
+        return candidates or [self._program.owner(name)]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.incremental.calls import ALL, Calls
+from pylinkwrap.incremental.calls import Calls, Separation
 from pylinkwrap.incremental.choice import OFF, hint_once
 from pylinkwrap.incremental.division import PATHS, Division
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
 from pylinkwrap.incremental.program import Node, WholeProgram
-from pylinkwrap.incremental.reach import POINTERS, STATIC, Constraint
+from pylinkwrap.incremental.reach import Constraint, ConstraintKind
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.symbols.mangling import demangle
 
@@ -20,14 +20,21 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
     if not link.parent.options.explain:
         hint_once(link, seconds, OFF, lambda: _advice(division, link))
         return
+
     pairs = zip(division.partitions, outcomes, strict=True)
     listed = [(partition, outcome) for partition, outcome in pairs if division.labels(partition.own) != (PATHS,)]
     reused = [partition for partition, outcome in listed if outcome.cached]
     tell = link.parent.diagnostics.tell
     share = _share(reused, [partition for partition, _ in listed])
     tell(f"{len(listed)} parts for {link.target}, {len(reused)} reused, which is {share}% of the work:")
+
     for partition, outcome in listed:
-        how = "reused" if outcome.cached else f"compiled on {outcome.worker}" if outcome.worker else "compiled"
+        if outcome.cached:
+            how = "reused"
+        elif outcome.worker:
+            how = f"compiled on {outcome.worker}"
+        else:
+            how = "compiled"
         tell(f"  {how}: {describe_part(partition, division)}")
     if advice := _advice(division, link):
         tell(advice)
@@ -38,20 +45,20 @@ def _share(some: list[Partition], parts: list[Partition]) -> int:
     return 100 * sum(partition.cost for partition in some) // max(sum(partition.cost for partition in parts), 1)
 
 
-def _advice(division: Division, link: DeviceLink) -> str:
+def _advice(division: Division, link: DeviceLink) -> str | None:
     """Suggest `--device-lto=off` if one partition has most of the work, and that option would at least halve it."""
     largest = max(division.partitions, key=lambda partition: partition.cost)
     share = _share([largest], division.partitions)
     borrowed = len(largest.files) - len(largest.own)
     if link.parent.options.device_lto == OFF or share < 50 or borrowed < _FEWEST_BORROWED:
-        return ""
+        return None
     hashes = [source.text_hash for source in division.sources]
     try:
-        alone = divide(division.program, Calls(division.program, ALL), hashes)
+        alone = divide(division.program, Calls(division.program, Separation.ALL), hashes)
     except CannotDivide:
-        return ""
+        return None
     if 2 * max(partition.cost for partition in alone) > largest.cost:
-        return ""
+        return None
     return (
         f"{division.labels(largest.own)[0]} has {share}% of the work, and an edit of any of {len(largest.files)} files"
         " redoes it. With --device-lto=off, each of them is compiled alone"
@@ -72,10 +79,10 @@ def describe_part(partition: Partition, division: Division) -> str:
 def _reason(constraint: Constraint, node: Node, program: WholeProgram) -> str:
     """Describe the definition that causes a constraint."""
     label = program.files[node.file].label
-    if constraint.kind == POINTERS:
+    if constraint.kind is ConstraintKind.POINTERS:
         addressed = program.function_addressed_by(node)
         action = f"takes the address of {demangle(addressed)}" if addressed else "calls through a function pointer"
         return f"{demangle(node.name)} in {label} {action}"
-    if constraint.kind == STATIC:
+    if constraint.kind is ConstraintKind.STATIC:
         return f"they share the static variable {demangle(constraint.name)} of {label}"
     return f"{label} {program.graphs[node.file].reason_not_to_split}"

@@ -62,6 +62,7 @@ class Source:
 
     @property
     def original(self) -> Extracted:
+        """Return the unedited bitcode as the input of a job."""
         return Extracted(f"{self.name}-given.bc", self.code.content, self.code.label)
 
     def learn(self, printed: bytes) -> bytes | None:
@@ -101,19 +102,24 @@ class Source:
         return Extracted.on_demand(f"{name}.bc", self.code.label, [slot.key], make)
 
     def _graph_slot(self) -> Slot:
+        """Return the cache slot for the graph of this file's normalised text."""
         return self._runner.slot("graph", [self.text_hash], [])
 
     def _bitcode_slot(self, foreign: frozenset[str]) -> Slot:
+        """Return the cache slot for the bitcode in which the `foreign` definitions are left to other partitions."""
         return self._runner.slot("bitcode for partitions", [self.text_hash, sorted(foreign)], [self._clang])
 
     def _load_graph(self) -> None:
+        """Set `graph` from the cache, if the cache has it."""
         if stored := self._graph_slot().load():
             self.graph = Graph.from_plain_values(stored)
 
     def _normalised(self, printed: bytes) -> tuple[Module, list[bytes]]:
+        """Return the module without its ids and paths, and the paths that were taken out."""
         return without_paths(without_origin(Module(printed), self._ids), self._tag)
 
     def _text_for_partitions(self, module: Module, foreign: frozenset[str]) -> bytes:
+        """Return the IR that a partition compiles, in which the `foreign` definitions are left to others."""
         if self.graph and not self._is_alone:
             module = apply_promotions(module, self.graph)
         if foreign:
@@ -140,14 +146,23 @@ def read_sources(sources: list[Source], link: DeviceLink) -> Generator[list[Job]
 def _read_batch(batch: list[Source], link: DeviceLink) -> Generator[list[Job], list[Outcome], None]:
     """Print the sources as text, read their graphs, and turn the texts that are new into bitcode again."""
     runner = link.parent.runner
-    yield [_conversion([source.original for source in run], ".ll", link) for run in _runs(batch)]
+    printing_jobs = []
+    for run in _runs(batch):
+        originals = [source.original for source in run]
+        printing_jobs.append(_conversion(originals, ".ll", link))
+    yield printing_jobs
 
     texts = {}
     for source in batch:
         if text := source.learn(_take_printed_text(source.original, link)):
             path = runner.write(f"{source.name}.ll", [ByteRange.of_bytes(text)])
             texts[source] = Extracted(f"{source.name}.ll", ByteRange.of_file(path), source.code.label)
-    yield [_conversion([texts[source] for source in run], ".bc", link) for run in _runs(list(texts))]
+
+    assembling_jobs = []
+    for run in _runs(list(texts)):
+        new_texts = [texts[source] for source in run]
+        assembling_jobs.append(_conversion(new_texts, ".bc", link))
+    yield assembling_jobs
 
     for source, written in texts.items():
         source.keep(ByteRange.of_file(runner.workspace.path(f"{source.name}.bc")))
