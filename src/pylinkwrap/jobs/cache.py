@@ -103,6 +103,7 @@ class Slot:
         return self._folder.recall(self.key, self._area)
 
     def save(self, value: Any) -> None:
+        """Store a value, unless the slot has no cache folder."""
         if self._folder is not None:
             self._folder.remember(self.key, value, self._area)
 
@@ -121,6 +122,7 @@ class Slot:
         return value
 
     def save_file(self, content: ByteRange) -> None:
+        """Store a file's content, unless the slot has no cache folder."""
         if self._folder is not None:
             self._folder.store(self.key, content, "")
 
@@ -148,6 +150,7 @@ def user_cache() -> Cache:
 
 
 def _parse_size(text: str) -> int:
+    """Return the number of bytes in a size such as 500M or 5GiB. Raise UsageError if the text is not a size."""
     number = text.upper().removesuffix("B").removesuffix("I")
     unit = _UNITS.get(number[-1:], 1)
     try:

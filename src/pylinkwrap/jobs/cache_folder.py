@@ -189,6 +189,7 @@ class CacheFolder:
 
 
 def _mark_as_used(path: str) -> None:
+    """Update a file's modification time, by which eviction finds the least recently used files."""
     try:
         os.utime(path)
     except OSError:

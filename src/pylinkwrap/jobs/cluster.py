@@ -51,6 +51,7 @@ class Cluster:
         return sum(self._threads.get(worker, 0) for worker in self._workers())
 
     def _workers(self) -> list[str]:
+        """Return the addresses of the workers that have not refused our jobs."""
         return sorted(self._threads.keys() - self._refused)
 
     def refuse(self, worker: str, reason: str) -> None:

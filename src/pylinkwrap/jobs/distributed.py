@@ -27,6 +27,8 @@ def _can_leave(job: Job) -> bool:
 
 
 class DistributedRunner(Runner):
+    """A runner that sends the jobs that can run elsewhere to the workers of a Dask cluster."""
+
     open_cluster: Callable[[], Cluster]
     _cluster: Cluster | None = None
 
@@ -43,6 +45,7 @@ class DistributedRunner(Runner):
         return max(2 * self.cluster.thread_count, _FEWEST_SLOTS)
 
     def _execute(self, job: Job, argv: list[str]) -> Ran:
+        """Run a job on a worker if it can leave this machine. Raise RunHere if no worker gives a result."""
         if not _can_leave(job):
             return super()._execute(job, argv)
         if self.keys.misses_inputs_of(job):

@@ -50,7 +50,9 @@ def entries_in(cache: Cache, area: str) -> list[StoredFile]:
 
 def thinlto_files(cache: Cache) -> list[StoredFile]:
     """Return the files that ld.lld has put into our ThinLTO folders."""
-    files = (file for folder in _thinlto_folders(cache) for file in _files_in(folder, THINLTO))
+    files = []
+    for folder in _thinlto_folders(cache):
+        files += _files_in(folder, THINLTO)
     return [file for file in files if os.path.basename(file.path).startswith("llvmcache")]
 
 
@@ -60,16 +62,24 @@ def keep_within_limit(cache: Cache) -> None:
         keep_within_limit(Cache(cache.spare, size_limit=_SPARE_LIMIT))
     if _was_surveyed_lately(cache):
         return
-    count = total = free = 0
-    for file in sorted((file for area in _LIMITED_AREAS for file in entries_in(cache, area)), reverse=True):
+
+    files: list[StoredFile] = []
+    for area in _LIMITED_AREAS:
+        files += entries_in(cache, area)
+    files.sort(reverse=True)  # the most recently used come first
+
+    kept_count = 0
+    kept_size = 0
+    exempt_size = 0  # of the notes that do not count towards the limits
+    for file in files:
         if file.path.endswith(".draft"):
             if time.time_ns() - file.last_use > _ABANDONED_NS:
                 _remove_if_ours(file)
-        elif file.area == NOTES and free + file.size <= _FREE_NOTES:
-            free += file.size
-        elif count < MAX_ENTRIES and total + file.size <= cache.size_limit:
-            count += 1
-            total += file.size
+        elif file.area == NOTES and exempt_size + file.size <= _FREE_NOTES:
+            exempt_size += file.size
+        elif kept_count < MAX_ENTRIES and kept_size + file.size <= cache.size_limit:
+            kept_count += 1
+            kept_size += file.size
         elif _remove_if_ours(file) and file.area == RESULTS:
             cache.tally("evictions")
 
@@ -78,12 +88,18 @@ def clear(cache: Cache) -> None:
     """Remove all our files and folders from the cache. Raise OSError if one of the files cannot be removed."""
     if cache.spare:
         clear(Cache(cache.spare))
+
     areas = (*_LIMITED_AREAS, startup.AREA)
-    paths = [file.path for area in areas for file in entries_in(cache, area) if _is_ours(file)]
-    paths += [file.path for file in thinlto_files(cache)] + list(map(cache.counter_path, COUNTED))
+    paths = []
+    for area in areas:
+        paths += [file.path for file in entries_in(cache, area) if _is_ours(file)]
+    paths += [file.path for file in thinlto_files(cache)]
+    paths += [cache.counter_path(counter) for counter in COUNTED]
     for path in filter(os.path.isfile, paths):
         os.unlink(path)
-    for folder in (*_thinlto_folders(cache), *(os.path.join(cache.root, area) for area in (*areas, THINLTO, COUNTERS))):
+
+    area_folders = [os.path.join(cache.root, area) for area in (*areas, THINLTO, COUNTERS)]
+    for folder in _thinlto_folders(cache) + area_folders:
         try:
             os.rmdir(folder)
         except OSError:
@@ -95,6 +111,7 @@ def _is_digest(text: str, length: int) -> bool:
 
 
 def _listing(folder: str) -> list[os.DirEntry[str]]:
+    """Return a folder's entries. A folder that cannot be read counts as empty."""
     try:
         return list(os.scandir(folder))
     except OSError:
@@ -102,18 +119,20 @@ def _listing(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _files_in(folder: str, area: str) -> list[StoredFile]:
-    found = []
+    """Return the regular files directly in a folder, with their sizes and their times of last use."""
+    files = []
     for entry in _listing(folder):
         try:
             if entry.is_file(follow_symlinks=False):
                 status = entry.stat()
-                found.append(StoredFile(status.st_mtime_ns, status.st_size, entry.path, area))
+                files.append(StoredFile(status.st_mtime_ns, status.st_size, entry.path, area))
         except OSError:
             continue  # another link evicted it
-    return found
+    return files
 
 
 def _thinlto_folders(cache: Cache) -> list[str]:
+    """Return the folders that we made for ld.lld's ThinLTO caches. Their names are digests."""
     folders = (entry for entry in _listing(os.path.join(cache.root, THINLTO)) if entry.is_dir(follow_symlinks=False))
     return [folder.path for folder in folders if _is_digest(folder.name, _SHORT_NAME)]
 

@@ -15,6 +15,8 @@ from pylinkwrap.system.process import Finished
 
 
 class _Phrase(Record):
+    """The text before and after a symbol's name in a tool's message."""
+
     start: str  # the symbol follows this
     end: str = "\n"
 
@@ -78,10 +80,10 @@ def typed_failure(headline: str, status: int, printed: str) -> JobFailed:
 
 def _symbols(lines: list[str], phrases: tuple[_Phrase, ...]) -> list[str]:
     """Return the symbols that follow these phrases, each once."""
-    found = []
+    symbols = []
     for line in lines:
         for phrase in phrases:
             _, said, rest = line.partition(phrase.start)
             if said:
-                found.append(rest.partition(phrase.end)[0])
-    return list(dict.fromkeys(found))
+                symbols.append(rest.partition(phrase.end)[0])
+    return list(dict.fromkeys(symbols))

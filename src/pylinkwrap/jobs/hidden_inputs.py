@@ -52,8 +52,13 @@ def may_include_files(content: memoryview) -> bool:
 
     Only LTO will read those files.
     """
-    spellings = (piece for word in (b".include", b".incbin", b".INCLUDE", b".INCBIN") for piece in _in_a_record(word))
-    return contains(content, _BITCODE) and contains(content, *spellings)
+    if not contains(content, _BITCODE):
+        return False
+
+    spellings: list[bytes] = []
+    for directive in (b".include", b".incbin", b".INCLUDE", b".INCBIN"):
+        spellings += _in_a_record(directive)
+    return contains(content, *spellings)
 
 
 def _in_a_record(text: bytes) -> list[bytes]:

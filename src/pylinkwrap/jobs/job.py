@@ -103,6 +103,7 @@ class Job(Record):
 
     @property
     def inputs(self) -> list[Extracted]:
+        """Return the arguments that are files which we write for the tool."""
         return [argument for argument in self.arguments if isinstance(argument, Extracted)]
 
     def command(self, path_of: Callable[[str], str]) -> list[str]:

@@ -17,6 +17,8 @@ _OPTIONS = ("--jobserver-auth=", "--jobserver-fds=")
 
 
 class _Pipe(Record):
+    """The pipe from which a jobserver's tokens are read, and to which they are returned."""
+
     reader: int
     writer: int
 
@@ -47,14 +49,14 @@ class Tokens:
             os.write(self._pipe.writer, self._held.pop())
 
 
-def _advertised(environment: dict[str, str]) -> str:
-    """Return the address of the build's jobserver, or "" if there is none."""
+def _advertised(environment: dict[str, str]) -> str | None:
+    """Return the address of the build's jobserver, or None if there is none."""
     for variable in _VARIABLES:
         words = environment.get(variable, "").replace("\\ ", "\0").split()
         addresses = [word.partition("=")[2] for word in words if word.startswith(_OPTIONS)]
         if addresses:
             return addresses[-1].replace("\0", " ")
-    return ""
+    return None
 
 
 def _connect(address: str) -> _Pipe | None:

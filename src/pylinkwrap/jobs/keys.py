@@ -38,7 +38,9 @@ class Keys:
 
     def of_value(self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program]) -> str:
         """Return the key of a value that jobs of these tools compute. A ByteRange counts by its content."""
-        plain_inputs = [self.digest(value) if isinstance(value, ByteRange) else value for value in inputs]
+        plain_inputs: list[Input] = []
+        for value in inputs:
+            plain_inputs.append(self.digest(value) if isinstance(value, ByteRange) else value)
         return key_of(purpose, plain_inputs, list(map(self._of_tool, tools)))
 
     def of_program(self, program: Program) -> str:

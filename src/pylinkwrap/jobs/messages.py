@@ -36,6 +36,7 @@ def with_labels(neutral: str, job: Job) -> str:
 
 
 def _leading_file_name(text: str) -> str:
+    """Return the file name at the start of the text, without a full stop that follows it."""
     for length, character in enumerate(text):
         if not (character.isalnum() or character in "._+-"):
             return text[:length].rstrip(".")

@@ -81,9 +81,8 @@ def _identities(job: Job) -> list[str]:
 
     If one changes while the tool runs, the result is not cached.
     """
-    return [
-        file_identity(path) for path in (*job.reads, *dict.fromkeys(file.content.path for file in job.inputs)) if path
-    ]
+    input_paths = dict.fromkeys(file.content.path for file in job.inputs)
+    return [file_identity(path) for path in (*job.reads, *input_paths) if path]
 
 
 def _failure_key(job: Job, key: str) -> str:
@@ -92,6 +91,7 @@ def _failure_key(job: Job, key: str) -> str:
 
 
 def _failure(job: Job, finished: Finished, printed: str) -> JobFailed:
+    """Return the error for a job whose tool failed or wrote nothing. It names the user's files, not our copies."""
     ending = finished.ending if finished.status else "wrote no output"
     headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
     return typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))

@@ -75,6 +75,7 @@ class Runner:
 
     @property
     def keys(self) -> Keys:
+        """Return the maker of cache keys for this runner's jobs."""
         return self._results().keys
 
     @property
@@ -129,6 +130,7 @@ class Runner:
         return outcome
 
     def _outcome_of(self, job: Job) -> Outcome:
+        """Return a job's outcome, from a stored result if there is one, or else by running its tool."""
         return self._results().outcome(job, self._prepared_path(job.output), self._run)
 
     def finish(self) -> None:
@@ -139,6 +141,7 @@ class Runner:
         return self._results().has(job)
 
     def _results(self) -> Results:
+        """Return the store of job results, which is created on first use."""
         from pylinkwrap.jobs.results import Results  # a plain link has no jobs
 
         uses_cache = self.cache.reuses_results and not self.workspace.kept_in  # kept files are to be the tools' own
@@ -167,6 +170,7 @@ class Runner:
         return Ran(self._timed(argv, job.files, capture=True, variables=variables))
 
     def _write_inputs(self, job: Job) -> None:
+        """Write a job's input files into the workspace, except those that are already there."""
         with self._writing:
             for file in job.inputs:
                 if not self._is_in_place(file.name, file.content):
@@ -196,6 +200,7 @@ class Runner:
         return names
 
     def _keep_side_file(self, path: str, destination: str) -> None:
+        """Copy a file that a tool wrote besides its output to where the user asked for it."""
         write_ranges(destination, [ByteRange.of_file(path)])
 
     def run_for_output(self, argv: list[str], *, capture: bool, variables: dict[str, str] | None = None) -> Finished:
@@ -219,9 +224,11 @@ class Runner:
             remove_quietly(draft)
 
     def remove_output(self, path: str) -> None:
+        """Remove a file that the link has written for the user."""
         remove_quietly(path)
 
     def command_of(self, job: Job) -> list[str]:
+        """Return a job's command line, with the paths that its files have in the workspace."""
         return job.command(self.workspace.path)
 
     def show(self, argv: list[str], remark: str = "") -> None:
@@ -254,6 +261,7 @@ class Runner:
     def _timed(
         self, argv: list[str], files: tuple[str, ...], *, capture: bool, variables: Mapping[str, str | None] | None
     ) -> Finished:
+        """Run a command, and record in `timings` when it ran."""
         start = time.time()
         finished = self.children.run(argv, capture=capture, variables=variables)
         self.timings.append(Timing(os.path.basename(argv[0]), get_ident(), start, time.time(), files))

@@ -49,7 +49,10 @@ def run_recipes(
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class _Schedule:
@@ -75,6 +78,7 @@ class _Schedule:
         self._tokens = jobserver.Tokens(runner.children.environment)
 
     def run(self) -> list[Outcome]:
+        """Run all recipes, and return their outcomes in order. If several fail, raise the error of the first."""
         try:
             for position in range(len(self._recipes)):
                 self._advance(position, None)
@@ -114,7 +118,8 @@ class _Schedule:
 
     def _send_away(self) -> None:
         """Start the jobs that are meant for the cluster, as far as it has room."""
-        for task in [task for task in self._ready if task.is_elsewhere]:
+        for_the_cluster = [task for task in self._ready if task.is_elsewhere]
+        for task in for_the_cluster:
             slots = self._runner.slots_elsewhere(task.job)
             if not slots:
                 self._ready[self._ready.index(task)] = _for_this_machine(task)
@@ -134,10 +139,12 @@ class _Schedule:
         self._begun.get()  # Python counts a thread only from then on, and `startup.py` relies on that count
 
     def _work(self, task: _Task) -> None:
+        """Perform one task in a worker thread, and report its start and its result."""
         self._begun.put(None)
         self._finished.put((task, self._attempt(task.job)))
 
     def _attempt(self, job: Job) -> Outcome | Exception:
+        """Perform a job. Return an exception instead of raising it, so that it can pass between threads."""
         try:
             return self._runner.perform(job)
         except Exception as error:
@@ -197,6 +204,7 @@ class _Schedule:
             self._ready.sort(key=lambda task: task.recipe)
 
     def _task(self, position: int, index: int, job: Job) -> _Task:
+        """Return the task for a job, noting whether its result is stored or the cluster should run it."""
         if job.is_partition and self._limit > 1 and self._runner.has_stored(job):
             return _Task(position, index, job, is_stored=True)
         return _Task(position, index, job, is_elsewhere=bool(self._runner.slots_elsewhere(job)))
@@ -225,6 +233,7 @@ class _Schedule:
 
 
 def _for_this_machine(task: _Task) -> _Task:
+    """Return the task, changed so that it runs here and not on the cluster."""
     return task._replace(job=task.job._replace(stays_here=True), is_elsewhere=False, is_stored=False)
 
 

@@ -49,6 +49,7 @@ def vouch(cache: Cache, folder: str) -> None:
 
 
 def _manifest_key(folder: str) -> str:
+    """Return the cache key of the manifest for one ThinLTO folder."""
     return make_key("thinlto manifest", [("folder", os.path.basename(folder))])
 
 
