@@ -58,6 +58,7 @@ def as_comment(text: str) -> str:
 
 
 def _write_all(descriptor: int, text: str) -> None:
+    """Write the whole text to a file descriptor, ignoring errors."""
     data = text.encode(*_CODEC)
     try:
         while data:

@@ -13,7 +13,8 @@ import time
 from pylinkwrap.formats.binary import CHUNK, ByteRange
 from pylinkwrap.system.digests import digest
 
-_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
+_FINE_TICK_NS = 20 * 10**6
+_COARSE_TICK_NS = 2 * 10**9
 _BUILD_ID_NOTE = b"\3\0\0\0GNU\0"
 _ELF_HEAD_SIZE = 4096
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -21,7 +22,7 @@ _disks: dict[int, str] = {}
 
 
 def file_identity(path: str) -> str:
-    """Return an identity that is good enough to notice a write during this link."""
+    """Return a file's stat signature, which is enough to notice a write during this link, or "" if it has none."""
     try:
         return _stat_signature(os.stat(path))
     except (OSError, ValueError):
@@ -29,7 +30,10 @@ def file_identity(path: str) -> str:
 
 
 def quick_identity(path: str) -> str | None:
-    """Return an identity that is also valid in later links, or None if that would mean reading a large file."""
+    """Return a string that changes when the file does, and that is also valid in later links.
+
+    Return None if that would mean reading a large file, and "" if the file cannot be read.
+    """
     try:
         status = os.stat(path)
         if _has_real_times(path, status):
@@ -43,7 +47,7 @@ def quick_identity(path: str) -> str | None:
 
 
 def lasting_identity(path: str) -> str:
-    """Return an identity that is also valid in later links, even if the whole file has to be read."""
+    """Return `quick_identity`, or else the hash of the whole file. Return "" if the file cannot be read."""
     identity = quick_identity(path)
     if identity is not None:
         return identity

@@ -47,6 +47,7 @@ def refuse_endless_nesting() -> None:
 
 
 def _trail() -> list[str]:
+    """Return the markers that our ancestor processes have left in the environment."""
     return os.environ.get(_TRAIL, "").split()
 
 

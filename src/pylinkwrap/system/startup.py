@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 AREA = "code"
 MAGIC = b"PLWC"  # by which `cache clear` knows our files
 _LAYOUT = 3
+_HEADER_SIZE = 8  # the magic number, and the size of the index
 _LARGEST_PART = 1 << 22
 _OURS = "pylinkwrap."
 
@@ -51,6 +52,7 @@ class _GroupLoader(SourceFileLoader):
     group: list[Member]
 
     def exec_module(self, module: ModuleType) -> None:
+        """Import the other modules of the group, and then run the module that was asked for, which comes last."""
         *needed, (_, _, _, code) = self.group
         if not count_threads():  # with threads, they have to be imported under Python's locks
             for member in needed:
@@ -67,7 +69,8 @@ def _run(member: Member) -> None:
     if package not in sys.modules:
         __import__(package)
     module = type(sys)(name)
-    module.__file__, module.__spec__ = source, _spec(SourceFileLoader(name, source))
+    module.__file__ = source
+    module.__spec__ = _spec(SourceFileLoader(name, source))
     if module.__spec__.submodule_search_locations:
         module.__path__ = module.__spec__.submodule_search_locations
     sys.modules[name] = module  # pydantic looks it up while it runs
@@ -80,6 +83,7 @@ def _run(member: Member) -> None:
 
 
 def _spec(loader: SourceFileLoader) -> ModuleSpec:
+    """Return the spec for a loader's module. For an `__init__.py`, it is that of a package."""
     spec = ModuleSpec(loader.name, loader, origin=loader.path)
     if loader.path.endswith("__init__.py"):
         spec.submodule_search_locations = [os.path.dirname(loader.path)]
@@ -101,8 +105,11 @@ class CompiledModules:
         self._file: FileIO | None = None
         try:
             self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115  groups are read as they are imported
-            size = int.from_bytes(self._file.read(8)[4:], "little")
-            self._index, self._start = dict(marshal.loads(self._file.read(min(size, _LARGEST_PART)))), 8 + size
+            header = self._file.read(_HEADER_SIZE)
+            size = int.from_bytes(header[len(MAGIC) :], "little")
+            packed_index = self._file.read(min(size, _LARGEST_PART))
+            self._index = dict(marshal.loads(packed_index))
+            self._start = _HEADER_SIZE + size
         except (OSError, ValueError, EOFError, TypeError, MemoryError):
             pass  # missing or damaged; `save` writes it anew
 
@@ -117,7 +124,8 @@ class CompiledModules:
         loader = _GroupLoader(name, group[-1][1])
         loader.group = group
         spec = _spec(loader)
-        spec.has_location, spec.cached = True, self._path
+        spec.has_location = True
+        spec.cached = self._path
         return spec
 
     def save(self) -> None:
@@ -139,9 +147,10 @@ class CompiledModules:
         packed = self._read(name)
         group: list[Member] = marshal.loads(packed) if packed else []
         try:
-            return group if all(_identity(source) == identity for _, source, identity, _ in group) else []
+            is_current = all(_identity(source) == identity for _, source, identity, _ in group)
         except OSError:
             return []
+        return group if is_current else []
 
     def _read(self, name: str) -> bytes:
         """Return a module's marshalled group, or no bytes if it is missing or damaged."""
@@ -196,13 +205,15 @@ def _compile(name: str) -> Member | None:
     loader = getattr(getattr(sys.modules[name], "__spec__", None), "loader", None)
     if not isinstance(loader, SourceFileLoader):
         return None
-    identity, code = _identity(loader.path), loader.get_code(name)
+    identity = _identity(loader.path)
+    code = loader.get_code(name)
     return (name, loader.path, identity, code) if code else None
 
 
 def _pack(groups: dict[str, bytes]) -> bytes:
     """Return the content of a file with these groups."""
-    index, content = {}, bytearray()
+    index = {}
+    content = bytearray()
     for name, packed in groups.items():
         if packed:
             index[name] = _checksum(packed), len(content), len(packed)

@@ -78,6 +78,7 @@ class Workspace:
         return paths
 
     def _create_temporary(self) -> None:
+        """Create a private temporary folder with a random name. Raise LinkError if that fails."""
         self._temporary = os.path.join(os.path.abspath(self._parent), "pylinkwrap-" + os.urandom(6).hex())
         try:
             os.mkdir(self._temporary, 0o700)
