@@ -16,6 +16,8 @@ from pylinkwrap.system.process import Children
 
 # By convention these features link a crate against parts of the standard library that a device lacks.
 _STANDARD_LIBRARY = frozenset(("std", "use_std", "use-std", "alloc", "use_alloc", "use-alloc"))
+_NO_STD = re.compile(r"(?m)^\s*#!\[no_std\]")
+_EXTERN_STANDARD_LIBRARY = re.compile(r"extern\s+crate\s+(std|alloc)\b")
 
 
 class HostFeatures:
@@ -118,5 +120,7 @@ def _links_standard_library(crate: Crate, feature: str) -> bool:
         enables = tomllib.loads(manifest.read_text()).get("features", {}).get(feature)
     except (OSError, StopIteration, ValueError):
         return True
-    is_always_no_std = re.search(r"(?m)^\s*#!\[no_std\]", source)
-    return enables != [] or not is_always_no_std or re.search(r"extern\s+crate\s+(std|alloc)\b", source) is not None
+
+    is_always_no_std = _NO_STD.search(source) is not None
+    imports_standard_library = _EXTERN_STANDARD_LIBRARY.search(source) is not None
+    return enables != [] or not is_always_no_std or imports_standard_library

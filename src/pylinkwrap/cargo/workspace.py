@@ -119,15 +119,15 @@ def _with_features(features: frozenset[str] | None) -> dict[str, object]:
 
 def _dependency_on(source: str, version: str) -> dict[str, object]:
     """Return the dependency for a package from that source, which is spelled as in a lock file or a package's id."""
-    kind, _, address = source.partition("+")
-    if kind == "path":
+    protocol, _, address = source.partition("+")
+    if protocol == "path":
         from urllib.request import url2pathname  # This module is slow to import.
 
         return {"path": url2pathname(urlparse(address).path)}
-    if kind == "git":
+    if protocol == "git":
         url, _, choice = address.partition("#")[0].partition("?")
         return {"git": url, **dict(parse_qsl(choice))}
-    return {"version": f"={version}", "registry-index": address if kind == "registry" else source}
+    return {"version": f"={version}", "registry-index": address if protocol == "registry" else source}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
