@@ -46,6 +46,7 @@ class RealLinker(SearchingLinker):
         return self._flavour or identify_linker(self.command.container, self._name(), str)
 
     def _name(self) -> str:
+        """Return the linker's program name in lower case, after following symbolic links."""
         path = self.command.linker
         return program_name(os.path.realpath(path) if os.path.dirname(path) else path).lower()
 
@@ -59,6 +60,7 @@ class RealLinker(SearchingLinker):
         return self.flavour.keeps_wrapped_references_weak(self._ask)
 
     def builtin_dirs(self) -> list[str]:
+        """Return the folders that the linker searches for libraries without being told to."""
         return self.flavour.builtin_dirs(self.command, self._ask) if self.command.uses_builtin_dirs else []
 
     def keep_entries(self, objects: list[HostObject]) -> list[str]:
@@ -117,10 +119,13 @@ class RealLinker(SearchingLinker):
         return self.runner.cache.memo("linker", argv, [self.program], ask)
 
     def _program_behind_driver(self) -> str:
+        """Return the linker that will run. Behind a compiler driver, the driver may have to be asked for it."""
         if self.invocation.dialect.name != CC:
             return self.invocation.linker
         name = self.command.linker
         if program_name(name) in ("", "collect2"):
             choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
             name = self.runner.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
-        return name if os.path.dirname(name) else first_program_in(listed_folders("PATH"), name) or name
+        if os.path.dirname(name):
+            return name
+        return first_program_in(listed_folders("PATH"), name) or name

@@ -63,6 +63,7 @@ def _copy_scripts(mentions: list[Mention], copy_of: dict[str, str], workspace: W
 
 
 def _needs_copy(path: str, mentions: list[Mention], copy_of: dict[str, str]) -> bool:
+    """Tell whether a file has no copy yet, and mentions a file that has one."""
     if os.path.realpath(path) in copy_of:
         return False
     return any(os.path.realpath(mention.path) in copy_of for mention in mentions)

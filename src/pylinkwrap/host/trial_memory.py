@@ -70,6 +70,7 @@ def remembered_trial(
 
 
 def _with_numbers(loaded: TrialResult, object_ids: list[ObjectId]) -> _Numbered:
+    """Return a trial's result in the form that the cache stores, with each object as its index in `object_ids`."""
     numbers = {object_id: number for number, object_id in enumerate(object_ids)}
     extracted = [numbers[object_id] for object_id in loaded.extracted if object_id in numbers]
     preempted = [(numbers[object_id], name) for object_id, name in loaded.preempted]
@@ -77,6 +78,7 @@ def _with_numbers(loaded: TrialResult, object_ids: list[ObjectId]) -> _Numbered:
 
 
 def _with_object_ids(answer: _Numbered, object_ids: list[ObjectId]) -> TrialResult:
+    """Return the result that `_with_numbers` was given."""
     extracted, preempted, is_guess = answer
     return TrialResult(
         [object_ids[number] for number in extracted],

@@ -68,8 +68,8 @@ class TrialLinker:
     def run(self, additions: Additions) -> Finished:
         """Link with these additions, and return what the linker printed, in English."""
         workspace = self._workspace
-        ours = additions._replace(options=(*self._options, *additions.options), output=self.output)
-        argv = self._invocation.argv_with(ours, lambda text: workspace.write_scratch("trial.rsp", text))
+        all_additions = additions._replace(options=(*self._options, *additions.options), output=self.output)
+        argv = self._invocation.argv_with(all_additions, lambda text: workspace.write_scratch("trial.rsp", text))
         variables = {
             **variables_without_side_files(self._children.environment),
             **ENGLISH,

@@ -34,7 +34,8 @@ def journal_path() -> str:
     """
     try:
         with open(f"/proc/{os.getppid()}/stat", "rb") as file:
-            started = int(file.read().rpartition(b")")[2].split()[19])
+            fields_after_name = file.read().rpartition(b")")[2].split()
+            started = int(fields_after_name[19])  # `starttime`, which is field 22 in proc(5)
     except OSError:
         return ""
     return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"{JOURNAL}{os.getppid()}-{started}")

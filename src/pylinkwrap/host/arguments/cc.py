@@ -12,7 +12,7 @@ import os
 from pylinkwrap.formats.response import GNU, split
 from pylinkwrap.host.arguments import ld, line, linkexe
 from pylinkwrap.host.arguments.line import Additions, Dialect, LinkCommand, for_linker
-from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words
+from pylinkwrap.host.arguments.response_files import ResponseFiles, all_words, joined
 from pylinkwrap.system.process import Children
 
 TYPE_CHECKING = False
@@ -125,7 +125,7 @@ class _Question:
         """Return the words with each marker replaced by its run, whose response files are expanded."""
         files = ResponseFiles()
         runs = {marker: all_words(files.expand(run, GNU)) for marker, run in self.runs.items()}
-        return [part for word in words for part in runs.get(word, [word])]
+        return joined([runs.get(word, [word]) for word in words])
 
 
 def read(driver: str, words: list[str], children: Children) -> LinkCommand:
@@ -175,7 +175,8 @@ def _link_command(printed: str) -> list[str]:
     start = printed.rfind("\n ", 0, marker_at) + 1
     command = printed[start:].partition("\nCOLLECT_GCC_OPTIONS=")[0]
     words = split(os.fsencode(command), GNU)
-    return words if any(word.startswith(_MARKER) for word in words[1:]) else []
+    has_marker = any(word.startswith(_MARKER) for word in words[1:])
+    return words if has_marker else []
 
 
 def surround(command: LinkCommand, additions: Additions) -> tuple[list[str], list[str]]:

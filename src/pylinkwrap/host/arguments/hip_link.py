@@ -60,7 +60,10 @@ def can_take_over(printed: str, shims: str) -> bool:
     steps = commands[:-1]
     linker, *words = commands[-1]
     command = ld.read(linker, words)
-    fat_binaries = [path for step in steps for path in _values(step, "-output=") if path.endswith(".hipfb")]
+
+    fat_binaries = []
+    for step in steps:
+        fat_binaries += [path for path in _values(step, "-output=") if path.endswith(".hipfb")]
     return (
         program_name(linker).startswith("ld")
         and command.container == ELF
@@ -72,6 +75,7 @@ def can_take_over(printed: str, shims: str) -> bool:
 
 
 def _is_known_step(step: list[str], shims: str) -> bool:
+    """Tell whether a command of clang's is a device link or a bundler call through our shims, or a compilation."""
     name = program_name(step[0])
     words = step[1:]
     if name == DEVICE_LINKER:
@@ -85,6 +89,7 @@ def _is_known_step(step: list[str], shims: str) -> bool:
 
 
 def _is_in(folder: str, program: str) -> bool:
+    """Tell whether a program is directly in this folder."""
     return os.path.realpath(os.path.dirname(program)) == os.path.realpath(folder)
 
 
@@ -129,9 +134,14 @@ def take_calls(journal: str) -> list[list[str]]:
 
 def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str]) -> list[str]:
     """Return the linker's arguments with the user's own objects, and with our options for what the calls asked."""
-    unbundlings = [call for call in calls if "-unbundle" in call and call[0] == BUNDLER]
-    (bundling,) = (call for call in calls if "-unbundle" not in call and call[0] == BUNDLER)
-    originals = {path: _values(call, "-input=")[0] for call in unbundlings for path in _values(call, "-output=")}
+    bundler_calls = [call for call in calls if call[0] == BUNDLER]
+    unbundlings = [call for call in bundler_calls if "-unbundle" in call]
+    [bundling] = [call for call in bundler_calls if "-unbundle" not in call]
+
+    originals = {}  # for each file that clang would have unbundled, the user's file that it comes from
+    for call in unbundlings:
+        for path in _values(call, "-output="):
+            originals[path] = _values(call, "-input=")[0]
     fat_binary_object = _object_of(_values(bundling, "-output=")[0])
     host_words = [originals.get(word, word) for word in words if word != fat_binary_object]
 
@@ -142,9 +152,7 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
             host_words.append(path)
 
     options = ["--as-hip-link"]
-    archs = [bundle.split_id(bundle_id)[2] for bundle_id in _targets(bundling)[1:]]
-    arch_of = dict(zip(_values(bundling, "-input=")[1:], archs, strict=True))
-    links = {arch_of[call[_output_at(call)]]: call for call in calls if call[0] == DEVICE_LINKER}
+    links = _device_links_by_gpu(calls, bundling)
     is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
     if not is_assumed and not _values(words, "--device-arch"):
         options += [f"--device-arch={arch}" for arch in links]
@@ -159,11 +167,24 @@ def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str
             if path not in originals:  # clang has compiled it in this run
                 options.append(f"--device-input=hip-{_TRIPLE}:{arch}={path}")
     options += [f"--device-order={path}" for path in _device_order(list(links.values()), originals)]
+    return options + _compression_options(bundling) + host_words
 
-    if {"-compress", "--compress"}.intersection(bundling):
-        levels = _values(bundling, "-compression-level=") + _values(bundling, "--compression-level=")
-        options += ["--compress", *(f"--compression-level={level}" for level in levels)]
-    return options + host_words
+
+def _device_links_by_gpu(calls: list[list[str]], bundling: list[str]) -> dict[str, list[str]]:
+    """Map each GPU to the call of the device linker for it. The bundler's call tells which output is for which GPU."""
+    # The bundler's first target and input are the host's.
+    archs = [bundle.split_id(bundle_id)[2] for bundle_id in _targets(bundling)[1:]]
+    images = _values(bundling, "-input=")[1:]
+    arch_of = dict(zip(images, archs, strict=True))
+    return {arch_of[call[_output_at(call)]]: call for call in calls if call[0] == DEVICE_LINKER}
+
+
+def _compression_options(bundling: list[str]) -> list[str]:
+    """Return our options for the compression that the bundler was asked for."""
+    if "-compress" not in bundling and "--compress" not in bundling:
+        return []
+    levels = _values(bundling, "-compression-level=") + _values(bundling, "--compression-level=")
+    return ["--compress", *(f"--compression-level={level}" for level in levels)]
 
 
 def _device_order(calls: list[list[str]], originals: dict[str, str]) -> list[str]:
@@ -200,7 +221,11 @@ def _linker_options(settings: dict[str, list[str]]) -> list[str]:
     first, *others = settings.values()
     if all(words == first for words in others):
         return [f"--device-linker={_TRIPLE}={word}" for word in first]
-    return [f"--device-linker={_TRIPLE}:{arch}={word}" for arch, words in settings.items() for word in words]
+
+    options = []
+    for arch, words in settings.items():
+        options += [f"--device-linker={_TRIPLE}:{arch}={word}" for word in words]
+    return options
 
 
 def _values(words: list[str], option: str) -> list[str]:
@@ -209,6 +234,7 @@ def _values(words: list[str], option: str) -> list[str]:
 
 
 def _targets(words: list[str]) -> list[str]:
+    """Return the bundle ids in a bundler's `-targets=` options."""
     return ",".join(_values(words, "-targets=")).split(",")
 
 

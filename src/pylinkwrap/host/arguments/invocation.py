@@ -97,12 +97,15 @@ def read_invocation(
     if rust.named:
         environment = {**environment, "PYLINKWRAP_LINKER": rust.named}
     wanted = _wanted_linker(called_as, options.linker_path, environment)
-    style = rust.style if rust.style == OTHER or not wanted else ""
-    style = style or detect_style(all_words(rest), wanted or rust.default or _name_as_hint(called_as))
+    if rust.style == OTHER or (rust.style and not wanted):
+        style = rust.style
+    else:
+        style = detect_style(all_words(rest), wanted or rust.default or _name_as_hint(called_as))
     dialect = dialect_of(options.link_style or style)
 
     syntax = _response_syntax(dialect, wanted or rust.default, argv[1:])
-    given = files.expand(argv[1:], syntax) if any(word.startswith("@") for word in argv) else first_look
+    has_response_files = any(word.startswith("@") for word in argv)
+    given = files.expand(argv[1:], syntax) if has_response_files else first_look
     owns_mllvm = is_wrapper and dialect.name != CC
     drivers = [OFFLOAD_ARCH] if dialect.name == CC else []
     options, arguments = take_options(given, dialect.takes_value, owns_mllvm=owns_mllvm, of_the_driver=drivers)
@@ -123,16 +126,8 @@ def read_invocation(
     if dialect.name == OTHER and options.ask_for_device_work:
         raise UsageError(f"{linker} makes no ELF or COFF host program, so no kernels can be registered in its output")
 
-    is_clang = dialect.name == CC and ("clang" in program_name(linker) or "hip" in program_name(linker))
-    if options.rocm_path and is_clang:
-        words = [f"--rocm-path={options.rocm_path}", *words]  # the driver has a use for it too
-        arguments = [Argument(words[0], words[:1]), *arguments]
-    if dialect.name == CC and (named := named_gpus(words)) and not options.offload_archs and not options.device_archs:
-        options = options._replace(
-            offload_archs=tuple(named), spelled=(*options.spelled, f"{OFFLOAD_ARCH}={','.join(named)}")
-        )
-    if dialect.name == CC and not is_clang and names_gpus(words):  # other drivers do not know --offload-arch
-        arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)[1]
+    if dialect.name == CC:
+        options, arguments = _share_options_with_driver(linker, dialect, options, arguments)
         words = all_words(arguments)
     options = options._replace(device_archs=options.offload_archs or options.device_archs)
 
@@ -141,7 +136,28 @@ def read_invocation(
         command = dialect.read(linker, [*words, "-lc"], children)  # our objects are the only inputs; a driver needs one
     if "windows" in options.host_triple or "mingw" in options.host_triple:
         command = command._replace(container=COFF)
-    return Invocation(argv, options, dialect, linker, arguments, command, is_wrapper, "" if wanted else rust.advice)
+    advice = "" if wanted else rust.advice
+    return Invocation(argv, options, dialect, linker, arguments, command, is_wrapper, advice)
+
+
+def _share_options_with_driver(
+    driver: str, dialect: Dialect, options: Options, arguments: list[Argument]
+) -> tuple[Options, list[Argument]]:
+    """Return our options and a compiler driver's arguments, after handling the options that both may use."""
+    is_clang = "clang" in program_name(driver) or "hip" in program_name(driver)
+    if options.rocm_path and is_clang:
+        rocm_path = f"--rocm-path={options.rocm_path}"
+        arguments = [Argument(rocm_path, [rocm_path]), *arguments]
+
+    words = all_words(arguments)
+    gpus = named_gpus(words)
+    if gpus and not options.offload_archs and not options.device_archs:
+        spelled = (*options.spelled, f"{OFFLOAD_ARCH}={','.join(gpus)}")
+        options = options._replace(offload_archs=tuple(gpus), spelled=spelled)
+
+    if not is_clang and names_gpus(words):  # other drivers do not know --offload-arch
+        _, arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)
+    return options, arguments
 
 
 def _runs_lld(linker: str, dialect: Dialect, words: list[str]) -> bool:
@@ -202,6 +218,7 @@ def _wanted_linker(called_as: str, linker_path: str, environment: dict[str, str]
 
 
 def _is_our_path(path: str) -> bool:
+    """Tell whether this is a path, not a bare name, and leads to pylinkwrap or one of its shims."""
     return bool(os.path.dirname(path)) and is_ours(path)
 
 

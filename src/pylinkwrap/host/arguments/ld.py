@@ -239,6 +239,7 @@ def read(linker: str, words: list[str]) -> LinkCommand:
 
 
 def _what_is_stripped(options: dict[str, str]) -> str:
+    """Return the value for `LinkCommand.strips`, which is "" if the options strip nothing."""
     if options.keys() & STRIPS_ALL:
         return line.EVERYTHING
     return line.DEBUG if options.keys() & _STRIPS_DEBUG else ""
@@ -250,6 +251,7 @@ def _last_of(given: dict[str, str], *names: str) -> str | None:
 
 
 def _allows_undefined_in_libraries(given: dict[str, str]) -> bool:
+    """Tell whether the options let the link succeed although a shared library has undefined symbols."""
     if _last_of(given, "allow-shlib-undefined", "no-allow-shlib-undefined") == "allow-shlib-undefined":
         return True
     is_ignored = given.get("unresolved-symbols") in ("ignore-all", "ignore-in-shared-libs")

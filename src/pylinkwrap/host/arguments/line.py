@@ -12,10 +12,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-EXECUTABLE, SHARED_LIBRARY, RELOCATABLE = "executable", "shared library", "relocatable object"
-FILE, LIBRARY, SCRIPT, DEFAULT_LIBRARY = "file", "library", "script", "default library"
-DEBUG, EVERYTHING = "debug information", "all symbols"
-LD, CC, LINK, OTHER = "ld", "cc", "link", "other"
+
+# What a link writes.
+EXECUTABLE = "executable"
+SHARED_LIBRARY = "shared library"
+RELOCATABLE = "relocatable object"
+
+# How the command line asks for an input.
+FILE = "file"
+LIBRARY = "library"
+SCRIPT = "script"
+DEFAULT_LIBRARY = "default library"
+
+# What a link strips.
+DEBUG = "debug information"
+EVERYTHING = "all symbols"
+
+# The dialects of a command line.
+LD = "ld"
+CC = "cc"
+LINK = "link"
+OTHER = "other"
 
 
 class InputRequest(Record):
@@ -121,4 +138,7 @@ def is_llvms(linker: str) -> bool:
 
 def for_linker(words: list[str]) -> list[str]:
     """Return a linker's arguments as a compiler driver takes them, each after -Xlinker."""
-    return [part for word in words for part in ("-Xlinker", word)]
+    driver_words = []
+    for word in words:
+        driver_words += ["-Xlinker", word]
+    return driver_words

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.errors import UsageError
 from pylinkwrap.formats.binary import pattern
-from pylinkwrap.host.arguments.response_files import Argument
+from pylinkwrap.host.arguments.response_files import Argument, all_words
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -175,9 +175,10 @@ def take_options(
     real linker too, and so stay on its command line. The options `of_the_driver` are ours only where they are
     addressed to the linker.
     """
-    words = [word for argument in arguments for word in argument.words]
+    words = all_words(arguments)
     our_options: list[tuple[str, str | None]] = []
     kept = _separate_options(words, takes_value, owns_mllvm, shared, our_options, of_the_driver)
+
     remaining = []
     start = 0
     for argument in arguments:
@@ -251,12 +252,13 @@ def _separate_options(
 
 
 def _is_a_gpu(word: str) -> bool:
-    return (
-        pattern(r"gfx\d[\da-f]+(:[a-z]+[-+])*|gfx[-\d]+generic(:[a-z]+[-+])*|sm_\d+[af]?").fullmatch(word) is not None
-    )
+    """Tell whether a word has the form of a GPU's name, such as `gfx90a:xnack+`, `gfx11-generic` or `sm_90a`."""
+    gpu_name = pattern(r"gfx\d[\da-f]+(:[a-z]+[-+])*|gfx[-\d]+generic(:[a-z]+[-+])*|sm_\d+[af]?")
+    return gpu_name.fullmatch(word) is not None
 
 
 def _is_ours(word: str) -> bool:
+    """Tell whether a word is one of our options, including those that we know only to refuse them."""
     if word.startswith(SAVE_TEMPS + "="):  # with a value, the option is ld.lld's or a compiler driver's
         return False
     name = word.partition("=")[0]
@@ -267,6 +269,7 @@ def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
     """Check each option's value, and return the `Options` that they make."""
     values: dict[str, str | bool | tuple[str, ...]] = {}
     lists: dict[str, list[str]] = {}
+    spelled = []
     defaults = Options()
     for name, value in our_options:
         if name in REFUSED:
@@ -278,8 +281,10 @@ def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
             lists.setdefault(option.field, []).extend(text.split(",") if name == OFFLOAD_ARCH else [text])
         elif option.field:
             values[option.field] = True if value is None else value
+        spelled.append(name if value is None else f"{name}={value}")
+
     values.update({field: tuple(items) for field, items in lists.items()})
-    values["spelled"] = tuple(name if value is None else f"{name}={value}" for name, value in our_options)
+    values["spelled"] = tuple(spelled)
     return defaults._replace(**values)  # type: ignore[arg-type]
 
 

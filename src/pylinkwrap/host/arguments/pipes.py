@@ -47,7 +47,12 @@ def _files_named(invocation: Invocation) -> list[str]:
     command = invocation.command
     options = invocation.options
     named = [request.name for request in command.requests if request.how in (FILE, SCRIPT)]
-    for_devices = [value if value.startswith("-") else value.split("=", 1)[-1] for value in options.device_linker]
+
+    for_devices = []
+    for value in options.device_linker:
+        if not value.startswith("-"):
+            value = value.split("=", 1)[-1]  # drops the TRIPLE= that may come first
+        for_devices.append(value)
     named += [word.value for word in ld.split_words(for_devices) if not word.name or word.name in ld.READS_FILE]
     return [*named, *command.option_files, *options.device_input_paths]
 
@@ -61,6 +66,7 @@ def is_pipe(path: str) -> bool:
 
 
 def _copy(pipe: str, path: str) -> str:
+    """Copy all that a pipe delivers into the file `path`, and return that path."""
     with open(pipe, "rb") as source, open(path, "wb") as copy:
         while chunk := source.read(CHUNK):
             copy.write(chunk)

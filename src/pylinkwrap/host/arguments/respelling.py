@@ -6,7 +6,7 @@ from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.arguments import cc, ld
 from pylinkwrap.host.arguments.invocation import Invocation
 from pylinkwrap.host.arguments.line import CC, LINK, for_linker
-from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
+from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given, joined
 from pylinkwrap.system.process import Children
 
 _WHOLE_ARCHIVE = "wholearchive:"  # link.exe's option that names an input
@@ -23,7 +23,7 @@ def with_paths_replaced(invocation: Invocation, paths: dict[str, str], children:
     if invocation.dialect.name == CC:
         changed = cc.rewritten(words, lambda option: _in_driver_option(option, paths), for_the_linker)
     else:
-        changed = [word for replacement in for_the_linker(words) for word in replacement]
+        changed = joined(for_the_linker(words))
     return invocation if changed == words else _with_arguments(invocation, [Argument("", changed, False)], children)
 
 
@@ -36,12 +36,13 @@ def in_ld_words(words: list[str], paths: dict[str, str]) -> list[list[str]]:
         elif not name and value.startswith("@"):  # behind a compiler driver, the linker expands it
             inside = all_words(ResponseFiles().expand([value], GNU))
             if inside != [value]:
-                changed = [word for replacement in in_ld_words(inside, paths) for word in replacement]
+                changed = joined(in_ld_words(inside, paths))
                 replacements[end - 1] = [value] if changed == inside else changed
     return replacements
 
 
 def _in_link_exe_words(words: list[str], paths: dict[str, str]) -> list[list[str]]:
+    """Return, for each argument of link.exe, the words that take its place."""
     replacements = []
     for word in words:
         option_length = len(_WHOLE_ARCHIVE) + 1 if word[1:].lower().startswith(_WHOLE_ARCHIVE) else 0
@@ -74,5 +75,6 @@ def with_options_first(invocation: Invocation, options: list[str], children: Chi
 
 
 def _with_arguments(invocation: Invocation, arguments: list[Argument], children: Children) -> Invocation:
+    """Return the invocation with other arguments, and with the command parsed again from them."""
     command = invocation.dialect.read(invocation.linker, all_words(arguments), children)
     return invocation._replace(arguments=arguments, command=command._replace(container=invocation.command.container))

@@ -28,7 +28,18 @@ class Argument(Record):
 
 def all_words(arguments: list[Argument]) -> list[str]:
     """Return the arguments with every response file expanded."""
-    return [word for argument in arguments for word in argument.words]
+    words = []
+    for argument in arguments:
+        words += argument.words
+    return words
+
+
+def joined(word_lists: list[list[str]]) -> list[str]:
+    """Return the words of all the lists in one list."""
+    words = []
+    for word_list in word_lists:
+        words += word_list
+    return words
 
 
 def as_given(arguments: list[Argument]) -> list[str]:
@@ -43,6 +54,7 @@ def as_given(arguments: list[Argument]) -> list[str]:
 
 
 def _is_utf16(data: bytes) -> bool:
+    """Tell whether the text starts with UTF-16's byte order mark, or with an ASCII character in UTF-16LE."""
     return data[:2] in (b"\xff\xfe", b"\xfe\xff") or data[1:2] == b"\0"
 
 
@@ -61,6 +73,11 @@ class ResponseFiles:
         return [self._expand(argument, syntax, ()) for argument in arguments]
 
     def _expand(self, given: str, syntax: str, parents: tuple[str, ...]) -> Argument:
+        """Return one argument with its words, reading it recursively if it is an @FILE.
+
+        `parents` are the response files that led here. Raise InputError for a cycle, a binary file or an exceeded
+        limit.
+        """
         path = given[1:]
         content = self._content(path) if given.startswith("@") else None
         if content is None:

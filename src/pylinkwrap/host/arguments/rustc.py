@@ -72,13 +72,16 @@ def _target_in(path: str) -> str:
 def _caller(tools: list[str]) -> tuple[str, list[str]]:
     """Return a rustc that we can ask, and the arguments of the rustc that runs this link, if the system tells."""
     caller = calling_program()
-    installed = (program_in(os.path.join(folder, *[os.pardir] * 4, "bin"), "rustc") for folder in tools)
-    if program_name(caller) not in ("rustc", "clippy-driver"):
-        return next(filter(None, installed), ""), []
-    arguments = [part for word in calling_arguments() for part in _expanded(word)]
+    arguments: list[str] = []
+    if program_name(caller) in ("rustc", "clippy-driver"):
+        for word in calling_arguments():
+            arguments += _expanded(word)
     if program_name(caller) == "rustc":
         return caller, arguments
-    return next(filter(None, installed), ""), arguments
+
+    # Each folder of tools is SYSROOT/lib/rustlib/HOST/bin, and rustc is in SYSROOT/bin.
+    sysroot_bins = [os.path.join(folder, os.pardir, os.pardir, os.pardir, os.pardir, "bin") for folder in tools]
+    return first_program_in(sysroot_bins, "rustc"), arguments
 
 
 def _expanded(word: str) -> list[str]:
@@ -107,6 +110,7 @@ def _variable_for(target: str) -> str:
 
 
 def _on_path(name: str) -> str:
+    """Return the path of a program on PATH, or "" if it is not there."""
     return first_program_in(listed_folders("PATH"), name)
 
 

@@ -1,6 +1,4 @@
-"""This module removes a command line's side effects, so that a trial link writes no map, import library or other file
-of the user's.
-"""
+"""This module removes a command line's side effects, so that a trial link writes none of the user's files."""
 
 from __future__ import annotations
 
@@ -11,7 +9,7 @@ from pylinkwrap.host.arguments import cc, ld, linkexe
 from pylinkwrap.host.arguments.invocation import Invocation
 from pylinkwrap.host.arguments.line import CC, LINK
 from pylinkwrap.host.arguments.pipes import is_pipe
-from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words
+from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, joined
 from pylinkwrap.system.process import NO_REPORTS
 
 # These sets hold the options that write a side file or a report.
@@ -55,7 +53,7 @@ def linker_words_without_side_files(
     words: list[str], scratch: str, unwanted: tuple[str, ...] = (), *, is_link_exe: bool = False
 ) -> list[str]:
     """Do what `without_side_files` does, to the arguments of a linker."""
-    return _joined(_for_linker(words, is_link_exe, scratch, unwanted))
+    return joined(_for_linker(words, is_link_exe, scratch, unwanted))
 
 
 def driver_words_without_side_files(
@@ -76,7 +74,7 @@ def variables_without_side_files(environment: dict[str, str]) -> dict[str, str |
     """Return the changes to make in a trial link's environment. None removes a variable."""
     changed: dict[str, str | None] = dict(NO_REPORTS)
     for name in environment.keys() & {"LINK", "_LINK_"}:
-        words = _joined(_for_linker(response.split(os.fsencode(environment[name]), response.WINDOWS), True, ""))
+        words = joined(_for_linker(response.split(os.fsencode(environment[name]), response.WINDOWS), True, ""))
         changed[name] = " ".join(map(response.quote_windows, words))
     if given := environment.get("COLLECT_GCC_OPTIONS"):  # GCC's LTO reads its options there, each in single quotes
         words = response.split(os.fsencode(given.replace("\\", "\\\\").replace("'\\\\''", "\\'")), response.GNU)
@@ -85,10 +83,6 @@ def variables_without_side_files(environment: dict[str, str]) -> dict[str, str |
                 "'" + word.replace("'", "'\\''") + "'" for word in _for_driver(words)
             )
     return changed
-
-
-def _joined(lists: list[list[str]]) -> list[str]:
-    return [word for words in lists for word in words]
 
 
 def _for_driver(words: list[str]) -> list[str]:
@@ -104,10 +98,17 @@ def _for_driver(words: list[str]) -> list[str]:
     return kept
 
 
+def _for_link_exe(word: str) -> list[str]:
+    """Return the words that take the place of one argument of link.exe in a trial link."""
+    name = linkexe.option(word)[0]
+    return [] if name in _OF_LINK_EXE else [word]
+
+
 def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tuple[str, ...] = ()) -> list[list[str]]:
     """Return, for each argument of a linker, the words that take its place in a trial link."""
     if is_link_exe:
-        return [[] if linkexe.option(word)[0] in _OF_LINK_EXE else [word] for word in words]
+        return [_for_link_exe(word) for word in words]
+
     kept = [[word] for word in words]
     has_binary_inputs = any(word.endswith("binary") for word in words)
     for name, value, start, end in ld.split_words(words):
@@ -125,7 +126,7 @@ def _for_linker(words: list[str], is_link_exe: bool, scratch: str, unwanted: tup
             kept[end - 1] = [words[end - 1].removesuffix(value) + _RESOLUTION_FILE + os.path.join(scratch, "trial.res")]
         elif not name and value.startswith("@"):  # behind a driver, the linker expands it
             inside = all_words(ResponseFiles().expand([value], response.GNU))
-            quiet = inside if inside == [value] else _joined(_for_linker(inside, False, scratch, unwanted))
+            quiet = inside if inside == [value] else joined(_for_linker(inside, False, scratch, unwanted))
             kept[start] = [value] if quiet == inside else quiet
         elif not name and has_binary_inputs and is_pipe(value):
             # The pipe is data for -b binary, and only the real link may use it up

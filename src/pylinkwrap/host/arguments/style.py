@@ -74,6 +74,7 @@ def detect_style(words: list[str], linker: str) -> str:
 
 
 def _has_link_exe_options(words: list[str]) -> bool:
+    """Tell whether a word is an option of link.exe, rather than a file or the value of another option."""
     for previous, word in zip(["", *words], words, strict=False):
         lowered = word.lower()
         is_option = (word[:1] in ("/", "-") and lowered[1:].startswith(_LINK_OPTIONS)) or lowered in _LINK_FLAGS

@@ -95,6 +95,7 @@ class _Collector:
         self._archives_with_duplicate_names: set[str] = set()
 
     def collect(self) -> Inputs:
+        """Find and scan every input of the link, including the libraries that objects ask for."""
         command = self._command
         search = self._search
         for request in command.requests:
@@ -159,6 +160,7 @@ class _Collector:
         }
 
     def _scan_file(self, file: InputFile) -> None:
+        """Add a file's offloading objects to the result, and follow its requests for libraries."""
         try:
             is_worth_remembering = self._cache.reuses_results and _is_slow_to_scan(file)
             scan = self._remembered_scan(file) if is_worth_remembering else self._scan(file)
@@ -181,6 +183,7 @@ class _Collector:
         return scans.restored(self._cache.memo_of_file("scan", file.path, read, inputs=inputs, is_scan=True))
 
     def _scan(self, file: InputFile) -> Scan:
+        """Read an object, or each member of an archive, for device code, entries, LTO and requests for libraries."""
         members = []
         objects = []
         requests = {}
@@ -191,7 +194,8 @@ class _Collector:
                 continue
             lazy = not file.whole if object_id.archive else file.lazy
             if is_unsupported_elf(view):
-                if OFFLOAD_SECTION.encode() in bytes(view[-(1 << 20) :]):
+                last_mebibyte = bytes(view[-(1 << 20) :])  # the section names are near the end
+                if OFFLOAD_SECTION.encode() in last_mebibyte:
                     damage = "it has device code, but for that only 64-bit little-endian ELF is supported"
                     objects.append(HostObject(object_id, lazy, damage=damage))
             elif reader := reader_of(view):
@@ -199,7 +203,9 @@ class _Collector:
                     objects.append(host_object)
                 has_lto = has_lto or reader.is_bitcode or reader.mentions(GCC_LTO)
                 requests[unless_damaged(reader.linker_requests, b"")] = True
-        return Scan(objects, list(requests), has_lto, len(set(members)) < len(members))
+
+        has_duplicate_names = len(set(members)) < len(members)
+        return Scan(objects, list(requests), has_lto, has_duplicate_names)
 
     def _follow_requests(self, requests: bytes) -> None:
         """Search for the libraries that an object names, even if the linker may not extract that object.
@@ -235,6 +241,7 @@ def _section_names(library: str) -> bytes | None:
 
 
 def _shares_code(section_names: bytes | None) -> bool:
+    """Tell whether a shared library exports device code, given the string table of its section names."""
     return SHARED_CODE_SECTION.encode() in (section_names or b"")
 
 

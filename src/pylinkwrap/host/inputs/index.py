@@ -73,7 +73,9 @@ class SymbolFinder:
 
     def objects(self, files: list[InputFile] | None = None) -> Iterator[tuple[ObjectId, ObjectFile]]:
         """Yield the id and a reader of each readable object in these files, by default in all."""
-        for file in self._files if files is None else files:
+        if files is None:
+            files = self._files
+        for file in files:
             for object_id, view in contents_of(file):
                 if reader := reader_of(view):
                     yield object_id, reader
@@ -81,7 +83,9 @@ class SymbolFinder:
     def defined(self, names: set[str], files: list[InputFile] | None = None) -> set[str]:
         """Return the names that some file defines, whether or not the link extracts the member that does."""
         defined: set[str] = set()
-        for file in self._files if files is None else files:
+        if files is None:
+            files = self._files
+        for file in files:
             if defined == names:
                 break
             answers = self._answers.setdefault(file.path, {})
@@ -121,14 +125,20 @@ class SymbolFinder:
             indexed = unless_damaged(lambda: archive.indexed_symbols(read_file(file.path)), None)
             if indexed is not None:
                 return set(map(decode, set(map(encode, names)).intersection(indexed)))
-        return {name for _, reader in self.objects([file]) for name in _defined_by(reader, names)}
+
+        defined = set()
+        for _, reader in self.objects([file]):
+            defined |= _defined_by(reader, names)
+        return defined
 
 
 def _defined_by(reader: ObjectFile, names: set[str]) -> set[str]:
+    """Return those of the names that an object defines. A damaged object defines none."""
     return unless_damaged(lambda: reader.defined_among(names), set())
 
 
 def _may_name_any(reader: ObjectFile, texts: list[bytes]) -> bool:
+    """Tell whether a symbol of the object may contain one of the texts. A damaged object has no symbols."""
     return unless_damaged(lambda: any(map(reader.may_name, texts)), False)
 
 

@@ -23,6 +23,7 @@ def needed_by(file: elf.ElfFile | None) -> list[str]:
 
 
 def _strings(file: elf.ElfFile | None, tag: int) -> list[str]:
+    """Return the strings of a file's dynamic entries with this tag. A missing or damaged file has none."""
     return unless_damaged(lambda: file.dynamic_strings(tag), list[str]()) if file else []
 
 
@@ -58,8 +59,12 @@ def found_by_default(name: str, machine: str) -> str:
 
 
 def _first_library(paths: list[str], machine: str) -> str:
-    libraries = ((path, open_elf(path)) for path in paths if os.path.isfile(path))
-    return next((path for path, file in libraries if file and file.machine == machine), "")
+    """Return the first of the paths that is an ELF file for this machine, or "" if none is."""
+    for path in paths:
+        file = open_elf(path) if os.path.isfile(path) else None
+        if file and file.machine == machine:
+            return path
+    return ""
 
 
 class Loader:
@@ -75,16 +80,21 @@ class Loader:
         """Map the name of each library that a file needs directly to its path, or to "" if it is not found."""
         if self._by_name is None:
             self._by_name = {loader_name(library): library for library in reversed(self._linked)}
-        stored = _strings(file, elf.DT_RUNPATH) + _strings(file, elf.DT_RPATH)
-        folders = [folder for value in stored for folder in value.split(":")]
-        folders = with_origin([*folders, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN", *self._folders], path)
-        return {
-            name: (found_in([""], name, file.machine) if "/" in name else "")
-            or self._by_name.get(os.path.basename(name))
-            or found_in([] if "/" in name else folders, name, file.machine)
-            or found_by_default(name, file.machine)
-            for name in needed_by(file)
-        }
+
+        run_paths = []
+        for value in _strings(file, elf.DT_RUNPATH) + _strings(file, elf.DT_RPATH):
+            run_paths += value.split(":")
+        folders = with_origin([*run_paths, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN", *self._folders], path)
+
+        libraries = {}
+        for name in needed_by(file):
+            on_command_line = self._by_name.get(os.path.basename(name))
+            if "/" in name:  # the loader opens such a name as it is, without a search
+                library = found_in([""], name, file.machine) or on_command_line
+            else:
+                library = on_command_line or found_in(folders, name, file.machine)
+            libraries[name] = library or found_by_default(name, file.machine)
+        return libraries
 
     def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
         """Return `libraries_of` with the indirect ones too, in the order in which the loader searches for a symbol."""

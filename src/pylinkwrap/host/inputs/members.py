@@ -17,8 +17,11 @@ def defined_symbols(object_id: ObjectId) -> list[str]:
 
 def members_of(archives: set[str], inputs: Inputs) -> list[ObjectId]:
     """Return the ids of all members of these archives."""
-    files = [file for file in inputs.files if file.file_type == identify.ARCHIVE and file.path in archives]
-    return [object_id for file in files for object_id, _ in contents_of(file)]
+    members = []
+    for file in inputs.files:
+        if file.file_type == identify.ARCHIVE and file.path in archives:
+            members += [object_id for object_id, _ in contents_of(file)]
+    return members
 
 
 def markers_for_duplicate_names(wanted: list[ObjectId], inputs: Inputs) -> dict[ObjectId, list[str]]:
@@ -29,7 +32,8 @@ def markers_for_duplicate_names(wanted: list[ObjectId], inputs: Inputs) -> dict[
         by_name.setdefault((object_id.archive, object_id.member), []).append(object_id)
 
     markers = {}
-    for key in {(object_id.archive, object_id.member) for object_id in wanted}:
+    wanted_names = {(object_id.archive, object_id.member) for object_id in wanted}
+    for key in wanted_names:
         if len(by_name.get(key, ())) > 1:
             markers.update(_markers(by_name[key]))
     return markers

@@ -36,6 +36,7 @@ def restored(values: Any) -> Scan:
 
 
 def _flattened(host: Any) -> Any:
+    """Return a `HostObject` as plain tuples and lists, which the cache can store."""
     code = [tuple(embedded._replace(content=tuple(embedded.content))) for embedded in host.code]
     entries = [
         (entry.name, entry.kind_number, entry.size, entry.flags, entry.section, entry.layout.llvm)
@@ -45,6 +46,7 @@ def _flattened(host: Any) -> Any:
 
 
 def _rebuilt(values: Any) -> HostObject:
+    """Return the `HostObject` that `_flattened` was given."""
     host: Any = HostObject._make(values)
     code = (
         EmbeddedCode(runtime, triple, arch, ByteRange._make(content), unsupported)

@@ -184,6 +184,7 @@ class Search:
                     yield path
 
     def _link_exe_candidates(self, name: str) -> Iterator[str]:
+        """Yield the paths at which link.exe looks for an input, in order."""
         for folder in ["", *self.dirs]:
             path = os.path.join(folder, name)
             yield path
@@ -231,7 +232,11 @@ class Search:
 
 def files_read(files: list[InputFile]) -> list[str]:
     """Return the paths of these files, with those of the members of thin archives."""
-    return [path for file in files for path in (file.path, *thin_member_paths(file.path, file.file_type))]
+    paths = []
+    for file in files:
+        paths.append(file.path)
+        paths += thin_member_paths(file.path, file.file_type)
+    return paths
 
 
 def _open_head(path: str) -> tuple[bytes, tuple[int, int], int] | None:

@@ -118,7 +118,11 @@ def trial_log(finished: Finished, progress: tuple[str, ...] = DEFINITIONS) -> st
     way. A line that contains one of the `progress` phrases is a trace, not an error.
     """
     messages = [line for line in finished.stderr.splitlines() if STOP not in line]
-    is_only_errors = all(": " in line and not any(phrase in line for phrase in progress) for line in messages)
+
+    def is_error(line: str) -> bool:
+        return ": " in line and not any(phrase in line for phrase in progress)
+
+    is_only_errors = all(map(is_error, messages))
     if finished.status and messages and not finished.stdout and is_only_errors:
         complaints = read_complaints("\n".join(messages))
         if not complaints.undefined and not complaints.duplicate:

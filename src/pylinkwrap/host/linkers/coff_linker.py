@@ -22,6 +22,8 @@ ENTRY_SYMBOLS = (".offloading.entry.", ".omp_offloading.entry.")
 
 
 class CoffLinker(Linker):
+    """What link.exe and lld for Windows have in common."""
+
     links_incrementally = True
 
     def program(self, command: LinkCommand) -> str:
@@ -55,9 +57,12 @@ class CoffLinker(Linker):
 
 def symbols_starting(prefixes: tuple[str, ...], objects: list[HostObject]) -> list[str]:
     """Return the names with one of these prefixes among the symbols of the objects that have entries."""
-    readers = (reader_of(host_object.id.byte_range.view()) for host_object in objects if host_object.entries)
-    names = (symbol.name for reader in readers for symbol in symbols_of(reader))
-    return list(dict.fromkeys(name for name in names if name.startswith(prefixes)))
+    names = []
+    for host_object in objects:
+        if host_object.entries:
+            reader = reader_of(host_object.id.byte_range.view())
+            names += [symbol.name for symbol in symbols_of(reader) if symbol.name.startswith(prefixes)]
+    return list(dict.fromkeys(names))
 
 
 class _Log:
@@ -115,6 +120,7 @@ def _last_component(path: str) -> str:
 
 
 def _label(object_id: ObjectId) -> str:
+    """Return `ARCHIVE(MEMBER)` without folders, as the linker's log names a member."""
     return f"{_last_component(object_id.archive)}({_last_component(object_id.member)})"
 
 

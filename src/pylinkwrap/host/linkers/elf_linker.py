@@ -47,9 +47,13 @@ class ElfLinker(Linker):
     def run_traced(self, trial: Trial, markers: dict[ObjectId, list[str]], *options: str) -> Trace:
         """Run the trial, tracing the files that it loads and the definitions of the marker symbols."""
         stop = Additions(options=(TO_THE_END,)) if trial.runs_lto else self.early_stop(trial)
-        symbols = sorted({symbol for names in markers.values() for symbol in names})
-        options += ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in symbols))
-        return Trace(trial_log(trial.run(stop._replace(options=options + stop.options))), trial.wanted)
+        symbols: set[str] = set()
+        for names in markers.values():
+            symbols.update(names)
+        options += ("--trace", "--trace", "--no-demangle", *(f"--trace-symbol={symbol}" for symbol in sorted(symbols)))
+
+        finished = trial.run(stop._replace(options=options + stop.options))
+        return Trace(trial_log(finished), trial.wanted)
 
     def markers(self, trial: Trial) -> dict[ObjectId, list[str]]:
         """Map each member that the trace of files does not identify to the symbols to trace instead."""
@@ -69,9 +73,11 @@ class ElfLinker(Linker):
         LTO may add calls to those functions, and the linker would then extract that member.
         """
         extracted = set(loaded.extracted)
-        names = {
-            name for object_id in trial.wanted if object_id not in extracted for name in defined_symbols(object_id)
-        }
+        names: set[str] = set()
+        for object_id in trial.wanted:
+            if object_id not in extracted:
+                names.update(defined_symbols(object_id))
+
         files = [file for file in trial.inputs.files if os.path.basename(file.path).startswith(_CALLED_BY_COMPILERS)]
         return bool(trial.inputs.symbols.defined(names, files))
 
@@ -103,14 +109,35 @@ def in_order(lines: dict[ObjectId, int | None]) -> list[ObjectId]:
     return sorted(named, key=named.__getitem__)
 
 
+def _split_at_parentheses(name: str) -> list[str]:
+    """Split a name such as `libk.a(k.o)`, because linkers differ in how they join an archive and its member."""
+    return name.replace(")", "(").split("(")
+
+
+def _with_newlines_hidden(text: str, wanted: list[ObjectId]) -> str:
+    """Replace each newline in a file's name by a NUL, so that the trace can be split into lines."""
+    parts: set[str] = set()
+    for object_id in wanted:
+        for name in object_id.label.split("/"):
+            if "\n" in name:
+                parts.update(part for part in _split_at_parentheses(name) if "\n" in part)
+
+    for part in parts:
+        text = text.replace(part, part.replace("\n", "\0"))
+    return text
+
+
 def _with_true_names(text: str, wanted: list[ObjectId]) -> str:
     """Restore the file names in a trace. mold 3 prints a replacement character for each byte that is not UTF-8."""
     if "\ufffd" not in text:
         return text
-    names = {
-        name for object_id in wanted for name in (*object_id.label.split("/"), object_id.member) if not name.isascii()
-    }
-    parts = {part for name in names for part in name.replace(")", "(").split("(")}
+
+    parts = set()
+    for object_id in wanted:
+        for name in (*object_id.label.split("/"), object_id.member):
+            if not name.isascii():
+                parts.update(_split_at_parentheses(name))
+
     for part in sorted(parts, key=len, reverse=True):
         text = text.replace(encode(part).decode(errors="replace"), part)
     return text
@@ -120,10 +147,7 @@ class Trace:
     """The parsed output of `--trace` and `--trace-symbol`."""
 
     def __init__(self, text: str, wanted: list[ObjectId]) -> None:
-        # A newline in a file's name becomes a NUL until the text is split into lines.
-        names = {part for object_id in wanted for part in object_id.label.split("/") if "\n" in part}
-        for part in {piece for name in names for piece in name.replace(")", "(").split("(") if "\n" in piece}:
-            text = text.replace(part, part.replace("\n", "\0"))
+        text = _with_newlines_hidden(text, wanted)
         text = _with_true_names(text, wanted)
 
         self._real_paths: dict[str, str] = {}
@@ -147,8 +171,11 @@ class Trace:
     def defined_at(self, object_id: ObjectId, markers: list[str]) -> int | None:
         """Return the number of the first line on which the object defines one of these symbols, or None."""
         spellings = self._spellings(object_id)
+        definitions = []
+        for marker in markers:
+            definitions += self._definers.get(marker, [])
+
         lines = []
-        definitions = [definition for marker in markers for definition in self._definers.get(marker, ())]
         for position, definer in definitions:
             labels = (definer, definer.partition(": ")[2])  # the linker may print its own name first
             is_named = any(not spellings.isdisjoint(self._readings(label)) for label in labels)

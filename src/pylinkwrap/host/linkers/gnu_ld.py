@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class GnuLd(ElfLinker):
+    """The linker of GNU binutils, also called ld.bfd."""
+
     name = "ld.bfd"
     places_large_sections = False
     shows_unextracted_members_to_lto = True

@@ -22,6 +22,8 @@ _NO_SUCH_LIBRARY = "pylinkwrap-no-such-library"
 
 
 class Gold(ElfLinker):
+    """GNU gold, which is called ld.gold."""
+
     name = "ld.gold"
     places_large_sections = False
 
@@ -61,8 +63,9 @@ class Gold(ElfLinker):
 
 
 class _ArchiveSearch:
-    """Replays gold's search: it goes round an archive's index, and extracts the next member that defines a missing
-    symbol.
+    """Replays gold's search of an archive.
+
+    gold goes round the archive's index, and extracts the next member that defines a missing symbol.
     """
 
     def __init__(self, archive: str, trace: Trace, traced: set[ObjectId], inputs: Inputs) -> None:

@@ -7,6 +7,8 @@ from pylinkwrap.host.linkers.coff_linker import CoffLinker
 
 
 class LinkExe(CoffLinker):
+    """Microsoft's linker."""
+
     def verbose_options(self, line: LinkCommand) -> tuple[str, ...]:
         return ("/verbose",)
 

@@ -19,6 +19,8 @@ _FIRST_WITH_WEAK_REAL = 19
 
 
 class Lld(ElfLinker):
+    """LLVM's linker for ELF."""
+
     name = "ld.lld"
     search_rules = SearchRules(passes_over_other_machines=False, reads_dependent_libraries=True)
     wraps_defined_symbols = True

@@ -9,13 +9,17 @@ from pylinkwrap.host.linkers.coff_linker import CoffLinker
 
 
 class LldCoff(CoffLinker):
+    """LLVM's linker for COFF, with the options of either link.exe or MinGW."""
+
     search_rules = SearchRules(passes_over_other_machines=False, knows_prefixed_lib_files=False)
     wraps_defined_symbols = True
     links_incrementally = False
 
     def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
         options = super().keep_entries(command, objects)
-        names = [entry.name for host_object in objects for entry in host_object.entries]
+        names = []
+        for host_object in objects:
+            names += [entry.name for entry in host_object.entries]
         if command.syntax == LINK and len(set(names)) < len(names):
             options.append("/lld-allow-duplicate-weak")  # a template's kernel has an entry in each object that uses it
         return options

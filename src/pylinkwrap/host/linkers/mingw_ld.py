@@ -9,6 +9,8 @@ from pylinkwrap.host.linkers.gnu_ld import GnuLd
 
 
 class MingwLd(GnuLd):
+    """GNU ld for Windows, which keeps entries as the other COFF linkers do."""
+
     def keep_entries(self, command: LinkCommand, objects: list[HostObject]) -> list[str]:
         options = coff_linker.LINKER.keep_entries(command, objects)
         if command.collects_garbage:  # --gc-sections drops an entry unless the command line names its symbol

@@ -19,6 +19,8 @@ _STEP = 1 << 28  # room for the host's own sections before and between the large
 
 
 class Mold(ElfLinker):
+    """The mold linker."""
+
     name = "ld.mold"
     search_rules = SearchRules(looks_beside_scripts_first=False)
     ranks_by_position = True

@@ -56,5 +56,6 @@ def identify_linker(container: str, program: str, version_text: Callable[[], str
 
 
 def _linker_in(module: str) -> Linker:
+    """Import one linker's module by name, and return its `LINKER`."""
     linker: Linker = load(module, "LINKER")
     return linker
