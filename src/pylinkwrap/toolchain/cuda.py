@@ -40,7 +40,8 @@ def cuda_tool_folders(toolchain: Toolchain, cuda_path: str) -> Iterator[str]:
 
 def _all_copies_of(name: str, toolchain: Toolchain, cuda_path: str) -> list[str]:
     """Return every installed copy of a tool, in the order of search."""
-    return [path for folder in cuda_tool_folders(toolchain, cuda_path) if (path := program_in(folder, name))]
+    paths = [program_in(folder, name) for folder in cuda_tool_folders(toolchain, cuda_path)]
+    return [path for path in paths if path]
 
 
 def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
@@ -49,8 +50,8 @@ def find_cuda_tool(name: str, toolchain: Toolchain, cuda_path: str) -> str:
     if named and not (cuda_path and program_in(os.path.join(cuda_path, "bin"), name)):
         return named
     for folder in cuda_tool_folders(toolchain, cuda_path):
-        if found := program_in(folder, name):
-            return found
+        if path := program_in(folder, name):
+            return path
     raise ToolchainError(
         f"{name} was not found, and NVIDIA targets need it; install it (pip install nvidia-cuda-nvcc, or"
         " Debian's nvidia-cuda-toolkit), or name the CUDA installation with --cuda-path="
@@ -62,7 +63,11 @@ def cuda_library_folders(toolchain: Toolchain, cuda_path: str) -> list[str]:
     roots = []
     for nvlink in _all_copies_of("nvlink", toolchain, cuda_path):
         roots += [os.path.dirname(os.path.dirname(nvlink)), root_of(nvlink)]
-    return [os.path.join(root, folder) for root in dict.fromkeys(roots) for folder in _LIBRARY_FOLDERS]
+
+    folders = []
+    for root in dict.fromkeys(roots):
+        folders += [os.path.join(root, below_root) for below_root in _LIBRARY_FOLDERS]
+    return folders
 
 
 def root_of(tool: str) -> str:

@@ -22,6 +22,7 @@ from pylinkwrap.toolchain.shims import is_ours, is_real_tool
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
 
 DEFAULT_PROFILE = "default"
+_VERSION_NUMBER = re.compile(r"(\d+)\.\d+")
 _ON_PATH = "llvm"  # the profile that names no place
 
 
@@ -46,10 +47,10 @@ def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...]
         candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
         toolchain = candidates[0].toolchain._replace(reason="the profile was asked for")
     else:
-        ours = os.listdir(profile_folders()[-1])
-        candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in ours]
-        debians = glob.glob(f"/usr/lib/llvm-{llvm}/bin/clang")  # for a version that has no profile
-        for clang in filter(None, (compiler, *hinted, *debians)):
+        shipped_profiles = os.listdir(profile_folders()[-1])
+        candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in shipped_profiles]
+        debian_clangs = glob.glob(f"/usr/lib/llvm-{llvm}/bin/clang")  # for a version that has no profile
+        for clang in filter(None, (compiler, *hinted, *debian_clangs)):
             if not any(_is_home_of(clang, candidate.toolchain) for candidate in candidates):
                 candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
         toolchain = _best([candidate.toolchain for candidate in candidates], llvm, compiler, hinted if llvm else ())
@@ -126,17 +127,18 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
     for role in TOOLS:
         # The tools of one LLVM live together, also when only some are linked into PATH.
         beside = [os.path.dirname(os.path.realpath(tool)) for tool in tools.values()]
-        if found := _find_tool(profile, role, beside, version_of):
-            tools[role] = found
+        if tool_path := _find_tool(profile, role, beside, version_of):
+            tools[role] = tool_path
     version = version_of(tools["lld"]) if "lld" in tools else ""
     llvm = profile.llvm or _major(version)
 
     homes = [os.path.realpath(tools[role]) for role in ("clang", "lld") if role in tools]
     folders = profile.tools.dirs + [os.path.dirname(home) for home in homes]
-    own_libs = list(dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(folder)), "lib") for folder in folders))
-    patterns = [os.path.join(glob.escape(folder), f"libLLVM*.so.{llvm}*") for folder in own_libs]
-    llvm_library = next((found for pattern in patterns for found in sorted(glob.glob(pattern))), "")
-    resources = [os.path.join(folder, "clang", str(llvm), "lib") for folder in own_libs]
+    lib_folders = list(
+        dict.fromkeys(os.path.join(os.path.dirname(os.path.normpath(folder)), "lib") for folder in folders)
+    )
+    llvm_library = _find_llvm_library(lib_folders, llvm) or ""
+    resources = [os.path.join(folder, "clang", str(llvm), "lib") for folder in lib_folders]
 
     toolchain = Toolchain(
         name=os.path.splitext(os.path.basename(path))[0],
@@ -145,42 +147,56 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
         version=version,
         tools=tools,
         llvm_library=llvm_library,
-        runtime_dirs=profile.libraries.runtime_dirs + own_libs,
-        device_dirs=profile.libraries.device_dirs + own_libs + resources,
+        runtime_dirs=profile.libraries.runtime_dirs + lib_folders,
+        device_dirs=profile.libraries.device_dirs + lib_folders + resources,
         cuda_path=profile.cuda.path or "",
         cuda_tools=profile.cuda.model_dump(exclude={"path"}, exclude_none=True),
         device_symbols=[(table.family, table.functions, table.variables) for table in profile.device_symbols],
     )
     named = profile.tools.model_dump(exclude={"dirs"}, exclude_none=True).values()
-    return Discovered(
-        toolchain, [*files, *folders, *named, *tools.values(), llvm_library], not any(map(ran_out, answers))
-    )
+    evidence = [*files, *folders, *named, *tools.values(), llvm_library]
+    return Discovered(toolchain, evidence, is_sure=not any(map(ran_out, answers)))
 
 
-def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Callable[[str], str]) -> str:
-    """Return the path of one tool, or "" if it is not installed.
+def _find_llvm_library(folders: list[str], llvm: int) -> str | None:
+    """Return the first libLLVM of this major version in the folders, or None."""
+    for folder in folders:
+        paths = glob.glob(os.path.join(glob.escape(folder), f"libLLVM*.so.{llvm}*"))
+        if paths:
+            return min(paths)
+    return None
+
+
+def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Callable[[str], str]) -> str | None:
+    """Return the path of one tool, or None if it is not installed.
 
     The profile's own settings and a versioned name such as `clang-22` are trusted. Any other copy has to report the
     version.
     """
     named: str | None = getattr(profile.tools, role)
     if named:
-        return program_in(*os.path.split(named))
-    program, search_path = TOOLS[role].program, listed_folders("PATH")
-    certain = [program_in(folder, program) for folder in profile.tools.dirs]
-    certain += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path if profile.llvm]
+        return program_in(*os.path.split(named)) or None
 
     def is_usable(path: str) -> bool:
         """Tell whether we may run this tool. A clang that has called us as its linker can still compile for us."""
-        return bool(path) and not is_ours(path) if role == "clang" else is_real_tool(path)
+        if role == "clang":
+            return bool(path) and not is_ours(path)
+        return is_real_tool(path)
 
-    for path in certain:
+    program = TOOLS[role].program
+    search_path = listed_folders("PATH")
+    trusted = [program_in(folder, program) for folder in profile.tools.dirs]
+    if profile.llvm:
+        trusted += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path]
+    for path in trusted:
         if is_usable(path):
             return path
-    for path in (program_in(folder, program) for folder in beside + search_path):
+
+    for folder in beside + search_path:
+        path = program_in(folder, program)
         if is_usable(path) and profile.llvm in (None, _major(version_of(path))):
             return path
-    return ""
+    return None
 
 
 def tool_version(path: str) -> str:
@@ -189,6 +205,7 @@ def tool_version(path: str) -> str:
 
 
 def _ask_for_version(path: str) -> Finished:
+    """Run a tool with `--version`. A tool that cannot be started counts as one that failed."""
     try:
         # ld.lld would write the archive of LLD_REPRODUCE even for --version.
         variables = {**ENGLISH, **recursion_markers([path]), "LLD_REPRODUCE": os.devnull}
@@ -199,10 +216,14 @@ def _ask_for_version(path: str) -> Finished:
 
 
 def _version_line(answer: Finished) -> str:
-    return next((line.strip() for line in answer.stdout.splitlines() if re.search(r"\d+\.\d+", line)), "")
+    """Return the first line of the output that has a version number, or "" if none has."""
+    for line in answer.stdout.splitlines():
+        if _VERSION_NUMBER.search(line):
+            return line.strip()
+    return ""
 
 
 def _major(version: str) -> int:
     """Return the major number in a version line, or 0."""
-    found = re.search(r"(\d+)\.\d+", version)
-    return int(found[1]) if found else 0
+    match = _VERSION_NUMBER.search(version)
+    return int(match[1]) if match else 0

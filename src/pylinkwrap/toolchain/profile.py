@@ -29,10 +29,14 @@ ProfilePath = Annotated[str, AfterValidator(_beside_profile)]
 
 
 class _Table(BaseModel):
+    """The base of a profile's TOML tables, which reject unknown keys and values of the wrong type."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
 class Tools(_Table):
+    """The `[tools]` table: the folders to search for LLVM's tools, and the paths of single tools."""
+
     dirs: list[ProfilePath] = []
     lld: ProfilePath | None = None
     lld_link: ProfilePath | None = None
@@ -45,11 +49,15 @@ class Tools(_Table):
 
 
 class Libraries(_Table):
+    """The `[libraries]` table: the folders with the host's runtime libraries, and with device libraries."""
+
     runtime_dirs: list[ProfilePath] = []
     device_dirs: list[ProfilePath] = []
 
 
 class CudaSettings(_Table):
+    """The `[cuda]` table: the CUDA installation, and the paths of single tools."""
+
     path: ProfilePath | None = None
     ptxas: ProfilePath | None = None
     nvlink: ProfilePath | None = None
@@ -57,6 +65,8 @@ class CudaSettings(_Table):
 
 
 class SymbolFamily(_Table):
+    """One `[[device_symbols]]` table: shell patterns for the device-only symbols of one library or SDK."""
+
     family: str
     functions: list[str] = []
     variables: list[str] = []
@@ -157,7 +167,10 @@ def _validate(path: str, content: dict[str, Any]) -> Profile:
         raise ToolchainError(f"{path}: the key '{key}' is missing{fix}")
     if error["type"] != "extra_forbidden":
         raise ToolchainError(f"{path}: key '{key}': {error['msg']}")
-    siblings = (_TABLES[location[0]] if len(location) > 1 else Profile).model_fields
-    elsewhere = [f"{name}.{field}" for name, table in _TABLES.items() for field in table.model_fields if field == key]
-    nearest = elsewhere or difflib.get_close_matches(str(location[-1]), siblings, 1, 0)
+
+    enclosing_table = _TABLES[location[0]] if len(location) > 1 else Profile
+    in_other_tables = [f"{name}.{key}" for name, table in _TABLES.items() if key in table.model_fields]
+    nearest = in_other_tables or difflib.get_close_matches(
+        str(location[-1]), enclosing_table.model_fields, n=1, cutoff=0
+    )
     raise ToolchainError(f"{path}: unknown key '{key}'; the nearest valid one is '{nearest[0]}'")

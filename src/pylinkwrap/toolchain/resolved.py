@@ -35,7 +35,10 @@ class Toolchains:
     def _hinted_folders(self) -> list[str]:
         """Return the folders in which the command line or the environment suggests that there may be a clang."""
         prefixes = [*self.prefixes, *listed_folders("ROCM_PATH"), *listed_folders("CONDA_PREFIX"), "/opt/rocm"]
-        return [os.path.join(prefix, below, "bin") for prefix in dict.fromkeys(prefixes) for below in ("", "llvm")]
+        folders = []
+        for prefix in dict.fromkeys(prefixes):
+            folders += [os.path.join(prefix, "bin"), os.path.join(prefix, "llvm", "bin")]
+        return folders
 
     def _load(self, choice: str, llvm: int) -> Toolchain:
         """Return the toolchain that discovery finds, or that it found while the same files were installed."""

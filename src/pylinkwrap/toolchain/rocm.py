@@ -29,10 +29,19 @@ def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs
     """
     on_path = [os.path.join(os.path.dirname(folder), "lib") for folder in listed_folders("PATH")]
     libraries = [*rocm_library_folders(toolchain, rocm_paths), *toolchain.device_dirs, *search_dirs, *on_path]
-    folders = [os.path.join(root, _BITCODE) for folder in libraries for root in (folder, os.path.dirname(folder))]
-    folders = [*listed_folders("HIP_DEVICE_LIB_PATH"), *folders]
-    return next((folder for folder in folders if os.path.isfile(os.path.join(folder, "ocml.bc"))), "")
+    candidates = list(listed_folders("HIP_DEVICE_LIB_PATH"))
+    for folder in libraries:
+        candidates += [os.path.join(folder, _BITCODE), os.path.join(os.path.dirname(folder), _BITCODE)]
+
+    for folder in candidates:
+        if os.path.isfile(os.path.join(folder, "ocml.bc")):
+            return folder
+    return ""
 
 
 def _library_folders(roots: list[str]) -> list[str]:
-    return [os.path.join(root, folder) for root in roots for folder in ("lib", "lib64")]
+    """Return the `lib` and `lib64` folders of these installations."""
+    folders = []
+    for root in roots:
+        folders += [os.path.join(root, "lib"), os.path.join(root, "lib64")]
+    return folders

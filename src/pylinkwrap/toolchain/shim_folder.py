@@ -120,8 +120,11 @@ def _remove_orphans(parent: str) -> None:
 
 def _installed_linkers() -> list[str]:
     """Return the names of the linkers on PATH. Some have a version, as `-fuse-ld=lld-22` asks for."""
-    folders = [folder for folder in listed_folders("PATH") if not os.path.exists(os.path.join(folder, MARKER))]
-    names = (program_name(name) for folder in filter(os.path.isdir, folders) for name in os.listdir(folder))
+    names: list[str] = []
+    for folder in listed_folders("PATH"):
+        holds_our_shims = os.path.exists(os.path.join(folder, MARKER))
+        if os.path.isdir(folder) and not holds_our_shims:
+            names += map(program_name, os.listdir(folder))
     return [name for name in names if (name == "ld" or name.startswith(("ld.", "lld-link"))) and name != "ld.so"]
 
 
@@ -130,8 +133,8 @@ def _fixed_linker_gccs() -> list[str]:
 
     Such a gcc takes no `ld` from `-B`, but it does take the `collect2` that runs `ld`.
     """
-    found = glob.glob("/usr/lib/gcc/*-mingw32*/*/collect2")
-    return [os.path.relpath(path, "/usr/lib/gcc") for path in found]
+    paths = glob.glob("/usr/lib/gcc/*-mingw32*/*/collect2")
+    return [os.path.relpath(path, "/usr/lib/gcc") for path in paths]
 
 
 def _script(shell_code: str = "") -> bytes:
@@ -163,8 +166,9 @@ def _lasting_python() -> str:
 def _windows_launcher() -> bytes:
     """Return the content of the `pylinkwrap.exe` that pip made. A copy of it under any name runs our entry point."""
     folders = [os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "nt_user")]
-    for path in (os.path.join(folder, "pylinkwrap.exe") for folder in folders if os.path.isabs(folder)):
-        if os.path.isfile(path):
+    for folder in folders:
+        path = os.path.join(folder, "pylinkwrap.exe")
+        if os.path.isabs(folder) and os.path.isfile(path):
             with open(path, "rb") as file:
                 return file.read()
     raise LinkError("pylinkwrap.exe was not found; on Windows, shims need an installation made by pip")

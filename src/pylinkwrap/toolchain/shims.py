@@ -9,7 +9,11 @@ from pylinkwrap.system.recursion import leads_back
 
 MARKER = ".pylinkwrap-shims"
 OUR_NAMES = ("pylinkwrap", "ld.pylinkwrap", "pylinkwrap-link")
-BUNDLER, DEVICE_LINKER = "clang-offload-bundler", "lld"  # the tools with which clang links HIP's device code
+
+# The tools with which clang links HIP's device code.
+BUNDLER = "clang-offload-bundler"
+DEVICE_LINKER = "lld"
+
 ENTRY_POINT = "from pylinkwrap.main import main"  # in every shim, and in the scripts and launchers that pip makes
 _LARGEST_LAUNCHER = 1 << 18
 
