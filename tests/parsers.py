@@ -40,12 +40,12 @@ from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
 from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
 from pylinkwrap.jobs.failures import read_complaints
-from pylinkwrap.producers.intel import unresolved_imports
+from pylinkwrap.producers.intel.modules import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import stored_images
 from pylinkwrap.symbols import mangling
-from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.verification.files.linked import read_linked_file
 
 
 def read_object(view):
@@ -190,7 +190,7 @@ def read_intels(view):
 
 
 def read_finished_file(view):
-    file = read_finished(view)
+    file = read_linked_file(view)
     file.entries_with_one_address()
     read_images(stored_images(file, unlinked=True))
 
@@ -218,7 +218,7 @@ PARSERS = {
     "build": read_build,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
-    "units": lambda view: shared_units.read_units(ByteRange.of_bytes(bytes(view))),
+    "units": lambda view: shared_units.read_for_inspection(ByteRange.of_bytes(bytes(view))),
     "spirv": read_spirv,
     "ir": read_ir,
     "messages": read_messages,

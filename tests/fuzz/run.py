@@ -23,7 +23,8 @@ with atheris.instrument_imports(include=["pylinkwrap"]):
     from pylinkwrap.devices.nvptx import device as nvptx  # noqa: F401
     from pylinkwrap.errors import LinkError
     from pylinkwrap.formats import bitcode, coff, compression, pe  # noqa: F401
-    from pylinkwrap.producers import hip_bundles, intel  # noqa: F401
+    from pylinkwrap.producers import hip_bundles  # noqa: F401
+    from pylinkwrap.producers.intel import producer  # noqa: F401
 
 
 def fuzz_one(name, arguments):

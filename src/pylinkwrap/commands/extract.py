@@ -14,7 +14,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_ranges
 from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
-from pylinkwrap.verification.files.units import read_units
+from pylinkwrap.verification.files.inspected import read_for_inspection
 
 _EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
 _UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_+-]+")
@@ -31,8 +31,8 @@ class Extract(Command):
     def main(self, file: str, folder: str = "") -> int:
         folder = folder or self.folder
         images = []
-        for unit in read_units(file):
-            images += [(unit.origin, image) for image in unit.images]
+        for inspected in read_for_inspection(file):
+            images += [(inspected.origin, image) for image in inspected.images]
         if not images:
             raise InputError(f"{file}: it has no device images")
         os.makedirs(folder, exist_ok=True)

@@ -24,9 +24,9 @@ from pylinkwrap.runtimes.table import RUNTIMES, runtime_for, users_definitions
 from pylinkwrap.shared_libraries.device_objects import device_objects_of
 from pylinkwrap.shared_libraries.modules import read_module
 from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
+from pylinkwrap.verification.files.inspected import InspectedFile, read_for_inspection, runtimes_of
 from pylinkwrap.verification.files.pairing import Pairings, pair_entries
 from pylinkwrap.verification.files.registered import registered_kernels
-from pylinkwrap.verification.files.units import Unit, read_units, runtimes_of
 
 
 def inspect_files(paths: list[str]) -> InspectReport:
@@ -40,37 +40,39 @@ def inspect_files(paths: list[str]) -> InspectReport:
 def _describe_file(path: str) -> list[FileInfo]:
     """Describe a file. For an archive, describe only the members that have something to do with offloading."""
     descriptions = []
-    for unit in read_units(path):
-        if unit.images or unit.entries or unit.has_gcc_code or not unit.origin.archive:
-            descriptions.append(_describe_unit(unit))
+    for inspected in read_for_inspection(path):
+        if inspected.images or inspected.entries or inspected.has_gcc_code or not inspected.origin.archive:
+            descriptions.append(_describe_inspected(inspected))
     return descriptions or [FileInfo(path=path, type="object", images=[], entries=[])]
 
 
-def _describe_unit(unit: Unit) -> FileInfo:
+def _describe_inspected(inspected: InspectedFile) -> FileInfo:
     """Describe one program, shared library, object or archive member."""
-    pairings = pair_entries(unit)
-    module = read_module(unit.origin.path) if unit.is_binary else None
-    registered = _registered_names(unit)
+    pairings = pair_entries(inspected)
+    module = read_module(inspected.origin.path) if inspected.is_binary else None
+    registered = _registered_names(inspected)
     return FileInfo(
         offers=_describe_shared(module.own) if module and module.own.is_exported else None,
         took_in=list(map(_describe_shared, module.imported)) if module else [],
-        path=unit.label,
-        type="binary" if unit.is_binary else "object",
-        images=[_describe_image(image, unit, _bindings(image, pairings), registered) for image in unit.images],
-        entries=[EntryInfo(name=entry.name, kind=entry.runtime, size=entry.size) for entry in unit.entries],
-        notes=["it has GCC's offload code, which GCC links and registers by itself"] if unit.has_gcc_code else [],
+        path=inspected.label,
+        type="binary" if inspected.is_binary else "object",
+        images=[
+            _describe_image(image, inspected, _bindings(image, pairings), registered) for image in inspected.images
+        ],
+        entries=[EntryInfo(name=entry.name, kind=entry.runtime, size=entry.size) for entry in inspected.entries],
+        notes=["it has GCC's offload code, which GCC links and registers by itself"] if inspected.has_gcc_code else [],
     )
 
 
-def _registered_names(unit: Unit) -> set[str]:
+def _registered_names(inspected: InspectedFile) -> set[str]:
     """Return the kernels that the host code registers by calls of its own, and not through entries."""
-    if not unit.is_binary and not unit.origin.size:
+    if not inspected.is_binary and not inspected.origin.size:
         return set()  # it has no host code
     names: set[str] = set()
-    for runtime in runtimes_of(unit.images) & RUNTIMES.keys():
+    for runtime in runtimes_of(inspected.images) & RUNTIMES.keys():
         if not runtime_for(runtime).kernel_registrar:
             continue
-        registered = unless_damaged(partial(registered_kernels, runtime, unit.host_code()), None)
+        registered = unless_damaged(partial(registered_kernels, runtime, inspected.host_code()), None)
         if registered:
             names.update(registered.names)
     return names
@@ -108,12 +110,12 @@ def _bindings(image: Image, pairings: Pairings) -> list[Binding]:
     return bindings
 
 
-def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registered: set[str]) -> ImageInfo:
+def _describe_image(image: Image, inspected: InspectedFile, bindings: list[Binding], registered: set[str]) -> ImageInfo:
     """Describe one image. `registered` are the kernels that the host code registers without entries."""
-    sizes = {entry.name: entry.size for entry in unit.entries}
+    sizes = {entry.name: entry.size for entry in inspected.entries}
     # With several fat binaries we cannot tell which should have had a kernel.
-    alike = sum((other.target, other.form) == (image.target, image.form) for other in unit.images)
-    is_alone = len(unit.groups) == alike == 1 and not image.contents.is_opaque
+    alike = sum((other.target, other.form) == (image.target, image.form) for other in inspected.images)
+    is_alone = len(inspected.fat_binaries) == alike == 1 and not image.contents.is_opaque
     absent = registered - image.contents.kernels.keys() if is_alone else set()
     variables = [
         GlobalInfo(
@@ -132,7 +134,7 @@ def _describe_image(image: Image, unit: Unit, bindings: list[Binding], registere
             "arch": image.target.arch,
             "format": image.form,
             "size": image.content.size,
-            "linked": is_linked_elf(image.content.view()) or (unit.is_binary and image.form != ELF),
+            "linked": is_linked_elf(image.content.view()) or (inspected.is_binary and image.form != ELF),
             "kernels": _describe_kernels(image, bindings, registered, absent),
             "globals": variables,
         }

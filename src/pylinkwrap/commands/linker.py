@@ -106,10 +106,10 @@ def _with_clangs_device_options(argv: list[str]) -> list[str]:
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
         return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(driver_words()))]
-    from pylinkwrap.host.arguments.hip_link import as_our_line, take_calls
+    from pylinkwrap.host.arguments.hip_link import as_our_command_line, take_calls
 
     calls = take_calls(journal)
-    return [argv[0], *as_our_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
+    return [argv[0], *as_our_command_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
 
 
 def show_usage() -> None:
@@ -193,11 +193,11 @@ def _temps_folder(invocation: Invocation) -> str:
     return os.path.abspath(beside(invocation.command.output or invocation.command.default_output) + ".temps")
 
 
-def _kept_folder(invocation: Invocation) -> str:
-    """Return the folder that keeps the intermediate files, or "" if the user has not asked to keep them."""
+def _kept_folder(invocation: Invocation) -> str | None:
+    """Return the folder that keeps the intermediate files, or None if the user has not asked to keep them."""
     options = invocation.options
     keeps_files = (options.save_temps or options.prepare_only) and not options.dry_run
-    return _temps_folder(invocation) if keeps_files else ""
+    return _temps_folder(invocation) if keeps_files else None
 
 
 def _choose_runner(

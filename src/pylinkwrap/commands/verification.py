@@ -24,11 +24,11 @@ from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import is_target_region
 from pylinkwrap.toolchain.resolved import Toolchains
+from pylinkwrap.verification.checks.entries import check_entries
 from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.registered import check_handles, check_registered_in_unit
-from pylinkwrap.verification.checks.units import check_unit
-from pylinkwrap.verification.files.finished import read_finished
-from pylinkwrap.verification.files.units import Unit, read_units
+from pylinkwrap.verification.checks.registered import check_handles, check_registered_in_file
+from pylinkwrap.verification.files.inspected import InspectedFile, read_for_inspection
+from pylinkwrap.verification.files.linked import read_linked_file
 
 
 def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str = "") -> VerifyReport:
@@ -54,35 +54,35 @@ def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
 
 def _run_checks(path: str, gpus: list[Target], families: Families) -> list[Finding]:
     """Run all checks on one file, and return what they find."""
-    units = list(read_units(path))
+    inspected_files = list(read_for_inspection(path))
     findings = []
-    for unit in units:
-        findings += check_unit(unit)
-    for unit in units:
-        findings += _check_registered(unit)
+    for inspected in inspected_files:
+        findings += check_entries(inspected)
+    for inspected in inspected_files:
+        findings += _check_registered(inspected)
     for gpu in gpus:
-        findings += _check_gpu(path, units, gpu)
+        findings += _check_gpu(path, inspected_files, gpu)
 
-    binaries = [unit for unit in units if unit.is_binary]
+    binaries = [inspected for inspected in inspected_files if inspected.is_binary]
     if binaries:
         return findings + _check_binary(path, binaries[0], families)
     return findings + _check_objects(path, families)
 
 
-def _check_registered(unit: Unit) -> list[Finding]:
-    """Check the kernels that the unit's host code registers by itself."""
-    if not unit.is_binary and not unit.origin.size:
+def _check_registered(inspected: InspectedFile) -> list[Finding]:
+    """Check the kernels that the file's host code registers by itself."""
+    if not inspected.is_binary and not inspected.origin.size:
         return []  # it is an image, and has no host code
-    return check_registered_in_unit(unit)
+    return check_registered_in_file(inspected)
 
 
-def _check_gpu(path: str, units: list[Unit], gpu: Target) -> list[Finding]:
+def _check_gpu(path: str, inspected_files: list[InspectedFile], gpu: Target) -> list[Finding]:
     """Report each fat binary that has code for the GPU's vendor, and none that runs on this GPU."""
     all_images = []
     fat_binaries = []
-    for unit in units:
-        all_images += unit.images
-        fat_binaries += [(unit.label, images) for images in unit.groups if for_vendor_of(gpu, images)]
+    for inspected in inspected_files:
+        all_images += inspected.images
+        fat_binaries += [(inspected.label, images) for images in inspected.fat_binaries if for_vendor_of(gpu, images)]
 
     findings = []
     for label, images in fat_binaries or [(path, all_images)]:
@@ -104,7 +104,7 @@ def _has_cpu_regions(image: Image) -> bool:
     return not image.target.traits.is_gpu and any(map(is_target_region, image.contents.kernels))
 
 
-def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
+def _check_binary(path: str, inspected: InspectedFile, families: Families) -> list[Finding]:
     """Check a program or a shared library together with the libraries that it loads."""
     file = open_elf(path)  # None for a Windows file
     loader = Loader([])
@@ -116,13 +116,15 @@ def _check_binary(path: str, unit: Unit, families: Families) -> list[Finding]:
 
     compilers = []
     runtimes: set[str] = set()
-    for image in unit.images:
+    for image in inspected.images:
         runtimes.update(image.runtimes)
         if image.contents.kernels and OPENMP in image.runtimes:
             llvm = llvm_of(image.content.view())
             compilers.append(Compiled(llvm, f"the image for {image.target}", _has_cpu_regions(image)))
-    linked_file = read_finished(read_file(path))
-    findings = check_file(Subject(path, linked_file, file, unit.images, runtimes, loader, needed_libraries, compilers))
+    linked_file = read_linked_file(read_file(path))
+    findings = check_file(
+        Subject(path, linked_file, file, inspected.images, runtimes, loader, needed_libraries, compilers)
+    )
 
     with_fat_binaries = [module for module in (path, *loaded_libraries) if has_fat_binary(open_elf(module))]
     findings += check_handles(with_fat_binaries, user_cache())

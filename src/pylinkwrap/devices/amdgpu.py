@@ -122,6 +122,8 @@ class Amdgpu(Device):
         toolchain = link.parent.toolchain
         processor = link.target.processor
         folder = rocm_bitcode_folder(toolchain, link.parent.options.rocm_paths, link.inputs.search_dirs)
+        if folder is None:
+            return []
         features = link.plan.required[0].query(lambda reader: reader.attribute_values("target-features"), set[str]())
         is_wide = not processor.startswith("gfx1") or any("+wavefrontsize64" in value for value in features)
         version = _code_object_version(link)
@@ -130,7 +132,7 @@ class Amdgpu(Device):
 
         names = ["ocml", "ockl"] + [f"oclc_{control}" for control in controls]
         paths = [os.path.join(folder, f"{name}.bc") for name in names]
-        return list(filter(os.path.isfile, paths)) if folder else []
+        return list(filter(os.path.isfile, paths))
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
         file = elf.ElfFile(image)

@@ -283,7 +283,7 @@ class Bitcode(ObjectFile):
                 contents.append(Embedded(None, memoryview(data)))
         return contents
 
-    def entries(self, *, sealed: bool = False) -> list[Entry]:
+    def entries(self, *, finalised: bool = False) -> list[Entry]:
         all_entries = []
         for section, initializer, values in self._variables():
             section, _, order = section.partition("$")

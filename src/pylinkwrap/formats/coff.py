@@ -145,7 +145,7 @@ class CoffFile(ObjectFile):
                 )
         return symbols
 
-    def entries(self, *, sealed: bool = False) -> list[Entry]:
+    def entries(self, *, finalised: bool = False) -> list[Entry]:
         all_entries = []
         for section in self.sections:
             name, _, order = section.name.partition("$")

@@ -370,11 +370,11 @@ class ElfFile(ElfSections):
             for section in self.sections_mentioning(ENTRIES_MARKER)
         )
 
-    def entries(self, *, sealed: bool = False) -> list[Entry]:
+    def entries(self, *, finalised: bool = False) -> list[Entry]:
         all_entries = []
         for section in self.sections_mentioning(ENTRIES_MARKER):
             if section.size and (
-                entries.is_entry_section(section.name) or (sealed and entries.is_sealed_section(section.name))
+                entries.is_entry_section(section.name) or (finalised and entries.is_finalised_section(section.name))
             ):
                 all_entries += self.entries_in(section)
         return all_entries

@@ -104,8 +104,8 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
     return _with_contents(file, contents)
 
 
-def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[str]) -> bytes:
-    """Return the object with its undefined symbols `renamed`, and the definitions in `given_up` made undefined."""
+def with_references(file: elf.ElfFile, renamed: dict[str, str], preempted: set[str]) -> bytes:
+    """Return the object with its undefined symbols `renamed`, and the definitions in `preempted` made undefined."""
     table = _symbol_section(file)
     symbols = file.symbol_table()
     string_table = file.section_at(table.link)
@@ -113,7 +113,7 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], given_up: set[st
     rows = []
     strings = bytearray(file.content(string_table))
     for (name, info, other, *location), symbol in zip(stored, symbols, strict=True):
-        if symbol.binding != elf.STB_LOCAL and symbol.name in given_up:
+        if symbol.binding != elf.STB_LOCAL and symbol.name in preempted:
             info = elf.STB_GLOBAL << 4
             location = [0, 0, 0]  # the section, the value and the size
         elif not symbol.section and symbol.name in renamed:

@@ -81,9 +81,9 @@ class Entry(Record):
         """Return the name of the entry's object, for messages."""
         return self.origin.label
 
-    def found_in(self, origin: ObjectId, kind: str, *, is_paired: bool = True) -> Entry:
-        """Return a copy that records the entry's object and its runtime, which is `kind`."""
-        return Entry._make((*self[:READ_FIELDS], kind, origin, is_paired, "", False))
+    def found_in(self, origin: ObjectId, runtime: str, *, is_paired: bool = True) -> Entry:
+        """Return a copy that records the entry's object and its runtime."""
+        return Entry._make((*self[:READ_FIELDS], runtime, origin, is_paired, "", False))
 
 
 READ_FIELDS = Entry._fields.index("runtime")
@@ -95,7 +95,7 @@ def is_entry_section(name: str) -> bool:
     return name == SHARED_SECTION or (name.endswith(_KIND_SECTION_ENDING) and name.isidentifier())
 
 
-def is_sealed_section(name: str) -> bool:
+def is_finalised_section(name: str) -> bool:
     """Tell whether a relocatable link renamed this section of entries, so that no other registration uses it."""
     return (name.startswith(SHARED_SECTION + "_") or _KIND_SECTION_ENDING + "_" in name) and name.isidentifier()
 

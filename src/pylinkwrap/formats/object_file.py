@@ -75,8 +75,11 @@ class ObjectFile:
         """Return the content of each section of this name."""
         return [section.content for section in self.embedded(name)]
 
-    def entries(self, *, sealed: bool = False) -> list[Entry]:
-        """Return the object's entries. `sealed` adds those that a relocatable link moved to a section of their own."""
+    def entries(self, *, finalised: bool = False) -> list[Entry]:
+        """Return the object's entries.
+
+        `finalised` adds those that a relocatable link moved to a section of their own.
+        """
         raise NotImplementedError
 
     def pointer_pairs(self, section: str) -> list[tuple[str, str]]:

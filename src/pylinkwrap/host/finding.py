@@ -38,7 +38,7 @@ def find_real_linker(wanted: Wanted, toolchains: Toolchains) -> str:
         for folder in tool_folders():
             path = program_in(folder, name)
             # coreutils has a `link` too, but only Microsoft's has `lib` beside it.
-            if is_real_tool(path) and (name != "link" or program_in(folder, "lib")):
+            if path and is_real_tool(path) and (name != "link" or program_in(folder, "lib")):
                 return path
         if name in _TOOLCHAIN_ROLES:
             path = toolchains.get(wanted.toolchain).tools.get(_TOOLCHAIN_ROLES[name], "")

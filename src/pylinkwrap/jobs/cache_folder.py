@@ -52,7 +52,7 @@ class CacheFolder:
         self.root = root
         self.reuses_results = reuses_results
         self.size_limit = size_limit
-        self.spare = spare_cache_folder() if may_spare else ""
+        self.spare = spare_cache_folder() if may_spare else None
         self.may_be_too_large = False
         self._may_spare = may_spare
         self._bytes_written = 0

@@ -12,7 +12,7 @@ from pylinkwrap.linking.explain import explain_inputs
 from pylinkwrap.linking.host.additions import host_additions
 from pylinkwrap.linking.host.libraries import request_members_for_images
 from pylinkwrap.linking.host.outcome import finish_host_link
-from pylinkwrap.linking.host.relocatable import seal_relocatable
+from pylinkwrap.linking.host.relocatable import finalise_relocatable
 from pylinkwrap.linking.host.run import link_host
 from pylinkwrap.linking.images import emit_fat_binary, link_images
 from pylinkwrap.linking.plan.images import plan_images
@@ -58,4 +58,4 @@ def link_device_code(link: Link) -> None:
     host = link_host(link, additions)
     confirm_members(link, objects, host)
     host = finish_host_link(link, host, registration)
-    seal_relocatable(link, registration, host.output)
+    finalise_relocatable(link, registration, host.output)

@@ -76,12 +76,12 @@ class Producer:
         """Combine the result of our `scan` with what the producers before us in the table found in the same object."""
         return earlier.merged(scanned)
 
-    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str | None:
         """Return the problem and its fix if a linked file has this producer's host code and lacks its device code.
 
         The text is the rest of a sentence that begins with the file's name. It is empty if nothing is lost.
         """
-        return ""
+        return None
 
     def check(self, extracted: list[HostObject], link: Link) -> None:
         """Raise an error if the link cannot work with these extracted objects of this producer."""

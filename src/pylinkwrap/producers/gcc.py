@@ -53,10 +53,10 @@ class Gcc(Producer):
 
         return ExtraInputs(checks=(check_output,))
 
-    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str | None:
         if _lacks_an_image(imports):
             return f"has no image for GCC's target regions. {_FIX}"
-        return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(file) else ""
+        return _EMPTY_TABLE if _launches(imports) and _has_an_empty_table(file) else None
 
 
 def _launches(imports: Collection[str]) -> bool:

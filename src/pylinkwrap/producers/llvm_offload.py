@@ -76,7 +76,7 @@ class LlvmOffload(Producer):
 def _holds_entries(section: str) -> bool:
     """Tell whether an ELF or COFF section of that name holds offload entries."""
     name = section.partition("$")[0]
-    return entries.is_entry_section(name) or entries.is_sealed_section(name)
+    return entries.is_entry_section(name) or entries.is_finalised_section(name)
 
 
 def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> list[EmbeddedCode]:

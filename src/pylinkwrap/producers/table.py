@@ -57,7 +57,7 @@ PRODUCERS = {
         registering=r"_ZL\d+__nv_cudaEntityRegisterCallback",
     ),
     INTEL: ProducerInfo(
-        "pylinkwrap.producers.intel",
+        "pylinkwrap.producers.intel.producer",
         (b"BUNDLE__sycl-", b"BUNDLE__openmp-spir", b".tgtimg"),
         triples=("spir64", "spir-"),
         output_markers=(".tgtimg", ".tgtsym", "_ZN4sycl3_V1"),

@@ -84,7 +84,7 @@ class Cuda(FatBinaryRuntime):
         return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
 
 
-def kernels_in_use(file: ObjectFile) -> list[str]:
+def referenced_kernel_patterns(file: ObjectFile) -> list[str]:
     """Return nvcc's patterns for the kernels that the file's host code refers to."""
     patterns = []
     for section in file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI"):

@@ -43,22 +43,22 @@ def cache_folder() -> str:
     return _user_folder("XDG_CACHE_HOME", ".cache", "cache")
 
 
-def spare_cache_folder(*, create: bool = False) -> str:
+def spare_cache_folder(*, create: bool = False) -> str | None:
     """Return a temporary folder for the few files that we keep when the cache cannot be written.
 
     Return "" unless the folder exists and only this user can reach it.
     """
     if not hasattr(os, "getuid"):
-        return ""
+        return None
     folder = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f".pylinkwrap-cache-{os.getuid()}")
     try:
         if create and not os.path.lexists(folder):
             os.mkdir(folder, 0o700)
         status = os.lstat(folder)
     except OSError:
-        return ""
+        return None
     is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
-    return folder if is_private and stat.S_ISDIR(status.st_mode) else ""
+    return folder if is_private and stat.S_ISDIR(status.st_mode) else None
 
 
 def listed_folders(variable: str) -> list[str]:
@@ -78,20 +78,20 @@ def is_installed(path: str, more_folders: list[str]) -> bool:
     return os.path.isdir(os.path.join(conda_prefix, "conda-meta"))
 
 
-def program_in(folder: str, name: str) -> str:
-    """Return the path of the executable `name` in a folder, or "" if it is not there."""
+def program_in(folder: str, name: str) -> str | None:
+    """Return the path of the executable `name` in a folder, or None if it is not there."""
     path = os.path.join(folder, name)
     if os.name == "nt" and not name.lower().endswith((".exe", ".bat", ".cmd")):
         path += ".exe"
-    return path if os.path.isfile(path) and os.access(path, os.X_OK) else ""
+    return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
 
 
-def first_program_in(folders: list[str], name: str) -> str:
-    """Return the path of the executable `name` in the first folder that has it, or "" if none has."""
+def first_program_in(folders: list[str], name: str) -> str | None:
+    """Return the path of the executable `name` in the first folder that has it, or None if none has."""
     for folder in folders:
         if path := program_in(folder, name):
             return path
-    return ""
+    return None
 
 
 def program_name(path: str) -> str:
@@ -109,12 +109,12 @@ def beside(output: str) -> str:
     return os.path.basename(output) if is_device else output
 
 
-def calling_program() -> str:
-    """Return the path of the program that started us, or "" if the system does not tell."""
+def calling_program() -> str | None:
+    """Return the path of the program that started us, or None if the system does not tell."""
     try:
         return os.readlink(f"/proc/{os.getppid()}/exe")
     except OSError:
-        return ""
+        return None
 
 
 def calling_arguments() -> list[str]:
@@ -143,6 +143,8 @@ def tool_folders() -> Iterator[str]:
 def _calling_driver_folders() -> list[str]:
     """Return the folders that the calling compiler driver searches before PATH, or none if no driver called us."""
     caller = calling_program()
+    if caller is None:
+        return []
     if program_name(caller) == "collect2":  # gcc's -B folders may be relative, and the user named them
         return [folder for folder in os.environ.get("COMPILER_PATH", "").split(os.pathsep) if folder]
     if not program_name(caller).startswith((*CLANG_DRIVERS, "collect2")):

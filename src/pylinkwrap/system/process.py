@@ -71,7 +71,12 @@ class Children:
         self._needed_soon += modules
 
     def run(
-        self, argv: list[str], *, capture: bool, variables: Mapping[str, str | None] | None = None, program: str = ""
+        self,
+        argv: list[str],
+        *,
+        capture: bool,
+        variables: Mapping[str, str | None] | None = None,
+        program: str | None = None,
     ) -> Finished:
         """Run a tool, and wait for it.
 
@@ -85,7 +90,7 @@ class Children:
         except (OSError, ValueError) as error:
             raise _cannot_run(argv[0], error) from None
 
-    def ask(self, argv: list[str], program: str = "") -> Finished:
+    def ask(self, argv: list[str], program: str | None = None) -> Finished:
         """Run a tool that only answers a question, and capture its answer in English."""
         return self.run(argv, capture=True, variables={**ENGLISH, **NO_REPORTS}, program=program)
 
@@ -179,7 +184,7 @@ def given_environment() -> dict[str, str]:
     return {name: value for name, equals, value in variables if name and equals}
 
 
-def replace_process(argv: list[str], environment: dict[str, str], program: str = "") -> int:
+def replace_process(argv: list[str], environment: dict[str, str], program: str | None = None) -> int:
     """Replace this process by another program.
 
     Windows cannot do that. There, run the program and return its exit status.

@@ -97,8 +97,9 @@ class CompiledModules:
         installation = _checksum(os.fsencode(f"{_LAYOUT} {PACKAGE} {sys.flags.optimize}") + MAGIC_NUMBER)
         self._name = os.path.join(AREA, installation.hex())
         spare = spare_cache_folder()
-        is_in_spare = spare and os.path.exists(os.path.join(spare, self._name))
-        self._path = os.path.join(spare if is_in_spare else cache_folder(), self._name)
+        self._path = os.path.join(cache_folder(), self._name)
+        if spare and os.path.exists(os.path.join(spare, self._name)):
+            self._path = os.path.join(spare, self._name)
         # Maps each module that the file lacks to the modules that were already loaded when it was asked for.
         self._lacking: dict[str, set[str]] = {}
         self._index: dict[str, tuple[bytes, int, int]] = {}

@@ -15,7 +15,7 @@ class Workspace:
     `kept_in` is the folder of `--save-temps`, which outlives the link. The temporary folder is created on first use.
     """
 
-    def __init__(self, environment: dict[str, str], kept_in: str = "") -> None:
+    def __init__(self, environment: dict[str, str], kept_in: str | None = None) -> None:
         self.kept_in = kept_in
         self._parent = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
         self.origins: dict[str, str] = {}  # maps each copy that we have made to the user's file
@@ -25,7 +25,7 @@ class Workspace:
     def __enter__(self) -> Workspace:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         try:
             _remove_tree(self._temporary)
         finally:
@@ -72,7 +72,7 @@ class Workspace:
     def files(self) -> list[str]:
         """Return the paths of all the files that the workspace holds."""
         paths = []
-        for folder in filter(os.path.isdir, (self._temporary, self.kept_in)):
+        for folder in filter(os.path.isdir, filter(None, (self._temporary, self.kept_in))):
             for parent, _, names in os.walk(folder):
                 paths += [os.path.join(parent, name) for name in names]
         return paths

@@ -76,15 +76,15 @@ def root_of(tool: str) -> str:
     return os.path.dirname(os.path.dirname(os.path.realpath(of_that_name[-1])))
 
 
-def installation_of(library: str) -> str:
-    """Return the CUDA installation that a library belongs to, or "" unless that installation has the tools too."""
+def installation_of(library: str) -> str | None:
+    """Return the CUDA installation that a library belongs to, or None unless that installation has the tools too."""
     folder = os.path.dirname(os.path.realpath(library))
     for below_root in _LIBRARY_FOLDERS:
         if folder.endswith(os.sep + below_root):
             root = folder.removesuffix(below_root).rstrip(os.sep)
             if program_in(os.path.join(root, "bin"), "nvlink"):
                 return root
-    return ""
+    return None
 
 
 def libnvvm(toolchain: Toolchain, cuda_path: str) -> list[str]:

@@ -175,12 +175,12 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
     """
     named: str | None = getattr(profile.tools, role)
     if named:
-        return program_in(*os.path.split(named)) or None
+        return program_in(*os.path.split(named))
 
     def is_usable(path: str) -> bool:
         """Tell whether we may run this tool. A clang that has called us as its linker can still compile for us."""
         if role == "clang":
-            return bool(path) and not is_ours(path)
+            return not is_ours(path)
         return is_real_tool(path)
 
     program = TOOLS[role].program
@@ -189,12 +189,12 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
     if profile.llvm:
         trusted += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path]
     for path in trusted:
-        if is_usable(path):
+        if path and is_usable(path):
             return path
 
     for folder in beside + search_path:
         path = program_in(folder, program)
-        if is_usable(path) and profile.llvm in (None, _major(version_of(path))):
+        if path and is_usable(path) and profile.llvm in (None, _major(version_of(path))):
             return path
     return None
 

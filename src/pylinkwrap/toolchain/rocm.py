@@ -22,8 +22,8 @@ def rocm_library_folders(toolchain: Toolchain, rocm_paths: list[str]) -> list[st
     return [*_library_folders(named), *toolchain.runtime_dirs, *_library_folders(usual)]
 
 
-def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs: list[str]) -> str:
-    """Return the folder that holds ocml.bc, or "" if there is none.
+def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs: list[str]) -> str | None:
+    """Return the folder that holds ocml.bc, or None if there is none.
 
     conda has it below `lib`, ROCm beside `lib`, and Debian with clang's own files.
     """
@@ -36,7 +36,7 @@ def rocm_bitcode_folder(toolchain: Toolchain, rocm_paths: list[str], search_dirs
     for folder in candidates:
         if os.path.isfile(os.path.join(folder, "ocml.bc")):
             return folder
-    return ""
+    return None
 
 
 def _library_folders(roots: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ _GCC_MACHINES = {"armeb": "armeb", "arm": "arm", "thumb": "arm", "i386": "i686",
                  "riscv32": "riscv32"}  # fmt: skip
 
 
-def linker_of_target(rustc: str, target: str, children: Children, cache: Cache) -> tuple[str, str]:
+def linker_of_target(rustc: str | None, target: str, children: Children, cache: Cache) -> tuple[str, str]:
     """Return the linker and the flavor that the target's specification names. Either is empty if it names none."""
     if not rustc:
         return "", ""

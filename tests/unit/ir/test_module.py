@@ -82,7 +82,7 @@ def test_another_layout_is_refused(text):
 
 
 def test_a_small_link_does_not_import_the_parser():
-    """The modules that edit bitcode are on the path of every link with device code, and import `ir` only on use."""
-    script = "import sys, pylinkwrap.device_link.editing, pylinkwrap.shared_libraries.contents; print(*sys.modules)"
+    """The module that edits bitcode is on the path of every link with device code, and imports `ir` only on use."""
+    script = "import sys, pylinkwrap.device_link.editing; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "pylinkwrap.ir.module" not in imported.split()

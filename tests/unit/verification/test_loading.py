@@ -3,11 +3,11 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.host.inputs.loader import Loader
 from pylinkwrap.verification.checks import loading
 from pylinkwrap.verification.checks.loading import Subject, check_file
-from pylinkwrap.verification.files.finished import FinishedFile
+from pylinkwrap.verification.files.linked import LinkedFile
 
 
 def findings_for(*entries):
-    file = FinishedFile([], {}, frozenset(), entries=entries)
+    file = LinkedFile([], {}, frozenset(), entries=entries)
     return check_file(Subject("app", file, None, [], set(), Loader([]), [], [], may_share_code=False))
 
 

@@ -60,7 +60,7 @@ def libraries_behind(link: DeviceLink) -> list[InputFile]:
     if not any(device_object.library for device_object in link.plan.required):
         return []
     loader = Loader(list(link.inputs.sharing_libraries), (*link.command.link_paths, *link.inputs.search_dirs))
-    paths: dict[str, str] = {}
+    paths: dict[str, str | None] = {}
     for path in link.inputs.sharing_libraries:
         paths[loader_name(path)] = path
         if library := open_elf(path):

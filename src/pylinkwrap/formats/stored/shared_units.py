@@ -107,14 +107,14 @@ def write_units(units: list[SharedUnit]) -> list[ByteRange]:
     details = []
     size = start + total_size(parts)
     for unit in units:
-        pieces = []
-        for piece in unit.objects:
-            parts += [padding(size, _ALIGNMENT), piece.content]
+        descriptions = []
+        for exported in unit.objects:
+            parts += [padding(size, _ALIGNMENT), exported.content]
             size = align(size, _ALIGNMENT)
-            pieces.append([*map(encode, piece[:4]), piece.lazy, size, piece.content.size])
-            size += piece.content.size
+            descriptions.append([*map(encode, exported[:4]), exported.lazy, size, exported.content.size])
+            size += exported.content.size
         texts = {"state": [], "libraries": list(map(encode, unit.libraries))}
-        details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": pieces}))
+        details.append(msgpack.packb({"llvm": unit.llvm, "layout": unit.layout, **texts, "pieces": descriptions}))
 
     first_unit = units[0]
     rows: list[bytes] = []
@@ -147,10 +147,10 @@ def _written_summaries(summaries: tuple[SymbolSummary, ...], undefined_symbol: s
 def units_in(path: str) -> list[SharedUnit]:
     """Return the units of an ELF file, its own first. A file without the section has none."""
     sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
-    return read_units(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
+    return read_for_inspection(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
 
 
-def read_units(section: ByteRange) -> list[SharedUnit]:
+def read_for_inspection(section: ByteRange) -> list[SharedUnit]:
     """Read the units from the content of the section."""
     view = section.view()
     magic, version, count, end = unpack(_HEADER, view, 0, "the header of the shared device code")
@@ -187,13 +187,15 @@ def _with_summaries(unit: SharedUnit, view: memoryview) -> SharedUnit:
 def _with_details(unit: SharedUnit, packed: memoryview, section: ByteRange, view: memoryview) -> SharedUnit:
     """Return the unit with what its MessagePack details say, including its device objects."""
     details = msgpack.unpackb(packed)
-    pieces = []
+    objects = []
     for label, runtime, triple, arch, lazy, offset, size in details["pieces"]:
-        content = section.part(offset, cut(view, offset, size, "a piece of device code"))
-        pieces.append(ExportedObject(decode(label), decode(runtime), decode(triple), decode(arch), bool(lazy), content))
+        content = section.part(offset, cut(view, offset, size, "an exported device object"))
+        objects.append(
+            ExportedObject(decode(label), decode(runtime), decode(triple), decode(arch), bool(lazy), content)
+        )
     return unit._replace(
         llvm=int(details["llvm"]),
         layout=int(details["layout"]),
         libraries=tuple(map(decode, details["libraries"])),
-        objects=tuple(pieces),
+        objects=tuple(objects),
     )

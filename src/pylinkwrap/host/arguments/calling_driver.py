@@ -15,7 +15,8 @@ _REMOVES_GPUS = ("--no-offload-arch", "--no-cuda-gpu-arch")
 
 def is_called_by_clang() -> bool:
     """Tell whether our parent process is a clang driver."""
-    return program_name(calling_program()).startswith(CLANG_DRIVERS)
+    caller = calling_program()
+    return caller is not None and program_name(caller).startswith(CLANG_DRIVERS)
 
 
 def driver_words() -> list[str]:

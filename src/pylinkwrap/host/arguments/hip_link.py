@@ -132,7 +132,7 @@ def take_calls(journal: str) -> list[list[str]]:
     return calls
 
 
-def as_our_line(words: list[str], calls: list[list[str]], driver_words: list[str]) -> list[str]:
+def as_our_command_line(words: list[str], calls: list[list[str]], driver_words: list[str]) -> list[str]:
     """Return the linker's arguments with the user's own objects, and with our options for what the calls asked."""
     bundler_calls = [call for call in calls if call[0] == BUNDLER]
     unbundlings = [call for call in bundler_calls if "-unbundle" in call]

@@ -12,7 +12,7 @@ from pylinkwrap.system.places import CLANG_DRIVERS, calling_program, program_nam
 def compiler_of(invocation: Invocation) -> str:
     """Return the path of the clang that called us, or else of the clang that we call, or ""."""
     drivers = (calling_program(), invocation.linker if invocation.dialect.name == CC else "")
-    return next((path for path in drivers if program_name(path).startswith(CLANG_DRIVERS)), "")
+    return next((path for path in drivers if path and program_name(path).startswith(CLANG_DRIVERS)), "")
 
 
 def prefixes_named(invocation: Invocation) -> list[str]:

@@ -32,10 +32,11 @@ def rust_link(words: list[str], children: Children, cache: Cache) -> RustLink:
     """Work out rustc's target, and return the linker for it. The result is empty if rustc is not the caller."""
     folders = listed_folders("PATH")[: _TOOL_FOLDERS + 1]
     tools = [folder for folder in folders if _target_in(folder) and os.path.basename(folder) == "bin"]
-    if not tools:
+    host = _target_in(tools[0]) if tools else None
+    if host is None:
         return RustLink()
-    rustc, arguments = _caller(tools)
-    host = _target_in(tools[0])
+    rustc = _find_rustc(tools)
+    arguments = _arguments_of_calling_rustc()
     target = _value("--target", arguments) or next(filter(None, map(_target_in, words)), host)
     variable = _variable_for(target)
     named = children.environment.get(variable, "")
@@ -55,7 +56,7 @@ def rust_link(words: list[str], children: Children, cache: Cache) -> RustLink:
         return RustLink(named)
 
     names = cross_gcc_names(target)
-    cross_gcc = next(filter(_on_path, names), "")
+    cross_gcc = next(filter(_is_on_path, names), "")
     advice = (
         f"cc does not link for {target}. Install {names[0]}, or name a linker for that target in the variable"
         f" {variable} or with -Clink-arg=--linker-path=PATH"
@@ -63,25 +64,31 @@ def rust_link(words: list[str], children: Children, cache: Cache) -> RustLink:
     return RustLink(named, cross_gcc, advice="" if cross_gcc else advice)
 
 
-def _target_in(path: str) -> str:
-    """Return the TARGET of a path such as SYSROOT/lib/rustlib/TARGET/lib, or ""."""
+def _target_in(path: str) -> str | None:
+    """Return the TARGET of a path such as SYSROOT/lib/rustlib/TARGET/lib, or None."""
     target, separator, _ = path.replace("\\", "/").partition("/rustlib/")[2].partition("/")
-    return target if separator and "-" in target else ""
+    return target if separator and "-" in target else None
 
 
-def _caller(tools: list[str]) -> tuple[str, list[str]]:
-    """Return a rustc that we can ask, and the arguments of the rustc that runs this link, if the system tells."""
+def _find_rustc(tools: list[str]) -> str | None:
+    """Return the path of the rustc that runs this link, or else of the one that these tool folders belong to."""
     caller = calling_program()
-    arguments: list[str] = []
-    if program_name(caller) in ("rustc", "clippy-driver"):
-        for word in calling_arguments():
-            arguments += _expanded(word)
-    if program_name(caller) == "rustc":
-        return caller, arguments
+    if caller and program_name(caller) == "rustc":
+        return caller
 
     # Each folder of tools is SYSROOT/lib/rustlib/HOST/bin, and rustc is in SYSROOT/bin.
     sysroot_bins = [os.path.join(folder, os.pardir, os.pardir, os.pardir, os.pardir, "bin") for folder in tools]
-    return first_program_in(sysroot_bins, "rustc"), arguments
+    return first_program_in(sysroot_bins, "rustc")
+
+
+def _arguments_of_calling_rustc() -> list[str]:
+    """Return the arguments of the rustc that runs this link, or none if the system does not tell them."""
+    caller = calling_program()
+    arguments: list[str] = []
+    if caller and program_name(caller) in ("rustc", "clippy-driver"):
+        for word in calling_arguments():
+            arguments += _expanded(word)
+    return arguments
 
 
 def _expanded(word: str) -> list[str]:
@@ -109,9 +116,8 @@ def _variable_for(target: str) -> str:
     return "PYLINKWRAP_LINKER_" + name.upper().replace("-", "_").replace(".", "_")
 
 
-def _on_path(name: str) -> str:
-    """Return the path of a program on PATH, or "" if it is not there."""
-    return first_program_in(listed_folders("PATH"), name)
+def _is_on_path(name: str) -> bool:
+    return first_program_in(listed_folders("PATH"), name) is not None
 
 
 def _located(name: str, tools: list[str]) -> str:
@@ -119,7 +125,7 @@ def _located(name: str, tools: list[str]) -> str:
 
     rustc adds its self-contained tools to PATH only for a linker that it knows, so we look among them ourselves.
     """
-    if not name or _on_path(name):
+    if not name or _is_on_path(name):
         return name
     bundled = (program_in(os.path.join(folder, "self-contained"), name) for folder in tools)
     return next(filter(None, bundled), "" if name == "rust-lld" else name)
@@ -129,5 +135,5 @@ def _cc_links_for(target: str, words: list[str], children: Children) -> bool:
     """Tell whether `cc` links for the target: it is a clang that is given a target, or a cross compiler."""
     if any(word.startswith(("--target=", "-target")) for word in words):
         return True
-    cc = _on_path("cc")
-    return bool(cc) and not is_foreign_linux(target, children.ask([cc, "-dumpmachine"]).stdout.strip())
+    cc = first_program_in(listed_folders("PATH"), "cc")
+    return cc is not None and not is_foreign_linux(target, children.ask([cc, "-dumpmachine"]).stdout.strip())

@@ -43,13 +43,13 @@ def with_origin(folders: list[str], path: str) -> list[str]:
     return [folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for folder in folders]
 
 
-def found_in(folders: list[str], name: str, machine: str) -> str:
-    """Return the path of the first library of this name and machine in the folders, or ""."""
+def found_in(folders: list[str], name: str, machine: str) -> str | None:
+    """Return the path of the first library of this name and machine in the folders, or None."""
     return _first_library([os.path.join(folder, name) for folder in folders], machine)
 
 
-def found_by_default(name: str, machine: str) -> str:
-    """Return the path of a library in the loader's cache or in a system folder, or ""."""
+def found_by_default(name: str, machine: str) -> str | None:
+    """Return the path of a library in the loader's cache or in a system folder, or None."""
     cache = unless_damaged(lambda: bytes(read_file(_CACHE)), b"")
     *texts_before_name, _ = cache.split(encode(f"/{name}\0"))
     listed = [decode(text.rpartition(b"\0")[2]) for text in texts_before_name]
@@ -58,13 +58,13 @@ def found_by_default(name: str, machine: str) -> str:
     )
 
 
-def _first_library(paths: list[str], machine: str) -> str:
-    """Return the first of the paths that is an ELF file for this machine, or "" if none is."""
+def _first_library(paths: list[str], machine: str) -> str | None:
+    """Return the first of the paths that is an ELF file for this machine, or None if none is."""
     for path in paths:
         file = open_elf(path) if os.path.isfile(path) else None
         if file and file.machine == machine:
             return path
-    return ""
+    return None
 
 
 class Loader:
@@ -76,8 +76,8 @@ class Loader:
         self._folders = folders
         self._by_name: dict[str, str] | None = None
 
-    def libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
-        """Map the name of each library that a file needs directly to its path, or to "" if it is not found."""
+    def libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str | None]:
+        """Map the name of each library that a file needs directly to its path, or to None if it is not found."""
         if self._by_name is None:
             self._by_name = {loader_name(library): library for library in reversed(self._linked)}
 
@@ -96,7 +96,7 @@ class Loader:
             libraries[name] = library or found_by_default(name, file.machine)
         return libraries
 
-    def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str]:
+    def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str | None]:
         """Return `libraries_of` with the indirect ones too, in the order in which the loader searches for a symbol."""
         paths = self.libraries_of(file, path)
         pending = list(filter(None, paths.values()))

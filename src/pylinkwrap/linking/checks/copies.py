@@ -24,7 +24,7 @@ from pylinkwrap.runtimes.table import users_names, users_variables
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.symbols.table import STRONG, strength
 from pylinkwrap.system.places import is_installed
-from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.verification.files.linked import read_linked_file
 
 _MOST_REPORTED = 5
 
@@ -170,7 +170,7 @@ def _check_libraries(selection: Selection, plans: list[Plan], inputs: Inputs) ->
         if not (exported := inputs.symbols.defined(set(variables), [file])):
             continue
         try:
-            registered = {entry.name for entry in read_finished(read_file(file.path)).entries}
+            registered = {entry.name for entry in read_linked_file(read_file(file.path)).entries}
             registered &= ElfFile(read_file(file.path)).bound_by_the_loader()
         except FormatError:
             continue  # the check of the output says so

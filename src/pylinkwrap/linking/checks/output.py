@@ -8,7 +8,7 @@ from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
-from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_sealed_section
+from pylinkwrap.formats.entries import SHARED_SECTION, Entry, is_entry_section, is_finalised_section
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, loader_name, needed_by
@@ -22,7 +22,7 @@ from pylinkwrap.symbols.mangling import describe, is_target_region
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.files.finished import FinishedFile, read_finished
+from pylinkwrap.verification.files.linked import LinkedFile, read_linked_file
 
 _MOST_NAMED = 5
 
@@ -88,10 +88,10 @@ def _subject(registration: Registration | None, libraries: list[str], inputs: In
     )
 
 
-def _finished(path: str) -> FinishedFile | None:
+def _finished(path: str) -> LinkedFile | None:
     """Read the output if it is a program or a shared library."""
     view = read_file(path)
-    return read_finished(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
+    return read_linked_file(view) if identify.identify(bytes(view[: identify.HEAD_SIZE])) == identify.SHARED else None
 
 
 def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
@@ -114,7 +114,7 @@ def _compilers(registration: Registration, needed: set[str]) -> list[Compiled]:
     return sorted(by_version.values())
 
 
-def _check_entries(file: FinishedFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
+def _check_entries(file: LinkedFile, registration: Registration | None, inputs: Inputs) -> list[Finding]:
     """Report entries that the output has and we did not expect, and those that we expected and it lacks."""
     present = _entries_of(file)
     if registration is None:
@@ -136,7 +136,7 @@ def _check_entries(file: FinishedFile, registration: Registration | None, inputs
     return findings
 
 
-def _may_hide_entries(file: FinishedFile, inputs: Inputs) -> bool:
+def _may_hide_entries(file: LinkedFile, inputs: Inputs) -> bool:
     """Tell whether the output may have entries that we cannot see.
 
     Their names may be behind relocations that we cannot read, or a script may have put them into another section.
@@ -152,10 +152,10 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
     Their host code may have been dropped with them, so this is an error only if a launch is sure to fail.
     """
     # An ordinary link does not get here, and so need not import the readers of images.
-    from pylinkwrap.verification.checks.units import check_unit
-    from pylinkwrap.verification.files.units import read_units
+    from pylinkwrap.verification.checks.entries import check_entries
+    from pylinkwrap.verification.files.inspected import read_for_inspection
 
-    is_fatal = not has_others and any(map(check_unit, read_units(output)))
+    is_fatal = not has_others and any(map(check_entries, read_for_inspection(output)))
     message = (
         f"the linker dropped the entries of {len(lost)} kernels from {output}, such as {describe(lost[0].name)} of"
         f" {lost[0].label}, so they cannot be launched. A linker script may discard their section"
@@ -163,7 +163,7 @@ def _lost(output: str, lost: list[Entry], *, has_others: bool) -> list[Finding]:
     return [Finding(ERROR if is_fatal else WARN, message)]
 
 
-def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
+def _entries_of(file: LinkedFile) -> set[tuple[str, str]]:
     """Return the runtime and the name of each entry that names a device symbol.
 
     The entries of `-r` objects are left out, because their own link has checked them.
@@ -171,7 +171,7 @@ def _entries_of(file: FinishedFile) -> set[tuple[str, str]]:
     runtimes = EntryRuntimes()
     entries = set()
     for entry in file.entries:
-        if not is_sealed_section(entry.section) and (runtime := runtimes.runtime_if_bound(entry)):
+        if not is_finalised_section(entry.section) and (runtime := runtimes.runtime_if_bound(entry)):
             entries.add((runtime, entry.name))
     return entries
 
@@ -181,13 +181,15 @@ def _unserved(output: str, unexpected: set[tuple[str, str]]) -> list[Finding]:
     if not unexpected:
         return []
 
+    from pylinkwrap.verification.files.inspected import read_for_inspection
     from pylinkwrap.verification.files.pairing import pair_entries
-    from pylinkwrap.verification.files.units import read_units
 
-    (unit,) = read_units(output)
-    unit = unit._replace(entries=[entry for entry in unit.entries if (entry.runtime, entry.name) in unexpected])
-    rest = pair_entries(unit).rest
-    if unit.needs_no_image or not check_bindings(rest.entries, rest.bound, ERROR):
+    (inspected,) = read_for_inspection(output)
+    inspected = inspected._replace(
+        entries=[entry for entry in inspected.entries if (entry.runtime, entry.name) in unexpected]
+    )
+    rest = pair_entries(inspected).rest
+    if inspected.needs_no_image or not check_bindings(rest.entries, rest.bound, ERROR):
         return []
     names = "".join(f"\n  {describe(name)}" for _, name in sorted(unexpected)[:_MOST_NAMED])
     problem = f"{output} has offload entries from an input that pylinkwrap could not read, such as a source file or a"

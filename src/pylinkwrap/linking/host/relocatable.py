@@ -74,7 +74,7 @@ def warn_of_deferring(link: Link, reason: str) -> None:
     link.diagnostics.warn(f"{link.inputs.output}: {reason} stays embedded for the final link")
 
 
-def seal_relocatable(link: Link, registration: Registration, linked: str) -> None:
+def finalise_relocatable(link: Link, registration: Registration, linked: str) -> None:
     """Make a `-r` output self-contained. `linked` is the file that the linker wrote."""
     if link.command.output_kind != RELOCATABLE or not registration.runtimes:
         return

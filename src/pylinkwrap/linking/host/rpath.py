@@ -21,7 +21,7 @@ def rpaths_for(libraries: list[str], machine: str, link: Link) -> tuple[str, ...
     users_rpath = link.command.run_path(link.environment)
     searched = with_origin(users_rpath, link.inputs.output)
     names = {loader_name(path): path for path in libraries}
-    not_found = [path for name, path in names.items() if not _is_same_file(_found(name, searched, machine), path)]
+    not_found = [path for name, path in names.items() if not _is_same_file(_loaded_file(name, searched, machine), path)]
     if not not_found:
         return ()
 
@@ -64,14 +64,14 @@ def _hidden_by(folder: str, exempt: set[str], searched: list[str], machine: str,
         rival = found_in([folder], name, machine)
         if rival and not _is_same_file(rival, file.path):
             installed = found_by_default(name, machine)
-            hidden.append(installed if _is_same_file(installed, file.path) else file.path)
+            hidden.append(installed if installed and _is_same_file(installed, file.path) else file.path)
     return hidden
 
 
-def _found(name: str, searched: list[str], machine: str) -> str:
-    """Return the file that the loader would find for a name, or "" if it would find none."""
+def _loaded_file(name: str, searched: list[str], machine: str) -> str | None:
+    """Return the file that the loader would find for a name, or None if it would find none."""
     return found_in(searched, name, machine) or found_by_default(name, machine)
 
 
-def _is_same_file(one: str, other: str) -> bool:
-    return bool(one and other) and os.path.samefile(one, other)
+def _is_same_file(one: str | None, other: str) -> bool:
+    return one is not None and os.path.samefile(one, other)

@@ -99,8 +99,8 @@ def _missing_library_advice(name: str, link: Link) -> str:
     )
 
 
-def find_library(name: str, folders: list[str], container: str, machine: str) -> str:
-    """Return the first shared or import library of this name that is for the machine, or "" if there is none."""
+def find_library(name: str, folders: list[str], container: str, machine: str) -> str | None:
+    """Return the first shared or import library of this name that is for the machine, or None if there is none."""
     for folder in filter(os.path.isdir, folders):
         if container == COFF:
             files = [f"{name}.lib", f"lib{name}.dll.a", f"lib{name}.lib"]
@@ -111,4 +111,4 @@ def find_library(name: str, folders: list[str], container: str, machine: str) ->
         for path in filter(os.path.isfile, (os.path.join(folder, file) for file in files)):
             if container == COFF or machine_of(bytes(read_file(path)[:20])) == machine:
                 return path
-    return ""
+    return None

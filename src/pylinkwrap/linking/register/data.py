@@ -173,7 +173,7 @@ class RegistrationData:
         """Keep the output from exporting these symbols of other objects."""
         self._object.variables.hidden += names
 
-    def add_sealed_variables(self, names: set[str]) -> None:
+    def add_finalised_variables(self, names: set[str]) -> None:
         """Define a marker symbol for each of these device variables of a `-r` output.
 
         If two such objects each have a copy of one variable in their images, every linker then reports a duplicate

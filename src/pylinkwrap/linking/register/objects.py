@@ -112,7 +112,7 @@ def _describe_for_later_links(
         data.add_device_names(names)
     if inputs.command.output_kind == RELOCATABLE and plans:
         data.add_device_names(defined_names(plans))
-        data.add_sealed_variables(weak_variables(plans))
+        data.add_finalised_variables(weak_variables(plans))
     if units:
         from pylinkwrap.formats.stored.shared_units import write_units  # it needs msgpack
 

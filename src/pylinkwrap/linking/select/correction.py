@@ -17,7 +17,7 @@ from pylinkwrap.linking.host.run import HostLink
 from pylinkwrap.model.link import Link, Restart
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.record import Record
-from pylinkwrap.verification.files.finished import read_finished
+from pylinkwrap.verification.files.linked import read_linked_file
 
 
 class Misprediction(Record):
@@ -58,7 +58,7 @@ def _entry_names_in(output: str) -> frozenset[str] | None:
         view = read_file(output)
         if identify.is_elf(view) and not identify.is_linked_elf(view):
             return frozenset(entry.name for entry in ElfFile(view).entries())
-        return frozenset(entry.name for entry in read_finished(view).entries)
+        return frozenset(entry.name for entry in read_linked_file(view).entries)
 
     return unless_damaged(read, None)
 

@@ -5,8 +5,3 @@ No symbol shows that the device code is unlinked, so a plain link succeeds, and 
 `producer.py` decides whether a link needs icpx, and `icpx.py` runs it. `objects.py` reads the device code of Intel's
 objects. `modules.py` reads the device symbols that linked programs and libraries import and export.
 """
-
-from pylinkwrap.producers.intel.modules import unresolved_imports
-from pylinkwrap.producers.intel.producer import PRODUCER
-
-__all__ = ["PRODUCER", "unresolved_imports"]

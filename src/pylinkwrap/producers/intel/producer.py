@@ -71,7 +71,7 @@ class Intel(Producer):
             return []
         return code_in(host_object.id, reader, lazy=True)
 
-    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str:
+    def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str | None:
         sycl_images = [image for image in images if "sycl" in image.runtimes]
         lost_kernels = set(intel_sections.named_kernels(file))
         for image in sycl_images:
@@ -79,7 +79,7 @@ class Intel(Producer):
 
         has_unread_images = intel_sections.image_count(file) > len(images)  # as for other vendors' GPUs
         if not lost_kernels or has_unread_images or any(image.contents.is_opaque for image in sycl_images):
-            return ""
+            return None
         return (
             f"has no image with the SYCL kernel {kernel_name(min(lost_kernels))}. Link it with pylinkwrap, or with"
             " icpx -fsycl and the options that it was compiled with"
@@ -163,7 +163,8 @@ def _host_libraries(icpx: str, runtimes: set[str]) -> VendorLinkResult:
 
 def _is_called_by_intel() -> bool:
     """Tell whether Intel's compiler driver runs this link. Then we link only the device code that it has left."""
-    return os.path.exists(os.path.join(os.path.dirname(calling_program()), "sycl-post-link"))
+    caller = calling_program()
+    return caller is not None and os.path.exists(os.path.join(os.path.dirname(caller), "sycl-post-link"))
 
 
 def _is_intels_trial_link(inputs: Inputs) -> bool:

@@ -110,7 +110,7 @@ def check_program(program: ElfFile, inputs: Inputs) -> list[str]:
     paths = list(loader.all_libraries_of(program, inputs.output).values())
     if not all(paths):
         return []  # a library that we cannot find may have the device link
-    modules = [read_module(path) for path in (inputs.output, *paths)]
+    modules = [read_module(path) for path in (inputs.output, *filter(None, paths))]
 
     linked: set[str] = set()
     for module in modules:

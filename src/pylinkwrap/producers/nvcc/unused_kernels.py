@@ -17,7 +17,7 @@ from pylinkwrap.host.inputs.index import contents_of, open_elf
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.nvcc.linking import NvlinkRequest
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of
-from pylinkwrap.runtimes.cuda import kernels_in_use
+from pylinkwrap.runtimes.cuda import referenced_kernel_patterns
 from pylinkwrap.system.places import is_installed
 
 # What a compiler driver adds to every link, and nvcc to its own.
@@ -94,7 +94,7 @@ def kept_kernels(request: NvlinkRequest, dead_kernels: frozenset[str]) -> frozen
     # Our list replaces nvlink's own choice, so it must also leave out the kernels that nvlink would drop.
     patterns: set[str] = set()
     for relocatable in request.objects:
-        patterns.update(kernels_in_use(elf.ElfFile(relocatable.host_object.id.byte_range.view())))
+        patterns.update(referenced_kernel_patterns(elf.ElfFile(relocatable.host_object.id.byte_range.view())))
     used = set()
     for name in kept:
         if name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns):

@@ -25,7 +25,7 @@ from pylinkwrap.runtimes import openmp
 from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, preferred_runtime
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks import wording
-from pylinkwrap.verification.files.finished import FinishedFile, is_static_program
+from pylinkwrap.verification.files.linked import LinkedFile, is_static_program
 
 _MOST_REPORTED = 5
 
@@ -42,7 +42,7 @@ class Subject(Record):
     """A linked file to check, and what is known about it. A link knows more than `verify` can read from the file."""
 
     path: str
-    file: FinishedFile | None  # None if we cannot read it
+    file: LinkedFile | None  # None if we cannot read it
     elf: ElfFile | None  # None for Windows
     images: list[Image]
     runtimes: set[str]  # the runtimes that it registers images with
@@ -113,7 +113,7 @@ def _check_images_of_other_tools(subject: Subject) -> list[Finding]:
             sections += library.section_names(b"")
     if INTEL not in producers_in_output(sections):
         return []
-    from pylinkwrap.producers.intel import unresolved_imports
+    from pylinkwrap.producers.intel.modules import unresolved_imports
 
     problems = list(dict.fromkeys(unresolved_imports(file, libraries)))
     return [Finding(ERROR, f"{subject.path}: {text}", is_silent=True) for text in problems[:_MOST_REPORTED]]
@@ -131,17 +131,17 @@ def _check_libraries(subject: Subject) -> list[Finding]:
             continue
 
         # An ordinary link does not get here, and so need not import the readers of images.
-        from pylinkwrap.verification.checks.units import entries_without_images
-        from pylinkwrap.verification.files.units import read_units
+        from pylinkwrap.verification.checks.entries import entries_without_images
+        from pylinkwrap.verification.files.inspected import read_for_inspection
 
         try:
-            units = list(read_units(path))
+            inspected_files = list(read_for_inspection(path))
         except InputError as error:
             findings.append(Finding(WARN, f"{error.message}, so its kernels were not checked"))
             continue
-        for unit in units:
-            if problem := entries_without_images(unit):
-                has_only_variables = all(entry.size for entry in unit.entries)
+        for inspected in inspected_files:
+            if problem := entries_without_images(inspected):
+                has_only_variables = all(entry.size for entry in inspected.entries)
                 findings.append(Finding(WARN if has_only_variables else ERROR, problem))
     return findings
 
@@ -185,7 +185,7 @@ def _undefined_symbols(image: Image, path: str, file: ElfFile, loader: Loader) -
         return []  # a library that is not on this machine may define anything
 
     imports = set(code.strong_imports().values())
-    modules = [InputFile(module, identify.SHARED) for module in (path, *libraries)]
+    modules = [InputFile(module, identify.SHARED) for module in (path, *filter(None, libraries))]
     undefined = imports - SymbolFinder(modules).defined(imports)
     if not undefined:
         return []

@@ -31,6 +31,7 @@ from pylinkwrap.runtimes.base import FatBinary, read_images
 from pylinkwrap.runtimes.stored_images import fat_binaries_of, unlinked_fat_binaries_of
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import describe, has_internal_linkage
+from pylinkwrap.verification.files.inspected import InspectedFile, kernels_of, runtimes_of
 from pylinkwrap.verification.files.registered import (
     Registered,
     exported_handles,
@@ -40,7 +41,6 @@ from pylinkwrap.verification.files.registered import (
     registered_kernels,
     runtimes_with_fat_binaries,
 )
-from pylinkwrap.verification.files.units import Unit, kernels_of, runtimes_of
 
 _MOST_REPORTED = 10
 _MISSING = (
@@ -57,30 +57,30 @@ class _KernelFault(Record):
     problem: str
 
 
-def check_registered_in_unit(unit: Unit) -> list[Finding]:
-    """Check a unit's registered kernels for `verify`, and warn of those that could not be checked."""
+def check_registered_in_file(inspected: InspectedFile) -> list[Finding]:
+    """Check a file's registered kernels for `verify`, and warn of those that could not be checked."""
     findings = []
-    file = unit.host_code()
-    for runtime in sorted(runtimes_of(unit.images) & RUNTIMES.keys()):
+    file = inspected.host_code()
+    for runtime in sorted(runtimes_of(inspected.images) & RUNTIMES.keys()):
         if not runtime_for(runtime).kernel_registrar:
             continue
-        images = [image for image in unit.images if runtime in image.runtimes]
+        images = [image for image in inspected.images if runtime in image.runtimes]
         registered = registered_kernels(runtime, file)
-        if unit.is_deferred:  # the link of a program checks the kernels that have no image yet
+        if inspected.is_deferred:  # the link of a program checks the kernels that have no image yet
             registered = registered.without(set(registered.names) - kernels_of(images))
 
         unchecked = 0
         if file:
             faults, unchecked = _find_faults(registered, _images_of(fat_binaries_of(runtime, file)) or [images], file)
-            findings += _as_findings(faults, lambda _: unit.label)
-            findings += _check_launches(runtime, file, unit.label)
+            findings += _as_findings(faults, lambda _: inspected.label)
+            findings += _check_launches(runtime, file, inspected.label)
 
-        reason = _why_calls_are_unread(registered, images, unit, file)
+        reason = _why_calls_are_unread(registered, images, inspected, file)
         if unchecked:
             reason = f"{unchecked} of them may be in code that we cannot read"
         if reason:
             title = RUNTIMES[runtime].title
-            problem = f"{unit.label}: the {title} kernels that its host code registers were not checked"
+            problem = f"{inspected.label}: the {title} kernels that its host code registers were not checked"
             findings.append(Finding(WARN, f"{problem}: {reason}"))
     return findings
 
@@ -90,13 +90,15 @@ def _images_of(fat_binaries: Iterable[FatBinary]) -> list[list[Image]]:
     return [read_images(fat_binary.images) for fat_binary in fat_binaries]
 
 
-def _why_calls_are_unread(registered: Registered, images: list[Image], unit: Unit, file: ElfFile | None) -> str | None:
+def _why_calls_are_unread(
+    registered: Registered, images: list[Image], inspected: InspectedFile, file: ElfFile | None
+) -> str | None:
     """Return why some registration calls could not be read, or None if all that matter were read."""
     # A linker wrapper registers all entries in a loop, whose one call has no kernel name that we could read.
-    loops = len(unit.tables) + any(entry.runtime == registered.runtime for entry in unit.entries)
+    loops = len(inspected.tables) + any(entry.runtime == registered.runtime for entry in inspected.entries)
     if registered.obstacle:
         has_kernels = any(image.contents.kernels or image.contents.is_opaque for image in images)
-        fat_binaries = [group for group in unit.groups if registered.runtime in runtimes_of(group)]
+        fat_binaries = [group for group in inspected.fat_binaries if registered.runtime in runtimes_of(group)]
         if has_kernels and (not loops or len(fat_binaries) > 1):
             return registered.obstacle
     elif registered.unread > loops or (file and has_unread_objects(registered.runtime, file)):
@@ -125,7 +127,7 @@ def _find_faults(registered: Registered, groups: list[list[Image]], file: ElfFil
     # nvcc's relocatable objects keep their unlinked code in the file, which tells why an image lacks a kernel.
     unlinked_groups = _images_of(unlinked_fat_binaries_of(registered.runtime, file)) if in_no_image else []
     unlinked_images = list(chain.from_iterable(unlinked_groups))
-    used_patterns = cuda.kernels_in_use(file) if unlinked_groups else []
+    used_patterns = cuda.referenced_kernel_patterns(file) if unlinked_groups else []
     if unlinked_groups and registration_symbols_among(file.strong_imports().values()):
         targets = set()  # another module has the images for these objects
     missing = []

@@ -1,4 +1,4 @@
-"""Pairs a unit's entries with the images in which the runtime will look them up."""
+"""Pairs a file's entries with the images in which the runtime will look them up."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
 from pylinkwrap.model.image import BITCODE, ELF, Image, ImageContents
-from pylinkwrap.verification.files.units import Unit, runtimes_of
+from pylinkwrap.verification.files.inspected import InspectedFile, runtimes_of
 
 
 class Pairing(NamedTuple):
@@ -22,7 +22,7 @@ class Pairing(NamedTuple):
 
 
 class Pairings(NamedTuple):
-    """All pairings of one unit."""
+    """All pairings of one file."""
 
     listed: list[Pairing]  # one for each kernel table that pylinkwrap wrote
     rest: Pairing  # the entries and images that no kernel table lists
@@ -34,23 +34,25 @@ class Pairings(NamedTuple):
         return [*self.listed, self.rest]
 
 
-def pair_entries(unit: Unit) -> Pairings:
+def pair_entries(inspected: InspectedFile) -> Pairings:
     """Pair the entries that each kernel table lists with that table's images, and then pair all that is left."""
-    unlisted_images = unit.images
-    listed = [_pair_table(table, unlisted_images, unit.origin) for table in unit.tables]
+    unlisted_images = inspected.images
+    listed = [_pair_table(table, unlisted_images, inspected.origin) for table in inspected.tables]
     listed_images = []
     known = set()
     for pairing in listed:
         listed_images += [bound_image.image for bound_image in pairing.bound]
         known |= {(entry.runtime, entry.name) for entry in pairing.entries}
-    for table in unit.tables:
+    for table in inspected.tables:
         for rows in table:
             known.update((rows.kind, row.host) for row in rows.rows if row.is_unused)
-    unknown = {(entry.runtime, entry.name): entry for entry in unit.entries if (entry.runtime, entry.name) not in known}
+    unknown = {
+        (entry.runtime, entry.name): entry for entry in inspected.entries if (entry.runtime, entry.name) not in known
+    }
     entries = list(unknown.values())
 
-    if unit.is_binary:
-        unlisted_images = [image for image in unlisted_images if not _is_leftover(image, unit)]
+    if inspected.is_binary:
+        unlisted_images = [image for image in unlisted_images if not _is_leftover(image, inspected)]
         bound = _bind_unlisted(entries, unlisted_images, listed_images)
     else:
         bound = bind_entries(entries, _one_per_target(unlisted_images))  # as a link will bind them
@@ -90,14 +92,14 @@ def _pair_table(table: list[ImageRows], unlisted_images: list[Image], origin: Ob
     return Pairing(list(entries.values()), bound)
 
 
-def _is_leftover(image: Image, unit: Unit) -> bool:
+def _is_leftover(image: Image, inspected: InspectedFile) -> bool:
     """Tell whether this is input code that stayed in a linked file and is not registered.
 
     An unlinked object stays if its section was allocated. Bitcode beside the images that we registered is input too.
     """
     if image.form == ELF:
         return not is_linked_elf(image.content.view())
-    return image.form == BITCODE and bool(unit.tables)
+    return image.form == BITCODE and bool(inspected.tables)
 
 
 def _take_image(images: list[Image], rows: ImageRows) -> Image | None:

@@ -18,7 +18,7 @@ from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.stored_images import fat_binaries
 from pylinkwrap.runtimes.table import preferred_runtime, section_for_container
-from pylinkwrap.verification.files.finished import FinishedFile, read_finished
+from pylinkwrap.verification.files.linked import LinkedFile, read_linked_file
 
 
 class DeviceFile(Record):
@@ -40,7 +40,7 @@ class FilePart(Record):
     """A whole file, or one member of an archive."""
 
     origin: ObjectId
-    file: FinishedFile | ObjectFile | DeviceFile
+    file: LinkedFile | ObjectFile | DeviceFile
 
     def fat_binaries(self, *, unlinked: bool) -> Iterator[FatBinary]:
         """Yield the part's fat binaries. A single image counts as one."""
@@ -83,7 +83,7 @@ def errors_of(label: str) -> Iterator[None]:
         raise InputError(f"{label}: {error.message.removeprefix(label + ': ')}") from None
 
 
-def _open_whole(path: str) -> FinishedFile | DeviceFile | None:
+def _open_whole(path: str) -> LinkedFile | DeviceFile | None:
     """Open a program, a library or a file of device code. Return None for an object or an archive."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError("it is not a regular file")
@@ -95,7 +95,7 @@ def _open_whole(path: str) -> FinishedFile | DeviceFile | None:
     if identify.identify(head) == identify.SHARED:
         if _has_only_debug_information(view):
             raise InputError("it holds only debug information; give the file that it was split from")
-        return read_finished(view)
+        return read_linked_file(view)
     if section := section_for_container(head):
         return DeviceFile(view, section)
     if identify.identify(head) == identify.OTHER:

@@ -13,7 +13,7 @@ from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.formats.stored.shared_units import units_in
 from pylinkwrap.model.image import Cost, form_of
 from pylinkwrap.runtimes.base import StoredImage
-from pylinkwrap.verification.files.finished import FinishedFile
+from pylinkwrap.verification.files.linked import LinkedFile
 from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
 
@@ -41,7 +41,7 @@ def _images_in(part: FilePart) -> Iterator[StoredImage]:
     for fat_binary in part.fat_binaries(unlinked=True):
         yield from fat_binary.images
 
-    if isinstance(part.file, FinishedFile) and part.file.sections_named(SHARED_CODE_SECTION):
+    if isinstance(part.file, LinkedFile) and part.file.sections_named(SHARED_CODE_SECTION):
         for unit in units_in(part.origin.path):
             for device_object in unit.objects:
                 yield StoredImage.of_content(

@@ -15,74 +15,78 @@ from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.files.descriptors import images_registered_without_entries
+from pylinkwrap.verification.files.inspected import InspectedFile, runtimes_of
 from pylinkwrap.verification.files.pairing import pair_entries
-from pylinkwrap.verification.files.units import Unit, runtimes_of
 
 
-def check_unit(unit: Unit) -> list[Finding]:
-    """Return what would keep the unit's kernels from launching."""
-    if unit.lost_code:
-        return [Finding(ERROR, f"{unit.label} {unit.lost_code}")]
-    if unit.needs_no_image:
+def check_entries(inspected: InspectedFile) -> list[Finding]:
+    """Return what would keep the file's kernels from launching."""
+    if inspected.lost_code:
+        return [Finding(ERROR, f"{inspected.label} {inspected.lost_code}")]
+    if inspected.needs_no_image:
         return []
 
-    if unit.is_binary:
-        problem = _lacks_device_link(unit) or entries_without_images(unit) or _launches_without_entries(unit)
+    if inspected.is_binary:
+        problem = (
+            _lacks_device_link(inspected) or entries_without_images(inspected) or _launches_without_entries(inspected)
+        )
         if problem:
             return [Finding(ERROR, problem)]
 
     # A link only warns about a kernel that one GPU's image lacks. Here that is an error.
-    pairings = pair_entries(unit)
+    pairings = pair_entries(inspected)
     findings = []
     for pairing in pairings.all:
         findings += check_bindings(pairing.entries, pairing.bound, ERROR)
 
-    if unit.is_binary:
+    if inspected.is_binary:
         problem = (
-            _registered_twice(unit, pairings.registered) or _shifted_entries(unit) or _registered_without_entries(unit)
+            _registered_twice(inspected, pairings.registered)
+            or _shifted_entries(inspected)
+            or _registered_without_entries(inspected)
         )
         if problem:
             findings.append(Finding(ERROR, problem))
     return list(dict.fromkeys(findings))
 
 
-def _lacks_device_link(unit: Unit) -> str | None:
+def _lacks_device_link(inspected: InspectedFile) -> str | None:
     """Return the problem if a file calls a registration function that neither it nor its libraries define."""
-    undefined = set(registration_symbols_among(unit.imports))
-    file = unit.host_code() if undefined else None
+    undefined = set(registration_symbols_among(inspected.imports))
+    file = inspected.host_code() if undefined else None
     if file is not None:
         # mold imports a symbol that --undefined names, even if no code refers to it.
         names = file.strong_imports()
         undefined &= {names.get(index) for _, _, index, _ in file.dynamic_relocations()}
 
-        for path in Loader([]).all_libraries_of(file, unit.origin.path).values():
+        for path in Loader([]).all_libraries_of(file, inspected.origin.path).values():
             library = open_elf(path) if path else None
             if library is not None:
                 undefined -= library.defined_among(undefined)
     if not undefined:
         return None
 
-    problem = f"{unit.label} has relocatable device code that was never linked, so {min(undefined)} is undefined"
+    problem = f"{inspected.label} has relocatable device code that was never linked, so {min(undefined)} is undefined"
     fix = "Link it with pylinkwrap and with the device code that it calls, unless another module has its device link"
     return f"{problem}. {fix}"
 
 
-def _shifted_entries(unit: Unit) -> str | None:
+def _shifted_entries(inspected: InspectedFile) -> str | None:
     """Return the problem if another runtime's entries shift the positions of OpenMP's entries in their table."""
-    runtimes_in_table_order = [entry.runtime for entry in unit.entries if entry.section == SHARED_SECTION]
+    runtimes_in_table_order = [entry.runtime for entry in inspected.entries if entry.section == SHARED_SECTION]
     if not openmp.is_shifted_by_others(runtimes_in_table_order):
         return None
-    for table in unit.tables:
+    for table in inspected.tables:
         if any(rows.has_own_entries for rows in table):
             return None  # our registration gives the runtime a copy with only its entries
-    problem = f"{unit.label} has another runtime's entries among those for OpenMP"
+    problem = f"{inspected.label} has another runtime's entries among those for OpenMP"
     return f"{problem}, which will therefore run the wrong kernels. Link it again with pylinkwrap"
 
 
-def _registered_without_entries(unit: Unit) -> str | None:
+def _registered_without_entries(inspected: InspectedFile) -> str | None:
     """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
-    entries = [entry for entry in unit.entries if entry.runtime == "openmp"]
-    file = unit.host_code() if entries else None
+    entries = [entry for entry in inspected.entries if entry.runtime == "openmp"]
+    file = inspected.host_code() if entries else None
     if file is None:
         return None
 
@@ -90,43 +94,45 @@ def _registered_without_entries(unit: Unit) -> str | None:
         for entry in entries:
             if contains(image, encode(entry.name) + b"\0"):
                 return (
-                    f"{unit.label} registers the image of {describe(entry.name)} with an empty table of entries, so"
-                    " the runtime cannot find it. Its linker wrapper did not match the compiler, as when"
+                    f"{inspected.label} registers the image of {describe(entry.name)} with an empty table of entries,"
+                    " so the runtime cannot find it. Its linker wrapper did not match the compiler, as when"
                     " icpx --offload-new-driver links clang's objects. Link it again with pylinkwrap"
                 )
     return None
 
 
-def entries_without_images(unit: Unit) -> str | None:
-    """Return the problem if the unit has entries for a runtime, and no image for that runtime."""
-    runtimes = runtimes_of(unit.images)
-    orphans = [entry for entry in unit.entries if entry.runtime not in runtimes]
-    if not orphans or unit.is_deferred:
+def entries_without_images(inspected: InspectedFile) -> str | None:
+    """Return the problem if the file has entries for a runtime, and no image for that runtime."""
+    runtimes = runtimes_of(inspected.images)
+    orphans = [entry for entry in inspected.entries if entry.runtime not in runtimes]
+    if not orphans or inspected.is_deferred:
         return None
 
-    fix = "Ask its packager for a build that has one" if is_installed(unit.label, []) else "Link it with pylinkwrap"
+    fix = (
+        "Ask its packager for a build that has one" if is_installed(inspected.label, []) else "Link it with pylinkwrap"
+    )
     return (
-        f"{unit.label} has {len(orphans)} {orphans[0].runtime} entries, such as {describe(orphans[0].name)}, and no"
-        f" device image: its fat objects were linked without any linker wrapper. {fix}"
+        f"{inspected.label} has {len(orphans)} {orphans[0].runtime} entries, such as {describe(orphans[0].name)}, and"
+        f" no device image: its fat objects were linked without any linker wrapper. {fix}"
     )
 
 
-def _launches_without_entries(unit: Unit) -> str | None:
-    """Return the problem if the unit launches OpenMP kernels and has no OpenMP entries."""
-    if openmp.LAUNCH_FUNCTION not in unit.imports or any(entry.runtime == OPENMP for entry in unit.entries):
+def _launches_without_entries(inspected: InspectedFile) -> str | None:
+    """Return the problem if the file launches OpenMP kernels and has no OpenMP entries."""
+    if openmp.LAUNCH_FUNCTION not in inspected.imports or any(entry.runtime == OPENMP for entry in inspected.entries):
         return None
-    has_images = any(OPENMP in image.runtimes for image in unit.images)
+    has_images = any(OPENMP in image.runtimes for image in inspected.images)
     cause = "the linker collected them as garbage" if has_images else "it was linked without any linker wrapper"
-    return f"{unit.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap"
+    return f"{inspected.label} launches OpenMP kernels but has no entries: {cause}. Link it with pylinkwrap"
 
 
-def _registered_twice(unit: Unit, images: list[Image]) -> str | None:
+def _registered_twice(inspected: InspectedFile, images: list[Image]) -> str | None:
     """Return the problem if more images for one target hold a kernel than there are tables that list it.
 
     A kernel can rightly be in several tables, because an object made with `-r` brings a table of its own.
     """
     tables: dict[tuple[str, str], set[str]] = {}
-    for entry in unit.entries:
+    for entry in inspected.entries:
         tables.setdefault((entry.runtime, entry.name), set()).add(entry.section)
 
     copies: dict[tuple[str, str, object], int] = {}
@@ -138,6 +144,8 @@ def _registered_twice(unit: Unit, images: list[Image]) -> str | None:
 
     for (runtime, name, _), count in copies.items():
         if (runtime, name) in tables and count > len(tables[runtime, name]):
-            problem = f"{unit.label} is registered twice: {count} {runtime} images for one target hold {describe(name)}"
+            problem = (
+                f"{inspected.label} is registered twice: {count} {runtime} images for one target hold {describe(name)}"
+            )
             return problem + ". Two wrappers ran; link with only one"
     return None

@@ -5,7 +5,14 @@ from __future__ import annotations
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import c_string, encode
-from pylinkwrap.formats.entries import LLVM_19, SHARED_SECTION, Entry, is_entry_section, is_sealed_section, read_entries
+from pylinkwrap.formats.entries import (
+    LLVM_19,
+    SHARED_SECTION,
+    Entry,
+    is_entry_section,
+    is_finalised_section,
+    read_entries,
+)
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION
 from pylinkwrap.formats.offload import find_offload_binaries
 from pylinkwrap.formats.stored.kernel_table import SECTION_NAMES
@@ -25,7 +32,7 @@ class LoadedSection(Record):
     content: memoryview
 
 
-class FinishedFile(Record):
+class LinkedFile(Record):
     """A linked program or shared library, in either ELF or PE format."""
 
     sections: list[LoadedSection]
@@ -103,7 +110,7 @@ def is_static_program(file: elf.ElfFile) -> bool:
     return file.is_program and set(loaders) <= _NO_LOADER
 
 
-def read_finished(view: memoryview) -> FinishedFile:
+def read_linked_file(view: memoryview) -> LinkedFile:
     """Read a linked ELF or PE file, with all its entries."""
     file = _read_elf(view) if identify.is_elf(view) else _read_pe(view)
     entries: list[Entry] = []
@@ -115,13 +122,13 @@ def read_finished(view: memoryview) -> FinishedFile:
 
 def _holds_entries(section: str) -> bool:
     """Tell whether a section of that name holds offload entries."""
-    return is_entry_section(section) or is_sealed_section(section)
+    return is_entry_section(section) or is_finalised_section(section)
 
 
-def _read_elf(view: memoryview) -> FinishedFile:
+def _read_elf(view: memoryview) -> LinkedFile:
     """Read a linked ELF file, and the relocated pointers in its entry sections."""
     if elf.is_unsupported_elf(view):
-        return FinishedFile([], {}, frozenset())  # nothing offloads from such a host
+        return LinkedFile([], {}, frozenset())  # nothing offloads from such a host
     file = elf.ElfFile(view)
     sections = [LoadedSection(section.name, section.address, file.content(section)) for section in file.sections]
     if not sections:
@@ -135,10 +142,10 @@ def _read_elf(view: memoryview) -> FinishedFile:
             if low <= address < high:
                 symbol_value = file.dynamic_symbol_value(symbol) if symbol else 0
                 pointers[address] = symbol_value + addend
-    return FinishedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
+    return LinkedFile(sections, pointers, frozenset(file.strong_imports().values()), is_static_program(file))
 
 
-def _read_pe(view: memoryview) -> FinishedFile:
+def _read_pe(view: memoryview) -> LinkedFile:
     """Read a linked PE file.
 
     PE cuts section names to eight characters, so the full names of our sections are put back.
@@ -156,4 +163,4 @@ def _read_pe(view: memoryview) -> FinishedFile:
             continue
         if bytes(LLVM_19.size) in bytes(content) and any(content[: LLVM_19.size]):  # a marker of zeros is not first
             raise FormatError(f"some of its entries are not registered, since they were in {name} and not in {name}$OE")
-    return FinishedFile(sections, {}, frozenset(file.imports()))
+    return LinkedFile(sections, {}, frozenset(file.imports()))

@@ -15,7 +15,7 @@ from pylinkwrap.producers.table import producer_named, producers_in_output, scan
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.table import EntryRuntimes
-from pylinkwrap.verification.files.finished import FinishedFile
+from pylinkwrap.verification.files.linked import LinkedFile
 from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
 
 TYPE_CHECKING = False
@@ -26,74 +26,79 @@ _GCC_SECTIONS = b".gnu.offload_"
 _GCC_REGISTER = "GOMP_offload_register"
 
 
-class Unit(Record):
+class InspectedFile(Record):
     """What `inspect` and `verify` read from a linked file, an object, or one member of an archive."""
 
     origin: ObjectId
     is_binary: bool  # it is a program or a shared library
-    groups: list[list[Image]]  # the images of each fat binary
+    fat_binaries: list[list[Image]]  # the images of each fat binary
     entries: list[Entry]  # the entries that name a device symbol
     tables: list[list[ImageRows]]  # the kernel tables that pylinkwrap wrote
     imports: frozenset[str] = frozenset()
     is_static: bool = False
     has_gcc_code: bool = False  # GCC links and registers its device code by itself
-    lost_code: str = ""  # a message, if another compiler should have linked device code and did not
+    lost_code: str | None = None  # a message, if another compiler should have linked device code and did not
     is_deferred: bool = False  # a library that defers its device link to the module that imports its code
 
     @property
     def label(self) -> str:
-        """Return the unit's name for messages."""
+        """Return the file's name for messages."""
         return self.origin.label
 
     @property
     def needs_no_image(self) -> bool:
-        """Tell whether it is right that the unit has entries and no image.
+        """Tell whether it is right that the file has entries and no image.
 
         That is so for a library that leaves its device link to the module that imports it. It is also so for a static
         program that has only variables, since it has no runtime to give them to.
         """
-        return self.is_deferred or (self.is_static and not self.groups and all(entry.size for entry in self.entries))
+        return self.is_deferred or (
+            self.is_static and not self.fat_binaries and all(entry.size for entry in self.entries)
+        )
 
     def host_code(self) -> ElfFile | None:
-        """Open the unit as an ELF file. Return None if it has another format."""
+        """Open the file as an ELF file. Return None if it has another format."""
         reader = reader_of(self.origin.byte_range.view()) if self.origin.size else open_elf(self.origin.path)
         return reader if isinstance(reader, ElfFile) else None
 
     @property
     def images(self) -> list[Image]:
         """Return a new list of the images of all fat binaries."""
-        return [image for group in self.groups for image in group]
+        return [image for group in self.fat_binaries for image in group]
 
 
-def read_units(path: str) -> Iterator[Unit]:
-    """Yield a unit for each member of an archive, or else one for the whole file. Raise InputError."""
+def read_for_inspection(path: str) -> Iterator[InspectedFile]:
+    """Yield the contents of each member of an archive, or else of the whole file. Raise InputError if it is damaged."""
     for part in parts_of(path):
         with errors_of(part.origin.label):
-            unit = _read_part(part)
-        yield unit
+            inspected = _read_part(part)
+        yield inspected
 
 
-def _read_part(part: FilePart) -> Unit:
-    """Read the unit of a linked file, an object or a file of device code."""
+def _read_part(part: FilePart) -> InspectedFile:
+    """Read a linked file, an object or a file of device code."""
     file = part.file
-    if isinstance(file, FinishedFile):
+    if isinstance(file, LinkedFile):
         return _read_finished(part, file)
     if not isinstance(file, ObjectFile):
-        return _unit(part, [])
+        return _inspected_file(part, [])
 
-    unit = _unit(part, file.entries(sealed=True))
+    inspected = _inspected_file(part, file.entries(finalised=True))
     host_object = scan_object(part.origin, file, False)
     if host_object and host_object.damage:
         raise FormatError(host_object.damage)
-    return unit._replace(has_gcc_code=file.mentions(_GCC_SECTIONS))
+    return inspected._replace(has_gcc_code=file.mentions(_GCC_SECTIONS))
 
 
-def _read_finished(part: FilePart, file: FinishedFile) -> Unit:
-    """Read the unit of a program or a shared library."""
-    unit = _unit(part, list(file.entries))
+def _read_finished(part: FilePart, file: LinkedFile) -> InspectedFile:
+    """Read a program or a shared library."""
+    inspected = _inspected_file(part, list(file.entries))
     producers = map(producer_named, producers_in_output([*file.section_names(b""), *file.imports]))
-    return unit._replace(
-        lost_code=max((producer.lost_code(file, unit.images, file.imports) for producer in producers), default=""),
+    return inspected._replace(
+        lost_code=max(
+            filter(None, (producer.lost_code(file, inspected.images, file.imports) for producer in producers)),
+            default=None,
+        ),
         imports=file.imports,
         is_static=file.is_static,
         is_deferred=bool(file.sections_named(SHARED_CODE_SECTION)) and _lacks_a_symbol(part.origin.path),
@@ -124,9 +129,9 @@ def kernels_of(images: list[Image]) -> set[str]:
     return kernels
 
 
-def _unit(part: FilePart, entries: list[Entry]) -> Unit:
-    """Return a unit with these entries, and with the part's images and kernel tables."""
-    is_binary = isinstance(part.file, FinishedFile)
+def _inspected_file(part: FilePart, entries: list[Entry]) -> InspectedFile:
+    """Return an `InspectedFile` with these entries, and with the part's images and kernel tables."""
+    is_binary = isinstance(part.file, LinkedFile)
     groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
 
     runtime_if_bound = EntryRuntimes().runtime_if_bound
@@ -139,4 +144,4 @@ def _unit(part: FilePart, entries: list[Entry]) -> Unit:
     for name in kernel_table.SECTION_NAMES.values():
         for section in part.file.sections_named(name):
             tables += kernel_table.read_kernel_tables(section)
-    return Unit(part.origin, is_binary, list(filter(None, groups)), bound, tables)
+    return InspectedFile(part.origin, is_binary, list(filter(None, groups)), bound, tables)
