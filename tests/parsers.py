@@ -218,7 +218,7 @@ PARSERS = {
     "build": read_build,
     "table": kernel_table.read_kernel_tables,
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
-    "units": lambda view: shared_units.read_for_inspection(ByteRange.of_bytes(bytes(view))),
+    "units": lambda view: shared_units.read_units(ByteRange.of_bytes(bytes(view))),
     "spirv": read_spirv,
     "ir": read_ir,
     "messages": read_messages,

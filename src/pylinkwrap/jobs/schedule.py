@@ -168,7 +168,7 @@ class _Schedule:
             self._record(task, answer)
 
     def _record(self, task: _Task, answer: Outcome | Exception) -> None:
-        """Store a job's result, and advance its recipe if that was the last.
+        """Store a job's result, and advance its recipe once all jobs of the current batch have ended.
 
         A failure drops the recipe's waiting jobs.
         """

@@ -21,6 +21,5 @@ class Registration(Record):
     images: tuple[Image, ...] = ()
     options: tuple[str, ...] = ()  # the linker options that its objects need
     fat_binaries: int = 0  # how many it holds
-    large_sections: tuple[
-        tuple[str, int], ...
-    ] = ()  # the name and the size of each section that needs a place of its own
+    # The name and size of each section that is too large to lie between the host's code and its data.
+    large_sections: tuple[tuple[str, int], ...] = ()

@@ -79,7 +79,7 @@ class Producer:
     def lost_code(self, file: Sections, images: list[Image], imports: frozenset[str]) -> str | None:
         """Return the problem and its fix if a linked file has this producer's host code and lacks its device code.
 
-        The text is the rest of a sentence that begins with the file's name. It is empty if nothing is lost.
+        The text is the rest of a sentence that begins with the file's name. Return None if nothing is lost.
         """
         return None
 

@@ -46,7 +46,7 @@ def cache_folder() -> str:
 def spare_cache_folder(*, create: bool = False) -> str | None:
     """Return a temporary folder for the few files that we keep when the cache cannot be written.
 
-    Return "" unless the folder exists and only this user can reach it.
+    Return None unless the folder exists and only this user can reach it.
     """
     if not hasattr(os, "getuid"):
         return None

@@ -8,7 +8,7 @@ from pylinkwrap.formats.stored.shared_units import (
     ExportedObject,
     SharedUnit,
     SymbolSummary,
-    read_for_inspection,
+    read_units,
     write_units,
 )
 
@@ -26,10 +26,10 @@ UNIT = SharedUnit("11" * 20, "liba.so", 16, True, True, True, 22, 0, (), (PIECE,
 
 
 def test_version_1_stays_as_it_is():
-    assert read_for_inspection(ByteRange.of_bytes(VERSION_1)) == [UNIT]
+    assert read_units(ByteRange.of_bytes(VERSION_1)) == [UNIT]
     written = b"".join(bytes(part.view()) for part in write_units([UNIT]))
     assert (written[:16], written[24:64], written[72:84]) == (VERSION_1[:16], VERSION_1[24:64], VERSION_1[72:84])
-    assert read_for_inspection(ByteRange.of_bytes(written)) == [UNIT]
+    assert read_units(ByteRange.of_bytes(written)) == [UNIT]
 
 
 def test_claims_follow_the_details_in_the_order_of_their_keys():
@@ -37,12 +37,10 @@ def test_claims_follow_the_details_in_the_order_of_their_keys():
     written = b"".join(
         bytes(part.view()) for part in write_units([UNIT._replace(summaries=claims[::-1], undefined_symbol="hook")])
     )
-    assert read_for_inspection(ByteRange.of_bytes(written)) == [
-        UNIT._replace(summaries=claims, undefined_symbol="hook")
-    ]
+    assert read_units(ByteRange.of_bytes(written)) == [UNIT._replace(summaries=claims, undefined_symbol="hook")]
     assert len(written) % 8 == 0 and struct.unpack("<QQ4xHH8xII", written[-40:]) == (9, 7, 3, 0, 2, 1)
 
 
 def test_a_later_version_asks_for_a_newer_pylinkwrap():
     with pytest.raises(FormatError, match="version 2, which needs a newer"):
-        read_for_inspection(ByteRange.of_bytes(VERSION_1.replace(b"PLWSHARE\1", b"PLWSHARE\2")))
+        read_units(ByteRange.of_bytes(VERSION_1.replace(b"PLWSHARE\1", b"PLWSHARE\2")))

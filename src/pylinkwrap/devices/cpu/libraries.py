@@ -79,7 +79,8 @@ def system_files(link: DeviceLink) -> list[InputFile]:
         question.append(f"--sysroot={sysroot}")
     settings = [parent.environment.get(name, "") for name in ("LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS")]
 
-    def ask() -> tuple[list[str], list[str], list[str]]:
+    def ask_clang() -> tuple[list[str], list[str], list[str]]:
+        """Return the start files, the library names and the search folders of clang's own link command."""
         answer = dialect_of(line.CC).read(clang, question, parent.children)
         files = [
             request.name for request in answer.requests if request.how == line.FILE and os.path.isabs(request.name)
@@ -93,7 +94,7 @@ def system_files(link: DeviceLink) -> list[InputFile]:
         "system libraries",
         [question, settings],
         [clang],
-        ask,
+        ask_clang,
         is_valid=lambda answer: all(map(os.path.exists, answer[0])),
     )
     command = LinkCommand([], [], parent.toolchain.runtime_dirs + folders, machine=link.target.machine, sysroot=sysroot)

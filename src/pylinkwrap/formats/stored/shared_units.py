@@ -147,10 +147,10 @@ def _written_summaries(summaries: tuple[SymbolSummary, ...], undefined_symbol: s
 def units_in(path: str) -> list[SharedUnit]:
     """Return the units of an ELF file, its own first. A file without the section has none."""
     sections = ElfFile(read_file(path)).embedded(SHARED_CODE_SECTION)
-    return read_for_inspection(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
+    return read_units(ByteRange(path, sections[0].offset or 0, len(sections[0].content))) if sections else []
 
 
-def read_for_inspection(section: ByteRange) -> list[SharedUnit]:
+def read_units(section: ByteRange) -> list[SharedUnit]:
     """Read the units from the content of the section."""
     view = section.view()
     magic, version, count, end = unpack(_HEADER, view, 0, "the header of the shared device code")
