@@ -15,6 +15,7 @@ from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.linking.start import read_inputs
+from pylinkwrap.model.explanation import Explanation
 from pylinkwrap.model.image import Image, ImageContents
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import scanner
@@ -51,4 +52,12 @@ def link_in(folder, runner_class=Runner, words=(), **options):
     cache, children = Cache(str(folder / "cache")), Children({**os.environ, "TMPDIR": str(folder)})
     runner = runner_class(Workspace(children.environment), cache, children)
     linker = RealLinker(read_invocation(["ld", *words], lambda _: "/usr/bin/ld", children, cache), runner)
-    return Link(Options(**options), linker, read_inputs(linker), runner, Diagnostics(1, 2), Toolchains(cache))
+    return Link(
+        Options(**options),
+        linker,
+        read_inputs(linker),
+        runner,
+        Diagnostics(1, 2),
+        Toolchains(cache),
+        Explanation(is_wanted=False),
+    )

@@ -4,7 +4,7 @@ Every link imports this module, so it loads nothing else until a caller asks for
 To learn how a link works, start with docs/architecture.md and `linking/pipeline.py`.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["LinkError", "LinkResult", "inspect", "link", "size", "verify"]
 
 TYPE_CHECKING = False

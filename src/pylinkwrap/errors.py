@@ -52,6 +52,7 @@ class JobFailed(ToolFailed):
     """One of our jobs has failed, such as a device link. The message ends with what the tool printed."""
 
     symbols: tuple[str, ...] = ()  # as the tool printed them, so perhaps demangled
+    program: str | None = None  # the path of the tool
 
     def add_explanation(self, note: str) -> None:
         """Append a note to the message."""

@@ -122,5 +122,6 @@ def test_a_second_attempt_keeps_the_bundles_that_the_first_opened(project):
     first = project.kernel("a", "v", "int v;", "-fcommon", "-flto")
     looked_at = project.archive("libk.a", project.kernel("b", "v", "int v;", "-fcommon", "-flto"))
     line = "-fuse-ld=bfd", "-flto", "-shared", bundle, first, looked_at, "-Wl,--explain"
-    assert project.run(*project.clang(*line, "-o", "app")).err.count("h.o brings hip code") == 2
+    said = project.run(*project.clang(*line, "-o", "app")).err
+    assert "the link started again" in said and said.count("h.o has hip code") == 1
     assert sorted(image["kind"] for image in project.inspect()["images"]) == ["hip", "openmp"]

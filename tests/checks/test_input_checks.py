@@ -37,7 +37,7 @@ def test_a_global_without_device_code(project, flags):
     variable = project.device_function("g", "int counter = 1;", *flags)
     host_only = project.compile("h", (project / "g.c").read_text(), *OFFLOAD, "--offload-host-only", *flags)
     assert project.inspect(variable)["entries"] == [{"name": "counter", "kind": "openmp", "size": 4}]
-    assert "h.o: global counter has a host entry" in project.link_error(
+    assert "h.o: variable counter has a host entry" in project.link_error(
         *project.two_kernels(), host_only, "-fuse-ld=lld"
     )
 

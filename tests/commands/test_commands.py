@@ -3,12 +3,13 @@
 import json
 import os
 import pty
+import re
 
 import pytest
-from gpu_harness import CALLEE, CALLER, cuda, hip
-from harness import CLANG, CPU, LLVM, OFFLOAD, VERSION
+from gpu_harness import AMDGPU, CALLEE, CALLER, cuda, hip
+from harness import CLANG, CPU, LLVM, OFFLOAD, UNPACKED, VERSION
 
-from pylinkwrap.commands.dispatch import COMMANDS
+from pylinkwrap.commands.names import COMMANDS
 from pylinkwrap.commands.schema import DoctorReport, InspectReport, VerifyReport
 
 
@@ -61,7 +62,7 @@ def test_amdgpu_resources_in_an_aligned_table(project):
     )
     assert kernel["vgprs"] > 0 and kernel["sgprs"] > 0
     headings, row = project.run("pylinkwrap", "inspect", "app").out.splitlines()[2:]
-    assert headings.index("LDS") == row.index("256") and "\033" not in headings
+    assert headings.index("LDS  ") + len("LDS") == row.index("256 B") + len("256 B") and "\033" not in headings
     screen, terminal = pty.openpty()
     project.start("pylinkwrap", "inspect", "app", stdout=terminal).wait()
     assert b"\033[1m" in os.read(screen, 1 << 16)
@@ -145,10 +146,28 @@ def test_files_that_are_not_binaries(project, command):
 
 
 def test_doctor(project):
-    report = DoctorReport.model_validate_json(project.run("pylinkwrap", "doctor", "--json").out)
-    assert report.toolchain == f"llvm-{VERSION}" and {"ld.lld", "omptarget", "AMDGPU", "OpenMP kernel"} <= {
-        each.name for each in report.checks if each.ok
-    }
+    def checks(env=None):
+        report = DoctorReport.model_validate_json(project.run("pylinkwrap", "doctor", "--json", env=env).out)
+        assert report.toolchain == f"llvm-{VERSION}"
+        return {check.name: check for check in report.checks}
+
+    usual = checks()
+    for name in ("host linker", "ld.lld", "nvcc", "rustc", "omptarget", "OpenMP on the CPU device", "OpenMP kernel"):
+        assert usual[name].ok
+    assert not usual["OpenMP on AMD GPUs"].ok and usual["OpenMP on AMD GPUs"].detail == "needs ompdevice for AMDGPU"
+    assert checks({"LIBRARY_PATH": str(UNPACKED / "ompdevice" / AMDGPU)})["OpenMP on AMD GPUs"].ok
+
     profile = project.write("p.toml", f"format = 1\nextends = 'llvm-{VERSION}'\ntools.lld = 'absent'")
     result = project.attempt("pylinkwrap", "doctor", "--toolchain", profile)
     assert result.status == 1 and f"lld-{VERSION}" in result.out and "needs ld.lld" in result.out
+    assert max(map(len, result.out.splitlines()[1:])) <= 120
+
+
+def test_cache_stats_have_units_and_the_hit_rate(project):
+    project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
+    assert "no lookups yet" in project.run("pylinkwrap", "cache", "stats").out
+    inputs = project.two_kernels()
+    for _ in range(4):
+        project.link(*inputs)
+    shown = project.run("pylinkwrap", "cache", "stats").out
+    assert "KiB of 5.0 GiB" in shown and re.search(r"hit rate +75%", shown)

@@ -5,7 +5,7 @@ import pty
 import shutil
 
 import pytest
-from gpu_harness import hip
+from gpu_harness import hip, recorder
 from harness import CLANG, CPU, LLVM, VERSION
 from windows_harness import events, kernel, main_calling
 
@@ -26,8 +26,11 @@ def test_explain(project):
     )
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     said = project.run(*line).err
-    assert f"a.o brings openmp code for {CPU}" in said and "cache miss" in said
-    assert "libk.a(b.o) was taken: it defines b, which main.o needs" in said and "libk.a(c.o) was left" in said
+    assert f"a.o has openmp code for {CPU}" in said and "cache miss" in said
+    assert (
+        "libk.a(b.o) was extracted: it defines b, which main.o needs" in said
+        and "libk.a(c.o) was not extracted" in said
+    )
     assert "k is bound to n::k(void*) (_ZN1n1kEPv), by last path segment" in said
     assert "cache hit" in project.run(*line).err
 
@@ -107,7 +110,23 @@ def test_a_replay_has_the_links_variables(project):
     shutil.rmtree(project / "gpu")
     project.run("tar", "-xf", "bug.tar")
     said = project.run("bug/replay.sh", "--explain", env={"LDEMULATION": "elf_i386"}).err
-    assert "1 parts for" in said
+    assert "1 partition for" in said
     assert (project / f"bug/root{project.folder}/libk.so").read_bytes() == (project / "libk.so").read_bytes()
     record = (project / "bug/command.txt").read_text()
     assert "PYLINKWRAP_DEVICE_LTO=incremental" in record and "hush" not in record
+
+
+def test_explain_starts_with_a_summary_and_does_not_list_every_kernel(project):
+    kernels = "".join(f"__global__ void kernel{number}() {{}}" for number in range(50))
+    compiled = hip(
+        project, "k", kernels + "int main() {}", "-ffunction-sections", "-fdata-sections", arch="gfx90a,gfx942"
+    )
+    command = "pylinkwrap", compiled, *recorder(project), "--explain"
+
+    lines = project.run(*command).err.splitlines()
+    assert lines[0] == "pylinkwrap: summary of a.out:" and len(lines) <= 10
+    assert "  entries: 50 kernels and 0 variables, all bound by exact name" in lines
+
+    said = project.run(*command, "--gc-kernels").err
+    assert "drops 50 of 50 kernels" in said and "and 40 more" in said
+    assert project.run(*command, "--gc-kernels", "--wrapper-verbose").err.count("dropped: ") == 50

@@ -7,7 +7,7 @@ from harness import CLANG
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        ("help", "`pylinkwrap --help` lists the commands"),
+        ("frobnicate", "`pylinkwrap --help` lists the commands"),
         ("insepct a.out", "Did you mean `pylinkwrap inspect`?"),
         ("--json inspect a.out", "the command inspect has to come first"),
         ("--arch-list verfy a.out", "Did you mean `pylinkwrap verify`?"),

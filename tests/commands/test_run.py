@@ -3,7 +3,8 @@
 import signal
 
 import pytest
-from harness import CLANG, OFFLOAD, VERSION, kernel_source, sum_source
+from emulator_harness import HIP_RUNTIME, hip_object
+from harness import CLANG, CLANGXX, OFFLOAD, VERSION, kernel_source, sum_source
 
 
 @pytest.mark.parametrize(
@@ -71,3 +72,83 @@ def test_a_linkers_path_in_a_response_file(project):
     project.write("line.rsp", "--ld-path=/usr/bin/ld.gold -o app")
     project.run("pylinkwrap", "run", CLANG, *project.two_kernels(), "@line.rsp")
     assert project.output() == "21"
+
+
+LIVE_AND_DEAD = """
+__global__ void live(int *out) { *out = 42; }
+template <class A, class B> __global__ void kept() {}
+template __global__ void kept<int, char>();
+__global__ void dead() {}
+int main() { live<<<1, 1>>>(0); }"""
+
+
+def kernels_by_gpu(project, name="app"):
+    images = project.inspect(name)["images"]
+    return {image["arch"]: sorted(kernel["demangled"] for kernel in image["kernels"]) for image in images}
+
+
+@pytest.mark.parametrize("driver", ["--offload-new-driver", "--no-offload-new-driver"])
+def test_options_reach_the_links_that_they_concern(project, driver):
+    flags = "-ffunction-sections", "-fdata-sections", driver
+    hip_object(project, "k", LIVE_AND_DEAD, *flags, arch="gfx90a,gfx942")
+    project.compile("plain", "int main(void) {}")
+    hip_link = f"{CLANGXX} --hip-link -fgpu-rdc {driver} -no-hip-rt --offload-arch=gfx90a,gfx942"
+    project.write("Makefile", f"plain: ; gcc plain.o -o plain\napp: ; {hip_link} k.o {' '.join(HIP_RUNTIME)} -o app\n")
+    options = "--gc-kernels", "--keep-kernel", "*kept<int, char>*", "--offload-arch=gfx942", "--explain"
+
+    assert project.run("pylinkwrap", "run", *options, "--wrapper-verbose", "make", "plain").err == ""
+    said = project.run("pylinkwrap", "run", *options[:1], "pylinkwrap", "run", *options[1:], "make", "app").err
+    assert "--gc-kernels drops 1 of 3 kernels" in said
+    assert kernels_by_gpu(project) == {"gfx942": ["live(int*)", "void kept<int, char>()"]}
+
+
+def test_a_relative_path_in_an_option_holds_in_other_folders(project):
+    project.write("mine.toml", f"format = 1\nextends = 'llvm-{VERSION}'")
+    objects = " ".join(f"../{name}" for name in project.two_kernels())
+    said = project.run("pylinkwrap", "run", "--toolchain=mine.toml", "--explain", "sh", "-c", f"cd tmp; gcc {objects}")
+    assert "toolchain mine" in said.err
+
+
+def test_an_option_that_cannot_work_in_one_link_is_a_warning(project, toolkit):
+    compiled = toolkit.compile(project, "k", "__global__ void kernel() {} int main() {}")
+    project.run(toolkit.nvcc, "-dlink", compiled, "-o", "dlink.o")
+    command = toolkit.our_link(project, compiled, "dlink.o", "-o", "app")
+    assert (
+        "warning: --device-lto=off cannot work for app"
+        in project.run("pylinkwrap", "run", "--device-lto=off", *command).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--gc-kernel", "Did you mean --gc-kernels?"),
+        ("-j8", "is not an option of pylinkwrap"),
+        ("--device-lto=thin", "must be one of"),
+        ("--dry-run", "concerns one particular link"),
+    ],
+)
+def test_a_wrong_option_stops_before_the_build(project, option, message):
+    assert message in project.fails("pylinkwrap", "run", option, "touch", "built")
+    assert not (project / "built").exists()
+
+
+def test_a_reproduce_archive_has_the_options_of_the_build(project):
+    command = "gcc", *project.two_kernels(), "-Wl,--wrapper-reproduce=link.tar"
+    project.run("pylinkwrap", "run", "--explain", *command)
+    project.run("tar", "-xf", "link.tar")
+    assert "summary of" in project.run("link/replay.sh").err
+
+
+def test_cmake_takes_options_from_a_cache_variable(project):
+    hip_object(project, "k", LIVE_AND_DEAD, "-ffunction-sections", "-fdata-sections", arch="gfx90a,gfx942,gfx1030")
+    project.write("empty.c", "")
+    text = f"project(p C)\nadd_executable(app empty.c k.o)\ntarget_link_libraries(app {' '.join(HIP_RUNTIME)})"
+    project.write("CMakeLists.txt", f"cmake_minimum_required(VERSION 3.21)\n{text}")
+    configure = "cmake", "-GNinja", f"-DCMAKE_PROJECT_INCLUDE={project.run('pylinkwrap', 'cmake').out.strip()}", "."
+
+    options = "--gc-kernels '--keep-kernel=*kept<int, char>*';--offload-arch=gfx90a,gfx942"
+    project.run(*configure, f"-DPYLINKWRAP_OPTIONS={options}")
+    project.run("ninja")
+    assert kernels_by_gpu(project) == dict.fromkeys(("gfx90a", "gfx942"), ["live(int*)", "void kept<int, char>()"])  # noqa: RUF024
+    assert "Did you mean --compress?" in " ".join(project.fails(*configure, "-DPYLINKWRAP_OPTIONS=--compres").split())

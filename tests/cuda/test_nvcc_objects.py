@@ -160,5 +160,5 @@ def test_explain_knows_that_the_host_extracted_a_member_with_finished_code(proje
     project.archive("libwhole.a", "whole.o")
     main = project.compile("main", "void run(); int main() { run(); }", suffix=".cc")
     said = gxx(project, main, "libwhole.a", "-Wl,--explain", "-o", "app").err
-    assert "libwhole.a(whole.o) was taken" in said
-    assert "was left" not in said
+    assert "libwhole.a(whole.o) was extracted" in said
+    assert "was not extracted" not in said

@@ -79,7 +79,7 @@ def test_a_released_library_works_beside_a_patched_program_or_verify_says_why_no
     assert project.output() == before and project.run("pylinkwrap", "verify", "app").err == ""
     project.link("main.o", user, "-L.", "-loffered", "-no-pie", "-Wl,-rpath,$ORIGIN")
     package(project, "app")
-    assert "has moved our note in app, so " in project.attempt("pylinkwrap", "verify", "app").out
+    assert "has moved pylinkwrap's note in app, so " in project.attempt("pylinkwrap", "verify", "app").out
 
 
 def test_the_example_runs_after_cmakes_install_step(project):

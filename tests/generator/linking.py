@@ -13,7 +13,7 @@ from generator.options import Driver, History
 
 OTHER_LLVM = UNPACKED / "llvm-21"
 # What --explain says when an incremental link has predicted wrongly and starts again.
-WRONG_PREDICTIONS = ("do not fit", "not sound", "foresee")
+WRONG_PREDICTIONS = ("do not fit", "partitions is wrong", "unforeseen")
 # Files that include header_kernel.h have different kernels under one name. The link repairs that, and says so.
 RENAMING_WARNING = re.compile(
     r"^pylinkwrap: warning: .* under one name, \S*local1.*They were renamed.*\n", re.MULTILINE

@@ -51,4 +51,4 @@ def test_the_image_is_clangs_own_and_a_relink_has_it_cached(built):
 
 def test_an_incremental_link(built, emulator):
     said = built.run("pylinkwrap", "run", *link_line(built, "parts"), "-Wl,--device-lto=incremental,--explain").err
-    assert " parts for amdgcn" in said and emulator.output(built, "./parts") == RIGHT
+    assert " partitions for amdgcn" in said and emulator.output(built, "./parts") == RIGHT

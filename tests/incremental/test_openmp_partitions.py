@@ -114,7 +114,7 @@ def test_the_runtime_may_share_a_part_with_tiny_files(project, emulator):
     names = [f"k{number}" for number in range(16)]
     objects = [project.compile(name, source, f"-DNAME={name}", *compiling) for name in names]
     line = *linking, project.main(*names), *objects, "-Wl,--device-lto=incremental,--explain", "-o", "app"
-    assert " parts for amdgcn" in project.run(CLANG, f"-B{project.shims}", *line).err
+    assert " partitions for amdgcn" in project.run(CLANG, f"-B{project.shims}", *line).err
     assert emulator.output(project) == "48"
     in_parts = project.inspect()["images"][0]["kernels"]
     project.run(CLANG, f"-B{project.shims}", *line, "-Wl,--device-lto=full")

@@ -430,7 +430,8 @@ def test_a_cuda_part_that_does_not_fit_its_kernels_launch_bounds_takes_a_full_li
     )
     objects = cuda(project, "k", caller, "-foffload-lto"), cuda(project, "mix", mix, "-foffload-lto")
     assert (
-        "its parts do not fit together" in project.run("pylinkwrap", "-shared", *objects, INCREMENTAL, "--explain").err
+        "its partitions do not fit together"
+        in project.run("pylinkwrap", "-shared", *objects, INCREMENTAL, "--explain").err
     )
 
 
@@ -438,6 +439,6 @@ def test_many_tiny_files_share_parts_whatever_their_order(project):
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     *objects, added = (hip(project, f"t{n}", f"__global__ void k{n}(int *p) {{ *p = {n}; }}") for n in range(21))
     first = explained(project, "-shared", *objects)
-    assert 3 <= len(parts(first)) <= 8 and "together because they are tiny" in first
+    assert 3 <= len(parts(first)) <= 8 and "(small files)" in first
     (compiled,) = parts(explained(project, "-shared", added, *reversed(objects)), "compiled")
     assert "t20.o" in compiled and len(project.inspect()["images"][0]["kernels"]) == 21

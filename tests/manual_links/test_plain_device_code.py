@@ -126,7 +126,7 @@ def test_a_global_of_two_sizes_is_refused(project):
     } entry = {0, 1, 1, 0, &count, "count", 8};"""
     inputs = given(CPU, device_object(project, CPU, "k", "namespace n { int count; }", suffix=".cc"))
     said = project.fails("pylinkwrap", project.compile("main", host), *inputs)
-    assert "main.o: global count has 8 bytes on the host and 4 in the image" in said
+    assert "main.o: variable count has 8 bytes on the host and 4 in the image" in said
 
 
 def test_a_link_whose_output_is_device_code_is_not_checked_as_host_code(project):

@@ -95,3 +95,38 @@ def test_several_crates_with_tests_doctests_and_a_cdylib_on_the_cpu(workspace, p
     assert project.run("python", "-c", calling).out == "112\n"
     tested = workspace.cargo("cpu", "test --quiet -p counting -p statistics")
     assert (tested.status, tested.out.count("1 passed")) == (0, 2), tested
+
+
+API = """pub use pylinkwrap_launch;
+pub use statistics;
+use pylinkwrap_launch::*;
+pub fn five() -> i32 {
+    let device = device!().unwrap();
+    let mut out = device.buffer(&[0]).unwrap();
+    unsafe { launch!(device, statistics::five, Grid::new(1, 1), &mut out).unwrap() };
+    out.read().unwrap()[0]
+}"""
+
+
+def test_a_kernel_in_a_rust_dylib_gets_advice_that_works(workspace, project):
+    kernel = (
+        "pylinkwrap_launch::kernel! { pub fn five(_thread: pylinkwrap_launch::Thread, out: &mut [i32]) { out[0] = 5 } }"
+    )
+    library = project / WORKSPACE / "statistics/src/lib.rs"
+    library.write_text(library.read_text() + kernel)
+    package = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2024"\n[dependencies]\n'
+    launch_crate = project / "toolchains/cargo/pylinkwrap-launch"
+    dependencies = f'statistics = {{ path = "../statistics" }}\npylinkwrap-launch = {{ path = "{launch_crate}" }}\n'
+    project.write(f"{WORKSPACE}/api/Cargo.toml", package.format("api") + dependencies + '[lib]\ncrate-type = ["dylib"]')
+    project.write(f"{WORKSPACE}/api/src/lib.rs", API)
+    project.write(f"{WORKSPACE}/app/Cargo.toml", package.format("app") + 'api = { path = "../api" }')
+
+    in_the_program = API.replace(
+        "pub use pylinkwrap_launch;\npub use statistics;", "use api::{pylinkwrap_launch, statistics};"
+    )
+    project.write(f"{WORKSPACE}/app/src/main.rs", in_the_program + 'fn main() { print!("{}", five()) }')
+    said = workspace.cargo("cpu", "build -p app").err
+    assert "part of the Rust dylib libapi.so" in said and "instances!" not in said
+
+    project.write(f"{WORKSPACE}/app/src/main.rs", 'fn main() { print!("{}", api::five()) }')
+    assert workspace.cargo("cpu", "run -p app").out == "5"

@@ -43,8 +43,10 @@ def test_a_diamond_even_under_a_program_without_device_code(modules, project):
     assert modules.output() == "11 111"
     project.run("gcc", "plain.o", "-L.", "-lleft", "-lright", "-Wl,-rpath,$ORIGIN,--allow-shlib-undefined", "-o", "app")
     stop = modules.attempt()
-    assert (stop.status, stop.out) == (127, "") and "each have a copy of the device globals of libbase.so" in stop.err
-    assert "each have a copy of the device globals of libbase.so" in project.attempt("pylinkwrap", "verify", "app").out
+    assert (stop.status, stop.out) == (127, "") and "each have a copy of the device variables of libbase.so" in stop.err
+    assert (
+        "each have a copy of the device variables of libbase.so" in project.attempt("pylinkwrap", "verify", "app").out
+    )
 
 
 def test_virtual_calls_and_function_pointers_across_libraries(modules):
@@ -92,7 +94,7 @@ def test_two_copies_of_state_stop_the_process(modules, first):
     modules.diamond()
     stop = modules.attempt(*modules.python(first, "right:in_right"))
     assert stop.status == 127 and len(stop.out.split()) == 1
-    assert "libright.so each have a copy of the device globals of libbase.so. Link one program" in stop.err
+    assert "libright.so each have a copy of the device variables of libbase.so. Link one program" in stop.err
 
 
 def test_the_message_names_the_extra_link_with_which_python_modules_load_in_any_order(modules):
@@ -133,7 +135,7 @@ def test_a_library_in_between_that_is_stale_or_closed_is_a_link_error(cpu, proje
     main = cpu.compile("main", "KERNEL(own, bump(1))" + printing("own()", "in_left()"))
     cpu.library("left", LEFT, "-lbase", export=False)
     said = project.fails(*cpu.line(main, "-lleft", "-lbase"))
-    assert "each have a copy of the device globals of libbase.so" in said and f"libleft.so with {EXPORT}" in said
+    assert "each have a copy of the device variables of libbase.so" in said and f"libleft.so with {EXPORT}" in said
     cpu.library("left", LEFT, "-lbase")
     cpu.library("base", BASE.replace("+=", "-="))
     said = project.fails(*cpu.line(main, "-lleft", "-lbase"))
@@ -190,7 +192,7 @@ def test_inspect_shows_what_is_offered_and_what_was_taken_in(cpu, project):
     )
     assert [library["build"] for library in app["took_in"]] == [left["offers"]["build"], base["offers"]["build"]]
     shown = project.run("pylinkwrap", "inspect", "libleft.so").out
-    assert "offers the device code of libleft.so" in shown and "took in the device code of libbase.so" in shown
+    assert "exports the device code of libleft.so" in shown and "imports the device code of libbase.so" in shown
     assert json.loads(project.run("pylinkwrap", "verify", "--json", "app", "libleft.so").out)["ok"]
 
 
@@ -219,7 +221,7 @@ def test_what_cannot_be_offered_is_refused_by_name(project):
     )
     assert "the device code of n.o, which only nvcc can link" in project.fails("pylinkwrap", "-shared", "n.o", EXPORT)
     plain = "--device-input=x86_64-linux-gnu=" + project.compile("k", "void k(void) {}")
-    assert "cannot offer k.o" in project.fails("pylinkwrap", "-shared", "k.o", plain, EXPORT)
+    assert "cannot export k.o" in project.fails("pylinkwrap", "-shared", "k.o", plain, EXPORT)
     assert project.run("pylinkwrap", "-shared", "k.o", EXPORT).err == ""
 
 
@@ -245,7 +247,7 @@ def test_llvms_wrapper_in_front_does_not_lose_the_flag(project):
 
 def test_a_dll_is_refused(windows):
     said = windows.fails("pylinkwrap-link", windows_kernel(windows, "a"), "/dll", "/noentry", "/out:a.dll", EXPORT)
-    assert "cannot offer device code in a DLL" in said
+    assert "cannot export device code in a DLL" in said
 
 
 def test_a_plain_program_joins_libraries_only_where_they_mean_the_same_variable(modules, project):

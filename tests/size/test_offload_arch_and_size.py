@@ -109,7 +109,9 @@ def test_sizes_and_what_has_grown_between_builds(project):
         project, hip_object(project, "two", SIZED, "-DLDS=110", "-g", arch="gfx90a,gfx1030"), "--compress", output="new"
     )
     grown = size(project, "--baseline=app", "--max-growth=9", "new")
-    assert grown.status == 1 and re.search(r"gfx90a +hungry\(int\*\) +shared +400 +440 +\+10.0% too much", grown.out)
+    assert grown.status == 1 and re.search(
+        r"gfx90a +hungry\(int\*\) +shared +400 B +440 B +\+10.0% too much", grown.out
+    )
     assert "fill" not in grown.out and size(project, "--baseline", saved, "--max-growth=10", "new").status == 0
 
 
@@ -130,7 +132,23 @@ def test_tables_fit_the_terminal_and_names_stay_text(project):
     for command in ("size", "inspect"):
         shown = project.run("pylinkwrap", command, "k.o", env={"COLUMNS": "70"}).out
         assert max(map(len, shown.splitlines())) <= 70 and "[bold red]long" in shown
-        assert name in project.run("pylinkwrap", command, "k.o").out
+        assert max(map(len, project.run("pylinkwrap", command, "k.o").out.splitlines())) <= 120
+        assert name in project.run("pylinkwrap", command, "k.o", env={"COLUMNS": "9999"}).out
+
+
+def test_instances_with_long_names_and_lambdas_can_be_told_apart(project):
+    source = """template <class A, class B> struct both {};
+    template <int N> struct deep { using type = both<typename deep<N - 1>::type, typename deep<N - 1>::type>; };
+    template <> struct deep<0> { using type = int; };
+    template <class Long, class T> __global__ void generic() {}
+    template <class F> __global__ void each(F f) {}
+    void update(int) { each<<<1, 1>>>([] __device__(int) {}); }
+    int main() { generic<deep<8>::type, float><<<1, 1>>>(); generic<deep<8>::type, double><<<1, 1>>>(); }"""
+    hip_object(project, "k", source, rdc=False)
+    for command in ("size", "inspect"):
+        shown = project.run("pylinkwrap", command, "k.o").out
+        assert max(map(len, shown.splitlines())) <= 120 and "each<{lambda in update}>" in shown
+        assert re.search(r"generic<.*float>", shown) and re.search(r"generic<.*double>", shown)
 
 
 def test_a_damaged_file_gets_one_error(project):
@@ -144,7 +162,7 @@ def test_nothing_is_passed_over_in_silence(project):
     code = hip_object(project, "k", SIZED, "-DLDS=9000")
     assert "names no file" in project.fails("pylinkwrap", "size", "--baseline", "", "--max-growth", "0", code)
     link_hip(project, code)
-    assert " 36000 " in size(project, "app", env={"COLUMNS": "30"}).out
+    assert " 35.2 KiB " in size(project, "app", env={"COLUMNS": "30"}).out
     project.archive("thin.a", code, mode="rcT")
     (project / code).unlink()
     assert "its member k.o is missing" in project.fails("pylinkwrap", "size", "thin.a")

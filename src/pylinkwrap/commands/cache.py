@@ -7,11 +7,13 @@ import os
 from plumbum import cli
 
 from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.printing import percentage
 from pylinkwrap.commands.schema import CacheReport
 from pylinkwrap.errors import UsageError
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.cache_folder import RESULTS
 from pylinkwrap.jobs.eviction import COUNTED, clear, entries_in, thinlto_files
+from pylinkwrap.system.wording import in_bytes
 
 
 class CacheCommand(Command):
@@ -29,9 +31,26 @@ class CacheCommand(Command):
         elif self.json:
             print(_statistics(cache).as_json())
         else:
-            for name, value in _statistics(cache).model_dump(exclude={"schema_version"}).items():
-                print(f"{name.replace('_', ' '):<15}{value}")
+            _print_statistics(_statistics(cache))
         return 0
+
+
+def _print_statistics(report: CacheReport) -> None:
+    lookups = report.hits + report.misses
+    size = f"{in_bytes(report.bytes)} of {in_bytes(report.limit_bytes)}"
+    lines = {
+        "folder": report.folder,
+        "enabled": "yes" if report.enabled else "no (PYLINKWRAP_CACHE)",
+        "results": f"{report.entries:,}",
+        "size": f"{size} ({percentage(report.bytes, report.limit_bytes) or '0%'})",
+        "ThinLTO's cache": in_bytes(report.thinlto_bytes),
+        "hits": f"{report.hits:,}",
+        "misses": f"{report.misses:,}",
+        "hit rate": percentage(report.hits, lookups) or "no lookups yet",
+        "evictions": f"{report.evictions:,}",
+    }
+    for name, value in lines.items():
+        print(f"{name:<17}{value}")
 
 
 def _statistics(cache: Cache) -> CacheReport:

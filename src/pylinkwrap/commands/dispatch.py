@@ -6,8 +6,8 @@ import os
 import sys
 
 from pylinkwrap import __version__
-from pylinkwrap.commands.names import COMMANDS
-from pylinkwrap.errors import Interrupted, LinkError
+from pylinkwrap.commands.names import ALL_COMMANDS, advice_on_command
+from pylinkwrap.errors import Interrupted, LinkError, UsageError
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import BY_HAND, program_name
@@ -46,31 +46,54 @@ def run_and_exit(
 def dispatch(argv: list[str]) -> int:
     """Do what the program's name and its arguments ask for, and return the exit status."""
     program, *arguments = argv
-    is_by_hand = program_name(program) in BY_HAND
     if program_name(program) in (BUNDLER, DEVICE_LINKER) and _is_a_shim(program):
         from pylinkwrap.commands.device_tools import run_as_device_tool
 
         return run_as_device_tool(argv)
-    if is_by_hand and arguments[:1] == ["run"]:
+
+    if program_name(program) in BY_HAND:
+        if arguments in ([], ["--help"], ["-h"]):
+            _show_help([])
+            return 0 if arguments else 2
+        if arguments[0] in ALL_COMMANDS:
+            return _run_subcommand(arguments[0], arguments[1:])
+        if arguments == ["--version"]:  # the real linker's follows, for build systems that probe it
+            TERMINAL.write_output(f"pylinkwrap {__version__}\n")
+    from pylinkwrap.commands.linker import run_as_linker
+
+    run_as_linker(argv, TERMINAL)
+    return 0
+
+
+def _run_subcommand(name: str, arguments: list[str]) -> int:
+    """Run a subcommand, and return its exit status. Builds call the first two often, so those do without plumbum."""
+    if name == "run":
         from pylinkwrap.commands.run import run
 
-        return run(arguments[1:])
-    if is_by_hand and arguments[:1] == ["cargo-workspace"]:
+        return run(arguments)
+    if name == "cargo-workspace":
         from pylinkwrap.commands.cargo_workspace import write_workspace
 
-        return write_workspace(arguments[1:])
-    if is_by_hand and arguments[:1] and arguments[0] in COMMANDS:
-        from pylinkwrap.commands.base import run_command
+        return write_workspace(arguments)
+    if name == "help":
+        return _show_help(arguments)
+    from pylinkwrap.commands.base import run_command
 
-        return run_command(arguments[0], arguments[1:])
-    from pylinkwrap.commands.linker import run_as_linker, show_usage
+    return run_command(name, arguments)
 
-    if is_by_hand and arguments in ([], ["--help"], ["-h"]):
-        show_usage()
-        return 0 if arguments else 2
-    if is_by_hand and arguments == ["--version"]:  # the real linker's follows, for build systems that probe it
-        TERMINAL.write_output(f"pylinkwrap {__version__}\n")
-    run_as_linker(argv, TERMINAL)
+
+def _show_help(topics: list[str]) -> int:
+    """Implement `pylinkwrap help [COMMAND]` and `pylinkwrap help options`."""
+    from pylinkwrap.commands.usage import USAGE, all_options
+
+    if not topics or topics[0] in ("help", "--help", "-h"):
+        print(USAGE)
+    elif topics[0] == "options" or topics[0].startswith("-"):
+        print(all_options())
+    elif topics[0] in ALL_COMMANDS:
+        return _run_subcommand(topics[0], ["--help"])
+    else:
+        raise UsageError(f"there is no command {topics[0]}. {advice_on_command(topics[0], 'help ')}", 2)
     return 0
 
 

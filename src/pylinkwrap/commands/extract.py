@@ -7,7 +7,8 @@ import re
 
 from plumbum import cli
 
-from pylinkwrap.commands.base import Command, printable
+from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.printing import printable
 from pylinkwrap.commands.schema import ExtractReport
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import InputError

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.commands.names import refuse_mistyped_command
-from pylinkwrap.errors import Interrupted, LinkError, ToolFailed
+from pylinkwrap.errors import Interrupted, LinkError, ToolFailed, several
 from pylinkwrap.formats.response import GNU
 from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
 from pylinkwrap.host.arguments.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.host.arguments.line import CC, Additions, for_linker
+from pylinkwrap.host.arguments.options import BUILD_OPTION, BUILD_VARIABLE, build_options_in
 from pylinkwrap.host.arguments.origin import compiler_of, prefixes_named
 from pylinkwrap.host.arguments.pipes import with_pipes_copied
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
@@ -18,6 +19,7 @@ from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache, user_cache
 from pylinkwrap.jobs.runner import Runner
 from pylinkwrap.linking.start import read_inputs, run_link
+from pylinkwrap.model.explanation import Explanation
 from pylinkwrap.model.link import Link
 from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics, as_comment
@@ -44,6 +46,7 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
 
         run_other_wrapper(other, argv)
         return ""
+    argv = _with_build_options(argv)
     if is_called_by_clang() and not os.environ.get(NESTED):
         argv = _with_clangs_device_options(argv)
 
@@ -56,7 +59,9 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
         children.stop()
         raise
     if invocation.options.help:
-        show_usage()
+        from pylinkwrap.commands.usage import all_options
+
+        print(all_options())
         return ""
     if program_name(argv[0]) in BY_HAND and not invocation.command.names_output:
         refuse_mistyped_command(invocation)
@@ -83,6 +88,10 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
             else:
                 children.stop()  # before the output goes, or the linker could write it again
             children.resume()
+            if type(error) is ToolFailed:  # the real linker has failed, and not a device job
+                from pylinkwrap.commands.mistyped_options import suggest_options
+
+                error.message = several([*filter(None, [error.message]), *suggest_options(linker)])
             if is_a_link:
                 from pylinkwrap.commands.discard import discard_output
 
@@ -112,11 +121,10 @@ def _with_clangs_device_options(argv: list[str]) -> list[str]:
     return [argv[0], *as_our_command_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
 
 
-def show_usage() -> None:
-    """Print the text of `--help`."""
-    from pylinkwrap.host.arguments.usage import usage
-
-    print(usage())
+def _with_build_options(argv: list[str]) -> list[str]:
+    """Append the options that `pylinkwrap run` has set for the whole build, unless the arguments have them already."""
+    words = [f"{BUILD_OPTION}={word}" for word in build_options_in(dict(os.environ))]
+    return argv if os.environ.get(NESTED) or set(words) <= set(argv) else [*argv, *words]
 
 
 def _is_a_link(invocation: Invocation, environment: dict[str, str]) -> bool:
@@ -141,8 +149,12 @@ def _link(linker: RealLinker, diagnostics: Diagnostics, toolchains: Toolchains) 
         from pylinkwrap.commands.reproduce import write_reproduce_archive
 
         write_reproduce_archive(linker, options.reproduce, runner.children.environment)
-    link = Link(options, linker, read_inputs(linker), runner, diagnostics, toolchains)
-    run_link(link)
+    explanation = Explanation(is_wanted=options.explain, lists_all=options.verbose)
+    link = Link(options, linker, read_inputs(linker), runner, diagnostics, toolchains, explanation)
+    try:
+        run_link(link)
+    finally:
+        explanation.print(link.inputs.output, diagnostics)
     if options.time_trace:
         from pylinkwrap.commands.time_trace import write_time_trace
 
@@ -183,7 +195,7 @@ def _run_driver_with_shims(invocation: Invocation, runner: Runner) -> str:
     argv = invocation._replace(arguments=[Argument("", words, False)]).argv_with(
         Additions(), lambda text: runner.workspace.write_scratch("cc.rsp", text)
     )
-    if status := runner.children.run(argv, capture=False, variables={NESTED: ""}).exit_status:
+    if status := runner.children.run(argv, capture=False, variables={NESTED: "", BUILD_VARIABLE: None}).exit_status:
         raise ToolFailed("", status)
     return invocation.command.output or invocation.command.default_output
 
@@ -219,7 +231,7 @@ def _choose_runner(
         distributed.open_cluster = lambda: _cluster(options.device_workers, diagnostics)
         return distributed
     plain = Runner(workspace, cache, children, echo)
-    plain.shows_plain_links = options.verbose  # --save-temps may be meant for ld.lld alone
+    plain.shows_plain_links = "--wrapper-verbose" in options.spelled  # --save-temps may be meant for ld.lld alone
     return plain
 
 

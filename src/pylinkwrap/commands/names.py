@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pylinkwrap.host.arguments.invocation import Invocation
 
 COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")  # parsed by commands/base.py
-_ALL_COMMANDS = (*COMMANDS, "run", "cargo-workspace")
+ALL_COMMANDS = (*COMMANDS, "run", "help", "cargo-workspace")
 _USAGE_STATUS = 2
 
 
@@ -31,15 +31,21 @@ def refuse_mistyped_command(invocation: Invocation) -> None:
         raise UsageError(f"{problem}. A command comes first, as in `pylinkwrap inspect FILE`", _USAGE_STATUS)
     if os.path.exists(operand):
         return
-    if operand in _ALL_COMMANDS:
+    if operand in ALL_COMMANDS:
         raise UsageError(f"the command {operand} has to come first: pylinkwrap {operand} [OPTIONS]", _USAGE_STATUS)
+    raise UsageError(
+        f"{operand} is neither a command nor an existing file. {advice_on_command(operand)}", _USAGE_STATUS
+    )
 
-    import difflib  # only this error needs it
 
-    advice = "`pylinkwrap --help` lists the commands and the options"
-    if similar := difflib.get_close_matches(operand, _ALL_COMMANDS, n=1):
-        advice = f"Did you mean `pylinkwrap {similar[0]}`?"
-    raise UsageError(f"{operand} is neither a command nor an existing file. {advice}", _USAGE_STATUS)
+def advice_on_command(mistyped: str, before: str = "") -> str:
+    """Return a sentence that suggests the closest command, with `before` in front of its name."""
+    import difflib  # only an error needs it
+
+    candidates = [*COMMANDS, "run", "options" if before else "help"]
+    if similar := difflib.get_close_matches(mistyped, candidates, n=1):
+        return f"Did you mean `pylinkwrap {before}{similar[0]}`?"
+    return "`pylinkwrap --help` lists the commands and the options"
 
 
 def _is_a_program(path: str) -> bool:

@@ -20,7 +20,7 @@ from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import ld, linkexe
 from pylinkwrap.host.arguments.line import FILE, LD, LINK
-from pylinkwrap.host.arguments.options import Options
+from pylinkwrap.host.arguments.options import BUILD_OPTION, BUILD_VARIABLE, Options
 from pylinkwrap.host.inputs.archives import thin_member_paths
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import SymbolFinder
@@ -94,7 +94,7 @@ def write_reproduce_archive(linker: RealLinker, path: str, environment: dict[str
         words = _ld_words(inputs, mirror)
         syntax = response.GNU
     for word in invocation.options.spelled:
-        if not word.startswith(_MACHINE_OPTIONS):
+        if not word.removeprefix(BUILD_OPTION + "=").startswith(_MACHINE_OPTIONS):
             words.append(_respell_our_option(word, mirror))
 
     record = f"format {FORMAT}\npylinkwrap {__version__}\n{shell_line(invocation.argv)}\n"
@@ -157,7 +157,10 @@ def _environment_lines(environment: dict[str, str], options: Options, mirror: _M
         if folders and patterns:
             values[name] = _mirror_search_path(folders, patterns, mirror)
 
-    lines = ["unset " + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *search_paths, "PYLINKWRAP_DEVICE_WORKERS"))]
+    lines = [
+        "unset "
+        + " ".join((*_REPLAYED, *_IN_THE_ARGUMENTS, *search_paths, "PYLINKWRAP_DEVICE_WORKERS", BUILD_VARIABLE))
+    ]
     lines += [f"export {name}={value}" for name, value in values.items()]
     for name in _INSTALLATIONS:
         if name in environment:

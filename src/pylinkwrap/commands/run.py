@@ -7,41 +7,52 @@ import os
 from pylinkwrap.errors import ToolchainError, UsageError
 from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.host.arguments.line import CC, LD, LINK
+from pylinkwrap.host.arguments.options import BUILD_VARIABLE, OPTIONS, build_options_in, parse_build_option
 from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.host.arguments.style import style_of_program
 from pylinkwrap.system.places import first_program_in, program_in, program_name
 from pylinkwrap.system.process import given_environment, replace_process
+from pylinkwrap.system.quoting import posix_quote
 from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims
 from pylinkwrap.toolchain.shims import is_ours
+from pylinkwrap.toolchain.toolchain import names_a_file
 
 _HELP = """\
 Run a link or a whole build with pylinkwrap in the linker's place.
 
-Usage: pylinkwrap run COMMAND...
+Usage: pylinkwrap run [OPTIONS] COMMAND...
+
+OPTIONS are pylinkwrap's link options, which `pylinkwrap help options` lists. They apply to every
+link of the build that they concern, as if they stood at the end of its command line.
 
 Examples:
 
     pylinkwrap run make -j8
+    pylinkwrap run --gc-kernels --device-lto=incremental ninja -C build
     cmake -B build "-DCMAKE_CXX_LINKER_LAUNCHER=pylinkwrap;run"\
 """
 _NAMES_A_LINKER = ("--ld-path=", "-fuse-ld=")
+# The options whose value may be a path, or may end in one after an `=`.
+_NAMES_A_PATH = ("--cuda-path", "--rocm-path", "--device-workers", "--bitcode-library", "--builtin-bitcode")
 
 
-def run(command: list[str]) -> int:
+def run(arguments: list[str]) -> int:
     """Replace this process by the command, with our shims where it looks for a linker.
 
     The command's signals and exit status are then its own.
     """
-    if command[:1] in (["--help"], ["-h"]):
+    if arguments[:1] in (["--help"], ["-h"]):
         print(_HELP)
         return 0
-    command = command[1:] if command[:1] == ["--"] else command
+    options, command = _split_off_options(arguments)
     if not command:
         raise UsageError("name a command, as in: pylinkwrap run make", 2)
 
     shims = install_shims()
     environment = given_environment()
-    program = _found(command[0])
+    if options:
+        environment[BUILD_VARIABLE] = " ".join(map(posix_quote, [*build_options_in(environment), *options]))
+    program = _find_program(command[0])
     arguments = command[1:]
 
     # Compilers look for the linker in COMPILER_PATH, and makefiles that call it themselves in PATH.
@@ -56,7 +67,32 @@ def run(command: list[str]) -> int:
     return replace_process([command[0], *arguments], environment, program)
 
 
-def _found(name: str) -> str:
+def _split_off_options(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return our options, each as one word, and the command that follows them. Raise UsageError for a wrong option."""
+    options = []
+    rest = list(arguments)
+    while rest and rest[0].startswith("-"):
+        word = rest.pop(0)
+        if word == "--":
+            break
+        if word in OPTIONS and OPTIONS[word].value and rest:
+            word += "=" + rest.pop(0)
+        name, value = parse_build_option(word)
+        options.append(word if value is None else f"{name}={_with_absolute_path(name, value)}")
+    return options, rest
+
+
+def _with_absolute_path(name: str, value: str) -> str:
+    """Return an option's value with its path made absolute, because a build links in other folders too."""
+    if name == "--toolchain":
+        return os.path.abspath(value) if names_a_file(value) else value
+    if name not in _NAMES_A_PATH:
+        return value
+    target, equals, path = value.partition("=") if "bitcode" in name else ("", "", value)
+    return target + equals + (os.path.abspath(path) if os.path.exists(path) else path)
+
+
+def _find_program(name: str) -> str:
     """Return the path of a program as a shell would find it. Raise ToolchainError if there is none."""
     folders = [folder or os.curdir for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)]
     path = name if os.path.dirname(name) else first_program_in(folders, name)

@@ -4,21 +4,48 @@ from __future__ import annotations
 
 from plumbum import cli
 
-from pylinkwrap.commands.base import Command, paint, print_table, printable
+from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.printing import Column, Content, bar, paint, percentage, print_table, printable
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
-from pylinkwrap.commands.sizing import FIGURES, size_of, title_of
+from pylinkwrap.commands.short_names import with_lambdas_named
+from pylinkwrap.commands.sizing import size_of, title_of
 from pylinkwrap.errors import UsageError
+from pylinkwrap.system.wording import counted, in_bytes
 
-_KERNEL_COLUMNS = ("KERNEL", "CODE", "REGS", "SGPRS", "SPILLS", "SHARED", "STACK")
+_GPU_COLUMNS = (
+    Column("GPU", Content.LABEL),
+    Column("STORED"),
+    Column("SHARE"),
+    Column("", Content.LABEL),  # the bar
+    Column("CODE", is_optional=True),
+    Column("DEBUG", is_optional=True),
+    Column("OTHER", is_optional=True),
+    Column("COMPRESSION", is_optional=True),
+)
+_KERNEL_COLUMNS = (
+    Column("KERNEL", Content.NAME),
+    *map(Column, ("CODE", "SHARE", "REGS", "SGPRS", "SPILLS", "SHARED", "STACK")),
+)
+_CHANGE_COLUMNS = (
+    Column("GPU", Content.LABEL),
+    Column("KERNEL", Content.NAME),
+    Column("FIGURE", Content.LABEL),
+    Column("OLD"),
+    Column("NEW"),
+    Column("CHANGE", Content.LABEL),
+)
+_Row = tuple[object, ...]
 
 
 class Size(Command):
-    """Show what the device code of a file takes, by GPU and by kernel, or what has changed in that."""
+    """Show how large a file's device code is, for each GPU and each kernel, or how that has changed."""
 
     DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap size --baseline old.json --max-growth 5 app\n"
-    json = cli.Flag("--json", help="Print JSON")
-    top = cli.SwitchAttr("--top", int, default=20, argname="N", help="The kernels or templates to show; 0 for all")
-    baseline = cli.SwitchAttr("--baseline", str, argname="OLD", help="A file, or its saved --json")
+    json = cli.Flag("--json", help="Print JSON, with exact sizes and whole names")
+    top = cli.SwitchAttr("--top", int, default=20, argname="N", help="Show the N largest kernels, or with 0 all")
+    baseline = cli.SwitchAttr(
+        "--baseline", str, argname="OLD", help="Show the changes since this file, or since its saved --json"
+    )
     max_growth = cli.SwitchAttr(
         "--max-growth",
         str,
@@ -30,88 +57,117 @@ class Size(Command):
     def main(self, file: str) -> int:
         limit = (self.max_growth or "").removesuffix("%")
         if self.max_growth is not None and not limit.replace(".", "", 1).isdecimal():
-            raise UsageError(f"--max-growth={self.max_growth}: the value must be a number of percent", 2)
+            raise UsageError(f"--max-growth={self.max_growth}: the value must be a percentage, such as 5", 2)
         report = size_of(file, self.baseline, float(limit) if limit else None)
         if self.json:
             print(report.as_json())
         elif report.changes is not None:
             _print_changes(report.changes)
         else:
-            _print_report(report, max(self.top, 0))
+            _print_report(report, self.top if self.top > 0 else None)
         return int(any(change.is_too_much for change in report.changes or ()))
 
 
-def _print_report(report: SizeReport, top: int) -> None:
-    print(
-        f"{paint(printable(report.path), 'bold')}: {report.device_bytes} of {report.file_bytes} bytes are device code"
-    )
-    rows = [
-        (
-            title_of(gpu),
-            gpu.stored_bytes,
-            gpu.code_bytes,
-            gpu.debug_bytes,
-            gpu.other_bytes,
-            -gpu.compression_saves_bytes,
-        )
-        for gpu in report.gpus
-    ]
-    print_table(("GPU", "STORED", "CODE", "DEBUG", "OTHER", "COMPRESSION"), rows, "  ")
+def _print_report(report: SizeReport, top: int | None) -> None:
+    """Print the total, a table of the GPUs, and for each GPU a table of its `top` largest kernels."""
+    path = paint(printable(report.path), "bold")
+    if not report.gpus:
+        print(f"{path}: {in_bytes(report.file_bytes)}, with no device code")
+        return
+    share = percentage(report.device_bytes, report.file_bytes)
+    print(f"{path}: {in_bytes(report.device_bytes)} of {in_bytes(report.file_bytes)} ({share}) is device code")
+    print_table(_GPU_COLUMNS, [_gpu_row(gpu, report.device_bytes) for gpu in report.gpus], "  ")
+
     for gpu in report.gpus:
-        if not gpu.kernels:
-            continue
-        print(f"\n  {paint(printable(title_of(gpu)), 'cyan')}: {len(gpu.kernels)} kernels")
-        print_table(_KERNEL_COLUMNS, _kernel_rows(gpu, top), "    ")
+        if gpu.kernels:
+            print(f"\n  {paint(printable(title_of(gpu)), 'cyan')}: {counted(len(gpu.kernels), 'kernel')}")
+            print_table(_KERNEL_COLUMNS, _kernel_rows(gpu, top), "    ")
 
 
-def _kernel_rows(gpu: GpuSize, top: int) -> list[tuple[object, ...]]:
-    """Return the rows for a GPU's largest kernels, with the instances of a template together.
+def _gpu_row(gpu: GpuSize, device_bytes: int) -> _Row:
+    return (
+        title_of(gpu),
+        in_bytes(gpu.stored_bytes),
+        percentage(gpu.stored_bytes, device_bytes),
+        bar(gpu.stored_bytes, device_bytes),
+        in_bytes(gpu.code_bytes),
+        in_bytes(gpu.debug_bytes),
+        in_bytes(gpu.other_bytes),
+        in_bytes(-gpu.compression_saves_bytes) if gpu.compression_saves_bytes else None,
+    )
 
-    A `top` of 0 shows all.
-    """
+
+def _kernel_rows(gpu: GpuSize, top: int | None) -> list[_Row]:
+    """Return the rows for a GPU's `top` largest kernels, or for all, with the instances of a template together."""
     templates: dict[str, list[KernelSize]] = {}
     for kernel in gpu.kernels:
         templates.setdefault(kernel.template, []).append(kernel)
-    groups = sorted(templates.values(), key=_code_of, reverse=True)
+    groups = sorted(templates.values(), key=_code_bytes, reverse=True)
 
-    rows: list[tuple[object, ...]] = []
-    for group in groups[: top or None]:
-        indent = "  " * (len(group) > 1)
-        if indent:
-            rows.append(_summary(f"{group[0].template}, {len(group)} instances", group))
-        for kernel in group[: top or None]:
-            rows.append((indent + kernel.name, *(getattr(kernel, figure) for figure in FIGURES)))
-        if rest := group[top or len(group) :]:
-            rows.append(_summary(f"{indent}{len(rest)} more; --top 0 shows all", rest))
-    if rest := [kernel for group in groups[top or len(groups) :] for kernel in group]:
-        rows.append(_summary(f"{len(rest)} more; --top 0 shows all", rest))
+    rows = []
+    for group in groups[:top]:
+        if len(group) == 1:
+            rows.append(_kernel_row(group[0], gpu, indent=""))
+            continue
+        rows.append(_summary_row(f"{group[0].template}, {len(group)} instances", group, gpu))
+        rows += [_kernel_row(kernel, gpu, indent="  ") for kernel in group[:top]]
+        if top and len(group) > top:
+            rows.append(_summary_row(f"  {len(group) - top} more (--top 0)", group[top:], gpu))
+
+    if top and len(groups) > top:
+        others = []
+        for group in groups[top:]:
+            others += group
+        rows.append(_summary_row(f"{len(others)} more (--top 0)", others, gpu))
     return rows
 
 
-def _code_of(kernels: list[KernelSize]) -> int:
+def _kernel_row(kernel: KernelSize, gpu: GpuSize, indent: str) -> _Row:
+    return (
+        indent + with_lambdas_named(kernel.name),
+        in_bytes(kernel.code_bytes) if kernel.code_bytes else None,  # bitcode does not tell a kernel's size
+        percentage(kernel.code_bytes, gpu.code_bytes) if kernel.code_bytes else None,
+        kernel.registers,
+        kernel.scalar_registers,
+        kernel.spills,
+        None if kernel.shared_bytes is None else in_bytes(kernel.shared_bytes),
+        None if kernel.stack_bytes is None else in_bytes(kernel.stack_bytes),
+    )
+
+
+def _summary_row(title: str, kernels: list[KernelSize], gpu: GpuSize) -> _Row:
+    """Return one row that stands for several kernels, with only their total code size."""
+    code_bytes = _code_bytes(kernels)
+    row: _Row = (title, in_bytes(code_bytes), percentage(code_bytes, gpu.code_bytes)) if code_bytes else (title,)
+    return row + (None,) * (len(_KERNEL_COLUMNS) - len(row))
+
+
+def _code_bytes(kernels: list[KernelSize]) -> int:
     return sum(kernel.code_bytes for kernel in kernels)
 
 
-def _summary(title: str, kernels: list[KernelSize]) -> tuple[object, ...]:
-    """Return one row that stands for several kernels, with only their total code size."""
-    return title, _code_of(kernels), *[None] * (len(FIGURES) - 1)
-
-
 def _print_changes(changes: list[SizeChange]) -> None:
+    """Print each figure that differs from the baseline. Sizes are exact here, so that a small change shows."""
     if not changes:
         print("nothing has changed")
     rows = []
     for change in changes:
-        figure = change.figure.removesuffix("_bytes")
-        rows.append((change.gpu or "all", change.kernel, figure, change.old, change.new, _growth(change)))
-    print_table(("GPU", "KERNEL", "FIGURE", "OLD", "NEW", "CHANGE"), rows)
+        unit = " B" if change.figure.endswith("_bytes") else ""
+        old = None if change.old is None else f"{change.old:,}{unit}"
+        new = None if change.new is None else f"{change.new:,}{unit}"
+        figure = change.figure.removesuffix("_bytes").replace("_", " ")
+        rows.append((change.gpu or "all", with_lambdas_named(change.kernel), figure, old, new, _growth(change)))
+    print_table(_CHANGE_COLUMNS, rows)
 
 
 def _growth(change: SizeChange) -> str:
-    if change.old is None or change.new is None:
-        return "new" if change.old is None else "gone"
+    """Return the text for the column CHANGE."""
+    if change.old is None:
+        return "new"
+    if change.new is None:
+        return "gone"
     growth = f"{(change.new - change.old) / change.old:+.1%}" if change.old else f"+{change.new}"
-    return growth + " too much" * change.is_too_much
+    return f"{growth} too much" if change.is_too_much else growth
 
 
 COMMAND = Size

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from plumbum import cli
 
-from pylinkwrap.commands.base import Command, paint, printable
+from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.printing import paint, printable
 from pylinkwrap.commands.schema import Verdict
 from pylinkwrap.commands.verification import verify_files
 

@@ -17,6 +17,7 @@ from pylinkwrap.host.inputs.archives import file_machine
 from pylinkwrap.host.inputs.search import InputFile, Search, SearchingLinker, SearchRules, files_read
 from pylinkwrap.jobs.job import Located
 from pylinkwrap.record import Record
+from pylinkwrap.toolchain.toolchain import Toolchain
 
 _DEVICE_LINKER = SearchingLinker(SearchRules(passes_over_other_machines=False))
 _WRITES_FILE = ("Map", "dependency-file", "opt-remarks-filename", "print-archive-stats", "reproduce", "why-extract")
@@ -42,15 +43,20 @@ def linker_words(link: DeviceLink) -> list[str]:
     return words
 
 
+def device_library_folders(triple: str, toolchain: Toolchain, environment: dict[str, str]) -> list[str]:
+    """Return the folders in which clang looks for a GPU's libraries, in order."""
+    per_target = [os.path.join(root, triple) for root in toolchain.device_dirs]
+    from_environment = filter(None, environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    return [*per_target, *from_environment, *toolchain.device_dirs]
+
+
 def gpu_linker_flags(link: DeviceLink, words: list[str]) -> LinkerFlags:
     """Parse the arguments of a GPU's linker.
 
     Libraries are searched where clang looks for them, then in the host's folders.
     """
-    roots = link.parent.toolchain.device_dirs
-    per_target = [os.path.join(root, link.target.triple) for root in roots]
-    from_environment = filter(None, link.parent.environment.get("LIBRARY_PATH", "").split(os.pathsep))
-    search_dirs = list(dict.fromkeys([*per_target, *from_environment, *roots, *link.inputs.search_dirs]))
+    device_folders = device_library_folders(link.target.triple, link.parent.toolchain, link.parent.environment)
+    search_dirs = list(dict.fromkeys([*device_folders, *link.inputs.search_dirs]))
     folders = [word.value for word in ld.split_words(words) if word.name == "library-path"] + search_dirs
 
     kept = []

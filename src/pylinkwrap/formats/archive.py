@@ -162,7 +162,7 @@ def _with_offsets_moved(view: memoryview, moved_headers: dict[int, int]) -> byte
     name = _HEADER.unpack_from(view, _MAGIC_SIZE)[0].rstrip()
     start = _MAGIC_SIZE + _HEADER.size
     if name.startswith(b"__.SYMDEF") or bytes(view[start : start + 9]) == b"__.SYMDEF":
-        raise FormatError("its index is in BSD's format, which we cannot rewrite")
+        raise FormatError("its index is in BSD's format, which pylinkwrap cannot rewrite")
     if name not in (b"/", b"/SYM64/"):
         return b""
     word = Struct(">I" if name == b"/" else ">Q")

@@ -181,7 +181,7 @@ def _inner_headers(outer: memoryview) -> list[_Header]:
         at += align(max(_ENTRY.size, *(sum(text) + 1 for text in texts)), 8)
         headers.append(header)
     if at != len(outer):
-        raise FormatError(f"{what} is laid out in a way that we do not know; compile without --concat")
+        raise FormatError(f"{what} is laid out in an unknown way; compile without --concat")
     return headers
 
 

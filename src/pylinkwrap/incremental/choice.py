@@ -44,7 +44,7 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str | None:
     if link.keeps_bitcode:
         return "--embed-bitcode asks for one module"
     if compiler.needs_clang or not compiler.is_understood or not linker.cacheable:
-        return "we do not know all that its device options read and write"
+        return "a device option may read or write files that the cache cannot track"
     if plan.host_options:
         return f"{plan.host_options[0]} changes how its symbols resolve"
     return None
@@ -58,8 +58,8 @@ def mention_incremental(links: list[DeviceLink], seconds: float) -> None:
             files = [code for code in link.plan.required if code.is_bitcode]
             if link.target.traits.can_link_in_parts and len(files) > 1:
                 return (
-                    "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, an edit redoes only the files"
-                    " that it reaches. Where one kernel reaches most files, --device-lto=off does more"
+                    "With --device-lto=incremental, or PYLINKWRAP_DEVICE_LTO=incremental, a relink compiles only the"
+                    " files that an edit affects. If one kernel calls into most files, use --device-lto=off instead"
                 )
         return None
 
@@ -89,8 +89,7 @@ def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[],
 
 def explain_whole(link: DeviceLink, reason: str) -> None:
     """Under `--explain`, say why the link is a full one."""
-    if link.parent.options.explain:
-        link.parent.diagnostics.tell(f"all files for {link.target} are optimised together: {reason}")
+    link.parent.explanation.summarise(f"all files for {link.target} are optimised together: {reason}")
 
 
 def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], list[Outcome], Outcome | None]:
@@ -105,5 +104,5 @@ def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], l
     except CannotDivide as obstacle:
         explain_whole(link, str(obstacle))
     except (JobFailed, FormatError) as failure:
-        explain_whole(link, f"its parts do not fit together: {failure.message}")
+        explain_whole(link, f"its partitions do not fit together: {failure.message}")
     return None

@@ -124,7 +124,7 @@ def _goes_through_assembly(partition: Partition) -> bool:
 def _job(partition: Partition, division: Division, options: list[str], link: DeviceLink) -> Job:
     """Return the job that compiles one partition, to an object or to assembly."""
     name = f"{link.name}-part{partition.own[0]}"
-    script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(partition))), "the symbols of a part")
+    script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(partition))), "the symbols of a partition")
     arguments: list[Argument] = [
         *options,
         "-shared",

@@ -44,7 +44,7 @@ class Totals:
 
         missing = set[str]().union(*self._imported.values()) - self._defining_part.keys()
         if missing:
-            raise CannotDivide(f"no part has compiled {min(missing)}")
+            raise CannotDivide(f"no partition has compiled {min(missing)}")
 
     def demands(self, part: int) -> dict[str, KernelResources]:
         """Return the resources of those kernels of a partition that may call another partition."""
@@ -94,7 +94,7 @@ class Totals:
             elif name in imported:
                 outside.append(_FunctionId(self._defining_part[name], name))
             elif name in program.winners and program.winning(name).kind == FUNCTION:
-                raise CannotDivide(f"the optimiser has made a call of {name} that we did not foresee")
+                raise CannotDivide(f"the optimiser has made an unforeseen call of {name}")
         return inside + outside
 
     def _total(self, start: _FunctionId) -> _Total:

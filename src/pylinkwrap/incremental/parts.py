@@ -107,7 +107,7 @@ def _reach_all(
             wanted += [Node(program.owner(imported), imported) for imported in reach.provide(file, name)]
             remaining_visits -= len(reach.nodes) - visited_before
         if remaining_visits < 0:
-            raise CannotDivide("the parts would copy the same functions too many times")
+            raise CannotDivide("the partitions would copy the same functions too many times")
     return list(reaches.values())
 
 

@@ -11,6 +11,7 @@ from pylinkwrap.incremental.program import Node, WholeProgram
 from pylinkwrap.incremental.reach import Constraint, ConstraintKind
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.symbols.mangling import demangle
+from pylinkwrap.system.wording import counted
 
 _FEWEST_BORROWED = 2
 
@@ -24,9 +25,11 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
     pairs = zip(division.partitions, outcomes, strict=True)
     listed = [(partition, outcome) for partition, outcome in pairs if division.labels(partition.own) != (PATHS,)]
     reused = [partition for partition, outcome in listed if outcome.cached]
-    tell = link.parent.diagnostics.tell
+    explanation = link.parent.explanation
     share = _share(reused, [partition for partition, _ in listed])
-    tell(f"{len(listed)} parts for {link.target}, {len(reused)} reused, which is {share}% of the work:")
+    partitions = counted(len(listed), "partition")
+    explanation.summarise(f"{partitions} for {link.target}, {len(reused)} reused, which is {share}% of the work")
+    explanation.add_detail(f"the partitions for {link.target}:")
 
     for partition, outcome in listed:
         if outcome.cached:
@@ -35,9 +38,9 @@ def report_parts(division: Division, outcomes: list[Outcome], seconds: float, li
             how = f"compiled on {outcome.worker}"
         else:
             how = "compiled"
-        tell(f"  {how}: {describe_part(partition, division)}")
+        explanation.add_detail(f"  {how}: {describe_part(partition, division)}")
     if advice := _advice(division, link):
-        tell(advice)
+        explanation.summarise(advice)
 
 
 def _share(some: list[Partition], parts: list[Partition]) -> int:
@@ -61,7 +64,7 @@ def _advice(division: Division, link: DeviceLink) -> str | None:
         return None
     return (
         f"{division.labels(largest.own)[0]} has {share}% of the work, and an edit of any of {len(largest.files)} files"
-        " redoes it. With --device-lto=off, each of them is compiled alone"
+        " compiles it again. With --device-lto=off, each of them is compiled alone"
     )
 
 
@@ -72,7 +75,7 @@ def describe_part(partition: Partition, division: Division) -> str:
         text += f", with functions from {', '.join(division.labels(borrowed))}"
     reasons = dict.fromkeys(_reason(constraint, node, division.program) for constraint, node in partition.causes)
     if len(partition.own) > 1 and not reasons:
-        reasons["they are tiny"] = None
+        text += " (small files)"
     return text + "".join(f"\n    together because {reason}" for reason in reasons)
 
 

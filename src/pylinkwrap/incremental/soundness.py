@@ -29,7 +29,7 @@ def check_variables(image: ByteRange, division: Division) -> None:
 def _refuse(fault: str | None) -> None:
     """Raise CannotDivide if there is a fault."""
     if fault:
-        raise CannotDivide(f"the image of its parts is not sound: {fault}")
+        raise CannotDivide(f"the image of its partitions is wrong: {fault}")
 
 
 def _copied_or_lost(image: elf.ElfFile, division: Division) -> str | None:
@@ -77,4 +77,4 @@ def _misordered(image: elf.ElfFile, objects: list[ByteRange], division: Division
         if any(map(reader.mentions, _CONSTRUCTOR_SECTIONS))
     ]
     is_in_order = len(holders) == 1 and holders[0].files == sorted(holders[0].files)
-    return None if is_in_order else "its constructors are not in the order of the line"
+    return None if is_in_order else "its constructors are not in link order"

@@ -179,4 +179,4 @@ def _refuse_unknown_uses(module: Module, names: Iterable[str]) -> None:
     """Raise UnsupportedIR if a statement that we cannot edit, such as assembly, mentions one of the names."""
     mentioned = module.names_in_unknown_statements().intersection(names)
     if mentioned:
-        raise UnsupportedIR(f"assembly or another statement that we cannot edit mentions {min(mentioned)}")
+        raise UnsupportedIR(f"assembly or another statement that pylinkwrap cannot edit mentions {min(mentioned)}")

@@ -248,7 +248,7 @@ class Module:
         """Return the global that an alias points into, or the resolver of an ifunc."""
         names = names_in(indirect.rest)
         if len(names) != 1 or not names <= self.by_name.keys():
-            raise UnsupportedIR(f"we cannot tell what {indirect.name} is an alias of")
+            raise UnsupportedIR(f"pylinkwrap cannot tell what {indirect.name} is an alias of")
         return self.by_name[names.pop()]
 
     def object_of(self, value: Global) -> Global:
@@ -283,13 +283,13 @@ def _parse_global(text: bytes, start: int) -> Global:
     match = _FUNCTION.match(text, start)
     if match is None:
         line = text[start : start + 100].partition(b"\n")[0]
-        raise UnsupportedIR(f"we do not understand this line of its LLVM IR: {decode(line)}")
+        raise UnsupportedIR(f"pylinkwrap does not understand this line of its LLVM IR: {decode(line)}")
     keyword, prefix, spelling, rest = match.groups()
     end = match.end()
     if keyword == b"define":
         closing_brace = text.find(b"\n}", end)
         if closing_brace < 0 or not rest.rstrip().endswith(b"{"):
-            raise UnsupportedIR(f"we cannot find the body of {name_of(spelling)} in its LLVM IR")
+            raise UnsupportedIR(f"pylinkwrap cannot find the body of {name_of(spelling)} in its LLVM IR")
         end = closing_brace + 2
         rest = text[match.end(3) : end]
     return Global(name_of(spelling), spelling, _FORMS[keyword], prefix, rest, start, end)

@@ -58,7 +58,7 @@ def reason_not_to_split(
 def _reason_of_global(value: Global, definition: Definition | None, *, is_for_amd: bool) -> str | None:
     """Return why this global keeps its module from being split, as the rest of a sentence, or None."""
     if value.form is Form.IFUNC or (not value.is_function and not _KNOWN_WORDS.issuperset(value.words)):
-        return "is a kind of global that we do not know"
+        return "is an unknown kind of global"
     if definition is None:
         return None
 

@@ -65,7 +65,7 @@ class Cluster:
         """Send no more work to the cluster, and warn once. `reason` continues "the cluster ..."."""
         with self._complaining:
             if not self.is_lost:
-                self._diagnostics.warn(f"the cluster at {self._address} {reason}; the link goes on here")
+                self._diagnostics.warn(f"the cluster at {self._address} {reason}; the link goes on locally")
             self.is_lost = True
 
     def call(self, argument: Any) -> Any:
@@ -164,7 +164,7 @@ class Cluster:
             if self._client.status != "running":
                 self.give_up("was lost")
             elif type(error).__name__ != "KilledWorker" and not is_abandoned.is_set():  # that is only one job's fate
-                self.give_up(f"cannot run our jobs ({_first_line(error)})")
+                self.give_up(f"cannot run the jobs ({_first_line(error)})")
 
 
 def survey(tasks: list[str], dask_scheduler: Any) -> tuple[dict[str, tuple[int, float]], dict[str, list[str]]]:

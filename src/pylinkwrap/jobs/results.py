@@ -94,4 +94,6 @@ def _failure(job: Job, finished: Finished, printed: str) -> JobFailed:
     """Return the error for a job whose tool failed or wrote nothing. It names the user's files, not our copies."""
     ending = finished.ending if finished.status else "wrote no output"
     headline = f"{job.subject} failed: {os.path.basename(job.program.path)} {ending}"
-    return typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
+    failure = typed_failure(headline, finished.exit_status or 1, with_labels(printed, job))
+    failure.program = job.program.path
+    return failure

@@ -7,7 +7,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.offload import is_offload_binary
 from pylinkwrap.linking.checks.device_code import check_before_the_host_link
 from pylinkwrap.linking.checks.duplicates import Clash
-from pylinkwrap.linking.explain import explain_images
+from pylinkwrap.linking.explain import explain_bindings
 from pylinkwrap.model.binding import Bindings, bind_entries, candidates_among
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
@@ -22,7 +22,7 @@ def bind_kernels(
     """Return the bindings of all entries. Raise LaunchError if a kernel or a variable would be missing at launch."""
     entries = _with_sizes_of_created_globals([*selection.entries, *_entries_from(images)], images)
     bindings = Bindings(entries, bind_entries(entries, images))
-    explain_images(plans, images, bindings.images, link)
+    explain_bindings(bindings, link)
     check_before_the_host_link(selection, plans, clashes, bindings, link)
     return bindings
 

@@ -1,4 +1,4 @@
-"""Adds notes to a device link that failed on undefined or duplicate symbols.
+"""Adds notes to a device link that has failed, with the likely cause and its fix.
 
 After LTO the linker cannot say which object used a symbol, and it never knows what the host link has.
 """
@@ -6,25 +6,38 @@ After LTO the linker cannot say which object used a symbol, and it never knows w
 from __future__ import annotations
 
 import os
+import re
 
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, parse_target
+from pylinkwrap.errors import JobFailed, LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.linking.checks.shared_memory import why_not_on_the_device
+from pylinkwrap.model.code import DeviceObject
+from pylinkwrap.model.link import Link
+from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.table import CUDA, RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
-from pylinkwrap.system.places import is_installed
+from pylinkwrap.system.places import is_installed, program_name
+from pylinkwrap.system.wording import first_few
+from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
+_CUDA_RELEASE = re.compile(r"release (\d+\.\d+)")
 # The compiler adds these symbols by itself, so naming their definitions would not help. Each key holds name prefixes.
 _OF_THE_COMPILER = {
     ("__llvm_profile_", "__llvm_prf_", "__llvm_coverage_", "__covrec_", "llvm_gcda_", "llvm_gcov_", "__llvm_gcov_"): (
         "the device code was compiled for coverage or profiling, which a GPU has no runtime for. Put -Xarch_host"
         " before each such option when you compile, as in -Xarch_host -fprofile-instr-generate"
+    ),
+    ("__ubsan_", "__asan_", "__hwasan_", "__msan_", "__tsan_", "__sanitizer_"): (
+        "the device code was compiled with a sanitizer, whose runtime this GPU lacks. Compile with -fno-gpu-sanitize,"
+        " or put -Xarch_host before each such option, as in -Xarch_host -fsanitize=undefined"
     ),
     ("__cxa_pure_virtual", "__cxa_deleted_virtual"): (
         "a class's table of virtual functions names it, and only HIP's and CUDA's own headers define it for a GPU. Add"
@@ -32,6 +45,31 @@ _OF_THE_COMPILER = {
         " `declare target`"
     ),
 }
+# What NVIDIA's tools print for code, or for an architecture, from another version of CUDA.
+_OTHER_CUDA_VERSION = (
+    "newer than toolkit",
+    "is incompatible with target ABI version",
+    "Unsupported .version",
+    "is not defined for option",
+    "Unknown arch name",
+    "elfLink nvvm error",
+    "Internal FNLZR error",
+)
+
+
+def explain_cuda_version(failure: JobFailed, link: Link) -> None:
+    """If one of NVIDIA's tools has failed as it does on code from a newer CUDA, say which tool that was."""
+    if failure.program is None or not any(phrase in failure.message for phrase in _OTHER_CUDA_VERSION):
+        return
+    tool = failure.program
+    if program_name(tool) not in CUDA_TOOLS:  # clang-nvlink-wrapper has run it
+        tool = find_cuda_tool("nvlink", link.toolchain, link.options.cuda_path)
+    release = _CUDA_RELEASE.search(link.children.ask([tool, "--version"]).stdout)
+    version = f", from CUDA {release[1]}" if release else ""
+    failure.add_explanation(
+        f"this link used {tool}{version}. The objects may be from a newer CUDA, or for a GPU that this CUDA does not"
+        " support. Name the installation that compiled them with --cuda-path=DIR"
+    )
 
 
 def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[str]:
@@ -48,9 +86,7 @@ def explain_undefined(printed_names: tuple[str, ...], link: DeviceLink) -> list[
 
     notes = []
     for name, labels in users.items():
-        who = ", ".join(labels[:_MOST_USERS])
-        if len(labels) > _MOST_USERS:
-            who += f" and {len(labels) - _MOST_USERS} more"
+        who = first_few(labels, _MOST_USERS)
         notes.append(f"{demangle(name)} is used by the device code of {who}; {_why_undefined(name, link)}")
     return notes
 
@@ -75,6 +111,8 @@ def _why_undefined(symbol: str, link: DeviceLink) -> str:
     """Say why the device link has no definition of a symbol, and what the user can do."""
     if fix := _fix_for_compiler_symbol(symbol, link):
         return fix
+    if lacking := _why_only_for_other_gpus(symbol, link):
+        return lacking
     definer = link.inputs.symbols.definer(symbol)
     if definer is None:
         return _why_defined_nowhere(symbol, link)
@@ -85,13 +123,36 @@ def _why_undefined(symbol: str, link: DeviceLink) -> str:
     if _is_installed(file.path, link) and not has_device_code:
         return f"{label} has it only for the host. Call it outside the kernel, or define it for {link.target} yourself"
     if file.path in link.inputs.sharing_libraries and any(code.library for code in link.plan.required):
-        return f"{label} has only its host copy to offer. Compile it for the device, and link with --export-device-code"
+        return f"{label} has it only for the host. Compile it for the device, and link with --export-device-code"
     if file.file_type == identify.SHARED and _could_export_code(file.path, link):
-        return f"{label} has only its host copy to offer. Link that library with --export-device-code, or statically"
+        return f"{label} exports only its host copy. Link that library with --export-device-code, or statically"
     if file.file_type == identify.SHARED:
-        return f"{label} has only its host copy to offer. Compile its source for {link.target}, and add that object"
+        return f"{label} has it only for the host. Compile its source for {link.target}, and add that object"
     host_object = next((host_object for host_object in link.inputs.objects if host_object.id == object_id), None)
+    if host_object and (reason := why_not_on_the_device(symbol, host_object)):
+        return reason
     return f"{label} defines it {_for_whom(host_object, link)}"
+
+
+def _why_only_for_other_gpus(symbol: str, link: DeviceLink) -> str | None:
+    """Name an object that defines the symbol in its device code, and that was not compiled for this link's GPU."""
+    for host_object in link.inputs.objects:
+        code = embedded_code([host_object], lazy=True)
+        if any(device_object.target.serves(link.target) for device_object in code):
+            continue
+        archs = [device_object.target.arch for device_object in code if _defines(device_object, symbol)]
+        if link.target.arch and any(archs):
+            problem = f"{host_object.label} defines it only for {', '.join(dict.fromkeys(filter(None, archs)))}"
+            fix = f"Compile that file with --offload-arch={link.target.arch} too, or build the program without that GPU"
+            return f"{problem}. {fix}"
+    return None
+
+
+def _defines(code: DeviceObject, name: str) -> bool:
+    try:
+        return any(symbol.defined and symbol.name == name for symbol in code.symbols())
+    except LinkError:  # damage in code that the link does not use is not this link's fault
+        return False
 
 
 def _why_defined_nowhere(symbol: str, link: DeviceLink) -> str:

@@ -13,6 +13,7 @@ from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.incremental.choice import mention_incremental
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.jobs.schedule import run_recipes
+from pylinkwrap.linking.explain import explain_images
 from pylinkwrap.linking.host.relocatable import may_defer_device_code, must_defer_device_code, warn_of_deferring
 from pylinkwrap.model.image import NOTHING, OPAQUE, Image
 from pylinkwrap.model.link import Link
@@ -47,7 +48,7 @@ def link_images(
     if must_defer_device_code(link, selection, plans):
         return None
     try:
-        return LinkedImages(_run_device_links(link, plans), exports)
+        images = _run_device_links(link, plans)
     except Undefined as failure:
         if may_defer_device_code(link):
             warn_of_deferring(link, "its device code has undefined symbols, and")
@@ -55,8 +56,11 @@ def link_images(
         if incomplete := leave_to_the_program(link, failure, plans, exports):
             empty = ByteRange.of_bytes(b"")
             images = [Image(plan.target, plan.runtimes, empty, OPAQUE, is_left_out=True) for plan in plans]
+            link.explanation.summarise("no image: the device code has undefined symbols, so a program has to link it")
             return LinkedImages(images, incomplete)
         raise
+    explain_images(plans, images, link)
+    return LinkedImages(images, exports)
 
 
 def _run_device_links(link: Link, plans: list[Plan]) -> list[Image]:

@@ -5,7 +5,7 @@ Most links have no device code. So that they stay quick, the pipeline is importe
 
 from __future__ import annotations
 
-from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.errors import FormatError, InputError, JobFailed
 from pylinkwrap.formats.identify import BUNDLE
 from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments.line import RELOCATABLE
@@ -49,9 +49,13 @@ def _link_all_code(link: Link) -> None:
             link_device_code(link)
             return
         except Restart as restart:
-            if link.options.explain:
-                link.diagnostics.tell(f"the link starts again, because {restart.reason}")
+            link.explanation.restart(restart.reason)
             link = restart.link.following(0)
+        except JobFailed as failure:
+            from pylinkwrap.linking.failure_notes import explain_cuda_version
+
+            explain_cuda_version(failure, link)
+            raise
 
 
 def _has_device_work(link: Link) -> bool:
@@ -76,8 +80,8 @@ def _bundles_in(inputs: Inputs) -> list[str]:
 
 def _link_host_only(link: Link) -> None:
     """Run the real linker for a link without device code, and check its output."""
-    if link.options.explain:
-        link.diagnostics.tell("there is no device code to link; the line goes to the real linker as it is")
+    if "--explain" in link.options.spelled:  # if it was given for the whole build, it does not concern this link
+        link.explanation.summarise("there is no device code to link, so the real linker gets the arguments as they are")
     link.children.import_meanwhile("pylinkwrap.linking.host.outcome")
     host = link_host(link, room_for_images({}, link))
     from pylinkwrap.linking.host.outcome import finish_host_link  # it was imported while the linker ran

@@ -8,6 +8,7 @@ from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.jobs.runner import Runner
+from pylinkwrap.model.explanation import Explanation
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.process import Children
@@ -39,6 +40,7 @@ class Link(Record):
     runner: Runner
     diagnostics: Diagnostics
     toolchains: Toolchains
+    explanation: Explanation  # collects the lines of --explain
     llvm: int = 0  # the major version that made the objects; 0 until they are selected, or if they do not tell
     lessons: Lessons = Lessons()
 

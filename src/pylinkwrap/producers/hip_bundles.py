@@ -71,7 +71,7 @@ class HipBundles(Producer):
                     f" in its old-style section {name}"
                 )
                 if not name.startswith(f"{bundle.SECTION_PREFIX}openmp"):
-                    fix = "We do not know that kind. Link with the compiler that made it, or use --missing-kernels=warn"
+                    fix = "Its kind is unknown. Link with the compiler that made it, or use --missing-kernels=warn"
                     _refuse(f"{problem}. {fix}", link)
                 elif not _defines(_OPENMP_DESCRIPTOR, link.inputs):
                     _refuse(f"{problem}; compile it with --offload-new-driver", link)
@@ -123,7 +123,9 @@ def unpack_bundle(path: str, copy: str) -> HostObject | None:
     for name in bundle.ids_in(read_file(path)):
         if not _is_known(name):
             fix = "Link with the compiler that made it, or compile without -flto"
-            raise Unsupported(f"{path}: it is a bundle with code for {name}, which we do not link in that form. {fix}")
+            raise Unsupported(
+                f"{path}: it is a bundle with code for {name}, which pylinkwrap does not link in that form. {fix}"
+            )
 
     content = ByteRange.of_view(host_part) if reader else ByteRange.of_bytes(_NOTHING)
     write_ranges(copy, [content])

@@ -110,7 +110,7 @@ def advice_on_archives(inputs: Inputs) -> list[str]:
                 return [
                     f"{object_id.label} is a bundle, as HIP's default driver and icpx write under -flto, and no linker"
                     " finds symbols in an archive of those. Compile without -flto or -ipo; for HIP, you can also name"
-                    " the objects on the line, or use --offload-new-driver"
+                    " the objects themselves, or use --offload-new-driver"
                 ]
     return []
 

@@ -68,7 +68,7 @@ class Hip(FatBinaryRuntime):
         return (
             "clang tells files apart by their path and options as they were given, and two objects had the same, as"
             " when one file name is compiled in two folders. Compile them with -fuse-cuid=random, or give each its own"
-            " -cuid=. If they are one object that the line names twice, name it once"
+            " -cuid=. If they are one object that the link names twice, name it once"
         )
 
     def library_dirs(self, toolchain: Toolchain, options: Options) -> list[str]:

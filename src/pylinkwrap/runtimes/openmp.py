@@ -24,7 +24,7 @@ LAUNCH_FUNCTION = "__tgt_target_kernel"  # it finds its kernel by an entry, so a
 DEVICE_ARCHIVES = ("libomptarget.devicertl.a", "libompdevice.a")  # each image rightly has a copy of their code
 RIVAL_LIBRARIES = ("libgomp", "libiomp5")  # these must not be in one process with LLVM's libomp
 INTELS_LIBRARY = "libomptarget.so"  # it needs libiomp5; the soname of LLVM's library has a version
-_REQUIRES = 16  # the flag of the entry that stands for `#pragma omp requires`
+REQUIRES = 16  # the flag of the entry that stands for `#pragma omp requires`
 _NEW_CPU_CALLS = 23  # from this version on, the CPU device refuses the launches of earlier compilers
 _KERNEL_VARIABLE_SUFFIXES = ("_dynamic_environment", "_kernel_environment", "_exec_mode")
 _GPU_RUNTIME_CALLS = ("__kmpc_target_init", "__kmpc_target_deinit", "__kmpc_parallel_51", "__kmpc_parallel_60")
@@ -36,7 +36,7 @@ class OpenMp(Runtime):
     devices = ("cpu", "amdgpu", "nvptx", "spirv")
     libraries = ("omptarget", "omp")
     package = "Debian: liboffload-22-dev, or libomp-19-dev for LLVM 19"
-    symbolless_flags = _REQUIRES
+    symbolless_flags = REQUIRES
     launch_functions = (LAUNCH_FUNCTION, "__tgt_target_kernel_nowait", "__tgt_target", "__tgt_target_teams",
                         "__tgt_target_mapper", "__tgt_target_teams_mapper")  # fmt: skip
     can_share = True

@@ -250,7 +250,7 @@ static _Noreturn void stop_for_two_images(const struct member *first, const stru
        module_name(first), " ", module_name(second),
        " -o libjoined.so. Both, and each library in between, need --export-device-code");
 }
-#define TWO_COPIES " each have a copy of the device globals of "
+#define TWO_COPIES " each have a copy of the device variables of "
 
 /* Returns the trailer after a module's units, or null if the release that linked the module wrote none. */
 static const struct trailer *trailer_of(const struct member *member) {

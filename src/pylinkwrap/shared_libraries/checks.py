@@ -88,7 +88,7 @@ def _check_builds(modules: list[LinkedModule], found_names: set[str], *, is_comp
             if unit.id in current_ids:
                 continue
             if not is_complete and unit.name not in found_names:
-                problem = f"{module.path} took in the device code of {unit.name}"
+                problem = f"{module.path} imports the device code of {unit.name}"
                 findings.append(Finding(WARN, f"{problem}, which was not found and so not checked"))
             elif unit.is_required or unit.name in exporting:
                 problem = f"the device code of {unit.name} is not the one that {module.path} was linked with"
@@ -103,7 +103,7 @@ def _check_copies(modules: list[LinkedModule], path: str) -> list[Finding]:
     for module in outermost(modules):
         for unit in module.units:
             if unit.has_state and (first := holders.setdefault(unit.id, module)) is not module:
-                problem = f"{first.path} and {module.path} each have a copy of the device globals of {unit.name}"
+                problem = f"{first.path} and {module.path} each have a copy of the device variables of {unit.name}"
                 return [_stopping(problem, first, module, path)]
     return []
 
@@ -144,6 +144,8 @@ def _check_notes(modules: list[LinkedModule]) -> list[Finding]:
     moved = [module.path for module in modules if trusting and has_moved_note(open_elf(module.path))]
     fix = f"Link {' and '.join(trusting)} again with this pylinkwrap"
     return [
-        Finding(ERROR, f"a tool such as patchelf has moved our note in {path}, so {trusting[0]} will crash. {fix}")
+        Finding(
+            ERROR, f"a tool such as patchelf has moved pylinkwrap's note in {path}, so {trusting[0]} will crash. {fix}"
+        )
         for path in moved[:1]
     ]

@@ -201,7 +201,7 @@ def _refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inp
     """Raise Unsupported if the link has device code that a later link could not link in the same way."""
 
     def refuse(reason: str) -> None:
-        raise Unsupported(f"{inputs.output}: --export-device-code cannot offer {reason}. Link that library without it")
+        raise Unsupported(f"{inputs.output}: --export-device-code cannot export {reason}. Link that library without it")
 
     for host_object in selection.extracted:
         uses_our_image = selection.self_registering_runtimes.intersection(host_object.registers_with)

@@ -32,4 +32,4 @@ def confirm_dead_kernels(link: Link, selection: Selection, trial: KernelTrial | 
         return
     if used := trial.used_after_all(selection.dead_kernels, additions):
         lessons = link.lessons._replace(used_kernels=link.lessons.used_kernels | used)
-        raise Restart(link._replace(lessons=lessons), "an archive member that we add launches a removed kernel")
+        raise Restart(link._replace(lessons=lessons), "an added archive member launches a dropped kernel")

@@ -60,7 +60,9 @@ def prune_fat_binaries(link: Link) -> tuple[Link, list[LackingGpu]]:
         unchanged += [object_id for object_id in contents if (object_id.archive or object_id.path) in still_read]
     if unchanged:
         labels = ", ".join(object_id.label for object_id in unchanged[:_MOST_NAMED])
-        reason = "we can change only ELF objects, and none that a nested thin archive or the compiler driver names"
+        reason = (
+            "pylinkwrap can edit only ELF objects, and none that a nested thin archive or the compiler driver names"
+        )
         link.diagnostics.warn(f"{labels} keeps its code for other GPUs: {reason}")
     return link, lacking
 

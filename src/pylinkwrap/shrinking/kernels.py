@@ -24,7 +24,7 @@ def without_dead_kernels(
     link: Link, selection: Selection, plans: list[Plan]
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
-    tell = link.diagnostics.tell if link.options.explain else lambda _: None
+    explanation = link.explanation
     kernels_by_object = []
     with_handles: set[str] = set()
     for host_object in selection.extracted:
@@ -35,24 +35,28 @@ def without_dead_kernels(
     try:
         _refuse_unsuitable_link(plans, link)
         if not kernels_by_object:
-            raise TrialFailed("all kernels are in finished fat binaries, or in the IR of -dlto")
+            raise TrialFailed("all kernels are in fat binaries that are already linked, or in the IR of -dlto")
         trial = KernelTrial(kernels_by_object, link)
         unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) - link.lessons.used_kernels
     except TrialFailed as failure:
-        report = link.diagnostics.warn if isinstance(failure, TrialBroke) else tell
+        report = link.diagnostics.warn if isinstance(failure, TrialBroke) else explanation.summarise
         report(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
     without_handles = _kernels_of_device_only_members(link, selection, plans) - with_handles
     dead = _dead_among(unused | without_handles, link, selection, plans)
 
-    tell(f"--gc-kernels drops {len(dead)} of {len(with_handles | without_handles)} kernels")
-    for name in sorted(dead):
-        tell(f"  dropped: {describe(name)}")
+    explanation.summarise(f"--gc-kernels drops {len(dead)} of {len(with_handles | without_handles)} kernels")
+    if explanation.is_wanted:
+        explanation.add_list("kernels that nothing launches:", [f"dropped: {describe(name)}" for name in sorted(dead)])
     if coarse := trial.coarse_objects(unused):
-        tell(f"  more may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections")
+        explanation.add_detail(
+            f"more kernels may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections"
+        )
     if unwatched := trial.unwatched_objects():
-        tell(f"  some stay because host LTO or stripping hides their handles in {', '.join(unwatched)}")
+        explanation.add_detail(
+            f"some kernels stay because host LTO or stripping hides their handles in {', '.join(unwatched)}"
+        )
     plans = [_plan_without(plan, dead, link) for plan in plans]
     return plans, _with_entries_dropped(selection, dead & with_handles), trial
 
@@ -83,7 +87,7 @@ def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
     """Raise TrialFailed if this is a kind of link in which a trial cannot find the unused kernels."""
     is_final = link.command.output_kind != RELOCATABLE and not link.options.fatbin_only
     if not is_final or link.command.container != ELF or any(plan.is_prelinked for plan in plans):
-        raise TrialFailed("it is for ELF programs and libraries whose images we link")
+        raise TrialFailed("it works only for ELF programs and libraries whose images pylinkwrap links")
     if link.inputs.has_sections_script and not link.command.collects_garbage:  # it can put symbols around any section
         raise TrialFailed("the linker script may use sections that nothing refers to")
 

@@ -93,7 +93,7 @@ def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[s
     elif _is_home_of(on_path, best):
         reasons.append("its clang is the first on PATH")
     elif any(_is_home_of(clang, best) for clang in hinted):
-        reasons.append("the line or the environment points at it")
+        reasons.append("the command line or the environment points at it")
     best = best._replace(reason=", and ".join(reasons) or "it is the newest LLVM that is installed")
     return _completed_from(best, others if best.name == _ON_PATH else [])
 

@@ -52,7 +52,7 @@ def test_the_graph_has_calls_addresses_and_bindings(parse):
     [
         ('module asm "nop"', "has assembly outside its functions"),
         ("!new.thing = !{}", "has !new.thing in its IR"),
-        ("@x = thread_local global i8 0", "has x, which is a kind of global that we do not know"),
+        ("@x = thread_local global i8 0", "has x, which is an unknown kind of global"),
         ("@x = global i8 0\n@y = alias i8, ptr @x", "has y, which is an alias of a variable or a kernel"),
     ],
 )

@@ -17,6 +17,7 @@ from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments import cc, ld
 from pylinkwrap.host.arguments.calling_driver import JOURNAL, names_gpus
 from pylinkwrap.host.arguments.line import RELOCATABLE
+from pylinkwrap.host.arguments.options import BUILD_OPTION
 from pylinkwrap.system.places import CLANG_DRIVERS, program_name
 from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER
 
@@ -152,13 +153,14 @@ def as_our_command_line(words: list[str], calls: list[list[str]], driver_words: 
             host_words.append(path)
 
     options = ["--as-hip-link"]
+    users_words = [word.removeprefix(BUILD_OPTION + "=") for word in words]
     links = _device_links_by_gpu(calls, bundling)
     is_assumed = list(links) == [_ASSUMED_GPU] and not names_gpus(driver_words)
-    if not is_assumed and not _values(words, "--device-arch"):
+    if not is_assumed and not _values(users_words, "--device-arch"):
         options += [f"--device-arch={arch}" for arch in links]
 
     overridden: tuple[str, ...] = ("-plugin-opt=mcpu=",)
-    if any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in words):
+    if any(word.startswith(("--opt-level", "--device-compiler=-O", "--compiler-arg=-O")) for word in users_words):
         overridden += ("-plugin-opt=O", "--lto-CGO")
     options += _linker_options({arch: _settings(call, overridden) for arch, call in links.items()})
 

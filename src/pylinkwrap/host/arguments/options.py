@@ -1,4 +1,4 @@
-"""This module defines our options, which include those of LLVM's wrapper, and removes them from a command line."""
+"""Defines our options, which include those of LLVM's wrapper, and removes them from a command line."""
 
 from __future__ import annotations
 
@@ -60,6 +60,11 @@ class Options(Record):
     spelled: tuple[str, ...] = ()  # every option that was given, each as one word: NAME or NAME=VALUE
 
     @property
+    def of_the_whole_build(self) -> list[str]:
+        """Return the options that were given for every link of the build, and not for this link in particular."""
+        return [word.partition("=")[2] for word in self.spelled if word.startswith(BUILD_OPTION + "=")]
+
+    @property
     def ask_for_device_work(self) -> bool:
         """Tell whether the options ask for device work even if no object holds device code."""
         return bool(self.device_inputs or self.override_images or self.kernels or self.fatbin_only)
@@ -91,65 +96,121 @@ class Option(Record):
 
 
 OFFLOAD_ARCH = "--offload-arch"
-OPTIONS = {
-    "--linker-path": Option("linker_path", "PATH", "The real linker or compiler driver."),
-    "--link-style": Option("link_style", "STYLE", "How to read the other arguments: ld, cc, link or other."),
-    "--toolchain": Option("toolchain", "NAME", "The toolchain profile: a name or a .toml file."),
-    "--device-input": Option("device_inputs", "TRIPLE[:ARCH]=FILE", "Device code that is not embedded."),
-    "--device-arch": Option("device_archs", "GPU", "Of that vendor's GPUs, link only for those so named."),
-    OFFLOAD_ARCH: Option("offload_archs", "GPU[,GPU]", "Ship code for just these GPUs, in finished fat binaries too."),
-    "--gc-kernels": Option("gc_kernels", "", "Drop the kernels that no host code can launch."),
-    "--keep-kernel": Option("kept_kernels", "PATTERN", "Keep these kernels in spite of --gc-kernels."),
-    "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
-    "--device-order": Option("device_order", "FILE", "With --as-hip-link, link device code in the order of these."),
-    "--kernel": Option("kernels", "HOST[=DEVICE]", "Bind a host entry to a kernel or global; create it if need be."),
-    "--kernel-runtime": Option(
-        "kernel_runtime", "openmp|hip|cuda", "The runtime of the entries that --kernel creates."
-    ),
-    "--missing-kernels": Option("missing_kernels", "error|warn|ignore", "For entries that would not launch rightly."),
-    "--device-leaks": Option("device_leaks", "warn|error|stub|ignore", "For device symbols in host code."),
-    "--device-lto": Option(
-        "device_lto", "full|incremental|off", "Optimise a GPU's code as a whole, in parts, or each file alone."
-    ),
-    "--device-workers": Option("device_workers", "ADDRESS", "Send the files' jobs to that Dask scheduler."),
-    "--export-device-code": Option("export_device_code", "", "Let later links use this shared library's device code."),
-    "--no-runtime-rpath": Option("no_runtime_rpath", "", "Add no rpath for a runtime library that we add."),
-    "--explain": Option("explain", "", "Say where device code came from and how names were bound."),
-    "--dry-run": Option("dry_run", "", "Print the commands instead of running them."),
-    "--wrapper-verbose": Option("verbose", "", "Print each command."),
-    "--save-temps": Option("save_temps", "", "Keep intermediate files in OUTPUT.temps."),
-    "--wrapper-prepare": Option("prepare_only", "", "Fill OUTPUT.temps and stop before the host link."),
-    "--wrapper-reproduce": Option("reproduce", "FILE.tar", "Archive the link's inputs and command."),
-    "--wrapper-jobs": Option("jobs", "N", "Run at most N device jobs at once; also 'jobserver'."),
-    "--wrapper-time-trace": Option("time_trace", "FILE", "Write the tools' times as a Chrome trace."),
-    "--wrapper-time-trace-granularity": Option("time_trace_granularity", "N", "Omit events under N microseconds."),
-    "--device-compiler": Option("device_compiler", "[TRIPLE[:ARCH]=]ARG", "A compiler option for the device link."),
-    "--device-linker": Option("device_linker", "[TRIPLE[:ARCH]=]ARG", "A linker option for the device link."),
-    "--compiler-arg": Option("device_compiler", "ARG", "As --device-compiler, for every target."),
-    "--linker-arg": Option("device_linker", "ARG", "As --device-linker, for every target."),
-    "--offload-opt": Option("llvm_options", "ARG", "An LLVM option for device LTO; -mllvm ARG is the same."),
-    "--opt-level": Option("device_compiler", "O0|O1|O2|O3", "The level of device LTO.", "-{}"),
-    "--device-debug": Option("device_compiler", "", "As --device-compiler=-g.", "-g"),
-    "--pass-remarks": Option("device_compiler", "REGEX", "As --device-compiler=-Rpass=.", "-Rpass={}"),
-    "--pass-remarks-missed": Option("device_compiler", "REGEX", "Likewise -Rpass-missed=.", "-Rpass-missed={}"),
-    "--pass-remarks-analysis": Option("device_compiler", "REGEX", "Likewise -Rpass-analysis=.", "-Rpass-analysis={}"),
-    "--ptxas-arg": Option("ptxas_options", "ARG", "An option for ptxas."),
-    "--cuda-path": Option("cuda_path", "DIR", "The CUDA installation."),
-    "--rocm-path": Option("rocm_path", "DIR", "The ROCm installation."),
-    "--bitcode-library": Option("bitcode_libraries", "KIND-TRIPLE-ARCH=FILE", "Device bitcode, used as needed."),
-    "--builtin-bitcode": Option("bitcode_libraries", "TRIPLE=FILE", "The same for every processor."),
-    "--override-image": Option("override_images", "KIND=FILE", "Register FILE instead of linking; may be repeated."),
-    "--embed-bitcode": Option("embed_bitcode", "", "Register linked bitcode, for the OpenMP JIT."),
-    "--clang-backend": Option("clang_backend", "", "Let clang drive the device links."),
-    "--compress": Option("compress", "", "Compress HIP and CUDA fat binaries."),
-    "--compression-level": Option("compression_level", "N", "The level for HIP's."),
-    "--emit-fatbin-only": Option("fatbin_only", "", "Write the fat binary as the output; no host link."),
-    "--host-triple": Option("host_triple", "TRIPLE", "The host's target."),
-    "--should-extract": Option("", "ARCH", "Accepted. Device code follows the host's archive members anyway."),
-    "--whole-program": Option("", "", "Accepted. A device link always sees all of its code."),
-    "--no-canonical-prefixes": Option("", "", "Accepted. Tools are started by the paths at which they are found."),
-    "--help-hidden": Option("help", "", "Show this text."),
+BUILD_OPTION = "--build-option"
+OPTION_GROUPS = {
+    "Size of the output": {
+        "--gc-kernels": Option("gc_kernels", "", "Drop the kernels that no host code can launch."),
+        "--keep-kernel": Option("kept_kernels", "PATTERN", "Keep the matching kernels in spite of --gc-kernels."),
+        OFFLOAD_ARCH: Option(
+            "offload_archs", "GPU[,GPU]", "Keep code only for these GPUs, also in linked fat binaries."
+        ),
+        "--device-arch": Option("device_archs", "GPU", "Link an image for this GPU, and not for its vendor's others."),
+        "--compress": Option("compress", "", "Compress the HIP and CUDA fat binaries that the link makes."),
+        "--compression-level": Option("compression_level", "N", "Set the compression level for HIP's fat binaries."),
+    },
+    "Speed of the link": {
+        "--device-lto": Option(
+            "device_lto", "full|incremental|off", "Optimise the files together, in partitions, or each alone."
+        ),
+        "--device-workers": Option("device_workers", "ADDRESS", "Compile the partitions on this Dask cluster."),
+        "--wrapper-jobs": Option("jobs", "N", "Run at most N device jobs at once. N may be 'jobserver'."),
+    },
+    "Shared libraries": {
+        "--export-device-code": Option("export_device_code", "", "Let other modules use this library's device code."),
+        "--no-runtime-rpath": Option(
+            "no_runtime_rpath", "", "Add no rpath for a runtime library that pylinkwrap adds."
+        ),
+    },
+    "Checks": {
+        "--missing-kernels": Option(
+            "missing_kernels", "error|warn|ignore", "Set what happens if a kernel would not launch."
+        ),
+        "--device-leaks": Option(
+            "device_leaks", "warn|error|stub|ignore", "Set what happens if host code uses a device symbol."
+        ),
+    },
+    "Tools": {
+        "--linker-path": Option("linker_path", "PATH", "Run this real linker or compiler driver."),
+        "--link-style": Option("link_style", "STYLE", "Read the other arguments in this style: ld, cc, link or other."),
+        "--toolchain": Option("toolchain", "NAME", "Use this toolchain profile: a name or a .toml file."),
+        "--cuda-path": Option("cuda_path", "DIR", "Use this CUDA installation."),
+        "--rocm-path": Option("rocm_path", "DIR", "Use this ROCm installation."),
+    },
+    "Finding out what a link does": {
+        "--explain": Option("explain", "", "Say where the device code came from, and what was cached."),
+        "--dry-run": Option("dry_run", "", "Print the link's commands instead of writing the output."),
+        "--wrapper-verbose": Option("verbose", "", "Print each command as it runs."),
+        "--save-temps": Option("save_temps", "", "Keep the intermediate files in OUTPUT.temps."),
+        "--wrapper-reproduce": Option(
+            "reproduce", "FILE.tar", "Archive the link's inputs and command, for a bug report."
+        ),
+        "--wrapper-time-trace": Option("time_trace", "FILE", "Write the time of each tool as a Chrome trace."),
+        "--wrapper-time-trace-granularity": Option(
+            "time_trace_granularity", "N", "Omit trace events under N microseconds."
+        ),
+        "--help-hidden": Option("help", "", "List all options."),
+    },
+    "Options for the device link": {
+        "--device-compiler": Option(
+            "device_compiler", "[TRIPLE[:ARCH]=]ARG", "Give the device link an option of clang's."
+        ),
+        "--device-linker": Option("device_linker", "[TRIPLE[:ARCH]=]ARG", "Give the device linker an option."),
+        "--compiler-arg": Option("device_compiler", "ARG", "The same as --device-compiler=ARG."),
+        "--linker-arg": Option("device_linker", "ARG", "The same as --device-linker=ARG."),
+        "--offload-opt": Option("llvm_options", "ARG", "Give device LTO an LLVM option. -mllvm ARG is the same."),
+        "--opt-level": Option("device_compiler", "O0|O1|O2|O3", "Set the optimisation level of device LTO.", "-{}"),
+        "--device-debug": Option("device_compiler", "", "The same as --device-compiler=-g.", "-g"),
+        "--pass-remarks": Option(
+            "device_compiler", "REGEX", "The same as --device-compiler=-Rpass=REGEX.", "-Rpass={}"
+        ),
+        "--pass-remarks-missed": Option("device_compiler", "REGEX", "The same for -Rpass-missed.", "-Rpass-missed={}"),
+        "--pass-remarks-analysis": Option(
+            "device_compiler", "REGEX", "The same for -Rpass-analysis.", "-Rpass-analysis={}"
+        ),
+        "--ptxas-arg": Option("ptxas_options", "ARG", "Give ptxas an option."),
+        "--bitcode-library": Option(
+            "bitcode_libraries", "KIND-TRIPLE-ARCH=FILE", "Link the needed functions of this bitcode."
+        ),
+        "--builtin-bitcode": Option("bitcode_libraries", "TRIPLE=FILE", "The same, for every processor of the triple."),
+        "--embed-bitcode": Option("embed_bitcode", "", "Register linked bitcode, for OpenMP's JIT compiler."),
+        "--clang-backend": Option("clang_backend", "", "Let clang run the device links."),
+    },
+    "Device code from other compilers": {
+        "--device-input": Option(
+            "device_inputs", "TRIPLE[:ARCH]=FILE", "Link a file of device code that no object embeds."
+        ),
+        "--kernel": Option(
+            "kernels", "HOST[=DEVICE]", "Bind the entry HOST, creating it if need be, to the symbol DEVICE."
+        ),
+        "--kernel-runtime": Option(
+            "kernel_runtime", "openmp|hip|cuda", "Choose the runtime of entries that --kernel creates."
+        ),
+        "--override-image": Option("override_images", "KIND=FILE", "Register this image instead of linking one."),
+        "--emit-fatbin-only": Option("fatbin_only", "", "Write the fat binary as the output, with no host link."),
+    },
+    "Options that compilers and pylinkwrap itself pass": {
+        BUILD_OPTION: Option("", "OPTION", "Apply OPTION if it concerns this link, as `pylinkwrap run` does."),
+        "--as-hip-link": Option("as_hip_link", "", "Accept and resolve device code as clang --hip-link does."),
+        "--device-order": Option(
+            "device_order", "FILE", "With --as-hip-link, link the files' device code in this order."
+        ),
+        "--wrapper-prepare": Option("prepare_only", "", "Fill OUTPUT.temps, and stop before the host link."),
+        "--host-triple": Option("host_triple", "TRIPLE", "Name the host's target."),
+        "--should-extract": Option("", "ARCH", "No effect: device code follows the host's archive members."),
+        "--whole-program": Option("", "", "No effect: a device link always sees all of its code."),
+        "--no-canonical-prefixes": Option("", "", "No effect: tools are started by the paths at which they are found."),
+    },
 }
+OPTIONS: dict[str, Option] = {}
+for _group in OPTION_GROUPS.values():
+    OPTIONS.update(_group)
+# These name the files or the form of one particular link, so they cannot be given to all links of a build.
+_FOR_ONE_LINK = (
+    "--linker-path", "--link-style", "--dry-run", "--wrapper-reproduce", "--wrapper-time-trace", "--help-hidden",
+    "--device-input", "--kernel", "--override-image", "--emit-fatbin-only", "--as-hip-link", "--device-order",
+    "--wrapper-prepare", "--host-triple", BUILD_OPTION,
+)  # fmt: skip
+BUILD_VARIABLE = "PYLINKWRAP_OPTIONS"
 SAVE_TEMPS = "--save-temps"
 _OPTIONS_WITH_VARIABLES = ("--toolchain", "--device-lto", "--device-workers")
 _ONE_DASH = "-offload-opt"  # LLVM's other spelling of --offload-opt
@@ -272,6 +333,9 @@ def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
     spelled = []
     defaults = Options()
     for name, value in our_options:
+        spelled.append(name if value is None else f"{name}={value}")
+        if name == BUILD_OPTION and value is not None:
+            name, value = parse_build_option(value)
         if name in REFUSED:
             raise UsageError(f"{name} is not supported: {REFUSED[name]}")
         option = OPTIONS[name]
@@ -281,11 +345,46 @@ def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
             lists.setdefault(option.field, []).extend(text.split(",") if name == OFFLOAD_ARCH else [text])
         elif option.field:
             values[option.field] = True if value is None else value
-        spelled.append(name if value is None else f"{name}={value}")
 
     values.update({field: tuple(items) for field, items in lists.items()})
     values["spelled"] = tuple(spelled)
     return defaults._replace(**values)  # type: ignore[arg-type]
+
+
+def parse_build_option(word: str) -> tuple[str, str | None]:
+    """Return the name and the value of an option that is meant for every link of a build. Raise UsageError."""
+    name, equals, value = word.partition("=")
+    if name not in OPTIONS:
+        similar = similar_option(name)
+        advice = f"Did you mean {similar}?" if similar else "`pylinkwrap help options` lists them"
+        raise UsageError(
+            f"{word} was given for every link of the build, and is not an option of pylinkwrap. {advice}", 2
+        )
+    if name in _FOR_ONE_LINK:
+        advice = "Set PYLINKWRAP_LINKER instead" if name == "--linker-path" else f"Add -Wl,{word} to that link"
+        raise UsageError(f"{name} concerns one particular link, so it cannot apply to a whole build. {advice}", 2)
+    _check_value(name, OPTIONS[name], value if equals else None)
+    return name, value if equals else None
+
+
+def similar_option(name: str) -> str | None:
+    """Return the option of ours that this name may be a misspelling of, or None if none is close."""
+    import difflib  # only an error needs it
+
+    matches = difflib.get_close_matches("--" + name.lstrip("-"), [*OPTIONS, "--help", "--version"], n=1, cutoff=0.8)
+    return matches[0] if matches and matches[0] != name else None
+
+
+def build_options_in(environment: dict[str, str]) -> list[str]:
+    """Return the options in `PYLINKWRAP_OPTIONS`, which are quoted as for a shell."""
+    if not environment.get(BUILD_VARIABLE):
+        return []
+    import shlex  # it imports `re`, which an ordinary link does without
+
+    try:
+        return shlex.split(environment[BUILD_VARIABLE])
+    except ValueError as error:
+        raise UsageError(f"{BUILD_VARIABLE} cannot be split into options: {error}", 2) from None
 
 
 def _check_value(name: str, option: Option, value: str | None) -> None:

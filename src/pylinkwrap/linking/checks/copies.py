@@ -120,7 +120,7 @@ def _check_partial_links(selection: Selection, plans: list[Plan]) -> list[Findin
             is_preempted = name in on_the_host and other.function and on_the_host[name].weak != other.weak
             if name in variables or is_preempted:
                 problem = f"{host_object.label} and {label} each have their own {describe(name)} on the device"
-                cause = f"{host_object.label} was finished by a link with -r"
+                cause = f"{host_object.label} was made by a link with -r, which has already linked its device code"
                 fix = "link the objects that it was made from instead"
                 findings.append(Finding(ERROR, f"{problem}, and the host has one. {cause}; {fix}"))
         for name in names & on_the_host.keys():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.checks.copies import check_copies
 from pylinkwrap.linking.checks.duplicates import Clash, refusal_of
 from pylinkwrap.model.binding import Bindings, bind_entries
@@ -9,6 +10,7 @@ from pylinkwrap.model.findings import ERROR, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.runtimes.openmp import REQUIRES
 from pylinkwrap.runtimes.table import RUNTIMES, EntryRuntimes, runtime_for
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.verification.checks.bindings import check_bindings
@@ -21,6 +23,10 @@ def check_before_the_host_link(
     policy = link.options.missing_kernels
     findings = list(map(refusal_of, clashes)) + check_copies(selection, plans, link.inputs)
     findings += _check_entry_flags(selection)
+    if any(entry.flags & REQUIRES for entry in _entries_of(selection)):
+        from pylinkwrap.linking.checks.shared_memory import check_shared_memory  # few programs have the directive
+
+        findings += check_shared_memory(selection, plans)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], link.diagnostics)
 
     # If we link no image, check against those of the self-registering objects, so that the message lists their kernels.
@@ -32,6 +38,14 @@ def check_before_the_host_link(
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
     lenient = selection.self_registering_runtimes if link.options.as_hip_link else frozenset[str]()
     report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
+
+
+def _entries_of(selection: Selection) -> list[Entry]:
+    """Return all entries of the linked objects, including those that name no device symbol."""
+    entries: list[Entry] = []
+    for host_object in selection.extracted:
+        entries += host_object.entries
+    return entries
 
 
 def _check_entry_flags(selection: Selection) -> list[Finding]:

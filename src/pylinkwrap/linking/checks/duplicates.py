@@ -104,7 +104,7 @@ def refusal_of(clash: Clash) -> Finding:
     if clash.is_certain:
         return Finding(ERROR, f"{clash.problem}; both would run the first. {fix}")
     problem = f"{clash.first} and {clash.second} both run the first one's kernel {describe(clash.name)}"
-    return Finding(WARN, f"{problem}. Only one has device LTO, so we cannot check that their kernels are equal. {fix}")
+    return Finding(WARN, f"{problem}. Only one has device LTO, so their kernels cannot be compared. {fix}")
 
 
 def _repeated_kernels(selection: Selection) -> set[str]:

@@ -25,9 +25,13 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
     is_library = link.command.output_kind == SHARED_LIBRARY  # to any other output, exporting does nothing anyway
     is_from_clang = options.as_hip_link or bool(options.host_triple)
     asking = _OF_THE_USER + (() if is_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if is_library else ())
-    idle = [word for word in options.spelled if word.startswith(asking)]
-    if idle:
-        raise UsageError(
-            f"{idle[0]} cannot work here: the device code of {linked_by_others[0]} was linked before pylinkwrap ran, by"
-            " nvcc or by clang. Drop the option, or link the objects with g++ or clang++ and -B, without -save-temps"
-        )
+    reason = (
+        f"the device code of {linked_by_others[0]} was linked before pylinkwrap ran, by nvcc or by clang. Drop the"
+        " option, or link the objects with g++ or clang++ and -B, without -save-temps"
+    )
+    for word in options.spelled:
+        if word.startswith(asking):
+            raise UsageError(f"{word} cannot work here: {reason}")
+    for word in options.of_the_whole_build:  # these may well work in the build's other links
+        if word.startswith(asking):
+            link.diagnostics.warn(f"{word} cannot work for {link.inputs.output}: {reason}")

@@ -22,7 +22,6 @@ from pylinkwrap.linking.host.dependency_file import correct_dependency_file
 from pylinkwrap.linking.host.run import HostLink, link_host
 from pylinkwrap.model.findings import ERROR, WARN, Finding, report
 from pylinkwrap.model.link import Link
-from pylinkwrap.producers.table import NVCC, advice_on_archives
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.process import ENGLISH
 
@@ -123,7 +122,9 @@ def _judge_host_link(host: HostLink, leaks: list[Leak], link: Link) -> None:
     messages = leak_messages(leaks, link.inputs.output, link.inputs.symbols, in_output)
 
     if finished.status:
-        notes = [*messages, *host.additions.advice, *_advice_on_failure(link.inputs)]
+        from pylinkwrap.linking.host.failure_advice import advice_on_failure
+
+        notes = [*messages, *host.additions.advice, *advice_on_failure(link)]
         raise ToolFailed(several(notes), finished.status)
     severity = ERROR if link.options.device_leaks == "error" else WARN
     report([Finding(severity, message) for message in messages], link.diagnostics)
@@ -150,19 +151,6 @@ def _check_output(registration: Registration | None, link: Link) -> None:
         from pylinkwrap.verification.checks.registered import check_registered_kernels
 
         check_registered_kernels(registration, link)
-
-
-def _advice_on_failure(inputs: Inputs) -> list[str]:
-    """Return notes for a failed host link about inputs that are known to cause such failures."""
-    advice = []
-    nvcc_objects = [host_object for host_object in inputs.objects if NVCC in host_object.producers]
-    if nvcc_objects or inputs.rdc_libraries:
-        from pylinkwrap.producers.nvcc import libraries, producer
-
-        advice += producer.advice_on_failure(nvcc_objects)
-        if inputs.rdc_libraries:
-            advice += libraries.advice_on_libraries(inputs)
-    return advice + advice_on_archives(inputs)
 
 
 def _check_device_code_of_libraries(link: Link) -> None:

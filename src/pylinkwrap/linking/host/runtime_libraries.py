@@ -94,7 +94,7 @@ def _missing_library_advice(name: str, link: Link) -> str:
     runtime = runtime_for(name)
     return (
         f"{RUNTIMES[name].register_function} comes from the library {''.join(runtime.libraries[:1])}, which is neither"
-        f" on the line nor in the toolchain {link.toolchain.name}; install it ({runtime.package}),"
+        f" on the command line nor in the toolchain {link.toolchain.name}; install it ({runtime.package}),"
         " or name its folder in a profile"
     )
 

@@ -32,7 +32,7 @@ def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
     without_guessing = link._replace(lessons=link.lessons._replace(may_guess=False))
     if host.finished.status:
         if host.additions.is_tentative:  # a member that we missed may lack its runtime, or one that we added be unfit
-            raise Restart(without_guessing, "the host link failed with the archive members that we had guessed")
+            raise Restart(without_guessing, "the host link failed with the predicted archive members")
         return
     has_members = any(member.lazy and member.entries for member in (*selection.extracted, *selection.unextracted))
     if not has_members or link.lessons.entries_in_output is not None:
@@ -44,7 +44,7 @@ def confirm_members(link: Link, selection: Selection, host: HostLink) -> None:
     unexpected, absent = compare_with_output(entries, selection.extracted, selection.unextracted, link.inputs)
     if not unexpected and not absent:
         return
-    reason = f"the output's entries show that we were wrong about {(unexpected + absent)[0].label}"
+    reason = f"the output's entries contradict the prediction for {(unexpected + absent)[0].label}"
     # LTO can extract or drop machine code, which a trial that includes LTO shows in full. It cannot add more bitcode.
     if selection.is_guess and not all(member.is_bitcode for member in unexpected + absent):
         raise Restart(without_guessing, reason)

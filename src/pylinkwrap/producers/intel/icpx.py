@@ -19,6 +19,7 @@ from pylinkwrap.producers.intel.modules import FIX_FOR_UNDEFINED_FUNCTION, expor
 from pylinkwrap.producers.table import advice_on_archives
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import first_program_in, listed_folders
+from pylinkwrap.system.wording import first_few
 
 _DEFAULT_INSTALLATION = "/opt/intel/oneapi/compiler/latest"
 _TOOLS = ("clang", "llvm-link", "sycl-post-link", "llvm-spirv", "clang-offload-wrapper")  # icpx runs these
@@ -161,5 +162,5 @@ def _report(outcome: Outcome, code: list[DeviceObject], link: Link) -> None:
     """Pass on what icpx printed. Under `--explain`, also say whether the result came from the cache."""
     link.diagnostics.write(outcome.printed)
     if link.options.explain:
-        labels = ", ".join(dict.fromkeys(device_object.label for device_object in code))
-        link.diagnostics.tell(f"SYCL code of {labels}: {'cache hit' if outcome.cached else 'linked by icpx'}")
+        labels = first_few(list(dict.fromkeys(device_object.label for device_object in code)))
+        link.explanation.summarise(f"SYCL code of {labels}: {'cache hit' if outcome.cached else 'linked by icpx'}")

@@ -69,7 +69,7 @@ def unresolved_imports(program: ElfFile, libraries: dict[str, ElfFile]) -> list[
                 continue
             problem = f"the SYCL code of {label} for {target.machine} uses {describe(symbol.name)}"
             fix = FIX_FOR_UNDEFINED_FUNCTION if symbol.function else _FIX_FOR_UNDEFINED_VARIABLE
-            messages.append(f"{problem}, which no module offers. {fix}")
+            messages.append(f"{problem}, which no module exports. {fix}")
     return messages
 
 

@@ -31,6 +31,7 @@ from pylinkwrap.producers.nvcc.registration import Caller, registration_for, sta
 from pylinkwrap.producers.nvcc.staleness import gives_the_same_images, may_stay_after, request_like
 from pylinkwrap.runtimes.table import runtime_for
 from pylinkwrap.symbols.mangling import describe
+from pylinkwrap.system.wording import first_few
 from pylinkwrap.toolchain.cuda import installation_of
 
 
@@ -215,7 +216,7 @@ class Completer:
         if isinstance(failure, ToolchainError):
             self._link.diagnostics.warn(f"{problem}: {failure.message}")
         elif self._link.options.explain:
-            self._link.diagnostics.tell(f"{problem}, because {describe(failure.symbols[0])} is undefined")
+            self._link.explanation.summarise(f"{problem}, because {describe(failure.symbols[0])} is undefined")
 
     def _report(self, linked: NvlinkResult) -> None:
         """Pass on nvlink's messages, and describe the device link for --explain."""
@@ -228,11 +229,11 @@ class Completer:
         if self._link.options.explain:
             is_cached = all(outcome.cached for outcome in linked.outcomes)
             how = "cache hit" if is_cached else "linked by nvcc's nvlink"
-            labels = ", ".join(relocatable.label for relocatable in request.objects)
+            labels = [relocatable.label for relocatable in request.objects]
             archs = ", ".join(request.archs)
             if request.lto:
                 how += ", with LTO"
-            diagnostics.tell(f"device code of {labels} for {archs}: {how}")
+            self._link.explanation.summarise(f"device code of {first_few(labels, 6)} for {archs}: {how}")
 
     def _host_additions(
         self, results: list[NvlinkResult], in_use: list[EarlierLink], joining: list[EarlierLink]

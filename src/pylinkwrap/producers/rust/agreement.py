@@ -6,11 +6,17 @@ the same in both compilations.
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.stored.rust_records import ArgumentLayout, Instance, Marks, Records, read_marks
+from pylinkwrap.formats.stored.rust_records import SECTION, ArgumentLayout, Instance, Marks, Records, read_marks
+from pylinkwrap.host.inputs.collect import Inputs
+from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.producers.rust.device_code import LoadedBuild
 from pylinkwrap.symbols.mangling import demangle
 
+_CRATE_METADATA = ".rustc"  # a dylib has this section, and a cdylib does not
 _SAME_SETTINGS = "Look for a `cfg` or a feature that only one of them has"
 
 
@@ -67,7 +73,9 @@ def check_statics(chosen: list[LoadedBuild]) -> list[str]:
     return []
 
 
-def check_launches(output: str, host: Records, chosen: list[LoadedBuild], builds: list[LoadedBuild]) -> list[str]:
+def check_launches(
+    output: str, host: Records, chosen: list[LoadedBuild], builds: list[LoadedBuild], inputs: Inputs
+) -> list[str]:
     """Report the kernels that the linked program launches and that its device code lacks.
 
     Nothing is reported if the linker has dropped the markers of some instances, because we cannot tell then.
@@ -80,9 +88,26 @@ def check_launches(output: str, host: Records, chosen: list[LoadedBuild], builds
     errors = _alike_on_the_device(marks, chosen)
     for kernel, site in sorted(set(marks.launches), key=lambda launch: launch[1]):
         places = marks.places.get(kernel, set())
-        if not any(loaded.places & places for loaded in chosen):
-            errors.append(f"the kernel {site} is launched, and {_why_missing(places, chosen[0], builds)}")
+        if any(loaded.places & places for loaded in chosen):
+            continue
+        reason = _why_missing(places, chosen[0], builds)
+        if not places and (dylib := _dylib_with_kernels(inputs)):
+            reason = (
+                f"its crate may be part of the Rust dylib {dylib}, whose kernels only that dylib can launch. Launch it"
+                " from a function of the dylib that is neither generic nor #[inline], or remove `dylib` from that"
+                " crate's `crate-type`"
+            )
+        errors.append(f"the kernel {site} is launched, and {reason}")
     return errors
+
+
+def _dylib_with_kernels(inputs: Inputs) -> str | None:
+    """Return the name of a Rust dylib among the inputs that describes kernels, or None if there is none."""
+    for file in inputs.files:
+        library = open_elf(file.path) if file.file_type == identify.SHARED else None
+        if library and library.sections_named(_CRATE_METADATA) and library.sections_named(SECTION):
+            return os.path.basename(file.path)
+    return None
 
 
 def _alike_on_the_device(marks: Marks, chosen: list[LoadedBuild]) -> list[str]:

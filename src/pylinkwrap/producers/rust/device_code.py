@@ -87,7 +87,9 @@ def code_of(chosen: list[LoadedBuild], link: Link) -> list[DeviceObject]:
             code += _code_in(path, target, link)
         if target.traits.is_gpu:
             text = ByteRange.of_file(os.path.join(os.path.dirname(__file__), f"{target.machine}.ll"))
-            support = DeviceObject(ObjectId.named("our support for Rust"), target, "", text, True, True, True)
+            support = DeviceObject(
+                ObjectId.named("pylinkwrap's support code for Rust"), target, "", text, True, True, True
+            )
             code.append(assembled(support, link))
     return code
 

@@ -57,7 +57,7 @@ class Rust(Producer):
                 entry._replace(runtime=runtime, origin=origin, is_paired=False, is_created=True) for entry in entries
             ),
             (write_table(runtime, rows, objects[0].container),),
-            (lambda output: agreement.check_launches(output, host, chosen, builds),),
+            (lambda output: agreement.check_launches(output, host, chosen, builds, link.inputs),),
         )
 
 

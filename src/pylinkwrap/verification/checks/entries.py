@@ -13,6 +13,7 @@ from pylinkwrap.runtimes import openmp
 from pylinkwrap.runtimes.table import OPENMP
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
+from pylinkwrap.system.wording import counted
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.files.descriptors import images_registered_without_entries
 from pylinkwrap.verification.files.inspected import InspectedFile, runtimes_of
@@ -111,9 +112,10 @@ def entries_without_images(inspected: InspectedFile) -> str | None:
     fix = (
         "Ask its packager for a build that has one" if is_installed(inspected.label, []) else "Link it with pylinkwrap"
     )
+    entries = counted(len(orphans), f"{orphans[0].runtime} entry", f"{orphans[0].runtime} entries")
     return (
-        f"{inspected.label} has {len(orphans)} {orphans[0].runtime} entries, such as {describe(orphans[0].name)}, and"
-        f" no device image: its fat objects were linked without any linker wrapper. {fix}"
+        f"{inspected.label} has {entries}, such as {describe(orphans[0].name)}, and"
+        f" no device image: its objects were linked without any linker wrapper. {fix}"
     )
 
 

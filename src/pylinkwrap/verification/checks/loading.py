@@ -260,7 +260,7 @@ def _check_addresses(subject: Subject) -> list[Finding]:
     for first, second in pairs[:_MOST_REPORTED]:
         if first.name == second.name:
             problem = f"{label} has two copies of {describe(first.name)} on the device, and one on the host"
-            fix = "A link with -r finished one of them; link the objects that it was made from instead"
+            fix = "One is in the image of a link with -r; link the objects that it was made from instead"
         else:
             problem = f"in {label}, the entries of {describe(first.name)} and {describe(second.name)} have one address"
             fix = "No runtime can tell them apart. Link without what merged them, such as --icf=all or /opt:icf"

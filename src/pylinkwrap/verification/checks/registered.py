@@ -47,6 +47,8 @@ _MISSING = (
     "is missing from its device images. Its device code was not compiled: a template may be used only under #ifndef"
     " __HIP_DEVICE_COMPILE__ or __CUDA_ARCH__, or with other arguments there"
 )
+_SAME_GPUS = "Compile that file for every GPU of the program"
+_STALE_LINK = "is missing from its device link, which may be older than its object. Run nvcc -dlink again"
 _LARGEST_CHECKED = 64 << 20  # bytes of fat binaries that others made; reading more would slow the link
 
 
@@ -77,7 +79,7 @@ def check_registered_in_file(inspected: InspectedFile) -> list[Finding]:
 
         reason = _why_calls_are_unread(registered, images, inspected, file)
         if unchecked:
-            reason = f"{unchecked} of them may be in code that we cannot read"
+            reason = f"{unchecked} of them may be in code that pylinkwrap cannot read"
         if reason:
             title = RUNTIMES[runtime].title
             problem = f"{inspected.label}: the {title} kernels that its host code registers were not checked"
@@ -102,7 +104,7 @@ def _why_calls_are_unread(
         if has_kernels and (not loops or len(fat_binaries) > 1):
             return registered.obstacle
     elif registered.unread > loops or (file and has_unread_objects(registered.runtime, file)):
-        return "we could not find all their names in the host code"
+        return "not all of their names could be found in the host code"
     return None
 
 
@@ -137,9 +139,9 @@ def _find_faults(registered: Registered, groups: list[list[Image]], file: ElfFil
             missing.append(name)
         elif targets and not any(is_served(target, definers) for target in targets):
             archs = ", ".join(image.target.arch for image in definers)
-            faults.append(_KernelFault(name, f"its object has code only for {archs}"))
+            faults.append(_KernelFault(name, f"its object has code only for {archs}. {_SAME_GPUS}"))
         elif targets and any(fnmatchcase(name, pattern) for pattern in used_patterns):  # nvlink drops only unused ones
-            faults.append(_KernelFault(name, "is missing from its device link, which may be older than its object"))
+            faults.append(_KernelFault(name, _STALE_LINK))
 
     if any(map(_is_unreadable, groups + unlinked_groups)):
         return faults, len(missing)
@@ -174,7 +176,9 @@ def _faults_in(name: str, group: list[Image]) -> list[_KernelFault]:
     lacking = [image for image in group if not image.contents.is_opaque and name not in image.contents.kernels]
     if lacking and len(lacking) < len(group):
         targets = ", ".join(dict.fromkeys(str(image.target) for image in lacking))
-        return [_KernelFault(name, f"is missing from the image for {targets}, so it cannot be launched there")]
+        return [
+            _KernelFault(name, f"is missing from the image for {targets}, so it cannot be launched there. {_SAME_GPUS}")
+        ]
     return [_KernelFault(name, _MISSING)] if lacking else []
 
 
@@ -230,7 +234,7 @@ def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
         lists = " and ".join(", ".join(gpus[path][name]) for path in (first, other))
         problem = f"{first} and {other} both export {kernels}, for different GPUs: {lists}"
         fix = "Build both for the same GPUs, or link them with -Bsymbolic"
-        findings.append(Finding(ERROR, f"{problem}. One's code would serve the launches of both. {fix}"))
+        findings.append(Finding(ERROR, f"{problem}. The launches of both would use the code of one. {fix}"))
     return findings[:_MOST_REPORTED]
 
 

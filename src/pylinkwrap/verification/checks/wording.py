@@ -16,7 +16,7 @@ _MOST_COMPARED = 2000
 def _subject(entry: Entry) -> str:
     """Return the start of a message: the object's name, and the kernel or variable."""
     wanted = f", bound by --kernel to {entry.device_name}," if entry.device_name else ""
-    return f"{entry.label}: {'kernel' if entry.is_kernel else 'global'} {describe(entry.name)}{wanted}"
+    return f"{entry.label}: {'kernel' if entry.is_kernel else 'variable'} {describe(entry.name)}{wanted}"
 
 
 def _listed(symbols: list[str]) -> str:
@@ -67,7 +67,8 @@ def missing(entry: Entry, lacking: list[Image], everywhere: bool) -> str:
         )
     targets = ", ".join(str(image.target) for image in lacking)
     if not everywhere:
-        return f"{_subject(entry)} is missing from the image for {targets}, so it cannot be used there"
+        problem = f"{_subject(entry)} is missing from the image for {targets}, so it cannot be used there"
+        return f"{problem}. Compile that file for every GPU of the program"
     cause = _cause(entry, lacking[0]) or "compile its device code for that target, or name it with --kernel=HOST=DEVICE"
     problem = f"{_subject(entry)} has a host entry but is missing from every device image ({targets})"
     return f"{problem}; {cause}{_nearest(entry, lacking[0])}"

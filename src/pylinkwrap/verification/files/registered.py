@@ -71,7 +71,9 @@ def registered_kernels(runtime: str, file: ElfFile | None) -> Registered:
     """Find the calls that register kernels with a runtime. `file` is None if the host code is not ELF."""
     function = runtime_for(runtime).kernel_registrar
     if file is None or (not file.is_relocatable and file.machine != "x86_64"):
-        return Registered(runtime, [], obstacle="we read only ELF objects, and ELF programs and libraries for x86-64")
+        return Registered(
+            runtime, [], obstacle="pylinkwrap reads only ELF objects, and ELF programs and libraries for x86-64"
+        )
     calls = strings_passed_to(function, file)
     if calls is None and RUNTIMES[runtime].register_function in file.strong_imports().values():
         # The runtime is shared, so a file that registered a kernel would import this too.
