@@ -152,3 +152,32 @@ def test_an_openmp_reduction_under_llvms_own_plugin(project, nvidia, library):
         *line, project.compile("main", OPENMP_PROGRAM, *flags, clang="clang-19"), library, *runtime, "-o", "app"
     )
     assert nvidia.output(project) == "428350 on the GPU"
+
+
+def test_the_recipe_for_cmakes_separable_compilation(project, toolkit, nvidia):
+    project.write("twice.cu", "__device__ int twice(int value) { return 2 * value; }")
+    project.write(
+        "main.cu",
+        """__device__ int twice(int);
+        __global__ void fill(int *out) { *out = twice(21); }
+        int main() {
+          int *out, value = 0;
+          cudaMalloc(&out, sizeof value);
+          fill<<<1, 1>>>(out);
+          cudaMemcpy(&value, out, sizeof value, cudaMemcpyDeviceToHost);
+          return value != 42;
+        }""",
+    )
+    target = "add_executable(app main.cu twice.cu)\nset_target_properties(app PROPERTIES CUDA_SEPARABLE_COMPILATION ON)"
+    project.write("CMakeLists.txt", f"cmake_minimum_required(VERSION 3.21)\nproject(p CUDA)\n{target}")
+    settings = {
+        "CMAKE_PROJECT_INCLUDE": project.run("pylinkwrap", "cmake").out.strip(),
+        "CMAKE_CUDA_RESOLVE_DEVICE_SYMBOLS": "OFF",
+        "CMAKE_CUDA_COMPILER": toolkit.nvcc,
+        "CMAKE_CUDA_ARCHITECTURES": nvidia.arch.removeprefix("sm_"),
+        "CMAKE_CUDA_RUNTIME_LIBRARY": "Shared",
+        "PYLINKWRAP_OPTIONS": f"--explain --cuda-path={toolkit.root}",
+    }
+    project.run("cmake", "-GNinja", *(f"-D{name}={value}" for name, value in settings.items()), ".")
+    assert "linked by nvcc's nvlink" in project.run("ninja").out
+    assert nvidia.attempt(project) == (0, "", "")

@@ -50,7 +50,7 @@ def test_the_line_for_openmp(project):
 def test_the_line_for_a_whole_build(project):
     objects = " ".join((project.main("kernels"), project.kernel("kernels", 42)))
     project.write("Makefile", f"app:\n\tgcc {objects} -o app\n")
-    project.run("sh", "-c", line_under("Or change nothing"))
+    project.run("sh", "-c", line_under("Or change no flags"))
     assert project.output() == "42"
 
 

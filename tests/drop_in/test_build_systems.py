@@ -1,4 +1,4 @@
-"""The recipes in docs/drop-in.md for Fortran and for build systems."""
+"""The recipes in docs/recipes.md and docs/drop-in.md for Fortran and for build systems."""
 
 import pytest
 from harness import CLANG, CPU, OFFLOAD, kernel_source, need

@@ -320,3 +320,11 @@ def test_the_optimiser_neither_copies_a_barrier_nor_keeps_a_slices_value_across_
         values = [tile[(at + 1) % 128] * 2 if at % 3 else tile[(at + 67) % 128] + 1 for at in range(128)]
     package.write(BARRIERS, BARRIERS_HOST)
     assert package.run("gfx90a", emulator).out == str(values)
+
+
+def test_the_manuals_tour_of_the_launch_api(package, project, emulator):
+    tour = (ROOT / "docs/cargo.md").read_text().partition("\n## Writing kernels")[2]
+    *kernels, main = re.findall(r"(?s)```rust\n(.*?)```", tour)
+    package.write("\n".join(kernels), "")
+    project.write(f"{EXAMPLE}/src/main.rs", main)
+    assert package.run("cpu", emulator) == package.run("gfx90a", emulator) == (0, "", "")
