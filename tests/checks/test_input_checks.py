@@ -184,7 +184,7 @@ def test_device_link_errors_name_the_member_and_the_target(project, flags):
 def test_a_kernel_never_calls_the_host_copy_in_another_library(project):
     project.link("-shared", project.device_function("f", "int f(void) { return on_device(7); }"), output="libf.so")
     message = project.link_error(project.main("a"), project.kernel("a", "f()", "int f(void);"), "-L.", "-lf")
-    assert "libf.so has only its host copy" in message
+    assert "libf.so exports only its host copy" in message
 
 
 def test_nor_the_host_copy_in_an_archived_relocatable_object(project):

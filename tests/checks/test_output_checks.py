@@ -106,12 +106,12 @@ def test_a_linked_cpu_image_may_use_the_programs_libraries(project):
 def test_a_library_that_was_linked_without_a_wrapper(project):
     main, a, b = project.two_kernels()
     project.run(CLANG, "-shared", "-fopenmp", b, "-o", "libb.so")
-    assert "libb.so has 1 openmp entries" in project.link_error(main, a, "-L.", "-lb")
+    assert "libb.so has 1 openmp entry" in project.link_error(main, a, "-L.", "-lb")
     project.link(project.main("a"), a, "-L.", "-Wl,--as-needed", "-lb")
     plain = (CLANG, f"-B{project.shims}", project.main("b"), "-L.", "-lb", "-Wl,--allow-shlib-undefined")
-    assert "warning: ./libb.so has 1 openmp entries" in project.run(*plain, "-o", "app").err
+    assert "warning: ./libb.so has 1 openmp entry" in project.run(*plain, "-o", "app").err
     verdict = project.attempt("pylinkwrap", "verify", "app")
-    assert verdict.status == 1 and "libb.so has 1 openmp entries" in verdict.out
+    assert verdict.status == 1 and "libb.so has 1 openmp entry" in verdict.out
 
 
 @pytest.mark.parametrize("way", ["shims", "behind LLVM's wrapper", "-r"])
@@ -255,4 +255,4 @@ def test_an_unreadable_library_hides_no_other_finding(project):
     project.write("liba.so", (project / "liba.so").read_bytes().replace(b"PLWSHARE\1", b"PLWSHARE\7"))
     line = project.main("a", "b"), "./liba.so", "./libb.so", "-Wl,--allow-shlib-undefined"
     said = project.run("pylinkwrap", *line, "-o", "app").err
-    assert "libb.so has 1 openmp entries" in said and "liba.so: its shared device code has version 7" in said
+    assert "libb.so has 1 openmp entry" in said and "liba.so: its shared device code has version 7" in said

@@ -73,7 +73,7 @@ def test_calls_variables_shared_memory_and_pointers_across_files(project, nvidia
 
 @pytest.mark.parametrize("objects", ["clang -foffload-lto"], indirect=True)
 def test_an_incremental_link(project, nvidia, objects):
-    assert "2 parts" in link(project, *objects[1:], "-Wl,--device-lto=incremental,--explain")
+    assert "2 partitions" in link(project, *objects[1:], "-Wl,--device-lto=incremental,--explain")
     assert nvidia.output(project) == RIGHT
 
 

@@ -89,7 +89,7 @@ def test_a_library_that_has_kernels_offers_its_plain_functions_only(project, fla
     project.link(project.main("a"), project.kernel("a", "plain()", "int plain(void);"), "-L.", "-lp")
     assert project.output() == "7"
     a = project.kernel("a", "plain() + both()", "int plain(void), both(void);")
-    assert "libp.so has only its host copy" in project.link_error("main.o", a, "-L.", "-lp")
+    assert "libp.so exports only its host copy" in project.link_error("main.o", a, "-L.", "-lp")
 
 
 @pytest.mark.parametrize(

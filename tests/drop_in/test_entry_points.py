@@ -122,7 +122,7 @@ def test_a_plain_link_gives_the_plain_linkers_bytes(project):
 
 
 def test_help_is_ours_only_when_alone(project):
-    assert "--device-input" in project.run("pylinkwrap", "--help").out
+    assert "--gc-kernels" in project.run("pylinkwrap", "--help").out
     assert "GNU ld" in project.run("ld.pylinkwrap", "--version").out
     assert "--whole-archive" in project.run("ld.pylinkwrap", "--help").out
     assert "--whole-archive" in project.run("pylinkwrap", "--linker-path=ld", "--help").out

@@ -140,7 +140,7 @@ def test_a_loss_in_mid_link_costs_only_time(project, cluster, line, lost, how):
     (project / "gate").unlink(missing_ok=True)
     assert link.returncode == 0 and "Traceback" not in said, said
     assert said.count("compiled on") == (FILES if lost == "one worker" else 0)
-    assert said.count("the link goes on here") == (lost != "one worker")
+    assert said.count("the link goes on locally") == (lost != "one worker")
     assert_as_a_local_link(project, line, f"--toolchain={profile}")
 
 

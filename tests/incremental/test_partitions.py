@@ -318,7 +318,7 @@ def test_off_is_advised_where_one_kernel_reaches_everything(project, emulator):
     project.env["PYLINKWRAP_CACHE_DIR"] = str(project / "cache")
     caller = "__device__ unsigned f0(unsigned), f1(unsigned), f2(unsigned);" + kernel("a", "f0(t) + f1(t) + f2(t)")
     line = hip_object(project, "a", caller + main("a")), *map(compile_file, range(3))
-    assert "an edit of any of 4 files redoes it. With --device-lto=off" in explained(project, *line)
+    assert "an edit of any of 4 files compiles it again. With --device-lto=off" in explained(project, *line)
     explained(project, *line, OFF)
     compile_file(1, constant=2)
     assert parts(explained(project, *line, OFF), "compiled") == ["f1.o"]

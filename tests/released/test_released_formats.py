@@ -53,7 +53,7 @@ def test_a_reproduce_archive(project):
 
 def test_a_librarys_device_names(project):
     message = project.link_error(project.main("a"), project.kernel("a", "visit()", "int visit(void);"), "libnames.so")
-    assert "libnames.so has only its host copy" in message
+    assert "libnames.so exports only its host copy" in message
 
 
 @pytest.mark.llvm_22

@@ -17,8 +17,8 @@ def show_help(project):
 def test_modules_come_from_it_until_their_source_changes(project, show_help):
     assert "usage" in show_help("-v").err.partition("code object from")[2]
     assert "usage.py" not in show_help("-v").err
-    source = project / "copy/pylinkwrap/host/arguments/usage.py"
-    source.write_text(source.read_text().replace("Examples:", "For instance:"))
+    source = project / "copy/pylinkwrap/commands/usage.py"
+    source.write_text(source.read_text().replace("Commands:", "For instance:"))
     assert "For instance:" in show_help().out
 
 
@@ -30,7 +30,7 @@ def test_a_change_inside_a_group_is_noticed(project, show_help):
     assert "script.py" not in show_help("-v").err
 
 
-@pytest.mark.parametrize("damage", [lambda data: data.replace(b"Examples:", b"Exbmples:"), lambda data: data[:999]])
+@pytest.mark.parametrize("damage", [lambda data: data.replace(b"Commands:", b"Cpmmands:"), lambda data: data[:999]])
 def test_damage_is_noticed(project, show_help, damage):
     expected = show_help()
     (file,) = (project / "cache/pylinkwrap/code").iterdir()
