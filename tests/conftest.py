@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 from emulator_harness import Emulator
-from gpu_harness import CUDA
-from harness import BIN, LLVM, Project, folder_of_the_run
+from harness import BIN, CUDA, LLVM, Project, folder_of_the_run
 from hypothesis import HealthCheck, settings
 from nvidia_harness import NvidiaGpu, Toolkit
 from plumbum import local

@@ -1,9 +1,8 @@
 """Runs AMDGPU programs on the emulator, under AMD's real runtimes."""
 
 from emulator.machine import install_gpu
-from harness import CLANG, CLANGXX, ROOT, SUPPORT, UNPACKED, need
+from harness import CLANG, CLANGXX, ROCM, ROOT, SUPPORT, UNPACKED, need
 
-ROCM = UNPACKED / "rocm"
 DEVICE_LIBRARIES = UNPACKED / "rocm-device-libs"
 HEADERS = UNPACKED / "rocm-headers" / "usr"  # a whole ROCm folder, with AMD's headers, rocPRIM and rocThrust
 # Those headers are from before clang dropped these macros.

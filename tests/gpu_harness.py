@@ -1,12 +1,8 @@
 """Compiles HIP and CUDA without the headers of their SDKs, and asks the vendors' tools about the result."""
 
-import sysconfig
-from pathlib import Path
-
-from harness import CLANG, LLVM, SUPPORT, UNPACKED, need
+from harness import CLANG, CUDA, LLVM, SUPPORT, UNPACKED, need
 
 AMDGPU = "amdgcn-amd-amdhsa"
-CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
 NEW_DRIVER = ("--offload-new-driver", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "-include", SUPPORT / "gpu.h")
 FOR_INTEL = ("-fopenmp", "-fopenmp-targets=spirv64-intel", "-nogpulib", "-O1")
 # Debian 12's comgr reads code objects up to version 4.

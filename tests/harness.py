@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ BIN = Path(sys.executable).parent
 VERSION = int(os.environ.get("PYLINKWRAP_TEST_LLVM", 22))
 LLVM, CLANG, CLANGXX = Path(f"/usr/lib/llvm-{VERSION}/bin"), f"clang-{VERSION}", f"clang++-{VERSION}"
 RUST = UNPACKED / "rust"  # with the source of core, and llvm-bitcode-linker
+ROCM = UNPACKED / "rocm"
+CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
 LLVM_19_LIB = UNPACKED / "llvm-19/usr/lib/llvm-19/lib"
 
 CPU = "x86_64-pc-linux-gnu"
@@ -131,10 +134,14 @@ class Project:
 
     def attempt(self, *command, env=None):
         """Run a command, and return its result whether or not it succeeds."""
+        variables = dict(self.env)
+        if command[:2] == ("pylinkwrap", "verify"):  # it has to find the runtimes, as a program on an emulator does
+            variables["LD_LIBRARY_PATH"] += f":{ROCM}/lib:{CUDA}/lib"
+
         if self._can_be_served(command, env):
-            status, out, err = self.command_server.run(command[1:], self.folder, self.env)
+            status, out, err = self.command_server.run(command[1:], self.folder, variables)
         else:
-            process = self.start(*command, env=env)
+            process = self.start(*command, env=variables | (env or {}))
             out, err = process.communicate(timeout=300)
             status = process.returncode
         return Result(status, os.fsdecode(out), os.fsdecode(err))
@@ -222,6 +229,14 @@ class Project:
     def inspect(self, name="app"):
         """Return the JSON that `pylinkwrap inspect` prints for one file."""
         return json.loads(self.run("pylinkwrap", "inspect", "--json", name).out)["files"][0]
+
+    def verdict(self, *arguments, env=None):
+        """Run `pylinkwrap verify` on one file, and return the words after its name, such as "ok" or "failed"."""
+        result = self.attempt("pylinkwrap", "verify", *arguments, env=env)
+        verdict = result.out.partition("\n")[0].rpartition(": ")[2]
+        print(result.out)  # pytest shows this if the test fails
+        assert (result.status, result.err) == (verdict.startswith("failed"), ""), result
+        return verdict
 
     def raw_line(self, *arguments):
         """Return the arguments that clang would pass to a plain ld."""

@@ -6,8 +6,7 @@ import shutil
 import subprocess
 
 from emulator.nvidia.machine import ARCH, install_gpu
-from gpu_harness import CUDA
-from harness import SUPPORT, UNPACKED, need
+from harness import CUDA, SUPPORT, UNPACKED, need
 
 OTHER_TOOLKITS = {"12": UNPACKED / "cuda-12", "13.5": UNPACKED / "cuda-13.5/nvidia/cu13"}
 HEADER = "-include", SUPPORT / "nvidia.h"

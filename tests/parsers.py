@@ -12,21 +12,24 @@ from pylinkwrap.formats import (
     archive,
     bitcode_tables,
     bundle,
-    call_sites,
     cubin,
     elf_edit,
     fatbin,
     identify,
     intel_sections,
+    object_calls,
     offload,
     ptx,
     response,
     script,
     spirv,
+    tile_ir,
+    x86_calls,
 )
 from pylinkwrap.formats.binary import ByteRange, ObjectId, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
+from pylinkwrap.formats.host_calls import Signature
 from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.formats.stored import device_names, kernel_table, rust_records, shared_units
 from pylinkwrap.host.arguments import ld, linkexe, options, response_files
@@ -44,6 +47,7 @@ from pylinkwrap.producers.intel.modules import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
 from pylinkwrap.runtimes.base import read_images
 from pylinkwrap.runtimes.stored_images import stored_images
+from pylinkwrap.runtimes.table import runtime_for
 from pylinkwrap.symbols import mangling
 from pylinkwrap.verification.files.linked import read_linked_file
 
@@ -72,7 +76,7 @@ def read_object(view):
                 changed = memoryview(bytearray(view))
                 elf_edit.clear_relocations(changed, reader, [(each, range(8)) for each in reader.sections])
                 elf_edit.shrink_section(changed, reader, section, b"1", {0: 0, 8: 1})
-            call_sites.strings_passed_to("__hipRegisterFunction", reader)
+            object_calls.ElfObjectCode(reader).calls_to({"__hipRegisterFunction": Signature(3, 5, 0)})
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
             reader.source_file(), reader.inline_names()
@@ -98,6 +102,7 @@ def read_image(view):
         file, whole = ElfFile(view), ByteRange.of_view(view)
         each_of(
             lambda: (file.strong_imports(), list(file.dynamic_relocations()), file.dynamic_strings(1)),
+            lambda: x86_calls.X86Code(file).calls_to({"__hipRegisterFunction": Signature(3, 5, 0)}),
             lambda: (file.has_entries(), file.defined_among({"first"}), needed_names(file)),
             lambda: (cubin.members_of_lists(file), cubin.kernels_in(whole), cubin.stripped(whole)),
             lambda: amdgpu_metadata.why_notes_clash(file),
@@ -109,8 +114,8 @@ def read_image(view):
 
 
 def read_bundles(view):
-    for start, end, _ in bundle.each_bundle(view):
-        bundle.with_images_of(view[start:end], lambda image: image.arch != "gfx90a")
+    for stored in runtime_for("hip").fat_binaries_in(view):
+        bundle.with_images_of(stored.content, lambda image: image.arch != "gfx90a")
     each_of(lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
 
 
@@ -220,6 +225,7 @@ PARSERS = {
     "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
     "units": lambda view: shared_units.read_units(ByteRange.of_bytes(bytes(view))),
     "spirv": read_spirv,
+    "tile": tile_ir.kernel_names,
     "ir": read_ir,
     "messages": read_messages,
     "device names": device_names.read_names,

@@ -2,8 +2,8 @@
 
 import shutil
 
-from emulator_harness import DEVICE_LIBRARIES, ROCM
-from harness import ROOT, RUST, folder_of_the_run, need
+from emulator_harness import DEVICE_LIBRARIES
+from harness import ROCM, ROOT, RUST, folder_of_the_run, need
 
 EXAMPLE = "docs/examples/cargo-gpu"
 WORKSPACE = "docs/examples/cargo-workspace"

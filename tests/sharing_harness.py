@@ -1,8 +1,7 @@
 """Builds and runs programs whose libraries share device code. The same source serves every device."""
 
-from emulator_harness import HIP_FLAGS, HIP_RUNTIME, ROCM
-from gpu_harness import CUDA
-from harness import OFFLOAD, SUPPORT, need
+from emulator_harness import HIP_FLAGS, HIP_RUNTIME
+from harness import CUDA, OFFLOAD, ROCM, SUPPORT, need
 from nvidia_harness import HEADER
 
 EXPORT = "--export-device-code"

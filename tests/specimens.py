@@ -12,6 +12,8 @@ RUST_RECORDS = """int target; struct record { const char *text; void *target; };
 __attribute__((section("pylinkwrap_rust"))) struct record
   first = {"1\\37kernel\\0371\\0372\\37k\\37value\\37u32\\0374\\0374\\37", &target},
   second = {"1\\37static\\0371\\0374\\37S\\37", &target};"""
+# The header, a section with the string "k", and a section with one kernel of that name and no code.
+TILE_IR = b"\x7fTileIR\0\x0d\x01\0\0" + b"\x01\x09\x01\0\0\0\0\0\0\0k" + b"\x02\x06\x01\0\0\x02\0\0" + b"\0"
 BUILD = b"""version 1
 script /a/build.rs
 runtime openmp
@@ -68,6 +70,7 @@ def make_specimens(project):
         "ptx": [content(cuda(project, "text", CALLER, "--offload-device-only", "-S"))],
         "units": [content(section(project, ".pylinkwrap.code", "packed"))],
         "spirv": [module],
+        "tile": [TILE_IR],
         "assembly": [content(hip(project, "assembly", CALLER + CALLEE, "-fno-gpu-rdc", *AS_TEXT[:2]))],
         "commands": [*map(content, ("app", "packed", "small", whole, *gpu)), report],
         "intel": [content("small"), content(of_icpx)],

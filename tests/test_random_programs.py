@@ -1,17 +1,21 @@
-"""Random programs that mix all features give the values of their reference link, and link without a message."""
+"""Random programs that mix all features give the values of their reference link, and link without a message.
+
+Each is then damaged, and `verify` has to tell whether it still runs.
+"""
 
 import os
 import re
 from collections import Counter
 
 import pytest
-from generator.compiling import Objects
+from generator.compiling import AMD_GPUS, Objects
+from generator.damage import damage_program
 from generator.features import AMD, NVIDIA, Producer
 from generator.layout import Packaging, Sharing
 from generator.linking import link_with_pylinkwrap
 from generator.program import generate_program
 from generator.reference import Reference, choose_reference, link_reference
-from gpu_harness import CUDA
+from harness import CUDA
 from nvidia_harness import OTHER_TOOLKITS, Toolkit, kernels_by_arch
 
 TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
@@ -76,11 +80,12 @@ def test_a_random_program_matches_its_reference(request, project, new_project, c
 
     link_with_pylinkwrap(project, program, objects)
     check_values(request, project, program, expected.out)
-    check_verdict(project, program)
+    assert verdict(request, project, program).startswith("ok")
     if program.options.gc_kernels:
         check_removed_kernels(project, program)
     elif choose_reference(program) is Reference.NVCC:
         check_kernels_against_nvcc(project, reference, program, objects)
+    check_verdict_after_damage(request, project, program)
 
 
 def check_values(request, project, program, expected):
@@ -97,24 +102,47 @@ def check_values(request, project, program, expected):
     assert sorted(actual.out.splitlines()) == sorted(expected.splitlines())
 
 
-def run(request, project, program, *arguments):
+def run(request, project, program, *arguments, amd_gpu=AMD_GPUS[0]):
     """Run the linked program with every GPU that it needs."""
-    variables = {}
-    library_folders = [project.folder]
+    variables = {"LD_LIBRARY_PATH": library_path(request, project, program, amd_gpu)}
     if program.sources.producers & NVIDIA:
-        variables |= request.getfixturevalue("nvidia").variables
-        library_folders += [variables["LD_LIBRARY_PATH"], CUDA / "lib"]
+        variables = request.getfixturevalue("nvidia").variables | variables
     if program.sources.producers & AMD:
-        variables |= request.getfixturevalue("emulator").variables()
-        library_folders.append(variables["LD_LIBRARY_PATH"])
-    variables["LD_LIBRARY_PATH"] = ":".join(map(str, library_folders))
+        variables = request.getfixturevalue("emulator").variables(amd_gpu) | variables
     return project.attempt("sh", "-c", 'ulimit -c 0; exec "$@"', "sh", "./app", *arguments, env=variables)
 
 
-def check_verdict(project, program):
-    """Check that `pylinkwrap verify` accepts the program."""
-    verdict = project.run("pylinkwrap", "verify", "app").out
-    assert verdict == "app: ok\n"
+def library_path(request, project, program, amd_gpu=AMD_GPUS[0]):
+    """Return the value of LD_LIBRARY_PATH under which the program runs."""
+    folders = [project.folder]
+    if program.sources.producers & NVIDIA:
+        folders += [request.getfixturevalue("nvidia").variables["LD_LIBRARY_PATH"], CUDA / "lib"]
+    if program.sources.producers & AMD:
+        folders.append(request.getfixturevalue("emulator").variables(amd_gpu)["LD_LIBRARY_PATH"])
+    return ":".join(map(str, folders))
+
+
+def verdict(request, project, program, amd_gpu=AMD_GPUS[0]):
+    """Return what `pylinkwrap verify` says of the program, for the GPUs that it runs on."""
+    options = []
+    if program.sources.producers & NVIDIA:
+        options.append(f"--arch={request.getfixturevalue('nvidia').arch}")
+    if program.sources.producers & AMD:
+        options.append(f"--arch={amd_gpu}")
+    return project.verdict(*options, "app", env={"LD_LIBRARY_PATH": library_path(request, project, program, amd_gpu)})
+
+
+def check_verdict_after_damage(request, project, program):
+    """Damage the program, and check that `verify` fails exactly if a run does, or says that it has not checked all."""
+    if program.layout.plugin:
+        return  # `verify` does not know which plugins a program will open
+    damage = damage_program(project, program)
+    result = run(request, project, program, amd_gpu=damage.amd_gpu)
+    said = verdict(request, project, program, damage.amd_gpu)
+    print(f"Damage: {damage.description}. Status: {result.status}. Verdict: {said}")
+    if said != "ok, but not fully checked":
+        has_failed = result.status != 0 or "omptarget error" in result.err  # it goes on without a variable
+        assert said == ("failed" if has_failed else "ok"), result
 
 
 def check_kernels_against_nvcc(project, reference, program, objects):

@@ -83,14 +83,14 @@ def size(path: AnyPath, *, baseline: AnyPath | None = None, max_growth: float | 
     return size_of(os.fsdecode(path), None if baseline is None else os.fsdecode(baseline), max_growth)
 
 
-def verify(path: AnyPath, *, archs: Iterable[str] = ()) -> VerifyReport:
+def verify(path: AnyPath, *, archs: Iterable[str] = (), strict: bool = False) -> VerifyReport:
     """Return the report that `pylinkwrap verify --json` prints.
 
     If the file would not launch its kernels, the report says so, and nothing is raised.
     """
-    from pylinkwrap.commands.verification import verify_files  # imports pydantic and lief
+    from pylinkwrap.commands.verification import verify_files  # imports pydantic
 
-    return verify_files([os.fsdecode(path)], [archs] if isinstance(archs, str) else list(archs))
+    return verify_files([os.fsdecode(path)], [archs] if isinstance(archs, str) else list(archs), strict=strict)
 
 
 def _link_in_child(words: list[str], folder: str, environment: dict[str, str]) -> tuple[dict[str, Any], int, str]:

@@ -1,6 +1,6 @@
 """The figures of docs/performance.md.
 
-run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [--rounds N] [--only TEXT]
+run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [reading] [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import workloads
-from gpu_harness import CUDA
+from harness import CUDA
 from in_parts import from_scratch, incremental
+from large_library import reading
 from nvidia_harness import Toolkit, gencode
 from plumbum import local
 from timing import (
@@ -236,6 +237,7 @@ def main():
         "plain": plain,
         "cargo": cargo,
         "growth": growth,
+        "reading": reading,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))

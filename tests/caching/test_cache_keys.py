@@ -4,8 +4,8 @@ import os
 import stat
 
 import pytest
-from gpu_harness import CUDA, hip
-from harness import LLVM, VERSION, need
+from gpu_harness import hip
+from harness import CUDA, LLVM, VERSION, need
 
 pytestmark = pytest.mark.any_llvm
 

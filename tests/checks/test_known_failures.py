@@ -2,8 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object, link_hip
-from gpu_harness import CUDA
-from harness import CLANG, OFFLOAD, need
+from harness import CLANG, CUDA, OFFLOAD, need
 from nvidia_harness import OTHER_TOOLKITS, gencode
 
 TEMPLATE = "template <class T> __global__ void fill(T *out) { *out = 8; } template __global__ void fill(int *);"

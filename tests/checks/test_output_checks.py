@@ -1,8 +1,8 @@
 """If it links, it launches: the checks of the output, and registration as the real runtime needs it."""
 
 import pytest
-from gpu_harness import AMDGPU, CUDA, hip, images, recorder
-from harness import CLANG, CPU, LINKERS, LLVM, OFFLOAD, VERSION, kernel_source, need
+from gpu_harness import AMDGPU, hip, images, recorder
+from harness import CLANG, CPU, CUDA, LINKERS, LLVM, OFFLOAD, VERSION, kernel_source, need
 
 pytestmark = pytest.mark.any_llvm
 

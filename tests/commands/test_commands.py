@@ -46,7 +46,7 @@ def test_stripped_binaries(project, wrapper, flags):
     assert (report.schema_version, image.kind, image.triple, image.linked) == (1, "openmp", CPU, True)
     assert [kernel.demangled.partition(",")[0] for kernel in image.kernels] == ["a"]
     assert [(each.host_name, each.device_name, each.size) for each in image.globals] == [("g", "g", 8)]
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert project.verdict("app") == "ok"
 
 
 def test_amdgpu_resources_in_an_aligned_table(project):

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import pytest
-from gpu_harness import CUDA
-from harness import LLVM_19_LIB, need
+from harness import CUDA, LLVM_19_LIB, need
 from nvidia_harness import OTHER_TOOLKITS, clang_cuda
 
 LIBRARY = """

@@ -5,8 +5,8 @@ import shutil
 import struct
 
 import pytest
-from gpu_harness import CUDA, images
-from harness import BIN, LINKERS
+from gpu_harness import images
+from harness import BIN, CUDA, LINKERS
 from nvidia_harness import OTHER_TOOLKITS, Toolkit, gencode, kernels_by_arch
 
 HELPER = "__device__ int calls; __device__ int help(int x) { return x + STEP + calls++; }"
@@ -189,7 +189,7 @@ def test_an_entry_of_an_unknown_kind_is_an_error(project, toolkit, objects):
     project.write("helper.o", bytes(content))
     said = project.fails(*toolkit.our_link(project, "main.o", "vendor.o", "helper.o"))
     assert "helper.o: its fat binary has an entry of kind 77" in said
-    assert "kind 77" in project.attempt("pylinkwrap", "verify", "helper.o").out
+    assert "not checked: 1 image: pylinkwrap cannot read" in project.attempt("pylinkwrap", "verify", "helper.o").out
 
 
 def test_the_hosts_lto_gets_an_error_with_the_cure(project, toolkit):
@@ -325,4 +325,4 @@ def test_the_list_of_dropped_kernels_survives_gc_sections(project, toolkit, link
 
     assert link(project, toolkit, compiled, f"-fuse-ld={linker}", "-Wl,--gc-kernels,--gc-sections") == ""
     assert kernels_by_arch(project, "app") == {"sm_80": {"_Z4usedv"}}
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert project.verdict("app") == "ok"

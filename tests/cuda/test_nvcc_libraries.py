@@ -155,4 +155,4 @@ def test_verify_accepts_a_program_whose_device_link_is_in_its_library(project, t
     link("libfinal.so", "reader-link.o", runpath)
     link("app", "main.o", "reader.o", "low.o", "-lfinal", runpath)
     assert nvidia.output(project) == "10"
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert project.verdict("app") == "ok"

@@ -1,8 +1,8 @@
 """nvcc's objects under a host compiler. test_nvcc_device_link.py runs their kernels."""
 
 import pytest
-from gpu_harness import CUDA, cuda, recorder
-from harness import need
+from gpu_harness import cuda, recorder
+from harness import CUDA, need
 
 pytestmark = pytest.mark.any_llvm
 

@@ -1,9 +1,8 @@
 """Everything in docs/examples runs as its run.sh says."""
 
 import pytest
-from emulator_harness import ROCM
-from gpu_harness import AMDGPU, CUDA, comgr
-from harness import EXAMPLES, SUPPORT, need
+from gpu_harness import AMDGPU, comgr
+from harness import CUDA, EXAMPLES, ROCM, SUPPORT, need
 
 pytestmark = pytest.mark.llvm_22
 EXPECTED = {

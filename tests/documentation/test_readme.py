@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from emulator_harness import HEADERS, ROCM, WITH_HEADERS
-from harness import CLANGXX, EXAMPLES, ROOT, need
+from emulator_harness import HEADERS, WITH_HEADERS
+from harness import CLANGXX, EXAMPLES, ROCM, ROOT, need
 
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,9 +9,9 @@ SEPARATOR = "--- next command ---"
 
 
 def without_machine_details(text):
-    """Replace what differs between machines and builds of LLVM: ids, sizes, percentages and column widths."""
+    """Replace what differs between machines and builds of LLVM: ids, figures and column widths."""
     text = re.sub(r"(__omp_offloading)_[0-9a-f]+_[0-9a-f]+", r"\1_ID", text)
-    text = re.sub(r"[\d.]+ (B|KiB)\b|\d+%", "FIGURE", text)
+    text = re.sub(r"[\d.]+ (B|KiB|libraries)\b|\d+%", "FIGURE", text)
     return text.split()
 
 

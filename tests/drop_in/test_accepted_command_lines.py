@@ -4,8 +4,8 @@ import os
 import shlex
 
 import pytest
-from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip
-from harness import CLANG, LLVM, OFFLOAD, VERSION, kernel_source
+from gpu_harness import CALLEE, CALLER, cuda, hip
+from harness import CLANG, CUDA, LLVM, OFFLOAD, VERSION, kernel_source
 
 from pylinkwrap import __version__
 

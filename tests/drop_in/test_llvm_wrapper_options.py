@@ -4,8 +4,8 @@ import json
 import re
 
 import pytest
-from gpu_harness import AMDGPU, CALLEE, CALLER, CUDA, cuda, hip
-from harness import CLANG, CPU
+from gpu_harness import AMDGPU, CALLEE, CALLER, cuda, hip
+from harness import CLANG, CPU, CUDA
 
 pytestmark = pytest.mark.any_llvm
 

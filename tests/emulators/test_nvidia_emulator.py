@@ -6,7 +6,8 @@ from pathlib import Path
 
 import lief
 import pytest
-from gpu_harness import CUDA, images
+from gpu_harness import images
+from harness import CUDA
 from nvidia_harness import NvidiaGpu, clang_cuda
 
 HERE = Path(__file__).parent

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from emulator_harness import WITH_HEADERS
-from gpu_harness import AMDGPU, CUDA, openmp_for
-from harness import CLANG, OFFLOAD
+from gpu_harness import AMDGPU, openmp_for
+from harness import CLANG, CUDA, OFFLOAD
 from nvidia_harness import gencode
 
 from generator.component import Language

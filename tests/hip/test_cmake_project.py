@@ -3,9 +3,9 @@
 import shlex
 
 import pytest
-from emulator_harness import HEADERS, ROCM, particles_settings
+from emulator_harness import HEADERS, particles_settings
 from gpu_harness import images
-from harness import need
+from harness import ROCM, need
 
 RIGHT = "moved 1, sorted 1, energy 1"
 
@@ -30,7 +30,7 @@ def link_line(built, output):
 def test_it_runs(built, emulator, kind):
     assert emulator.output(built, f"./particles_{kind}") == RIGHT
     holder = "particles_static" if kind == "static" else "libsolver_shared.so"
-    assert built.run("pylinkwrap", "verify", "--arch=gfx90a", holder).out == f"{holder}: ok\n"
+    assert built.verdict("--arch=gfx90a", holder) == "ok"
 
 
 def test_an_assertion_fails_with_its_message(built, emulator):

@@ -1,8 +1,8 @@
 """HIP and CUDA links. A recording runtime takes what the emulator cannot: CUDA, surfaces and textures."""
 
 import pytest
-from gpu_harness import CALLEE, CALLER, CUDA, cuda, hip, images, recorder, section
-from harness import CLANG, LLVM_19_LIB, SUPPORT, VERSION, need
+from gpu_harness import CALLEE, CALLER, cuda, hip, images, recorder, section
+from harness import CLANG, CUDA, LLVM_19_LIB, SUPPORT, VERSION, need
 
 pytestmark = pytest.mark.any_llvm
 
@@ -217,4 +217,5 @@ def test_an_openmp_reduction_for_two_vendors_with_llvm_19s_device_runtime(projec
         for image in project.inspect()["images"]
     }
     assert found == {"gfx90a": ["main, line 2"], "sm_80": ["main, line 2"]}
-    project.run("pylinkwrap", "verify", "--arch=gfx90a", "--arch=sm_86", "app")
+    report = project.run("pylinkwrap", "verify", "--arch=gfx90a,sm_86", "app", env={"LD_LIBRARY_PATH": LLVM_19_LIB})
+    assert "2 GPUs" in report.out

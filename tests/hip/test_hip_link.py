@@ -91,7 +91,7 @@ def test_a_triple_with_an_environment(project, emulator, driver):
     assert project.run(*ours(project, GFX90A, *flags, "-w", *objects(project, *flags))).err == ""
     assert device_ids(project) == ["hipv4-amdgcn-amd-amdhsa--gfx90a"]
     assert emulator.output(project) == "49"
-    assert project.run("pylinkwrap", "verify", "--arch=gfx90a", "app").out == "app: ok\n"
+    assert project.verdict("--arch=gfx90a", "app") == "ok"
 
 
 def test_sources_on_the_line_and_a_response_file(project, emulator):

@@ -4,8 +4,8 @@ import re
 
 import pytest
 from emulator_harness import DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
-from gpu_harness import AMDGPU, CUDA, OLD_CODE_OBJECTS, comgr, cuda, hip, images, recorder
-from harness import LLVM, UNPACKED, need
+from gpu_harness import AMDGPU, OLD_CODE_OBJECTS, comgr, cuda, hip, images, recorder
+from harness import CUDA, LLVM, UNPACKED, need
 
 INCREMENTAL, OFF = "--device-lto=incremental", "--device-lto=off"
 INLINE = "inline __device__ __noinline__"

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from emulator_harness import HIP_FLAGS, HIP_RUNTIME, ROCM
-from harness import LLVM, OFFLOAD, UNPACKED, kernel_source, need
+from emulator_harness import HIP_FLAGS, HIP_RUNTIME
+from harness import LLVM, OFFLOAD, ROCM, UNPACKED, kernel_source, need
 
 LIBRARY = "__device__ int bias = 2; __device__ int square(int value) { return value * value + bias; }"
 PROGRAM = """

@@ -1,9 +1,9 @@
 """Plain device code: its libraries, the vendors' math, and its runtime."""
 
 import pytest
-from emulator_harness import DEVICE_LIBRARIES, HIP_RUNTIME, ROCM, hip_object, link_hip
-from gpu_harness import AMDGPU, CUDA, images, recorder
-from harness import CPU, need
+from emulator_harness import DEVICE_LIBRARIES, HIP_RUNTIME, hip_object, link_hip
+from gpu_harness import AMDGPU, images, recorder
+from harness import CPU, CUDA, ROCM, need
 
 NVPTX = "nvptx64-nvidia-cuda"
 FLAGS = {

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from gpu_harness import CUDA, cuda, recorder
-from harness import CLANG, LINKERS, LLVM_19_LIB, OFFLOAD, VERSION, need
+from gpu_harness import cuda, recorder
+from harness import CLANG, CUDA, LINKERS, LLVM_19_LIB, OFFLOAD, VERSION, need
 from sharing_harness import BASE, EXPORT, FLAGS, LEFT, PURE, Modules, printing
 from windows_harness import kernel as windows_kernel
 

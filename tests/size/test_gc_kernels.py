@@ -4,8 +4,8 @@ import re
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
-from gpu_harness import CUDA, images
-from harness import CLANG, LINKERS, OFFLOAD, VERSION
+from gpu_harness import images
+from harness import CLANG, CUDA, LINKERS, OFFLOAD, VERSION
 from nvidia_harness import gencode
 
 GC, SECTIONS = "--gc-kernels", ("-ffunction-sections", "-fdata-sections")

@@ -6,8 +6,8 @@ import struct
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object, link_hip
-from gpu_harness import CUDA, images
-from harness import LLVM
+from gpu_harness import images
+from harness import CUDA, LLVM
 from nvidia_harness import gencode
 
 import pylinkwrap

@@ -67,7 +67,7 @@ def link(project, *arguments):
 def check(project, *arguments):
     assert link(project, "main.o", *arguments, "-o", "app") == ""
     assert project.output() == "42"
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert project.verdict("app") == "ok"
 
 
 def kernels(project, name):
@@ -157,7 +157,7 @@ def test_openmp_is_refused_with_advice_that_works(intel):
         (ICX, f"-B{intel.shims}", *OPENMP, code, *runtime),
     ):
         assert intel.run(*command, "-o", "app").err == ""
-        assert (intel.output(), intel.run("pylinkwrap", "verify", "app").out) == ("0", "app: ok\n")
+        assert (intel.output(), intel.verdict("app")) == ("0", "ok")
     another = intel.compile("another", "void f(void) {\n#pragma omp target\n;}", *OPENMP, clang=ICX)
     intel.run("ld", "-r", "all.o", another, "-o", "merged.o")
     assert "merged.o: only icx can link" in intel.fails("pylinkwrap", "merged.o")
@@ -247,7 +247,7 @@ def test_clangs_openmp_behind_intels_wrapper(intel):
     for linker in (), (f"--ld-path={shutil.which('ld.bfd')}",):
         assert intel.run(*line, region, f"-B{intel.shims}", *linker).err == ""
         assert intel.output() == "142"
-        assert intel.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+        assert intel.verdict("app") == "ok"
 
     flags = "-fopenmp", "--offload-arch=gfx90a", "-nogpulib"
     for_a_gpu = intel.compile("gpu", "int a(void) {\n#pragma omp target\n;return 0; }", *flags)

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from gpu_harness import CUDA, NEW_DRIVER
-from harness import CLANG, CPU, LLVM, need
+from gpu_harness import NEW_DRIVER
+from harness import CLANG, CPU, CUDA, LLVM, need
 from windows_harness import MSVC, assert_registered, compile_for_windows, events, image_kernels, kernel, main_calling
 
 pytestmark = pytest.mark.any_llvm

@@ -13,11 +13,10 @@ from pylinkwrap.commands.schema import ExtractReport
 from pylinkwrap.devices.table import device_for
 from pylinkwrap.errors import InputError
 from pylinkwrap.formats.binary import write_ranges
-from pylinkwrap.formats.identify import is_linked_elf
-from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, Image
+from pylinkwrap.model.image import BITCODE, ELF, PTX, SPIRV, TILE_IR, Image
 from pylinkwrap.verification.files.inspected import read_for_inspection
 
-_EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv"}
+_EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", SPIRV: ".spv", TILE_IR: ".tileir"}
 _UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_+-]+")
 _LONGEST_NAME_PART = 60
 
@@ -71,7 +70,7 @@ def _extension(image: Image) -> str:
     """Return the file name extension that the image's format usually has."""
     if image.form != ELF:
         return _EXTENSIONS[image.form]
-    return device_for(image.target).elf_extension(is_linked_elf(image.content.view()))
+    return device_for(image.target).elf_extension(image.is_linked_elf)
 
 
 COMMAND = Extract

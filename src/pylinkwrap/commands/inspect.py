@@ -7,6 +7,7 @@ from plumbum import cli
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.inspection import inspect_files
 from pylinkwrap.commands.printing import Column, Content, paint, percentage, print_table, printable
+from pylinkwrap.commands.progress import reading_progress
 from pylinkwrap.commands.schema import FileInfo, ImageInfo, KernelInfo, SharedCodeInfo
 from pylinkwrap.commands.short_names import with_lambdas_named
 from pylinkwrap.symbols.mangling import demangle
@@ -16,13 +17,14 @@ _MISSING = "(missing)"
 
 
 class Inspect(Command):
-    """List the images, kernels and device variables of objects, archives, programs and libraries."""
+    """List the images, kernels and device variables of objects, archives, programs, libraries and wheels."""
 
     DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap inspect app libkernels.a\n"
     json = cli.Flag("--json", help="Print JSON, with exact sizes and whole names")
 
     def main(self, file: str, *files: str) -> int:
-        report = inspect_files([file, *files])
+        with reading_progress() as progress:
+            report = inspect_files([file, *files], progress)
         if self.json:
             print(report.as_json())
         else:
@@ -35,7 +37,7 @@ def _print_file(info: FileInfo) -> None:
     """Print a file's images, or its entries if it has no images, and then the device code that it shares."""
     print(paint(printable(info.path), "bold") + (":" if info.images else ": no device images"))
     for note in info.notes:
-        print(f"  {note}")
+        print(f"  {printable(note)}")
     if not info.images:
         rows = [(_readable(entry.name), entry.kind, _size(entry.size or None)) for entry in info.entries]
         print_table([Column("ENTRY", Content.NAME), Column("RUNTIME", Content.LABEL), Column("SIZE")], rows, "  ")

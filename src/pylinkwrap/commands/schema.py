@@ -47,7 +47,7 @@ class ImageInfo(BaseModel):
     kind: str
     triple: str
     arch: str
-    format: Literal["elf", "bitcode", "ptx", "spirv"]
+    format: Literal["elf", "bitcode", "ptx", "spirv", "tile-ir"]
     size: int
     linked: bool
     kernels: list[KernelInfo]
@@ -98,12 +98,38 @@ class Problem(BaseModel):
     message: str
 
 
+class CheckInfo(BaseModel):
+    """The outcome of checking the things of one kind in one file, such as its registered kernels."""
+
+    name: str  # the things, in the plural
+    outcome: Literal["passed", "failed", "not checked"]
+    count: int | None  # how many were checked, or were not; None if that is not known
+    file: str  # the verified file, or one of its libraries or members
+    reason: str | None  # why they were not checked
+
+
+class GpuInfo(BaseModel):
+    """How well a file and its libraries serve one GPU."""
+
+    gpu: str
+    status: Literal["native", "JIT", "partial", "missing", "not checked"]
+    kernels: int  # of all fat binaries for the GPU's vendor
+    jit_kernels: int  # those that the driver has to compile
+    kernels_without_code: int
+    examples: list[str]  # the first few kernels without code, demangled
+    files: list[str]  # the files that lack code
+    notes: list[str]  # such as the driver that the compression needs
+
+
 class Verdict(BaseModel):
     """The result of `verify` for one file."""
 
     path: str
     ok: bool
     problems: list[Problem]
+    has_device_code: bool = True  # in the file or in one of its libraries
+    checks: list[CheckInfo] = []
+    gpus: list[GpuInfo] = []
 
 
 class VerifyReport(Report):
@@ -131,7 +157,7 @@ class GpuSize(BaseModel):
     """The total size of a file's images for one GPU in one form."""
 
     gpu: str
-    form: str  # elf, unlinked, bitcode, ptx, spirv or NVIDIA's IR
+    form: str  # elf, unlinked, bitcode, ptx, spirv, tile-ir or NVIDIA's IR
     images: int
     stored_bytes: int  # in the file: the next three, less the fourth
     code_bytes: int
@@ -160,6 +186,7 @@ class SizeReport(Report):
     device_bytes: int
     gpus: list[GpuSize]
     changes: list[SizeChange] | None = None  # against a baseline
+    notes: list[str] = []
 
 
 class ExtractReport(Report):

@@ -6,6 +6,7 @@ from plumbum import cli
 
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.printing import Column, Content, bar, paint, percentage, print_table, printable
+from pylinkwrap.commands.progress import reading_progress
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
 from pylinkwrap.commands.short_names import with_lambdas_named
 from pylinkwrap.commands.sizing import size_of, title_of
@@ -34,6 +35,7 @@ _CHANGE_COLUMNS = (
     Column("NEW"),
     Column("CHANGE", Content.LABEL),
 )
+_MOST_NOTES = 5
 _Row = tuple[object, ...]
 
 
@@ -58,7 +60,8 @@ class Size(Command):
         limit = (self.max_growth or "").removesuffix("%")
         if self.max_growth is not None and not limit.replace(".", "", 1).isdecimal():
             raise UsageError(f"--max-growth={self.max_growth}: the value must be a percentage, such as 5", 2)
-        report = size_of(file, self.baseline, float(limit) if limit else None)
+        with reading_progress() as progress:
+            report = size_of(file, self.baseline, float(limit) if limit else None, progress)
         if self.json:
             print(report.as_json())
         elif report.changes is not None:
@@ -71,11 +74,15 @@ class Size(Command):
 def _print_report(report: SizeReport, top: int | None) -> None:
     """Print the total, a table of the GPUs, and for each GPU a table of its `top` largest kernels."""
     path = paint(printable(report.path), "bold")
-    if not report.gpus:
+    if report.gpus:
+        share = percentage(report.device_bytes, report.file_bytes)
+        print(f"{path}: {in_bytes(report.device_bytes)} of {in_bytes(report.file_bytes)} ({share}) is device code")
+    else:
         print(f"{path}: {in_bytes(report.file_bytes)}, with no device code")
-        return
-    share = percentage(report.device_bytes, report.file_bytes)
-    print(f"{path}: {in_bytes(report.device_bytes)} of {in_bytes(report.file_bytes)} ({share}) is device code")
+    for note in report.notes[:_MOST_NOTES]:
+        print(f"  {printable(note)}")
+    if len(report.notes) > _MOST_NOTES:
+        print(f"  and {counted(len(report.notes) - _MOST_NOTES, 'more note')}, which --json lists")
     print_table(_GPU_COLUMNS, [_gpu_row(gpu, report.device_bytes) for gpu in report.gpus], "  ")
 
     for gpu in report.gpus:

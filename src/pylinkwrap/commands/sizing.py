@@ -15,36 +15,46 @@ from pylinkwrap.errors import InputError, UsageError
 from pylinkwrap.formats import archive
 from pylinkwrap.formats.binary import read_file
 from pylinkwrap.model.image import Cost
-from pylinkwrap.symbols.mangling import kernel_name, openmp_region, parse_name, without_file_suffix
+from pylinkwrap.symbols.mangling import kernel_name, openmp_region, without_file_suffix, without_template_arguments
+from pylinkwrap.system.wording import in_bytes
+from pylinkwrap.verification.files.parts import ShowProgress
 from pylinkwrap.verification.files.sizes import ImageSizes, image_sizes
+from pylinkwrap.verification.files.wheels import open_input
 
 FIGURES = ("code_bytes", "registers", "scalar_registers", "spills", "shared_bytes", "stack_bytes")
 _GPU_FIGURES = ("stored_bytes", "code_bytes", "debug_bytes")
 _FILE_NAMESPACE = re.compile(r"_INTERNAL_\w+::")  # nvcc's namespace for what is local to a file
-_INNERMOST_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
 
-def size_of(path: str, baseline: str | None = None, max_growth: float | None = None) -> SizeReport:
+def size_of(
+    path: str, baseline: str | None = None, max_growth: float | None = None, progress: ShowProgress | None = None
+) -> SizeReport:
     """Measure a file's device code, and compare it with a baseline if one is given. `max_growth` is in percent."""
     if not baseline and (baseline is not None or max_growth is not None):
         raise UsageError("the baseline names no file", 2)
-    report = _measure(path)
+    report = _measure(path, progress)
     if baseline:
-        report.changes = _changes(_read_saved_report(baseline) or _measure(baseline), report, max_growth)
+        report.changes = _changes(_read_saved_report(baseline) or _measure(baseline, progress), report, max_growth)
     return report
 
 
-def _measure(path: str) -> SizeReport:
+def _measure(path: str, progress: ShowProgress | None) -> SizeReport:
     """Return the sizes of a file's device code, with the largest GPU first."""
     groups: dict[tuple[str, str], list[ImageSizes]] = {}
-    for image in image_sizes(path):
-        groups.setdefault((image.gpu, image.form), []).append(image)
+    notes: list[str] = []
+    with open_input(path) as opened:
+        for file in opened.files:
+            for image in image_sizes(file, notes, progress):
+                groups.setdefault((image.gpu, image.form), []).append(image)
     gpus = [_sum_images(gpu, form, images) for (gpu, form), images in groups.items()]
     gpus.sort(key=lambda gpu: -gpu.stored_bytes)
 
     device_bytes = sum(gpu.stored_bytes for gpu in gpus)
-    file_bytes = sum(map(os.path.getsize, [path, *_thin_members(path)]))
-    return SizeReport(path=path, file_bytes=file_bytes, device_bytes=device_bytes, gpus=gpus)
+    file_bytes = opened.unpacked_bytes or sum(map(os.path.getsize, [path, *_thin_members(path)]))
+    notes = [opened.with_users_names(note).removeprefix(f"{path}: ") for note in notes]
+    if opened.folder:
+        notes.insert(0, f"all sizes are after installing; the wheel itself has {in_bytes(os.path.getsize(path))}")
+    return SizeReport(path=path, file_bytes=file_bytes, device_bytes=device_bytes, gpus=gpus, notes=notes)
 
 
 def _thin_members(path: str) -> list[str]:
@@ -140,10 +150,7 @@ def _names_for(symbols: list[str]) -> dict[str, tuple[str, str]]:
 def _name_and_template(symbol: str) -> tuple[str, str]:
     """Return a kernel's demangled name without its file's id, and that name without template arguments."""
     name = _FILE_NAMESPACE.sub("", kernel_name(without_file_suffix(symbol)))
-    template = parse_name(name).path or name
-    while template != (shorter := _INNERMOST_TEMPLATE_ARGUMENTS.sub("", template)):
-        template = shorter
-    return name, template
+    return name, without_template_arguments(name)
 
 
 def _read_saved_report(path: str) -> SizeReport | None:

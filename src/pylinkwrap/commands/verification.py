@@ -3,137 +3,146 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
+from functools import partial
 
-from pylinkwrap.commands.schema import Problem, Verdict, VerifyReport
-from pylinkwrap.devices.table import for_vendor_of, is_served, parse_gpu
+from pylinkwrap.commands.schema import CheckInfo, GpuInfo, Problem, Verdict, VerifyReport
+from pylinkwrap.devices.table import parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import read_file
-from pylinkwrap.host.inputs.collect import has_fat_binary
-from pylinkwrap.host.inputs.index import SymbolFinder, open_elf
-from pylinkwrap.host.inputs.loader import Loader
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.host.inputs.index import SymbolFinder
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.jobs.cache import user_cache
-from pylinkwrap.linking.checks.leak_families import Families, Leak, load_families
+from pylinkwrap.linking.checks.leak_families import Families, load_families
 from pylinkwrap.linking.checks.leaks import leak_messages, leaks_in_inputs, leaks_in_output
 from pylinkwrap.model.findings import ERROR, Finding
-from pylinkwrap.model.image import Image
 from pylinkwrap.model.target import Target
-from pylinkwrap.runtimes.table import OPENMP
-from pylinkwrap.symbols.mangling import is_target_region
+from pylinkwrap.symbols.mangling import kernel_name
+from pylinkwrap.system.wording import counted, first_few
 from pylinkwrap.toolchain.resolved import Toolchains
-from pylinkwrap.verification.checks.entries import check_entries
-from pylinkwrap.verification.checks.loading import Compiled, Subject, check_file
-from pylinkwrap.verification.checks.registered import check_handles, check_registered_in_file
-from pylinkwrap.verification.files.inspected import InspectedFile, read_for_inspection
-from pylinkwrap.verification.files.linked import read_linked_file
+from pylinkwrap.verification.coverage import Coverage, ModuleCode, Status, coverage_of
+from pylinkwrap.verification.files.parts import ShowProgress
+from pylinkwrap.verification.files.wheels import OpenedInput, open_input
+from pylinkwrap.verification.results import Outcome, Results, Topic
+from pylinkwrap.verification.verifier import Verifier
+
+_MOST_NAMED_KERNELS = 5
 
 
-def verify_files(paths: Sequence[str], archs: Sequence[str] = (), toolchain: str = "") -> VerifyReport:
-    """Check whether each file will load and launch its kernels, and whether it has images for the GPUs `archs`."""
-    gpus = list(map(parse_gpu, archs))
+def verify_files(
+    paths: Sequence[str],
+    archs: Sequence[str] = (),
+    toolchain: str = "",
+    *,
+    strict: bool = False,
+    progress: ShowProgress | None = None,
+) -> VerifyReport:
+    """Check whether each file will load and launch its kernels, and whether it has code for the GPUs `archs`.
+
+    With `strict`, a file also fails if something was not checked.
+    """
+    names = [name.strip() for arch in archs for name in arch.split(",")]
+    gpus = [parse_gpu(name) for name in dict.fromkeys(names)]
     families = load_families(toolchain or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Toolchains(user_cache()))
-    verdicts = [_verify(path, gpus, families) for path in paths]
+
+    verdicts = []
+    for path in paths:
+        verifier = Verifier(gpus, partial(_check_leaks, families), user_cache(), progress)
+        try:
+            with open_input(path) as opened:
+                verifier.check(opened)
+                verdicts.append(_verdict(opened, verifier, gpus, strict=strict))
+        except LinkError as error:
+            verifier.results.add(Topic.FILES, 1, path, [Finding(ERROR, error.message)])
+            verdicts.append(_verdict(OpenedInput(path, []), verifier, [], strict=strict))
     return VerifyReport(ok=all(verdict.ok for verdict in verdicts), files=verdicts)
 
 
-def _verify(path: str, gpus: list[Target], families: Families) -> Verdict:
-    """Return the verdict on one file. A file that cannot be read fails."""
-    try:
-        findings = _run_checks(path, gpus, families)
-    except LinkError as error:
-        findings = [Finding(ERROR, error.message)]
+def _check_leaks(families: Families, path: str, linked_file: ElfFile | None, libraries: list[str]) -> list[Finding]:
+    """Return an error for each device-only symbol in a linked file, or else in the objects of `path`."""
+    if linked_file:
+        objects = SymbolFinder([])
+        definers = SymbolFinder([InputFile(library, identify.SHARED) for library in libraries])
+        leaks = leaks_in_output(linked_file, definers, families)
+    else:
+        objects = SymbolFinder([InputFile(path, identify.ARCHIVE)])
+        leaks = leaks_in_inputs(objects, families)
+    return [Finding(ERROR, message) for message in leak_messages(leaks, path, objects, set())]
 
+
+def _verdict(opened: OpenedInput, verifier: Verifier, listed_gpus: list[Target], *, strict: bool) -> Verdict:
+    """Return the verdict on one argument. Only a GPU that the user has listed can make it fail."""
+    results = verifier.results
+    own_gpus = _gpus_of(verifier.named_modules) or _gpus_of(verifier.modules)
+    was_read = not any(check.topic is Topic.FILES and check.count for check in results.checks) or verifier.modules
+    coverages = [coverage_of(gpu, verifier.modules) for gpu in listed_gpus or own_gpus if was_read]
+    if listed_gpus:
+        _judge_coverages(coverages, opened.path, own_gpus, results)
+
+    named = opened.with_users_names
     problems = []
-    for finding in findings:
-        problems.append(Problem(severity="error" if finding.severity == ERROR else "warning", message=finding.message))
-    return Verdict(path=path, ok=all(finding.severity != ERROR for finding in findings), problems=problems)
+    for severity, message in dict.fromkeys((finding.severity, finding.message) for finding in results.findings):
+        problems.append(Problem(severity="error" if severity == ERROR else "warning", message=named(message)))
+    checks = []
+    for check in dict.fromkeys(results.checks):
+        reason = named(check.reason) if check.reason else None
+        name = check.topic.value[1]
+        checks.append(
+            CheckInfo(name=name, outcome=check.outcome.value, count=check.count, file=named(check.file), reason=reason)
+        )
 
-
-def _run_checks(path: str, gpus: list[Target], families: Families) -> list[Finding]:
-    """Run all checks on one file, and return what they find."""
-    inspected_files = list(read_for_inspection(path))
-    findings = []
-    for inspected in inspected_files:
-        findings += check_entries(inspected)
-    for inspected in inspected_files:
-        findings += _check_registered(inspected)
-    for gpu in gpus:
-        findings += _check_gpu(path, inspected_files, gpu)
-
-    binaries = [inspected for inspected in inspected_files if inspected.is_binary]
-    if binaries:
-        return findings + _check_binary(path, binaries[0], families)
-    return findings + _check_objects(path, families)
-
-
-def _check_registered(inspected: InspectedFile) -> list[Finding]:
-    """Check the kernels that the file's host code registers by itself."""
-    if not inspected.is_binary and not inspected.origin.size:
-        return []  # it is an image, and has no host code
-    return check_registered_in_file(inspected)
-
-
-def _check_gpu(path: str, inspected_files: list[InspectedFile], gpu: Target) -> list[Finding]:
-    """Report each fat binary that has code for the GPU's vendor, and none that runs on this GPU."""
-    all_images = []
-    fat_binaries = []
-    for inspected in inspected_files:
-        all_images += inspected.images
-        fat_binaries += [(inspected.label, images) for images in inspected.fat_binaries if for_vendor_of(gpu, images)]
-
-    findings = []
-    for label, images in fat_binaries or [(path, all_images)]:
-        if not is_served(gpu, images):
-            archs = dict.fromkeys(image.target.arch or image.target.triple for image in images)
-            listed = ", ".join(archs) or "none"
-            findings.append(Finding(ERROR, f"{label} has no image that runs on {gpu.arch} (it has: {listed})"))
-    return findings
-
-
-def _check_objects(path: str, families: Families) -> list[Finding]:
-    """Report the device-only symbols that the host code of an object or an archive refers to."""
-    objects = SymbolFinder([InputFile(path, identify.ARCHIVE)])
-    return _as_findings(leaks_in_inputs(objects, families), path, objects)
-
-
-def _has_cpu_regions(image: Image) -> bool:
-    """Tell whether an image is for the CPU device and has an OpenMP target region."""
-    return not image.target.traits.is_gpu and any(map(is_target_region, image.contents.kernels))
-
-
-def _check_binary(path: str, inspected: InspectedFile, families: Families) -> list[Finding]:
-    """Check a program or a shared library together with the libraries that it loads."""
-    file = open_elf(path)  # None for a Windows file
-    loader = Loader([])
-    needed_libraries: list[str] = []
-    loaded_libraries: list[str] = []
-    if file:
-        needed_libraries += filter(None, loader.libraries_of(file, path).values())
-        loaded_libraries += filter(None, loader.all_libraries_of(file, path).values())
-
-    compilers = []
-    runtimes: set[str] = set()
-    for image in inspected.images:
-        runtimes.update(image.runtimes)
-        if image.contents.kernels and OPENMP in image.runtimes:
-            llvm = llvm_of(image.content.view())
-            compilers.append(Compiled(llvm, f"the image for {image.target}", _has_cpu_regions(image)))
-    linked_file = read_linked_file(read_file(path))
-    findings = check_file(
-        Subject(path, linked_file, file, inspected.images, runtimes, loader, needed_libraries, compilers)
+    failing = (Outcome.FAILED, Outcome.NOT_CHECKED) if strict else (Outcome.FAILED,)
+    return Verdict(
+        path=opened.path,
+        ok=not any(check.outcome in failing for check in results.checks),
+        problems=problems,
+        has_device_code=verifier.has_device_code,
+        checks=checks,
+        gpus=[_describe_coverage(coverage, opened) for coverage in coverages],
     )
 
-    with_fat_binaries = [module for module in (path, *loaded_libraries) if has_fat_binary(open_elf(module))]
-    findings += check_handles(with_fat_binaries, user_cache())
-    if file:
-        index = SymbolFinder([InputFile(library, identify.SHARED) for library in needed_libraries])
-        findings += _as_findings(leaks_in_output(file, index, families), path, SymbolFinder([]))
-    return findings
+
+def _gpus_of(modules: list[ModuleCode]) -> list[Target]:
+    """Return the GPUs that the modules' images are meant for, with sm_90 before sm_100."""
+    gpus = {gpu.arch: gpu for module in modules for gpu in module.gpus()}
+
+    def order(arch: str) -> tuple[str, int, str]:
+        vendor, number = re.findall(r"(\D*)([\da-f]*)", arch)[0]
+        return vendor, len(number), arch
+
+    return [gpus[arch] for arch in sorted(gpus, key=order)]
 
 
-def _as_findings(leaks: list[Leak], path: str, objects: SymbolFinder) -> list[Finding]:
-    """Return an error for each device-only symbol that host code uses."""
-    return [Finding(ERROR, message) for message in leak_messages(leaks, path, objects, set())]
+def _judge_coverages(coverages: list[Coverage], path: str, own_gpus: list[Target], results: Results) -> None:
+    """Record whether the GPUs that the user has listed are served."""
+    checked = 0
+    findings = []
+    for coverage in coverages:
+        arch = coverage.gpu.arch
+        if coverage.status is Status.NOT_CHECKED:
+            results.skip(Topic.GPUS, 1, path, f"its code for {arch} may be among that which pylinkwrap does not read")
+            continue
+        checked += 1
+        if coverage.status is Status.MISSING:
+            listed = ", ".join(gpu.arch for gpu in own_gpus) or "none"
+            findings.append(Finding(ERROR, f"{path} has no image that runs on {arch} (it has: {listed})"))
+        elif coverage.status is Status.PARTIAL:
+            files = first_few(list(coverage.files_lacking))
+            what = counted(len(coverage.lacking), "kernel") if coverage.lacking else "its device functions"
+            findings.append(Finding(ERROR, f"{files} has no image that runs on {arch} for {what}"))
+    results.add(Topic.GPUS, checked, path, findings)
+
+
+def _describe_coverage(coverage: Coverage, opened: OpenedInput) -> GpuInfo:
+    return GpuInfo(
+        gpu=coverage.gpu.arch,
+        status=coverage.status.value,
+        kernels=coverage.kernel_count,
+        jit_kernels=len(coverage.jit - coverage.lacking.keys()),
+        kernels_without_code=len(coverage.lacking),
+        examples=[kernel_name(name) for name in list(coverage.lacking)[:_MOST_NAMED_KERNELS]],
+        files=list(map(opened.with_users_names, coverage.files_lacking)),
+        notes=list(coverage.notes),
+    )

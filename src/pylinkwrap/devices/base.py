@@ -75,6 +75,14 @@ class Device:
         """
         return image.target.processor in ("", gpu.processor)
 
+    def driver_needed(self, image: Image, gpu: Target) -> str | None:
+        """Return the first release in which an image runs on a GPU, if `runs_on` holds only for recent drivers."""
+        return None
+
+    def gpu_of(self, target: Target) -> Target | None:
+        """Return the GPU that code for this target is meant for, or None if the target names none."""
+        return self.gpu_named(target.arch)
+
     def specificity(self, image: Image) -> tuple[int, ...]:
         """Rank an image. Of several that run on one GPU, the one with the highest rank suits it best."""
         return ()

@@ -81,6 +81,9 @@ class Spirv(Device):
     def runs_on(self, image: Image, gpu: Target) -> bool:
         return True
 
+    def specificity(self, image: Image) -> tuple[int, ...]:
+        return (-1,)  # machine code for the GPU is preferred
+
     def elf_extension(self, is_linked: bool) -> str:
         return ".elf"
 

@@ -108,7 +108,7 @@ def _is_triple(text: str, target: Target) -> bool:
 def loads_into_the_process(image: Image) -> bool:
     """Tell whether an image is a shared library that the host's own loader will load."""
     is_cpu = bool(device_name(image.target)) and not image.target.traits.is_gpu
-    return is_cpu and identify.is_linked_elf(image.content.view())
+    return is_cpu and image.is_linked_elf
 
 
 def read_contents(image: memoryview, target: Target) -> ImageContents:
@@ -139,23 +139,34 @@ def for_vendor_of(gpu: Target, images: list[Image]) -> list[Image]:
 
 
 def is_served(gpu: Target, images: list[Image]) -> bool:
-    """Tell whether one of the images runs on the GPU.
+    """Tell whether one of the images runs on the GPU, in each mode that the GPU's name allows."""
+    return bool(images_chosen_for(gpu, images))
 
-    If the GPU's name does not specify a feature such as xnack, there must be an image for it both on and off.
+
+def images_chosen_for(gpu: Target, images: list[Image]) -> list[list[Image]]:
+    """Return the images of one fat binary that suit the GPU best, for each mode that the GPU's name allows.
+
+    If the name does not specify a feature such as xnack, the GPU may have it on or off. The result is empty if one
+    mode has no image. A mode has several only if they are for the same target.
     """
-    fitting = [image.target for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
+    fitting = [image for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
 
     unspecified: set[str] = set()
-    for target in fitting:
-        unspecified.update(feature[:-1] for feature in target.features)
+    for image in fitting:
+        unspecified.update(feature[:-1] for feature in image.target.features)
     unspecified -= {feature[:-1] for feature in gpu.features}
     choices = [(name + "+", name + "-") for name in sorted(unspecified)[:_MOST_OPEN_FEATURES]]
 
+    chosen = []
     for mode in product(*choices):
         features = {*gpu.features, *mode}
-        if not any(features.issuperset(target.features) for target in fitting):
-            return False
-    return True
+        usable = [image for image in fitting if features.issuperset(image.target.features)]
+        if not usable:
+            return []
+        ranks = [device_for(image.target).specificity(image) for image in usable]
+        best = max(ranks)
+        chosen.append([image for image, rank in zip(usable, ranks, strict=True) if rank == best])
+    return chosen
 
 
 def lacking_gpu(label: str, arch: str, available: list[str]) -> InputError:

@@ -11,7 +11,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from re import Pattern
     from struct import Struct
     from typing import Any, AnyStr
@@ -111,12 +111,15 @@ def align(offset: int, alignment: int) -> int:
 
 
 class ByteRange(Record):
-    """A run of bytes: held in `data` when small or computed, else left in the file at `path`."""
+    """A run of bytes: held in `data` when small or computed, else left in the file at `path`.
+
+    `data` may also be a function that computes the bytes each time they are needed.
+    """
 
     path: str
     offset: int
     size: int
-    data: bytes | memoryview | None = None
+    data: bytes | memoryview | Callable[[], memoryview] | None = None
 
     @staticmethod
     def of_bytes(data: bytes) -> ByteRange:
@@ -146,13 +149,14 @@ class ByteRange(Record):
     def view(self) -> memoryview:
         """Return the bytes, from the file if they are not in memory."""
         if self.data is not None:
-            return memoryview(self.data)
+            return self.data() if callable(self.data) else memoryview(self.data)
         return cut(read_file(self.path), self.offset, self.size, self.path)
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the bytes in pieces of at most `CHUNK`."""
         if self.data is not None:
-            yield from (bytes(self.data[at : at + CHUNK]) for at in range(0, self.size, CHUNK))
+            view = self.view()
+            yield from (bytes(view[at : at + CHUNK]) for at in range(0, self.size, CHUNK))
             return
         with open(self.path, "rb", buffering=0) as file:
             file.seek(self.offset)

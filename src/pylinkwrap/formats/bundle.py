@@ -17,11 +17,11 @@ from struct import Struct, pack
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import ByteRange, align, cut, decode, encode, padding, total_size, unpack
-from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress
+from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress_shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
 
     from pylinkwrap.formats.sections import Sections
 
@@ -72,17 +72,26 @@ def split_id(name: str) -> tuple[str, str, str]:
     return offload_kind, triple, arch
 
 
-def each_bundle(section: memoryview) -> Iterator[tuple[int, int, list[offload.OffloadImage]]]:
-    """Yield the offset, the size and the images of each bundle in a section. One is decompressed at a time."""
-    start = offload.skip_zeros(section, 0)
-    while start < len(section):
-        if _is_compressed(section[start:]):
-            plain, size = _decompress(section[start:])
+class StoredBundle:
+    """The bundle at the start of some bytes. It does not hold on to its decompressed content."""
+
+    def __init__(self, view: memoryview) -> None:
+        self.version = 0  # of its compression, if it is compressed
+        if _is_compressed(view):
+            self.version = unpack(_COMPRESSED, view, 0, "the compressed bundle")[1]
+            plain, size = _decompress(view)
             images, _ = _read_bundle(plain)
         else:
-            images, size = _read_bundle(section[start:])
-        yield start, size, images
-        start = offload.skip_zeros(section, start + size)
+            images, size = _read_bundle(view)
+        self.content = view[:size]
+        self.images = [(image.triple, image.arch, len(image.content)) for image in images]
+        self._offsets = [image.offset for image in images]
+        self._view = view
+
+    def loader(self, number: int) -> Callable[[], memoryview]:
+        """Return a function that gives the content of the image with this index."""
+        _, _, size = self.images[number]
+        return lambda: _plain_bundle(self._view)[self._offsets[number] :][:size]
 
 
 def with_images_of(stored: memoryview, is_wanted: Callable[[offload.OffloadImage], bool]) -> bytes:
@@ -194,7 +203,7 @@ def _decompress(view: memoryview) -> tuple[memoryview, int]:
     total = stated[0] if stated else len(view)  # version 1 does not state it
     start = _COMPRESSED.size + _SIZES[version].size
     data = cut(view, start, total - start, "the compressed bundle")
-    return decompress(_METHODS[method], data, plain_size), total
+    return decompress_shared(view, _METHODS[method], data, plain_size), total
 
 
 def section_names(reader: Sections) -> list[str]:

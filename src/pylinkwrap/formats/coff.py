@@ -25,7 +25,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 HEADER = Struct("<HHIIIHH")
 SECTION = Struct("<8sIIIIIIHHI")
@@ -44,6 +44,8 @@ _WEAK_EXTERNAL = 105
 
 MANY_RELOCATIONS = 0x01000000  # IMAGE_SCN_LNK_NRELOC_OVFL
 _FUNCTION_TYPE = 0x20
+_AMD64_REL32 = 4
+_ARM64_PAGEBASE_REL21 = 4
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 
@@ -180,6 +182,26 @@ class CoffFile(ObjectFile):
 
     def _pointers(self, section: CoffSection) -> dict[int, int]:
         """Map the offset of each relocation in a section to the index of its symbol."""
+        return {offset: symbol for offset, symbol, _ in self._relocations(section)}
+
+    def code_references(self, section: CoffSection) -> Iterator[tuple[int, str, CoffSection | None, int | None]]:
+        """Yield the offset and the symbol of each relocation in a code section, and the section and offset it leads to.
+
+        That section is None for an undefined symbol. That offset is None unless the relocation has the whole addend.
+        """
+        content = self.content(section)
+        for offset, index, relocation_type in sorted(self._relocations(section)):
+            raw, value, home = self._symbol(index)
+            field = int.from_bytes(content[offset : offset + 4], "little", signed=True)
+            place = None
+            if self.machine == "x86_64" and relocation_type == _AMD64_REL32:
+                place = value + field
+            elif self.machine == "aarch64" and relocation_type == _ARM64_PAGEBASE_REL21:
+                place = value + ((field >> 3 & 0x1FFFFC) | (field >> 29 & 3))  # the immediate of an adrp
+            yield offset, self._name(raw), self.sections[home - 1] if 0 < home <= len(self.sections) else None, place
+
+    def _relocations(self, section: CoffSection) -> Iterator[tuple[int, int, int]]:
+        """Yield the offset, the symbol index and the type of each relocation in a section."""
         start = section.relocation_offset
         count = section.relocation_count
         if section.flags & MANY_RELOCATIONS:
@@ -187,7 +209,7 @@ class CoffFile(ObjectFile):
             start += RELOCATION.size
             count = count_with_itself - 1
         rows = cut(self.view, start, count * RELOCATION.size, f"the relocations of {section.name}")
-        return {offset: symbol for offset, symbol, _ in RELOCATION.iter_unpack(rows)}
+        return RELOCATION.iter_unpack(rows)
 
     def _text_finder(self, section: CoffSection) -> Callable[[int], str | None]:
         """Return a function that follows the pointer at an offset of the section to its string, or gives None."""

@@ -19,6 +19,7 @@ _LZ4_BEST_RATIO = 255
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK_HEADER = 3
 _REPEATED_BYTE = 1
+_last_shared: list[tuple[object, memoryview]] = []
 
 
 def decompress(method: str, data: memoryview, size: int) -> memoryview:
@@ -40,6 +41,20 @@ def decompress(method: str, data: memoryview, size: int) -> memoryview:
     if result.tell() != size:
         raise FormatError(f"compressed device code does not have the {size} bytes it claims")
     return memoryview(result)[:size].toreadonly()
+
+
+def decompress_shared(container: object, method: str, data: memoryview, size: int) -> memoryview:
+    """Decompress data that holds several images, which callers ask for one by one.
+
+    The last result is kept, and is returned again as long as `container` is the same object.
+    """
+    for last_container, result in list(_last_shared):
+        if last_container is container:
+            return result
+    _last_shared.clear()
+    result = decompress(method, data, size)
+    _last_shared.append((container, result))
+    return result
 
 
 def first_zstd_frame(data: memoryview) -> tuple[memoryview, int]:

@@ -177,6 +177,17 @@ class ElfFile(ElfSections):
             symbols.append(ElfSymbol(table_string(names, name), info >> 4, info & 15, other, section, value, size))
         return symbols
 
+    def symbol_at(self, index: int) -> ElfSymbol:
+        """Return one symbol of the table that the linker reads, without listing the others."""
+        if not hasattr(self, "_symbol_rows"):
+            table = self._table_of_type(None)
+            self._symbol_rows = (self.content(table), self._symbol_names(table)) if table else (self.view[:0], b"")
+        rows, names = self._symbol_rows
+        name, info, other, section, value, size = unpack(SYMBOL, rows, index * SYMBOL.size, "the symbol table")
+        if section >= _SHN_LORESERVE:
+            section = self._far_section(section, index)
+        return ElfSymbol(table_string(names, name), info >> 4, info & 15, other, section, value, size)
+
     def symbols_named(self, name: str, section_type: int) -> list[tuple[int, int]]:
         """Return the index and the value of each symbol of this name in the table of this type, without listing all.
 
@@ -330,6 +341,21 @@ class ElfFile(ElfSections):
                 if number and section_type in elf_relocations.TABLE_TYPES:
                     self._relocation_tables.setdefault(targets[number], []).append(number)
         return [self.section_at(number) for number in self._relocation_tables.get(target.number, ())]
+
+    def code_that_refers_to(self, symbols: set[int]) -> list[ElfSection]:
+        """Return the object's code sections that have a relocation for a symbol with one of these indices."""
+        sections = {}
+        for table in self._sections_where(TYPE_COLUMN, elf_relocations.TABLE_TYPES if symbols else ()):
+            section = self.section_at(table.info)
+            if section.flags & SHF_EXECINSTR and not symbols.isdisjoint(self._symbols_used_by(table)):
+                sections[section.number] = section
+        return [sections[number] for number in sorted(sections)]
+
+    def _symbols_used_by(self, table: ElfSection) -> list[int]:
+        """Return the symbol index of each relocation in a table."""
+        if table.type == elf_relocations.SHT_RELA:
+            return column_of(self._rows(table, elf_relocations.RELA), elf_relocations.RELA, 3)
+        return [symbol for _, _, symbol, _ in self.relocations_in(table)]
 
     def dynamic_relocation_tables(self) -> list[ElfSection]:
         """Return the relocation tables that the loader applies."""

@@ -8,7 +8,8 @@ The format is undocumented; this is what was observed.
             The name and the options are part of the header, and the payload follows it.
     options u32 offset, u32 size
 
-Kinds: 1 PTX, 2 cubin, 8 IR for NVIDIA's LTO, 256 several entries with one payload (`--concat`). The header of that
+Kinds: 1 PTX, 2 cubin, 8 IR for NVIDIA's LTO, 64 relocatable PTX (`nvcc -dlink -reloc-ptx`), 128 Tile IR, and 256
+several entries with one payload (`--concat`). The header of the last
 goes on with a u32 count, 4 B, and the headers of its entries. In those, the header size is the offset in the payload.
 Flags: 2 debug, 0x2000 LZ4, 0x8000 zstd, 0x100000 an `a` architecture, 0x200000 an `f` one.
 """
@@ -20,7 +21,7 @@ from struct import Struct
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import align, cut, unpack
-from pylinkwrap.formats.compression import LZ4, ZSTD, decompress
+from pylinkwrap.formats.compression import LZ4, ZSTD, decompress, decompress_shared
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
@@ -34,6 +35,9 @@ RELOCATABLE_SECTION = "__nv_relfatbin"  # where `nvcc -rdc=true` puts the fat bi
 PTX = 1
 CUBIN = 2
 LTO_IR = 8
+RELOCATABLE_PTX = 64
+TILE_IR = 128
+READABLE_KINDS = (PTX, CUBIN, RELOCATABLE_PTX, TILE_IR)
 
 SUFFIXES = ("", "f", "a")  # the suffixes of an architecture, from the most portable to the most specific
 _HEADER = Struct("<4sHHQ")
@@ -78,8 +82,12 @@ class FatEntry(Record):
     size: int
 
     def content(self) -> memoryview:
-        """Return the decompressed PTX or cubin. NVIDIA's IR is scrambled, so its content is of no use."""
-        plain = decompress(self.compression, self.payload, self.plain_size) if self.compression else self.payload
+        """Return the decompressed content. That of the IR for LTO is scrambled, and so of no use."""
+        plain = self.payload
+        if self.compression and self.size < self.plain_size:
+            plain = decompress_shared(self.payload, self.compression, self.payload, self.plain_size)
+        elif self.compression:
+            plain = decompress(self.compression, self.payload, self.plain_size)
         return cut(plain, self.start, self.size, "an image in the fat binary")
 
 
@@ -150,10 +158,6 @@ def _compression_of(header: _Header) -> str:
 
 def _described(header: _Header) -> tuple[int, str, bool]:
     """Return an entry's kind, its architecture and whether it has debug information."""
-    if header.kind not in (PTX, CUBIN, LTO_IR):
-        raise FormatError(
-            f"its fat binary has an entry of kind {header.kind}, which this version of pylinkwrap does not know"
-        )
     if header.flags & _SPECIFIC:
         suffix = "a"
     elif header.flags & _FAMILY:

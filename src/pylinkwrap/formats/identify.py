@@ -61,6 +61,11 @@ def is_spirv(view: memoryview) -> bool:
     return bytes(view[:4]) == b"\x03\x02\x23\x07"
 
 
+def is_tile_ir(view: memoryview) -> bool:
+    """Tell whether the bytes start as NVIDIA's Tile IR does."""
+    return bytes(view[:8]) == b"\x7fTileIR\0"
+
+
 def is_linked_elf(view: memoryview) -> bool:
     """Tell whether this is an ELF file other than an object. Any other type counts, since Intel's images have none."""
     return is_elf(view) and bytes(view[16:18]) not in (b"\1\0", b"\0\1")

@@ -10,7 +10,7 @@ from pylinkwrap.formats.object_file import ObjectFile, Symbol
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _DECLARATION = (
-    rb"(?m)^[ \t]*(?:\.(visible|weak|extern|common)\s+)?\.(entry|func|global|const)\s+"
+    rb"[ \t]*+\.(?:(visible|weak|extern|common)\s+\.)?(entry|func|global|const)\s+"
     rb"(?:\([^()]{0,999}\)\s*|\.align\s+\d+\s+|\.attribute\([^()]{0,99}\)\s*|\.\w+\s+){0,8}([\w$%]+)"
 )
 
@@ -39,19 +39,33 @@ class Ptx(ObjectFile):
             Symbol(
                 decode(name), linkage != b"extern", linkage in (b"weak", b"common"), directive in (b"entry", b"func")
             )
-            for linkage, directive, name in pattern(_DECLARATION).findall(self._text)
+            for linkage, directive, name in self._declarations()
             if linkage or directive != b"func"
         ]
 
     def mutable_variables(self) -> list[str]:
         """Return all variables that the module defines, since PTX does not say which are constant."""
-        declared = pattern(_DECLARATION).findall(self._text)
-        directives = (b"global", b"const")
-        return [
-            decode(name) for linkage, directive, name in declared if directive in directives and linkage != b"extern"
-        ]
+        _, variables = self.kernels_and_variables()
+        return variables
 
     def kernels(self) -> list[str]:
-        return [
-            decode(name) for _, directive, name in pattern(_DECLARATION).findall(self._text) if directive == b"entry"
-        ]
+        kernels, _ = self.kernels_and_variables()
+        return kernels
+
+    def kernels_and_variables(self) -> tuple[list[str], list[str]]:
+        """Return the names of the module's kernels, and those of the variables that it defines."""
+        kernels = []
+        variables = []
+        for linkage, directive, name in self._declarations():
+            if directive == b"entry":
+                kernels.append(decode(name))
+            elif directive != b"func" and linkage != b"extern":
+                variables.append(decode(name))
+        return kernels, variables
+
+    def _declarations(self) -> list[tuple[bytes, bytes, bytes]]:
+        """Return the linkage, the directive and the name of each declaration."""
+        first_line = pattern(_DECLARATION).match(self._text)
+        declarations = [first_line.groups(b"")] if first_line else []
+        # A pattern that starts with a fixed byte is several times quicker than one that starts with `^`.
+        return declarations + pattern(b"\n" + _DECLARATION).findall(self._text)  # type: ignore[return-value]

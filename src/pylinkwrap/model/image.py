@@ -17,6 +17,7 @@ ELF = "elf"
 BITCODE = "bitcode"
 PTX = "ptx"
 SPIRV = "spirv"
+TILE_IR = "tile-ir"
 
 
 class Resources(Record):
@@ -100,19 +101,30 @@ class Image(Record):
     pointers: tuple[Pointer, ...] = ()  # where in the image the host link writes the addresses of the imports
     libraries: tuple[tuple[NeededName, str], ...] = ()  # the shared libraries that it needs, each with one symbol
     is_left_out: bool = False  # it was not linked: its code needs that of another module, whose image will have both
-    stated_form: str | None = None  # what its container says, if its content was not read
+    stated_form: str | None = None  # this and the next are set if the content is not at hand
+    stated_is_linked_elf: bool | None = None
+    needs: str | None = None  # the oldest driver or runtime that can decompress it, if some cannot
 
     @property
     def form(self) -> str:
-        """Return ELF, BITCODE, PTX or SPIRV."""
+        """Return ELF, BITCODE, PTX, SPIRV or TILE_IR."""
         return self.stated_form or form_of(self.content)
+
+    @property
+    def is_linked_elf(self) -> bool:
+        """Tell whether the image is an ELF file other than an object."""
+        if self.stated_is_linked_elf is not None:
+            return self.stated_is_linked_elf
+        return identify.is_linked_elf(self.content.view())
 
 
 def form_of(code: ByteRange) -> str:
-    """Return the form of some device code: ELF, BITCODE, PTX or SPIRV."""
+    """Return the form of some device code: ELF, BITCODE, PTX, SPIRV or TILE_IR."""
     view = code.view()
     if identify.is_elf(view):
         return ELF
     if identify.is_spirv(view) or is_offload_binary(view):  # only SPIR-V comes in such a container
         return SPIRV
+    if identify.is_tile_ir(view):
+        return TILE_IR
     return BITCODE if identify.is_bitcode(view) else PTX

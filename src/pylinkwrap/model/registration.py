@@ -20,6 +20,5 @@ class Registration(Record):
     runtimes: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
     options: tuple[str, ...] = ()  # the linker options that its objects need
-    fat_binaries: int = 0  # how many it holds
     # The name and size of each section that is too large to lie between the host's code and its data.
     large_sections: tuple[tuple[str, int], ...] = ()

@@ -17,10 +17,11 @@ from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.data_object import HIDDEN, DataObject, DataSection
 from pylinkwrap.formats.entries import Entry
+from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Extracted, Job, Outcome
-from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Image, ImageContents
+from pylinkwrap.model.image import BITCODE, OPAQUE, SPIRV, Image, ImageContents, form_of
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.record import Record
@@ -61,9 +62,10 @@ class StoredImage(Record):
     triple: str  # empty if only the image's content tells its target
     arch: str
     size: int  # its share of the file's bytes
-    load: Callable[[], memoryview] | None  # returns the decompressed content; None for NVIDIA's IR, which is scrambled
+    load: Callable[[], memoryview] | None  # returns the decompressed content; None if we cannot read that
     is_machine_code: bool = True
     is_opaque: bool = False  # the content does not show all that a runtime will find in it
+    needs: str | None = None  # the oldest driver or runtime that can decompress it, if some cannot
 
     @staticmethod
     def of_content(runtime: str, triple: str, arch: str, content: memoryview) -> StoredImage:
@@ -75,13 +77,25 @@ class StoredImage(Record):
         return parse_target(self.triple, self.arch) if self.triple else target_told_by(ByteRange.of_view(content))
 
     def read(self) -> Image | None:
-        """Return the image with its kernels and variables, or None if it cannot be loaded."""
+        """Return the image with its kernels and variables, or None if it cannot be loaded.
+
+        The result does not hold the content, and loads it again on demand. So a caller can keep all images of a
+        library.
+        """
         if self.load is None:
             return None
         content = self.load()
         target = self.target_of(content)
         contents = read_contents(content, target) if not self.is_opaque else _readable_part(content, target)
-        return Image(target, (self.runtime,), ByteRange.of_view(content), contents)
+        return Image(
+            target,
+            (self.runtime,),
+            ByteRange("", 0, len(content), self.load),
+            contents,
+            stated_form=form_of(ByteRange("", 0, len(content), content)),
+            stated_is_linked_elf=is_linked_elf(content),
+            needs=self.needs,
+        )
 
 
 def _readable_part(content: memoryview, target: Target) -> ImageContents:
@@ -135,6 +149,16 @@ class RegistrationSource(Record):
     defines: tuple[str, ...] = ()
 
 
+class RegistrationFunctions(Record):
+    """The functions by which an object registers its own fat binary, kernels and variables with a runtime."""
+
+    fat_binary: str
+    kernel: str
+    variable: str
+    managed_variable: str
+    end: str  # the code for each fat binary ends with a call to this
+
+
 class Runtime:
     """The interface that each offloading runtime implements.
 
@@ -148,7 +172,7 @@ class Runtime:
     launch_functions: tuple[str, ...] = ()  # the functions that take a kernel's host handle
     alignment = 1  # of a fat binary
     wrapper_magic = 0  # the first word of a fat binary's wrapper
-    kernel_registrar = ""  # the function that self-registering objects call with the name of each kernel
+    registration_functions: RegistrationFunctions | None = None  # if objects can register their kernels by themselves
     can_share = False  # its source includes sharing.h, so shared libraries can export their device code
     finds_variables_lazily = False  # it looks a variable up only when the host first uses it
 
@@ -182,6 +206,14 @@ class Runtime:
 
     def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
         """Yield the fat binaries in a section: the runtime's `image_section`, or one of its `unlinked_sections`."""
+        start = offload.skip_zeros(section, 0)
+        while start < len(section):
+            fat_binary = self.fat_binary_at(section, start)
+            yield fat_binary
+            start = offload.skip_zeros(section, start + len(fat_binary.content))
+
+    def fat_binary_at(self, data: memoryview, offset: int) -> FatBinary:
+        """Return the fat binary that starts at an offset in any data. Raise FormatError if none does."""
         raise NotImplementedError
 
     def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:

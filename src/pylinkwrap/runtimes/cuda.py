@@ -5,9 +5,8 @@ from __future__ import annotations
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import ByteRange, decode
+from pylinkwrap.formats.compression import ZSTD
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.object_file import ObjectFile
-from pylinkwrap.formats.offload import skip_zeros
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.jobs.job import Argument, Job, Output, Program
@@ -17,6 +16,7 @@ from pylinkwrap.runtimes.base import (
     FAT_BINARY_SOURCE,
     FatBinary,
     FatBinaryRuntime,
+    RegistrationFunctions,
     RegistrationSource,
     StoredImage,
     image_as_file,
@@ -28,7 +28,9 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable
+
+    from pylinkwrap.formats.sections import Sections
 
 # nvcc calls these with a null kernel if its device pass never instantiated that kernel.
 NULL_LAUNCHERS = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz")
@@ -42,7 +44,13 @@ class Cuda(FatBinaryRuntime):
     package = "the CUDA toolkit"
     launch_functions = ("cudaLaunchKernel", "cudaLaunchKernel_ptsz", "cudaLaunchKernelExC", "cudaLaunchKernelExC_ptsz",
                         "cudaLaunchCooperativeKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode")  # fmt: skip
-    kernel_registrar = "__cudaRegisterFunction"
+    registration_functions = RegistrationFunctions(
+        fat_binary="__cudaRegisterFatBinary",
+        kernel="__cudaRegisterFunction",
+        variable="__cudaRegisterVar",
+        managed_variable="__cudaRegisterManagedVar",
+        end="__cudaRegisterFatBinaryEnd",
+    )
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
     alignment = 8
@@ -73,30 +81,44 @@ class Cuda(FatBinaryRuntime):
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
         return [run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
 
-    def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
-        start = 0
-        for binary in fatbin.split_fatbins(section):
-            start = skip_zeros(section, start)
-            yield FatBinary(start, binary, list(map(_stored, fatbin.list_fatbins(binary)[0])))
-            start += len(binary)
+    def fat_binary_at(self, data: memoryview, offset: int) -> FatBinary:
+        binary = fatbin.fatbin_at(data, offset)
+        return FatBinary(offset, binary, list(map(_stored, fatbin.list_fatbins(binary)[0])))
 
     def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
         return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
 
 
-def referenced_kernel_patterns(file: ObjectFile) -> list[str]:
+def referenced_kernel_patterns(file: Sections) -> list[str]:
     """Return nvcc's patterns for the kernels that the file's host code refers to."""
+    return _patterns_in(file, (".nvHRKE", ".nvHRKI"))
+
+
+def referenced_variable_patterns(file: Sections) -> list[str]:
+    """Return nvcc's patterns for the device variables and constants that the file's host code refers to."""
+    return _patterns_in(file, (".nvHRDE", ".nvHRDI", ".nvHRCE", ".nvHRCI"))
+
+
+def _patterns_in(file: Sections, section_names: tuple[str, ...]) -> list[str]:
+    """Return the strings in the sections with these names."""
     patterns = []
-    for section in file.sections_named(".nvHRKE") + file.sections_named(".nvHRKI"):
-        patterns += [text for text in decode(section).split("\0") if text]
+    for name in section_names:
+        for section in file.sections_named(name):
+            patterns += [text for text in decode(section).split("\0") if text]
     return patterns
 
 
 def _stored(entry: fatbin.FatEntry) -> StoredImage:
     """Describe one entry of a fat binary as a stored image."""
-    size = len(entry.payload) * entry.size // max(entry.plain_size, 1)  # concatenated entries share a payload
-    load = None if entry.kind == fatbin.LTO_IR else entry.content
-    return StoredImage("cuda", TRIPLE, entry.arch, size, load, is_machine_code=entry.kind == fatbin.CUBIN)
+    return StoredImage(
+        "cuda",
+        TRIPLE,
+        entry.arch,
+        size=len(entry.payload) * entry.size // max(entry.plain_size, 1),  # concatenated entries share a payload
+        load=entry.content if entry.kind in fatbin.READABLE_KINDS else None,
+        is_machine_code=entry.kind == fatbin.CUBIN,
+        needs="driver 550 (CUDA 12.4)" if entry.compression == ZSTD else None,
+    )
 
 
 def _cuda_path(image: Image, link: Link) -> str:

@@ -16,6 +16,7 @@ from pylinkwrap.runtimes.base import (
     FatBinary,
     FatBinaryRuntime,
     Payload,
+    RegistrationFunctions,
     RegistrationSource,
     StoredImage,
     image_as_file,
@@ -26,12 +27,19 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable
 
-UNREGISTER_FUNCTION = "__hipUnregisterFatBinary"  # self-registering objects call this at exit
+FUNCTIONS = RegistrationFunctions(
+    fat_binary="__hipRegisterFatBinary",
+    kernel="__hipRegisterFunction",
+    variable="__hipRegisterVar",
+    managed_variable="__hipRegisterManagedVar",
+    end="__hipUnregisterFatBinary",
+)
 
 # The runtime passes only this many bytes of an uncompressed bundle's index to the library that parses the index.
 _LARGEST_INDEX = 4096
+_FIRST_RELEASES = {3: "ROCm 6.4"}  # the first that loads each recent version of the compressed bundle
 
 
 class Hip(FatBinaryRuntime):
@@ -42,7 +50,7 @@ class Hip(FatBinaryRuntime):
     package = "ROCm; Debian: libamdhip64-dev"
     launch_functions = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchKernelExC", "hipExtLaunchKernel",
                         "hipLaunchCooperativeKernel", "hipGetFuncBySymbol", "hipGraphAddKernelNode")  # fmt: skip
-    kernel_registrar = "__hipRegisterFunction"
+    registration_functions = FUNCTIONS
     wrapper_magic = 0x48495046
     wrapper_section = ".hipFatBinSegment"
     alignment = bundle.ALIGNMENT
@@ -87,21 +95,25 @@ class Hip(FatBinaryRuntime):
         is_format_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
         return [compressed.content] if is_format_chosen else bundle.in_oldest_format(compressed.content)
 
-    def fat_binaries_in(self, section: memoryview) -> Iterator[FatBinary]:
-        for start, size, images in bundle.each_bundle(section):
-            plain_size = max(sum(len(image.content) for image in images), 1)
-            stored_share = min(size / plain_size, 1)
-            stored = [_stored(image, stored_share) for image in images]
-            yield FatBinary(start, section[start : start + size], stored)
+    def fat_binary_at(self, data: memoryview, offset: int) -> FatBinary:
+        stored = bundle.StoredBundle(data[offset:])
+        needs = _FIRST_RELEASES.get(stored.version)
+        plain_size = max(sum(size for _, _, size in stored.images), 1)
+        stored_share = min(len(stored.content) / plain_size, 1)
+
+        images = []
+        for number, (triple, arch, size) in enumerate(stored.images):
+            load = stored.loader(number)
+            images.append(StoredImage("hip", triple, arch, round(size * stored_share), load, needs=needs))
+        return FatBinary(offset, stored.content, images)
 
     def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
-        return bundle.with_images_of(fat_binary.content, lambda image: is_wanted(_stored(image, 1)))
+        return bundle.with_images_of(fat_binary.content, lambda image: is_wanted(_stored(image)))
 
 
-def _stored(image: OffloadImage, stored_share: float) -> StoredImage:
-    """Describe one image of a bundle. `stored_share` is the fraction of its size that is left after compression."""
-    size = round(len(image.content) * stored_share)
-    return StoredImage("hip", image.triple, image.arch, size, lambda: image.content)
+def _stored(image: OffloadImage) -> StoredImage:
+    """Describe one image of a bundle."""
+    return StoredImage.of_content("hip", image.triple, image.arch, image.content)
 
 
 def _bundle_ids(images: list[Image]) -> list[str]:

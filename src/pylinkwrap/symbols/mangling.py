@@ -25,6 +25,7 @@ STATIC_MARKER_PATTERN = "|".join(STATIC_MARKERS).replace(".", r"\.")
 _FILE_SUFFIX = rf"(?:{STATIC_MARKER_PATTERN}|\.llvm\.)[0-9a-f]+$"  # LTO adds the last
 _ANONYMOUS = "(anonymous namespace)"
 _MAX_LENGTH = 1 << 14
+_LONGEST_DESCRIPTION = 240
 
 
 class Name(Record):
@@ -135,6 +136,23 @@ def describe(symbol: str) -> str:
         return f"{symbol} (the target region in {demangle(region.function)}, line {region.line})"
     readable = demangle(symbol)
     return symbol if readable == symbol else f"{readable} ({symbol})"
+
+
+def describe_briefly(symbol: str) -> str:
+    """Return what `describe` does, or only the template's name if that would fill several lines."""
+    description = describe(symbol)
+    if len(description) <= _LONGEST_DESCRIPTION:
+        return description
+    name = kernel_name(symbol)
+    return name if len(name) <= _LONGEST_DESCRIPTION // 2 else f"{without_template_arguments(name)}<...>"
+
+
+def without_template_arguments(name: str) -> str:
+    """Return a demangled name without its parameters and without any template arguments."""
+    template = parse_name(name).path or name
+    while template != (shorter := pattern(r"<[^<>]*>").sub("", template)):
+        template = shorter
+    return template
 
 
 def has_internal_linkage(name: str) -> bool:

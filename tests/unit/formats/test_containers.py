@@ -77,9 +77,7 @@ def test_scripts(start, newline, end):
 def test_decompression_stops_at_the_limit(claimed, message):
     packed = zlib.compress(bytes(10**7))
     with pytest.raises(FormatError, match=message):
-        list(
-            bundle.each_bundle(memoryview(struct.pack("<4sHHQQ8x", b"CCOB", 3, 0, 32 + len(packed), claimed) + packed))
-        )
+        bundle.StoredBundle(memoryview(struct.pack("<4sHHQQ8x", b"CCOB", 3, 0, 32 + len(packed), claimed) + packed))
 
 
 # As the first release wrote it. Binaries with this table must open in every later one.

@@ -6,8 +6,9 @@ from gpu_harness import CALLEE, hip, images
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import amdgpu_metadata, elf_edit
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.call_sites import strings_passed_to
 from pylinkwrap.formats.elf import SYMBOL, ElfFile
+from pylinkwrap.formats.host_calls import Signature
+from pylinkwrap.formats.object_calls import ElfObjectCode
 from pylinkwrap.formats.stored.rust_records import read_records
 from pylinkwrap.incremental import amdgpu_assembly
 
@@ -41,12 +42,16 @@ def test_a_rust_record_that_ends_within_a_parameter(project):
         read_records(ElfFile(read_file(str(project / project.compile("a", source)))))
 
 
+def registered_names(file):
+    return [call.name for call in ElfObjectCode(file).calls_to({"__hipRegisterFunction": Signature(name=3)})]
+
+
 def test_a_registered_name_that_lies_far_outside_its_section(project):
     whole = hip(project, "a", CALLEE, "-fno-gpu-rdc", "--no-offload-new-driver")
     data = bytearray((project / whole).read_bytes())
     file = ElfFile(memoryview(bytes(data)))
-    assert strings_passed_to("__hipRegisterFunction", file) == [(0, "_Z6secondPi")]
+    assert registered_names(file) == ["_Z6secondPi"]
     (table,) = (section for section in file.sections if section.name == ".symtab")
     for row in range(table.offset, table.offset + table.size, SYMBOL.size):
         data[row + 8 : row + 16] = b"\xff" * 8  # the symbol's value
-    assert (0, "_Z6secondPi") not in strings_passed_to("__hipRegisterFunction", ElfFile(memoryview(data)))
+    assert "_Z6secondPi" not in registered_names(ElfFile(memoryview(data)))

@@ -13,16 +13,16 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
 from pylinkwrap.devices.nvptx.borrowing import refuse_specific_code, refuse_split_variables
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
-from pylinkwrap.errors import InputError
-from pylinkwrap.formats import cubin, elf
+from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.formats import cubin, elf, tile_ir
 from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.fatbin import is_more_specific
-from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.formats.identify import is_elf, is_tile_ir
 from pylinkwrap.formats.ptx import TRIPLE, Ptx
 from pylinkwrap.host.inputs.archives import file_machine
 from pylinkwrap.model.code import DeviceObject
-from pylinkwrap.model.image import BITCODE, ELF, NOTHING, Cost, Image, ImageContents, form_of
+from pylinkwrap.model.image import BITCODE, ELF, NOTHING, OPAQUE, Cost, Image, ImageContents, form_of
 from pylinkwrap.model.target import Target, Traits, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import CUDA_TOOLS, libdevice
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 _EI_ABIVERSION = 8  # an offset in the ELF header
 _SPILL_ANNOTATION = 1
+# The major and minor numbers of the embedded GPUs, such as Jetson's. Their machine code runs on no other GPU, and the
+# older ones run no other GPU's machine code.
+_ALWAYS_APART = ((5, 3), (6, 2), (7, 2), (10, 1))
+_EMBEDDED = (*_ALWAYS_APART, (8, 7), (8, 8))
 
 
 class _Processor(Record):
@@ -113,10 +117,11 @@ class Nvptx(Device):
         return code, others
 
     def read(self, image: memoryview, target: Target) -> ImageContents:
+        if is_tile_ir(image):
+            return _tile_contents(image)
         if not is_elf(image):
-            text = Ptx(image)
-            variables = frozenset(symbol.name for symbol in text.symbols() if symbol.defined and not symbol.function)
-            return ImageContents(dict.fromkeys(text.kernels(), ""), variables)
+            kernels, variables = Ptx(image).kernels_and_variables()
+            return ImageContents(dict.fromkeys(kernels, ""), frozenset(variables))
         defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
         functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
         return ImageContents(
@@ -186,7 +191,19 @@ class Nvptx(Device):
             return (built.major, built.minor) == (asked.major, asked.minor)
         if image.form != ELF and not built.suffix:  # the driver compiles it for any later GPU
             return (built.major, built.minor) <= (asked.major, asked.minor)
+        if built[:2] != asked[:2] and (built[:2] in _EMBEDDED or asked[:2] in _ALWAYS_APART):
+            return False
         return built.major == asked.major and built.minor <= asked.minor
+
+    def driver_needed(self, image: Image, gpu: Target) -> str | None:
+        built = _parse_processor(image.target.processor)
+        asked = _parse_processor(gpu.processor)
+        if built and asked and image.form == ELF and asked[:2] in _EMBEDDED and built[:2] != asked[:2]:
+            return "CUDA 13.2"
+        return None
+
+    def gpu_of(self, target: Target) -> Target | None:
+        return self.gpu_named(target.processor.rstrip("af"))
 
     def specificity(self, image: Image) -> tuple[int, ...]:
         built = _parse_processor(image.target.processor) or _Processor(0, 0, "")
@@ -199,6 +216,14 @@ class Nvptx(Device):
 def _as_image(code: DeviceObject) -> Image:
     """Return a device object as an image without symbols, so that we can ask which GPUs run it."""
     return Image(code.target, (), code.content, NOTHING)
+
+
+def _tile_contents(module: memoryview) -> ImageContents:
+    """Return the kernels of a module of Tile IR. We do not read its variables, so the result counts as opaque."""
+    try:
+        return OPAQUE._replace(kernels=dict.fromkeys(tile_ir.kernel_names(module), ""))
+    except FormatError:
+        return OPAQUE
 
 
 def _has_new_abi(cubin_content: memoryview) -> bool:

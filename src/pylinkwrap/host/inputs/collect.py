@@ -8,7 +8,7 @@ from pylinkwrap.formats import identify, response
 from pylinkwrap.formats.binary import contains, decode, read_file
 from pylinkwrap.formats.elf import ENTRIES_MARKER, is_unsupported_elf
 from pylinkwrap.formats.elf_peek import peek_section_names
-from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, ObjectFile
+from pylinkwrap.formats.object_file import COFF, OFFLOAD_SECTION, SHARED_CODE_SECTION, WRAPPER_MARKER, ObjectFile
 from pylinkwrap.host.arguments import line
 from pylinkwrap.host.arguments.line import InputRequest, LinkCommand
 from pylinkwrap.host.inputs import scans
@@ -51,6 +51,7 @@ class Inputs(Record):
     # the objects from files that no linker can read; the command line names their host parts instead
     unpacked: tuple[HostObject, ...] = ()
     origins: dict[str, str] = {}  # the user's file for each copy of ours  # noqa: RUF012  it is never changed
+    files_with_wrappers: tuple[InputFile, ...] = ()  # those with objects that register a fat binary by themselves
 
     def read_again(
         self, command: LinkCommand, linker: SearchingLinker, cache: Cache, origins: dict[str, str]
@@ -87,12 +88,13 @@ class _Collector:
         self._linker = linker
         self._scanner = scanner
         self._cache = cache
-        self._markers = (*scanner.markers, GCC_LTO, _DEPENDENT_LIBRARIES)
+        self._markers = (*scanner.markers, GCC_LTO, _DEPENDENT_LIBRARIES, WRAPPER_MARKER)
         self._search = Search(command, linker)
         self._objects: list[HostObject] = []
         self._requests_followed = {b""}
         self._has_lto = False
         self._archives_with_duplicate_names: set[str] = set()
+        self._files_with_wrappers: list[InputFile] = []
 
     def collect(self) -> Inputs:
         """Find and scan every input of the link, including the libraries that objects ask for."""
@@ -132,6 +134,7 @@ class _Collector:
             fat_libraries=tuple(path for path, names in sections.items() if names and _FAT_BINARY_MARKER in names),
             reached_through=tuple(indirect.items()),
             rdc_libraries=tuple(path for path, names in sections.items() if names and _RDC_MARKER in names),
+            files_with_wrappers=tuple(self._files_with_wrappers),
         )
 
     def _indirect_sharing_libraries(self, shared: list[str], sharing: list[str], output: str) -> dict[str, str]:
@@ -170,6 +173,8 @@ class _Collector:
         self._has_lto = self._has_lto or scan.has_lto
         if scan.has_duplicate_names:
             self._archives_with_duplicate_names.add(file.path)
+        if scan.has_wrappers:
+            self._files_with_wrappers.append(file)
         for requests in scan.requests:
             self._follow_requests(requests)
 
@@ -188,6 +193,7 @@ class _Collector:
         objects = []
         requests = {}
         has_lto = False
+        has_wrappers = False
         for object_id, view in whole_contents_of(file):
             members.append(object_id.member)
             if _is_plain_elf(view, self._markers):
@@ -202,10 +208,11 @@ class _Collector:
                 if host_object := self._scanner.scan(object_id, reader, lazy):
                     objects.append(host_object)
                 has_lto = has_lto or reader.is_bitcode or reader.mentions(GCC_LTO)
+                has_wrappers = has_wrappers or (not reader.is_bitcode and reader.mentions(WRAPPER_MARKER))
                 requests[unless_damaged(reader.linker_requests, b"")] = True
 
         has_duplicate_names = len(set(members)) < len(members)
-        return Scan(objects, list(requests), has_lto, has_duplicate_names)
+        return Scan(objects, list(requests), has_lto, has_duplicate_names, has_wrappers)
 
     def _follow_requests(self, requests: bytes) -> None:
         """Search for the libraries that an object names, even if the linker may not extract that object.

@@ -27,6 +27,14 @@ def _strings(file: elf.ElfFile | None, tag: int) -> list[str]:
     return unless_damaged(lambda: file.dynamic_strings(tag), list[str]()) if file else []
 
 
+def _folders_in(file: elf.ElfFile, tag: int, path: str) -> list[str]:
+    """Return the folders in the DT_RPATH or DT_RUNPATH of the file at `path`."""
+    folders = []
+    for value in _strings(file, tag):
+        folders += value.split(":")
+    return with_origin(folders, path)
+
+
 def loader_name(path: str) -> str:
     """Return the name under which a program that is linked with this library asks for it."""
     return next(iter(_strings(open_elf(path), elf.DT_SONAME)), os.path.basename(path))
@@ -70,27 +78,32 @@ def _first_library(paths: list[str], machine: str) -> str | None:
 class Loader:
     """Finds the libraries that ELF files need, as the dynamic loader would."""
 
-    def __init__(self, linked: list[str], folders: tuple[str, ...] = ()) -> None:
-        """Assume that the loader will find the `linked` libraries of a link, and the libraries in `folders`."""
+    def __init__(self, linked: list[str], folders: tuple[str, ...] = (), *, searches_origin: bool = True) -> None:
+        """Assume that the loader will find the `linked` libraries of a link, and the libraries in `folders`.
+
+        With `searches_origin`, also assume that it will find the libraries in the folder of the file that needs them.
+        """
         self._linked = linked
-        self._folders = folders
+        self._folders = ("$ORIGIN", *folders) if searches_origin else folders
         self._by_name: dict[str, str] | None = None
 
-    def libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str | None]:
-        """Map the name of each library that a file needs directly to its path, or to None if it is not found."""
+    def libraries_of(self, file: elf.ElfFile, path: str, inherited: tuple[str, ...] = ()) -> dict[str, str | None]:
+        """Map the name of each library that a file needs directly to its path, or to None if it is not found.
+
+        `inherited` are the folders in the DT_RPATH of the files that have led to this one.
+        """
         if self._by_name is None:
             self._by_name = {loader_name(library): library for library in reversed(self._linked)}
 
-        run_paths = []
-        for value in _strings(file, elf.DT_RUNPATH) + _strings(file, elf.DT_RPATH):
-            run_paths += value.split(":")
-        folders = with_origin([*run_paths, *listed_folders("LD_LIBRARY_PATH"), "$ORIGIN", *self._folders], path)
+        run_path = _folders_in(file, elf.DT_RUNPATH, path)
+        rpath = [] if run_path else [*_folders_in(file, elf.DT_RPATH, path), *inherited]
+        folders = with_origin([*rpath, *listed_folders("LD_LIBRARY_PATH"), *run_path, *self._folders], path)
 
         libraries = {}
         for name in needed_by(file):
             on_command_line = self._by_name.get(os.path.basename(name))
             if "/" in name:  # the loader opens such a name as it is, without a search
-                library = found_in([""], name, file.machine) or on_command_line
+                library = found_in([""], with_origin([name], path)[0], file.machine) or on_command_line
             else:
                 library = on_command_line or found_in(folders, name, file.machine)
             libraries[name] = library or found_by_default(name, file.machine)
@@ -98,17 +111,17 @@ class Loader:
 
     def all_libraries_of(self, file: elf.ElfFile, path: str) -> dict[str, str | None]:
         """Return `libraries_of` with the indirect ones too, in the order in which the loader searches for a symbol."""
-        paths = self.libraries_of(file, path)
-        pending = list(filter(None, paths.values()))
-        for user in pending:  # the list grows
-            library = open_elf(user)
+        paths: dict[str, str | None] = {}
+        pending: list[tuple[str, tuple[str, ...]]] = [(path, ())]
+        for position, (user, inherited) in enumerate(pending):  # the list grows
+            library = open_elf(user) if position else file
             if not library:
                 continue
-            for name, needed in self.libraries_of(library, user).items():
+            for name, needed in self.libraries_of(library, user, inherited).items():
                 if name not in paths or (needed and not paths[name]):
                     paths[name] = needed
                     if needed:
-                        pending.append(needed)
+                        pending.append((needed, (*_folders_in(library, elf.DT_RPATH, user), *inherited)))
         return paths
 
     def libraries_behind(self, is_followed: Callable[[str], bool]) -> dict[str, str]:

@@ -11,9 +11,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# This is a part of the cache key, so that a stored scan is not used after these records have changed.
-SHAPE = " ".join(HostObject._fields + EmbeddedCode._fields + Entry._fields + ObjectId._fields)
-
 
 class Scan(Record):
     """What scanning one file has found."""
@@ -22,6 +19,11 @@ class Scan(Record):
     requests: list[bytes]  # the linker directives or dependent libraries of its objects
     has_lto: bool
     has_duplicate_names: bool  # some of its members share a name
+    has_wrappers: bool  # some of its objects register a fat binary by themselves
+
+
+# This is a part of the cache key, so that a stored scan is not used after these records have changed.
+SHAPE = " ".join(Scan._fields + HostObject._fields + EmbeddedCode._fields + Entry._fields + ObjectId._fields)
 
 
 def plain_values(scan: Scan) -> tuple[object, ...]:

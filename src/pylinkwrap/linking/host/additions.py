@@ -59,7 +59,7 @@ def _wrapped_runtime_calls(registration: Registration) -> list[str]:
 
     functions = []
     if registration.shares_code:
-        functions.append(hip.UNREGISTER_FUNCTION)
+        functions.append(hip.FUNCTIONS.end)
     if registration.selection.dead_kernels:
-        functions.append(hip.RUNTIME.kernel_registrar)
+        functions.append(hip.FUNCTIONS.kernel)
     return [f"--wrap={function}" for function in functions]

@@ -11,9 +11,8 @@ from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ByteRange, decode, encode, read_file, write_ranges
 from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
-from pylinkwrap.formats.object_file import WRAPPER_MARKER, WRAPPER_SIZE
 from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
-from pylinkwrap.host.inputs.collect import Inputs, has_fat_binary
+from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.linking.checks.leak_families import Leak, load_families
@@ -147,10 +146,10 @@ def _check_output(registration: Registration | None, link: Link) -> None:
         from pylinkwrap.linking.checks.output import check_launch  # a plain link does not pay for it
 
         check_launch(registration, libraries, link)
-    if _has_kernels_of_others(registration, link.inputs):
-        from pylinkwrap.verification.checks.registered import check_registered_kernels
+    if link.inputs.files_with_wrappers or link.inputs.fat_libraries:
+        from pylinkwrap.linking.checks.registered import check_registered_symbols
 
-        check_registered_kernels(registration, link)
+        check_registered_symbols(registration, link)
 
 
 def _check_device_code_of_libraries(link: Link) -> None:
@@ -162,18 +161,6 @@ def _check_device_code_of_libraries(link: Link) -> None:
     if program := open_elf(link.inputs.output):
         errors = check_program(program, link.inputs)
         report([Finding(link.options.missing_kernels or ERROR, text) for text in errors], link.diagnostics)
-
-
-def _has_kernels_of_others(registration: Registration | None, inputs: Inputs) -> bool:
-    """Tell whether code other than ours registers kernels that have to be checked.
-
-    That is so if the output has more fat binaries than we gave it, or if two modules of the program have fat binaries.
-    """
-    output = open_elf(inputs.output)
-    if output is None or not has_fat_binary(output):
-        return len(inputs.fat_libraries) > 1
-    wrappers = sum(section.size for section in output.sections_mentioning(WRAPPER_MARKER)) // WRAPPER_SIZE
-    return bool(inputs.fat_libraries) or wrappers > (registration.fat_binaries if registration else 0)
 
 
 def _has_entries(path: str) -> bool:

@@ -88,7 +88,6 @@ def write_registration(
         objects=tuple(objects),
         runtimes=tuple(runtimes),
         options=tuple(options),
-        fat_binaries=sum(bool(RUNTIMES[runtime].magic_numbers) for runtime in runtimes),
         images=tuple(bound_image.image for bound_image in bound if not bound_image.image.is_left_out),
         large_sections=tuple((section.name, section.size) for section in sections if section.size > LARGE_SECTION),
     )

@@ -181,9 +181,16 @@ def source_file_of(registration_function: str) -> str | None:
 
 
 def _summarise_entries(fat_binaries: memoryview) -> tuple[EntrySummary, ...]:
-    return tuple(
-        EntrySummary(entry.kind, entry.arch, entry.is_debug, entry.size) for entry in _entries_in(fat_binaries)
-    )
+    """Describe the entries that nvlink reads or writes. Raise FormatError if one is of a kind that we do not know."""
+    summaries = []
+    for entry in _entries_in(fat_binaries):
+        if entry.kind not in (*fatbin.READABLE_KINDS, fatbin.LTO_IR):
+            raise FormatError(
+                f"its fat binary has an entry of kind {entry.kind}, which this version of pylinkwrap does not know"
+            )
+        if entry.kind not in (fatbin.RELOCATABLE_PTX, fatbin.TILE_IR):
+            summaries.append(EntrySummary(entry.kind, entry.arch, entry.is_debug, entry.size))
+    return tuple(summaries)
 
 
 def entries_of(host_object: HostObject, section: str) -> tuple[EntrySummary, ...]:
@@ -224,7 +231,7 @@ def _code_in(host_object: HostObject, fat_binaries: memoryview, arch: str | None
     """Return the cubins and the PTX in these fat binaries as lazy device objects, for one architecture or all."""
     code = []
     for entry in _entries_in(fat_binaries):
-        if entry.kind != fatbin.LTO_IR and arch in (None, entry.arch):
+        if entry.kind in (fatbin.PTX, fatbin.CUBIN) and arch in (None, entry.arch):
             target = parse_target(TRIPLE, entry.arch)
             code.append(DeviceObject(host_object.id, target, "cuda", ByteRange.of_view(entry.content()), True))
     return code

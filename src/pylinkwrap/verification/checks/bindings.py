@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.model.binding import BY_PATH, EXACT, BoundImage
-from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding
+from pylinkwrap.model.findings import ERROR, IGNORE, WARN, Finding, summary_of
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.table import OPENMP, runtime_for
 from pylinkwrap.symbols.mangling import STATIC_MARKERS, has_internal_linkage, is_legacy_rust
@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pylinkwrap.model.target import Target
+
 _MOST_REPORTED = 20
 
 
@@ -22,6 +24,7 @@ class _BindingFault(Record):
 
     severity: str
     message: Callable[[], str]  # a function, because writing a message is slow and most faults are only counted
+    only_for: tuple[Target, ...] = ()
 
 
 def check_bindings(
@@ -68,11 +71,10 @@ def _check_runtime(entries: list[Entry], bound: list[BoundImage], policy: str) -
         if fault and fault.severity != IGNORE:
             faults.append(fault)
 
-    findings = [Finding(fault.severity, fault.message()) for fault in faults[:_MOST_REPORTED]]
+    findings = [Finding(fault.severity, fault.message(), only_for=fault.only_for) for fault in faults[:_MOST_REPORTED]]
     if rest := faults[_MOST_REPORTED:]:
-        has_errors = any(fault.severity == ERROR for fault in rest)
-        severity = ERROR if has_errors else WARN
-        findings.append(Finding(severity, f"{len(rest)} more entries cannot be bound"))
+        unworded = [Finding(fault.severity, "", only_for=fault.only_for) for fault in rest]
+        findings.append(summary_of(unworded, f"{len(rest)} more entries cannot be bound"))
     return findings
 
 
@@ -110,20 +112,20 @@ def _check_entry(
         return _BindingFault(ERROR, lambda: wording.named_differently(entry, names))
 
     lacking = [image for image, candidates in matches if not candidates]
-    if matches and (not lacking or _is_never_asked_for(entry)):
+    if matches and (not lacking or (not entry.is_kernel and is_unused_static_variable(entry.name, entry.runtime))):
         return None
     default_severity = WARN if names else ERROR
-    return _BindingFault(policy or default_severity, lambda: wording.missing(entry, lacking, not names))
+    only_for = tuple(image.target for image in lacking) if names else ()
+    return _BindingFault(policy or default_severity, lambda: wording.missing(entry, lacking, not names), only_for)
 
 
-def _is_never_asked_for(entry: Entry) -> bool:
-    """Tell whether the entry is a static variable that the runtime will never look up.
+def is_unused_static_variable(name: str, runtime: str) -> bool:
+    """Tell whether a variable is a static one that the runtime will never look up.
 
-    The compiler writes an entry for a static variable that is marked as used. If host code also used the variable, the
+    The compiler registers a static variable that is marked as used. If host code also used the variable, the
     compiler would have added a suffix to its name.
     """
-    is_private = not entry.is_kernel and has_internal_linkage(entry.name) and not _has_suffix(entry.name)
-    return is_private and runtime_for(entry.runtime).finds_variables_lazily
+    return has_internal_linkage(name) and not _has_suffix(name) and runtime_for(runtime).finds_variables_lazily
 
 
 def _has_suffix(name: str) -> bool:

@@ -16,7 +16,8 @@ from pylinkwrap.system.places import is_installed
 from pylinkwrap.system.wording import counted
 from pylinkwrap.verification.checks.bindings import check_bindings
 from pylinkwrap.verification.files.descriptors import images_registered_without_entries
-from pylinkwrap.verification.files.inspected import InspectedFile, runtimes_of
+from pylinkwrap.verification.files.fat_binaries import runtimes_of
+from pylinkwrap.verification.files.inspected import InspectedFile
 from pylinkwrap.verification.files.pairing import pair_entries
 
 
@@ -54,7 +55,7 @@ def check_entries(inspected: InspectedFile) -> list[Finding]:
 def _lacks_device_link(inspected: InspectedFile) -> str | None:
     """Return the problem if a file calls a registration function that neither it nor its libraries define."""
     undefined = set(registration_symbols_among(inspected.imports))
-    file = inspected.host_code() if undefined else None
+    file = inspected.as_elf() if undefined else None
     if file is not None:
         # mold imports a symbol that --undefined names, even if no code refers to it.
         names = file.strong_imports()
@@ -87,7 +88,7 @@ def _shifted_entries(inspected: InspectedFile) -> str | None:
 def _registered_without_entries(inspected: InspectedFile) -> str | None:
     """Return the problem if a linker wrapper gave OpenMP's runtime an empty table in place of the file's entries."""
     entries = [entry for entry in inspected.entries if entry.runtime == "openmp"]
-    file = inspected.host_code() if entries else None
+    file = inspected.as_elf() if entries else None
     if file is None:
         return None
 

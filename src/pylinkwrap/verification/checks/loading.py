@@ -17,7 +17,7 @@ from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, needed_by
 from pylinkwrap.host.inputs.search import InputFile
-from pylinkwrap.model.findings import ERROR, WARN, Finding
+from pylinkwrap.model.findings import ERROR, NOT_CHECKED, WARN, Finding
 from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import INTEL, producers_in_output
 from pylinkwrap.record import Record
@@ -62,7 +62,7 @@ def check_file(subject: Subject) -> list[Finding]:
         try:
             findings += check(subject)
         except InputError as error:
-            findings.append(Finding(WARN, f"{subject.path} was not fully checked: {error.message}"))
+            findings.append(Finding(NOT_CHECKED, f"{subject.path} was not fully checked: {error.message}"))
     return findings
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import cache
+
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.elf import ElfFile
@@ -9,18 +12,15 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION, ObjectFile
 from pylinkwrap.formats.stored import kernel_table
 from pylinkwrap.formats.stored.kernel_table import ImageRows
-from pylinkwrap.host.inputs.index import open_elf, reader_of
+from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.model.image import Image
-from pylinkwrap.producers.table import producer_named, producers_in_output, scan_object
+from pylinkwrap.producers.table import producer_named, producers_in_output, registration_symbols_among, scan_object
 from pylinkwrap.record import Record
-from pylinkwrap.runtimes.base import read_images
-from pylinkwrap.runtimes.table import EntryRuntimes
+from pylinkwrap.runtimes.stored_images import unlinked_fat_binaries_of
+from pylinkwrap.runtimes.table import CUDA, EntryRuntimes
+from pylinkwrap.verification.files.fat_binaries import FatBinaryContents, read_fat_binary
 from pylinkwrap.verification.files.linked import LinkedFile
-from pylinkwrap.verification.files.parts import FilePart, errors_of, parts_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from pylinkwrap.verification.files.parts import DeviceFile, FilePart, ShowProgress, errors_of, parts_of
 
 _GCC_SECTIONS = b".gnu.offload_"
 _GCC_REGISTER = "GOMP_offload_register"
@@ -31,7 +31,10 @@ class InspectedFile(Record):
 
     origin: ObjectId
     is_binary: bool  # it is a program or a shared library
-    fat_binaries: list[list[Image]]  # the images of each fat binary
+    sections: LinkedFile | ObjectFile | DeviceFile
+    fat_binaries: list[FatBinaryContents]
+    images: list[Image]  # those of all fat binaries
+    read_unlinked: Callable[[], list[FatBinaryContents]]  # nvcc's relocatable code, which a linked file keeps
     entries: list[Entry]  # the entries that name a device symbol
     tables: list[list[ImageRows]]  # the kernel tables that pylinkwrap wrote
     imports: frozenset[str] = frozenset()
@@ -56,20 +59,27 @@ class InspectedFile(Record):
             self.is_static and not self.fat_binaries and all(entry.size for entry in self.entries)
         )
 
-    def host_code(self) -> ElfFile | None:
-        """Open the file as an ELF file. Return None if it has another format."""
-        reader = reader_of(self.origin.byte_range.view()) if self.origin.size else open_elf(self.origin.path)
-        return reader if isinstance(reader, ElfFile) else None
+    @property
+    def has_host_code(self) -> bool:
+        """Tell whether the file is more than a fat binary or an image."""
+        return not isinstance(self.sections, DeviceFile)
 
     @property
-    def images(self) -> list[Image]:
-        """Return a new list of the images of all fat binaries."""
-        return [image for group in self.fat_binaries for image in group]
+    def has_device_code(self) -> bool:
+        """Tell whether the file has device code in any form, or entries that need some."""
+        has_unlinked_code = self.is_deferred or bool(registration_symbols_among(self.imports))
+        return bool(self.fat_binaries or self.entries or self.has_gcc_code or self.lost_code or has_unlinked_code)
+
+    def as_elf(self) -> ElfFile | None:
+        """Open the file's host code as an ELF file. Return None if it has another format."""
+        if self.is_binary:
+            return open_elf(self.origin.path)
+        return self.sections if isinstance(self.sections, ElfFile) else None
 
 
-def read_for_inspection(path: str) -> Iterator[InspectedFile]:
+def read_for_inspection(path: str, progress: ShowProgress | None = None) -> Iterator[InspectedFile]:
     """Yield the contents of each member of an archive, or else of the whole file. Raise InputError if it is damaged."""
-    for part in parts_of(path):
+    for part in parts_of(path, progress):
         with errors_of(part.origin.label):
             inspected = _read_part(part)
         yield inspected
@@ -113,26 +123,20 @@ def _lacks_a_symbol(path: str) -> bool:
     return any(unit.undefined_symbol for unit in units_in(path))
 
 
-def runtimes_of(images: list[Image]) -> set[str]:
-    """Return the names of the runtimes that these images are registered with."""
-    runtimes: set[str] = set()
-    for image in images:
-        runtimes.update(image.runtimes)
-    return runtimes
-
-
-def kernels_of(images: list[Image]) -> set[str]:
-    """Return the names of the kernels that at least one of these images has."""
-    kernels: set[str] = set()
-    for image in images:
-        kernels.update(image.contents.kernels)
-    return kernels
-
-
 def _inspected_file(part: FilePart, entries: list[Entry]) -> InspectedFile:
     """Return an `InspectedFile` with these entries, and with the part's images and kernel tables."""
     is_binary = isinstance(part.file, LinkedFile)
-    groups = [read_images(fat_binary.images) for fat_binary in part.fat_binaries(unlinked=not is_binary)]
+    fat_binaries = []
+    images = []
+    for fat_binary in part.fat_binaries(unlinked=not is_binary):
+        if fat_binary.images:
+            fat_binaries.append(read_fat_binary(fat_binary))
+            images += fat_binaries[-1].images
+
+    @cache
+    def read_unlinked() -> list[FatBinaryContents]:
+        with errors_of(part.origin.label):
+            return list(map(read_fat_binary, unlinked_fat_binaries_of(CUDA, part.file)))
 
     runtime_if_bound = EntryRuntimes().runtime_if_bound
     bound = []
@@ -144,4 +148,6 @@ def _inspected_file(part: FilePart, entries: list[Entry]) -> InspectedFile:
     for name in kernel_table.SECTION_NAMES.values():
         for section in part.file.sections_named(name):
             tables += kernel_table.read_kernel_tables(section)
-    return InspectedFile(part.origin, is_binary, list(filter(None, groups)), bound, tables)
+    return InspectedFile(
+        part.origin, is_binary, part.file, fat_binaries, images, read_unlinked if is_binary else list, bound, tables
+    )

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.identify import is_linked_elf
 from pylinkwrap.formats.stored.kernel_table import ImageRows
 from pylinkwrap.model.binding import BoundImage, bind_as_registered, bind_entries
-from pylinkwrap.model.image import BITCODE, ELF, Image, ImageContents
-from pylinkwrap.verification.files.inspected import InspectedFile, runtimes_of
+from pylinkwrap.model.image import BITCODE, ELF, Image, ImageContents, Resources
+from pylinkwrap.verification.files.fat_binaries import runtimes_of
+from pylinkwrap.verification.files.inspected import InspectedFile
 
 
 class Pairing(NamedTuple):
@@ -36,7 +36,7 @@ class Pairings(NamedTuple):
 
 def pair_entries(inspected: InspectedFile) -> Pairings:
     """Pair the entries that each kernel table lists with that table's images, and then pair all that is left."""
-    unlisted_images = inspected.images
+    unlisted_images = list(inspected.images)
     listed = [_pair_table(table, unlisted_images, inspected.origin) for table in inspected.tables]
     listed_images = []
     known = set()
@@ -98,7 +98,7 @@ def _is_leftover(image: Image, inspected: InspectedFile) -> bool:
     An unlinked object stays if its section was allocated. Bitcode beside the images that we registered is input too.
     """
     if image.form == ELF:
-        return not is_linked_elf(image.content.view())
+        return not image.is_linked_elf
     return image.form == BITCODE and bool(inspected.tables)
 
 
@@ -108,7 +108,7 @@ def _take_image(images: list[Image], rows: ImageRows) -> Image | None:
     names = {row.device for row in rows.rows}
 
     def fit(at: int) -> tuple[int, bool]:
-        return len(names & images[at].contents.names), is_linked_elf(images[at].content.view())
+        return len(names & images[at].contents.names), images[at].is_linked_elf
 
     fitting = [at for at, image in enumerate(images) if image.runtimes == (rows.kind,) and image.target.key == wanted]
     return images.pop(max(fitting, key=fit)) if fitting else None
@@ -119,22 +119,31 @@ def _one_per_target(images: list[Image]) -> list[Image]:
 
     A file has several if they were registered separately, or if `ld -r` merged their objects.
     """
-    merged: dict[object, Image] = {}
+    groups: dict[object, list[Image]] = {}
     for image in images:
-        first = merged.setdefault((image.runtimes, image.target.key), image)
-        if first is not image:
-            merged[image.runtimes, image.target.key] = first._replace(
-                contents=_together(first.contents, image.contents)
-            )
-    return list(merged.values())
+        groups.setdefault((image.runtimes, image.target.key), []).append(image)
+    return [
+        first._replace(contents=_together([first, *others])) if others else first for first, *others in groups.values()
+    ]
 
 
-def _together(one: ImageContents, other: ImageContents) -> ImageContents:
-    """Return the symbols, faults and resources of two images as those of one."""
-    return one._replace(
-        kernels=one.kernels | other.kernels,
-        variables=one.variables | other.variables,
-        not_kernels=one.not_kernels | other.not_kernels,
-        faults=one.faults + other.faults,
-        resources=one.resources + other.resources,
+def _together(images: list[Image]) -> ImageContents:
+    """Return the symbols, faults and resources of several images as those of one."""
+    kernels: dict[str, str] = {}
+    variables: set[str] = set()
+    not_kernels: set[str] = set()
+    faults: list[str] = []
+    resources: list[Resources] = []
+    for image in images:
+        kernels |= image.contents.kernels
+        variables |= image.contents.variables
+        not_kernels |= image.contents.not_kernels
+        faults += image.contents.faults
+        resources += image.contents.resources
+    return images[0].contents._replace(
+        kernels=kernels,
+        variables=frozenset(variables),
+        not_kernels=frozenset(not_kernels),
+        faults=tuple(faults),
+        resources=tuple(resources),
     )

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import InputError, LinkError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import ObjectId, read_file
+from pylinkwrap.formats.binary import ObjectId, forget_pages, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
 from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.object_file import ObjectFile
@@ -19,6 +19,9 @@ from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.stored_images import fat_binaries
 from pylinkwrap.runtimes.table import preferred_runtime, section_for_container
 from pylinkwrap.verification.files.linked import LinkedFile, read_linked_file
+
+ShowProgress = Callable[[str, int, int], None]  # is given a path, the bytes that have been read, and the file's size
+_MOST_BYTES_HELD = 16 << 20  # of a mapped file
 
 
 class DeviceFile(Record):
@@ -41,29 +44,41 @@ class FilePart(Record):
 
     origin: ObjectId
     file: LinkedFile | ObjectFile | DeviceFile
+    progress: ShowProgress | None = None
 
     def fat_binaries(self, *, unlinked: bool) -> Iterator[FatBinary]:
         """Yield the part's fat binaries. A single image counts as one."""
         if isinstance(self.file, DeviceFile) and self.file.section is None:
             image = StoredImage.of_content(preferred_runtime(set()), "", "", self.file.content)
             yield FatBinary(0, self.file.content, [image])
-        else:
-            yield from fat_binaries(self.file, unlinked=unlinked)
+            return
+
+        done = 0
+        held = 0
+        for fat_binary in fat_binaries(self.file, unlinked=unlinked):
+            yield fat_binary
+            done += len(fat_binary.content)
+            held += len(fat_binary.content)
+            if held > _MOST_BYTES_HELD:
+                forget_pages(fat_binary.content)
+                held = 0
+            if self.progress:
+                self.progress(self.origin.path, self.origin.offset + done, os.path.getsize(self.origin.path))
 
 
-def parts_of(path: str) -> Iterator[FilePart]:
+def parts_of(path: str, progress: ShowProgress | None = None) -> Iterator[FilePart]:
     """Yield the members of an archive, or else the file itself. Raise InputError for any other kind of file."""
     with errors_of(path):
         whole = _open_whole(path)
     if whole:
-        yield FilePart(ObjectId.named(path), whole)
+        yield FilePart(ObjectId.named(path), whole, progress)
         return
 
     for origin, content in _objects_in(path):
         with errors_of(origin.label):
             reader = identify.open_object(content)
         if reader:
-            yield FilePart(origin, reader)
+            yield FilePart(origin, reader, progress)
 
 
 def _objects_in(path: str) -> Iterator[tuple[ObjectId, memoryview]]:

@@ -2,8 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
-from gpu_harness import CUDA
-from harness import CLANGXX, LINKERS, need
+from harness import CLANGXX, CUDA, LINKERS, need
 
 OLD = "--no-offload-new-driver"
 PROGRAM = """
@@ -38,7 +37,7 @@ def host_names(project, file="app"):
 def test_a_missing_static_kernel(project, flags, rdc):
     more = ["-no-pie"] * ("no-pic" in flags) + ["-fsanitize=address"] * ("sanitize" in flags)
     assert link(project, hip_object(project, "m", PROGRAM, OLD, *flags.split(), rdc=rdc), *more) == ""
-    assert project.run("pylinkwrap", "verify", "app", "m.o").out == "app: ok\nm.o: ok\n"
+    assert project.verdict("app") == project.verdict("m.o") == "ok"
     assert [name[:11] for name in host_names(project) + host_names(project, "m.o")] == ["_ZL4fillIiE"] * 2
     said = link(project, hip_object(project, "m", PROGRAM, OLD, ON_THE_HOST, *flags.split(), rdc=rdc), *more, "-s")
     assert "warning: m.o: kernel" in said and "fill<float>" in said and "missing" in said
@@ -77,7 +76,7 @@ def test_only_the_first_registration_of_a_template_counts(project, emulator):
         return hip_object(project, name, source, OLD, *flags, rdc=False, **options)
 
     whole, lacking = compiled("main", "-DLACKING=1"), compiled("lacking", ON_THE_HOST)
-    assert link(project, whole, lacking) == "" and project.run("pylinkwrap", "verify", "app").out == "app: ok\n"
+    assert link(project, whole, lacking) == "" and project.verdict("app") == "ok"
     assert MISSING in link(project, lacking, whole)
     assert "registers it without code for gfx90a" in link(project, compiled("other", arch="gfx1100"), whole)
     assert emulator.attempt(project).status != 0
@@ -85,7 +84,7 @@ def test_only_the_first_registration_of_a_template_counts(project, emulator):
 
 def test_host_code_that_we_cannot_read(project):
     link(project, hip_object(project, "m", PROGRAM, OLD, "-Xarch_host", "-mcmodel=large", rdc=False))
-    assert "were not checked" in project.run("pylinkwrap", "verify", "app").out
+    assert "not checked: the registered kernels" in project.run("pylinkwrap", "verify", "app").out
 
 
 def test_a_kernel_that_one_gpu_lacks(project):
@@ -148,16 +147,19 @@ def nvcc(project, *arguments):
 @pytest.mark.parametrize("flags", [(), ("-O2",), ("-rdc=true",)])
 def test_nvcc(project, flags):
     assert project.run(*nvcc(project, *flags)).err == ""
-    assert project.run("pylinkwrap", "verify", "app").out == "app: ok\n" and "_Z4fillIiEvPT_" in host_names(project)
+    assert project.verdict("app") == "ok" and "_Z4fillIiEvPT_" in host_names(project)
     said = project.run(*nvcc(project, *flags, "-DLACKING")).err
-    assert ("a kernel that main launches" if "-O2" in flags else "fill<float>") in said and "is missing" in said
+    # Where nvcc has inlined the kernel's stub, only the machine code shows the null launch.
+    assert said == "" if "-O2" in flags else ("fill<float>" in said and "is missing" in said)
     status, verdict, _ = project.attempt("pylinkwrap", "verify", "app")
     assert "is missing" in verdict and status == (0 if "-O2" in flags else 1)  # without a stub we cannot be sure
 
 
 def test_verify_says_what_it_did_not_check(project):
     project.run(*nvcc(project, "-Xlinker", "-s"))
-    assert "kernels that its host code registers were not checked" in project.run("pylinkwrap", "verify", "app").out
+    assert (
+        "not checked: the registered kernels: it has a static runtime" in project.run("pylinkwrap", "verify", "app").out
+    )
 
 
 @pytest.mark.parametrize("option", ["--export-device-code", "--device-lto=incremental", "--compress"])
