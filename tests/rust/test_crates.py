@@ -6,8 +6,8 @@ import shutil
 import struct
 
 import pytest
-from gpu_harness import AMDGPU, CUDA, images
-from harness import LLVM, ROOT, RUST
+from gpu_harness import AMDGPU, images
+from harness import CUDA, LLVM, ROOT, RUST
 from rust_harness import EXAMPLE, PROGRAM, RIGHT, Package
 
 pytestmark = pytest.mark.shares_cargo_target
@@ -327,4 +327,6 @@ def test_the_manuals_tour_of_the_launch_api(package, project, emulator):
     *kernels, main = re.findall(r"(?s)```rust\n(.*?)```", tour)
     package.write("\n".join(kernels), "")
     project.write(f"{EXAMPLE}/src/main.rs", main)
-    assert package.run("cpu", emulator) == package.run("gfx90a", emulator) == (0, "", "")
+    assert package.run("cpu", emulator) == (0, "", "")
+    status, out, err = package.run("gfx90a", emulator)
+    assert (status, out, err) == (0, "", ""), err

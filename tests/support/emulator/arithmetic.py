@@ -66,6 +66,13 @@ def _permuted_bytes(width, high, low, selectors):
     return int.from_bytes(bytes(choices[min(choice, 13)] for choice in selectors.to_bytes(4, "little")), "little")
 
 
+def _scaled_by_power_of_two(width, a, exponent):
+    try:
+        return math.ldexp(a, exponent)
+    except OverflowError:
+        return math.copysign(math.inf, a)
+
+
 def _multiply_add(width, a, b, c):
     return a * b + c
 
@@ -121,6 +128,7 @@ _OPERATIONS = {
     "clz": _leading_zeros,
     "cls": _leading_like_bits,
     "rcp": _reciprocal,
+    "ldexp": _scaled_by_power_of_two,
     "sqrt": lambda width, a: math.sqrt(a) if a >= 0 else math.nan,
     "trunc": _rounding(math.trunc),
     "floor": _rounding(math.floor),

@@ -97,6 +97,8 @@ def _lane_result(wave, name, operation, lane):
     else:
         if name.verb in ("mac", "fmac"):
             sources.append(wave.number(target, name.source, lane))
+        elif name.verb == "ldexp":  # the exponent is an integer
+            sources[1] = _source(wave, operation, 1, operands[1], "i32", lane)
         elif name.verb == "mad":  # the addend is as wide as the result
             sources[2] = _source(wave, operation, 2, operands[2], name.result, lane)
         result = operation_for(name)(width_of(name.source), *sources)
