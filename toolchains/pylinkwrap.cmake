@@ -12,8 +12,29 @@ add_link_options("-B${PYLINKWRAP_SHIMS}")
 
 # The options may be a CMake list, or be separated by spaces.
 function(pylinkwrap_add_options)
-  list(JOIN PYLINKWRAP_OPTIONS " " text)
-  separate_arguments(options UNIX_COMMAND "${text}")
+  set(words "")
+  foreach(item IN LISTS PYLINKWRAP_OPTIONS)
+    # An item such as --keep-kernel=fill<int, char> is one option, in spite of its space.
+    if(item MATCHES "^[^ ]*=" AND NOT item MATCHES "['\"]| -")
+      list(APPEND words "${item}")
+    else()
+      separate_arguments(parts UNIX_COMMAND "${item}")
+      list(APPEND words ${parts})
+    endif()
+  endforeach()
+
+  # Each option has to be one word, so join "--name value" to "--name=value".
+  set(options "")
+  foreach(word IN LISTS words)
+    if(word MATCHES "[$]")
+      message(FATAL_ERROR "PYLINKWRAP_OPTIONS has a $ in ${word}, which CMake cannot pass to a link. "
+                          "In a pattern, write ? for it.")
+    elseif(options AND NOT word MATCHES "^-")
+      string(APPEND options "=${word}")
+    else()
+      list(APPEND options "${word}")
+    endif()
+  endforeach()
 
   # A mistake should stop the configuration, and not every link.
   execute_process(

@@ -74,7 +74,7 @@ def test_a_sanitizer_in_device_code(project):
     source = "__global__ void kernel(int *value) { *value += 1; } int main() {}"
     sanitizer = "-Xclang", "-fsanitize=signed-integer-overflow"
     message = project.fails("pylinkwrap", hip_object(project, "k", source, *sanitizer), *HIP_RUNTIME, "-o", "app")
-    assert "__ubsan_handle_add_overflow" in message and "-fno-gpu-sanitize" in message
+    assert "__ubsan_handle_add_overflow" in message and "-Xarch_host" in message
 
 
 @pytest.mark.parametrize("rdc", [False, True])
@@ -120,3 +120,25 @@ def test_a_link_variable_is_not_taken_for_unified_shared_memory(project):
     definer = project.compile("definer", "int n = 1;\n#pragma omp declare target link(n)\n", *OFFLOAD)
     user = project.kernel("user", "n", "extern int n;")
     assert "declare target link" in project.link_error(project.main("user"), user, definer)
+
+
+@pytest.mark.parametrize("flags", [(), ("-foffload-lto",)])
+def test_a_file_with_unified_shared_memory_may_declare_a_variable_that_it_does_not_use(project, flags):
+    declaration = "#pragma omp begin declare target\nextern int n;\n#pragma omp end declare target\n"
+    source = "int user(void) { int result;\n#pragma omp target map(from : result)\nresult = 5; return result; }"
+    user = project.compile(
+        "user", f"#pragma omp requires unified_shared_memory\n{declaration}{source}", *OFFLOAD, *flags
+    )
+    project.link(project.main("user"), user, project.compile("definer", declaration + "int n = 1;", *OFFLOAD, *flags))
+    assert project.output() == "5"
+
+
+def test_gcov_in_hips_relocatable_code(project):
+    compiled = hip_object(project, "k", "__global__ void kernel() {} int main() {}", "--coverage")
+    assert "-Xarch_host" in project.fails("g++", f"-B{project.shims}", compiled, *HIP_RUNTIME, "-o", "app")
+
+
+def test_openmp_for_a_gpu_without_its_device_runtime(project):
+    source = "int main(void) {\n#pragma omp target\n;}"
+    compiled = project.compile("k", source, "-fopenmp", "--offload-arch=gfx90a", "-nogpulib")
+    assert "--device-linker=-lompdevice" in project.fails("gcc", f"-B{project.shims}", compiled, "-o", "app")

@@ -125,7 +125,7 @@ def test_explain_starts_with_a_summary_and_does_not_list_every_kernel(project):
 
     lines = project.run(*command).err.splitlines()
     assert lines[0] == "pylinkwrap: summary of a.out:" and len(lines) <= 10
-    assert "  entries: 50 kernels and 0 variables, all bound by exact name" in lines
+    assert "  entries: 50 kernels and 0 variables, each with the same name on the device" in lines
 
     said = project.run(*command, "--gc-kernels").err
     assert "drops 50 of 50 kernels" in said and "and 40 more" in said

@@ -147,8 +147,45 @@ def test_cmake_takes_options_from_a_cache_variable(project):
     project.write("CMakeLists.txt", f"cmake_minimum_required(VERSION 3.21)\n{text}")
     configure = "cmake", "-GNinja", f"-DCMAKE_PROJECT_INCLUDE={project.run('pylinkwrap', 'cmake').out.strip()}", "."
 
-    options = "--gc-kernels '--keep-kernel=*kept<int, char>*';--offload-arch=gfx90a,gfx942"
-    project.run(*configure, f"-DPYLINKWRAP_OPTIONS={options}")
-    project.run("ninja")
-    assert kernels_by_gpu(project) == dict.fromkeys(("gfx90a", "gfx942"), ["live(int*)", "void kept<int, char>()"])  # noqa: RUF024
+    kept = ["live(int*)", "void kept<int, char>()"]
+    for options, gpus in (
+        ("--gc-kernels '--keep-kernel=*kept<int, char>*';--offload-arch=gfx90a,gfx942", ("gfx90a", "gfx942")),
+        ("--gc-kernels;--keep-kernel=*kept<int, char>*;--offload-arch gfx942", ("gfx942",)),
+    ):
+        project.run(*configure, f"-DPYLINKWRAP_OPTIONS={options}")
+        project.run("ninja")
+        assert kernels_by_gpu(project) == dict.fromkeys(gpus, kept)
+    assert "has a $" in project.fails(*configure, "-DPYLINKWRAP_OPTIONS=--keep-kernel=*$_0*")
     assert "Did you mean --compress?" in " ".join(project.fails(*configure, "-DPYLINKWRAP_OPTIONS=--compres").split())
+
+
+def test_cargo_links_through_us(project):
+    project.write("Cargo.toml", '[package]\nname = "p"\nversion = "0.1.0"\nedition = "2024"')
+    project.write("src/main.rs", "fn main() {}")
+    project.run("pylinkwrap", "run", "--wrapper-verbose", "cargo", "rustc", "-q", "--", "-Clink-arg=--explain")
+    assert project.attempt("cargo", "rustc", "-q", "--", "-Clink-arg=--explain").status != 0
+
+
+@pytest.mark.parametrize("option", ["--device-lto=thin", "--offload-arch=80", "--toolchain=nowhere"])
+def test_a_wrong_value_stops_the_build_before_it_starts(project, option):
+    status, printed, message = project.attempt("pylinkwrap", "run", option, "echo", "started")
+    assert status in (1, 2) and not printed and option.partition("=")[2] in message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("--gc-kernels", "make"), "pylinkwrap run [OPTIONS] make"),
+        (("version",), "`pylinkwrap --version`"),
+        (("size", "--jsn", "app"), "Did you mean --json?"),
+    ],
+)
+def test_a_mistaken_command_line_gets_advice(project, arguments, advice):
+    assert advice in project.fails("pylinkwrap", *arguments)
+
+
+@pytest.mark.parametrize("option", ["--gc-kernels", "--device-lto=incremental"])
+def test_an_option_for_relocatable_code_warns_if_there_is_none(project, option):
+    compiled = hip_object(project, "k", LIVE_AND_DEAD, "--no-offload-new-driver", rdc=False)
+    said = project.run("pylinkwrap", "run", option, "g++", compiled, *HIP_RUNTIME, "-o", "app").err
+    assert f"warning: {option} cannot work for app" in said and "-fgpu-rdc" in said

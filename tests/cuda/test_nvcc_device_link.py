@@ -326,3 +326,11 @@ def test_the_list_of_dropped_kernels_survives_gc_sections(project, toolkit, link
     assert link(project, toolkit, compiled, f"-fuse-ld={linker}", "-Wl,--gc-kernels,--gc-sections") == ""
     assert kernels_by_arch(project, "app") == {"sm_80": {"_Z4usedv"}}
     assert project.verdict("app") == "ok"
+
+
+def test_options_that_would_do_nothing_are_reported(project, toolkit):
+    line = toolkit.our_link(project, "-shared", toolkit.compile(project, "a", ALONE, "-arch=sm_80"))
+    assert "no-such-option" in project.fails(*line, "-Wl,--device-linker=--no-such-option")
+    assert project.run(*line, "-Wl,--device-linker=--suppress-stack-size-warning").err == ""
+    assert "only clang's bitcode can be linked in partitions" in project.run(*line, "-Wl,--device-lto=off").err
+    assert "--cuda-path=nowhere is ignored" in project.run(*line, "-Wl,--cuda-path=nowhere").err

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import io
 import sys
+from itertools import takewhile
 
 from plumbum import cli
 
 from pylinkwrap import __version__
+from pylinkwrap.errors import UsageError
 from pylinkwrap.formats.binary import ENCODING
 
 
@@ -29,5 +32,17 @@ def run_command(name: str, arguments: list[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8" if "--json" in arguments else ENCODING, errors="surrogateescape")
     command: type[Command] = importlib.import_module(f"pylinkwrap.commands.{name}").COMMAND
     command.PROGNAME = f"pylinkwrap {name}"
+    _refuse_unknown_options(command, arguments)
     _, status = command.run([command.PROGNAME, *arguments], exit=False)
     return int(status or 0)
+
+
+def _refuse_unknown_options(command: type[Command], arguments: list[str]) -> None:
+    """Raise UsageError for a long option that the command does not have, and suggest the closest one."""
+    known = [f"--{name}" for name in command(str(command.PROGNAME))._switches_by_name if len(name) > 1]
+    for word in takewhile("--".__ne__, arguments):
+        name = word.partition("=")[0]
+        if name.startswith("--") and name not in known:
+            similar = difflib.get_close_matches(name, known, n=1)
+            advice = f"Did you mean {similar[0]}?" if similar else f"`{command.PROGNAME} --help` lists its options"
+            raise UsageError(f"`{command.PROGNAME}` has no option {name}. {advice}", 2)

@@ -66,8 +66,9 @@ def _print_image(image: ImageInfo, device_bytes: int) -> None:
     size = f"{in_bytes(image.size)} ({percentage(image.size, device_bytes) or '0%'})"
     print(f"  {paint(title, 'cyan')}: {image.format}, {size}, {'linked' if image.linked else 'not linked'}")
 
-    # A narrow table can do without the mangled names, unless the image lacks a symbol.
+    # A narrow table can do without the mangled names, unless the image lacks a symbol or only they tell kernels apart.
     is_complete = all(kernel.device_name for kernel in image.kernels)
+    is_complete = is_complete and len({kernel.demangled for kernel in image.kernels}) == len(image.kernels)
     is_complete = is_complete and all(variable.device_name for variable in image.globals)
     symbol_columns = [Column("HOST NAME", Content.NAME, True), Column("DEVICE NAME", Content.NAME, is_complete)]
     kernel_columns = [

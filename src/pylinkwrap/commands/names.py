@@ -8,6 +8,7 @@ from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import FILE
 from pylinkwrap.host.arguments.response_files import all_words
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
+from pylinkwrap.system.places import first_program_in, listed_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ def refuse_mistyped_command(invocation: Invocation) -> None:
         return
     if operand in ALL_COMMANDS:
         raise UsageError(f"the command {operand} has to come first: pylinkwrap {operand} [OPTIONS]", _USAGE_STATUS)
+    if first_program_in(listed_folders("PATH"), operand):
+        advice = f"To run a build through pylinkwrap, write: pylinkwrap run [OPTIONS] {operand}"
+        raise UsageError(f"{operand} is neither a command nor an existing file. {advice}", _USAGE_STATUS)
     raise UsageError(
         f"{operand} is neither a command nor an existing file. {advice_on_command(operand)}", _USAGE_STATUS
     )
@@ -40,6 +44,8 @@ def refuse_mistyped_command(invocation: Invocation) -> None:
 
 def advice_on_command(mistyped: str, before: str = "") -> str:
     """Return a sentence that suggests the closest command, with `before` in front of its name."""
+    if mistyped == "version":
+        return "Did you mean `pylinkwrap --version`?"
     import difflib  # only an error needs it
 
     candidates = [*COMMANDS, "run", "options" if before else "help"]

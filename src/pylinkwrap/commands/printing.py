@@ -20,6 +20,7 @@ from pylinkwrap.commands.short_names import shorten_names
 
 _WIDTH_WHEN_PIPED = 120
 _NARROWEST_COLUMN = 12
+_READABLE_NAME = 30
 _GAP = 2
 _BAR_WIDTH = 20
 
@@ -106,12 +107,20 @@ def print_table(columns: Sequence[Column], rows: Sequence[Sequence[object]], ind
 
 
 def _column_widths(cells: dict[Column, list[str]], room: int) -> dict[Column, int]:
-    """Choose the columns to show and their widths. Optional columns go first, and then the widest text is narrowed."""
+    """Choose the columns to show and their widths, so that the table takes at most `room` characters.
+
+    A table that is too wide loses its optional columns. Then its widest text columns are narrowed. If that would
+    leave too little of a name, the table loses its last columns of figures instead.
+    """
     widths = {column: max(map(cell_len, [column.heading, *texts])) for column, texts in cells.items()}
     if _total_width(widths) > room:
         widths = {column: width for column, width in widths.items() if not column.is_optional}
 
     flexible = [column for column in widths if column.content in (Content.NAME, Content.PROSE)]
+    figures = [column for column in widths if column.content is Content.FIGURE]
+    while len(figures) > 1 and _total_width(_at_narrowest_readable(widths)) > room:
+        del widths[figures.pop()]
+
     for column in flexible:
         widths[column] = min(widths[column], max(room, _NARROWEST_COLUMN))
     while flexible and _total_width(widths) > room:
@@ -120,6 +129,12 @@ def _column_widths(cells: dict[Column, list[str]], room: int) -> dict[Column, in
             break
         widths[widest] -= 1
     return widths
+
+
+def _at_narrowest_readable(widths: dict[Column, int]) -> dict[Column, int]:
+    """Return the widths with each name cut to the least that is still readable, and each text to its minimum."""
+    limits = {Content.NAME: _READABLE_NAME, Content.PROSE: _NARROWEST_COLUMN}
+    return {column: min(width, limits.get(column.content, width)) for column, width in widths.items()}
 
 
 def _total_width(widths: dict[Column, int]) -> int:

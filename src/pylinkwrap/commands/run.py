@@ -31,6 +31,7 @@ Examples:
     pylinkwrap run --gc-kernels --device-lto=incremental ninja -C build
     cmake -B build "-DCMAKE_CXX_LINKER_LAUNCHER=pylinkwrap;run"\
 """
+_RUSTCS_LINKER = "pylinkwrap"  # rustc gives a linker of this name the arguments of a C compiler
 _NAMES_A_LINKER = ("--ld-path=", "-fuse-ld=")
 # The options whose value may be a path, or may end in one after an `=`.
 _NAMES_A_PATH = ("--cuda-path", "--rocm-path", "--device-workers", "--bitcode-library", "--builtin-bitcode")
@@ -41,10 +42,10 @@ def run(arguments: list[str]) -> int:
 
     The command's signals and exit status are then its own.
     """
-    if arguments[:1] in (["--help"], ["-h"]):
+    options, command = _split_off_options(arguments)
+    if "--help" in options:
         print(_HELP)
         return 0
-    options, command = _split_off_options(arguments)
     if not command:
         raise UsageError("name a command, as in: pylinkwrap run make", 2)
 
@@ -64,6 +65,8 @@ def run(arguments: list[str]) -> int:
         return replace_process([shim, *arguments, f"--linker-path={program}"], environment)
     if style == CC:
         arguments = _with_our_linker(arguments, shims)
+    elif program_name(command[0]) == "cargo":
+        arguments = _with_linker_for_cargo(arguments, shims)
     return replace_process([command[0], *arguments], environment, program)
 
 
@@ -75,11 +78,38 @@ def _split_off_options(arguments: list[str]) -> tuple[list[str], list[str]]:
         word = rest.pop(0)
         if word == "--":
             break
+        if word in ("--help", "-h"):
+            return ["--help"], []
         if word in OPTIONS and OPTIONS[word].value and rest:
             word += "=" + rest.pop(0)
         name, value = parse_build_option(word)
+        if value is not None:
+            _check_names(name, value)
         options.append(word if value is None else f"{name}={_with_absolute_path(name, value)}")
     return options, rest
+
+
+def _check_names(option: str, value: str) -> None:
+    """Raise an error if an option names a GPU or a toolchain that does not exist, before the build has started."""
+    if option in ("--offload-arch", "--device-arch"):
+        from pylinkwrap.devices.table import parse_gpu
+
+        for arch in value.split(","):
+            parse_gpu(arch, option)
+    elif option == "--toolchain":
+        from pylinkwrap.jobs.cache import user_cache
+        from pylinkwrap.toolchain.resolved import Toolchains
+
+        Toolchains(user_cache()).get(value)
+
+
+def _with_linker_for_cargo(arguments: list[str], shims: str) -> list[str]:
+    """Return cargo's arguments with pylinkwrap as the linker, since rustc gives the compiler a `-B` of its own."""
+    import json  # a TOML string is written as a JSON string is
+
+    setting = f"target.'cfg(all())'.linker={json.dumps(os.path.join(shims, _RUSTCS_LINKER), ensure_ascii=False)}"
+    toolchain = [word for word in arguments[:1] if word.startswith("+")]  # rustup wants this first
+    return [*toolchain, "--config", setting, *arguments[len(toolchain) :]]
 
 
 def _with_absolute_path(name: str, value: str) -> str:

@@ -97,12 +97,12 @@ def explain_bindings(bindings: Bindings, link: Link) -> None:
     kernels = sum(entry.is_kernel for entry in bindings.entries)
     counts = f"{counted(kernels, 'kernel')} and {counted(len(bindings.entries) - kernels, 'variable')}"
     if inexact_entries:
-        counts += f"; {len(inexact_entries):,} not bound by exact name"
+        counts += f"; {len(inexact_entries):,} with another name on the device, or with none"
     elif bindings.images:
-        counts += ", all bound by exact name"
+        counts += ", each with the same name on the device"
     explanation.summarise(f"entries: {counts}")
     lines = [f"{line} ({', '.join(targets)})" for line, targets in targets_of.items()]
-    explanation.add_list("entries that are not bound by exact name:", lines)
+    explanation.add_list("entries whose names differ on the device:", lines)
 
 
 def _origins(code: list[DeviceObject]) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _origins(code: list[DeviceObject]) -> Iterator[str]:
     by_origin: dict[ObjectId, list[str]] = {}
     for device_object in code:
         if not device_object.lazy:
-            description = f"{device_object.runtime or 'plain'} code for {device_object.target}"
+            description = f"{device_object.runtime or 'device'} code for {device_object.target}"
             by_origin.setdefault(device_object.origin, []).append(description)
     for origin, descriptions in by_origin.items():
         yield f"{origin.label} has {', '.join(dict.fromkeys(descriptions))}"
@@ -161,5 +161,5 @@ def _registrars(selection: Selection) -> Iterator[str]:
     for host_object in selection.extracted:
         if host_object.id.path in selection.replaced_registrations:
             yield f"{host_object.label}, from LLVM's wrapper, lacks code for some entries and is replaced"
-        elif host_object.registers_with:
+        elif host_object.registers_with and not host_object.registration_symbols:
             yield f"{host_object.label} registers its own {' and '.join(host_object.registers_with)} images"

@@ -12,7 +12,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.table import device_for, parse_target
 from pylinkwrap.errors import JobFailed, LinkError
 from pylinkwrap.formats import identify
-from pylinkwrap.formats.binary import encode
+from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.host.inputs.index import open_elf
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.linking.checks.shared_memory import why_not_on_the_device
@@ -28,6 +28,7 @@ from pylinkwrap.toolchain.cuda import CUDA_TOOLS, find_cuda_tool
 
 _MOST_EXPLAINED = 10
 _MOST_USERS = 3
+_GCOV_SYMBOL = "llvm_gcda_"
 _CUDA_RELEASE = re.compile(r"release (\d+\.\d+)")
 # The compiler adds these symbols by itself, so naming their definitions would not help. Each key holds name prefixes.
 _OF_THE_COMPILER = {
@@ -36,8 +37,8 @@ _OF_THE_COMPILER = {
         " before each such option when you compile, as in -Xarch_host -fprofile-instr-generate"
     ),
     ("__ubsan_", "__asan_", "__hwasan_", "__msan_", "__tsan_", "__sanitizer_"): (
-        "the device code was compiled with a sanitizer, whose runtime this GPU lacks. Compile with -fno-gpu-sanitize,"
-        " or put -Xarch_host before each such option, as in -Xarch_host -fsanitize=undefined"
+        "the device code was compiled with a sanitizer, whose runtime this GPU lacks. Put -Xarch_host"
+        " before each such option when you compile, as in -Xarch_host -fsanitize=undefined"
     ),
     ("__cxa_pure_virtual", "__cxa_deleted_virtual"): (
         "a class's table of virtual functions names it, and only HIP's and CUDA's own headers define it for a GPU. Add"
@@ -97,6 +98,15 @@ def explain_duplicates(names: tuple[str, ...], link: DeviceLink) -> list[str]:
     for runtime in map(runtime_for, link.plan.runtimes):
         notes += [runtime.advice_on_symbol(name, link.target, is_duplicate=True) for name in names]
     return list(dict.fromkeys(filter(None, notes)))
+
+
+def explain_unreadable_bitcode(link: DeviceLink) -> list[str]:
+    """Return a note if an object was compiled with `--coverage`, under which clang writes invalid bitcode for GPUs."""
+    for code in link.plan.required:
+        if code.is_bitcode and contains(code.content.view(), encode(_GCOV_SYMBOL)):
+            fix = _fix_for_compiler_symbol(_GCOV_SYMBOL, link)
+            return [f"{code.label}: {fix}"] if fix else []
+    return []
 
 
 def _fix_for_compiler_symbol(symbol: str, link: DeviceLink) -> str | None:

@@ -129,13 +129,14 @@ def _link_one(link: DeviceLink) -> Recipe:
     try:
         return (yield from device_for(link.target).link(link))
     except JobFailed as failure:
-        from pylinkwrap.linking.failure_notes import explain_duplicates, explain_undefined
+        from pylinkwrap.linking.failure_notes import explain_duplicates, explain_undefined, explain_unreadable_bitcode
 
-        notes = []
         if isinstance(failure, Undefined):
             notes = explain_undefined(failure.symbols, link)
         elif isinstance(failure, Duplicate):
             notes = explain_duplicates(failure.symbols, link)
+        else:
+            notes = explain_unreadable_bitcode(link)
         for note in notes:
             failure.add_explanation(note)
         made_by = link.parent.llvm

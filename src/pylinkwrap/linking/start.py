@@ -82,6 +82,10 @@ def _link_host_only(link: Link) -> None:
     """Run the real linker for a link without device code, and check its output."""
     if "--explain" in link.options.spelled:  # if it was given for the whole build, it does not concern this link
         link.explanation.summarise("there is no device code to link, so the real linker gets the arguments as they are")
+    if link.inputs.files_with_wrappers and (link.options.gc_kernels or link.options.device_lto):
+        from pylinkwrap.linking.checks.idle_options import warn_of_options_for_relocatable_code
+
+        warn_of_options_for_relocatable_code(link)
     link.children.import_meanwhile("pylinkwrap.linking.host.outcome")
     host = link_host(link, room_for_images({}, link))
     from pylinkwrap.linking.host.outcome import finish_host_link  # it was imported while the linker ran

@@ -46,8 +46,13 @@ class OpenMp(Runtime):
         return RegistrationSource(tuple(os.path.join(SOURCES, name) for name in names))
 
     def advice_on_symbol(self, symbol: str, target: Target, *, is_duplicate: bool) -> str | None:
-        if is_duplicate or symbol not in _GPU_RUNTIME_CALLS or target.traits.is_gpu:
+        if is_duplicate or symbol not in _GPU_RUNTIME_CALLS:
             return None
+        if target.traits.is_gpu:
+            return (
+                "it belongs to OpenMP's device runtime, which this link lacks. Link with clang -fopenmp"
+                f" --offload-arch={target.arch}, or add -Wl,--device-linker=-lompdevice"
+            )
         return (
             "it belongs to OpenMP's runtime for GPUs. flang calls it for the CPU device too, where no library has it;"
             " offload to a GPU with --offload-arch=, or compile without an offload target"

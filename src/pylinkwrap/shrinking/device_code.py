@@ -32,21 +32,21 @@ def can_drop_from(code: DeviceObject) -> bool:
     return form_of(code.content) in (ELF, PTX) and not is_for_amdgpu
 
 
-def kernels_used_by_device_code(code: DeviceObject, kernels: set[str], link: Link) -> set[str]:
-    """Return those of the kernels that the code launches, lists in `llvm.used`, or takes the address of."""
+def names_used_by_device_code(code: DeviceObject, names: set[str], link: Link) -> set[str]:
+    """Return those of the names that the code uses. To launch a kernel, or to list it in `llvm.used`, is to use it."""
     if form_of(code.content) == PTX:
         text = _PTX_COMMENT_OR_KERNEL_HEAD.sub(b"", code.content.view())
-        return kernels.intersection(map(decode, _PTX_WORD.findall(text)))
+        return names.intersection(map(decode, _PTX_WORD.findall(text)))
     if not code.is_bitcode:
-        return kernels & code.query(lambda _: _relocated_names(code), set[str]())
+        return names & code.query(lambda _: _relocated_names(code), set[str]())
 
     def read() -> list[str]:
         try:
-            return sorted(kernels & names_in_use(read_module(code, link)))
+            return sorted(names & names_in_use(read_module(code, link)))
         except UnsupportedIR:
-            return sorted(kernels)  # code that we cannot read may use any of them
+            return sorted(names)  # code that we cannot read may use any of them
 
-    inputs = str(code.target), code.content, sorted(kernels)
+    inputs = str(code.target), code.content, sorted(names)
     return set(link.runner.memo("kernels in use", inputs, [link.toolchain.program("clang")], read))
 
 

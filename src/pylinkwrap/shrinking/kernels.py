@@ -15,7 +15,7 @@ from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.shrinking.device_code import can_drop_from, kernels_used_by_device_code, without_kernels
+from pylinkwrap.shrinking.device_code import can_drop_from, names_used_by_device_code, without_kernels
 from pylinkwrap.shrinking.trial import KernelTrial, TrialBroke, TrialFailed
 from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
 
@@ -77,7 +77,7 @@ def _dead_among(unused_by_host: set[str], link: Link, selection: Selection, plan
     for device_object in dict.fromkeys(code):
         mentioned = dead & _names_in(device_object)
         if mentioned and can_drop_from(device_object):
-            dead -= kernels_used_by_device_code(device_object, mentioned, link)
+            dead -= names_used_by_device_code(device_object, mentioned, link)
         else:
             dead -= mentioned
     return dead

@@ -30,6 +30,7 @@ _NAMES = (
     "ld.wild",
     "ld.pylinkwrap",
     "lld-link",
+    "pylinkwrap",  # for cargo
 )
 # The subfolder that `pylinkwrap run` puts on PATH. It has only the linkers that exist, since builds probe for them.
 ON_PATH = "path"

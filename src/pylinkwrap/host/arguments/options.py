@@ -65,6 +65,11 @@ class Options(Record):
         return [word.partition("=")[2] for word in self.spelled if word.startswith(BUILD_OPTION + "=")]
 
     @property
+    def are_from_clang(self) -> bool:
+        """Tell whether clang has called us as its wrapper. It then passes device options whether or not they apply."""
+        return self.as_hip_link or bool(self.host_triple)
+
+    @property
     def ask_for_device_work(self) -> bool:
         """Tell whether the options ask for device work even if no object holds device code."""
         return bool(self.device_inputs or self.override_images or self.kernels or self.fatbin_only)
@@ -363,7 +368,10 @@ def parse_build_option(word: str) -> tuple[str, str | None]:
     if name in _FOR_ONE_LINK:
         advice = "Set PYLINKWRAP_LINKER instead" if name == "--linker-path" else f"Add -Wl,{word} to that link"
         raise UsageError(f"{name} concerns one particular link, so it cannot apply to a whole build. {advice}", 2)
-    _check_value(name, OPTIONS[name], value if equals else None)
+    try:
+        _check_value(name, OPTIONS[name], value if equals else None)
+    except UsageError as error:
+        raise UsageError(error.message, 2) from None
     return name, value if equals else None
 
 

@@ -26,7 +26,7 @@ def check_before_the_host_link(
     if any(entry.flags & REQUIRES for entry in _entries_of(selection)):
         from pylinkwrap.linking.checks.shared_memory import check_shared_memory  # few programs have the directive
 
-        findings += check_shared_memory(selection, plans)
+        findings += check_shared_memory(selection, plans, link)
     report([finding._replace(severity=policy or finding.severity) for finding in findings], link.diagnostics)
 
     # If we link no image, check against those of the self-registering objects, so that the message lists their kernels.

@@ -1,15 +1,21 @@
-"""Refuses options for a device link that nvcc or clang has already done, since they could have no effect."""
+"""Reports the options that the user has given, and that can have no effect on this link."""
 
 from __future__ import annotations
+
+import os
 
 from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.link import Link
-from pylinkwrap.model.plan import Plan
-from pylinkwrap.model.selection import Selection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pylinkwrap.model.plan import Plan
+    from pylinkwrap.model.selection import Selection
 
 _EXPORT = "--export-device-code"
-_OF_THE_USER = ("--device-lto=incremental", "--device-lto=off", "--device-workers=", "--embed-bitcode")
+_DIVIDING = ("--device-lto=incremental", "--device-lto=off", "--device-workers=")
+_OF_THE_USER = (*_DIVIDING, "--embed-bitcode")
 # clang gives these to any wrapper, whether or not there is device code.
 _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--compiler-arg=", "--linker-arg=",
                   "--offload-opt=", "--opt-level=", "--device-debug", "--ptxas-arg=", "--pass-remarks",
@@ -17,21 +23,51 @@ _OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--com
 
 
 def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> None:
-    """Raise UsageError if an option is meant for a device link, and nvcc or clang has done all of those already."""
-    linked_by_others = selection.linked_by_others
-    if plans or not linked_by_others or any(host_object.registration_symbols for host_object in selection.extracted):
+    """Raise UsageError if an option is meant for a device link, and nvcc or clang has done all of those already.
+
+    An option for the whole build gets only a warning, because it may well work in the build's other links.
+    """
+    _warn_of_missing_folders(link)
+    if plans:
         return
+    if any(host_object.registration_symbols for host_object in selection.extracted):
+        _warn(link, _DIVIDING, "only clang's bitcode can be linked in partitions, and these objects have none")
+        return
+    if not selection.linked_by_others:
+        return
+
     options = link.options
     is_library = link.command.output_kind == SHARED_LIBRARY  # to any other output, exporting does nothing anyway
-    is_from_clang = options.as_hip_link or bool(options.host_triple)
-    asking = _OF_THE_USER + (() if is_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if is_library else ())
+    asking = _OF_THE_USER + (() if options.are_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if is_library else ())
     reason = (
-        f"the device code of {linked_by_others[0]} was linked before pylinkwrap ran, by nvcc or by clang. Drop the"
-        " option, or link the objects with g++ or clang++ and -B, without -save-temps"
+        f"the device code of {selection.linked_by_others[0]} was linked before pylinkwrap ran, by nvcc or by clang."
+        " Drop the option, or link the objects with g++ or clang++ and -B, without -save-temps"
     )
     for word in options.spelled:
         if word.startswith(asking):
             raise UsageError(f"{word} cannot work here: {reason}")
-    for word in options.of_the_whole_build:  # these may well work in the build's other links
-        if word.startswith(asking):
+    _warn(link, asking, reason)
+
+
+def warn_of_options_for_relocatable_code(link: Link) -> None:
+    """Warn of the options that need a device link, in a link whose objects have only linked fat binaries."""
+    reason = "its device code was compiled without -fgpu-rdc or -rdc=true, so the compiler has linked it already"
+    _warn(link, ("--gc-kernels", *_DIVIDING), reason)
+
+
+def _warn(link: Link, prefixes: tuple[str, ...], reason: str) -> None:
+    """Warn of each option that starts with one of the prefixes, whether it is for this link or for the whole build."""
+    for word in dict.fromkeys([*link.options.spelled, *link.options.of_the_whole_build]):
+        if word.startswith(prefixes):
             link.diagnostics.warn(f"{word} cannot work for {link.inputs.output}: {reason}")
+
+
+def _warn_of_missing_folders(link: Link) -> None:
+    """Warn if `--cuda-path` or `--rocm-path` names no installation, since the search then goes on elsewhere."""
+    options = link.options
+    if options.are_from_clang:  # clang has checked them, if it needed them
+        return
+    if options.cuda_path and not os.path.isdir(os.path.join(options.cuda_path, "bin")):
+        link.diagnostics.warn(f"--cuda-path={options.cuda_path} is ignored, because there is no folder bin in it")
+    if options.rocm_path and not os.path.isdir(options.rocm_path):
+        link.diagnostics.warn(f"--rocm-path={options.rocm_path} is ignored, because there is no such folder")

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.findings import ERROR, Finding
+from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.runtimes.openmp import REQUIRES
+from pylinkwrap.shrinking.device_code import names_used_by_device_code
 from pylinkwrap.symbols.mangling import demangle
 
 _POINTER_SUFFIX = "_decl_tgt_ref_ptr"
@@ -19,18 +21,25 @@ _FIX = "OpenMP requires that directive in every file with device code. Add it th
 _DIRECTIVE = "`#pragma omp requires unified_shared_memory`"
 
 
-def check_shared_memory(selection: Selection, plans: list[Plan]) -> list[Finding]:
-    """Report each variable that a kernel would reach through a pointer which the runtime never sets."""
+def check_shared_memory(selection: Selection, plans: list[Plan], link: Link) -> list[Finding]:
+    """Return an error for each variable that a file with the directive uses, and that a file without it defines.
+
+    The runtime never sets the pointer to such a variable, so a kernel that follows the pointer crashes.
+    """
     definers = {entry.name: entry.label for entry in selection.entries if not entry.is_kernel}
+    unset_pointers = {name + _POINTER_SUFFIX for name in definers} - definers.keys()
+
     findings = []
     for plan in plans:
         for code in plan.symbols.linked:
-            for symbol in plan.symbols.symbols_of(code):
-                variable = symbol.name.removesuffix(_POINTER_SUFFIX)
-                if variable != symbol.name and variable in definers and symbol.name not in definers:
-                    problem = f"{code.label} uses the variable {demangle(variable)} under {_DIRECTIVE}"
-                    cause = f"{definers[variable]} defines it without that directive, so the kernel would crash"
-                    findings.append(Finding(ERROR, f"{problem}, and {cause}. {_FIX}"))
+            # A declaration in a header is enough for clang to emit the pointer.
+            pointers = unset_pointers.intersection(symbol.name for symbol in plan.symbols.symbols_of(code))
+            for pointer in sorted(names_used_by_device_code(code, pointers, link)) if pointers else ():
+                variable = pointer.removesuffix(_POINTER_SUFFIX)
+                problem = f"{code.label} uses the variable {demangle(variable)} under {_DIRECTIVE}"
+                cause = f"{definers[variable]} defines it without that directive, so the kernel would crash"
+                way_out = "If that kernel never runs, link with --missing-kernels=warn"
+                findings.append(Finding(ERROR, f"{problem}, and {cause}. {_FIX}. {way_out}"))
     return list(dict.fromkeys(findings))
 
 

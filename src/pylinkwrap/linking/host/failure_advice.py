@@ -55,7 +55,7 @@ def _advice_on_private_kernels(inputs: Inputs) -> list[str]:
     Since CUDA 13, nvcc gives a template kernel's host stub internal linkage, and hides every other kernel's stub.
     """
     with_kernels = _files_with_cuda_kernels(inputs)
-    if not with_kernels:
+    if not with_kernels or inputs.missing:  # a library that was not found may have the kernel
         return []
     users = _undefined_symbols(inputs)
 
@@ -72,6 +72,8 @@ def _advice_on_private_kernels(inputs: Inputs) -> list[str]:
             options.append("-device-entity-has-hidden-visibility=false")
         if options:
             fix = f"Compile both with nvcc {' '.join(options)}, or launch the kernel from the file that defines it"
+            if definer.path in inputs.fat_libraries:
+                fix += ". If the library has a version script, that has to export the kernel too"
             advice.append(f"{problem}, as nvcc does by default since CUDA 13. {fix}")
         if len(advice) == _MOST_KERNELS:
             break

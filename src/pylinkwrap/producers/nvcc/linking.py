@@ -56,8 +56,7 @@ def _nvlink(link: Link) -> str:
 
 def _job(request: NvlinkRequest, arch: str, link: Link) -> Job:
     """Return the job that runs nvlink for one architecture."""
-    nvidia, _ = take_nvidia_options(arguments_for(parse_target(TRIPLE, arch), link.options.device_linker))
-    user_options = [*request.options, *nvidia.for_nvlink]  # The other device options are for clang's objects.
+    user_options = [*request.options, *_options_for_nvlink(arch, link)]
     arguments: list[Argument] = ["-m64", f"--arch={arch}", *user_options]
     if cpu := _CPUS.get(request.objects[0].host_object.machine):
         arguments.append(f"-cpu-arch={cpu}")
@@ -81,6 +80,20 @@ def _job(request: NvlinkRequest, arch: str, link: Link) -> Job:
         response_option=("--options-file",),
         may_fail=True,
     )
+
+
+def _options_for_nvlink(arch: str, link: Link) -> list[str]:
+    """Return those of the user's device linker options that are meant for nvlink.
+
+    If the link has no other device code, all of them are. Otherwise those that we do not know are for clang's objects.
+    """
+    words = arguments_for(parse_target(TRIPLE, arch), link.options.device_linker)
+    nvidia, others = take_nvidia_options(words)
+    has_other_code = link.options.device_inputs or any(host_object.code for host_object in link.inputs.objects)
+    if has_other_code or link.options.are_from_clang:
+        return nvidia.for_nvlink
+    # nvlink would read a library a second time, after we have chosen its members.
+    return nvidia.for_nvlink + [word for word in others if not word.startswith(("-l", "-L"))]
 
 
 def _input_files(relocatable: Relocatable, name: str, arch: str, *, is_replay: bool) -> list[Extracted]:
