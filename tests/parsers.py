@@ -14,6 +14,8 @@ from pylinkwrap.formats import (
     bundle,
     cubin,
     elf_edit,
+    elf_layout,
+    elf_references,
     fatbin,
     identify,
     intel_sections,
@@ -27,6 +29,7 @@ from pylinkwrap.formats import (
     x86_calls,
 )
 from pylinkwrap.formats.binary import ByteRange, ObjectId, decode
+from pylinkwrap.formats.compression import Compression
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_peek import peek_section_names
 from pylinkwrap.formats.host_calls import Signature
@@ -75,7 +78,9 @@ def read_object(view):
             for section in (each for each in reader.sections if each.name == ".hip_fatbin" and reader.content(each)):
                 changed = memoryview(bytearray(view))
                 elf_edit.clear_relocations(changed, reader, [(each, range(8)) for each in reader.sections])
-                elf_edit.shrink_section(changed, reader, section, b"1", {0: 0, 8: 1})
+                if not elf_references.refers_to_other_places(reader, section, {0, 8}):
+                    elf_references.move_in_object(changed, section, {0: range(1), 8: range(1, 2)})
+                    elf_layout.packed_object(reader, {section: b"12"})
             object_calls.ElfObjectCode(reader).calls_to({"__hipRegisterFunction": Signature(3, 5, 0)})
         if reader.is_bitcode:
             (reader.is_thin, reader.kernels(), bitcode_tables.llvm_version(view), bitcode_tables.for_full_lto(view))
@@ -115,13 +120,13 @@ def read_image(view):
 
 def read_bundles(view):
     for stored in runtime_for("hip").fat_binaries_in(view):
-        bundle.with_images_of(stored.content, lambda image: image.arch != "gfx90a")
+        runtime_for("hip").rewritten(stored, [0], Compression(level=1))
     each_of(lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
 
 
 def read_fatbins(view):
     for binary in fatbin.split_fatbins(view):
-        fatbin.with_entries_of(binary, lambda entry: len(entry.content()) % 2)
+        fatbin.compressed(memoryview(fatbin.with_entries_of(binary, [0, 2])), Compression("lz4", 1))
 
 
 def read_assembly(view):
@@ -145,6 +150,7 @@ def run_commands(view):
             lambda: pylinkwrap.inspect(path),
             lambda: pylinkwrap.verify(path, archs=["gfx90a", "sm_80"]),
             lambda: pylinkwrap.size(path, baseline=path, max_growth=1),
+            lambda: pylinkwrap.shrink(path, path.with_name("out"), archs=["gfx90a", "sm_80"], compression_level=1),
         )
 
 

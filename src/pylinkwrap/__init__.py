@@ -5,12 +5,12 @@ To learn how a link works, start with docs/architecture.md and `linking/pipeline
 """
 
 __version__ = "0.2.0"
-__all__ = ["LinkError", "LinkResult", "inspect", "link", "size", "verify"]
+__all__ = ["LinkError", "LinkResult", "inspect", "link", "shrink", "size", "verify"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.errors import LinkError
-    from pylinkwrap.library import LinkResult, inspect, link, size, verify
+    from pylinkwrap.library import LinkResult, inspect, link, shrink, size, verify
 else:
 
     def __getattr__(name):

@@ -79,3 +79,7 @@ class Interrupted(BaseException):
 def several(messages: list[str]) -> str:
     """Join messages into one that prints as several errors."""
     return _BETWEEN_ERRORS.join(messages)
+
+
+class NoSections(InputError):
+    """A linked file may well work, but has no sections in which we could find its device code."""

@@ -24,7 +24,7 @@ from pylinkwrap.system.diagnostics import PREFIX
 from pylinkwrap.system.places import PACKAGE
 
 if TYPE_CHECKING:
-    from pylinkwrap.commands.schema import InspectReport, SizeReport, VerifyReport
+    from pylinkwrap.commands.schema import InspectReport, ShrinkReport, SizeReport, VerifyReport
 
 __all__ = ["LinkError", "LinkResult", "inspect", "link", "size", "verify"]
 
@@ -81,6 +81,26 @@ def size(path: AnyPath, *, baseline: AnyPath | None = None, max_growth: float | 
     from pylinkwrap.commands.sizing import size_of  # imports pydantic
 
     return size_of(os.fsdecode(path), None if baseline is None else os.fsdecode(baseline), max_growth)
+
+
+def shrink(
+    path: AnyPath,
+    output: AnyPath,
+    *,
+    archs: Iterable[str] = (),
+    ptx: bool = True,
+    compress: bool | str | None = None,
+    compression_level: int | None = None,
+) -> ShrinkReport:
+    """Write a smaller copy of a file, and return the report that `pylinkwrap shrink --json` prints.
+
+    `archs`, `ptx=False` and `compress` stand for `--offload-arch`, `--no-ptx` and `--compress`. Raise LinkError.
+    """
+    from pylinkwrap.commands.shrink_files import settings_for, shrink_file  # imports pydantic and lief
+
+    names = [archs] if isinstance(archs, str) else list(archs)
+    settings = settings_for(names, ptx=ptx, compress=compress, level=compression_level)
+    return shrink_file(os.fsdecode(path), os.fsdecode(output), settings)
 
 
 def verify(path: AnyPath, *, archs: Iterable[str] = (), strict: bool = False) -> VerifyReport:

@@ -11,7 +11,7 @@ import pkgutil
 import subprocess
 import sys
 
-COMMANDS = ("extract", "inspect", "size", "verify")
+COMMANDS = ("extract", "inspect", "shrink", "size", "verify")
 
 
 class CommandServer:

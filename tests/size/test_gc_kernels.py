@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from emulator_harness import HIP_RUNTIME, hip_object
+from emulator_harness import HIP_FLAGS, HIP_RUNTIME, hip_object
 from gpu_harness import images
-from harness import CLANG, CUDA, LINKERS, OFFLOAD, VERSION
+from harness import CLANG, CLANGXX, CUDA, LINKERS, OFFLOAD, VERSION
 from nvidia_harness import gencode
 
 GC, SECTIONS = "--gc-kernels", ("-ffunction-sections", "-fdata-sections")
@@ -198,7 +198,8 @@ def test_stripped_objects_of_the_default_driver(project, emulator, linker, flags
 def test_a_merged_object_in_which_only_one_static_handle_can_be_found(project, emulator):
     main = objects_with_static_kernels(project, SECTIONS, ["-ffunction-sections"])
     project.run("ld", "-r", "f1.o", "f2.o", "-o", "both.o")
-    assert project.run("pylinkwrap", main, "both.o", *HIP_RUNTIME, GC, "-o", "app").err == ""
+    warning = project.run("pylinkwrap", main, "both.o", *HIP_RUNTIME, GC, "-o", "app").err
+    assert "warning: --gc-kernels keeps the kernels that host code registers" in warning
     assert emulator.output(project) == "2"
 
 
@@ -228,3 +229,44 @@ def test_a_member_that_only_the_device_link_extracts(project, emulator, driver):
     assert project.run("pylinkwrap", *line, GC, "--keep-kernel=plain3").err == ""
     assert kernels_of(project, "app") == {"generic<2>", "plain2", "plain3"}
     assert emulator.output(project) == "14"
+
+
+DRIVERS = ["--offload-new-driver", "--no-offload-new-driver"]
+LAUNCH_7 = """
+__global__ void plain0(int *out) { *out = 7; }
+int main() { int *out = mapped<int>(1); plain0<<<1, 1>>>(out); finish(); printf("%d", *out); }
+"""
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_file_with_variables_and_no_kernel(project, emulator, driver):
+    variables = hip_object(project, "variables", "__device__ int level = 3;", driver, *SECTIONS)
+    main = hip_object(project, "main", LAUNCH_7 + "__global__ void plain1() {}", driver, *SECTIONS)
+    assert project.run("pylinkwrap", main, variables, *HIP_RUNTIME, GC, "-o", "app").err == ""
+    assert kernels_of(project, "app") == {"plain0"} and emulator.output(project) == "7"
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_kernel_without_a_handle_goes_unless_another_object_has_one(project, emulator, driver):
+    template = "template <int N> __global__ void generic(int *out) { *out = N; }"
+    unused = "inline void never() { generic<1><<<1, 1>>>(0); generic<2><<<1, 1>>>(0); }"
+    main = 'int main() { int *out = mapped<int>(1); generic<2><<<1, 1>>>(out); finish(); printf("%d", *out); }'
+    first = hip_object(project, "first", template + unused, driver, *SECTIONS)
+    second = hip_object(project, "second", template + main, driver, *SECTIONS)
+    assert project.run("pylinkwrap", first, second, *HIP_RUNTIME, GC, "-o", "app").err == ""
+    assert kernels_of(project, "app") == {"generic<2>"} and emulator.output(project) == "2"
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_sources_on_the_link_line(project, emulator, driver):
+    source = project.write("main.hip", LAUNCH_7 + "__global__ void plain1() {}")
+    flags = *HIP_FLAGS, driver, "-fgpu-rdc", "--offload-arch=gfx90a", "-O2", *SECTIONS, "-no-hip-rt"
+    command = "pylinkwrap", "run", CLANGXX, *flags, source, *HIP_RUNTIME, f"-Wl,{GC}", "-o", "app"
+    assert project.run(*command).err == ""
+    assert kernels_of(project, "app") == {"plain0"} and emulator.output(project) == "7"
+
+
+def test_linked_fat_binaries_get_a_warning(project):
+    main = hip_object(project, "main", LAUNCH_7, "--no-offload-new-driver", rdc=False)
+    warning = project.run("pylinkwrap", main, *HIP_RUNTIME, GC, "-o", "app").err
+    assert "warning: --gc-kernels" in warning and "has linked it already" in warning

@@ -33,9 +33,9 @@ def test_only_the_listed_amd_gpus_are_shipped(project, emulator):
     link_hip(project, main, "-L.", "-lk", "-Wl,--offload-arch=gfx90a,gfx1100")
     assert archs(project) == ["gfx1100 elf"] * 3 + ["gfx90a elf"] * 3
     assert emulator.output(project) == "34" and (project / "libk.a").read_bytes() == before
-    said = project.fails("pylinkwrap", main, "libk.a", *HIP_RUNTIME, "--offload-arch=gfx90a", "-u", "_Z6narrowv")
-    assert "libk.a(narrow.o) has no code for gfx90a, only for gfx1030" in said
-    assert "main.o has no code for gfx942" in project.fails("pylinkwrap", main, plain, "--offload-arch=gfx942")
+    said = project.run("pylinkwrap", main, "libk.a", *HIP_RUNTIME, "--offload-arch=gfx90a", "-u", "_Z6narrowv").err
+    assert "warning: 1 fat binary in libk.a(narrow.o) never had code for gfx90a" in said
+    assert "a.out has no code for gfx942" in project.fails("pylinkwrap", main, plain, "--offload-arch=gfx942")
     assert "name a GPU such as" in project.fails("pylinkwrap", main, plain, "-Wl,--offload-arch=vega")
 
 
@@ -162,7 +162,33 @@ def test_nothing_is_passed_over_in_silence(project):
     code = hip_object(project, "k", SIZED, "-DLDS=9000")
     assert "names no file" in project.fails("pylinkwrap", "size", "--baseline", "", "--max-growth", "0", code)
     link_hip(project, code)
-    assert " 35.2 KiB " in size(project, "app", env={"COLUMNS": "30"}).out
+    assert " 35.2 KiB" in size(project, "app", env={"COLUMNS": "80"}).out
     project.archive("thin.a", code, mode="rcT")
     (project / code).unlink()
     assert "its member k.o is missing" in project.fails("pylinkwrap", "size", "thin.a")
+
+
+def test_kernels_that_several_objects_repeat(project):
+    source = "template <int N> __global__ void fill(int *out) { *out = N; } void %s() { fill<1><<<1, 1>>>(0); }"
+    objects = [hip_object(project, name, source % name, "--no-offload-new-driver", rdc=False) for name in "abc"]
+    link_hip(project, *objects, "-shared", output="libk.so")
+    ((kernel,),) = [gpu.kernels for gpu in pylinkwrap.size(project / "libk.so").gpus]
+    assert kernel.copies == 3 and kernel.repeated_bytes == kernel.code_bytes * 2 // 3
+    assert "COPIES" in size(project, "libk.so").out
+
+
+CALLS = """__device__ __attribute__((noinline)) int callee(int *in) { return in[*in] * 3; }
+__global__ void calling(int *out) { *out = callee(out); }
+__global__ void leaf(int *out) { *out = 1; }
+int main() { calling<<<1, 1>>>(0); leaf<<<1, 1>>>(0); }"""
+
+
+@pytest.mark.parametrize("vendor", ["amd", "nvidia"])
+def test_figures_that_leave_out_callees_are_marked(project, toolkit, vendor):
+    if vendor == "amd":
+        link_hip(project, hip_object(project, "k", CALLS))
+    else:
+        project.run(*toolkit.our_link(project, toolkit.compile(project, "k", CALLS, *gencode("sm_80")), "-o", "app"))
+    gpu = next(gpu for gpu in pylinkwrap.size(project / "app").gpus if gpu.kernels)
+    assert {kernel.name: kernel.omits_callees for kernel in gpu.kernels} == {"calling(int*)": True, "leaf(int*)": False}
+    assert re.search(r"calling\(int\*\) +\d+ B\+", size(project, "app").out)

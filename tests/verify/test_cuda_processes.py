@@ -88,3 +88,19 @@ def test_nvccs_variables(project, tmp_path_factory, level, version):
     for file in ("app", compiled):
         report = project.run("pylinkwrap", "verify", "--strict", file).out
         assert "1 registered kernel, 3 registered variables" in report
+
+
+def test_a_variable_that_is_larger_on_the_host(project, toolkit):
+    source = """
+    #ifdef __CUDA_ARCH__
+    __device__ int table[2];
+    #else
+    __device__ int table[4];
+    #endif
+    __global__ void k(int *out) { *out = table[1]; }
+    int main() { k<<<1, 1>>>(0); }
+    """
+    project.run("g++", toolkit.compile(project, "k", source, "-arch=sm_80", mode="-c"), *runtime(toolkit), "-o", "app")
+    assert "16 bytes on the host and 8 in the image" in project.attempt("pylinkwrap", "verify", "app").out
+    project.run("strip", "app")
+    assert project.verdict("app") == "ok, but not fully checked"

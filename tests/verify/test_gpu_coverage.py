@@ -63,7 +63,9 @@ def test_a_library_in_which_some_files_lack_a_gpu(project, toolkit):
     tuned = toolkit.compile(project, "new", source, *gencode("sm_90"), mode="-c")
     common = toolkit.compile(project, "all", KERNEL, *gencode("sm_80", "sm_90"), mode="-c")
     host_only = toolkit.compile(project, "host", "int f() { return 1; }", *gencode("sm_75"), mode="-c")
-    project.run("g++", "-shared", common, *[tuned] * 40, host_only, "-o", "libk.so")
+    project.run(
+        "g++", "-shared", common, *[tuned] * 40, host_only, f"-L{toolkit.libraries}", "-lcudart", "-o", "libk.so"
+    )
 
     assert statuses(project, "libk.so") == {"sm_75": "missing", "sm_80": "partial", "sm_90": "native"}
     assert project.verdict("libk.so") == "ok"

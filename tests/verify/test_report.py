@@ -4,7 +4,7 @@ import json
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
-from harness import CLANGXX, SUPPORT
+from harness import CLANGXX, ROCM, SUPPORT
 
 import pylinkwrap
 
@@ -81,12 +81,12 @@ def test_a_library_that_the_loader_will_not_find(project):
     build_program(project)
     assert project.verdict("app") == "ok, but not fully checked"
     assert "libk.so was found beside it" in project.run("pylinkwrap", "verify", "app").out
-    assert project.verdict("app", env={"LD_LIBRARY_PATH": str(project.folder)}) == "ok"
+    assert project.verdict("app", env={"LD_LIBRARY_PATH": f"{project.folder}:{ROCM}/lib"}) == "ok"
 
     link(project, "-shared", "-Wl,--no-as-needed", "-L.", "-lk", output="libuser.so")
     (project / "libk.so").unlink()
     status, report, _ = project.attempt("pylinkwrap", "verify", "app")
-    assert status == 1 and "the loader cannot find libk.so" in report
+    assert status == 1 and "the loader finds no usable libk.so" in report
     # The program that loads a library may supply its libraries.
     assert "not checked: 1 library: libk.so cannot be found" in project.run("pylinkwrap", "verify", "libuser.so").out
     assert project.attempt("pylinkwrap", "verify", "--strict", "libuser.so").status == 1
@@ -125,7 +125,8 @@ def test_a_library_that_has_lost_a_kernels_handle(project):
         hip_object(project, "l", LIBRARY.replace("other", "new_name"), OLD, rdc=False),
         output="libk.so",
     )
-    assert "none of its libraries defines other()" in project.attempt("pylinkwrap", "verify", "app").out
+    report = project.attempt("pylinkwrap", "verify", "app").out
+    assert "none of its libraries defines" in report and "other()" in report
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
@@ -198,3 +199,41 @@ def test_constants_near_our_own_registration_are_not_taken_for_names(project):
             == ""
         )
         assert project.verdict("libk.so") == "ok"
+
+
+@pytest.mark.parametrize("device_type", ["int", "double"])
+def test_the_sizes_of_variables_with_entries(project, device_type):
+    compiled = hip_object(project, "m", VARIABLES, f"-DDEVICE_TYPE={device_type}", "-DUSED_TYPE=real", "-DLEVEL")
+    project.attempt(CLANGXX, "--offload-link", "--offload-arch=gfx90a", compiled, *HIP_RUNTIME, "-o", "app")
+    report = project.attempt("pylinkwrap", "verify", "app").out
+    assert ("12 bytes on the host and 24" in report) == (device_type == "double"), report
+
+
+def test_an_array_without_elements_is_no_kernel(project, emulator):
+    source = "__device__ int none[0]; __global__ void k(int **out) { *out = none; } int main() { k<<<1, 1>>>(0); }"
+    assert link(project, hip_object(project, "m", source)) == ""
+    assert project.verdict("app") == "ok"
+
+
+def test_a_library_that_was_linked_without_its_runtime(project):
+    project.run(CLANGXX, "-shared", hip_object(project, "l", LIBRARY, OLD, rdc=False), "-o", "libk.so")
+    assert project.verdict("libk.so") == "ok, but not fully checked"
+
+    main = project.compile("m", "int go(); int main() { return go() != 3; }", suffix=".cc")
+    project.run(CLANGXX, main, "-L.", "-lk", "-Wl,-rpath,$ORIGIN,--allow-shlib-undefined", "-o", "app")
+    assert project.attempt("./app").status != 0
+    assert "defines __hipRegisterFatBinary" in project.attempt("pylinkwrap", "verify", "app").out
+
+
+def test_no_gpu_has_all_kernels(project):
+    first = hip_object(project, "a", "__global__ void a() {}", OLD, rdc=False, arch="gfx90a")
+    second = hip_object(project, "b", "__global__ void b() {} int main() {}", OLD, rdc=False, arch="gfx942")
+    link(project, first, second)
+    assert "no GPU has code for all kernels" in project.run("pylinkwrap", "verify", "app").out
+    assert project.verdict("--strict", "app") == "failed, because it was not fully checked"
+
+
+@pytest.mark.parametrize("arch", ["sm80", "sm_", "gfx", "gfx90a:xnack"])
+def test_a_malformed_gpu_name(project, arch):
+    build_library(project)
+    assert len(project.fails("pylinkwrap", "verify", f"--arch={arch}", "libk.so").splitlines()) == 1

@@ -8,8 +8,8 @@ import zipfile
 
 import msgpack
 import pytest
-from emulator_harness import hip_object
-from harness import CLANGXX
+from emulator_harness import HIP_RUNTIME, hip_object
+from harness import CLANGXX, LLVM, ROCM
 from wheel.wheelfile import WheelFile
 
 WHEEL = "kernels-1.0-py3-none-linux_x86_64.whl"
@@ -18,7 +18,7 @@ OLD = "--no-offload-new-driver"
 
 def library(project, name, arch):
     compiled = hip_object(project, name, f"__global__ void {name}() {{}}", OLD, arch=arch, rdc=False)
-    project.run(CLANGXX, "-shared", compiled, "-o", f"lib{name}.so")
+    project.run(CLANGXX, "-shared", compiled, *HIP_RUNTIME, f"-Wl,-rpath,{ROCM}/lib", "-o", f"lib{name}.so")
     return (project / f"lib{name}.so").read_bytes()
 
 
@@ -35,7 +35,7 @@ def test_a_wheel(project):
     assert project.verdict("--arch=gfx90a", WHEEL) == "ok"
     status, report, _ = project.attempt("pylinkwrap", "verify", "--arch=gfx942", WHEEL)
     assert status == 1 and f"{WHEEL}/pkg.libs/b.so.1 has no image that runs on gfx942" in report
-    assert "1 without code: b()" in report
+    assert "1 without code in b.so.1: b()" in report
 
     described = json.loads(project.run("pylinkwrap", "inspect", "--json", WHEEL).out)["files"]
     assert [file["path"] for file in described] == [f"{WHEEL}/{name}" for name in (*files, "outside.so")]
@@ -50,19 +50,31 @@ def test_a_wheel_without_device_code(project):
     assert "no device code" in project.run("pylinkwrap", "size", WHEEL).out
 
 
-@pytest.mark.parametrize("damage", ["cut short", "edited", "renamed"])
+@pytest.mark.parametrize("damage", ["cut short", "edited"])
 def test_a_damaged_wheel(project, damage):
     write_wheel(project, {"pkg/a.so": library(project, "a", "gfx90a")})
-    name = WHEEL
     if damage == "cut short":
         project.write(WHEEL, (project / WHEEL).read_bytes()[:999])
-    elif damage == "edited":
+    else:
         with zipfile.ZipFile(project / WHEEL, "a") as wheel:
             wheel.writestr("pkg/unlisted.so", b"\x7fELF")
-    else:
-        name = (project / WHEEL).rename(project / "kernels.whl").name
-    assert f"{name}: it is not a valid wheel" in project.fails("pylinkwrap", "size", name)
-    assert project.verdict(name) == "failed"
+    assert f"{WHEEL}: it is not a valid wheel" in project.fails("pylinkwrap", "size", WHEEL)
+    assert project.verdict(WHEEL) == "failed"
+
+
+def test_a_renamed_wheel_with_odd_files(project):
+    content = library(project, "a", "gfx90a")
+    project.run("objcopy", "--only-keep-debug", "liba.so", "a.debug")
+    project.run(LLVM / "llvm-objcopy", "--strip-sections", "/bin/true", "packed")
+    files = {"kernels-1.0.data/platlib/pkg/a.so": content, "pkg/a.debug": (project / "a.debug").read_bytes()}
+    write_wheel(project, files | {"pkg/packed": (project / "packed").read_bytes()})
+    name = (project / WHEEL).rename(project / "kernels (1).whl").name
+
+    assert project.verdict("--arch=gfx90a", name) == "ok, but not fully checked"
+    for command in ("verify", "size", "inspect"):
+        assert "it has no section table" in project.run("pylinkwrap", command, name).out
+    assert f"{name}/pkg/a.so" in project.run("pylinkwrap", "inspect", name).out
+    assert "its name ends in .whl" in project.fails("pylinkwrap", "size", (project / name).rename(project / "k.zip"))
 
 
 def test_a_library_whose_code_is_in_kpack_files(project):

@@ -20,6 +20,11 @@ class Command(cli.Application):
 
     VERSION = __version__
 
+    @staticmethod
+    def prepared(arguments: list[str]) -> list[str]:
+        """Return the arguments as plumbum should see them."""
+        return arguments
+
 
 # Leave out two switches of plumbum's. bash rejects its completion script, and our commands have no subcommands.
 Command.unbind_switches("--completions", "--help-all")
@@ -33,7 +38,7 @@ def run_command(name: str, arguments: list[str]) -> int:
     command: type[Command] = importlib.import_module(f"pylinkwrap.commands.{name}").COMMAND
     command.PROGNAME = f"pylinkwrap {name}"
     _refuse_unknown_options(command, arguments)
-    _, status = command.run([command.PROGNAME, *arguments], exit=False)
+    _, status = command.run([command.PROGNAME, *command.prepared(arguments)], exit=False)
     return int(status or 0)
 
 

@@ -7,7 +7,7 @@ from plumbum import cli
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.inspection import inspect_files
 from pylinkwrap.commands.printing import Column, Content, paint, percentage, print_table, printable
-from pylinkwrap.commands.progress import reading_progress
+from pylinkwrap.commands.progress import file_progress
 from pylinkwrap.commands.schema import FileInfo, ImageInfo, KernelInfo, SharedCodeInfo
 from pylinkwrap.commands.short_names import with_lambdas_named
 from pylinkwrap.symbols.mangling import demangle
@@ -23,7 +23,7 @@ class Inspect(Command):
     json = cli.Flag("--json", help="Print JSON, with exact sizes and whole names")
 
     def main(self, file: str, *files: str) -> int:
-        with reading_progress() as progress:
+        with file_progress("reading") as progress:
             report = inspect_files([file, *files], progress)
         if self.json:
             print(report.as_json())

@@ -25,7 +25,7 @@ from pylinkwrap.shared_libraries.device_objects import device_objects_of
 from pylinkwrap.shared_libraries.modules import read_module
 from pylinkwrap.symbols.mangling import demangle, kernel_name, openmp_region
 from pylinkwrap.verification.files.fat_binaries import runtimes_of
-from pylinkwrap.verification.files.host_code import host_code_in, registrations_in
+from pylinkwrap.verification.files.host_code import open_host_code, registrations_in
 from pylinkwrap.verification.files.inspected import InspectedFile, read_for_inspection
 from pylinkwrap.verification.files.other_places import notes_on_other_places
 from pylinkwrap.verification.files.pairing import Pairings, pair_entries
@@ -50,12 +50,18 @@ def _describe_input(opened: OpenedInput, progress: ShowProgress | None) -> list[
     """
     descriptions = []
     for path in opened.files:
-        for inspected in read_for_inspection(path, progress):
-            info = _describe_inspected(inspected)
-            info.path = opened.with_users_names(info.path)
-            is_member = bool(inspected.origin.archive or opened.folder)
-            if info.images or info.entries or info.notes or not is_member:
-                descriptions.append(info)
+        notes: list[str] = []
+        with opened.noting_unreadable_members(notes):
+            for inspected in read_for_inspection(path, progress):
+                info = _describe_inspected(inspected)
+                info.path = opened.with_users_names(info.path)
+                is_member = bool(inspected.origin.archive or opened.folder)
+                if info.images or info.entries or info.notes or not is_member:
+                    descriptions.append(info)
+        for note in notes:
+            label = opened.with_users_names(path)
+            note = note.removeprefix(f"{path}: ")
+            descriptions.append(FileInfo(path=label, type="binary", images=[], entries=[], notes=[note]))
     return descriptions or [FileInfo(path=opened.path, type="object", images=[], entries=[])]
 
 
@@ -106,7 +112,7 @@ def _describe_images(inspected: InspectedFile) -> list[ImageInfo]:
 def _registered_kernels(inspected: InspectedFile) -> set[str]:
     """Return the kernels that the host code registers by calls of its own, and not through entries."""
     runtimes = runtimes_of(inspected.images) & runtimes_with_registration_calls().keys()
-    code = host_code_in(inspected) if runtimes else None
+    code = open_host_code(inspected) if runtimes else None
     names: set[str] = set()
     for runtime in runtimes:
         if code and (registrations := unless_damaged(partial(registrations_in, inspected, code, runtime), None)):

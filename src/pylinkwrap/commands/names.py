@@ -14,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.host.arguments.invocation import Invocation
 
-COMMANDS = ("inspect", "size", "verify", "extract", "doctor", "shims", "cmake", "cache")  # parsed by commands/base.py
+# These are parsed by commands/base.py.
+COMMANDS = ("inspect", "size", "verify", "shrink", "extract", "doctor", "shims", "cmake", "cache")
 ALL_COMMANDS = (*COMMANDS, "run", "help", "cargo-workspace")
 _USAGE_STATUS = 2
 

@@ -18,7 +18,7 @@ _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def reading_progress() -> Iterator[ShowProgress | None]:
+def file_progress(verb: str) -> Iterator[ShowProgress | None]:
     """Yield a function that draws a progress bar, or None without a terminal. The first second shows nothing."""
     if not sys.stderr.isatty():
         yield None
@@ -31,9 +31,7 @@ def reading_progress() -> Iterator[ShowProgress | None]:
     with ExitStack() as stack:
 
         def show(path: str, done: int, total: int) -> None:
-            display.update(
-                task, description=f"reading {printable(os.path.basename(path))}", completed=done, total=total
-            )
+            display.update(task, description=f"{verb} {printable(os.path.basename(path))}", completed=done, total=total)
             if not display.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
                 stack.enter_context(display)
 

@@ -7,7 +7,14 @@ import os
 from pylinkwrap.errors import ToolchainError, UsageError
 from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.host.arguments.line import CC, LD, LINK
-from pylinkwrap.host.arguments.options import BUILD_VARIABLE, OPTIONS, build_options_in, parse_build_option
+from pylinkwrap.host.arguments.options import (
+    BUILD_VARIABLE,
+    OFFLOAD_ARCH,
+    OPTIONS,
+    PTX_PREFIX,
+    build_options_in,
+    parse_build_option,
+)
 from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.host.arguments.style import style_of_program
 from pylinkwrap.system.places import first_program_in, program_in, program_name
@@ -91,11 +98,11 @@ def _split_off_options(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def _check_names(option: str, value: str) -> None:
     """Raise an error if an option names a GPU or a toolchain that does not exist, before the build has started."""
-    if option in ("--offload-arch", "--device-arch"):
+    if option in (OFFLOAD_ARCH, "--device-arch"):
         from pylinkwrap.devices.table import parse_gpu
 
         for arch in value.split(","):
-            parse_gpu(arch, option)
+            parse_gpu(arch.replace(PTX_PREFIX, "sm_") if option == OFFLOAD_ARCH else arch, option)
     elif option == "--toolchain":
         from pylinkwrap.jobs.cache import user_cache
         from pylinkwrap.toolchain.resolved import Toolchains

@@ -151,6 +151,8 @@ class KernelSize(BaseModel):
     spills: int | None  # AMD: registers. NVIDIA: instructions that spill or refill.
     shared_bytes: int | None  # LDS or static shared memory
     stack_bytes: int | None  # scratch or stack, for each thread
+    repeated_bytes: int = 0  # the part of `code_bytes` that is in copies of equal size, beyond the first of each
+    omits_callees: bool = False  # it calls functions that `code_bytes` and `spills` do not include
 
 
 class GpuSize(BaseModel):
@@ -187,6 +189,26 @@ class SizeReport(Report):
     gpus: list[GpuSize]
     changes: list[SizeChange] | None = None  # against a baseline
     notes: list[str] = []
+
+
+class ShrunkGpu(BaseModel):
+    """The stored bytes of one GPU's machine code or PTX, before and after `shrink`."""
+
+    gpu: str
+    is_ptx: bool
+    bytes_before: int
+    bytes_after: int
+
+
+class ShrinkReport(Report):
+    """The result of `shrink`."""
+
+    path: str
+    output: str
+    bytes_before: int  # of the whole file
+    bytes_after: int
+    gpus: list[ShrunkGpu]
+    warnings: list[str]  # such as the parts that were left alone, with the reasons
 
 
 class ExtractReport(Report):

@@ -6,7 +6,7 @@ from plumbum import cli
 
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.printing import Column, Content, bar, paint, percentage, print_table, printable
-from pylinkwrap.commands.progress import reading_progress
+from pylinkwrap.commands.progress import file_progress
 from pylinkwrap.commands.schema import GpuSize, KernelSize, SizeChange, SizeReport
 from pylinkwrap.commands.short_names import with_lambdas_named
 from pylinkwrap.commands.sizing import size_of, title_of
@@ -25,7 +25,7 @@ _GPU_COLUMNS = (
 )
 _KERNEL_COLUMNS = (
     Column("KERNEL", Content.NAME),
-    *map(Column, ("CODE", "SHARE", "REGS", "SGPRS", "SPILLS", "SHARED", "STACK")),
+    *map(Column, ("CODE", "SHARE", "COPIES", "REGS", "SGPRS", "SPILLS", "SHARED", "STACK")),
 )
 _CHANGE_COLUMNS = (
     Column("GPU", Content.LABEL),
@@ -35,6 +35,9 @@ _CHANGE_COLUMNS = (
     Column("NEW"),
     Column("CHANGE", Content.LABEL),
 )
+_REPEATED_COLUMNS = (Column("KERNEL", Content.NAME), Column("COPIES"), Column("EXTRA"))
+_MOST_REPEATED = 5
+_MORE = "+"
 _MOST_NOTES = 5
 _Row = tuple[object, ...]
 
@@ -60,7 +63,7 @@ class Size(Command):
         limit = (self.max_growth or "").removesuffix("%")
         if self.max_growth is not None and not limit.replace(".", "", 1).isdecimal():
             raise UsageError(f"--max-growth={self.max_growth}: the value must be a percentage, such as 5", 2)
-        with reading_progress() as progress:
+        with file_progress("reading") as progress:
             report = size_of(file, self.baseline, float(limit) if limit else None, progress)
         if self.json:
             print(report.as_json())
@@ -88,7 +91,27 @@ def _print_report(report: SizeReport, top: int | None) -> None:
     for gpu in report.gpus:
         if gpu.kernels:
             print(f"\n  {paint(printable(title_of(gpu)), 'cyan')}: {counted(len(gpu.kernels), 'kernel')}")
-            print_table(_KERNEL_COLUMNS, _kernel_rows(gpu, top), "    ")
+            rows = _kernel_rows(gpu, top)
+            print_table(_KERNEL_COLUMNS, rows, "    ")
+            if any(str(code).endswith(_MORE) for _, code, *_ in rows):
+                print(f"    {_MORE} The kernel also calls functions, which CODE and SPILLS do not include.")
+            _print_repeated_kernels(gpu)
+
+
+def _print_repeated_kernels(gpu: GpuSize) -> None:
+    """Print how many bytes go to kernels that several objects repeat, and the kernels that waste the most."""
+    repeated = [kernel for kernel in gpu.kernels if kernel.repeated_bytes]
+    if not repeated:
+        return
+    repeated.sort(key=lambda kernel: -kernel.repeated_bytes)
+    total = sum(kernel.repeated_bytes for kernel in repeated)
+    share = f"{in_bytes(total)}, which is {percentage(total, gpu.code_bytes)} of the code"
+    print(f"\n    Several objects repeat {counted(len(repeated), 'kernel')}. The extra copies take {share}:")
+
+    rows = []
+    for kernel in repeated[:_MOST_REPEATED]:
+        rows.append((with_lambdas_named(kernel.name), kernel.copies, in_bytes(kernel.repeated_bytes)))
+    print_table(_REPEATED_COLUMNS, rows, "    ")
 
 
 def _gpu_row(gpu: GpuSize, device_bytes: int) -> _Row:
@@ -130,13 +153,15 @@ def _kernel_rows(gpu: GpuSize, top: int | None) -> list[_Row]:
 
 
 def _kernel_row(kernel: KernelSize, gpu: GpuSize, indent: str) -> _Row:
+    mark = _MORE if kernel.omits_callees else ""
     return (
         indent + with_lambdas_named(kernel.name),
-        in_bytes(kernel.code_bytes) if kernel.code_bytes else None,  # bitcode does not tell a kernel's size
+        in_bytes(kernel.code_bytes) + mark if kernel.code_bytes else None,  # bitcode does not tell a kernel's size
         percentage(kernel.code_bytes, gpu.code_bytes) if kernel.code_bytes else None,
+        kernel.copies if kernel.copies > 1 else None,
         kernel.registers,
         kernel.scalar_registers,
-        kernel.spills,
+        None if kernel.spills is None else f"{kernel.spills}{mark}",
         None if kernel.shared_bytes is None else in_bytes(kernel.shared_bytes),
         None if kernel.stack_bytes is None else in_bytes(kernel.stack_bytes),
     )

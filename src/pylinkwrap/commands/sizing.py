@@ -44,8 +44,9 @@ def _measure(path: str, progress: ShowProgress | None) -> SizeReport:
     notes: list[str] = []
     with open_input(path) as opened:
         for file in opened.files:
-            for image in image_sizes(file, notes, progress):
-                groups.setdefault((image.gpu, image.form), []).append(image)
+            with opened.noting_unreadable_members(notes):
+                for image in image_sizes(file, notes, progress):
+                    groups.setdefault((image.gpu, image.form), []).append(image)
     gpus = [_sum_images(gpu, form, images) for (gpu, form), images in groups.items()]
     gpus.sort(key=lambda gpu: -gpu.stored_bytes)
 
@@ -111,6 +112,8 @@ def _combine_copies(name: str, template: str, copies: list[Cost]) -> KernelSize:
         spills=_largest_known([cost.spills for cost in copies]),
         shared_bytes=_largest_known([cost.shared for cost in copies]),
         stack_bytes=_largest_known([cost.stack for cost in copies]),
+        repeated_bytes=sum(cost.code for cost in copies) - sum({cost.code for cost in copies}),
+        omits_callees=any(cost.omits_callees for cost in copies),
     )
 
 

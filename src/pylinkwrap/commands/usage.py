@@ -27,6 +27,7 @@ Commands:
   inspect    List the images, kernels and device variables of files
   size       Show how large the device code is, or what has grown
   verify     Tell whether files will load and launch their kernels
+  shrink     Compress a finished file's device code, or drop GPUs from it
   extract    Write a file's device images to a folder
   doctor     Show what is installed, and try a link
   cache      Show or clear the cache
@@ -72,7 +73,10 @@ def all_options() -> str:
     for title, options in OPTION_GROUPS.items():
         lines += ["", f"{title}:"]
         for name, option in options.items():
-            lines += _item(f"{name}={option.value}" if option.value else name, option.help)
+            if option.value:
+                lines += _item(f"{name}={option.value}", option.help)
+            else:
+                lines += _item(f"{name}[={option.optional_value}]" if option.optional_value else name, option.help)
 
     lines += ["", "Options of LLVM's wrapper that are refused:"]
     for name, reason in REFUSED.items():

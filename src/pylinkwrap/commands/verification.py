@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from pylinkwrap.commands.schema import CheckInfo, GpuInfo, Problem, Verdict, VerifyReport
-from pylinkwrap.devices.table import parse_gpu
+from pylinkwrap.devices.table import listed_names, parse_gpu
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.elf import ElfFile
@@ -43,8 +43,7 @@ def verify_files(
 
     With `strict`, a file also fails if something was not checked.
     """
-    names = [name.strip() for arch in archs for name in arch.split(",")]
-    gpus = [parse_gpu(name) for name in dict.fromkeys(names)]
+    gpus = [parse_gpu(name) for name in listed_names(archs)]
     families = load_families(toolchain or os.environ.get("PYLINKWRAP_TOOLCHAIN", ""), Toolchains(user_cache()))
 
     verdicts = []
@@ -75,11 +74,14 @@ def _check_leaks(families: Families, path: str, linked_file: ElfFile | None, lib
 def _verdict(opened: OpenedInput, verifier: Verifier, listed_gpus: list[Target], *, strict: bool) -> Verdict:
     """Return the verdict on one argument. Only a GPU that the user has listed can make it fail."""
     results = verifier.results
-    own_gpus = _gpus_of(verifier.named_modules) or _gpus_of(verifier.modules)
+    own_gpus = _gpus_in_table(verifier)
     was_read = not any(check.topic is Topic.FILES and check.count for check in results.checks) or verifier.modules
     coverages = [coverage_of(gpu, verifier.modules) for gpu in listed_gpus or own_gpus if was_read]
     if listed_gpus:
         _judge_coverages(coverages, opened.path, own_gpus, results)
+    elif coverages and not opened.folder and all(coverage.files_lacking for coverage in coverages):
+        doubt = "no GPU has code for all kernels, and pylinkwrap cannot tell which ones the program will launch"
+        results.skip(Topic.LAUNCHES, None, opened.path, doubt)
 
     named = opened.with_users_names
     problems = []
@@ -102,6 +104,17 @@ def _verdict(opened: OpenedInput, verifier: Verifier, listed_gpus: list[Target],
         checks=checks,
         gpus=[_describe_coverage(coverage, opened) for coverage in coverages],
     )
+
+
+def _gpus_in_table(verifier: Verifier) -> list[Target]:
+    """Return the GPUs of the file itself, and those of each library that has code for none of them."""
+    own_gpus = _gpus_of(verifier.named_modules)
+    modules = list(verifier.named_modules)
+    named = set(map(id, modules))
+    for module in verifier.modules:
+        if id(module) not in named and not any(coverage_of(gpu, [module]).has_code for gpu in own_gpus):
+            modules.append(module)
+    return _gpus_of(modules)
 
 
 def _gpus_of(modules: list[ModuleCode]) -> list[Target]:
@@ -127,7 +140,7 @@ def _judge_coverages(coverages: list[Coverage], path: str, own_gpus: list[Target
         checked += 1
         if coverage.status is Status.MISSING:
             listed = ", ".join(gpu.arch for gpu in own_gpus) or "none"
-            findings.append(Finding(ERROR, f"{path} has no image that runs on {arch} (it has: {listed})"))
+            findings.append(Finding(ERROR, f"{path} has no image that runs on {arch} (it has code for: {listed})"))
         elif coverage.status is Status.PARTIAL:
             files = first_few(list(coverage.files_lacking))
             what = counted(len(coverage.lacking), "kernel") if coverage.lacking else "its device functions"
@@ -142,7 +155,7 @@ def _describe_coverage(coverage: Coverage, opened: OpenedInput) -> GpuInfo:
         kernels=coverage.kernel_count,
         jit_kernels=len(coverage.jit - coverage.lacking.keys()),
         kernels_without_code=len(coverage.lacking),
-        examples=[kernel_name(name) for name in list(coverage.lacking)[:_MOST_NAMED_KERNELS]],
+        examples=[kernel_name(name) for _, name in list(coverage.lacking)[:_MOST_NAMED_KERNELS]],
         files=list(map(opened.with_users_names, coverage.files_lacking)),
         notes=list(coverage.notes),
     )

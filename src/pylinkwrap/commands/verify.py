@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 
 from plumbum import cli
 
 from pylinkwrap.commands.base import Command
 from pylinkwrap.commands.printing import Column, Content, paint, print_table, printable
-from pylinkwrap.commands.progress import reading_progress
+from pylinkwrap.commands.progress import file_progress
 from pylinkwrap.commands.schema import CheckInfo, GpuInfo, Verdict
 from pylinkwrap.commands.verification import verify_files
 from pylinkwrap.symbols.mangling import without_template_arguments
@@ -41,7 +42,7 @@ class Verify(Command):
     )
 
     def main(self, file: str, *files: str) -> int:
-        with reading_progress() as progress:
+        with file_progress("reading") as progress:
             report = verify_files([file, *files], self.arch, self.toolchain, strict=self.strict, progress=progress)
         if self.json:
             print(report.as_json())
@@ -69,7 +70,7 @@ def _print_verdict(verdict: Verdict) -> None:
     if totals and verdict.has_device_code:
         print("  checked: " + ", ".join(counted(totals[name], *_NOUNS[name]) for name in _NOUNS if totals[name]))
     _print_skipped(skipped, verdict.path)
-    print_table(_GPU_COLUMNS, list(map(_gpu_row, verdict.gpus)), "  ")
+    print_table(_GPU_COLUMNS, [_gpu_row(gpu, verdict.path) for gpu in verdict.gpus], "  ")
 
 
 def _summary(verdict: Verdict, *, is_complete: bool) -> str:
@@ -98,12 +99,14 @@ def _print_skipped(skipped: list[CheckInfo], path: str) -> None:
         print(f"  not checked: {counted(len(by_reason) - _MOST_PROBLEMS, 'more thing')}, which --json lists")
 
 
-def _gpu_row(gpu: GpuInfo) -> tuple[object, ...]:
+def _gpu_row(gpu: GpuInfo, path: str) -> tuple[object, ...]:
     notes = []
     if gpu.status == "partial" and gpu.examples:
         examples = list(dict.fromkeys(map(_short_name, gpu.examples)))[:_MOST_EXAMPLES]
         more = ", ..." if gpu.kernels_without_code > len(examples) else ""
-        notes.append(f"{gpu.kernels_without_code:,} without code: {', '.join(examples)}{more}")
+        files = [os.path.basename(file) for file in gpu.files if file != path]
+        place = f" in {first_few(files, 1)}" if len(files) == len(gpu.files) else ""
+        notes.append(f"{gpu.kernels_without_code:,} without code{place}: {', '.join(examples)}{more}")
     elif gpu.status == "JIT" and gpu.jit_kernels:
         notes.append(f"the driver compiles {gpu.jit_kernels:,} at the first start")
     return gpu.gpu, gpu.status, f"{gpu.kernels:,}" if gpu.kernels else None, "; ".join(notes + gpu.notes)

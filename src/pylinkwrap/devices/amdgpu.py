@@ -38,6 +38,7 @@ _ABI_VERSION = 8  # the offset of that byte in the ELF header; 2 there means cod
 _FAMILIES_WITHOUT_CODE = tuple(f"gfx{major}-generic" for major in (6, 7, 8, 10))  # only a triple can name these
 _VERSION_FLAG = b"amdhsa_code_object_version"
 _EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
+_TARGET_ID = r"(gfx\d[-\da-z]+|amdgcnspirv)(:[a-z]+[-+])*"
 # Each generic processor, with a pattern for the GPUs that run its code.
 _GENERIC_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",
@@ -50,6 +51,9 @@ _GENERIC_FAMILIES = {
     "gfx12-5-generic": "gfx125.",
     "gfx13-generic": "gfx13..",
 }
+# The second byte of s_swappc_b64, by how the processor's name starts.
+_CALL_OPCODES = (("gfx10", 0x21), ("gfx1", 0x49), ("gfx6", 0x21), ("gfx7", 0x21))
+_OLD_CALL_OPCODE = 0x1E  # of gfx8 and gfx9
 
 
 class Amdgpu(Device):
@@ -153,11 +157,15 @@ class Amdgpu(Device):
         )
 
     def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:
-        sizes = {name: symbol.size for name, symbol in _Exported(image).functions.items()}
-        return [
-            Cost(note.name, sizes.get(note.name, 0), note.vgprs, note.sgprs, note.spills, note.lds, note.scratch)
-            for note in read_metadata(image).kernels
-        ]
+        functions = _Exported(image).functions
+        costs = []
+        for note in read_metadata(image).kernels:
+            symbol = functions.get(note.name)
+            cost = Cost(note.name, 0, note.vgprs, note.sgprs, note.spills, note.lds, note.scratch)
+            if symbol is not None:
+                cost = cost._replace(code=symbol.size, omits_callees=_has_call(image, symbol, target))
+            costs.append(cost)
+        return costs
 
     def processor_of(self, code: ByteRange) -> str:
         reader = identify.open_object(code.view())
@@ -167,7 +175,8 @@ class Amdgpu(Device):
         return min(reader.attribute_values("target-cpu"), default="") if reader else ""
 
     def gpu_named(self, arch: str) -> Target | None:
-        return self.canonical(split_target(_TRIPLE, arch)) if arch.startswith(("gfx", "amdgcnspirv")) else None
+        is_well_formed = pattern(_TARGET_ID).fullmatch(arch)
+        return self.canonical(split_target(_TRIPLE, arch)) if is_well_formed else None
 
     def specificity(self, image: Image) -> tuple[int, ...]:
         return not image.target.processor.endswith("generic"), len(image.target.features)
@@ -175,6 +184,17 @@ class Amdgpu(Device):
     def runs_on(self, image: Image, gpu: Target) -> bool:
         family = _GENERIC_FAMILIES.get(image.target.processor)
         return super().runs_on(image, gpu) or bool(family and pattern(family).fullmatch(gpu.processor))
+
+
+def _has_call(image: elf.ElfFile, function: elf.ElfSymbol, target: Target) -> bool:
+    """Tell whether a function's machine code has the instruction s_swappc_b64, by which all calls are made."""
+    if function.section < 0:
+        return False
+    section = image.section_at(function.section)
+    code = image.content(section)[function.value - section.address :][: function.size]
+    opcode = next((opcode for prefix, opcode in _CALL_OPCODES if target.processor.startswith(prefix)), _OLD_CALL_OPCODE)
+    calls = pattern(b"\\x%02x[\\x80-\\xff]\\xbe" % opcode).finditer(code)
+    return any(call.start() % 4 == 1 for call in calls)
 
 
 def _keeping_variables(link: DeviceLink) -> Extracted:

@@ -16,6 +16,10 @@ from pylinkwrap.model.target import Target, split_target
 from pylinkwrap.record import Record
 from pylinkwrap.tables import load
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 _MOST_OPEN_FEATURES = 8
 _VENDORS = ("unknown", "none", "pc", "amd", "apple", "ibm", "intel", "nvidia")  # as the second part of a triple
 
@@ -123,6 +127,12 @@ def read_contents(image: memoryview, target: Target) -> ImageContents:
     return ImageContents(kernels, variables, marks_kernels=bool(marked))
 
 
+def listed_names(lists: Sequence[str]) -> list[str]:
+    """Return the names in lists of GPUs, each once. Commas separate them, or semicolons as in CMake."""
+    names = ",".join(lists).replace(";", ",").split(",")
+    return list(dict.fromkeys(filter(None, map(str.strip, names)))) or list(lists)
+
+
 def parse_gpu(arch: str, option: str = "--arch") -> Target:
     """Return the target for a GPU's name. Raise UsageError, naming `option`, if no device knows it."""
     for device in map(device_named, DEVICES):
@@ -146,8 +156,17 @@ def is_served(gpu: Target, images: list[Image]) -> bool:
 def images_chosen_for(gpu: Target, images: list[Image]) -> list[list[Image]]:
     """Return the images of one fat binary that suit the GPU best, for each mode that the GPU's name allows.
 
-    If the name does not specify a feature such as xnack, the GPU may have it on or off. The result is empty if one
-    mode has no image. A mode has several only if they are for the same target.
+    The result is empty if one mode has no image.
+    """
+    chosen = images_for_each_mode(gpu, images)
+    return chosen if all(chosen) else []
+
+
+def images_for_each_mode(gpu: Target, images: list[Image]) -> list[list[Image]]:
+    """Return, for each mode that a GPU's name allows, the images of one fat binary that suit the GPU best.
+
+    If the name does not specify a feature such as xnack, the GPU may have it on or off. A mode may have no image. It
+    has several only if they are for the same target.
     """
     fitting = [image for image in for_vendor_of(gpu, images) if device_for(image.target).runs_on(image, gpu)]
 
@@ -161,12 +180,15 @@ def images_chosen_for(gpu: Target, images: list[Image]) -> list[list[Image]]:
     for mode in product(*choices):
         features = {*gpu.features, *mode}
         usable = [image for image in fitting if features.issuperset(image.target.features)]
-        if not usable:
-            return []
         ranks = [device_for(image.target).specificity(image) for image in usable]
-        best = max(ranks)
+        best = max(ranks, default=())
         chosen.append([image for image, rank in zip(usable, ranks, strict=True) if rank == best])
     return chosen
+
+
+def for_any_driver(gpu: Target, images: list[Image]) -> list[Image]:
+    """Return the images without those that only recent drivers run on this GPU."""
+    return [image for image in images if not device_for(image.target).driver_needed(image, gpu)]
 
 
 def lacking_gpu(label: str, arch: str, available: list[str]) -> InputError:

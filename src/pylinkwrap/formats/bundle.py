@@ -17,11 +17,11 @@ from struct import Struct, pack
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import ByteRange, align, cut, decode, encode, padding, total_size, unpack
-from pylinkwrap.formats.compression import ZLIB, ZSTD, decompress_shared
+from pylinkwrap.formats.compression import ZLIB, ZSTD, compress, decompress_shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
 
     from pylinkwrap.formats.sections import Sections
 
@@ -77,7 +77,7 @@ class StoredBundle:
 
     def __init__(self, view: memoryview) -> None:
         self.version = 0  # of its compression, if it is compressed
-        if _is_compressed(view):
+        if is_compressed(view):
             self.version = unpack(_COMPRESSED, view, 0, "the compressed bundle")[1]
             plain, size = _decompress(view)
             images, _ = _read_bundle(plain)
@@ -94,32 +94,31 @@ class StoredBundle:
         return lambda: _plain_bundle(self._view)[self._offsets[number] :][:size]
 
 
-def with_images_of(stored: memoryview, is_wanted: Callable[[offload.OffloadImage], bool]) -> bytes:
-    """Return one bundle with only the wanted images, which keep their ids. It is compressed if `stored` was."""
+def with_images_of(stored: memoryview, kept: Container[int]) -> bytes:
+    """Return an uncompressed bundle with just the device images at these positions. They keep their ids."""
+    device_images = [row for row in _images_with_ids(_plain_bundle(stored)) if row[0].partition("-")[0] != "host"]
     wanted = []
-    for name, image in _images_with_ids(_plain_bundle(stored)):
-        if not name.startswith("host") and is_wanted(image):
-            wanted.append((name, ByteRange.of_view(image.content)))
-    content = b"".join(bytes(part.view()) for part in write_bundle(wanted))
-    return _compress(content) if _is_compressed(stored) else content
+    for position, (name, image) in enumerate(device_images):
+        if position in kept:
+            wanted.append((name, ByteRange("", 0, len(image.content), image.content)))
+    return b"".join(part.view() for part in write_bundle(wanted))
 
 
-def _is_compressed(view: memoryview) -> bool:
+def is_compressed(view: memoryview) -> bool:
+    """Tell whether a bundle is compressed."""
     return bytes(view[:4]) == COMPRESSED_MAGIC
 
 
 def _plain_bundle(view: memoryview) -> memoryview:
     """Return the bundle, decompressed if need be."""
-    return _decompress(view)[0] if _is_compressed(view) else view
+    return _decompress(view)[0] if is_compressed(view) else view
 
 
-def _compress(content: bytes) -> bytes:
-    """Return a bundle compressed with zstd, in version 2 of the format."""
+def compressed(content: bytes, level: int | None) -> bytes:
+    """Return a bundle compressed with zstd, in version 2 of the format, which is the first that states its size."""
     import hashlib
 
-    import zstandard
-
-    packed = zstandard.compress(content, level=9)
+    packed = compress(ZSTD, content, level)
     checksum = hashlib.md5(content, usedforsecurity=False).digest()[:_HASH_SIZE]
     sizes = pack("<II", _COMPRESSED.size + _SIZES[2].size + len(packed), len(content))
     return _COMPRESSED.pack(COMPRESSED_MAGIC, 2, _METHODS.index(ZSTD)) + sizes + checksum + packed

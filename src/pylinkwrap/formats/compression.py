@@ -1,9 +1,10 @@
-"""This module decompresses zlib, zstd and LZ4 payloads whose size is declared, and never goes past that size."""
+"""This module compresses and decompresses device code. Decompression never goes past the size that is declared."""
 
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats.binary import CHUNK, Expanded
+from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,11 +16,45 @@ ZSTD = "zstd"
 LZ4 = "lz4"
 
 MAX_DECOMPRESSED = 2 << 30
+_ZSTD_LEVEL = 12
+_LOWEST_ZSTD_LEVEL = -100
+_WINDOW_BITS = 27  # the most that every decoder accepts
+_LARGE = 4 << 20
+_LZ4_LEVEL = 9
+_HIGHEST_LZ4_LEVEL = 12
 _LZ4_BEST_RATIO = 255
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK_HEADER = 3
 _REPEATED_BYTE = 1
 _last_shared: list[tuple[object, memoryview]] = []
+
+
+class Compression(Record):
+    """What the user has said about how to compress."""
+
+    method: str | None = None  # ZSTD or LZ4; None leaves the choice to us
+    level: int | None = None
+
+
+def compress(method: str, data: bytes | memoryview, level: int | None) -> bytes:
+    """Compress data as one zstd frame or one LZ4 block. A level beyond the method's range counts as its nearest one."""
+    if method == LZ4:
+        import lz4.block
+
+        lz4_level = _LZ4_LEVEL if level is None else max(1, min(level, _HIGHEST_LZ4_LEVEL))
+        return bytes(lz4.block.compress(data, mode="high_compression", compression=lz4_level, store_size=False))
+
+    import zstandard
+
+    # The code for two GPUs is much alike, and may lie megabytes apart. So the window has to be large.
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        _ZSTD_LEVEL if level is None else max(_LOWEST_ZSTD_LEVEL, min(level, zstandard.MAX_COMPRESSION_LEVEL)),
+        source_size=len(data),
+        window_log=_WINDOW_BITS,
+        enable_ldm=len(data) > _LARGE,
+        threads=-1 if len(data) > _LARGE else 0,  # the result does not depend on the number of cores
+    )
+    return zstandard.ZstdCompressor(compression_params=parameters).compress(data)
 
 
 def decompress(method: str, data: memoryview, size: int) -> memoryview:
@@ -81,7 +116,7 @@ def first_zstd_frame(data: memoryview) -> tuple[memoryview, int]:
 
 def _pieces(method: str, data: memoryview, size: int) -> Iterator[bytes]:
     """Yield the decompressed data in pieces."""
-    import zlib  # imported late, because a link only ever writes containers
+    import zlib  # imported late, because most links decompress nothing
 
     import lz4.block
     import zstandard

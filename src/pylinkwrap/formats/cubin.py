@@ -1,7 +1,7 @@
 """This module reads NVIDIA's own sections of a cubin. They are undocumented; this is what was observed.
 
-.nv.callgraph      pairs of i32. (0, -N) opens list N: list 2 has the functions whose address is taken, and list 3
-                   those that call through a pointer.
+.nv.callgraph      pairs of i32. (0, -N) opens list N: list 1 has each caller with its callee, list 2 the functions
+                   whose address is taken, and list 3 those that call through a pointer.
 .nv.info[.KERNEL]  attributes: u8 form, u8 number, u16 value. In form 4 that is the size of what follows.
                    0x2f registers, 0x11 own stack and 0x12 whole stack are each u32 symbol, u32 value.
                    0x55, from CUDA 13 on, has u32 kind and u32 offset of instructions; kind 1 spills or refills.
@@ -16,10 +16,11 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.formats.binary import ByteRange, c_string, cut, pattern, unpack
-from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile
+from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile, ElfSymbol
 from pylinkwrap.formats.elf_edit import with_sections_emptied
 from pylinkwrap.formats.identify import is_elf
 
+_DIRECT_CALLS = 1
 ADDRESS_TAKEN = 2
 CALLING_POINTERS = 3
 KERNEL = 0x10  # the flag of a kernel in a symbol's `other`
@@ -43,15 +44,36 @@ _DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # the debug sections, except .deb
 
 def members_of_lists(cubin: ElfFile) -> dict[int, list[int]]:
     """Map the number of each list of the call graph that is not empty to the symbol indices of its functions."""
-    members: dict[int, list[int]] = {}
+    return {number: [function for function, _ in pairs] for number, pairs in _call_graph(cubin).items()}
+
+
+def callers_of_other_sections(cubin: ElfFile, symbols: list[ElfSymbol]) -> set[int]:
+    """Return the symbol indices of the functions that call code outside their own section.
+
+    Without relocatable device code, a kernel's section has its callees too. The driver supplies those that a linked
+    cubin leaves undefined, such as vprintf.
+    """
+    graph = _call_graph(cubin)
+    callers = {function for function, _ in graph.get(CALLING_POINTERS, ())}
+    for caller, callee in graph.get(_DIRECT_CALLS, ()):
+        if 0 < caller < len(symbols) and 0 < callee < len(symbols):
+            section = symbols[callee].section
+            if section != symbols[caller].section and (section or cubin.is_relocatable):
+                callers.add(caller)
+    return callers
+
+
+def _call_graph(cubin: ElfFile) -> dict[int, list[tuple[int, int]]]:
+    """Map the number of each list of the call graph that is not empty to its pairs."""
+    lists: dict[int, list[tuple[int, int]]] = {}
     current = 0
     for section in cubin.sections_named(".nv.callgraph"):
         for first, second in _PAIR.iter_unpack(section[: len(section) // _PAIR.size * _PAIR.size]):
             if first == 0 and second < 0:
                 current = -second
             else:
-                members.setdefault(current, []).append(first)
-    return members
+                lists.setdefault(current, []).append((first, second))
+    return lists
 
 
 def attribute_pairs(section: memoryview, number: int) -> list[tuple[int, int]]:

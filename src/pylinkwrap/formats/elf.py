@@ -9,7 +9,7 @@ From 65,280 sections on, SHT_SYMTAB_SHNDX holds the symbols' sections.
 
 from __future__ import annotations
 
-from itertools import chain
+from itertools import chain, compress, count
 from struct import Struct, pack
 
 from pylinkwrap.formats import elf_relocations, entries, hash_tables
@@ -188,6 +188,17 @@ class ElfFile(ElfSections):
             section = self._far_section(section, index)
         return ElfSymbol(table_string(names, name), info >> 4, info & 15, other, section, value, size)
 
+    def symbols_of_section(self, table: ElfSection, section: ElfSection) -> Iterator[tuple[int, ElfSymbol]]:
+        """Yield the index and the content of each symbol in a table that lies in one section, without listing all."""
+        rows = self._rows(table, SYMBOL)
+        stored_numbers = rows.cast("H")[3 :: SYMBOL.size // 2].tolist() if rows else []
+        wanted = section.number if section.number < _SHN_LORESERVE else SHN_XINDEX
+        names = self.content(self.section_at(table.link))
+        for index in compress(count(), map(wanted.__eq__, stored_numbers)):
+            if wanted != SHN_XINDEX or self._far_section(wanted, index) == section.number:
+                name, info, other, _, value, size = SYMBOL.unpack_from(rows, index * SYMBOL.size)
+                yield index, ElfSymbol(c_string(names, name), info >> 4, info & 15, other, section.number, value, size)
+
     def symbols_named(self, name: str, section_type: int) -> list[tuple[int, int]]:
         """Return the index and the value of each symbol of this name in the table of this type, without listing all.
 
@@ -344,12 +355,17 @@ class ElfFile(ElfSections):
 
     def code_that_refers_to(self, symbols: set[int]) -> list[ElfSection]:
         """Return the object's code sections that have a relocation for a symbol with one of these indices."""
-        sections = {}
+        numbers = sorted({table.info for table in self.relocation_tables_that_use(symbols, SHF_EXECINSTR)})
+        return list(map(self.section_at, numbers))
+
+    def relocation_tables_that_use(self, symbols: set[int], flags: int = 0) -> list[ElfSection]:
+        """Return the object's relocation tables that use one of these symbols, for sections with these flags."""
+        tables = []
         for table in self._sections_where(TYPE_COLUMN, elf_relocations.TABLE_TYPES if symbols else ()):
-            section = self.section_at(table.info)
-            if section.flags & SHF_EXECINSTR and not symbols.isdisjoint(self._symbols_used_by(table)):
-                sections[section.number] = section
-        return [sections[number] for number in sorted(sections)]
+            has_flags = self.section_at(table.info).flags & flags == flags
+            if has_flags and not symbols.isdisjoint(self._symbols_used_by(table)):
+                tables.append(table)
+        return tables
 
     def _symbols_used_by(self, table: ElfSection) -> list[int]:
         """Return the symbol index of each relocation in a table."""
@@ -451,13 +467,16 @@ class ElfFile(ElfSections):
     def notes(self) -> Iterator[tuple[bytes, int, memoryview]]:
         """Yield the owner, the type and the content of each note."""
         for section in self.sections:
-            if section.type != SHT_NOTE:
-                continue
-            data = self.content(section)
-            offset = 0
-            while offset + _NOTE.size <= len(data):
-                name_size, size, note_type = _NOTE.unpack_from(data, offset)
-                owner = bytes(cut(data, offset + _NOTE.size, name_size, "a note's owner")).rstrip(b"\0")
-                offset = align(offset + _NOTE.size + name_size, 4)
-                yield owner, note_type, cut(data, offset, size, "a note")
-                offset = align(offset + size, 4)
+            if section.type == SHT_NOTE:
+                yield from self.notes_in(section)
+
+    def notes_in(self, section: ElfSection) -> Iterator[tuple[bytes, int, memoryview]]:
+        """Yield the owner, the type and the content of each note in one section."""
+        data = self.content(section)
+        offset = 0
+        while offset + _NOTE.size <= len(data):
+            name_size, size, note_type = _NOTE.unpack_from(data, offset)
+            owner = bytes(cut(data, offset + _NOTE.size, name_size, "a note's owner")).rstrip(b"\0")
+            offset = align(offset + _NOTE.size + name_size, 4)
+            yield owner, note_type, cut(data, offset, size, "a note")
+            offset = align(offset + size, 4)

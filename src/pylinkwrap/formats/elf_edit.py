@@ -290,47 +290,6 @@ def _clear_relocations_at(
         change_relocations(content, file, table, change)
 
 
-def shrink_section(
-    content: memoryview, file: elf.ElfFile, section: elf_sections.ElfSection, new: bytes, moves: dict[int, int]
-) -> None:
-    """Give a section a shorter content, in `content`, a copy of the file. `moves` maps old offsets to new ones."""
-    content[section.offset : section.offset + section.size] = new.ljust(section.size, b"\0")
-    _OFFSET.pack_into(content, _header_offset(file, section) + _SH_SIZE, len(new))
-
-    table = _symbol_section(file)
-    starts = list(moves.values())
-    end_of = dict(zip(starts, [*starts[1:], len(new)], strict=True))  # each moved part ends where the next starts
-    for index, symbol in enumerate(file.symbol_table()):
-        if symbol.section == section.number and symbol.type != elf.STT_SECTION:
-            value = moves.get(symbol.value, min(symbol.value, len(new)))
-            size = min(symbol.size, end_of.get(value, value) - value)
-            symbol_offset = table.offset + index * elf.SYMBOL.size
-            _VALUE_AND_SIZE.pack_into(content, symbol_offset + _ST_VALUE, value, size)
-
-    if len(moves) > 1:
-        _move_addends(content, file, section, moves)
-
-
-def _move_addends(
-    content: memoryview, file: elf.ElfFile, section: elf_sections.ElfSection, moves: dict[int, int]
-) -> None:
-    """Update the relocations that name a place in the section as the section's symbol plus an addend."""
-    section_symbols = set()
-    for index, symbol in enumerate(file.symbol_table()):
-        if symbol.section == section.number and symbol.type == elf.STT_SECTION:
-            section_symbols.add(index)
-
-    def moved(relocation: Relocation) -> Relocation:
-        offset, relocation_type, symbol, addend = relocation
-        if symbol in section_symbols:
-            addend = moves.get(addend, addend)
-        return offset, relocation_type, symbol, addend
-
-    for table in file.sections:
-        if table.type in elf_relocations.TABLE_TYPES:
-            change_relocations(content, file, table, moved)
-
-
 def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, bytes]) -> bytes:
     """Return the file with each new content appended, and with its section's header pointing there."""
     result = bytearray(file.view)

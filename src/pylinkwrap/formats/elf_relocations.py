@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    Relocation = tuple[int, int, int, int]  # offset, type, symbol index, addend
+Relocation = tuple[int, int, int, int]  # offset, type, symbol index, addend
 
 SHT_RELA = 4
 SHT_REL = 9
@@ -28,6 +28,7 @@ SHT_CREL = 0x40000014
 TABLE_TYPES = (SHT_RELA, SHT_REL, SHT_CREL)
 RELA = Struct("<QIIq")
 _REL = Struct("<QII")
+_RELR = Struct("<Q")
 _CREL_HAS_ADDENDS = 4
 
 
@@ -41,6 +42,23 @@ def read_table(table_type: int, content: memoryview) -> Iterator[Relocation]:
     if table_type == SHT_RELA:
         return rows
     return ((offset, relocation_type, symbol, 0) for offset, relocation_type, symbol in rows)
+
+
+def read_relr(content: memoryview) -> Iterator[int]:
+    """Yield the addresses of the pointers that a RELR table lists.
+
+    An even word is an address. An odd word is a bitmap, whose other 63 bits stand for the words that come next.
+    """
+    address = 0
+    for (word,) in _RELR.iter_unpack(content[: len(content) - len(content) % _RELR.size]):
+        if not word & 1:
+            yield word
+            address = word + _RELR.size
+            continue
+        for bit in range(1, word.bit_length()):
+            if word >> bit & 1:
+                yield address + (bit - 1) * _RELR.size
+        address += 63 * _RELR.size
 
 
 def write_table(table_type: int, relocations: Iterable[Relocation]) -> bytes:

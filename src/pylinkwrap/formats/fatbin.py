@@ -1,10 +1,11 @@
-"""This module reads NVIDIA's fat binary, as `fatbinary` writes it.
+"""This module reads and edits NVIDIA's fat binary, as `fatbinary` writes it.
 
 The format is undocumented; this is what was observed.
 
     header  50 ED 55 BA, u16 version, u16 header size, u64 size of the entries
     entry   u16 kind, u16 version, u32 header size, u64 payload size, u32 compressed size, u32 offset of the options,
-            4 B, u32 SM number, u32 offset and u32 size of a name, u64 flags, 8 B, u64 plain size
+            u16 minor and u16 major version of the code, u32 SM number,
+            u32 offset and u32 size of a name, u64 flags, 8 B, u64 plain size
             The name and the options are part of the header, and the payload follows it.
     options u32 offset, u32 size
 
@@ -18,15 +19,24 @@ from __future__ import annotations
 
 from struct import Struct
 
+from pylinkwrap.cores import usable_cores
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import align, cut, unpack
-from pylinkwrap.formats.compression import LZ4, ZSTD, decompress, decompress_shared
+from pylinkwrap.formats.compression import (
+    LZ4,
+    MAX_DECOMPRESSED,
+    ZSTD,
+    Compression,
+    compress,
+    decompress,
+    decompress_shared,
+)
 from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Container, Sequence
 
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # where `nvcc -rdc=true` puts the fat binary
@@ -41,7 +51,7 @@ READABLE_KINDS = (PTX, CUBIN, RELOCATABLE_PTX, TILE_IR)
 
 SUFFIXES = ("", "f", "a")  # the suffixes of an architecture, from the most portable to the most specific
 _HEADER = Struct("<4sHHQ")
-_ENTRY = Struct("<HHIQII4xIIIQ8xQ")
+_ENTRY = Struct("<HHIQIIHHIIIQQQ")
 _PAIR = Struct("<II")
 _CONCATENATED = 256
 
@@ -51,6 +61,10 @@ _LZ4 = 0x2000
 _ZSTD = 0x8000
 _SPECIFIC = 0x100000
 _FAMILY = 0x200000
+
+# zstd needs driver 550. So do cubins from this version on, which nvcc writes for sm_100 and from CUDA 13, and this PTX.
+_FIRST_VERSIONS_WITH_ZSTD = {CUBIN: (1, 8), PTX: (8, 4)}
+_WORTH_THREADS = 2 << 20
 
 
 class _Header(Record):
@@ -62,10 +76,13 @@ class _Header(Record):
     size: int
     packed_size: int
     options: int
+    minor_version: int
+    major_version: int
     number: int
     name: int
     name_size: int
     flags: int
+    unknown: int
     plain_size: int
 
 
@@ -189,15 +206,82 @@ def _inner_headers(outer: memoryview) -> list[_Header]:
     return headers
 
 
-def with_entries_of(binary: memoryview, is_wanted: Callable[[FatEntry], bool]) -> bytes:
-    """Return one fat binary with just the wanted entries. A concatenated entry stays whole if any part is wanted."""
-    magic, version, at, _ = _HEADER.unpack_from(binary)
-    head = bytes(binary[_HEADER.size : at])
-    kept = []
+def with_entries_of(binary: memoryview, kept: Container[int]) -> bytes:
+    """Return one fat binary with just the entries that have these positions in its list of entries.
+
+    A concatenated entry stays whole if any part of it is kept.
+    """
+    stored_entries = []
+    position = 0
+    for stored in _stored_entries(binary):
+        positions = range(position, position + len(_list_entries(stored)))
+        if any(number in kept for number in positions):
+            stored_entries.append(stored)
+        position = positions.stop
+    return _with_stored_entries(binary, stored_entries)
+
+
+def compressed(binary: memoryview, compression: Compression) -> bytes:
+    """Return one fat binary with its cubins and its PTX compressed."""
+    stored_entries = _stored_entries(binary)
+    method = compression.method or (ZSTD if _needs_driver_with_zstd(stored_entries) else LZ4)
+
+    def compress_entry(stored: memoryview) -> bytes | memoryview:
+        return _compressed_entry(stored, method, compression)
+
+    if len(binary) < _WORTH_THREADS:
+        return _with_stored_entries(binary, list(map(compress_entry, stored_entries)))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        return _with_stored_entries(binary, list(threads.map(compress_entry, stored_entries)))
+
+
+def _needs_driver_with_zstd(stored_entries: list[memoryview]) -> bool:
+    """Tell whether every driver that can run one of these entries can also read zstd."""
+    for stored in stored_entries:
+        header = _Header._make(_ENTRY.unpack_from(stored))
+        if (header.major_version, header.minor_version) < _FIRST_VERSIONS_WITH_ZSTD.get(header.kind, (0, 0)):
+            return False
+    return True
+
+
+def _compressed_entry(stored: memoryview, method: str, compression: Compression) -> bytes | memoryview:
+    """Return an entry with its payload compressed, or the entry as it is if that would gain nothing."""
+    header = _Header._make(_ENTRY.unpack_from(stored))
+    present_method = _compression_of(header)
+    is_of_unknown_form = header.packed_size and not present_method
+    if header.kind not in (PTX, CUBIN) or is_of_unknown_form or not 0 < header.size < MAX_DECOMPRESSED // 2:
+        return stored
+    must_change = bool(present_method and compression.method) and present_method != method
+    is_good_enough = present_method in (method, ZSTD) and compression.level is None
+    if not must_change and (is_good_enough or (present_method, method) == (ZSTD, LZ4)):
+        return stored
+
+    (entry,) = _list_entries(stored)
+    content = entry.content()
+    payload = compress(method, content, compression.level)
+    size = align(len(payload), 8)
+    if size >= header.size and not must_change:
+        return stored
+    flags = header.flags & ~(_LZ4 | _ZSTD) | (_ZSTD if method == ZSTD else _LZ4)
+    new_header = header._replace(size=size, packed_size=len(payload), flags=flags, plain_size=len(content))
+    return b"".join([_ENTRY.pack(*new_header), stored[_ENTRY.size : header.header_size], payload.ljust(size, b"\0")])
+
+
+def _stored_entries(binary: memoryview) -> list[memoryview]:
+    """Return the bytes of each entry of one fat binary, with the entry's header."""
+    _, _, at, _ = _HEADER.unpack_from(binary)
+    stored_entries = []
     while at < len(binary):
         header = _Header._make(unpack(_ENTRY, binary, at, "the fat binary"))
-        entry = binary[at : at + max(header.header_size, _ENTRY.size) + header.size]
-        if any(map(is_wanted, _list_entries(entry))):
-            kept.append(entry)
-        at += len(entry)
-    return b"".join([_HEADER.pack(magic, version, _HEADER.size + len(head), sum(map(len, kept))), head, *kept])
+        stored_entries.append(cut(binary, at, max(header.header_size, _ENTRY.size) + header.size, "an entry"))
+        at += len(stored_entries[-1])
+    return stored_entries
+
+
+def _with_stored_entries(binary: memoryview, stored_entries: Sequence[bytes | memoryview]) -> bytes:
+    """Return a fat binary with the header of this one, and with other entries."""
+    magic, version, header_size, _ = _HEADER.unpack_from(binary)
+    header = _HEADER.pack(magic, version, header_size, sum(map(len, stored_entries)))
+    return b"".join([header, binary[_HEADER.size : header_size], *stored_entries])

@@ -18,6 +18,7 @@ class Signature(Record):
     name: int | None = None  # a pointer to the name of a device symbol
     size: int | None = None  # the size of the variable that the second argument points to
     wrapper: int | None = None  # a pointer to a fat binary's wrapper
+    is_size_of_host: bool = True  # otherwise `size` is the device's, and only the variable's symbol tells the host's
 
 
 class Call(Record):

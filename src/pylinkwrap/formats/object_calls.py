@@ -20,6 +20,7 @@ _POINTER_IN_WRAPPER = 8
 _RELATIVE_RELOCATIONS = (2, 4, 9, 41, 42)
 _STRING_SECTIONS = (".rodata", ".lrodata")
 _RUNTIME_HANDLES = ("__hip_gpubin_handle", "__cudaFatCubinHandle", "__ref")
+_LITERALS = (".L", "__unnamed", "___asan_gen_")  # how compilers name a constant that the source does not name
 _SANITIZERS = (b"__asan_", b"__hwasan_")  # they add their padding to the size of a variable's symbol
 
 
@@ -119,7 +120,7 @@ class ElfObjectCode(HostCode):
         if self._variables is None:
             self._variables = {}
             for symbol in self._file.symbol_table():
-                if symbol.type == elf.STT_OBJECT and symbol.size and not symbol.name.startswith((".L", "__unnamed")):
+                if symbol.type == elf.STT_OBJECT and symbol.size and not symbol.name.startswith(_LITERALS):
                     self._variables[symbol.section, symbol.value] = symbol
         return self._variables.get((section.number, offset))
 

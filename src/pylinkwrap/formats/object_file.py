@@ -14,6 +14,8 @@ SHARED_CODE_SECTION = ".pylinkwrap.code"
 _FEW_NAMES = 64  # for up to this many names, searching the string table for each beats listing the symbols
 # A fat binary wrapper is the record by which an object names its fat binary. The marker is in its section's name.
 WRAPPER_MARKER = b"FatBinSegment"
+WRAPPER_MAGIC_NUMBERS = (b"\xb1\x43\x62\x46", b"FPIH")  # of CUDA and of HIP; a u32 version follows
+POINTER_IN_WRAPPER = 8  # the offset of the pointer to the fat binary
 WRAPPER_SIZE = 24
 
 

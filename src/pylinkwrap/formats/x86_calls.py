@@ -19,24 +19,24 @@ from functools import cached_property
 import capstone
 
 from pylinkwrap.formats import elf
+from pylinkwrap.formats.code_addresses import IMMEDIATE_LOAD, RIP_RELATIVE_LOAD
 from pylinkwrap.formats.elf import ElfFile, ElfSymbol
+from pylinkwrap.formats.elf_references import absolute_pointers, relocated_pointers
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.host_calls import Call, HostCode, Signature, symbol_name_at
-from pylinkwrap.formats.object_file import WRAPPER_MARKER
+from pylinkwrap.formats.object_file import POINTER_IN_WRAPPER, WRAPPER_MAGIC_NUMBERS, WRAPPER_MARKER
 
 # Each pattern ends where a rel32 begins.
 _CALL = re.compile(rb"[\xe8\xe9]|\xff[\x15\x25]")
 _JUMP_THROUGH_SLOT = re.compile(rb"\xff\x25")
-_REFERENCE = re.compile(rb"[\xe8\xe9]|\xff[\x15\x25]|[\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d]")
-_ABSOLUTE_LOAD = re.compile(rb"(?:[\xb8-\xbf]|\xc7[\xc0-\xc7])(?=(...\0))", re.DOTALL)  # mov $imm32, register
+_REFERENCE = re.compile(_CALL.pattern + b"|" + RIP_RELATIVE_LOAD)
+_FINDING_THE_GOT = re.compile(rb"\x49\xbb....\0\0\0\0[\x4c\x4d]\x01[\xd8-\xdf]", re.DOTALL)  # movabs to r11, then add
 _SLOT_RELOCATIONS = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
 _ARGUMENT_REGISTERS = ("di", "si", "dx", "cx", "r8", "r9")
 _REGISTER = re.compile(r"(r\d+)[dwb]?|[re]?([abcd]x|[sd]i|[sb]p)l?|([abcd])[lh]")
 _RIP_RELATIVE = re.compile(r"\[rip(?: ([+-]) (\w+))?\]")
 _LONGEST_SETUP = 192  # the bytes in which a call's arguments are set up, with room for instrumentation
 _LONGEST_INSTRUCTION = 15
-_POINTER_IN_WRAPPER = 8
-_WRAPPER_MAGIC_NUMBERS = (b"\xb1\x43\x62\x46", b"FPIH")  # of CUDA and of HIP
 
 
 class X86Code(HostCode):
@@ -58,8 +58,10 @@ class X86Code(HostCode):
             call = Call(function, address)
             if signature.name is not None:
                 call = call._replace(name=self._name_at(arguments[signature.name]))
-            if signature.size is not None:
+            if signature.size is not None and signature.is_size_of_host:
                 call = call._replace(size=arguments[signature.size])
+            elif signature.size is not None:
+                call = call._replace(size=self._variable_sizes.get(arguments[1] or 0))
             if signature.wrapper is not None:
                 call = call._replace(fat_binary=self.wrappers.get(arguments[signature.wrapper] or 0))
             calls.append(call)
@@ -93,15 +95,17 @@ class X86Code(HostCode):
             for start, _, target in self._references(_REFERENCE, section, entry_points):
                 users[entry_points[target]].add(self.function_at(section.address + start))
             if self._file.type == elf.ET_EXEC:
-                for load in _ABSOLUTE_LOAD.finditer(self._file.content(section)):
+                for load in IMMEDIATE_LOAD.finditer(self._file.content(section)):
                     if function := entry_points.get(int.from_bytes(load[1], "little")):
                         users[function].add(self.function_at(section.address + load.start()))
 
         slots = [section for section in self._file.sections if section.name.startswith(".got")]
-        for address, _, symbol, addend in self._file.dynamic_relocations():
-            target = addend + (self._file.dynamic_symbol_value(symbol) if symbol else 0)
-            if target in entry_points and not _section_holding(address, slots):
-                users[entry_points[target]].add("a table")
+        pointers = list(relocated_pointers(self._file, entry_points))
+        if self._file.type == elf.ET_EXEC:
+            pointers += absolute_pointers(self._file, set(entry_points))
+        for pointer in pointers:
+            if not _section_holding(pointer.address, slots):
+                users[entry_points[pointer.target]].add("a table")
         return users
 
     def function_at(self, address: int) -> str:
@@ -129,19 +133,30 @@ class X86Code(HostCode):
         return sorted(functions, key=lambda symbol: symbol.value)
 
     @cached_property
+    def _variable_sizes(self) -> dict[int, int]:
+        """Map the address of each variable that has a symbol to its size."""
+        symbols = self._file.symbol_table(elf.SHT_SYMTAB) or self._file.symbol_table(elf.SHT_DYNSYM)
+        return {symbol.value: symbol.size for symbol in symbols if symbol.type == elf.STT_OBJECT and symbol.size}
+
+    @property
+    def has_large_code_model(self) -> bool:
+        """Tell whether some code finds addresses as -mcmodel=large does, which hides them from `users_of`."""
+        return any(_FINDING_THE_GOT.search(self._file.content(section)) for section in self._code)
+
+    @cached_property
     def wrappers(self) -> dict[int, int]:
         """Map the address of each fat binary wrapper to the offset of its fat binary in that one's section."""
         pointers = {}
         for section in self._file.sections_mentioning(WRAPPER_MARKER):
             content = self._file.content(section)
-            for at in range(0, len(content) - _POINTER_IN_WRAPPER, 8):  # a sanitizer pads the wrappers
-                if bytes(content[at : at + 4]) in _WRAPPER_MAGIC_NUMBERS:
-                    stored = content[at + _POINTER_IN_WRAPPER : at + _POINTER_IN_WRAPPER + 8]
+            for at in range(0, len(content) - POINTER_IN_WRAPPER, 8):  # a sanitizer pads the wrappers
+                if bytes(content[at : at + 4]) in WRAPPER_MAGIC_NUMBERS:
+                    stored = content[at + POINTER_IN_WRAPPER : at + POINTER_IN_WRAPPER + 8]
                     pointers[section.address + at] = int.from_bytes(stored, "little")
         for address, _, symbol, addend in self._file.dynamic_relocations():
-            if address - _POINTER_IN_WRAPPER in pointers:
+            if address - POINTER_IN_WRAPPER in pointers:
                 symbol_value = self._file.dynamic_symbol_value(symbol) if symbol else 0
-                pointers[address - _POINTER_IN_WRAPPER] = symbol_value + addend
+                pointers[address - POINTER_IN_WRAPPER] = symbol_value + addend
 
         sections = self._file.sections_mentioning(b"_fatbin")
         offsets = {}

@@ -5,11 +5,11 @@ All jobs that are ready run side by side, as far as the cores, the user's limit 
 
 from __future__ import annotations
 
-import os
 import time
 from _queue import Empty, SimpleQueue  # `queue` and `threading` would add to every link's start-up
 from _thread import start_new_thread
 
+from pylinkwrap.cores import usable_cores
 from pylinkwrap.jobs import jobserver
 from pylinkwrap.jobs.job import Job, Outcome
 from pylinkwrap.jobs.runner import RunHere, Runner
@@ -45,14 +45,7 @@ def run_recipes(
     # printed it, even if a failed job stops the other recipes early.
     if runner.is_verbose or not runner.writes_output:
         limit = 1
-    return _Schedule(recipes, runner, limit or _cores(), progress).run()
-
-
-def _cores() -> int:
-    """Return the number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return _Schedule(recipes, runner, limit or usable_cores(), progress).run()
 
 
 class _Schedule:

@@ -26,14 +26,11 @@ def read_inputs(linker: RealLinker) -> Inputs:
 def run_link(link: Link) -> None:
     """Perform the whole link, and check its output."""
     link = _with_bundles_unpacked(link)
-    if not link.options.offload_archs:
-        _link_all_code(link)
-        return
-    from pylinkwrap.shrinking.fat_binaries import prune_fat_binaries, refuse_lacking_gpus
+    if link.options.rewrite_fat_binaries and link.inputs.files_with_wrappers:
+        from pylinkwrap.shrinking.link_inputs import with_fat_binaries_rewritten
 
-    link, lacking = prune_fat_binaries(link)
+        link = with_fat_binaries_rewritten(link)
     _link_all_code(link)
-    refuse_lacking_gpus(link, lacking)
 
 
 def _link_all_code(link: Link) -> None:
@@ -80,7 +77,8 @@ def _bundles_in(inputs: Inputs) -> list[str]:
 
 def _link_host_only(link: Link) -> None:
     """Run the real linker for a link without device code, and check its output."""
-    if "--explain" in link.options.spelled:  # if it was given for the whole build, it does not concern this link
+    # If it was given for the whole build, it does not concern this link.
+    if "--explain" in link.options.spelled and not link.inputs.origins:
         link.explanation.summarise("there is no device code to link, so the real linker gets the arguments as they are")
     if link.inputs.files_with_wrappers and (link.options.gc_kernels or link.options.device_lto):
         from pylinkwrap.linking.checks.idle_options import warn_of_options_for_relocatable_code

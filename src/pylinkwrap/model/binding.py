@@ -65,7 +65,7 @@ def bind_entries(entries: list[Entry], images: list[Image]) -> list[BoundImage]:
             bindings = []
             for entry in entries:
                 if entry.runtime == runtime:
-                    index = kernels if entry.is_kernel else variables
+                    index = kernels if _is_kernel(entry, image) else variables
                     bindings.append(Binding(entry, index.match(entry)))
             bound.append(BoundImage(image, runtime, bindings))
     return bound
@@ -76,10 +76,15 @@ def bind_as_registered(entries: list[Entry], image: Image, runtime: str, renames
     bindings = []
     for entry in entries:
         name = renames.get(entry.name) or entry.name
-        symbols = image.contents.kernels if entry.is_kernel else image.contents.variables
+        symbols = image.contents.kernels if _is_kernel(entry, image) else image.contents.variables
         candidates = [name] if name in symbols or image.contents.is_opaque else []
         bindings.append(Binding(entry, Match(EXACT, candidates)))
     return BoundImage(image, runtime, bindings)
+
+
+def _is_kernel(entry: Entry, image: Image) -> bool:
+    """Tell whether an entry is for a kernel. The entry of an array without elements looks the same as a kernel's."""
+    return entry.is_kernel and entry.name not in image.contents.variables
 
 
 class Match(Record):

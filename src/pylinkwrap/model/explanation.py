@@ -15,12 +15,17 @@ class Explanation:
         self.missed_the_cache: set[str] = set()  # the images that this link has made, even before a restart
         self._lists_all = lists_all
         self._restarts: list[str] = []
+        self._preparation: list[str] = []
         self._summary: list[str] = []
         self._details: list[str] = []
 
     def summarise(self, line: str) -> None:
         """Add a line to the summary."""
         self._summary.append(line)
+
+    def summarise_preparation(self, line: str) -> None:
+        """Add a line to the summary about work on the inputs, which is not done again if the link restarts."""
+        self._preparation.append(line)
 
     def add_detail(self, line: str) -> None:
         """Add a line to the details."""
@@ -45,6 +50,7 @@ class Explanation:
         """Print the summary and the details of the link that writes `output`."""
         if not self.is_wanted:
             return
-        for title, lines in ((f"summary of {output}:", self._summary), ("details:", self._restarts + self._details)):
+        summary = self._preparation + self._summary
+        for title, lines in ((f"summary of {output}:", summary), ("details:", self._restarts + self._details)):
             if lines:
                 diagnostics.tell("\n".join([title, *lines]).replace("\n", "\n  "))

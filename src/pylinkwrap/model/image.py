@@ -40,6 +40,7 @@ class Cost(Record):
     spills: int | None = None
     shared: int | None = None
     stack: int | None = None
+    omits_callees: bool = False  # it calls functions that `code` and `spills` do not include
 
 
 class ImageContents(Record):

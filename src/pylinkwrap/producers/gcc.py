@@ -21,7 +21,7 @@ from pylinkwrap.system.places import listed_folders
 _LAUNCHERS = {"GOMP_target", "GOMP_target_ext", "GOACC_parallel", "GOACC_parallel_keyed"}
 _FIX = (
     "Link with gcc -fopenmp and GNU ld or gold, which run GCC's plugin."
-    " To run them on the host, link with gcc -foffload=disable"
+    " If they are meant to run on the host, compile and link with gcc -foffload=disable"
 )
 _EMPTY_TABLE = (
     "has an image for GCC's target regions, and an empty table of them, so none can run there."

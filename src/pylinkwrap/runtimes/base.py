@@ -29,7 +29,9 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Collection, Iterable, Iterator
+
+    from pylinkwrap.formats.compression import Compression
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))  # registration.h is here, for any runtime's source
 FAT_BINARY_SOURCE = os.path.join(SOURCES, "fat_binary.c")
@@ -66,6 +68,8 @@ class StoredImage(Record):
     is_machine_code: bool = True
     is_opaque: bool = False  # the content does not show all that a runtime will find in it
     needs: str | None = None  # the oldest driver or runtime that can decompress it, if some cannot
+    is_ptx: bool = False
+    stored: memoryview | None = None  # its bytes in the file, which may be compressed; None if it shares them
 
     @staticmethod
     def of_content(runtime: str, triple: str, arch: str, content: memoryview) -> StoredImage:
@@ -157,6 +161,7 @@ class RegistrationFunctions(Record):
     variable: str
     managed_variable: str
     end: str  # the code for each fat binary ends with a call to this
+    passes_host_size: bool = True  # when it registers a variable; nvcc passes the size that the device has
 
 
 class Runtime:
@@ -216,9 +221,19 @@ class Runtime:
         """Return the fat binary that starts at an offset in any data. Raise FormatError if none does."""
         raise NotImplementedError
 
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
-        """Return the fat binary with only the wanted images."""
+    def rewritten(
+        self, fat_binary: FatBinary, kept: Collection[int], compression: Compression | None
+    ) -> tuple[bytes, str | None]:
+        """Return the fat binary with only the images at the `kept` positions, and compressed if that is asked for.
+
+        The second result is a sentence that says why the compression is not as it was asked for, or else None.
+        """
         raise NotImplementedError
+
+
+def is_ordinary_variable(entry: Entry) -> bool:
+    """Tell whether the entry's size is that of a variable which the device has too, and not of a pointer or texture."""
+    return bool(entry.size) and not entry.flags & (_TYPE_MASK | _EXTERN)
 
 
 def is_managed(entry: Entry) -> bool:

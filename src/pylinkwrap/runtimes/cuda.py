@@ -5,7 +5,7 @@ from __future__ import annotations
 from pylinkwrap.devices.table import arguments_for
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import ByteRange, decode
-from pylinkwrap.formats.compression import ZSTD
+from pylinkwrap.formats.compression import ZSTD, Compression
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.arguments.options import Options
@@ -28,7 +28,7 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Collection, Iterable
 
     from pylinkwrap.formats.sections import Sections
 
@@ -50,6 +50,7 @@ class Cuda(FatBinaryRuntime):
         variable="__cudaRegisterVar",
         managed_variable="__cudaRegisterManagedVar",
         end="__cudaRegisterFatBinaryEnd",
+        passes_host_size=False,
     )
     wrapper_magic = 0x466243B1
     wrapper_section = ".nvFatBinSegment"
@@ -70,23 +71,32 @@ class Cuda(FatBinaryRuntime):
         return toolchain.runtime_dirs + cuda_library_folders(toolchain, options.cuda_path)
 
     def fat_binary(self, images: list[Image], link: Link) -> list[ByteRange]:
-        arguments: list[Argument] = ["-64"]
-        if link.options.compress:
-            arguments.append("--compress-all")
-        arguments += ["--create", Output()]
+        arguments: list[Argument] = ["-64", "--create", Output()]
         quote = '"' if "," in link.runner.workspace.path() else ""  # commas separate the parts of --image3
         for image in images:
             number = image.target.processor.removeprefix("sm_")
             arguments.append(image_as_file(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
-        return [run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content]
+        content = run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content
+        compression = link.options.compression
+        if compression is None:
+            return [content]
+
+        def compress() -> bytes:
+            return fatbin.compressed(content.view(), compression)
+
+        slot = link.runner.slot("compressed fat binary", [content, ascii(compression)], [])
+        return [ByteRange.of_bytes(slot.value_or(compress))]
 
     def fat_binary_at(self, data: memoryview, offset: int) -> FatBinary:
         binary = fatbin.fatbin_at(data, offset)
         return FatBinary(offset, binary, list(map(_stored, fatbin.list_fatbins(binary)[0])))
 
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
-        return fatbin.with_entries_of(fat_binary.content, lambda entry: is_wanted(_stored(entry)))
+    def rewritten(
+        self, fat_binary: FatBinary, kept: Collection[int], compression: Compression | None
+    ) -> tuple[bytes, str | None]:
+        content = fatbin.with_entries_of(fat_binary.content, kept)
+        return fatbin.compressed(memoryview(content), compression) if compression else content, None
 
 
 def referenced_kernel_patterns(file: Sections) -> list[str]:
@@ -118,6 +128,8 @@ def _stored(entry: fatbin.FatEntry) -> StoredImage:
         load=entry.content if entry.kind in fatbin.READABLE_KINDS else None,
         is_machine_code=entry.kind == fatbin.CUBIN,
         needs="driver 550 (CUDA 12.4)" if entry.compression == ZSTD else None,
+        is_ptx=entry.kind in (fatbin.PTX, fatbin.RELOCATABLE_PTX),
+        stored=entry.payload if entry.size == entry.plain_size else None,
     )
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import bundle
-from pylinkwrap.formats.binary import ByteRange
+from pylinkwrap.formats.binary import ByteRange, contains
+from pylinkwrap.formats.compression import LZ4, MAX_DECOMPRESSED, ZSTD, Compression
 from pylinkwrap.formats.entries import Entry
-from pylinkwrap.formats.offload import OffloadImage
 from pylinkwrap.host.arguments.options import Options
+from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.image import Image
 from pylinkwrap.model.link import Link
@@ -27,7 +28,7 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Collection, Iterable
 
 FUNCTIONS = RegistrationFunctions(
     fat_binary="__hipRegisterFatBinary",
@@ -39,6 +40,8 @@ FUNCTIONS = RegistrationFunctions(
 
 # The runtime passes only this many bytes of an uncompressed bundle's index to the library that parses the index.
 _LARGEST_INDEX = 4096
+_FIRST_LLVM_WITH_COMPRESSION = 18  # the compiler of ROCm 6.2
+NO_LZ4 = "HIP's runtime cannot read LZ4, so its bundles are compressed with zstd"
 _FIRST_RELEASES = {3: "ROCm 6.4"}  # the first that loads each recent version of the compressed bundle
 
 
@@ -91,6 +94,8 @@ class Hip(FatBinaryRuntime):
         index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
         if not link.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
+        if link.options.compression_format == LZ4:
+            link.diagnostics.warn(NO_LZ4)
         compressed = run_job(_compressing_job(images, link), link)
         is_format_chosen = "COMPRESSED_BUNDLE_FORMAT_VERSION" in link.environment
         return [compressed.content] if is_format_chosen else bundle.in_oldest_format(compressed.content)
@@ -104,16 +109,44 @@ class Hip(FatBinaryRuntime):
         images = []
         for number, (triple, arch, size) in enumerate(stored.images):
             load = stored.loader(number)
-            images.append(StoredImage("hip", triple, arch, round(size * stored_share), load, needs=needs))
+            is_machine_code = not triple.startswith("spirv") and arch != "amdgcnspirv"
+            image = StoredImage("hip", triple, arch, round(size * stored_share), load, is_machine_code, needs=needs)
+            images.append(image)
         return FatBinary(offset, stored.content, images)
 
-    def with_images_of(self, fat_binary: FatBinary, is_wanted: Callable[[StoredImage], bool]) -> bytes:
-        return bundle.with_images_of(fat_binary.content, lambda image: is_wanted(_stored(image)))
+    def rewritten(
+        self, fat_binary: FatBinary, kept: Collection[int], compression: Compression | None
+    ) -> tuple[bytes, str | None]:
+        """Return the bundle with only the `kept` images. A bundle that was compressed stays compressed."""
+        remark = NO_LZ4 if compression and compression.method == LZ4 else None
+        level = compression.level if compression else None
+        was_compressed = bundle.is_compressed(fat_binary.content)
+        if was_compressed and len(kept) == len(fat_binary.images) and level is None:
+            return bytes(fat_binary.content), remark
+
+        content = bundle.with_images_of(fat_binary.content, kept)
+        if not was_compressed:
+            if compression is None or not kept:
+                return content, None
+            if reason := _why_not_to_compress(memoryview(content), compression):
+                return content, reason
+        return bundle.compressed(content, level), remark
 
 
-def _stored(image: OffloadImage) -> StoredImage:
-    """Describe one image of a bundle."""
-    return StoredImage.of_content("hip", image.triple, image.arch, image.content)
+def _why_not_to_compress(content: memoryview, compression: Compression) -> str | None:
+    """Say why some runtime that loads this bundle might not load it once it is compressed, or return None."""
+    if len(content) > MAX_DECOMPRESSED:
+        return f"a bundle of more than {MAX_DECOMPRESSED >> 30} GiB stays uncompressed"
+    if compression.method == ZSTD:  # the user has decided
+        return None
+
+    way_out = "stays uncompressed unless you give --compress=zstd"
+    if contains(content, b".managed\0"):
+        return f"a bundle with a managed variable {way_out}, because ROCm 6.4 may abort on it"
+    stored = bundle.StoredBundle(content)
+    if 0 < llvm_of(stored.loader(0)()) < _FIRST_LLVM_WITH_COMPRESSION:
+        return f"a bundle from ROCm 6.1 or earlier {way_out}, because those runtimes cannot decompress it"
+    return None
 
 
 def _bundle_ids(images: list[Image]) -> list[str]:

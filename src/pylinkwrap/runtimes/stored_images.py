@@ -31,8 +31,7 @@ def fat_binaries(file: Sections, *, unlinked: bool = False) -> Iterator[FatBinar
     With `unlinked`, add the relocatable code of nvcc, icpx and HIP's default driver. The code in `.llvm.offloading` is
     always listed, because that section is the same before and after the device link.
     """
-    for section in file.sections_named(OFFLOAD_SECTION) + file.sections_named(SEALED_OFFLOAD_SECTION):
-        yield FatBinary(0, section, list(map(_from_offload_binary, offload.read_offload_binaries(section))))
+    yield from _in_offload_sections(file)
     for runtime in RUNTIMES:
         yield from fat_binaries_of(runtime, file)
 
@@ -41,6 +40,18 @@ def fat_binaries(file: Sections, *, unlinked: bool = False) -> Iterator[FatBinar
             yield from unlinked_fat_binaries_of(runtime, file)
         yield from _as_one(_in_bundle_sections(file))
     yield from _as_one(finished_by_intel(file))
+
+
+def outside_fat_binaries(file: Sections) -> Iterator[FatBinary]:
+    """Yield the groups of images that are not in CUDA's or HIP's own containers, linked or not."""
+    yield from _in_offload_sections(file)
+    yield from _as_one(_in_bundle_sections(file))
+    yield from _as_one(finished_by_intel(file))
+
+
+def _in_offload_sections(file: Sections) -> Iterator[FatBinary]:
+    for section in file.sections_named(OFFLOAD_SECTION) + file.sections_named(SEALED_OFFLOAD_SECTION):
+        yield FatBinary(0, section, list(map(_from_offload_binary, offload.read_offload_binaries(section))))
 
 
 def fat_binaries_of(runtime: str, file: Sections) -> Iterator[FatBinary]:

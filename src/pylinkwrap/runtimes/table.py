@@ -88,6 +88,11 @@ def fat_binary_sections() -> list[str]:
     return names
 
 
+def runtime_of_container(head: bytes) -> str | None:
+    """Return the runtime whose own fat binaries start with these bytes, or None."""
+    return next((name for name, row in RUNTIMES.items() if head.startswith(row.magic_numbers)), None)
+
+
 def runtime_numbered(number: int) -> str:
     """Return the name of the runtime with this offload kind, or "kind N" if we do not know it."""
     for runtime, row in RUNTIMES.items():

@@ -1,6 +1,10 @@
-"""Makes the output smaller by removing the kernels that nothing launches, and the code for GPUs that are not listed.
+"""Makes device code smaller, in two ways.
 
-The pipeline calls the two phases below. Only a link with `--gc-kernels` imports the modules behind them.
+`--gc-kernels` removes the kernels that nothing launches, before the device link. The pipeline calls the two phases
+below, and only a link with that option imports the modules behind them.
+
+`rewriter.py` prunes and compresses fat binaries that are already linked. `link_inputs.py` applies it to the inputs of a
+link, and `commands/file_shrinker.py` to the finished files that `pylinkwrap shrink` is given.
 """
 
 from __future__ import annotations

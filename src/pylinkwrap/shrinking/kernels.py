@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
-from pylinkwrap.devices.table import read_contents
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
-from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
-from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
+from pylinkwrap.shrinking.census import KernelCensus
 from pylinkwrap.shrinking.device_code import can_drop_from, names_used_by_device_code, without_kernels
-from pylinkwrap.shrinking.trial import KernelTrial, TrialBroke, TrialFailed
+from pylinkwrap.shrinking.trial import KernelTrial, TrialFailed
 from pylinkwrap.symbols.mangling import demangle, describe, openmp_region, parse_name
+from pylinkwrap.system.wording import first_few
 
 
 def without_dead_kernels(
@@ -25,40 +24,54 @@ def without_dead_kernels(
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
     explanation = link.explanation
-    kernels_by_object = []
-    with_handles: set[str] = set()
-    for host_object in selection.extracted:
-        if names := _kernels_of(host_object):
-            kernels_by_object.append((host_object, names))
-            with_handles |= names
+    census = KernelCensus(selection, plans, link)
+    with_handles = census.with_handles()
+    without_handles = census.without_handles()
+    if not with_handles and not without_handles and not selection.linked_by_others and not _has_linked_code(selection):
+        explanation.summarise("--gc-kernels drops nothing, because there are no kernels")
+        return plans, selection, None
 
     try:
         _refuse_unsuitable_link(plans, link)
-        if not kernels_by_object:
+        if not with_handles and not without_handles:
             raise TrialFailed("all kernels are in fat binaries that are already linked, or in the IR of -dlto")
-        trial = KernelTrial(kernels_by_object, link)
-        unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) - link.lessons.used_kernels
+        trial = KernelTrial(census.by_object, link) if with_handles else None
+        unused = trial.unused_kernels(Additions(dropped=selection.replaced_registrations)) if trial else set()
     except TrialFailed as failure:
-        report = link.diagnostics.warn if isinstance(failure, TrialBroke) else explanation.summarise
-        report(f"--gc-kernels drops nothing here: {failure}")
+        link.diagnostics.warn(f"--gc-kernels drops nothing here: {failure}")
         return plans, selection, None
 
-    without_handles = _kernels_of_device_only_members(link, selection, plans) - with_handles
-    dead = _dead_among(unused | without_handles, link, selection, plans)
-
+    dead = _dead_among((unused | without_handles) - link.lessons.used_kernels, link, selection, plans)
     explanation.summarise(f"--gc-kernels drops {len(dead)} of {len(with_handles | without_handles)} kernels")
     if explanation.is_wanted:
         explanation.add_list("kernels that nothing launches:", [f"dropped: {describe(name)}" for name in sorted(dead)])
+    if trial:
+        _explain_what_stays(trial, unused, with_handles, link)
+    plans = [_plan_without(plan, dead, link) for plan in plans]
+    return plans, _with_entries_dropped(selection, dead & with_handles), trial
+
+
+def _has_linked_code(selection: Selection) -> bool:
+    """Tell whether an object has device code that is not in a form from which we can drop kernels."""
+    for host_object in selection.extracted:
+        is_relocatable = host_object.code or (host_object.registration_symbols and code_linked_elsewhere(host_object))
+        if host_object.registers_with and not is_relocatable:
+            return True
+    return False
+
+
+def _explain_what_stays(trial: KernelTrial, unused: set[str], with_handles: set[str], link: Link) -> None:
+    """Name the objects whose kernels the trial could not judge. Warn if that was so for every kernel."""
     if coarse := trial.coarse_objects(unused):
-        explanation.add_detail(
+        link.explanation.add_detail(
             f"more kernels may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections"
         )
     if unwatched := trial.unwatched_objects():
-        explanation.add_detail(
-            f"some kernels stay because host LTO or stripping hides their handles in {', '.join(unwatched)}"
-        )
-    plans = [_plan_without(plan, dead, link) for plan in plans]
-    return plans, _with_entries_dropped(selection, dead & with_handles), trial
+        reason = f"host LTO or stripping hides their handles in {first_few(unwatched)}"
+        if trial.unwatched_kernels >= with_handles:
+            link.diagnostics.warn(f"--gc-kernels keeps the kernels that host code registers, because {reason}")
+        else:
+            link.explanation.add_detail(f"some kernels stay because {reason}")
 
 
 def _dead_among(unused_by_host: set[str], link: Link, selection: Selection, plans: list[Plan]) -> set[str]:
@@ -90,42 +103,6 @@ def _refuse_unsuitable_link(plans: list[Plan], link: Link) -> None:
         raise TrialFailed("it works only for ELF programs and libraries whose images pylinkwrap links")
     if link.inputs.has_sections_script and not link.command.collects_garbage:  # it can put symbols around any section
         raise TrialFailed("the linker script may use sections that nothing refers to")
-
-
-def _kernels_of_device_only_members(link: Link, selection: Selection, plans: list[Plan]) -> set[str]:
-    """Return the kernels of the archive members that only the device link extracts. The host has no handle for them.
-
-    Return none if host LTO may yet extract such a member, or if host code may register another object's kernel.
-    """
-    has_unpaired_entries = any(not entry.is_paired or entry.device_name for entry in selection.entries)
-    has_host_halves = any(
-        host_object.registration_symbols and not host_object.code for host_object in selection.extracted
-    )
-    if link.inputs.has_lto or has_unpaired_entries or has_host_halves:
-        return set()
-
-    linked = set()
-    for plan in plans:
-        linked |= {device_object.origin for device_object in plan.symbols.linked}
-    kernels = set()
-    for member in selection.unextracted:
-        if member.id in linked:
-            kernels |= _kernels_of(member)
-    return kernels - {entry.name for entry in selection.entries}
-
-
-def _kernels_of(host_object: HostObject) -> set[str]:
-    """Return the device names of the object's kernels, except those in finished fat binaries, which stay."""
-    names: set[str] = set()
-    if host_object.code:
-        names.update(entry.name for entry in host_object.entries if entry.is_kernel)
-
-    if host_object.registration_symbols:
-        for device_object in embedded_code([host_object], lazy=False) or code_linked_elsewhere(host_object):
-            contents = read_contents(device_object.content.view(), device_object.target)
-            if contents.marks_kernels:
-                names.update(contents.kernels)
-    return names
 
 
 def _names_in(device_object: DeviceObject) -> set[str]:

@@ -50,22 +50,18 @@ class TrialFailed(Exception):
     """The trial link cannot tell which kernels are unused. The argument is the reason."""
 
 
-class TrialBroke(TrialFailed):
-    """The trial link failed for a reason that is not one of the known limits of `--gc-kernels`."""
-
-
 class KernelTrial:
     """Finds the kernels that no host code can launch."""
 
     def __init__(self, kernels: list[tuple[HostObject, set[str]]], link: Link) -> None:
-        """`kernels` has each object with the names of its kernels on the device."""
+        """`kernels` has each object that registers something, with the device names of its kernels."""
         self._link = link
         self._files: dict[ObjectId, elf.ElfFile] = {}  # the objects that the trial gets a copy of
         self._markers: dict[ObjectId, list[Marker]] = {}
         self._marker_count = 0
         self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
         self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
-        self._unknown: set[str] = set()  # the kernels that have a handle which we cannot watch
+        self.unwatched_kernels: set[str] = set()  # the kernels with a handle that we cannot watch
         self._roots = _aliased_symbols(link.inputs)  # the symbols that stay in any case
         self._settled_sections: set[str] = set()  # custom sections that have a marker, or that are never loaded
         self._linker: TrialLinker | None = None
@@ -88,7 +84,7 @@ class KernelTrial:
         for kernel, handles in self._handles.items():
             if self._object_markers[kernel] <= survivors and handles.isdisjoint(survivors):
                 unused.add(kernel)
-        return unused - self._unknown
+        return unused - self.unwatched_kernels
 
     def used_after_all(self, removed: frozenset[str], additions: Additions) -> frozenset[str]:
         """Return the removed kernels that the host can launch once our own objects and options are in the link.
@@ -98,7 +94,7 @@ class KernelTrial:
         if not _may_bring_host_code(additions, self._link.inputs):
             return frozenset()
         try:
-            return removed - self.unused_kernels(additions)
+            return removed.intersection(self._handles) - self.unused_kernels(additions)
         except TrialFailed:
             return removed
 
@@ -113,18 +109,18 @@ class KernelTrial:
 
     def unwatched_objects(self) -> list[str]:
         """Return the labels of the objects that have a kernel whose handle the trial cannot watch."""
-        return [host_object.label for host_object, kernels in self._kernels if kernels & self._unknown]
+        return [host_object.label for host_object, kernels in self._kernels if kernels & self.unwatched_kernels]
 
     def _watch(self, host_object: HostObject, kernels: set[str]) -> None:
         """Plan the markers for an object's kernels."""
-        file = _editable(reader_of(host_object.id.byte_range.view()))
+        file = editable_file(reader_of(host_object.id.byte_range.view()))
         if file is None:
-            self._unknown |= kernels
+            self.unwatched_kernels |= kernels
             return
         self._files[host_object.id] = file
         object_marker = self._add_marker(host_object.id, ABSOLUTE, 0)
         handles = find_handles(file, host_object, kernels)
-        self._unknown |= kernels - handles.keys()
+        self.unwatched_kernels |= kernels - handles.keys()
         for kernel, symbols in handles.items():
             self._object_markers.setdefault(kernel, set()).add(object_marker)
             for symbol in symbols:
@@ -159,7 +155,7 @@ class KernelTrial:
         loaded = set()
         not_loaded = set()
         for object_id, reader in self._link.inputs.symbols.objects():
-            file = _editable(reader)
+            file = editable_file(reader)
             if file is None:
                 continue
             for section in file.sections:
@@ -188,7 +184,7 @@ class KernelTrial:
             finished = linker.run(additions._replace(options=(*options, *saving)))
             if finished.status:
                 complaints = [text for text in finished.stderr.splitlines() if "unused section" not in text]
-                raise TrialBroke(": ".join(["its trial link failed", *complaints[:1]]))
+                raise TrialFailed(": ".join(["its trial link failed", *complaints[:1]]))
             survivors = _defined_symbols(linker.output)
             if any(name.startswith(_MARKER) for name in survivors):
                 break
@@ -206,7 +202,7 @@ class KernelTrial:
                 replacements[object_id] = with_markers(file, self._markers[object_id])
             edited = self._link.with_objects_replaced(replacements)
         except FormatError as error:
-            raise TrialBroke(f"an input cannot be edited for its trial link: {error}") from None
+            raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
         folders = folders_the_line_lacks(self._link)
         return TrialLinker(edited.linker, folders, _STRIPPING)
 
@@ -244,7 +240,7 @@ def _may_bring_host_code(additions: Additions, inputs: Inputs) -> bool:
     return bool(inputs.symbols.defined(names, lazy_files))
 
 
-def _editable(reader: ObjectFile | None) -> elf.ElfFile | None:
+def editable_file(reader: ObjectFile | None) -> elf.ElfFile | None:
     """Return the object if the linker would read our edits. With LTO it reads the IR instead."""
     if not isinstance(reader, elf.ElfFile):
         return None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pylinkwrap.devices.table import device_for, for_vendor_of, images_chosen_for
+from pylinkwrap.devices.table import device_for, for_any_driver, for_vendor_of, images_chosen_for
 from pylinkwrap.model.image import BITCODE, ELF, Image
 from pylinkwrap.model.target import Target
 from pylinkwrap.runtimes.table import can_run
@@ -51,9 +51,10 @@ class Coverage:
     """Counts the kernels that have machine code for one GPU, those that the driver compiles, and those without code."""
 
     gpu: Target
-    native: set[str] = field(default_factory=set)
-    jit: set[str] = field(default_factory=set)
-    lacking: dict[str, None] = field(default_factory=dict)  # in the order of the files
+    # A kernel is the label of its module and its name, since two libraries of a wheel may have the same kernels.
+    native: set[tuple[str, str]] = field(default_factory=set)
+    jit: set[tuple[str, str]] = field(default_factory=set)
+    lacking: dict[tuple[str, str], None] = field(default_factory=dict)  # in the order of the files
     files_lacking: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     has_machine_code: bool = False
@@ -94,11 +95,13 @@ class Coverage:
 
     def _add_fat_binary(self, images: list[Image], module: ModuleCode) -> None:
         """Count the kernels of one fat binary."""
+        if not module.is_linked:  # the link will compile an object's bitcode, for the GPU that it names
+            images = [image._replace(stated_form=ELF) if image.form == BITCODE else image for image in images]
         kernels = _launchable_kernels(images, module.registered)
         choices = images_chosen_for(self.gpu, self._for_any_driver(images))
         if not choices and kernels and self._can_be_linked_by_the_driver(kernels, module):
             self.has_code = True
-            self.jit |= kernels
+            self.jit |= _of_module(kernels, module)
         elif not choices and (kernels or (not module.is_linked and _defines_something(images))):
             self._add_lacking(kernels, module)
 
@@ -107,21 +110,20 @@ class Coverage:
             present = kernels if any(image.contents.is_opaque for image in chosen) else kernels & kernels_of(chosen)
             if kernels - present:
                 self._add_lacking(kernels - present, module)
-            # The link compiles an object's bitcode.
-            if all(image.form == ELF or (image.form == BITCODE and not module.is_linked) for image in chosen):
+            if all(image.form == ELF for image in chosen):
                 self.has_machine_code = True
-                self.native |= present
+                self.native |= _of_module(present, module)
             else:
-                self.jit |= present
+                self.jit |= _of_module(present, module)
             self.notes |= {f"its compression needs {image.needs} or later": None for image in chosen if image.needs}
 
     def _add_lacking(self, kernels: set[str], module: ModuleCode) -> None:
-        self.lacking |= dict.fromkeys(sorted(kernels))
+        self.lacking |= dict.fromkeys(sorted(_of_module(kernels, module)))
         self.files_lacking[module.label] = None
 
     def _for_any_driver(self, images: list[Image]) -> list[Image]:
         """Leave out the images that only recent drivers run on this GPU, and note them if they would be chosen."""
-        usable = [image for image in images if not device_for(image.target).driver_needed(image, self.gpu)]
+        usable = for_any_driver(self.gpu, images)
         for chosen in images_chosen_for(self.gpu, images) if len(usable) < len(images) else ():
             if release := device_for(chosen[0].target).driver_needed(chosen[0], self.gpu):
                 self.notes[f"its code for {chosen[0].target.arch} runs there only from {release} on"] = None
@@ -142,6 +144,10 @@ def coverage_of(gpu: Target, modules: list[ModuleCode]) -> Coverage:
     for module in modules:
         coverage.add_module(module)
     return coverage
+
+
+def _of_module(kernels: set[str], module: ModuleCode) -> set[tuple[str, str]]:
+    return {(module.label, kernel) for kernel in kernels}
 
 
 def _launchable_kernels(images: list[Image], registered: set[str] | None) -> set[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from pylinkwrap.errors import LinkError
+from pylinkwrap.errors import LinkError, NoSections
 from pylinkwrap.formats.elf import ENTRIES_MARKER, ElfFile
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SHARED_CODE_SECTION, WRAPPER_MARKER
 from pylinkwrap.host.inputs.collect import has_fat_binary
@@ -73,6 +73,8 @@ class Verifier:
         for path in opened.files:
             try:
                 self._check_named_file(path, opened)
+            except NoSections as error:
+                self.results.skip(Topic.FILES, 1, path, error.message.removeprefix(f"{path}: "))
             except LinkError as error:
                 self.results.add(Topic.FILES, 1, path, [Finding(ERROR, error.message)])
 

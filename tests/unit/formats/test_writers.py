@@ -9,6 +9,8 @@ from pylinkwrap.formats.binary import ByteRange, read_file, write_ranges
 from pylinkwrap.formats.coff_writer import write_coff
 from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, DataSection
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_layout import packed_object
+from pylinkwrap.formats.elf_references import move_in_object, refers_to_other_places
 from pylinkwrap.formats.elf_writer import write_elf
 
 BINDING, VISIBILITY = lief.ELF.Symbol.BINDING, lief.ELF.Symbol.VISIBILITY
@@ -172,8 +174,10 @@ def test_clearing_relocations(project, flags):
 def test_shrinking_a_section(project, flags):
     file = compiled(project, *flags)
     content = memoryview(bytearray(file.view))
-    elf_edit.shrink_section(content, file, section_named(file, "blobs"), b"one\0two\0", {0: 0, 16: 4})
-    parsed = read_back(project, content)
+    section = section_named(file, "blobs")
+    assert refers_to_other_places(file, section, {0}) and not refers_to_other_places(file, section, {0, 16})
+    move_in_object(content, section, {0: range(4), 16: range(4, 8)})
+    parsed = read_back(project, packed_object(ElfFile(content), {section: b"one\0two\0"}))
 
     assert bytes(parsed.get_section("blobs").content) == b"one\0two\0"
     assert [(each.value, each.size) for name in ("one", "two") for each in symbols_named(parsed, name)] == [

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _EI_ABIVERSION = 8  # an offset in the ELF header
 _SPILL_ANNOTATION = 1
+_FIRST_WITH_SUFFIX = {"a": 9, "f": 10}  # the major number
 # The major and minor numbers of the embedded GPUs, such as Jetson's. Their machine code runs on no other GPU, and the
 # older ones run no other GPU's machine code.
 _ALWAYS_APART = ((5, 3), (6, 2), (7, 2), (10, 1))
@@ -143,8 +144,11 @@ class Nvptx(Device):
         registers = dict(attributes(".nv.info", cubin.REGISTERS))
         stacks = dict(attributes(".nv.info", cubin.OWN_STACK) + attributes(".nv.info", cubin.WHOLE_STACK))
 
+        symbols = image.symbol_table(elf.SHT_SYMTAB)
+        callers = cubin.callers_of_other_sections(image, symbols)
+
         costs = []
-        for index, symbol in enumerate(image.symbol_table(elf.SHT_SYMTAB)):
+        for index, symbol in enumerate(symbols):
             is_kernel = symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL
             if not is_kernel:
                 continue
@@ -162,6 +166,7 @@ class Nvptx(Device):
                 spills=spills,
                 shared=shared.size if shared else 0,
                 stack=None if stack < 0 else stack,
+                omits_callees=index in callers,
             )
             costs.append(cost)
         return costs
@@ -180,7 +185,10 @@ class Nvptx(Device):
         return next((word for word in Ptx(view).target if word.startswith("sm_")), "")
 
     def gpu_named(self, arch: str) -> Target | None:
-        return self.canonical(split_target(TRIPLE, arch)) if _parse_processor(arch) else None
+        processor = _parse_processor(arch)
+        if processor is None or processor.major < _FIRST_WITH_SUFFIX.get(processor.suffix, 0):
+            return None
+        return self.canonical(split_target(TRIPLE, arch))
 
     def runs_on(self, image: Image, gpu: Target) -> bool:
         built = _parse_processor(image.target.processor)

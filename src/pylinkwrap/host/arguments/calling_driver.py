@@ -60,5 +60,5 @@ def named_gpus(words: list[str]) -> list[str]:
             archs = []
         else:
             archs = [arch for arch in archs if arch not in value.split(",")]
-    are_explicit = all(arch.startswith(("gfx", "sm_", "amdgcnspirv")) for arch in archs)
+    are_explicit = all(arch.startswith(("gfx", "sm_", "compute_", "amdgcnspirv")) for arch in archs)
     return list(dict.fromkeys(archs)) if are_explicit else []

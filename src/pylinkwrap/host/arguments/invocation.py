@@ -10,7 +10,14 @@ from pylinkwrap.formats.object_file import COFF
 from pylinkwrap.host.arguments import ld
 from pylinkwrap.host.arguments.calling_driver import named_gpus, names_gpus
 from pylinkwrap.host.arguments.line import CC, LD, LINK, OTHER, Additions, Dialect, LinkCommand, RustLink, is_llvms
-from pylinkwrap.host.arguments.options import OFFLOAD_ARCH, SAVE_TEMPS, Options, take_options, with_variables
+from pylinkwrap.host.arguments.options import (
+    OFFLOAD_ARCH,
+    PTX_PREFIX,
+    SAVE_TEMPS,
+    Options,
+    take_options,
+    with_variables,
+)
 from pylinkwrap.host.arguments.response_files import Argument, ResponseFiles, all_words, as_given
 from pylinkwrap.host.arguments.style import detect_style, dialect_of, style_of_program
 from pylinkwrap.jobs.cache import Cache
@@ -153,7 +160,9 @@ def _share_options_with_driver(
     gpus = named_gpus(words)
     if gpus and not options.offload_archs and not options.device_archs:
         spelled = (*options.spelled, f"{OFFLOAD_ARCH}={','.join(gpus)}")
-        options = options._replace(offload_archs=tuple(gpus), spelled=spelled)
+        ptx_archs = tuple(arch for arch in gpus if arch.startswith(PTX_PREFIX))
+        offload_archs = tuple(arch for arch in gpus if arch not in ptx_archs)
+        options = options._replace(offload_archs=offload_archs, ptx_archs=ptx_archs, spelled=spelled)
 
     if not is_clang and names_gpus(words):  # other drivers do not know --offload-arch
         _, arguments = take_options(arguments, dialect.takes_value, owns_mllvm=False)

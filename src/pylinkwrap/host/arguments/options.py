@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from pylinkwrap.formats.compression import Compression
+
 
 class Options(Record):
     """The values of our options. `OPTIONS` says which option sets each field, and what it means."""
@@ -26,7 +28,8 @@ class Options(Record):
     device_inputs: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
     device_order: tuple[str, ...] = ()
-    offload_archs: tuple[str, ...] = ()
+    offload_archs: tuple[str, ...] = ()  # the GPUs of --offload-arch
+    ptx_archs: tuple[str, ...] = ()  # its names of the form compute_NN
     kept_kernels: tuple[str, ...] = ()
     bitcode_libraries: tuple[str, ...] = ()
     override_images: tuple[str, ...] = ()
@@ -39,6 +42,7 @@ class Options(Record):
     device_lto: str = ""  # empty if the user chose no mode, which means full
     device_workers: str = ""
     jobs: str = ""
+    compression_format: str = ""  # empty if the user has named none
     compression_level: str = ""
     reproduce: str = ""
     time_trace: str = ""
@@ -47,6 +51,7 @@ class Options(Record):
     gc_kernels: bool = False
     as_hip_link: bool = False
     compress: bool = False
+    no_ptx: bool = False
     embed_bitcode: bool = False
     clang_backend: bool = False
     fatbin_only: bool = False
@@ -63,6 +68,21 @@ class Options(Record):
     def of_the_whole_build(self) -> list[str]:
         """Return the options that were given for every link of the build, and not for this link in particular."""
         return [word.partition("=")[2] for word in self.spelled if word.startswith(BUILD_OPTION + "=")]
+
+    @property
+    def rewrite_fat_binaries(self) -> bool:
+        """Tell whether the options ask us to prune or to compress the fat binaries that are already linked."""
+        return bool(self.offload_archs or self.ptx_archs or self.no_ptx or self.compress)
+
+    @property
+    def compression(self) -> Compression | None:
+        """Return how to compress fat binaries, or None if they are not to be compressed."""
+        if not self.compress:
+            return None
+        from pylinkwrap.formats.compression import Compression
+
+        level = int(self.compression_level) if self.compression_level else None
+        return Compression(self.compression_format or None, level)
 
     @property
     def are_from_clang(self) -> bool:
@@ -98,9 +118,12 @@ class Option(Record):
     value: str  # the value's placeholder, or its choices as a|b; empty for a flag
     help: str
     stored: str = "{}"  # how the value is spelled in the field
+    optional_value: str = ""  # the choices, as a|b, that may follow a flag after `=`
 
 
 OFFLOAD_ARCH = "--offload-arch"
+COMPRESS = "--compress"
+PTX_PREFIX = "compute_"
 BUILD_OPTION = "--build-option"
 OPTION_GROUPS = {
     "Size of the output": {
@@ -110,8 +133,9 @@ OPTION_GROUPS = {
             "offload_archs", "GPU[,GPU]", "Keep code only for these GPUs, also in linked fat binaries."
         ),
         "--device-arch": Option("device_archs", "GPU", "Link an image for this GPU, and not for its vendor's others."),
-        "--compress": Option("compress", "", "Compress the HIP and CUDA fat binaries that the link makes."),
-        "--compression-level": Option("compression_level", "N", "Set the compression level for HIP's fat binaries."),
+        "--no-ptx": Option("no_ptx", "", "Remove the PTX that no listed GPU depends on."),
+        COMPRESS: Option("compress", "", "Compress HIP's and CUDA's fat binaries.", optional_value="zstd|lz4"),
+        "--compression-level": Option("compression_level", "N", "Set the level of --compress."),
     },
     "Speed of the link": {
         "--device-lto": Option(
@@ -319,7 +343,7 @@ def _separate_options(
 
 def _is_a_gpu(word: str) -> bool:
     """Tell whether a word has the form of a GPU's name, such as `gfx90a:xnack+`, `gfx11-generic` or `sm_90a`."""
-    gpu_name = pattern(r"gfx\d[\da-f]+(:[a-z]+[-+])*|gfx[-\d]+generic(:[a-z]+[-+])*|sm_\d+[af]?")
+    gpu_name = pattern(r"gfx\d[\da-f]+(:[a-z]+[-+])*|gfx[-\d]+generic(:[a-z]+[-+])*|(sm|compute)_\d+[af]?")
     return gpu_name.fullmatch(word) is not None
 
 
@@ -345,9 +369,13 @@ def _parse_values(our_options: list[tuple[str, str | None]]) -> Options:
             raise UsageError(f"{name} is not supported: {REFUSED[name]}")
         option = OPTIONS[name]
         _check_value(name, option, value)
-        if isinstance(getattr(defaults, option.field, None), tuple):
-            text = option.stored.format(value)
-            lists.setdefault(option.field, []).extend(text.split(",") if name == OFFLOAD_ARCH else [text])
+        if name == OFFLOAD_ARCH:
+            for arch in str(value).split(","):
+                lists.setdefault("ptx_archs" if arch.startswith(PTX_PREFIX) else option.field, []).append(arch)
+        elif name == COMPRESS and value is not None:
+            values.update(compress=True, compression_format=value)
+        elif isinstance(getattr(defaults, option.field, None), tuple):
+            lists.setdefault(option.field, []).append(option.stored.format(value))
         elif option.field:
             values[option.field] = True if value is None else value
 
@@ -397,6 +425,8 @@ def build_options_in(environment: dict[str, str]) -> list[str]:
 
 def _check_value(name: str, option: Option, value: str | None) -> None:
     """Raise UsageError if the option does not accept this value. None means that no value was given."""
+    if option.optional_value and value is not None:
+        option = option._replace(value=option.optional_value)
     if not option.value:
         if value is not None:
             raise UsageError(f"{name} takes no value")

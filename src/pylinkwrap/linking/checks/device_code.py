@@ -6,7 +6,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.linking.checks.copies import check_copies
 from pylinkwrap.linking.checks.duplicates import Clash, refusal_of
 from pylinkwrap.model.binding import Bindings, bind_entries
-from pylinkwrap.model.findings import ERROR, Finding, report
+from pylinkwrap.model.findings import ERROR, WARN, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -38,6 +38,14 @@ def check_before_the_host_link(
     # clang links a program whose image lacks a kernel, and that works as long as it does not launch it.
     lenient = selection.self_registering_runtimes if link.options.as_hip_link else frozenset[str]()
     report(check_bindings(bindings.entries, bound, policy, lenient), link.diagnostics)
+
+    # The compiler's own link accepts these too, and the program works until it copies that variable.
+    compiled = [entry for entry in bindings.entries if entry.is_paired and entry.size]
+    if compiled:
+        from pylinkwrap.verification.checks.entry_sizes import check_entry_sizes
+
+        findings = check_entry_sizes(compiled, [bound_image.image for bound_image in bound])
+        report([finding._replace(severity=policy or WARN) for finding in findings], link.diagnostics)
 
 
 def _entries_of(selection: Selection) -> list[Entry]:

@@ -17,7 +17,7 @@ _EXPORT = "--export-device-code"
 _DIVIDING = ("--device-lto=incremental", "--device-lto=off", "--device-workers=")
 _OF_THE_USER = (*_DIVIDING, "--embed-bitcode")
 # clang gives these to any wrapper, whether or not there is device code.
-_OF_ANY_CALLER = ("--compress", "--device-compiler=", "--device-linker=", "--compiler-arg=", "--linker-arg=",
+_OF_ANY_CALLER = ("--device-compiler=", "--device-linker=", "--compiler-arg=", "--linker-arg=",
                   "--offload-opt=", "--opt-level=", "--device-debug", "--ptxas-arg=", "--pass-remarks",
                   "--clang-backend", "--bitcode-library=", "--builtin-bitcode=")  # fmt: skip
 

@@ -122,11 +122,9 @@ def _input_files(relocatable: Relocatable, name: str, arch: str, *, is_replay: b
 
 def _without_specific_entries(fat_binary: ByteRange, arch: str) -> ByteRange:
     """Return a fat binary without the `a` and `f` entries that do not belong in an image for `arch`."""
-
-    def is_wanted(entry: fatbin.FatEntry) -> bool:
-        return not is_too_specific(entry.arch, entry.kind, arch)
-
-    return ByteRange.of_bytes(fatbin.with_entries_of(fat_binary.view(), is_wanted))
+    (entries,) = fatbin.list_fatbins(fat_binary.view())
+    kept = [number for number, entry in enumerate(entries) if not is_too_specific(entry.arch, entry.kind, arch)]
+    return ByteRange.of_bytes(fatbin.with_entries_of(fat_binary.view(), kept))
 
 
 def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> ByteRange:

@@ -20,7 +20,7 @@ from pylinkwrap.system.places import is_installed
 
 _REGISTER = b"__cudaRegisterFatBinary"
 _CONSTRUCTOR = b"__sti____cudaRegisterAll"
-_PRELINKED = b"__cudaPrelinkedFatbins"
+PRELINKED_LIST = b"__cudaPrelinkedFatbins"
 _HOST_LTO_FIX = "Give nvcc -Xcompiler=-fno-lto; the other objects can keep their LTO"
 
 
@@ -103,7 +103,7 @@ def advice_on_failure(objects: list[HostObject]) -> list[str]:
 
 def is_device_link(host_object: HostObject) -> bool:
     """Tell whether an object is the result of `nvcc -dlink`."""
-    return not host_object.lazy and contains(host_object.id.byte_range.view(), _PRELINKED)
+    return not host_object.lazy and contains(host_object.id.byte_range.view(), PRELINKED_LIST)
 
 
 def has_link_work(inputs: Inputs) -> bool:

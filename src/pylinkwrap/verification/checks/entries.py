@@ -15,6 +15,7 @@ from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.places import is_installed
 from pylinkwrap.system.wording import counted
 from pylinkwrap.verification.checks.bindings import check_bindings
+from pylinkwrap.verification.checks.entry_sizes import check_entry_sizes
 from pylinkwrap.verification.files.descriptors import images_registered_without_entries
 from pylinkwrap.verification.files.fat_binaries import runtimes_of
 from pylinkwrap.verification.files.inspected import InspectedFile
@@ -40,6 +41,7 @@ def check_entries(inspected: InspectedFile) -> list[Finding]:
     findings = []
     for pairing in pairings.all:
         findings += check_bindings(pairing.entries, pairing.bound, ERROR)
+    findings += check_entry_sizes(inspected.entries, pairings.registered)
 
     if inspected.is_binary:
         problem = (

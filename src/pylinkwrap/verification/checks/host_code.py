@@ -21,7 +21,7 @@ from pylinkwrap.symbols.mangling import demangle, describe
 from pylinkwrap.system.wording import first_few
 from pylinkwrap.verification.checks.null_launches import NVCC_STUB, findings_for_stubs, null_stubs_in_object
 from pylinkwrap.verification.checks.registered import MISSING, LinkedCode, SymbolCheck, findings_for
-from pylinkwrap.verification.files.host_code import host_code_in, registrations_in
+from pylinkwrap.verification.files.host_code import open_host_code, registrations_in
 from pylinkwrap.verification.files.inspected import InspectedFile
 from pylinkwrap.verification.files.registered import RegisteredSymbol, Registrations, runtimes_with_registration_calls
 from pylinkwrap.verification.results import Results, Topic
@@ -45,7 +45,7 @@ def check_host_code(inspected: InspectedFile, results: Results) -> RegisteredKer
     if inspected.entries or not inspected.has_host_code:
         kernels.all = None
     for runtime, functions in runtimes_with_registration_calls().items():
-        has_code = any(runtime in fat_binary.runtimes for fat_binary in inspected.fat_binaries)
+        has_code = any(runtime in fat_binary.runtimes for fat_binary in (*inspected.fat_binaries, *inspected.emptied))
         has_unlinked_code = runtime == CUDA and bool(registration_symbols_among(inspected.imports))
         if inspected.has_host_code and (has_code or has_unlinked_code or inspected.is_deferred):
             _check_runtime(runtime, functions, inspected, results, kernels)
@@ -60,11 +60,13 @@ def _check_runtime(
     kernels: RegisteredKernels,
 ) -> None:
     """Check the symbols that a file registers with one runtime, and add what is learned to `kernels`."""
-    code = host_code_in(inspected)
+    code = open_host_code(inspected)
     registrations = registrations_in(inspected, code, runtime) if code else Registrations([], [], 0)
     if reason := _why_incomplete(runtime, functions, inspected, code, registrations):
         results.skip(Topic.KERNELS, None, inspected.label, reason)
         kernels.all = None
+        if any(runtime in fat_binary.runtimes for fat_binary in inspected.emptied):
+            results.skip(Topic.FAT_BINARIES, len(inspected.emptied), inspected.label, "every image has been pruned")
     if code is None:
         return
 
@@ -75,12 +77,18 @@ def _check_runtime(
         inspected.read_unlinked if runtime == CUDA else list,
         is_linked_elsewhere=inspected.is_deferred or bool(registration_symbols_among(inspected.imports)),
     )
-    check = SymbolCheck(registrations.symbols, linked_code)
-    _record(check, registrations.symbols, inspected.label, results)
+    # Pruning empties a fat binary that is only for other GPUs. The table of GPUs shows that its kernels have no code.
+    symbols: list[RegisteredSymbol] = []
+    pruned: list[RegisteredSymbol] = []
+    for symbol in registrations.symbols:
+        is_pruned = symbol.fat_binary is not None and symbol.fat_binary.runtime_if_empty
+        (pruned if is_pruned else symbols).append(symbol)
+    check = SymbolCheck(symbols, linked_code)
+    _record(check, symbols, inspected.label, results)
 
     if kernels.all is not None:
         kernels.all.update(symbol.name for symbol in registrations.symbols)
-    absent = [fault.symbol for fault in check.faults if fault.problem == MISSING]
+    absent = pruned + [fault.symbol for fault in check.faults if fault.problem == MISSING]
     kernels.absent[runtime] = {symbol.name for symbol in absent if symbol.is_kernel}
     kernels.elsewhere += check.elsewhere
     if runtime == CUDA:
@@ -139,13 +147,14 @@ def _record(check: SymbolCheck, symbols: list[RegisteredSymbol], label: str, res
     skipped.update(symbol.name for symbol in check.dropped)
     variables = [symbol for symbol in symbols if not symbol.is_kernel and symbol.name not in skipped]
     unsized = {symbol.name for symbol in variables if symbol.size is None}
-    results.skip(Topic.SIZES, len(unsized), label, "the host code does not show them")
+    results.skip(Topic.SIZES, len(unsized), label, "the host code does not show them, as in a stripped file from nvcc")
 
 
 def _check_null_launches(code: HostCode, label: str, results: Results) -> None:
     """Report the places where nvcc's host code launches a null kernel.
 
-    Where the kernel's stub was inlined we cannot be sure, because the program itself may pass a null pointer.
+    nvcc does that for a kernel that it never compiled for the device. If the kernel's stub was inlined, the program
+    itself may be passing the null pointer. Such a launch gets a warning, and counts as not checked.
     """
     stubs: list[str] = []
     if isinstance(code, ElfObjectCode):
@@ -156,9 +165,9 @@ def _check_null_launches(code: HostCode, label: str, results: Results) -> None:
             if kernel == 0 and parameters == 0:
                 callers.append(code.function_at(address))
         stubs = [caller for caller in dict.fromkeys(callers) if NVCC_STUB in caller]
-        if others := [demangle(caller) or "it" for caller in dict.fromkeys(callers) if NVCC_STUB not in caller]:
+        if others := [demangle(caller) or "host code" for caller in dict.fromkeys(callers) if NVCC_STUB not in caller]:
             results.skip(Topic.LAUNCHES, len(others), label, "the kernel is a null pointer")
-            message = f"{label}: a kernel that {first_few(others)} launches is a null pointer, or {MISSING}"
+            message = f"{label}: {first_few(others)} launches a null pointer. Unless it means to, the kernel {MISSING}"
             results.findings.append(Finding(WARN, message))
     results.add(Topic.LAUNCHES, len(stubs), label, findings_for_stubs(stubs, label))
 
@@ -170,8 +179,9 @@ def _check_dropped_kernels(kernels: list[str], code: HostCode, label: str, resul
     """
     if not kernels or not isinstance(code, X86Code):
         return kernels
-    if not code.has_symbols:
-        reason = "nvlink has removed them, and without symbols we cannot tell whether host code launches them"
+    if not code.has_symbols or code.has_large_code_model:
+        obstacle = "under -mcmodel=large" if code.has_symbols else "without symbols"
+        reason = f"nvlink has removed the code, and {obstacle} pylinkwrap cannot tell whether host code launches it"
         results.skip(Topic.KERNELS, len(kernels), label, reason)
         return kernels
 

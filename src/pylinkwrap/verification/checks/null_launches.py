@@ -29,5 +29,5 @@ def null_stubs_in_object(code: ElfObjectCode) -> list[str]:
 
 def findings_for_stubs(stubs: list[str], label: str) -> list[Finding]:
     """Return an error for the kernel of each of the first stubs."""
-    kernels = [demangle(stub).replace(NVCC_STUB, "") for stub in stubs[:_MOST_REPORTED]]
+    kernels = [demangle(stub).replace(NVCC_STUB, "").partition("(")[0] for stub in stubs[:_MOST_REPORTED]]
     return [Finding(ERROR, f"{label}: kernel {kernel} {MISSING}") for kernel in kernels]

@@ -15,7 +15,7 @@ from pylinkwrap.record import Record
 from pylinkwrap.runtimes import cuda
 from pylinkwrap.runtimes.table import HIP
 from pylinkwrap.symbols.mangling import describe_briefly, has_internal_linkage
-from pylinkwrap.system.wording import first_few
+from pylinkwrap.system.wording import counted, first_few
 from pylinkwrap.verification.checks.bindings import is_unused_static_variable
 from pylinkwrap.verification.files.fat_binaries import FatBinaryContents
 from pylinkwrap.verification.files.registered import RegisteredSymbol
@@ -30,6 +30,7 @@ MISSING = (
     "is missing from its device images. Its device code was not compiled: a template may be used only under #ifndef"
     " __HIP_DEVICE_COMPILE__ or __CUDA_ARCH__, or with other arguments there"
 )
+SAME_SIZE = "Give it a type that has one size on both sides; long double does not"
 _SAME_GPUS = "Compile that file for every GPU of the program"
 _STALE_LINK = "is missing from its device link, which may be older than its object. Run nvcc -dlink again"
 _IN_UNREADABLE_CODE = "they may be in code that pylinkwrap cannot read, such as NVIDIA's IR for LTO"
@@ -131,7 +132,7 @@ class SymbolCheck:
             size = image.contents.sizes.get(symbol.name)
             if size and size != symbol.size:
                 problem = f"has {symbol.size} bytes on the host and {size} in the image for {image.target}"
-                self.faults.append(SymbolFault(symbol, f"{problem}. Declare it with one type on both sides"))
+                self.faults.append(SymbolFault(symbol, f"{problem}. {SAME_SIZE}"))
                 break
 
     def _explain_absence(self, symbols: list[RegisteredSymbol]) -> None:
@@ -155,7 +156,7 @@ class SymbolCheck:
                 self.faults.append(SymbolFault(symbol, f"its object has code only for {archs}. {_SAME_GPUS}"))
             elif images and targets and is_used and symbol.is_kernel:
                 self.faults.append(SymbolFault(symbol, _STALE_LINK))
-            elif images or (unlinked and has_opaque_code and not is_used):
+            elif images or (unlinked and has_opaque_code and not is_used):  # an emptied fat binary counts as opaque
                 self.dropped.append(symbol)
             elif has_opaque_code:
                 self.unchecked.append((symbol, _IN_UNREADABLE_CODE))
@@ -179,15 +180,20 @@ def findings_for(faults: list[SymbolFault]) -> list[Finding]:
         noun = "kernel" if is_kernel else "variable"
         message = f"{registrant}: {noun} {describe_briefly(first)} is registered, but {problem}"
         if others:
-            names = first_few(
-                [describe_briefly(name) for name in others[:_MOST_NAMED]] + others[_MOST_NAMED:], _MOST_NAMED
-            )
-            message += f". The same holds for {names}"
+            message += f". The same holds for {_others_in_words(first, others, noun)}"
         findings.append(Finding(ERROR, message, only_for=only_for))
 
     if rest := findings[_MOST_REPORTED:]:
         findings[_MOST_REPORTED:] = [summary_of(rest, f"{len(rest)} more such problems were found")]
     return findings
+
+
+def _others_in_words(first: str, others: list[str], noun: str) -> str:
+    """Name the first few other symbols. If their short names would not tell them apart, only count them."""
+    names = [describe_briefly(name) for name in others[:_MOST_NAMED]]
+    if len({describe_briefly(first), *names}) <= len(names):
+        return counted(len(others), f"more {noun}")
+    return first_few(names + others[_MOST_NAMED:], _MOST_NAMED)
 
 
 def _has(image: Image, symbol: RegisteredSymbol) -> bool:

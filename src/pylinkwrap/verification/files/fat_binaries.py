@@ -15,11 +15,12 @@ class FatBinaryContents(Record):
     offset: int  # in its section
     images: list[Image]
     unreadable: tuple[Image, ...] = ()  # outlines of the images that we cannot load, such as NVIDIA's IR for LTO
+    runtime_if_empty: str | None = None
 
     @property
     def runtimes(self) -> set[str]:
         """Return the names of the runtimes that its images are registered with."""
-        return runtimes_of([*self.images, *self.unreadable])
+        return {self.runtime_if_empty} if self.runtime_if_empty else runtimes_of([*self.images, *self.unreadable])
 
     @property
     def is_opaque(self) -> bool:

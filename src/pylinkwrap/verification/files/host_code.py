@@ -15,8 +15,8 @@ from pylinkwrap.verification.files.registered import (
 )
 
 
-def host_code_in(inspected: InspectedFile) -> HostCode | None:
-    """Return the file's host code, or None if it has none in a form that we can read."""
+def open_host_code(inspected: InspectedFile) -> HostCode | None:
+    """Return a reader for the host code of an object or of a linked file, or None if we cannot read that code."""
     if isinstance(inspected.sections, ObjectFile):
         return host_code_of(inspected.sections)
     file = inspected.as_elf() if inspected.is_binary else None
@@ -31,6 +31,7 @@ def registrations_in(inspected: InspectedFile, code: HostCode, runtime: str) -> 
         fat_binaries = [
             fat_binary for fat_binary in fat_binaries if any(image.is_linked_elf for image in fat_binary.images)
         ]
+    fat_binaries += [fat_binary for fat_binary in inspected.emptied if runtime in fat_binary.runtimes]
     functions = runtimes_with_registration_calls()[runtime]
     registrations = read_registrations(code, functions, fat_binaries, inspected.label)
 

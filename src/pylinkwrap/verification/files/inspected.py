@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from pylinkwrap.errors import FormatError
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.entries import Entry
@@ -17,7 +18,7 @@ from pylinkwrap.model.image import Image
 from pylinkwrap.producers.table import producer_named, producers_in_output, registration_symbols_among, scan_object
 from pylinkwrap.record import Record
 from pylinkwrap.runtimes.stored_images import unlinked_fat_binaries_of
-from pylinkwrap.runtimes.table import CUDA, EntryRuntimes
+from pylinkwrap.runtimes.table import CUDA, EntryRuntimes, runtime_of_container
 from pylinkwrap.verification.files.fat_binaries import FatBinaryContents, read_fat_binary
 from pylinkwrap.verification.files.linked import LinkedFile
 from pylinkwrap.verification.files.parts import DeviceFile, FilePart, ShowProgress, errors_of, parts_of
@@ -41,6 +42,7 @@ class InspectedFile(Record):
     is_static: bool = False
     has_gcc_code: bool = False  # GCC links and registers its device code by itself
     lost_code: str | None = None  # a message, if another compiler should have linked device code and did not
+    emptied: tuple[FatBinaryContents, ...] = ()  # the fat binaries from which every image was pruned
     is_deferred: bool = False  # a library that defers its device link to the module that imports its code
 
     @property
@@ -68,7 +70,8 @@ class InspectedFile(Record):
     def has_device_code(self) -> bool:
         """Tell whether the file has device code in any form, or entries that need some."""
         has_unlinked_code = self.is_deferred or bool(registration_symbols_among(self.imports))
-        return bool(self.fat_binaries or self.entries or self.has_gcc_code or self.lost_code or has_unlinked_code)
+        has_containers = bool(self.fat_binaries or self.emptied)
+        return has_containers or bool(self.entries or self.has_gcc_code or self.lost_code or has_unlinked_code)
 
     def as_elf(self) -> ElfFile | None:
         """Open the file's host code as an ELF file. Return None if it has another format."""
@@ -127,11 +130,14 @@ def _inspected_file(part: FilePart, entries: list[Entry]) -> InspectedFile:
     """Return an `InspectedFile` with these entries, and with the part's images and kernel tables."""
     is_binary = isinstance(part.file, LinkedFile)
     fat_binaries = []
+    emptied = []
     images = []
     for fat_binary in part.fat_binaries(unlinked=not is_binary):
         if fat_binary.images:
             fat_binaries.append(read_fat_binary(fat_binary))
             images += fat_binaries[-1].images
+        elif runtime := runtime_of_container(bytes(fat_binary.content[: identify.HEAD_SIZE])):
+            emptied.append(FatBinaryContents(fat_binary.offset, [], runtime_if_empty=runtime))
 
     @cache
     def read_unlinked() -> list[FatBinaryContents]:
@@ -148,6 +154,7 @@ def _inspected_file(part: FilePart, entries: list[Entry]) -> InspectedFile:
     for name in kernel_table.SECTION_NAMES.values():
         for section in part.file.sections_named(name):
             tables += kernel_table.read_kernel_tables(section)
-    return InspectedFile(
+    inspected = InspectedFile(
         part.origin, is_binary, part.file, fat_binaries, images, read_unlinked if is_binary else list, bound, tables
     )
+    return inspected._replace(emptied=tuple(emptied))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.errors import FormatError
+from pylinkwrap.errors import FormatError, NoSections
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.binary import c_string, encode
 from pylinkwrap.formats.entries import (
@@ -132,7 +132,7 @@ def _read_elf(view: memoryview) -> LinkedFile:
     file = elf.ElfFile(view)
     sections = [LoadedSection(section.name, section.address, file.content(section)) for section in file.sections]
     if not sections:
-        raise FormatError("it has no section table, so its device images cannot be located")
+        raise NoSections("it has no section table, so its device images cannot be located")
     tables = [range(start, start + len(content)) for name, start, content in sections if _holds_entries(name)]
     low = min((table.start for table in tables), default=0)
     high = max((table.stop for table in tables), default=0)

@@ -1,4 +1,8 @@
-"""Pairs a file's entries with the images in which the runtime will look them up."""
+"""Pairs a file's entries with the images in which the runtime will look them up.
+
+pylinkwrap stores a *kernel table* in each file that it links. The table lists the images, and for each image the
+entries with their device names. Entries and images from another linker wrapper are in no table, and so are *unlisted*.
+"""
 
 from __future__ import annotations
 

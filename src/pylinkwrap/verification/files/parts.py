@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pylinkwrap.devices.table import parse_target
-from pylinkwrap.errors import InputError, LinkError
+from pylinkwrap.errors import InputError, LinkError, NoSections
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ObjectId, forget_pages, read_file
 from pylinkwrap.formats.elf import ElfFile, is_unsupported_elf
@@ -21,6 +21,7 @@ from pylinkwrap.runtimes.table import preferred_runtime, section_for_container
 from pylinkwrap.verification.files.linked import LinkedFile, read_linked_file
 
 ShowProgress = Callable[[str, int, int], None]  # is given a path, the bytes that have been read, and the file's size
+_ZIP_MAGIC = b"PK\3\4"
 _MOST_BYTES_HELD = 16 << 20  # of a mapped file
 
 
@@ -95,7 +96,8 @@ def errors_of(label: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{label}: {error.strerror}") from None
     except LinkError as error:
-        raise InputError(f"{label}: {error.message.removeprefix(label + ': ')}") from None
+        error_class = NoSections if isinstance(error, NoSections) else InputError
+        raise error_class(f"{label}: {error.message.removeprefix(label + ': ')}") from None
 
 
 def _open_whole(path: str) -> LinkedFile | DeviceFile | None:
@@ -108,11 +110,13 @@ def _open_whole(path: str) -> LinkedFile | DeviceFile | None:
     if _is_gpu_image(view):
         return DeviceFile(view, None)
     if identify.identify(head) == identify.SHARED:
-        if _has_only_debug_information(view):
+        if has_only_debug_information(view):
             raise InputError("it holds only debug information; give the file that it was split from")
         return read_linked_file(view)
     if section := section_for_container(head):
         return DeviceFile(view, section)
+    if head.startswith(_ZIP_MAGIC):
+        raise InputError("it is a zip file. A wheel can be read if it is named by itself and its name ends in .whl")
     if identify.identify(head) == identify.OTHER:
         raise InputError("it is not an object, an archive, a program or a library")
     return None
@@ -123,7 +127,7 @@ def _is_readable_elf(view: memoryview) -> bool:
     return identify.is_elf(view) and not is_unsupported_elf(view)
 
 
-def _has_only_debug_information(view: memoryview) -> bool:
+def has_only_debug_information(view: memoryview) -> bool:
     """Tell whether this is a separate debug file, as `objcopy --only-keep-debug` writes it."""
     sections = ElfFile(view).sections if _is_readable_elf(view) else []
     return any(section.name == ".text" and section.type == SHT_NOBITS for section in sections)

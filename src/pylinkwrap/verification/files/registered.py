@@ -90,7 +90,7 @@ def _signatures(functions: RegistrationFunctions) -> dict[str, Signature]:
         functions.fat_binary: Signature(wrapper=0),
         functions.kernel: Signature(name=3),
         _WRAPPED + functions.kernel: Signature(name=3),
-        functions.variable: Signature(name=3, size=5),
+        functions.variable: Signature(name=3, size=5, is_size_of_host=functions.passes_host_size),
         functions.managed_variable: Signature(name=3),  # its host symbol is only a pointer
         functions.end: Signature(),
         _WRAPPED + functions.end: Signature(),
