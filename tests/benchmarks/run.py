@@ -1,6 +1,7 @@
 """The figures of docs/performance.md.
 
-run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [reading] [--rounds N] [--only TEXT]
+run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [reading] [shrinking]
+       [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
 """
@@ -21,6 +22,7 @@ from in_parts import from_scratch, incremental
 from large_library import reading
 from nvidia_harness import Toolkit, gencode
 from plumbum import local
+from shrinking import shrinking
 from timing import (
     CACHE_OFF,
     CACHE_ON,
@@ -238,6 +240,7 @@ def main():
         "cargo": cargo,
         "growth": growth,
         "reading": reading,
+        "shrinking": shrinking,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))

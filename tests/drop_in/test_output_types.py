@@ -231,3 +231,16 @@ def test_an_llvm_19_program_runs_on_its_own_runtime(project, way):
         project.run("pylinkwrap", *inputs, "-o", "app", env={"PYLINKWRAP_TOOLCHAIN": profile})
     assert "libomptarget.so.19" in project.run("readelf", "-d", "app").out
     assert project.output() == "21"
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_objects_that_are_not_position_independent(project, linker):
+    """Their entries are read-only."""
+    project.link(*project.two_kernels("-fno-pic"), "-no-pie", f"-fuse-ld={linker}")
+    assert project.output() == "21"
+
+    mixed = "main.o", "a.o", project.kernel("b", 20), "-no-pie", f"-fuse-ld={linker}"
+    if linker == "mold":
+        assert "has its entries in two sections of one name" in project.link_error(*mixed)
+    else:
+        assert project.output(project.link(*mixed)) == "21"

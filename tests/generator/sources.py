@@ -61,7 +61,7 @@ def _choose_settings(chance, producer):
         optimisation,
         has_debug_information=chance.random() < 0.2,
         has_vendor_headers=producer is Producer.NVCC or (producer not in OPENMP and chance.random() < 0.1),
-        has_function_sections=chance.random() < 0.85,
+        has_function_sections=chance.random() < 0.6,
         gpu_count=gpu_count,
     )
 

@@ -2,6 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object, link_hip
+from harness import UNPACKED, need
 from nvidia_harness import gencode
 from shrinking_harness import (
     MAIN,
@@ -13,6 +14,8 @@ from shrinking_harness import (
     size_of,
     source_of,
 )
+
+import pylinkwrap
 
 MANY_GPUS = (
     *gencode("sm_75", "sm_80", "sm_86", "sm_90", "sm_90a"),
@@ -107,3 +110,13 @@ def test_hip_cannot_have_lz4(project, emulator):
     command = "pylinkwrap", project.compile("main", MAIN), *hip_objects(project), *HIP_RUNTIME, "-o", "app"
     assert "HIP's runtime cannot read LZ4" in project.run(*command, "--compress=lz4").err
     assert emulator.output(project) == "321"
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90a"])
+def test_no_more_code_stays_than_after_nvprune(project, toolkit, arch):
+    need(nvprune := UNPACKED / "nvprune/bin/nvprune")
+    compiled = toolkit.compile(project, "a", source_of("a"), *MANY_GPUS, mode="-c")
+    project.run(nvprune, f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", compiled, "-o", "theirs.o")
+    pylinkwrap.shrink(project / compiled, project / "ours.o", archs=[arch], ptx=False)
+    assert listed_by_cuobjdump(project, "ours.o") == [f"{arch}.cubin"]
+    assert pylinkwrap.size(project / "ours.o").device_bytes <= pylinkwrap.size(project / "theirs.o").device_bytes

@@ -35,7 +35,8 @@ def test_what_keeps_a_kernel_and_what_is_explained(project):
     assert (
         link("-shared", "-Wl,--version-script=" + project.write("own.map", "{ global: main; local: *; };"))[1] == "015"
     )
-    said, kept = link(flags=())
+    assert link(flags=())[1] == "015"
+    said, kept = link("-fuse-ld=lld", f"--linker-path={CLANG}", flags=("-Xarch_host", "-fpatchable-function-entry=2,1"))
     assert kept == "012345" and "if you compile k.o with -ffunction-sections -fdata-sections" in said
     assert link(f"--linker-path=clang-{VERSION}", "-fuse-ld=lld", flags=(*SECTIONS, "-flto"))[1] == "012345"
 
@@ -270,3 +271,43 @@ def test_linked_fat_binaries_get_a_warning(project):
     main = hip_object(project, "main", LAUNCH_7, "--no-offload-new-driver", rdc=False)
     warning = project.run("pylinkwrap", main, *HIP_RUNTIME, GC, "-o", "app").err
     assert "warning: --gc-kernels" in warning and "has linked it already" in warning
+
+
+# Each static function is the only way to one kernel: by a call, a tail call, its address, a table or a virtual call.
+INDIRECT_WAYS = """
+#define LAUNCHER(n) \\
+  static __global__ void local##n(int *out) { *out += n; } \\
+  static __attribute__((noinline)) void launch##n(int *out) { local##n<<<1, 1>>>(out); finish(); }
+LAUNCHER(1) LAUNCHER(2) LAUNCHER(4) LAUNCHER(8) LAUNCHER(16) LAUNCHER(32) LAUNCHER(64) LAUNCHER(128)
+static __attribute__((noinline)) void tail(int *out) { launch2(out); }
+static void (*const table[])(int *) = {launch8, launch1};
+struct Base { virtual void run(int *out) = 0; };
+namespace { struct Derived : Base { void run(int *out) override { launch16(out); } }; }
+void unused(int *out) { launch64(out); launch128(out); }
+int main(int count, char **) {
+  int *out = mapped<int>(1);
+  *out = 0;
+  void (*volatile pointer)(int *) = launch4;
+  Base *volatile base = new Derived;
+  launch1(out), tail(out), pointer(out), table[count - 1](out), base->run(out);
+  try { throw 1; } catch (int) { launch32(out); }
+  printf("%d", *out);
+}
+"""
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.parametrize("flags", ["-O0", "-O2", "-Os -fno-pic"])
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_an_object_without_the_section_flags(project, emulator, linker, flags, driver):
+    compiled = hip_object(project, "main", INDIRECT_WAYS, driver, *flags.split())
+    line = compiled, f"-fuse-ld={linker}", *["-no-pie"] * ("no-pic" in flags), *HIP_RUNTIME, GC, "-o", "app"
+    assert project.run("pylinkwrap", f"--linker-path={CLANGXX}", *line).err == ""
+    assert kernels_of(project, "app") == {f"local{1 << bit}" for bit in range(6)} and emulator.output(project) == "63"
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_an_object_from_nvcc_without_the_section_flags(project, nvidia, toolkit, level):
+    compiled = toolkit.compile(project, "main", INDIRECT_WAYS, *gencode(nvidia.arch), level)
+    assert project.run(*toolkit.our_link(project, compiled, f"-Wl,{GC}", "-o", "app")).err == ""
+    assert kernels_of(project, "app") == {f"local{1 << bit}" for bit in range(6)} and nvidia.output(project) == "63"

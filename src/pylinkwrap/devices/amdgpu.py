@@ -143,6 +143,7 @@ class Amdgpu(Device):
         metadata = read_metadata(file)
         exported = _Exported(file)
         kernels = {note.name: note.descriptor for note in metadata.kernels if note.descriptor in exported.objects}
+        sizes = {name: symbol.size for name, symbol in exported.objects.items()}
         faults = _processor_faults(metadata, target) + _descriptor_faults(file, metadata, exported)
         return ImageContents(
             kernels,
@@ -153,7 +154,7 @@ class Amdgpu(Device):
                 Resources(note.name, note.vgprs, note.sgprs, note.lds, note.scratch) for note in metadata.kernels
             ),
             undefined=tuple(file.strong_imports().values()),
-            sizes={name: symbol.size for name, symbol in exported.objects.items()},
+            sizes={} if file.pads_variables() else sizes,
         )
 
     def costs(self, image: elf.ElfFile, target: Target) -> list[Cost]:

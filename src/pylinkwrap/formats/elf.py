@@ -66,6 +66,7 @@ _DF_1_PIE = 0x8000000
 SHF_WRITE = 1
 SHF_ALLOC = 2
 SHF_EXECINSTR = 4
+SHF_GROUP = 0x200
 SHF_GNU_RETAIN = 0x200000
 _SHF_GROUP = 0x200
 
@@ -161,6 +162,10 @@ class ElfFile(ElfSections):
             table = self._table_of_type(None)
             self._all_names = self._symbol_names(table) if table else None
         return self._all_names is not None and text in self._all_names
+
+    def pads_variables(self) -> bool:
+        """Tell whether a sanitizer may have added its padding to the sizes of the variables' symbols."""
+        return self.may_name(b"__asan_") or self.may_name(b"__hwasan_")
 
     def symbol_table(self, section_type: int | None = None) -> list[ElfSymbol]:
         """Return every symbol of the table of this type, by index. The default is the table that the linker reads."""

@@ -96,3 +96,24 @@ def packed_object(file: ElfFile, new_contents: Mapping[ElfSection, bytes | bytea
     result += bytes(table_offset - len(result)) + headers.section_table()
     HEADER.pack_into(result, 0, *headers.file._replace(shoff=table_offset, phoff=0, phnum=0))
     return bytes(result)
+
+
+def with_sections_added(
+    file: ElfFile, new_contents: Mapping[ElfSection, bytes], added: list[tuple[SectionHeader, bytes]]
+) -> bytes:
+    """Return an object with new contents for some sections, and with more sections after its last one."""
+    headers = Headers(file)
+    changed = [(headers.sections[section.number], content) for section, content in new_contents.items()]
+    headers.sections += [header for header, _ in added]
+
+    result = bytearray(file.view)
+    for header, content in (*changed, *added):
+        result += bytes(-len(result) % 8)
+        header.offset = len(result)
+        header.size = len(content)
+        result += content
+
+    table_offset = align(len(result), 8)
+    result += bytes(table_offset - len(result)) + headers.section_table()
+    HEADER.pack_into(result, 0, *headers.file._replace(shoff=table_offset, shnum=len(headers.sections)))
+    return bytes(result)

@@ -26,6 +26,8 @@ SHT_RELA = 4
 SHT_REL = 9
 SHT_CREL = 0x40000014
 TABLE_TYPES = (SHT_RELA, SHT_REL, SHT_CREL)
+# x86-64's PC32, PLT32, GOTPCREL, GOTPCRELX and REX_GOTPCRELX count from the end of their 4 bytes.
+X86_RELATIVE_TYPES = (2, 4, 9, 41, 42)
 RELA = Struct("<QIIq")
 _REL = Struct("<QII")
 _RELR = Struct("<Q")

@@ -10,18 +10,16 @@ from pylinkwrap.formats import elf
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.coff import CoffFile
 from pylinkwrap.formats.elf import ElfFile, ElfSymbol
+from pylinkwrap.formats.elf_relocations import X86_RELATIVE_TYPES
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.host_calls import Call, HostCode, Signature, symbol_name_at
 from pylinkwrap.formats.object_file import WRAPPER_MARKER, ObjectFile
 
 _SECTION_SPACING = 1 << 40  # an object has no addresses, so we give each section a range of its own
 _POINTER_IN_WRAPPER = 8
-# x86-64's PC32, PLT32, GOTPCREL, GOTPCRELX and REX_GOTPCRELX count from the end of their 4 bytes.
-_RELATIVE_RELOCATIONS = (2, 4, 9, 41, 42)
 _STRING_SECTIONS = (".rodata", ".lrodata")
 _RUNTIME_HANDLES = ("__hip_gpubin_handle", "__cudaFatCubinHandle", "__ref")
 _LITERALS = (".L", "__unnamed", "___asan_gen_")  # how compilers name a constant that the source does not name
-_SANITIZERS = (b"__asan_", b"__hwasan_")  # they add their padding to the size of a variable's symbol
 
 
 def host_code_of(reader: ObjectFile) -> HostCode | None:
@@ -55,7 +53,7 @@ class ElfObjectCode(HostCode):
                     calls.append(self._with_arguments(call, signatures[call.function], references))
                     references = []
                 else:
-                    is_relative = self._is_x86 and relocation_type in _RELATIVE_RELOCATIONS
+                    is_relative = self._is_x86 and relocation_type in X86_RELATIVE_TYPES
                     symbol = self._file.symbol_at(index)
                     references.append((symbol, symbol.value + addend + (4 if is_relative else 0)))
         return calls
@@ -126,7 +124,7 @@ class ElfObjectCode(HostCode):
 
     def _size_of_variable(self, places: list[tuple[ElfSection, int]]) -> int | None:
         """Return the size of the one host variable among the places, or None if there is not exactly one."""
-        if any(map(self._file.may_name, _SANITIZERS)):
+        if self._file.pads_variables():
             return None
         variables = set()
         for section, offset in places:

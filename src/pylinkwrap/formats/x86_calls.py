@@ -135,6 +135,8 @@ class X86Code(HostCode):
     @cached_property
     def _variable_sizes(self) -> dict[int, int]:
         """Map the address of each variable that has a symbol to its size."""
+        if self._file.pads_variables():
+            return {}
         symbols = self._file.symbol_table(elf.SHT_SYMTAB) or self._file.symbol_table(elf.SHT_DYNSYM)
         return {symbol.value: symbol.size for symbol in symbols if symbol.type == elf.STT_OBJECT and symbol.size}
 

@@ -71,7 +71,7 @@ def exports_of(library: elf.ElfFile) -> ImageContents:
     kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
     variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
     sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
-    return ImageContents(kernels, variables, marks_kernels=False, sizes=sizes)
+    return ImageContents(kernels, variables, marks_kernels=False, sizes={} if library.pads_variables() else sizes)
 
 
 class Import(Record):

@@ -18,7 +18,7 @@ from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.producers.table import PRODUCERS
 from pylinkwrap.symbols.mangling import without_file_prefix, without_file_suffix
 
-_REGISTERING_FUNCTIONS = re.compile("|".join(row.registering for row in PRODUCERS.values() if row.registering))
+REGISTERING_FUNCTIONS = re.compile("|".join(row.registering for row in PRODUCERS.values() if row.registering))
 _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.handles)
 _HANDLE_SECTIONS = (".data.rel.ro.", ".rodata.")  # the handle's name follows
 
@@ -105,7 +105,7 @@ def without_registration(file: elf.ElfFile) -> bytes:
     spans = []
     undefined = set()
     for symbol in symbols:
-        if symbol.section > 0 and _REGISTERING_FUNCTIONS.match(symbol.name):
+        if symbol.section > 0 and REGISTERING_FUNCTIONS.match(symbol.name):
             spans.append((file.section_at(symbol.section), range(symbol.value, symbol.value + symbol.size)))
         elif not symbol.section and symbol.name.startswith(_REGISTRATION_SYMBOLS):
             undefined.add(symbol.name)
@@ -128,7 +128,7 @@ def _stripped_registration(file: elf.ElfFile, undefined: set[str]) -> list[tuple
     for section in file.sections:
         if not section.flags & elf.SHF_EXECINSTR:
             continue
-        if _REGISTERING_FUNCTIONS.match(section.name.removeprefix(".text.")):
+        if REGISTERING_FUNCTIONS.match(section.name.removeprefix(".text.")):
             spans.append((section, range(section.size)))
         elif indexes:
             offsets = [offset for offset, _, index, _ in file.relocations(section) if index in indexes]

@@ -28,7 +28,8 @@ from pylinkwrap.host.inputs.search import SCRIPT
 from pylinkwrap.host.trials import TrialLinker
 from pylinkwrap.model.link import Link
 from pylinkwrap.runtimes.table import fat_binary_sections, folders_the_line_lacks
-from pylinkwrap.shrinking.handles import find_handles, has_shared_sections, without_registration
+from pylinkwrap.shrinking.handles import REGISTERING_FUNCTIONS, find_handles, has_shared_sections, without_registration
+from pylinkwrap.shrinking.splitting import can_split, with_own_sections
 
 _MARKER = "__pylinkwrap_marker_"
 _STRIPPING = (*ld.STRIPS_ALL, "S", "strip-debug", "x", "discard-all", "retain-symbols-file")
@@ -58,6 +59,7 @@ class KernelTrial:
         self._link = link
         self._files: dict[ObjectId, elf.ElfFile] = {}  # the objects that the trial gets a copy of
         self._markers: dict[ObjectId, list[Marker]] = {}
+        self._handle_symbols: dict[ObjectId, list[elf.ElfSymbol]] = {}  # for each object that registers something
         self._marker_count = 0
         self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
         self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
@@ -103,7 +105,7 @@ class KernelTrial:
         labels = []
         for host_object, kernels in self._kernels:
             file = self._files.get(host_object.id)
-            if file and kernels - unused and has_shared_sections(file):
+            if file and kernels - unused and has_shared_sections(file) and not can_split(file):
                 labels.append(host_object.label)
         return labels
 
@@ -121,7 +123,9 @@ class KernelTrial:
         object_marker = self._add_marker(host_object.id, ABSOLUTE, 0)
         handles = find_handles(file, host_object, kernels)
         self.unwatched_kernels |= kernels - handles.keys()
+        self._handle_symbols[host_object.id] = []
         for kernel, symbols in handles.items():
+            self._handle_symbols[host_object.id] += symbols
             self._object_markers.setdefault(kernel, set()).add(object_marker)
             for symbol in symbols:
                 is_static = symbol.binding == elf.STB_LOCAL
@@ -193,18 +197,25 @@ class KernelTrial:
 
     def _linker_for_copies(self) -> TrialLinker:
         """Write the edited copies of the objects, and return a linker that reads them in place of the originals."""
-        with_kernels = {host_object.id for host_object, _ in self._kernels}
-        replacements = {}
         try:
-            for object_id, file in self._files.items():
-                if object_id in with_kernels:
-                    file = elf.ElfFile(memoryview(without_registration(file)))
-                replacements[object_id] = with_markers(file, self._markers[object_id])
+            replacements = {object_id: self._copy_of(object_id) for object_id in self._files}
             edited = self._link.with_objects_replaced(replacements)
         except FormatError as error:
             raise TrialFailed(f"an input cannot be edited for its trial link: {error}") from None
         folders = folders_the_line_lacks(self._link)
         return TrialLinker(edited.linker, folders, _STRIPPING)
+
+    def _copy_of(self, object_id: ObjectId) -> bytes:
+        """Return the content of the trial's copy of an object."""
+        file = self._files[object_id]
+        markers = self._markers[object_id]
+        if object_id not in self._handle_symbols:
+            return with_markers(file, markers)
+
+        file = elf.ElfFile(memoryview(without_registration(file)))
+        file = elf.ElfFile(memoryview(with_markers(file, markers)))
+        prefix = f"{markers[0].name}_part_"
+        return with_own_sections(file, self._handle_symbols[object_id], REGISTERING_FUNCTIONS.match, prefix)
 
 
 def _aliased_symbols(inputs: Inputs) -> list[str]:

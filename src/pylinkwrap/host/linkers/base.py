@@ -72,6 +72,7 @@ class Linker:
     shows_unextracted_members_to_lto = False
     # it puts unusual read-only sections first, where patchelf takes them for tables that it may move
     puts_unusual_sections_first = False
+    separates_writable_sections = False  # it does not merge a writable section with a read-only one of the same name
     wraps_defined_symbols = False  # --wrap also redirects calls within the object that defines the symbol
     goes_by_first_mention = False  # the first mention of a library decides whether --as-needed applies to it
     places_large_sections = True  # by itself, it keeps large sections from coming between code and its data

@@ -27,6 +27,7 @@ class Mold(ElfLinker):
     prefers_weak_to_common = True
     goes_by_first_mention = True
     places_large_sections = False
+    separates_writable_sections = True
 
     def extracted_members(self, trial: Trial) -> TrialResult:
         """Return the objects that the trace shows as extracted, without those that mold dropped after LTO.

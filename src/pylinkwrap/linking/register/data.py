@@ -11,6 +11,7 @@ from pylinkwrap.formats.data_object import EXPORTED, HIDDEN, LOCAL, DataObject, 
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import COFF, SHARED_CODE_SECTION
 from pylinkwrap.formats.stored import device_names, kernel_table
+from pylinkwrap.host.arguments.line import RELOCATABLE
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.linking.register.self_registering import KnownImage, add_known_images
 from pylinkwrap.model.binding import BoundImage
@@ -36,9 +37,10 @@ def plan_symbol(name: str) -> str:
 class RegistrationData:
     """Collects the sections of the data object."""
 
-    def __init__(self, container: str, registration: Registration, *, is_relocatable: bool) -> None:
+    def __init__(self, container: str, registration: Registration, link: Link) -> None:
         self._object = DataObject(container)
-        self._is_relocatable = is_relocatable
+        self._is_relocatable = link.command.output_kind == RELOCATABLE
+        self._omits_empty_tables = link.linker.flavour.separates_writable_sections
         self._selection = registration.selection
         self._layout = registration.imported.layout
         self._runtimes = {entry.runtime for entry in registration.entries}
@@ -228,7 +230,17 @@ class RegistrationData:
         table = DataSection(kernel_table.SECTION_NAMES[self._object.container])
         table.label(_TABLE)
         table.add(kernel_table.write_kernel_table(self._images))
-        return [*self._object.sections.values(), *self._selection.extra_inputs.data, table]
+        needed = [section for section in self._object.sections.values() if not self._is_superfluous(section)]
+        return [*needed, *self._selection.extra_inputs.data, table]
+
+    def _is_superfluous(self, section: DataSection) -> bool:
+        """Tell whether this is our empty part of a section of entries that exists without it.
+
+        Our part is writable, and that of an object from -fno-pic is not. mold would make two sections of them.
+        """
+        if section.size or section.labels or not self._omits_empty_tables:
+            return False
+        return any(entry.section == section.name for host in self._selection.extracted for entry in host.entries)
 
     def _entry_section(self, runtime: str, order: str = "E") -> DataSection:
         """Return our part of the section for a runtime's entries. In COFF, `order` sorts the parts."""

@@ -55,7 +55,7 @@ def write_registration(
     platform = host_platform(link.inputs, link.options.host_triple)
     runtimes = sorted({image.runtime for image in bound})
     objects = [_code_object(runtime, registration, platform, link) for runtime in runtimes]
-    data = RegistrationData(platform.container, registration, is_relocatable=is_relocatable)
+    data = RegistrationData(platform.container, registration, link)
     if renamed:
         objects.append(_compiled(RENAMING, [os.path.join(SOURCES, "renaming.c")], [], imported.layout, platform, link))
         data.add_renaming(renamed)

@@ -13,6 +13,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, encode
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.entries import is_entry_section
 from pylinkwrap.formats.needed_names import needed_names
 from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader, needed_by
@@ -268,10 +269,23 @@ def _check_addresses(subject: Subject) -> list[Finding]:
     return findings
 
 
+def _check_divided_entries(subject: Subject) -> list[Finding]:
+    """Report a file with two sections of entries that have one name. The runtime is given only one of them."""
+    names = (
+        [section.name for section in subject.file.sections if is_entry_section(section.name)] if subject.file else []
+    )
+    if len(names) == len(set(names)):
+        return []
+    problem = f"{subject.path} has its entries in two sections of one name, so some kernels would not be registered"
+    cause = "mold does that if only some objects were compiled with -fno-pic"
+    return [Finding(ERROR, f"{problem}. {cause}. Compile all with -fPIC, or use another linker")]
+
+
 FILE_CHECKS = (
     _check_start,
     _check_images,
     _check_addresses,
+    _check_divided_entries,
     _check_second_openmp_runtime,
     _check_libraries,
     _check_images_of_other_tools,
