@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from functools import cached_property
 
 from emulator.nvidia.machine import ARCH, install_gpu
 from harness import CUDA, SUPPORT, UNPACKED, need
@@ -48,6 +49,15 @@ class Toolkit:
         if not self.libraries.exists():
             self.nvcc, self.libraries, self.headers = folder / "bin/nvcc", folder / "lib64", root / "include"
             _lay_out(root, folder)
+
+    @property
+    def exporting_flags(self):
+        """Return the flags under which a shared library exports its kernels and variables, as before CUDA 13."""
+        return () if "release 12" in self._version else ("-device-entity-has-hidden-visibility=false",)
+
+    @cached_property
+    def _version(self):
+        return subprocess.check_output([self.nvcc, "--version"], text=True)
 
     def compile(self, project, name, source, *flags, mode="-dc"):
         """Compile CUDA source with nvcc, by default as relocatable device code, and return the name of the object."""

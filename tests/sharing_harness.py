@@ -38,20 +38,31 @@ def printing(*expressions):
 
 
 class Modules:
-    """Builds programs and shared libraries for one device. `gpu` is the fixture that runs that device's programs."""
+    """Builds programs and shared libraries for one device. `gpu` is the fixture that runs that device's programs.
 
-    def __init__(self, project, gpu, device):
-        self.project, self._gpu, self._device = project, gpu, device
+    For the device "nvcc", `toolkit` is the CUDA installation.
+    """
+
+    def __init__(self, project, gpu, device, toolkit=None):
+        self.project, self._gpu, self._device, self._toolkit = project, gpu, device, toolkit
         self._runtime = ("-lstdc++",) if device == "cpu" else HIP_RUNTIME
         self._flags, self._suffix = FLAGS.get(device), ".cc" if device == "cpu" else ".hip"
         if device == "cuda":
             own = "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={gpu.arch}", f"--cuda-path={CUDA}", "-w"
             self._flags, self._suffix = (*own, *HEADER), ".cu"
             self._runtime = f"--cuda-path={CUDA}", "-lstdc++"
-        need(ROCM)
+        if device == "nvcc":
+            self._runtime = f"--cuda-path={toolkit.root}", "-lstdc++", f"-L{toolkit.libraries}", "-lcudart"
+        else:
+            need(ROCM)
 
     def compile(self, name, source, *flags):
         """Compile source for the device, and return the name of the object."""
+        if self._device == "nvcc":
+            own = "-include", SUPPORT / "portable.h", *self._toolkit.exporting_flags
+            has_gpus = any(str(flag).startswith(("-gencode", "-arch")) for flag in flags)
+            own += () if has_gpus else (f"-arch={self._gpu.arch}",)
+            return self._toolkit.compile(self.project, name, DECLARATIONS + source, *own, *flags)
         flags = *self._flags, "-include", SUPPORT / "portable.h", "-O1", *flags
         return self.project.compile(name, DECLARATIONS + source, *flags, suffix=self._suffix)
 

@@ -31,6 +31,7 @@ MANY_GPUS = (
         ("--offload-arch=sm_89 --no-ptx", "sm_86.cubin"),
         ("--offload-arch=sm_80,sm_86 --no-ptx", "sm_80.cubin sm_86.cubin"),
         ("--offload-arch=sm_80,compute_90 --no-ptx", "sm_80.cubin sm_90.ptx"),
+        ("--offload-arch=sm_80,compute_70 --no-ptx", "sm_75.ptx sm_80.cubin"),
         ("--offload-arch=sm_120 --no-ptx", "sm_90.ptx"),
         ("--offload-arch=sm_90 --no-ptx", "sm_90a.cubin"),
         ("--no-ptx", "sm_75.cubin sm_80.cubin sm_86.cubin sm_90.cubin sm_90a.cubin"),

@@ -311,3 +311,45 @@ def test_an_object_from_nvcc_without_the_section_flags(project, nvidia, toolkit,
     compiled = toolkit.compile(project, "main", INDIRECT_WAYS, *gencode(nvidia.arch), level)
     assert project.run(*toolkit.our_link(project, compiled, f"-Wl,{GC}", "-o", "app")).err == ""
     assert kernels_of(project, "app") == {f"local{1 << bit}" for bit in range(6)} and nvidia.output(project) == "63"
+
+
+def test_a_relative_table_of_handles(project, emulator):
+    source = "".join(f"static __global__ void local{n}(int *out) {{ *out += {1 << n}; }}" for n in range(8))
+    cases = "".join(f"case {n}: return local{n};" for n in range(5))
+    source += f"""__noinline__ auto pick(int n) -> void (*)(int *) {{ switch (n) {{ {cases} default: return 0; }} }}
+    int main(int count, char **) {{
+      int *out = mapped<int>(1);
+      *out = 0;
+      for (int n = 0; n < count + 4; n++) pick(n)<<<1, 1>>>(out), finish();
+      printf("%d", *out);
+    }}"""
+    compiled = hip_object(project, "main", source.replace("__noinline__", "__attribute__((noinline))"))
+    assert project.run("pylinkwrap", compiled, *HIP_RUNTIME, GC, "-o", "app").err == ""
+    assert emulator.output(project) == "31"
+
+
+def test_cold_code_that_only_a_jump_table_leads_to(project, nvidia, toolkit):
+    cases = "".join(f'case {n}: printf("{n} %d", sink * {n + 3}); break;' for n in range(30))
+    source = f"""__global__ void plain0(int *out) {{ *out = 42; }}
+    int *result; volatile int choice = 30, sink;
+    __attribute__((noinline, cold)) void rare() {{ plain0<<<1, 1>>>(result); finish(); }}
+    __attribute__((noinline)) void choose(int n) {{
+      switch (n) {{ {cases} case 30: rare(); break; default: __builtin_unreachable(); }}
+    }}
+    __attribute__((noinline, cold)) void after() {{ for (; choice; choice--) {{ {'printf("%d", sink);' * 9} }} }}
+    int main() {{ result = mapped<int>(1); choose(choice); printf("%d", *result); }}"""
+    compiled = toolkit.compile(project, "main", source, *gencode(nvidia.arch), "-O2")
+    assert project.run(*toolkit.our_link(project, compiled, f"-Wl,{GC}", "-o", "app")).err == ""
+    assert nvidia.output(project) == "42"
+
+
+def test_a_warning_says_why_no_kernel_could_be_dropped(project):
+    linked = hip_object(project, "main", LAUNCH_7, "--no-offload-new-driver", rdc=False)
+    command = "pylinkwrap", *HIP_RUNTIME, GC, "-o", "app"
+    assert "warning: --gc-kernels" in project.run(command[0], project.archive("libk.a", linked), *command[1:]).err
+
+    compiled = hip_object(
+        project, "k", LAUNCH_7 + "__global__ void plain1() {}", "-Wa,--crel,--allow-experimental-crel"
+    )
+    warning = project.run(command[0], f"--linker-path={CLANG}", "-fuse-ld=lld", compiled, *command[1:]).err
+    assert "warning: --gc-kernels keeps all kernels" in warning and "k.o with -ffunction-sections" in warning

@@ -160,6 +160,6 @@ def _fat_binaries_of_runtimes(part: FilePart) -> list[tuple[str, FatBinary]]:
 
 
 def _has_host_code(file: DeviceFile) -> bool:
-    """Tell whether a bundle stands for a whole object, as HIP's default driver writes it under -flto."""
+    """Tell whether a bundle holds a host object too, as it does if HIP's default driver wrote it under -flto."""
     host_part, _ = bundle.read_fat_object(file.content)
     return len(host_part) > 0

@@ -122,7 +122,7 @@ def _registered_kernels(inspected: InspectedFile) -> set[str]:
 
 def _describe_shared(unit: SharedUnit) -> SharedCodeInfo:
     """Describe the device code that a library exports."""
-    code = [device_object for device_object in device_objects_of(unit) if not is_device_runtime(device_object)]
+    code = [device_object for device_object in device_objects_of(unit, None) if not is_device_runtime(device_object)]
     definitions: list[Symbol] = []
     for device_object in code:
         definitions += users_definitions(device_object)

@@ -101,7 +101,7 @@ def _shrink_wheel(path: str, destination: str, shrinker: FileShrinker) -> None:
 
 
 def _copy_members(wheel: WheelFile, result: WheelFile, path: str, shrinker: FileShrinker) -> None:
-    """Copy the files of the wheel at `path` to the new wheel, and shrink the binary ones."""
+    """Copy the files of the wheel at `path`, except its RECORD and its signatures, and shrink the binary ones."""
     for member in wheel.infolist():
         if member.filename == wheel.record_path:
             continue

@@ -36,6 +36,7 @@ _SIZED = 4  # the form of an attribute that data follows
 _SHT_NOBITS = 8
 _REGISTER_LIMIT = 0x1B
 _NO_LIMIT = 255
+_VARIABLE_SECTIONS = (".nv.global", ".nv.constant3")
 _TOOL_NOTES = ".note.nv.tkinfo"
 _TOOL_NOTE_TYPE = 2000
 _TOOL_NOTE = Struct("<6I")
@@ -157,3 +158,9 @@ def kernels_in(code: ByteRange) -> list[str]:
     """Return the kernels that a cubin defines, or none if the code is not ELF."""
     symbols = ElfFile(code.view()).symbol_table(SHT_SYMTAB) if is_elf(code.view()) else []
     return [symbol.name for symbol in symbols if symbol.section and symbol.type == STT_FUNC and symbol.other & KERNEL]
+
+
+def variables_in(cubin: ElfFile) -> list[str]:
+    """Return the variables that a relocatable cubin has in global memory and in `__constant__` memory."""
+    homes = {section.number for section in cubin.sections if section.name.startswith(_VARIABLE_SECTIONS)}
+    return [symbol.name for symbol in cubin.symbol_table() if symbol.size and symbol.section in homes]

@@ -36,7 +36,7 @@ from pylinkwrap.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Sequence
+    from collections.abc import Callable, Container, Sequence
 
 MAGIC = b"\x50\xed\x55\xba"
 RELOCATABLE_SECTION = "__nv_relfatbin"  # where `nvcc -rdc=true` puts the fat binary
@@ -218,6 +218,22 @@ def with_entries_of(binary: memoryview, kept: Container[int]) -> bytes:
         if any(number in kept for number in positions):
             stored_entries.append(stored)
         position = positions.stop
+    return _with_stored_entries(binary, stored_entries)
+
+
+def with_code_changed(binary: memoryview, change: Callable[[FatEntry], bytes | None]) -> bytes:
+    """Return one fat binary with the content that `change` returns for each entry. None leaves an entry out."""
+    stored_entries = []
+    for stored in _stored_entries(binary):
+        header = _Header._make(_ENTRY.unpack_from(stored))
+        if header.kind == _CONCATENATED:
+            raise FormatError("pylinkwrap cannot edit the fat binary of an object that was compiled with --concat")
+        content = change(_list_entries(stored)[0])
+        if content is not None:
+            size = align(len(content), 8)
+            header = header._replace(size=size, packed_size=0, flags=header.flags & ~(_LZ4 | _ZSTD), plain_size=0)
+            texts = bytes(stored[_ENTRY.size : header.header_size])
+            stored_entries.append(_ENTRY.pack(*header) + texts + content.ljust(size, b"\0"))
     return _with_stored_entries(binary, stored_entries)
 
 

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats.binary import decode, pattern
+from pylinkwrap.formats.binary import decode, encode, pattern
 from pylinkwrap.formats.object_file import ObjectFile, Symbol
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -13,6 +13,11 @@ _DECLARATION = (
     rb"[ \t]*+\.(?:(visible|weak|extern|common)\s+\.)?(entry|func|global|const)\s+"
     rb"(?:\([^()]{0,999}\)\s*|\.align\s+\d+\s+|\.attribute\([^()]{0,99}\)\s*|\.\w+\s+){0,8}([\w$%]+)"
 )
+
+# Comments, source positions and debug sections. An edit of host code can change those.
+_NOT_CODE = rb"//[^\n]*|\n\s*\.(?:loc|file)\s[^\n]*|\.section\s+\.debug_\w+\s*\{[^}]*\}"
+_ADDRESS_IN_CODE = rb"\bmov\.\w+\s+%\w+,\s*([A-Za-z_$][\w$]*)"
+_INITIAL_VALUE = rb"\.(?:global|const)\s[^;=(]*=([^;]*);"
 
 
 class Ptx(ObjectFile):
@@ -62,6 +67,29 @@ class Ptx(ObjectFile):
             elif directive != b"func" and linkage != b"extern":
                 variables.append(decode(name))
         return kernels, variables
+
+    def without_source_positions(self) -> bytes:
+        """Return the text without its comments, its debug information and its layout."""
+        return b" ".join(pattern(_NOT_CODE).sub(b"", self._text).split())
+
+    def calls_pointers(self) -> bool:
+        """Tell whether the code calls a function through a pointer."""
+        return pattern(rb"\.call(?:prototype|targets)\b").search(self._text) is not None
+
+    def addressed_functions(self) -> set[str]:
+        """Return the functions whose address the code or an initial value takes."""
+        words = pattern(_ADDRESS_IN_CODE).findall(self._text)
+        for value in pattern(_INITIAL_VALUE).findall(self._text):
+            words += pattern(rb"[A-Za-z_$][\w$]*").findall(value)
+        functions = {name for _, directive, name in self._declarations() if directive == b"func"}
+        return set(map(decode, functions.intersection(words)))
+
+    def with_weak(self, names: set[str]) -> bytes:
+        """Return the text with the definitions of these names made weak."""
+        wanted = set(map(encode, names))
+        return pattern(_DECLARATION).sub(
+            lambda match: match[0].replace(b".visible", b".weak") if match[3] in wanted else match[0], self._text
+        )
 
     def _declarations(self) -> list[tuple[bytes, bytes, bytes]]:
         """Return the linkage, the directive and the name of each declaration."""

@@ -20,7 +20,7 @@ from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.base import embedded_code
 from pylinkwrap.producers.table import code_linked_elsewhere
-from pylinkwrap.runtimes.table import CUDA, RUNTIMES, runtime_for
+from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.places import is_installed, program_name
 from pylinkwrap.system.wording import first_few
@@ -198,7 +198,7 @@ def _could_export_code(path: str, link: DeviceLink) -> bool:
     library = open_elf(path)
     if library is None or _is_installed(path, link):
         return False
-    runtimes = set(link.plan.runtimes) - {CUDA}  # CUDA code without entries is from nvcc, which links for itself
+    runtimes = link.plan.runtimes
     return library.has_entries() or any(library.mentions(encode(RUNTIMES[name].image_section)) for name in runtimes)
 
 

@@ -27,7 +27,6 @@ from pylinkwrap.system.progress import Progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pylinkwrap.formats.stored.shared_units import SharedUnit
     from pylinkwrap.jobs.job import Recipe
 
 _LONGEST_TARGET_NAME = 80  # in the name of a file
@@ -38,12 +37,10 @@ class LinkedImages(Record):
     """The result of this phase."""
 
     images: list[Image]  # one for each plan
-    exports: tuple[SharedUnit, ...]  # what the output records for later links
+    undefined_symbol: str = ""  # a library leaves this symbol to its program, and so its images are left out
 
 
-def link_images(
-    link: Link, selection: Selection, plans: list[Plan], exports: tuple[SharedUnit, ...]
-) -> LinkedImages | None:
+def link_images(link: Link, selection: Selection, plans: list[Plan]) -> LinkedImages | None:
     """Link an image for each plan. Return None if a `-r` link has to leave its device code to the final link."""
     if must_defer_device_code(link, selection, plans):
         return None
@@ -53,14 +50,14 @@ def link_images(
         if may_defer_device_code(link):
             warn_of_deferring(link, "its device code has undefined symbols, and")
             return None
-        if incomplete := leave_to_the_program(link, failure, plans, exports):
+        if symbol := leave_to_the_program(link, failure, plans):
             empty = ByteRange.of_bytes(b"")
             images = [Image(plan.target, plan.runtimes, empty, OPAQUE, is_left_out=True) for plan in plans]
             link.explanation.summarise("no image: the device code has undefined symbols, so a program has to link it")
-            return LinkedImages(images, incomplete)
+            return LinkedImages(images, symbol)
         raise
     explain_images(plans, images, link)
-    return LinkedImages(images, exports)
+    return LinkedImages(images)
 
 
 def _run_device_links(link: Link, plans: list[Plan]) -> list[Image]:

@@ -23,7 +23,7 @@ from pylinkwrap.linking.select.correction import confirm_members
 from pylinkwrap.linking.select.objects import select_objects
 from pylinkwrap.linking.vendor_links import run_vendor_links
 from pylinkwrap.model.link import Link
-from pylinkwrap.shared_libraries import describe_exports, import_library_code
+from pylinkwrap.shared_libraries import describe_exports, import_library_code, refuse_unexportable_code
 from pylinkwrap.shrinking import confirm_dead_kernels, remove_dead_kernels
 
 
@@ -37,10 +37,11 @@ def link_device_code(link: Link) -> None:
     plans = plan_images(link, objects, imported)  # one for each target, with its SymbolTable
     refuse_idle_options(link, objects, plans)
     clashes = rename_clashing_kernels(link, objects, plans)
-    exports = describe_exports(link, objects, imported, plans)  # other modules know a library by its whole code
-    plans, objects, trial = remove_dead_kernels(link, objects, plans)
+    refuse_unexportable_code(link, objects, plans)
+    whole_plans = plans  # other modules know a library by all of its code
+    plans, objects, trial = remove_dead_kernels(link, objects, imported, plans)
 
-    linked = link_images(link, objects, plans, exports)
+    linked = link_images(link, objects, plans)
     if linked is None:  # a partial link leaves the device code embedded for the final link
         finish_host_link(link, link_host(link), None)
         return
@@ -48,10 +49,11 @@ def link_device_code(link: Link) -> None:
         emit_fat_binary(link, linked.images)
         return
     request_members_for_images(link, objects, linked.images)
-    vendor = run_vendor_links(link, objects)  # nvlink for nvcc's objects, and icpx
+    vendor = run_vendor_links(link, objects, imported)  # nvlink for nvcc's objects, and icpx
+    exports = describe_exports(link, objects, imported, whole_plans, vendor, linked.undefined_symbol)
 
     bindings = bind_kernels(link, objects, plans, clashes, linked.images)
-    registration = write_registration(link, objects, imported, plans, bindings, linked.exports)
+    registration = write_registration(link, objects, imported, plans, bindings, exports)
     additions = host_additions(link, registration, vendor)
     confirm_dead_kernels(link, objects, trial, additions)
 

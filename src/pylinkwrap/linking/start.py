@@ -15,7 +15,7 @@ from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.host.real import RealLinker
 from pylinkwrap.linking.host.run import link_host, room_for_images
 from pylinkwrap.model.link import Link, Restart
-from pylinkwrap.producers.table import HIP_BUNDLES, scanner
+from pylinkwrap.producers.table import HIP_BUNDLES, NVCC, scanner
 
 
 def read_inputs(linker: RealLinker) -> Inputs:
@@ -30,7 +30,16 @@ def run_link(link: Link) -> None:
         from pylinkwrap.shrinking.link_inputs import with_fat_binaries_rewritten
 
         link = with_fat_binaries_rewritten(link)
+    may_share_code = link.inputs.sharing_libraries or link.options.export_device_code
+    if may_share_code and link.command.output_kind != RELOCATABLE and _has_nvcc_objects(link.inputs):
+        from pylinkwrap.producers.nvcc.constructors import with_constructors_named
+
+        link = with_constructors_named(link)
     _link_all_code(link)
+
+
+def _has_nvcc_objects(inputs: Inputs) -> bool:
+    return any(NVCC in host_object.producers for host_object in inputs.objects)
 
 
 def _link_all_code(link: Link) -> None:

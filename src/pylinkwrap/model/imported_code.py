@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.formats.entries import EntryLayout
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
@@ -9,6 +10,23 @@ from pylinkwrap.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
+
+
+class ImportedFatBinary(Record):
+    """The relocatable code of one of nvcc's objects in a shared library."""
+
+    origin: ObjectId
+    content: ByteRange
+
+
+class SharedNvccCode(Record):
+    """What nvlink's link has to know if the output shares nvcc's code with other modules."""
+
+    fat_binaries: tuple[ImportedFatBinary, ...] = ()  # those to link into the output's image
+    code: tuple[DeviceObject, ...] = ()  # their cubins and PTX, for looking up symbols
+    # For each object, own or imported, its strong definitions that lose to another module's.
+    preempted: tuple[tuple[ObjectId, frozenset[str]], ...] = ()
+    members_in_libraries: frozenset[ObjectId] = frozenset()  # unextracted members of which a library has a copy
 
 
 class ImportedCode(Record):
@@ -20,3 +38,4 @@ class ImportedCode(Record):
     units: tuple[SharedUnit, ...] = ()  # one for each library whose code was imported
     needed: tuple[str, ...] = ()  # the libraries that the output must load because of its device code
     device_linker: tuple[str, ...] = ()  # the options that name the device libraries of the imported code
+    nvcc: SharedNvccCode | None = None  # None unless the output shares nvcc's code, which is never in `code`

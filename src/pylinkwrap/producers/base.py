@@ -45,6 +45,8 @@ class VendorLinkResult(Record):
     is_tentative: bool = False  # it makes the host link extract members that the program can do without
     own_runtimes: tuple[OwnRuntime, ...] = ()
     needed: tuple[str, ...] = ()  # the shared libraries that the output has to load, even under --as-needed
+    shared_objects: tuple[HostObject, ...] = ()  # the link's own objects in an image that other modules may share
+    undefined_symbol: str = ""  # a library has no such image, because it leaves this symbol to its program
 
     def merged(self, other: VendorLinkResult) -> VendorLinkResult:
         """Return the results of two vendors' device links together."""
@@ -57,6 +59,8 @@ class VendorLinkResult(Record):
             self.is_tentative or other.is_tentative,
             self.own_runtimes + other.own_runtimes,
             self.needed + other.needed,
+            self.shared_objects + other.shared_objects,
+            self.undefined_symbol or other.undefined_symbol,
         )
 
 

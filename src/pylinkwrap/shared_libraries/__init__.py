@@ -8,6 +8,7 @@ device code of one module. Most links share nothing, and do not load the rest of
 from __future__ import annotations
 
 from pylinkwrap.errors import Undefined
+from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
@@ -17,38 +18,60 @@ from pylinkwrap.model.selection import Selection
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.stored.shared_units import SharedUnit
+    from pylinkwrap.producers.base import VendorLinkResult
+
+
+def may_share_code(link: Link) -> bool:
+    """Tell whether the output may export or import device code."""
+    return bool(link.inputs.sharing_libraries or link.options.export_device_code)
 
 
 def import_library_code(link: Link, selection: Selection, code: list[DeviceObject]) -> ImportedCode:
     """Return the link's own device code, with that of the libraries that cannot keep their own image."""
-    if not link.inputs.sharing_libraries:
+    if not may_share_code(link):
         return ImportedCode(code, selection.layout, selection.llvm)
     from pylinkwrap.shared_libraries.importing import import_code
 
     return import_code(code, selection, link)
 
 
+def refuse_unexportable_code(link: Link, selection: Selection, plans: list[Plan]) -> None:
+    """Raise Unsupported if a library is to export device code that a later link could not link in the same way."""
+    if link.options.export_device_code and link.command.output_kind == SHARED_LIBRARY:
+        from pylinkwrap.shared_libraries.exporting import refuse_what_cannot_be_exported
+
+        refuse_what_cannot_be_exported(plans, selection, link.inputs)
+
+
 def describe_exports(
-    link: Link, selection: Selection, imported: ImportedCode, plans: list[Plan]
+    link: Link,
+    selection: Selection,
+    imported: ImportedCode,
+    plans: list[Plan],
+    vendor: VendorLinkResult,
+    undefined_symbol: str,
 ) -> tuple[SharedUnit, ...]:
-    """Return what the output records for later links: its own device code, and the libraries that it imported."""
-    if not link.inputs.sharing_libraries and not link.options.export_device_code:
+    """Return what the output records for later links: its own device code, and the libraries that it imported.
+
+    `undefined_symbol` is one that the images of the plans leave to the program, or is empty.
+    """
+    if not may_share_code(link):
         return ()
     from pylinkwrap.shared_libraries.exporting import units_to_record
 
-    return units_to_record(plans, imported, selection, link)
+    units = units_to_record(plans, vendor, imported, selection, link)
+    if not units:
+        return ()
+    return units[0]._replace(undefined_symbol=undefined_symbol or vendor.undefined_symbol), *units[1:]
 
 
-def leave_to_the_program(
-    link: Link, undefined: Undefined, plans: list[Plan], exports: tuple[SharedUnit, ...]
-) -> tuple[SharedUnit, ...] | None:
-    """Return the exports of a library that uses a device symbol which only its program defines, or None for any other.
+def leave_to_the_program(link: Link, undefined: Undefined, plans: list[Plan]) -> str | None:
+    """Return a device symbol that the output, which is an exporting library, leaves to its program, or else None.
 
     Such a library has no image of its own. The module that imports its code links one.
     """
-    if not exports or not exports[0].is_exported or link.command.refuses_undefined:
+    if not may_share_code(link) or link.command.refuses_undefined:
         return None
-    from pylinkwrap.shared_libraries.exporting import symbol_left_to_the_program
+    from pylinkwrap.shared_libraries.exporting import exports_its_code, symbol_left_to_the_program
 
-    symbol = symbol_left_to_the_program(undefined.symbols, plans, link.inputs)
-    return (exports[0]._replace(undefined_symbol=symbol), *exports[1:]) if symbol else None
+    return symbol_left_to_the_program(undefined.symbols, plans, link.inputs) if exports_its_code(plans, link) else None

@@ -69,7 +69,7 @@ def _check_copy_relocations(modules: list[LinkedModule], path: str, program: Elf
 def _variables_and_kernels(module: LinkedModule) -> set[str]:
     """Return the names of the mutable variables and the functions in the device code that a library exports."""
     names = set()
-    for code in device_objects_of(module.own):
+    for code in device_objects_of(module.own, None):
         names.update(code.mutable_variables())
         names.update(symbol.name for symbol in code.symbols() if symbol.defined and symbol.function)
     return names

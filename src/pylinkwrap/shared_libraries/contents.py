@@ -10,10 +10,12 @@ from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
 from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
 from pylinkwrap.formats.identify import is_elf
+from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Graph
 from pylinkwrap.ir.graph_reader import odr_constants, read_graph
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.link import Link
+from pylinkwrap.producers.nvcc import shared_code
 from pylinkwrap.runtimes.table import users_definitions, users_variables
 from pylinkwrap.shared_libraries.identity import content_hash
 from pylinkwrap.system.digests import digest
@@ -58,7 +60,7 @@ class _Code(NamedTuple):
 
 def summarise_object(code: DeviceObject, link: Link) -> ObjectSummary:
     """Return the summary of an object. It is cached, because clang has to print bitcode for it."""
-    inputs = _FORMAT, code.target.machine, code.content
+    inputs = _FORMAT, code.target.machine, str(code.runtime == shared_code.RUNTIME), code.content
     tools = [link.toolchain.program("clang")] if code.is_bitcode else []
     return ObjectSummary._make(
         link.runner.memo("shared contents", inputs, tools, lambda: tuple(_summarise(code, link)))
@@ -77,7 +79,10 @@ def strong_names(code: list[DeviceObject], link: Link) -> set[str]:
 def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
     """Read a device object, and return what decides whether it clashes with another module's code."""
     read = _read_code(code, link)
-    variables = {name for name in users_variables(code) if _OPENMP_LOCK not in name} - read.constants
+    if code.runtime == shared_code.RUNTIME:
+        variables = shared_code.mutable_variables_of(code)
+    else:
+        variables = {name for name in users_variables(code) if _OPENMP_LOCK not in name} - read.constants
     names = _names(code, variables)
 
     functions = {symbol.name for symbol in code.symbols() if symbol.function}
@@ -102,6 +107,7 @@ def _summarise(code: DeviceObject, link: Link) -> ObjectSummary:
 def _names(code: DeviceObject, variables: set[str]) -> dict[str, int]:
     """Return how the object has each global symbol. `variables` are the mutable ones."""
     inline = code.query(lambda reader: reader.inline_names(), set[str]())
+    is_from_nvcc = code.runtime == shared_code.RUNTIME  # it makes only inline functions and templates weak
     names = {symbol.name: UNDEFINED for symbol in code.symbols() if not symbol.defined}
     for symbol in users_definitions(code):
         if _OPENMP_LOCK in symbol.name:
@@ -110,7 +116,7 @@ def _names(code: DeviceObject, variables: set[str]) -> dict[str, int]:
             names[symbol.name] = STRONG
         elif symbol.name in variables:
             names[symbol.name] = WEAK_VARIABLE
-        elif symbol.name in inline or symbol.name.startswith(OF_THE_TOOLCHAIN):
+        elif is_from_nvcc or symbol.name in inline or symbol.name.startswith(OF_THE_TOOLCHAIN):
             names[symbol.name] = INLINE
         else:
             names[symbol.name] = WEAK
@@ -128,6 +134,8 @@ def _read_code(code: DeviceObject, link: Link) -> _Code:
         if code.target.traits.is_gpu and not code.target.traits.links_with_lld:
             return _read_cubin(code, file)
         addressed = _addressed_by_relocations(file)
+    elif code.runtime == shared_code.RUNTIME:
+        return _read_ptx(code)
     # We cannot read the instructions, so we assume that they use function pointers.
     return _Code(content_hash(code, None), {}, addressed, set(), calls_pointers=True, takes_addresses=True)
 
@@ -183,6 +191,14 @@ def _read_cubin(code: DeviceObject, cubin: ElfFile) -> _Code:
         calls_pointers=CALLING_POINTERS in lists,
         takes_addresses=ADDRESS_TAKEN in lists,
     )
+
+
+def _read_ptx(code: DeviceObject) -> _Code:
+    """Read from nvcc's PTX what the code does with the addresses of functions."""
+    ptx = Ptx(code.content.view())
+    addressed = ptx.addressed_functions()
+    text_hash = digest(ByteRange.of_bytes(ptx.without_source_positions()))
+    return _Code(text_hash, {}, addressed, set(), calls_pointers=ptx.calls_pointers(), takes_addresses=bool(addressed))
 
 
 def _addressed_by_relocations(file: ElfFile) -> set[str]:

@@ -12,14 +12,16 @@ from pylinkwrap.model.code import DeviceObject, with_one_processor
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
 from pylinkwrap.model.target import Target
+from pylinkwrap.producers.nvcc import shared_code
 from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.symbol_summaries import FIRM, Summariser
 
 
-def device_objects_of(unit: SharedUnit, depth: int = 0) -> list[DeviceObject]:
+def device_objects_of(unit: SharedUnit, link: Link | None, depth: int = 0) -> list[DeviceObject]:
     """Return the device objects that a unit exports.
 
     A unit keeps only the name of each host object, such as `libk.a(k.o)`. So an object's id also has its position.
+    Without a `link`, the IR of nvcc's -dlto is left out.
     """
     code = []
     for position, (name, runtime, triple, arch, lazy, content) in enumerate(unit.objects):
@@ -27,9 +29,11 @@ def device_objects_of(unit: SharedUnit, depth: int = 0) -> list[DeviceObject]:
         if name.endswith(")"):
             archive, _, member = name.removesuffix(")").partition("(")
         origin = ObjectId(unit.name, position, content.size, archive, member, shown_as=f"{unit.name}({name})")
-        target = parse_target(triple, arch)
-        code.append(DeviceObject(origin, target, runtime, content, lazy, library=unit.id, depth=depth))
-    return code
+        if runtime == shared_code.RUNTIME:
+            code += shared_code.device_objects_in(content, origin, link)
+        else:
+            code.append(DeviceObject(origin, parse_target(triple, arch), runtime, content, lazy))
+    return [device_object._replace(library=unit.id, depth=depth) for device_object in code]
 
 
 def with_library_code(
@@ -51,7 +55,7 @@ def with_library_code(
     for _, objects in libraries:
         runtimes |= {device_object.runtime for device_object in objects}
     imported = []
-    for runtime in sorted(runtimes):
+    for runtime in sorted(runtimes - {shared_code.RUNTIME}):
         own_targets = {device_object.target for device_object in code if device_object.runtime == runtime}
         imported += _objects_for(runtime, own_targets, libraries)
 
@@ -87,8 +91,8 @@ def _content_key(device_object: DeviceObject, summariser: Summariser, link: Link
     return device_object.target.key, summariser.summary_of(device_object).content_hash
 
 
-def _with_one_winner(code: list[DeviceObject], summariser: Summariser, link: Link) -> list[DeviceObject]:
-    """Turn into references the strong definitions that a static link would not extract, or that the host preempts."""
+def preempted_definitions(code: list[DeviceObject], summariser: Summariser) -> dict[DeviceObject, set[str]]:
+    """Return each object's strong definitions that a static link would not extract, or that the host preempts."""
     table = summariser.symbol_table([device_object for device_object in code if not device_object.lazy])
     preempted: dict[DeviceObject, set[str]] = {}
     for name in table.definitions:
@@ -99,7 +103,12 @@ def _with_one_winner(code: list[DeviceObject], summariser: Summariser, link: Lin
             # Two firm definitions both stay, so that the linker reports the duplicate.
             if better and {summariser.precedence(better[0], name), summariser.precedence(definer, name)} != {FIRM}:
                 preempted.setdefault(definer, set()).add(name)
+    return preempted
 
+
+def _with_one_winner(code: list[DeviceObject], summariser: Summariser, link: Link) -> list[DeviceObject]:
+    """Return the code with its preempted definitions turned into references."""
+    preempted = preempted_definitions(code, summariser)
     result = []
     for device_object in code:
         if device_object in preempted:

@@ -17,18 +17,23 @@ from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.producers.base import VendorLinkResult
+from pylinkwrap.producers.nvcc import shared_code
+from pylinkwrap.producers.nvcc.completion import with_cuda_of_the_runtime
+from pylinkwrap.producers.nvcc.registration import SHARING_KIND
 from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.runtimes.table import RUNTIMES, runtime_for
 from pylinkwrap.shared_libraries.contents import OF_THE_TOOLCHAIN, strong_names, summarise_object
 from pylinkwrap.shared_libraries.device_objects import device_objects_of
 from pylinkwrap.shared_libraries.identity import is_empty, runs_by_itself
+from pylinkwrap.shared_libraries.nvcc_code import code_of_objects, exported_objects
 from pylinkwrap.shared_libraries.symbol_summaries import Summariser
 from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.digests import DIGEST_SIZE, new_hash
 
 
 def units_to_record(
-    plans: list[Plan], imported: ImportedCode, selection: Selection, link: Link
+    plans: list[Plan], vendor: VendorLinkResult, imported: ImportedCode, selection: Selection, link: Link
 ) -> tuple[SharedUnit, ...]:
     """Return the records to store in the output: one for its own device code, then one for each imported library.
 
@@ -36,26 +41,36 @@ def units_to_record(
     """
     is_library = link.command.output_kind == SHARED_LIBRARY
     should_export = is_library and link.options.export_device_code
-    if should_export:
-        _refuse_what_cannot_be_exported(plans, selection, link.inputs)
-    if not plans or not (should_export or imported.units or _is_checked_program(plans, link)):
+    nvcc_code = code_of_objects(vendor.shared_objects, with_cuda_of_the_runtime(link))
+    nvcc_code += imported.nvcc.code if imported.nvcc else ()
+    has_nvcc_image = bool(vendor.shared_objects or nvcc_code)
+    if not has_nvcc_image and not (plans and (should_export or imported.units or _is_checked_program(plans, link))):
         return ()
 
-    code = _own_code(plans)
     name = link.command.soname or os.path.basename(link.inputs.output)
-    runtime_bits = 0
+    runtime_bits = has_nvcc_image << SHARING_KIND
     for runtime in _runtimes_of(plans):
         runtime_bits |= 1 << RUNTIMES[runtime].number
     own_unit = SharedUnit("00" * DIGEST_SIZE, name, runtime_bits, has_state=False, is_exported=False)
 
-    # A library without code of its own has nothing to keep private, so it passes on what it has imported.
-    if should_export or (is_library and all(device_object.lazy for device_object in code)):
-        own_unit = _with_exported_code(own_unit, code, plans, imported, selection, link)
-        return own_unit, *imported.units
+    linked_code = _linked_code(plans) + nvcc_code
+    if exports_its_code(plans, link) and (should_export or not vendor.shared_objects):
+        own_unit = _with_exported_code(own_unit, linked_code, plans, imported, selection, link)
+        return own_unit._replace(objects=(*own_unit.objects, *exported_objects(vendor.shared_objects))), *imported.units
 
-    own_unit = own_unit._replace(summaries=_summaries(plans, link, is_library=is_library, is_exported=False))
+    own_unit = own_unit._replace(summaries=_summaries(linked_code, link, is_library=is_library, is_exported=False))
     imported_units = [unit._replace(is_exported=False, objects=()) for unit in imported.units]
     return own_unit, *imported_units
+
+
+def exports_its_code(plans: list[Plan], link: Link) -> bool:
+    """Tell whether the output is a library that exports the code of these plans.
+
+    A library without code of its own has nothing to keep private, so it passes on what it has imported.
+    """
+    if link.command.output_kind != SHARED_LIBRARY:
+        return False
+    return link.options.export_device_code or all(code.lazy for code in _own_among(_linked_code(plans)))
 
 
 def _runtimes_of(plans: list[Plan]) -> set[str]:
@@ -75,13 +90,14 @@ def _linked_code(plans: list[Plan]) -> list[DeviceObject]:
 
 def _with_exported_code(
     unit: SharedUnit,
-    code: list[DeviceObject],
+    linked_code: list[DeviceObject],
     plans: list[Plan],
     imported: ImportedCode,
     selection: Selection,
     link: Link,
 ) -> SharedUnit:
     """Return the output's own unit with its device objects, and with all that a later link needs to import them."""
+    code = _own_among(linked_code)
     content_hashes = {}
     has_state = False
     for device_object in code:
@@ -90,6 +106,7 @@ def _with_exported_code(
             content_hashes[device_object] = summary.content_hash
             has_state = has_state or (bool(summary.variable) and not is_device_runtime(device_object))
 
+    code = [device_object for device_object in code if device_object.runtime != shared_code.RUNTIME]
     optional = _optional_members(code, imported.units, selection, link)
     objects = []
     for device_object in code:
@@ -109,7 +126,7 @@ def _with_exported_code(
         layout=imported.layout.llvm if has_entries else -1,
         libraries=_device_libraries(plans, imported, link),
         objects=tuple(objects),
-        summaries=_summaries(plans, link, is_library=True, is_exported=True),
+        summaries=_summaries(linked_code, link, is_library=True, is_exported=True),
     )
 
 
@@ -145,7 +162,7 @@ def _optional_members(
     for device_object in code:
         replaceable |= {symbol.name for symbol in device_object.symbols() if symbol.weak}
     for unit in imported:
-        required = [device_object for device_object in device_objects_of(unit) if not device_object.lazy]
+        required = [device_object for device_object in device_objects_of(unit, None) if not device_object.lazy]
         replaceable |= strong_names(required, link)
 
     optional = set()
@@ -167,13 +184,14 @@ def _is_checked_program(plans: list[Plan], link: Link) -> bool:
     return all(runtime_for(name).can_share for name in _runtimes_of(plans))
 
 
-def _summaries(plans: list[Plan], link: Link, *, is_library: bool, is_exported: bool) -> tuple[SymbolSummary, ...]:
-    """Return the symbol summaries of the output's images.
+def _summaries(
+    code: list[DeviceObject], link: Link, *, is_library: bool, is_exported: bool
+) -> tuple[SymbolSummary, ...]:
+    """Return the symbol summaries of the output's images, which have this code.
 
     The names of a library that exports nothing are private, so it summarises only the names that it has imported.
     """
     summariser = Summariser(link, {}, is_library=is_library)
-    code = _linked_code(plans)
     summaries = summariser.summaries(code)
     if is_exported or not is_library:
         return tuple(summaries.values())
@@ -197,16 +215,12 @@ def symbol_left_to_the_program(undefined: tuple[str, ...], plans: list[Plan], in
     return demangle(min(names))
 
 
-def _refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:
+def refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inputs: Inputs) -> None:
     """Raise Unsupported if the link has device code that a later link could not link in the same way."""
 
     def refuse(reason: str) -> None:
         raise Unsupported(f"{inputs.output}: --export-device-code cannot export {reason}. Link that library without it")
 
-    for host_object in selection.extracted:
-        uses_our_image = selection.self_registering_runtimes.intersection(host_object.registers_with)
-        if host_object.registration_symbols and not host_object.code and not uses_our_image:
-            refuse(f"the device code of {host_object.label}, which only nvcc can link")
     if plans and inputs.command.container != ELF:
         refuse("device code in a DLL")
 
@@ -225,9 +239,9 @@ def _refuse_what_cannot_be_exported(plans: list[Plan], selection: Selection, inp
             refuse(f"the kernel {entry.name}, which --kernel renames")
 
 
-def _own_code(plans: list[Plan]) -> list[DeviceObject]:
-    """Return the linked device objects that do not come from a shared library."""
-    return [code for code in _linked_code(plans) if not code.library and code.runtime]
+def _own_among(linked_code: list[DeviceObject]) -> list[DeviceObject]:
+    """Return the device objects that do not come from a shared library."""
+    return [code for code in linked_code if not code.library and code.runtime]
 
 
 def _build_id(soname: str, content_hashes: dict[DeviceObject, str], imported: tuple[SharedUnit, ...]) -> str:

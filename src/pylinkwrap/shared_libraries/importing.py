@@ -11,13 +11,16 @@ from pylinkwrap.formats.stored.shared_units import SharedUnit
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.model.code import DeviceObject, symbol_table
-from pylinkwrap.model.imported_code import ImportedCode
+from pylinkwrap.model.imported_code import ImportedCode, SharedNvccCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.producers.nvcc.completion import with_cuda_of_the_runtime
+from pylinkwrap.producers.table import NVCC
 from pylinkwrap.runtimes.openmp import is_device_runtime
 from pylinkwrap.shared_libraries.contents import STRONG, strong_names, summarise_object
 from pylinkwrap.shared_libraries.device_objects import common_layout, device_objects_of, with_library_code
 from pylinkwrap.shared_libraries.modules import LinkedModule, outermost, read_module
+from pylinkwrap.shared_libraries.nvcc_code import OwnNvccCode, may_share
 from pylinkwrap.shared_libraries.symbol_summaries import Summariser, first_clash
 
 _Exports = dict[str, list[DeviceObject]]  # the device objects of each unit, by the unit's id
@@ -28,16 +31,24 @@ def import_code(code: list[DeviceObject], selection: Selection, link: Link) -> I
     if link.command.output_kind == RELOCATABLE or link.options.fatbin_only or link.options.override_images:
         return ImportedCode(code, selection.layout, selection.llvm)
 
+    if not link.inputs.sharing_libraries:
+        exports_nvcc_code = may_share(link, []) and any(NVCC in host.producers for host in selection.extracted)
+        return ImportedCode(
+            code, selection.layout, selection.llvm, nvcc=SharedNvccCode() if exports_nvcc_code else None
+        )
+
     modules = list(filter(None, map(read_module, link.inputs.sharing_libraries)))
+    all_units = [unit for module in modules for unit in module.units]
+    link = with_cuda_of_the_runtime(link.following(max(selection.llvm, 0, *(unit.llvm for unit in all_units))))
     depths = {module.own.id: len(module.imported) for module in modules}
     exports: _Exports = {}
-    llvm_versions = [selection.llvm]
-    for module in modules:
-        llvm_versions += [unit.llvm for unit in module.units]
-        exports |= {unit.id: device_objects_of(unit, depths.get(unit.id, 0)) for unit in module.exported}
-    link = link.following(max(llvm_versions))
+    for unit in all_units:
+        if unit.is_exported:
+            exports[unit.id] = device_objects_of(unit, link, depths.get(unit.id, 0))
 
-    own_code = _linked_among(code)
+    of_libraries = list(chain.from_iterable(exports.values()))
+    nvcc = OwnNvccCode(selection, of_libraries, link) if may_share(link, all_units) else None
+    own_code = _linked_among(code) + (_linked_among(nvcc.code) if nvcc else [])
     preemptible = _interposable(modules, [own_code, *exports.values()], link)
     preemptible[""] = _defined_by_earlier_libraries(own_code, modules, exports, link)
     summariser = Summariser(link, preemptible, is_library=link.command.output_kind == SHARED_LIBRARY)
@@ -45,6 +56,11 @@ def import_code(code: list[DeviceObject], selection: Selection, link: Link) -> I
     _refuse_stale(chosen, modules)
 
     units = _in_the_loaders_order(chosen, modules)
+    shared_nvcc_code = nvcc.with_imports(units, _objects_of(units, exports), summariser) if nvcc else None
+    keeps_it_private = link.command.output_kind == SHARED_LIBRARY and not link.options.export_device_code
+    if shared_nvcc_code and not shared_nvcc_code.fat_binaries and keeps_it_private and not units:
+        shared_nvcc_code = None
+
     has_own_code = any(host_object.code for host_object in selection.extracted)
     reached_through = dict(link.inputs.reached_through)
     return ImportedCode(
@@ -54,6 +70,7 @@ def import_code(code: list[DeviceObject], selection: Selection, link: Link) -> I
         units,
         tuple(reached_through.get(module.path, module.path) for module in chosen),
         _device_libraries(units, has_own_code=has_own_code),
+        shared_nvcc_code,
     )
 
 

@@ -9,6 +9,7 @@ link, and `commands/file_shrinker.py` to the finished files that `pylinkwrap shr
 
 from __future__ import annotations
 
+from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link, Restart
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -20,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def remove_dead_kernels(
-    link: Link, selection: Selection, plans: list[Plan]
+    link: Link, selection: Selection, imported: ImportedCode, plans: list[Plan]
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Return the plans and the selection without the kernels that nothing uses, and the trial link that found those."""
     if not link.options.gc_kernels:
         return plans, selection, None
     from pylinkwrap.shrinking.kernels import without_dead_kernels
 
-    return without_dead_kernels(link, selection, plans)
+    return without_dead_kernels(link, selection, imported, plans)
 
 
 def confirm_dead_kernels(link: Link, selection: Selection, trial: KernelTrial | None, additions: Additions) -> None:

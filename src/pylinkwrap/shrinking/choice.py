@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pylinkwrap.devices.table import (
     for_any_driver,
     images_for_each_mode,
-    is_served,
     may_serve,
     outline,
     parse_gpu,
@@ -67,8 +66,8 @@ class ImageChoice:
         return bool(self._given_to(gpu, self._all))
 
     def has_ptx_for(self, gpu: Target) -> bool:
-        """Tell whether the driver could compile some of the PTX for this GPU."""
-        return is_served(gpu, [self._outlines[position] for position in self._ptx()])
+        """Tell whether some of the PTX serves this GPU or later ones."""
+        return bool(self._given_to(gpu, self._ptx()) or self._next_ptx())
 
     def kept(self, settings: Settings, *, is_unlinked: bool) -> set[int]:
         """Return the images that stay. `is_unlinked` says that the fat binary has nvcc's relocatable code."""
@@ -82,7 +81,7 @@ class ImageChoice:
             kept |= self._given_to(gpu, self._machine_code() + self._ptx())
             kept |= self._portable_code_for(gpu, with_ptx=not settings.removes_ptx)
         for gpu in settings.ptx_gpus:
-            kept |= self._given_to(gpu, self._ptx())
+            kept |= self._given_to(gpu, self._ptx()) or self._next_ptx()
         return self._with_other_suffixes(kept, settings) if is_unlinked else kept
 
     def _machine_code(self) -> list[int]:
@@ -101,6 +100,12 @@ class ImageChoice:
             for images in images_for_each_mode(gpu, usable):
                 chosen += images
         return {position_of[id(image)] for image in chosen}
+
+    def _next_ptx(self) -> set[int]:
+        """Return the oldest PTX that later GPUs can use. It stands in for a listed version that is older still."""
+        portable = [position for position in self._ptx() if self._images[position].arch[-1:].isdigit()]
+        portable.sort(key=lambda position: (len(self._images[position].arch), self._images[position].arch))
+        return set(portable[:1])
 
     def _portable_code_for(self, gpu: Target, *, with_ptx: bool) -> set[int]:
         """Return the images other than machine code, such as PTX and SPIR-V, that can be compiled for the GPU."""

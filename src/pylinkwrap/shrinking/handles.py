@@ -137,7 +137,7 @@ def _stripped_registration(file: elf.ElfFile, undefined: set[str]) -> list[tuple
 
 
 def has_shared_sections(file: elf.ElfFile) -> bool:
-    """Tell whether several functions or variables share a section, so that the linker cannot drop one alone."""
+    """Tell whether several symbols share `.text`, `.rodata` or `.data.rel.ro`, so that none can be dropped alone."""
     shared = {section.number for section in file.sections if section.name in (".text", ".data.rel.ro", ".rodata")}
     homes = [symbol.section for symbol in file.symbol_table() if symbol.section in shared and symbol.size]
     return len(homes) > len(set(homes))

@@ -8,6 +8,7 @@ from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.object_file import ELF
 from pylinkwrap.host.arguments.line import RELOCATABLE, Additions
 from pylinkwrap.model.code import DeviceObject
+from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
@@ -20,14 +21,19 @@ from pylinkwrap.system.wording import first_few
 
 
 def without_dead_kernels(
-    link: Link, selection: Selection, plans: list[Plan]
+    link: Link, selection: Selection, imported: ImportedCode, plans: list[Plan]
 ) -> tuple[list[Plan], Selection, KernelTrial | None]:
     """Remove from the plans and from the selection the kernels that neither host code nor device code uses."""
     explanation = link.explanation
     census = KernelCensus(selection, plans, link)
     with_handles = census.with_handles()
     without_handles = census.without_handles()
-    if not with_handles and not without_handles and not selection.linked_by_others and not _has_linked_code(selection):
+    if (
+        not with_handles
+        and not without_handles
+        and not selection.linked_by_others
+        and not _has_linked_code(selection, link)
+    ):
         explanation.summarise("--gc-kernels drops nothing, because there are no kernels")
         return plans, selection, None
 
@@ -42,6 +48,8 @@ def without_dead_kernels(
         return plans, selection, None
 
     dead = _dead_among((unused | without_handles) - link.lessons.used_kernels, link, selection, plans)
+    for device_object in imported.nvcc.code if imported.nvcc else ():
+        dead -= _names_in(device_object)
     explanation.summarise(f"--gc-kernels drops {len(dead)} of {len(with_handles | without_handles)} kernels")
     if explanation.is_wanted:
         explanation.add_list("kernels that nothing launches:", [f"dropped: {describe(name)}" for name in sorted(dead)])
@@ -51,9 +59,12 @@ def without_dead_kernels(
     return plans, _with_entries_dropped(selection, dead & with_handles), trial
 
 
-def _has_linked_code(selection: Selection) -> bool:
-    """Tell whether an object has device code that is not in a form from which we can drop kernels."""
-    for host_object in selection.extracted:
+def _has_linked_code(selection: Selection, link: Link) -> bool:
+    """Tell whether an input has device code that is not in a form from which we can drop kernels.
+
+    Archive members count too, since no trial link runs if they are all that the link has.
+    """
+    for host_object in selection.extracted or link.inputs.objects:
         is_relocatable = host_object.code or (host_object.registration_symbols and code_linked_elsewhere(host_object))
         if host_object.registers_with and not is_relocatable:
             return True
@@ -63,9 +74,11 @@ def _has_linked_code(selection: Selection) -> bool:
 def _explain_what_stays(trial: KernelTrial, unused: set[str], with_handles: set[str], link: Link) -> None:
     """Name the objects whose kernels the trial could not judge. Warn if that was so for every kernel."""
     if coarse := trial.coarse_objects(unused):
-        link.explanation.add_detail(
-            f"more kernels may go if you compile {', '.join(coarse)} with -ffunction-sections -fdata-sections"
-        )
+        advice = f"more kernels may go if you compile {first_few(coarse)} with -ffunction-sections -fdata-sections"
+        if unused or trial.unwatched_kernels >= with_handles:
+            link.explanation.add_detail(advice)
+        else:
+            link.diagnostics.warn(f"--gc-kernels keeps all kernels that host code registers; {advice}")
     if unwatched := trial.unwatched_objects():
         reason = f"host LTO or stripping hides their handles in {first_few(unwatched)}"
         if trial.unwatched_kernels >= with_handles:
@@ -75,7 +88,10 @@ def _explain_what_stays(trial: KernelTrial, unused: set[str], with_handles: set[
 
 
 def _dead_among(unused_by_host: set[str], link: Link, selection: Selection, plans: list[Plan]) -> set[str]:
-    """Return the kernels that can be dropped: those that no option keeps and no device code refers to."""
+    """Return the kernels that can be dropped: those that no option keeps and no device code refers to.
+
+    A kernel also stays if its object registers an image of its own, or if `--kernel` has renamed it.
+    """
     dead = {name for name in unused_by_host if not _is_kept(name, link.options.kept_kernels)}
     dead -= {entry.name for entry in selection.self_registered}
     dead -= {entry.name for entry in selection.entries if entry.device_name}

@@ -130,7 +130,7 @@ def _has_fat_binaries(reader: ObjectFile) -> bool:
 
 
 def _tally_of_relocatable_code(link: Link, settings: Settings) -> Tally:
-    """Return a tally in which the GPUs count as served for which we will link an image from clang's device code."""
+    """Return a tally that marks a listed GPU as served if we will link an image for it from clang's device code."""
     tally = Tally()
     targets: set[Target] = set()
     for host_object in link.inputs.objects:

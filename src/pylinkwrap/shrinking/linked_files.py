@@ -18,7 +18,9 @@ from pylinkwrap.shrinking.objects import POINTS_INSIDE
 from pylinkwrap.shrinking.rewriter import Rewriter, Rewritten, Source
 from pylinkwrap.shrinking.sections import FatSection, fat_sections, lay_out, size_of, write_section
 from pylinkwrap.shrinking.users import Users
+from pylinkwrap.system.wording import in_bytes
 
+_USUAL_PAGE_SIZE = 4096
 _MACHINES = ("x86_64", "aarch64")
 _PACKED_RELOCATIONS = (0x60000001, 0x60000002, 0x6FFFFF00)  # the section types of Android's three encodings
 _WOULD_GROW = "its fat binaries stay as they are, because they would no longer fit in their section"
@@ -57,6 +59,10 @@ class LinkedFileRewriter:
         with open(destination, "wb") as output:
             for kept in cutter.finish():
                 output.write(content[kept.start : kept.stop])
+            if output.tell() == len(content) and not self.remarks and cutter.page_size > _USUAL_PAGE_SIZE:
+                self.remarks.append(
+                    f"the file keeps its size, because less than a page of {in_bytes(cutter.page_size)} is freed"
+                )
         return True
 
     def _rewrite_section(self, fat_section: FatSection, content: memoryview, cutter: Cutter) -> None:

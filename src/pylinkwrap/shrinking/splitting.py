@@ -14,7 +14,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_relocations
 from pylinkwrap.formats.code_addresses import RIP_RELATIVE_LOAD
 from pylinkwrap.formats.elf_edit import Marker, with_markers
 from pylinkwrap.formats.elf_layout import Headers, SectionHeader, with_sections_added
@@ -25,7 +25,7 @@ _CODE_SECTIONS = (".text", ".text.unlikely")
 _HANDLE_SECTIONS = (".data.rel.ro", ".rodata")
 _HANDLE_SIZE = 8
 _PC32 = 2
-_PLT32 = 4
+_ENTRY_SIZES = {2: 4, 4: 4, 24: 8}  # of the relative relocations in data: PC32, PLT32 and PC64
 _MOST_SECTIONS = 0xFF00  # beyond this, a symbol's section number is stored elsewhere
 _SHF_INFO_LINK = 0x40
 _PADDING = re.compile(rb"(?:\xcc|\0|[\x66\x2e]*(?:\x90|\x0f\x1f[\0\x40\x44\x80\x84]))*+")
@@ -48,7 +48,8 @@ class _Part:
 def can_split(file: elf.ElfFile) -> bool:
     """Tell whether `with_own_sections` would separate all functions of this object."""
     sections = [section for section in file.sections if section.name in _CODE_SECTIONS and section.size]
-    return _is_supported(file) and all(_function_spans(file, section) for section in sections)
+    is_stripped = not any(symbol.binding == elf.STB_LOCAL and symbol.size for symbol in file.symbol_table())
+    return not is_stripped and _is_supported(file) and all(_function_spans(file, section) for section in sections)
 
 
 def with_own_sections(
@@ -77,17 +78,9 @@ def _is_code(section: ElfSection) -> bool:
 
 
 def _is_supported(file: elf.ElfFile) -> bool:
-    """Tell whether we can find the target of each of the object's relocations."""
-    if file.machine != "x86_64":
-        return False
-    for section in file.sections:
-        for table in file.relocation_tables(section) if section.flags & elf.SHF_ALLOC else ():
-            if table.type != SHT_RELA:
-                return False
-            # A relative vtable has such relocations, whose addends count from the start of the vtable.
-            if not _is_code(section) and any(row[1] == _PLT32 for row in file.relocations_in(table)):
-                return False
-    return True
+    """Tell whether the object is for x86-64, and has only RELA tables, which are the kind that we write."""
+    other_tables = (elf_relocations.SHT_REL, elf_relocations.SHT_CREL)
+    return file.machine == "x86_64" and not any(section.type in other_tables for section in file.sections)
 
 
 def _function_spans(file: elf.ElfFile, section: ElfSection) -> list[range]:
@@ -172,16 +165,8 @@ class _Splitter:
 
     def _move_relocations(self, table: ElfSection, section: ElfSection) -> bytes:
         """Give each part its relocations from one table, and return the table with the others."""
-        symbols = self._symbols
         staying = []
-        for offset, relocation_type, index, addend in self._file.relocations_in(table):
-            if index < len(symbols) and symbols[index].type == elf.STT_SECTION:
-                counts_from_its_end = _is_code(section) and relocation_type in X86_RELATIVE_TYPES
-                target = self._position_of(symbols[index].section, addend + (4 if counts_from_its_end else 0))
-                if target is not None:
-                    index = self._parts[target].symbol
-                    addend -= self._parts[target].span.start
-
+        for offset, relocation_type, index, addend in self._retargeted(table, section):
             owner = self._position_of(section.number, offset)
             if owner is None:
                 staying.append((offset, relocation_type, index, addend))
@@ -189,6 +174,34 @@ class _Splitter:
                 part = self._parts[owner]
                 part.relocations.append((offset - part.span.start, relocation_type, index, addend))
         return write_table(SHT_RELA, staying)
+
+    def _retargeted(self, table: ElfSection, section: ElfSection) -> Iterator[Relocation]:
+        """Yield a table's relocations, with a part's symbol wherever a section's symbol leads into that part.
+
+        The entries of a jump table or a lookup table count from the table's start, which we do not know. It may be at
+        any of the adjacent entries before. So such an entry gets a relocation for each part that it may lead to.
+        """
+        run_starts: dict[int, int] = {}  # for each relative entry, the offset of the first of the adjacent ones
+        for offset, relocation_type, index, addend in sorted(self._file.relocations_in(table)):
+            lowest = highest = addend
+            if _is_code(section) and relocation_type in X86_RELATIVE_TYPES:
+                lowest = highest = addend + 4
+            elif relocation_type in _ENTRY_SIZES:
+                run_starts[offset] = run_starts.get(offset - _ENTRY_SIZES[relocation_type], offset)
+                lowest -= offset - run_starts[offset]
+
+            is_section = index < len(self._symbols) and self._symbols[index].type == elf.STT_SECTION
+            targets = self._parts_between(self._symbols[index].section, lowest, highest) if is_section else []
+            for part in targets:
+                yield offset, relocation_type, part.symbol, 0
+            if not targets:
+                yield offset, relocation_type, index, addend
+
+    def _parts_between(self, section: int, lowest: int, highest: int) -> list[_Part]:
+        """Return the parts that hold any offset of a section from `lowest` to `highest`."""
+        first = max(bisect(self._starts, (section, lowest)) - 1, 0)
+        candidates = self._parts[first : bisect(self._starts, (section, highest))]
+        return [part for part in candidates if part.section.number == section and part.span.stop > lowest]
 
     def _content_of(self, part: _Part) -> bytes:
         """Return a part's bytes, and add to its end a relocation for each reference that had none."""

@@ -114,7 +114,7 @@ class KernelTrial:
         return [host_object.label for host_object, kernels in self._kernels if kernels & self.unwatched_kernels]
 
     def _watch(self, host_object: HostObject, kernels: set[str]) -> None:
-        """Plan the markers for an object's kernels."""
+        """Choose the symbols whose survival will show that an object's kernels are used, and note those without one."""
         file = editable_file(reader_of(host_object.id.byte_range.view()))
         if file is None:
             self.unwatched_kernels |= kernels

@@ -7,6 +7,7 @@ import os
 from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.link import Link
+from pylinkwrap.producers.table import NVCC
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
 
     options = link.options
     is_library = link.command.output_kind == SHARED_LIBRARY  # to any other output, exporting does nothing anyway
-    asking = _OF_THE_USER + (() if options.are_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if is_library else ())
+    cannot_export = is_library and not any(NVCC in host_object.producers for host_object in selection.extracted)
+    asking = _OF_THE_USER + (() if options.are_from_clang else _OF_ANY_CALLER) + ((_EXPORT,) if cannot_export else ())
     reason = (
         f"the device code of {selection.linked_by_others[0]} was linked before pylinkwrap ran, by nvcc or by clang."
         " Drop the option, or link the objects with g++ or clang++ and -B, without -save-temps"

@@ -39,6 +39,9 @@ def _with_options(plan: Plan, imported: ImportedCode, inputs: Inputs, options: O
     for host_object in inputs.objects:
         if host_object.registration_symbols and not host_object.code:
             borrowable += code_linked_elsewhere(host_object, plan.target.machine)
+    for code in imported.nvcc.code if imported.nvcc else ():
+        if code.target.machine == plan.target.machine:
+            borrowable.append(code._replace(lazy=True, library=""))
 
     return plan._replace(
         compiler_arguments=tuple(arguments_for(plan.target, options.device_compiler)),

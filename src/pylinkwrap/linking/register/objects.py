@@ -49,7 +49,7 @@ def write_registration(
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
     known_images = images_to_separate(selection, [image.image for image in bound], link.inputs)
     registration = Registration(selection, imported, bindings.entries, shares_code=bool(units))
-    if not (bound or created or renamed or selection.dead_kernels or known_images):
+    if not (bound or created or renamed or selection.dead_kernels or known_images or units):
         return registration
 
     platform = host_platform(link.inputs, link.options.host_triple)

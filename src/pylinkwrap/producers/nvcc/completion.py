@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from pylinkwrap.errors import JobFailed, LaunchError, ToolchainError, Undefined
 from pylinkwrap.formats import cubin, identify
+from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
@@ -24,7 +25,12 @@ from pylinkwrap.producers.nvcc.architectures import (
 )
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker, NvlinkResult, functions_of
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, lacks_objects, settings_of
-from pylinkwrap.producers.nvcc.libraries import device_link_libraries, libraries_to_keep, libraries_with_objects
+from pylinkwrap.producers.nvcc.libraries import (
+    device_link_libraries,
+    explain_undefined_in_libraries,
+    libraries_to_keep,
+    libraries_with_objects,
+)
 from pylinkwrap.producers.nvcc.linking import NvlinkRequest
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of, wrapper_for
 from pylinkwrap.producers.nvcc.registration import Caller, registration_for, stand_ins_for
@@ -54,7 +60,7 @@ class Completer:
         self._dead_kernels = dead_kernels
         self._inputs = link.inputs
         self._host_linker = link.linker
-        self._link = _with_cuda_of_the_runtime(link)
+        self._link = with_cuda_of_the_runtime(link)
         self._is_library = link.command.output_kind == SHARED_LIBRARY
 
         self._extracted_ids = {host_object.id for host_object in extracted}
@@ -75,7 +81,7 @@ class Completer:
         joining = []  # the links whose objects go into the new image
         replacements = []
         for number, link in enumerate(in_use, 1):
-            if self._is_broken(link, unlinked):
+            if self._has_to_join(link) or self._is_broken(link, unlinked):
                 joining.append(link)
                 continue
             try:
@@ -121,6 +127,10 @@ class Completer:
     def _is_in_library(self, host_object: HostObject) -> bool:
         """Tell whether the relocatable code belongs to a shared library, and not to an object or an archive."""
         return host_object.id.path in self._inputs.rdc_libraries
+
+    def _has_to_join(self, link: EarlierLink) -> bool:
+        """Tell whether an earlier link's objects belong in the new image, although that link may be current."""
+        return False
 
     def _is_broken(self, link: EarlierLink, unlinked: list[HostObject]) -> bool:
         """Tell whether the host link would fail with this earlier link, whatever its images hold."""
@@ -172,21 +182,20 @@ class Completer:
         for link in joining:
             for host_object in link.served:
                 host_objects.setdefault(host_object.id, host_object)
-        needed = self._linker.read(list(host_objects.values()))
+        needed = self._objects_to_link(list(host_objects.values()))
         if not needed:
             return None, False
 
-        options = self._link.options
         _refuse_wrapping(needed, self._inputs)
-        request = self._linker.request_for(needed, choose_architectures(needed, self._extracted, options))
-        refuse_missing_architectures(needed, options)
+        request = self._linker.request_for(needed, self._architectures_for(needed))
+        refuse_missing_architectures(needed, self._link.options)
         if joining:
             settings = settings_of(joining[0])
             request = request._replace(options=settings.options, uses_ir=settings.uses_ir)
 
         # nvcc links every member that has device code, and one may replace a weak definition or run by itself.
         members = self._unextracted_members(needed)
-        usable = [member for member in members if _serves_any(member, request.archs)]
+        usable = [member for member in members if self._is_worth_linking(member, request.archs)]
         try:
             if usable and may_guess:
                 with suppress(JobFailed):
@@ -194,11 +203,39 @@ class Completer:
                     return self._linker.link_with_callees(with_all, members, may_link_less=False), True
             return self._linker.link_with_callees(request, members, may_link_less=True), False
         except (Undefined, ToolchainError) as failure:
-            if not self._is_library or joining or self._inputs.command.refuses_undefined:
+            if isinstance(failure, Undefined):
+                explain_undefined_in_libraries(failure, self._inputs)
+            if not self._is_library or self._inputs.command.refuses_undefined:
                 raise
-            # The library keeps its undefined registration functions, for a later device link to define.
-            self._report_unlinked(failure)
-            return None, False
+            return self._leave_unlinked(failure, request, has_earlier_link=bool(joining)), False
+
+    def _objects_to_link(self, host_objects: list[HostObject]) -> list[Relocatable]:
+        """Return what the new image has to have, given the link's own objects for it."""
+        return self._linker.read(host_objects)
+
+    def _architectures_for(self, objects: list[Relocatable]) -> list[str]:
+        """Return the architectures of the new image."""
+        return choose_architectures(objects, self._extracted, self._link.options)
+
+    def _is_worth_linking(self, member: Relocatable, archs: list[str]) -> bool:
+        """Tell whether an archive member that nothing needs should be in the new image, as it would be under nvcc."""
+        return _serves_any(member, archs)
+
+    def _leave_unlinked(
+        self, failure: Undefined | ToolchainError, request: NvlinkRequest, *, has_earlier_link: bool
+    ) -> NvlinkResult | None:
+        """Let a library go without an image, or raise the failure.
+
+        The library keeps its undefined registration functions, for a later device link to define.
+        """
+        if has_earlier_link:
+            raise failure
+        problem = f"the device code of {self._inputs.output} is left for a later nvcc -dlink"
+        if isinstance(failure, ToolchainError):
+            self._link.diagnostics.warn(f"{problem}: {failure.message}")
+        elif self._link.options.explain:
+            self._link.explanation.summarise(f"{problem}, because {describe(failure.symbols[0])} is undefined")
+        return None
 
     def _unextracted_members(self, needed: list[Relocatable]) -> list[Relocatable]:
         """Return the archive members that the host link does not extract, with only the first copy of each."""
@@ -209,14 +246,6 @@ class Completer:
                 members.append(host_object)
                 known.update(host_object.registration_symbols)
         return self._linker.read(members)
-
-    def _report_unlinked(self, failure: Undefined | ToolchainError) -> None:
-        """Tell the user why a library's device code was not linked."""
-        problem = f"the device code of {self._inputs.output} is left for a later nvcc -dlink"
-        if isinstance(failure, ToolchainError):
-            self._link.diagnostics.warn(f"{problem}: {failure.message}")
-        elif self._link.options.explain:
-            self._link.explanation.summarise(f"{problem}, because {describe(failure.symbols[0])} is undefined")
 
     def _report(self, linked: NvlinkResult) -> None:
         """Pass on nvlink's messages, and describe the device link for --explain."""
@@ -266,16 +295,18 @@ class Completer:
         runtime_functions = self._linker.runtime_functions(linked)
         callers = self._callers(linked, runtime_functions, replaced)
 
-        images = linked.images()
-        if self._inputs.command.strips:
-            images = [image._replace(content=cubin.stripped(image.content)) for image in images]
-        fat_binary = runtime_for("cuda").fat_binary(images, self._link) or []
-
         options = self._export_options([caller.function for caller in callers if caller.is_in_another_module])
         if runtime_functions:
             options += self._linker.device_runtime
-        registration = registration_for(fat_binary, callers, number, self._link)
+        registration = registration_for(self._fat_binary_of(linked), callers, number, self._link)
         return registration.merged(VendorLinkResult(options=tuple(options)))
+
+    def _fat_binary_of(self, linked: NvlinkResult) -> list[ByteRange]:
+        """Return the fat binary with a device link's images, which are stripped if the host link strips."""
+        images = linked.images()
+        if self._inputs.command.strips:
+            images = [image._replace(content=cubin.stripped(image.content)) for image in images]
+        return runtime_for("cuda").fat_binary(images, self._link) or []
 
     def _callers(self, linked: NvlinkResult, runtime_functions: list[str], replaced: list[EarlierLink]) -> list[Caller]:
         """Describe, for each registration function of an image, the object that calls it."""
@@ -287,7 +318,7 @@ class Completer:
         had_own_link = _functions_defined_by(replaced)
         can_import = self._is_library and self._host_linker.keeps_wrapped_references_weak
 
-        in_image = _by_function([relocatable.host_object for relocatable in linked.request.objects])
+        in_image = _by_function([relocatable.host_object for relocatable in linked.own_objects])
         in_host_link: dict[str, HostObject] = {}
         for link in replaced:
             in_host_link |= _by_function(link.served)
@@ -362,7 +393,7 @@ def _serves_any(relocatable: Relocatable, archs: list[str]) -> bool:
     return any(can_serve(relocatable, arch) for arch in archs)
 
 
-def _with_cuda_of_the_runtime(link: Link) -> Link:
+def with_cuda_of_the_runtime(link: Link) -> Link:
     """Prefer the installation whose runtime the command line names, because it has most likely compiled the objects."""
     if link.options.cuda_path or link.toolchain.cuda_path:
         return link

@@ -8,10 +8,9 @@ from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import ToolchainError, Undefined
 from pylinkwrap.formats import fatbin
 from pylinkwrap.formats.binary import contains, encode
-from pylinkwrap.formats.object_file import Symbol
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.archives import objects_in
-from pylinkwrap.host.inputs.index import reader_of, symbols_of
+from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.model.image import OPAQUE, Image
@@ -23,11 +22,12 @@ from pylinkwrap.producers.nvcc.architectures import (
     without_unlinkable_variants,
 )
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink
-from pylinkwrap.producers.nvcc.linking import NvlinkRequest, link_each_architecture
+from pylinkwrap.producers.nvcc.linking import LTO_FIX, NvlinkRequest, lacking_lto, link_each_architecture
 from pylinkwrap.producers.nvcc.objects import (
+    DEVICE_RUNTIME,
     FUNCTION_PREFIX,
     Relocatable,
-    code_of,
+    device_symbols_of,
     read_relocatable,
     undefined_registration_functions,
 )
@@ -35,7 +35,6 @@ from pylinkwrap.producers.nvcc.unused_kernels import kept_kernels, lacks_a_wante
 from pylinkwrap.record import Record
 from pylinkwrap.toolchain.cuda import cuda_library_folders, folder_for_lto
 
-_DEVICE_RUNTIME = "libcudadevrt.a"
 _PARTIAL_LTO_NOTE = "so doing partial LTO"
 _RUNTIME_SOURCE = "_cuda_device_runtime_"  # in the id of its object
 
@@ -46,6 +45,11 @@ class NvlinkResult(Record):
     request: NvlinkRequest
     outcomes: list[Outcome]
     warning: str | None = None  # It says why the result is less than was asked for.
+
+    @property
+    def own_objects(self) -> list[Relocatable]:
+        """Return the linked objects that were not imported from a shared library."""
+        return [relocatable for relocatable in self.request.objects if not relocatable.is_imported]
 
     def images(self) -> list[Image]:
         """Return the linked cubin of each architecture as an image, without reading its symbols."""
@@ -71,6 +75,7 @@ class DeviceLinker:
         self._links = links
         self._dead_kernels = dead_kernels
         self._link = link
+        self.last_objects: list[Relocatable] = []  # those that nvlink was last given, even if it failed
 
         # An object from `nvcc -dlink` launches no kernel, so it has no say in which kernels stay.
         link_paths = set()
@@ -80,8 +85,8 @@ class DeviceLinker:
         self.inputs = link.inputs._replace(files=[file for file in link.inputs.files if file.path not in link_paths])
 
         folders = cuda_library_folders(link.toolchain, link.options.cuda_path)
-        paths = [file.path for file in link.inputs.files if os.path.basename(file.path) == _DEVICE_RUNTIME]
-        paths += [os.path.join(folder, _DEVICE_RUNTIME) for folder in folders]
+        paths = [file.path for file in link.inputs.files if os.path.basename(file.path) == DEVICE_RUNTIME]
+        paths += [os.path.join(folder, DEVICE_RUNTIME) for folder in folders]
         self.device_runtime = tuple(filter(os.path.isfile, paths))[:1]
 
     def read(self, host_objects: list[HostObject] | tuple[HostObject, ...]) -> list[Relocatable]:
@@ -92,7 +97,7 @@ class DeviceLinker:
                 functions = tuple(name for name in host_object.registration_symbols if _RUNTIME_SOURCE not in name)
                 if functions:
                     objects.append(read_relocatable(host_object._replace(registration_symbols=functions)))
-            elif host_object.registration_symbols and os.path.basename(host_object.id.archive) != _DEVICE_RUNTIME:
+            elif host_object.registration_symbols and os.path.basename(host_object.id.archive) != DEVICE_RUNTIME:
                 objects.append(read_relocatable(host_object))
         return objects
 
@@ -159,7 +164,7 @@ class DeviceLinker:
                 break
             if known.intersection(host_object.registration_symbols):
                 continue
-            if defined := undefined & _defined_by(host_object):
+            if defined := undefined & device_symbols_of(host_object):
                 objects += self.read([host_object])
                 undefined = undefined - defined
         return objects
@@ -175,8 +180,8 @@ class DeviceLinker:
                 linked = self.link_with_callees(request._replace(archs=archs), members, may_link_less=True)
                 return linked._replace(warning=f"{problem}, so the device code is linked only for {', '.join(archs)}")
             failure.add_explanation(f"{problem}. Compile it for that too, or choose the GPUs with --device-arch=")
-        if not request.keeps_all_kernels:
-            raise failure
+        if not request.keeps_all_kernels or any(relocatable.is_imported for relocatable in request.objects):
+            raise failure  # for imported code, nvlink cannot tell which kernels are unused
 
         linked = self.link(request._replace(keeps_all_kernels=False))
         images = [(image.target, image.content) for image in linked.images()]
@@ -187,6 +192,7 @@ class DeviceLinker:
     def link(self, request: NvlinkRequest) -> NvlinkResult:
         """Run nvlink on exactly the request's objects, with LTO if they have NVIDIA's IR."""
         link = self._link
+        self.last_objects = request.objects
         if not request.is_replay:
             request = request._replace(kept=kept_kernels(request, self._dead_kernels))
         with_ir = [relocatable for relocatable in request.objects if relocatable.archs(fatbin.LTO_IR)]
@@ -198,11 +204,11 @@ class DeviceLinker:
             request = request._replace(lto=lto)
             return NvlinkResult(request, link_each_architecture(request, link))
 
-        problem = f"{with_ir[0].label} was compiled with -dlto, but NVIDIA's libnvvm or libdevice was not found"
-        fix = "Install them (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
+        problem = lacking_lto(with_ir[0].label)
         if not can_do_without:
-            raise ToolchainError(f"{problem}. {fix}")
-        return NvlinkResult(request, link_each_architecture(request, link), f"{problem}, so there is no LTO. {fix}")
+            raise ToolchainError(f"{problem}. {LTO_FIX}")
+        warning = f"{problem}, so there is no LTO. {LTO_FIX}"
+        return NvlinkResult(request, link_each_architecture(request, link), warning)
 
     def runtime_functions(self, linked: NvlinkResult) -> list[str]:
         """Return the registration functions of the device runtime, if an image has its code.
@@ -243,13 +249,3 @@ def _describe_missing_code(request: NvlinkRequest) -> str | None:
             if not can_serve(relocatable, arch):
                 return f"{relocatable.label} has no code for {arch}"
     return None
-
-
-def _defined_by(host_object: HostObject) -> set[str]:
-    """Return the device symbols that an object defines for any architecture."""
-    symbols: list[Symbol] = []
-    for device_object in code_of(host_object):
-        symbols += device_object.symbols()
-    if not symbols:  # We cannot read NVIDIA's IR, but the host half has a dummy for each device function.
-        symbols += symbols_of(reader_of(host_object.id.byte_range.view()))
-    return {symbol.name for symbol in symbols if symbol.defined}

@@ -9,13 +9,19 @@ imports its registration functions weakly, and `registration.c` prefers the proj
 
 from __future__ import annotations
 
+import os
+
+from pylinkwrap.errors import InputError, Undefined
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.host.inputs.loader import Loader
-from pylinkwrap.producers.nvcc.objects import FUNCTION_PREFIX, WRAPPER_PREFIX, names_with_prefix
+from pylinkwrap.host.inputs.objects import HostObject
+from pylinkwrap.producers.nvcc.objects import FUNCTION_PREFIX, WRAPPER_PREFIX, device_symbols_of, names_with_prefix
 from pylinkwrap.record import Record
+from pylinkwrap.symbols.mangling import describe
 
 
 class LinkedModule(Record):
@@ -147,6 +153,21 @@ def advice_on_libraries(inputs: Inputs) -> list[str]:
     return notes
 
 
+def explain_undefined_in_libraries(failure: Undefined, inputs: Inputs) -> None:
+    """Add a note to nvlink's failure for each shared library that has one of the undefined device symbols."""
+    for path in inputs.rdc_libraries:
+        if path in inputs.sharing_libraries:
+            continue
+        library = HostObject(ObjectId(path, 0, os.path.getsize(path)), False)
+        try:
+            defined = device_symbols_of(library).intersection(failure.symbols)
+        except InputError:
+            continue
+        if defined:
+            problem = f"{describe(min(defined))} is in the device code of {path}, which that library does not export"
+            failure.add_explanation(f"{problem}. Link the library with --export-device-code, or statically")
+
+
 def _strong_imports(path: str) -> set[str]:
     """Return the undefined symbols of a linked file that are not weak, or none if the file cannot be read."""
     file = open_elf(path)
@@ -158,6 +179,7 @@ def _strong_imports(path: str) -> set[str]:
 def _never_linked(path: str, name: str) -> str:
     """Return the error for a library whose registration function `name` no device link defines."""
     return (
-        f"{path} has device code that no device link completes, so {name} is undefined. Add the object that nvcc -dlink"
-        " makes of this library's objects and of the objects that they call, or put all of them into one library"
+        f"{path} has device code that no device link completes, so {name} is undefined. Link it, and the libraries"
+        " whose device code it uses, with --export-device-code. Or add the object that nvcc -dlink makes of this"
+        " library's objects and of the objects that they call, or put all of them into one library"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from pylinkwrap.device_link.host_platform import host_platform
 from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
@@ -21,8 +22,9 @@ from pylinkwrap.producers.nvcc.architectures import can_serve, has_only_specific
 from pylinkwrap.producers.nvcc.objects import FUNCTION_PREFIX, ID_SECTION, Relocatable, UnlinkedBinary
 from pylinkwrap.record import Record
 from pylinkwrap.system.digests import digest
-from pylinkwrap.toolchain.cuda import find_cuda_tool
+from pylinkwrap.toolchain.cuda import find_cuda_tool, folder_for_lto
 
+LTO_FIX = "Install them (pip install nvidia-nvvm), or name the CUDA installation with --cuda-path="
 _CPUS = {"x86_64": "X86_64", "aarch64": "AARCH64"}
 
 
@@ -48,6 +50,26 @@ def link_each_architecture(request: NvlinkRequest, link: Link) -> list[Outcome]:
     for arch, outcome in zip(request.archs, outcomes, strict=True):
         _refuse_overlooked_code(request, arch, outcome, link)
     return outcomes
+
+
+def ptx_from_ir(fat_binary: ByteRange, arch: str, label: str, link: Link) -> ByteRange:
+    """Have nvlink translate one object's IR for LTO into PTX, which is the only way to learn its symbols."""
+    lto = folder_for_lto(link.runner, link.toolchain, link.options.cuda_path)
+    if not lto:
+        raise ToolchainError(f"{lacking_lto(label)}. {LTO_FIX}")
+
+    machine = host_platform(link.inputs, link.options.host_triple).machine
+    name = f"ir-{digest(fat_binary)[:16]}"
+    content = object_for_nvlink(UnlinkedBinary(f"{FUNCTION_PREFIX}_ir", fat_binary, ()), {}, machine)
+    arguments: list[Argument] = ["-m64", f"--arch={arch}", f"-cpu-arch={_CPUS[machine]}", "-r", "-dlto", "-emit-ptx"]
+    arguments += [Located("-nvvmpath=" + lto[0]), Extracted(f"{name}.o", content, label), "-o", Output()]
+    job = Job(Program(_nvlink(link)), arguments, f"{name}-{arch}.ptx", f"reading the IR of {label}", reads=lto[1:])
+    return link.runner.perform(job).content
+
+
+def lacking_lto(label: str) -> str:
+    """Return the problem of an object that needs NVIDIA's LTO, where that is not installed."""
+    return f"{label} was compiled with -dlto, but NVIDIA's libnvvm or libdevice was not found"
 
 
 def _nvlink(link: Link) -> str:
@@ -115,7 +137,7 @@ def _input_files(relocatable: Relocatable, name: str, arch: str, *, is_replay: b
             binary = binary._replace(content=_without_specific_entries(binary.content, arch))
 
         key = ("object for nvlink", binary.function, digest(binary.content), host_uses)
-        make = partial(_object_for_nvlink, binary, relocatable)
+        make = partial(object_for_nvlink, binary, relocatable.host_uses, relocatable.host_object.machine)
         files.append(Extracted.on_demand(f"{stem}.o", relocatable.label, key, make))
     return files
 
@@ -127,19 +149,19 @@ def _without_specific_entries(fat_binary: ByteRange, arch: str) -> ByteRange:
     return ByteRange.of_bytes(fatbin.with_entries_of(fat_binary.view(), kept))
 
 
-def _object_for_nvlink(binary: UnlinkedBinary, relocatable: Relocatable) -> ByteRange:
+def object_for_nvlink(binary: UnlinkedBinary, host_uses: dict[str, ByteRange], machine: str) -> ByteRange:
     """Write an object that has only the sections which nvlink reads."""
     contents = {
         fatbin.RELOCATABLE_SECTION: binary.content,
         ID_SECTION: ByteRange.of_bytes(encode(binary.function.removeprefix(FUNCTION_PREFIX)) + b"\0"),
         ".nvFatBinSegment": ByteRange.of_bytes(bytes(WRAPPER_SIZE)),  # nvlink ignores an object without this section
-        **relocatable.host_uses,
+        **host_uses,
     }
     sections = []
     for name, content in contents.items():
         sections.append(DataSection(name))
         sections[-1].add_ranges([content])
-    parts = write_elf(relocatable.host_object.machine, sections)
+    parts = write_elf(machine, sections)
     return ByteRange.of_bytes(b"".join(part.view() for part in parts))
 
 

@@ -20,13 +20,15 @@ from pylinkwrap.formats import elf, fatbin
 from pylinkwrap.formats.binary import ByteRange, cut, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.fatbin import FatEntry
-from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.object_file import ObjectFile, Symbol
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.collect import GCC_LTO
+from pylinkwrap.host.inputs.index import reader_of, symbols_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.record import Record
 
+DEVICE_RUNTIME = "libcudadevrt.a"
 FUNCTION_PREFIX = "__cudaRegisterLinkedBinary"
 WRAPPER_PREFIX = "__fatbinwrap"
 LINKED_SECTION = ".nv_fatbin"
@@ -59,6 +61,7 @@ class Relocatable(Record):
     binaries: tuple[UnlinkedBinary, ...]
     host_uses: dict[str, ByteRange]  # the .nvHR* sections, by name
     is_library: bool
+    is_imported: bool = False  # a library has exported this code, and its host code registers the kernels
 
     @property
     def label(self) -> str:
@@ -103,7 +106,7 @@ def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[Unlinked
         for name, offset in sorted(offsets.items(), key=lambda item: item[1]):
             content = fatbin.fatbin_at(file.content(sections[0]), offset)
             byte_range = host_object.id.byte_range.part(sections[0].offset + offset, content)
-            binaries.append(UnlinkedBinary(name, byte_range, _summarise_entries(content)))
+            binaries.append(UnlinkedBinary(name, byte_range, summarise_entries(content)))
         return tuple(_without_repeated_code(host_object, binaries))
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
@@ -180,7 +183,7 @@ def source_file_of(registration_function: str) -> str | None:
     return f"{fields[1]}_{fields[3][: int(fields[2])]}"
 
 
-def _summarise_entries(fat_binaries: memoryview) -> tuple[EntrySummary, ...]:
+def summarise_entries(fat_binaries: memoryview) -> tuple[EntrySummary, ...]:
     """Describe the entries that nvlink reads or writes. Raise FormatError if one is of a kind that we do not know."""
     summaries = []
     for entry in _entries_in(fat_binaries):
@@ -198,7 +201,7 @@ def entries_of(host_object: HostObject, section: str) -> tuple[EntrySummary, ...
     entries: list[EntrySummary] = []
     try:
         for content in _sections(host_object, section):
-            entries += _summarise_entries(content)
+            entries += summarise_entries(content)
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
     return tuple(entries)
@@ -215,6 +218,16 @@ def code_of(
     except FormatError as error:
         raise InputError(f"{host_object.label}: {error}") from None
     return device_objects
+
+
+def device_symbols_of(host_object: HostObject) -> set[str]:
+    """Return the device symbols that an object defines for any architecture."""
+    symbols: list[Symbol] = []
+    for device_object in code_of(host_object):
+        symbols += device_object.symbols()
+    if not symbols:  # We cannot read NVIDIA's IR, but the host half has a dummy for each device function.
+        symbols += symbols_of(reader_of(host_object.id.byte_range.view()))
+    return {symbol.name for symbol in symbols if symbol.defined}
 
 
 def _sections(host_object: HostObject, name: str) -> list[memoryview]:
