@@ -23,8 +23,31 @@ VERSION = int(os.environ.get("PYLINKWRAP_TEST_LLVM", 22))
 LLVM, CLANG, CLANGXX = Path(f"/usr/lib/llvm-{VERSION}/bin"), f"clang-{VERSION}", f"clang++-{VERSION}"
 RUST = UNPACKED / "rust"  # with the source of core, and llvm-bitcode-linker
 ROCM = UNPACKED / "rocm"
-CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"  # NVIDIA's wheels
 LLVM_19_LIB = UNPACKED / "llvm-19/usr/lib/llvm-19/lib"
+
+
+def _find_cuda():
+    """Return the CUDA installation under test: the one that a variable names, NVIDIA's wheels, or the nvcc on PATH."""
+    if named := os.environ.get("PYLINKWRAP_TEST_CUDA"):
+        return Path(named).resolve()
+    wheels = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"
+    nvcc = shutil.which("nvcc")
+    if (wheels / "bin/nvcc").exists() or not nvcc:
+        return wheels
+    return Path(nvcc).resolve().parent.parent
+
+
+def cuda_libraries(root):
+    """Return the folder in which a CUDA installation has its runtime."""
+    folders = *root.glob("targets/*/lib"), root / "lib64", root / "lib" / f"{os.uname().machine}-linux-gnu"
+    for folder in folders:
+        if any(folder.glob("libcudart.so*")):
+            return folder
+    return root / "lib"
+
+
+CUDA = _find_cuda()
+CUDA_LIBRARIES = cuda_libraries(CUDA)
 
 CPU = "x86_64-pc-linux-gnu"
 OFFLOAD = ("-fopenmp", f"-fopenmp-targets={CPU}")
@@ -127,8 +150,11 @@ class Project:
         if tool in ("wine", "wineserver"):  # Debian's Wine 10 aborts if TMPDIR is set
             tool, arguments = "env", ("-u", "TMPDIR", tool, *arguments)
         path = self.folder / tool if "/" in str(tool) else shutil.which(tool, path=variables["PATH"])
-        if path is None:
+        if path is None or os.path.isabs(tool):
             need(tool)
+        for linker in LINKERS:
+            if f"-fuse-ld={linker}" in arguments and not (LLVM / f"ld.{linker}").exists():
+                need(f"ld.{linker}")
         command = local[str(path)][[str(argument) for argument in arguments]]
         return command.with_cwd(self.folder).with_env(**variables).popen(**options)
 
@@ -136,7 +162,7 @@ class Project:
         """Run a command, and return its result whether or not it succeeds."""
         variables = dict(self.env)
         if command[:2] == ("pylinkwrap", "verify"):  # it has to find the runtimes, as a program on an emulator does
-            variables["LD_LIBRARY_PATH"] += f":{ROCM}/lib:{CUDA}/lib"
+            variables["LD_LIBRARY_PATH"] += f":{ROCM}/lib:{CUDA_LIBRARIES}"
 
         if self._can_be_served(command, env):
             status, out, err = self.command_server.run(command[1:], self.folder, variables)
@@ -205,7 +231,7 @@ class Project:
     def archive(self, name, *members, mode="rcs"):
         """Make an archive of the members, and return its name."""
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        self.run(LLVM / "llvm-ar", mode, name, *members)
+        self.run(LLVM / "llvm-ar" if LLVM.exists() else "ar", mode, name, *members)
         return name
 
     def clang(self, *arguments):

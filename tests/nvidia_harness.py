@@ -7,7 +7,7 @@ import subprocess
 from functools import cached_property
 
 from emulator.nvidia.machine import ARCH, install_gpu
-from harness import CUDA, SUPPORT, UNPACKED, need
+from harness import CUDA, CUDA_LIBRARIES, SUPPORT, UNPACKED, cuda_libraries, need
 
 OTHER_TOOLKITS = {"12": UNPACKED / "cuda-12", "13.5": UNPACKED / "cuda-13.5/nvidia/cu13"}
 HEADER = "-include", SUPPORT / "nvidia.h"
@@ -17,16 +17,18 @@ class NvidiaGpu:
     """Runs programs on this machine's NVIDIA GPU, or on the emulator."""
 
     def __init__(self, folder, is_real):
-        need(CUDA / "bin/nvdisasm")
+        self.is_real = is_real
         if is_real:
+            need(CUDA / "bin/__nvcc_device_query")
             number = subprocess.check_output([CUDA / "bin/__nvcc_device_query"], text=True).split(",")[0].strip()
             self.arch, self.variables = f"sm_{number}", {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
         else:
+            need(CUDA / "bin/nvdisasm")
             self.arch, self.variables = ARCH, install_gpu(folder, CUDA / "bin/nvdisasm")
 
     def attempt(self, project, program="./app", *arguments):
         """Run a program on the GPU, and return its result whether or not it succeeds."""
-        folders = project.folder, self.variables["LD_LIBRARY_PATH"], CUDA / "lib"
+        folders = project.folder, self.variables["LD_LIBRARY_PATH"], CUDA_LIBRARIES
         command = "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", program, *arguments
         return project.attempt(*command, env=self.variables | {"LD_LIBRARY_PATH": ":".join(map(str, folders))})
 
@@ -42,13 +44,22 @@ class Toolkit:
 
     def __init__(self, root, folder):
         need(root / "bin/nvcc")
-        self.root, self.nvcc, self.libraries = root, root / "bin/nvcc", root / "targets/x86_64-linux/lib"
-        # glibc 2.41 declares functions that CUDA 12 declares otherwise.
-        self.flags = ("-U_GNU_SOURCE", "-D_DEFAULT_SOURCE") if self.libraries.exists() else ()
-        self.headers = self.libraries.with_name("include")
-        if not self.libraries.exists():
-            self.nvcc, self.libraries, self.headers = folder / "bin/nvcc", folder / "lib64", root / "include"
+        self.root = root
+        if root.parent.name == "nvidia":
+            self.nvcc = folder / "bin/nvcc"
+            self.libraries = folder / "lib64"
+            self.headers = root / "include"
             _lay_out(root, folder)
+        else:
+            self.nvcc = root / "bin/nvcc"
+            self.libraries = cuda_libraries(root)
+            beside_libraries = self.libraries.with_name("include")
+            self.headers = beside_libraries if beside_libraries.exists() else root / "include"
+
+    @property
+    def flags(self):
+        """Return the flags that every compilation needs. glibc 2.41 declares some functions otherwise than CUDA 12."""
+        return ("-U_GNU_SOURCE", "-D_DEFAULT_SOURCE") if "release 12" in self._version else ()
 
     @property
     def exporting_flags(self):

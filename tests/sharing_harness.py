@@ -53,7 +53,7 @@ class Modules:
             self._runtime = f"--cuda-path={CUDA}", "-lstdc++"
         if device == "nvcc":
             self._runtime = f"--cuda-path={toolkit.root}", "-lstdc++", f"-L{toolkit.libraries}", "-lcudart"
-        else:
+        elif device != "cuda":
             need(ROCM)
 
     def compile(self, name, source, *flags):

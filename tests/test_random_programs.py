@@ -15,7 +15,7 @@ from generator.layout import Packaging, Sharing
 from generator.linking import link_with_pylinkwrap
 from generator.program import generate_program
 from generator.reference import Reference, choose_reference, link_reference
-from harness import CUDA
+from harness import CUDA, CUDA_LIBRARIES
 from nvidia_harness import OTHER_TOOLKITS, Toolkit, kernels_by_arch
 
 TOOLKITS = {"13.0": CUDA, **OTHER_TOOLKITS}
@@ -53,15 +53,17 @@ def compile_once(request, tmp_path_factory, new_project):
     compiled = {}
 
     def objects_of(program):
-        if program.sources_number not in compiled:
+        are_visible = Producer.NVCC in program.sources.producers and program.layout.sharing is Sharing.EXPORTED
+        key = program.sources_number, are_visible
+        if key not in compiled:
             toolkit = None
             nvidia_gpu = None
             if program.sources.producers & NVIDIA:
                 toolkit = Toolkit(TOOLKITS[program.cuda_version], tmp_path_factory.mktemp("toolkit"))
                 nvidia_gpu = request.getfixturevalue("nvidia").arch
             project = new_project(tmp_path_factory.mktemp("sources"))
-            compiled[program.sources_number] = Objects(project, program.sources, toolkit, nvidia_gpu)
-        return compiled[program.sources_number]
+            compiled[key] = Objects(project, program.sources, toolkit, nvidia_gpu, are_visible=are_visible)
+        return compiled[key]
 
     return objects_of
 
@@ -83,7 +85,7 @@ def test_a_random_program_matches_its_reference(request, project, new_project, c
     assert verdict(request, project, program).startswith("ok")
     if program.options.gc_kernels:
         check_removed_kernels(project, program)
-    elif choose_reference(program) is Reference.NVCC:
+    elif choose_reference(program) is Reference.NVCC and program.layout.sharing is not Sharing.EXPORTED:
         check_kernels_against_nvcc(project, reference, program, objects)
     check_verdict_after_damage(request, project, program)
 
@@ -116,7 +118,7 @@ def library_path(request, project, program, amd_gpu=AMD_GPUS[0]):
     """Return the value of LD_LIBRARY_PATH under which the program runs."""
     folders = [project.folder]
     if program.sources.producers & NVIDIA:
-        folders += [request.getfixturevalue("nvidia").variables["LD_LIBRARY_PATH"], CUDA / "lib"]
+        folders += [request.getfixturevalue("nvidia").variables["LD_LIBRARY_PATH"], CUDA_LIBRARIES]
     if program.sources.producers & AMD:
         folders.append(request.getfixturevalue("emulator").variables(amd_gpu)["LD_LIBRARY_PATH"])
     return ":".join(map(str, folders))

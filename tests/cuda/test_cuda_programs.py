@@ -180,3 +180,18 @@ def test_the_recipe_for_cmakes_separable_compilation(project, toolkit, nvidia):
     project.run("cmake", "-GNinja", *(f"-D{name}={value}" for name, value in settings.items()), ".")
     assert "linked by nvcc's nvlink" in project.run("ninja").out
     assert nvidia.attempt(project) == (0, "", "")
+
+
+@pytest.mark.parametrize("option", ["--cuda-include-ptx=all", "--offload-arch=sm_80,compute_80"])
+def test_clangs_code_can_keep_its_ptx(project, option):
+    source = "__global__ void k(int *p) { *p = 1; } int main() { k<<<1, 1>>>(0); }"
+    compiled = clang_cuda(project, "main", source, "sm_80", "-foffload-lto")
+    link(project, compiled)
+    assert project.verdict("--arch=sm_120", "app") == "failed"
+
+    assert link(project, compiled, f"-Wl,{option},--device-lto=incremental") == ""
+    assert "JIT" in project.run("pylinkwrap", "verify", "--arch=sm_120", "app").out
+    assert "native" in project.run("pylinkwrap", "verify", "--arch=sm_80", "app").out
+
+    machine_code = clang_cuda(project, "main", source, "sm_80")
+    assert "Compile all of clang's CUDA files with -foffload-lto" in link(project, machine_code, f"-Wl,{option}")

@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_harness import cuda, recorder
-from harness import CUDA, need
+from harness import CUDA, CUDA_LIBRARIES, need
 
 pytestmark = pytest.mark.any_llvm
 
@@ -43,7 +43,14 @@ def machine_code(project, name):
 def test_the_missing_device_link_is_done_as_nvcc_does_it(project, built):
     runtime = (project.compile("more", NOT_RECORDED), *recorder(project))
     project.run(
-        CUDA / "bin/nvcc", *ARCHS, "-dlink", built / "kernel.o", built / "helper.o", f"-L{CUDA}/lib", "-o", "dlink.o"
+        CUDA / "bin/nvcc",
+        *ARCHS,
+        "-dlink",
+        built / "kernel.o",
+        built / "helper.o",
+        f"-L{CUDA_LIBRARIES}",
+        "-o",
+        "dlink.o",
     )
     assert not gxx(project, built / "main.o", built / "libk.a", *runtime, "-o", "app").err
     said = gxx(
@@ -97,7 +104,7 @@ def test_a_portable_clang_kernel_gets_no_code_for_a_specific_architecture(projec
 def test_a_clang_kernel_finds_the_device_runtime_on_the_host_line(project):
     source = """extern "C" __device__ int cudaMalloc(void **, unsigned long);
     __global__ void k(void **p) { cudaMalloc(p, 8); }"""
-    gxx(project, "-shared", cuda(project, "caller", source), f"-L{CUDA}/lib", "-lcudadevrt", "-o", "libk.so")
+    gxx(project, "-shared", cuda(project, "caller", source), f"-L{CUDA_LIBRARIES}", "-lcudadevrt", "-o", "libk.so")
     project.run("pylinkwrap", "verify", "--arch=sm_80", "libk.so")
 
 

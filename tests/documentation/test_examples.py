@@ -30,10 +30,19 @@ def run_example(project, name, *runner):
     return result.out
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in EXAMPLES.glob("*/run.sh")))
+NEEDS_NVCC = "cuda-libraries"
+
+
+@pytest.mark.parametrize("name", sorted({path.parent.name for path in EXAMPLES.glob("*/run.sh")} - {NEEDS_NVCC}))
 def test_example(project, name):
     need(CUDA, "cargo", ROCM if name == "hip" else ".")
     assert run_example(project, name).rstrip().endswith(EXPECTED[name])
+
+
+def test_the_example_of_cuda_libraries(project, toolkit):
+    project.env["CUDACXX"] = str(toolkit.nvcc)
+    lines = run_example(project, NEEDS_NVCC, SUPPORT / "on-emulator", "sm_80").splitlines()
+    assert lines == [f"BUILD_SHARED_LIBS={shared}: areas 49 and 12, 3 visits" for shared in ("ON", "OFF")]
 
 
 @pytest.mark.parametrize(

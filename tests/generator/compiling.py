@@ -16,10 +16,14 @@ AMD_GPUS = ("gfx90a", "gfx942")
 
 
 class Objects:
-    """The object files of one set of sources. `nvidia_gpu` is the architecture on which CUDA's kernels will run."""
+    """The object files of one set of sources. `nvidia_gpu` is the architecture on which CUDA's kernels will run.
 
-    def __init__(self, project, sources, toolkit, nvidia_gpu):
+    With `are_visible`, nvcc lets a shared library export its kernels and variables to the host code of other modules.
+    """
+
+    def __init__(self, project, sources, toolkit, nvidia_gpu, *, are_visible=False):
         self.project = project
+        self.are_visible = are_visible
         self.toolkit = toolkit
         self.nvidia_gpu = nvidia_gpu
         for component in sources.components:
@@ -65,6 +69,8 @@ class Objects:
         flags += nvcc_gpu_flags(gpus, file.has_device_lto)
         if component.settings.has_function_sections:
             flags += [f"-Xcompiler={flag}" for flag in SECTIONS]
+        if self.are_visible:
+            flags += self.toolkit.exporting_flags
         mode = "-c" if file.language is Language.WHOLE_PROGRAM else "-dc"
         self.toolkit.compile(self.project, file.name, file.text, *flags, mode=mode)
 

@@ -109,7 +109,7 @@ def _can_export(sources):
     for component in sources.components:
         if component.device_inputs or INLINE_OVER_STATIC in component.shared_features:
             return False
-    return Producer.NVCC not in sources.producers
+    return True
 
 
 def _common_archives(components):

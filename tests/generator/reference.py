@@ -89,4 +89,6 @@ def _nvcc_command(lines, module, inputs):
     arguments = [*nvcc_gpu_flags(list(dict.fromkeys(gpus)), has_lto), "-L.", "-Xlinker=--no-as-needed", *inputs]
     if module.is_library:
         arguments += ["-shared", "-Xcompiler=-fPIC"]
+    elif lines.program.sources.plugin:
+        arguments.append("-Xlinker=--export-dynamic")  # `main` looks for the plugin's function in the program itself
     return lines.objects.toolkit.own_link(*arguments, "-o", module.file_name)

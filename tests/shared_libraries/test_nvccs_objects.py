@@ -1,7 +1,7 @@
 """With --export-device-code, nvcc's objects in shared libraries behave as they do in nvcc's static link."""
 
 import pytest
-from harness import CUDA, LINKERS
+from harness import CUDA_LIBRARIES, LINKERS
 from nvidia_harness import clang_cuda, gencode, kernels_by_arch
 from sharing_harness import BASE, EXPORT, LEFT, PURE, RIGHT, Modules, printing
 
@@ -58,7 +58,13 @@ def test_a_diamond_has_one_copy_of_each_variable(modules, linker):
     modules.library("base", BASE, *use)
     modules.library("left", LEFT, "-lbase", *use)
     modules.library("right", RIGHT, "-lbase", *use)
-    calls = "in_base()", "in_left()", "in_right()", "own()", "({ int copy; check(cudaMemcpyFromSymbol(&copy, counter, 4)); copy; })"
+    calls = (
+        "in_base()",
+        "in_left()",
+        "in_right()",
+        "own()",
+        "({ int copy; check(cudaMemcpyFromSymbol(&copy, counter, 4)); copy; })",
+    )
     modules.program("KERNEL(own, twice() + thrice())" + printing(*calls), "-lleft", "-lright", "-lbase", *use)
     assert modules.output() == "2 12 112 896 672"
     assert modules.project.verdict("app") == "ok"
@@ -246,5 +252,5 @@ def test_errors_name_the_library_and_the_fix(modules, nvidia):
     assert "libbase.so(base.o) has no device code for sm_75" in project.fails(
         *modules.line(main, "-lbase", "-o", "app")
     )
-    static = "pylinkwrap", "-shared", "base.o", EXPORT, f"-L{CUDA}/lib", "-lcudart_static", "-o", "libstatic.so"
+    static = "pylinkwrap", "-shared", "base.o", EXPORT, f"-L{CUDA_LIBRARIES}", "-lcudart_static", "-o", "libstatic.so"
     assert "Link with -lcudart in place of libcudart_static.a" in project.fails(*static)

@@ -2,7 +2,7 @@
 
 import pytest
 from emulator_harness import HIP_RUNTIME, hip_object
-from harness import CLANGXX, CUDA, LINKERS, need
+from harness import CLANGXX, CUDA, CUDA_LIBRARIES, LINKERS, need
 
 OLD = "--no-offload-new-driver"
 PROGRAM = """
@@ -140,7 +140,7 @@ int main() {
 
 def nvcc(project, *arguments):
     need(CUDA / "bin/nvcc")
-    line = CUDA / "bin/nvcc", "-arch=sm_80", f"-L{CUDA}/lib", f"-Xcompiler=-B{project.shims}"
+    line = CUDA / "bin/nvcc", "-arch=sm_80", f"-L{CUDA_LIBRARIES}", f"-Xcompiler=-B{project.shims}"
     return *line, project.write("m.cu", FOR_NVCC), *arguments, "-o", "app"
 
 

@@ -7,7 +7,13 @@ import os
 from pylinkwrap.commands.names import refuse_mistyped_command
 from pylinkwrap.errors import Interrupted, LinkError, ToolFailed, several
 from pylinkwrap.formats.response import GNU
-from pylinkwrap.host.arguments.calling_driver import driver_words, is_called_by_clang, journal_path, named_gpus
+from pylinkwrap.host.arguments.calling_driver import (
+    driver_words,
+    is_called_by_clang,
+    journal_path,
+    named_gpus,
+    options_for_ptx,
+)
 from pylinkwrap.host.arguments.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.host.arguments.line import CC, Additions, for_linker
 from pylinkwrap.host.arguments.options import BUILD_OPTION, BUILD_VARIABLE, build_options_in
@@ -114,7 +120,8 @@ def _with_clangs_device_options(argv: list[str]) -> list[str]:
     """
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
-        return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(driver_words()))]
+        words = driver_words()
+        return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(words)), *options_for_ptx(words)]
     from pylinkwrap.host.arguments.hip_link import as_our_command_line, take_calls
 
     calls = take_calls(journal)

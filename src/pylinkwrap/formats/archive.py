@@ -96,14 +96,17 @@ def indexed_symbols(view: memoryview) -> list[bytes] | None:
     return bytes(index[4 + 4 * int.from_bytes(index[:4], "big") :]).split(b"\0")
 
 
-def with_members_replaced(whole: ByteRange, replacements: dict[int, bytes]) -> list[ByteRange]:
+def with_members_replaced(
+    whole: ByteRange, replacements: dict[int, bytes], *, have_no_symbols: bool = False
+) -> list[ByteRange]:
     """Return the parts of a copy of the archive. `replacements` has new contents by the offsets of the old.
 
-    A member may change its size, but not the symbols that the index lists for it.
+    A member may change its size. The index lists the same symbols for it, or none if `have_no_symbols` is set.
     """
     view = whole.view()
     parts = []
     moved_headers = {}  # by the old offset of each member's header, the new one
+    unlisted = set()
     offset = copied = _MAGIC_SIZE
     growth = 0
     while offset + _HEADER.size <= len(view):
@@ -120,18 +123,23 @@ def with_members_replaced(whole: ByteRange, replacements: dict[int, bytes]) -> l
             parts += [ByteRange(whole.path, copied, offset - copied), ByteRange.of_bytes(member)]
             growth += len(member) - (end - offset)
             copied = end
+            if have_no_symbols:
+                unlisted.add(offset)
         offset = end
     parts.append(ByteRange(whole.path, copied, max(len(view) - copied, 0)))
 
-    if any(old != new for old, new in moved_headers.items()):
-        index = _with_offsets_moved(view, moved_headers)
+    if unlisted or any(old != new for old, new in moved_headers.items()):
+        index = _updated_index(view, moved_headers, unlisted)
         parts[0] = ByteRange(whole.path, _MAGIC_SIZE + len(index), parts[0].size - len(index))
         parts.insert(0, ByteRange.of_bytes(index))
     return [ByteRange.of_bytes(bytes(view[:_MAGIC_SIZE])), *parts]
 
 
-def with_thin_members(view: memoryview, paths: list[str], sizes: list[int]) -> bytes:
-    """Return a thin archive like this one, whose members are the files with these paths and sizes."""
+def with_thin_members(view: memoryview, paths: list[str], sizes: list[int], without_symbols: set[str]) -> bytes:
+    """Return a thin archive like this one, whose members are the files with these paths and sizes.
+
+    The index lists nothing for the paths in `without_symbols`.
+    """
     long_names = b""
     headers = []
     for path, size in zip(paths, sizes, strict=True):
@@ -144,12 +152,15 @@ def with_thin_members(view: memoryview, paths: list[str], sizes: list[int]) -> b
     index_end = _MAGIC_SIZE if index_size is None else _MAGIC_SIZE + _HEADER.size + index_size + index_size % 2
     first_header = index_end + _HEADER.size + len(long_names)
     moved_headers = {}
+    unlisted = set()
     for number, member in enumerate(read_members(view)):
         moved_headers[member.offset - _HEADER.size] = first_header + number * _HEADER.size
-    index = _with_offsets_moved(view, moved_headers)
-    symbol_names = bytes(view[_MAGIC_SIZE + len(index) : index_end])
+        if paths[number] in without_symbols:
+            unlisted.add(member.offset - _HEADER.size)
+    index = _updated_index(view, moved_headers, unlisted)
+    padding = bytes(view[_MAGIC_SIZE + len(index) : index_end])
     name_table = _header(b"//", len(long_names)) + long_names
-    return b"".join([view[:_MAGIC_SIZE], index, symbol_names, name_table, *headers])
+    return b"".join([view[:_MAGIC_SIZE], index, padding, name_table, *headers])
 
 
 def _header(name: bytes, size: int) -> bytes:
@@ -157,22 +168,38 @@ def _header(name: bytes, size: int) -> bytes:
     return b"%-16s%-12d%-6d%-6d%-8s%-10d`\n" % (name, 0, 0, 0, b"644", size)
 
 
-def _with_offsets_moved(view: memoryview, moved_headers: dict[int, int]) -> bytes:
-    """Return the start of the archive's index, from its header to its last offset. It is empty if there is no index."""
-    name = _HEADER.unpack_from(view, _MAGIC_SIZE)[0].rstrip()
+def _updated_index(view: memoryview, moved_headers: dict[int, int], unlisted: set[int]) -> bytes:
+    """Return the archive's index with its header, or nothing if there is none. The index keeps its size.
+
+    `moved_headers` maps the old offset of each member's header to the new one.
+    The members in `unlisted` lose their symbols.
+    """
+    name, digits, _ = _HEADER.unpack_from(view, _MAGIC_SIZE)
+    name = name.rstrip()
     start = _MAGIC_SIZE + _HEADER.size
     if name.startswith(b"__.SYMDEF") or bytes(view[start : start + 9]) == b"__.SYMDEF":
         raise FormatError("its index is in BSD's format, which pylinkwrap cannot rewrite")
     if name not in (b"/", b"/SYM64/"):
         return b""
+
+    old_index = cut(view, start, _number(digits.strip()), "the archive's index")
     word = Struct(">I" if name == b"/" else ">Q")
-    (count,) = unpack(word, view, start, "the archive's index")
-    index = bytearray(view[_MAGIC_SIZE : start + word.size])
-    for (old,) in word.iter_unpack(cut(view, start + word.size, count * word.size, "the archive's index")):
+    (count,) = unpack(word, old_index, 0, "the archive's index")
+    old_offsets = cut(old_index, word.size, count * word.size, "the archive's index")
+    old_names = bytes(old_index[word.size + len(old_offsets) :]).split(b"\0")
+    if len(old_names) <= count:
+        raise FormatError("its index has too few names")
+
+    offsets = []
+    names = []
+    for (old,), symbol in zip(word.iter_unpack(old_offsets), old_names, strict=False):
         if old not in moved_headers or moved_headers[old] >> 8 * word.size:
             raise FormatError("its index is damaged, or the archive would outgrow it")
-        index += word.pack(moved_headers[old])
-    return bytes(index)
+        if old not in unlisted:
+            offsets.append(word.pack(moved_headers[old]))
+            names.append(symbol + b"\0")
+    new_index = b"".join([word.pack(len(offsets)), *offsets, *names])
+    return bytes(view[_MAGIC_SIZE:start]) + new_index.ljust(len(old_index), b"\0")
 
 
 def _number(digits: bytes) -> int:

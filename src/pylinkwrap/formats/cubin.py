@@ -7,6 +7,7 @@
                    0x55, from CUDA 13 on, has u32 kind and u32 offset of instructions; kind 1 spills or refills.
                    0x1b has the kernel's limit on registers as its value, or 255 if there is none.
 .nv.shared.KERNEL  as large as the kernel's static shared memory
+.note.nv.cuinfo    u16 version, u16 virtual architecture. An older cubin has that in bits 16 to 23 of its flags.
 .note.nv.tkinfo    from CUDA 13 on, a note for each tool that made the cubin: u32 version, then the u32 offsets of five
                    strings, then the strings. They are a file, the tool, its release, its build and its options.
 """
@@ -38,6 +39,7 @@ _REGISTER_LIMIT = 0x1B
 _NO_LIMIT = 255
 _VARIABLE_SECTIONS = (".nv.global", ".nv.constant3")
 _TOOL_NOTES = ".note.nv.tkinfo"
+_VERSION_NOTE_TYPE = 1000
 _TOOL_NOTE_TYPE = 2000
 _TOOL_NOTE = Struct("<6I")
 _DEBUG = r"(\.rela?)?\.(nv_)?debug_(?!frame)"  # the debug sections, except .debug_frame, which every cubin has
@@ -164,3 +166,11 @@ def variables_in(cubin: ElfFile) -> list[str]:
     """Return the variables that a relocatable cubin has in global memory and in `__constant__` memory."""
     homes = {section.number for section in cubin.sections if section.name.startswith(_VARIABLE_SECTIONS)}
     return [symbol.name for symbol in cubin.symbol_table() if symbol.size and symbol.section in homes]
+
+
+def virtual_architecture(cubin: ElfFile) -> int:
+    """Return the number of the virtual architecture that a cubin was compiled for, such as 75 for compute_75."""
+    for _, note_type, note in cubin.notes():
+        if note_type == _VERSION_NOTE_TYPE:
+            return int.from_bytes(note[2:4], "little")
+    return cubin.flags >> 16 & 0xFF

@@ -108,6 +108,11 @@ class FatEntry(Record):
         return cut(plain, self.start, self.size, "an image in the fat binary")
 
 
+def number_of(arch: str) -> int:
+    """Return 90 for `sm_90a` or `compute_90`."""
+    return int("".join(filter(str.isdecimal, arch)) or 0)
+
+
 def suffix_level(arch: str) -> int:
     """Return how specific an architecture is, as an index of `SUFFIXES`."""
     return SUFFIXES.index(arch[-1]) if arch.endswith(("a", "f")) else 0

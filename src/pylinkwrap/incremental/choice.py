@@ -43,6 +43,8 @@ def _obstacle(link: DeviceLink, linker: LinkerFlags) -> str | None:
     plan = link.plan
     if link.keeps_bitcode:
         return "--embed-bitcode asks for one module"
+    if link.parent.options.keeps_ptx and link.target.machine == "nvptx64":
+        return "the PTX for later GPUs has to be one module"
     if compiler.needs_clang or not compiler.is_understood or not linker.cacheable:
         return "a device option may read or write files that the cache cannot track"
     if plan.host_options:

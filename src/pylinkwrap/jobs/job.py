@@ -127,6 +127,7 @@ class Outcome(Record):
     cached: bool = False
     worker: str = ""  # that made it, if another machine did
     renamed: dict[str, str] = {}  # of an image, its names for those of its inputs  # noqa: RUF012  it is never changed
+    ptx: ByteRange | None = None  # of an NVIDIA image, if a single module of PTX has all of its code
 
     def after(self, earlier: list[Outcome]) -> Outcome:
         """Return this outcome as the last of several steps.

@@ -166,6 +166,7 @@ def _image(link: DeviceLink, outcome: Outcome) -> Image:
         file_name=link.name + ".img",
         is_known_to_be_complete=is_complete,
         renamed=outcome.renamed,
+        ptx=outcome.ptx,
     )
     try:
         if device_name(plan.target) == CPU:

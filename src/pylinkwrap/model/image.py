@@ -105,6 +105,7 @@ class Image(Record):
     stated_form: str | None = None  # this and the next are set if the content is not at hand
     stated_is_linked_elf: bool | None = None
     needs: str | None = None  # the oldest driver or runtime that can decompress it, if some cannot
+    ptx: ByteRange | None = None  # the same code as PTX, from which a driver can compile it for a later GPU
 
     @property
     def form(self) -> str:

@@ -18,6 +18,7 @@ from pylinkwrap.toolchain.toolchain import Toolchain
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.formats.binary import ObjectId
+    from pylinkwrap.host.inputs.objects import HostObject
 
 
 class Lessons(Record):
@@ -76,6 +77,17 @@ class Link(Record):
         from pylinkwrap.host.inputs.copies import copy_with_objects_replaced  # most links edit no input
 
         return self.with_files_replaced(copy_with_objects_replaced(contents, self.inputs, self.runner.workspace))
+
+    def without_objects(self, objects: list[HostObject]) -> Link:
+        """Return the link with copies of the files that hold these ELF objects, in which the objects are empty."""
+        from pylinkwrap.formats.elf_writer import write_elf
+        from pylinkwrap.host.inputs.copies import copy_with_objects_replaced
+
+        contents = {}
+        for host_object in objects:
+            contents[host_object.id] = b"".join(part.view() for part in write_elf(host_object.machine, []))
+        copies = copy_with_objects_replaced(contents, self.inputs, self.runner.workspace, have_no_symbols=True)
+        return self.with_files_replaced(copies)
 
     def with_files_replaced(self, copies: dict[str, str]) -> Link:
         """Return the link with a copy in the place of each of these input files, wherever the file is named."""

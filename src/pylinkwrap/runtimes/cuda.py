@@ -76,6 +76,10 @@ class Cuda(FatBinaryRuntime):
         for image in images:
             number = image.target.processor.removeprefix("sm_")
             arguments.append(image_as_file(image, f"--image3=kind=elf,sm={number},file={quote}", quote))
+        for image in _images_with_ptx(images, link):
+            number = image.target.processor.removeprefix("sm_")
+            as_ptx = image._replace(content=image.ptx or image.content, file_name=f"{image.file_name}.ptx")
+            arguments.append(image_as_file(as_ptx, f"--image3=kind=ptx,sm={number},file={quote}", quote))
         tool = Program(find_cuda_tool("fatbinary", link.toolchain, _cuda_path(images[0], link)))
         content = run_job(Job(tool, arguments, "cuda.fatbin", "bundling the CUDA images"), link).content
         compression = link.options.compression
@@ -97,6 +101,26 @@ class Cuda(FatBinaryRuntime):
     ) -> tuple[bytes, str | None]:
         content = fatbin.with_entries_of(fat_binary.content, kept)
         return fatbin.compressed(memoryview(content), compression) if compression else content, None
+
+
+def _images_with_ptx(images: list[Image], link: Link) -> list[Image]:
+    """Return the images of clang's code whose PTX the options ask for. Warn if such an image has none.
+
+    `compute_NN` asks for the PTX of the newest image that sm_NN could use. nvcc's objects keep their PTX by themselves.
+    """
+    options = link.options
+    candidates = [image for image in images if not image.contents.is_opaque] if options.keeps_ptx else []
+    wanted = [image for image in candidates if {"all", image.target.arch}.intersection(options.included_ptx)]
+    for name in options.ptx_archs if candidates else ():
+        usable = [image for image in candidates if fatbin.number_of(image.target.arch) <= fatbin.number_of(name)]
+        newest = max(usable or candidates, key=lambda image: fatbin.number_of(image.target.arch))
+        if newest not in wanted:
+            wanted.append(newest)
+
+    if lacking := [image.target.arch for image in wanted if image.ptx is None]:
+        problem = f"{link.inputs.output} gets no PTX for {', '.join(lacking)}, because some of its code is machine code"
+        link.diagnostics.warn(f"{problem}. Compile all of clang's CUDA files with -foffload-lto")
+    return [image for image in wanted if image.ptx is not None]
 
 
 def referenced_kernel_patterns(file: Sections) -> list[str]:

@@ -13,6 +13,7 @@ from pylinkwrap.errors import FormatError, InputError
 from pylinkwrap.formats.binary import ObjectId, encode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import ObjectFile
+from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.trials import extracted_members
@@ -24,7 +25,7 @@ from pylinkwrap.runtimes.table import RUNTIMES, fat_binary_sections, folders_the
 from pylinkwrap.shrinking.choice import Settings
 from pylinkwrap.shrinking.objects import rewrite_object
 from pylinkwrap.shrinking.rewriter import Rewriter, Source
-from pylinkwrap.shrinking.tally import Tally
+from pylinkwrap.shrinking.tally import Tally, ptx_name
 from pylinkwrap.system.wording import counted, in_bytes
 
 _CANNOT_EDIT = (
@@ -138,6 +139,8 @@ def _tally_of_relocatable_code(link: Link, settings: Settings) -> Tally:
     for gpu in settings.gpus:
         if any(target.traits.is_gpu and may_serve(target, gpu) for target in targets):
             tally.served.add(gpu.arch)
+    if any(target.triple == TRIPLE for target in targets):  # the link of that image keeps its PTX, or warns
+        tally.served.update(ptx_name(gpu.arch) for gpu in settings.ptx_gpus)
     return tally
 
 

@@ -97,7 +97,8 @@ class ImageJobs:
         jobs = list(map(self._ptxas_job, ptx))
         assembled = yield jobs
         (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, {}))]
-        return linked.after(earlier + assembled)
+        is_one_module = len(ptx) == 1 and not self._cubins and not self._host_files
+        return linked.after(earlier + assembled)._replace(ptx=ptx[0].content if is_one_module else None)
 
     def _in_parts(self) -> Recipe:
         """Return the recipe of an incremental link.

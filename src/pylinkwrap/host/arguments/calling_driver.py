@@ -62,3 +62,15 @@ def named_gpus(words: list[str]) -> list[str]:
             archs = [arch for arch in archs if arch not in value.split(",")]
     are_explicit = all(arch.startswith(("gfx", "sm_", "compute_", "amdgcnspirv")) for arch in archs)
     return list(dict.fromkeys(archs)) if are_explicit else []
+
+
+def options_for_ptx(words: list[str]) -> list[str]:
+    """Return the `--cuda-include-ptx` options of a driver that no later `--no-cuda-include-ptx` takes back."""
+    gpus: list[str] = []
+    for word in words:
+        option, _, value = word.partition("=")
+        if option == "--cuda-include-ptx":
+            gpus.append(value)
+        elif option == "--no-cuda-include-ptx":
+            gpus = [gpu for gpu in gpus if value not in (gpu, "all")]
+    return [f"--cuda-include-ptx={gpu}" for gpu in gpus]

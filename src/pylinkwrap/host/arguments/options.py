@@ -30,6 +30,7 @@ class Options(Record):
     device_order: tuple[str, ...] = ()
     offload_archs: tuple[str, ...] = ()  # the GPUs of --offload-arch
     ptx_archs: tuple[str, ...] = ()  # its names of the form compute_NN
+    included_ptx: tuple[str, ...] = ()  # the GPUs of --cuda-include-ptx, or `all`
     kept_kernels: tuple[str, ...] = ()
     bitcode_libraries: tuple[str, ...] = ()
     override_images: tuple[str, ...] = ()
@@ -90,6 +91,16 @@ class Options(Record):
         return self.as_hip_link or bool(self.host_triple)
 
     @property
+    def changes_nvlinks_image(self) -> bool:
+        """Tell whether the options would give another image than a build's own `nvcc -dlink` has made."""
+        return self.gc_kernels or (bool(self.device_linker) and not self.are_from_clang)
+
+    @property
+    def keeps_ptx(self) -> bool:
+        """Tell whether an image of clang's CUDA code may have to come with its PTX."""
+        return bool(self.ptx_archs or self.included_ptx)
+
+    @property
     def ask_for_device_work(self) -> bool:
         """Tell whether the options ask for device work even if no object holds device code."""
         return bool(self.device_inputs or self.override_images or self.kernels or self.fatbin_only)
@@ -133,6 +144,7 @@ OPTION_GROUPS = {
             "offload_archs", "GPU[,GPU]", "Keep code only for these GPUs, also in linked fat binaries."
         ),
         "--device-arch": Option("device_archs", "GPU", "Link an image for this GPU, and not for its vendor's others."),
+        "--cuda-include-ptx": Option("included_ptx", "GPU|all", "Keep the PTX of clang's CUDA code, for later GPUs."),
         "--no-ptx": Option("no_ptx", "", "Remove the PTX that no listed GPU depends on."),
         COMPRESS: Option("compress", "", "Compress HIP's and CUDA's fat binaries.", optional_value="zstd|lz4"),
         "--compression-level": Option("compression_level", "N", "Set the level of --compress."),

@@ -8,6 +8,7 @@ from pylinkwrap.errors import UsageError
 from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import NVCC
+from pylinkwrap.system.wording import first_few
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
     An option for the whole build gets only a warning, because it may well work in the build's other links.
     """
     _warn_of_missing_folders(link)
+    _explain_device_lto(link, selection, plans)
     if plans:
         return
     if any(host_object.registration_symbols for host_object in selection.extracted):
@@ -49,6 +51,23 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
         if word.startswith(asking):
             raise UsageError(f"{word} cannot work here: {reason}")
     _warn(link, asking, reason)
+
+
+def _explain_device_lto(link: Link, selection: Selection, plans: list[Plan]) -> None:
+    """Under `--explain`, name the NVIDIA code to which `--device-lto` cannot apply."""
+    if not link.options.device_lto or not link.explanation.is_wanted:
+        return
+    option = f"--device-lto={link.options.device_lto}"
+    if any(NVCC in host_object.producers for host_object in selection.extracted):
+        reason = "nvlink links them as a whole, and with LTO only if they were compiled with -dlto"
+        link.explanation.summarise(f"{option} does not apply to nvcc's objects: {reason}")
+    for plan in plans:
+        labels = [code.label for code in plan.required if not code.is_bitcode]
+        if labels and plan.target.machine == "nvptx64":
+            reason = "it is machine code or PTX. Compile with -foffload-lto"
+            link.explanation.summarise(
+                f"{option} does not apply to the {plan.target.arch} code of {first_few(labels)}: {reason}"
+            )
 
 
 def warn_of_options_for_relocatable_code(link: Link) -> None:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from pylinkwrap.devices.table import is_served, lacking_gpu, outline, parse_gpu, parse_target, read_contents
 from pylinkwrap.formats import fatbin
-from pylinkwrap.formats.fatbin import SUFFIXES, is_more_specific, suffix_level
+from pylinkwrap.formats.fatbin import SUFFIXES, is_more_specific, number_of, suffix_level
 from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.objects import HostObject
@@ -101,7 +101,7 @@ def with_specific_variants(archs: list[str], objects: list[Relocatable], options
         binaries_with_code = []
         levels = set()
         for entries in binaries:
-            best_arch = _best_arch_for(arch, entries)
+            best_arch = best_arch_for(arch, entries)
             if best_arch:
                 binaries_with_code.append(entries)
                 if is_more_specific(best_arch, arch):
@@ -161,7 +161,7 @@ def _entries_by_binary(objects: list[Relocatable]) -> list[tuple[EntrySummary, .
     return entries
 
 
-def _best_arch_for(gpu: str, entries: tuple[EntrySummary, ...]) -> str | None:
+def best_arch_for(gpu: str, entries: tuple[EntrySummary, ...]) -> str | None:
     """Return the architecture of the entry that a GPU prefers: a cubin, then the latest, then the most specific."""
     usable = [entry for entry in entries if _runs_on(entry.arch, entry.kind, gpu)]
     if not usable:
@@ -223,7 +223,7 @@ def _without_suffix(arch: str) -> str:
 
 def _sort_key(arch: str) -> tuple[int, int]:
     """Return a key that sorts architectures by their number, and then by their suffix."""
-    return int(_without_suffix(arch).removeprefix("sm_")), suffix_level(arch)
+    return number_of(arch), suffix_level(arch)
 
 
 def _in_order(archs: set[str]) -> list[str]:

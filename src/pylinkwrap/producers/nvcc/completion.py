@@ -15,7 +15,7 @@ from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.host.arguments.line import EXECUTABLE, SHARED_LIBRARY
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.objects import HostObject
-from pylinkwrap.model.link import Link
+from pylinkwrap.model.link import Link, Restart
 from pylinkwrap.producers.base import VendorLinkResult
 from pylinkwrap.producers.nvcc.architectures import (
     can_serve,
@@ -24,7 +24,14 @@ from pylinkwrap.producers.nvcc.architectures import (
     refuse_missing_architectures,
 )
 from pylinkwrap.producers.nvcc.device_link import DeviceLinker, NvlinkResult, functions_of
-from pylinkwrap.producers.nvcc.earlier_links import EarlierLink, earlier_links, lacks_objects, settings_of
+from pylinkwrap.producers.nvcc.earlier_links import (
+    EarlierLink,
+    can_be_done_again,
+    earlier_links,
+    lacks_objects,
+    settings_of,
+    superfluous_links,
+)
 from pylinkwrap.producers.nvcc.libraries import (
     device_link_libraries,
     explain_undefined_in_libraries,
@@ -33,6 +40,7 @@ from pylinkwrap.producers.nvcc.libraries import (
 )
 from pylinkwrap.producers.nvcc.linking import NvlinkRequest
 from pylinkwrap.producers.nvcc.objects import Relocatable, code_of, wrapper_for
+from pylinkwrap.producers.nvcc.ptx_versions import warn_of_lowered_ptx_version
 from pylinkwrap.producers.nvcc.registration import Caller, registration_for, stand_ins_for
 from pylinkwrap.producers.nvcc.staleness import gives_the_same_images, may_stay_after, request_like
 from pylinkwrap.runtimes.table import runtime_for
@@ -55,8 +63,6 @@ class Completer:
         dead_kernels: frozenset[str],
         link: Link,
     ) -> None:
-        self._extracted = extracted
-        self._unextracted = unextracted
         self._dead_kernels = dead_kernels
         self._inputs = link.inputs
         self._host_linker = link.linker
@@ -66,6 +72,10 @@ class Completer:
         self._extracted_ids = {host_object.id for host_object in extracted}
         libraries = libraries_with_objects(link.inputs)
         self._links = earlier_links(link.inputs, self._extracted_ids, libraries)
+        # If we may have to do an earlier link again, the selection has left its objects their registration symbols.
+        served = _functions_defined_by(self._links)
+        self._extracted = _without_functions(extracted, served)
+        self._unextracted = _without_functions(unextracted, served)
         self._linker = DeviceLinker(self._links, dead_kernels, self._link)
         self._imported_by_libraries: set[str] = set()
         for library in libraries:
@@ -77,6 +87,7 @@ class Completer:
         With `may_guess`, the result may be tentative: it also has the archive members that the program does not need.
         """
         unlinked = [host_object for host_object in self._extracted if host_object.registration_symbols]
+        self._remove_overlapping_links()
         in_use = self._links_in_use()
         joining = []  # the links whose objects go into the new image
         replacements = []
@@ -104,6 +115,12 @@ class Completer:
         for linked in results:
             self._report(linked)
         return self._host_additions(results, in_use, joining)._replace(is_tentative=is_tentative)
+
+    def _remove_overlapping_links(self) -> None:
+        """Raise Restart, with empty objects in the place of some earlier links, if an object is in several."""
+        extracted = [link for link in self._links if link.host_object.id in self._extracted_ids]
+        if superfluous := [link.host_object for link in superfluous_links(extracted)]:
+            raise Restart(self._link.without_objects(superfluous), "objects from nvcc -dlink overlap")
 
     def _links_in_use(self) -> list[EarlierLink]:
         """Return the earlier links that the host link extracts, and those in archives that one of its objects needs."""
@@ -148,7 +165,8 @@ class Completer:
             return None
 
         # A dry run has no images to compare, so it shows the commands that link the objects again.
-        if gives_the_same_images(request, link, self._linker):
+        has_other_options = self._has_other_options(link)
+        if not has_other_options and gives_the_same_images(request, link, self._linker):
             return None
 
         try:
@@ -156,10 +174,25 @@ class Completer:
             return isolated_linker.link_with_callees(self._with_usable_archs(request), [], may_link_less=True)
         except (JobFailed, ToolchainError) as failure:
             if may_stay_after(failure, link, request):
+                if has_other_options:
+                    problem = (
+                        f"the options cannot apply to {link.host_object.label}, since linking its objects again failed"
+                    )
+                    self._link.diagnostics.warn(f"{problem}: {failure.message}")
                 return None
             if not isinstance(failure, Undefined):
                 failure.message += f"\nnote: {link.host_object.label} is out of date. Run nvcc -dlink again"
             raise
+
+    def _has_other_options(self, link: EarlierLink) -> bool:
+        """Tell whether our options ask for another image than an earlier link has, even if that link is current."""
+        options = self._link.options
+        if not can_be_done_again(link, self._inputs):
+            return False
+        chosen = {arch for arch in options.device_archs if arch.startswith("sm_")}
+        if chosen and not options.offload_archs and not chosen.issuperset(link.archs()):
+            return True
+        return bool(self._dead_kernels) or (options.changes_nvlinks_image and bool(options.device_linker))
 
     def _with_usable_archs(self, request: NvlinkRequest) -> NvlinkRequest:
         """Keep an earlier link's architectures, unless an option names others or the objects are now for others."""
@@ -253,6 +286,7 @@ class Completer:
         request = linked.request
         if request.name == "nvcc":  # about an earlier link's objects, `nvcc -dlink` has said the same
             diagnostics.write(linked.messages())
+            warn_of_lowered_ptx_version(linked, self._link)
         if linked.warning:
             diagnostics.warn(linked.warning)
         if self._link.options.explain:
@@ -378,6 +412,15 @@ def _functions_defined_by(links: list[EarlierLink]) -> set[str]:
     for link in links:
         functions.update(link.defines)
     return functions
+
+
+def _without_functions(host_objects: list[HostObject], functions: set[str]) -> list[HostObject]:
+    """Return the objects, of which those that call one of these registration functions no longer ask for a link."""
+    result = []
+    for host_object in host_objects:
+        is_served = not functions.isdisjoint(host_object.registration_symbols)
+        result.append(host_object._replace(registration_symbols=()) if is_served else host_object)
+    return result
 
 
 def _by_function(host_objects: list[HostObject] | tuple[HostObject, ...]) -> dict[str, HostObject]:

@@ -164,6 +164,36 @@ def is_part_of_a_package(link: EarlierLink, inputs: Inputs) -> bool:
     return all(host_object.id.path == path for host_object in link.served) and inputs.is_installed(path)
 
 
+def can_be_done_again(link: EarlierLink, inputs: Inputs) -> bool:
+    """Tell whether the link belongs to the user's build, and all its objects are ours to link with other options."""
+    if link.missing() or link.is_merged or is_part_of_a_package(link, inputs):
+        return False
+    return not any(host_object.is_bitcode or host_object.id.path in inputs.rdc_libraries for host_object in link.served)
+
+
+def superfluous_links(links: list[EarlierLink]) -> list[EarlierLink]:
+    """Return the links that have to go so that no object is in two, which would be a duplicate symbol for the host.
+
+    Bazel gives each library a link of its own objects and those of its dependencies. Of links that overlap, one stays
+    if it has all their objects. Otherwise all go, and their objects get a new image.
+    """
+    groups: list[tuple[set[str], list[EarlierLink]]] = []  # the functions and the members of each group that overlaps
+    for link in links:
+        functions = set(link.defines)
+        members = [link]
+        for group in [group for group in groups if not functions.isdisjoint(group[0])]:
+            groups.remove(group)
+            functions |= group[0]
+            members += group[1]
+        groups.append((functions, members))
+
+    superfluous = []
+    for functions, members in groups:
+        complete = next((link for link in members if functions == set(link.defines)), None)
+        superfluous += [link for link in members if link is not complete and not link.is_merged]
+    return superfluous
+
+
 class LinkSettings(Record):
     """How `nvcc -dlink` ran nvlink, as far as the image shows."""
 

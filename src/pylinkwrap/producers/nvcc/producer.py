@@ -63,7 +63,8 @@ class Nvcc(Producer):
     def linked_already(self, objects: list[HostObject], link: Link) -> list[HostObject]:
         """Return the objects that an earlier device link serves. `run_device_link` checks that the link is current.
 
-        A shared library that has its own copy of an object serves only that copy.
+        A shared library that has its own copy of an object serves only that copy. An earlier link does not count
+        if an option such as `--gc-kernels` makes us do it again.
         """
         relocatable = [host_object for host_object in objects if host_object.registration_symbols]
         if not relocatable:
@@ -76,7 +77,21 @@ class Nvcc(Producer):
         for host_object in relocatable:
             if in_libraries.intersection(host_object.registration_symbols):
                 served.append(host_object)
-        return served + super().linked_already(relocatable, link)
+        served += super().linked_already(relocatable, link)
+        if not link.options.changes_nvlinks_image:
+            return served
+        from pylinkwrap.producers.nvcc.earlier_links import can_be_done_again, earlier_links
+
+        not_lazy = {host_object.id for host_object in objects if not host_object.lazy}
+        redone: set[str] = set()
+        for earlier in earlier_links(link.inputs, not_lazy, libraries.libraries_with_objects(link.inputs)):
+            if can_be_done_again(earlier, link.inputs):
+                redone.update(earlier.defines)
+        return [
+            host_object
+            for host_object in served
+            if (redone - in_libraries).isdisjoint(host_object.registration_symbols)
+        ]
 
     def run_device_link(
         self, extracted: list[HostObject], unextracted: list[HostObject], dead_kernels: frozenset[str], link: Link

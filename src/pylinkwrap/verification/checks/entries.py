@@ -140,11 +140,11 @@ def _registered_twice(inspected: InspectedFile, images: list[Image]) -> str | No
     for entry in inspected.entries:
         tables.setdefault((entry.runtime, entry.name), set()).add(entry.section)
 
-    copies: dict[tuple[str, str, object], int] = {}
+    copies: dict[tuple[str, str, object], int] = {}  # a fat binary may have both a cubin and its PTX
     for image in images:
         for runtime in image.runtimes:
             for name in image.contents.kernels:
-                key = (runtime, name, image.target.key)
+                key = (runtime, name, (image.target.key, image.form))
                 copies[key] = copies.get(key, 0) + 1
 
     for (runtime, name, _), count in copies.items():
