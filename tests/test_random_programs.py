@@ -28,7 +28,8 @@ USUAL_SEEDS = (
     *(9, 36),  # --gc-kernels with stripped HIP objects
     *(19, 52, 119),  # --gc-kernels with a member that only the device link extracts
     *(85, 86, 87),  # clang's CUDA
-    *(10, 11, 12, 13, 40, 210),  # nvcc
+    *(14, 40, 41, 211),  # nvcc
+    *(10, 11, 12, 13, 42, 210),  # nvcc, with libraries that export their device code
     *(23, 55, 56, 120),  # Two producers
     359,  # A pasted dry run of a library whose incremental device link fails and is left to the program
 )

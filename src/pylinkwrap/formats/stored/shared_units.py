@@ -13,7 +13,8 @@ If the first unit's flags say so, the section ends with the symbol summaries of 
 
 The first unit is the module's own, and the others are the libraries that it imported. Offsets count from the header,
 and a text's offset from the first text, which is empty. `runtimes` has bit N for the runtime whose entries have the
-number N. Text is bytes. `runtimes/sharing.h` reads all but the details when the module is loaded.
+number N, and bit 16 for nvcc's code. A piece of nvcc's is a whole fat binary: its runtime is "nvcc", and its arch is
+empty. Text is bytes. `runtimes/sharing.h` reads all but the details when the module is loaded.
 """
 
 from __future__ import annotations
