@@ -100,6 +100,8 @@ class CommandLines:
         paths = [self._object(file, input) for file in input.files]
         if input.packaging is Packaging.OBJECTS:
             return paths
+        if input.packaging is Packaging.WHOLE_ARCHIVE and self.is_reference:
+            return paths  # nvcc's own link cannot be given --whole-archive in the right place
         if input.packaging is Packaging.PARTIAL_LINK:
             if self.is_reference:
                 return paths

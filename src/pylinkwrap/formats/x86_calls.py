@@ -133,6 +133,18 @@ class X86Code(HostCode):
         return sorted(functions, key=lambda symbol: symbol.value)
 
     @cached_property
+    def _slots_of_own_symbols(self) -> dict[int, int]:
+        """Map each slot of the GOT that is for a symbol of this file to that symbol's address.
+
+        A library finds the variables that it exports through such slots.
+        """
+        slots = {}
+        for address, relocation_type, symbol, _ in self._file.dynamic_relocations():
+            if relocation_type in _SLOT_RELOCATIONS and (value := self._file.dynamic_symbol_value(symbol)):
+                slots[address] = value
+        return slots
+
+    @cached_property
     def _variable_sizes(self) -> dict[int, int]:
         """Map the address of each variable that has a symbol to its size."""
         if self._file.pads_variables():
@@ -213,7 +225,7 @@ class X86Code(HostCode):
             code = bytes(self._file.content(section)[start:call])
             instructions = list(self._decoder.disasm_lite(code, section.address + start))
             if sum(size for _, size, _, _ in instructions) == len(code):
-                return _constants_after(instructions)
+                return _constants_after(instructions, self._slots_of_own_symbols)
         return {}
 
     def _name_at(self, address: int | None) -> str | None:
@@ -229,8 +241,11 @@ def _section_holding(address: int, sections: list[ElfSection]) -> ElfSection | N
     return next((section for section in sections if 0 <= address - section.address < section.size), None)
 
 
-def _constants_after(instructions: list[tuple[int, int, str, str]]) -> dict[str, int]:
-    """Return the registers that hold a known constant after these instructions, and after the last jump among them."""
+def _constants_after(instructions: list[tuple[int, int, str, str]], slots: dict[int, int]) -> dict[str, int]:
+    """Return the registers that hold a known constant after these instructions, and after the last jump among them.
+
+    `slots` has the values of the GOT's slots, by their addresses.
+    """
     registers: dict[str, int] = {}
     pushed = None
     for address, size, mnemonic, operands in instructions:
@@ -241,9 +256,9 @@ def _constants_after(instructions: list[tuple[int, int, str, str]]) -> dict[str,
             pushed = _value_of(destination, registers)
             continue
         elif (register := _register_named(destination)) and mnemonic not in ("cmp", "test"):
-            value = (
-                pushed if mnemonic == "pop" else _result_of(mnemonic, destination, source, address + size, registers)
-            )
+            value = pushed
+            if mnemonic != "pop":
+                value = _result_of(mnemonic, destination, source, address + size, registers, slots)
             registers.pop(register, None)
             if value is not None and destination.startswith(("r", "e")) and not destination.endswith(("b", "w")):
                 registers[register] = value
@@ -251,15 +266,24 @@ def _constants_after(instructions: list[tuple[int, int, str, str]]) -> dict[str,
     return registers
 
 
-def _result_of(mnemonic: str, destination: str, source: str, end: int, registers: dict[str, int]) -> int | None:
+def _result_of(
+    mnemonic: str, destination: str, source: str, end: int, registers: dict[str, int], slots: dict[int, int]
+) -> int | None:
     """Return the constant that an instruction, which ends at `end`, writes to a register. None if it is no constant."""
+    if mnemonic == "mov" and (relative := _RIP_RELATIVE.fullmatch(source.removeprefix("qword ptr "))):
+        return slots.get(_address_of(relative, end))
     if mnemonic in ("mov", "movabs"):
         return _value_of(source, registers)
     if mnemonic == "xor" and source == destination:
         return 0
     if mnemonic == "lea" and (relative := _RIP_RELATIVE.fullmatch(source)):
-        return end + int(f"{relative[1]}{relative[2]}", 0) if relative[1] else end
+        return _address_of(relative, end)
     return None
+
+
+def _address_of(relative: re.Match[str], end: int) -> int:
+    """Return the address that a rip-relative operand names, in an instruction that ends at `end`."""
+    return end + int(f"{relative[1]}{relative[2]}", 0) if relative[1] else end
 
 
 def _value_of(operand: str, registers: dict[str, int]) -> int | None:
