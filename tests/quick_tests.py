@@ -31,7 +31,7 @@ QUICK_TESTS = (
     "drop_in/test_system_failures.py::test_a_signal_at_each_step[device link-SIGINT]",
     "checks/test_device_symbols_on_the_host.py::test_a_leak_is_a_warning_that_names_its_user[mold]",
     "checks/test_unlinked_device_code.py::test_gccs_code_is_linked_by_its_plugin_or_refused[lld]",
-    "checks/test_registered_kernels.py::test_a_missing_static_kernel[-O2-False]",
+    "verify/test_registered_kernels.py::test_a_missing_static_kernel[-O2-False]",
     # The cache, jobs and incremental links
     "caching/test_cache.py::test_a_host_only_change_reuses_every_image",
     "caching/test_parallel_jobs.py::test_under_make",

@@ -53,6 +53,7 @@ class JobFailed(ToolFailed):
 
     symbols: tuple[str, ...] = ()  # as the tool printed them, so perhaps demangled
     program: str | None = None  # the path of the tool
+    may_lack_memory = False  # the tool was killed, or has said that it is out of memory
 
     def add_explanation(self, note: str) -> None:
         """Append a note to the message."""

@@ -15,8 +15,11 @@ OTHER_LLVM = UNPACKED / "llvm-21"
 # What --explain says when an incremental link has predicted wrongly and starts again.
 WRONG_PREDICTIONS = ("do not fit", "partitions is wrong", "unforeseen")
 # Files that include header_kernel.h have different kernels under one name. The link repairs that, and says so.
-RENAMING_WARNING = re.compile(
-    r"^pylinkwrap: warning: .* under one name, \S*local1.*They were renamed.*\n", re.MULTILINE
+# It also says when host LTO or stripping leaves --gc-kernels nothing to judge, and when it cannot use partitions.
+EXPECTED_WARNINGS = re.compile(
+    r"^pylinkwrap: warning: (.* under one name, \S*local1.*They were renamed|--gc-kernels keeps \w+ kernels that"
+    r"|\S+ gets a full device link in spite of).*\n",
+    re.MULTILINE,
 )
 # pylinkwrap hides this line of nvlink's. A pasted dry run starts nvlink itself, so the line appears there.
 PARTIAL_LTO_NOTE = re.compile(r"^nvlink info +: requested LTO but .* so doing partial LTO\n", re.MULTILINE)
@@ -141,7 +144,7 @@ def link_with_pylinkwrap(project, program, objects):
             script = project.run(*command, "--dry-run").err
             command = "sh", "-e", project.write(f"{module.name}.sh", script)
         result = project.run(*command)
-        printed = RENAMING_WARNING.sub("", result.out + result.err)
+        printed = EXPECTED_WARNINGS.sub("", result.out + result.err)
         if program.options.driver is Driver.DRY_RUN:
             printed = PARTIAL_LTO_NOTE.sub("", printed)
         assert printed == "", f"{printed}was printed by {command}"
@@ -192,7 +195,7 @@ def _fill_cache(project, history, module, command):
     """Run the link that, according to the history, has come before this one."""
     if history is History.SAME_LINK:
         explanation = project.run(*command, "-Wl,--explain").err
-        assert "warning:" not in RENAMING_WARNING.sub("", explanation), explanation
+        assert "warning:" not in EXPECTED_WARNINGS.sub("", explanation), explanation
         # The parts of a library do not fit together if the library leaves a function to another module.
         if not module.is_library:
             assert not any(phrase in explanation for phrase in WRONG_PREDICTIONS), explanation

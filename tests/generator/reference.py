@@ -11,7 +11,7 @@ from harness import CLANGXX, LLVM
 from generator.compiling import nvcc_gpu_flags
 from generator.features import Producer
 from generator.layout import Module, Sharing
-from generator.linking import RENAMING_WARNING, CommandLines
+from generator.linking import EXPECTED_WARNINGS, CommandLines
 from generator.options import Driver
 
 
@@ -49,7 +49,7 @@ def link_reference(project, program, objects):
             result = project.attempt(*_command(lines, reference, module))
         assert result.status == 0, result.err
         if reference is Reference.UNCHANGED:
-            assert RENAMING_WARNING.sub("", result.err) == "", result.err
+            assert EXPECTED_WARNINGS.sub("", result.err) == "", result.err
 
 
 def _modules(layout):

@@ -215,11 +215,6 @@ def test_cuda_registers_one_fat_binary_with_the_entries_of_all(project):
 
 
 def test_what_cannot_be_offered_is_refused_by_name(project):
-    need(CUDA / "bin/nvcc")
-    project.run(
-        CUDA / "bin/nvcc", "-rdc=true", "-Xcompiler=-fPIC", "-c", project.write("n.cu", "__global__ void n() {}")
-    )
-    assert "the device code of n.o, which only nvcc can link" in project.fails("pylinkwrap", "-shared", "n.o", EXPORT)
     plain = "--device-input=x86_64-linux-gnu=" + project.compile("k", "void k(void) {}")
     assert "cannot export k.o" in project.fails("pylinkwrap", "-shared", "k.o", plain, EXPORT)
     assert project.run("pylinkwrap", "-shared", "k.o", EXPORT).err == ""

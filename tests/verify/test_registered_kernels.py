@@ -162,8 +162,7 @@ def test_verify_says_what_it_did_not_check(project):
     )
 
 
-@pytest.mark.parametrize("option", ["--export-device-code", "--device-lto=incremental"])
-def test_where_nvcc_drives_the_link_our_device_options_are_errors(project, option):
-    assert f"{option} cannot work here" in project.fails(
-        *nvcc(project, "-rdc=true", "-shared", "-Xcompiler=-fPIC", "-Xlinker", option)
-    )
+def test_where_nvcc_drives_the_link_an_option_that_cannot_work_is_an_error(project):
+    library = "-rdc=true", "-shared", "-Xcompiler=-fPIC", "-Xlinker"
+    assert "cannot work here" in project.fails(*nvcc(project, *library, "--device-lto=incremental"))
+    assert "-cudart=shared" in project.fails(*nvcc(project, *library, "--export-device-code"))

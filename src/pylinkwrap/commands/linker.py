@@ -12,7 +12,7 @@ from pylinkwrap.host.arguments.calling_driver import (
     is_called_by_clang,
     journal_path,
     named_gpus,
-    options_for_ptx,
+    options_not_passed_on,
 )
 from pylinkwrap.host.arguments.invocation import WRAPPER, Invocation, read_invocation
 from pylinkwrap.host.arguments.line import CC, Additions, for_linker
@@ -118,14 +118,16 @@ def _with_clangs_device_options(argv: list[str]) -> list[str]:
     it also runs the device link itself. Our shims have recorded those commands in a journal instead of running them,
     and here they are translated to our options.
     """
+    words = driver_words()
     journal = journal_path()
     if not os.path.isfile(journal) or os.stat(journal).st_uid != os.getuid():
-        words = driver_words()
-        return [*argv, *(f"--device-arch={arch}" for arch in named_gpus(words)), *options_for_ptx(words)]
+        gpus = [f"--device-arch={arch}" for arch in named_gpus(words)]
+        return [argv[0], *options_not_passed_on(words), *argv[1:], *gpus]
     from pylinkwrap.host.arguments.hip_link import as_our_command_line, take_calls
 
     calls = take_calls(journal)
-    return [argv[0], *as_our_command_line(all_words(ResponseFiles().expand(argv[1:], GNU)), calls, driver_words())]
+    linker_words = all_words(ResponseFiles().expand(argv[1:], GNU))
+    return [argv[0], *options_not_passed_on(words), *as_our_command_line(linker_words, calls, words)]
 
 
 def _with_build_options(argv: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Translates the options of `--device-compiler=` into those of the tools that link one image.
 
-LLVM's wrapper hands these options to clang. We run ld.lld or ptxas directly, which is quicker and can be cached, and
-fall back on clang only for an option that we do not know.
+LLVM's wrapper hands these options to clang. We run ld.lld or ptxas directly, which is quicker and can be cached. The
+common options are translated here, and clang is asked about the rest. If that does not help, clang runs the link.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _FOR_LLD = {
 }
 # These act while compiling; clang's own link ignores them too.
 _COMPILE_TIME = frozenset({"-flto", "-flto=full", "-fno-lto", "-v", "-w", "-nogpulib", "-nogpuinc", "-fPIC",
-                           "--rocm-path=", "--hip-path=", "-mcode-object-version=", "-gdwarf", "-ggdb",
+                           "--rocm-path=", "--hip-path=", "-mcode-object-version=", "-gdwarf",
                            "-gline-tables-only", "-gline-directives-only", "-g0", "-g1", "-g2", "-g3", "-gdwarf-2",
                            "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gcodeview", "-g", "--cuda-path=",
                            "-no-canonical-prefixes", "-use-spirv-backend", "-no-use-spirv-backend"})  # fmt: skip
@@ -56,6 +56,7 @@ def compiler_flags(link: DeviceLink) -> CompilerFlags:
     cuda_path = options.cuda_path
     needs_clang = options.clang_backend
     for_lld = []
+    unknown = []
     for_ptxas = list(options.ptxas_options)
 
     pending = iter(link.plan.compiler_arguments)
@@ -75,5 +76,13 @@ def compiler_flags(link: DeviceLink) -> CompilerFlags:
             if name == "--cuda-path" and not cuda_path:
                 cuda_path = value
         else:
-            needs_clang = True
+            unknown.append(flag)
+
+    if unknown and not needs_clang:
+        from pylinkwrap.device_link.clang_translation import translated_by_clang  # few links have such options
+
+        translated = translated_by_clang(unknown, link)
+        needs_clang = translated is None
+        debug = debug or "-g" in (translated or ())
+        for_lld += [option for option in translated or () if option != "-g"]
     return CompilerFlags(level, debug, cuda_path, for_lld, for_ptxas, needs_clang)

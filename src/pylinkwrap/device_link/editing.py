@@ -14,6 +14,7 @@ from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.image import BITCODE, ELF, form_of
 from pylinkwrap.model.link import Link
+from pylinkwrap.model.target import Target
 from pylinkwrap.symbols.mangling import describe
 from pylinkwrap.system.digests import digest
 
@@ -80,23 +81,27 @@ def modernised(code: DeviceObject, link: Link) -> DeviceObject:
     if form_of(code.content) != BITCODE or llvm_version(code.content.view()) > _LAST_ANCIENT_LLVM:
         return code
     source = Extracted(f"old-{digest(code.content)[:16]}.bc", code.content, code.label)
-    return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".new.bc", link))
+    return _with_content(code, _convert(code.target, source, _TO_BITCODE, source.name + ".new.bc", link))
 
 
 def assembled(code: DeviceObject, link: Link) -> DeviceObject:
     """Turn LLVM IR text into bitcode."""
     source = Extracted(f"text-{digest(code.content)[:16]}.ll", code.content, code.label)
-    return _with_content(code, _convert(code, source, _TO_BITCODE, source.name + ".bc", link))
+    return _with_content(code, _convert(code.target, source, _TO_BITCODE, source.name + ".bc", link))
+
+
+def printed_text(bitcode: ByteRange, label: str, target: Target, link: Link) -> bytes:
+    """Have clang print bitcode as IR text."""
+    source = Extracted(f"read-{digest(bitcode)[:16]}.bc", bitcode, label)
+    return _convert(target, source, _TO_TEXT, source.name + ".ll", link)
 
 
 def read_module(code: DeviceObject, link: Link) -> Module:
     """Have clang print the bitcode, and parse that text. Raise UnsupportedIR if we do not understand it."""
     from pylinkwrap.ir.module import Module
 
-    source = Extracted(f"read-{digest(code.content)[:16]}.bc", code.content, code.label)
-    text = _convert(code, source, _TO_TEXT, source.name + ".ll", link)
     try:
-        return Module(text)
+        return Module(printed_text(code.content, code.label, code.target, link))
     except UnsupportedIR as error:
         raise UnsupportedIR(f"{code.label}: {error.message}") from error
 
@@ -113,7 +118,7 @@ def with_module_edited(code: DeviceObject, edit: Callable[[Module], Module], lin
 
     name = f"edited-{digest(code.content)[:16]}"
     source = Extracted(f"{name}.ll", ByteRange.of_bytes(changed.text), code.label)
-    return _with_content(code, _convert(code, source, _TO_BITCODE, f"{name}.bc", link))
+    return _with_content(code, _convert(code.target, source, _TO_BITCODE, f"{name}.bc", link))
 
 
 def _with_content(code: DeviceObject, content: bytes) -> DeviceObject:
@@ -121,12 +126,11 @@ def _with_content(code: DeviceObject, content: bytes) -> DeviceObject:
     return code._replace(content=ByteRange.of_bytes(content))
 
 
-def _convert(code: DeviceObject, source: Extracted, action: str, output: str, link: Link) -> bytes:
+def _convert(target: Target, source: Extracted, action: str, output: str, link: Link) -> bytes:
     """Run clang on a form of the code, without optimising it.
 
     The result is read into memory, since a conversion of the same code for another target overwrites the file.
     """
-    target = code.target
     arguments: list[Argument] = ["--no-default-config", f"--target={target.triple}", "-nogpulib", "-w"]
     if target.processor and target.traits.processor_option:
         arguments.append(target.traits.processor_option + target.processor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.device_link.understood import is_understood, profile_named
+from pylinkwrap.device_link.understood import SPLIT_DWARF, is_understood, profile_named
 from pylinkwrap.errors import ToolchainError
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import contains, read_file
@@ -111,7 +111,8 @@ def linker_flags(link: DeviceLink, words: list[str], search_dirs: list[str], *, 
     cacheable = not search.missing
     for name, value, start, end in ld.split_words(words):
         spelling = words[start:end]
-        if name in _WRITES_FILE and value not in ("", "-") and not value.startswith("/dev/"):
+        writes_files = name in _WRITES_FILE or value.startswith(SPLIT_DWARF)
+        if writes_files and value not in ("", "-") and not value.startswith("/dev/"):
             spelling[-1] += link.file_suffix
 
         if name in ld.READS_FILE and name not in _SEARCHED:

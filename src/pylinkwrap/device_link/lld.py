@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
+from pylinkwrap.device_link.host_edits import surviving_host_edits
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.device_link.understood import split_dwarf_folder
 from pylinkwrap.errors import Duplicate, JobFailed, Undefined
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ByteRange, encode
@@ -60,9 +62,10 @@ def link_with_lld(link: DeviceLink, request: LldLink) -> Recipe:
     job = link.job(link.parent.toolchain.program("lld"), [*lto_options(link, compiler), *arguments, "-o", Output()])
     cacheable = request.linker.cacheable and compiler.is_understood
     job = job._replace(reads=request.linker.reads + request.reads, cacheable=cacheable, may_fail=request.may_fail)
+    job = job._replace(output_folder=split_dwarf_folder(compiler.for_lld + request.linker.options))
     if cacheable and link.parent.runner.uses_cache and _has_thin_lto(link):
         return _with_thinlto_cache(job, link)
-    return just(job)
+    return surviving_host_edits(job, link)
 
 
 def _trimming_options(link: DeviceLink) -> list[Argument]:

@@ -16,19 +16,22 @@ _SIDE_EFFECTS = ("-Map", "-print-", "save-temps", "-why-", "-reproduce", "-depen
 # Options whose value is a name or a choice, and never a file.
 _TAKES_TEXT = frozenset(
     """O Ofast-compile arch build-id call-graph-profile-sort compress-debug-sections compress-sections cpu-arch
-    def-load-cache def-store-cache defsym dlcm dscm e entry exclude-libs export-dynamic-symbol fini h hash-style icf
-    image-base init keep-unique kernels-used library library-path lto lto-aa-pipeline lto-newpm-passes m mattr mcpu
-    orphan-handling pack-dyn-relocs pass-remarks pass-remarks-analysis pass-remarks-missed require-defined rpath
-    section-start soname sort-section thinlto-jobs u undefined undefined-glob unresolved-symbols variables-used wrap
-    z""".split()
+    debugger-tune def-load-cache def-store-cache defsym dlcm dscm e entry exclude-libs export-dynamic-symbol fini h
+    hash-style icf image-base init keep-unique kernels-used library library-path lto lto-aa-pipeline lto-newpm-passes m
+    mattr mcpu orphan-handling pack-dyn-relocs pass-remarks pass-remarks-analysis pass-remarks-missed
+    require-defined rpath section-start soname sort-section thinlto-jobs u undefined undefined-glob unresolved-symbols
+    variables-used wrap z""".split()
 )
 _TAKES_LLVM_OPTION = ("mllvm", "plugin-opt")
 _READS_PROFILE = ("sample-profile", "cs-profile-path")
+SPLIT_DWARF = "dwo_dir="  # LTO writes the debug information into this folder, which is cached with the image
 _TRUTH = ("", "true", "false", "True", "False", "TRUE", "FALSE")
 
 
 def is_understood(name: str, value: str) -> bool:
     """Tell whether we understand a linker option. The caller handles the options of `ld.READS_FILE`."""
+    if name == "plugin-opt" and value.startswith(SPLIT_DWARF):
+        return True
     if name in _TAKES_LLVM_OPTION:
         inner, _, value = value.partition("=")
         if name == "mllvm" and not inner.startswith("-"):  # the value of the option before it
@@ -53,6 +56,15 @@ def are_understood(words: list[str]) -> bool:
         if name in ld.READS_FILE or not is_understood(name, value):
             return False
     return True
+
+
+def split_dwarf_folder(options: list[str]) -> str:
+    """Return the folder into which these options make LTO write its .dwo files, or "" if there is none."""
+    folder = ""
+    for word in ld.split_words(options):
+        if word.name == "plugin-opt" and word.value.startswith(SPLIT_DWARF):
+            folder = word.value.removeprefix(SPLIT_DWARF)
+    return folder
 
 
 def profile_named(name: str, value: str) -> list[str]:

@@ -17,7 +17,7 @@ from pylinkwrap.errors import InputError
 from pylinkwrap.formats import elf, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import ByteRange, contains, cut, encode, pattern
-from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
+from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_whole
 from pylinkwrap.jobs.job import Argument, Extracted
 from pylinkwrap.model.image import Cost, Image, ImageContents, Resources
 from pylinkwrap.model.target import Target, Traits, split_target
@@ -98,13 +98,15 @@ class Amdgpu(Device):
             option = f"-plugin-opt=-amdhsa-code-object-version={_code_object_version(without_math_libraries)}"
             linker = linker._replace(arguments=[option, *linker.arguments])
 
-        if goes_in_parts(link, linker):
-            from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
+        def whole() -> Recipe:
+            return (yield from self._link_code(link, linker, code_arguments(link)))
 
-            recipe = link_in_parts(link, linker, lambda objects, flags: self._link_code(link, flags, objects))
-            if outcome := (yield from in_parts_or_none(recipe, link)):
-                return outcome
-        return (yield from self._link_code(link, linker, code_arguments(link)))
+        if not goes_in_parts(link, linker):
+            return (yield from whole())
+        from pylinkwrap.incremental.lld_parts import link_in_parts  # few links ask for it
+
+        in_parts = link_in_parts(link, linker, lambda objects, flags: self._link_code(link, flags, objects))
+        return (yield from in_parts_or_whole(in_parts, whole(), link))
 
     def _link_code(self, link: DeviceLink, linker: LinkerFlags, code: Sequence[Argument]) -> Recipe:
         """Return the recipe in which ld.lld links these objects into a code object."""

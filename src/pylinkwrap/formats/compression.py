@@ -37,7 +37,15 @@ class Compression(Record):
 
 
 def compress(method: str, data: bytes | memoryview, level: int | None) -> bytes:
-    """Compress data as one zstd frame or one LZ4 block. A level beyond the method's range counts as its nearest one."""
+    """Compress data as one zstd frame, LZ4 block or zlib stream.
+
+    A level beyond the method's range counts as its nearest one. zlib always gets its default level.
+    """
+    if method == ZLIB:
+        import zlib
+
+        return zlib.compress(data)
+
     if method == LZ4:
         import lz4.block
 

@@ -49,7 +49,7 @@ class Cutter:
         self._content = content
         self._headers = Headers(file)
         loads = [segment for segment in self._headers.segments if segment.type == PT_LOAD]
-        self.page_size = max(_SMALLEST_PAGE, *(segment.alignment for segment in loads))
+        self.page_size = max([_SMALLEST_PAGE, *(segment.alignment for segment in loads)])
         self._freed: dict[int, range] = {}  # the unused file offsets behind each shortened section, by its number
         self._cuts: list[range] = []
 

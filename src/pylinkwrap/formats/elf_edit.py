@@ -75,7 +75,7 @@ def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
             if symbol.binding == elf.STB_LOCAL:
                 global_copies.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *location))
         rows.append(elf.SYMBOL.pack(name, info, other, *location))
-    return _with_contents(file, {table: b"".join(rows + global_copies)})
+    return with_contents(file, {table: b"".join(rows + global_copies)})
 
 
 def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
@@ -101,7 +101,7 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
     for section_table in file.sections:
         if section_table.type == elf.SHT_SYMTAB_SHNDX:
             contents[section_table] = bytes(file.content(section_table)) + extended_indices
-    return _with_contents(file, contents)
+    return with_contents(file, contents)
 
 
 def with_references(file: elf.ElfFile, renamed: dict[str, str], preempted: set[str]) -> bytes:
@@ -120,7 +120,7 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], preempted: set[s
             name = len(strings)
             strings += encode(renamed[symbol.name]) + b"\0"
         rows.append(elf.SYMBOL.pack(name, info, other, *location))
-    return _with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
+    return with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
 
 
 def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
@@ -166,7 +166,7 @@ def with_names(
     new_contents = {**contents, table: b"".join(rows)}
     for string_table, content in strings.items():
         new_contents[string_table] = bytes(content)
-    return _with_contents(elf.ElfFile(memoryview(edited)), new_contents)
+    return with_contents(elf.ElfFile(memoryview(edited)), new_contents)
 
 
 def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
@@ -290,7 +290,7 @@ def _clear_relocations_at(
         change_relocations(content, file, table, change)
 
 
-def _with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, bytes]) -> bytes:
+def with_contents(file: elf.ElfFile, contents: dict[elf_sections.ElfSection, bytes]) -> bytes:
     """Return the file with each new content appended, and with its section's header pointing there."""
     result = bytearray(file.view)
     for section, content in contents.items():

@@ -8,12 +8,12 @@ from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.errors import FormatError, JobFailed
-from pylinkwrap.jobs.cache import DoNotStore
+from pylinkwrap.jobs.cache import DoNotStore, Slot
 from pylinkwrap.jobs.job import Outcome
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Callable
 
     from pylinkwrap.jobs.job import Job, Recipe
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 # The values of --device-lto that ask for partitions.
 INCREMENTAL = "incremental"
 OFF = "off"
+
+NO_KERNELS = "none has a kernel"  # a reason for a full link that deserves no warning
+_LINKS_TO_SKIP = 10  # By then, an edit may have removed the cause of a failure.
 
 _SLOW_SECONDS = 5
 _VERY_SLOW_SECONDS = 60
@@ -33,7 +36,7 @@ def goes_in_parts(link: DeviceLink, linker: LinkerFlags) -> bool:
         return False
     obstacle = _obstacle(link, linker)
     if obstacle:
-        explain_whole(link, obstacle)
+        report_full_link(link, obstacle)
     return not obstacle
 
 
@@ -89,22 +92,69 @@ def hint_once(link: DeviceLink, seconds: float, topic: str, advice: Callable[[],
     parent.cache.memo("advice was given", [topic, os.path.abspath(link.inputs.output)], [], tell)
 
 
-def explain_whole(link: DeviceLink, reason: str) -> None:
-    """Under `--explain`, say why the link is a full one."""
-    link.parent.explanation.summarise(f"all files for {link.target} are optimised together: {reason}")
+def report_full_link(link: DeviceLink, reason: str) -> None:
+    """Say why the link is a full one: always under `--explain`, and in a warning once for each output."""
+    parent = link.parent
+    parent.explanation.summarise(f"all files for {link.target} are optimised together: {reason}")
+    if reason == NO_KERNELS:
+        return
+
+    def warn() -> bool:
+        option = f"--device-lto={parent.options.device_lto}"
+        parent.diagnostics.warn(f"{link.inputs.output} gets a full device link in spite of {option}: {reason}")
+        return True
+
+    warning = [os.path.abspath(link.inputs.output), parent.options.device_lto, reason.split()[:3]]
+    parent.cache.memo("warning of a full link was given", warning, [], warn)
 
 
-def in_parts_or_none(recipe: Recipe, link: DeviceLink) -> Generator[list[Job], list[Outcome], Outcome | None]:
-    """Run a recipe that links in partitions, and return None if anything goes wrong.
+def in_parts_or_whole(in_parts: Recipe, whole: Recipe, link: DeviceLink) -> Recipe:
+    """Run the recipe that links in partitions. If anything goes wrong, run the recipe for the full link instead.
 
-    The caller then does a full link, which either works or reports the fault as it always would.
+    The full link either works, or reports the fault as it always would. If the partitions were compiled in vain, the
+    next few links of the same files do not try them.
     """
     from pylinkwrap.incremental.parts import CannotDivide  # few links come here
 
+    last_failure = _failure_slot(link)
+    reason, links_to_skip = last_failure.load() or ("", 0)
+    if links_to_skip:
+        outcome = yield from whole
+        last_failure.save((reason, links_to_skip - (not outcome.cached)))
+        report_full_link(link, f"{reason}. An earlier link has found that, so the partitions were not tried")
+        return outcome
+
+    jobs: list[Job] = []
     try:
-        return (yield from recipe)
+        return (yield from _noting_jobs(in_parts, jobs))
     except CannotDivide as obstacle:
-        explain_whole(link, str(obstacle))
+        reason = str(obstacle)
     except (JobFailed, FormatError) as failure:
-        explain_whole(link, f"its partitions do not fit together: {failure.message}")
-    return None
+        reason = f"its partitions do not fit together: {failure.message}"
+
+    outcome = yield from whole
+    if any(job.is_partition for job in jobs):
+        last_failure.save((reason, _LINKS_TO_SKIP))
+    report_full_link(link, reason)
+    return outcome
+
+
+def _failure_slot(link: DeviceLink) -> Slot:
+    """Return the place in the cache for why the partitions failed, and for how many more links they are not tried."""
+    plan = link.plan
+    labels = [device_object.label for device_object in plan.required]
+    options = [link.parent.options.device_lto, *plan.compiler_arguments, *plan.linker_arguments]
+    same_link = [os.path.abspath(link.inputs.output), str(link.target), labels, options]
+    return link.parent.runner.slot("failure of partitions", same_link, [link.parent.toolchain.program("clang")])
+
+
+def _noting_jobs(recipe: Recipe, jobs: list[Job]) -> Recipe:
+    """Run a recipe that lets the failures of its jobs pass, and add those jobs to `jobs`."""
+    try:
+        batch = next(recipe)
+        while True:
+            jobs += batch
+            batch = recipe.send((yield batch))
+    except StopIteration as end:
+        outcome: Outcome = end.value
+        return outcome

@@ -10,7 +10,7 @@ from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.formats.binary import ByteRange, ObjectId
 from pylinkwrap.host.arguments.line import RELOCATABLE, SHARED_LIBRARY
 from pylinkwrap.incremental.calls import Calls, Separation
-from pylinkwrap.incremental.choice import OFF
+from pylinkwrap.incremental.choice import NO_KERNELS, OFF
 from pylinkwrap.incremental.ids import choose_ids, layer_of, stable_name
 from pylinkwrap.incremental.parts import CannotDivide, Partition, divide
 from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
@@ -55,6 +55,9 @@ def read_and_divide(
         for at, device_object in enumerate(code)
     ]
     graphs = yield from read_sources(sources, link)
+    if any(source.needs_agprs for source in sources):
+        for source in sources:
+            source.allow_agprs()
 
     if text := _module_of_paths(sources):
         device_object = DeviceObject(ObjectId.named(PATHS), link.target, "", ByteRange.of_bytes(text), False)
@@ -90,7 +93,7 @@ def read_and_divide(
     text_hashes = [source.text_hash for source in sources]
     parts = _each_alone(program) if is_alone else divide(program, calls, text_hashes)
     if not parts:
-        raise CannotDivide("none has a kernel")
+        raise CannotDivide(NO_KERNELS)
     if _may_keep_new_names(code, link):
         return Division(sources, program, calls, parts, ids.names, {})
     return Division(sources, program, calls, parts, {}, {new: old for old, new in ids.names.items()})

@@ -39,10 +39,11 @@ from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome, Output, Recip
 from pylinkwrap.model.code import DeviceObject, code_in_file
 
 _FOR_LTO = ("mllvm", "plugin-opt", "lto-")
-# These only suit a link that sees all code, or one for ThinLTO.
+# These only suit a link that sees all code, or one for ThinLTO. The partitions would overwrite each other's .dwo files.
 _NOT_FOR_A_PART = ("lto-partitions", "thinlto", "amdgpu-internalize-symbols", "force-import-all", "avail-extern",
-                   "closed-world", "whole-program")  # fmt: skip
-_HARMLESS = ("z", "build-id", "gc-sections", "no-gc-sections", "O", "strip-debug", "S", "no-undefined", "threads")
+                   "closed-world", "whole-program", "dwo_dir")  # fmt: skip
+_HARMLESS = ("z", "build-id", "gc-sections", "no-gc-sections", "O", "strip-debug", "S", "no-undefined", "threads",
+             "compress-debug-sections")  # fmt: skip
 _FIRST_TO_TELL_NEEDS = 20
 _ASSEMBLY = ".lto.s"
 

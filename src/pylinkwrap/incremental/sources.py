@@ -16,14 +16,21 @@ from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.ir.graph import Graph
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
-from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
+from pylinkwrap.ir.partitioning import (
+    apply_promotions,
+    leave_to_other_partitions,
+    needs_agprs,
+    with_no_agprs,
+    without_origin,
+    without_paths,
+)
 from pylinkwrap.jobs.cache import Slot
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Outcome
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.system.digests import digest, stable_hash
 from pylinkwrap.system.workspace import remove_quietly
 
-_FORMAT = "3"
+_FORMAT = "4"
 _FILES_AT_ONCE = 64  # the text is ten times the size of the bitcode
 _BYTES_OF_A_RUN = 1 << 18  # starting clang takes longer than converting a small file, so one run gets several
 
@@ -43,8 +50,10 @@ class Source:
         self.name = name
         self.text_hash = ""  # of the normalised text; it also orders the files of a partition
         self.paths: list[bytes] = []  # the strings that `without_paths` took out
+        self.needs_agprs = False  # assembly in this file uses AMD's accumulation registers
         self.graph: Graph | None = None  # None until `learn` is called, unless the cache has the graph
 
+        self._allows_agprs = False
         self._ids = ids
         self._tag = tag
         self._link = link
@@ -57,7 +66,7 @@ class Source:
         inputs = _FORMAT, is_alone, tag, code.content, sorted(ids.items())
         self._text_slot = self._runner.slot("hash of normalised text", inputs, [self._clang])
         if stored := self._text_slot.load():
-            self.text_hash, self.paths = stored
+            self.text_hash, self.paths, self.needs_agprs = stored
             self._load_graph()
 
     @property
@@ -73,7 +82,8 @@ class Source:
         module, self.paths = self._normalised(printed)
         fields = {"format": _FORMAT, "alone": str(self._is_alone), "text": digest(ByteRange.of_bytes(module.text))}
         self.text_hash = stable_hash("source text", fields)
-        self._text_slot.save((self.text_hash, self.paths))
+        self.needs_agprs = needs_agprs(module)
+        self._text_slot.save((self.text_hash, self.paths, self.needs_agprs))
 
         self._load_graph()
         if self.graph:
@@ -87,10 +97,15 @@ class Source:
         self._made[frozenset()] = bitcode
         self._bitcode_slot(frozenset()).save_file(bitcode)
 
+    def allow_agprs(self) -> None:
+        """Let this file's functions use AGPRs, because they may inline assembly that needs them."""
+        self._allows_agprs = True
+        self._made.clear()
+
     def bitcode(self, foreign: frozenset[str] = frozenset()) -> Extracted:
         """Return the file as an input of a partition. The `foreign` definitions are left to other partitions."""
         slot = self._bitcode_slot(foreign)
-        name = f"{self.name}-{slot.key[:12]}" if foreign else self.name
+        name = f"{self.name}-{slot.key[:12]}" if foreign or self._allows_agprs else self.name
 
         def make() -> ByteRange:
             with self._making:
@@ -107,7 +122,8 @@ class Source:
 
     def _bitcode_slot(self, foreign: frozenset[str]) -> Slot:
         """Return the cache slot for the bitcode in which the `foreign` definitions are left to other partitions."""
-        return self._runner.slot("bitcode for partitions", [self.text_hash, sorted(foreign)], [self._clang])
+        inputs = self.text_hash, sorted(foreign), self._allows_agprs
+        return self._runner.slot("bitcode for partitions", inputs, [self._clang])
 
     def _load_graph(self) -> None:
         """Set `graph` from the cache, if the cache has it."""
@@ -124,7 +140,7 @@ class Source:
             module = apply_promotions(module, self.graph)
         if foreign:
             module = leave_to_other_partitions(module, set(foreign))
-        return module.text
+        return module.text if self._allows_agprs else with_no_agprs(module.text)
 
     def _convert(self, name: str, foreign: frozenset[str]) -> ByteRange:
         """Make the bitcode for the partitions from the original file, outside any batch."""

@@ -14,18 +14,19 @@ from pylinkwrap.ir.editing import rename
 from pylinkwrap.ir.graph import USED_LISTS, Graph
 from pylinkwrap.ir.module import LINKAGES, Form, Global, Module
 from pylinkwrap.ir.names import spelling_of
+from pylinkwrap.ir.source_positions import without_source_positions
 
 _ABOUT_THE_COMPILATION = re.compile(rb"\n(?:source_filename = |!omp_offload\.info = )[^\n]*")
-_OPENMP_REGIONS = re.compile(rb"\n!omp_offload\.info = !\{([^}]*)")
-_POSITION_OF_ASSEMBLY = re.compile(rb"!srcloc (!\d+)")
-_NODE_OF_NUMBERS = re.compile(rb"\n(!\d+) = !\{i\d\d [^\n]*")
-_CHECKSUM = re.compile(rb', checksumkind: CSK_\w+, checksum: "\w+"')
 _HASH_IN_ANONYMOUS_NAME = re.compile(rb"@anon\.[0-9a-f]{32}\.")  # the hash is that of the module's other names
 _HIP_UNIT_ID = re.compile(rb"@__hip_cuid_\w+( = )?(?:dso_local |hidden |protected )*")
 _SIZED_STRING = re.compile(rb'\[(\d+)( x i8\] c"[^"]*")')
 
 _WORDS_OF_A_STRING = re.compile(rb"private unnamed_addr ((?:addrspace\(\d\) )?)")
 _STRING_WITH_A_PATH = re.compile(rb'(\[\d+ x i8\] c"(?:[^"]* at )?/[^"]+/[^"]*"), align 1')
+
+_CONSTRAINTS = re.compile(rb' asm [a-z ]*"[^"]*", "([^"]*)"')
+_AGPR_CONSTRAINT = re.compile(rb"(?:^|[,=&{^])(?:a(?![a-z])|VA)")
+_ATTRIBUTES_OF_A_FUNCTION = re.compile(rb'(\nattributes #\d+ = \{ )(?![^\n]*-agpr)(?=[^\n]*"target-cpu"="gfx9)')
 
 _AFTER_THE_COMDAT = re.compile(rb"(?:, align \d+)?(?:, ![\w.]+ !\d+)*(?: #\d+)?$")
 _OPENING_OF_A_BODY = re.compile(rb"(?: ![\w.]+ !\d+)* \{\s*$")
@@ -36,29 +37,13 @@ def without_origin(module: Module, ids: dict[str, str]) -> Module:
 
     Debug information loses the checksums of its sources, which would no longer hold after an edit of host code.
     """
-    text = _without_source_positions(module.text)
-    text = text[text.find(b"\n") :]  # the first line is a comment with the file's path
+    text = without_source_positions(module.text)
     text = _ABOUT_THE_COMPILATION.sub(b"", text)
-    text = _CHECKSUM.sub(b"", text)
     text = _HASH_IN_ANONYMOUS_NAME.sub(b"@anon.", text)
     text = _HIP_UNIT_ID.sub(_as_local_unit_id, text)
     for old, new in ids.items():
         text = _with_id_replaced(text, encode(old), encode(new))
     return Module(text)
-
-
-def _without_source_positions(text: bytes) -> bytes:
-    """Empty the metadata nodes that hold the file's inode, or the offset of assembly in the preprocessed source."""
-    nodes = set(_POSITION_OF_ASSEMBLY.findall(text))
-    if regions := _OPENMP_REGIONS.search(text):
-        nodes.update(regions[1].split(b", "))
-    if not nodes:
-        return text
-
-    def emptied(node: re.Match[bytes]) -> bytes:
-        return b"\n%s = !{}" % node[1] if node[1] in nodes else node[0]
-
-    return _NODE_OF_NUMBERS.sub(emptied, text)
 
 
 def _as_local_unit_id(match: re.Match[bytes]) -> bytes:
@@ -104,6 +89,20 @@ def without_paths(module: Module, tag: str) -> tuple[Module, list[bytes]]:
     if version := module.code_object_version:
         first_lines += b'\n!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 %d}' % version
     return rename(module.with_replaced(declarations), new_names), [first_lines, *definitions]
+
+
+def needs_agprs(module: Module) -> bool:
+    """Tell whether inline assembly in the module has an operand or a clobber in AMD's accumulation registers."""
+    return any(_AGPR_CONSTRAINT.search(constraints) for constraints in _CONSTRAINTS.findall(module.text))
+
+
+def with_no_agprs(text: bytes) -> bytes:
+    """Mark every function and declaration as needing no AGPRs, as a full link would find if no assembly needs them.
+
+    LLVM otherwise assumes that a function in another partition needs AGPRs, and gives half of its caller's registers to
+    those. Together with a callee that uses all registers as VGPRs, that is more than the kernel may have.
+    """
+    return _ATTRIBUTES_OF_A_FUNCTION.sub(rb'\1"amdgpu-agpr-alloc"="0" "amdgpu-no-agpr" ', text)
 
 
 def apply_promotions(module: Module, graph: Graph) -> Module:

@@ -121,18 +121,27 @@ class Slot:
         self.save(value)
         return value
 
-    def save_file(self, content: ByteRange) -> None:
-        """Store a file's content, unless the slot has no cache folder."""
+    def save_file(self, *parts: ByteRange) -> None:
+        """Store a file that consists of these parts, unless the slot has no cache folder."""
         if self._folder is not None:
-            self._folder.store(self.key, content, "")
+            self._folder.store(self.key, list(parts), "")
+
+    def load_file(self, destination: str) -> ByteRange | None:
+        """Copy the stored file to `destination` and return the copy, or return None if there is none."""
+        if self._folder is not None and self._folder.fetch(self.key, destination) is not None:
+            return ByteRange.of_file(destination)
+        return None
 
     def file_or(self, compute: Callable[[], ByteRange], destination: str) -> ByteRange:
         """Copy the stored file to `destination` and return the copy, or else compute the content and store it."""
-        if self._folder is not None and self._folder.fetch(self.key, destination) is not None:
-            return ByteRange.of_file(destination)
-        content = compute()
-        self.save_file(content)
+        content = self.load_file(destination)
+        if content is None:
+            content = compute()
+            self.save_file(content)
         return content
+
+
+NO_SLOT = Slot(None, "")
 
 
 def key_of(purpose: str, inputs: Sequence[object], tools: list[str]) -> str:

@@ -76,7 +76,7 @@ class CacheFolder:
 
     def remember(self, key: str, value: Any, area: str = NOTES) -> None:
         """Store a value of the types that `marshal` knows."""
-        is_written = self._write(area, key, value, ByteRange.of_bytes(b""))
+        is_written = self._write(area, key, value, [])
         if area != NOTES or not self._may_spare:
             return
 
@@ -100,10 +100,10 @@ class CacheFolder:
         self.tally("hits")
         return str(printed)
 
-    def store(self, key: str, result: ByteRange, printed: str) -> None:
-        """Store a file that a tool has produced, with what the tool printed."""
-        if result.size < self.size_limit:
-            self._write(RESULTS, key, printed, result)
+    def store(self, key: str, parts: list[ByteRange], printed: str) -> None:
+        """Store a file that a tool has produced, given in parts, with what the tool printed."""
+        if sum(part.size for part in parts) < self.size_limit:
+            self._write(RESULTS, key, printed, parts)
         self.may_be_too_large = True
 
     def counter_path(self, counter: str) -> str:
@@ -156,7 +156,7 @@ class CacheFolder:
             _mark_as_used(path)
         return value
 
-    def _write(self, area: str, key: str, value: Any, payload: ByteRange) -> bool:
+    def _write(self, area: str, key: str, value: Any, payload: list[ByteRange]) -> bool:
         """Write an entry, and tell whether that succeeded."""
         path = os.path.join(self.root, area, key)
         draft = f"{path}.{os.getpid()}.{get_ident()}.draft"
@@ -169,9 +169,10 @@ class CacheFolder:
             self.area(area)
             with open(draft, "xb") as file:
                 file.write(_MAGIC + bytes(DIGEST_SIZE) + packed)
-                for chunk in payload.chunks():
-                    checksum.update(chunk)
-                    file.write(chunk)
+                for part in payload:
+                    for chunk in part.chunks():
+                        checksum.update(chunk)
+                        file.write(chunk)
                 file.seek(len(_MAGIC))
                 file.write(checksum.digest())
             self._share(draft, 0o666)

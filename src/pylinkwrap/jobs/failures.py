@@ -38,9 +38,17 @@ _DUPLICATE = (
 
 
 # What tools, their drivers and the loader say when the machine, and not the input, has stopped them.
-_EXHAUSTED = ("memory exhausted", "out of memory", "annot allocate memory", "bad_alloc", "oo many open files",
-              "nput/output error", "tale file handle", "esource temporarily unavailable", "failed to map segment",
-              "terminated with signal", "failed due to signal", "unable to execute command", "mmap failed")  # fmt: skip
+_OUT_OF_MEMORY = ("memory exhausted", "out of memory", "annot allocate memory", "bad_alloc", "mmap failed",
+                  "emory allocation failure", "command: Killed")  # fmt: skip
+_EXHAUSTED = (*_OUT_OF_MEMORY, "oo many open files", "nput/output error", "tale file handle",
+              "esource temporarily unavailable", "failed to map segment", "terminated with signal",
+              "failed due to signal", "unable to execute command")  # fmt: skip
+_KILLED = 128 + 9  # the exit status after SIGKILL, by which the kernel ends a process when memory runs out
+
+
+def may_lack_memory(finished: Finished) -> bool:
+    """Tell whether a tool that has failed was killed, or has said that it is out of memory."""
+    return finished.exit_status == _KILLED or any(phrase in finished.stderr for phrase in _OUT_OF_MEMORY)
 
 
 def ran_out(finished: Finished) -> bool:

@@ -85,6 +85,7 @@ class Job(Record):
     unkeyed: tuple[str, ...] = ()  # options that cannot change the result
     response_option: tuple[str, ...] = ()  # how to name a response file, if not with @
     side_files: str = ""  # other files that it writes next to its own are moved to this path plus their name
+    output_folder: str = ""  # the user's folder for the .dwo files that it writes, which are cached with its result
     may_fail: bool = False  # its recipe goes on after undefined symbols, so that outcome is remembered too
     is_partition: bool = False  # one of the many jobs of an incremental link, which a cluster may take
     stays_here: bool = False  # it must not go to a cluster, although it is a partition

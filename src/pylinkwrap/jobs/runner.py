@@ -11,7 +11,7 @@ from _thread import allocate_lock, get_ident
 
 from pylinkwrap.formats import response
 from pylinkwrap.formats.binary import ByteRange, write_ranges
-from pylinkwrap.jobs.cache import Cache, Slot
+from pylinkwrap.jobs.cache import NO_SLOT, Cache, Slot
 from pylinkwrap.record import Record
 from pylinkwrap.system.diagnostics import Diagnostics, as_comment
 from pylinkwrap.system.identity import file_identity
@@ -97,7 +97,7 @@ class Runner:
         too.
         """
         if not self.uses_cache:
-            return Slot(None, "").value_or(compute)
+            return NO_SLOT.value_or(compute)
         return self.slot(purpose, inputs, tools).value_or(compute)
 
     def slot(self, purpose: str, inputs: Sequence[Input | ByteRange], tools: list[Program]) -> Slot:
@@ -140,6 +140,10 @@ class Runner:
         """Tell whether the cache has the result of a job."""
         return self._results().has(job)
 
+    def derive_result(self, job: Job, earlier_key: str, edit: Callable[[ByteRange], ByteRange | None]) -> None:
+        """Put a result for a job into the cache by editing that of an earlier job. See `Results.derive`."""
+        self._results().derive(job, earlier_key, edit)
+
     def _results(self) -> Results:
         """Return the store of job results, which is created on first use."""
         from pylinkwrap.jobs.results import Results  # a plain link has no jobs
@@ -167,7 +171,12 @@ class Runner:
         self._write_inputs(job)
         argv = self._within_limits(argv, job)
         variables = self._tool_variables() | dict.fromkeys(job.hidden_variables)
-        return Ran(self._timed(argv, job.files, capture=True, variables=variables))
+        finished = self._timed(argv, job.files, capture=True, variables=variables)
+        if not finished.status:
+            from pylinkwrap.jobs.memory import record_peak  # a plain link has no jobs
+
+            record_peak(job, finished.peak_memory, self.cache)
+        return Ran(finished)
 
     def _write_inputs(self, job: Job) -> None:
         """Write a job's input files into the workspace, except those that are already there."""

@@ -1,6 +1,6 @@
 """Runs recipes.
 
-All jobs that are ready run side by side, as far as the cores, the user's limit and the jobserver allow.
+All jobs that are ready run side by side, as far as the cores, the memory, the user's limit and the jobserver allow.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from _queue import Empty, SimpleQueue  # `queue` and `threading` would add to ev
 from _thread import start_new_thread
 
 from pylinkwrap.cores import usable_cores
+from pylinkwrap.errors import JobFailed
 from pylinkwrap.jobs import jobserver
 from pylinkwrap.jobs.job import Job, Outcome
+from pylinkwrap.jobs.memory import MemoryBudget
 from pylinkwrap.jobs.runner import RunHere, Runner
 from pylinkwrap.record import Record
 
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from pylinkwrap.jobs.job import Recipe
     from pylinkwrap.system.progress import Progress
 
+_NEEDS_MEMORY = (
+    "it may have run out of memory, although this link ran no other job beside it. Run fewer links at once, or use"
+    " --device-lto=incremental, which compiles the code in smaller parts"
+)
 _SAME_FAULT_SECONDS = 1.0
 _POLL_SECONDS = 0.02  # for tokens, and because Windows delivers no Ctrl-C during an endless wait
 
@@ -66,6 +72,9 @@ class _Schedule:
         self._failures: dict[int, Exception] = {}
         self._running = 0
         self._elsewhere = 0  # of those, how many take none of this machine's cores
+        self._running_here: list[Job] = []
+        self._not_alone: set[str] = set()  # the outputs of the jobs that have run beside another
+        self._memory = MemoryBudget(runner.cache)
         self._finished: SimpleQueue[tuple[_Task, Outcome | Exception]] = SimpleQueue()
         self._begun: SimpleQueue[None] = SimpleQueue()
         self._tokens = jobserver.Tokens(runner.children.environment)
@@ -94,7 +103,9 @@ class _Schedule:
             return
         for task in here:
             busy = self._running - self._elsewhere
-            if busy >= self._limit or not self._tokens.cover(busy + 1):
+            if busy >= self._limit or not self._memory.has_room(task.job, self._running_here):
+                break
+            if not self._tokens.cover(busy + 1):
                 break
             self._start(task)
         self._tokens.release_beyond(self._running - self._elsewhere)
@@ -128,6 +139,10 @@ class _Schedule:
         self._ready.remove(task)
         self._running += 1
         self._elsewhere += task.is_elsewhere
+        if not task.is_elsewhere:
+            self._running_here.append(task.job)
+            if len(self._running_here) > 1:
+                self._not_alone.update(job.output for job in self._running_here)
         start_new_thread(self._work, (task,))
         self._begun.get()  # Python counts a thread only from then on, and `startup.py` relies on that count
 
@@ -151,14 +166,25 @@ class _Schedule:
             return
         self._running -= 1
         self._elsewhere -= task.is_elsewhere
+        if not task.is_elsewhere:
+            self._running_here.remove(task.job)
         self._settle(task, answer)
 
     def _settle(self, task: _Task, answer: Outcome | Exception) -> None:
-        """Record a job's result, or queue the job again if the cluster has handed it back."""
+        """Record a job's result, or queue the job again if the cluster has handed it back or memory has run out."""
         if isinstance(answer, RunHere):
             self._ready.append(_for_this_machine(task))
-        else:
-            self._record(task, answer)
+            return
+
+        was_alone = task.job.output not in self._not_alone
+        self._not_alone.discard(task.job.output)
+        if isinstance(answer, JobFailed) and answer.may_lack_memory:
+            if not was_alone:
+                self._limit = 1  # for the rest of the link, since our estimates were too low
+                self._ready.insert(0, _for_this_machine(task))
+                return
+            answer.add_explanation(_NEEDS_MEMORY)
+        self._record(task, answer)
 
     def _record(self, task: _Task, answer: Outcome | Exception) -> None:
         """Store a job's result, and advance its recipe once all jobs of the current batch have ended.

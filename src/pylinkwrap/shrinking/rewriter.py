@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TypeVar
 
 from pylinkwrap.formats.binary import ByteRange
-from pylinkwrap.jobs.cache import Slot
+from pylinkwrap.jobs.cache import NO_SLOT, Slot
 from pylinkwrap.runtimes.base import FatBinary, StoredImage
 from pylinkwrap.runtimes.table import can_run, runtime_for
 from pylinkwrap.shrinking.choice import ImageChoice, Settings
@@ -125,7 +125,7 @@ class Rewriter:
         if compression is None and len(kept) == len(fat_binary.images):
             return None
 
-        slot = Slot(None, "")
+        slot = NO_SLOT
         if self._slot_for:
             content = ByteRange("", 0, len(fat_binary.content), fat_binary.content)
             slot = self._slot_for([content, ascii((source.runtime, kept, compression))])

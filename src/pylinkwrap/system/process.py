@@ -30,6 +30,7 @@ ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
 # These variables make a linker write a report, even for --version. The value None removes them.
 NO_REPORTS = dict.fromkeys(("LLD_REPRODUCE", "MOLD_REPRO", "LD_STATS"))
 _GRACE_SECONDS = 1.0
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # of `ru_maxrss`, in bytes
 
 
 class Finished(Record):
@@ -38,6 +39,7 @@ class Finished(Record):
     status: int  # negative: killed by that signal
     stdout: str = ""
     stderr: str = ""
+    peak_memory: int = 0  # the most resident bytes of the tool or of one of its children; 0 if not known
 
     @property
     def printed(self) -> str:
@@ -125,9 +127,9 @@ class Children:
                 self._refuse_if_stopping()
                 child = subprocess.Popen(argv, executable=program, stdout=pipe, stderr=pipe, env=environment)
                 self._running.add(child.pid)
-            streams = child.communicate()
+            stdout, stderr = (decode(data or b"").replace("\r\n", "\n") for data in child.communicate())
             self._running.discard(child.pid)
-            return Finished(child.returncode, *(decode(data or b"").replace("\r\n", "\n") for data in streams))
+            return Finished(child.returncode, stdout, stderr)
 
     else:
 
@@ -145,9 +147,10 @@ class Children:
                     os.close(writer)
             self._import_while_waiting()
             streams = self._drain([reader for reader, _ in pipes])
-            _, status = os.waitpid(pid, 0)
+            _, status, usage = os.wait4(pid, 0)
             self._running.discard(pid)
-            return Finished(os.waitstatus_to_exitcode(status), *streams)
+            stdout, stderr = streams or ("", "")
+            return Finished(os.waitstatus_to_exitcode(status), stdout, stderr, usage.ru_maxrss * _RSS_UNIT)
 
         def _import_while_waiting(self) -> None:
             modules, self._needed_soon = self._needed_soon, []

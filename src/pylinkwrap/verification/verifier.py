@@ -102,7 +102,7 @@ class Verifier:
         if inspected.is_binary and real_path in self._kernels:
             return next((module for module in self.modules if module.label == inspected.label), None)
         self._check_entries(inspected, is_dependency=is_dependency)
-        self._imported_entries.remember(inspected)
+        self._imported_entries.add_library(inspected)
 
         kpack = kpack_note(inspected.as_elf())
         if kpack:

@@ -37,6 +37,8 @@ def test_the_outermost_are_those_that_none_took_in():
 
 
 def test_pieces_with_one_name_stay_apart():
-    first, second, runtime = device_objects_of(unit("libk.so", "libk.a(k.o)", "libk.a(k.o)", "libompdevice.a(all.o)"))
+    first, second, runtime = device_objects_of(
+        unit("libk.so", "libk.a(k.o)", "libk.a(k.o)", "libompdevice.a(all.o)"), None
+    )
     assert first.label == second.label == "libk.so(libk.a(k.o))" and first.origin != second.origin
     assert [is_device_runtime(piece) for piece in (first, runtime)] == [False, True]

@@ -30,4 +30,4 @@ def test_a_check_that_cannot_read_keeps_no_other_from_its_finding(monkeypatch):
 
     monkeypatch.setattr(loading, "FILE_CHECKS", (unreadable, *loading.FILE_CHECKS))
     unchecked, found = findings_for(Entry("a", address=8), Entry("b", address=8))
-    assert (unchecked.severity, found.severity) == ("warn", "error") and "libx.so" in unchecked.message
+    assert (unchecked.severity, found.severity) == ("not checked", "error") and "libx.so" in unchecked.message

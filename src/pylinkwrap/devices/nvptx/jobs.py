@@ -10,18 +10,20 @@ from functools import cached_property, partial
 
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
+from pylinkwrap.device_link.host_edits import surviving_host_edits
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.nvidia_options import NvidiaOptions, used_kernels
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.device_link.understood import are_understood
+from pylinkwrap.device_link.understood import SPLIT_DWARF, are_understood
 from pylinkwrap.formats import elf_edit
-from pylinkwrap.formats.binary import ByteRange, contains, encode, pattern
+from pylinkwrap.formats.binary import ByteRange, contains, decode, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.cubin import kernels_in, stripped
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.fatbin import number_of
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.host.arguments.line import for_linker
-from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_none
+from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_whole
 from pylinkwrap.incremental.ids import ID_MARKERS
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Located, Outcome, Output, Program, just
 from pylinkwrap.model.code import DeviceObject
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 EXTENSIONS = {BITCODE: ".bc", PTX: ".ptx", ELF: ".cubin"}
 _LTO_OPTIONS = ("-mllvm", "-plugin-opt", "--plugin-opt", "--lto-")
+_FIRST_WITH_A_SECOND_FORM = 100  # From sm_100 on, a cubin also has its names in sections that we cannot edit.
 
 
 class ImageJobs:
@@ -83,13 +86,17 @@ class ImageJobs:
         """Return the recipe that links the image: through clang, in partitions, or by one LTO of all bitcode."""
         if self._compiler.needs_clang:
             return (yield from just(self._clang_job()))
-        is_divided = len(self._bitcode) > 1 and goes_in_parts(self._link, self._linker)
-        if is_divided and (outcome := (yield from in_parts_or_none(self._in_parts(), self._link))):
-            return outcome
+        if len(self._bitcode) > 1 and goes_in_parts(self._link, self._linker):
+            return (yield from in_parts_or_whole(self._in_parts(), self._whole(), self._link))
+        return (yield from self._whole())
+
+    def _whole(self) -> Recipe:
+        """Return the recipe that links the image with one LTO of all bitcode."""
         earlier: list[Outcome] = []
         ptx = list(self._ptx)
         if self._bitcode:
-            (optimised,) = yield [self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins])]
+            lto = self._lto_job(self._bitcode, [*self._trimming_options(), *self._cubins])
+            optimised = yield from surviving_host_edits(lto, self._link)
             if self._link.keeps_bitcode:
                 return optimised
             earlier.append(optimised)
@@ -121,15 +128,19 @@ class ImageJobs:
         compiled = yield [self._part_job(partition, division, is_alone=is_alone) for partition in division.partitions]
         labels = [division.labels(partition.own) for partition in division.partitions]
 
+        # Names go back into the cubins where possible, so that another checkout can reuse the work of ptxas.
+        can_rename_cubins = number_of(link.target.processor) < _FIRST_WITH_A_SECOND_FORM
+        for_ptx, for_cubins = ({}, division.restored) if can_rename_cubins else (division.restored, {})
         ptx = []
         jobs = []
         for position, outcome in enumerate(compiled):
-            ptx.append(Extracted(f"{link.name}-part{position}.ptx", outcome.content, labels[position][0]))
+            content = _ptx_with_names(outcome.content, for_ptx)
+            ptx.append(Extracted(f"{link.name}-part{position}.ptx", content, labels[position][0]))
             jobs.append(self._ptxas_job(ptx[-1])._replace(is_partition=True, files=labels[position]))
         ptx += self._ptx
         jobs += map(self._ptxas_job, self._ptx)
         assembled = yield jobs
-        (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, division.restored))]
+        (linked,) = yield [self._nvlink_job(self._cubins + _cubins(ptx, jobs, assembled, for_cubins))]
         check_variables(linked.content, division)
         report_parts(division, compiled, time.monotonic() - start, link)
         return linked.after(compiled + assembled)._replace(renamed=division.renamed)
@@ -214,7 +225,8 @@ class ImageJobs:
         if version := self._ptx_version:
             arguments.append(f"--plugin-opt=-mattr=+ptx{version}")
         for option in compiler.for_lld + self._for_lto:
-            if not option.startswith(("--lto-partitions", "-plugin-opt=thinlto")):  # PTX is one module
+            is_for_one_module = not option.startswith(("--lto-partitions", "-plugin-opt=thinlto"))
+            if is_for_one_module and SPLIT_DWARF not in option:  # PTX is one module, with all its debug information
                 arguments.append("-" + option if option.startswith("-plugin-opt") else option)
         if link.parent.options.save_temps or self._nvidia.saves_temps:
             arguments.append("--save-temps")
@@ -280,6 +292,18 @@ def _ptx_version_of(bitcode: ByteRange) -> int:
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
+def _with_names(restored: dict[str, str], text: str) -> str:
+    """Return the text with each word replaced that is a key of `restored`."""
+    return pattern(r"[\w$]+").sub(lambda word: restored.get(word[0], word[0]), text)
+
+
+def _ptx_with_names(ptx: ByteRange, restored: dict[str, str]) -> ByteRange:
+    """Return the PTX with the `restored` names put back."""
+    if not restored or not contains(ptx.view(), *ID_MARKERS):
+        return ptx
+    return ByteRange.of_bytes(encode(_with_names(restored, decode(ptx.view()))))
+
+
 def _cubins(
     ptx: list[Extracted], jobs: list[Job], outcomes: list[Outcome], restored: dict[str, str]
 ) -> list[Extracted]:
@@ -287,10 +311,7 @@ def _cubins(
 
     A kernel's name is also part of the names of its sections.
     """
-
-    def renamed(name: str) -> str:
-        return pattern(r"[\w$]+").sub(lambda word: restored.get(word[0], word[0]), name)
-
+    renamed = partial(_with_names, restored)
     cubins = []
     for source, job, outcome in zip(ptx, jobs, outcomes, strict=True):
         if restored and contains(outcome.content.view(), *ID_MARKERS):

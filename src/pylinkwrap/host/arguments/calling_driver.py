@@ -64,7 +64,13 @@ def named_gpus(words: list[str]) -> list[str]:
     return list(dict.fromkeys(archs)) if are_explicit else []
 
 
-def options_for_ptx(words: list[str]) -> list[str]:
+def options_not_passed_on(words: list[str]) -> list[str]:
+    """Return the driver's options for the device link that only clang's own linker wrapper would get."""
+    jobs = [word for word in words if word.startswith("--offload-jobs=")]
+    return jobs[-1:] + _options_for_ptx(words)
+
+
+def _options_for_ptx(words: list[str]) -> list[str]:
     """Return the `--cuda-include-ptx` options of a driver that no later `--no-cuda-include-ptx` takes back."""
     gpus: list[str] = []
     for word in words:

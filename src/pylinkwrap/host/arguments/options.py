@@ -155,6 +155,7 @@ OPTION_GROUPS = {
         ),
         "--device-workers": Option("device_workers", "ADDRESS", "Compile the partitions on this Dask cluster."),
         "--wrapper-jobs": Option("jobs", "N", "Run at most N device jobs at once. N may be 'jobserver'."),
+        "--offload-jobs": Option("jobs", "N", "The same as --wrapper-jobs, under clang's name."),
     },
     "Shared libraries": {
         "--export-device-code": Option("export_device_code", "", "Let other modules use this library's device code."),

@@ -21,7 +21,7 @@ class ImportedEntries:
     def __init__(self) -> None:
         self._by_unit: dict[str, list[Entry]] = {}
 
-    def remember(self, library: InspectedFile) -> None:
+    def add_library(self, library: InspectedFile) -> None:
         """Note the entries of a file, if it takes part in sharing device code."""
         if ids := _unit_ids(library):
             entries = self._by_unit[ids[0]] = []

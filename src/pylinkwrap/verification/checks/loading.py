@@ -270,11 +270,10 @@ def _check_addresses(subject: Subject) -> list[Finding]:
 
 
 def _check_divided_entries(subject: Subject) -> list[Finding]:
-    """Report a file with two sections of entries that have one name. The runtime is given only one of them."""
-    names = (
-        [section.name for section in subject.file.sections if is_entry_section(section.name)] if subject.file else []
-    )
-    if len(names) == len(set(names)):
+    """Report a file with two sections of entries that have one name. mold gives the runtime only the last of them."""
+    sections = [section for section in subject.file.sections if is_entry_section(section.name)] if subject.file else []
+    last = {section.name: section for section in sections}
+    if all(section is last[section.name] or not section.content for section in sections):
         return []
     problem = f"{subject.path} has its entries in two sections of one name, so some kernels would not be registered"
     cause = "mold does that if only some objects were compiled with -fno-pic"

@@ -20,9 +20,7 @@ def content(section):
 def sections_for(tmp_path, container, device_name, layout=entries.CURRENT):
     wanted = [Entry("k", runtime="openmp", origin=ObjectId.named("a.o"))]
     selection = Selection([host_object("a.o", entry("k"))], [], layout)
-    data = RegistrationData(
-        container, Registration(selection, ImportedCode([], layout, 0), wanted), is_relocatable=False
-    )
+    data = RegistrationData(container, Registration(selection, ImportedCode([], layout, 0), wanted), link_in(tmp_path))
     data.add_entry(Entry("made", runtime="openmp", origin=ObjectId.named("the command line")), defines_handle=True)
     data.add_runtime("openmp", bind_entries(wanted, [image([device_name])]), link_in(tmp_path))
     return {section.name: section for section in data.sections()}
