@@ -134,3 +134,20 @@ def test_a_cmake_project_with_separable_compilation(project, toolkit, nvidia, cm
 
     (project / "build/app").unlink()
     assert "cache hit" in project.run("ninja", "-C", "build").out
+
+
+def test_the_programs_device_link_has_a_kernel_that_the_shared_librarys_lacks(project, toolkit, nvidia):
+    flags = f"-arch={nvidia.arch}", *toolkit.exporting_flags
+    library = "__global__ void k(int *p) { *p = 7; } __global__ void o() {} void h() { o<<<1, 1>>>(); }"
+    main = (
+        '__global__ void k(int *); int main() { int *p = mapped<int>(1); k<<<1, 1>>>(p); finish(); printf("%d", *p); }'
+    )
+    toolkit.compile(project, "lib", library, *flags)
+    toolkit.compile(project, "main", main, *flags)
+    device_link = toolkit.nvcc, flags[0], "-Xcompiler=-fPIC", "-dlink", "lib.o"
+    project.run(*device_link, "-o", "lib_link.o")
+    project.run(*device_link, "main.o", "-o", "main_link.o")
+    runtime = f"-L{toolkit.libraries}", "-lcudart", f"-Wl,-rpath,$ORIGIN:{toolkit.libraries}"
+    project.run(*toolkit.our_link(project, "-shared", "lib.o", "lib_link.o", *runtime, "-o", "libk.so"))
+    project.run(*toolkit.our_link(project, "main.o", "main_link.o", "-L.", "-lk", *runtime, "-o", "app"))
+    assert nvidia.output(project) == "7" and project.verdict("app").startswith("ok")

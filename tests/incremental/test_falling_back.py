@@ -80,8 +80,8 @@ def test_assembly_with_agprs_may_be_inlined_into_another_file(project):
 @pytest.mark.parametrize("arch", ["sm_90", "sm_100", "sm_120"])
 def test_a_static_kernel_for_nvidias_later_gpus(project, arch):
     flags = "-foffload-lto", "--cuda-feature=+ptx87"
-    user = "__device__ int f(int); static __global__ void k(int *p) { *p = f(*p); } int main() { k<<<1, 1>>>(0); }"
-    sources = {"a": user, "b": "__device__ int f(int x) { return 21 * x; }"}
+    user = "__device__ int f(int); static __global__ void k(int *p) { *p = f(*p); } void *handle = (void *)k;"
+    sources = {"a": user, "b": "__device__ int f(int x) { return 21 * x; } int main() {}"}
     objects = [cuda(project, name, source, *flags, arch=arch) for name, source in sources.items()]
     said = project.run("pylinkwrap", *objects, f"--cuda-path={CUDA}", "--device-lto=off", "--explain", "-o", "app").err
     assert "2 partitions for" in said and len(images(project)) == 1

@@ -254,3 +254,22 @@ def test_errors_name_the_library_and_the_fix(modules, nvidia):
     )
     static = "pylinkwrap", "-shared", "base.o", EXPORT, f"-L{CUDA_LIBRARIES}", "-lcudart_static", "-o", "libstatic.so"
     assert "Link with -lcudart in place of libcudart_static.a" in project.fails(*static)
+    assert "Link with -lcudart in place of libcudart_static.a" in project.fails(*static, "-lcudart")
+
+
+def test_an_imported_library_may_have_a_common_kernel_for_more_gpus(modules, nvidia):
+    common = "template <class T> __global__ void common(T *p) { *p = 1; } void NAME(int *p) { common<<<1, 1>>>(p); }"
+    modules.library("base", BASE + common.replace("NAME", "first"), flags=gencode(nvidia.arch, "sm_75", "sm_90"))
+    modules.program(common.replace("NAME", "second") + "KERNEL(own, bump(10))" + printing("own()"), "-lbase")
+    assert modules.project.verdict("app") == "ok"
+
+
+def test_nvcc_may_run_the_links(modules, nvidia, toolkit):
+    base = modules.compile("base", BASE)
+    main = modules.compile("main", "KERNEL(own, bump(10))" + printing("own()"))
+    nvcc = toolkit.own_link(f"-arch={nvidia.arch}", "-nodlink", "-L.")
+    modules.project.run("pylinkwrap", "run", EXPORT, *nvcc, "-shared", base, "-o", "libbase.so")
+    modules.project.run("pylinkwrap", "run", EXPORT, *nvcc, main, "-lbase", "-o", "app")
+    shared = modules.output()
+    modules.project.run(*toolkit.own_link(f"-arch={nvidia.arch}", main, base, "-o", "app"))
+    assert shared == modules.output()

@@ -119,7 +119,7 @@ def _images_with_ptx(images: list[Image], link: Link) -> list[Image]:
 
     if lacking := [image.target.arch for image in wanted if image.ptx is None]:
         problem = f"{link.inputs.output} gets no PTX for {', '.join(lacking)}, because some of its code is machine code"
-        link.diagnostics.warn(f"{problem}. Compile all of clang's CUDA files with -foffload-lto")
+        link.diagnostics.warn(f"{problem}. Compile all of its CUDA files with clang and -foffload-lto")
     return [image for image in wanted if image.ptx is not None]
 
 

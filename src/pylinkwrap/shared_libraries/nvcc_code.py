@@ -79,7 +79,10 @@ class OwnNvccCode:
 
     @property
     def code(self) -> list[DeviceObject]:
-        """Return the device objects. Like nvcc we link every archive member, so only those of a library are lazy."""
+        """Return the device objects of the objects and of the archive members.
+
+        Like nvcc, we link every member. A member is lazy only if a shared library already has a copy of it.
+        """
         return self._required + self._members
 
     def with_imports(

@@ -209,21 +209,27 @@ class Verifier:
         except LinkError as error:
             self.results.skip(Topic.LIBRARIES, 1, path, error.message.removeprefix(f"{path}: "))
 
+    def _in_no_image(self, kernels: set[str]) -> set[str]:
+        """Return those of the kernels that no image of any checked module has."""
+        absent = set(kernels)
+        for module in self.modules if absent else ():
+            for fat_binary in module.fat_binaries:
+                for image in fat_binary.images:
+                    absent.difference_update(image.contents.kernels)
+        return absent
+
     def _check_across_modules(self, offloading: list[str], loaded: list[str], *, is_program: bool) -> list[Finding]:
         """Check the symbols that one module registers with another's image, and the removed kernels that others use."""
         findings = []
         for path in offloading:
             kernels = self._kernels.get(os.path.realpath(path), RegisteredKernels())
-            for user in loaded if kernels.dropped else ():
+            dropped = self._in_no_image(set(kernels.dropped))  # the program's own device link may have kept one
+            for user in loaded if dropped else ():
                 file = open_elf(user)
-                for kernel in set(kernels.dropped).intersection(file.strong_imports().values() if file else ()):
+                for kernel in dropped.intersection(file.strong_imports().values() if file else ()):
                     findings.append(Finding(ERROR, removed_kernel(kernel, path, f"{user} uses it")))
 
-            elsewhere = {symbol.name for symbol in kernels.elsewhere if symbol.is_kernel}
-            for module in self.modules if elsewhere else ():
-                for fat_binary in module.fat_binaries:
-                    for image in fat_binary.images:
-                        elsewhere.difference_update(image.contents.kernels)
+            elsewhere = self._in_no_image({symbol.name for symbol in kernels.elsewhere if symbol.is_kernel})
             if elsewhere:
                 reason = (
                     f"no loaded module has {first_few(list(map(describe, sorted(elsewhere))), 1)}, which may be unused"

@@ -45,7 +45,10 @@ class SharingCompleter(Completer):
         self._undefined_symbol = ""
 
     def _has_to_join(self, link: EarlierLink) -> bool:
-        """Only the link of an installed package stays apart, and one that serves the objects of other libraries."""
+        """Tell whether an earlier link's objects go into the shared image.
+
+        They do, unless that link is part of an installed package, or serves the objects of other shared libraries.
+        """
         serves_a_library = any(map(self._is_in_library, link.served))
         return not serves_a_library and not is_part_of_a_package(link, self._inputs)
 
@@ -84,12 +87,12 @@ class SharingCompleter(Completer):
 
     def _refuse_static_runtime(self) -> None:
         """Raise Unsupported if the output would get a CUDA runtime of its own, which no other module can use."""
-        definer = self._inputs.symbols.definer(RUNTIMES[CUDA].register_function)
-        if definer and definer[0].file_type == identify.ARCHIVE:
+        function = {RUNTIMES[CUDA].register_function}
+        runtimes = (file for file in self._inputs.files if self._inputs.symbols.defined(function, [file]))
+        first = next(runtimes, None)
+        if first and first.file_type == identify.ARCHIVE:
             problem = f"{self._inputs.output} shares device code with other modules, so they all need one CUDA runtime"
-            fix = (
-                f"Link with -lcudart in place of {os.path.basename(definer[0].path)}; for nvcc, that is -cudart=shared"
-            )
+            fix = f"Link with -lcudart in place of {os.path.basename(first.path)}; for nvcc, that is -cudart=shared"
             raise Unsupported(f"{problem}. {fix}")
 
     def _architectures_for(self, objects: list[Relocatable]) -> list[str]:
@@ -158,7 +161,10 @@ class SharingCompleter(Completer):
         )
 
     def _imported_ptx(self, linked: NvlinkResult) -> list[ByteRange]:
-        """Return the imported fat binaries with only their PTX, from which the driver can link for a newer GPU."""
+        """Return the imported fat binaries with only their PTX, from which the driver can link for a newer GPU.
+
+        Under `--no-ptx` they have no entries at all. The list is empty if no image was linked.
+        """
         parts = []
         for relocatable in linked.request.objects if linked.outcomes else ():
             for binary in relocatable.binaries if relocatable.is_imported else ():
@@ -169,7 +175,7 @@ class SharingCompleter(Completer):
         return parts
 
     def _device_runtime_objects(self) -> tuple[str, ...]:
-        """Return copies of the device runtime's objects whose constructors have names, unless the inputs have those."""
+        """Return copies of libcudadevrt's objects whose constructors have names, unless that archive is an input."""
         (archive,) = self._linker.device_runtime
         if any(file.path == archive for file in self._inputs.files):
             return ()

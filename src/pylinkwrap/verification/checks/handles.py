@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import chain, permutations
 
 from pylinkwrap.formats.binary import contains, decode, encode, pattern, read_file
 from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
 from pylinkwrap.jobs.cache import Cache
 from pylinkwrap.model.findings import ERROR, Finding
@@ -34,6 +36,11 @@ def check_handles(paths: list[str], cache: Cache) -> list[Finding]:
         for name in _replaceable_handles(path, cache):
             exporters.setdefault(name, []).append(path)
     shared_handles = {name: modules for name, modules in exporters.items() if len(modules) > 1}
+    if shared_handles:
+        imported = _imported_modules(paths)
+        shared_handles = {
+            name: [path for path in modules if path not in imported] for name, modules in shared_handles.items()
+        }
     gpus = {path: _gpus_of_handles(path, cache) for path in set(chain.from_iterable(shared_handles.values()))}
 
     clashes: dict[tuple[str, str], list[str]] = {}
@@ -74,6 +81,24 @@ def check_cuda_runtimes(paths: list[str], cache: Cache) -> list[Finding]:
             )
             findings.append(Finding(ERROR, f"{problem}. Link both with -lcudart, or with nvcc -cudart=shared"))
     return findings[:_MOST_REPORTED]
+
+
+def _imported_modules(paths: list[str]) -> set[str]:
+    """Return the modules whose device code another of them has imported, so that their own images are not used."""
+    from pylinkwrap.formats.stored.shared_units import SharedUnit, units_in  # few links need this slow import
+
+    own_ids = {}
+    imported_ids: set[str] = set()
+    for path in paths:
+        file = open_elf(path)
+        if (
+            file
+            and file.sections_named(SHARED_CODE_SECTION)
+            and (units := unless_damaged(partial(units_in, path), list[SharedUnit]()))
+        ):
+            own_ids[path] = units[0].id
+            imported_ids.update(unit.id for unit in units[1:])
+    return {path for path, own_id in own_ids.items() if own_id in imported_ids}
 
 
 def _the_kernels(names: list[str]) -> str:
