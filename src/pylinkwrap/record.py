@@ -38,7 +38,10 @@ else:
         _make = classmethod(tuple.__new__)  # from all the values in order; the quickest way
 
         def _replace(self, **changes):
-            return type(self)(**dict(zip(self._fields, self, strict=True), **changes))
+            values = tuple(map(changes.pop, self._fields, self))
+            if changes:
+                raise TypeError(f"{type(self).__name__} has the fields {self._fields}")
+            return tuple.__new__(type(self), values)
 
         def __repr__(self):
             pairs = (f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))

@@ -1,6 +1,6 @@
 """The figures of docs/performance.md.
 
-run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [growth] [reading] [shrinking]
+run.py [speed] [hip] [size] [nvcc] [incremental] [plain] [cargo] [features] [growth] [reading] [shrinking]
        [--rounds N] [--only TEXT]
 
 Whole processes are timed in alternation on the same line, with lld as the host linker. Medians are printed.
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import workloads
+from features import features
 from harness import CUDA
 from in_parts import from_scratch, incremental
 from large_library import reading
@@ -238,6 +239,7 @@ def main():
         "incremental": incremental,
         "plain": plain,
         "cargo": cargo,
+        "features": features,
         "growth": growth,
         "reading": reading,
         "shrinking": shrinking,

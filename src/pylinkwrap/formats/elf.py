@@ -172,14 +172,26 @@ class ElfFile(ElfSections):
         table = self._table_of_type(section_type)
         if table is None:
             return []
+        if not hasattr(self, "_symbol_tables"):
+            self._symbol_tables: dict[int, list[ElfSymbol]] = {}
+        if table.number not in self._symbol_tables:
+            self._symbol_tables[table.number] = self._read_symbols(table, with_locals=True)
+        return list(self._symbol_tables[table.number])
 
+    def _read_symbols(self, table: ElfSection, *, with_locals: bool) -> list[ElfSymbol]:
+        """Unpack the symbols of a table."""
         names = self._symbol_names(table)
         rows = SYMBOL.iter_unpack(self._rows(table, SYMBOL))
         symbols = []
         for index, (name, info, other, section, value, size) in enumerate(rows):
+            binding = info >> 4
+            if binding == STB_LOCAL and not with_locals:
+                continue
             if section >= _SHN_LORESERVE:
                 section = self._far_section(section, index)
-            symbols.append(ElfSymbol(table_string(names, name), info >> 4, info & 15, other, section, value, size))
+            symbols.append(
+                ElfSymbol._make((table_string(names, name), binding, info & 15, other, section, value, size))
+            )
         return symbols
 
     def symbol_at(self, index: int) -> ElfSymbol:
@@ -214,10 +226,7 @@ class ElfFile(ElfSections):
             return []
         names = self._symbol_names(table)
         rows = self._rows(table, SYMBOL)
-        offsets = []
-        at = -1
-        while (at := names.find(encode(name) + b"\0", at + 1)) >= 0:
-            offsets.append(at)
+        offsets = _occurrences(encode(name) + b"\0", names)
         column = column_of(rows, SYMBOL, 0) if offsets else []
         indices = (column.index(offset) for offset in offsets if offset in column)
         return [(index, SYMBOL.unpack_from(rows, index * SYMBOL.size)[4]) for index in indices]
@@ -236,12 +245,17 @@ class ElfFile(ElfSections):
         return int(number)
 
     def symbols(self) -> list[Symbol]:
-        return [
-            Symbol(symbol.name, symbol.section != 0, symbol.binding == STB_WEAK, symbol.type in _CODE,
-                   symbol.section == COMMON)
-            for symbol in self.symbol_table()
-            if symbol.binding != STB_LOCAL
-        ]  # fmt: skip
+        table = self._table_of_type(None)
+        return list(map(_as_symbol, self._read_symbols(table, with_locals=False))) if table else []
+
+    def symbols_starting_with(self, prefix: str) -> list[Symbol]:
+        table = self._table_of_type(None)
+        if table is None or not prefix:
+            return self.symbols()
+        offsets = set(_occurrences(encode(prefix), self._symbol_names(table)))
+        name_column = column_of(self._rows(table, SYMBOL), SYMBOL, 0) if offsets else []
+        symbols = map(self.symbol_at, compress(count(), map(offsets.__contains__, name_column)))
+        return [_as_symbol(symbol) for symbol in symbols if symbol.binding != STB_LOCAL]
 
     def groups(self) -> Iterator[tuple[ElfSection, int]]:
         """Yield each section group, with the binding of the symbol that names it."""
@@ -485,3 +499,18 @@ class ElfFile(ElfSections):
             offset = align(offset + _NOTE.size + name_size, 4)
             yield owner, note_type, cut(data, offset, size, "a note")
             offset = align(offset + size, 4)
+
+
+def _as_symbol(symbol: ElfSymbol) -> Symbol:
+    """Return what every object format tells about a symbol."""
+    is_weak = symbol.binding == STB_WEAK
+    return Symbol(symbol.name, symbol.section != 0, is_weak, symbol.type in _CODE, symbol.section == COMMON)
+
+
+def _occurrences(text: bytes, string_table: bytes) -> list[int]:
+    """Return each offset at which the text occurs in a string table."""
+    offsets = []
+    at = -1
+    while (at := string_table.find(text, at + 1)) >= 0:
+        offsets.append(at)
+    return offsets

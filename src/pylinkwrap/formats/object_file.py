@@ -130,6 +130,10 @@ class ObjectFile:
         """Return COFF's directives, or ELF's dependent libraries separated by NULs."""
         raise NotImplementedError
 
+    def symbols_starting_with(self, prefix: str) -> list[Symbol]:
+        """Return those of `symbols` whose names have this prefix. That may be much quicker than listing all."""
+        return [symbol for symbol in self.symbols() if symbol.name.startswith(prefix)]
+
     def defined_among(self, names: set[str]) -> set[str]:
         """Return those of the names that the object defines."""
         if len(names) <= _FEW_NAMES and not any(self.may_name(encode(name)) for name in names):

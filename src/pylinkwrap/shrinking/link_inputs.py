@@ -17,6 +17,7 @@ from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.trials import extracted_members
+from pylinkwrap.jobs.cache import NO_SLOT, Slot
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.target import Target
 from pylinkwrap.producers.table import NVCC, registration_symbols_among
@@ -28,6 +29,7 @@ from pylinkwrap.shrinking.rewriter import Rewriter, Source
 from pylinkwrap.shrinking.tally import Tally, ptx_name
 from pylinkwrap.system.wording import counted, in_bytes
 
+_SMALL_OBJECT = 256 << 10
 _CANNOT_EDIT = (
     "its fat binaries stay as they are, because pylinkwrap can edit only ELF objects, and none that a nested thin"
     " archive or the compiler driver names"
@@ -44,9 +46,7 @@ def with_fat_binaries_rewritten(link: Link) -> Link:
 
     tally = _tally_of_relocatable_code(link, settings)
     contents = {}
-    object_ids = _objects_in_the_output(link)
-    outcomes = rewriter.in_parallel(partial(_rewrite, rewriter), object_ids)
-    for object_id, (content, object_tally) in zip(object_ids, outcomes, strict=True):
+    for object_id, (content, object_tally) in _rewrite_all(_objects_in_the_output(link), rewriter, link).items():
         tally.add(object_tally)
         if content is not None:
             contents[object_id] = content
@@ -63,6 +63,39 @@ def with_fat_binaries_rewritten(link: Link) -> Link:
     if tally.bytes_before:
         link.explanation.summarise_preparation(_summary(tally))
     return link
+
+
+def _rewrite_all(
+    object_ids: list[ObjectId], rewriter: Rewriter, link: Link
+) -> dict[ObjectId, tuple[bytes | None, Tally]]:
+    """Return the result of `_rewrite` for each object, in order.
+
+    The rewriter caches each fat binary. For a small object, finding the fat binary takes most of the time, so such an
+    object is also cached whole.
+    """
+    results = {}
+    slots = {}
+    for object_id in object_ids:
+        slot = _slot_for_whole_object(object_id, link)
+        if stored := slot.load():
+            results[object_id] = stored[0], Tally.from_plain_values(stored[1])
+        else:
+            slots[object_id] = slot
+
+    outcomes = rewriter.in_parallel(partial(_rewrite, rewriter), slots)
+    for (object_id, slot), (content, tally) in zip(slots.items(), outcomes, strict=True):
+        results[object_id] = content, tally
+        slot.save((content, tally.as_plain_values()))
+    return {object_id: results[object_id] for object_id in object_ids}
+
+
+def _slot_for_whole_object(object_id: ObjectId, link: Link) -> Slot:
+    """Return the place in the cache for a small object's result. For a large object, it is always empty."""
+    if object_id.size > _SMALL_OBJECT:
+        return NO_SLOT
+    options = link.options
+    settings = ascii((options.offload_archs, options.ptx_archs, options.no_ptx, options.compression))
+    return link.runner.slot("rewritten object", [object_id.byte_range, object_id.label, settings], [])
 
 
 def _rewrite(rewriter: Rewriter, object_id: ObjectId) -> tuple[bytes | None, Tally]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from pylinkwrap.errors import InputError
 from pylinkwrap.runtimes.table import can_run
@@ -36,6 +37,19 @@ class Tally:
         self.served |= other.served
         self.lacking += other.lacking
         self.remarks += other.remarks
+
+    def as_plain_values(self) -> dict[str, Any]:
+        """Return the tally in types that the cache can store."""
+        return vars(self) | {"bytes_before": dict(self.bytes_before), "bytes_after": dict(self.bytes_after)}
+
+    @staticmethod
+    def from_plain_values(values: dict[str, Any]) -> Tally:
+        """Return a tally that was stored in the cache. All that it has rewritten now comes from the cache."""
+        tally = Tally(**values)
+        tally.bytes_before = Counter(tally.bytes_before)
+        tally.bytes_after = Counter(tally.bytes_after)
+        tally.from_cache = tally.rewritten
+        return tally
 
     def refuse_unserved_gpus(self, settings: Settings, subject: str) -> None:
         """Raise InputError if there is no code at all for a listed GPU.

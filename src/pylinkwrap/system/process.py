@@ -30,6 +30,10 @@ ENGLISH = {"LC_ALL": "C"}  # for a tool whose messages we read
 # These variables make a linker write a report, even for --version. The value None removes them.
 NO_REPORTS = dict.fromkeys(("LLD_REPRODUCE", "MOLD_REPRO", "LD_STATS"))
 _GRACE_SECONDS = 1.0
+# After many small reads in a row, we pause so that a tool's output can collect in the pipe.
+_SMALL_READ = 16384
+_MANY_READS = 500
+_PAUSE_SECONDS = 0.001
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # of `ru_maxrss`, in bytes
 
 
@@ -164,10 +168,14 @@ class Children:
             poll = select.poll()
             for reader in readers:
                 poll.register(reader, select.POLLIN)
+            small_reads = 0
             while waiting:
+                if small_reads > _MANY_READS:  # clang writes a long answer a word at a time
+                    time.sleep(_PAUSE_SECONDS)
                 for reader, _ in poll.poll():
                     data = os.read(reader, 1 << 16)
                     received[reader] += data
+                    small_reads = small_reads + 1 if len(data) < _SMALL_READ else 0
                     if not data:
                         poll.unregister(reader)
                         os.close(reader)

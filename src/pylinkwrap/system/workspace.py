@@ -8,6 +8,8 @@ from _thread import allocate_lock
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import ByteRange, write_ranges
 
+_COPY = "copy"  # with a number, the name of the folder for one copy of an input
+
 
 class Workspace:
     """Hands out the paths of a link's intermediate files. Leaving its `with` block removes the temporary folder.
@@ -48,16 +50,30 @@ class Workspace:
 
         Each copy has a folder of its own and keeps its name, since options such as --exclude-libs go by that.
         """
-        path = os.path.join(self.scratch(f"copy{len(self.origins)}"), name or os.path.basename(original))
+        path = os.path.join(self.scratch(f"{_COPY}{len(self.origins)}"), name or os.path.basename(original))
         os.makedirs(os.path.dirname(path), exist_ok=True)
         self.origins[path] = self.origins.get(original, original)
         return path
 
     def with_origins(self, text: str) -> str:
         """Return a message or a map file with the user's files in the place of our copies."""
+        if not self.origins:
+            return text
+        start = self.scratch(_COPY)
+        copies = {}  # by the number of their folder, since one pass for each copy would take quadratic time
         for copy, original in self.origins.items():
-            text = text.replace(copy, original).replace(os.path.normpath(copy), original)
-        return text
+            if copy.startswith(start):
+                copies[copy.removeprefix(start).partition(os.sep)[0]] = copy
+            else:
+                text = text.replace(copy, original)  # a thin archive's member, which our copy names by its full path
+        first, *mentions = text.split(start)
+        pieces = [first]
+        for mention in mentions:
+            piece = start + mention
+            if copy := copies.get(mention.partition(os.sep)[0], ""):
+                piece = piece.replace(copy, self.origins[copy]).replace(os.path.normpath(copy), self.origins[copy])
+            pieces.append(piece)
+        return "".join(pieces)
 
     def path(self, name: str = "") -> str:
         """Return the path of an intermediate file. The name must be one of ours, and never come from an input."""

@@ -91,7 +91,8 @@ def _is_known_step(step: list[str], shims: str) -> bool:
 
 def _is_in(folder: str, program: str) -> bool:
     """Tell whether a program is directly in this folder."""
-    return os.path.realpath(os.path.dirname(program)) == os.path.realpath(folder)
+    parent = os.path.dirname(program)
+    return os.path.normpath(parent) == os.path.normpath(folder) or os.path.realpath(parent) == os.path.realpath(folder)
 
 
 def note_call(journal: str, argv: list[str]) -> bool:

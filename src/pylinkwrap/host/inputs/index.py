@@ -5,6 +5,8 @@ Only the real linker may reject a host file, so what we cannot read here counts 
 
 from __future__ import annotations
 
+import os
+
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, identify
 from pylinkwrap.formats.binary import ObjectId, decode, encode, read_file
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     Value = TypeVar("Value")
+
+_TELLING_PREFIX = 8  # Few symbols of an object share a prefix of this length.
+_MOST_REMEMBERED = 16  # Storing an answer for each name and each file would take quadratic time.
 
 
 def unless_damaged(read: Callable[[], Value], otherwise: Value) -> Value:
@@ -83,14 +88,18 @@ class SymbolFinder:
     def defined(self, names: set[str], files: list[InputFile] | None = None) -> set[str]:
         """Return the names that some file defines, whether or not the link extracts the member that does."""
         defined: set[str] = set()
+        prefix = os.path.commonprefix(list(names))  # noqa: RUF071  these are symbols, and not paths
         if files is None:
             files = self._files
         for file in files:
             if defined == names:
                 break
+            if len(names) > _MOST_REMEMBERED:
+                defined |= self._look_up(file, names, prefix)
+                continue
             answers = self._answers.setdefault(file.path, {})
             if unknown := names - defined - answers.keys():
-                in_file = self._look_up(file, unknown)
+                in_file = self._look_up(file, unknown, prefix)
                 answers.update({name: name in in_file for name in unknown})
             defined.update(name for name in names if answers.get(name))
         return defined
@@ -116,8 +125,8 @@ class SymbolFinder:
                 if wanted := [symbol for symbol in plain if symbol.name.startswith(beginnings)]:
                     yield object_id, reader, wanted
 
-    def _look_up(self, file: InputFile, names: set[str]) -> set[str]:
-        """Return the names that this file defines."""
+    def _look_up(self, file: InputFile, names: set[str], prefix: str) -> set[str]:
+        """Return the names that this file defines. All of them start with `prefix`."""
         if file.file_type == identify.SHARED:
             return unless_damaged(lambda: _exported(read_file(file.path), names), set())
         if file.file_type == identify.ARCHIVE:
@@ -128,13 +137,16 @@ class SymbolFinder:
 
         defined = set()
         for _, reader in self.objects([file]):
-            defined |= _defined_by(reader, names)
+            defined |= _defined_by(reader, names, prefix)
         return defined
 
 
-def _defined_by(reader: ObjectFile, names: set[str]) -> set[str]:
-    """Return those of the names that an object defines. A damaged object defines none."""
-    return unless_damaged(lambda: reader.defined_among(names), set())
+def _defined_by(reader: ObjectFile, names: set[str], prefix: str = "") -> set[str]:
+    """Return those of the names that an object defines, given a prefix of all. A damaged object defines none."""
+    if len(prefix) < _TELLING_PREFIX or reader.is_bitcode:
+        return unless_damaged(lambda: reader.defined_among(names), set())
+    symbols = unless_damaged(lambda: reader.symbols_starting_with(prefix), list[Symbol]())
+    return {symbol.name for symbol in symbols if symbol.defined} & names
 
 
 def _may_name_any(reader: ObjectFile, texts: list[bytes]) -> bool:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ObjectId, encode, pattern, read_file
 from pylinkwrap.formats.object_calls import ElfObjectCode, host_code_of
 from pylinkwrap.formats.object_file import WRAPPER_MARKER, ObjectFile
-from pylinkwrap.host.inputs.index import open_elf, unless_damaged
+from pylinkwrap.host.inputs.index import open_elf, reader_of, unless_damaged
 from pylinkwrap.host.inputs.loader import loader_name, needed_by
+from pylinkwrap.linking.checks.checked_objects import CheckedObjects, ObjectSummary
 from pylinkwrap.model.findings import WARN, Finding, report
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.registration import Registration
@@ -84,42 +86,76 @@ class _RuntimeCheck:
         self._extracted = {host.id for host in registration.selection.extracted} if registration else set()
         self._relocatable = {host.id for host in link.inputs.objects if host.registration_symbols}
         self._offsets_by_start: dict[str, dict[bytes, list[int]]] = {}
+        self._objects = list(self._objects_in_output())
 
     def findings(self) -> list[Finding]:
         """Return an error for each registered symbol that could not be used."""
+        memory = CheckedObjects(self._runtime, self._link)
+        findings = self._findings(memory)
+        if memory.may_have_hidden_something(findings):
+            findings = self._findings(CheckedObjects(self._runtime, self._link, is_empty=True))
+        memory.save()
+        return findings
+
+    def _findings(self, memory: CheckedObjects) -> list[Finding]:
+        """Check the symbols of all objects, except those of the objects that `memory` knows to be complete."""
         findings = []
         symbols: list[RegisteredSymbol] = []
         fat_binaries: list[FatBinaryContents] = []
-        for object_id, reader in self._objects():
-            code = host_code_of(reader)
-            if code is None:
-                continue
-            own = [read_fat_binary(fat_binary).without_code() for fat_binary in fat_binaries_of(self._runtime, reader)]
-            registered = read_registrations(code, self._functions, own, object_id.label).symbols
-            if len(own) == 1 and object_id not in self._relocatable:
-                registered = [symbol._replace(fat_binary=own[0], is_surely_in_it=True) for symbol in registered]
-            symbols += registered
-            fat_binaries += own
-            if self._runtime == CUDA and isinstance(code, ElfObjectCode):
-                findings += findings_for_stubs(null_stubs_in_object(code), object_id.label)
+        with_fat_binaries = []
+        for object_id in self._objects:
+            summary = memory.summary_of(object_id)
+            if summary is None:
+                summary, own = self._read(object_id)
+                memory.add(object_id, summary, is_complete=self._is_complete(summary, own))
+                fat_binaries += own
+            symbols += summary.symbols
+            if summary.gpus:
+                with_fat_binaries.append(object_id)
+            if summary.null_stubs:
+                findings += findings_for_stubs(list(summary.null_stubs), object_id.label)
 
         settled = dropped_kernels(self._output)
         if self._registration:
             settled.update(entry.name for entry in self._registration.entries)  # the link has bound these already
         symbols = [symbol for symbol in symbols if symbol.name not in settled]
-        return findings + findings_for(SymbolCheck(symbols, self._linked_code(symbols, fat_binaries)).faults)
+        linked_code = self._linked_code(symbols, fat_binaries, with_fat_binaries)
+        return findings + findings_for(SymbolCheck(symbols, linked_code).faults)
 
-    def _objects(self) -> Iterator[tuple[ObjectId, ObjectFile]]:
-        """Yield the objects that are in the output and may register something with the runtime."""
-        inputs = self._link.inputs
+    def _read(self, object_id: ObjectId) -> tuple[ObjectSummary, list[FatBinaryContents]]:
+        """Return what an object registers with the runtime, and the object's own fat binaries."""
+        reader = reader_of(object_id.byte_range.view())
         prefix = encode(self._functions.kernel.removesuffix("Function"))
+        if reader is None or reader.is_bitcode or not reader.may_name(prefix) or not (code := host_code_of(reader)):
+            return ObjectSummary([], (), ()), []
+
+        own = [read_fat_binary(fat_binary).without_code() for fat_binary in fat_binaries_of(self._runtime, reader)]
+        symbols = read_registrations(code, self._functions, own, object_id.label).symbols
+        if len(own) == 1 and object_id not in self._relocatable:
+            symbols = [symbol._replace(fat_binary=own[0], is_surely_in_it=True) for symbol in symbols]
+        null_stubs = null_stubs_in_object(code) if self._runtime == CUDA and isinstance(code, ElfObjectCode) else []
+        gpus = tuple(tuple(sorted({image.target.arch for image in fat_binary.images})) for fat_binary in own)
+        return ObjectSummary(symbols, tuple(null_stubs), gpus), own
+
+    def _is_complete(self, summary: ObjectSummary, own: list[FatBinaryContents]) -> bool:
+        """Tell whether an object's one fat binary has all that it registers, so that no other object matters."""
+        if len(own) != 1 or not all(symbol.is_surely_in_it for symbol in summary.symbols):
+            return False
+        return not SymbolCheck(summary.symbols, LinkedCode(self._runtime, self._output, own, list)).faults
+
+    def _objects_in_output(self) -> Iterator[ObjectId]:
+        """Yield the objects that are in the output and have a fat binary wrapper."""
+        inputs = self._link.inputs
         for file in inputs.files_with_wrappers:
+            if file.file_type == identify.OBJECT and not file.lazy:
+                yield ObjectId(file.path, 0, file.size)
+                continue
             for object_id, reader in inputs.symbols.objects([file]):
-                if reader.is_bitcode or not reader.mentions(WRAPPER_MARKER) or not reader.may_name(prefix):
+                if reader.is_bitcode or not reader.mentions(WRAPPER_MARKER):
                     continue
                 is_lazy = not file.whole if object_id.archive else file.lazy
                 if not is_lazy or object_id in self._extracted or self._is_in_output(reader):
-                    yield object_id, reader
+                    yield object_id
 
     def _is_in_output(self, member: ObjectFile) -> bool:
         """Tell whether the linker has extracted an archive member: the output then has the member's fat binary."""
@@ -141,7 +177,9 @@ class _RuntimeCheck:
                     )
         return self._offsets_by_start[name]
 
-    def _linked_code(self, symbols: list[RegisteredSymbol], of_objects: list[FatBinaryContents]) -> LinkedCode:
+    def _linked_code(
+        self, symbols: list[RegisteredSymbol], of_objects: list[FatBinaryContents], with_fat_binaries: list[ObjectId]
+    ) -> LinkedCode:
         """Return the code in which to look up the symbols: the objects' own fat binaries, and those of device links."""
         output = self._output
         registration = self._registration
@@ -150,7 +188,7 @@ class _RuntimeCheck:
         if our_images:
             fat_binaries.append(FatBinaryContents(0, our_images))
         if any(symbol.fat_binary is None for symbol in symbols) and (self._runtime == CUDA or not our_images):
-            fat_binaries += self._other_device_links()
+            fat_binaries += self._other_device_links(with_fat_binaries)
 
         is_deferred = False
         if registration and not our_images:
@@ -165,10 +203,11 @@ class _RuntimeCheck:
             is_linked_elsewhere=is_deferred or bool(registration_symbols_among(imports)),
         )
 
-    def _other_device_links(self) -> list[FatBinaryContents]:
+    def _other_device_links(self, with_fat_binaries: list[ObjectId]) -> list[FatBinaryContents]:
         """Return the output's fat binaries that are in none of the objects that register symbols, such as nvlink's."""
         known: set[bytes] = set()
-        for _, reader in self._objects():
-            known.update(bytes(fat_binary.content) for fat_binary in fat_binaries_of(self._runtime, reader))
+        for object_id in with_fat_binaries:
+            if reader := reader_of(object_id.byte_range.view()):
+                known.update(bytes(fat_binary.content) for fat_binary in fat_binaries_of(self._runtime, reader))
         in_output = fat_binaries_of(self._runtime, self._output)
         return [read_fat_binary(fat_binary) for fat_binary in in_output if bytes(fat_binary.content) not in known]

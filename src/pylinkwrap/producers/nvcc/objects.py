@@ -93,7 +93,8 @@ def read_relocatable(host_object: HostObject) -> Relocatable:
 
 def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[UnlinkedBinary, ...]:
     """Return the fat binaries that hold the object's code, with each function in only one of them."""
-    sections = [section for section in file.sections if section.name == fatbin.RELOCATABLE_SECTION]
+    candidates = file.sections_mentioning(fatbin.RELOCATABLE_SECTION.encode())
+    sections = [section for section in candidates if section.name == fatbin.RELOCATABLE_SECTION]
     if not sections:
         return ()
 
@@ -255,7 +256,7 @@ def undefined_registration_functions(reader: ObjectFile) -> tuple[str, ...]:
     prefix = FUNCTION_PREFIX.encode()
     names = []
     if reader.may_name(prefix):
-        names = [symbol.name for symbol in reader.symbols() if not symbol.defined]
+        names = [symbol.name for symbol in reader.symbols_starting_with(FUNCTION_PREFIX) if not symbol.defined]
 
     # GCC keeps the symbols of an object for its LTO in a table of its own.
     if not names and not reader.is_bitcode:
