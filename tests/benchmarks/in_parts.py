@@ -75,15 +75,33 @@ def real_headers(table):
     table.row("rocThrust, first link", "", *first, from_scratch)
     local["cp"]("-a", cache, "shared-cache")
     table.row("rocThrust, first link in a second checkout", 0.3, *second, as_the_first_checkout_left_it)
-    table.row("rocThrust, a small file is edited", 0.2, *first, lambda _: edit("bounds.hip", "limit - 1", "main"))
+    table.row("rocThrust, a small file is edited", 0.15, *first, lambda _: edit("bounds.hip", "limit - 1", "main"))
     inlined = "forces.hip", "position / 8", "libforces_static.a"
     table.row("rocThrust, a function that all kernels inline is edited", "", *first, lambda _: edit(*inlined))
     table.compare("rocThrust", first[0])
 
 
+def host_edit(table):
+    driver, *line = workloads.particles("debug", with_debug_information=True)
+
+    def edit(_number):
+        with open("debug/statistics.hip", "a") as source:
+            source.write(f"int host_function{next(EDITS)}() {{ return 0; }}\n")
+        local["ninja"]("-C", "debug", "libsolver_static.a")
+
+    commands = [driver, f"-B{shim('')}", *line], [driver, *line]
+    table.row("rocThrust with `-g`, default mode, host code is edited", 0.15, *commands, edit, "full")
+
+
+def small_project(table):
+    driver, *line = workloads.small_files_with_real_headers()
+    commands = [driver, f"-B{shim('')}", *line], [driver, *line]
+    table.row("Six small files with real headers, first link", 1.3, *commands, from_scratch)
+
+
 def one_kernel(table):
     commands = both(workloads.one_kernel())
-    for mode, goal in (("incremental", ""), ("off", 0.25)):
+    for mode, goal in (("incremental", 0.2), ("off", 0.2)):
         name = f"One kernel over 14 files, one edited, `{mode}`"
         table.row(name, goal, *commands, lambda _: workloads.stage(7, next(EDITS)), mode)
     table.compare("One kernel", commands[0])
@@ -151,7 +169,7 @@ def dividing(_table):
 
 def incremental(rounds, only):
     table = Table(rounds)
-    for part in (real_headers, one_kernel, library, openmp, libraries, dividing):
+    for part in (real_headers, host_edit, small_project, one_kernel, library, openmp, libraries, dividing):
         if only in part.__name__:
             with fresh_folder():
                 part(table)

@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from emulator_harness import particles_settings
+from emulator_harness import WITH_HEADERS, particles_settings
 from gpu_harness import openmp_for
 from plumbum import local
 
@@ -186,7 +186,7 @@ def thrust_program(nvcc, code):
     return [f"{name}.o" for name in files]
 
 
-def particles(checkout, *, with_small_file=False, with_sections=False):
+def particles(checkout, *, with_small_file=False, with_sections=False, with_debug_information=False):
     """A copy of the tests' CMake project, built. Returns the line that links its static program from here."""
     source = shutil.copytree(SUPPORT.parent / "hip/particles", Path(checkout).absolute())
     if with_small_file:  # first on the line, where its weak functions win
@@ -202,11 +202,21 @@ def particles(checkout, *, with_small_file=False, with_sections=False):
         (source / "CMakeLists.txt").write_text(
             settings.replace("add_compile_options(", "add_compile_options(-ffunction-sections -fdata-sections ")
         )
-    local["cmake"](*particles_settings(source), f"-B{source}")
+    debug = ["-DCMAKE_BUILD_TYPE=Debug"] if with_debug_information else []
+    local["cmake"](*particles_settings(source), *debug, f"-B{source}")
     local["ninja"]("-C", source, "particles_static")
     printed = local["ninja"]("-C", source, "-t", "commands", "particles_static").splitlines()[-1]
     words = (word for word in shlex.split(printed) if word not in (":", "&&"))
     return [str(source / word) if (source / word).is_file() else word for word in words]
+
+
+def small_files_with_real_headers(count=6):
+    """Return clang's link of files that each include AMD's headers, and have one small kernel with an assertion."""
+    flags = *WITH_HEADERS, "-O3", "-fgpu-rdc", "--offload-arch=gfx90a"
+    text = Path(__file__).with_name("bounds.hip").read_text()
+    headers = f"-I{SUPPORT.parent}/hip/particles"
+    files = [compile_text(f"b{n}.hip", text.replace("clamp", f"clamp{n}"), headers, *flags) for n in range(count)]
+    return ["clang++-22", *flags, "--hip-link", "-Wl,--allow-shlib-undefined", main_calling([]), *files]
 
 
 def physics(name, number, steps, attribute=""):

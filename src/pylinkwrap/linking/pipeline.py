@@ -6,6 +6,7 @@ module only for a link that needs it, and calls it again whenever a phase raises
 
 from __future__ import annotations
 
+from pylinkwrap.host.inputs.versions import fork_of
 from pylinkwrap.linking.bind import bind_kernels
 from pylinkwrap.linking.checks.idle_options import refuse_idle_options
 from pylinkwrap.linking.explain import explain_inputs
@@ -31,7 +32,7 @@ def link_device_code(link: Link) -> None:
     """Link the device code, then the host program. Raise Restart if the host's inputs have to change."""
     objects = select_objects(link)  # asks the real linker which archive members it extracts
     imported = import_library_code(link, objects, collect_device_code(link, objects))
-    link = link.following(imported.llvm)
+    link = link.following(imported.llvm, fork_of(objects.extracted, imported.llvm))
     explain_inputs(link, objects, imported.code)
 
     plans = plan_images(link, objects, imported)  # one for each target, with its SymbolTable

@@ -43,6 +43,7 @@ class Link(Record):
     toolchains: Toolchains
     explanation: Explanation  # collects the lines of --explain
     llvm: int = 0  # the major version that made the objects; 0 until they are selected, or if they do not tell
+    fork: str = ""  # the vendor whose fork of LLVM made them, such as "AMD"
     lessons: Lessons = Lessons()
 
     @property
@@ -66,11 +67,11 @@ class Link(Record):
     @property
     def toolchain(self) -> Toolchain:
         """Return the LLVM tools that suit the objects. They are found on first use, since a plain link needs none."""
-        return self.toolchains.get(self.options.toolchain, self.llvm)
+        return self.toolchains.get(self.options.toolchain, self.llvm, self.fork)
 
-    def following(self, llvm: int) -> Link:
-        """Return the link with the tools that suit objects from that version of LLVM."""
-        return self._replace(llvm=llvm)
+    def following(self, llvm: int, fork: str = "") -> Link:
+        """Return the link with the tools that suit objects from that version of LLVM, and from that vendor's fork."""
+        return self._replace(llvm=llvm, fork=fork)
 
     def with_objects_replaced(self, contents: dict[ObjectId, bytes]) -> Link:
         """Return the link with copies of the files that hold these objects, in which the objects have new contents."""

@@ -8,17 +8,18 @@ from __future__ import annotations
 import glob
 import os
 import re
+import subprocess
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
-from plumbum import local
-
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.jobs.failures import ran_out
-from pylinkwrap.system.places import listed_folders, program_in
+from pylinkwrap.system.places import program_in
 from pylinkwrap.system.process import ENGLISH, Finished
 from pylinkwrap.system.recursion import recursion_markers
 from pylinkwrap.toolchain.profile import Profile, available_profiles, load_profile, locate_profile
-from pylinkwrap.toolchain.shims import is_ours, is_real_tool
+from pylinkwrap.toolchain.shims import folders_on_path, is_ours, is_real_tool
 from pylinkwrap.toolchain.toolchain import OLDEST_LLVM, TOOLS, Toolchain, profile_folders
 
 DEFAULT_PROFILE = "default"
@@ -34,40 +35,54 @@ class Discovered(NamedTuple):
     is_sure: bool  # false if a tool died when it was asked for its version
 
 
-def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = ()) -> Discovered:
+def discover(choice: str, llvm: int, compiler: str = "", hinted: tuple[str, ...] = (), fork: str = "") -> Discovered:
     """Return the toolchain of the profile `choice`, or else that of the default profile.
 
     If there is neither, return the installed toolchain that best suits the link.
 
     `llvm` is the version that made the objects, and `compiler` is the clang that runs this link. `hinted` are other
-    clangs that the command line or the environment points at.
+    clangs that the command line or the environment points at. `fork` is the vendor whose fork of LLVM made the objects.
     """
+    ask = cache(_ask_for_version)  # several profiles may lead to one tool
     profiles = available_profiles()
     if choice or DEFAULT_PROFILE in profiles:
-        candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE))]
+        candidates = [resolve_profile(locate_profile(choice or DEFAULT_PROFILE), ask=ask)]
         toolchain = candidates[0].toolchain._replace(reason="the profile was asked for")
     else:
         shipped_profiles = os.listdir(profile_folders()[-1])
-        candidates = [resolve_profile(path) for name, path in profiles.items() if f"{name}.toml" in shipped_profiles]
+        candidates = [
+            resolve_profile(path, ask=ask) for name, path in profiles.items() if f"{name}.toml" in shipped_profiles
+        ]
         debian_clangs = glob.glob(f"/usr/lib/llvm-{llvm}/bin/clang")  # for a version that has no profile
         for clang in filter(None, (compiler, *hinted, *debian_clangs)):
             if not any(_is_home_of(clang, candidate.toolchain) for candidate in candidates):
-                candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang))))
-        toolchain = _best([candidate.toolchain for candidate in candidates], llvm, compiler, hinted if llvm else ())
+                candidates.append(resolve_profile(profiles[_ON_PATH], os.path.dirname(os.path.realpath(clang)), ask))
+        toolchain = _best(
+            [candidate.toolchain for candidate in candidates], llvm, compiler, hinted if llvm else (), fork
+        )
 
-    evidence = {*profile_folders(), *listed_folders("PATH")}
+    evidence = {*profile_folders(), *folders_on_path()}
     for candidate in candidates:
         evidence.update(candidate.evidence)
     return Discovered(toolchain, sorted(evidence), all(candidate.is_sure for candidate in candidates))
 
 
 def _is_home_of(compiler: str, toolchain: Toolchain) -> bool:
-    """Tell whether a compiler lies in the same folder as the toolchain's ld.lld."""
-    folders = {os.path.dirname(os.path.realpath(path)) for path in (compiler, toolchain.tools.get("lld", os.devnull))}
-    return bool(compiler) and len(folders) == 1
+    """Tell whether a compiler lies in the same folder as the toolchain's clang or ld.lld.
+
+    Either may be a symbolic link into another package, as under Nix.
+    """
+    tools = [toolchain.tools[role] for role in ("clang", "lld") if role in toolchain.tools]
+    folders = [os.path.dirname(os.path.realpath(tool)) for tool in tools]
+    return bool(compiler) and os.path.dirname(os.path.realpath(compiler)) in folders
 
 
-def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[str, ...]) -> Toolchain:
+def _is_from(fork: str, toolchain: Toolchain) -> bool:
+    """Tell whether a toolchain is that vendor's fork of LLVM. Its version then reads like "AMD LLD 19.0.0"."""
+    return bool(fork) and toolchain.version.split()[:1] == [fork]
+
+
+def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[str, ...], fork: str) -> Toolchain:
     """Return the candidate that suits the link best, with the reason for that choice."""
     on_path = next((candidate.tools.get("clang", "") for candidate in candidates if candidate.name == _ON_PATH), "")
 
@@ -79,6 +94,7 @@ def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[s
         return (
             is_usable and is_complete,
             is_usable,
+            _is_from(fork, toolchain) and toolchain.llvm >= llvm,
             toolchain.llvm == llvm,
             runs_this_link,
             toolchain.llvm,
@@ -88,6 +104,8 @@ def _best(candidates: list[Toolchain], llvm: int, compiler: str, hinted: tuple[s
 
     best, *others = sorted(candidates, key=merit, reverse=True)
     reasons = [f"the objects are from LLVM {llvm}"] if best.llvm == llvm else []
+    if _is_from(fork, best):
+        reasons = [f"the objects are from {fork}'s LLVM {llvm}"]
     if _is_home_of(compiler, best):
         reasons.append("its clang runs this link")
     elif _is_home_of(on_path, best):
@@ -112,8 +130,11 @@ def _completed_from(toolchain: Toolchain, others: list[Toolchain]) -> Toolchain:
     return toolchain._replace(tools=tools, runtime_dirs=list(dict.fromkeys(runtime_dirs)))
 
 
-def resolve_profile(path: str, first_folder: str = "") -> Discovered:
-    """Find the tools and the library folders of one profile. `first_folder` replaces the profile's folders of tools."""
+def resolve_profile(path: str, first_folder: str = "", ask: Callable[[str], Finished] | None = None) -> Discovered:
+    """Find the tools and the library folders of one profile.
+
+    `first_folder` replaces the profile's folders of tools. `ask` runs a tool with `--version`.
+    """
     profile, files = load_profile(path)
     if first_folder:
         profile = profile.model_copy(update={"tools": profile.tools.model_copy(update={"dirs": [first_folder]})})
@@ -121,7 +142,7 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
     answers: list[Finished] = []
 
     def version_of(tool: str) -> str:
-        answers.append(_ask_for_version(tool))
+        answers.append((ask or _ask_for_version)(_with_real_folder(tool)))
         return _version_line(answers[-1])
 
     for role in TOOLS:
@@ -158,6 +179,12 @@ def resolve_profile(path: str, first_folder: str = "") -> Discovered:
     return Discovered(toolchain, evidence, is_sure=not any(map(ran_out, answers)))
 
 
+def _with_real_folder(tool: str) -> str:
+    """Return one path for all links to a tool that have its name. The name stays, because lld acts by it."""
+    beside_target = os.path.join(os.path.dirname(os.path.realpath(tool)), os.path.basename(tool))
+    return beside_target if os.path.realpath(beside_target) == os.path.realpath(tool) else tool
+
+
 def _find_llvm_library(folders: list[str], llvm: int) -> str | None:
     """Return the first libLLVM of this major version in the folders, or None."""
     for folder in folders:
@@ -184,7 +211,7 @@ def _find_tool(profile: Profile, role: str, beside: list[str], version_of: Calla
         return is_real_tool(path)
 
     program = TOOLS[role].program
-    search_path = listed_folders("PATH")
+    search_path = folders_on_path()
     trusted = [program_in(folder, program) for folder in profile.tools.dirs]
     if profile.llvm:
         trusted += [program_in(folder, f"{program}-{profile.llvm}") for folder in search_path]
@@ -208,11 +235,13 @@ def _ask_for_version(path: str) -> Finished:
     """Run a tool with `--version`. A tool that cannot be started counts as one that failed."""
     try:
         # ld.lld would write the archive of LLD_REPRODUCE even for --version.
-        variables = {**ENGLISH, **recursion_markers([path]), "LLD_REPRODUCE": os.devnull}
-        status, out, errors = local[path]["--version"].with_env(**variables).run(retcode=None)
+        variables = {**os.environ, **ENGLISH, **recursion_markers([path]), "LLD_REPRODUCE": os.devnull}
+        answer = subprocess.run(
+            [path, "--version"], env=variables, capture_output=True, stdin=subprocess.DEVNULL, check=False
+        )
     except OSError as error:
         return Finished(1, "", str(error))
-    return Finished(status or 0, str(out), str(errors))
+    return Finished(answer.returncode, decode(answer.stdout), decode(answer.stderr))
 
 
 def _version_line(answer: Finished) -> str:

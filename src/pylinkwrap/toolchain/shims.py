@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.system.places import program_name
+from pylinkwrap.system.places import listed_folders, program_name
 from pylinkwrap.system.recursion import leads_back
 
 MARKER = ".pylinkwrap-shims"
@@ -24,6 +24,11 @@ def is_ours(path: str) -> bool:
         if program_name(spelling) in OUR_NAMES or os.path.exists(os.path.join(os.path.dirname(spelling), MARKER)):
             return True
     return _starts_us(path)
+
+
+def folders_on_path() -> list[str]:
+    """Return the folders of PATH, without the folder of shims that `pylinkwrap run` adds."""
+    return [folder for folder in listed_folders("PATH") if not os.path.exists(os.path.join(folder, MARKER))]
 
 
 def is_real_tool(path: str) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pylinkwrap.formats import identify
+from pylinkwrap.formats.binary import decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.inputs.index import reader_of, unless_damaged
 from pylinkwrap.host.inputs.objects import EmbeddedCode, HostObject
 
 _SIGNATURE = b"lang version "  # clang's or flang's, after any vendor's name
+# These put their name on an unchanged LLVM.
+_DISTRIBUTIONS = ("Alpine", "Debian", "FreeBSD", "Homebrew", "OpenBSD", "Raspbian", "Ubuntu")
 
 
 def newest_llvm(extracted: list[HostObject], not_extracted: list[HostObject]) -> int:
@@ -22,6 +25,24 @@ def newest_llvm(extracted: list[HostObject], not_extracted: list[HostObject]) ->
         if host_object.llvm > newest and any(identify.is_bitcode(code.content.view()) for code in host_object.code):
             newest = host_object.llvm
     return newest
+
+
+def fork_of(objects: list[HostObject], llvm: int) -> str:
+    """Return the vendor whose fork of that LLVM made the objects, such as "AMD", or "" for the project's own LLVM.
+
+    Only the first object with device code from that version is asked. Its signature is like "AMD clang version 19".
+    """
+    first = next((host_object for host_object in objects if host_object.code and host_object.llvm == llvm), None)
+    reader = reader_of(first.id.byte_range.view()) if first else None
+    if not isinstance(reader, ElfFile):
+        return ""
+    for comment in unless_damaged(lambda: reader.sections_named(".comment"), list[memoryview]()):
+        for text in bytes(comment).split(b"\0"):
+            before, has_signature, _ = text.partition(_SIGNATURE)
+            words = decode(before).split()  # the last is the first letter of "clang"
+            if has_signature and len(words) > 1 and words[0] not in _DISTRIBUTIONS:
+                return words[0]
+    return ""
 
 
 def llvm_of_object(view: memoryview, reader: ObjectFile, device_code: tuple[EmbeddedCode, ...]) -> int:
