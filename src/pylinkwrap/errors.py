@@ -25,6 +25,10 @@ class FormatError(InputError):
     """Some bytes are damaged. A reader does not know the file's name, so its caller adds the name."""
 
 
+class TooNew(FormatError):
+    """Some bytes are in a later version of their format than we know. They need not be damaged."""
+
+
 class UnsupportedIR(FormatError):
     """We do not understand some LLVM IR well enough to read it, or to make the requested edit."""
 

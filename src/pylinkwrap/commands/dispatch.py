@@ -12,7 +12,7 @@ from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import BY_HAND, program_name
 from pylinkwrap.system.startup import CompiledModules
-from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER, MARKER
+from pylinkwrap.toolchain.shims import BUNDLER, COLLECT2, DEVICE_LINKER, MARKER, ZIG
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +50,15 @@ def dispatch(argv: list[str]) -> int:
         from pylinkwrap.commands.device_tools import run_as_device_tool
 
         return run_as_device_tool(argv)
+
+    if program_name(program) == COLLECT2 and _is_a_shim(program):
+        from pylinkwrap.commands.collect2 import run_as_collect2
+
+        return run_as_collect2(argv, TERMINAL)
+    if program_name(program) == ZIG and _is_a_shim(program):
+        from pylinkwrap.commands.zig import run_as_zig
+
+        return run_as_zig(argv, TERMINAL)
 
     if program_name(program) in BY_HAND:
         if arguments in ([], ["--help"], ["-h"]):

@@ -10,6 +10,7 @@ from plumbum import cli
 
 from pylinkwrap import __version__
 from pylinkwrap.commands.base import Command
+from pylinkwrap.commands.compiler_check import check_compiler
 from pylinkwrap.commands.printing import Column, Content, paint, print_table
 from pylinkwrap.commands.schema import Check, DoctorReport
 from pylinkwrap.commands.trials import try_runtimes
@@ -51,16 +52,24 @@ _DEVICE_RUNTIMES = (
 class Doctor(Command):
     """Show which tools and runtimes are installed and which programs they can link, then link and run a kernel."""
 
-    DESCRIPTION_MORE = "\nExample:\n\n    pylinkwrap doctor --toolchain llvm-19\n"
+    DESCRIPTION_MORE = '\nExamples:\n\n    pylinkwrap doctor --toolchain llvm-19\n    pylinkwrap doctor --cc "zig cc"\n'
     json = cli.Flag("--json", help="Print JSON")
     choice = cli.SwitchAttr("--toolchain", str, default="", argname="NAME", help="A profile's name or file")
+    compiler = cli.SwitchAttr(
+        "--cc", str, argname="COMMAND", help="Only check that this compiler's links reach pylinkwrap"
+    )
 
     def main(self) -> int:
         toolchains = Toolchains(user_cache())
         choice = self.choice or os.environ.get("PYLINKWRAP_TOOLCHAIN", "")
         toolchain = toolchains.get(choice)
-        machine = machine_named(platform.machine())
+        if self.compiler is not None:
+            checks = check_compiler(self.compiler)
+            works = all(check.ok for check in checks)
+            self._report(checks, toolchain, works=works)
+            return 0 if works else 1
 
+        machine = machine_named(platform.machine())
         checks = [_check_host_linker(toolchains, choice), *_check_device_tools(toolchain), *_check_compilers(toolchain)]
         checks += [*_check_runtimes(toolchain, machine), *_check_device_runtimes(toolchain)]
         installed = {check.name for check in checks if check.ok}
@@ -71,19 +80,24 @@ class Doctor(Command):
         openmp_trial, *other_trials = trials
         is_only_for_gpus = "omptarget" not in installed and "lld" in toolchain.tools
         works = openmp_trial.ok or (is_only_for_gpus and any(trial.ok for trial in other_trials))
+        if not self.json:
+            print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile}): {toolchain.reason}\n")
+        self._report(checks, toolchain, works=works)
+        if not self.json:
+            print()
+            print(_summary(trials) if works else paint("The toolchain does not work.", "red"))
+        return 0 if works else 1
+
+    def _report(self, checks: list[Check], toolchain: Toolchain, *, works: bool) -> None:
+        """Print the checks as JSON or as a table."""
         if self.json:
             report = DoctorReport(
                 ok=works, version=__version__, toolchain=toolchain.name, profile=toolchain.profile, checks=checks
             )
             print(report.as_json())
         else:
-            print(f"pylinkwrap {__version__}, toolchain {toolchain.name} ({toolchain.profile}): {toolchain.reason}\n")
-            print_table(
-                _COLUMNS, [(check.group, check.name, "yes" if check.ok else "NO", check.detail) for check in checks]
-            )
-            print()
-            print(_summary(trials) if works else paint("The toolchain does not work.", "red"))
-        return 0 if works else 1
+            rows = [(check.group, check.name, "yes" if check.ok else "NO", check.detail) for check in checks]
+            print_table(_COLUMNS, rows)
 
 
 def _summary(trials: list[Check]) -> str:

@@ -72,6 +72,10 @@ def run_as_linker(argv: list[str], diagnostics: Diagnostics) -> str:
     if program_name(argv[0]) in BY_HAND and not invocation.command.names_output:
         refuse_mistyped_command(invocation)
 
+    is_zig_linking = invocation.command.is_by_zig and _is_a_link(invocation, children.environment)
+    if is_zig_linking and (lld_argv := _argv_for_zigs_lld(invocation, children, diagnostics)):
+        return run_as_linker(lld_argv, diagnostics)
+
     default_output_before = file_identity(invocation.command.default_output)
     toolchains.compiler = compiler_of(invocation)
     toolchains.prefixes = prefixes_named(invocation)
@@ -128,6 +132,22 @@ def _with_clangs_device_options(argv: list[str]) -> list[str]:
     calls = take_calls(journal)
     linker_words = all_words(ResponseFiles().expand(argv[1:], GNU))
     return [argv[0], *options_not_passed_on(words), *as_our_command_line(linker_words, calls, words)]
+
+
+def _argv_for_zigs_lld(invocation: Invocation, children: Children, diagnostics: Diagnostics) -> list[str] | None:
+    """Return our command line for the link that `zig cc` would give to its lld, or None if it would run no ld.lld."""
+    from pylinkwrap.host.zig import lld_command_of
+
+    command = lld_command_of(invocation, children, diagnostics)
+    if command is None:
+        return None
+    lld, *words = command
+    return ["ld.lld", f"--linker-path={lld}", *words, *_options_to_pass_on(invocation)]
+
+
+def _options_to_pass_on(invocation: Invocation) -> list[str]:
+    """Return our options for a second call of pylinkwrap, which has another real linker."""
+    return [word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))]
 
 
 def _with_build_options(argv: list[str]) -> list[str]:
@@ -191,16 +211,13 @@ def _run_driver_with_shims(invocation: Invocation, runner: Runner) -> str:
 
     The driver passes its device options only to its device tools, so it has to call us in their place.
     """
-    from pylinkwrap.toolchain.shim_folder import install_shims
+    from pylinkwrap.toolchain.shim_folder import install_shims_anywhere
 
-    our_options = [
-        word for word in invocation.options.spelled if not word.startswith(("--linker-path", "--link-style"))
+    words = [
+        "-B" + install_shims_anywhere(),
+        *all_words(invocation.arguments),
+        *for_linker(_options_to_pass_on(invocation)),
     ]
-    try:
-        shims = install_shims()
-    except LinkError:  # a home that cannot be written to
-        shims = install_shims(runner.workspace.scratch("shims"))
-    words = ["-B" + shims, *all_words(invocation.arguments), *for_linker(our_options)]
     argv = invocation._replace(arguments=[Argument("", words, False)]).argv_with(
         Additions(), lambda text: runner.workspace.write_scratch("cc.rsp", text)
     )

@@ -20,8 +20,8 @@ from pylinkwrap.host.arguments.style import style_of_program
 from pylinkwrap.system.places import first_program_in, program_in, program_name
 from pylinkwrap.system.process import given_environment, replace_process
 from pylinkwrap.system.quoting import posix_quote
-from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims
-from pylinkwrap.toolchain.shims import is_ours
+from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims_anywhere
+from pylinkwrap.toolchain.shims import ZIG, is_ours
 from pylinkwrap.toolchain.toolchain import names_a_file
 
 _HELP = """\
@@ -39,6 +39,7 @@ Examples:
     cmake -B build "-DCMAKE_CXX_LINKER_LAUNCHER=pylinkwrap;run"\
 """
 _RUSTCS_LINKER = "pylinkwrap"  # rustc gives a linker of this name the arguments of a C compiler
+_CLANG_EDITS = "CCC_OVERRIDE_OPTIONS"
 _NAMES_A_LINKER = ("--ld-path=", "-fuse-ld=")
 # The options whose value may be a path, or may end in one after an `=`.
 _NAMES_A_PATH = ("--cuda-path", "--rocm-path", "--device-workers", "--bitcode-library", "--builtin-bitcode")
@@ -56,25 +57,45 @@ def run(arguments: list[str]) -> int:
     if not command:
         raise UsageError("name a command, as in: pylinkwrap run make", 2)
 
-    shims = install_shims()
+    shims = install_shims_anywhere()
     environment = given_environment()
     if options:
         environment[BUILD_VARIABLE] = " ".join(map(posix_quote, [*build_options_in(environment), *options]))
     program = _find_program(command[0])
     arguments = command[1:]
 
-    # Compilers look for the linker in COMPILER_PATH, and makefiles that call it themselves in PATH.
-    for variable, folder, default in (("COMPILER_PATH", shims, ""), ("PATH", os.path.join(shims, ON_PATH), os.defpath)):
-        rest = environment.get(variable, default)
-        environment[variable] = folder + os.pathsep + rest if rest else folder
+    environment |= variables_for_shims(shims, environment, command)
     style = "" if is_ours(program) else style_of_program(program)
     if style in (LD, LINK) and (shim := program_in(shims, "ld.pylinkwrap")):
         return replace_process([shim, *arguments, f"--linker-path={program}"], environment)
+    if program_name(program) == ZIG and not is_ours(program):
+        from pylinkwrap.commands.zig import arguments_for_us
+
+        if (ours := arguments_for_us(program, arguments)) and (shim := program_in(shims, "ld.pylinkwrap")):
+            return replace_process([shim, *ours], environment)
     if style == CC:
         arguments = _with_our_linker(arguments, shims)
     elif program_name(command[0]) == "cargo":
         arguments = _with_linker_for_cargo(arguments, shims)
     return replace_process([command[0], *arguments], environment, program)
+
+
+def variables_for_shims(shims: str, environment: dict[str, str], command: list[str]) -> dict[str, str]:
+    """Return the variables under which a command's compilers and makefiles find our shims."""
+    variables = {}
+    # Compilers look for the linker in COMPILER_PATH, and makefiles that call it themselves in PATH.
+    for variable, folder, default in (("COMPILER_PATH", shims, ""), ("PATH", os.path.join(shims, ON_PATH), os.defpath)):
+        rest = environment.get(variable, default)
+        variables[variable] = folder + os.pathsep + rest if rest else folder
+
+    # clang prefers any -B to COMPILER_PATH, and a compiler script may add one. In clang's variable for editing its
+    # arguments, ^ inserts a first argument, # hides the edit, and a space ends it. clang-cl would warn of -B.
+    edits = environment.get(_CLANG_EDITS)
+    compilers = [*command, environment.get("CC", ""), environment.get("CXX", "")]
+    may_use_clang_cl = os.name == "nt" or any("clang-cl" in word or "driver-mode=cl" in word for word in compilers)
+    if edits != "" and " " not in shims and not may_use_clang_cl:
+        variables[_CLANG_EDITS] = f"{edits or '#'} ^-B{shims}"
+    return variables
 
 
 def _split_off_options(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -220,7 +220,7 @@ class ExtractReport(Report):
 class Check(BaseModel):
     """One row of `doctor`'s table."""
 
-    group: Literal["tool", "runtime", "target", "trial"]
+    group: Literal["tool", "runtime", "target", "trial", "compiler"]
     name: str
     ok: bool
     detail: str

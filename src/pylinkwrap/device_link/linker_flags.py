@@ -45,7 +45,8 @@ def linker_words(link: DeviceLink) -> list[str]:
 
 def device_library_folders(triple: str, toolchain: Toolchain, environment: dict[str, str]) -> list[str]:
     """Return the folders in which clang looks for a GPU's libraries, in order."""
-    per_target = [os.path.join(root, triple) for root in toolchain.device_dirs]
+    names = dict.fromkeys([triple, triple.replace("amdgcn-", "amdgpu-")])  # LLVM 23 has a second name for AMD's triple
+    per_target = [os.path.join(root, name) for root in toolchain.device_dirs for name in names]
     from_environment = filter(None, environment.get("LIBRARY_PATH", "").split(os.pathsep))
     return [*per_target, *from_environment, *toolchain.device_dirs]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.device_link.amdgpu_features import target_features
 from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.host_edits import surviving_host_edits
 from pylinkwrap.device_link.linker_flags import LinkerFlags
@@ -85,8 +86,8 @@ def lto_options(link: DeviceLink, compiler: CompilerFlags) -> list[str]:
     options = []
     if target.processor:
         options.append(f"-plugin-opt=mcpu={target.processor}")
-    if target.features:
-        options.append("-plugin-opt=-mattr=" + ",".join(feature[-1] + feature[:-1] for feature in target.features))
+    if features := target_features(link):
+        options.append("-plugin-opt=-mattr=" + ",".join(features))
     if compiler.level:
         options += [f"-plugin-opt=O{compiler.level}", f"--lto-CGO{compiler.level}"]
     return options + compiler.for_lld

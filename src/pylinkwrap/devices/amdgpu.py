@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.device_link.amdgpu_features import feature_modules
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.device_link.linker_flags import LinkerFlags, gpu_linker_flags, linker_words
 from pylinkwrap.device_link.lld import LldLink, code_arguments, link_with_lld
@@ -77,7 +78,8 @@ class Amdgpu(Device):
             processor = target.processor
             if not processor and major:
                 processor = f"gfx{major}{minor}" if len(minor) == 2 else family
-            target = target._replace(machine=_MACHINE, processor=processor)
+            members = _GENERIC_FAMILIES.get(family, f"gfx{major}..") if processor == family else ""
+            target = target._replace(machine=_MACHINE, processor=processor, members=members)
         if target.system == "amdhsa-llvm":  # This environment chooses clang's libraries, and the GPU is the same.
             return target._replace(system="", triple=f"{_TRIPLE}-llvm")
         return target._replace(system="", triple=_TRIPLE) if target.system in ("", "amdhsa") else target
@@ -99,7 +101,7 @@ class Amdgpu(Device):
             linker = linker._replace(arguments=[option, *linker.arguments])
 
         def whole() -> Recipe:
-            return (yield from self._link_code(link, linker, code_arguments(link)))
+            return (yield from self._link_code(link, linker, [*code_arguments(link), *feature_modules(link)]))
 
         if not goes_in_parts(link, linker):
             return (yield from whole())

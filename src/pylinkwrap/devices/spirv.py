@@ -116,7 +116,7 @@ def _for_the_runtime(linked: ByteRange, link: DeviceLink) -> ByteRange:
     if len(images) != 1 or not identify.is_spirv(images[0].content):
         label = link.plan.required[0].label
         raise Unsupported(f"{label}: SYCL code for {link.target} has to become one module of SPIR-V, and did not")
-    return linked.part(images[0].offset, images[0].content)
+    return ByteRange.of_view(images[0].content)
 
 
 def _link_for_intel(link: DeviceLink, inputs: list[Extracted]) -> Recipe:

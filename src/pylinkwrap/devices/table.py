@@ -87,13 +87,22 @@ def arguments_for(target: Target, arguments: tuple[str, ...]) -> list[str]:
     """Return those of the arguments, written `[TRIPLE[:ARCH]=]ARGUMENT`, that are meant for this target."""
     chosen = []
     for argument in arguments:
-        prefix, equals, value = argument.partition("=")
-        triple, _, arch = prefix.partition(":") if prefix[:1].isalpha() else (prefix, "", "")
-        if not (equals and _is_triple(triple, target)):
-            chosen.append(argument)
-        elif not triple or parse_target(triple, arch).serves(target):
+        named, value = split_device_option(argument, target)
+        if named is None or named.serves(target):
             chosen.append(value)
     return list(filter(None, chosen))
+
+
+def split_device_option(argument: str, target: Target) -> tuple[Target | None, str]:
+    """Split `[TRIPLE[:ARCH]=]ARGUMENT` into the target that it names, if any, and the argument itself.
+
+    `target` is one of the link's, and helps to tell a triple from a keyword.
+    """
+    prefix, equals, value = argument.partition("=")
+    triple, _, arch = prefix.partition(":") if prefix[:1].isalpha() else (prefix, "", "")
+    if not (equals and _is_triple(triple, target)):
+        return None, argument
+    return parse_target(triple, arch) if triple else None, value
 
 
 def _is_triple(text: str, target: Target) -> bool:

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from struct import Struct, pack
 
-from pylinkwrap.errors import FormatError
+from pylinkwrap.errors import FormatError, TooNew
 from pylinkwrap.formats import offload
 from pylinkwrap.formats.binary import ByteRange, align, cut, decode, encode, padding, total_size, unpack
 from pylinkwrap.formats.compression import ZLIB, ZSTD, compress, decompress_shared
@@ -162,7 +162,7 @@ def _read_bundle(view: memoryview, *, wants_the_host: bool = False) -> tuple[lis
     end = _HEADER.size + sum(_ENTRY.size + len(encode(name)) for name, _ in rows)
     images = []
     for name, image in rows:
-        if len(image.content):
+        if len(image.content) and image.offset is not None:
             end = max(end, image.offset + len(image.content))
         is_host = name.partition("-")[0] == "host"
         if is_host == wants_the_host:
@@ -197,7 +197,8 @@ def _decompress(view: memoryview) -> tuple[memoryview, int]:
     """Return the plain bundle inside a compressed one, and the size of the compressed one."""
     _, version, method = unpack(_COMPRESSED, view, 0, "the compressed bundle")
     if version not in _SIZES or method >= len(_METHODS):
-        raise FormatError(f"compressed bundle version {version} with method {method} is not known")
+        problem = f"compressed bundle version {version} with method {method} is not known"
+        raise TooNew(f"{problem}; it is too new for this pylinkwrap") if version else FormatError(problem)
     *stated, plain_size = unpack(_SIZES[version], view, _COMPRESSED.size, "the compressed bundle")
     total = stated[0] if stated else len(view)  # version 1 does not state it
     start = _COMPRESSED.size + _SIZES[version].size

@@ -1,6 +1,8 @@
 """This module reads and writes LLVM's offload binary: device code with its target, as in `.llvm.offloading`.
 
-    header  10 FF 10 AD, u32 version, u64 size, u64 entry offset, u64 entry size (version 2: entry count)
+    header  10 FF 10 AD, u32 version, u64 size, u64 entry offset, u64 entry size (from version 2 on: entry count)
+            Version 3 adds the u64 size after decompression, with the header. Unless that is 0, all that follows
+            the header is one zstd or zlib stream.
     entry   u16 image kind, u16 offload kind, u32 flags, u64 string offset, string count,
             image offset, image size
     string  u64 key offset, u64 value offset (version 2 adds u64 value size)
@@ -15,7 +17,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from pylinkwrap.errors import FormatError
+from pylinkwrap.errors import FormatError, TooNew
 from pylinkwrap.formats.binary import CHUNK, ByteRange, align, c_string, cut, decode, encode, padding, unpack
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.identify import is_bitcode, is_elf, is_spirv, open_device_code
@@ -27,8 +29,9 @@ OBJECT, BITCODE, CUBIN, FATBINARY, PTX, SPIRV = range(1, 7)
 
 _HEADER = Struct("<4sIQQQ")
 _ENTRY = Struct("<HHIQQQQ")
-_STRINGS = {1: Struct("<QQ"), 2: Struct("<QQQ")}
-_NO_IMAGE = 1  # a flag of an entry in version 2
+_STRINGS = {1: Struct("<QQ"), 2: Struct("<QQQ"), 3: Struct("<QQQ")}
+_INFLATED_SIZE = Struct("<Q")
+_NO_IMAGE = 1  # a flag of an entry, from version 2 on
 _SYCL = 8  # an offload kind
 _MAX_STRINGS = 1024
 
@@ -40,7 +43,7 @@ class OffloadImage(Record):
     image_kind: int  # OBJECT, BITCODE and so on
     triple: str  # empty for a bare image
     arch: str
-    offset: int  # where the content starts in the section
+    offset: int | None  # where the content starts in the section; None if it is stored compressed
     content: memoryview
 
 
@@ -62,16 +65,15 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
         if magic != MAGIC:
             raise FormatError(f"no offload binary starts at offset {start} (wrong magic number)")
         if version not in _STRINGS:
-            raise FormatError(
-                f"offload binary version {version} is not known (only 1 and 2 are)."
-                " Update pylinkwrap, or link with the compiler's own wrapper"
-            )
+            raise _unknown_version(version)
         if size < _HEADER.size:
             raise FormatError(f"an offload binary claims to have {size} bytes")
         binary = cut(section, start, size, "an offload binary")
-        rows = cut(binary, table, _ENTRY.size * (count if version == 2 else 1), "the offload entry")
+        inflated = _inflated(binary) if version >= 3 else None
+        binary = inflated or binary
+        rows = cut(binary, table, _ENTRY.size * (count if version >= 2 else 1), "the offload entry")
         for image_kind, kind_number, flags, strings, string_count, offset, length in _ENTRY.iter_unpack(rows):
-            if version == 2 and flags & _NO_IMAGE:
+            if version >= 2 and flags & _NO_IMAGE:
                 continue
             keys = _read_strings(binary, _STRINGS[version], strings, string_count)
             if not keys.get("triple"):
@@ -79,9 +81,37 @@ def read_offload_binaries(section: memoryview) -> list[OffloadImage]:
             content = cut(binary, offset, length, "the device image")
             triple = keys["triple"]
             arch = keys.get("arch", "")
-            images.append(OffloadImage(kind_number, image_kind, triple, arch, start + offset, content))
+            position = None if inflated else start + offset
+            images.append(OffloadImage(kind_number, image_kind, triple, arch, position, content))
         start = skip_zeros(section, start + size)
     return images
+
+
+def _unknown_version(version: int) -> FormatError:
+    """Return the error for an offload binary whose version we cannot read."""
+    if version < 1:
+        return FormatError(f"an offload binary claims to have version {version}")
+    problem = f"offload binary version {version} is too new; this pylinkwrap reads versions 1 to {max(_STRINGS)}"
+    return TooNew(f"{problem}. Update pylinkwrap, or link with the compiler's own wrapper")
+
+
+def _inflated(binary: memoryview) -> memoryview | None:
+    """Return a compressed offload binary of version 3 with its header and its decompressed content, or else None."""
+    (size,) = unpack(_INFLATED_SIZE, binary, _HEADER.size, "an offload binary's header")
+    if not size:
+        return None
+    from pylinkwrap.formats import compression  # few objects are compressed
+
+    header_size = _HEADER.size + _INFLATED_SIZE.size
+    if size < header_size:
+        raise FormatError(f"an offload binary claims to expand to {size} bytes")
+    stream = binary[header_size:]
+    if bytes(stream[:4]) == compression.ZSTD_MAGIC:
+        frame, _ = compression.first_zstd_frame(stream)  # padding may follow
+        content = compression.decompress(compression.ZSTD, frame, size - header_size)
+    else:
+        content = compression.decompress(compression.ZLIB, stream, size - header_size)
+    return memoryview(bytes(binary[:header_size]) + content)
 
 
 def _size_of_bare_image(view: memoryview) -> int:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from pylinkwrap.errors import ToolFailed
-from pylinkwrap.formats.binary import ByteRange
-from pylinkwrap.formats.object_file import COFF
+from pylinkwrap.formats.binary import ByteRange, decode, read_file
+from pylinkwrap.formats.object_file import COFF, ELF
 from pylinkwrap.host.arguments.invocation import Invocation
-from pylinkwrap.host.arguments.line import CC, Additions
+from pylinkwrap.host.arguments.line import CC, LD, Additions, InputRequest
 from pylinkwrap.host.arguments.response_files import Argument, all_words
 from pylinkwrap.host.inputs.objects import HostObject
 from pylinkwrap.host.inputs.search import SearchingLinker, SearchRules
@@ -17,8 +17,10 @@ from pylinkwrap.host.linkers.table import any_linker, identify_linker
 from pylinkwrap.jobs.cache import DoNotStore
 from pylinkwrap.jobs.failures import ran_out
 from pylinkwrap.jobs.runner import Runner
-from pylinkwrap.system.places import first_program_in, listed_folders, program_name
+from pylinkwrap.system.places import first_program_in, is_script, listed_folders, program_name
 from pylinkwrap.system.process import Finished
+from pylinkwrap.system.workspace import remove_quietly
+from pylinkwrap.toolchain.shims import COLLECT2
 
 _CHOOSES_LINKER = ("-fuse-ld=", "--ld-path=", "-B", "--target=", "-m")
 
@@ -62,6 +64,29 @@ class RealLinker(SearchingLinker):
     def builtin_dirs(self) -> list[str]:
         """Return the folders that the linker searches for libraries without being told to."""
         return self.flavour.builtin_dirs(self.command, self._ask) if self.command.uses_builtin_dirs else []
+
+    def library_found_by_script(self, request: InputRequest) -> str | None:
+        if self.command.container != ELF or self.command.syntax != LD or not is_script(self.program):
+            return None
+        workspace = self.runner.workspace
+        listing = workspace.scratch("library.d")
+        question = ["-m", self.command.emulation] if self.command.emulation else []
+        question += ["-shared", "-o", workspace.scratch("library.so"), f"--dependency-file={listing}"]
+        question += ["-Bstatic"] if request.static else []
+        remove_quietly(listing)
+        self.runner.children.ask([self.program, *question, f"-l{request.name}"])
+        if not os.path.isfile(listing):
+            return None
+
+        # After the rule for the output, the listing has an empty rule for each input.
+        names = (
+            (request.name[1:],) if request.name.startswith(":") else (f"lib{request.name}.so", f"lib{request.name}.a")
+        )
+        for line in decode(read_file(listing)).splitlines():
+            path = line.removesuffix(":")
+            if line.endswith(":") and os.path.basename(path) in names:
+                return path if os.path.exists(path) else path.replace("\\", "")
+        return None
 
     def keep_entries(self, objects: list[HostObject]) -> list[str]:
         """Return the options without which the linker would drop the objects' entries."""
@@ -120,10 +145,15 @@ class RealLinker(SearchingLinker):
 
     def _program_behind_driver(self) -> str:
         """Return the linker that will run. Behind a compiler driver, the driver may have to be asked for it."""
+        if program_name(self.invocation.linker) == COLLECT2:
+            from pylinkwrap.host.collect2 import linker_run_by  # few links come through our collect2
+
+            linker = linker_run_by(self.invocation.linker, self.command.words, self.runner.children, self.runner.cache)
+            return linker or self.invocation.linker
         if self.invocation.dialect.name != CC:
             return self.invocation.linker
         name = self.command.linker
-        if program_name(name) in ("", "collect2"):
+        if program_name(name) in ("", COLLECT2):
             choices = [word for word in all_words(self.invocation.arguments) if word.startswith(_CHOOSES_LINKER)]
             name = self.runner.children.ask([self.invocation.linker, *choices, "-print-prog-name=ld"]).stdout.strip()
         if os.path.dirname(name):

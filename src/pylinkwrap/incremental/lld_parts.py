@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Generator
 from typing import Any
 
+from pylinkwrap.device_link.amdgpu_features import feature_modules, target_features
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.lld import lto_options
@@ -65,8 +66,8 @@ def link_in_parts(
     ):
         raise CannotDivide(describe_part(division.partitions[0], division))
 
-    options = _options(link, linker)
-    compiled = yield [_job(partition, division, options, link) for partition in division.partitions]
+    common: list[Argument] = [*_options(link, linker), *feature_modules(link)]
+    compiled = yield [_job(partition, division, common, link) for partition in division.partitions]
     contents = yield from _assembled(compiled, division, link)
     restored = division.restored | {
         new + DESCRIPTOR_SUFFIX: old + DESCRIPTOR_SUFFIX for new, old in division.restored.items()
@@ -122,12 +123,12 @@ def _goes_through_assembly(partition: Partition) -> bool:
     return bool(partition.calls) or partition.is_called
 
 
-def _job(partition: Partition, division: Division, options: list[str], link: DeviceLink) -> Job:
-    """Return the job that compiles one partition, to an object or to assembly."""
+def _job(partition: Partition, division: Division, common: list[Argument], link: DeviceLink) -> Job:
+    """Return the job that compiles one partition, to an object or to assembly. All partitions get `common`."""
     name = f"{link.name}-part{partition.own[0]}"
     script = Extracted(f"{name}.ld", ByteRange.of_bytes(encode(_script(partition))), "the symbols of a partition")
     arguments: list[Argument] = [
-        *options,
+        *common,
         "-shared",
         "--no-undefined",
         "--no-dependent-libraries",
@@ -197,8 +198,8 @@ def _assembling(
     numbers = [(kernel, str((*resources.needs, *resources[1:]))) for kernel, resources in demands.items()]
     inputs = "completed assembly", link.parent.runner.keys.digest(text), numbers
     arguments: list[Argument] = ["-cc1as", "-triple", link.target.triple, "-target-cpu", link.target.processor]
-    for feature in link.target.features:
-        arguments += ["-target-feature", feature[-1] + feature[:-1]]
+    for feature in target_features(link):
+        arguments += ["-target-feature", feature]
     if any(division.program.graphs[file].is_wide for file in division.partitions[at].own):
         arguments += ["-target-feature", "+wavefrontsize64"]
     arguments += ["-filetype", "obj", "-dwarf-version=5", "-mrelocation-model", "pic"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import pattern
 from pylinkwrap.record import Record
 
 _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "powerpc64le"}
@@ -28,6 +29,7 @@ class Target(Record):
     features: tuple[str, ...]  # sorted, such as ("sramecc-", "xnack+")
     triple: str  # as it was spelled
     traits: Traits = Traits()
+    members: str = ""  # if the triple names a family of processors, a pattern for the others that its code serves
 
     @property
     def key(self) -> tuple[str, str, str, tuple[str, ...]]:
@@ -57,8 +59,12 @@ class Target(Record):
 
     def serves(self, other: Target) -> bool:
         """Tell whether code for this target may go into an image for `other`."""
-        is_as_general = self.processor in ("", other.processor) and set(self.features) <= set(other.features)
-        return is_as_general and self.same_triple(other)
+        has_its_processor = self.processor in ("", other.processor) or self.is_family_of(other)
+        return has_its_processor and set(self.features) <= set(other.features) and self.same_triple(other)
+
+    def is_family_of(self, other: Target) -> bool:
+        """Tell whether this target is a family, such as that of the triple `amdgpu9`, and the other is a member."""
+        return bool(self.members and pattern(self.members).fullmatch(other.processor))
 
 
 def machine_named(triple: str) -> str:

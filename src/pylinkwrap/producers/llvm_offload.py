@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import FormatError, InputError
+from pylinkwrap.errors import FormatError, InputError, TooNew
 from pylinkwrap.formats import entries, identify, offload
 from pylinkwrap.formats.binary import ByteRange, ObjectId, read_file
 from pylinkwrap.formats.elf import ENTRIES_MARKER
@@ -86,11 +86,13 @@ def _read_code(object_id: ObjectId, offset: int | None, section: memoryview) -> 
     """
     try:
         images = offload.read_offload_binaries(section)
+    except TooNew:
+        raise
     except FormatError as error:
         raise FormatError(f"damaged {OFFLOAD_SECTION}: {error}") from None
     code = []
     for image in images:
-        if offset is None:
+        if offset is None or image.offset is None:
             content = ByteRange.of_bytes(bytes(image.content))
         else:
             content = object_id.byte_range.part(offset + image.offset, image.content)

@@ -94,6 +94,15 @@ def first_program_in(folders: list[str], name: str) -> str | None:
     return None
 
 
+def is_script(path: str) -> bool:
+    """Tell whether a program is a script."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
 def program_name(path: str) -> str:
     """Return a program's name without its folder and without `.exe`."""
     name = os.path.basename(path)

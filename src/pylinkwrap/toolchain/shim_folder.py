@@ -16,9 +16,19 @@ from contextlib import suppress
 from pylinkwrap.errors import LinkError
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.system.digests import digest
-from pylinkwrap.system.places import PACKAGE, data_folder, listed_folders, program_name
+from pylinkwrap.system.places import PACKAGE, data_folder, first_program_in, program_name, spare_cache_folder
 from pylinkwrap.system.quoting import posix_quote
-from pylinkwrap.toolchain.shims import BUNDLER, DEVICE_LINKER, ENTRY_POINT, MARKER
+from pylinkwrap.system.recursion import NESTED
+from pylinkwrap.toolchain.shims import (
+    BUNDLER,
+    COLLECT2,
+    DEVICE_LINKER,
+    ENTRY_POINT,
+    FINDS_OUR_LD,
+    MARKER,
+    ZIG,
+    folders_on_path,
+)
 
 _NAMES = (
     "clang-linker-wrapper",
@@ -62,6 +72,59 @@ if [ -f "$journal" ] && [ -O "$journal" ]; then
   exit
 fi
 """
+# gcc runs this in every link, and most gccs go on to run our `ld`. commands/collect2.py has the whole story.
+_RUNNING_THE_REAL_COLLECT2 = rf"""
+first_linker=
+IFS=:
+set -f
+for folder in $COMPILER_PATH; do
+  if [ -e "$folder/{MARKER}" ]; then
+    first_linker=${{first_linker:-ours}}
+    continue
+  fi
+  for name in ld ld.bfd ld.gold ld.lld ld.mold; do
+    [ -x "$folder/$name" ] && first_linker=${{first_linker:-another}}
+  done
+  real=${{folder%/}}/collect2
+  [ -x "$real" ] || continue
+  [ -n "${NESTED}" ] && exec "$real" "$@"
+  [ "$first_linker" = ours ] && [ "${{0%/*}}/{FINDS_OUR_LD}$real" -nt "$real" ] && exec "$real" "$@"
+  break
+done
+"""
+
+
+def install_shims_anywhere() -> str:
+    """Return the default folder of shims, or else a temporary one if the home folder cannot be written."""
+    try:
+        return install_shims()
+    except LinkError:
+        spare = spare_cache_folder(create=True)
+        if spare is None:
+            raise
+        return install_shims(os.path.join(spare, "shims", _installation_id()))
+
+
+def write_launcher(name: str, command: list[str]) -> str:
+    """Write a script of this name that runs a command with its own arguments appended, and return its path.
+
+    The path depends only on the command, so that what the cache knows about the script stays valid.
+    """
+    script = os.fsencode(f'#!/bin/sh\nexec {" ".join(map(posix_quote, command))} "$@"\n')
+    below = os.path.join("launchers", digest(ByteRange.of_bytes(script))[:12], name)
+    try:
+        _write_file(path := os.path.join(data_folder(), below), script)
+    except OSError as error:
+        spare = spare_cache_folder(create=True)
+        if spare is None:
+            raise LinkError(f"cannot write {path}: {error.strerror}; set XDG_DATA_HOME to a writable folder") from None
+        _write_file(path := os.path.join(spare, below), script)
+    return path
+
+
+def _installation_id() -> str:
+    """Return a name that depends only on where we are installed."""
+    return digest(ByteRange.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
 
 
 def install_shims(folder: str = "") -> str:
@@ -69,15 +132,18 @@ def install_shims(folder: str = "") -> str:
 
     The default path depends only on where we are installed.
     """
-    installation = digest(ByteRange.of_bytes(os.fsencode(os.path.realpath(sys.prefix) + os.pathsep + PACKAGE)))[:12]
     is_default = not folder
-    folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", installation))
+    folder = os.path.abspath(folder or os.path.join(data_folder(), "shims", _installation_id()))
 
     suffix = ".exe" if os.name == "nt" else ""
     content = _windows_launcher() if os.name == "nt" else _script()
     installed = _installed_linkers()
     names = [*sorted({*_NAMES, *installed}), *(os.path.join(ON_PATH, name) for name in sorted(set(installed)))]
-    programs = dict.fromkeys([*(name + suffix for name in names), *_fixed_linker_gccs()], content)
+    programs = dict.fromkeys([name + suffix for name in names], content)
+    if os.name != "nt":
+        programs[COLLECT2] = _script(_RUNNING_THE_REAL_COLLECT2)
+    if first_program_in(folders_on_path(), ZIG):
+        programs[os.path.join(ON_PATH, ZIG + suffix)] = content
     if sys.platform == "linux":  # elsewhere we cannot see what the calling clang is doing
         programs |= dict.fromkeys((BUNDLER, DEVICE_LINKER), _script(_ADDING_TO_THE_JOURNAL))
 
@@ -93,6 +159,7 @@ def install_shims(folder: str = "") -> str:
     except OSError as error:
         raise LinkError(
             f"{folder}: cannot write the shims: {error.strerror}; name a folder: pylinkwrap shims DIR"
+            ", or set XDG_DATA_HOME"
         ) from None
     return folder
 
@@ -122,20 +189,10 @@ def _remove_orphans(parent: str) -> None:
 def _installed_linkers() -> list[str]:
     """Return the names of the linkers on PATH. Some have a version, as `-fuse-ld=lld-22` asks for."""
     names: list[str] = []
-    for folder in listed_folders("PATH"):
-        holds_our_shims = os.path.exists(os.path.join(folder, MARKER))
-        if os.path.isdir(folder) and not holds_our_shims:
+    for folder in folders_on_path():
+        if os.path.isdir(folder):
             names += map(program_name, os.listdir(folder))
     return [name for name in names if (name == "ld" or name.startswith(("ld.", "lld-link"))) and name != "ld.so"]
-
-
-def _fixed_linker_gccs() -> list[str]:
-    """Return the paths, relative to the folder, under which Debian's MinGW gccs look for `collect2`.
-
-    Such a gcc takes no `ld` from `-B`, but it does take the `collect2` that runs `ld`.
-    """
-    paths = glob.glob("/usr/lib/gcc/*-mingw32*/*/collect2")
-    return [os.path.relpath(path, "/usr/lib/gcc") for path in paths]
 
 
 def _script(shell_code: str = "") -> bytes:
@@ -176,17 +233,20 @@ def _windows_launcher() -> bytes:
 
 
 def _write_program(path: str, content: bytes, mode: int = 0o755) -> None:
-    """Write a shim atomically, unless it is current.
+    """Write a shim, and the file that marks its folder as ours."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if not os.path.exists(marker := os.path.join(os.path.dirname(path), MARKER)):
+        open(marker, "ab").close()
+    _write_file(path, content, mode)
 
-    Builds call `pylinkwrap shims` while other links run these files.
-    """
+
+def _write_file(path: str, content: bytes, mode: int = 0o755) -> None:
+    """Write a file atomically, unless it is current. Builds call `pylinkwrap shims` while other links run the shims."""
     if os.path.isfile(path):
         with open(path, "rb") as file:
             if file.read() == content:
                 return
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    if not os.path.exists(marker := os.path.join(os.path.dirname(path), MARKER)):
-        open(marker, "ab").close()
     draft = f"{path}.{os.getpid()}.draft"
     with open(draft, "wb") as file:
         file.write(content)

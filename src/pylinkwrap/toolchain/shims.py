@@ -14,6 +14,10 @@ OUR_NAMES = ("pylinkwrap", "ld.pylinkwrap", "pylinkwrap-link")
 BUNDLER = "clang-offload-bundler"
 DEVICE_LINKER = "lld"
 
+COLLECT2 = "collect2"  # the program through which gcc runs the linker
+FINDS_OUR_LD = ".finds-our-ld"  # a subfolder of the shims; it has a file for each collect2 that takes `ld` from -B
+ZIG = "zig"
+
 ENTRY_POINT = "from pylinkwrap.main import main"  # in every shim, and in the scripts and launchers that pip makes
 _LARGEST_LAUNCHER = 1 << 18
 

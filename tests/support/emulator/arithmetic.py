@@ -6,10 +6,12 @@
 Each function takes the width of its sources, and then the sources as numbers. The caller cuts the result to size.
 """
 
+import contextlib
 import functools
 import math
 import operator
 import re
+from fractions import Fraction
 from typing import NamedTuple
 
 from emulator.bits import is_float, mask, saturated, signed
@@ -74,7 +76,21 @@ def _scaled_by_power_of_two(width, a, exponent):
 
 
 def _multiply_add(width, a, b, c):
-    return a * b + c
+    """For doubles it is fused, which division, square roots and remainders rely on."""
+    rounded_twice = a * b + c
+    if width == 64 and isinstance(rounded_twice, float) and math.isfinite(rounded_twice) and a and b and c:
+        with contextlib.suppress(OverflowError):
+            return float(Fraction(a) * Fraction(b) + Fraction(c))
+    return rounded_twice
+
+
+def _quotient(width, estimate, denominator, numerator):
+    """The last step of a division. We divide here, so the estimate of the earlier steps does not matter."""
+    return numerator / denominator if denominator else numerator * _reciprocal(width, denominator)
+
+
+def _square_root(width, a):
+    return math.sqrt(a) if a >= 0 else math.nan
 
 
 _OPERATIONS = {
@@ -129,7 +145,12 @@ _OPERATIONS = {
     "cls": _leading_like_bits,
     "rcp": _reciprocal,
     "ldexp": _scaled_by_power_of_two,
-    "sqrt": lambda width, a: math.sqrt(a) if a >= 0 else math.nan,
+    "sqrt": _square_root,
+    "rsq": lambda width, a: _reciprocal(width, _square_root(width, a)),
+    "div_fixup": _quotient,
+    "frexp_mant": lambda width, a: math.frexp(a)[0],
+    "frexp_exp": lambda width, a: math.frexp(a)[1],
+    "fract": lambda width, a: a - math.floor(a) if math.isfinite(a) else math.nan,
     "trunc": _rounding(math.trunc),
     "floor": _rounding(math.floor),
     "ceil": _rounding(math.ceil),
@@ -139,7 +160,7 @@ _OPERATIONS = {
 _SYNONYMS = {
     "mov": ("sext", "accvgpr_read", "accvgpr_write", "accvgpr_mov"),
     "mul": ("mul_lo",),
-    "mad": ("fma", "mac", "fmac", "madak", "madmk", "fmaak", "fmamk"),
+    "mad": ("fma", "mac", "fmac", "madak", "madmk", "fmaak", "fmamk", "div_fmas"),
     "min": ("min3", "min_num"),
     "max": ("max3", "max_num"),
     "andn2": ("and_not1",),

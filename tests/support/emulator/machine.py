@@ -48,7 +48,11 @@ def _write_topology(folder, processor):
     for number, properties in enumerate((cpu, _gpu_properties(processor))):
         node = folder / f"nodes/{number}"
         _write(node / "gpu_id", f"{number}\n")
-        _write_properties(node / "properties", mem_banks_count=1, caches_count=0, io_links_count=1, **properties)
+        caches = 2 * number  # ROCm 6.4 asserts that a GPU has some
+        _write_properties(node / "properties", mem_banks_count=1, caches_count=caches, io_links_count=1, **properties)
+        for cache in range(caches):
+            shape = {"level": cache + 1, "size": 16, "cache_line_size": 64, "type": 9}
+            _write_properties(node / f"caches/{cache}/properties", processor_id_low=4096, **shape)
         _write_properties(
             node / "mem_banks/0/properties", heap_type=number, size_in_bytes=1 << 32, flags=0, width=64, mem_clk_max=1
         )

@@ -28,6 +28,8 @@ def execute(wave, operation):
         wave.write(operation.operands[0], _lane_result(wave, name, operation, 0))
     elif name.verb in ("readlane", "readfirstlane", "writelane"):
         _across_lanes(wave, name.verb, *operation.operands)
+    elif name.verb == "div_scale":
+        _without_scaling(wave, name, operation)
     elif name.verb == "swap":
         _swap(wave, *operation.operands)
     elif name.verb.startswith("cmp"):
@@ -130,6 +132,14 @@ def _across_lanes(wave, verb, target, source, selector=None):
         wave.write(target, wave.read(source, wave.read(selector) % wave.lanes))
     else:
         wave.write(target, wave.number(source, "b32"), wave.read(selector) % wave.lanes)
+
+
+def _without_scaling(wave, name, operation):
+    """The first step of a division may scale an operand, and then sets a flag. Ours never needs to."""
+    target, flags, source, *_ = operation.operands
+    for lane in wave.active_lanes():
+        wave.write_later(target, as_bits(_source(wave, operation, 0, source, name.source, lane), name.result), lane)
+    wave.write_later(flags, 0)
 
 
 def _swap(wave, one, other):

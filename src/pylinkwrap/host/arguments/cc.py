@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _MARKER = "--pylinkwrap-inputs"
+_REFUSAL_OF_ZIG = "error: unsupported linker arg: "  # Zig passes on only the options that it knows
 _TAKES_VALUE = frozenset(
     """-A -B -D -F -G -I -L -MF -MQ -MT -T -U -Xassembler -Xclang -Xlinker -Xoffload-compiler -Xoffload-linker
     -Xopenmp-target -Xpreprocessor -arch -aux-info -dumpbase -dumpbase-ext -dumpdir -e -framework -idirafter
@@ -133,7 +134,10 @@ def read(driver: str, words: list[str], children: Children) -> LinkCommand:
     question = _Question(words)
     if not question.runs or any(word in _NO_LINK or word.startswith("-print-") for word in question.words):
         return LinkCommand(words, [], [], only_asks=True)
-    printed = _link_command(children.ask([driver, "-###", *question.words]).stderr)
+    answer = children.ask([driver, "-###", *question.words]).stderr
+    if _REFUSAL_OF_ZIG in answer:
+        return _as_written(question)._replace(is_by_zig=True)
+    printed = _link_command(answer)
     if not printed:  # the driver does not tell, or the user made a mistake that the driver will report itself
         return _as_written(question)
 

@@ -65,6 +65,7 @@ class LinkCommand(Record):
     only_asks: bool = False  # nothing is linked: it asks for the version or help, or a driver stops earlier
     linker: str = ""  # behind a compiler driver: the linker's path or name
     driver_words: tuple[str, ...] = ()  # behind a compiler driver: the driver's own options
+    is_by_zig: bool = False  # the driver is `zig cc`, so this is only what the user wrote
     allows_duplicates: bool = False
     is_static_program: bool = False  # no loader will start it, so it can use no shared library
     wrapped: tuple[str, ...] = ()  # the symbols of --wrap

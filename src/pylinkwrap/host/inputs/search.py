@@ -78,6 +78,13 @@ class SearchingLinker:
         """Return the folders that the linker searches for libraries without being told."""
         return []
 
+    def library_found_by_script(self, request: InputRequest) -> str | None:
+        """Return the file that the linker takes for a `-l` option if it is a script, or else None.
+
+        The scripts of Spack and Nix add library folders that the command line does not show.
+        """
+        return None
+
 
 class Search:
     """Finds the file for each request. The order matters, since a script can add folders for later requests."""
@@ -148,6 +155,8 @@ class Search:
             yield from self._link_exe_candidates(name)
         elif request.how == line.LIBRARY:
             yield from self._library_candidates(request)
+            if path := self._linker.library_found_by_script(request):
+                yield path
         elif not scripts and request.how == line.FILE:
             yield from dict.fromkeys((name, self._in_sysroot(name)))
         elif name.startswith(("=", "$SYSROOT")):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 
+from pylinkwrap.devices.table import device_for, device_name, parse_target, split_device_option
 from pylinkwrap.errors import UsageError
+from pylinkwrap.formats.ptx import TRIPLE
 from pylinkwrap.host.arguments.line import SHARED_LIBRARY
 from pylinkwrap.model.link import Link
 from pylinkwrap.producers.table import NVCC
@@ -14,7 +16,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pylinkwrap.model.plan import Plan
     from pylinkwrap.model.selection import Selection
+    from pylinkwrap.model.target import Target
 
+_SIMILAR = 0.85  # the share of their letters that two triples have in common
 _EXPORT = "--export-device-code"
 _DIVIDING = ("--device-lto=incremental", "--device-lto=off", "--device-workers=")
 _OF_THE_USER = (*_DIVIDING, "--embed-bitcode")
@@ -31,6 +35,7 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
     """
     _warn_of_missing_folders(link)
     _explain_device_lto(link, selection, plans)
+    _warn_of_mistyped_targets(link, selection, plans)
     if plans:
         return
     if any(host_object.registration_symbols for host_object in selection.extracted):
@@ -51,6 +56,39 @@ def refuse_idle_options(link: Link, selection: Selection, plans: list[Plan]) -> 
         if word.startswith(asking):
             raise UsageError(f"{word} cannot work here: {reason}")
     _warn(link, asking, reason)
+
+
+def _warn_of_mistyped_targets(link: Link, selection: Selection, plans: list[Plan]) -> None:
+    """Warn of a device option that is for none of the link's targets, if its triple or processor looks mistyped.
+
+    An option for another vendor or for another GPU is no mistake, since a build may give it to all its links.
+    """
+    targets = [plan.target for plan in plans]
+    if any(NVCC in host_object.producers for host_object in selection.extracted):
+        targets.append(parse_target(TRIPLE))
+
+    for argument in dict.fromkeys([*link.options.device_linker, *link.options.device_compiler]) if targets else ():
+        named, _ = split_device_option(argument, targets[0])
+        if named is None or any(named.serves(target) for target in targets):
+            continue
+        meant = next((target for target in targets if _looks_like(named, target)), None)
+        if meant:
+            problem = f"the device option {argument} is ignored, because this link has no such target"
+            spelling = f"{meant.triple}:{meant.arch}" if named.processor and meant.arch else meant.triple
+            link.diagnostics.warn(f"{problem}. Did you mean {spelling}?")
+
+
+def _looks_like(named: Target, target: Target) -> bool:
+    """Tell whether a target that an option names is probably a misspelling of one that the link has."""
+    if named.same_triple(target):
+        return target.traits.is_gpu and not named.members and device_for(target).gpu_named(named.arch) is None
+    if named.machine == target.machine:
+        return True
+    if device_name(named):
+        return target.traits.is_gpu and device_name(named) == device_name(target) and named.system == target.system
+    from difflib import SequenceMatcher  # few links come here
+
+    return SequenceMatcher(None, named.triple, target.triple).ratio() > _SIMILAR
 
 
 def _explain_device_lto(link: Link, selection: Selection, plans: list[Plan]) -> None:

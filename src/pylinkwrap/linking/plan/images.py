@@ -16,6 +16,7 @@ from pylinkwrap.model.imported_code import ImportedCode
 from pylinkwrap.model.link import Link
 from pylinkwrap.model.plan import Plan
 from pylinkwrap.model.selection import Selection
+from pylinkwrap.model.target import Target
 from pylinkwrap.producers.table import code_linked_elsewhere
 from pylinkwrap.runtimes.openmp import DEVICE_ARCHIVES
 from pylinkwrap.runtimes.table import OPENMP, RUNTIMES, SYCL, can_run, preferred_runtime, refuse_unsupported
@@ -103,13 +104,36 @@ def one_for_each_target(code: list[DeviceObject]) -> list[Plan]:
 
     plans = []
     for target in sorted(targets):
-        if any(other is not target and target.serves(other) for other in targets):
+        is_covered = any(other is not target and target.serves(other) for other in targets)
+        if is_covered and not _is_whole_family(target, code):
             continue
         serving = {other for other in all_targets if other.serves(target)}
-        usable = [device_object for device_object in code if device_object.target in serving]
+        usable = _without_family_copies(
+            [device_object for device_object in code if device_object.target in serving], target
+        )
         lazy_last = sorted(usable, key=lambda device_object: device_object.lazy)
         plans.append(Plan(target, symbol_table(lazy_last)))
     return plans
+
+
+def _is_whole_family(target: Target, code: list[DeviceObject]) -> bool:
+    """Tell whether the target is a family for which every object has code. Its image then runs on more GPUs."""
+    if not target.members:
+        return False
+    required = [device_object for device_object in code if not device_object.lazy]
+    for_members = {device_object.origin for device_object in required if target.is_family_of(device_object.target)}
+    for_family = {device_object.origin for device_object in required if device_object.target.key == target.key}
+    return bool(for_members) and for_members <= for_family
+
+
+def _without_family_copies(code: list[DeviceObject], target: Target) -> list[DeviceObject]:
+    """Leave out an object's code for the target's family if it also has code for the target itself."""
+    exact = {device_object.origin for device_object in code if device_object.target.processor == target.processor}
+    return [
+        device_object
+        for device_object in code
+        if device_object.origin not in exact or not device_object.target.is_family_of(target)
+    ]
 
 
 def _trim_libraries(plans: list[Plan], entries: list[Entry]) -> list[Plan]:

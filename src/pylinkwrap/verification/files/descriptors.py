@@ -22,8 +22,9 @@ def images_registered_without_entries(file: ElfFile) -> list[memoryview]:
     for section in file.sections:
         if section.name == OFFLOAD_SECTION:
             for stored in read_offload_binaries(file.content(section)):
-                start = section.address + stored.offset
-                images[start, start + len(stored.content)] = stored.content
+                if stored.offset is not None:  # no record can point into a compressed one
+                    start = section.address + stored.offset
+                    images[start, start + len(stored.content)] = stored.content
     if not images:
         return []
 
