@@ -22,7 +22,7 @@ BIN = Path(sys.executable).parent
 VERSION = int(os.environ.get("PYLINKWRAP_TEST_LLVM", 22))
 LLVM, CLANG, CLANGXX = Path(f"/usr/lib/llvm-{VERSION}/bin"), f"clang-{VERSION}", f"clang++-{VERSION}"
 RUST = UNPACKED / "rust"  # with the source of core, and llvm-bitcode-linker
-ROCM = UNPACKED / "rocm"
+ROCM = Path(os.environ.get("PYLINKWRAP_TEST_ROCM", UNPACKED / "rocm"))
 LLVM_19_LIB = UNPACKED / "llvm-19/usr/lib/llvm-19/lib"
 
 

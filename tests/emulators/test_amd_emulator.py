@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lief
 import pytest
-from emulator_harness import ARCHS, hip_object, link_hip
+from emulator_harness import ARCHS, DEVICE_LIBRARIES, hip_object, link_hip
 from gpu_harness import images
 
 INTEGERS = (Path(__file__).parent / "integers.hip").read_text()
@@ -45,6 +45,13 @@ def test_integer_kernels_give_the_hosts_results(project, emulator, arch, level, 
 def test_shuffles(project, emulator, arch):
     link_hip(project, hip_object(project, "shuffles", (Path(__file__).parent / "shuffles.hip").read_text(), arch=arch))
     assert emulator.output(project, arch=arch) == "0 wrong"
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_division_remainders_and_square_roots(project, emulator, arch):
+    compiled = hip_object(project, "floats", (Path(__file__).parent / "floats.hip").read_text(), arch=arch)
+    link_hip(project, compiled, f"--rocm-path={DEVICE_LIBRARIES}", "-lm")
+    assert emulator.output(project, arch=arch) == "0 0 wrong"
 
 
 def assert_faults(result, *words):

@@ -7,6 +7,7 @@ import pytest
 from emulator_harness import ARCHS, DEVICE_LIBRARIES, HIP_FLAGS, HIP_RUNTIME, hip_object, link_hip
 from harness import CLANG, VERSION
 
+pytestmark = pytest.mark.any_llvm
 LIBRARY = """
 __device__ int bias = 100, calls;
 __device__ __noinline__ int square(int value) {
@@ -233,6 +234,16 @@ def test_static_variables_that_are_marked_as_used(project, emulator):
     project.run("pylinkwrap", "verify", "app")
 
 
+def test_a_managed_variable_is_compressed_only_if_the_format_is_named(project, emulator):
+    source = """__managed__ int m = 5; __global__ void k() { m += 10; }
+    int main() { k<<<1, 1>>>(); finish(); printf("%d", m); }"""
+    line = "pylinkwrap", hip_object(project, "a", source), *HIP_RUNTIME, "-o", "app"
+    assert "--compress=zstd" in project.run(*line, "--compress").err and b"CCOB" not in (project / "app").read_bytes()
+    assert project.run(*line, "--compress=zstd").err == "" and b"CCOB" in (project / "app").read_bytes()
+    assert emulator.output(project) == "15"
+
+
+@pytest.mark.llvm_22
 def test_a_managed_variable_from_llvm_19(project, emulator):
     source = """__managed__ __device__ int m = 5; __global__ void k() { m += 10; }
     int main() { m = 30; k<<<1, 1>>>(); finish(); printf("%d", m); }"""

@@ -17,7 +17,7 @@ from pylinkwrap.host.arguments.options import (
 )
 from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.host.arguments.style import style_of_program
-from pylinkwrap.system.places import first_program_in, program_in, program_name
+from pylinkwrap.system.places import first_program_in, is_script, program_in, program_name
 from pylinkwrap.system.process import given_environment, replace_process
 from pylinkwrap.system.quoting import posix_quote
 from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims_anywhere
@@ -74,7 +74,7 @@ def run(arguments: list[str]) -> int:
         if (ours := arguments_for_us(program, arguments)) and (shim := program_in(shims, "ld.pylinkwrap")):
             return replace_process([shim, *ours], environment)
     if style == CC:
-        arguments = _with_our_linker(arguments, shims)
+        arguments = _with_our_linker(arguments, shims, may_add_folders=is_script(program))
     elif program_name(command[0]) == "cargo":
         arguments = _with_linker_for_cargo(arguments, shims)
     return replace_process([command[0], *arguments], environment, program)
@@ -159,11 +159,14 @@ def _find_program(name: str) -> str:
     return path
 
 
-def _with_our_linker(arguments: list[str], shims: str) -> list[str]:
-    """Return a compiler's arguments, changed so that their own `-B` or `--ld-path` cannot bypass our shims."""
+def _with_our_linker(arguments: list[str], shims: str, *, may_add_folders: bool) -> list[str]:
+    """Return a compiler's arguments, changed so that their own `-B` or `--ld-path` cannot bypass our shims.
+
+    `may_add_folders` tells that the compiler is a script, which may have a `-B` of its own.
+    """
     files = ResponseFiles()
     arguments = [word for given in arguments for word in _opened_if_it_names_a_linker(given, files)]
-    words = [f"-B{shims}"] if any(word.startswith("-B") for word in arguments) else []
+    words = [f"-B{shims}"] if may_add_folders or any(word.startswith("-B") for word in arguments) else []
     for word in arguments:
         path = word.partition("=")[2] if word.startswith(_NAMES_A_LINKER) else ""
         if os.path.dirname(path) and not is_ours(path):

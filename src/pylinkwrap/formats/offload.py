@@ -107,8 +107,7 @@ def _inflated(binary: memoryview) -> memoryview | None:
         raise FormatError(f"an offload binary claims to expand to {size} bytes")
     stream = binary[header_size:]
     if bytes(stream[:4]) == compression.ZSTD_MAGIC:
-        frame, _ = compression.first_zstd_frame(stream)  # padding may follow
-        content = compression.decompress(compression.ZSTD, frame, size - header_size)
+        content, _ = compression.first_zstd_frame(stream)  # padding may follow
     else:
         content = compression.decompress(compression.ZLIB, stream, size - header_size)
     return memoryview(bytes(binary[:header_size]) + content)

@@ -6,6 +6,7 @@ from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import ByteRange, contains
 from pylinkwrap.formats.compression import LZ4, MAX_DECOMPRESSED, ZSTD, Compression
 from pylinkwrap.formats.entries import Entry
+from pylinkwrap.host.arguments.calling_driver import driver_words
 from pylinkwrap.host.arguments.options import Options
 from pylinkwrap.host.inputs.versions import llvm_of
 from pylinkwrap.jobs.job import Argument, Extracted, Job, Output
@@ -42,6 +43,9 @@ FUNCTIONS = RegistrationFunctions(
 _LARGEST_INDEX = 4096
 _FIRST_LLVM_WITH_COMPRESSION = 18  # the compiler of ROCm 6.2
 NO_LZ4 = "HIP's runtime cannot read LZ4, so its bundles are compressed with zstd"
+_MANAGED_SUFFIX = b".managed\0"
+_WAY_OUT = "stays uncompressed unless you give --compress=zstd"
+_MANAGED_STAYS_PLAIN = f"a bundle with a managed variable {_WAY_OUT}, because ROCm 6.4 has aborted on such a bundle"
 _FIRST_RELEASES = {3: "ROCm 6.4"}  # the first that loads each recent version of the compressed bundle
 
 
@@ -94,6 +98,11 @@ class Hip(FatBinaryRuntime):
         index, *contents = bundle.write_bundle([(name, image.content) for name, image in named_images])
         if not link.options.compress and index.size <= _LARGEST_INDEX:
             return [index, *contents]
+        is_asked_by_name = link.options.compression_format == ZSTD or "--offload-compress" in driver_words()
+        has_managed_variable = any(contains(image.content.view(), _MANAGED_SUFFIX) for image in images)
+        if has_managed_variable and not is_asked_by_name and index.size <= _LARGEST_INDEX:
+            link.diagnostics.warn(f"{link.inputs.output}: {_MANAGED_STAYS_PLAIN}")
+            return [index, *contents]
         if link.options.compression_format == LZ4:
             link.diagnostics.warn(NO_LZ4)
         compressed = run_job(_compressing_job(images, link), link)
@@ -140,12 +149,11 @@ def _why_not_to_compress(content: memoryview, compression: Compression) -> str |
     if compression.method == ZSTD:  # the user has decided
         return None
 
-    way_out = "stays uncompressed unless you give --compress=zstd"
-    if contains(content, b".managed\0"):
-        return f"a bundle with a managed variable {way_out}, because ROCm 6.4 may abort on it"
+    if contains(content, _MANAGED_SUFFIX):
+        return _MANAGED_STAYS_PLAIN
     stored = bundle.StoredBundle(content)
     if 0 < llvm_of(stored.loader(0)()) < _FIRST_LLVM_WITH_COMPRESSION:
-        return f"a bundle from ROCm 6.1 or earlier {way_out}, because those runtimes cannot decompress it"
+        return f"a bundle from ROCm 6.1 or earlier {_WAY_OUT}, because those runtimes cannot decompress it"
     return None
 
 

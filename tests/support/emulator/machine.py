@@ -25,6 +25,7 @@ def install_gpu(folder, arch, rocm):
         "EMULATOR_FOLDER": str(folder),
         "LD_PRELOAD": str(driver),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [f"{rocm}/lib", os.environ.get("LD_LIBRARY_PATH")])),
+        "AMD_COMGR_CACHE": "0",  # Debian's comgr 7.0.2 takes all compressed bundles for the first that it has cached
         "HSA_ENABLE_SDMA": "0",  # copies become kernels
         "HSA_DISABLE_IMAGE": "1",  # ROCr's image support needs more of the driver
         "LIBOMPTARGET_AMDGPU_STREAM_BUSYWAIT": "0",  # OpenMP sleeps while a kernel runs, instead of spinning
