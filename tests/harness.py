@@ -34,7 +34,9 @@ def _find_cuda():
     nvcc = shutil.which("nvcc")
     if (wheels / "bin/nvcc").exists() or not nvcc:
         return wheels
-    return Path(nvcc).resolve().parent.parent
+    steps = local[nvcc].run(["--dryrun", "-E", "-x", "cu", os.devnull], retcode=None)[2]  # it may be a script
+    here = re.search(r"_HERE_=(.*)", steps)
+    return Path(here[1]).resolve().parent if here else Path(nvcc).resolve().parent.parent
 
 
 def cuda_libraries(root):

@@ -19,6 +19,7 @@ from pylinkwrap.formats import (
     fatbin,
     identify,
     intel_sections,
+    line_tables,
     object_calls,
     offload,
     ptx,
@@ -44,7 +45,14 @@ from pylinkwrap.incremental.program import BitcodeFile, WholeProgram
 from pylinkwrap.ir import editing
 from pylinkwrap.ir.graph_reader import read_graph
 from pylinkwrap.ir.module import Module
-from pylinkwrap.ir.partitioning import apply_promotions, leave_to_other_partitions, without_origin, without_paths
+from pylinkwrap.ir.partitioning import (
+    apply_promotions,
+    leave_to_other_partitions,
+    needs_agprs,
+    with_no_agprs,
+    without_origin,
+    without_paths,
+)
 from pylinkwrap.jobs.failures import read_complaints
 from pylinkwrap.producers.intel.modules import unresolved_imports
 from pylinkwrap.producers.rust.builds import builds_among
@@ -62,6 +70,7 @@ def read_object(view):
         assert reader.machine is not None and reader.container
         reader.linker_requests()
         reader.symbols()
+        reader.symbols_starting_with("__")
         reader.entries()
         reader.mutable_variables()
         rust_records.read_records(reader)
@@ -110,12 +119,30 @@ def read_image(view):
             lambda: x86_calls.X86Code(file).calls_to({"__hipRegisterFunction": Signature(3, 5, 0)}),
             lambda: (file.has_entries(), file.defined_among({"first"}), needed_names(file)),
             lambda: (cubin.members_of_lists(file), cubin.kernels_in(whole), cubin.stripped(whole)),
+            lambda: (cubin.virtual_architecture(file), cubin.variables_in(file), cubin.tool_options(file)),
+            lambda: line_tables.with_current_file_times(whole),
             lambda: amdgpu_metadata.why_notes_clash(file),
             lambda: [
                 amdgpu_metadata.with_kernels_renamed(note, {"first": "a"}) for note in file.sections_named(".note")
             ],
             lambda: elf_edit.with_sections_emptied(file, lambda name: "text" in name),
         )
+
+
+def read_archive(view):
+    members = list(archive.read_members(view))
+    archive.indexed_symbols(view)
+    if members and not archive.is_thin(view):
+        with saved(view, "lib.a") as path:
+            archive.with_members_replaced(
+                ByteRange.of_file(str(path)), {members[-1].offset: b"1"}, have_no_symbols=True
+            )
+
+
+def read_ptx(view):
+    module = ptx.Ptx(view)
+    module.target, module.mutable_variables()
+    module.with_weak({symbol.name for symbol in module.symbols()})
 
 
 def read_bundles(view):
@@ -172,6 +199,7 @@ def read_ir(view):
         divide(program, Calls(program, Separation.ALL), [""] * len(graphs))
     leave_to_other_partitions(apply_promotions(modules[0], graphs[0]), {"plain"})
     module = modules[0]
+    needs_agprs(module), with_no_agprs(module.text)
     editing.strip_metadata(editing.export(editing.declare(module, {"plain"}), {"first"}).text)
     editing.rename(module, {"first": "second"})
     editing.remove_kernels(module, {"first"} - editing.names_in_use(module))
@@ -219,7 +247,7 @@ PARSERS = {
     "object": read_object,
     "image": read_image,
     "finished": read_finished_file,
-    "archive": lambda view: (list(archive.read_members(view)), archive.indexed_symbols(view)),
+    "archive": read_archive,
     "offload": offload.read_offload_binaries,
     "bundle": read_bundles,
     "fatbin": read_fatbins,
@@ -228,7 +256,8 @@ PARSERS = {
     "intel": read_intels,
     "build": read_build,
     "table": kernel_table.read_kernel_tables,
-    "ptx": lambda view: (ptx.Ptx(view).symbols(), ptx.Ptx(view).target, ptx.Ptx(view).mutable_variables()),
+    "ptx": read_ptx,
+    "line tables": lambda view: line_tables.with_checksums_replaced(view, {b"ab" * 16: b"cd" * 16}),
     "units": lambda view: shared_units.read_units(ByteRange.of_bytes(bytes(view))),
     "spirv": read_spirv,
     "tile": tile_ir.kernel_names,

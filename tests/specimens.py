@@ -1,5 +1,8 @@
 """Real files for each parser in `parsers.py`, made with the real tools."""
 
+import struct
+import zlib
+
 import zstandard
 from gpu_harness import CALLEE, CALLER, FOR_INTEL, cuda, hip, images, section
 from harness import LLVM, kernel_source
@@ -58,12 +61,20 @@ def make_specimens(project):
     project.run(LLVM / "llvm-objcopy", *added, *unlinked, "records.o", of_icpx := "of-icpx.o")
     report = project.run("pylinkwrap", "size", "--json", "app").out.encode()
     long_name = project.write("a_member_with_a_long_name.o", "text")
+    with_lines = cuda(project, "with_lines", "__global__ void nvidia() {}", "-gline-tables-only")
+    offloading = content(section(project, ".llvm.offloading", "elf.o"))
     return {
         "object": [content(name) for name in (*objects, whole)],
-        "image": images(project) + images(project, gpu[0]),
+        "image": images(project) + images(project, gpu[0]) + images(project, with_lines),
         "finished": [content("app"), content("app.dll")],
         "archive": [content(project.archive(f"{mode}.a", long_name, "elf.o", mode=mode)) for mode in ("rcs", "rcsT")],
-        "offload": [content(section(project, ".llvm.offloading", "elf.o"))],
+        "offload": [
+            offloading,
+            *(_as_version_3(offloading, compress) for compress in (zstandard.compress, zlib.compress)),
+        ],
+        "line tables": [
+            content(project.compile("lines", "int f() { return 1; }", "-g", flag)) for flag in ("-gz=zlib", "-gz=none")
+        ],
         "bundle": [content(section(project, ".hip_fatbin", name)) for name in ("app", "packed")],
         "fatbin": [content(section(project, ".nv_fatbin", name)) for name in ("app", "packed")],
         "table": [content(section(project, ".pylinkwrap"))],
@@ -86,3 +97,11 @@ def make_specimens(project):
         ],
         "name": [b"_RINvCs1_4demo4fillfEB2_", b"_ZN4demo4fill17h52cfb5c911519013E", b"?f@@YAHXZ", b"_ZN1a1bIiEEvPT_"],
     }
+
+
+def _as_version_3(binary, compress):
+    """Return an offload binary of version 3 with one compressed entry, whose image is another offload binary."""
+    strings = b"triple\0x86_64-linux\0".ljust(24, b"\0")
+    body = struct.pack("<HHIQQQQ3Q", 1, 1, 0, 80, 1, 128, len(binary), 104, 111, 12) + strings + binary
+    stored = compress(body)
+    return struct.pack("<4sIQQQQ", binary[:4], 3, 40 + len(stored), 40, 1, 40 + len(body)) + stored

@@ -1,12 +1,13 @@
 """An edit of host code links no device code, and gives the image that a new link would give."""
 
 import hashlib
+import os
 import shutil
 
 import pytest
 from emulator_harness import HIP_FLAGS, HIP_RUNTIME
-from gpu_harness import images
-from harness import CLANGXX, LLVM
+from gpu_harness import NEW_DRIVER, images
+from harness import CLANGXX, CUDA, LLVM
 
 MAIN = """#include "shared.h"
 __global__ void kernel(int *out) {{ *out = triple({argument}); {assembly} }}
@@ -108,3 +109,36 @@ def test_other_debug_options_leave_the_cache_on(project, emulator, driver, flag)
     tables = build.line_tables()
     build.link(PYLINKWRAP_CACHE="0")
     assert checksum in tables and build.line_tables() == tables
+
+
+def test_a_relink_leaves_no_other_files_and_follows_a_reverted_edit(project):
+    build = Build(project, "-g")
+    for argument in 2, 4, 2:
+        build.edit_main(argument=argument)
+        build.link()
+    build.edit_main("edited:")
+    assert build.link() and [path.name for path in project.folder.glob("app*")] == ["app"]
+
+
+@pytest.mark.parametrize("compiler", ["clang", "nvcc"])
+def test_a_cubins_line_tables_get_the_time_and_size_of_the_edited_source(project, toolkit, compiler):
+    def link(**variables):
+        said = project.run(*toolkit.our_link(project, "a.o", "-Wl,--wrapper-verbose", "-o", "app"), env=variables).err
+        return said.count("came from the cache"), images(project)
+
+    options = {"PYLINKWRAP_OPTIONS": "--device-linker=-ignore-host-info"}
+
+    project.object_cache = None
+    for seconds, value in (1_700_000_000, "0"), (1_800_000_000, "0 + 0"):
+        source = project.write("a.cu", f"__global__ void k(int *p) {{ *p = 1; }}\nint main() {{ return {value}; }}")
+        os.utime(project / source, (seconds, seconds))
+        if compiler == "clang":
+            flags = *NEW_DRIVER, "--offload-arch=sm_80", f"--cuda-path={CUDA}", "-foffload-lto", "-g", "-w"
+            project.run(CLANGXX, *flags, "-c", source)
+        else:
+            project.run(
+                toolkit.nvcc, *toolkit.flags, "-dc", "-gencode=arch=compute_80,code=lto_80", "-lineinfo", source
+            )
+        hits, cached = link(**options)
+    assert hits == (2 if compiler == "clang" else 1)  # LTO and ptxas, or nvlink with both inside
+    assert link(PYLINKWRAP_CACHE="0", **options) == (0, cached)

@@ -62,7 +62,7 @@ def test_an_offload_binary_of_an_unknown_version_is_refused(project):
     at = content.index(b"\x10\xff\x10\xad") + 4
     project.write(fat, content[:at] + b"\x09" + content[at + 1 :])
     said = project.link_error(project.main("a"), fat)
-    assert "a.o" in said and "version 9 is not known" in said
+    assert "a.o" in said and "version 9 is too new" in said
 
 
 def test_code_for_a_family_goes_into_no_other_familys_image(project):

@@ -138,7 +138,7 @@ def test_the_runtime_picks_the_image_for_its_xnack_mode(project, emulator):
 
 
 def test_a_compressed_bundle(project, emulator, compiled):
-    link_hip(project, *compiled, "--compress")
+    link_hip(project, *compiled, "--compress=zstd")
     assert b"CCOB" in (project / "app").read_bytes()
     assert emulator.output(project) == EXPECTED
 

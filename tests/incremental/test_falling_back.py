@@ -55,6 +55,7 @@ def test_a_failure_is_reported_once_and_not_paid_for_twice(project):
     """One callee needs AGPRs, and another fills the kernel's share of the register file with VGPRs."""
     assembly = 'asm volatile("" ::: "a40")'
     objects = demanding_objects(project, assembly)
+    assert WARNING in link(project, *objects, "--device-lto=off", "--dry-run")
     said = link(project, *objects, "--device-lto=off")
     assert said.count(WARNING) == 1 and "need more registers" in said
 

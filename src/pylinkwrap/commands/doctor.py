@@ -52,7 +52,7 @@ _DEVICE_RUNTIMES = (
 class Doctor(Command):
     """Show which tools and runtimes are installed and which programs they can link, then link and run a kernel."""
 
-    DESCRIPTION_MORE = '\nExamples:\n\n    pylinkwrap doctor --toolchain llvm-19\n    pylinkwrap doctor --cc "zig cc"\n'
+    DESCRIPTION_MORE = '\nExample:\n\n    pylinkwrap doctor --toolchain llvm-19\n    pylinkwrap doctor --cc "zig cc"\n'
     json = cli.Flag("--json", help="Print JSON")
     choice = cli.SwitchAttr("--toolchain", str, default="", argname="NAME", help="A profile's name or file")
     compiler = cli.SwitchAttr(

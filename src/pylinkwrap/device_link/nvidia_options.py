@@ -5,6 +5,8 @@ If we read them as ld's options, their values would look like inputs, and `-lto`
 
 from __future__ import annotations
 
+from pylinkwrap.formats.binary import contains
+from pylinkwrap.jobs.job import Outcome
 from pylinkwrap.record import Record
 
 _TAKES_VALUE = frozenset(
@@ -59,3 +61,15 @@ def used_kernels(names: set[str]) -> list[str]:
     Without any such option nvlink would keep all kernels, so for an empty set we name one that does not exist.
     """
     return [f"--kernels-used={name}" for name in sorted(names) or ["__pylinkwrap_no_kernel"]]
+
+
+def with_source_times(outcome: Outcome) -> Outcome:
+    """Return the outcome of a job that has run ptxas, with the current times of the sources if it is from the cache.
+
+    A debugger or a profiler compares those times with the files, and an edit of host code has changed them.
+    """
+    if not outcome.cached or not contains(outcome.content.view(), b".debug_line\0"):
+        return outcome
+    from pylinkwrap.formats.line_tables import with_current_file_times  # few cubins have line tables
+
+    return outcome._replace(content=with_current_file_times(outcome.content))

@@ -96,23 +96,30 @@ def report_full_link(link: DeviceLink, reason: str) -> None:
     """Say why the link is a full one: always under `--explain`, and in a warning once for each output."""
     parent = link.parent
     parent.explanation.summarise(f"all files for {link.target} are optimised together: {reason}")
-    if reason == NO_KERNELS:
-        return
+    if reason != NO_KERNELS:
+        problem = f"{link.inputs.output} gets a full device link in spite of --device-lto={parent.options.device_lto}"
+        warn_once(link, f"{problem}: {reason}", reason.split()[:3])
+
+
+def warn_once(link: DeviceLink, warning: str, topic: list[str]) -> None:
+    """Give a warning, unless an earlier link of the same output has given one on this topic."""
+    parent = link.parent
 
     def warn() -> bool:
-        option = f"--device-lto={parent.options.device_lto}"
-        parent.diagnostics.warn(f"{link.inputs.output} gets a full device link in spite of {option}: {reason}")
+        parent.diagnostics.warn(warning)
+        if not parent.runner.writes_output:
+            raise DoNotStore(True)
         return True
 
-    warning = [os.path.abspath(link.inputs.output), parent.options.device_lto, reason.split()[:3]]
-    parent.cache.memo("warning of a full link was given", warning, [], warn)
+    same_warning = [os.path.abspath(link.inputs.output), parent.options.device_lto, topic]
+    parent.cache.memo("warning was given", same_warning, [], warn)
 
 
 def in_parts_or_whole(in_parts: Recipe, whole: Recipe, link: DeviceLink) -> Recipe:
     """Run the recipe that links in partitions. If anything goes wrong, run the recipe for the full link instead.
 
-    The full link either works, or reports the fault as it always would. If the partitions were compiled in vain, the
-    next few links of the same files do not try them.
+    The full link either works, or reports the fault as it always would. If the partitions were compiled and then
+    discarded, the next few links of the same files do not try them.
     """
     from pylinkwrap.incremental.parts import CannotDivide  # few links come here
 
@@ -133,7 +140,7 @@ def in_parts_or_whole(in_parts: Recipe, whole: Recipe, link: DeviceLink) -> Reci
         reason = f"its partitions do not fit together: {failure.message}"
 
     outcome = yield from whole
-    if any(job.is_partition for job in jobs):
+    if link.parent.runner.writes_output and any(job.is_partition for job in jobs):
         last_failure.save((reason, _LINKS_TO_SKIP))
     report_full_link(link, reason)
     return outcome

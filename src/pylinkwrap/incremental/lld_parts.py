@@ -18,6 +18,7 @@ from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.lld import lto_options
 from pylinkwrap.device_link.request import DeviceLink
+from pylinkwrap.device_link.understood import split_dwarf_folder
 from pylinkwrap.formats import elf_edit, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SUFFIX, with_kernels_renamed
 from pylinkwrap.formats.binary import ByteRange, encode
@@ -30,6 +31,7 @@ from pylinkwrap.incremental.amdgpu_assembly import (
     read_functions,
     with_kernel_resources,
 )
+from pylinkwrap.incremental.choice import warn_once
 from pylinkwrap.incremental.division import Division, read_and_divide
 from pylinkwrap.incremental.needs import Totals
 from pylinkwrap.incremental.parts import CannotDivide, Partition
@@ -83,6 +85,11 @@ def link_in_parts(
     collecting = [] if has_unsplittable_file else ["--gc-sections"]
     linked = yield from link_objects([*objects, *collecting], linker._replace(arguments=[*linker.options], reads=()))
     check_image(linked.content, contents, division)
+    if split_dwarf_folder(compiler_flags(link).for_lld + linker.options):
+        problem = (
+            f"-gsplit-dwarf does not apply to the device code of {link.inputs.output}, which is linked in partitions"
+        )
+        warn_once(link, f"{problem}. Its debug information stays in the image", ["split DWARF"])
     report_parts(division, compiled, time.monotonic() - start, link)
     return linked.after(compiled)._replace(renamed=division.renamed)
 

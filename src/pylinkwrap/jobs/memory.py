@@ -22,7 +22,7 @@ def record_peak(job: Job, peak: int, cache: Cache) -> None:
 
 
 def expected_peak(job: Job, cache: Cache) -> int:
-    """Return the bytes of memory that a job needed the last time, or else a guess from the size of its inputs."""
+    """Return a little more memory than a job needed the last time, or else a guess from the size of its inputs."""
     if recorded := _slot_for(job, cache).load():
         return int(recorded * _ROOM_TO_GROW)
     return _SMALL_JOB + _BYTES_FOR_EACH_INPUT_BYTE * sum(file.content.size for file in job.inputs)

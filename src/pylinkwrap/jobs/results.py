@@ -76,7 +76,7 @@ class Results:
 
         Nothing is stored if that result is gone, or if `edit` returns None.
         """
-        path = self._workspace.path(job.output + ".earlier")
+        path = self._workspace.scratch("earlier-" + job.output)
         printed = self._cache.fetch(earlier_key, path)
         content = None if printed is None else edit(ByteRange.of_file(path))
         if printed is None or content is None:

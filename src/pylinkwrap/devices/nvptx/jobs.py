@@ -12,7 +12,7 @@ from pylinkwrap.device_link.compiler_flags import CompilerFlags, compiler_flags
 from pylinkwrap.device_link.editing import as_one_module
 from pylinkwrap.device_link.host_edits import surviving_host_edits
 from pylinkwrap.device_link.linker_flags import LinkerFlags
-from pylinkwrap.device_link.nvidia_options import NvidiaOptions, used_kernels
+from pylinkwrap.device_link.nvidia_options import NvidiaOptions, used_kernels, with_source_times
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.device_link.understood import SPLIT_DWARF, are_understood
 from pylinkwrap.formats import elf_edit
@@ -314,6 +314,7 @@ def _cubins(
     renamed = partial(_with_names, restored)
     cubins = []
     for source, job, outcome in zip(ptx, jobs, outcomes, strict=True):
+        outcome = with_source_times(outcome)
         if restored and contains(outcome.content.view(), *ID_MARKERS):
             content = ByteRange.of_bytes(elf_edit.with_names(ElfFile(outcome.content.view()), renamed, {}))
             cubins.append(Extracted("named-" + job.output, content, source.label))

@@ -66,8 +66,11 @@ def named_gpus(words: list[str]) -> list[str]:
 
 def options_not_passed_on(words: list[str]) -> list[str]:
     """Return the driver's options for the device link that only clang's own linker wrapper would get."""
-    jobs = [word for word in words if word.startswith("--offload-jobs=")]
-    return jobs[-1:] + _options_for_ptx(words)
+    limits = [word.partition("=")[2] for word in words if word.startswith("--offload-jobs=")][-1:]
+    jobs = [
+        f"--offload-jobs={limit}" for limit in limits if limit.isdecimal() and int(limit) > 0
+    ]  # clang judges others
+    return jobs + _options_for_ptx(words)
 
 
 def _options_for_ptx(words: list[str]) -> list[str]:

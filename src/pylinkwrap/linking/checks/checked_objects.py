@@ -19,9 +19,9 @@ _FEWEST_OBJECTS = 8  # Reading fewer is as quick as asking the cache.
 
 
 class ObjectSummary(Record):
-    """What one object registers with one runtime."""
+    """What the check of one runtime needs to know about one object."""
 
-    symbols: list[RegisteredSymbol]
+    symbols: list[RegisteredSymbol]  # those that it registers and that still need a check
     null_stubs: tuple[str, ...]  # nvcc's stubs that launch a null kernel
     gpus: tuple[tuple[str, ...], ...]  # for each of the object's own fat binaries
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from pylinkwrap.device_link.host_platform import host_platform
-from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels
+from pylinkwrap.device_link.nvidia_options import take_nvidia_options, used_kernels, with_source_times
 from pylinkwrap.device_link.understood import are_understood
 from pylinkwrap.devices.table import arguments_for, parse_target
 from pylinkwrap.errors import ToolchainError
@@ -49,7 +49,7 @@ def link_each_architecture(request: NvlinkRequest, link: Link) -> list[Outcome]:
     outcomes = run_recipes(recipes, link.runner, link.options.job_limit)
     for arch, outcome in zip(request.archs, outcomes, strict=True):
         _refuse_overlooked_code(request, arch, outcome, link)
-    return outcomes
+    return list(map(with_source_times, outcomes)) if request.lto else outcomes
 
 
 def ptx_from_ir(fat_binary: ByteRange, arch: str, label: str, link: Link) -> ByteRange:
