@@ -194,4 +194,4 @@ def test_clangs_code_can_keep_its_ptx(project, option):
     assert "native" in project.run("pylinkwrap", "verify", "--arch=sm_80", "app").out
 
     machine_code = clang_cuda(project, "main", source, "sm_80")
-    assert "Compile all of clang's CUDA files with -foffload-lto" in link(project, machine_code, f"-Wl,{option}")
+    assert "with clang and -foffload-lto" in link(project, machine_code, f"-Wl,{option}")

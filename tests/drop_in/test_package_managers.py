@@ -2,9 +2,12 @@
 
 import json
 import os
+import shlex
+import shutil
+from pathlib import Path
 
 import pytest
-from harness import CLANG, LINKERS, LLVM, OFFLOAD, UNPACKED, need
+from harness import CLANG, CLANGXX, CUDA, LINKERS, LLVM, OFFLOAD, UNPACKED, need
 
 RUNTIME = f"-L{LLVM.parent}/lib", "-lomptarget", "-lomp"
 
@@ -22,6 +25,22 @@ def gcc_with_fixed_linker(project):
     return script(
         project, "site-cc", f'COMPILER_PATH=${{COMPILER_PATH:+$COMPILER_PATH:}}{project.folder}/libexec exec gcc "$@"'
     )
+
+
+def moved_gcc(project):
+    """Return a copy of gcc in another prefix, with the linkers in its own folder, as conda installs it."""
+    collect2 = Path(project.run("gcc", "-print-prog-name=collect2").out.strip())
+    libgcc = Path(project.run("gcc", "-print-libgcc-file-name").out.strip())
+    for folder in {collect2.parent, libgcc.parent}:
+        copy = project / "moved" / folder.relative_to("/usr")
+        copy.mkdir(parents=True)
+        for file in folder.iterdir():
+            (copy / file.name).symlink_to(file)
+    for name in "ld", *(f"ld.{linker}" for linker in LINKERS):
+        linker = shutil.which(name, path=f"/usr/bin:{LLVM}")
+        (project / "moved" / collect2.parent.relative_to("/usr") / name).symlink_to(linker)
+    (project / "moved/bin").mkdir()
+    return shutil.copy(shutil.which("gcc"), project / "moved/bin")
 
 
 def compiler_with_own_linker(project, compiler):
@@ -47,13 +66,28 @@ def test_a_gcc_that_takes_no_ld_from_us(project, linker):
         (project / "app").unlink()
 
 
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_gcc_that_was_moved_searches_its_own_folder_first(project, linker):
+    gcc = moved_gcc(project)
+    project.write("line", " ".join([f"-fuse-ld={linker}", *project.two_kernels(), "-o", "app"]))
+    assert project.run("pylinkwrap", "run", "env", gcc, "@line").err == "" and project.output() == "21"
+
+    asking = gcc, f"-fuse-ld={linker}", "-Wl,--version"
+    assert project.run("pylinkwrap", "run", "env", *asking).out == project.run(*asking).out
+
+
+def test_an_ordinary_gcc_under_run_starts_the_linker_by_its_usual_name(project):
+    said = project.run("pylinkwrap", "run", "env", "gcc", "-fuse-ld=gold", "-Wl,--version").err
+    assert "/ld.gold " in said and "collect-ld" not in said
+
+
 def test_an_ordinary_gcc_still_runs_our_ld_when_its_collect2_is_known(project):
     line = "gcc", f"-B{project.shims}", *project.two_kernels(), "-Wl,--wrapper-verbose", "-o", "app"
     for _ in range(2):
         assert "collect2" not in project.run(*line).err and project.output() == "21"
 
 
-@pytest.mark.parametrize(("compiler", "way"), [("gcc", "-B"), ("gcc", "run"), (CLANG, "run")])
+@pytest.mark.parametrize(("compiler", "way"), [("gcc", "-B"), ("gcc", "run"), (CLANG, "run"), ("flang-22", "run")])
 def test_a_compiler_script_with_its_own_linker(project, compiler, way):
     site_cc = compiler_with_own_linker(project, compiler)
     command = (site_cc, f"-B{project.shims}") if way == "-B" else ("pylinkwrap", "run", "env", site_cc)
@@ -88,6 +122,27 @@ def test_doctor_tells_whether_a_compilers_links_reach_us(project):
     with_b, under_run = answers(compiler_with_own_linker(project, CLANG))
     assert "bypass" in with_b and "`pylinkwrap run`" in with_b and under_run == "ok"
     assert "cannot build a small program" in answers("no-such-compiler")[0]
+    assert answers("flang-22") == answers(f"{CLANGXX} -Werror") == ["ok", "ok"]
+
+
+def test_doctor_tells_how_to_give_the_shims_to_nvcc(project, toolkit):
+    compiler = shlex.join(map(str, [toolkit.nvcc, *toolkit.flags, f"-L{CUDA}/lib"]))
+    with_b, under_run = json.loads(project.run("pylinkwrap", "doctor", "--json", "--cc", compiler).out)["checks"]
+    assert "-Xcompiler -B" in with_b["detail"] and under_run["ok"]
+
+
+@pytest.mark.parametrize("home", ["my home", "my:home"])
+def test_run_with_a_home_whose_path_cannot_go_into_a_variable(project, home):
+    variables = {"XDG_DATA_HOME": str(project / home)}
+    line = with_archive_in_the_store(project)
+    for compiler in "gcc", CLANG:
+        site_cc = compiler_with_own_linker(project, compiler)
+        assert project.run("pylinkwrap", "run", "env", site_cc, *line, env=variables).err == ""
+        assert project.output() == "21"
+
+    (project / home / "tmp").mkdir()
+    variables["TMPDIR"] = str(project / home / "tmp")
+    assert "set XDG_DATA_HOME" in project.attempt("pylinkwrap", "run", "true", env=variables).err
 
 
 def test_run_without_a_writable_home(project):
@@ -133,3 +188,13 @@ def test_zig_cc_still_compiles_and_reports_its_errors(with_zig):
         assert project.output() == "plain"
     assert "absent" in project.fails("pylinkwrap", "run", "zig", "cc", "plain.o", "-labsent")
     assert "bypass" in project.attempt("pylinkwrap", "doctor", "--cc", "zig cc").out
+
+
+def test_zig_cc_links_with_a_linker_option_that_looks_like_its_own(with_zig):
+    with_zig.run("pylinkwrap", "run", "zig", "cc", *with_zig.two_kernels(), "-Xlinker", "-E", "-o", "app")
+    assert with_zig.output() == "21"
+
+
+def test_zig_cc_prints_its_lld_command_when_asked(with_zig):
+    line = "zig", "cc", "-v", with_zig.compile("plain", "int main(void) { return 0; }"), "-o", "app"
+    assert with_zig.run("pylinkwrap", "run", *line).err.splitlines()[-1] == with_zig.run(*line).err.splitlines()[-1]

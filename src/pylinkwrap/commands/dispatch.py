@@ -12,7 +12,7 @@ from pylinkwrap.system import signals
 from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import BY_HAND, program_name
 from pylinkwrap.system.startup import CompiledModules
-from pylinkwrap.toolchain.shims import BUNDLER, COLLECT2, DEVICE_LINKER, MARKER, ZIG
+from pylinkwrap.toolchain.shims import BUNDLER, COLLECT2, COLLECT_LD, DEVICE_LINKER, MARKER, ZIG
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,6 +55,10 @@ def dispatch(argv: list[str]) -> int:
         from pylinkwrap.commands.collect2 import run_as_collect2
 
         return run_as_collect2(argv, TERMINAL)
+    if program_name(program) == COLLECT_LD and _is_a_shim(program):
+        from pylinkwrap.commands.collect2 import run_as_collect_ld
+
+        return run_as_collect_ld(argv, TERMINAL)
     if program_name(program) == ZIG and _is_a_shim(program):
         from pylinkwrap.commands.zig import run_as_zig
 
@@ -79,7 +83,7 @@ def _run_subcommand(name: str, arguments: list[str]) -> int:
     if name == "run":
         from pylinkwrap.commands.run import run
 
-        return run(arguments)
+        return run(arguments, TERMINAL)
     if name == "cargo-workspace":
         from pylinkwrap.commands.cargo_workspace import write_workspace
 

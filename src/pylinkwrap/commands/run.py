@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pylinkwrap.errors import ToolchainError, UsageError
+from pylinkwrap.errors import LinkError, ToolchainError, UsageError
 from pylinkwrap.formats.response import NATIVE
 from pylinkwrap.host.arguments.line import CC, LD, LINK
 from pylinkwrap.host.arguments.options import (
@@ -17,10 +17,11 @@ from pylinkwrap.host.arguments.options import (
 )
 from pylinkwrap.host.arguments.response_files import ResponseFiles
 from pylinkwrap.host.arguments.style import style_of_program
+from pylinkwrap.system.diagnostics import Diagnostics
 from pylinkwrap.system.places import first_program_in, is_script, program_in, program_name
 from pylinkwrap.system.process import given_environment, replace_process
 from pylinkwrap.system.quoting import posix_quote
-from pylinkwrap.toolchain.shim_folder import ON_PATH, install_shims_anywhere
+from pylinkwrap.toolchain.shim_folder import FOR_MOVED_GCC, ON_PATH, install_shims_anywhere
 from pylinkwrap.toolchain.shims import ZIG, is_ours
 from pylinkwrap.toolchain.toolchain import names_a_file
 
@@ -39,13 +40,13 @@ Examples:
     cmake -B build "-DCMAKE_CXX_LINKER_LAUNCHER=pylinkwrap;run"\
 """
 _RUSTCS_LINKER = "pylinkwrap"  # rustc gives a linker of this name the arguments of a C compiler
-_CLANG_EDITS = "CCC_OVERRIDE_OPTIONS"
+_EDITS_OF_ARGUMENTS = ("CCC_OVERRIDE_OPTIONS", "FCC_OVERRIDE_OPTIONS")  # clang's variable, and flang's
 _NAMES_A_LINKER = ("--ld-path=", "-fuse-ld=")
 # The options whose value may be a path, or may end in one after an `=`.
 _NAMES_A_PATH = ("--cuda-path", "--rocm-path", "--device-workers", "--bitcode-library", "--builtin-bitcode")
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], diagnostics: Diagnostics) -> int:
     """Replace this process by the command, with our shims where it looks for a linker.
 
     The command's signals and exit status are then its own.
@@ -64,7 +65,12 @@ def run(arguments: list[str]) -> int:
     program = _find_program(command[0])
     arguments = command[1:]
 
-    environment |= variables_for_shims(shims, environment, command)
+    environment |= _search_paths(shims, environment)
+    try:
+        environment |= _argument_edits(shims, environment, command)
+    except LinkError as error:
+        diagnostics.warn(f"a clang that is given another -B will bypass pylinkwrap: {error.message}")
+
     style = "" if is_ours(program) else style_of_program(program)
     if style in (LD, LINK) and (shim := program_in(shims, "ld.pylinkwrap")):
         return replace_process([shim, *arguments, f"--linker-path={program}"], environment)
@@ -80,21 +86,33 @@ def run(arguments: list[str]) -> int:
     return replace_process([command[0], *arguments], environment, program)
 
 
-def variables_for_shims(shims: str, environment: dict[str, str], command: list[str]) -> dict[str, str]:
-    """Return the variables under which a command's compilers and makefiles find our shims."""
-    variables = {}
-    # Compilers look for the linker in COMPILER_PATH, and makefiles that call it themselves in PATH.
-    for variable, folder, default in (("COMPILER_PATH", shims, ""), ("PATH", os.path.join(shims, ON_PATH), os.defpath)):
-        rest = environment.get(variable, default)
-        variables[variable] = folder + os.pathsep + rest if rest else folder
+def _search_paths(shims: str, environment: dict[str, str]) -> dict[str, str]:
+    """Return COMPILER_PATH, where compilers look for the linker, and PATH, where makefiles do, with our shims first."""
+    for_compilers = [shims, os.path.join(shims, FOR_MOVED_GCC), environment.get("COMPILER_PATH", "")]
+    for_makefiles = [os.path.join(shims, ON_PATH), environment.get("PATH", os.defpath)]
+    return {
+        "COMPILER_PATH": os.pathsep.join(filter(None, for_compilers)),
+        "PATH": os.pathsep.join(filter(None, for_makefiles)),
+    }
 
-    # clang prefers any -B to COMPILER_PATH, and a compiler script may add one. In clang's variable for editing its
-    # arguments, ^ inserts a first argument, # hides the edit, and a space ends it. clang-cl would warn of -B.
-    edits = environment.get(_CLANG_EDITS)
+
+def _argument_edits(shims: str, environment: dict[str, str], command: list[str]) -> dict[str, str]:
+    """Return the variables that make clang and flang put `-B` with our shims before their other arguments.
+
+    Both prefer any `-B` to COMPILER_PATH, and a compiler script may add one. In those variables, ^ inserts a first
+    argument, # hides the edit, and a space ends it. Raise LinkError if we have no folder of shims without a space.
+    """
     compilers = [*command, environment.get("CC", ""), environment.get("CXX", "")]
-    may_use_clang_cl = os.name == "nt" or any("clang-cl" in word or "driver-mode=cl" in word for word in compilers)
-    if edits != "" and " " not in shims and not may_use_clang_cl:
-        variables[_CLANG_EDITS] = f"{edits or '#'} ^-B{shims}"
+    if os.name == "nt" or any("clang-cl" in word or "driver-mode=cl" in word for word in compilers):
+        return {}  # clang-cl would warn of -B
+
+    if " " in shims:
+        shims = install_shims_anywhere(without=" ")
+    variables = {}
+    for variable in _EDITS_OF_ARGUMENTS:
+        edits = environment.get(variable, "#")
+        if edits:
+            variables[variable] = f"{edits} ^-B{shims}"
     return variables
 
 

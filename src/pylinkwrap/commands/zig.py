@@ -30,9 +30,16 @@ def run_as_zig(argv: list[str], diagnostics: Diagnostics) -> int:
 
 
 def arguments_for_us(zig: str, arguments: list[str]) -> list[str] | None:
-    """Return our command line for a call of `zig cc` or `zig c++` that may link, or None for any other call."""
-    if not arguments or arguments[0] not in _DRIVERS or any(word in _ONLY_COMPILES for word in arguments):
+    """Return our command line for a call of `zig cc` or `zig c++` that may link, or None for any other call.
+
+    The real linker on that command line is a script that runs the same Zig command. This function writes that script.
+    """
+    if not arguments or arguments[0] not in _DRIVERS:
         return None
+    for previous, word in zip(arguments, arguments[1:], strict=False):
+        if word in _ONLY_COMPILES and not previous.startswith("-X"):  # `-Xlinker -E` is for the linker
+            return None
+
     driver, *words = arguments
     launcher = write_launcher(f"zig-{driver}", [os.path.abspath(zig), driver])
     return [f"--linker-path={launcher}", "--link-style=cc", *words]

@@ -39,7 +39,7 @@ _ABI_VERSION = 8  # the offset of that byte in the ELF header; 2 there means cod
 _FAMILIES_WITHOUT_CODE = tuple(f"gfx{major}-generic" for major in (6, 7, 8, 10))  # only a triple can name these
 _VERSION_FLAG = b"amdhsa_code_object_version"
 _EXACT_MATH = ("daz_opt_off", "finite_only_off", "unsafe_math_off", "correctly_rounded_sqrt_on")
-_TARGET_ID = r"(gfx\d[-\da-z]+|amdgcnspirv)(:[a-z]+[-+])*"
+_TARGET_ID = r"(gfx([6-9]|[1-3]\d)(\d[\da-z]|(-\d+)?-generic)|amdgcnspirv)(:(xnack|sramecc)[-+])*"
 # Each generic processor, with a pattern for the GPUs that run its code.
 _GENERIC_FAMILIES = {
     "gfx9-generic": "gfx90[02469c]",

@@ -20,7 +20,9 @@ from pylinkwrap.toolchain.shims import ZIG
 
 _LLD = "ld.lld"
 _INSTALLED_IN = "InstalledDir: "
-_MOST_PIECES = 8  # that one word with spaces may have
+_VERBOSE = "ZIG_VERBOSE_LINK"
+_COMMANDS = (f"{_LLD} ", f"{ZIG} ", "ar ")  # how the lines start that Zig prints for that variable
+_MOST_PIECES = 8  # into which the spaces of one argument may divide it
 
 
 def lld_command_of(invocation: Invocation, children: Children, diagnostics: Diagnostics) -> list[str] | None:
@@ -30,14 +32,17 @@ def lld_command_of(invocation: Invocation, children: Children, diagnostics: Diag
     with Workspace(children.environment) as workspace:
         trial_output = workspace.scratch("output")
         argv = [invocation.linker, *words, "-o", trial_output]
-        printed = children.run(argv, capture=True, variables={"ZIG_VERBOSE_LINK": "1"}).stderr
+        printed = children.run(argv, capture=True, variables={_VERBOSE: "1"}).stderr
 
     # Zig links its own C library first, if the target needs that.
     lines = printed.splitlines(keepends=True)
     position = next((at for at, line in enumerate(lines) if line.startswith(f"{_LLD} ") and trial_output in line), None)
     if position is None:
         return None
-    diagnostics.write("".join(line for line in lines[:position] if not line.startswith((f"{_LLD} ", f"{ZIG} "))))
+    if "-v" in words or _VERBOSE in children.environment:  # CMake reads the libraries from that command
+        diagnostics.write("".join(lines[: position + 1]).replace(trial_output, output))
+    else:
+        diagnostics.write("".join(line for line in lines[:position] if not line.startswith(_COMMANDS)))
 
     _, *arguments = _split(lines[position].rstrip("\n"), [*words, trial_output])
     lld = write_launcher(_LLD, [_zig_behind(invocation.linker, children), _LLD])
@@ -45,9 +50,9 @@ def lld_command_of(invocation: Invocation, children: Children, diagnostics: Diag
 
 
 def _split(command: str, known_words: list[str]) -> list[str]:
-    """Split a command that Zig has printed without quotes.
+    """Return the arguments of a command that Zig has printed without quotes.
 
-    Pieces stay together if they are the path of a file, or one of the user's words or a value in such a word.
+    A space separates two arguments, unless it is inside the path of a file or inside one of `known_words`.
     """
     with_spaces: set[str] = set()
     for word in known_words:

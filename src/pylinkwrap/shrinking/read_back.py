@@ -5,6 +5,7 @@ lief reads the ELF structure, so a mistake in our own reader cannot hide a mista
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 
 import lief
@@ -20,6 +21,9 @@ from pylinkwrap.shrinking.sections import fat_sections
 
 _BUILD_ID = (b"GNU", 3)  # the owner and the type of that note
 _KEY_SIZE = 256  # so many bytes tell which fat binary a pointer leads to, since they include its size
+
+# lief warns of each type of section or note that it does not know, and then gives the number.
+warnings.filterwarnings("ignore", r"\d+ is not a valid ", RuntimeWarning, __name__)
 
 
 class WrongResult(LinkError):

@@ -22,6 +22,7 @@ from pylinkwrap.system.recursion import NESTED
 from pylinkwrap.toolchain.shims import (
     BUNDLER,
     COLLECT2,
+    COLLECT_LD,
     DEVICE_LINKER,
     ENTRY_POINT,
     FINDS_OUR_LD,
@@ -44,6 +45,8 @@ _NAMES = (
 )
 # The subfolder that `pylinkwrap run` puts on PATH. It has only the linkers that exist, since builds probe for them.
 ON_PATH = "path"
+# The subfolder with `collect-ld`, which `pylinkwrap run` adds to COMPILER_PATH. commands/collect2.py says why.
+FOR_MOVED_GCC = "moved-gcc"
 _MAX_SHEBANG = 127
 _OWNER = ".installation"  # the fields of `_owner`, separated by NULs
 _SCRIPT = """import sys
@@ -74,9 +77,14 @@ fi
 """
 # gcc runs this in every link, and most gccs go on to run our `ld`. commands/collect2.py has the whole story.
 _RUNNING_THE_REAL_COLLECT2 = rf"""
-first_linker=
 IFS=:
 set -f
+kept=
+for folder in $COMPILER_PATH; do
+  [ -e "$folder/{MARKER}" ] && [ -e "$folder/{COLLECT_LD}" ] || kept=$kept${{kept:+:}}$folder
+done
+COMPILER_PATH=$kept
+first_linker=
 for folder in $COMPILER_PATH; do
   if [ -e "$folder/{MARKER}" ]; then
     first_linker=${{first_linker:-ours}}
@@ -94,15 +102,25 @@ done
 """
 
 
-def install_shims_anywhere() -> str:
-    """Return the default folder of shims, or else a temporary one if the home folder cannot be written."""
+def install_shims_anywhere(without: str = os.pathsep) -> str:
+    """Return a folder of shims whose path has none of the characters in `without`, for use in a variable.
+
+    That is the default folder if it suits and can be written, and otherwise a temporary one. Raise LinkError if neither
+    will do.
+    """
     try:
-        return install_shims()
-    except LinkError:
-        spare = spare_cache_folder(create=True)
-        if spare is None:
-            raise
-        return install_shims(os.path.join(spare, "shims", _installation_id()))
+        folder = install_shims()
+        if set(folder).isdisjoint(without):
+            return folder
+        character = next(character for character in without if character in folder)
+        failure = LinkError(f"{folder} cannot go into a variable, because of its '{character}'; set XDG_DATA_HOME")
+    except LinkError as error:
+        failure = error
+
+    spare = spare_cache_folder(create=True)
+    if spare is None or not set(spare).isdisjoint(without):
+        raise failure
+    return install_shims(os.path.join(spare, "shims", _installation_id()))
 
 
 def write_launcher(name: str, command: list[str]) -> str:
@@ -142,6 +160,7 @@ def install_shims(folder: str = "") -> str:
     programs = dict.fromkeys([name + suffix for name in names], content)
     if os.name != "nt":
         programs[COLLECT2] = _script(_RUNNING_THE_REAL_COLLECT2)
+        programs[os.path.join(FOR_MOVED_GCC, COLLECT_LD)] = content
     if first_program_in(folders_on_path(), ZIG):
         programs[os.path.join(ON_PATH, ZIG + suffix)] = content
     if sys.platform == "linux":  # elsewhere we cannot see what the calling clang is doing

@@ -15,6 +15,7 @@ BUNDLER = "clang-offload-bundler"
 DEVICE_LINKER = "lld"
 
 COLLECT2 = "collect2"  # the program through which gcc runs the linker
+COLLECT_LD = "collect-ld"  # the linker that collect2 prefers to any `ld`
 FINDS_OUR_LD = ".finds-our-ld"  # a subfolder of the shims; it has a file for each collect2 that takes `ld` from -B
 ZIG = "zig"
 

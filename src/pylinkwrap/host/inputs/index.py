@@ -5,8 +5,6 @@ Only the real linker may reject a host file, so what we cannot read here counts 
 
 from __future__ import annotations
 
-import os
-
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import archive, identify
 from pylinkwrap.formats.binary import ObjectId, decode, encode, read_file
@@ -88,7 +86,7 @@ class SymbolFinder:
     def defined(self, names: set[str], files: list[InputFile] | None = None) -> set[str]:
         """Return the names that some file defines, whether or not the link extracts the member that does."""
         defined: set[str] = set()
-        prefix = os.path.commonprefix(list(names))  # noqa: RUF071  these are symbols, and not paths
+        prefix = _common_prefix(names)
         if files is None:
             files = self._files
         for file in files:
@@ -147,6 +145,15 @@ def _defined_by(reader: ObjectFile, names: set[str], prefix: str = "") -> set[st
         return unless_damaged(lambda: reader.defined_among(names), set())
     symbols = unless_damaged(lambda: reader.symbols_starting_with(prefix), list[Symbol]())
     return {symbol.name for symbol in symbols if symbol.defined} & names
+
+
+def _common_prefix(names: set[str]) -> str:
+    """Return the longest text with which all the names start."""
+    prefix = min(names, default="")
+    last = max(names, default="")
+    while not last.startswith(prefix):
+        prefix = prefix[:-1]
+    return prefix
 
 
 def _may_name_any(reader: ObjectFile, texts: list[bytes]) -> bool:

@@ -75,14 +75,17 @@ def _warn_of_mistyped_targets(link: Link, selection: Selection, plans: list[Plan
         if meant:
             problem = f"the device option {argument} is ignored, because this link has no such target"
             spelling = f"{meant.triple}:{meant.arch}" if named.processor and meant.arch else meant.triple
-            link.diagnostics.warn(f"{problem}. Did you mean {spelling}?")
+            if named.processor and not meant.arch and meant.same_triple(named):  # nvcc's are not chosen yet
+                link.diagnostics.warn(f"{problem}. Name a GPU such as {device_for(meant).gpu_examples}")
+            else:
+                link.diagnostics.warn(f"{problem}. Did you mean {spelling}?")
 
 
 def _looks_like(named: Target, target: Target) -> bool:
     """Tell whether a target that an option names is probably a misspelling of one that the link has."""
     if named.same_triple(target):
         return target.traits.is_gpu and not named.members and device_for(target).gpu_named(named.arch) is None
-    if named.machine == target.machine:
+    if named.machine == target.machine or target.triple.endswith(f"-{named.triple}"):
         return True
     if device_name(named):
         return target.traits.is_gpu and device_name(named) == device_name(target) and named.system == target.system
