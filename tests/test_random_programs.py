@@ -31,6 +31,7 @@ USUAL_SEEDS = (
     *(14, 40, 41, 211),  # nvcc
     *(10, 11, 12, 13, 42, 210),  # nvcc, with libraries that export their device code
     *(23, 55, 56, 120),  # Two producers
+    271,  # A library that has an image for clang's CUDA code, and leaves that for nvcc's to the program
     359,  # A pasted dry run of a library whose incremental device link fails and is left to the program
 )
 
@@ -212,5 +213,9 @@ def can_find_all_dead_kernels(program, component):
     for file in component.files:
         if file.has_host_lto or (file.has_device_lto and component.producer is Producer.NVCC):
             return False
-    # `ld -r` merges the sections of static functions that have the same name.
-    return all(input.packaging is not Packaging.PARTIAL_LINK for input in program.layout.modules[0].inputs)
+    for input in program.layout.modules[0].inputs:
+        if input.packaging is Packaging.PARTIAL_LINK:  # `ld -r` merges the sections of static functions of one name
+            return False
+        if component.producer is Producer.NVCC and input.strip_option == "--discard-all":
+            return False
+    return True

@@ -239,6 +239,15 @@ def test_objects_that_were_merged_keep_all_their_kernels(project, toolkit, nvidi
     assert link(project, toolkit, "merged.o") == "" and nvidia.output(project) == "22"
 
 
+@pytest.mark.parametrize("stripping", [(), ("--strip-debug",)], ids=["whole", "stripped"])
+def test_host_code_that_was_merged_into_one_of_nvccs_objects_keeps_its_kernel(project, toolkit, nvidia, stripping):
+    kernel = toolkit.compile(project, "k", "__global__ void lent(int *p) { *p = 7; }", f"-arch={nvidia.arch}")
+    main = """void lent(int *); int main() { int *p = mapped<int>(1); void *arguments[] = {&p};
+    check(cudaLaunchKernel((void *)lent, 1, 1, arguments, 0, 0)); finish(); printf("%d", *p); }"""
+    project.run("ld", "-r", *stripping, kernel, toolkit.compile_for_the_host(project, "main", main), "-o", "merged.o")
+    assert link(project, toolkit, "merged.o") == "" and nvidia.output(project) == "7"
+
+
 def test_objects_from_nvccs_partial_link(project, toolkit, nvidia, objects):
     arch = f"-arch={nvidia.arch}"
     project.run(toolkit.nvcc, arch, "-r", "vendor.o", "helper.o", "-o", "both.o")

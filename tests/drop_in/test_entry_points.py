@@ -154,6 +154,7 @@ def test_build_systems_take_the_shims_as_ldflags(project, system):
         "meson.build", "project('p', 'c')\nexecutable('app', 'main.c', link_with: static_library('k', 'k.c'))\n"
     )
     project.env |= {"CC": CLANG, "CFLAGS": " ".join(OFFLOAD), "LDFLAGS": f"-B{project.shims}"}
+    project.env["LD_LIBRARY_PATH"] = ""  # ninja cannot read the path of libLLVM's stand-in in a dependency file
     project.run(*{"cmake": ("cmake", "-GNinja", "-Bbuild"), "meson": ("meson", "setup", "build")}[system])
     project.run("ninja", "-Cbuild")
     assert project.output("build/app") == "21"

@@ -240,7 +240,7 @@ def test_objects_that_are_not_position_independent(project, linker):
     assert project.output() == "21"
 
     mixed = "main.o", "a.o", project.kernel("b", 20), "-no-pie", f"-fuse-ld={linker}"
-    if linker == "mold":
+    if linker == "mold" and project.run("mold", "--version").out.startswith(("mold 1.", "mold 2.")):
         assert "has its entries in two sections of one name" in project.link_error(*mixed)
     else:
         assert project.output(project.link(*mixed)) == "21"

@@ -181,7 +181,9 @@ def _exporting_layout(chance, sources):
     # An ordinary archive would give a library other members than it gives the static link.
     packagings = [Packaging.OBJECTS, Packaging.OBJECTS, Packaging.PARTIAL_LINK, Packaging.WHOLE_ARCHIVE]
     for module in modules:
-        module.inputs += _package(chance, files_of[module.name], packagings)
+        for input in _package(chance, files_of[module.name], packagings):
+            owner = modules[0] if input.packaging is Packaging.ARCHIVE else module  # a member with more GPUs
+            owner.inputs.append(input)
     _connect(chance, modules)
 
     layout = Layout(Sharing.EXPORTED, modules)

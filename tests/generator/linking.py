@@ -15,10 +15,12 @@ OTHER_LLVM = UNPACKED / "llvm-21"
 # What --explain says when an incremental link has predicted wrongly and starts again.
 WRONG_PREDICTIONS = ("do not fit", "partitions is wrong", "unforeseen")
 # Files that include header_kernel.h have different kernels under one name. The link repairs that, and says so.
-# It also says when host LTO or stripping leaves --gc-kernels nothing to judge, and when it cannot use partitions.
+# It also says when host LTO, stripping or -dlto leaves --gc-kernels nothing to judge, when it cannot use partitions,
+# and when an archive member has brought a GPU for which the other objects have only older PTX.
 EXPECTED_WARNINGS = re.compile(
     r"^pylinkwrap: warning: (.* under one name, \S*local1.*They were renamed|--gc-kernels keeps \w+ kernels that"
-    r"|\S+ gets a full device link in spite of).*\n",
+    r"|--gc-kernels drops nothing here|\S+ gets a full device link in spite of|.* for sm_90a the PTX version 80)"
+    r".*\n(    together because .*\n)*",
     re.MULTILINE,
 )
 # pylinkwrap hides this line of nvlink's. A pasted dry run starts nvlink itself, so the line appears there.

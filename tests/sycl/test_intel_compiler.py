@@ -157,7 +157,8 @@ def test_openmp_is_refused_with_advice_that_works(intel):
         (ICX, f"-B{intel.shims}", *OPENMP, code, *runtime),
     ):
         assert intel.run(*command, "-o", "app").err == ""
-        assert (intel.output(), intel.verdict("app")) == ("0", "ok")
+        assert intel.output() == "0"
+        assert intel.verdict("app") == "ok, but not fully checked"  # icx's image does not list its symbols
     another = intel.compile("another", "void f(void) {\n#pragma omp target\n;}", *OPENMP, clang=ICX)
     intel.run("ld", "-r", "all.o", another, "-o", "merged.o")
     assert "merged.o: only icx can link" in intel.fails("pylinkwrap", "merged.o")

@@ -77,6 +77,7 @@ STB_WEAK = 2
 STT_OBJECT = 1
 STT_FUNC = 2
 STT_SECTION = 3
+_STT_FILE = 4
 STT_TLS = 6
 
 _CODE = (STT_FUNC, 10)  # 10 is STT_GNU_IFUNC, a function that is chosen at load time
@@ -177,6 +178,13 @@ class ElfFile(ElfSections):
         if table.number not in self._symbol_tables:
             self._symbol_tables[table.number] = self._read_symbols(table, with_locals=True)
         return list(self._symbol_tables[table.number])
+
+    def is_partial_link(self) -> bool:
+        """Tell whether `ld -r` has merged this object from several, as its source files or compilers show."""
+        table = self._table_of_type(None)
+        infos = bytes(self._rows(table, SYMBOL))[4 :: SYMBOL.size] if table else b""  # each symbol's binding and type
+        compilers = b"".join(self.sections_named(".comment")).strip(b"\0")
+        return infos.count(_STT_FILE) > 1 or b"\0" in compilers
 
     def _read_symbols(self, table: ElfSection, *, with_locals: bool) -> list[ElfSymbol]:
         """Unpack the symbols of a table."""

@@ -16,6 +16,7 @@ class Registration(Record):
     imported: ImportedCode
     entries: list[Entry]  # those that it registers
     shares_code: bool = False  # it agrees with other modules at load time on which image to use
+    is_deferred: bool = False  # a library leaves an image to its program, because the code has undefined symbols
     objects: tuple[str, ...] = ()  # the data object is last
     runtimes: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()

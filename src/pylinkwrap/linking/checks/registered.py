@@ -190,8 +190,8 @@ class _RuntimeCheck:
         if any(symbol.fat_binary is None for symbol in symbols) and (self._runtime == CUDA or not our_images):
             fat_binaries += self._other_device_links(with_fat_binaries)
 
-        is_deferred = False
-        if registration and not our_images:
+        is_deferred = bool(registration and registration.is_deferred)
+        if registration and not our_images and not is_deferred:
             is_deferred = any(code.runtime == self._runtime for code in registration.imported.code)
         elf_output = open_elf(self._link.inputs.output)
         imports = elf_output.strong_imports().values() if elf_output else ()

@@ -48,7 +48,8 @@ def write_registration(
     is_relocatable = link.command.output_kind == RELOCATABLE
     renamed = [] if is_relocatable and not bound else list(selection.renamed)  # the final link will see those again
     known_images = images_to_separate(selection, [image.image for image in bound], link.inputs)
-    registration = Registration(selection, imported, bindings.entries, shares_code=bool(units))
+    is_deferred = any(unit.undefined_symbol for unit in units)
+    registration = Registration(selection, imported, bindings.entries, bool(units), is_deferred)
     if not (bound or created or renamed or selection.dead_kernels or known_images or units):
         return registration
 

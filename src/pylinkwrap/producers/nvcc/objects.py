@@ -62,6 +62,7 @@ class Relocatable(Record):
     host_uses: dict[str, ByteRange]  # the .nvHR* sections, by name
     is_library: bool
     is_imported: bool = False  # a library has exported this code, and its host code registers the kernels
+    is_partial_link: bool = False  # `ld -r` may have merged any compiler's code into it
 
     @property
     def label(self) -> str:
@@ -86,9 +87,10 @@ def read_relocatable(host_object: HostObject) -> Relocatable:
     host_uses = {}
     for section in file.sections_mentioning(_HOST_USES_PREFIX):
         host_uses[section.name] = host_object.id.byte_range.part(section.offset, file.content(section))
-    return Relocatable(
-        host_object, _unlinked_binaries(host_object, file), host_uses, is_library=not file.is_relocatable
-    )
+    binaries = _unlinked_binaries(host_object, file)
+    if not file.is_relocatable:
+        return Relocatable(host_object, binaries, host_uses, is_library=True)
+    return Relocatable(host_object, binaries, host_uses, is_library=False, is_partial_link=file.is_partial_link())
 
 
 def _unlinked_binaries(host_object: HostObject, file: ElfFile) -> tuple[UnlinkedBinary, ...]:

@@ -48,7 +48,8 @@ def _warning(objects: list[Relocatable], arch: str, recorded: int) -> str:
         return ""
 
     label, version = next(iter(newer.items()))
-    cause = f"{first_few(oldest)} was compiled for compute_{recorded}, and {label} for compute_{version}"
+    verb = "was" if len(oldest) == 1 else "were"
+    cause = f"{first_few(oldest)} {verb} compiled for compute_{recorded}, and {label} for compute_{version}"
     effect = f"nvlink gives every kernel for {arch} the PTX version {recorded}, which misleads libraries such as CUB"
     return f"{cause}. {effect}. Compile all files for one virtual architecture"
 

@@ -30,7 +30,10 @@ _DRIVER_INPUTS = frozenset(
 
 def may_drop_kernels(objects: list[Relocatable], inputs: Inputs) -> bool:
     """Tell whether nvlink sees all the host code that might launch the kernels of these objects."""
-    # An object with several ids does not count, because `ld -r` may have merged any compiler's code into it.
+    if any(relocatable.is_partial_link for relocatable in objects):
+        return False
+
+    # Several ids are another sign of a partial link.
     relocatable_ids = {host_object.id for host_object in inputs.objects if len(host_object.registration_symbols) == 1}
     for file in inputs.files:
         if os.path.basename(file.path) in _DRIVER_INPUTS:
