@@ -32,6 +32,7 @@ USUAL_SEEDS = (
     *(10, 11, 12, 13, 42, 210),  # nvcc, with libraries that export their device code
     *(23, 55, 56, 120),  # Two producers
     271,  # A library that has an image for clang's CUDA code, and leaves that for nvcc's to the program
+    469,  # A library whose partitions use an undefined symbol that the full link removes
     359,  # A pasted dry run of a library whose incremental device link fails and is left to the program
 )
 

@@ -204,7 +204,7 @@ extern "C" __device__ __attribute__((address_space(1), weak)) void *__printf_all
 SUBCLASS = """
 struct Square$n : Shape {
   __device__ int area(int side) override {
-#if defined(__AMDGCN__)
+#if defined(__AMDGCN__) && defined(__OPTIMIZE__)  // at -O0, LLVM reserves these registers
     asm volatile("v_mov_b32 v${registers}, 0" ::: "v${registers}");
 #endif
     return side * ($n + 2);

@@ -182,6 +182,8 @@ def _chosen_options(lines, module):
     options = []
     if program.layout.sharing is Sharing.EXPORTED:
         options.append("--export-device-code")
+        if any(file.has_more_gpus for file in module.files):  # The libraries lack that member's other GPUs.
+            options += [f"--device-arch={gpu}" for gpu in _first_gpus(lines)]
     if program.options.gc_kernels:
         options.append("--gc-kernels")
     if program.options.compress:
@@ -191,6 +193,11 @@ def _chosen_options(lines, module):
     if program.options.offload_arch and program.sources.producers & NVIDIA:
         options.append(f"--offload-arch={lines.objects.nvidia_gpu}")
     return options
+
+
+def _first_gpus(lines):
+    """Return the GPU on which the tests run each of the program's components."""
+    return sorted({lines.objects.gpus(component)[0] for component in lines.program.sources.components})
 
 
 def _fill_cache(project, history, module, command):

@@ -7,7 +7,7 @@ import os
 from pylinkwrap.device_link.compiler_flags import compiler_flags
 from pylinkwrap.device_link.linker_flags import LinkerFlags
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.errors import FormatError, JobFailed
+from pylinkwrap.errors import FormatError, JobFailed, Undefined
 from pylinkwrap.jobs.cache import DoNotStore, Slot
 from pylinkwrap.jobs.job import Outcome
 
@@ -136,6 +136,8 @@ def in_parts_or_whole(in_parts: Recipe, whole: Recipe, link: DeviceLink) -> Reci
         return (yield from _noting_jobs(in_parts, jobs))
     except CannotDivide as obstacle:
         reason = str(obstacle)
+    except Undefined as failure:  # if the full link works, it has found that symbol unused
+        reason = f"its partitions do not fit together: they use the undefined symbol {failure.symbols[0]}"
     except (JobFailed, FormatError) as failure:
         reason = f"its partitions do not fit together: {failure.message}"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.incremental.calls import Calls, Separation
 from pylinkwrap.incremental.choice import OFF, hint_once
@@ -14,6 +16,7 @@ from pylinkwrap.symbols.mangling import demangle
 from pylinkwrap.system.wording import counted
 
 _FEWEST_BORROWED = 2
+_MANGLED_NAME = re.compile(r"\b_Z[\w.]+")
 
 
 def report_parts(division: Division, outcomes: list[Outcome], seconds: float, link: DeviceLink) -> None:
@@ -88,4 +91,5 @@ def _reason(constraint: Constraint, node: Node, program: WholeProgram) -> str:
         return f"{demangle(node.name)} in {label} {action}"
     if constraint.kind is ConstraintKind.STATIC:
         return f"they share the static variable {demangle(constraint.name)} of {label}"
-    return f"{label} {program.graphs[node.file].reason_not_to_split}"
+    reason = program.graphs[node.file].reason_not_to_split or ""
+    return f"{label} {_MANGLED_NAME.sub(lambda name: demangle(name[0]), reason)}"
