@@ -1,9 +1,7 @@
 """Times the commands that read finished files, on libraries with many images."""
 
-import os
 import struct
-import subprocess
-import time
+import sys
 from pathlib import Path
 
 from harness import CUDA
@@ -26,6 +24,14 @@ template <int N> static void launch(float *out) {
 }
 __attribute__((used)) static void (*entry)(float *) = launch<39>;
 """
+# Linux counts the memory of a process's parent in its peak. So a small process starts the command and measures it.
+MEASURING_PARENT = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 def build_library(megabytes):
@@ -42,12 +48,9 @@ def build_library(megabytes):
 
 def measure(*arguments):
     """Run pylinkwrap. Return its wall time and CPU time in seconds, its peak memory in MB, and its output."""
-    start = time.perf_counter()
-    process = subprocess.Popen([PYLINKWRAP, *arguments], stdout=subprocess.PIPE, text=True)
-    printed = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, printed
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed
+    _, printed, figures = local[sys.executable].run(["-IS", "-c", MEASURING_PARENT, PYLINKWRAP, *arguments])
+    wall_seconds, cpu_seconds, peak_kilobytes = map(float, figures.splitlines()[-1].split())
+    return wall_seconds, cpu_seconds, peak_kilobytes / 1024, printed
 
 
 def reading(_rounds, _only):

@@ -130,7 +130,7 @@ def load_profile(path: str, extenders: tuple[str, ...] = ()) -> tuple[Profile, l
 
 
 def _merge(base: _Table, own: _Table) -> _Table:
-    """Merge two tables. The values of `own` relocation those of the base, and its folders are searched first."""
+    """Merge two tables. The values of `own` replace those of the base, and its folders are searched first."""
     values = {name: getattr(own, name) for name in own.model_fields_set}
     lists = {name: value + getattr(base, name) for name, value in values.items() if isinstance(value, list)}
     return base.model_copy(update=values | lists)
