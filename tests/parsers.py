@@ -147,7 +147,8 @@ def read_ptx(view):
 
 def read_bundles(view):
     for stored in runtime_for("hip").fat_binaries_in(view):
-        runtime_for("hip").rewritten(stored, [0], Compression(level=1))
+        first_image = [0] if stored.images else []
+        runtime_for("hip").rewritten(stored, first_image, Compression(level=1))
     each_of(lambda: bundle.ids_in(view), lambda: bundle.read_fat_object(view))
 
 
