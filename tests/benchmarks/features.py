@@ -138,6 +138,21 @@ def links(rounds, only):
             )
 
 
+def first_link_of_many_objects(rounds, only):
+    """Time a link in which every object is new, so that the kernels of each have to be checked."""
+    if only not in "first link of many objects":
+        return
+
+    def touch_objects(_number):
+        for path in Path().glob("*.o"):
+            path.touch()
+
+    with fresh_folder():
+        reference, with_shims, *_ = interfaces(ordinary_hip(3000))
+        ours, theirs = medians([with_shims, reference], CACHE_ON, max(rounds // 10, 1), touch_objects, cpu_seconds)
+    print(f"\nFirst link of 3,000 HIP objects, CPU ms: {ours * 1000:.0f} over {theirs * 1000:.0f}: {ours / theirs:.1f}")
+
+
 def commands(rounds, only):
     print("\n| Command, CPU ms | Images | Command line | Library |\n|---|---|---|---|")
     for count in 250, 2500:
@@ -172,5 +187,5 @@ def run_after_shims(rounds, only):
 
 
 def features(rounds, only):
-    for part in links, commands, run_after_shims:
+    for part in links, first_link_of_many_objects, commands, run_after_shims:
         part(rounds, only)
