@@ -129,11 +129,18 @@ def load_profile(path: str, extenders: tuple[str, ...] = ()) -> tuple[Profile, l
     return profile.model_copy(update=changes), [path, *files]
 
 
-def _merge(base: _Table, own: _Table) -> _Table:
-    """Merge two tables. The values of `own` replace those of the base, and its folders are searched first."""
-    values = {name: getattr(own, name) for name in own.model_fields_set}
-    lists = {name: value + getattr(base, name) for name, value in values.items() if isinstance(value, list)}
-    return base.model_copy(update=values | lists)
+def _merge(base: _Table, overrides: _Table) -> _Table:
+    """Return one table of a profile, such as `[tools]`, completed from that table of the profile that it extends.
+
+    A key that `overrides` sets wins over the one in `base`. Lists of folders are joined, with those of `base` last.
+    """
+    values = {}
+    for key in overrides.model_fields_set:
+        value = getattr(overrides, key)
+        if isinstance(value, list):
+            value = value + getattr(base, key)
+        values[key] = value
+    return base.model_copy(update=values)
 
 
 def _read(path: str) -> dict[str, Any]:
