@@ -15,7 +15,7 @@ from pylinkwrap.device_link.math_libraries import with_math_libraries
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.base import Device
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats import elf, elf_sections, elf_symbols, identify
 from pylinkwrap.formats.amdgpu_metadata import DESCRIPTOR_SIZE, DESCRIPTOR_SUFFIX, Metadata, read_metadata
 from pylinkwrap.formats.binary import ByteRange, contains, cut, encode, pattern
 from pylinkwrap.incremental.choice import goes_in_parts, in_parts_or_whole
@@ -191,7 +191,7 @@ class Amdgpu(Device):
         return super().runs_on(image, gpu) or bool(family and pattern(family).fullmatch(gpu.processor))
 
 
-def _has_call(image: elf.ElfFile, function: elf.ElfSymbol, target: Target) -> bool:
+def _has_call(image: elf.ElfFile, function: elf_symbols.ElfSymbol, target: Target) -> bool:
     """Tell whether a function's machine code has the instruction s_swappc_b64, by which all calls are made."""
     if function.section < 0:
         return False
@@ -242,9 +242,11 @@ class _Exported:
     """The global functions and objects of a code object, by name."""
 
     def __init__(self, file: elf.ElfFile) -> None:
-        symbols = [symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
-        self.functions = {symbol.name: symbol for symbol in symbols if symbol.type == elf.STT_FUNC}
-        self.objects = {symbol.name: symbol for symbol in symbols if symbol.type != elf.STT_FUNC}
+        symbols = [
+            symbol for symbol in file.symbol_table() if symbol.section and symbol.binding != elf_symbols.STB_LOCAL
+        ]
+        self.functions = {symbol.name: symbol for symbol in symbols if symbol.type == elf_symbols.STT_FUNC}
+        self.objects = {symbol.name: symbol for symbol in symbols if symbol.type != elf_symbols.STT_FUNC}
 
 
 def _processor_faults(metadata: Metadata, target: Target) -> list[str]:
@@ -269,7 +271,9 @@ def _descriptor_faults(file: elf.ElfFile, metadata: Metadata, exported: _Exporte
                 f"kernel {describe(note.name)} has no exported descriptor {note.descriptor}; the kernel is probably"
                 " hidden or local, or a version script hides the descriptor by name"
             )
-        elif file.type != elf.ET_REL and not _points_at_code(file, descriptor, exported.functions.get(note.name)):
+        elif file.type != elf_sections.ET_REL and not _points_at_code(
+            file, descriptor, exported.functions.get(note.name)
+        ):
             faults.append(f"the descriptor {note.descriptor} is damaged: it does not lead to its kernel's code")
     described = {note.descriptor for note in metadata.kernels}
     for name, symbol in exported.objects.items():
@@ -278,7 +282,7 @@ def _descriptor_faults(file: elf.ElfFile, metadata: Metadata, exported: _Exporte
     return faults
 
 
-def _points_at_code(file: elf.ElfFile, descriptor: elf.ElfSymbol, code: elf.ElfSymbol | None) -> bool:
+def _points_at_code(file: elf.ElfFile, descriptor: elf_symbols.ElfSymbol, code: elf_symbols.ElfSymbol | None) -> bool:
     """Tell whether a descriptor's entry offset leads into its kernel's code."""
     section = file.section_at(descriptor.section)
     data = cut(file.content(section), descriptor.value - section.address, DESCRIPTOR_SIZE, "a kernel descriptor")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_symbols
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.host.inputs.search import InputFile
 from pylinkwrap.model.code import DeviceObject, code_in_file
@@ -53,7 +53,7 @@ class Device:
 
         This default is for a device that can launch any function. It lists those that OpenMP has named as kernels.
         """
-        symbols = (symbol for symbol in image.symbol_table() if symbol.section and symbol.type == elf.STT_FUNC)
+        symbols = (symbol for symbol in image.symbol_table() if symbol.section and symbol.type == elf_symbols.STT_FUNC)
         return [Cost(symbol.name, symbol.size) for symbol in symbols if openmp_region(symbol.name)]
 
     def processor_of(self, code: ByteRange) -> str:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections
 from pylinkwrap.formats.elf import ElfFile
 
 RIP_RELATIVE_LOAD = rb"[\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"  # ends where the rel32 begins
@@ -28,13 +28,15 @@ def addresses_in_code(file: ElfFile, wanted: range) -> set[int]:
     """Return those of the wanted addresses that the file's code may compute."""
     addresses: set[int] = set()
     for section in file.sections:
-        if not section.flags & elf.SHF_EXECINSTR:
+        if not section.flags & elf_sections.SHF_EXECINSTR:
             continue
         code = file.content(section)
         if file.machine == "aarch64":
             addresses.update(_aarch64_addresses(code, section.address, wanted))
         else:
-            addresses.update(_x86_addresses(code, section.address, wanted, has_immediates=file.type == elf.ET_EXEC))
+            addresses.update(
+                _x86_addresses(code, section.address, wanted, has_immediates=file.type == elf_sections.ET_EXEC)
+            )
     return addresses
 
 

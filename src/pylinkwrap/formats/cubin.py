@@ -17,8 +17,10 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.formats.binary import ByteRange, c_string, cut, pattern, unpack
-from pylinkwrap.formats.elf import SHT_SYMTAB, STT_FUNC, ElfFile, ElfSymbol
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import with_sections_emptied
+from pylinkwrap.formats.elf_sections import SHT_SYMTAB
+from pylinkwrap.formats.elf_symbols import STT_FUNC, ElfSymbol
 from pylinkwrap.formats.identify import is_elf
 
 _DIRECT_CALLS = 1

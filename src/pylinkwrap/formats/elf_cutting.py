@@ -16,7 +16,7 @@ from __future__ import annotations
 from dataclasses import replace
 from struct import Struct
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections, elf_symbols
 from pylinkwrap.formats.binary import align
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_layout import SEGMENT, Headers, SectionHeader, Segment
@@ -138,7 +138,7 @@ class Cutter:
         later_addresses = [
             section.address
             for section in self._headers.sections
-            if section.flags & elf.SHF_ALLOC and section.size and address <= section.address
+            if section.flags & elf_sections.SHF_ALLOC and section.size and address <= section.address
         ]
         distance = min(later_addresses, default=load.address + load.memory_size) - load.address
         if distance < load.memory_size:
@@ -183,7 +183,9 @@ class Cutter:
     def _sections_from(self, offset: int) -> list[ElfSection]:
         """Return the sections that follow a file offset in its segment, in order."""
         load = self._load_at(offset - 1)
-        sections = [section for section in self._file.sections[1:] if section.size and section.flags & elf.SHF_ALLOC]
+        sections = [
+            section for section in self._file.sections[1:] if section.size and section.flags & elf_sections.SHF_ALLOC
+        ]
         following = [section for section in sections if offset <= section.offset < load.end]
         return sorted(following, key=lambda section: section.offset)
 
@@ -191,9 +193,9 @@ class Cutter:
         """Tell whether only headers, dynamic tags and local symbols lead to a section."""
         if self._headers.sections[section.number].alignment > 8:
             return False
-        if any(symbol.binding != elf.STB_LOCAL for _, symbol in symbols_in(self._file, section)):
+        if any(symbol.binding != elf_symbols.STB_LOCAL for _, symbol in symbols_in(self._file, section)):
             return False
-        if section.type == elf.SHT_NOTE:
+        if section.type == elf_sections.SHT_NOTE:
             owners = {owner for owner, _, _ in self._file.notes_in(section)}
             return owners == {_OUR_NOTE} or owners.issubset(_NOTES_WITHOUT_ADDRESSES)
         return section.name == ".interp" or bool(self._tag_offsets(section))
@@ -225,7 +227,7 @@ class Cutter:
             return
         for section in sections:
             self._point_at(section, section.offset + distance, section.address + distance)
-            if section.type == elf.SHT_NOTE and next(self._file.notes_in(section), (b"",))[0] == _OUR_NOTE:
+            if section.type == elf_sections.SHT_NOTE and next(self._file.notes_in(section), (b"",))[0] == _OUR_NOTE:
                 self._correct_our_notes(section, distance)
         for section in reversed(sections):
             self._copy(section, section.offset + distance)

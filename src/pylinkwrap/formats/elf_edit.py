@@ -9,7 +9,7 @@ from __future__ import annotations
 from struct import Struct
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import elf, elf_relocations, elf_sections
+from pylinkwrap.formats import elf, elf_relocations, elf_sections, elf_symbols
 from pylinkwrap.formats.binary import cut, encode
 from pylinkwrap.record import Record
 
@@ -47,8 +47,8 @@ class Marker(Record):
 
 def _symbol_section(file: elf.ElfFile) -> elf_sections.ElfSection:
     """Return the object's symbol table. Raise FormatError unless there is exactly one."""
-    tables = [section for section in file.sections if section.type == elf.SHT_SYMTAB]
-    if len(tables) != 1 or len(file.content(tables[0])) != len(file.symbol_table()) * elf.SYMBOL.size:
+    tables = [section for section in file.sections if section.type == elf_sections.SHT_SYMTAB]
+    if len(tables) != 1 or len(file.content(tables[0])) != len(file.symbol_table()) * elf_symbols.SYMBOL.size:
         raise FormatError("it is not an object with one symbol table")
     return tables[0]
 
@@ -66,15 +66,17 @@ def with_exported(file: elf.ElfFile, names: set[str]) -> bytes:
     """Return the object with these local or hidden definitions made visible to other modules."""
     table = _symbol_section(file)
     symbols = file.symbol_table()
-    stored = elf.SYMBOL.iter_unpack(file.content(table))
+    stored = elf_symbols.SYMBOL.iter_unpack(file.content(table))
     rows = []
     global_copies = []
     for (name, info, other, *location), symbol in zip(stored, symbols, strict=True):
         if symbol.name in names and symbol.is_private:
-            other &= ~elf.VISIBILITY
-            if symbol.binding == elf.STB_LOCAL:
-                global_copies.append(elf.SYMBOL.pack(name, elf.STB_GLOBAL << 4 | symbol.type, other, *location))
-        rows.append(elf.SYMBOL.pack(name, info, other, *location))
+            other &= ~elf_symbols.VISIBILITY
+            if symbol.binding == elf_symbols.STB_LOCAL:
+                global_copies.append(
+                    elf_symbols.SYMBOL.pack(name, elf_symbols.STB_GLOBAL << 4 | symbol.type, other, *location)
+                )
+        rows.append(elf_symbols.SYMBOL.pack(name, info, other, *location))
     return with_contents(file, {table: b"".join(rows + global_copies)})
 
 
@@ -93,13 +95,13 @@ def with_markers(file: elf.ElfFile, markers: list[Marker]) -> bytes:
             stored_section = _SHN_ABS
         else:
             stored_section = section
-        rows += elf.SYMBOL.pack(len(strings), elf.STB_WEAK << 4, _STV_HIDDEN, stored_section, offset, 0)
+        rows += elf_symbols.SYMBOL.pack(len(strings), elf_symbols.STB_WEAK << 4, _STV_HIDDEN, stored_section, offset, 0)
         strings += encode(name) + b"\0"
         extended_indices += _WORD.pack(section if is_extended else 0)
 
     contents = {table: bytes(rows), string_table: bytes(strings)}
     for section_table in file.sections:
-        if section_table.type == elf.SHT_SYMTAB_SHNDX:
+        if section_table.type == elf_sections.SHT_SYMTAB_SHNDX:
             contents[section_table] = bytes(file.content(section_table)) + extended_indices
     return with_contents(file, contents)
 
@@ -109,17 +111,17 @@ def with_references(file: elf.ElfFile, renamed: dict[str, str], preempted: set[s
     table = _symbol_section(file)
     symbols = file.symbol_table()
     string_table = file.section_at(table.link)
-    stored = elf.SYMBOL.iter_unpack(file.content(table))
+    stored = elf_symbols.SYMBOL.iter_unpack(file.content(table))
     rows = []
     strings = bytearray(file.content(string_table))
     for (name, info, other, *location), symbol in zip(stored, symbols, strict=True):
-        if symbol.binding != elf.STB_LOCAL and symbol.name in preempted:
-            info = elf.STB_GLOBAL << 4
+        if symbol.binding != elf_symbols.STB_LOCAL and symbol.name in preempted:
+            info = elf_symbols.STB_GLOBAL << 4
             location = [0, 0, 0]  # the section, the value and the size
         elif not symbol.section and symbol.name in renamed:
             name = len(strings)
             strings += encode(renamed[symbol.name]) + b"\0"
-        rows.append(elf.SYMBOL.pack(name, info, other, *location))
+        rows.append(elf_symbols.SYMBOL.pack(name, info, other, *location))
     return with_contents(file, {table: b"".join(rows), string_table: bytes(strings)})
 
 
@@ -128,9 +130,9 @@ def with_weak(file: elf.ElfFile, names: set[str]) -> bytes:
     table = _symbol_section(file)
     changed = bytearray(file.view)
     for index, symbol in enumerate(file.symbol_table()):
-        if symbol.name in names and symbol.binding == elf.STB_GLOBAL:
-            symbol_offset = table.offset + index * elf.SYMBOL.size
-            changed[symbol_offset + _ST_INFO] = elf.STB_WEAK << 4 | symbol.type
+        if symbol.name in names and symbol.binding == elf_symbols.STB_GLOBAL:
+            symbol_offset = table.offset + index * elf_symbols.SYMBOL.size
+            changed[symbol_offset + _ST_INFO] = elf_symbols.STB_WEAK << 4 | symbol.type
     return bytes(changed)
 
 
@@ -152,10 +154,10 @@ def with_names(
         return new_offset
 
     rows = []
-    stored = elf.SYMBOL.iter_unpack(file.content(table))
+    stored = elf_symbols.SYMBOL.iter_unpack(file.content(table))
     for (old_offset, *other_fields), symbol in zip(stored, file.symbol_table(), strict=True):
         new_offset = offset_of_new_name(symbol.name, old_offset, symbol_names)
-        rows.append(elf.SYMBOL.pack(new_offset, *other_fields))
+        rows.append(elf_symbols.SYMBOL.pack(new_offset, *other_fields))
 
     edited = bytearray(file.view)
     for section in file.sections:
@@ -179,7 +181,7 @@ def with_local_groups_kept(file: elf.ElfFile) -> bytes | None:
     for group, binding in file.groups():
         members = _group_members(file, group)
         contents = [member for member in members if member.type not in elf_relocations.TABLE_TYPES]
-        if binding == elf.STB_LOCAL or len(contents) > 1:
+        if binding == elf_symbols.STB_LOCAL or len(contents) > 1:
             changed = changed or bytearray(file.view)
             changed[group.offset : group.offset + _WORD.size] = bytes(_WORD.size)  # clears GRP_COMDAT
     return bytes(changed) if changed else None

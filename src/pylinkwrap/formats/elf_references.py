@@ -9,12 +9,13 @@ from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass
 from struct import Struct
 
-from pylinkwrap.formats import elf, elf_relocations
+from pylinkwrap.formats import elf_relocations, elf_sections, elf_symbols
 from pylinkwrap.formats.binary import cut
-from pylinkwrap.formats.elf import ElfFile, ElfSymbol
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_edit import change_relocations
 from pylinkwrap.formats.elf_relocations import Relocation
 from pylinkwrap.formats.elf_sections import SHT_NOBITS, ElfSection
+from pylinkwrap.formats.elf_symbols import ElfSymbol
 
 WORD = Struct("<Q")
 SHT_RELR = 19
@@ -38,9 +39,9 @@ class Pointer:
 def symbols_in(file: ElfFile, section: ElfSection) -> Iterator[tuple[int, ElfSymbol]]:
     """Yield the file offset and the content of each symbol that lies in a section, from both symbol tables."""
     for table in file.sections:
-        if table.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
+        if table.type in (elf_sections.SHT_SYMTAB, elf_sections.SHT_DYNSYM):
             for index, symbol in file.symbols_of_section(table, section):
-                yield table.offset + index * elf.SYMBOL.size, symbol
+                yield table.offset + index * elf_symbols.SYMBOL.size, symbol
 
 
 def set_symbol(content: memoryview, offset: int, value: int, size: int) -> None:
@@ -53,7 +54,7 @@ def move_symbols(content: memoryview, file: ElfFile, section: ElfSection, places
     end = max(place.stop for place in places.values())
     for offset, symbol in symbols_in(file, section):
         place = places.get(symbol.value - section.address)
-        if symbol.type == elf.STT_SECTION:
+        if symbol.type == elf_symbols.STT_SECTION:
             continue
         if place is not None:
             set_symbol(content, offset, section.address + place.start, len(place) if symbol.size else 0)
@@ -64,13 +65,13 @@ def move_symbols(content: memoryview, file: ElfFile, section: ElfSection, places
 def refers_to_other_places(file: ElfFile, section: ElfSection, starts: Collection[int]) -> bool:
     """Tell whether an object has a symbol or a relocation for a place in the section that is none of the `starts`."""
     symbols = _symbols_by_index(file, section)
-    if any(symbol.value not in starts for symbol in symbols.values() if symbol.type != elf.STT_SECTION):
+    if any(symbol.value not in starts for symbol in symbols.values() if symbol.type != elf_symbols.STT_SECTION):
         return True
     for table in file.relocation_tables_that_use(set(symbols)):
         for _, _, index, addend in file.relocations_in(table):
             if index not in symbols:
                 continue
-            allowed = starts if symbols[index].type == elf.STT_SECTION else (0, _PC_RELATIVE_ADDEND)
+            allowed = starts if symbols[index].type == elf_symbols.STT_SECTION else (0, _PC_RELATIVE_ADDEND)
             if addend not in allowed:
                 return True
     return False
@@ -81,7 +82,7 @@ def move_in_object(content: memoryview, section: ElfSection, places: dict[int, r
     file = ElfFile(content)
     section_symbols = set()
     for index, symbol in _symbols_by_index(file, section).items():
-        if symbol.type == elf.STT_SECTION:
+        if symbol.type == elf_symbols.STT_SECTION:
             section_symbols.add(index)
     move_symbols(content, file, section, places)
 
@@ -97,7 +98,7 @@ def _symbols_by_index(file: ElfFile, section: ElfSection) -> dict[int, ElfSymbol
     """Return the symbols of an object that lie in a section."""
     symbols: dict[int, ElfSymbol] = {}
     for table in file.sections:
-        if table.type == elf.SHT_SYMTAB:
+        if table.type == elf_sections.SHT_SYMTAB:
             symbols.update(file.symbols_of_section(table, section))
     return symbols
 
@@ -105,7 +106,7 @@ def _symbols_by_index(file: ElfFile, section: ElfSection) -> dict[int, ElfSymbol
 def file_offset(file: ElfFile, address: int) -> int | None:
     """Return where the word at an address is stored in a linked file, or None if it is not stored."""
     for section in file.sections:
-        is_stored = section.flags & elf.SHF_ALLOC and section.type != SHT_NOBITS
+        is_stored = section.flags & elf_sections.SHF_ALLOC and section.type != SHT_NOBITS
         if is_stored and 0 <= address - section.address <= section.size - WORD.size:
             return section.offset + address - section.address
     return None
@@ -114,7 +115,7 @@ def file_offset(file: ElfFile, address: int) -> int | None:
 def relocated_pointers(file: ElfFile, targets: Container[int]) -> Iterator[Pointer]:
     """Yield the pointers to one of the target addresses that the loader sets, from RELA and RELR tables."""
     for table in file.sections:
-        if table.type == elf_relocations.SHT_RELA and table.flags & elf.SHF_ALLOC:
+        if table.type == elf_relocations.SHT_RELA and table.flags & elf_sections.SHF_ALLOC:
             yield from _pointers_in_rela(file, table, targets)
         elif table.type == SHT_RELR:
             yield from _pointers_in_relr(file, table, targets)
@@ -126,8 +127,8 @@ def absolute_pointers(file: ElfFile, targets: set[int]) -> Iterator[Pointer]:
     Such a word may also be a number that only looks like a pointer. Fat binaries are not searched.
     """
     for section in file.sections:
-        is_data = section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
-        if not is_data or section.type != elf.SHT_PROGBITS or section.name.endswith("fatbin"):
+        is_data = section.flags & (elf_sections.SHF_ALLOC | elf_sections.SHF_EXECINSTR) == elf_sections.SHF_ALLOC
+        if not is_data or section.type != elf_sections.SHT_PROGBITS or section.name.endswith("fatbin"):
             continue
         skipped = -section.address % WORD.size
         content = file.content(section)[skipped:]

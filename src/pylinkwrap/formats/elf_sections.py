@@ -24,8 +24,24 @@ if TYPE_CHECKING:
 
 HEADER = Struct("<16sHHIQQQIHHHHHH")
 SECTION = Struct("<IIQQQQIIQQ")
-SHT_NOBITS = 8
 SHN_XINDEX = 0xFFFF
+
+ET_REL = 1
+ET_EXEC = 2
+
+SHT_PROGBITS = 1
+SHT_SYMTAB = 2
+SHT_STRTAB = 3
+SHT_NOTE = 7
+SHT_NOBITS = 8
+SHT_DYNSYM = 11
+SHT_SYMTAB_SHNDX = 18
+
+SHF_WRITE = 1
+SHF_ALLOC = 2
+SHF_EXECINSTR = 4
+SHF_GROUP = 0x200
+SHF_GNU_RETAIN = 0x200000
 
 # The indices of sh_name, sh_type and sh_info among the 32-bit words of a section header.
 NAME_COLUMN = 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections, elf_symbols
 from pylinkwrap.formats.binary import ByteRange, encode, padding, total_size
 from pylinkwrap.formats.data_object import EXPORTED, LOCAL, DataSection, Label, external_symbols
 from pylinkwrap.formats.elf_relocations import RELA, SHT_RELA
@@ -75,8 +75,8 @@ class _SymbolTable:
     def __init__(self, sections: list[DataSection], strings: _StringTable) -> None:
         self._strings = strings
         self.index_of: dict[str, int] = {}
-        null_symbol = bytes(elf.SYMBOL.size)
-        file_symbol = elf.SYMBOL.pack(strings.add("pylinkwrap"), _STT_FILE, _STV_DEFAULT, _SHN_ABS, 0, 0)
+        null_symbol = bytes(elf_symbols.SYMBOL.size)
+        file_symbol = elf_symbols.SYMBOL.pack(strings.add("pylinkwrap"), _STT_FILE, _STV_DEFAULT, _SHN_ABS, 0, 0)
         self.rows = [null_symbol, file_symbol]
 
         global_labels = []
@@ -103,20 +103,20 @@ class _SymbolTable:
                 self._add_reference(name, is_weak=True, is_hidden=True)
 
     def _add_definition(self, label: Label, section_number: int) -> None:
-        binding = elf.STB_LOCAL if label.scope == LOCAL else elf.STB_GLOBAL
-        symbol_type = elf.STT_FUNC if label.is_function else elf.STT_OBJECT
+        binding = elf_symbols.STB_LOCAL if label.scope == LOCAL else elf_symbols.STB_GLOBAL
+        symbol_type = elf_symbols.STT_FUNC if label.is_function else elf_symbols.STT_OBJECT
         info = binding << 4 | symbol_type
         visibility = _STV_DEFAULT if label.scope in (LOCAL, EXPORTED) else _STV_HIDDEN
         size = 1 if label.scope == EXPORTED else 0
 
         self.index_of[label.name] = len(self.rows)
         name_offset = self._strings.add(label.name)
-        self.rows.append(elf.SYMBOL.pack(name_offset, info, visibility, section_number, label.offset, size))
+        self.rows.append(elf_symbols.SYMBOL.pack(name_offset, info, visibility, section_number, label.offset, size))
 
     def _add_reference(self, name: str, *, is_weak: bool, is_hidden: bool) -> None:
-        binding = elf.STB_WEAK if is_weak else elf.STB_GLOBAL
+        binding = elf_symbols.STB_WEAK if is_weak else elf_symbols.STB_GLOBAL
         visibility = _STV_HIDDEN if is_hidden else _STV_DEFAULT
-        self.rows.append(elf.SYMBOL.pack(self._strings.add(name), binding << 4, visibility, _SHN_UNDEF, 0, 0))
+        self.rows.append(elf_symbols.SYMBOL.pack(self._strings.add(name), binding << 4, visibility, _SHN_UNDEF, 0, 0))
 
 
 class _Layout:
@@ -172,11 +172,11 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[ByteRange]
     string_table_number = symbol_table_number + len(relocated) + 3  # it follows the relocations and two notes
     layout.add_section(
         strings.add(".symtab"),
-        elf.SHT_SYMTAB,
+        elf_sections.SHT_SYMTAB,
         [ByteRange.of_bytes(b"".join(symbols.rows))],
         link=string_table_number,
         info=symbols.local_count,
-        entry_size=elf.SYMBOL.size,
+        entry_size=elf_symbols.SYMBOL.size,
     )
     for number, section in relocated:
         layout.add_section(
@@ -189,15 +189,20 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[ByteRange]
             entry_size=RELA.size,
         )
 
-    layout.add_section(strings.add(".note.gnu.property"), elf.SHT_NOTE, [_property_note(machine)], flags=elf.SHF_ALLOC)
-    layout.add_section(strings.add(".note.GNU-stack"), elf.SHT_PROGBITS, [], alignment=1)
+    layout.add_section(
+        strings.add(".note.gnu.property"),
+        elf_sections.SHT_NOTE,
+        [_property_note(machine)],
+        flags=elf_sections.SHF_ALLOC,
+    )
+    layout.add_section(strings.add(".note.GNU-stack"), elf_sections.SHT_PROGBITS, [], alignment=1)
     name_offset = strings.add(".strtab")  # the string table holds its own name, so add that before copying it
-    layout.add_section(name_offset, elf.SHT_STRTAB, [ByteRange.of_bytes(bytes(strings.content))], alignment=1)
+    layout.add_section(name_offset, elf_sections.SHT_STRTAB, [ByteRange.of_bytes(bytes(strings.content))], alignment=1)
 
     section_table_offset = layout.pad_to(8)
     header = ElfHeader(
         ident=_IDENT,
-        type=elf.ET_REL,
+        type=elf_sections.ET_REL,
         machine=machine.number,
         version=_EV_CURRENT,
         entry=0,
@@ -216,18 +221,18 @@ def write_elf(machine_name: str, sections: list[DataSection]) -> list[ByteRange]
 
 def _section_type(section: DataSection) -> int:
     if section.name.endswith(".relocatable"):
-        return elf.SHT_PROGBITS  # with LLVM's own type, LLVM's wrapper would take the images for device input
+        return elf_sections.SHT_PROGBITS  # with LLVM's own type, LLVM's wrapper would take the images for device input
     if section.name.startswith(".llvm.offloading"):
         return _SHT_LLVM_OFFLOADING
-    return elf.SHT_PROGBITS
+    return elf_sections.SHT_PROGBITS
 
 
 def _section_flags(section: DataSection) -> int:
-    flags = elf.SHF_ALLOC
+    flags = elf_sections.SHF_ALLOC
     if section.writable:
-        flags |= elf.SHF_WRITE
+        flags |= elf_sections.SHF_WRITE
     if section.name == ".text":
-        flags |= elf.SHF_EXECINSTR
+        flags |= elf_sections.SHF_EXECINSTR
     return flags
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from struct import pack
 
-from pylinkwrap.formats import elf, elf_sections
+from pylinkwrap.formats import elf_sections
 from pylinkwrap.formats.binary import ByteRange, align, padding
 
 SECTION = "__openmp_offload_spirv_0"
@@ -37,10 +37,10 @@ def write_intel_image(module: ByteRange) -> bytes:
     )
     names = "\0".join((*_NAMES, "")).encode()
     sections = (
-        (_NOTE_SECTION, elf.SHT_NOTE, notes, 0),
-        (SECTION, elf.SHT_PROGBITS, bytes(module.view()), 0),
-        (".strtab", elf.SHT_STRTAB, b"\0", 1),
-        (".shstrtab", elf.SHT_STRTAB, names, 1),
+        (_NOTE_SECTION, elf_sections.SHT_NOTE, notes, 0),
+        (SECTION, elf_sections.SHT_PROGBITS, bytes(module.view()), 0),
+        (".strtab", elf_sections.SHT_STRTAB, b"\0", 1),
+        (".shstrtab", elf_sections.SHT_STRTAB, names, 1),
     )
     body = b""
     headers = bytes(elf_sections.SECTION.size)

@@ -6,12 +6,13 @@ is the name that it passes. No instruction is decoded, and so this works for any
 
 from __future__ import annotations
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections, elf_symbols
 from pylinkwrap.formats.binary import encode
 from pylinkwrap.formats.coff import CoffFile
-from pylinkwrap.formats.elf import ElfFile, ElfSymbol
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_relocations import X86_RELATIVE_TYPES
 from pylinkwrap.formats.elf_sections import ElfSection
+from pylinkwrap.formats.elf_symbols import ElfSymbol
 from pylinkwrap.formats.host_calls import Call, HostCode, Signature, symbol_name_at
 from pylinkwrap.formats.object_file import WRAPPER_MARKER, ObjectFile
 
@@ -78,7 +79,7 @@ class ElfObjectCode(HostCode):
         """Map the index of each symbol that has one of these names to its name."""
         indices = {}
         for name in names:
-            for index, _ in self._file.symbols_named(name, elf.SHT_SYMTAB):
+            for index, _ in self._file.symbols_named(name, elf_sections.SHT_SYMTAB):
                 indices[index] = name
         return indices
 
@@ -118,7 +119,7 @@ class ElfObjectCode(HostCode):
         if self._variables is None:
             self._variables = {}
             for symbol in self._file.symbol_table():
-                if symbol.type == elf.STT_OBJECT and symbol.size and not symbol.name.startswith(_LITERALS):
+                if symbol.type == elf_symbols.STT_OBJECT and symbol.size and not symbol.name.startswith(_LITERALS):
                     self._variables[symbol.section, symbol.value] = symbol
         return self._variables.get((section.number, offset))
 

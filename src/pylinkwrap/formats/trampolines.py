@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from _blake2 import blake2b
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections, elf_symbols
 from pylinkwrap.formats.binary import align, encode
 from pylinkwrap.formats.data_object import EXPORTED, DataSection, Label, Pointer
 from pylinkwrap.formats.elf_edit import change_relocations
@@ -95,14 +95,14 @@ def with_open_slots(
         change_relocations(memoryview(content), image, table, to_pointer)
 
     replaceable = set()
-    table = next(section for section in image.sections if section.type == elf.SHT_DYNSYM)
+    table = next(section for section in image.sections if section.type == elf_sections.SHT_DYNSYM)
     for row, symbol in enumerate(symbols):
         # The image is loaded globally, and no other library may find the stand-in.
         if symbol.name in names or symbol.name in thread_local:
-            place = table.offset + row * elf.SYMBOL.size
-            name_offset, *_ = elf.SYMBOL.unpack_from(content, place)
-            elf.SYMBOL.pack_into(content, place, name_offset, elf.STB_WEAK << 4, 0, 0, 0, 0)
-            if not symbol.other & elf.VISIBILITY:
+            place = table.offset + row * elf_symbols.SYMBOL.size
+            name_offset, *_ = elf_symbols.SYMBOL.unpack_from(content, place)
+            elf_symbols.SYMBOL.pack_into(content, place, name_offset, elf_symbols.STB_WEAK << 4, 0, 0, 0, 0)
+            if not symbol.other & elf_symbols.VISIBILITY:
                 replaceable.add(symbol.name)
     fixed = [name for name in variables if name not in replaceable and _marker(name) in content]
     return bytes(content), pointers, fixed + sorted(thread_local - replaceable)

@@ -18,11 +18,12 @@ from functools import cached_property
 
 import capstone
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections, elf_symbols
 from pylinkwrap.formats.code_addresses import IMMEDIATE_LOAD, RIP_RELATIVE_LOAD
-from pylinkwrap.formats.elf import ElfFile, ElfSymbol
+from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_references import absolute_pointers, relocated_pointers
 from pylinkwrap.formats.elf_sections import ElfSection
+from pylinkwrap.formats.elf_symbols import ElfSymbol
 from pylinkwrap.formats.host_calls import Call, HostCode, Signature, symbol_name_at
 from pylinkwrap.formats.object_file import POINTER_IN_WRAPPER, WRAPPER_MAGIC_NUMBERS, WRAPPER_MARKER
 
@@ -44,12 +45,14 @@ class X86Code(HostCode):
 
     def __init__(self, file: ElfFile) -> None:
         self._file = file
-        self._code = [section for section in file.sections if section.flags & elf.SHF_EXECINSTR]
+        self._code = [section for section in file.sections if section.flags & elf_sections.SHF_EXECINSTR]
         self._constants = [section for section in file.sections if section.name.startswith((".rodata", ".lrodata"))]
         self._decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 
     def knows(self, function: str) -> bool:
-        return any(self._file.symbols_named(function, table) for table in (elf.SHT_DYNSYM, elf.SHT_SYMTAB))
+        return any(
+            self._file.symbols_named(function, table) for table in (elf_sections.SHT_DYNSYM, elf_sections.SHT_SYMTAB)
+        )
 
     def calls_to(self, signatures: dict[str, Signature]) -> list[Call]:
         calls = []
@@ -94,14 +97,14 @@ class X86Code(HostCode):
                 continue
             for start, _, target in self._references(_REFERENCE, section, entry_points):
                 users[entry_points[target]].add(self.function_at(section.address + start))
-            if self._file.type == elf.ET_EXEC:
+            if self._file.type == elf_sections.ET_EXEC:
                 for load in IMMEDIATE_LOAD.finditer(self._file.content(section)):
                     if function := entry_points.get(int.from_bytes(load[1], "little")):
                         users[function].add(self.function_at(section.address + load.start()))
 
         slots = [section for section in self._file.sections if section.name.startswith(".got")]
         pointers = list(relocated_pointers(self._file, entry_points))
-        if self._file.type == elf.ET_EXEC:
+        if self._file.type == elf_sections.ET_EXEC:
             pointers += absolute_pointers(self._file, set(entry_points))
         for pointer in pointers:
             if not _section_holding(pointer.address, slots):
@@ -128,8 +131,8 @@ class X86Code(HostCode):
     @cached_property
     def _functions(self) -> list[ElfSymbol]:
         """Return the functions of the symbol table, in the order of their addresses."""
-        symbols = self._file.symbol_table(elf.SHT_SYMTAB)
-        functions = [symbol for symbol in symbols if symbol.type == elf.STT_FUNC and symbol.size]
+        symbols = self._file.symbol_table(elf_sections.SHT_SYMTAB)
+        functions = [symbol for symbol in symbols if symbol.type == elf_symbols.STT_FUNC and symbol.size]
         return sorted(functions, key=lambda symbol: symbol.value)
 
     @cached_property
@@ -149,8 +152,10 @@ class X86Code(HostCode):
         """Map the address of each variable that has a symbol to its size."""
         if self._file.pads_variables():
             return {}
-        symbols = self._file.symbol_table(elf.SHT_SYMTAB) or self._file.symbol_table(elf.SHT_DYNSYM)
-        return {symbol.value: symbol.size for symbol in symbols if symbol.type == elf.STT_OBJECT and symbol.size}
+        symbols = self._file.symbol_table(elf_sections.SHT_SYMTAB) or self._file.symbol_table(elf_sections.SHT_DYNSYM)
+        return {
+            symbol.value: symbol.size for symbol in symbols if symbol.type == elf_symbols.STT_OBJECT and symbol.size
+        }
 
     @property
     def has_large_code_model(self) -> bool:
@@ -184,9 +189,9 @@ class X86Code(HostCode):
         addresses = {}
         imported = {}
         for function in functions:
-            for _, address in self._file.symbols_named(function, elf.SHT_SYMTAB):
+            for _, address in self._file.symbols_named(function, elf_sections.SHT_SYMTAB):
                 addresses[address] = function
-            for index, address in self._file.symbols_named(function, elf.SHT_DYNSYM):
+            for index, address in self._file.symbols_named(function, elf_sections.SHT_DYNSYM):
                 addresses[address] = function
                 imported[index] = function
         addresses.pop(0, None)  # the value of an undefined symbol

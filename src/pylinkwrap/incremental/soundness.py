@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.amdgpu_metadata import why_notes_clash
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.incremental.division import Division
@@ -35,7 +35,7 @@ def _refuse(fault: str | None) -> None:
 def _copied_or_lost(image: elf.ElfFile, division: Division) -> str | None:
     """Describe a kernel or a variable that the image has twice or not at all, or return None if there is none."""
     addresses: dict[str, set[tuple[int, int]]] = {}
-    for symbol in image.symbol_table(elf.SHT_SYMTAB):
+    for symbol in image.symbol_table(elf_sections.SHT_SYMTAB):
         if symbol.section:
             addresses.setdefault(symbol.name, set()).add((symbol.section, symbol.value))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats import elf, elf_symbols, identify
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.offload import is_offload_binary
@@ -67,10 +67,12 @@ OPAQUE = NOTHING._replace(is_opaque=True)
 
 def exports_of(library: elf.ElfFile) -> ImageContents:
     """Return the contents of a CPU image, in which any exported function can be launched."""
-    exported = [symbol for symbol in library.symbol_table() if symbol.section and symbol.binding != elf.STB_LOCAL]
-    kernels = {symbol.name: "" for symbol in exported if symbol.type != elf.STT_OBJECT}
-    variables = frozenset(symbol.name for symbol in exported if symbol.type != elf.STT_FUNC)
-    sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf.STT_OBJECT}
+    exported = [
+        symbol for symbol in library.symbol_table() if symbol.section and symbol.binding != elf_symbols.STB_LOCAL
+    ]
+    kernels = {symbol.name: "" for symbol in exported if symbol.type != elf_symbols.STT_OBJECT}
+    variables = frozenset(symbol.name for symbol in exported if symbol.type != elf_symbols.STT_FUNC)
+    sizes = {symbol.name: symbol.size for symbol in exported if symbol.type == elf_symbols.STT_OBJECT}
     return ImageContents(kernels, variables, marks_kernels=False, sizes={} if library.pads_variables() else sizes)
 
 

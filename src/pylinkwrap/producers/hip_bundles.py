@@ -10,7 +10,8 @@ from pylinkwrap.errors import Unsupported
 from pylinkwrap.formats import bundle
 from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, read_file, write_ranges
 from pylinkwrap.formats.bitstream import concatenated_files
-from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_sections import SHF_ALLOC
 from pylinkwrap.formats.identify import OBJECT, open_object
 from pylinkwrap.formats.object_file import ObjectFile
 from pylinkwrap.host.arguments.line import RELOCATABLE

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.cubin import ADDRESS_TAKEN, CALLING_POINTERS, members_of_lists
-from pylinkwrap.formats.elf import SHF_ALLOC, ElfFile
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_sections import SHF_ALLOC
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.formats.ptx import Ptx
 from pylinkwrap.ir.graph import CALLS_POINTER, FUNCTION, HAS_IDENTITY, VARIABLE, Graph

@@ -7,7 +7,7 @@ it, and emits the handle only if that function is used. Nothing can launch such 
 from __future__ import annotations
 
 from pylinkwrap.devices.table import read_contents
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import ObjectId, decode, encode
 from pylinkwrap.host.inputs.index import reader_of
 from pylinkwrap.host.inputs.objects import HostObject
@@ -118,7 +118,7 @@ def _named_in(file: elf.ElfFile, kernels: set[str], own_kernels: set[str]) -> se
     """Return the kernels whose names are among an object's strings, as they are if the object registers them."""
     contents = []
     for section in file.sections:
-        if section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC:
+        if section.flags & (elf_sections.SHF_ALLOC | elf_sections.SHF_EXECINSTR) == elf_sections.SHF_ALLOC:
             contents.append(file.content(section))
     data = b"\0".join(contents)
 

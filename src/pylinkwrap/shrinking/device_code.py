@@ -6,7 +6,7 @@ import re
 
 from pylinkwrap.device_link.editing import read_module, with_module_edited
 from pylinkwrap.errors import UnsupportedIR
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.binary import ByteRange, decode
 from pylinkwrap.formats.elf_edit import clear_relocations
 from pylinkwrap.formats.entries import is_entry_section
@@ -57,7 +57,7 @@ def _relocated_names(code: DeviceObject) -> set[str]:
 
     names = set()
     for section in file.sections:
-        is_loaded = section.flags & elf.SHF_ALLOC
+        is_loaded = section.flags & elf_sections.SHF_ALLOC
         if not is_loaded or section.name.startswith(_DESCRIBING_SECTIONS) or is_entry_section(section.name):
             continue
         indexes = [index for _, _, index, _ in file.relocations(section)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections, elf_symbols
 from pylinkwrap.formats.elf_edit import clear_relocations, with_weak
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.formats.entries import is_entry_section
@@ -23,14 +23,16 @@ _REGISTRATION_SYMBOLS = tuple(row.handles for row in PRODUCERS.values() if row.h
 _HANDLE_SECTIONS = (".data.rel.ro.", ".rodata.")  # the handle's name follows
 
 
-def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
+def find_handles(
+    file: elf.ElfFile, host_object: HostObject, kernels: set[str]
+) -> dict[str, list[elf_symbols.ElfSymbol]]:
     """Map each kernel to its handles in this object. A kernel is left out if one of them cannot be found.
 
     An entry points at its handle. Where an object registers by itself, the handle has the kernel's name. An object
     that `ld -r` has merged may have several static handles of one name.
     """
     symbols = file.symbol_table()
-    handles: dict[str, list[elf.ElfSymbol]] = {}
+    handles: dict[str, list[elf_symbols.ElfSymbol]] = {}
     if host_object.registration_symbols:
         handles = _handles_by_name(file, kernels - {entry.name for entry in host_object.entries})
 
@@ -52,20 +54,22 @@ def find_handles(file: elf.ElfFile, host_object: HostObject, kernels: set[str]) 
     return defined_handles
 
 
-def _handles_by_name(file: elf.ElfFile, kernels: set[str]) -> dict[str, list[elf.ElfSymbol]]:
+def _handles_by_name(file: elf.ElfFile, kernels: set[str]) -> dict[str, list[elf_symbols.ElfSymbol]]:
     """Map each kernel to the symbols that have its name on the host.
 
     `strip` removes a static handle's symbol. With -fdata-sections, the handle's section still has the name.
     """
     symbols = file.symbol_table()
-    by_name: dict[str, list[elf.ElfSymbol]] = {}
+    by_name: dict[str, list[elf_symbols.ElfSymbol]] = {}
     for symbol in symbols:
         by_name.setdefault(symbol.name, []).append(symbol)
     for section in file.sections:
         for prefix in _HANDLE_SECTIONS:
             name = section.name.removeprefix(prefix)
             if name != section.name and not any(symbol.section == section.number for symbol in by_name.get(name, [])):
-                stand_in = symbols[0]._replace(name=name, section=section.number, value=0, binding=elf.STB_LOCAL)
+                stand_in = symbols[0]._replace(
+                    name=name, section=section.number, value=0, binding=elf_symbols.STB_LOCAL
+                )
                 by_name.setdefault(name, []).append(stand_in)
 
     kernel_counts: Counter[str] = Counter()
@@ -126,7 +130,7 @@ def _stripped_registration(file: elf.ElfFile, undefined: set[str]) -> list[tuple
     indexes = {index for index, symbol in enumerate(file.symbol_table()) if symbol.name in undefined}
     spans = []
     for section in file.sections:
-        if not section.flags & elf.SHF_EXECINSTR:
+        if not section.flags & elf_sections.SHF_EXECINSTR:
             continue
         if REGISTERING_FUNCTIONS.match(section.name.removeprefix(".text.")):
             spans.append((section, range(section.size)))

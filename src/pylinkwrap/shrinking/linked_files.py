@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Callable
 from dataclasses import replace
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections
 from pylinkwrap.formats.binary import forget_pages
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_cutting import CannotCut, Cutter
@@ -139,5 +139,5 @@ class LinkedFileRewriter:
 
 def _calls_another_device_link(file: ElfFile) -> bool:
     """Tell whether a file imports one of nvcc's registration functions, even if only weakly."""
-    symbols = file.symbol_table(elf.SHT_DYNSYM)
+    symbols = file.symbol_table(elf_sections.SHT_DYNSYM)
     return any(not symbol.section and symbol.name.startswith(FUNCTION_PREFIX) for symbol in symbols)

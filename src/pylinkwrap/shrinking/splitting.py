@@ -14,7 +14,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from pylinkwrap.formats import elf, elf_relocations
+from pylinkwrap.formats import elf, elf_relocations, elf_sections, elf_symbols
 from pylinkwrap.formats.code_addresses import RIP_RELATIVE_LOAD
 from pylinkwrap.formats.elf_edit import Marker, with_markers
 from pylinkwrap.formats.elf_layout import Headers, SectionHeader, with_sections_added
@@ -48,12 +48,12 @@ class _Part:
 def can_split(file: elf.ElfFile) -> bool:
     """Tell whether `with_own_sections` would separate all functions of this object."""
     sections = [section for section in file.sections if section.name in _CODE_SECTIONS and section.size]
-    is_stripped = not any(symbol.binding == elf.STB_LOCAL and symbol.size for symbol in file.symbol_table())
+    is_stripped = not any(symbol.binding == elf_symbols.STB_LOCAL and symbol.size for symbol in file.symbol_table())
     return not is_stripped and _is_supported(file) and all(_function_spans(file, section) for section in sections)
 
 
 def with_own_sections(
-    file: elf.ElfFile, handles: list[elf.ElfSymbol], is_ignored: Callable[[str], object], prefix: str
+    file: elf.ElfFile, handles: list[elf_symbols.ElfSymbol], is_ignored: Callable[[str], object], prefix: str
 ) -> bytes:
     """Return the object with its functions and `handles` in separate sections, as far as that is safe.
 
@@ -74,7 +74,7 @@ def with_own_sections(
 
 
 def _is_code(section: ElfSection) -> bool:
-    return bool(section.flags & elf.SHF_EXECINSTR)
+    return bool(section.flags & elf_sections.SHF_EXECINSTR)
 
 
 def _is_supported(file: elf.ElfFile) -> bool:
@@ -87,7 +87,7 @@ def _function_spans(file: elf.ElfFile, section: ElfSection) -> list[range]:
     """Divide a section among its functions. Return nothing if it also has other code, as it does after stripping."""
     ends: dict[int, int] = {}
     for symbol in file.symbol_table():
-        if symbol.section == section.number and symbol.type == elf.STT_FUNC and symbol.size:
+        if symbol.section == section.number and symbol.type == elf_symbols.STT_FUNC and symbol.size:
             ends[symbol.value] = max(ends.get(symbol.value, 0), symbol.value + symbol.size)
 
     starts = sorted(ends)
@@ -99,12 +99,14 @@ def _function_spans(file: elf.ElfFile, section: ElfSection) -> list[range]:
     return spans if starts and starts[0] == 0 else []
 
 
-def _parts_of(file: elf.ElfFile, handles: list[elf.ElfSymbol], is_ignored: Callable[[str], object]) -> list[_Part]:
+def _parts_of(
+    file: elf.ElfFile, handles: list[elf_symbols.ElfSymbol], is_ignored: Callable[[str], object]
+) -> list[_Part]:
     """Return the functions and the handles that share a section, in the order of their sections and offsets."""
     ignored = {(symbol.section, symbol.value) for symbol in file.symbol_table() if is_ignored(symbol.name)}
     parts = []
     for section in file.sections:
-        if section.flags & elf.SHF_GROUP:
+        if section.flags & elf_sections.SHF_GROUP:
             continue
         if section.name in _CODE_SECTIONS and _is_code(section):
             for span in _function_spans(file, section):
@@ -123,14 +125,14 @@ class _Splitter:
         self._symbols = file.symbol_table()
         self._parts = parts
         self._starts = [(part.section.number, part.span.start) for part in parts]
-        self._symbol_table = next(section for section in file.sections if section.type == elf.SHT_SYMTAB)
+        self._symbol_table = next(section for section in file.sections if section.type == elf_sections.SHT_SYMTAB)
 
     def split(self) -> bytes:
         """Return the new object."""
         contents = {self._symbol_table: self._moved_symbols()}
         for section in self._file.sections:
             # A description of a frame stays with the old section, and is collected with that.
-            if section.flags & elf.SHF_ALLOC and section.name != ".eh_frame":
+            if section.flags & elf_sections.SHF_ALLOC and section.name != ".eh_frame":
                 for table in self._file.relocation_tables(section):
                     contents[table] = self._move_relocations(table, section)
 
@@ -154,13 +156,15 @@ class _Splitter:
     def _moved_symbols(self) -> bytes:
         """Return the symbol table, with each symbol of a part in that part's new section."""
         rows = []
-        stored = elf.SYMBOL.iter_unpack(self._file.content(self._symbol_table))
+        stored = elf_symbols.SYMBOL.iter_unpack(self._file.content(self._symbol_table))
         for (name, info, other, section, value, size), symbol in zip(stored, self._symbols, strict=True):
-            position = None if symbol.type == elf.STT_SECTION else self._position_of(symbol.section, symbol.value)
+            position = (
+                None if symbol.type == elf_symbols.STT_SECTION else self._position_of(symbol.section, symbol.value)
+            )
             if position is not None:
                 section = len(self._file.sections) + 2 * position
                 value -= self._parts[position].span.start
-            rows.append(elf.SYMBOL.pack(name, info, other, section, value, size))
+            rows.append(elf_symbols.SYMBOL.pack(name, info, other, section, value, size))
         return b"".join(rows)
 
     def _move_relocations(self, table: ElfSection, section: ElfSection) -> bytes:
@@ -190,7 +194,7 @@ class _Splitter:
                 run_starts[offset] = run_starts.get(offset - _ENTRY_SIZES[relocation_type], offset)
                 lowest -= offset - run_starts[offset]
 
-            is_section = index < len(self._symbols) and self._symbols[index].type == elf.STT_SECTION
+            is_section = index < len(self._symbols) and self._symbols[index].type == elf_symbols.STT_SECTION
             targets = self._parts_between(self._symbols[index].section, lowest, highest) if is_section else []
             for part in targets:
                 yield offset, relocation_type, part.symbol, 0

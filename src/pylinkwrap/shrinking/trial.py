@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 
 from pylinkwrap.errors import FormatError
-from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats import elf, elf_sections, elf_symbols, identify
 from pylinkwrap.formats.binary import ObjectId, decode, encode, read_file
 from pylinkwrap.formats.elf_edit import ABSOLUTE, Marker, with_markers
 from pylinkwrap.formats.elf_sections import ElfSection
@@ -59,7 +59,9 @@ class KernelTrial:
         self._link = link
         self._files: dict[ObjectId, elf.ElfFile] = {}  # the objects that the trial gets a copy of
         self._markers: dict[ObjectId, list[Marker]] = {}
-        self._handle_symbols: dict[ObjectId, list[elf.ElfSymbol]] = {}  # for each object that registers something
+        self._handle_symbols: dict[
+            ObjectId, list[elf_symbols.ElfSymbol]
+        ] = {}  # for each object that registers something
         self._marker_count = 0
         self._object_markers: dict[str, set[str]] = {}  # by kernel: the markers of the objects that have it
         self._handles: dict[str, set[str]] = {}  # by kernel: the symbols whose survival shows that it is used
@@ -128,7 +130,7 @@ class KernelTrial:
             self._handle_symbols[host_object.id] += symbols
             self._object_markers.setdefault(kernel, set()).add(object_marker)
             for symbol in symbols:
-                is_static = symbol.binding == elf.STB_LOCAL
+                is_static = symbol.binding == elf_symbols.STB_LOCAL
                 name = self._add_marker(host_object.id, symbol.section, symbol.value) if is_static else symbol.name
                 self._handles.setdefault(kernel, set()).add(name)
 
@@ -165,7 +167,7 @@ class KernelTrial:
             for section in file.sections:
                 if section.name not in names or _is_named_by_the_compiler(section, file):
                     continue
-                if section.flags & elf.SHF_ALLOC:
+                if section.flags & elf_sections.SHF_ALLOC:
                     loaded.add(section.name)
                     self._files.setdefault(object_id, file)
                     self._roots.append(self._add_marker(object_id, section.number, 0))
@@ -261,5 +263,5 @@ def editable_file(reader: ObjectFile | None) -> elf.ElfFile | None:
 def _defined_symbols(path: str) -> set[str]:
     """Return the names of the symbols that a linked file defines, without their versions."""
     output = open_elf(path)
-    symbols = output.symbol_table(elf.SHT_SYMTAB) if output else []
+    symbols = output.symbol_table(elf_sections.SHT_SYMTAB) if output else []
     return {symbol.name.partition("@")[0] for symbol in symbols if symbol.section}

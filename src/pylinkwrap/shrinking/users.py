@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections, elf_symbols
 from pylinkwrap.formats.code_addresses import addresses_in_code
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.elf_references import Pointer, absolute_pointers, file_offset, relocated_pointers, symbols_in
@@ -34,7 +34,7 @@ class Users:
         addresses = range(section.address, section.address + section.size)
         for pointer in relocated_pointers(file, addresses):
             self._add_pointer(pointer)
-        if file.type == elf.ET_EXEC:
+        if file.type == elf_sections.ET_EXEC:
             self._add_absolute_pointers()
         for _, symbol in symbols_in(file, section):
             self._add_symbol(symbol)
@@ -60,9 +60,9 @@ class Users:
         if self._wrapper_version(pointer.address) == _LINKED_FROM_PARTS:
             self.device_links.add(start)
 
-    def _add_symbol(self, symbol: elf.ElfSymbol) -> None:
+    def _add_symbol(self, symbol: elf_symbols.ElfSymbol) -> None:
         """Take note of a symbol that is not at a fat binary's start. AArch64's `$d` only marks data."""
-        if symbol.type == elf.STT_SECTION or symbol.name.startswith("$"):
+        if symbol.type == elf_symbols.STT_SECTION or symbol.name.startswith("$"):
             return
         if symbol.name.startswith(("__start_", "__stop_")):  # the program may walk the whole section
             self.untouchable.update(self._starts)

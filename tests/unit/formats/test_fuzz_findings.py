@@ -6,7 +6,8 @@ from gpu_harness import CALLEE, hip, images
 from pylinkwrap.errors import FormatError
 from pylinkwrap.formats import amdgpu_metadata, elf_edit
 from pylinkwrap.formats.binary import read_file
-from pylinkwrap.formats.elf import SYMBOL, ElfFile
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_symbols import SYMBOL
 from pylinkwrap.formats.host_calls import Signature
 from pylinkwrap.formats.object_calls import ElfObjectCode
 from pylinkwrap.formats.stored.rust_records import read_records

@@ -9,7 +9,7 @@ from __future__ import annotations
 from pylinkwrap.device_link.request import DeviceLink
 from pylinkwrap.devices.cpu.libraries import host_files, is_of_the_compiler, is_of_the_program, usable_libraries
 from pylinkwrap.errors import InputError, LaunchError
-from pylinkwrap.formats import elf, identify, trampolines
+from pylinkwrap.formats import elf_sections, elf_symbols, identify, trampolines
 from pylinkwrap.formats.binary import ByteRange, ObjectId, encode
 from pylinkwrap.formats.data_object import Pointer
 from pylinkwrap.formats.elf import ElfFile
@@ -79,7 +79,7 @@ def _is_thread_local(variable: str, library: str) -> bool:
     for _, content in objects_in(library):
         file = reader_of(content)
         symbols = file.symbol_table() if isinstance(file, ElfFile) and file.may_name(encode(variable)) else []
-        if any(symbol.name == variable and symbol.type == elf.STT_TLS for symbol in symbols):
+        if any(symbol.name == variable and symbol.type == elf_symbols.STT_TLS for symbol in symbols):
             return True
     return False
 
@@ -148,18 +148,22 @@ def _defined_in(member: ObjectFile, names: set[str]) -> list[Import]:
     """Return the imports for these symbols of one archive member."""
     if not isinstance(member, ElfFile):
         return [Import(symbol.name, symbol.function) for symbol in symbols_of(member) if symbol.name in names]
-    symbols = (symbol for symbol in member.symbol_table() if symbol.name in names and symbol.binding != elf.STB_LOCAL)
+    symbols = (
+        symbol for symbol in member.symbol_table() if symbol.name in names and symbol.binding != elf_symbols.STB_LOCAL
+    )
     return [_as_import(symbol, member) for symbol in symbols]
 
 
-def _as_import(symbol: elf.ElfSymbol, member: ElfFile) -> Import:
+def _as_import(symbol: elf_symbols.ElfSymbol, member: ElfFile) -> Import:
     """Describe a symbol as a function, a variable, or a small constant whose value the image may copy."""
-    if symbol.section <= 0 or symbol.type == elf.STT_TLS:
-        return Import(symbol.name, False, is_thread_local=symbol.type == elf.STT_TLS)
+    if symbol.section <= 0 or symbol.type == elf_symbols.STT_TLS:
+        return Import(symbol.name, False, is_thread_local=symbol.type == elf_symbols.STT_TLS)
     section = member.section_at(symbol.section)
-    if section.flags & elf.SHF_EXECINSTR:  # assembly may leave a function untyped, so only data is not a function
-        return Import(symbol.name, symbol.type != elf.STT_OBJECT)
-    if section.flags & elf.SHF_WRITE or symbol.size > _LARGEST_COPY or any(member.relocations(section)):
+    if (
+        section.flags & elf_sections.SHF_EXECINSTR
+    ):  # assembly may leave a function untyped, so only data is not a function
+        return Import(symbol.name, symbol.type != elf_symbols.STT_OBJECT)
+    if section.flags & elf_sections.SHF_WRITE or symbol.size > _LARGEST_COPY or any(member.relocations(section)):
         return Import(symbol.name, False)
     return Import(symbol.name, False, constant=bytes(member.content(section)[symbol.value :][: symbol.size]))
 

@@ -6,7 +6,7 @@ A kernel must not call a function there that also has a device copy, since it wo
 from __future__ import annotations
 
 from pylinkwrap.device_link.request import DeviceLink
-from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats import elf, elf_sections, identify
 from pylinkwrap.formats.object_file import OFFLOAD_SECTION, SEALED_OFFLOAD_SECTION
 from pylinkwrap.formats.offload import read_offload_binaries
 from pylinkwrap.formats.stored import device_names
@@ -115,6 +115,6 @@ def _device_copies(library: elf.ElfFile, machine: str) -> set[str]:
         for image in read_offload_binaries(section):
             reader = identify.open_object(image.content)
             if isinstance(reader, elf.ElfFile) and reader.machine == machine:
-                symbols = reader.symbol_table(elf.SHT_SYMTAB) + reader.symbol_table(elf.SHT_DYNSYM)
+                symbols = reader.symbol_table(elf_sections.SHT_SYMTAB) + reader.symbol_table(elf_sections.SHT_DYNSYM)
                 names.update(symbol.name for symbol in symbols if symbol.section)
     return names

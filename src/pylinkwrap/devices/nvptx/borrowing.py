@@ -6,7 +6,7 @@ Such a function is copied into our image, while nvcc's own image keeps the origi
 from __future__ import annotations
 
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.fatbin import is_more_specific
 from pylinkwrap.model.code import DeviceObject
 from pylinkwrap.model.target import Target
@@ -52,7 +52,7 @@ def refuse_specific_code(copied: list[DeviceObject], target: Target) -> None:
 def _references(cubin: DeviceObject) -> dict[str, set[str]]:
     """Map each function of a cubin to the symbols that it refers to. Each function has a section of its own."""
     file = elf.ElfFile(cubin.content.view())
-    symbols = file.symbol_table(elf.SHT_SYMTAB)
+    symbols = file.symbol_table(elf_sections.SHT_SYMTAB)
     references: dict[str, set[str]] = {}
     for section in file.sections:
         names = references.setdefault(section.name.removeprefix(".text."), set())

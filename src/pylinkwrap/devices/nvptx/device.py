@@ -14,7 +14,7 @@ from pylinkwrap.devices.base import Device
 from pylinkwrap.devices.nvptx.borrowing import refuse_specific_code, refuse_split_variables
 from pylinkwrap.devices.nvptx.jobs import EXTENSIONS, ImageJobs
 from pylinkwrap.errors import FormatError, InputError
-from pylinkwrap.formats import cubin, elf, tile_ir
+from pylinkwrap.formats import cubin, elf, elf_sections, elf_symbols, tile_ir
 from pylinkwrap.formats.binary import ByteRange, ObjectId, contains, encode, pattern
 from pylinkwrap.formats.bitcode import Bitcode
 from pylinkwrap.formats.fatbin import is_more_specific
@@ -123,12 +123,12 @@ class Nvptx(Device):
         if not is_elf(image):
             kernels, variables = Ptx(image).kernels_and_variables()
             return ImageContents(dict.fromkeys(kernels, ""), frozenset(variables))
-        defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf.SHT_SYMTAB) if symbol.section]
-        functions = [symbol for symbol in defined if symbol.type == elf.STT_FUNC]
+        defined = [symbol for symbol in elf.ElfFile(image).symbol_table(elf_sections.SHT_SYMTAB) if symbol.section]
+        functions = [symbol for symbol in defined if symbol.type == elf_symbols.STT_FUNC]
         return ImageContents(
             kernels={symbol.name: "" for symbol in functions if symbol.other & cubin.KERNEL},
             variables=frozenset(
-                symbol.name for symbol in defined if symbol.type not in (elf.STT_FUNC, elf.STT_SECTION)
+                symbol.name for symbol in defined if symbol.type not in (elf_symbols.STT_FUNC, elf_symbols.STT_SECTION)
             ),
             not_kernels=frozenset(symbol.name for symbol in functions if not symbol.other & cubin.KERNEL),
             sizes={symbol.name: symbol.size for symbol in defined},
@@ -144,12 +144,12 @@ class Nvptx(Device):
         registers = dict(attributes(".nv.info", cubin.REGISTERS))
         stacks = dict(attributes(".nv.info", cubin.OWN_STACK) + attributes(".nv.info", cubin.WHOLE_STACK))
 
-        symbols = image.symbol_table(elf.SHT_SYMTAB)
+        symbols = image.symbol_table(elf_sections.SHT_SYMTAB)
         callers = cubin.callers_of_other_sections(image, symbols)
 
         costs = []
         for index, symbol in enumerate(symbols):
-            is_kernel = symbol.section > 0 and symbol.type == elf.STT_FUNC and symbol.other & cubin.KERNEL
+            is_kernel = symbol.section > 0 and symbol.type == elf_symbols.STT_FUNC and symbol.other & cubin.KERNEL
             if not is_kernel:
                 continue
 

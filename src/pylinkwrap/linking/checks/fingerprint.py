@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pylinkwrap.device_link.editing import read_module
 from pylinkwrap.errors import FormatError, JobFailed
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections, elf_symbols
 from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.formats.elf_sections import ElfSection
 from pylinkwrap.ir.comparison import belongs_to_kernel, describe_kernel, is_static_variable
@@ -95,7 +95,7 @@ class _MachineCode:
         self._symbols = file.symbol_table()
         self._by_name: dict[str, _Range] = {}
         for symbol in self._symbols:
-            if symbol.section > 0 and symbol.size and symbol.type != elf.STT_SECTION:
+            if symbol.section > 0 and symbol.size and symbol.type != elf_symbols.STT_SECTION:
                 self._by_name[symbol.name] = _range_of(symbol)
         self._ranges = sorted(self._by_name.values())
         self._relocations: dict[int, list[tuple[int, int, int, int]]] = {}
@@ -110,7 +110,7 @@ class _MachineCode:
             references = self._take_out_calls(current, content) if current.is_function else []
             references += self._relocated_references(current, kernel)
             parts.append(bytes(content))
-            is_writable = section.flags & elf.SHF_WRITE and not section.name.startswith(".data.rel.ro")
+            is_writable = section.flags & elf_sections.SHF_WRITE and not section.name.startswith(".data.rel.ro")
             if current.is_private and is_writable and not current.is_constant:
                 parts.append(_HAS_STATE)
 
@@ -136,15 +136,17 @@ class _MachineCode:
                 raise FormatError("a relocation names no symbol")
             symbol = self._symbols[index]
             target: _Range | str = symbol.name
-            if symbol.section > 0 and (symbol.binding == elf.STB_LOCAL or belongs_to_kernel(kernel, symbol.name)):
+            if symbol.section > 0 and (
+                symbol.binding == elf_symbols.STB_LOCAL or belongs_to_kernel(kernel, symbol.name)
+            ):
                 target = self._range_at(symbol.section, self._offset(symbol, relocation_type, addend))
                 addend += symbol.value - target.start
             references.append(_Reference(offset - source.start, relocation_type, target, addend))
         return references
 
-    def _offset(self, symbol: elf.ElfSymbol, relocation_type: int, addend: int) -> int:
+    def _offset(self, symbol: elf_symbols.ElfSymbol, relocation_type: int, addend: int) -> int:
         """Return the offset in the symbol's section of the thing that a relocation refers to."""
-        if symbol.type != elf.STT_SECTION:
+        if symbol.type != elf_symbols.STT_SECTION:
             return symbol.value
         counts_from_the_end = self._file.machine == "x86_64" and relocation_type in _X86_RELATIVE  # of the field
         return max(symbol.value + addend + 4 * counts_from_the_end, 0)
@@ -179,7 +181,7 @@ class _MachineCode:
         """Return the offsets in the section that a symbol or a relocation points at."""
         starts = {known.start for known in self._ranges if known.section == section.number}
         for other in self._file.sections:
-            if not other.flags & elf.SHF_ALLOC:
+            if not other.flags & elf_sections.SHF_ALLOC:
                 continue
             for _, relocation_type, index, addend in self._file.relocations(other):
                 if index < len(self._symbols) and self._symbols[index].section == section.number:
@@ -207,13 +209,13 @@ class _MachineCode:
         return references
 
 
-def _range_of(symbol: elf.ElfSymbol) -> _Range:
+def _range_of(symbol: elf_symbols.ElfSymbol) -> _Range:
     """Return the bytes of its section that a symbol covers, with the symbol's properties."""
     return _Range(
         symbol.section,
         symbol.value,
         symbol.value + symbol.size,
-        is_function=symbol.type == elf.STT_FUNC,
-        is_private=symbol.binding == elf.STB_LOCAL,
+        is_function=symbol.type == elf_symbols.STT_FUNC,
+        is_private=symbol.binding == elf_symbols.STB_LOCAL,
         is_constant=symbol.name.startswith(_PTX_CONSTANTS),
     )

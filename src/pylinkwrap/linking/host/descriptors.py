@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from pylinkwrap.errors import LaunchError
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections
 from pylinkwrap.formats.amdgpu_metadata import read_metadata
 from pylinkwrap.formats.binary import ByteRange, encode
 from pylinkwrap.host.inputs.index import open_elf, unless_damaged
@@ -43,7 +43,7 @@ def _hidden_descriptors(path: str) -> dict[str, str]:
     file = open_elf(path)
     if file is None:
         return {}
-    exported = {symbol.name for symbol in file.symbol_table(elf.SHT_DYNSYM) if symbol.section}
+    exported = {symbol.name for symbol in file.symbol_table(elf_sections.SHT_DYNSYM) if symbol.section}
     metadata = unless_damaged(lambda: read_metadata(file), None)
     if metadata is None:
         return {}

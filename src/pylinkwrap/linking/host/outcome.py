@@ -10,7 +10,8 @@ import os
 from pylinkwrap.errors import ToolFailed, several
 from pylinkwrap.formats import identify
 from pylinkwrap.formats.binary import ByteRange, decode, encode, read_file, write_ranges
-from pylinkwrap.formats.elf import SHT_SYMTAB, ElfFile
+from pylinkwrap.formats.elf import ElfFile
+from pylinkwrap.formats.elf_sections import SHT_SYMTAB
 from pylinkwrap.host.arguments.line import EXECUTABLE, RELOCATABLE
 from pylinkwrap.host.inputs.collect import Inputs
 from pylinkwrap.host.inputs.index import SymbolFinder, open_elf, unless_damaged

@@ -117,4 +117,4 @@ def _retain(path: str, names: set[str]) -> None:
     with open(path, "r+b") as stream:
         for section in sections:
             stream.seek(table + section.number * elf_sections.SECTION.size + _FLAGS_IN_HEADER)
-            stream.write((section.flags | elf.SHF_GNU_RETAIN).to_bytes(8, "little"))
+            stream.write((section.flags | elf_sections.SHF_GNU_RETAIN).to_bytes(8, "little"))

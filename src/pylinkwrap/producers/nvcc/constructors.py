@@ -8,7 +8,7 @@ first, and for that it needs a symbol for each.
 from __future__ import annotations
 
 from pylinkwrap.errors import FormatError, InputError
-from pylinkwrap.formats import elf, fatbin
+from pylinkwrap.formats import elf, elf_symbols, fatbin
 from pylinkwrap.formats.binary import ObjectId
 from pylinkwrap.formats.elf_edit import Marker, with_markers
 from pylinkwrap.formats.elf_sections import ElfSection
@@ -60,7 +60,7 @@ def _constructors_in(file: elf.ElfFile) -> list[Marker]:
     return list(markers.values())
 
 
-def _constructor_offsets(file: elf.ElfFile, code: ElfSection, symbols: list[elf.ElfSymbol]) -> list[int]:
+def _constructor_offsets(file: elf.ElfFile, code: ElfSection, symbols: list[elf_symbols.ElfSymbol]) -> list[int]:
     """Return the offsets in a section of the functions that the object's `.init_array` lists."""
     offsets = []
     for table in file.sections_mentioning(b".init_array"):

@@ -7,7 +7,7 @@ of a constant that ptxas has moved out of the code. So it is used only when the 
 from __future__ import annotations
 
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats import elf, fatbin, identify
+from pylinkwrap.formats import elf, elf_sections, elf_symbols, fatbin, identify
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.producers.nvcc.earlier_links import EarlierLink
 from pylinkwrap.producers.nvcc.objects import LINKED_SECTION, code_of
@@ -75,11 +75,11 @@ def _definitions(cubin: ByteRange, *, with_functions: bool) -> dict[str, _Defini
     file = elf.ElfFile(cubin.view())
     relocated_offsets: dict[int, list[int]] = {}
     definitions = {}
-    for symbol in file.symbol_table(elf.SHT_SYMTAB):
+    for symbol in file.symbol_table(elf_sections.SHT_SYMTAB):
         if not symbol.size or not 0 < symbol.section < len(file.sections):
             continue
         section = file.section_at(symbol.section)
-        is_code = symbol.type == elf.STT_FUNC
+        is_code = symbol.type == elf_symbols.STT_FUNC
         is_wanted = with_functions if is_code else section.name.startswith(_INITIALISED_DATA)
         if not is_wanted:
             continue

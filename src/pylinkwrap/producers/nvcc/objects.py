@@ -16,7 +16,7 @@ from itertools import chain
 
 from pylinkwrap.devices.table import parse_target
 from pylinkwrap.errors import FormatError, InputError
-from pylinkwrap.formats import elf, fatbin
+from pylinkwrap.formats import elf_symbols, fatbin
 from pylinkwrap.formats.binary import ByteRange, cut, decode
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.formats.fatbin import FatEntry
@@ -143,7 +143,7 @@ def _fat_binary_offsets(file: ElfFile, names: tuple[str, ...], section_address: 
     return offsets
 
 
-def _value_of(symbols: list[elf.ElfSymbol], index: int) -> int:
+def _value_of(symbols: list[elf_symbols.ElfSymbol], index: int) -> int:
     """Return the value of the symbol with this index. Raise FormatError if there is no such symbol."""
     if index >= len(symbols):
         raise FormatError("a relocation names a symbol that does not exist")

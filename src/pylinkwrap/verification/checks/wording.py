@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf, elf_sections
 from pylinkwrap.formats.entries import Entry
 from pylinkwrap.formats.identify import is_elf
 from pylinkwrap.model.image import Image
@@ -83,7 +83,7 @@ def _cause(entry: Entry, image: Image) -> str | None:
         return "the function of that name is not a kernel, and has no descriptor"
     view = image.content.view()
     if is_elf(view) and any(
-        symbol.name == name and symbol.section for symbol in elf.ElfFile(view).symbol_table(elf.SHT_SYMTAB)
+        symbol.name == name and symbol.section for symbol in elf.ElfFile(view).symbol_table(elf_sections.SHT_SYMTAB)
     ):
         return "the image defines that name, but does not export it as such: it is hidden, local or of another type"
     for kernel in image.contents.kernels:

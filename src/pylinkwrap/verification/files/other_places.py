@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import msgpack
 
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats import elf
+from pylinkwrap.formats import elf_sections
 from pylinkwrap.formats.elf import ElfFile
 from pylinkwrap.runtimes.base import FatBinary
 from pylinkwrap.runtimes.table import RUNTIMES, fat_binary_sections, runtime_for
@@ -55,7 +55,8 @@ def fat_binaries_in_data(file: ElfFile | None) -> Iterator[tuple[str, FatBinary]
     usual_sections = (*fat_binary_sections(), *_SECTIONS_OF_DEVICE_CODE)
     for section in file.sections if file else ():
         is_data = (
-            section.type == elf.SHT_PROGBITS and section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
+            section.type == elf_sections.SHT_PROGBITS
+            and section.flags & (elf_sections.SHF_ALLOC | elf_sections.SHF_EXECINSTR) == elf_sections.SHF_ALLOC
         )
         if file and is_data and not section.name.startswith(usual_sections):
             for runtime in RUNTIMES:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pylinkwrap.devices.table import device_for, read_contents
 from pylinkwrap.errors import InputError
-from pylinkwrap.formats import elf, identify
+from pylinkwrap.formats import elf, elf_sections, identify
 from pylinkwrap.formats.binary import ByteRange
 from pylinkwrap.formats.elf_sections import SHT_NOBITS
 from pylinkwrap.formats.object_file import SHARED_CODE_SECTION
@@ -83,7 +83,9 @@ def _measure(stored: StoredImage) -> ImageSizes:
         return ImageSizes(gpu, form, stored.size, len(content), len(content), 0, kernels)
     file = elf.ElfFile(content)
     filled = [section for section in file.sections if section.type != SHT_NOBITS]
-    code = sum(section.size for section in filled if section.flags & elf.SHF_EXECINSTR)
-    debug = sum(section.size for section in filled if "debug_" in section.name and not section.flags & elf.SHF_ALLOC)
+    code = sum(section.size for section in filled if section.flags & elf_sections.SHF_EXECINSTR)
+    debug = sum(
+        section.size for section in filled if "debug_" in section.name and not section.flags & elf_sections.SHF_ALLOC
+    )
     form = "unlinked" if file.is_relocatable else form
     return ImageSizes(gpu, form, stored.size, len(content), code, debug, device_for(target).costs(file, target))
